@@ -1,0 +1,279 @@
+//! Adds nodes to a graph, simplifying where that is exact.
+//!
+//! Callers have checked the user's arguments already, so a mismatch here is a bug and is asserted.
+
+use smallvec::SmallVec;
+
+use super::{Graph, NodeId, Op, Reduction, Shape, Window, element_count};
+use crate::{DType, Scalar, ScalarOp};
+
+/// A kernel tests every part of a concatenation at each position, so long ones become trees.
+const MAX_CONCAT_PARTS: usize = 16;
+
+impl Graph {
+    /// The call's tensor number `index`.
+    pub fn input(&mut self, index: usize, dtype: DType, shape: &[u64]) -> NodeId {
+        self.intern(Op::Input(index), &[], dtype, shape)
+    }
+
+    /// The call's run-time scalar number `index`.
+    pub fn param(&mut self, index: usize, dtype: DType) -> NodeId {
+        debug_assert!(matches!(dtype, DType::Bool | DType::I64 | DType::F64));
+        self.intern(Op::Param(index), &[], dtype, &[])
+    }
+
+    /// A count that follows from shapes, as a 0-d i64 that is not compiled in.
+    pub fn size(&mut self, count: u64) -> NodeId {
+        self.intern(Op::Size(count), &[], DType::I64, &[])
+    }
+
+    /// `value` at every position of `shape`.
+    pub fn constant(&mut self, value: Scalar, shape: &[u64]) -> NodeId {
+        self.intern(Op::Const(value), &[], value.dtype(), shape)
+    }
+
+    /// The value of a constant node.
+    pub fn as_constant(&self, id: NodeId) -> Option<Scalar> {
+        match self[id].op {
+            Op::Const(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    /// Each position's coordinate along `axis` of `shape`, as i32 or i64.
+    pub fn iota(&mut self, dtype: DType, shape: &[u64], axis: usize) -> NodeId {
+        debug_assert!(matches!(dtype, DType::I32 | DType::I64));
+        let line = self.intern(Op::Iota, &[], dtype, &shape[axis..=axis]);
+        let upright: Shape = (0..shape.len()).map(|i| if i == axis { shape[i] } else { 1 }).collect();
+        let line = self.reshape(line, &upright);
+        self.broadcast(line, shape)
+    }
+
+    /// `x` converted to `dtype`.
+    pub fn cast(&mut self, x: NodeId, dtype: DType) -> NodeId {
+        self.apply(ScalarOp::Cast(dtype), &[x])
+    }
+
+    /// `op` at each position. The operands' shapes are broadcast against each other, as in NumPy.
+    pub fn apply(&mut self, op: ScalarOp, operands: &[NodeId]) -> NodeId {
+        let dtype = self[operands[operands.len() - 1]].dtype;
+        debug_assert!(operands.len() == op.arity() && op.accepts(dtype), "{op:?} on {dtype}");
+        debug_assert!(operands.iter().enumerate().all(|(i, &x)| {
+            self[x].dtype == if op == ScalarOp::Select && i == 0 { DType::Bool } else { dtype }
+        }));
+        let shape = self.common_shape(operands);
+        // Computing before broadcasting keeps a value as small as what it varies over.
+        let cores: SmallVec<[NodeId; 3]> = operands.iter().map(|&x| self.unbroadcast(x)).collect();
+        let result = self.simplify(op, &cores).unwrap_or_else(|| {
+            let small = self.common_shape(&cores);
+            let operands: SmallVec<[NodeId; 3]> = cores.iter().map(|&x| self.broadcast(x, &small)).collect();
+            self.intern(Op::Apply(op), &operands, op.result(dtype), &small)
+        });
+        self.broadcast(result, &shape)
+    }
+
+    fn simplify(&mut self, op: ScalarOp, operands: &[NodeId]) -> Option<NodeId> {
+        let known: SmallVec<[_; 3]> = operands.iter().map(|&x| self.as_constant(x)).collect();
+        if let Some(values) = known.iter().copied().collect::<Option<SmallVec<[_; 3]>>>() {
+            return Some(self.constant(op.eval(&values), &[]));
+        }
+        if let Some(operand) = op.passes_through(&known) {
+            return Some(operands[operand]);
+        }
+        let first = &self[operands[0]];
+        match op {
+            ScalarOp::Cast(to) if to == first.dtype => Some(operands[0]),
+            ScalarOp::Cast(to) if matches!(first.op, Op::Apply(ScalarOp::Cast(_))) => {
+                let source = first.operands[0];
+                let from = self[source].dtype;
+                let widened = from.is_float() && first.dtype.is_float() && first.dtype.bytes() > from.bytes();
+                widened.then(|| self.cast(source, to))
+            }
+            ScalarOp::Select if operands[1] == operands[2] => Some(operands[1]),
+            ScalarOp::Div => {
+                let inverse = self.constant(exact_reciprocal(known[1]?)?, &[]);
+                Some(self.apply(ScalarOp::Mul, &[operands[0], inverse]))
+            }
+            _ => None,
+        }
+    }
+
+    fn common_shape(&self, operands: &[NodeId]) -> Shape {
+        let rank = operands.iter().map(|&x| self[x].shape.len()).max().unwrap_or(0);
+        let mut shape = Shape::from_elem(1, rank);
+        for &x in operands {
+            for (common, &extent) in shape.iter_mut().rev().zip(self[x].shape.iter().rev()) {
+                if extent != 1 {
+                    *common = extent;
+                }
+            }
+        }
+        shape
+    }
+
+    fn unbroadcast(&mut self, x: NodeId) -> NodeId {
+        match self[x].op {
+            Op::Broadcast => self[x].operands[0],
+            Op::Const(value) => self.constant(value, &[]),
+            _ => x,
+        }
+    }
+
+    /// A node that only moves the elements of its operands about.
+    fn view(&mut self, op: Op, operands: &[NodeId], shape: &[u64]) -> NodeId {
+        let dtype = self[operands[0]].dtype;
+        debug_assert!(operands.iter().all(|&x| self[x].dtype == dtype));
+        match self.as_constant(operands[0]) {
+            Some(value) if operands.iter().all(|&x| self.as_constant(x) == Some(value)) => {
+                self.constant(value, shape)
+            }
+            _ => self.intern(op, operands, dtype, shape),
+        }
+    }
+
+    /// `x` stretched to `shape`, with axes added in front as needed.
+    pub fn broadcast(&mut self, x: NodeId, shape: &[u64]) -> NodeId {
+        if self[x].shape[..] == *shape {
+            return x;
+        }
+        let core = self.unbroadcast(x);
+        let mut aligned = Shape::from_elem(1, shape.len() - self[core].shape.len());
+        aligned.extend_from_slice(&self[core].shape);
+        debug_assert!(aligned.iter().zip(shape).all(|(from, to)| from == to || *from == 1));
+        let core = self.reshape(core, &aligned);
+        if aligned[..] == *shape { core } else { self.view(Op::Broadcast, &[core], shape) }
+    }
+
+    /// The elements of `x` in row-major order, with another shape.
+    pub fn reshape(&mut self, x: NodeId, shape: &[u64]) -> NodeId {
+        debug_assert_eq!(self[x].len(), element_count(shape));
+        let source = if self[x].op == Op::Reshape { self[x].operands[0] } else { x };
+        if self[source].shape[..] == *shape { source } else { self.view(Op::Reshape, &[source], shape) }
+    }
+
+    /// `x` with axis `order[i]` as its axis `i`.
+    pub fn permute(&mut self, x: NodeId, order: &[usize]) -> NodeId {
+        let shape: Shape = order.iter().map(|&axis| self[x].shape[axis]).collect();
+        let (source, order): (_, SmallVec<_>) = match &self[x].op {
+            Op::Permute(inner) => (self[x].operands[0], order.iter().map(|&axis| inner[axis]).collect()),
+            _ => (x, order.into()),
+        };
+        if order.is_sorted() { source } else { self.view(Op::Permute(order), &[source], &shape) }
+    }
+
+    /// `len` positions of `x` along `axis`, from `start` on, `step` apart.
+    pub fn slice(&mut self, x: NodeId, axis: usize, start: u64, step: i64, len: u64) -> NodeId {
+        let step = if len <= 1 { 1 } else { step };
+        let shape = self.resized(x, axis, len);
+        if shape == self[x].shape && step == 1 {
+            x
+        } else {
+            self.view(Op::Slice { axis, start, step }, &[x], &shape)
+        }
+    }
+
+    /// `x` with the 0-d `fill` before and after it along `axis`.
+    pub fn pad(&mut self, x: NodeId, axis: usize, before: u64, after: u64, fill: NodeId) -> NodeId {
+        let shape = self.resized(x, axis, before + self[x].shape[axis] + after);
+        if shape == self[x].shape {
+            x
+        } else if self[x].is_empty() {
+            self.broadcast(fill, &shape)
+        } else {
+            self.view(Op::Pad { axis, before }, &[x, fill], &shape)
+        }
+    }
+
+    /// One or more tensors of one dtype, joined along `axis`.
+    pub fn concat(&mut self, parts: &[NodeId], axis: usize) -> NodeId {
+        let filled: Vec<NodeId> = parts.iter().copied().filter(|&x| self[x].shape[axis] > 0).collect();
+        match filled.len() {
+            0 => parts[0],
+            1 => filled[0],
+            2..=MAX_CONCAT_PARTS => {
+                let shape = self.resized(filled[0], axis, filled.iter().map(|&x| self[x].shape[axis]).sum());
+                self.view(Op::Concat(axis), &filled, &shape)
+            }
+            _ => {
+                let groups: Vec<_> =
+                    filled.chunks(MAX_CONCAT_PARTS).map(|group| self.concat(group, axis)).collect();
+                self.concat(&groups, axis)
+            }
+        }
+    }
+
+    /// The taps of `windows` over `x`, with the 0-d `fill` outside it. See [`Op::Unfold`].
+    pub fn unfold(&mut self, x: NodeId, windows: &[Window], fill: NodeId) -> NodeId {
+        let mut shape = self[x].shape.clone();
+        for window in windows {
+            shape[window.axis] = window.count;
+            shape.push(window.taps);
+        }
+        if self[x].is_empty() {
+            self.broadcast(fill, &shape)
+        } else {
+            self.view(Op::Unfold(windows.into()), &[x, fill], &shape)
+        }
+    }
+
+    /// Adds the `taps` of `windows` back onto a tensor of `shape`. See [`Op::Fold`].
+    pub fn fold(&mut self, taps: NodeId, windows: &[Window], shape: &[u64]) -> NodeId {
+        let dtype = self[taps].dtype;
+        debug_assert!(ScalarOp::Add.accepts(dtype) && self[taps].shape.len() == shape.len() + windows.len());
+        if self[taps].is_empty() {
+            return self.constant(Scalar::int(dtype, 0), shape);
+        }
+        self.intern(Op::Fold(windows.into()), &[taps], dtype, shape)
+    }
+
+    /// Reduces `axes` of the operands, and keeps them with extent 1. Only `ArgMax` and `ArgMin` have
+    /// a second operand, which is broadcast to the first.
+    pub fn reduce(&mut self, reduction: Reduction, operands: &[NodeId], axes: &[usize]) -> NodeId {
+        let full = self[operands[0]].shape.clone();
+        let operands: SmallVec<[NodeId; 2]> = operands.iter().map(|&x| self.broadcast(x, &full)).collect();
+        let last = operands[operands.len() - 1];
+        let dtype = self[last].dtype;
+        debug_assert!(!self[operands[0]].dtype.is_half());
+        let axes: SmallVec<_> =
+            (0..full.len()).filter(|axis| axes.contains(axis) && full[*axis] != 1).collect();
+        let shape: Shape =
+            (0..full.len()).map(|axis| if axes.contains(&axis) { 1 } else { full[axis] }).collect();
+        if full.contains(&0) {
+            let value = match reduction {
+                Reduction::Prod => Scalar::int(dtype, 1),
+                Reduction::Max => Scalar::lowest(dtype),
+                Reduction::Min => Scalar::highest(dtype),
+                Reduction::Mean => Scalar::float(dtype, f64::NAN),
+                _ => Scalar::int(dtype, 0),
+            };
+            return self.constant(value, &shape);
+        }
+        if !axes.is_empty() {
+            return self.intern(Op::Reduce(reduction, axes), &operands, dtype, &shape);
+        }
+        match reduction {
+            Reduction::Sum => {
+                let zero = self.constant(Scalar::int(dtype, 0), &[]);
+                self.apply(ScalarOp::Add, &[last, zero])
+            }
+            // Zero, or NaN for a value that is not finite.
+            Reduction::SquaredDeviations => self.apply(ScalarOp::Sub, &[last, last]),
+            _ => last,
+        }
+    }
+
+    fn resized(&self, x: NodeId, axis: usize, extent: u64) -> Shape {
+        let mut shape = self[x].shape.clone();
+        shape[axis] = extent;
+        shape
+    }
+}
+
+/// The reciprocal of a power of two, by which multiplying is the same as dividing.
+fn exact_reciprocal(divisor: Scalar) -> Option<Scalar> {
+    const MANTISSA: u64 = (1 << 52) - 1;
+    let value = divisor.to_f64();
+    let inverse = Scalar::float(divisor.dtype(), 1.0 / value);
+    let power_of_two = value.is_normal() && value.to_bits() & MANTISSA == 0;
+    (divisor.dtype().is_float() && power_of_two && inverse.to_f64() * value == 1.0).then_some(inverse)
+}

@@ -1,0 +1,207 @@
+//! The tensor graph: an interned arena of primitives, with every broadcast, cast and rounding explicit.
+//!
+//! Operands precede their users, so a pass is a loop over ids and never recurses.
+
+mod build;
+
+use std::ops::Index;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::{DType, Scalar, ScalarOp};
+
+/// The extents of a tensor's axes.
+pub type Shape = SmallVec<[u64; 6]>;
+
+/// A node of a [`Graph`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct NodeId(u32);
+
+impl NodeId {
+    /// The node's position in its graph.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// One tensor, and how it is made.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Node {
+    /// The primitive.
+    pub op: Op,
+    /// What it reads.
+    pub operands: SmallVec<[NodeId; 3]>,
+    /// The result's dtype.
+    pub dtype: DType,
+    /// The result's shape.
+    pub shape: Shape,
+}
+
+impl Node {
+    /// The number of elements.
+    pub fn len(&self) -> u64 {
+        element_count(&self.shape)
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.shape.contains(&0)
+    }
+
+    /// The size of the tensor when it is dense in memory.
+    pub fn bytes(&self) -> u64 {
+        self.len().saturating_mul(self.dtype.bytes())
+    }
+}
+
+/// The number of elements of a shape, saturating.
+pub fn element_count(shape: &[u64]) -> u64 {
+    shape.iter().fold(1, |count: u64, &extent| count.saturating_mul(extent))
+}
+
+/// A primitive. Whatever it does not name follows from the node's shape.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// The call's tensor of this number.
+    Input(usize),
+    /// The call's run-time scalar of this number: a 0-d bool, i64 or f64.
+    Param(usize),
+    /// A 0-d i64 that follows from shapes, such as a mean's count. It is passed at launch, so that
+    /// one kernel serves many shapes.
+    Size(u64),
+    /// One value at every position.
+    Const(Scalar),
+    /// `0, 1, 2, ...` along the only axis, as i32 or i64.
+    Iota,
+    /// A scalar operation at each position of operands of one shape.
+    Apply(ScalarOp),
+    /// Stretches axes of extent 1. The rank stays.
+    Broadcast,
+    /// Axis `i` of the result is axis `order[i]` of the operand.
+    Permute(SmallVec<[usize; 6]>),
+    /// The same elements in row-major order.
+    Reshape,
+    /// Position `i` along `axis` reads `start + i * step`. A negative step flips.
+    Slice {
+        /// The axis that is cut.
+        axis: usize,
+        /// The first position read.
+        start: u64,
+        /// The distance between positions.
+        step: i64,
+    },
+    /// Surrounds the first operand along an axis with the second, which is 0-d.
+    Pad {
+        /// The axis that grows.
+        axis: usize,
+        /// How many positions come before the operand's first.
+        before: u64,
+    },
+    /// Joins the operands along this axis.
+    Concat(usize),
+    /// Slides windows over the first operand. Each window's axis then counts positions, and one axis
+    /// of taps a window is added at the end. A tap outside the operand reads the second, 0-d operand.
+    Unfold(Vec<Window>),
+    /// The adjoint of `Unfold`: each element is the sum of the taps that lie on it.
+    Fold(Vec<Window>),
+    /// Reduces these axes, which are sorted, and keeps them with extent 1.
+    Reduce(Reduction, SmallVec<[usize; 6]>),
+}
+
+/// Windows along one axis. Tap `t` of window `o` lies at `o * num / den - pad + t * dilation`, with
+/// the division rounded down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Window {
+    /// The axis.
+    pub axis: usize,
+    /// The number of windows.
+    pub count: u64,
+    /// The number of taps in each.
+    pub taps: u64,
+    /// The stride's numerator.
+    pub num: u64,
+    /// The stride's denominator, which is 1 unless the pool is adaptive.
+    pub den: u64,
+    /// The distance between taps.
+    pub dilation: u64,
+    /// How far before the axis's start the first window begins. It may be negative.
+    pub pad: i64,
+}
+
+impl Window {
+    /// The distance from a window's first tap to just past its last.
+    pub fn span(&self) -> u64 {
+        self.taps.saturating_sub(1) * self.dilation + 1
+    }
+
+    /// The most windows whose span covers one element.
+    pub fn overlap(&self) -> u64 {
+        (self.span() * self.den).div_ceil(self.num).min(self.count)
+    }
+}
+
+/// What a [`Op::Reduce`] computes. None takes a half type, and the result has the last operand's dtype.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reduction {
+    /// The sum of numbers, starting from +0.
+    Sum,
+    /// The product of numbers.
+    Prod,
+    /// The greatest value, or NaN if there is one. On bools, "any".
+    Max,
+    /// The least value, or NaN if there is one. On bools, "all".
+    Min,
+    /// Of values and their i32 or i64 positions: the least position of a NaN, else of the maximum.
+    ArgMax,
+    /// As `ArgMax`, for the minimum.
+    ArgMin,
+    /// The mean of floats. It shares its pass over the data with `SquaredDeviations`.
+    Mean,
+    /// The sum of the squared distances of floats from their mean.
+    SquaredDeviations,
+}
+
+/// A program over tensors. Building one interns nodes and applies the rewrites that are exact.
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    nodes: Vec<Node>,
+    interned: FxHashMap<Node, NodeId>,
+}
+
+impl Graph {
+    /// Every node, operands before their users.
+    pub fn ids(&self) -> impl DoubleEndedIterator<Item = NodeId> + ExactSizeIterator + use<> {
+        (0..self.nodes.len() as u32).map(NodeId)
+    }
+
+    /// For each node, whether one of `roots` needs it. Nothing is needed for an empty tensor.
+    pub fn live(&self, roots: impl IntoIterator<Item = NodeId>) -> Vec<bool> {
+        let mut live = vec![false; self.nodes.len()];
+        for root in roots {
+            live[root.index()] = true;
+        }
+        for id in self.ids().rev() {
+            if live[id.index()] && !self[id].is_empty() {
+                self[id].operands.iter().for_each(|operand| live[operand.index()] = true);
+            }
+        }
+        live
+    }
+
+    fn intern(&mut self, op: Op, operands: &[NodeId], dtype: DType, shape: &[u64]) -> NodeId {
+        let node = Node { op, operands: operands.into(), dtype, shape: shape.into() };
+        *self.interned.entry(node).or_insert_with_key(|node| {
+            self.nodes.push(node.clone());
+            NodeId(self.nodes.len() as u32 - 1)
+        })
+    }
+}
+
+impl Index<NodeId> for Graph {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id.index()]
+    }
+}

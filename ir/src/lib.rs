@@ -1,0 +1,17 @@
+//! The compiler's middle: a tensor [`graph`], its partition into kernels, and their lowering to
+//! [`loops`], which both back ends emit.
+//!
+//! This crate is internal to `hotfuse`. Its interface changes without notice.
+
+#![forbid(unsafe_code)]
+
+pub mod dtype;
+pub mod graph;
+pub mod launch;
+pub mod loops;
+pub mod problem;
+pub mod scalar;
+pub mod target;
+
+pub use dtype::DType;
+pub use scalar::{Scalar, ScalarOp};

@@ -1,0 +1,199 @@
+//! What an emitter sees: statements over registers, for one block of a launch.
+//!
+//! A block has [`Program::lanes`] lanes. On a GPU they are threads, and every register is a scalar
+//! of its thread. On a CPU a block is a task, and its lanes are those of the vector registers.
+//! Values are already shared, hoisted and unrolled, so an emitter translates one statement at a time.
+
+use smallvec::SmallVec;
+
+use crate::{DType, Scalar, ScalarOp};
+
+/// The code of one launch. Two launches with equal programs share their machine code.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Program {
+    /// The pointers that it takes.
+    pub buffers: Vec<Buffer>,
+    /// The values that it takes after those, each in the low bytes of 64 bits.
+    pub args: Vec<DType>,
+    /// The type of each register.
+    pub registers: Vec<Type>,
+    /// Memory that is private to a GPU thread or a CPU task, and starts undefined.
+    pub arrays: Vec<Array>,
+    /// The lanes of a block: a power of two on a CPU, and wherever there is a [`Stmt::Combine`].
+    pub lanes: u32,
+    /// The blocks of a cluster: 1 for none.
+    pub cluster: u32,
+    /// The code.
+    pub body: Vec<Stmt>,
+}
+
+impl Program {
+    /// The type of a register.
+    pub fn type_of(&self, reg: Reg) -> Type {
+        self.registers[reg.0 as usize]
+    }
+}
+
+/// A pointer argument. No other one reaches an element that is written through this one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Buffer {
+    /// The type of its elements.
+    pub dtype: DType,
+    /// Whether the program stores to it.
+    pub written: bool,
+}
+
+/// A register, which is defined once and is visible to the end of the block of statements it is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Reg(pub u32);
+
+/// What a register holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Type {
+    /// The type of each value.
+    pub dtype: DType,
+    /// Whether there is a value for each lane. It is never set on a GPU.
+    pub vector: bool,
+}
+
+/// An array of registers' values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Array {
+    /// The type of an entry.
+    pub entry: Type,
+    /// The number of entries.
+    pub len: u64,
+}
+
+/// A statement. Indices are scalar integers, always i64 on a CPU, and conditions are scalar bools.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Stmt {
+    /// Defines a register.
+    Let(Reg, Inst),
+    /// Defines a variable with a first value of its type. Only `Set` and [`Inst::Get`] use it.
+    Var(Reg, Reg),
+    /// Gives a variable a new value.
+    Set(Reg, Reg),
+    /// Writes an entry of an array.
+    Keep {
+        /// The array's number.
+        array: usize,
+        /// The entry.
+        index: Reg,
+        /// The value.
+        value: Reg,
+    },
+    /// Writes memory.
+    Store(Store),
+    /// `for (counter = start; counter < end; counter += step)`.
+    For {
+        /// The register that the loop defines.
+        counter: Reg,
+        /// Its first value.
+        start: Reg,
+        /// Its bound.
+        end: Reg,
+        /// Its positive increment.
+        step: Reg,
+        /// The statements to repeat.
+        body: Vec<Stmt>,
+    },
+    /// Runs the first statements if the condition holds, which it usually does, else the second.
+    If(Reg, Vec<Stmt>, Vec<Stmt>),
+    /// Reduces values across lanes. Every lane of the block, and of the cluster, gets here together.
+    Combine(Combine),
+}
+
+/// How a register gets its value.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Inst {
+    /// A scalar constant.
+    Const(Scalar),
+    /// The program's argument of this number.
+    Arg(usize),
+    /// The block's number within the launch, as an index.
+    Block,
+    /// The lane's number: an index on a GPU, and a vector of i32 on a CPU.
+    Lane,
+    /// An operation on operands that are all scalars or all vectors.
+    Apply(ScalarOp, SmallVec<[Reg; 3]>),
+    /// `value * multiplier >> shift` on scalar indices, in 64 unsigned bits: a division by a known
+    /// number. `value` is in `0..2^31`, and `multiplier` is its register's low 32 bits, unsigned.
+    Scale {
+        /// The dividend.
+        value: Reg,
+        /// The divisor's scaled reciprocal.
+        multiplier: Reg,
+        /// The scale's logarithm, which is below 64.
+        shift: Reg,
+    },
+    /// A scalar in every lane. Only on a CPU.
+    Splat(Reg),
+    /// A vector of one scalar for each lane. Only on a CPU.
+    Pack(Vec<Reg>),
+    /// Reads memory. With a `run` above 1, only `Element` and `Opaque` use the register.
+    Load(Load),
+    /// One element of a loaded run.
+    Element(Reg, u32),
+    /// A copy of a loaded run that the GPU's compiler cannot see through, so that it keeps the run
+    /// packed and computes from it again, instead of keeping wider values. Only on a GPU.
+    Opaque(Reg),
+    /// A variable's present value.
+    Get(Reg),
+    /// An entry of the array of this number.
+    Kept(usize, Reg),
+}
+
+/// The place of `run` consecutive elements for each lane: element `k` of lane `l` is at
+/// `index + offset + l * stride + k`, counted in elements from the buffer's pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Address {
+    /// The buffer's number.
+    pub buffer: usize,
+    /// The part of the position that varies.
+    pub index: Reg,
+    /// The part that does not.
+    pub offset: i64,
+    /// The distance between lanes, of any sign, if vectors are moved. It is often an [`Inst::Const`].
+    pub stride: Option<Reg>,
+    /// On a GPU, a power of two of at most 16 bytes, to which the address is aligned. On a CPU, 1 for
+    /// scalars, and 1, 2 or 4 for vectors, which may have any alignment.
+    pub run: u32,
+}
+
+/// A read. What is not read has an unspecified value, which is never a reason to trap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Load {
+    /// Where from.
+    pub from: Address,
+    /// Nothing may be read unless this holds.
+    pub when: Option<Reg>,
+    /// Only the elements at `clip[0] <= position < clip[1]` may be read. Nearly always all are inside.
+    pub clip: Option<[Reg; 2]>,
+}
+
+/// A write.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Store {
+    /// Where to.
+    pub to: Address,
+    /// One register for each element of the run.
+    pub values: SmallVec<[Reg; 4]>,
+    /// Nothing is written unless this holds.
+    pub when: Option<Reg>,
+    /// Only the lanes below this index write. It may be negative, or above the number of lanes.
+    pub lanes: Option<Reg>,
+}
+
+/// A reduction across lanes, in an order that is fixed, and the same for all that get the result.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Combine {
+    /// The registers that it defines, one for each value. They are scalars.
+    pub results: Vec<Reg>,
+    /// The values, each with its own operation: `Add`, `Mul`, `Max` or `Min`. None is of a half type.
+    pub values: Vec<(ScalarOp, Reg)>,
+    /// Lanes whose numbers differ only in these bits are combined. On a CPU, that is all of them.
+    pub lane_bits: u32,
+    /// Whether the same lanes of the cluster's other blocks are combined too.
+    pub cluster: bool,
+}

@@ -1,0 +1,1 @@
+//! The back ends, the cache and the tuner. This crate is internal to `hotfuse`.

@@ -1,0 +1,1 @@
+//! A JIT kernel-fusion engine.

@@ -1,0 +1,1 @@
+//! Device helpers for the generated CUDA. This crate is internal to `hotfuse`.
