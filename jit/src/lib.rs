@@ -1,1 +1,5 @@
 //! The back ends, the cache and the tuner. This crate is internal to `hotfuse`.
+
+mod error;
+
+pub use error::{Error, Result};
