@@ -1,1 +1,75 @@
 //! Device helpers for the generated CUDA. This crate is internal to `hotfuse`.
+//!
+//! The helpers include no header, and are valid from `sm_75` on. Those under `ptx/` hold all inline
+//! PTX and no logic of note, so that tests can stand in for them and run the rest on the host.
+
+/// One file of helpers. Each comes after those that it needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Template {
+    /// Type names and reinterpretations, which every other file needs.
+    Base,
+    /// The start of a kernel.
+    Start,
+    /// Predicated loads and stores of up to 16 bytes.
+    Memory,
+    /// The instructions that convert half types.
+    Convert,
+    /// Approximations, and extrema that keep NaN.
+    Math,
+    /// Shuffles, shared memory and the block's barrier.
+    Block,
+    /// Distributed shared memory and the cluster's barrier.
+    Cluster,
+    /// Loads that may cross the end of a tensor.
+    Clip,
+    /// Unpacking, rounding and packing of half types.
+    Half,
+    /// Integer arithmetic that wraps and never traps.
+    Integer,
+    /// Casts from floats to integers.
+    Saturate,
+    /// The greater and the lesser of two floats.
+    Extremum,
+}
+
+impl Template {
+    /// Every file, in order.
+    pub const ALL: [Self; 12] = {
+        use Template::*;
+        [Base, Start, Memory, Convert, Math, Block, Cluster, Clip, Half, Integer, Saturate, Extremum]
+    };
+
+    /// The file's text.
+    pub const fn source(self) -> &'static str {
+        match self {
+            Self::Base => include_str!("base.cuh"),
+            Self::Start => include_str!("ptx/start.cuh"),
+            Self::Memory => include_str!("ptx/memory.cuh"),
+            Self::Convert => include_str!("ptx/convert.cuh"),
+            Self::Math => include_str!("ptx/math.cuh"),
+            Self::Block => include_str!("ptx/block.cuh"),
+            Self::Cluster => include_str!("ptx/cluster.cuh"),
+            Self::Clip => include_str!("clip.cuh"),
+            Self::Half => include_str!("half.cuh"),
+            Self::Integer => include_str!("integer.cuh"),
+            Self::Saturate => include_str!("saturate.cuh"),
+            Self::Extremum => include_str!("extremum.cuh"),
+        }
+    }
+
+    /// The file of instructions that this one is built on.
+    pub const fn needs(self) -> Option<Self> {
+        match self {
+            Self::Clip => Some(Self::Memory),
+            Self::Half => Some(Self::Convert),
+            Self::Extremum => Some(Self::Math),
+            Self::Cluster => Some(Self::Block),
+            _ => None,
+        }
+    }
+
+    /// Whether the file is plain C++, which a host's compiler can build.
+    pub const fn is_portable(self) -> bool {
+        !matches!(self, Self::Start | Self::Memory | Self::Convert | Self::Math | Self::Block | Self::Cluster)
+    }
+}

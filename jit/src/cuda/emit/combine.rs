@@ -1,0 +1,125 @@
+//! Reductions across lanes: shuffles within a warp, then exchanges between warps and between blocks.
+//!
+//! Every step is symmetric or is done in one order by all, so all lanes get the same bits.
+
+use hotfuse_ir::loops::{Combine, Stmt};
+use hotfuse_ir::{DType, ScalarOp};
+use hotfuse_templates::Template;
+
+use super::Emitter;
+use super::exchange::{Exchange, INBOX_BYTES, Route, STAGE_BYTES};
+
+/// The bits of a lane's number that differ within a warp.
+pub(super) const WARP_BITS: u32 = 31;
+
+/// A variable that holds a value on its way to being combined.
+#[derive(Clone)]
+pub(super) struct Partial {
+    pub name: String,
+    pub op: ScalarOp,
+    /// At least 32 bits wide, which is the least that a shuffle moves.
+    pub dtype: DType,
+}
+
+impl Emitter<'_> {
+    pub(super) fn combine(&mut self, combine: &Combine) {
+        self.include(Template::Block);
+        let mut partials = Vec::new();
+        for (&result, &(op, value)) in combine.results.iter().zip(&combine.values) {
+            let dtype = widened(self.dtype(value));
+            let name = self.christen(result, "total");
+            self.out.line(format!("{dtype} {name} = {};", self.name(value)));
+            if dtype != self.dtype(value) {
+                self.alias(result, format!("{}({name})", self.dtype(value)));
+            }
+            partials.push(Partial { name, op, dtype });
+        }
+        // Wide values go first, which keeps them aligned in shared memory.
+        partials.sort_by_key(|partial| (std::cmp::Reverse(partial.dtype.bytes()), partial.dtype, partial.op));
+        self.shuffle(&partials, combine.lane_bits & (self.program.lanes - 1) & WARP_BITS);
+        for exchange in self.exchanges(combine) {
+            let limit = if exchange.route == Route::Push { INBOX_BYTES } else { STAGE_BYTES };
+            let mut rest = &partials[..];
+            while let Some(widest) = rest.first() {
+                let fit = limit / (exchange.slots() * widest.dtype.bytes() as u32);
+                let (chunk, later) = rest.split_at(rest.len().min(fit as usize));
+                self.exchange(&exchange, chunk);
+                rest = later;
+            }
+        }
+    }
+
+    /// The trips through shared memory that are left after the shuffles.
+    fn exchanges(&self, combine: &Combine) -> Vec<Exchange> {
+        let all = self.program.lanes - 1;
+        let bits = combine.lane_bits & all;
+        let warps = Exchange {
+            route: Route::Local,
+            agreeing: bits & WARP_BITS,
+            combined: bits & !WARP_BITS,
+            distinct: all & !bits,
+            blocks: 1,
+        };
+        let mut exchanges = if warps.combined == 0 { Vec::new() } else { vec![warps] };
+        if combine.cluster && self.program.cluster > 1 {
+            let direct = Exchange { route: Route::Push, blocks: self.program.cluster, ..warps };
+            let widest = combine.values.iter().map(|&(_, value)| widened(self.dtype(value)).bytes()).max();
+            let bytes = widest.unwrap_or(0) * combine.values.len() as u64 * u64::from(direct.slots());
+            if bytes <= INBOX_BYTES.into() {
+                return vec![direct];
+            }
+            exchanges.push(Exchange { route: Route::Pull, agreeing: bits, combined: 0, ..direct });
+        }
+        exchanges
+    }
+
+    /// Whether the statement writes the shared memory of other blocks.
+    pub(super) fn pushes(&self, stmt: &Stmt) -> bool {
+        match stmt {
+            Stmt::Combine(combine) => {
+                !combine.values.is_empty() && self.exchanges(combine).iter().any(|e| e.route == Route::Push)
+            }
+            Stmt::For { body, .. } => body.iter().any(|stmt| self.pushes(stmt)),
+            Stmt::If(_, then, otherwise) => then.iter().chain(otherwise).any(|stmt| self.pushes(stmt)),
+            _ => false,
+        }
+    }
+
+    /// Combines the lanes of a warp that differ only in `bits`. The values advance together, so that
+    /// their latencies overlap.
+    pub(super) fn shuffle(&mut self, partials: &[Partial], bits: u32) {
+        if bits == 0 {
+            return;
+        }
+        let members = match self.program.lanes {
+            lanes @ ..32 => format!(", {:#x}", (1_u32 << lanes) - 1),
+            _ => String::new(),
+        };
+        let (highest, lowest) = (1 << bits.ilog2(), 1 << bits.trailing_zeros());
+        self.out.line("#pragma unroll");
+        self.out.open(format_args!("for (int bit = {highest}; bit >= {lowest}; bit /= 2)"));
+        if bits != 2 * highest - lowest {
+            self.out.line(format_args!("if (!(bit & {bits})) continue;"));
+        }
+        for partial in partials {
+            self.absorb(partial, format!("shuffle({}, bit{members})", partial.name));
+        }
+        self.out.close();
+    }
+
+    /// Combines the value of an expression into a partial. The expression is evaluated once.
+    pub(super) fn absorb(&mut self, partial: &Partial, other: String) {
+        let Partial { name, op, dtype } = partial;
+        if dtype.is_int() && matches!(op, ScalarOp::Max | ScalarOp::Min) {
+            let value = self.operation(*op, *dtype, &[name.clone(), "other".into()]);
+            self.out.line(format_args!("{{ const {dtype} other = {other}; {name} = {value}; }}"));
+        } else {
+            let value = self.operation(*op, *dtype, &[name.clone(), other]);
+            self.out.line(format_args!("{name} = {value};"));
+        }
+    }
+}
+
+fn widened(dtype: DType) -> DType {
+    if dtype.bytes() < 4 { DType::I32 } else { dtype }
+}

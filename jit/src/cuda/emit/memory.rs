@@ -1,0 +1,155 @@
+//! Loads and stores. A run of elements moves as 32-bit words, and is unpacked where it is used.
+
+use hotfuse_ir::DType;
+use hotfuse_ir::loops::{Address, Load, Reg, Store};
+use hotfuse_templates::Template;
+
+use super::Emitter;
+use super::scalar::from_bits;
+
+/// A loaded run, or an opaque copy of one.
+#[derive(Clone)]
+pub(super) struct Run {
+    /// The register of the load, after which the words are named.
+    load: Reg,
+    dtype: DType,
+    /// For a copy, a zero that goes into each unpacking, and that the compiler does not know to be one.
+    key: Option<String>,
+}
+
+/// The type of an element in memory.
+pub(super) fn element_type(dtype: DType) -> &'static str {
+    match dtype {
+        DType::Bool => "u8",
+        DType::F16 | DType::BF16 => "u16",
+        _ => dtype.name(),
+    }
+}
+
+impl Emitter<'_> {
+    pub(super) fn buffer_name(&self, number: usize) -> String {
+        format!("{}{number}", if self.program.buffers[number].written { "out" } else { "in" })
+    }
+
+    /// The offset is added to the pointer, not to the index, so that it folds into the instruction.
+    fn pointer(&self, address: &Address) -> String {
+        format!("{} + {}{}", self.buffer_name(address.buffer), self.name(address.index), plus(address.offset))
+    }
+
+    /// The dtype and the bytes of an access.
+    fn access(&mut self, address: &Address) -> (DType, u64) {
+        let dtype = self.program.buffers[address.buffer].dtype;
+        self.include(Template::Memory);
+        if dtype.is_half() {
+            self.include(Template::Half);
+        }
+        (dtype, dtype.bytes() * u64::from(address.run))
+    }
+
+    pub(super) fn load(&mut self, reg: Reg, load: &Load) {
+        let (dtype, bytes) = self.access(&load.from);
+        let pointer = self.pointer(&load.from);
+        let when = load.when.map_or(String::new(), |when| format!(", {}", self.name(when)));
+        let call = match load.clip {
+            None => format!("load<{bytes}>({pointer}{when})"),
+            Some([low, high]) => {
+                self.include(Template::Clip);
+                let Address { index, offset, .. } = load.from;
+                let narrow = [index, low, high].iter().all(|&reg| self.dtype(reg) == DType::I32)
+                    && i32::try_from(offset).is_ok();
+                let ty = if narrow { "u32" } else { "u64" };
+                let [index, low, high] = [index, low, high].map(|reg| self.name(reg));
+                let first = format!("({ty}){index}{} - {low}", plus(offset));
+                let count = format!("{low} < {high} ? ({ty}){high} - {low} : 0");
+                format!("load_clipped<{bytes}, {ty}>({pointer}, {first}, {count}{when})")
+            }
+        };
+        self.out.line(format_args!("const Run<{bytes}> run_{} = {call};", reg.0));
+        self.add_run(reg, Run { load: reg, dtype, key: None });
+    }
+
+    /// The register of a run of one element is also used as that element.
+    fn add_run(&mut self, reg: Reg, run: Run) {
+        self.runs.insert(reg, run);
+        self.alias(reg, self.element(reg, 0));
+    }
+
+    /// An empty `asm` would hide a copy from NVVM but not from ptxas, so each copy gets a key of its
+    /// own. The key varies with the loops around it, or the unpacking would be hoisted out of them.
+    pub(super) fn opaque(&mut self, reg: Reg, original: Reg) {
+        let run = self.runs[&original].clone();
+        let copies = self.copies.entry(run.load).or_default();
+        *copies += 1;
+        let mut salt = copies.to_string();
+        for &counter in &self.counters {
+            salt += &format!(" + (u32){}", self.name(counter));
+        }
+        let key = format!("key_{}", reg.0);
+        self.out.line(format_args!("const u32 {key} = hidden_zero() * ({salt});"));
+        self.add_run(reg, Run { key: Some(key), ..run });
+    }
+
+    /// Element `k` of a run.
+    pub(super) fn element(&self, run: Reg, k: u32) -> String {
+        let Run { load, dtype, key } = &self.runs[&run];
+        let byte = u64::from(k) * dtype.bytes();
+        let plain = |number: u64| format!("run_{}.word[{number}]", load.0);
+        let word = |number: u64| match key {
+            Some(key) => format!("({} ^ {key})", plain(number)),
+            None => plain(number),
+        };
+        let side = if byte.is_multiple_of(4) { "low" } else { "high" };
+        match (dtype, key) {
+            // The key is part of the shift or the mask, and so costs nothing.
+            (DType::BF16, Some(key)) => format!("{side}_bf16({}, {key})", plain(byte / 4)),
+            (DType::F16 | DType::BF16, _) => format!("{side}_{dtype}({})", word(byte / 4)),
+            (DType::I64 | DType::F64, _) => {
+                from_bits(*dtype, &format!("join({}, {})", word(byte / 4), word(byte / 4 + 1)))
+            }
+            _ if byte.is_multiple_of(4) => from_bits(*dtype, &word(byte / 4)),
+            _ => from_bits(*dtype, &format!("({} >> {})", word(byte / 4), byte % 4 * 8)),
+        }
+    }
+
+    pub(super) fn store(&mut self, store: &Store) {
+        let (dtype, bytes) = self.access(&store.to);
+        let values: Vec<&str> = store.values.iter().map(|&value| self.name(value)).collect();
+        let per_word = (4 / dtype.bytes() as usize).max(1);
+        let words: Vec<String> = values.chunks(per_word).map(|values| pack(dtype, values)).collect();
+        let conditions: Vec<String> = (store.when.iter().map(|&when| self.name(when).to_owned()))
+            .chain(store.lanes.map(|lanes| format!("((i32)threadIdx.x < {})", self.name(lanes))))
+            .collect();
+        let when =
+            if conditions.is_empty() { String::new() } else { format!(", {}", conditions.join(" & ")) };
+        self.out.line(format!(
+            "store<{bytes}>({}, {{{{{}}}}}{when});",
+            self.pointer(&store.to),
+            words.join(", ")
+        ));
+    }
+}
+
+/// The word that holds these values, or the two words of one wide value. Half types are rounded here.
+fn pack(dtype: DType, values: &[&str]) -> String {
+    let first = values[0];
+    match dtype {
+        DType::Bool | DType::U8 | DType::I8 => {
+            let bytes = values.iter().enumerate().map(|(k, value)| format!("(u32)(u8){value} << {}", 8 * k));
+            bytes.collect::<Vec<_>>().join(" | ")
+        }
+        DType::F16 | DType::BF16 => format!("pack_{dtype}({first}, {})", values.get(1).unwrap_or(&"0.0f")),
+        DType::I32 => format!("(u32){first}"),
+        DType::F32 => format!("bits_of({first})"),
+        DType::I64 => format!("(u32){first}, (u32)({first} >> 32)"),
+        DType::F64 => format!("(u32)bits_of({first}), (u32)(bits_of({first}) >> 32)"),
+    }
+}
+
+/// The text that adds a constant to an expression.
+fn plus(offset: i64) -> String {
+    match offset {
+        0 => String::new(),
+        1.. => format!(" + {offset}"),
+        _ => format!(" - {}", offset.unsigned_abs()),
+    }
+}

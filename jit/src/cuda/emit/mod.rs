@@ -1,0 +1,107 @@
+//! Translates a [`Program`] into self-contained CUDA C++. It needs neither a driver nor NVRTC.
+//!
+//! The kernel takes one pointer for each buffer, then 64 bits for each argument. It runs on a grid of
+//! one dimension, in blocks of [`Program::lanes`] threads, and is compiled with `--fmad=false`.
+
+mod combine;
+mod exchange;
+mod memory;
+mod rounding;
+mod scalar;
+mod statements;
+mod writer;
+
+use std::collections::BTreeSet;
+
+use hotfuse_ir::loops::{Program, Reg};
+use hotfuse_templates::Template;
+use rustc_hash::FxHashMap;
+
+use self::exchange::SharedMemory;
+use self::memory::Run;
+use self::writer::Writer;
+
+/// The name of the kernel in every source.
+pub const ENTRY: &str = "hotfuse_kernel";
+
+/// The source of the program's kernel, after the helpers that it calls.
+pub fn source(program: &Program) -> String {
+    let mut emitter = Emitter::new(program);
+    emitter.body();
+    let kernel = emitter.kernel();
+    let mut source = String::new();
+    for template in &emitter.templates {
+        source.push_str(template.source());
+        source.push('\n');
+    }
+    source + &kernel
+}
+
+/// The state of one translation.
+struct Emitter<'a> {
+    program: &'a Program,
+    /// The kernel's body so far.
+    out: Writer,
+    templates: BTreeSet<Template>,
+    /// A name or a literal for each register that is defined so far.
+    names: Vec<String>,
+    /// For each register of a half type, whether anything sees its value before a store rounds it.
+    observed: Vec<bool>,
+    runs: FxHashMap<Reg, Run>,
+    /// How many opaque copies each loaded run has had.
+    copies: FxHashMap<Reg, u32>,
+    /// The counters of the loops around the present statement.
+    counters: Vec<Reg>,
+    shared: SharedMemory,
+}
+
+impl<'a> Emitter<'a> {
+    fn new(program: &'a Program) -> Self {
+        Self {
+            program,
+            out: Writer::indented(1),
+            templates: BTreeSet::from([Template::Base, Template::Start]),
+            names: vec![String::new(); program.registers.len()],
+            observed: rounding::observed(program),
+            runs: FxHashMap::default(),
+            copies: FxHashMap::default(),
+            counters: Vec::new(),
+            shared: SharedMemory::default(),
+        }
+    }
+
+    fn include(&mut self, template: Template) {
+        self.templates.insert(template);
+        self.templates.extend(template.needs());
+    }
+
+    fn name(&self, reg: Reg) -> &str {
+        &self.names[reg.0 as usize]
+    }
+
+    /// The whole function, once the body has shown what must be declared ahead of it.
+    fn kernel(&self) -> String {
+        let program = self.program;
+        let mut out = Writer::indented(0);
+        let cluster = match program.cluster {
+            0 | 1 => String::new(),
+            blocks => format!(" __cluster_dims__({blocks}, 1, 1)"),
+        };
+        out.line(format_args!("extern \"C\" __global__ void __launch_bounds__({}){cluster}", program.lanes));
+        let pointers = program.buffers.iter().enumerate().map(|(number, buffer)| {
+            let constant = if buffer.written { "" } else { "const " };
+            let element = memory::element_type(buffer.dtype);
+            format!("{constant}{element}* __restrict__ {}", self.buffer_name(number))
+        });
+        let args = (0..program.args.len()).map(|number| format!("u64 arg{number}"));
+        out.open(format_args!("{ENTRY}({})", pointers.chain(args).collect::<Vec<_>>().join(", ")));
+        out.line("begin_kernel();");
+        self.shared.declare(&mut out);
+        for (number, array) in program.arrays.iter().enumerate() {
+            out.line(format_args!("{} kept{number}[{}];", scalar::value_type(array.entry.dtype), array.len));
+        }
+        out.append(&self.out);
+        out.close();
+        out.finish()
+    }
+}

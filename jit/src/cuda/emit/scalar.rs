@@ -1,0 +1,161 @@
+//! Types, literals, casts and scalar operations as C++ expressions.
+
+use hotfuse_ir::loops::Reg;
+use hotfuse_ir::{DType, Scalar, ScalarOp};
+use hotfuse_templates::Template;
+
+use super::Emitter;
+
+/// The type of a register. A half type is held as the f32 of the same value.
+pub(super) fn value_type(dtype: DType) -> &'static str {
+    if dtype.is_half() { "f32" } else { dtype.name() }
+}
+
+/// A constant of the register's exact type, which needs no brackets as an operand.
+pub(super) fn literal(value: Scalar) -> String {
+    let int = value.to_i64();
+    match value.dtype() {
+        DType::Bool => value.to_string(),
+        DType::U8 | DType::I8 => format!("{}({int})", value.dtype()),
+        DType::I32 if int == i32::MIN.into() => "i32(0x80000000)".into(),
+        DType::I64 if int == i64::MIN => "i64(0x8000000000000000)".into(),
+        DType::I32 if int < 0 => format!("({int})"),
+        DType::I32 => int.to_string(),
+        DType::I64 if int < 0 => format!("({int}LL)"),
+        DType::I64 => format!("{int}LL"),
+        DType::F16 | DType::BF16 => literal(value.cast(DType::F32)),
+        DType::F32 => format!("as_f32({:#010x})", value.bits()),
+        DType::F64 => format!("as_f64({:#018x})", value.bits()),
+    }
+}
+
+/// The value whose memory is the low bytes of the unsigned integer `bits`.
+pub(super) fn from_bits(dtype: DType, bits: &str) -> String {
+    match dtype {
+        DType::Bool => format!("((u8){bits} != 0)"),
+        DType::U8 | DType::I8 | DType::I32 | DType::I64 => format!("{dtype}({bits})"),
+        DType::F16 | DType::BF16 => format!("low_{dtype}({bits})"),
+        DType::F32 | DType::F64 => format!("as_{dtype}({bits})"),
+    }
+}
+
+impl Emitter<'_> {
+    /// Defines `reg` as `operand` converted to `to`.
+    pub(super) fn cast(&mut self, reg: Reg, operand: Reg, to: DType) {
+        let (from, x) = (self.dtype(operand), self.name(operand).to_owned());
+        if to.is_half() && from != to && self.observed[reg.0 as usize] {
+            self.include(Template::Half);
+            let single = if value_type(from) == "f32" { x } else { format!("(f32){x}") };
+            self.define(reg, "rounded", format!("round_{to}({single})"));
+        } else if value_type(from) == value_type(to) {
+            self.alias(reg, x);
+        } else if to == DType::Bool {
+            self.define(reg, "cast", format!("{x} != 0"));
+        } else if from.is_float() && to.is_int() {
+            self.include(Template::Saturate);
+            self.define(reg, "cast", format!("to_{to}({x})"));
+        } else {
+            self.define(reg, "cast", format!("({}){x}", value_type(to)));
+        }
+    }
+
+    /// `op`, which is not a cast, on operands whose last has this dtype.
+    pub(super) fn operation(&mut self, op: ScalarOp, dtype: DType, operands: &[String]) -> String {
+        let form = match op {
+            ScalarOp::Select => return format!("{} ? {} : {}", operands[0], operands[1], operands[2]),
+            ScalarOp::Eq => Form::Infix("=="),
+            ScalarOp::Ne => Form::Infix("!="),
+            ScalarOp::Lt => Form::Infix("<"),
+            ScalarOp::Le => Form::Infix("<="),
+            _ if dtype.is_float() => float_form(op),
+            _ => integer_form(op, dtype),
+        };
+        let (first, last) = (&operands[0], &operands[operands.len() - 1]);
+        match form {
+            Form::Prefix(sign) => format!("{sign}{first}"),
+            Form::Infix(sign) => format!("{first} {sign} {last}"),
+            Form::FirstIf(sign) => format!("{first} {sign} {last} ? {first} : {last}"),
+            Form::Library(name) => {
+                format!("{name}{}({})", if dtype == DType::F32 { "f" } else { "" }, operands.join(", "))
+            }
+            Form::Helper(template, name) => {
+                self.include(template);
+                format!("{name}({})", operands.join(", "))
+            }
+        }
+    }
+}
+
+/// How an operation is written.
+enum Form {
+    Prefix(&'static str),
+    Infix(&'static str),
+    /// The first operand if it compares so with the second, else the second.
+    FirstIf(&'static str),
+    /// A function that NVRTC has built in, by the name of its f64 version. All are within 4 ulp.
+    Library(&'static str),
+    Helper(Template, &'static str),
+}
+
+fn float_form(op: ScalarOp) -> Form {
+    use ScalarOp::*;
+    match op {
+        Neg => Form::Prefix("-"),
+        Add => Form::Infix("+"),
+        Sub => Form::Infix("-"),
+        Mul => Form::Infix("*"),
+        Div => Form::Infix("/"),
+        Max => Form::Helper(Template::Extremum, "greater"),
+        Min => Form::Helper(Template::Extremum, "lesser"),
+        Exp2Approx => Form::Helper(Template::Math, "exp2_approx"),
+        RecipApprox => Form::Helper(Template::Math, "recip_approx"),
+        RsqrtApprox => Form::Helper(Template::Math, "rsqrt_approx"),
+        Abs => Form::Library("fabs"),
+        Rem => Form::Library("fmod"),
+        Fma => Form::Library("fma"),
+        CopySign => Form::Library("copysign"),
+        Floor => Form::Library("floor"),
+        Ceil => Form::Library("ceil"),
+        Round => Form::Library("rint"),
+        Trunc => Form::Library("trunc"),
+        Sqrt => Form::Library("sqrt"),
+        Pow => Form::Library("pow"),
+        Exp => Form::Library("exp"),
+        Exp2 => Form::Library("exp2"),
+        Expm1 => Form::Library("expm1"),
+        Log => Form::Library("log"),
+        Log2 => Form::Library("log2"),
+        Log10 => Form::Library("log10"),
+        Log1p => Form::Library("log1p"),
+        Sin => Form::Library("sin"),
+        Cos => Form::Library("cos"),
+        Tanh => Form::Library("tanh"),
+        Erf => Form::Library("erf"),
+        Cast(_) | Select | Not | And | Or | Xor | Eq | Ne | Lt | Le => {
+            unreachable!("{op:?} is not arithmetic on floats")
+        }
+    }
+}
+
+/// Narrow integers are promoted to i32, and wrap when the result is assigned to its register.
+fn integer_form(op: ScalarOp, dtype: DType) -> Form {
+    use ScalarOp::*;
+    let helper = |name| Form::Helper(Template::Integer, name);
+    match (op, dtype) {
+        (Not, DType::Bool) => Form::Prefix("!"),
+        (Not, _) => Form::Prefix("~"),
+        (And, _) | (Min, DType::Bool) => Form::Infix("&"),
+        (Or, _) | (Max, DType::Bool) => Form::Infix("|"),
+        (Xor, _) => Form::Infix("^"),
+        (Max, _) => Form::FirstIf(">"),
+        (Min, _) => Form::FirstIf("<"),
+        (Neg, _) => helper("negate"),
+        (Abs, _) => helper("magnitude"),
+        (Add, _) => helper("add"),
+        (Sub, _) => helper("sub"),
+        (Mul, _) => helper("mul"),
+        (Div, _) => helper("quotient"),
+        (Rem, _) => helper("modulo"),
+        _ => unreachable!("{op:?} is not arithmetic on integers"),
+    }
+}

@@ -1,0 +1,137 @@
+//! Statements, and the definitions of registers.
+
+use hotfuse_ir::loops::{Inst, Reg, Stmt};
+use hotfuse_ir::{DType, ScalarOp};
+use hotfuse_templates::Template;
+
+use super::Emitter;
+use super::scalar::{from_bits, literal, value_type};
+
+impl Emitter<'_> {
+    /// Writes the program's statements.
+    pub(super) fn body(&mut self) {
+        // A block's shared memory may be written only once it has started. The wait for that must run
+        // exactly once, so it stands outside all loops and branches, but as late as it can.
+        let first_push = self.program.body.iter().position(|stmt| self.pushes(stmt));
+        if first_push.is_some() {
+            self.out.line("announce_start();");
+        }
+        for (position, stmt) in self.program.body.iter().enumerate() {
+            if Some(position) == first_push {
+                self.out.line("await_cluster();");
+            }
+            self.statement(stmt);
+        }
+    }
+
+    fn statements(&mut self, body: &[Stmt]) {
+        body.iter().for_each(|stmt| self.statement(stmt));
+    }
+
+    fn statement(&mut self, stmt: &Stmt) {
+        match stmt {
+            Stmt::Let(reg, inst) => self.instruction(*reg, inst),
+            Stmt::Var(reg, first) => {
+                let (ty, name) = (self.type_name(*reg), self.christen(*reg, "acc"));
+                self.out.line(format!("{ty} {name} = {};", self.name(*first)));
+            }
+            Stmt::Set(variable, value) => {
+                self.out.line(format!("{} = {};", self.name(*variable), self.name(*value)));
+            }
+            Stmt::Keep { array, index, value } => {
+                self.out.line(format!("kept{array}[{}] = {};", self.name(*index), self.name(*value)));
+            }
+            Stmt::Store(store) => self.store(store),
+            Stmt::For { counter, start, end, step, body } => {
+                let (ty, i) = (self.type_name(*counter), self.christen(*counter, "i"));
+                let [start, end, step] = [start, end, step].map(|reg| self.name(*reg));
+                let head = format!("for ({ty} {i} = {start}; {i} < {end}; {i} += {step})");
+                // The schedule has unrolled already, and more would cost registers and compile time.
+                self.out.line("#pragma unroll 1");
+                self.out.open(head);
+                self.counters.push(*counter);
+                self.statements(body);
+                self.counters.pop();
+                self.out.close();
+            }
+            Stmt::If(condition, then, otherwise) => {
+                self.out.open(format!("if (__builtin_expect({}, 1))", self.name(*condition)));
+                self.statements(then);
+                if !otherwise.is_empty() {
+                    self.out.otherwise();
+                    self.statements(otherwise);
+                }
+                self.out.close();
+            }
+            Stmt::Combine(combine) => self.combine(combine),
+        }
+    }
+
+    fn instruction(&mut self, reg: Reg, inst: &Inst) {
+        let dtype = self.dtype(reg);
+        match inst {
+            Inst::Const(value) if dtype.is_float() => {
+                let (ty, name) = (value_type(dtype), self.christen(reg, "constant"));
+                self.out.line(format_args!("const {ty} {name} = {}; // {value}", literal(*value)));
+            }
+            Inst::Const(value) => self.alias(reg, literal(*value)),
+            Inst::Arg(number) => {
+                if dtype.is_half() {
+                    self.include(Template::Half);
+                }
+                self.define(reg, "given", from_bits(dtype, &format!("arg{number}")));
+            }
+            Inst::Block => self.define(reg, "block", "blockIdx.x".into()),
+            Inst::Lane => self.define(reg, "lane", "threadIdx.x".into()),
+            Inst::Apply(ScalarOp::Cast(to), operands) => self.cast(reg, operands[0], *to),
+            Inst::Apply(op, operands) => {
+                let names: Vec<String> = operands.iter().map(|&x| self.name(x).to_owned()).collect();
+                let value = self.operation(*op, self.dtype(operands[operands.len() - 1]), &names);
+                self.define(reg, &format!("{op:?}").to_lowercase(), value);
+            }
+            Inst::Scale { value, multiplier, shift } => {
+                self.include(Template::Integer);
+                let [value, multiplier, shift] = [value, multiplier, shift].map(|reg| self.name(*reg));
+                let scaled = format!("scale((u32){value}, (u32){multiplier}, (u32){shift})");
+                self.define(reg, "div", format!("({}){scaled}", value_type(dtype)));
+            }
+            Inst::Load(load) => self.load(reg, load),
+            Inst::Element(run, k) => {
+                let value = self.element(*run, *k);
+                self.define(reg, "x", value);
+            }
+            Inst::Opaque(run) => self.opaque(reg, *run),
+            Inst::Get(variable) => self.define(reg, "now", self.name(*variable).to_owned()),
+            Inst::Kept(array, index) => {
+                self.define(reg, "kept", format!("kept{array}[{}]", self.name(*index)))
+            }
+            Inst::Splat(_) | Inst::Pack(_) => unreachable!("a GPU's program has no vector registers"),
+        }
+    }
+
+    pub(super) fn dtype(&self, reg: Reg) -> DType {
+        self.program.type_of(reg).dtype
+    }
+
+    fn type_name(&self, reg: Reg) -> &'static str {
+        value_type(self.dtype(reg))
+    }
+
+    /// Names a register after what it holds.
+    pub(super) fn christen(&mut self, reg: Reg, stem: &str) -> String {
+        let name = format!("{stem}_{}", reg.0);
+        self.alias(reg, name.clone());
+        name
+    }
+
+    /// Lets a register stand for an expression that needs no brackets and no line of its own.
+    pub(super) fn alias(&mut self, reg: Reg, expression: String) {
+        self.names[reg.0 as usize] = expression;
+    }
+
+    /// Declares a register as a constant.
+    pub(super) fn define(&mut self, reg: Reg, stem: &str, value: String) {
+        let (ty, name) = (self.type_name(reg), self.christen(reg, stem));
+        self.out.line(format_args!("const {ty} {name} = {value};"));
+    }
+}

@@ -1,0 +1,37 @@
+// An access is one predicated instruction. It is volatile, so that loads stay ahead of their uses.
+#define WHEN(flag, instruction) "{ .reg .pred p; setp.ne.u32 p, " flag ", 0; @p " instruction "; }"
+#define LOAD(ld)                                                                                  \
+    Run<Bytes> run = {};                                                                          \
+    u32* w = run.word;                                                                            \
+    if constexpr (Bytes == 16)                                                                    \
+        asm volatile(WHEN("%5", ld ".v4.u32 {%0, %1, %2, %3}, [%4]")                              \
+                     : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]) : "l"(at), "r"((u32)when)); \
+    else if constexpr (Bytes == 8)                                                                \
+        asm volatile(WHEN("%3", ld ".v2.u32 {%0, %1}, [%2]")                                      \
+                     : "+r"(w[0]), "+r"(w[1]) : "l"(at), "r"((u32)when));                         \
+    else if constexpr (Bytes == 4)                                                                \
+        asm volatile(WHEN("%2", ld ".u32 %0, [%1]") : "+r"(w[0]) : "l"(at), "r"((u32)when));      \
+    else if constexpr (Bytes == 2)                                                                \
+        asm volatile(WHEN("%2", ld ".u16 %0, [%1]") : "+r"(w[0]) : "l"(at), "r"((u32)when));      \
+    else                                                                                          \
+        asm volatile(WHEN("%2", ld ".u8 %0, [%1]") : "+r"(w[0]) : "l"(at), "r"((u32)when));       \
+    return run;
+
+template <int Bytes> DEVICE Run<Bytes> load(const void* at, bool when = true) { LOAD("ld.global.nc") }
+template <int Bytes> DEVICE Run<Bytes> load(void* at, bool when = true) { LOAD("ld.global") }
+
+template <int Bytes> DEVICE void store(void* at, Run<Bytes> run, bool when = true) {
+    const u32* w = run.word;
+    if constexpr (Bytes == 16)
+        asm volatile(WHEN("%1", "st.global.v4.u32 [%0], {%2, %3, %4, %5}")
+                     :: "l"(at), "r"((u32)when), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]));
+    else if constexpr (Bytes == 8)
+        asm volatile(WHEN("%1", "st.global.v2.u32 [%0], {%2, %3}")
+                     :: "l"(at), "r"((u32)when), "r"(w[0]), "r"(w[1]));
+    else if constexpr (Bytes == 4)
+        asm volatile(WHEN("%1", "st.global.u32 [%0], %2") :: "l"(at), "r"((u32)when), "r"(w[0]));
+    else if constexpr (Bytes == 2)
+        asm volatile(WHEN("%1", "st.global.u16 [%0], %2") :: "l"(at), "r"((u32)when), "r"(w[0]));
+    else
+        asm volatile(WHEN("%1", "st.global.u8 [%0], %2") :: "l"(at), "r"((u32)when), "r"(w[0]));
+}
