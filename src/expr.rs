@@ -1,0 +1,236 @@
+//! The handle that users build programs with. Its operations are generated from the table in `ops`.
+
+use std::ops;
+use std::panic::Location;
+
+use crate::error::bail;
+use crate::ops::argument::{Argument, Operand};
+use crate::ops::{BinaryOperator, Operation, UnaryOperator, Value};
+use crate::trace::{Var, tape};
+use crate::{DType, Result, Scalar};
+
+/// A tensor or a run-time scalar inside a function that is being traced.
+///
+/// It holds no data and is cheap to copy. Operators take expressions or numbers on either side, and
+/// methods have the names, arguments and meaning of PyTorch's functions. Where those have optional
+/// arguments, the method takes a struct from [`options`](crate::options).
+///
+/// Building an expression never fails on the spot: the first mistake is kept, with its file and line,
+/// and comes back from the call. An expression is valid only in the trace that made it.
+#[derive(Clone, Copy, Debug)]
+pub struct Expr(Option<(u64, Var)>);
+
+impl From<Var> for Expr {
+    fn from(var: Var) -> Self {
+        Self(tape::current_id().map(|trace| (trace, var)))
+    }
+}
+
+impl Expr {
+    pub(crate) fn on_tape(self) -> Result<Var> {
+        match self.0 {
+            Some((trace, var)) if Some(trace) == tape::current_id() => Ok(var),
+            _ => bail!(Argument, "an expression was used outside the trace that made it"),
+        }
+    }
+
+    /// A number as an expression, such as the left side of [`pow`](Self::pow).
+    #[track_caller]
+    pub fn scalar(value: impl Into<Scalar>) -> Self {
+        settle(Ok(value.into().into()), None)
+    }
+
+    /// The extent of each axis.
+    #[track_caller]
+    pub fn shape(self) -> Vec<usize> {
+        keep(self.on_tape()).iter().flat_map(|var| var.shape()).map(|extent| extent as usize).collect()
+    }
+
+    /// The number of axes.
+    #[track_caller]
+    pub fn ndim(self) -> usize {
+        self.shape().len()
+    }
+
+    /// The extent of one axis. A negative `dim` counts from the end.
+    #[track_caller]
+    pub fn size(self, dim: i64) -> usize {
+        let shape = self.shape();
+        let axis = crate::ops::existing_axis(dim, shape.len()).map_err(|error| error.about("size"));
+        keep(axis).map_or(1, |axis| shape[axis])
+    }
+
+    /// The type of the elements.
+    #[track_caller]
+    pub fn dtype(self) -> DType {
+        keep(self.on_tape()).map_or(DType::F32, |var| DType::from_ir(var.dtype()))
+    }
+
+    /// The gradient by each source, given the gradient `seed` of this expression: a vector-Jacobian
+    /// product. The seed has this expression's shape, or is a number, such as `1.0` for a loss.
+    ///
+    /// A source may be an intermediate value, and gets zeros if this expression does not depend on it.
+    /// A gradient can be differentiated again, and one that is not used costs nothing.
+    #[track_caller]
+    pub fn grad<const N: usize>(self, sources: [Expr; N], seed: impl Argument<Operand>) -> [Expr; N] {
+        invoke("grad", vec![self.into(), Value::list(sources), seed.into_value()], Vec::new())
+    }
+
+    /// As [`grad`](Self::grad), summed over several outputs, each with its seed.
+    #[track_caller]
+    pub fn gradients(outputs: &[Expr], sources: &[Expr], seeds: &[Expr]) -> Vec<Expr> {
+        invoke(
+            "grad",
+            [outputs, sources, seeds].map(|list| Value::list(list.iter().copied())).into(),
+            Vec::new(),
+        )
+    }
+
+    /// `start..end` of axis `dim`, in steps of `step`, as Python slices it: negative bounds count from
+    /// the end, and bounds past an end are clamped.
+    #[track_caller]
+    pub fn slice(self, dim: i64, start: i64, end: i64, step: i64) -> Self {
+        self.index_axis(dim, Value::Slice { start: Some(start), stop: Some(end), step: Some(step) })
+    }
+
+    /// Position `index` of axis `dim`, without that axis.
+    #[track_caller]
+    pub fn select(self, dim: i64, index: i64) -> Self {
+        self.index_axis(dim, Value::Int(index))
+    }
+
+    #[track_caller]
+    fn index_axis(self, dim: i64, index: Value) -> Self {
+        let indexed = crate::ops::existing_axis(dim, self.ndim()).and_then(|axis| {
+            let mut indices = vec![Value::Slice { start: None, stop: None, step: None }; axis];
+            indices.push(index);
+            Value::from(self).index(indices)
+        });
+        settle(indexed, Some(self))
+    }
+}
+
+/// What a method of [`Expr`] can return.
+pub(crate) trait Returned: Sized {
+    fn from_value(value: Value) -> Result<Self>;
+
+    /// What the method returns after a mistake.
+    fn stand_in(expr: Expr) -> Self;
+}
+
+impl Returned for Expr {
+    fn from_value(value: Value) -> Result<Self> {
+        value.into_expr()
+    }
+
+    fn stand_in(expr: Expr) -> Self {
+        expr
+    }
+}
+
+impl Returned for Vec<Expr> {
+    fn from_value(value: Value) -> Result<Self> {
+        match value {
+            Value::List(items) => items.into_iter().map(Value::into_expr).collect(),
+            single => Ok(vec![single.into_expr()?]),
+        }
+    }
+
+    fn stand_in(expr: Expr) -> Self {
+        vec![expr]
+    }
+}
+
+impl<const N: usize> Returned for [Expr; N] {
+    fn from_value(value: Value) -> Result<Self> {
+        Vec::from_value(value)?.try_into().or_else(|_| bail!(Argument, "expected {N} results"))
+    }
+
+    fn stand_in(expr: Expr) -> Self {
+        [expr; N]
+    }
+}
+
+/// Calls the table's operation `name` on behalf of a method.
+#[track_caller]
+pub(crate) fn invoke<R: Returned>(name: &str, positional: Vec<Value>, keywords: Vec<(&str, Value)>) -> R {
+    let receiver = match positional.first() {
+        Some(&Value::Expr(receiver)) => Some(receiver),
+        _ => None,
+    };
+    settle(Operation::find(name).and_then(|operation| operation.call(positional, keywords)), receiver)
+}
+
+/// After a mistake the receiver stands in for the result, since its shape is the likeliest.
+#[track_caller]
+fn settle<R: Returned>(result: Result<Value>, receiver: Option<Expr>) -> R {
+    keep(result.and_then(R::from_value)).unwrap_or_else(|| R::stand_in(receiver.unwrap_or(Expr(None))))
+}
+
+#[track_caller]
+fn keep<T>(result: Result<T>) -> Option<T> {
+    let location = Location::caller();
+    result.map_err(|error| tape::keep_mistake(error.at(location))).ok()
+}
+
+macro_rules! binary_operators {
+    ($($operator:ident: $Trait:ident::$method:ident, $Assign:ident::$assign:ident for $numbers:tt;)+) => {$(
+        impl<T: Argument<Operand>> ops::$Trait<T> for Expr {
+            type Output = Expr;
+
+            #[track_caller]
+            fn $method(self, other: T) -> Expr {
+                settle(Value::from(self).binary(BinaryOperator::$operator, other.into_value()), Some(self))
+            }
+        }
+
+        impl<T: Argument<Operand>> ops::$Assign<T> for Expr {
+            #[track_caller]
+            fn $assign(&mut self, other: T) {
+                *self = ops::$Trait::$method(*self, other);
+            }
+        }
+
+        binary_operators!(@left $operator: $Trait::$method for $numbers);
+    )+};
+    (@left $operator:ident: $Trait:ident::$method:ident for [$($number:ty),+]) => {$(
+        impl ops::$Trait<Expr> for $number {
+            type Output = Expr;
+
+            #[track_caller]
+            fn $method(self, other: Expr) -> Expr {
+                settle(Value::from(self).binary(BinaryOperator::$operator, other.into()), Some(other))
+            }
+        }
+    )+};
+}
+
+// One float and one integer type on the left, so that `(2.0 * x).relu()` needs no annotation.
+binary_operators! {
+    Add: Add::add, AddAssign::add_assign for [f64, i64];
+    Sub: Sub::sub, SubAssign::sub_assign for [f64, i64];
+    Mul: Mul::mul, MulAssign::mul_assign for [f64, i64];
+    Div: Div::div, DivAssign::div_assign for [f64, i64];
+    Mod: Rem::rem, RemAssign::rem_assign for [f64, i64];
+    And: BitAnd::bitand, BitAndAssign::bitand_assign for [bool, i64];
+    Or: BitOr::bitor, BitOrAssign::bitor_assign for [bool, i64];
+    Xor: BitXor::bitxor, BitXorAssign::bitxor_assign for [bool, i64];
+}
+
+impl ops::Neg for Expr {
+    type Output = Expr;
+
+    #[track_caller]
+    fn neg(self) -> Expr {
+        settle(Value::from(self).unary(UnaryOperator::Neg), Some(self))
+    }
+}
+
+impl ops::Not for Expr {
+    type Output = Expr;
+
+    #[track_caller]
+    fn not(self) -> Expr {
+        settle(Value::from(self).unary(UnaryOperator::Invert), Some(self))
+    }
+}

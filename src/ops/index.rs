@@ -1,0 +1,95 @@
+//! Python's indexing, of tensors and of lists.
+
+use hotfuse_ir::graph::Shape;
+
+use super::Value;
+use crate::error::{bail, ensure};
+use crate::trace::{Var, tape};
+use crate::{Result, limits};
+
+impl Value {
+    /// `self[indices]`, by integers, slices with positive steps, `None` and `...`.
+    pub fn index(self, indices: Vec<Value>) -> Result<Value> {
+        match (self, &indices[..]) {
+            (Self::Expr(x), _) if !x.on_tape()?.is_number() => {
+                tape::begin_operation("index")?;
+                index_tensor(x.on_tape()?, &indices).map(Self::from)
+            }
+            (Self::List(mut items), &[Self::Int(index)]) => {
+                Ok(items.swap_remove(position(index, items.len() as u64)? as usize))
+            }
+            (Self::List(items), &[Self::Slice { start, stop, step }]) => {
+                let (start, step, len) = resolve(start, stop, step, items.len() as u64)?;
+                Ok(Self::list(
+                    items.into_iter().skip(start as usize).step_by(step as usize).take(len as usize),
+                ))
+            }
+            (Self::List(_), _) => bail!(Argument, "a list takes one constant integer or slice as its index"),
+            (other, _) => bail!(Argument, "{} cannot be indexed", other.describe()),
+        }
+    }
+}
+
+fn index_tensor(x: Var, indices: &[Value]) -> Result<Var> {
+    let shape = x.shape();
+    let named = indices.iter().filter(|index| !matches!(index, Value::None | Value::Ellipsis)).count();
+    let ellipses = indices.iter().filter(|index| matches!(index, Value::Ellipsis)).count();
+    ensure!(named <= shape.len(), Shape, "{named} indices are too many for {x}");
+    ensure!(ellipses <= 1, Argument, "an index can have only one `...`");
+    let (mut view, mut axis, mut result) = (x, 0, Shape::new());
+    for index in indices {
+        match *index {
+            Value::None => result.push(1),
+            Value::Ellipsis => {
+                let skipped = shape.len() - named;
+                result.extend_from_slice(&shape[axis..axis + skipped]);
+                axis += skipped;
+            }
+            Value::Int(index) => {
+                let at =
+                    position(index, shape[axis]).map_err(|e| e.about(format_args!("axis {axis} of {x}")))?;
+                view = view.slice(axis, at, 1, 1);
+                axis += 1;
+            }
+            Value::Slice { start, stop, step } => {
+                let (start, step, len) = resolve(start, stop, step, shape[axis])?;
+                view = view.slice(axis, start, step, len);
+                result.push(len);
+                axis += 1;
+            }
+            Value::Expr(_) | Value::List(_) | Value::Bool(_) => {
+                bail!(
+                    Unsupported,
+                    "indexing by {} is a gather, and gathers are not here yet",
+                    index.describe()
+                )
+            }
+            _ => bail!(Argument, "an index is an integer, a slice, None or `...`, not {}", index.describe()),
+        }
+    }
+    result.extend_from_slice(&shape[axis..]);
+    limits::check_shape(&result)?;
+    Ok(view.reshape(&result))
+}
+
+fn position(index: i64, extent: u64) -> Result<u64> {
+    let extent = extent as i64;
+    ensure!(
+        (-extent..extent).contains(&index),
+        Shape,
+        "index {index} is out of range for a length of {extent}"
+    );
+    Ok(index.rem_euclid(extent) as u64)
+}
+
+/// A slice's first position, step and length.
+fn resolve(start: Option<i64>, stop: Option<i64>, step: Option<i64>, extent: u64) -> Result<(u64, u64, u64)> {
+    let step = step.unwrap_or(1);
+    ensure!(step > 0, Argument, "a slice's step must be positive, not {step}; `flip` reverses an axis");
+    let clamp = |bound: i64| match bound {
+        ..0 => extent.saturating_sub(bound.unsigned_abs()),
+        _ => extent.min(bound as u64),
+    };
+    let (start, stop) = (start.map_or(0, clamp), stop.map_or(extent, clamp));
+    Ok((start, step as u64, stop.saturating_sub(start).div_ceil(step as u64)))
+}

@@ -1,0 +1,211 @@
+//! Operations that only move elements. None of them copies: they become index arithmetic.
+
+use hotfuse_ir::graph::{Shape, element_count};
+
+use crate::error::{bail, ensure};
+use crate::limits::{self, MAX_PIECES};
+use crate::ops::Value;
+use crate::ops::argument::{Argument, Ints, Kind, PadMode};
+use crate::ops::axes::{self, axis, existing_axis};
+use crate::ops::promote::{join, require_fit};
+use crate::trace::{Term, Var};
+use crate::{Expr, Result};
+
+operations! {
+    /// The same elements in row-major order, with another shape. One extent may be -1.
+    pub fn reshape(input: Expr, shape: Ints) -> Expr {
+        input.reshape(&inferred_shape(input, shape)?)
+    }
+
+    /// The axes in the order of `dims`.
+    pub fn permute(input: Expr, dims: Ints) -> Expr {
+        ensure!(dims.len() == input.rank(), Shape, "{dims:?} must name each axis of {input}");
+        input.permute(&axes::axes(&dims, input.rank())?)
+    }
+
+    /// Swaps two axes.
+    pub fn transpose(input: Expr, dim0: Int, dim1: Int) -> Expr {
+        let (a, b) = (axis(dim0, input.rank())?, axis(dim1, input.rank())?);
+        let swapped = |axis| if axis == a { b } else if axis == b { a } else { axis };
+        input.permute(&(0..input.rank()).map(swapped).collect::<Vec<_>>())
+    }
+
+    /// Drops the axes of extent 1, or those of them in `dim`.
+    pub fn squeeze(input: Expr) Squeeze[dim: Ints] -> Expr {
+        let named = dim.map(|dims| axes::axes(&dims, input.rank())).transpose()?;
+        let dropped = |axis| named.as_ref().is_none_or(|named| named.contains(&axis));
+        let kept = input.shape().into_iter().enumerate().filter(|&(axis, extent)| extent != 1 || !dropped(axis));
+        input.reshape(&kept.map(|(_, extent)| extent).collect::<Shape>())
+    }
+
+    /// Adds an axis of extent 1 at `dim`.
+    pub fn unsqueeze(input: Expr, dim: Int) -> Expr {
+        with_axis(input, axis(dim, input.rank() + 1)?)
+    }
+
+    /// Merges the axes from `start_dim` to `end_dim`.
+    pub fn flatten(input: Expr) Flatten[start_dim: Int = 0, end_dim: Int = -1] -> Expr {
+        let (first, last) = (axis(start_dim, input.rank())?, axis(end_dim, input.rank())?);
+        ensure!(first <= last, Shape, "`start_dim` {start_dim} comes after `end_dim` {end_dim}");
+        let mut shape = input.shape();
+        let merged = shape.drain(first..input.rank().min(last + 1)).product();
+        shape.insert(first, merged);
+        input.reshape(&shape)
+    }
+
+    /// Reverses the order along each of `dims`.
+    pub fn flip(input: Expr, dims: Ints) -> Expr {
+        axes::axes(&dims, input.rank())?.into_iter().fold(input, Var::flip)
+    }
+
+    /// `length` positions along `dim`, from `start` on.
+    pub fn narrow(input: Expr, dim: Int, start: Int, length: Int) -> Expr {
+        let axis = existing_axis(dim, input.rank())?;
+        let extent = input.shape()[axis] as i64;
+        let first = if start < 0 { start + extent } else { start };
+        ensure!(
+            (0..=extent).contains(&first) && (0..=extent - first).contains(&length),
+            Shape,
+            "{length} positions from {start} do not lie within axis {axis} of {input}"
+        );
+        input.slice(axis, first as u64, 1, length as u64)
+    }
+
+    /// Stretches axes of extent 1, and adds axes in front. An extent of -1 keeps its axis as it is.
+    pub fn expand(input: Expr, size: Ints) -> Expr {
+        let mut target = size.clone();
+        ensure!(size.len() >= input.rank(), Shape, "{size:?} has fewer axes than {input}");
+        for (wanted, &extent) in target.iter_mut().rev().zip(input.shape().iter().rev()) {
+            if *wanted == -1 {
+                *wanted = extent as i64;
+            }
+            ensure!(extent == 1 || *wanted == extent as i64, Shape, "{input} cannot be expanded to {size:?}");
+        }
+        input.broadcast(&axes::shape(&target)?)
+    }
+
+    /// Joins tensors along an axis that they have.
+    pub fn cat(tensors: Exprs) Cat[dim: Int = 0] -> Expr {
+        let mut parts = promoted(tensors);
+        let first = parts[0];
+        // PyTorch passes over a tensor of shape [0], whatever the rank of the others.
+        parts.retain(|part| part.shape()[..] != [0]);
+        if parts.is_empty() { first } else { concat(&parts, existing_axis(dim, parts[0].rank())?)? }
+    }
+
+    /// Joins tensors of one shape along a new axis.
+    pub fn stack(tensors: Exprs) Stack[dim: Int = 0] -> Expr {
+        let first = tensors[0];
+        if let Some(other) = tensors.iter().find(|other| other.shape() != first.shape()) {
+            bail!(Shape, "{first} and {other} must have one shape");
+        }
+        let axis = axis(dim, first.rank() + 1)?;
+        concat(&promoted(tensors).into_iter().map(|part| with_axis(part, axis)).collect::<Vec<_>>(), axis)?
+    }
+
+    /// At most `chunks` pieces of one length, apart from the last.
+    pub fn chunk(input: Expr, chunks: Int) Chunk[dim: Int = 0] -> Vec<Expr> {
+        let axis = existing_axis(dim, input.rank())?;
+        ensure!(chunks > 0, Argument, "`chunks` must be positive, not {chunks}");
+        let extent = input.shape()[axis];
+        let len = extent.div_ceil(chunks as u64);
+        even_pieces(input, axis, len, if extent == 0 { chunks as u64 } else { extent.div_ceil(len) })?
+    }
+
+    /// Pieces of one length, apart from the last, or of each length in a list.
+    fn any_split as "split"(tensor: Expr, split_size_or_sections: Untyped)[dim: Int = 0] -> Vec<Expr> {
+        let axis = existing_axis(dim, tensor.rank())?;
+        let extent = tensor.shape()[axis];
+        if let Value::Int(len) = split_size_or_sections {
+            ensure!(len > 0 || (len == 0 && extent == 0), Argument, "the length must be positive, not {len}");
+            even_pieces(tensor, axis, len as u64, extent.div_ceil(len.max(1) as u64).max(1))?
+        } else {
+            let lens = Ints::parse(split_size_or_sections)?;
+            let total = lens.iter().try_fold(0_u64, |total, &len| total.checked_add(len.try_into().ok()?));
+            ensure!(total == Some(extent), Shape, "the lengths {lens:?} do not add up to axis {axis} of {tensor}");
+            tensor.split(axis, &lens.iter().map(|&len| len as u64).collect::<Vec<_>>())
+        }
+    }
+
+    /// Adds `value` before and after axes, by pairs of `pad` from the last axis back. A negative amount cuts.
+    pub fn pad(input: Expr, pad: Ints) Pad[mode: PadMode = "constant", value: Number] -> Expr {
+        let PadMode::Constant = mode;
+        ensure!(pad.len() % 2 == 0, Argument, "`pad` must hold pairs, but is {pad:?}");
+        ensure!(pad.len() / 2 <= input.rank(), Shape, "{pad:?} pads more axes than {input} has");
+        value.map_or(Ok(()), |value| require_fit(value, input.dtype()))?;
+        let fill = value.map_or_else(|| 0.beside(input), |value| value.cast(input.dtype()));
+        let mut sides = (0..input.rank()).rev().zip(pad.chunks(2));
+        sides.try_fold(input, |x, (axis, pair)| pad_axis(x, axis, pair[0], pair[1], fill))?
+    }
+}
+
+impl Expr {
+    /// Pieces along `dim`: of one length, apart from the last, or of each length in a list.
+    #[track_caller]
+    pub fn split(self, lengths: impl Argument<Ints>, dim: i64) -> Vec<Expr> {
+        crate::expr::invoke("split", vec![self.into(), lengths.into_value(), dim.into()], Vec::new())
+    }
+}
+
+fn inferred_shape(x: Var, wanted: Vec<i64>) -> Result<Shape> {
+    let mut extents = wanted.clone();
+    let open = wanted.iter().position(|&extent| extent == -1);
+    if let Some(open) = open {
+        ensure!(!wanted[open + 1..].contains(&-1), Shape, "only one extent of {wanted:?} can be -1");
+        extents[open] = 1;
+    }
+    let mut shape = axes::shape(&extents)?;
+    if let Some(open) = open {
+        ensure!(!shape.contains(&0), Shape, "the -1 of {wanted:?} could be any extent");
+        shape[open] = x.count() / element_count(&shape);
+    }
+    ensure!(
+        element_count(&shape) == x.count(),
+        Shape,
+        "{x} has {} elements, which do not fill {wanted:?}",
+        x.count()
+    );
+    Ok(shape)
+}
+
+pub(super) fn with_axis(x: Var, axis: usize) -> Var {
+    let mut shape = x.shape();
+    shape.insert(axis, 1);
+    x.reshape(&shape)
+}
+
+fn promoted(parts: Vec<Var>) -> Vec<Var> {
+    let dtype = parts.iter().map(|part| part.dtype()).fold(parts[0].dtype(), join);
+    parts.into_iter().map(|part| part.cast(dtype)).collect()
+}
+
+fn concat(parts: &[Var], axis: usize) -> Result<Var> {
+    let mut joined = parts[0].shape();
+    for part in &parts[1..] {
+        let shape = part.shape();
+        let fits =
+            shape.len() == joined.len() && (0..shape.len()).all(|i| i == axis || shape[i] == joined[i]);
+        ensure!(fits, Shape, "{} and {part} must agree on every axis but {axis}", parts[0]);
+        joined[axis] += shape[axis];
+        limits::check_shape(&joined)?;
+    }
+    Ok(Var::concat(parts, axis))
+}
+
+fn even_pieces(x: Var, axis: usize, len: u64, count: u64) -> Result<Vec<Var>> {
+    ensure!(count <= MAX_PIECES, Limit, "{count} pieces are past the limit of {MAX_PIECES}");
+    let extent = x.shape()[axis];
+    Ok(x.split(axis, &(0..count).map(|piece| len.min(extent - piece * len)).collect::<Vec<_>>()))
+}
+
+fn pad_axis(x: Var, axis: usize, before: i64, after: i64, fill: Var) -> Result<Var> {
+    let cut = |amount: i64| amount.min(0).unsigned_abs();
+    let added = |amount: i64| amount.max(0) as u64;
+    let mut shape = x.shape();
+    let Some(kept) = shape[axis].checked_sub(cut(before).saturating_add(cut(after))) else {
+        bail!(Shape, "padding by {before} and {after} cuts more than axis {axis} of {x} has");
+    };
+    shape[axis] = kept.saturating_add(added(before)).saturating_add(added(after));
+    limits::check_shape(&shape)?;
+    Ok(x.slice(axis, cut(before), 1, kept).pad(axis, added(before), added(after), fill))
+}

@@ -1,0 +1,20 @@
+//! The operation library. Each operation's name, arguments, definition and gradient stand together in
+//! one of the files of `library`, and drive Rust's methods, the text language, Python and the docs.
+
+#[macro_use]
+mod declare;
+
+pub mod argument;
+mod axes;
+mod index;
+mod library;
+mod operator;
+mod promote;
+mod table;
+mod value;
+
+pub(crate) use axes::existing_axis;
+pub use library::options;
+pub use operator::{BinaryOperator, UnaryOperator};
+pub use table::{Operation, Parameter, nearest};
+pub use value::Value;

@@ -1,0 +1,130 @@
+//! Python's operators on values. Tensors go to the table; constants behave as they do in Python.
+
+use super::{Operation, Value};
+use crate::error::{bail, ensure};
+use crate::{Result, Scalar};
+
+/// An operator between two values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "they are Python's")]
+pub enum BinaryOperator {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    FloorDiv,
+    Mod,
+    Pow,
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    Gt,
+    Ge,
+    And,
+    Or,
+    Xor,
+}
+
+/// An operator before a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "they are Python's")]
+pub enum UnaryOperator {
+    Neg,
+    Pos,
+    Invert,
+}
+
+impl BinaryOperator {
+    fn operation(self) -> &'static str {
+        match self {
+            Self::Add => "add",
+            Self::Sub => "sub",
+            Self::Mul => "mul",
+            Self::Div => "div",
+            Self::FloorDiv => "floor_divide",
+            Self::Mod => "remainder",
+            Self::Pow => "pow",
+            Self::Eq => "eq",
+            Self::Ne => "ne",
+            Self::Lt => "lt",
+            Self::Le => "le",
+            Self::Gt => "gt",
+            Self::Ge => "ge",
+            Self::And => "bitwise_and",
+            Self::Or => "bitwise_or",
+            Self::Xor => "bitwise_xor",
+        }
+    }
+
+    /// Refuses what Python would refuse or would need a bigger integer for.
+    fn check_constants(self, left: Scalar, right: Scalar) -> Result<()> {
+        let (a, b) = (left.to_ir(), right.to_ir());
+        let divides_by_zero = match self {
+            Self::Div | Self::FloorDiv | Self::Mod => b.to_f64() == 0.0,
+            Self::Pow => a.to_f64() == 0.0 && b.to_f64() < 0.0,
+            _ => false,
+        };
+        ensure!(!divides_by_zero, Argument, "{}: {left} and {right} divide by zero", self.operation());
+        if a.dtype().is_float() || b.dtype().is_float() {
+            return Ok(());
+        }
+        let (a, b) = (a.to_i64(), b.to_i64());
+        let exact = match self {
+            Self::Add => a.checked_add(b),
+            Self::Sub => a.checked_sub(b),
+            Self::Mul => a.checked_mul(b),
+            Self::FloorDiv => a.checked_div(b),
+            Self::Pow => a.checked_pow(b.clamp(0, 64) as u32),
+            _ => Some(0),
+        };
+        ensure!(
+            exact.is_some(),
+            Limit,
+            "{}: the result for {a} and {b} does not fit in i64",
+            self.operation()
+        );
+        Ok(())
+    }
+}
+
+/// The longest list that `+` may make. Lists hold shapes and the parts of a `cat`.
+const MAX_LIST: usize = 1 << 16;
+
+impl Value {
+    /// `self operator other`.
+    pub fn binary(self, operator: BinaryOperator, other: Value) -> Result<Value> {
+        if let (Some(left), Some(right)) = (self.as_scalar(), other.as_scalar()) {
+            operator.check_constants(left, right)?;
+        }
+        let operands = match (operator, self, other) {
+            (BinaryOperator::Add, Self::List(mut left), Self::List(right)) => {
+                ensure!(
+                    left.len() + right.len() <= MAX_LIST,
+                    Limit,
+                    "a list is past the limit of {MAX_LIST} items"
+                );
+                left.extend(right);
+                return Ok(Self::List(left));
+            }
+            (BinaryOperator::Pow, Self::Int(base), Self::Int(power @ ..0)) => {
+                vec![(base as f64).into(), power.into()]
+            }
+            (_, left, right) => vec![left, right],
+        };
+        Operation::find(operator.operation())?.call(operands, Vec::new())
+    }
+
+    /// `operator self`.
+    pub fn unary(self, operator: UnaryOperator) -> Result<Value> {
+        let name = match (operator, &self) {
+            (UnaryOperator::Neg, Self::Int(i64::MIN)) => bail!(Limit, "neg: the result does not fit in i64"),
+            (UnaryOperator::Neg, Self::Int(value)) => return Ok(Self::Int(-value)),
+            (UnaryOperator::Neg, Self::Float(value)) => return Ok(Self::Float(-value)),
+            (UnaryOperator::Neg, _) => "neg",
+            (UnaryOperator::Pos, _) => "_positive",
+            (UnaryOperator::Invert, _) => "bitwise_not",
+        };
+        Operation::find(name)?.call(vec![self], Vec::new())
+    }
+}

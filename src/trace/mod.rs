@@ -1,0 +1,90 @@
+//! Runs a program's body once, on shapes and dtypes alone, and collects the graph that it builds.
+
+mod grad;
+mod scalar_ops;
+mod structure;
+pub(crate) mod tape;
+
+use std::panic::{self, AssertUnwindSafe};
+
+use hotfuse_ir::graph::{Graph, NodeId, Shape};
+
+use crate::{DType, Expr, Result};
+pub(crate) use grad::gradients;
+pub(crate) use scalar_ops::Term;
+pub(crate) use structure::{index_dtype, wide_dtype};
+pub(crate) use tape::Var;
+use tape::{Origin, Tape};
+
+/// What is known of one argument while tracing.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Input {
+    /// A tensor. Tensors are numbered among themselves.
+    Tensor { dtype: DType, shape: Vec<usize> },
+    /// A run-time scalar: `Bool`, `I64` or `F64`. Scalars are numbered among themselves.
+    Scalar(DType),
+}
+
+/// A traced program.
+#[derive(Clone, Debug)]
+pub(crate) struct Traced {
+    pub graph: Graph,
+    pub outputs: Vec<NodeId>,
+    /// For each output, the number of the tensor whose axis order it takes when we allocate it.
+    pub follows: Vec<Option<usize>>,
+    /// The user's operation that first needed each node.
+    origins: Vec<Option<Origin>>,
+}
+
+impl Traced {
+    /// The names of the user's operations behind these nodes, in the order that they were computed.
+    pub fn operations(&self, nodes: &[NodeId]) -> Vec<String> {
+        let mut nodes = nodes.to_vec();
+        nodes.sort_unstable();
+        let mut origins: Vec<Origin> = nodes.iter().filter_map(|node| self.origins[node.index()]).collect();
+        origins.dedup();
+        origins.iter().map(Origin::to_string).collect()
+    }
+}
+
+/// Calls `body` with one expression for each input. The first mistake that it makes is the error.
+pub(crate) fn trace(inputs: &[Input], body: impl FnOnce(&[Expr]) -> Result<Vec<Expr>>) -> Result<Traced> {
+    let _span = tracing::debug_span!("trace", inputs = inputs.len()).entered();
+    let outer = tape::replace(Some(Tape::new()));
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
+        body(&declare(inputs)?)?.into_iter().map(Expr::on_tape).collect::<Result<Vec<Var>>>()
+    }));
+    let mut tape = tape::replace(outer).expect("the tape of this trace is still the current one");
+    // A body that goes on after a mistake may well panic on a shape that it did not expect.
+    if let Some(mistake) = tape.mistake.take() {
+        return Err(mistake);
+    }
+    let outputs = outcome.unwrap_or_else(|payload| panic::resume_unwind(payload))?;
+    Ok(Traced {
+        follows: outputs.iter().map(|&output| tape.followed_input(output)).collect(),
+        outputs: outputs.iter().map(|&output| tape.node(output)).collect(),
+        graph: tape.graph,
+        origins: tape.origins,
+    })
+}
+
+fn declare(inputs: &[Input]) -> Result<Vec<Expr>> {
+    let (mut tensors, mut scalars) = (0, 0);
+    let mut declared = Vec::with_capacity(inputs.len());
+    for (position, input) in inputs.iter().enumerate() {
+        declared.push(Expr::from(match input {
+            Input::Tensor { dtype, shape } => {
+                let shape: Shape = shape.iter().map(|&extent| extent as u64).collect();
+                crate::limits::check_shape(&shape)
+                    .map_err(|error| error.about(format!("input {position}")))?;
+                tensors += 1;
+                Var::input(tensors - 1, dtype.to_ir(), &shape)
+            }
+            Input::Scalar(dtype) => {
+                scalars += 1;
+                Var::leaf(|graph| graph.param(scalars - 1, dtype.to_ir())).into_number()
+            }
+        }));
+    }
+    Ok(declared)
+}

@@ -1,0 +1,178 @@
+//! The primitives on the tape that make, move and reduce elements, each with its gradient.
+
+use hotfuse_ir::graph::{Reduction, Shape, Window};
+use hotfuse_ir::{DType, Scalar};
+
+use super::Term;
+use super::tape::Var;
+
+/// The dtype that values of `dtype` are computed in.
+pub(crate) fn wide_dtype(dtype: DType) -> DType {
+    if dtype.is_half() { DType::F32 } else { dtype }
+}
+
+/// The narrowest dtype for positions up to `extent`, with room to add two of them.
+pub(crate) fn index_dtype(extent: u64) -> DType {
+    if extent < 1 << 30 { DType::I32 } else { DType::I64 }
+}
+
+impl Var {
+    pub fn constant(value: Scalar, shape: &[u64]) -> Self {
+        Self::leaf(|graph| graph.constant(value, shape))
+    }
+
+    pub fn full_like(self, value: f64) -> Self {
+        Self::constant(Scalar::float(self.dtype(), value), &self.shape())
+    }
+
+    /// A count that follows from shapes. It is passed at launch, so that one kernel serves many shapes.
+    pub fn size(count: u64, dtype: DType) -> Self {
+        Self::leaf(|graph| graph.size(count)).cast(dtype)
+    }
+
+    /// Each position's coordinate along `axis`, with extent 1 along the other axes of `shape`.
+    pub fn iota(dtype: DType, shape: &[u64], axis: usize) -> Self {
+        let line: Shape = (0..shape.len()).map(|i| if i == axis { shape[i] } else { 1 }).collect();
+        Self::leaf(|graph| graph.iota(dtype, &line, axis))
+    }
+
+    pub fn broadcast(self, shape: &[u64]) -> Self {
+        Self::record(&[self], |graph, x| graph.broadcast(x[0], shape), |_, g| [g])
+    }
+
+    pub fn reshape(self, shape: &[u64]) -> Self {
+        Self::record(&[self], |graph, x| graph.reshape(x[0], shape), move |_, g| [g.reshape(&self.shape())])
+    }
+
+    pub fn permute(self, order: &[usize]) -> Self {
+        let mut inverse: Vec<usize> = (0..order.len()).collect();
+        inverse.sort_by_key(|&axis| order[axis]);
+        Self::record(&[self], |graph, x| graph.permute(x[0], order), move |_, g| [g.permute(&inverse)])
+    }
+
+    /// `len` positions along `axis`, from `start` on, `step` apart.
+    pub fn slice(self, axis: usize, start: u64, step: u64, len: u64) -> Self {
+        let rule = move |_, g: Var| {
+            let shape = self.shape();
+            if step == 1 || len <= 1 {
+                return [g.pad(axis, start, shape[axis] - start - len, 0.0)];
+            }
+            let window =
+                Window { axis, count: len, taps: 1, num: step, den: 1, dilation: 1, pad: -(start as i64) };
+            let mut with_tap = g.shape();
+            with_tap.push(1);
+            [g.wide().reshape(&with_tap).fold(&[window], &shape)]
+        };
+        Self::record(&[self], |graph, x| graph.slice(x[0], axis, start, step as i64, len), rule)
+    }
+
+    pub fn flip(self, axis: usize) -> Self {
+        let len = self.shape()[axis];
+        let last = len.saturating_sub(1);
+        Self::record(&[self], |graph, x| graph.slice(x[0], axis, last, -1, len), move |_, g| [g.flip(axis)])
+    }
+
+    /// The 0-d `fill` gets no gradient.
+    pub fn pad(self, axis: usize, before: u64, after: u64, fill: impl Term) -> Self {
+        let (fill, len) = (fill.beside(self).node(), self.shape()[axis]);
+        let rule = move |_, g: Var| [g.slice(axis, before, 1, len)];
+        Self::record(&[self], |graph, x| graph.pad(x[0], axis, before, after, fill), rule)
+    }
+
+    pub fn concat(parts: &[Var], axis: usize) -> Self {
+        let lens: Vec<u64> = parts.iter().map(|part| part.shape()[axis]).collect();
+        Self::record(parts, |graph, x| graph.concat(x, axis), move |_, g| g.split(axis, &lens))
+    }
+
+    /// Consecutive slices of these lengths.
+    pub fn split(self, axis: usize, lens: &[u64]) -> Vec<Self> {
+        let starts = lens.iter().scan(0, |end, len| Some(std::mem::replace(end, *end + len)));
+        starts.zip(lens).map(|(start, &len)| self.slice(axis, start, 1, len)).collect()
+    }
+
+    /// The taps of `windows`, on new last axes. Those outside read the 0-d `fill`.
+    pub fn unfold(self, windows: &[Window], fill: impl Term) -> Self {
+        let (fill, saved) = (fill.beside(self).node(), windows.to_vec());
+        let rule = move |_, g: Var| [g.wide().fold(&saved, &self.shape())];
+        Self::record(&[self], |graph, x| graph.unfold(x[0], windows, fill), rule)
+    }
+
+    /// Adds the taps of `windows` back onto a tensor of `shape`.
+    pub fn fold(self, windows: &[Window], shape: &[u64]) -> Self {
+        let saved = windows.to_vec();
+        Self::record(
+            &[self],
+            |graph, x| graph.fold(x[0], windows, shape),
+            move |_, g| [g.unfold(&saved, 0.0)],
+        )
+    }
+
+    /// Reduces `axes` and keeps them with extent 1.
+    pub fn reduce(self, reduction: Reduction, axes: &[usize]) -> Self {
+        let saved = axes.to_vec();
+        let rule = move |y, g| [self.reduction_gradient(reduction, &saved, y, g).broadcast(&self.shape())];
+        Self::record(&[self], |graph, x| graph.reduce(reduction, x, axes), rule)
+    }
+
+    /// The least of `positions` where `ArgMax` or `ArgMin` finds its value.
+    pub fn locate(self, reduction: Reduction, positions: Var, axes: &[usize]) -> Self {
+        let operands = [self.node(), positions.node()];
+        Self::leaf(|graph| graph.reduce(reduction, &operands, axes))
+    }
+
+    pub fn sum(self, axes: &[usize]) -> Self {
+        self.reduce(Reduction::Sum, axes)
+    }
+
+    /// The sum over the count. `Reduction::Mean` is for where the variance is wanted too.
+    pub fn mean(self, axes: &[usize]) -> Self {
+        self.sum(axes) / self.size_of(axes)
+    }
+
+    /// The number of positions along `axes`, in this value's dtype.
+    pub fn size_of(self, axes: &[usize]) -> Self {
+        let shape = self.shape();
+        Self::size(axes.iter().map(|&axis| shape[axis]).product(), self.dtype())
+    }
+
+    /// Undoes a broadcast from `shape`. A sum of half values stays wide.
+    pub fn sum_to(self, shape: &[u64]) -> Self {
+        let full = self.shape();
+        if full[..] == *shape {
+            return self;
+        }
+        let added = full.len() - shape.len();
+        let axes: Vec<usize> = (0..full.len())
+            .filter(|&axis| full[axis] != axis.checked_sub(added).map_or(1, |i| shape[i]))
+            .collect();
+        if axes.is_empty() { self } else { self.wide().sum(&axes) }.reshape(shape)
+    }
+
+    fn reduction_gradient(self, reduction: Reduction, axes: &[usize], y: Var, g: Var) -> Var {
+        match reduction {
+            Reduction::Sum => g,
+            Reduction::Mean => g / self.size_of(axes),
+            Reduction::SquaredDeviations => g * 2.0 * (self - self.reduce(Reduction::Mean, axes)),
+            Reduction::Prod => g * self.product_of_others(axes),
+            Reduction::Max | Reduction::Min => {
+                let ties = self.eq(y);
+                let count = ties.cast(index_dtype(self.count())).sum(axes).max(1);
+                (g / count.cast(g.dtype())).when(ties, 0.0)
+            }
+            Reduction::ArgMax | Reduction::ArgMin => unreachable!("positions have no gradient"),
+        }
+    }
+
+    /// At each position, the product of the other values along `axes`, with no division by zero.
+    fn product_of_others(self, axes: &[usize]) -> Var {
+        let is_zero = self.eq(0);
+        let nonzero = self.unless(is_zero, 1.0);
+        let others = nonzero.reduce(Reduction::Prod, axes) / nonzero;
+        let flags = is_zero.cast(index_dtype(self.count()));
+        let other_zeros = flags.sum(axes) - flags;
+        // A lone other zero stays a factor, which keeps the second derivative right.
+        let zeros = self.when(is_zero, 0.0);
+        let lone_zero = (zeros.sum(axes) - zeros).when(other_zeros.eq(1), 0.0);
+        others.when(other_zeros.eq(0), others.when(others.abs().lt(f64::INFINITY), 0.0) * lone_zero)
+    }
+}

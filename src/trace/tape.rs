@@ -1,0 +1,271 @@
+//! The record of one trace: each step's graph node, what it read, and how to differentiate it.
+//!
+//! The graph is interned and the tape is not: after `a = x * 2; b = x * 2`, both are one node, yet the
+//! gradient of `a + b` by `a` must not count `b`.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use hotfuse_ir::graph::{Graph, NodeId, Shape};
+use hotfuse_ir::{DType, Scalar};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::error::{bail, ensure};
+use crate::limits::MAX_STEPS;
+use crate::{Error, Result};
+
+thread_local! {
+    static CURRENT: RefCell<Option<Tape>> = const { RefCell::new(None) };
+}
+
+/// A value on the current tape. Definitions and gradient rules are written with these: unlike an
+/// [`Expr`](crate::Expr), a `Var` promotes nothing and checks nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Var(u32);
+
+pub(super) type Vars = SmallVec<[Var; 3]>;
+
+/// Maps the gradient of a step's result to that of each input.
+pub(super) type Rule = Rc<dyn Fn(Var) -> Vars>;
+
+pub(super) struct Step {
+    node: NodeId,
+    pub inputs: Vars,
+    /// Absent where no gradient flows, and then there are no inputs either.
+    pub rule: Option<Rule>,
+    pub origin: Option<Origin>,
+    is_number: bool,
+}
+
+/// One of the user's operations, or its gradient.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Origin {
+    name: &'static str,
+    first_step: usize,
+    is_gradient: bool,
+}
+
+impl Origin {
+    pub fn gradient(self) -> Self {
+        Self { is_gradient: true, ..self }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.name.trim_start_matches('_');
+        if self.is_gradient { write!(f, "grad({name})") } else { f.write_str(name) }
+    }
+}
+
+pub(super) struct Tape {
+    id: u64,
+    steps: Vec<Step>,
+    pub graph: Graph,
+    /// By node.
+    pub origins: Vec<Option<Origin>>,
+    pub running: Option<Origin>,
+    pub mistake: Option<Error>,
+    /// The input whose axis order a result of each shape takes.
+    order_by_shape: FxHashMap<Shape, usize>,
+    /// The same for the results of pools, which win over an input that happens to have their shape.
+    order_by_node: FxHashMap<NodeId, usize>,
+}
+
+impl Tape {
+    pub fn new() -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            steps: Vec::new(),
+            graph: Graph::default(),
+            origins: Vec::new(),
+            running: None,
+            mistake: None,
+            order_by_shape: FxHashMap::default(),
+            order_by_node: FxHashMap::default(),
+        }
+    }
+
+    pub fn step(&self, var: Var) -> &Step {
+        &self.steps[var.0 as usize]
+    }
+
+    pub fn node(&self, var: Var) -> NodeId {
+        self.step(var).node
+    }
+
+    pub fn followed_input(&self, var: Var) -> Option<usize> {
+        let node = self.node(var);
+        self.order_by_node.get(&node).or_else(|| self.order_by_shape.get(&self.graph[node].shape)).copied()
+    }
+
+    fn push(&mut self, node: NodeId, inputs: &[Var], rule: Option<Rule>) -> Var {
+        self.origins.resize(self.graph.ids().len(), self.running);
+        self.steps.push(Step { node, inputs: inputs.into(), rule, origin: self.running, is_number: false });
+        Var(self.steps.len() as u32 - 1)
+    }
+}
+
+/// Makes `tape` this thread's current one, and returns the one that was.
+pub(super) fn replace(tape: Option<Tape>) -> Option<Tape> {
+    CURRENT.replace(tape)
+}
+
+pub(super) fn with<T>(action: impl FnOnce(&mut Tape) -> T) -> T {
+    CURRENT.with_borrow_mut(|tape| action(tape.as_mut().expect("a `Var` exists only inside its trace")))
+}
+
+/// What tells this thread's current trace from every other, if there is one.
+pub(crate) fn current_id() -> Option<u64> {
+    CURRENT.with_borrow(|tape| tape.as_ref().map(|tape| tape.id))
+}
+
+/// Keeps `error` for the trace to return, unless an earlier one is kept.
+pub(crate) fn keep_mistake(error: Error) {
+    CURRENT.with_borrow_mut(|tape| {
+        if let Some(tape) = tape {
+            tape.mistake.get_or_insert(error);
+        }
+    });
+}
+
+/// Attributes the steps that follow to the user's operation `name`, and returns the first of them.
+pub(crate) fn begin_operation(name: &'static str) -> Result<Var> {
+    check_room()?;
+    Ok(with(|tape| {
+        tape.running = Some(Origin { name, first_step: tape.steps.len(), is_gradient: false });
+        Var(tape.steps.len() as u32)
+    }))
+}
+
+/// Refuses to go on outside a trace, or with one that has grown too long.
+pub(crate) fn check_room() -> Result<()> {
+    let Some(steps) = CURRENT.with_borrow(|tape| tape.as_ref().map(|tape| tape.steps.len())) else {
+        bail!(Argument, "expressions can be built only inside a function that is being traced");
+    };
+    ensure!(steps <= MAX_STEPS, Limit, "the program is past the limit of {MAX_STEPS} primitive steps");
+    Ok(())
+}
+
+impl Var {
+    /// A step that no gradient flows through.
+    pub(super) fn leaf(build: impl FnOnce(&mut Graph) -> NodeId) -> Self {
+        with(|tape| {
+            let node = build(&mut tape.graph);
+            tape.push(node, &[], None)
+        })
+    }
+
+    /// A step built from the nodes of `inputs`. `rule` gets the result and its gradient.
+    pub(super) fn record<G: IntoIterator<Item = Var>>(
+        inputs: &[Var],
+        build: impl FnOnce(&mut Graph, &[NodeId]) -> NodeId,
+        rule: impl Fn(Var, Var) -> G + 'static,
+    ) -> Self {
+        with(|tape| {
+            let operands: SmallVec<[NodeId; 3]> = inputs.iter().map(|&input| tape.node(input)).collect();
+            let node = build(&mut tape.graph, &operands);
+            if !tape.graph[node].dtype.is_float() {
+                return tape.push(node, &[], None);
+            }
+            let result = Var(tape.steps.len() as u32);
+            tape.push(node, inputs, Some(Rc::new(move |g| rule(result, g).into_iter().collect())))
+        })
+    }
+
+    pub(super) fn input(number: usize, dtype: DType, shape: &[u64]) -> Self {
+        with(|tape| {
+            tape.order_by_shape.entry(shape.into()).or_insert(number);
+        });
+        Self::leaf(|graph| graph.input(number, dtype, shape))
+    }
+
+    /// The same value, differentiated by `rule` and not through its definition.
+    ///
+    /// The rule gives each input's gradient in any float dtype, and in any shape that the input
+    /// broadcasts to: it is summed down and rounded afterwards.
+    pub fn with_gradient<const N: usize>(
+        self,
+        inputs: [Var; N],
+        rule: impl Fn(Var) -> [Var; N] + 'static,
+    ) -> Self {
+        let node = self.node();
+        Self::record(&inputs, |_, _| node, move |_, g| rule(g))
+    }
+
+    /// The same value, with no gradient.
+    pub fn detach(self) -> Self {
+        let node = self.node();
+        Self::leaf(|_| node)
+    }
+
+    /// The same value as a tensor, and as a source of its own for `grad`.
+    pub fn alias(self) -> Self {
+        self.with_gradient([self], |g| [g])
+    }
+
+    /// This 0-d bool, i64 or f64 as a number: an operand that widens no tensor of its own category.
+    pub fn into_number(self) -> Self {
+        let number = self.alias();
+        with(|tape| tape.steps[number.0 as usize].is_number = true);
+        number
+    }
+
+    /// Notes that this result, if we allocate it, takes the axis order of `source`.
+    pub fn ordered_like(self, source: Var) -> Self {
+        with(|tape| {
+            if let Some(input) = tape.followed_input(source) {
+                let node = tape.node(self);
+                tape.order_by_node.entry(node).or_insert(input);
+                tape.order_by_shape.entry(tape.graph[node].shape.clone()).or_insert(input);
+            }
+        });
+        self
+    }
+
+    pub(super) fn node(self) -> NodeId {
+        with(|tape| tape.node(self))
+    }
+
+    /// Whether this is a number, known now or at run time, and not a tensor.
+    pub fn is_number(self) -> bool {
+        with(|tape| tape.step(self).is_number)
+    }
+
+    /// The value of a number that is known while tracing.
+    pub fn known(self) -> Option<Scalar> {
+        with(|tape| tape.graph.as_constant(tape.node(self)).filter(|_| tape.step(self).is_number))
+    }
+
+    pub fn dtype(self) -> DType {
+        with(|tape| tape.graph[tape.node(self)].dtype)
+    }
+
+    pub fn shape(self) -> Shape {
+        with(|tape| tape.graph[tape.node(self)].shape.clone())
+    }
+
+    pub fn rank(self) -> usize {
+        self.shape().len()
+    }
+
+    /// The number of elements.
+    pub fn count(self) -> u64 {
+        with(|tape| tape.graph[tape.node(self)].len())
+    }
+}
+
+/// As in `f32[2, 3]`, for error messages.
+impl fmt::Display for Var {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.known() {
+            Some(value) => crate::Scalar::from_ir(value).fmt(f),
+            None if self.is_number() => write!(f, "a run-time {} scalar", self.dtype()),
+            None => write!(f, "{}{:?}", self.dtype(), self.shape()),
+        }
+    }
+}
