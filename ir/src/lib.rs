@@ -10,6 +10,7 @@ pub mod graph;
 pub mod launch;
 pub mod loops;
 pub mod problem;
+pub mod reference;
 pub mod scalar;
 pub mod target;
 

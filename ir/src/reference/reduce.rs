@@ -1,0 +1,80 @@
+//! The interpreter's reductions. Floats accumulate in f64, pairwise, and are rounded once.
+
+use super::array::{Array, OutOfMemory, offsets, reserved};
+use crate::graph::{Node, Reduction, Shape, element_count};
+use crate::problem::Layout;
+use crate::{Scalar, ScalarOp};
+
+pub(super) fn reduce(
+    reduction: Reduction,
+    axes: &[usize],
+    operands: &[&Array],
+    node: &Node,
+) -> Result<Array, OutOfMemory> {
+    let full = operands[0].shape();
+    let strides = Layout::dense(full).strides;
+    let reduced: Shape =
+        (0..full.len()).map(|axis| if axes.contains(&axis) { full[axis] } else { 1 }).collect();
+    let mut steps = reserved(element_count(&reduced))?;
+    steps.extend(offsets(&reduced, &strides, 0));
+    let results = offsets(&node.shape, &strides, 0).map(|first| {
+        let row = Row { values: operands[0], first, steps: &steps };
+        row.reduce(reduction, operands[operands.len() - 1])
+    });
+    Array::from_scalars(node.dtype, &node.shape, results)
+}
+
+/// The values that make one result.
+#[derive(Clone, Copy)]
+struct Row<'a> {
+    values: &'a Array,
+    first: usize,
+    steps: &'a [usize],
+}
+
+impl Row<'_> {
+    fn scalars(self) -> impl Iterator<Item = Scalar> {
+        self.steps.iter().map(move |step| self.values.get(self.first + step))
+    }
+
+    fn reduce(self, reduction: Reduction, positions: &Array) -> Scalar {
+        let dtype = self.values.dtype();
+        let float = |value| Scalar::float(dtype, value);
+        let mean = || self.sum(&|x| x) / self.steps.len() as f64;
+        match reduction {
+            Reduction::Sum if dtype.is_float() => float(self.sum(&|x| x)),
+            Reduction::Sum => self.fold(ScalarOp::Add),
+            Reduction::Prod if dtype.is_float() => float(self.scalars().map(Scalar::to_f64).product()),
+            Reduction::Prod => self.fold(ScalarOp::Mul),
+            Reduction::Max => self.fold(ScalarOp::Max),
+            Reduction::Min => self.fold(ScalarOp::Min),
+            Reduction::ArgMax => self.locate(self.fold(ScalarOp::Max), positions),
+            Reduction::ArgMin => self.locate(self.fold(ScalarOp::Min), positions),
+            Reduction::Mean => float(mean()),
+            Reduction::SquaredDeviations => {
+                let mean = mean();
+                float(self.sum(&|x| (x - mean) * (x - mean)))
+            }
+        }
+    }
+
+    fn fold(self, op: ScalarOp) -> Scalar {
+        self.scalars().reduce(|a, b| op.eval(&[a, b])).expect("the graph folds reductions of nothing")
+    }
+
+    fn sum(self, term: &dyn Fn(f64) -> f64) -> f64 {
+        if self.steps.len() <= 8 {
+            return self.scalars().fold(0.0, |sum, x| sum + term(x.to_f64()));
+        }
+        let (left, right) = self.steps.split_at(self.steps.len() / 2);
+        Self { steps: left, ..self }.sum(term) + Self { steps: right, ..self }.sum(term)
+    }
+
+    /// The least position of `extreme`, which is NaN if any value is.
+    fn locate(self, extreme: Scalar, positions: &Array) -> Scalar {
+        let is_extreme = |x: Scalar| x.to_f64().is_nan() || ScalarOp::Eq.eval(&[x, extreme]).bits() != 0;
+        let pairs = self.scalars().zip(Row { values: positions, ..self }.scalars());
+        let found = pairs.filter_map(|(x, position)| is_extreme(x).then_some(position));
+        found.min_by_key(|position| position.to_i64()).expect("the extreme is one of the values")
+    }
+}
