@@ -1,0 +1,341 @@
+//! The CUDA emitter alone, on programs that are written by hand to reach all of it.
+
+use hotfuse_ir::launch::{Arg, Launch, Slot};
+use hotfuse_ir::loops::{Array, Inst, Reg, Stmt, Type};
+use hotfuse_ir::problem::Layout;
+use hotfuse_ir::target::{Gpu, Target};
+use hotfuse_ir::{DType, Scalar, ScalarOp, ScalarOp::*};
+
+use crate::builder::{Builder, at};
+use crate::host::Executable;
+use crate::interpret;
+use crate::memory::Memory;
+
+/// A program with the memory that it runs on.
+struct Sample {
+    code: Builder,
+    memory: Memory,
+    slots: Vec<Slot>,
+    args: Vec<Arg>,
+    blocks: u64,
+    /// The error that each output may have, in units of its epsilon.
+    ulps: Vec<f64>,
+}
+
+impl Sample {
+    fn new(blocks: u64, lanes: u32, cluster: u32) -> Self {
+        let code = Builder::new(lanes, cluster);
+        Self { code, memory: Memory::default(), slots: vec![], args: vec![], blocks, ulps: vec![] }
+    }
+
+    fn threads(&self) -> u64 {
+        self.blocks * u64::from(self.code.program.lanes)
+    }
+
+    /// A buffer of values, whose first lies `skew` elements past an aligned address.
+    fn input(&mut self, values: &[Scalar], skew: u32) -> usize {
+        let (dtype, shape) = (values[0].dtype(), [values.len() as u64]);
+        let layout = Layout { misalignment: skew * dtype.bytes() as u32, ..Layout::dense(&shape) };
+        let region = self.memory.place(dtype, &shape, &layout);
+        for (address, &value) in region.addresses(dtype, &shape, &layout).into_iter().zip(values) {
+            self.memory.write(address, value);
+        }
+        self.slots.push(Slot::Input(self.memory.inputs.len()));
+        self.memory.inputs.push(region);
+        self.code.buffer(dtype, false)
+    }
+
+    /// Each thread's own value.
+    fn operand(&mut self, value: impl FnMut(u64) -> Scalar) -> Reg {
+        let buffer = self.input(&(0..self.threads()).map(value).collect::<Vec<_>>(), 0);
+        let index = self.code.thread(1);
+        self.code.load(at(buffer, index, 0, 1), None, None)
+    }
+
+    /// Stores a run for each thread to a buffer of its own.
+    fn result(&mut self, values: &[Reg], when: Option<Reg>, ulps: f64) {
+        let (dtype, run) = (self.code.dtype(values[0]), values.len() as u32);
+        let shape = [self.threads() * u64::from(run)];
+        let region = self.memory.place(dtype, &shape, &Layout::dense(&shape));
+        self.slots.push(Slot::Output(self.memory.outputs.len()));
+        self.memory.outputs.push(region);
+        self.ulps.push(ulps);
+        let (buffer, index) = (self.code.buffer(dtype, true), self.code.thread(run));
+        self.code.store(at(buffer, index, 0, run), values, when);
+    }
+
+    fn launch(&self) -> [Launch; 1] {
+        [Launch {
+            program: self.code.program.clone(),
+            blocks: self.blocks,
+            buffers: self.slots.clone(),
+            args: self.args.clone(),
+            scratch_bytes: 0,
+            bytes_read: 0,
+            bytes_written: 0,
+            work: 0,
+            schedule: "by hand".into(),
+        }]
+    }
+
+    /// Checks what `run` leaves in memory against the interpreter.
+    fn check(&self, name: &str, run: impl FnOnce(&[Launch], &mut Memory) -> Result<(), String>) {
+        let launch = self.launch();
+        let mut expected = self.memory.with_scratch(&launch);
+        let mut actual = expected.clone();
+        interpret::run(&launch, &Target::Gpu(Gpu::typical(90)), &mut expected).unwrap();
+        run(&launch, &mut actual).unwrap_or_else(|fault| panic!("{name}: {fault}"));
+        let written = self.code.program.buffers.iter().filter(|buffer| buffer.written);
+        for (output, (buffer, region)) in written.zip(&self.memory.outputs).enumerate() {
+            let epsilon = if buffer.dtype == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+            for (i, address) in region.bytes.clone().step_by(buffer.dtype.bytes() as usize).enumerate() {
+                let (got, wanted) =
+                    (actual.read(address, buffer.dtype), expected.read(address, buffer.dtype));
+                let (a, b, ulps) = (got.to_f64(), wanted.to_f64(), self.ulps[output]);
+                let near =
+                    ulps > 0.0 && (a - b).abs() <= ulps * epsilon * b.abs() + f64::from(f32::MIN_POSITIVE);
+                assert!(
+                    got == wanted || (a.is_nan() && b.is_nan()) || near,
+                    "{name}: element {i} of output {output} is {got:?}, not {wanted:?}"
+                );
+            }
+        }
+    }
+}
+
+/// Values at which conversions round, wrap or saturate.
+fn edge(dtype: DType, number: u64) -> Scalar {
+    const INTS: [i64; 12] = [0, 1, -1, 2, -7, 127, -128, 255, (1 << 31) - 1, -1 << 31, i64::MAX, i64::MIN];
+    const FLOATS: [f64; 16] = [
+        0.0,
+        -0.0,
+        1.0,
+        -1.0,
+        2.5,
+        -0.3,
+        1.00390625,
+        1.00048828125,
+        300.7,
+        65520.0,
+        -3e9,
+        1e19,
+        1e-7,
+        f64::INFINITY,
+        f64::NEG_INFINITY,
+        f64::NAN,
+    ];
+    match dtype.is_float() {
+        true => Scalar::float(dtype, FLOATS[number as usize % 16]),
+        false => Scalar::int(dtype, INTS[number as usize % 16 % 12]),
+    }
+}
+
+/// Every operation on a dtype, on every pair of edge values.
+fn operations(dtype: DType) -> Sample {
+    const EXACT: [ScalarOp; 22] = [
+        Neg, Abs, Add, Sub, Mul, Div, Rem, Fma, CopySign, Not, And, Or, Xor, Eq, Ne, Lt, Le, Floor, Ceil,
+        Round, Trunc, Sqrt,
+    ];
+    const CLOSE: [ScalarOp; 12] = [Pow, Exp, Exp2, Expm1, Log, Log2, Log10, Log1p, Sin, Cos, Tanh, Erf];
+    let mut sample = Sample::new(2, 128, 1);
+    let a = sample.operand(|thread| edge(dtype, thread));
+    let b = sample.operand(|thread| edge(dtype, thread / 16));
+    let condition = sample.operand(|thread| Scalar::bool(thread % 3 == 0));
+    // The sign of a NaN is unspecified, and so is that of a zero that ties for an extremum.
+    let groups: [(&[ScalarOp], f64); 5] = [
+        (&EXACT, 0.0),
+        (&CLOSE, 4.0),
+        (&[Max, Min], f64::MIN_POSITIVE),
+        (&[Exp2Approx], 64.0),
+        (&[RecipApprox, RsqrtApprox], 4.0),
+    ];
+    for (ops, ulps) in groups {
+        for &op in ops.iter().filter(|op| op.accepts(dtype)) {
+            let value = sample.code.apply(op, &[a, b, a][..op.arity()]);
+            sample.result(&[value], None, if dtype.is_float() { ulps } else { 0.0 });
+        }
+    }
+    for to in DType::ALL {
+        // A cast to a half type is rounded by its store, unless something else sees it.
+        let [x, y] = [a, b].map(|operand| sample.code.apply(Cast(to), &[operand]));
+        let chosen = sample.code.apply(Select, &[condition, x, y]);
+        sample.result(&[chosen, y], None, 0.0);
+        let [x, y] = [a, b].map(|operand| sample.code.apply(Cast(to), &[operand]));
+        let chosen = sample.code.apply(Select, &[condition, x, y]);
+        let widened = sample.code.apply(Cast(DType::F64), &[chosen]);
+        sample.result(&[widened], None, 0.0);
+    }
+    for number in (0..16).step_by(2) {
+        let constant = sample.code.constant(edge(dtype, number));
+        sample.code.program.args.push(dtype);
+        sample.args.push(Arg::Fixed(edge(dtype, number + 1).bits() as i64));
+        let given = sample.code.define(dtype, Inst::Arg(number as usize / 2));
+        sample.result(&[constant, given], None, 0.0);
+    }
+    sample
+}
+
+/// Runs of every length, masked, clipped at both ends, and opaque.
+fn accesses(dtype: DType) -> Sample {
+    let mut sample = Sample::new(2, 8, 1);
+    let mut random = fastrand::Rng::with_seed(1);
+    let when = sample.operand(|thread| Scalar::bool(thread != 5));
+    for run in [1, 2, 4, 8, 16].into_iter().filter(|&run| u64::from(run) * dtype.bytes() <= 16) {
+        let (skew, len) = (run - 1, 14 * run + 2);
+        let values: Vec<_> =
+            (0..len).map(|_| Scalar::int(dtype, random.i64(-100..100) * random.i64(0..3))).collect();
+        let buffer = sample.input(&values, skew);
+        let code = &mut sample.code;
+        let (index, ends) = (code.thread(run), [0, len.into()].map(|end| code.index(end)));
+        let loaded = code.load(at(buffer, index, -i64::from(skew), run), Some(when), Some(ends));
+        let copy = code.define(dtype, Inst::Opaque(loaded));
+        for source in [loaded, copy] {
+            let code = &mut sample.code;
+            let filler = code.constant(Scalar::int(dtype, 1));
+            let mut elements = code.elements(source, run);
+            for (k, element) in elements.iter_mut().enumerate() {
+                let offset = code.index(k as i64 - i64::from(skew));
+                let position = code.apply(Add, &[index, offset]);
+                let [after, before] =
+                    [code.apply(Le, &[ends[0], position]), code.apply(Lt, &[position, ends[1]])];
+                let inside = code.apply(And, &[after, before]);
+                *element = code.apply(Select, &[inside, *element, filler]);
+            }
+            sample.result(&elements, Some(when), 0.0);
+        }
+    }
+    sample
+}
+
+/// Loops, branches and arrays, each of which goes another way in each thread.
+fn control_flow() -> Sample {
+    let mut sample = Sample::new(3, 50, 1);
+    let code = &mut sample.code;
+    code.program.arrays.push(Array { entry: Type { dtype: DType::I32, vector: false }, len: 4 });
+    let (thread, [zero, three, four]) = (code.thread(1), [0, 3, 4].map(|value| code.index(value)));
+    let (multiplier, shift) = (code.index(0xaaaa_aaab), code.index(33));
+    let third = code.define(DType::I32, Inst::Scale { value: thread, multiplier, shift });
+    code.repeat(4, |code, index| {
+        let value = code.affine(index, 100, third);
+        code.push(Stmt::Keep { array: 0, index, value });
+    });
+    let (total, counter) = (code.register(DType::I32), code.register(DType::I32));
+    code.push(Stmt::Var(total, zero));
+    let body = code.nested(|code| {
+        let entry = code.apply(Rem, &[counter, four]);
+        let (kept, before) =
+            (code.define(DType::I32, Inst::Kept(0, entry)), code.define(DType::I32, Inst::Get(total)));
+        let [then, otherwise] = [Add, Xor].map(|op| {
+            code.nested(|code| {
+                let after = code.apply(op, &[before, kept]);
+                code.push(Stmt::Set(total, after));
+            })
+        });
+        let condition = code.apply(Lt, &[entry, three]);
+        code.push(Stmt::If(condition, then, otherwise));
+    });
+    code.push(Stmt::For { counter, start: third, end: thread, step: three, body });
+    let total = code.define(DType::I32, Inst::Get(total));
+    sample.result(&[total], None, 0.0);
+    sample
+}
+
+/// `Combine`s of this many values of mixed types over each of `masks`, in a loop.
+fn combines(lanes: u32, cluster: u32, values: usize, masks: &[u32]) -> Sample {
+    use DType::*;
+    const KINDS: [(ScalarOp, DType); 9] = [
+        (Add, F32),
+        (Max, F32),
+        (Add, F64),
+        (Min, I64),
+        (Add, U8),
+        (Max, Bool),
+        (Mul, I32),
+        (Min, I8),
+        (Add, F32),
+    ];
+    let mut sample = Sample::new(cluster.into(), lanes, cluster);
+    let mut random = fastrand::Rng::with_seed(lanes.into());
+    let seed = sample.operand(|_| Scalar::int(I32, random.i64(-500..500)));
+    let code = &mut sample.code;
+    let digest = code.register(I32);
+    code.push(Stmt::Var(digest, seed));
+    code.repeat(3, |code, turn| {
+        for (number, &mask) in masks.iter().enumerate() {
+            let partials = (0..values).map(|k| {
+                let (op, dtype) = KINDS[k % KINDS.len()];
+                let (value, one) = (code.affine(turn, 2 * k as i64 + 2, seed), code.index(1));
+                let odd = code.apply(Or, &[value, one]);
+                (op, code.apply(Cast(dtype), &[if op == Mul { odd } else { value }]))
+            });
+            let partials: Vec<_> = partials.collect();
+            let mut mixed = code.define(I32, Inst::Get(digest));
+            for total in code.combine(&partials, mask, number != 1) {
+                let total = code.apply(Cast(I32), &[total]);
+                mixed = code.affine(mixed, 31, total);
+            }
+            code.push(Stmt::Set(digest, mixed));
+        }
+    });
+    let digest = code.define(I32, Inst::Get(digest));
+    sample.result(&[digest], None, 0.0);
+    sample
+}
+
+fn samples() -> Vec<(String, Sample)> {
+    let mut samples = vec![("control flow".to_owned(), control_flow())];
+    for dtype in DType::ALL {
+        samples.push((format!("operations on {dtype}"), operations(dtype)));
+        samples.push((format!("accesses to {dtype}"), accesses(dtype)));
+    }
+    let shapes: [(u32, u32, usize, &[u32]); 13] = [
+        (1, 1, 2, &[0]),
+        (8, 1, 9, &[7, 5, 2]),
+        (64, 1, 1, &[63]),
+        (256, 1, 2, &[255, 127, 0xe0, 0xa5]),
+        (1024, 1, 3, &[1023, 0x3f8, 0x3e0, 0x201]),
+        (512, 1, 20, &[0x1e0, 511, 0x1f0]),
+        (128, 1, 64, &[0x60]),
+        (256, 8, 1, &[255]),
+        (256, 4, 3, &[255, 255, 127]),
+        (4, 8, 2, &[3, 1, 0]),
+        (64, 3, 9, &[63, 32, 31]),
+        (256, 2, 12, &[0xe0, 255, 255]),
+        (1024, 2, 3, &[0]),
+    ];
+    for (lanes, cluster, values, masks) in shapes {
+        let name = format!("{values} values over {masks:x?} of {cluster} x {lanes} lanes");
+        samples.push((name, combines(lanes, cluster, values, masks)));
+    }
+    samples
+}
+
+#[test]
+#[ignore = "needs g++"]
+fn needs_cxx_emitted_kernels_do_what_their_programs_say() {
+    let samples = samples();
+    let executable = Executable::build(samples.iter().map(|(_, sample)| &sample.code.program));
+    for (name, sample) in &samples {
+        sample.check(name, |launches, memory| executable.run(launches, memory));
+    }
+}
+
+#[test]
+#[ignore = "needs g++"]
+fn needs_cxx_the_host_reports_broken_kernels() {
+    let (block, cluster) = (|| combines(64, 1, 1, &[63]), || combines(32, 2, 1, &[31]));
+    let breakages = [
+        (block(), "sync_block();", "", "race"),
+        (block(), "stage_half ^= ", "0 * ", "race"),
+        (block(), "sync_block();", "if (threadIdx.x == 1) return; sync_block();", "deadlock"),
+        (block(), "(in0 + ", "(in0 + 1 + ", "out of bounds"),
+        (block(), "load<4>(in0 + ", "load<4>((const u8*)in0 + 1 + ", "misaligned"),
+        (cluster(), "await_cluster();", "", "before it has started"),
+    ];
+    for (sample, from, to, wanted) in breakages {
+        let executable = Executable::build_edited([&sample.code.program], |kernel| kernel.replace(from, to));
+        let launch = sample.launch();
+        let fault = executable.run(&launch, &mut sample.memory.with_scratch(&launch)).unwrap_err();
+        assert!(fault.contains(wanted), "with {to:?} for {from:?}: {fault}");
+    }
+}

@@ -1,0 +1,108 @@
+// Stands in for NVRTC's built-ins and for the templates that hold PTX, as the oldest GPU has them.
+// It includes nothing, so that it costs the compiler nothing.
+
+#define __CUDA_ARCH__ 750
+#define __device__
+#define __forceinline__ inline
+#define __global__
+#define __launch_bounds__(lanes)
+#define __cluster_dims__(x, y, z)
+
+namespace host {
+struct Index { unsigned x; };
+
+// A pointer or an argument of a kernel.
+struct Word {
+    unsigned long long bits;
+    template <class T> operator T*() const { return (T*)bits; }
+    operator unsigned long long() const { return bits; }
+};
+
+extern void (*const kernels[])(const Word*);
+
+void load(void* to, const void* from, int bytes, bool coherent);
+void store(void* to, const void* from, int bytes);
+void shuffle(void* value, int bytes, int bit, unsigned members);
+unsigned char* shared_memory(int bytes);
+void* remote(const void* slot, unsigned rank);
+void access_shared(const void* slot, int bytes, bool write);
+void sync_block();
+void arrive(bool releases);
+void await_cluster();
+unsigned cluster_rank();
+float from_f16(unsigned bits);
+unsigned to_f16(float x);
+}
+
+extern host::Index threadIdx, blockIdx;
+
+extern "C" {
+#define UNARY(name) float name##f(float); double name(double);
+#define BINARY(name) float name##f(float, float); double name(double, double);
+UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(trunc) UNARY(sqrt) UNARY(exp) UNARY(exp2) UNARY(expm1)
+UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(sin) UNARY(cos) UNARY(tanh) UNARY(erf)
+BINARY(fmod) BINARY(copysign) BINARY(pow)
+float fmaf(float, float, float);
+double fma(double, double, double);
+}
+
+// On a GPU, -0 is below +0.
+template <class T> T host_max(T a, T b) { return a != a ? b : a < b || (a == b && __builtin_signbit(a)) ? b : a; }
+template <class T> T host_min(T a, T b) { return -host_max(-a, -b); }
+#define fmaxf host_max
+#define fmax host_max
+#define fminf host_min
+#define fmin host_min
+
+#define __uint_as_float(x) __builtin_bit_cast(float, x)
+#define __float_as_uint(x) __builtin_bit_cast(unsigned, x)
+#define __longlong_as_double(x) __builtin_bit_cast(double, x)
+#define __double_as_longlong(x) __builtin_bit_cast(long long, x)
+
+template <class T> T host_truncate(double x, T least, T for_nan) {
+    return x != x ? for_nan : x <= (double)least ? least : x >= -(double)least ? ~least : (T)x;
+}
+inline int __float2int_rz(float x) { return host_truncate(x, -1 << 31, 0); }
+inline int __double2int_rz(double x) { return host_truncate(x, -1 << 31, -1 << 31); }
+inline long long __float2ll_rz(float x) { return host_truncate(x, -1LL << 63, -1LL << 63); }
+inline long long __double2ll_rz(double x) { return host_truncate(x, -1LL << 63, -1LL << 63); }
+
+#include "base.cuh"
+
+DEVICE u32 hidden_zero() { return 0; }
+DEVICE void begin_kernel() {}
+
+template <int Bytes> DEVICE Run<Bytes> load(const void* at, bool when = true, bool coherent = false) {
+    Run<Bytes> run = {};
+    if (when) host::load(run.word, at, Bytes, coherent);
+    return run;
+}
+template <int Bytes> DEVICE Run<Bytes> load(void* at, bool when = true) {
+    return load<Bytes>((const void*)at, when, true);
+}
+template <int Bytes> DEVICE void store(void* at, Run<Bytes> run, bool when = true) {
+    if (when) host::store(at, run.word, Bytes);
+}
+
+DEVICE f32 low_f16(u32 pair) { return host::from_f16(pair & 0xffff); }
+DEVICE f32 high_f16(u32 pair) { return host::from_f16(pair >> 16); }
+DEVICE u32 pack_f16(f32 low, f32 high) { return host::to_f16(low) | host::to_f16(high) << 16; }
+
+DEVICE f32 exp2_approx(f32 x) { return exp2(x); }
+DEVICE f32 recip_approx(f32 x) { return 1.0 / x; }
+DEVICE f32 rsqrt_approx(f32 x) { return 1.0 / sqrt(x); }
+
+template <class T> DEVICE T shuffle(T value, int bit, u32 members = 0xffffffff) {
+    host::shuffle(&value, sizeof value, bit, members);
+    return value;
+}
+template <int Bytes> DEVICE u8* shared_memory() { return host::shared_memory(Bytes); }
+template <class T> DEVICE void put(T* slot, T value) { host::access_shared(slot, sizeof(T), true); *slot = value; }
+template <class T> DEVICE T get(const T* slot) { host::access_shared(slot, sizeof(T), false); return *slot; }
+DEVICE void sync_block() { host::sync_block(); }
+
+DEVICE u32 cluster_rank() { return host::cluster_rank(); }
+template <class T> DEVICE T* remote(T* slot, u32 rank) { return (T*)host::remote(slot, rank); }
+DEVICE void announce_start() { host::arrive(false); }
+DEVICE void await_cluster() { host::await_cluster(); }
+DEVICE void sync_cluster() { host::arrive(true); host::await_cluster(); }

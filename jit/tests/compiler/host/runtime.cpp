@@ -1,0 +1,246 @@
+// Runs kernels on the host, with a fiber for each thread of a cluster, and checks what they do.
+//
+// Standard input has an arena and the launches to run on it, and standard output gets the arena back.
+// A fault goes to standard error. A thread runs until it must wait, in an order that is shuffled.
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <ucontext.h>
+
+#include "device.h"
+
+host::Index threadIdx, blockIdx;
+
+namespace {
+constexpr u32 MAX_LANES = 1024, MAX_CLUSTER = 16, SHARED_BYTES = 48 << 10, STACK_BYTES = 256 << 10;
+constexpr u32 NOBODY = 0, SEVERAL = ~0u;
+
+struct Barrier { u32 arrived, passed; };
+
+struct Thread {
+    void* jump[5];
+    bool has_stack, done;
+    u32 number;
+    // It sleeps until this barrier has been passed `until` times.
+    const Barrier* barrier;
+    u32 until;
+    u32 shuffles, block_syncs, arrivals, waits;
+    u64 offered[2];
+};
+
+// An access to a word of shared memory, with the barriers that came before it.
+struct Access { u32 thread, block, block_syncs, arrivals; };
+struct History { Access write, own_read, remote_read; };
+
+struct Block {
+    alignas(16) u8 shared[SHARED_BYTES];
+    History history[SHARED_BYTES / 4];
+    Barrier barrier, warps[MAX_LANES / 32];
+    // The cluster barriers that its threads must pass before others have done with its memory.
+    u32 needed_waits;
+};
+
+struct Buffer { u8 *start, *end; bool written; };
+
+Thread threads[MAX_LANES * MAX_CLUSTER], *current;
+Block blocks[MAX_CLUSTER];
+Barrier cluster_barrier;
+void* scheduler[5];
+u32 launch, kernel, lanes, cluster, first_block, shared_bytes, buffer_count, relaxed_arrivals;
+Buffer buffers[512];
+host::Word words[512];
+
+[[noreturn]] void fail(const char* fault) {
+    fprintf(stderr, "%s, in launch %u, block %u, thread %u", fault, launch, blockIdx.x, threadIdx.x);
+    exit(1);
+}
+
+// `swapcontext` makes a system call, which would take most of the time.
+[[gnu::noinline]] void resume(void** jump) { __builtin_longjmp(jump, 1); }
+[[gnu::noinline]] void transfer(void** from, void** to) { if (!__builtin_setjmp(from)) resume(to); }
+
+void arrive_at(Barrier& barrier, u32 members) {
+    if (++barrier.arrived == members) barrier = {0, barrier.passed + 1};
+}
+
+void wait_for(const Barrier& barrier, u32 times) {
+    current->barrier = &barrier;
+    current->until = times;
+    transfer(current->jump, scheduler);
+}
+
+void fiber() {
+    for (;;) {
+        host::kernels[kernel](words);
+        current->done = true;
+        transfer(current->jump, scheduler);
+    }
+}
+
+[[gnu::noinline]] void start_fiber() {
+    static ucontext_t context;
+    getcontext(&context);
+    context.uc_stack.ss_sp = malloc(STACK_BYTES);
+    context.uc_stack.ss_size = STACK_BYTES;
+    makecontext(&context, fiber, 0);
+    current->has_stack = true;
+    if (!__builtin_setjmp(scheduler)) setcontext(&context);
+}
+
+void run_cluster() {
+    static u32 order[MAX_LANES * MAX_CLUSTER];
+    const u32 count = lanes * cluster;
+    for (Block* block = blocks; block < blocks + cluster; ++block) {
+        memset(block->history, 0, shared_bytes / 4 * sizeof(History));
+        memset(block->warps, 0, sizeof block->warps);
+        block->barrier = {}, block->needed_waits = 0;
+    }
+    cluster_barrier = {}, relaxed_arrivals = 0;
+    for (u32 number = 0; number < count; ++number) {
+        Thread& thread = threads[number];
+        thread.number = number, thread.done = false, thread.barrier = nullptr;
+        thread.shuffles = thread.block_syncs = thread.arrivals = thread.waits = 0;
+        const u32 place = rand() % (number + 1);
+        order[number] = order[place], order[place] = number;
+    }
+    for (u32 left = count; left;) {
+        bool stuck = true;
+        for (u32 i = 0; i < count; ++i) {
+            current = &threads[order[i]];
+            if (current->done || (current->barrier && current->barrier->passed < current->until)) continue;
+            threadIdx.x = current->number % lanes, blockIdx.x = first_block + current->number / lanes;
+            current->has_stack ? transfer(scheduler, current->jump) : start_fiber();
+            stuck = false, left -= current->done;
+        }
+        if (stuck) fail("deadlock: not all threads reach a barrier or a shuffle");
+    }
+    for (u32 number = 0; number < count; ++number)
+        if (threads[number].waits < blocks[number / lanes].needed_waits)
+            fail("a block may exit while another accesses its shared memory");
+}
+
+const Buffer& buffer_at(const void* address, int bytes, bool writable) {
+    if ((size_t)address % bytes) fail("misaligned access");
+    for (const Buffer* buffer = buffers; buffer < buffers + buffer_count; ++buffer)
+        if (buffer->start <= address && (u8*)address + bytes <= buffer->end && buffer->written >= writable)
+            return *buffer;
+    fail("access out of bounds");
+}
+
+// Whether a barrier lies between an earlier access and the present one.
+bool is_ordered(const Access& earlier) {
+    if (earlier.thread == NOBODY || earlier.thread == current->number + 1) return true;
+    if (earlier.block == current->number / lanes && earlier.block_syncs < current->block_syncs) return true;
+    return current->waits > earlier.arrivals && current->waits > relaxed_arrivals;
+}
+
+u64 next() {
+    u64 word;
+    if (fread(&word, sizeof word, 1, stdin) != 1) fail("the input ends early");
+    return word;
+}
+}
+
+namespace host {
+void load(void* to, const void* from, int bytes, bool coherent) {
+    buffer_at(from, bytes, coherent);
+    memcpy(to, from, bytes);
+}
+
+void store(void* to, const void* from, int bytes) {
+    buffer_at(to, bytes, true);
+    memcpy(to, from, bytes);
+}
+
+void shuffle(void* value, int bytes, int bit, u32 members) {
+    const u32 width = lanes < 32 ? lanes : 32, turn = current->shuffles++;
+    if (members != ~0u >> (32 - width) || (u32)bit >= width) fail("a shuffle names lanes that are not there");
+    Barrier& warp = blocks[cluster_rank()].warps[threadIdx.x / 32];
+    memcpy(&current->offered[turn % 2], value, bytes);
+    arrive_at(warp, width);
+    wait_for(warp, turn + 1);
+    memcpy(value, &threads[current->number ^ bit].offered[turn % 2], bytes);
+}
+
+u8* shared_memory(int bytes) {
+    if ((u32)bytes > SHARED_BYTES) fail("too much shared memory");
+    if ((u32)bytes > shared_bytes)
+        for (u32 rank = 0; rank < cluster; ++rank) memset(blocks[rank].history, 0, bytes / 4 * sizeof(History));
+    shared_bytes = bytes;
+    return blocks[cluster_rank()].shared;
+}
+
+void* remote(const void* slot, u32 rank) {
+    if (rank >= cluster) fail("the cluster has no such block");
+    return blocks[rank].shared + ((u8*)slot - blocks[cluster_rank()].shared);
+}
+
+void access_shared(const void* slot, int bytes, bool write) {
+    const size_t distance = (u8*)slot - (u8*)blocks, rank = distance / sizeof(Block), offset = distance % sizeof(Block);
+    if (rank >= cluster || offset + bytes > shared_bytes || offset % bytes) fail("bad address in shared memory");
+    Block& block = blocks[rank];
+    const bool own = rank == cluster_rank();
+    if (!own && current->waits == 0) fail("a block's shared memory is accessed before it has started");
+    if (!own && block.needed_waits <= current->arrivals) block.needed_waits = current->arrivals + 1;
+    const Access now = {current->number + 1, cluster_rank(), current->block_syncs, current->arrivals};
+    for (History* word = block.history + offset / 4; word < block.history + (offset + bytes) / 4; ++word) {
+        if (!write && word->write.thread == NOBODY) fail("race: shared memory is read before it is written");
+        if (!is_ordered(word->write)) fail("race: no barrier follows a write to shared memory");
+        if (write) {
+            if (!is_ordered(word->own_read) || !is_ordered(word->remote_read))
+                fail("race: no barrier follows a read of shared memory");
+            word->write = now;
+        } else {
+            Access& read = own ? word->own_read : word->remote_read;
+            const bool alone = is_ordered(read);
+            read = now;
+            if (!alone) read.thread = SEVERAL;
+            if (!own) read.block = SEVERAL;
+        }
+    }
+}
+
+void sync_block() {
+    Barrier& barrier = blocks[cluster_rank()].barrier;
+    arrive_at(barrier, lanes);
+    wait_for(barrier, current->block_syncs + 1);
+    ++current->block_syncs;
+}
+
+void arrive(bool releases) {
+    if (current->arrivals++ != current->waits) fail("a thread arrives at the cluster's barrier twice");
+    if (!releases) relaxed_arrivals = current->arrivals;
+    arrive_at(cluster_barrier, lanes * cluster);
+}
+
+void await_cluster() {
+    if (current->arrivals != current->waits + 1) fail("a thread waits for its cluster without arriving");
+    wait_for(cluster_barrier, current->arrivals);
+    ++current->waits;
+}
+
+u32 cluster_rank() { return current->number / lanes; }
+
+f32 from_f16(u32 bits) { return __builtin_bit_cast(_Float16, (u16)bits); }
+u32 to_f16(f32 x) { return __builtin_bit_cast(u16, (_Float16)x); }
+}
+
+int main() {
+    const u64 bytes = next();
+    u8* const arena = (u8*)aligned_alloc(256, (bytes + 255) / 256 * 256);
+    if (fread(arena, 1, bytes, stdin) != bytes) fail("the input ends early");
+    for (const u64 launches = next(); launch < launches; ++launch) {
+        kernel = next(), lanes = next(), cluster = next(), shared_bytes = 0;
+        const u64 clusters = next() / cluster;
+        buffer_count = next();
+        for (u32 i = 0; i < buffer_count; ++i) {
+            words[i] = {(u64)(arena + next())};
+            buffers[i] = {arena + next(), arena + next(), next() != 0};
+        }
+        for (u64 args = next(), i = 0; i < args; ++i) words[buffer_count + i] = {next()};
+        // Blocks go backwards here, and forwards in the interpreter.
+        for (u64 number = clusters; number--;) first_block = number * cluster, run_cluster();
+    }
+    return fwrite(arena, 1, bytes, stdout) != bytes;
+}

@@ -1,0 +1,189 @@
+//! Loads and stores, with bounds, alignment and races checked.
+
+use std::rc::Rc;
+
+use hotfuse_ir::Scalar;
+use hotfuse_ir::launch::Launch;
+use hotfuse_ir::loops::{Address, Load, Reg, Stmt, Store};
+
+use super::value::Value;
+use super::{Fault, Machine};
+use crate::memory::{Memory, Region};
+
+/// Who accesses an element, and when.
+#[derive(Clone, Copy)]
+struct Access {
+    buffer: usize,
+    first_block: u64,
+    /// The thread within its cluster, or 0 on a CPU.
+    thread: usize,
+    /// The number of `Combine`s that came before. They order the threads that take part.
+    epoch: u32,
+}
+
+impl Access {
+    fn is_ordered_with(&self, other: &Self) -> bool {
+        self.buffer == other.buffer
+            && self.first_block == other.first_block
+            && (self.thread == other.thread || self.epoch != other.epoch)
+    }
+}
+
+/// The memory as one launch sees it.
+pub struct Bus<'a> {
+    pub memory: &'a mut Memory,
+    pub defined: &'a mut [bool],
+    pub gpu: bool,
+    launch: &'a Launch,
+    regions: Vec<Region>,
+    /// For each address, the launch's write to it, and whether that has happened yet.
+    writes: rustc_hash::FxHashMap<usize, (Access, bool)>,
+    first_block: u64,
+    epoch: u32,
+}
+
+impl<'a> Bus<'a> {
+    pub fn new(launch: &'a Launch, gpu: bool, memory: &'a mut Memory, defined: &'a mut [bool]) -> Self {
+        let regions = memory.regions(launch);
+        Self { memory, defined, gpu, launch, regions, writes: Default::default(), first_block: 0, epoch: 0 }
+    }
+
+    pub fn start(&mut self, first_block: u64) {
+        (self.first_block, self.epoch) = (first_block, 0);
+    }
+
+    pub fn barrier(&mut self) {
+        self.epoch += 1;
+    }
+
+    /// Keeps who writes where, for a second run from the start.
+    pub fn forget_values(&mut self) {
+        self.writes.values_mut().for_each(|(_, happened)| *happened = false);
+    }
+
+    pub fn reads_what_it_writes(&self) -> bool {
+        let buffers = || self.launch.program.buffers.iter().zip(&self.regions).enumerate();
+        buffers().filter(|(_, (buffer, _))| buffer.written).any(|(_, (_, written))| {
+            buffers().any(|(number, (_, read))| {
+                read.bytes.start < written.bytes.end
+                    && written.bytes.start < read.bytes.end
+                    && loads(&self.launch.program.body, number)
+            })
+        })
+    }
+
+    fn access(&self, buffer: usize, lane: usize) -> Access {
+        Access {
+            buffer,
+            first_block: self.first_block,
+            thread: if self.gpu { lane } else { 0 },
+            epoch: self.epoch,
+        }
+    }
+
+    /// The address of element `k` of the run at `position`.
+    fn address(&self, place: &Address, position: i64, k: u32) -> Result<usize, Fault> {
+        let size = self.launch.program.buffers[place.buffer].dtype.bytes() as i64;
+        let Region { origin, bytes } = &self.regions[place.buffer];
+        let start = position.saturating_mul(size).saturating_add(*origin as i64);
+        let address = start.saturating_add(i64::from(k) * size);
+        if address < bytes.start as i64 || address > bytes.end as i64 - size {
+            let slot = self.launch.buffers[place.buffer];
+            return Err(format!("out of bounds: element {position} + {k} of {slot:?}"));
+        }
+        if start % (size * if self.gpu { place.run.into() } else { 1 }) != 0 {
+            let slot = self.launch.buffers[place.buffer];
+            return Err(format!("misaligned: a run of {} at element {position} of {slot:?}", place.run));
+        }
+        Ok(address as usize)
+    }
+
+    /// What is read in a race, or before it is written, is unspecified.
+    fn read(&self, buffer: usize, address: usize, lane: usize) -> Option<u64> {
+        let races = !self.writes.is_empty()
+            && (self.writes.get(&address))
+                .is_some_and(|(write, _)| !write.is_ordered_with(&self.access(buffer, lane)));
+        let dtype = self.launch.program.buffers[buffer].dtype;
+        (self.defined[address] && !races).then(|| self.memory.read(address, dtype).bits())
+    }
+
+    fn write(&mut self, buffer: usize, address: usize, lane: usize, bits: Option<u64>) -> Result<(), Fault> {
+        let (dtype, slot) = (self.launch.program.buffers[buffer].dtype, self.launch.buffers[buffer]);
+        let element = || (address as i64 - self.regions[buffer].origin as i64) / dtype.bytes() as i64;
+        if bits.is_none() && address < self.memory.scratch {
+            return Err(format!("an unspecified value is stored to element {} of {slot:?}", element()));
+        }
+        let (access, value) = (self.access(buffer, lane), Scalar::from_bits(dtype, bits.unwrap_or(0)));
+        if let Some((earlier, true)) = self.writes.insert(address, (access, true))
+            && !earlier.is_ordered_with(&access)
+            && self.memory.read(address, dtype) != value
+        {
+            return Err(format!("two threads store different values to element {} of {slot:?}", element()));
+        }
+        self.defined[address..address + dtype.bytes() as usize].fill(bits.is_some());
+        self.memory.write(address, value);
+        Ok(())
+    }
+}
+
+fn loads(body: &[Stmt], buffer: usize) -> bool {
+    body.iter().any(|stmt| match stmt {
+        Stmt::Let(_, hotfuse_ir::loops::Inst::Load(load)) => load.from.buffer == buffer,
+        Stmt::For { body, .. } => loads(body, buffer),
+        Stmt::If(_, then, otherwise) => loads(then, buffer) || loads(otherwise, buffer),
+        _ => false,
+    })
+}
+
+impl Machine<'_, '_> {
+    /// The position of each lane's run, or nothing where the lane makes no access.
+    fn positions(
+        &self,
+        place: &Address,
+        when: Option<Reg>,
+        active: &Value,
+    ) -> Result<Vec<Option<i64>>, Fault> {
+        let width = if self.bus.gpu || place.stride.is_some() { self.width } else { 1 };
+        let position = |lane: usize| {
+            if !active.holds(lane) || when.map_or(Ok(1), |when| self.index(when, lane))? == 0 {
+                return Ok(None);
+            }
+            let stride = place.stride.map_or(Ok(0), |stride| self.index(stride, lane))?;
+            Ok(Some(self.index(place.index, lane)? + place.offset + lane as i64 * stride))
+        };
+        (0..width).map(position).collect()
+    }
+
+    pub(super) fn load(&self, load: &Load, active: &Value) -> Result<Rc<[Value]>, Fault> {
+        let positions = self.positions(&load.from, load.when, active)?;
+        let read = |lane: usize, k: u32| -> Result<Option<u64>, Fault> {
+            let Some(position) = positions[lane] else { return Ok(None) };
+            if let Some([low, high]) = load.clip
+                && !(self.index(low, lane)?..self.index(high, lane)?).contains(&(position + i64::from(k)))
+            {
+                return Ok(None);
+            }
+            Ok(self.bus.read(load.from.buffer, self.bus.address(&load.from, position, k)?, lane))
+        };
+        let element = |k| {
+            let lanes = (0..positions.len()).map(|lane| read(lane, k)).collect::<Result<Vec<_>, _>>()?;
+            Ok(Value::each(lanes.len(), |lane| lanes[lane]))
+        };
+        (0..load.from.run).map(element).collect()
+    }
+
+    pub(super) fn store(&mut self, store: &Store, active: &Value) -> Result<(), Fault> {
+        for (lane, position) in self.positions(&store.to, store.when, active)?.into_iter().enumerate() {
+            let Some(position) = position else { continue };
+            let limit = store.lanes.map_or(Ok(i64::MAX), |lanes| self.index(lanes, lane))?;
+            if lane as i64 % i64::from(self.program.lanes) >= limit {
+                continue;
+            }
+            for (k, &value) in store.values.iter().enumerate() {
+                let address = self.bus.address(&store.to, position, k as u32)?;
+                self.bus.write(store.to.buffer, address, lane, self.get(value).lane(lane))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,250 @@
+//! Runs [`Launch`]es directly, for either kind of target, and holds them to the contract of
+//! [`hotfuse_ir::loops`]: types, bounds, alignment, races, and no use of an unspecified value.
+//!
+//! The lanes of a block, and the blocks of a cluster, advance together, one statement at a time.
+
+mod access;
+mod value;
+mod verify;
+
+use std::rc::Rc;
+
+use hotfuse_ir::Scalar;
+use hotfuse_ir::launch::Launch;
+use hotfuse_ir::loops::{Combine, Inst, Program, Reg, Stmt};
+use hotfuse_ir::target::Target;
+
+use self::access::Bus;
+use self::value::Value;
+use crate::memory::Memory;
+
+/// What went wrong, for people to read.
+pub type Fault = String;
+
+/// Runs the launches in order, on memory that has their scratch.
+pub fn run(launches: &[Launch], target: &Target, memory: &mut Memory) -> Result<(), Fault> {
+    let mut defined: Vec<bool> = vec![true; memory.bytes.len()];
+    defined[memory.scratch..].fill(false);
+    for (number, launch) in launches.iter().enumerate() {
+        let gpu = matches!(target, Target::Gpu(_));
+        verify::launch(launch, target)
+            .and_then(|()| run_launch(launch, gpu, memory, &mut defined))
+            .map_err(|fault| format!("{fault}, in launch {number} ({})", launch.schedule))?;
+    }
+    Ok(())
+}
+
+fn run_launch(launch: &Launch, gpu: bool, memory: &mut Memory, defined: &mut [bool]) -> Result<(), Fault> {
+    let run_blocks = |bus: &mut Bus| {
+        let program = &launch.program;
+        let args = bus.memory.args(launch);
+        let width = (program.lanes * program.cluster) as usize;
+        (0..launch.blocks).step_by(program.cluster as usize).try_for_each(|first_block| {
+            bus.start(first_block);
+            let mut machine = Machine {
+                program,
+                args: &args,
+                first_block,
+                width,
+                registers: vec![Value::default(); program.registers.len()],
+                runs: vec![None; program.registers.len()],
+                arrays: program
+                    .arrays
+                    .iter()
+                    .map(|array| vec![Value::default(); array.len as usize])
+                    .collect(),
+                bus,
+            };
+            machine.statements(&program.body, &Value::all(1))
+        })
+    };
+    let mut bus = Bus::new(launch, gpu, memory, defined);
+    // A read races with writes that come later here too, so a rehearsal finds out who writes what.
+    if bus.reads_what_it_writes() {
+        let (memory, defined) = (bus.memory.clone(), bus.defined.to_vec());
+        run_blocks(&mut bus)?;
+        *bus.memory = memory;
+        bus.defined.copy_from_slice(&defined);
+        bus.forget_values();
+    }
+    run_blocks(&mut bus)
+}
+
+/// One block, or one cluster.
+struct Machine<'a, 'b> {
+    program: &'a Program,
+    args: &'a [u64],
+    first_block: u64,
+    width: usize,
+    registers: Vec<Value>,
+    runs: Vec<Option<Rc<[Value]>>>,
+    arrays: Vec<Vec<Value>>,
+    bus: &'a mut Bus<'b>,
+}
+
+impl Machine<'_, '_> {
+    fn get(&self, reg: Reg) -> &Value {
+        &self.registers[reg.0 as usize]
+    }
+
+    fn set(&mut self, reg: Reg, value: Value) {
+        self.registers[reg.0 as usize] = value;
+    }
+
+    /// A lane's value of a register that decides where to go or what to access.
+    fn index(&self, reg: Reg, lane: usize) -> Result<i64, Fault> {
+        let bits = self.get(reg).lane(lane).ok_or_else(|| format!("{reg:?} steers, and is unspecified"))?;
+        Ok(value::signed(self.program.type_of(reg).dtype, bits))
+    }
+
+    /// Those of the active lanes for which a test holds, if there are any.
+    fn narrow(
+        &self,
+        active: &Value,
+        reads: &[Reg],
+        test: impl Fn(usize) -> Result<bool, Fault>,
+    ) -> Result<Option<Value>, Fault> {
+        let width = reads.iter().map(|&reg| self.get(reg).width()).fold(active.width(), usize::max);
+        let holds = (0..width).map(|lane| Ok(active.holds(lane) && test(lane)?));
+        let holds = holds.collect::<Result<Vec<bool>, Fault>>()?;
+        Ok(match (holds.contains(&true), holds.contains(&false)) {
+            (false, _) => None,
+            (true, false) => Some(Value::all(1)),
+            (true, true) => Some(Value::each(width, |lane| Some(holds[lane].into()))),
+        })
+    }
+
+    fn statements(&mut self, body: &[Stmt], active: &Value) -> Result<(), Fault> {
+        body.iter().try_for_each(|stmt| self.statement(stmt, active))
+    }
+
+    fn statement(&mut self, stmt: &Stmt, active: &Value) -> Result<(), Fault> {
+        match stmt {
+            Stmt::Let(reg, inst) => {
+                let value = self.instruction(*reg, inst, active)?;
+                self.set(*reg, value);
+            }
+            Stmt::Var(reg, first) => self.set(*reg, self.get(*first).clone()),
+            Stmt::Set(reg, value) => self.set(*reg, active.select(self.get(*value), self.get(*reg))),
+            Stmt::Keep { array, index, value } => {
+                for (entry, lanes) in self.entries(*array, *index, active)? {
+                    self.arrays[*array][entry] = lanes.select(self.get(*value), &self.arrays[*array][entry]);
+                }
+            }
+            Stmt::Store(store) => self.store(store, active)?,
+            Stmt::For { counter, start, end, step, body } => {
+                let dtype = self.program.type_of(*counter).dtype;
+                self.set(*counter, self.get(*start).clone());
+                let mut active = active.clone();
+                while let Some(running) = self.narrow(&active, &[*counter, *end], |lane| {
+                    Ok(self.index(*counter, lane)? < self.index(*end, lane)?)
+                })? {
+                    active = running;
+                    self.statements(body, &active)?;
+                    let next = Value::apply(
+                        hotfuse_ir::ScalarOp::Add,
+                        dtype,
+                        &[self.get(*counter), self.get(*step)],
+                    );
+                    let before = std::mem::replace(&mut self.registers[counter.0 as usize], next);
+                    let stuck = self.narrow(&active, &[*counter], |lane| {
+                        Ok(Some(self.index(*counter, lane)?)
+                            <= before.lane(lane).map(|bits| value::signed(dtype, bits)))
+                    })?;
+                    if stuck.is_some() {
+                        return Err("a loop's counter overflows, or does not advance".into());
+                    }
+                }
+            }
+            Stmt::If(condition, then, otherwise) => {
+                for (body, wanted) in [(then, 1), (otherwise, 0)] {
+                    let test = |lane| Ok(self.index(*condition, lane)? == wanted);
+                    if let Some(taken) = self.narrow(active, &[*condition], test)? {
+                        self.statements(body, &taken)?;
+                    }
+                }
+            }
+            Stmt::Combine(_) if active.width() > 1 => return Err("only some lanes reach a Combine".into()),
+            Stmt::Combine(combine) => self.combine(combine),
+        }
+        Ok(())
+    }
+
+    fn instruction(&mut self, reg: Reg, inst: &Inst, active: &Value) -> Result<Value, Fault> {
+        let (dtype, lanes) = (self.program.type_of(reg).dtype, self.program.lanes as usize);
+        Ok(match inst {
+            Inst::Const(value) => Value::all(value.bits()),
+            Inst::Arg(number) => Value::all(Scalar::from_bits(dtype, self.args[*number]).bits()),
+            Inst::Block if self.width == lanes => Value::all(self.first_block),
+            Inst::Block => Value::each(self.width, |lane| Some(self.first_block + (lane / lanes) as u64)),
+            Inst::Lane => Value::each(self.width, |lane| Some((lane % lanes) as u64)),
+            Inst::Apply(op, operands) => {
+                let values: Vec<&Value> = operands.iter().map(|&operand| self.get(operand)).collect();
+                Value::apply(*op, self.program.type_of(operands[operands.len() - 1]).dtype, &values)
+            }
+            Inst::Scale { value, multiplier, shift } => {
+                let [value, multiplier, shift] = [value, multiplier, shift].map(|&reg| self.get(reg));
+                Value::each(value.width().max(multiplier.width()).max(shift.width()), |lane| {
+                    let value = value.lane(lane).filter(|&value| value < 1 << 31)?;
+                    let product = value * (multiplier.lane(lane)? & 0xffff_ffff);
+                    Some(Scalar::from_bits(dtype, product.checked_shr(shift.lane(lane)? as u32)?).bits())
+                })
+            }
+            Inst::Splat(value) | Inst::Get(value) => self.get(*value).clone(),
+            Inst::Pack(values) => Value::each(lanes, |lane| self.get(values[lane]).lane(0)),
+            Inst::Load(load) => {
+                let run = self.load(load, active)?;
+                self.runs[reg.0 as usize].insert(run)[0].clone()
+            }
+            Inst::Element(run, k) => self.run(*run)[*k as usize].clone(),
+            Inst::Opaque(run) => {
+                let run = self.run(*run);
+                self.runs[reg.0 as usize].insert(run)[0].clone()
+            }
+            Inst::Kept(array, index) => (self.entries(*array, *index, active)?.iter())
+                .fold(Value::default(), |rest, (entry, lanes)| {
+                    lanes.select(&self.arrays[*array][*entry], &rest)
+                }),
+        })
+    }
+
+    fn run(&self, reg: Reg) -> Rc<[Value]> {
+        self.runs[reg.0 as usize].clone().expect("the verifier has seen its load")
+    }
+
+    /// The entries of an array that active lanes name, each with those lanes.
+    fn entries(&self, array: usize, index: Reg, active: &Value) -> Result<Vec<(usize, Value)>, Fault> {
+        let mut entries: Vec<(usize, Value)> = Vec::new();
+        for lane in (0..active.width().max(self.get(index).width())).filter(|&lane| active.holds(lane)) {
+            let entry = self.index(index, lane)?;
+            if !(0..self.arrays[array].len() as i64).contains(&entry) {
+                return Err(format!("entry {entry} is outside array {array}"));
+            }
+            if entries.iter().all(|(seen, _)| *seen != entry as usize) {
+                let lanes = self.narrow(active, &[index], |lane| Ok(self.index(index, lane)? == entry))?;
+                entries.extend(lanes.map(|lanes| (entry as usize, lanes)));
+            }
+        }
+        Ok(entries)
+    }
+
+    fn combine(&mut self, combine: &Combine) {
+        let lanes = self.program.lanes as usize;
+        let bits = if self.bus.gpu { combine.lane_bits as usize & (lanes - 1) } else { lanes - 1 };
+        for (&result, &(op, value)) in combine.results.iter().zip(&combine.values) {
+            let dtype = self.program.type_of(value).dtype;
+            let mut totals = vec![None; self.width];
+            let leader = |lane: usize| (if combine.cluster { lane % lanes } else { lane }) & !bits;
+            for lane in 0..self.width {
+                let (value, total) = (self.get(value).lane(lane), totals[leader(lane)]);
+                totals[leader(lane)] = match leader(lane) == lane {
+                    true => value,
+                    false => total.zip(value).map(|(a, b)| value::evaluate(op, dtype, a, b)),
+                };
+            }
+            let width = if self.bus.gpu { self.width } else { 1 };
+            self.set(result, Value::each(width, |lane| totals[leader(lane)]));
+        }
+        self.bus.barrier();
+    }
+}

@@ -1,0 +1,200 @@
+//! The rules of [`hotfuse_ir::loops`] that hold or fail without running anything.
+
+use hotfuse_ir::launch::Launch;
+use hotfuse_ir::loops::{Address, Inst, Program, Reg, Stmt, Type};
+use hotfuse_ir::target::Target;
+use hotfuse_ir::{DType, ScalarOp};
+
+use super::Fault;
+
+/// What a register is, where it is visible.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Undefined,
+    Value,
+    Variable,
+    Run(u32),
+    OutOfScope,
+}
+
+struct Verifier<'a> {
+    program: &'a Program,
+    gpu: bool,
+    kinds: Vec<Kind>,
+    visible: Vec<Reg>,
+}
+
+pub fn launch(launch: &Launch, target: &Target) -> Result<(), Fault> {
+    let program = &launch.program;
+    let fits = match target {
+        Target::Gpu(gpu) => {
+            program.lanes <= 1024
+                && program.cluster <= gpu.max_cluster
+                && 8 * (program.buffers.len() + program.args.len()) <= 4096
+                && program.registers.iter().all(|register| !register.vector)
+        }
+        Target::Cpu(_) => program.lanes.is_power_of_two() && program.cluster == 1,
+    };
+    let sound = fits
+        && program.lanes >= 1
+        && (1..1 << 31).contains(&launch.blocks)
+        && launch.blocks.is_multiple_of(program.cluster.into())
+        && launch.buffers.len() == program.buffers.len()
+        && launch.args.len() == program.args.len();
+    if !sound {
+        return Err("the target cannot make such a launch".into());
+    }
+    let kinds = vec![Kind::Undefined; program.registers.len()];
+    Verifier { program, gpu: matches!(target, Target::Gpu(_)), kinds, visible: Vec::new() }
+        .block(&program.body)
+}
+
+const CONDITION: Type = Type { dtype: DType::Bool, vector: false };
+
+impl Verifier<'_> {
+    fn define(&mut self, reg: Reg, kind: Kind) -> bool {
+        self.visible.push(reg);
+        std::mem::replace(&mut self.kinds[reg.0 as usize], kind) == Kind::Undefined
+    }
+
+    fn is(&self, reg: Reg, ty: Type) -> bool {
+        matches!(self.kinds[reg.0 as usize], Kind::Value | Kind::Run(1)) && self.program.type_of(reg) == ty
+    }
+
+    fn is_index_type(&self, ty: Type) -> bool {
+        !ty.vector && (ty.dtype == DType::I64 || (self.gpu && ty.dtype == DType::I32))
+    }
+
+    fn is_index(&self, reg: Reg) -> bool {
+        let ty = self.program.type_of(reg);
+        self.is(reg, ty) && self.is_index_type(ty)
+    }
+
+    fn is_variable(&self, reg: Reg, ty: Type) -> bool {
+        self.kinds[reg.0 as usize] == Kind::Variable && self.program.type_of(reg) == ty
+    }
+
+    /// The type of what is moved, if the access is well formed.
+    fn moved(&self, place: &Address, when: Option<Reg>) -> Option<Type> {
+        let dtype = self.program.buffers[place.buffer].dtype;
+        let longest = match (self.gpu, place.stride) {
+            (true, None) => 16 / dtype.bytes() as u32,
+            (true, Some(_)) => 0,
+            (false, None) => 1,
+            (false, Some(_)) => 4,
+        };
+        let sound = place.run.is_power_of_two()
+            && place.run <= longest
+            && place.stride.into_iter().chain([place.index]).all(|reg| self.is_index(reg))
+            && when.is_none_or(|when| self.is(when, CONDITION));
+        sound.then_some(Type { dtype, vector: place.stride.is_some() })
+    }
+
+    fn block(&mut self, body: &[Stmt]) -> Result<(), Fault> {
+        let outer = self.visible.len();
+        for stmt in body {
+            if !self.statement(stmt)? {
+                return Err(format!("ill-formed: {:.200}", format!("{stmt:?}")));
+            }
+        }
+        self.visible.drain(outer..).for_each(|reg| self.kinds[reg.0 as usize] = Kind::OutOfScope);
+        Ok(())
+    }
+
+    fn statement(&mut self, stmt: &Stmt) -> Result<bool, Fault> {
+        let program = self.program;
+        Ok(match stmt {
+            Stmt::Let(reg, inst) => {
+                let kind = match inst {
+                    Inst::Load(load) => Kind::Run(load.from.run),
+                    Inst::Opaque(run) => self.kinds[run.0 as usize],
+                    _ => Kind::Value,
+                };
+                self.instruction(program.type_of(*reg), inst) && self.define(*reg, kind)
+            }
+            Stmt::Var(reg, first) => {
+                self.is(*first, program.type_of(*reg)) && self.define(*reg, Kind::Variable)
+            }
+            Stmt::Set(reg, value) => {
+                self.is_variable(*reg, program.type_of(*value)) && self.is(*value, program.type_of(*reg))
+            }
+            Stmt::Keep { array, index, value } => {
+                self.is_index(*index) && self.is(*value, program.arrays[*array].entry)
+            }
+            Stmt::Store(store) => {
+                self.moved(&store.to, store.when)
+                    .is_some_and(|ty| store.values.iter().all(|&value| self.is(value, ty)))
+                    && store.values.len() == store.to.run as usize
+                    && program.buffers[store.to.buffer].written
+                    && store.lanes.is_none_or(|lanes| self.is_index(lanes))
+            }
+            Stmt::For { counter, start, end, step, body } => {
+                let ty = program.type_of(*counter);
+                let bounded =
+                    self.is_index_type(ty) && [start, end, step].iter().all(|&&reg| self.is(reg, ty));
+                let fresh = self.define(*counter, Kind::Value);
+                self.block(body)?;
+                self.kinds[counter.0 as usize] = Kind::OutOfScope;
+                bounded && fresh
+            }
+            Stmt::If(condition, then, otherwise) => {
+                self.block(then)?;
+                self.block(otherwise)?;
+                self.is(*condition, CONDITION)
+            }
+            Stmt::Combine(combine) => {
+                let typed = combine.results.iter().zip(&combine.values).all(|(&result, &(op, value))| {
+                    let ty = program.type_of(value);
+                    matches!(op, ScalarOp::Add | ScalarOp::Mul | ScalarOp::Max | ScalarOp::Min)
+                        && op.accepts(ty.dtype)
+                        && self.is(value, ty)
+                        && program.type_of(result) == Type { vector: false, ..ty }
+                });
+                typed
+                    && program.lanes.is_power_of_two()
+                    && combine.results.len() == combine.values.len()
+                    && combine.results.iter().all(|&result| self.define(result, Kind::Value))
+            }
+        })
+    }
+
+    fn instruction(&self, ty: Type, inst: &Inst) -> bool {
+        let program = self.program;
+        let scalar = Type { vector: false, ..ty };
+        let run_of = |reg: Reg| match self.kinds[reg.0 as usize] {
+            Kind::Run(len) if program.type_of(reg) == ty => len,
+            _ => 0,
+        };
+        match inst {
+            Inst::Const(value) => !ty.vector && ty.dtype == value.dtype(),
+            Inst::Arg(number) => !ty.vector && ty.dtype == program.args[*number],
+            Inst::Lane if !self.gpu => ty == Type { dtype: DType::I32, vector: true },
+            Inst::Block | Inst::Lane => self.is_index_type(ty),
+            Inst::Apply(op, operands) => {
+                let dtype = program.type_of(operands[operands.len() - 1]).dtype;
+                let typed = operands.iter().enumerate().all(|(i, &operand)| {
+                    let dtype = if *op == ScalarOp::Select && i == 0 { DType::Bool } else { dtype };
+                    self.is(operand, Type { dtype, ..ty })
+                });
+                typed && operands.len() == op.arity() && op.accepts(dtype) && op.result(dtype) == ty.dtype
+            }
+            Inst::Scale { value, multiplier, shift } => {
+                self.is_index_type(ty) && [value, multiplier, shift].iter().all(|&&reg| self.is_index(reg))
+            }
+            Inst::Splat(value) => ty.vector && self.is(*value, scalar),
+            Inst::Pack(values) => {
+                ty.vector
+                    && values.len() == program.lanes as usize
+                    && values.iter().all(|&value| self.is(value, scalar))
+            }
+            Inst::Load(load) => {
+                self.moved(&load.from, load.when) == Some(ty)
+                    && load.clip.iter().flatten().all(|&end| self.is_index(end))
+            }
+            Inst::Element(run, k) => *k < run_of(*run),
+            Inst::Opaque(run) => self.gpu && run_of(*run) > 0,
+            Inst::Get(variable) => self.is_variable(*variable, ty),
+            Inst::Kept(array, index) => self.is_index(*index) && program.arrays[*array].entry == ty,
+        }
+    }
+}
