@@ -1,5 +1,7 @@
 //! The back ends, the cache and the tuner. This crate is internal to `hotfuse`.
 
+#[cfg(feature = "cpu")]
+pub mod cpu;
 pub mod cuda;
 mod error;
 

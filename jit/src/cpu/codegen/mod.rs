@@ -1,0 +1,150 @@
+//! Compiles a program to machine code for this CPU, through Cranelift.
+//!
+//! Cranelift's vectors stop at 128 bits. With AVX2, the emitter writes code in which each register
+//! stands for 256 bits, and [`widen`] re-encodes it. If that refuses, the program is emitted again
+//! with twice the registers.
+
+mod access;
+mod apply;
+mod builder;
+mod control;
+mod convert;
+mod emit;
+mod executable;
+mod isa;
+mod lanes;
+mod math;
+mod nans;
+mod special;
+mod support;
+#[cfg(test)]
+mod tests;
+mod transfer;
+mod vector;
+mod widen;
+mod word;
+
+use std::ops::Range;
+
+use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::ir::Function;
+use cranelift_codegen::{CompiledCode, Context};
+use hotfuse_ir::loops::Program;
+use hotfuse_ir::target::Cpu;
+use memmap2::Mmap;
+
+use crate::{Error, Result};
+use builder::Builder;
+use isa::Isa;
+use special::Special;
+use support::{Entry, SUPPORT};
+
+/// This machine, with the widest vectors that it runs.
+pub fn host() -> Cpu {
+    Cpu { vector_bytes: if isa::host_widens() { 32 } else { 16 } }
+}
+
+/// A compiled program. It owns its pages.
+#[derive(Debug)]
+pub struct Code {
+    pages: Mmap,
+    workspace_bytes: usize,
+    vector_bytes: u32,
+}
+
+impl Code {
+    /// The memory that each thread needs while it runs blocks.
+    pub fn workspace_bytes(&self) -> usize {
+        self.workspace_bytes
+    }
+
+    /// The width of the vector registers that the code uses.
+    pub fn vector_bytes(&self) -> u32 {
+        self.vector_bytes
+    }
+
+    /// Runs some of a launch's blocks, on this thread.
+    ///
+    /// # Safety
+    ///
+    /// `args` points to the address of each of the program's buffers and then to its arguments, which
+    /// keep all that these blocks read and write in bounds and free of races. `workspace` is aligned to
+    /// 64 bytes, and nothing else uses its first [`Self::workspace_bytes`] meanwhile.
+    pub unsafe fn run(&self, args: *const u64, workspace: *mut u8, blocks: Range<u64>) {
+        if blocks.is_empty() {
+            return;
+        }
+        // SAFETY: the pages start with a function of this signature, for this machine, and the caller
+        // vouches for the memory that it reaches.
+        unsafe {
+            let entry = std::mem::transmute::<*const u8, Entry>(self.pages.as_ptr());
+            entry(args, workspace, blocks.start, blocks.end, &SUPPORT);
+        }
+    }
+}
+
+/// Compiles a program to run on this machine, with vectors no wider than those of `cpu`.
+pub fn compile(program: &Program, cpu: &Cpu) -> Result<Code> {
+    compile_for(program, Isa::host()?, is_wide(program, cpu) && isa::host_widens())
+}
+
+/// The program in Cranelift's IR, for people to read.
+pub fn clif(program: &Program, cpu: &Cpu) -> String {
+    let wide = is_wide(program, cpu);
+    let (function, specials) = match Isa::host().and_then(|isa| translate(program, isa, wide)) {
+        Ok(translated) => translated,
+        Err(error) => return format!("; {error}\n"),
+    };
+    let heading = if wide { "; Each vector is widened to 256 bits after register allocation.\n" } else { "" };
+    let legend =
+        specials.iter().enumerate().map(|(tag, special)| format!("; @{tag:04x} becomes {special:?}\n"));
+    format!("{heading}{}{}", function.display(), legend.collect::<String>())
+}
+
+fn is_wide(program: &Program, cpu: &Cpu) -> bool {
+    cpu.vector_bytes == 32 && program.lanes == 8
+}
+
+fn compile_for(program: &Program, isa: &Isa, wide: bool) -> Result<Code> {
+    let (function, specials) = translate(program, isa, wide)?;
+    let compiled = select_instructions(function, isa, wide)?;
+    let mapped = if wide {
+        match widen::widen(&compiled, &specials) {
+            Ok(code) => executable::map(&code),
+            Err(refusal) => {
+                tracing::warn!(%refusal, "a kernel runs with 128-bit vectors, since widening refused it");
+                return compile_for(program, isa, false);
+            }
+        }
+    } else {
+        executable::map(compiled.code_buffer())
+    };
+    Ok(Code {
+        pages: mapped.map_err(|error| Error::Compile(format!("cannot map executable memory: {error}")))?,
+        workspace_bytes: emit::workspace_layout(program).1 as usize,
+        vector_bytes: if wide { 32 } else { 16 },
+    })
+}
+
+fn translate(program: &Program, isa: &Isa, wide: bool) -> Result<(Function, Vec<Special>)> {
+    if !matches!(program.lanes, 4 | 8) && program.registers.iter().any(|ty| ty.vector) {
+        return Err(Error::Compile(format!("a CPU's vectors have 4 or 8 lanes, not {}", program.lanes)));
+    }
+    let builder = Builder::new(isa.features, wide);
+    emit::emit(&builder, program);
+    Ok(builder.finish())
+}
+
+fn select_instructions(function: Function, isa: &Isa, wide: bool) -> Result<CompiledCode> {
+    let backend = if wide { &isa.before_widening } else { &isa.backend };
+    let failed = |reason: String| Error::Compile(format!("Cranelift failed: {reason}"));
+    let mut context = Context::for_function(function);
+    context
+        .compile(&**backend, &mut ControlPlane::default())
+        .map_err(|error| failed(format!("{:?}", error.inner)))?;
+    let compiled = context.take_compiled_code().ok_or_else(|| failed("it gave no code".into()))?;
+    match compiled.buffer.relocs() {
+        [] => Ok(compiled),
+        [first, ..] => Err(failed(format!("the code needs to be linked with {:?}", first.target))),
+    }
+}
