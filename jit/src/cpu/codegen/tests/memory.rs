@@ -23,10 +23,8 @@ impl Fenced {
         pages[PAGE..2 * PAGE].copy_from_slice(&to_bytes(&values));
         for fence in [0, 2 * PAGE] {
             // SAFETY: the pages are ours, and nothing refers to these ones.
-            assert_eq!(
-                unsafe { libc::mprotect(pages[fence..].as_mut_ptr().cast(), PAGE, libc::PROT_NONE) },
-                0
-            );
+            let status = unsafe { libc::mprotect(pages[fence..].as_mut_ptr().cast(), PAGE, libc::PROT_NONE) };
+            assert_eq!(status, 0);
         }
         Self { pages, dtype }
     }
