@@ -5,16 +5,31 @@ mod error;
 mod expr;
 mod limits;
 mod ops;
+mod runtime;
 mod trace;
 
 pub use dtype::{DType, Scalar};
 pub use error::{Error, ErrorKind, Result};
 pub use expr::Expr;
+pub use half;
 pub use ops::{argument, options};
+pub use runtime::{
+    Arg, Args, CacheDir, Config, Counters,  Device, DeviceId, DynFunction, Element, 
+    Function,  Outputs, PrepareOptions, Prepared, RunOptions, Spec, Stream,  Tensor, Tune,
+    View, fuse,
+};
 
 #[doc(hidden)]
 pub mod internal {
     //! What the CLI, the benchmarks, the tests and the Python binding need. It changes without notice.
 
+    
+    #[cfg(feature = "cuda")]
+    pub use hotfuse_jit::cuda::add_package_folder;
+
     pub use crate::ops::{BinaryOperator, Operation, Parameter, UnaryOperator, Value, nearest};
+    pub use crate::runtime::function::fallible_function;
+    pub use crate::runtime::measure::{copy_time, time_call, with_candidate};
+    pub use crate::runtime::report::{CacheStats, cache_clear, cache_stats, doctor};
+    pub use crate::runtime::tensor::{tensor_with, with_bytes};
 }

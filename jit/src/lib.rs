@@ -1,8 +1,24 @@
 //! The back ends, the cache and the tuner. This crate is internal to `hotfuse`.
+//!
+//! An [`Engine`] looks a [`call`] up by its signature, has the planner make a [`plan`] where it finds
+//! none, and runs that on a [`backend`].
 
+pub mod backend;
+pub mod cache;
+pub mod call;
 #[cfg(feature = "cpu")]
 pub mod cpu;
 pub mod cuda;
+mod engine;
 mod error;
+mod geometry;
+pub mod host;
+pub mod plan;
+mod reference;
+mod settings;
+mod sync;
 
+pub use engine::{Engine, Hardware, Needs};
 pub use error::{Error, Result};
+pub use geometry::Geometry;
+pub use settings::{Counter, Counters, Settings, Tuning};

@@ -1,3 +1,23 @@
-//! The CUDA back end.
+//! The CUDA back end: [`emit`] writes source, NVRTC compiles it, and the device launches it.
 
 pub mod emit;
+
+#[cfg(feature = "cuda")]
+pub mod compiler;
+#[cfg(feature = "cuda")]
+mod device;
+#[cfg(feature = "cuda")]
+pub mod driver;
+#[cfg(feature = "cuda")]
+mod memory;
+#[cfg(feature = "cuda")]
+mod module;
+#[cfg(feature = "cuda")]
+pub mod nvrtc;
+#[cfg(feature = "cuda")]
+mod search;
+#[cfg(feature = "cuda")]
+mod timer;
+
+#[cfg(feature = "cuda")]
+pub use {device::CudaBackend, memory::DeviceBuffer, module::Module, search::add_package_folder};

@@ -17,7 +17,7 @@ pub(super) fn literal(value: Scalar) -> String {
     match value.dtype() {
         DType::Bool => value.to_string(),
         DType::U8 | DType::I8 => format!("{}({int})", value.dtype()),
-        DType::I32 if int == i32::MIN.into() => "i32(0x80000000)".into(),
+        DType::I32 if int == i64::from(i32::MIN) => "i32(0x80000000)".into(),
         DType::I64 if int == i64::MIN => "i64(0x8000000000000000)".into(),
         DType::I32 if int < 0 => format!("({int})"),
         DType::I32 => int.to_string(),

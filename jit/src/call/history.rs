@@ -1,0 +1,40 @@
+//! What one function has been called with: why a call misses, and when to stop compiling extents in.
+
+use std::hash::BuildHasher;
+use std::sync::Mutex;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
+
+use super::{Operand, Shaped, Signature};
+use crate::sync::lock;
+
+/// How many sets of inner extents get kernels of their own.
+const SPECIALIZED: usize = 3;
+
+#[derive(Default)]
+pub(crate) struct History {
+    /// The inputs of the last miss.
+    last: Mutex<Option<Vec<String>>>,
+    /// For each combination of dtypes and ranks, the inner extents that were compiled in.
+    specialized: Mutex<FxHashMap<u64, SmallVec<[u64; SPECIALIZED]>>>,
+}
+
+impl History {
+    /// Traces a miss with what has changed since the last one.
+    pub fn trace_miss(&self, signature: &Signature<'_>) {
+        if !tracing::enabled!(tracing::Level::DEBUG) {
+            return;
+        }
+        let now: Vec<String> = signature.inputs.iter().map(Operand::to_string).collect();
+        let reason = match lock(&self.last).replace(now.clone()) {
+            None => "the function's first call on this device".into(),
+            Some(last) => match last.iter().zip(&now).position(|(last, now)| last != now) {
+                Some(index) => format!("input {index} was {}, and is {}", last[index], now[index]),
+                None if last.len() != now.len() => "the number of inputs is new".into(),
+                None => "the outputs' layout is new, or the plan was evicted".into(),
+            },
+        };
+        tracing::debug!(reason, "plan cache miss");
+    }
+}

@@ -1,0 +1,168 @@
+//! The CPU as a back end: compiles with Cranelift, and runs a launch on as many threads as pay.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+use std::thread::LocalKey;
+use std::time::Duration;
+use std::{ptr, slice};
+
+use hotfuse_ir::loops::Program;
+use hotfuse_ir::target::{Cpu, Target};
+
+use super::codegen;
+use super::threads::Threads;
+use crate::backend::{Backend, Bindings, Code};
+use crate::host::HostBuffer;
+use crate::plan::{Plan, Step};
+use crate::{Counters, Error, Result, Settings};
+
+/// A helper takes about 11 µs to wake, so each must get several times that.
+const NANOS_A_THREAD: u64 = 40_000;
+/// The shortest claim on the shared counter of blocks.
+const NANOS_A_CLAIM: u64 = 4_000;
+/// What one core moves and computes in a nanosecond when its data is in the outer caches.
+const BYTES_A_NANO: u64 = 24;
+const INSTRUCTIONS_A_NANO: u64 = 24;
+
+type Spare = LocalKey<Cell<Option<HostBuffer>>>;
+
+thread_local! {
+    static SCRATCH: Cell<Option<HostBuffer>> = const { Cell::new(None) };
+    static WORKSPACE: Cell<Option<HostBuffer>> = const { Cell::new(None) };
+}
+
+/// A program's machine code.
+pub struct Kernel {
+    code: codegen::Code,
+    counters: Arc<Counters>,
+}
+
+impl Drop for Kernel {
+    fn drop(&mut self) {
+        self.counters.unloaded.add(1);
+    }
+}
+
+/// The host's processor.
+pub struct CpuBackend {
+    cpu: Cpu,
+    model: OnceLock<String>,
+    threads: Threads,
+    counters: Arc<Counters>,
+}
+
+impl CpuBackend {
+    /// The host, within the settings.
+    pub fn new(settings: &Settings, counters: Arc<Counters>) -> Self {
+        let mut cpu = codegen::host();
+        cpu.vector_bytes = cpu.vector_bytes.min(settings.cpu_vector_bytes);
+        Self { cpu, model: OnceLock::new(), threads: Threads::new(settings.threads), counters }
+    }
+
+    /// # Safety
+    /// `words` must be the step's parameters, on memory as [`Backend::run`] asks.
+    unsafe fn launch(&self, step: &Step, words: &[u64]) -> Result<()> {
+        #[allow(irrefutable_let_patterns, reason = "there is one kind of code when `cuda` is off")]
+        let Code::Cpu(Kernel { code, .. }) = &*step.code else {
+            return Err(Error::Argument("a GPU's plan cannot run on the CPU".into()));
+        };
+        let run = |blocks: Range<u64>| {
+            with_spare(&WORKSPACE, code.workspace_bytes(), |workspace| {
+                // SAFETY: the caller vouches for the words, the blocks are the launch's own, and the
+                // workspace is large enough, aligned and this thread's alone.
+                unsafe { code.run(words.as_ptr(), workspace as *mut u8, blocks) }
+            })
+        };
+        let nanos = (step.bytes / BYTES_A_NANO).max(step.work / INSTRUCTIONS_A_NANO);
+        if nanos < 2 * NANOS_A_THREAD {
+            return run(0..step.blocks);
+        }
+        let failure = OnceLock::new();
+        let threads = (nanos / NANOS_A_THREAD).min(step.blocks) as usize;
+        self.threads.run(threads, step.blocks, step.blocks * NANOS_A_CLAIM / nanos, &|blocks| {
+            if let Err(error) = run(blocks) {
+                failure.get_or_init(|| error);
+            }
+        });
+        failure.into_inner().map_or(Ok(()), Err)
+    }
+}
+
+/// Lends `bytes` of memory that this thread keeps between calls, unless it is large.
+fn with_spare<R>(spare: &'static Spare, bytes: usize, work: impl FnOnce(usize) -> R) -> Result<R> {
+    const MOST_KEPT: usize = 2 << 20;
+
+    if bytes == 0 {
+        return Ok(work(0));
+    }
+    // A call from a thread-local's destructor finds the spare gone.
+    let kept = spare.try_with(Cell::take).ok().flatten().filter(|buffer| buffer.bytes() >= bytes);
+    let buffer = kept.map_or_else(|| HostBuffer::new(bytes), Ok)?;
+    let result = work(buffer.address());
+    if buffer.bytes() <= MOST_KEPT {
+        let _ = spare.try_with(|spare| spare.set(Some(buffer)));
+    }
+    Ok(result)
+}
+
+impl Backend for CpuBackend {
+    fn model(&self) -> &str {
+        self.model.get_or_init(super::model)
+    }
+
+    fn target(&self) -> Option<Target> {
+        Some(Target::Cpu(self.cpu))
+    }
+
+    fn compile(&self, program: &Program) -> Result<Code> {
+        let code = codegen::compile(program, &self.cpu)?;
+        self.counters.compiled.add(1);
+        Ok(Code::Cpu(Kernel { code, counters: self.counters.clone() }))
+    }
+
+    unsafe fn run(&self, plan: &Plan, bindings: &Bindings<'_>) -> Result<()> {
+        // SAFETY: the caller's promise, and the scratch is the caller's or this call's alone.
+        let launch = |_, step: &Step, words: &[u64]| unsafe { self.launch(step, words) };
+        let run = |scratch| bindings.for_each_step(plan, scratch, launch);
+        match bindings.scratch_for(plan) {
+            Some(scratch) => run(scratch),
+            None => with_spare(&SCRATCH, plan.scratch_bytes, run)?,
+        }
+    }
+
+    fn copy_time(&self, bytes: usize) -> Result<Duration> {
+        const LINE: usize = 64;
+
+        let lines = (bytes / 2).div_ceil(LINE).max(1);
+        let (source, destination) = (HostBuffer::new(lines * LINE)?, HostBuffer::new(lines * LINE)?);
+        let (from, to) = (source.address(), destination.address());
+        // SAFETY: the buffer is ours, and has this size. Untouched pages would all be one page.
+        unsafe { ptr::write_bytes(from as *mut u8, 1, lines * LINE) };
+
+        let memory_copy = |range: Range<u64>| {
+            let (start, length) = (range.start as usize * LINE, (range.end - range.start) as usize * LINE);
+            // SAFETY: the range is inside both buffers, and no other thread has it.
+            unsafe { ptr::copy_nonoverlapping((from + start) as *const u8, (to + start) as *mut u8, length) }
+        };
+        let elementwise = |range: Range<u64>| {
+            let (start, count) = (range.start as usize * LINE, (range.end - range.start) as usize * LINE / 4);
+            // SAFETY: as above. The memory copy has run first, so both buffers are initialised.
+            let (from, to) = unsafe {
+                let from = slice::from_raw_parts((from + start) as *const u32, count);
+                (from, slice::from_raw_parts_mut((to + start) as *mut u32, count))
+            };
+            to.iter_mut().zip(from).for_each(|(to, from)| *to = !from);
+        };
+
+        let threads = self.threads.count().min(1 + bytes / (BYTES_A_NANO * NANOS_A_THREAD) as usize);
+        let time = |grain: usize, task: &(dyn Fn(Range<u64>) + Sync)| {
+            self.time(1, &mut |_, _| {
+                self.threads.run(threads, lines as u64, grain as u64, task);
+                Ok(())
+            })
+        };
+        // One piece a thread lets the C library choose streaming stores for a long copy.
+        Ok(time(lines.div_ceil(threads), &memory_copy)?.min(time(1024, &elementwise)?))
+    }
+}

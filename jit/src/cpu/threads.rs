@@ -1,0 +1,166 @@
+//! Spreads a range of blocks over the caller's thread and a pool of helpers.
+//!
+//! The caller starts at once and waits only for blocks that a helper has claimed. It never takes other
+//! work while it waits, so a call may hold locks and still come from a host's own rayon pool.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, Thread};
+use std::{hint, mem, process};
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::sync::lock;
+
+/// Work on a range of blocks. It must not panic.
+type Task<'a> = dyn Fn(Range<u64>) + Sync + 'a;
+
+/// A device's threads.
+pub struct Threads {
+    count: usize,
+    /// Started on first use, and again in a forked child, which has none of its parent's threads.
+    helpers: Mutex<Option<Helpers>>,
+}
+
+struct Helpers {
+    process: u32,
+    pool: Option<Arc<ThreadPool>>,
+}
+
+impl Drop for Helpers {
+    fn drop(&mut self) {
+        if self.process != process::id() {
+            // Stopping the parent's pool would take locks that its threads may have held at the fork.
+            mem::forget(self.pool.take());
+        }
+    }
+}
+
+impl Threads {
+    /// `count` threads, of which one is the caller's.
+    pub fn new(count: usize) -> Self {
+        Self { count, helpers: Mutex::new(None) }
+    }
+
+    /// The number of threads, the caller's included.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// Runs `task` on each of `blocks` once, on up to `threads` threads, in ranges of at least `grain`.
+    pub fn run(&self, threads: usize, blocks: u64, grain: u64, task: &Task<'_>) {
+        // Waking a parked thread takes longer than the last claims usually do.
+        const SPINS: usize = 4000;
+
+        let threads = threads.min(self.count);
+        let Some(pool) = (threads > 1).then(|| self.pool()).flatten() else { return task(0..blocks) };
+        let job = Arc::new(Job {
+            // SAFETY: only the lifetime changes. The task is called only on a claimed range, and this
+            // function does not return until every range is done.
+            task: unsafe { mem::transmute::<*const Task<'_>, *const Task<'static>>(task) },
+            blocks,
+            grain: grain.max(1),
+            threads: threads as u64,
+            next: 0.into(),
+            done: 0.into(),
+            vacancies: (threads - 1).into(),
+            caller: thread::current(),
+        });
+        job.recruit(|helper| pool.spawn(|| helper.help()));
+        job.work();
+        let mut spins = 0;
+        while job.done.load(Ordering::Acquire) < blocks {
+            spins += 1;
+            if spins < SPINS { hint::spin_loop() } else { thread::park() }
+        }
+    }
+
+    fn pool(&self) -> Option<Arc<ThreadPool>> {
+        let process = process::id();
+        let mut helpers = lock(&self.helpers);
+        helpers.take_if(|helpers| helpers.process != process);
+        let start = || {
+            let builder = ThreadPoolBuilder::new().num_threads(self.count - 1);
+            let pool = builder.thread_name(|index| format!("hotfuse-{index}")).build();
+            let pool = pool.inspect_err(|error| tracing::warn!("running on one thread: {error}"));
+            Helpers { process, pool: pool.ok().map(Arc::new) }
+        };
+        helpers.get_or_insert_with(start).pool.clone()
+    }
+}
+
+struct Job {
+    task: *const Task<'static>,
+    blocks: u64,
+    grain: u64,
+    threads: u64,
+    next: AtomicU64,
+    done: AtomicU64,
+    vacancies: AtomicUsize,
+    caller: Thread,
+}
+
+// SAFETY: the task is `Sync`, and the other fields are `Send` and `Sync`.
+unsafe impl Send for Job {}
+// SAFETY: as above.
+unsafe impl Sync for Job {}
+
+impl Job {
+    /// Wakes up to two more helpers. A wake-up costs microseconds, so the threads share that work too.
+    fn recruit(self: &Arc<Self>, spawn: impl Fn(Arc<Self>)) {
+        for _ in 0..2 {
+            let fill = |vacancies: usize| vacancies.checked_sub(1);
+            if self.next.load(Ordering::Relaxed) < self.blocks
+                && self.vacancies.fetch_update(Ordering::Relaxed, Ordering::Relaxed, fill).is_ok()
+            {
+                spawn(self.clone());
+            }
+        }
+    }
+
+    fn help(self: Arc<Self>) {
+        self.recruit(|helper| rayon::spawn(|| helper.help()));
+        if self.work() {
+            self.caller.unpark();
+        }
+    }
+
+    /// Claims and runs ranges while there are any. Returns whether it finished the job's last one.
+    fn work(&self) -> bool {
+        // Claims start long, for the prefetchers, and shrink so that the threads end together.
+        let end_of = |start: u64| {
+            let length = ((self.blocks - start) / (4 * self.threads)).max(self.grain);
+            self.blocks.min(start + length)
+        };
+        let claim = |start| (start < self.blocks).then(|| end_of(start));
+        while let Ok(start) = self.next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim) {
+            let end = end_of(start);
+            // SAFETY: this range is not done, so `Threads::run` is still waiting and the task is alive.
+            unsafe { (*self.task)(start..end) };
+            if self.done.fetch_add(end - start, Ordering::Release) + (end - start) == self.blocks {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_block_runs_exactly_once() {
+        let threads = Threads::new(5);
+        for (blocks, grain) in [(1, 1), (2, 1), (7, 3), (1000, 1), (1001, 64)] {
+            let runs: Vec<AtomicU64> = (0..blocks).map(|_| 0.into()).collect();
+            threads.run(5, blocks, grain, &|range| {
+                for block in range {
+                    runs[block as usize].fetch_add(1, Ordering::Relaxed);
+                }
+            });
+            assert!(runs.iter().all(|count| count.load(Ordering::Relaxed) == 1));
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! The CUDA driver: finding it without cudarc's panics, describing its GPUs, and their primary contexts.
+
+use std::ffi::{CStr, c_int};
+use std::sync::{Mutex, OnceLock};
+use std::{mem, ptr};
+
+use cudarc::driver::DriverError;
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult, CUstreamCaptureMode};
+use hotfuse_ir::target::Gpu;
+use libloading::Library;
+
+use super::nvrtc::OLDEST_MAJOR;
+use crate::sync::lock;
+use crate::{Error, Result};
+
+/// The oldest compute capability that the kernels are written for.
+pub const OLDEST_ARCH: u32 = 75;
+
+/// Turns the status of a driver call into a result.
+pub(super) fn check(status: CUresult, doing: &str) -> Result<()> {
+    #[cold]
+    fn failure(status: CUresult, doing: &str) -> Error {
+        let error = DriverError(status);
+        let text = error.error_string().map(CStr::to_string_lossy).unwrap_or_default();
+        Error::Device(format!("the CUDA driver failed to {doing}: {text} ({status:?})"))
+    }
+    if status == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(failure(status, doing)) }
+}
+
+type ElapsedTime = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> CUresult;
+
+/// The initialised driver. Holding one proves that cudarc's functions can be called.
+pub struct Driver {
+    /// The version of CUDA that it supports, such as 12040.
+    pub version: u32,
+    /// The number of GPUs.
+    pub gpus: usize,
+    /// When built for CUDA 13, cudarc has only a later form of this, which older drivers lack.
+    pub(super) elapsed_time: ElapsedTime,
+}
+
+/// What a GPU is.
+#[derive(Clone, Debug)]
+pub struct Description {
+    /// The model's name.
+    pub name: String,
+    /// Its memory in bytes.
+    pub memory: usize,
+    /// What planning needs.
+    pub gpu: Gpu,
+}
+
+impl Driver {
+    /// The process's driver.
+    pub fn get() -> Result<&'static Self> {
+        static DRIVER: OnceLock<Result<Driver>> = OnceLock::new();
+        DRIVER.get_or_init(Self::load).as_ref().map_err(Error::clone)
+    }
+
+    fn load() -> Result<Self> {
+        let missing = || Error::Device("no NVIDIA driver was found (libcuda could not be loaded)".into());
+        // SAFETY: this is NVIDIA's library, which is never unloaded, and cudarc tries the same names in
+        // the same order. Any driver has the first two functions, and one of CUDA 12 has all that we call.
+        unsafe {
+            let names = ["libcuda.so", "libcuda.so.1", "nvcuda.dll"];
+            let library = names.into_iter().find_map(|name| Library::new(name).ok()).ok_or_else(missing)?;
+            let elapsed_time = *library.get::<ElapsedTime>("cuEventElapsedTime").map_err(|_| missing())?;
+            mem::forget(library);
+
+            let (mut version, mut gpus) = (0, 0);
+            check(sys::cuInit(0), "start")?;
+            check(sys::cuDriverGetVersion(&mut version), "tell its version")?;
+            let version = version as u32;
+            if version / 1000 < OLDEST_MAJOR {
+                return Err(Error::Device(format!(
+                    "the NVIDIA driver supports CUDA {}.{}: install one for CUDA {OLDEST_MAJOR} or later",
+                    version / 1000,
+                    version % 1000 / 10
+                )));
+            }
+            check(sys::cuDeviceGetCount(&mut gpus), "count the GPUs")?;
+            Ok(Self { version, gpus: gpus as usize, elapsed_time })
+        }
+    }
+
+    fn device(&self, ordinal: usize) -> Result<sys::CUdevice> {
+        if ordinal >= self.gpus {
+            return Err(Error::Device(format!(
+                "there is no cuda:{ordinal}: the number of GPUs is {}",
+                self.gpus
+            )));
+        }
+        let mut device = 0;
+        // SAFETY: the driver is loaded, and the pointer is to a local.
+        check(unsafe { sys::cuDeviceGet(&mut device, ordinal as c_int) }, "find the GPU")?;
+        Ok(device)
+    }
+
+    /// Describes a GPU, without making a context.
+    pub fn describe(&self, ordinal: usize) -> Result<Description> {
+        let device = self.device(ordinal)?;
+        let attribute = |attribute| {
+            let mut value = 0;
+            // SAFETY: the driver is loaded, and the pointer is to a local.
+            let status = unsafe { sys::cuDeviceGetAttribute(&mut value, attribute, device) };
+            check(status, "describe the GPU").map(|()| value as u32)
+        };
+        let (mut name, mut memory) = ([0_u8; 256], 0);
+        // SAFETY: as above. The name's last byte stays NUL.
+        unsafe {
+            check(sys::cuDeviceGetName(name.as_mut_ptr().cast(), 255, device), "name the GPU")?;
+            check(sys::cuDeviceTotalMem_v2(&mut memory, device), "measure the GPU's memory")?;
+        }
+        let clusters = attribute(Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH).is_ok_and(|value| value != 0);
+        let gpu = Gpu {
+            arch: attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? * 10
+                + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+            multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            resident_threads: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
+            shared_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?,
+            // Eight is the size that every GPU with clusters supports.
+            max_cluster: if clusters { 8 } else { 1 },
+        };
+        let name = CStr::from_bytes_until_nul(&name).map(CStr::to_string_lossy).unwrap_or_default().into();
+        Ok(Description { name, memory, gpu })
+    }
+
+    /// A GPU's primary context, which hosts share. It is retained once and for good, since a captured
+    /// graph may use its kernels after the last device is dropped.
+    pub(super) fn context(&self, ordinal: usize) -> Result<Context> {
+        static RETAINED: Mutex<Vec<(usize, Context)>> = Mutex::new(Vec::new());
+
+        let mut retained = lock(&RETAINED);
+        if let Some(&(_, context)) = retained.iter().find(|&&(known, _)| known == ordinal) {
+            return Ok(context);
+        }
+        let (device, mut context) = (self.device(ordinal)?, ptr::null_mut());
+        // SAFETY: the driver is loaded, and the pointer is to a local.
+        check(unsafe { sys::cuDevicePrimaryCtxRetain(&mut context, device) }, "make a context")?;
+        retained.push((ordinal, Context(context as usize)));
+        Ok(Context(context as usize))
+    }
+}
+
+/// A primary context, valid for the life of the process.
+#[derive(Clone, Copy)]
+pub(super) struct Context(usize);
+
+impl Context {
+    /// Makes this the thread's context until the guard is dropped.
+    pub fn enter(self) -> Result<Entered> {
+        let mut previous = ptr::null_mut();
+        // SAFETY: a context exists only where the driver is loaded, and is never released.
+        unsafe {
+            check(sys::cuCtxGetCurrent(&mut previous), "tell the current context")?;
+            if previous as usize == self.0 {
+                return Ok(Entered(None));
+            }
+            check(sys::cuCtxSetCurrent(self.0 as sys::CUcontext), "switch contexts")?;
+        }
+        Ok(Entered(Some(previous)))
+    }
+
+    /// Also allows calls that are not launches while the host captures a graph, which they would otherwise
+    /// invalidate. They take no part in the graph.
+    pub fn enter_relaxed(self) -> Result<(Relaxed, Entered)> {
+        let entered = self.enter()?;
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the driver is loaded, and the pointer is to a local.
+        check(unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) }, "set the capture mode")?;
+        Ok((Relaxed(mode), entered))
+    }
+}
+
+/// Restores the caller's context.
+pub(super) struct Entered(Option<sys::CUcontext>);
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        if let Some(previous) = self.0 {
+            // SAFETY: it was this thread's context a moment ago, or null for none.
+            unsafe { sys::cuCtxSetCurrent(previous) };
+        }
+    }
+}
+
+/// Restores the caller's capture mode.
+pub(super) struct Relaxed(CUstreamCaptureMode);
+
+impl Drop for Relaxed {
+    fn drop(&mut self) {
+        // SAFETY: the driver is loaded, and the pointer is to a field.
+        unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut self.0) };
+    }
+}
+
+/// A stream of ours, which does not wait for the default stream.
+pub(super) struct OwnedStream {
+    context: Context,
+    handle: usize,
+}
+
+impl OwnedStream {
+    pub fn new(context: Context) -> Result<Self> {
+        let _entered = context.enter_relaxed()?;
+        let mut stream = ptr::null_mut();
+        // SAFETY: the context is current, and the pointer is to a local.
+        let status =
+            unsafe { sys::cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32) };
+        check(status, "make a stream")?;
+        Ok(Self { context, handle: stream as usize })
+    }
+
+    pub fn raw(&self) -> sys::CUstream {
+        self.handle as sys::CUstream
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        let _entered = self.context.enter_relaxed()?;
+        // SAFETY: the stream is alive.
+        check(unsafe { sys::cuStreamSynchronize(self.raw()) }, "finish the queued work")
+    }
+}
+
+impl Drop for OwnedStream {
+    fn drop(&mut self) {
+        if let Ok(_entered) = self.context.enter_relaxed() {
+            // SAFETY: it is destroyed once. The driver lets its queued work finish.
+            unsafe { sys::cuStreamDestroy_v2(self.raw()) };
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Loaded kernels: launching them, and unloading them only when no launch or graph can need them.
+
+use std::ffi::{CString, c_void};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::{mem, ptr};
+
+use cudarc::driver::sys::{self, CUresult};
+use smallvec::SmallVec;
+
+use super::driver::check;
+use super::memory::Pool;
+use super::nvrtc::Image;
+use crate::sync::lock;
+use crate::{Counters, Error, Result};
+
+/// Unloading waits for the device, so it is done for many modules at once.
+const UNLOAD_BATCH: usize = 32;
+
+/// Loads modules, and holds the dropped ones until it has seen their launches finish.
+pub(super) struct Loader {
+    pool: Arc<Pool>,
+    counters: Arc<Counters>,
+    retired: Mutex<Vec<Retired>>,
+}
+
+struct Retired {
+    handle: usize,
+    left_own_stream: bool,
+}
+
+impl Loader {
+    pub fn new(pool: Arc<Pool>, counters: Arc<Counters>) -> Self {
+        Self { pool, counters, retired: Mutex::default() }
+    }
+
+    /// Loads an image whose kernel is called `entry`.
+    pub fn load(self: &Arc<Self>, image: &Image, entry: &str) -> Result<Module> {
+        let entry = CString::new(entry).map_err(|error| Error::Compile(error.to_string()))?;
+        let _entered = self.pool.context.enter_relaxed()?;
+        let (mut handle, mut function) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the context is current, and the image is NVRTC's, whole by its checksum if from disk.
+        match unsafe { sys::cuModuleLoadData(&mut handle, image.bytes.as_ptr().cast()) } {
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
+                return Err(Error::OutOfMemory { memory: "device", bytes: image.bytes.len() as u64 });
+            }
+            status => check(status, "load a kernel")?,
+        }
+        let mut module = Module {
+            loader: self.clone(),
+            handle: handle as usize,
+            function: 0,
+            spilled_bytes: image.spilled_bytes,
+            left_own_stream: false.into(),
+            captured: false.into(),
+        };
+        // SAFETY: the module was just loaded.
+        check(unsafe { sys::cuModuleGetFunction(&mut function, handle, entry.as_ptr()) }, "find a kernel")?;
+        module.function = function as usize;
+        Ok(module)
+    }
+
+    /// Unloads the dropped modules, if there are enough of them to be worth a wait.
+    pub fn collect(&self) {
+        if lock(&self.retired).len() >= UNLOAD_BATCH {
+            self.unload();
+        }
+    }
+
+    fn unload(&self) {
+        let retired = mem::take(&mut *lock(&self.retired));
+        let unloaded = self.pool.context.enter_relaxed().and_then(|_entered| {
+            // A caller's stream may be gone by now, so only the context can tell that its work is done.
+            if retired.iter().any(|module| module.left_own_stream) {
+                // SAFETY: the context is current.
+                check(unsafe { sys::cuCtxSynchronize() }, "finish the queued work")?;
+            } else {
+                self.pool.stream.synchronize()?;
+            }
+            for module in &retired {
+                // SAFETY: nothing can launch it any more, and its launches have finished.
+                check(unsafe { sys::cuModuleUnload(module.handle as sys::CUmodule) }, "unload a kernel")?;
+                self.counters.unloaded.add(1);
+            }
+            Ok(())
+        });
+        if let Err(error) = unloaded {
+            tracing::debug!(%error, "kernels were left loaded");
+        }
+    }
+}
+
+impl Drop for Loader {
+    fn drop(&mut self) {
+        self.unload();
+    }
+}
+
+/// A kernel that is ready to launch.
+pub struct Module {
+    loader: Arc<Loader>,
+    handle: usize,
+    function: usize,
+    spilled_bytes: u32,
+    left_own_stream: AtomicBool,
+    captured: AtomicBool,
+}
+
+/// The size of a launch, and where it goes.
+pub(super) struct Grid {
+    pub blocks: u32,
+    pub threads: u32,
+    pub stream: sys::CUstream,
+    /// Whether it may start before the previous kernel has ended. It must then wait for that itself.
+    pub early: bool,
+}
+
+impl Module {
+    /// The bytes of registers that the compiler moved to memory.
+    pub fn spilled_bytes(&self) -> u32 {
+        self.spilled_bytes
+    }
+
+    /// Records a launch on a caller's stream. A graph that captures it keeps it loaded for good.
+    pub(super) fn note_callers_launch(&self, captured: bool) {
+        self.left_own_stream.store(true, Ordering::Relaxed);
+        if captured {
+            self.captured.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// # Safety
+    /// The context must be current, and `words` must be valid for each of the kernel's parameters.
+    pub(super) unsafe fn launch(&self, grid: &Grid, words: &[u64]) -> Result<()> {
+        // The driver reads each parameter's own size, and hosts of CUDA are little-endian.
+        let mut parameters = SmallVec::<[*mut c_void; 512]>::new();
+        parameters.extend(words.iter().map(|word| ptr::from_ref(word).cast_mut().cast()));
+        let (function, parameters) = (self.function as sys::CUfunction, parameters.as_mut_ptr());
+        let &Grid { blocks, threads, stream, early } = grid;
+
+        // SAFETY: the caller's promise. All zeros is a valid launch attribute, which is to be ignored.
+        let status = unsafe {
+            if early {
+                let mut attribute: sys::CUlaunchAttribute = mem::zeroed();
+                attribute.id =
+                    sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+                attribute.value.programmaticStreamSerializationAllowed = 1;
+                let config = sys::CUlaunchConfig {
+                    gridDimX: blocks,
+                    gridDimY: 1,
+                    gridDimZ: 1,
+                    blockDimX: threads,
+                    blockDimY: 1,
+                    blockDimZ: 1,
+                    sharedMemBytes: 0,
+                    hStream: stream,
+                    attrs: &mut attribute,
+                    numAttrs: 1,
+                };
+                sys::cuLaunchKernelEx(&config, function, parameters, ptr::null_mut())
+            } else {
+                sys::cuLaunchKernel(
+                    function,
+                    blocks,
+                    1,
+                    1,
+                    threads,
+                    1,
+                    1,
+                    0,
+                    stream,
+                    parameters,
+                    ptr::null_mut(),
+                )
+            }
+        };
+        check(status, "launch a kernel")
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        if !*self.captured.get_mut() {
+            let left_own_stream = *self.left_own_stream.get_mut();
+            lock(&self.loader.retired).push(Retired { handle: self.handle, left_own_stream });
+        }
+    }
+}

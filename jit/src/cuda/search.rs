@@ -1,0 +1,73 @@
+//! The places where users have NVRTC: the loader's path, a toolkit, or a pip wheel.
+
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::{env, fs, iter};
+
+use crate::sync::lock;
+
+const NAMES: &[&str] = if cfg!(windows) {
+    &["nvrtc64_130_0.dll", "nvrtc64_120_0.dll"]
+} else {
+    &["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"]
+};
+
+static PACKAGE_FOLDERS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+/// Adds a folder of Python packages to look in, for a binding that knows its interpreter's.
+pub fn add_package_folder(folder: PathBuf) {
+    lock(&PACKAGE_FOLDERS).push(folder);
+}
+
+/// The libraries to try, best first. Folders are listed only if the loader has none.
+pub(super) fn candidates() -> impl Iterator<Item = PathBuf> {
+    let folders = iter::once_with(toolkit_folders).chain(iter::once_with(wheel_folders)).flatten();
+    // A relative folder would load code from wherever the process happens to run.
+    let files = folders
+        .filter(|folder| folder.is_absolute())
+        .flat_map(|folder| NAMES.iter().map(move |name| folder.join(name)))
+        .filter(|path| path.is_file());
+    NAMES.iter().map(PathBuf::from).chain(files)
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).map(PathBuf::from)
+}
+
+fn path_list(name: &str) -> Vec<PathBuf> {
+    env::var_os(name).map(|list| env::split_paths(&list).collect()).unwrap_or_default()
+}
+
+fn toolkit_folders() -> Vec<PathBuf> {
+    let roots = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(variable);
+    let roots = roots.chain(["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from));
+    roots.flat_map(|root| ["lib64", "lib", "bin", "bin/x64"].map(|folder| root.join(folder))).collect()
+}
+
+fn wheel_folders() -> Vec<PathBuf> {
+    let mut prefixes: Vec<PathBuf> =
+        ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(variable).collect();
+    let program = env::current_exe().ok().and_then(|path| Some(path.parent()?.to_owned()));
+    let binaries = program.into_iter().chain(path_list("PATH"));
+    prefixes.extend(binaries.filter_map(|folder| Some(folder.parent()?.to_owned())));
+    prefixes.extend(env::home_dir().map(|home| home.join(".local")));
+
+    let mut packages = lock(&PACKAGE_FOLDERS).clone();
+    packages.extend(path_list("PYTHONPATH"));
+    packages.extend(prefixes.iter().flat_map(|prefix| package_folders(prefix)));
+    let inside = ["nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib", "nvidia/cuda_nvrtc/bin", "torch/lib"];
+    packages.iter().flat_map(|folder| inside.map(|wheel| folder.join(wheel))).collect()
+}
+
+/// Where the Pythons that are installed under a prefix keep their packages.
+fn package_folders(prefix: &Path) -> Vec<PathBuf> {
+    let libraries = fs::read_dir(prefix.join("lib")).into_iter().flatten().flatten();
+    let pythons = libraries.filter(|entry| entry.file_name().to_string_lossy().starts_with("python3"));
+    let mut pythons: Vec<PathBuf> = pythons.map(|entry| entry.path()).collect();
+    pythons.sort();
+    pythons.push(prefix.join("Lib"));
+    pythons
+        .iter()
+        .flat_map(|python| ["site-packages", "dist-packages"].map(|name| python.join(name)))
+        .collect()
+}

@@ -1,0 +1,65 @@
+//! Plans: the launches of one call, first as an outline and then with their code.
+
+use std::sync::Arc;
+
+use hotfuse_ir::launch::{Arg, Launch, Slot};
+use hotfuse_ir::loops::Program;
+use hotfuse_ir::target::Target;
+
+use crate::backend::Code;
+
+/// Launches that are ready to run, in order.
+#[derive(Default)]
+pub struct Plan {
+    /// The launches.
+    pub steps: Vec<Step>,
+    /// The scratch memory that a run needs.
+    pub scratch_bytes: usize,
+}
+
+/// What a run needs of a [`Launch`].
+pub struct Step {
+    /// The code, which this keeps loaded.
+    pub code: Arc<Code>,
+    /// The number of blocks.
+    pub blocks: u64,
+    /// The lanes of a block.
+    pub lanes: u32,
+    /// The memory behind each pointer.
+    pub buffers: Vec<Slot>,
+    /// The value of each argument.
+    pub args: Vec<Arg>,
+    /// The bytes that it reads and writes.
+    pub bytes: u64,
+    /// A rough count of its scalar instructions.
+    pub work: u64,
+}
+
+impl Plan {
+    /// Adds launches, each with the code of its program.
+    pub(crate) fn extend(&mut self, launches: &[Launch], codes: &[Arc<Code>]) {
+        for (launch, code) in launches.iter().zip(codes) {
+            self.scratch_bytes = self.scratch_bytes.max(launch.scratch_bytes as usize);
+            self.steps.push(Step {
+                code: code.clone(),
+                blocks: launch.blocks,
+                lanes: launch.program.lanes,
+                buffers: launch.buffers.clone(),
+                args: launch.args.clone(),
+                bytes: launch.bytes_read.saturating_add(launch.bytes_written),
+                work: launch.work,
+            });
+        }
+    }
+}
+
+/// A program as CUDA source or as Cranelift IR.
+pub fn source(program: &Program, target: &Target) -> String {
+    match target {
+        Target::Gpu(_) => crate::cuda::emit::source(program),
+        #[cfg(feature = "cpu")]
+        Target::Cpu(cpu) => crate::cpu::codegen::clif(program, cpu),
+        #[cfg(not(feature = "cpu"))]
+        Target::Cpu(_) => "; this build has no `cpu` feature\n".into(),
+    }
+}

@@ -1,0 +1,79 @@
+//! The reference interpreter as a device.
+
+use std::ptr;
+use std::time::Duration;
+
+use hotfuse_ir::Scalar;
+use hotfuse_ir::loops::Program;
+use hotfuse_ir::reference::{Array, evaluate};
+use hotfuse_ir::target::Target;
+
+use crate::backend::{Backend, Bindings, Code};
+use crate::call::Shaped;
+use crate::plan::Plan;
+use crate::{Error, Geometry, Result};
+
+/// Host memory, and nothing to compile.
+pub(crate) struct Reference;
+
+pub(crate) fn no_kernels() -> Error {
+    Error::Device("the reference device interprets a program, and has no kernels: use cpu or cuda".into())
+}
+
+impl Backend for Reference {
+    fn model(&self) -> &str {
+        "reference interpreter"
+    }
+
+    fn target(&self) -> Option<Target> {
+        None
+    }
+
+    fn compile(&self, _: &Program) -> Result<Code> {
+        Err(no_kernels())
+    }
+
+    unsafe fn run(&self, _: &Plan, _: &Bindings<'_>) -> Result<()> {
+        Err(no_kernels())
+    }
+
+    fn copy_time(&self, _: usize) -> Result<Duration> {
+        Err(no_kernels())
+    }
+}
+
+/// Reads every input before it writes any output, so they may overlap in any way.
+///
+/// # Safety
+/// As for [`Engine::run`](crate::Engine::run).
+pub(crate) unsafe fn run(shaped: &Shaped, bindings: &Bindings<'_>) -> Result<()> {
+    let exhausted = |bytes| Error::OutOfMemory { memory: "host", bytes };
+    let read = |(geometry, &address): (&Geometry, &usize)| {
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(geometry.bytes()).map_err(|_| exhausted(geometry.bytes() as u64))?;
+        // SAFETY: the caller vouches for the tensor, and `gather` fills the room that was reserved.
+        unsafe {
+            geometry.gather(address, bytes.as_mut_ptr());
+            bytes.set_len(geometry.bytes());
+        }
+        Ok(Array::from_bytes(geometry.dtype(), &geometry.graph_shape(), bytes))
+    };
+    let inputs: Vec<Array> = shaped.inputs.iter().zip(bindings.inputs).map(read).collect::<Result<_>>()?;
+    let scalars =
+        shaped.scalars.iter().zip(bindings.scalars).map(|(&dtype, &bits)| Scalar::from_bits(dtype, bits));
+    let nodes: Vec<_> = shaped.problem.outputs.iter().map(|output| output.node).collect();
+    let results = evaluate(&shaped.problem.graph, &inputs, &scalars.collect::<Vec<_>>(), &nodes)
+        .map_err(|error| exhausted(error.bytes))?;
+
+    for ((result, geometry), &address) in results.iter().zip(&shaped.outputs).zip(bindings.outputs) {
+        let (size, mut values) = (geometry.element_bytes(), result.scalars());
+        geometry.for_each_offset(|offset| {
+            let bits = values.next().map_or(0, Scalar::bits).to_le_bytes();
+            // SAFETY: this is an element of the output, for which the caller vouches.
+            unsafe {
+                ptr::copy_nonoverlapping(bits.as_ptr(), address.wrapping_add_signed(offset) as *mut u8, size)
+            };
+        });
+    }
+    Ok(())
+}

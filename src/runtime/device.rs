@@ -1,0 +1,222 @@
+//! Devices: where tensors live and kernels run.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use hotfuse_jit::{Engine, Hardware};
+
+use crate::error::bail;
+use crate::{Config, Error, Result};
+
+/// Names a device. As text it is `auto`, `cpu`, `cuda`, `cuda:N` or `reference`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DeviceId {
+    /// What `HOTFUSE_DEVICE` names, else the first GPU that works, else the CPU.
+    #[default]
+    Auto,
+    /// The host's processor.
+    Cpu,
+    /// The CUDA GPU of this number.
+    Cuda(usize),
+    /// A slow, simple interpreter, to compare results with.
+    Reference,
+}
+
+impl DeviceId {
+    pub(crate) const NAMES: &str = "auto, cpu, cuda, cuda:N or reference";
+}
+
+impl FromStr for DeviceId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Ok(match (text, text.strip_prefix("cuda:").map(str::parse)) {
+            ("auto", _) => Self::Auto,
+            ("cpu", _) => Self::Cpu,
+            ("cuda", _) => Self::Cuda(0),
+            ("reference", _) => Self::Reference,
+            (_, Some(Ok(ordinal))) => Self::Cuda(ordinal),
+            _ => bail!(Config, "there is no device {text:?}: it must be {}", Self::NAMES),
+        })
+    }
+}
+
+impl fmt::Display for DeviceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.pad("auto"),
+            Self::Cpu => f.pad("cpu"),
+            Self::Cuda(ordinal) => f.pad(&format!("cuda:{ordinal}")),
+            Self::Reference => f.pad("reference"),
+        }
+    }
+}
+
+/// A device with its caches. Clones are the same device, and compare equal.
+#[derive(Clone)]
+pub struct Device(Arc<Opened>);
+
+struct Opened {
+    id: DeviceId,
+    engine: Engine,
+}
+
+/// What a device has done since it was opened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Plans made: one for each new function, shape, layout or overlap.
+    pub plans: u64,
+    /// Kernels compiled.
+    pub compiled: u64,
+    /// Kernels read from the disk cache instead.
+    pub disk_hits: u64,
+    /// Kernels whose code was freed after eviction.
+    pub unloaded: u64,
+    /// Kernels that the tuner measured.
+    pub tuned: u64,
+    /// Schedules that were found to spill registers.
+    pub spills: u64,
+    /// Kernel launches.
+    pub launches: u64,
+    /// The time that callers spent tracing, planning, compiling and tuning.
+    pub compile_time: Duration,
+}
+
+impl Device {
+    /// What `HOTFUSE_DEVICE` names, else the first GPU that works, else the CPU.
+    ///
+    /// This, [`cpu`](Self::cpu), [`cuda`](Self::cuda) and [`reference`](Self::reference) give devices that
+    /// the whole process shares, with the settings of the environment.
+    pub fn auto() -> Result<Self> {
+        Self::shared(DeviceId::Auto)
+    }
+
+    /// The host's processor.
+    pub fn cpu() -> Result<Self> {
+        Self::shared(DeviceId::Cpu)
+    }
+
+    /// The CUDA GPU of this number, in its primary context.
+    pub fn cuda(ordinal: usize) -> Result<Self> {
+        Self::shared(DeviceId::Cuda(ordinal))
+    }
+
+    /// A slow, simple interpreter, to compare results with.
+    pub fn reference() -> Result<Self> {
+        Self::shared(DeviceId::Reference)
+    }
+
+    /// A device with these settings, and with caches, threads and counters of its own.
+    pub fn open(id: DeviceId, config: &Config) -> Result<Self> {
+        let hardware = match id {
+            DeviceId::Auto => return Self::pick(config, |id| Self::open(id, config)),
+            DeviceId::Cpu => Hardware::Cpu,
+            DeviceId::Cuda(ordinal) => Hardware::Cuda(ordinal),
+            DeviceId::Reference => Hardware::Reference,
+        };
+        let engine = Engine::new(hardware, config.resolve()?);
+        let engine = engine.map_err(|error| Error::from(error).about(format!("cannot open {id}")))?;
+        Ok(Self(Arc::new(Opened { id, engine })))
+    }
+
+    fn shared(id: DeviceId) -> Result<Self> {
+        static SHARED: Mutex<Vec<(DeviceId, Device)>> = Mutex::new(Vec::new());
+
+        let shared = || SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+        let find =
+            |devices: &[(DeviceId, Self)]| Some(devices.iter().find(|(known, _)| *known == id)?.1.clone());
+        if let Some(device) = find(&shared()) {
+            return Ok(device);
+        }
+        let config = Config::default();
+        let device =
+            if id == DeviceId::Auto { Self::pick(&config, Self::shared)? } else { Self::open(id, &config)? };
+        // Of threads that opened it at once, all take the first one's.
+        let mut devices = shared();
+        Ok(find(&devices).unwrap_or_else(|| devices.push_mut((id, device)).1.clone()))
+    }
+
+    fn pick(config: &Config, open: impl Fn(DeviceId) -> Result<Self>) -> Result<Self> {
+        config.resolve()?;
+        match config.auto_device()? {
+            DeviceId::Auto => {}
+            id => return open(id),
+        }
+        #[cfg(feature = "cuda")]
+        match hotfuse_jit::cuda::driver::Driver::get() {
+            Err(error) => tracing::info!("using the CPU: {error}"),
+            Ok(driver) => {
+                for ordinal in 0..driver.gpus {
+                    match open(DeviceId::Cuda(ordinal)) {
+                        Ok(device) => return Ok(device),
+                        Err(error) => tracing::warn!("passing over a GPU: {error}"),
+                    }
+                }
+            }
+        }
+        open(DeviceId::Cpu)
+    }
+
+    /// Which device this is. It is never [`DeviceId::Auto`].
+    pub fn id(&self) -> DeviceId {
+        self.0.id
+    }
+
+    /// The model's name, such as `NVIDIA H100`.
+    pub fn name(&self) -> &str {
+        self.engine().backend().model()
+    }
+
+    /// Waits for the calls that were queued on a GPU's own stream. Other devices finish each call at once.
+    pub fn synchronize(&self) -> Result<()> {
+        Ok(self.engine().backend().synchronize()?)
+    }
+
+    /// What the device has done so far.
+    pub fn counters(&self) -> Counters {
+        let counters = self.engine().counters();
+        Counters {
+            plans: counters.plans.get(),
+            compiled: counters.compiled.get(),
+            disk_hits: counters.disk_hits.get(),
+            unloaded: counters.unloaded.get(),
+            tuned: counters.tuned.get(),
+            spills: counters.spills.get(),
+            launches: counters.launches.get(),
+            compile_time: Duration::from_nanos(counters.compile_nanos.get()),
+        }
+    }
+
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.0.engine
+    }
+
+    /// Whether its memory is the host's.
+    pub(crate) fn is_host(&self) -> bool {
+        !matches!(self.id(), DeviceId::Cuda(_))
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.id().fmt(f)
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({self})")
+    }
+}

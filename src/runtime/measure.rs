@@ -1,0 +1,67 @@
+//! Timing and tuning, for the benchmarks and the command line.
+
+use std::time::Duration;
+
+use hotfuse_jit::backend::Bindings;
+
+use super::arg::Source;
+use crate::{Arg, Config, Device, DynFunction, Result, Spec, Tensor};
+
+/// The time of one call.
+///
+/// On the host it is the best of several whole calls after a warm-up. On a GPU it is device time: calls
+/// on at least six copies of the inputs, about 600 MB in all, are captured in one graph, and the median
+/// replay counts.
+pub fn time_call(function: &DynFunction, device: &Device, inputs: &[Arg<'_>]) -> Result<Duration> {
+    let (function, engine) = (function.on(device), device.engine());
+    function.call(inputs)?;
+    if device.is_host() {
+        let mut failure = Ok(());
+        let time = engine.backend().time(1, &mut |_, _| {
+            if let Err(error) = function.call(inputs) {
+                failure = Err(error);
+            }
+            Ok(())
+        })?;
+        return failure.map(|()| time);
+    }
+
+    let prepared = function.prepare(device, &inputs.iter().map(Arg::spec).collect::<Vec<_>>())?;
+    let (mut tensors, mut scalars) = (Vec::new(), Vec::new());
+    for input in inputs {
+        match input.0 {
+            Source::Tensor(tensor) => tensors.push(tensor),
+            Source::Scalar(scalar) => scalars.push(scalar.to_ir().bits()),
+            Source::View(_) => unreachable!("the first call has refused a view on a GPU"),
+        }
+    }
+    let stored = tensors.iter().map(|tensor| tensor.storage.bounds().len());
+    let bytes = stored.chain(prepared.outputs().iter().map(Spec::bytes)).sum();
+    let (mut sets, mut buffers, mut copies) = (Vec::new(), Vec::new(), Vec::<Tensor>::new());
+    let mut allocate =
+        |bytes| engine.backend().allocate(bytes).map(|buffer| buffers.push_mut(buffer).address());
+    for _ in 0..engine.backend().timing_sets(bytes) {
+        let copy = |tensor: &&Tensor| Ok(copies.push_mut(tensor.duplicate()?).address);
+        let inputs: Vec<usize> = tensors.iter().map(copy).collect::<Result<_>>()?;
+        let outputs: Vec<usize> =
+            prepared.outputs().iter().map(|spec| allocate(spec.bytes())).collect::<Result<_, _>>()?;
+        sets.push((inputs, outputs, (allocate(prepared.scratch_bytes())?, prepared.scratch_bytes())));
+    }
+    Ok(engine.backend().time(sets.len(), &mut |set, stream| {
+        let (inputs, outputs, scratch) = &sets[set];
+        let bindings = Bindings { inputs, outputs, scalars: &scalars, scratch: Some(*scratch), stream };
+        // SAFETY: the memory is laid out as prepared, nothing else has it, and it outlives the timing.
+        unsafe { engine.run(prepared.call(), &bindings) }
+    })?)
+}
+
+/// The limit for a call that moves `bytes`: the faster of a memory copy and an elementwise kernel that
+/// read half and write half, timed as in [`time_call`].
+pub fn copy_time(device: &Device, bytes: u64) -> Result<Duration> {
+    Ok(device.engine().backend().copy_time(usize::try_from(bytes).unwrap_or(usize::MAX))?)
+}
+
+/// Settings under which each kernel gets the tuner's candidate of this number, or its last one.
+pub fn with_candidate(config: Config, number: usize) -> Config {
+    Config { candidate: Some(number), ..config }
+}

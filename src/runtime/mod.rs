@@ -1,0 +1,43 @@
+//! Running functions: devices and their settings, tensors and borrowed views, and calls.
+
+mod arg;
+mod config;
+mod device;
+mod element;
+pub(crate) mod function;
+pub(crate) mod measure;
+#[cfg(feature = "ndarray")]
+mod ndarray;
+mod prepared;
+pub(crate) mod report;
+mod spec;
+pub(crate) mod tensor;
+mod view;
+
+pub use arg::{Arg, Args};
+pub use config::{CacheDir, Config, Tune};
+pub use device::{Counters, Device, DeviceId};
+pub use element::Element;
+pub use function::{DynFunction, Function, Outputs, fuse};
+use hotfuse_jit as jit;
+pub use prepared::{PrepareOptions, Prepared, RunOptions, Stream};
+pub use spec::Spec;
+pub use tensor::Tensor;
+pub use view::View;
+
+use crate::{Error, ErrorKind};
+
+#[doc(hidden)]
+impl From<jit::Error> for Error {
+    fn from(error: jit::Error) -> Self {
+        let kind = match error {
+            jit::Error::Argument(_) => ErrorKind::Argument,
+            jit::Error::Limit(_) => ErrorKind::Limit,
+            jit::Error::Device(_) => ErrorKind::Device,
+            jit::Error::Compile(_) => ErrorKind::Compile,
+            jit::Error::OutOfMemory { .. } => ErrorKind::OutOfMemory,
+            jit::Error::Io(_) => ErrorKind::Io,
+        };
+        Self::new(kind, error.to_string())
+    }
+}

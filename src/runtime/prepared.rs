@@ -1,0 +1,272 @@
+//! Prepared calls: planned once from dtypes, shapes and strides, and run on any memory.
+
+use std::ffi::c_void;
+use std::fmt;
+use std::sync::Arc;
+
+use hotfuse_jit::backend::{self, Bindings};
+use hotfuse_jit::call::{Call, Operand};
+use hotfuse_jit::{Geometry, Needs};
+use smallvec::SmallVec;
+
+use super::arg::{self, Destination};
+use crate::error::{bail, ensure};
+use crate::{Arg, Device, DynFunction, Result, Scalar, Spec};
+
+/// The CUDA stream that a run is queued on. The default is the device's own. A CPU ignores it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stream(backend::Stream);
+
+impl Stream {
+    /// A host's `CUstream` or `cudaStream_t`. Null is the legacy default stream.
+    ///
+    /// # Safety
+    /// It must be a stream of the GPU's primary context, and stay alive wherever this value is used.
+    pub unsafe fn from_raw(stream: *mut c_void) -> Self {
+        Self(backend::Stream::Caller(stream.expose_provenance()))
+    }
+}
+
+/// What [`DynFunction::prepare_with`] should know beyond the inputs.
+#[derive(Clone, Debug, Default)]
+pub struct PrepareOptions {
+    outputs: Vec<(usize, Supplied)>,
+    stream: Stream,
+}
+
+#[derive(Clone, Debug)]
+enum Supplied {
+    As(Spec),
+    Over(usize),
+}
+
+impl PrepareOptions {
+    /// Dense outputs that overlap no input.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The output of this number will have this dtype, shape and strides.
+    pub fn output(mut self, output: usize, spec: Spec) -> Self {
+        self.outputs.push((output, Supplied::As(spec)));
+        self
+    }
+
+    /// The output of this number will be written over the input of that number.
+    pub fn in_place(mut self, output: usize, input: usize) -> Self {
+        self.outputs.push((output, Supplied::Over(input)));
+        self
+    }
+
+    /// The caller's stream. If it is being captured into a graph, nothing is tuned and nothing waits for
+    /// the GPU.
+    pub fn stream(mut self, stream: Stream) -> Self {
+        self.stream = stream;
+        self
+    }
+}
+
+/// What [`Prepared::run_raw`] may be given beyond its tensors and scalars.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RunOptions {
+    stream: Stream,
+    scratch: Option<(usize, usize)>,
+}
+
+impl RunOptions {
+    /// The device's own stream, and scratch memory from its pool.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Queues the run on this stream.
+    pub fn stream(mut self, stream: Stream) -> Self {
+        self.stream = stream;
+        self
+    }
+
+    /// Uses this device memory as scratch: at least [`Prepared::scratch_bytes`], aligned to 256 bytes.
+    pub fn scratch(mut self, memory: *mut u8, bytes: usize) -> Self {
+        self.scratch = Some((memory.expose_provenance(), bytes));
+        self
+    }
+}
+
+/// A function that is compiled for inputs of fixed dtypes, shapes and strides, and keeps its kernels loaded.
+///
+/// A run hashes and allocates nothing. It checks alignment and overlap, and where they are not as
+/// prepared (tensors aligned to 16 bytes on a GPU, outputs apart from the inputs unless declared in
+/// place), the first such run plans for them too.
+#[derive(Clone)]
+pub struct Prepared {
+    device: Device,
+    call: Arc<Call>,
+    inputs: Vec<Spec>,
+    outputs: Vec<Spec>,
+    needs: Needs,
+}
+
+impl DynFunction {
+    /// Traces, plans and compiles for these inputs, with dense outputs.
+    pub fn prepare(&self, device: &Device, inputs: &[Spec]) -> Result<Prepared> {
+        self.prepare_with(device, inputs, &PrepareOptions::new())
+    }
+
+    /// As [`prepare`](Self::prepare), for outputs that the caller lays out or writes in place.
+    pub fn prepare_with(
+        &self,
+        device: &Device,
+        inputs: &[Spec],
+        options: &PrepareOptions,
+    ) -> Result<Prepared> {
+        // The function's own count is known only after tracing, which refuses anything beyond it.
+        const MOST_OUTPUTS: usize = 1 << 20;
+
+        let (mut supplied, mut in_place) = (Vec::<Option<&Geometry>>::new(), Vec::new());
+        for &(output, ref how) in &options.outputs {
+            ensure!(output < MOST_OUTPUTS, Argument, "the function has no output {output}");
+            let (spec, over) = match *how {
+                Supplied::As(ref spec) => (spec, None),
+                Supplied::Over(input) => {
+                    ensure!(
+                        input < inputs.len(),
+                        Argument,
+                        "output {output} cannot go over input {input}: there are {}",
+                        inputs.len()
+                    );
+                    (&inputs[input], Some(inputs[..input].iter().filter(|spec| !spec.is_scalar()).count()))
+                }
+            };
+            let Operand::Tensor(geometry) = spec.operand() else {
+                bail!(Argument, "output {output} must be a tensor, and not a run-time scalar");
+            };
+            if over.is_some()
+                && in_place.iter().enumerate().any(|(other, &taken)| other != output && taken == over)
+            {
+                bail!(Argument, "output {output} goes over the same input as another output");
+            }
+            supplied.resize(supplied.len().max(output + 1), None);
+            in_place.resize(supplied.len(), None);
+            (supplied[output], in_place[output]) = (Some(geometry), over);
+        }
+        let call = self.find(device, &inputs.iter().map(Spec::operand).collect::<Vec<_>>(), &supplied)?;
+        let needs = device.engine().prepare(&call, &in_place, options.stream.0)?;
+        let outputs = call.shaped.outputs.iter().cloned().map(Spec::of).collect();
+        Ok(Prepared { device: device.clone(), call, inputs: inputs.into(), outputs, needs })
+    }
+}
+
+impl Prepared {
+    /// The device that it runs on.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// The inputs that it was prepared for.
+    pub fn inputs(&self) -> &[Spec] {
+        &self.inputs
+    }
+
+    /// Each output's dtype, shape and strides.
+    pub fn outputs(&self) -> &[Spec] {
+        &self.outputs
+    }
+
+    /// The scratch memory that a run needs. One whose alignment or overlap is not as prepared may need
+    /// more, which it takes from the device's pool.
+    pub fn scratch_bytes(&self) -> usize {
+        self.needs.scratch_bytes
+    }
+
+    /// The number of kernels that a run launches.
+    pub fn launches(&self) -> usize {
+        self.needs.launches
+    }
+
+    /// Runs on tensors or views that are laid out as prepared. They may overlap as in
+    /// [`DynFunction::call_into`].
+    pub fn run(&self, inputs: &[Arg<'_>], outputs: &[Arg<'_>]) -> Result<()> {
+        check("input", &self.inputs, inputs)?;
+        check("output", &self.outputs, outputs)?;
+        for (index, output) in outputs.iter().enumerate() {
+            output.output(index)?;
+        }
+        // SAFETY: the call is this device's, and the arguments were just checked against its signature.
+        unsafe { arg::run(&self.device, &self.call, inputs, Destination::Supplied(outputs)) }
+    }
+
+    /// Runs on the caller's memory. `tensors` and `scalars` are the inputs of each kind, in their order.
+    /// A tensor's pointer is to its element whose coordinates are all zero.
+    ///
+    /// On a GPU this only queues kernels, and may be captured in a CUDA graph. Kernels that a graph has
+    /// captured stay loaded until the process ends.
+    ///
+    /// # Safety
+    /// - Each pointer must be to a tensor of the prepared dtype, shape and strides in this device's
+    ///   memory, within one allocation from its lowest element to its highest. An empty tensor's is ignored.
+    /// - Inputs must be initialised, in the stream's order. Outputs and scratch must be writable.
+    /// - Until the run is done (on a GPU, until the stream has passed it, and for each replay of a graph),
+    ///   all this memory must stay allocated, nothing else may write to it, and nothing else may read the
+    ///   outputs or the scratch. The scratch must overlap no tensor.
+    pub unsafe fn run_raw(
+        &self,
+        tensors: &[*const u8],
+        scalars: &[Scalar],
+        outputs: &[*mut u8],
+        options: &RunOptions,
+    ) -> Result<()> {
+        type List<T> = SmallVec<[T; 128]>;
+
+        for (index, (scalar, &dtype)) in scalars.iter().zip(&self.call.shaped.scalars).enumerate() {
+            let given = scalar.dtype();
+            ensure!(given.to_ir() == dtype, DType, "scalar {index} was prepared as {dtype}, but is {given}");
+        }
+        if let Some((_, bytes)) = options.scratch {
+            let needed = self.needs.scratch_bytes;
+            ensure!(
+                bytes >= needed,
+                Argument,
+                "the call needs {needed} bytes of scratch memory, but got {bytes}"
+            );
+        }
+        let (mut sources, mut bits, mut targets) = (List::new(), List::new(), List::new());
+        sources.extend(tensors.iter().map(|pointer| pointer.expose_provenance()));
+        bits.extend(scalars.iter().map(|scalar| scalar.to_ir().bits()));
+        targets.extend(outputs.iter().map(|pointer| pointer.expose_provenance()));
+        let RunOptions { stream: Stream(stream), scratch } = *options;
+        let bindings = Bindings { inputs: &sources, outputs: &targets, scalars: &bits, scratch, stream };
+        // SAFETY: the caller's promise.
+        Ok(unsafe { self.device.engine().run(&self.call, &bindings) }?)
+    }
+
+    pub(super) fn call(&self) -> &Call {
+        &self.call
+    }
+}
+
+fn check(role: &str, specs: &[Spec], args: &[Arg<'_>]) -> Result<()> {
+    ensure!(
+        specs.len() == args.len(),
+        Argument,
+        "the call was prepared for {} {role}s, but got {}",
+        specs.len(),
+        args.len()
+    );
+    for (index, (spec, arg)) in specs.iter().zip(args).enumerate() {
+        let same = match (spec.operand(), arg.operand()) {
+            (Operand::Tensor(prepared), Operand::Tensor(given)) => prepared.coincides_with(given),
+            (Operand::Scalar(prepared), Operand::Scalar(given)) => prepared == given,
+            _ => false,
+        };
+        ensure!(same, Argument, "{role} {index} was prepared as {spec}, but is {}", arg.operand());
+    }
+    Ok(())
+}
+
+impl fmt::Debug for Prepared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Prepared");
+        fields.field("device", &self.device).field("inputs", &self.inputs).field("outputs", &self.outputs);
+        fields.finish_non_exhaustive()
+    }
+}
