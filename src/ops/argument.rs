@@ -35,6 +35,10 @@ pub enum Int {}
 #[derive(Debug)]
 pub enum Ints {}
 
+/// As [`Ints`], for the extents of a result. In text and Python, `None` keeps an axis as it is.
+#[derive(Debug)]
+pub enum Extents {}
+
 /// A `bool`.
 #[derive(Debug)]
 pub enum Flag {}
@@ -42,6 +46,9 @@ pub enum Flag {}
 /// An array, slice or vector of tensor expressions.
 #[derive(Debug)]
 pub enum Exprs {}
+
+/// A `bool` that changes the number of results, so Rust has another method in place of a setter.
+pub(crate) type Switch = Flag;
 
 /// Any value, which the definition takes apart. Rust's options have no setter for it.
 pub(crate) enum Untyped {}
@@ -63,6 +70,7 @@ accept! {
     Float: i32, i64, f32, f64;
     Int: i32, i64, usize;
     Ints: i32, i64, usize;
+    Extents: i32, i64, usize;
     Flag: bool;
     DType: DType;
 }
@@ -89,7 +97,7 @@ macro_rules! accept_lists {
     )+};
 }
 
-accept_lists!(Ints of Int, Exprs of Expr);
+accept_lists!(Ints of Int, Extents of Int, Exprs of Expr);
 
 /// How a definition receives an argument of this kind.
 pub(crate) trait Kind {
@@ -165,6 +173,18 @@ impl Kind for Ints {
             Value::Int(int) => Ok(vec![int]),
             Value::List(items) => items.into_iter().map(Int::parse).collect(),
             _ => mismatch("a constant integer or a list of them", &value),
+        }
+    }
+}
+
+impl Kind for Extents {
+    type Parsed = Vec<Option<i64>>;
+
+    fn parse(value: Value) -> Result<Self::Parsed> {
+        let extent = |item| if matches!(item, Value::None) { Ok(None) } else { Int::parse(item).map(Some) };
+        match value {
+            Value::List(items) => items.into_iter().map(extent).collect(),
+            single => Ok(vec![Some(Int::parse(single)?)]),
         }
     }
 }

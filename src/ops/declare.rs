@@ -151,6 +151,7 @@ macro_rules! options {
     };
 
     (@setter ($name:ident: Refused $($default:tt)*)) => {};
+    (@setter ($name:ident: Switch $($default:tt)*)) => {};
     (@setter ($name:ident: Untyped $($default:tt)*)) => {};
     (@setter ($name:ident: $kind:ident $(= $default:expr)?)) => {
         #[doc = concat!("Sets PyTorch's `", stringify!($name), "`.")]

@@ -12,6 +12,7 @@ mod operator;
 mod promote;
 mod table;
 mod value;
+mod window;
 
 pub(crate) use axes::existing_axis;
 pub use library::options;

@@ -146,8 +146,12 @@ impl Operation {
             .map_err(|error| error.about(self.name))
     }
 
-    fn bind(&self, positional: Vec<Value>, keywords: Vec<(&str, Value)>) -> Result<Arguments> {
+    fn bind(&self, mut positional: Vec<Value>, keywords: Vec<(&str, Value)>) -> Result<Arguments> {
         let most = self.parameters.iter().filter(|parameter| !parameter.keyword_only).count();
+        // PyTorch reads `zeros(2, 3)` as `zeros([2, 3])`.
+        if most == 1 && self.parameters[0].name == "size" && positional.len() > 1 {
+            positional = vec![Value::List(positional)];
+        }
         let given = positional.len();
         ensure!(
             given <= most,
@@ -200,7 +204,7 @@ fn checked(result: Value, first_step: Var) -> Result<Value> {
 
 fn refuse(name: &str, value: &Value) -> Result<()> {
     match (name, value) {
-        (_, Value::None) | ("inplace", Value::Bool(false)) | ("_stacklevel", _) => Ok(()),
+        (_, Value::None) | ("inplace", Value::Bool(false)) => Ok(()),
         ("out" | "inplace", _) => {
             bail!(Unsupported, "`{name}` is refused: the caller chooses where outputs go")
         }

@@ -53,7 +53,7 @@ impl Var {
 
     methods! {
         abs() = Abs; floor() = Floor; round() = Round; trunc() = Trunc; sqrt() = Sqrt;
-        exp() = Exp; expm1() = Expm1; log() = Log; log1p() = Log1p; tanh() = Tanh; erf() = Erf;
+        exp() = Exp; expm1() = Expm1; log() = Log; log1p() = Log1p; erf() = Erf;
         exp2_approx() = Exp2Approx; recip_approx() = RecipApprox; rsqrt_approx() = RsqrtApprox;
         max(other) = Max; min(other) = Min; copysign(sign) = CopySign; pow(exponent) = Pow;
         eq(other) = Eq; ne(other) = Ne; lt(other) = Lt; le(other) = Le;

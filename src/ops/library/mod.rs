@@ -1,10 +1,17 @@
 //! The operations, one file a group.
 
+mod activation;
 mod arithmetic;
 mod division;
 mod logic;
+mod loss;
+mod normalisation;
+mod pool;
 mod program;
+mod rectifier;
 mod reduction;
+mod source;
+mod transcendental;
 mod view;
 
 use super::Operation;
@@ -12,8 +19,15 @@ use super::Operation;
 pub(super) static GROUPS: &[(&str, &[Operation])] = &[
     ("Arithmetic", arithmetic::OPERATIONS),
     ("Division", division::OPERATIONS),
+    ("Transcendental functions", transcendental::OPERATIONS),
     ("Logic", logic::OPERATIONS),
+    ("Piecewise linear activations", rectifier::OPERATIONS),
+    ("Smooth activations", activation::OPERATIONS),
     ("Reductions", reduction::OPERATIONS),
+    ("Normalisation", normalisation::OPERATIONS),
+    ("Losses", loss::OPERATIONS),
+    ("Windows", pool::OPERATIONS),
+    ("Masks and sources", source::OPERATIONS),
     ("Views", view::OPERATIONS),
     ("Casts and gradients", program::OPERATIONS),
 ];
@@ -32,9 +46,15 @@ pub(super) static GROUPS: &[(&str, &[Operation])] = &[
 /// # ] }
 /// ```
 pub mod options {
+    pub use super::activation::*;
     pub use super::arithmetic::*;
     pub use super::division::*;
     pub use super::logic::*;
+    pub use super::loss::*;
+    pub use super::normalisation::*;
+    pub use super::pool::*;
+    pub use super::rectifier::*;
     pub use super::reduction::*;
+    pub use super::source::*;
     pub use super::view::*;
 }

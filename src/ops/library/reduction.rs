@@ -139,7 +139,7 @@ impl Over {
         reduced.reshape(&self.shape)
     }
 
-    fn require_values(&self, x: Var) -> Result<()> {
+    pub fn require_values(&self, x: Var) -> Result<()> {
         match self.axes.iter().find(|&&axis| x.shape()[axis] == 0) {
             Some(axis) => bail!(Shape, "axis {axis} of {x} is empty, so it has no extreme value"),
             None => Ok(()),

@@ -1,0 +1,164 @@
+//! The smooth activations. Those made of straight pieces are in `rectifier`.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E};
+
+use hotfuse_ir::DType;
+
+use super::arithmetic::floating;
+use super::transcendental::exp;
+use crate::error::ensure;
+use crate::ops::argument::Approximate;
+use crate::ops::axes::existing_axis;
+use crate::ops::promote::{promote, require_float};
+use crate::trace::{Term, Var};
+use crate::{Expr, Result};
+
+operations! {
+    /// `1 / (1 + exp(-input))`.
+    pub fn sigmoid(input: Operand) -> Expr {
+        floating(input, |x, dtype| logistic(x, dtype).0)?
+    }
+
+    /// `log(sigmoid(input))`.
+    pub fn logsigmoid(input: Operand) -> Expr {
+        activation(input, |x, dtype| 0.0 - soft_ramp(-x, dtype))?
+    }
+
+    /// `input * sigmoid(input)`.
+    pub fn silu(input: Operand)[inplace: Refused = false] -> Expr {
+        activation(input, |x, dtype| {
+            let (gate, rest) = if dtype.is_half() { rough_logistic(x * -LOG2_E) } else { logistic(x, dtype) };
+            let y = if dtype.is_half() { x * gate } else { x / ((-x).exp() + 1.0) };
+            y.with_gradient([x], move |g| [g * gate * x.fma(rest, 1.0)])
+        })?
+    }
+
+    /// `input` times the normal distribution's CDF at `input`, or with `'tanh'` an approximation of it.
+    pub fn gelu(input: Operand) Gelu[; approximate: Approximate = "none"] -> Expr {
+        activation(input, if approximate == Approximate::Tanh { tanh_gelu } else { erf_gelu })?
+    }
+
+    /// `input * tanh(softplus(input))`.
+    pub fn mish(input: Operand)[inplace: Refused = false] -> Expr {
+        activation(input, |x, dtype| {
+            // With `e = exp(x)`, the gate is `n / (n + 2)` for `n = e * (e + 2)`. It is 1 long before `n` overflows.
+            let saturated = x.gt(21.0);
+            let e = exp(x.unless(saturated, 21.0), dtype);
+            let n = e.fma(e, e * 2.0);
+            let (gate, inverse) = (n / (n + 2.0), 2.0 / (n + 2.0));
+            (x * gate).with_gradient([x], move |g| {
+                [g * x.fma((e.fma(e, e) * inverse * inverse).unless(saturated, 0.0), gate)]
+            })
+        })?
+    }
+
+    /// `log(1 + exp(beta * input)) / beta`, and `input` itself where `beta * input` is above `threshold`.
+    pub fn softplus(input: Operand) Softplus[beta: Number = 1.0, threshold: Number = 20.0] -> Expr {
+        activation(input, |x, dtype| {
+            let beta = beta.cast(x.dtype());
+            x.when((x * beta).gt(threshold.cast(x.dtype())), soft_ramp(x * beta, dtype) / beta)
+        })?
+    }
+
+    /// `input` where it is positive, else `alpha * (exp(input) - 1)`.
+    pub fn elu(input: Operand) Elu[alpha: Number = 1.0, inplace: Refused = false] -> Expr {
+        activation(input, |x, _| exponential_linear(x, 1.0, alpha.cast(x.dtype())))?
+    }
+
+    /// `elu`, with the constants that make a network self-normalising.
+    pub fn selu(input: Operand)[inplace: Refused = false] -> Expr {
+        const SCALE: f64 = 1.050_700_987_355_480_5;
+        const ALPHA: f64 = 1.673_263_242_354_377_2;
+        activation(input, |x, _| exponential_linear(x, SCALE, SCALE * ALPHA))?
+    }
+
+    /// The first half of `dim` times the sigmoid of the second.
+    pub fn glu(input: Expr) Glu[dim: Int = -1] -> Expr {
+        require_float(input.dtype())?;
+        let axis = existing_axis(dim, input.rank())?;
+        let extent = input.shape()[axis];
+        ensure!(extent.is_multiple_of(2), Shape, "axis {axis} of {input} is odd, so it cannot be halved");
+        let halves = input.split(axis, &[extent / 2; 2]);
+        (halves[0].wide() * logistic(halves[1].wide(), input.dtype()).0).cast(input.dtype())
+    }
+}
+
+/// A function of one float tensor. It is told the dtype that its result is rounded to.
+pub(super) fn activation(input: Var, function: impl FnOnce(Var, DType) -> Var) -> Result<Var> {
+    promote(&[input])?.only_floats()?;
+    floating(input, function)
+}
+
+/// `sigmoid(x)` and `1 - sigmoid(x)`, each accurate in both tails.
+pub(super) fn logistic(x: Var, dtype: DType) -> (Var, Var) {
+    let e = exp(-x.abs(), dtype);
+    let share = |part: Var| if dtype.is_half() { part * (e + 1.0).recip_approx() } else { part / (e + 1.0) };
+    // The slope is built anew, so that derivatives of every order avoid the kink of `abs`.
+    let slope = move || {
+        let (p, q) = logistic(x, dtype);
+        p * q
+    };
+    (
+        share(e.when(x.lt(0), 1.0)).with_gradient([x], move |g| [g * slope()]),
+        share(e.unless(x.lt(0), 1.0)).with_gradient([x], move |g| [-g * slope()]),
+    )
+}
+
+/// `1 / (1 + 2^z)` and 1 less that, in the fewest instructions, for the gate of a half type.
+fn rough_logistic(z: Var) -> (Var, Var) {
+    let p = (z.exp2_approx() + 1.0).recip_approx().with_gradient([z], move |g| {
+        let (p, q) = rough_logistic(z);
+        [g * (p * q * -LN_2)]
+    });
+    (p, 1.0 - p)
+}
+
+/// `log(1 + exp(x))`, without overflow.
+pub(super) fn soft_ramp(x: Var, dtype: DType) -> Var {
+    let y = x.unless(x.lt(0), 0.0) + exp(-x.abs(), dtype).log1p();
+    y.with_gradient([x], move |g| [g * logistic(x, dtype).0])
+}
+
+fn exponential_linear(x: Var, above: f64, below: impl Term) -> Var {
+    // The exponential sees no positive value, whose overflow would poison the gradient.
+    let positive = x.gt(0);
+    (x * above).when(positive, x.unless(positive, 0.0).expm1() * below)
+}
+
+/// `(1 + tanh(u)) / 2` is `sigmoid(2 * u)`, which is cheaper and does not cancel.
+fn tanh_gelu(x: Var, dtype: DType) -> Var {
+    const LINEAR: f64 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+    const CUBIC: f64 = LINEAR * 0.044_715;
+    let square = x * x;
+    let (gate, rest) = if dtype.is_half() {
+        rough_logistic(x * square.fma(CUBIC * -LOG2_E, LINEAR * -LOG2_E))
+    } else {
+        logistic(x * square.fma(CUBIC, LINEAR), dtype)
+    };
+    (x * gate).with_gradient([x], move |g| [g * (gate * rest * x).fma(square.fma(3.0 * CUBIC, LINEAR), gate)])
+}
+
+fn erf_gelu(x: Var, dtype: DType) -> Var {
+    const PEAK_DENSITY: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0;
+    let (bell, cdf) = if dtype.is_half() {
+        let bell = (x * x * (-0.5 * LOG2_E)).exp2_approx();
+        let tail = tail_ratio(x.abs(), dtype) * bell;
+        (bell, tail.when(x.lt(0), 1.0 - tail).with_gradient([x], move |g| [g * bell * PEAK_DENSITY]))
+    } else {
+        ((x * x * -0.5).exp(), (x * FRAC_1_SQRT_2).erf().fma(0.5, 0.5))
+    };
+    (x * cdf).with_gradient([x], move |g| [g * (x * PEAK_DENSITY).fma(bell, cdf)])
+}
+
+/// The normal distribution's mass beyond `x`, over `exp(-x^2 / 2)`, as a polynomial in `1 / (1 + k * x)`.
+///
+/// The coefficients minimise the greatest relative error for `x` from 0 to 14, past which bf16
+/// underflows. That error is 3.1e-5 for f16 and 2.2e-4 for bf16.
+fn tail_ratio(x: Var, dtype: DType) -> Var {
+    let (k, falling): (f64, &[f64]) = match dtype {
+        DType::F16 => (0.3775, &[-0.090_660_318, 0.195_326_671, 0.087_261_340, 0.157_928_155, 0.150_129_141]),
+        _ => (0.2975, &[0.219_080_645, 0.023_559_107, 0.140_712_198, 0.116_693_552]),
+    };
+    let t = x.fma(k, 1.0).recip_approx();
+    falling[1..].iter().fold(falling[0].beside(t), |sum, &coefficient| sum.fma(t, coefficient)) * t
+}

@@ -1,0 +1,232 @@
+//! Losses. A class is picked by comparing positions with the target, so no loss needs a gather.
+
+use hotfuse_ir::DType;
+use hotfuse_ir::graph::Shape;
+
+use super::activation::{logistic, soft_ramp};
+use super::normalisation::{Exponentials, require_shape};
+use super::view::with_axis;
+use crate::error::ensure;
+use crate::ops::argument::LossReduction;
+use crate::ops::axes::broadcast_shape;
+use crate::ops::promote::{join, require_float};
+use crate::trace::{Term, Var, index_dtype, wide_dtype};
+use crate::{Expr, Result};
+
+operations! {
+    /// The squared differences. With `weight`, their mean is over its sum.
+    pub fn mse_loss(input: Expr, target: Expr)
+    MseLoss[size_average: Refused, reduce: Refused, reduction: LossReduction = "mean", weight: Expr] -> Expr {
+        regression(input, target, weight, reduction, |d| (d * d).with_gradient([d], move |g| [g * 2.0 * d]))?
+    }
+
+    /// The absolute differences. With `weight`, their mean is over its sum.
+    pub fn l1_loss(input: Expr, target: Expr)
+    L1Loss[size_average: Refused, reduce: Refused, reduction: LossReduction = "mean", weight: Expr] -> Expr {
+        regression(input, target, weight, reduction, Var::abs)?
+    }
+
+    /// The absolute differences, rounded off to a parabola within `beta` of 0.
+    pub fn smooth_l1_loss(input: Expr, target: Expr) SmoothL1Loss[
+        size_average: Refused, reduce: Refused, reduction: LossReduction = "mean", beta: Number = 1.0
+    ] -> Expr {
+        ensure!(beta.known().is_none_or(|beta| beta.to_f64() >= 0.0), Argument, "`beta` cannot be {beta}");
+        regression(input, target, None, reduction, |d| {
+            let beta = beta.cast(d.dtype());
+            let near = d.abs().lt(beta);
+            let ratio = d.when(near, 0) / beta.unless(beta.eq(0), 1);
+            (ratio * d * 0.5).when(near, d.abs() - beta * 0.5).with_gradient([d, beta], move |g| {
+                [g * ratio.when(near, d.sign()), g * (ratio * ratio).when(near, 1) * -0.5]
+            })
+        })?
+    }
+
+    /// The cross-entropy of `sigmoid(input)` against the probabilities `target`.
+    pub fn binary_cross_entropy_with_logits(input: Expr, target: Expr) BinaryCrossEntropyWithLogits[
+        weight: Expr, size_average: Refused, reduce: Refused, reduction: LossReduction = "mean", pos_weight: Expr
+    ] -> Expr {
+        require_float(input.dtype())?;
+        require_float(target.dtype())?;
+        require_shape("target", Some(target), &input.shape())?;
+        for factor in [weight, pos_weight].into_iter().flatten() {
+            ensure!(broadcast_shape(&[input, factor])? == input.shape(), Shape, "{factor} is larger than {input}");
+        }
+        // The result takes the target's dtype, as in PyTorch.
+        let finest = if input.dtype() == target.dtype() { input.dtype() } else { DType::F64 };
+        let dtype = wide_dtype(join(input.dtype(), target.dtype()));
+        let [x, t] = [input, target].map(|x| x.cast(dtype));
+        let positive = pos_weight.map_or(t, |factor| t * factor.cast(dtype));
+        let (miss, false_alarm) = (soft_ramp(-x, finest), soft_ramp(x, finest));
+        let terms = positive.fma(miss, (1.0 - t) * false_alarm).with_gradient([x, positive, t], move |g| {
+            let (p, q) = logistic(x, finest);
+            [g * (1.0 - t).fma(p, -(positive * q)), g * miss, -g * false_alarm]
+        });
+        combine(weight.map_or(terms, |weight| terms * weight.cast(dtype)), None, reduction).cast(target.dtype())
+    }
+
+    /// The negated log-probability of each row's class. A class out of range gives NaN.
+    pub fn nll_loss(input: Expr, target: Expr) NllLoss[
+        weight: Expr, size_average: Refused, ignore_index: Int = -100, reduce: Refused,
+        reduction: LossReduction = "mean"
+    ] -> Expr {
+        let classes = Classes::new(input, weight)?;
+        let targets = Targets::new(&classes, input, target, ignore_index)?;
+        targets.combine(-targets.pick(input.wide()) * targets.factor, reduction).cast(input.dtype())
+    }
+
+    /// `nll_loss` of `log_softmax`. `target` holds class indices, or probabilities in the shape of `input`.
+    pub fn cross_entropy(input: Expr, target: Expr) CrossEntropy[
+        weight: Expr, size_average: Refused, ignore_index: Int = -100, reduce: Refused,
+        reduction: LossReduction = "mean", label_smoothing: Number = 0.0
+    ] -> Expr {
+        let known = label_smoothing.known().map(|known| known.to_f64());
+        let in_range = known.is_none_or(|known| known <= 1.0);
+        ensure!(in_range, Argument, "`label_smoothing` must be from 0 to 1, not {label_smoothing}");
+        let classes = Classes::new(input, weight)?;
+        let smoothing = label_smoothing.cast(wide_dtype(input.dtype()));
+        let smoothing = known.is_none_or(|known| known > 0.0).then(|| smoothing.max(0));
+        if target.shape() == input.shape() {
+            ensure!(ignore_index < 0, Argument, "`ignore_index` needs class indices, not probabilities");
+            against_probabilities(&classes, input, target, smoothing, reduction)?
+        } else {
+            let targets = Targets::new(&classes, input, target, ignore_index)?;
+            targets.combine(against_indices(&classes, &targets, input, smoothing), reduction).cast(input.dtype())
+        }
+    }
+}
+
+/// A mean is over the sum of `weights`, or else over the count.
+fn combine(terms: Var, weights: Option<Var>, reduction: LossReduction) -> Var {
+    let axes: Vec<usize> = (0..terms.rank()).collect();
+    let total = |x: Var| x.sum(&(0..x.rank()).collect::<Vec<_>>()).reshape(&[]);
+    match reduction {
+        LossReduction::None => terms,
+        LossReduction::Sum => total(terms),
+        LossReduction::Mean => total(terms) / weights.map_or_else(|| terms.size_of(&axes), total),
+    }
+}
+
+fn regression(
+    input: Var,
+    target: Var,
+    weight: Option<Var>,
+    reduction: LossReduction,
+    penalty: impl FnOnce(Var) -> Var,
+) -> Result<Var> {
+    let shape = broadcast_shape(&[input, target])?;
+    require_shape("weight", weight, &input.shape())?;
+    let dtype = join(input.dtype(), target.dtype());
+    let dtype = weight.filter(|w| w.rank() > 0 || shape.is_empty()).map_or(dtype, |w| join(dtype, w.dtype()));
+    require_float(dtype)?;
+    let ready = |x: Var| x.cast(dtype).wide();
+    let (terms, weight) = (penalty(ready(input) - ready(target)), weight.map(ready));
+    Ok(combine(weight.map_or(terms, |weight| terms * weight), weight, reduction).cast(dtype))
+}
+
+/// The class axis of a loss's input, with each class's weight lined up along it.
+struct Classes {
+    axis: usize,
+    count: u64,
+    weight: Option<Var>,
+}
+
+impl Classes {
+    fn new(input: Var, weight: Option<Var>) -> Result<Self> {
+        require_float(input.dtype())?;
+        ensure!(input.rank() > 0, Shape, "{input} has no axis of classes");
+        let axis = usize::from(input.rank() > 1);
+        let count = input.shape()[axis];
+        require_shape("weight", weight, &[count])?;
+        if let Some(weight) = weight {
+            ensure!(
+                weight.dtype() == input.dtype(),
+                DType,
+                "{input} and `weight` {weight} must have one dtype"
+            );
+        }
+        let line: Shape = (0..input.rank()).map(|i| if i == axis { count } else { 1 }).collect();
+        Ok(Self { axis, count, weight: weight.map(|weight| weight.wide().reshape(&line)) })
+    }
+
+    /// Each row's weighted sum, negated.
+    fn surprise(&self, log_probabilities: Var) -> Var {
+        -self.weight.map_or(log_probabilities, |weight| log_probabilities * weight).sum(&[self.axis])
+    }
+}
+
+/// Class indices. Each value is one a row, with the class axis kept at extent 1.
+struct Targets {
+    axis: usize,
+    shape: Shape,
+    /// For each element, whether it is its row's class.
+    chosen: Var,
+    counted: Var,
+    weight: Var,
+    /// The weight, or NaN for a class that is out of range.
+    factor: Var,
+}
+
+impl Targets {
+    fn new(classes: &Classes, input: Var, target: Var, ignore_index: i64) -> Result<Self> {
+        let is_index = matches!(target.dtype(), DType::I64 | DType::U8);
+        ensure!(is_index, DType, "class indices must be i64, not {target}");
+        let (axis, mut shape) = (classes.axis, input.shape());
+        shape.remove(axis);
+        // PyTorch lets one row's target be a vector of one.
+        let target = if shape.is_empty() && target.shape()[..] == [1] { target.reshape(&[]) } else { target };
+        ensure!(target.shape() == shape, Shape, "{input} needs a target of shape {shape:?}, not {target}");
+        let class = with_axis(target, axis).cast(DType::I64);
+        let (counted, in_range) = (class.ne(ignore_index), class.ge(0) & class.lt(classes.count as i64));
+        let dtype = index_dtype(classes.count);
+        let chosen = Var::iota(dtype, &input.shape(), axis).eq(class.when(in_range, -1).cast(dtype));
+        let weight =
+            classes.weight.map_or_else(|| 1.beside(input.wide()), |w| w.when(chosen, 0).sum(&[axis]));
+        Ok(Self { axis, shape, chosen, counted, weight, factor: weight.when(in_range | !counted, f64::NAN) })
+    }
+
+    fn pick(&self, values: Var) -> Var {
+        values.when(self.chosen, 0).sum(&[self.axis])
+    }
+
+    fn combine(&self, losses: Var, reduction: LossReduction) -> Var {
+        let [losses, weights] = [losses, self.weight].map(|x| x.when(self.counted, 0).reshape(&self.shape));
+        combine(losses, Some(weights), reduction)
+    }
+}
+
+fn against_indices(classes: &Classes, targets: &Targets, input: Var, smoothing: Option<Var>) -> Var {
+    let rows = Exponentials::new(input, vec![classes.axis]);
+    let (Exponentials { x, peak, terms, total, .. }, chosen) = (rows.clone(), targets.chosen);
+    let losses = (total.log() - (targets.pick(x) - peak))
+        .with_gradient([x], move |g| [terms.fma(g / total, (-g).when(chosen, 0))])
+        * targets.factor;
+    let Some(smoothing) = smoothing else { return losses };
+    // A run-time smoothing of 0 must not meet the infinite surprise of a masked class.
+    let spread = classes.surprise(rows.log_probabilities()).when(smoothing.gt(0), 0);
+    losses * (1.0 - smoothing) + spread * (smoothing / Var::size(classes.count, smoothing.dtype()))
+}
+
+fn against_probabilities(
+    classes: &Classes,
+    input: Var,
+    target: Var,
+    smoothing: Option<Var>,
+    reduction: LossReduction,
+) -> Result<Var> {
+    ensure!(
+        target.dtype().is_float(),
+        DType,
+        "a target of the input's shape holds probabilities, not {target}"
+    );
+    let dtype = join(input.dtype(), target.dtype());
+    let (input, target) = (input.cast(dtype), target.cast(dtype).wide());
+    let target = smoothing.map_or(target, |smoothing| {
+        let smoothing = smoothing.cast(target.dtype());
+        target.fma(1.0 - smoothing, smoothing / Var::size(classes.count, target.dtype()))
+    });
+    let classes = Classes { weight: classes.weight.map(|weight| weight.cast(target.dtype())), ..*classes };
+    let losses = classes.surprise(Exponentials::new(input, vec![classes.axis]).log_probabilities() * target);
+    let mut shape = input.shape();
+    shape.remove(classes.axis);
+    Ok(combine(losses.reshape(&shape), None, reduction).cast(dtype))
+}
