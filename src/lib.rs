@@ -6,6 +6,7 @@ mod expr;
 mod limits;
 mod ops;
 mod runtime;
+mod text;
 mod trace;
 
 pub use dtype::{DType, Scalar};
@@ -32,4 +33,5 @@ pub mod internal {
     pub use crate::runtime::measure::{copy_time, time_call, with_candidate};
     pub use crate::runtime::report::{CacheStats, cache_clear, cache_stats, doctor};
     pub use crate::runtime::tensor::{tensor_with, with_bytes};
+    pub use crate::text::MAX_PROGRAM_BYTES;
 }

@@ -1,0 +1,105 @@
+//! What people write because they know Python and PyTorch: each is accepted, or refused with the way to say it.
+
+use std::f64::consts;
+
+use super::code::Literal;
+use super::diagnostic::{Mistake, Span};
+use crate::ops::Value;
+use crate::{DType, ErrorKind};
+
+/// Whether this name can stand before a dot, as in `torch.nn.functional.relu`.
+pub(super) fn is_module(name: &str) -> bool {
+    matches!(name, "torch" | "nn" | "functional" | "F" | "special" | "math" | "hf" | "hotfuse")
+}
+
+const CONSTANTS: [(&str, Literal); 16] = [
+    ("float16", Literal::DType(DType::F16)),
+    ("half", Literal::DType(DType::F16)),
+    ("bfloat16", Literal::DType(DType::BF16)),
+    ("float32", Literal::DType(DType::F32)),
+    ("float", Literal::DType(DType::F32)),
+    ("float64", Literal::DType(DType::F64)),
+    ("double", Literal::DType(DType::F64)),
+    ("int8", Literal::DType(DType::I8)),
+    ("uint8", Literal::DType(DType::U8)),
+    ("int32", Literal::DType(DType::I32)),
+    ("int", Literal::DType(DType::I32)),
+    ("int64", Literal::DType(DType::I64)),
+    ("long", Literal::DType(DType::I64)),
+    ("pi", Literal::Float(consts::PI)),
+    ("e", Literal::Float(consts::E)),
+    ("newaxis", Literal::None),
+];
+
+/// The meaning of `torch.NAME` or `math.NAME`.
+pub(super) fn module_constant(name: &str, span: Span) -> Result<Literal, Mistake> {
+    let found = CONSTANTS.iter().find(|(known, _)| *known == name).map(|&(_, literal)| literal);
+    found.or_else(|| Literal::named(name)).ok_or_else(|| {
+        let mistake = span.mistake(format!("`{name}` is not a dtype or a constant that hotfuse has"));
+        let is_dtype = ["int", "float", "complex"].iter().any(|family| name.contains(family))
+            && name.contains(|c: char| c.is_ascii_digit());
+        if is_dtype {
+            let dtypes: Vec<_> = DType::ALL.iter().map(|dtype| dtype.name()).collect();
+            mistake.kind(ErrorKind::DType).help(format!("the dtypes are {}", dtypes.join(", ")))
+        } else {
+            mistake.kind(ErrorKind::Name).suggest(name, CONSTANTS.map(|(known, _)| known))
+        }
+    })
+}
+
+/// Refuses a keyword or an operator of Python that the language leaves out.
+pub(super) fn refuse_syntax(token: &str, span: Span) -> Option<Mistake> {
+    let help = match token {
+        "and" | "&&" => "write `&`, with brackets around each comparison",
+        "or" | "||" => "write `|`, with brackets around each comparison",
+        "not" | "!" => "write `~`",
+        "if" | "elif" | "else" => "write `where(condition, a, b)`",
+        "import" | "from" => "delete this line: every operation is there already",
+        "def" | "class" | "lambda" | "return" | "yield" | "for" | "while" | "in" | "is" | "with" | "as"
+        | "try" | "del" | "assert" | "raise" | "pass" | "global" => {
+            "a program is a list of assignments, such as `y = relu(x)`"
+        }
+        "@" => "matrix products belong to the host's libraries: pass the product in as an input",
+        "<<" | ">>" => "multiply or floor-divide by a power of two",
+        "+=" | "-=" | "*=" | "/=" | "//=" | "%=" | "**=" | "&=" | "|=" | "^=" => {
+            "tensors never change: assign the name again, as in `x = x + 1`"
+        }
+        _ => return None,
+    };
+    Some(span.mistake(format!("`{token}` is not part of the language")).help(help))
+}
+
+/// Python's own functions. They work on what is known while tracing, and give `None` for anything else.
+pub(super) fn builtin(name: &str) -> Option<fn(&Value) -> Option<Value>> {
+    Some(match name {
+        "len" => |value| match value {
+            Value::List(items) => Some(Value::Int(items.len() as i64)),
+            Value::Expr(tensor) => tensor.shape().first().map(|&extent| Value::Int(extent as i64)),
+            _ => None,
+        },
+        "float" => |value| match value {
+            Value::Str(text) => text.trim().parse().ok().map(Value::Float),
+            _ => number(value).map(Value::Float),
+        },
+        "int" => |value| match *value {
+            Value::Int(value) => Some(Value::Int(value)),
+            _ => number(value)
+                .filter(|value| value.abs() < i64::MAX as f64)
+                .map(|value| Value::Int(value as i64)),
+        },
+        _ => return None,
+    })
+}
+
+/// The functions of Python's `math` module.
+pub(super) const MATH: [(&str, fn(f64) -> f64); 4] =
+    [("sqrt", f64::sqrt), ("exp", f64::exp), ("log", f64::ln), ("log2", f64::log2)];
+
+pub(super) fn number(value: &Value) -> Option<f64> {
+    match *value {
+        Value::Bool(value) => Some(f64::from(value)),
+        Value::Int(value) => Some(value as f64),
+        Value::Float(value) => Some(value),
+        _ => None,
+    }
+}
