@@ -7,11 +7,16 @@
 
 pub mod dtype;
 pub mod graph;
+pub mod index;
+pub mod kernel;
 pub mod launch;
 pub mod loops;
+pub mod lower;
+pub mod partition;
 pub mod problem;
 pub mod reference;
 pub mod scalar;
+pub mod schedule;
 pub mod target;
 
 pub use dtype::DType;

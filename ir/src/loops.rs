@@ -197,3 +197,73 @@ pub struct Combine {
     /// Whether the same lanes of the cluster's other blocks are combined too.
     pub cluster: bool,
 }
+
+impl Stmt {
+    /// Calls `visit` on each statement of a block, and then on those within it.
+    pub fn walk(block: &mut [Self], visit: &mut impl FnMut(&mut Self)) {
+        for stmt in block {
+            visit(stmt);
+            match stmt {
+                Self::For { body, .. } => Self::walk(body, visit),
+                Self::If(_, then, otherwise) => {
+                    [then, otherwise].into_iter().for_each(|block| Self::walk(block, visit))
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Calls `visit` on each register that it uses or defines, but not on those of statements within it.
+    pub fn visit(&mut self, visit: &mut impl FnMut(&mut Reg)) {
+        match self {
+            Self::Let(reg, inst) => {
+                inst.visit(visit);
+                visit(reg);
+            }
+            Self::Var(a, b) | Self::Set(a, b) | Self::Keep { index: a, value: b, .. } => {
+                [a, b].into_iter().for_each(visit)
+            }
+            Self::Store(Store { to, values, when, lanes }) => {
+                std::iter::once(&mut to.index)
+                    .chain(&mut to.stride)
+                    .chain(values)
+                    .chain(when)
+                    .chain(lanes)
+                    .for_each(visit);
+            }
+            Self::For { counter, start, end, step, .. } => {
+                [start, end, step, counter].into_iter().for_each(visit)
+            }
+            Self::If(condition, ..) => visit(condition),
+            Self::Combine(Combine { results, values, .. }) => {
+                values.iter_mut().map(|(_, reg)| reg).chain(results).for_each(visit)
+            }
+        }
+    }
+}
+
+impl Inst {
+    /// Calls `visit` on each register that it uses.
+    pub fn visit(&mut self, visit: &mut impl FnMut(&mut Reg)) {
+        match self {
+            Self::Const(_) | Self::Arg(_) | Self::Block | Self::Lane => {}
+            Self::Apply(_, operands) => operands.iter_mut().for_each(visit),
+            Self::Scale { value, multiplier, shift } => {
+                [value, multiplier, shift].into_iter().for_each(visit)
+            }
+            Self::Pack(lanes) => lanes.iter_mut().for_each(visit),
+            Self::Load(Load { from, when, clip }) => {
+                std::iter::once(&mut from.index)
+                    .chain(&mut from.stride)
+                    .chain(when)
+                    .chain(clip.iter_mut().flatten())
+                    .for_each(visit);
+            }
+            Self::Splat(reg)
+            | Self::Element(reg, _)
+            | Self::Opaque(reg)
+            | Self::Get(reg)
+            | Self::Kept(_, reg) => visit(reg),
+        }
+    }
+}

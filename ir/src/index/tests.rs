@@ -1,0 +1,67 @@
+//! Checks the algebra against plain arithmetic.
+
+use super::{Condition, Index, Mask};
+
+const EXTENTS: [u64; 3] = [4, 6, 5];
+
+fn points() -> impl Iterator<Item = [i64; 3]> {
+    (0..120).map(|flat| [flat / 30, flat / 5 % 6, flat % 5])
+}
+
+fn value_at(index: &Index, point: [i64; 3]) -> i64 {
+    index.evaluate(&|var| point[var.id])
+}
+
+/// A random index, with its value at every point.
+fn random(rng: &mut fastrand::Rng, depth: u32) -> (Index, Vec<i64>) {
+    if depth == 0 {
+        let id = rng.usize(..3);
+        return (Index::var(id, EXTENTS[id]), points().map(|point| point[id]).collect());
+    }
+    let (index, values) = random(rng, depth - 1);
+    let number = [1, 2, 3, 4, 5, 6, 8, 12, 20, 30][rng.usize(..10)];
+    let map = |f: &dyn Fn(i64) -> i64| values.iter().map(|&value| f(value)).collect();
+    match rng.u8(..7) {
+        0 => (index.div_mod(number).0, map(&|value| value.div_euclid(number))),
+        1 => (index.div_mod(number).1, map(&|value| value.rem_euclid(number))),
+        2 => (index * -1 + number, map(&|value| number - value)),
+        3 => {
+            let shape = [7, number as u64, 2];
+            (Index::flatten(&index.unflatten(&shape), &shape), values)
+        }
+        _ => {
+            let (other, more) = random(rng, depth - 1);
+            (index * number + other, values.iter().zip(more).map(|(a, b)| a * number + b).collect())
+        }
+    }
+}
+
+#[test]
+fn simplified_indices_keep_their_values_ranges_residues_and_signs() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..1500 {
+        let (index, values) = random(&mut rng, 4);
+        let (low, high) = index.range();
+        let bound = values[rng.usize(..values.len())];
+        let condition = Condition::less(index.clone(), bound.into());
+        for (point, value) in points().zip(values) {
+            assert_eq!(value_at(&index, point), value, "{index}");
+            assert!((low..=high).contains(&value), "{index}");
+            assert!(index.residue(4).is_none_or(|residue| residue == value.rem_euclid(4)), "{index}");
+            assert_eq!(value_at(condition.index(), point) >= 0, value < bound, "{index} < {bound}");
+        }
+    }
+}
+
+#[test]
+fn a_reshape_of_dense_memory_leaves_no_division() {
+    let flat = Index::var(0, 360);
+    assert_eq!(Index::dot(&flat.unflatten(&[3, 4, 5, 6]), &[120, 30, 6, 1]), flat);
+}
+
+#[test]
+fn elements_of_an_aligned_vector_share_their_bound() {
+    let inside = |element| Mask::within(&(Index::var(0, 32) * 4 + element), 112);
+    assert_eq!(inside(0), inside(3));
+    assert!(!inside(0).is_always());
+}

@@ -1,0 +1,153 @@
+//! Adds values to a kernel: interns them, and turns arithmetic on positions into indices and masks.
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{AxisSet, Definition, Kernel, Monoid, Reduce, Value, ValueId};
+use crate::index::{Condition, Index, Mask};
+use crate::{DType, Scalar, ScalarOp};
+
+/// Indices stay below this, so that a product of two fits the algebra's 64 bits.
+const INDEX_LIMIT: i64 = 1 << 31;
+
+/// A kernel under construction.
+#[derive(Default)]
+pub(crate) struct Builder {
+    pub kernel: Kernel,
+    interned: FxHashMap<(Value, DType), ValueId>,
+}
+
+impl Builder {
+    /// Starts from a kernel's axes and buffers, with no values and no stores.
+    pub fn new(kernel: Kernel) -> Self {
+        Self { kernel: Kernel { values: Vec::new(), stores: Vec::new(), ..kernel }, ..Self::default() }
+    }
+
+    /// Goes on adding to a kernel.
+    pub fn resume(kernel: Kernel) -> Self {
+        let interned = kernel.ids().map(|id| ((kernel[id].value.clone(), kernel[id].dtype), id)).collect();
+        Self { kernel, interned }
+    }
+
+    pub fn add(&mut self, value: Value, dtype: DType) -> ValueId {
+        let value = match value {
+            Value::Index(index) if index.as_constant().is_some() => {
+                Value::Const(Scalar::int(dtype, index.offset()))
+            }
+            Value::Test(mask) if mask.is_always() || mask.is_never() => {
+                Value::Const(Scalar::bool(mask.is_always()))
+            }
+            Value::Load(load) if load.valid.is_never() => Value::Const(Scalar::int(dtype, 0)),
+            Value::Apply(op, operands) => match self.simplify(op, &operands) {
+                Some(simpler) => return simpler,
+                None => Value::Apply(op, operands),
+            },
+            value => value,
+        };
+        let values = &mut self.kernel.values;
+        *self.interned.entry((value, dtype)).or_insert_with_key(|(value, _)| {
+            let inherited = value.operands().iter().map(|operand| values[operand.index()].axes);
+            let axes =
+                inherited.chain(value.indices().map(AxisSet::of)).fold(AxisSet::default(), |a, b| a | b);
+            let axes = if let Value::Reduce(reduce) = value { axes - reduce.over } else { axes };
+            values.push(Definition { value: value.clone(), dtype, axes });
+            ValueId(values.len() as u32 - 1)
+        })
+    }
+
+    pub fn constant(&mut self, value: Scalar) -> ValueId {
+        self.add(Value::Const(value), value.dtype())
+    }
+
+    pub fn apply(&mut self, op: ScalarOp, operands: &[ValueId]) -> ValueId {
+        let dtype = op.result(self.kernel[operands[operands.len() - 1]].dtype);
+        self.add(Value::Apply(op, operands.into()), dtype)
+    }
+
+    /// `inside` where the mask holds, else `outside`.
+    pub fn select(&mut self, mask: Mask, inside: ValueId, outside: ValueId) -> ValueId {
+        let test = self.test(mask);
+        self.apply(ScalarOp::Select, &[test, inside, outside])
+    }
+
+    /// One component of the reduction of `of` over some axes.
+    pub fn reduce(&mut self, monoid: Monoid, over: AxisSet, of: &[ValueId], part: usize) -> ValueId {
+        let reduce = Reduce { monoid, over, of: of.into() };
+        let state = self.kernel.state(&reduce);
+        let whole = self.add(Value::Reduce(reduce), state[0]);
+        self.add(Value::Part(whole, part), state[part])
+    }
+
+    fn test(&mut self, mask: Mask) -> ValueId {
+        self.add(Value::Test(mask), DType::Bool)
+    }
+
+    fn simplify(&mut self, op: ScalarOp, operands: &[ValueId]) -> Option<ValueId> {
+        let known = |&id: &ValueId| match self.kernel[id].value {
+            Value::Const(value) => Some(value),
+            _ => None,
+        };
+        let known: SmallVec<[_; 3]> = operands.iter().map(known).collect();
+        if let Some(values) = known.iter().copied().collect::<Option<SmallVec<[_; 3]>>>() {
+            return Some(self.constant(op.eval(&values)));
+        }
+        if let Some(operand) = op.passes_through(&known) {
+            return Some(operands[operand]);
+        }
+        let (first, last) = (operands[0], operands[operands.len() - 1]);
+        match (op, &self.kernel[first].value, &self.kernel[last].value) {
+            (ScalarOp::Select, ..) if operands[1] == last => Some(last),
+            (ScalarOp::Select, ..) if known[2] == Some(Scalar::bool(false)) => {
+                Some(self.apply(ScalarOp::And, &operands[..2]))
+            }
+            (ScalarOp::And, Value::Test(a), Value::Test(b)) => Some(self.test(a.and(b))),
+            (ScalarOp::Not, Value::Test(mask), _) if mask.conditions().len() == 1 => {
+                Some(self.test(mask.conditions()[0].negated().into()))
+            }
+            (ScalarOp::Select, ..) => None,
+            _ => self.on_indices(op, self.as_index(first)?, self.as_index(last)?, self.kernel[last].dtype),
+        }
+    }
+
+    fn as_index(&self, id: ValueId) -> Option<Index> {
+        let index = match &self.kernel[id].value {
+            Value::Index(index) => index.clone(),
+            Value::Const(value) if value.dtype().is_int() => value.to_i64().into(),
+            _ => return None,
+        };
+        fits(&index).then_some(index)
+    }
+
+    fn on_indices(&mut self, op: ScalarOp, a: Index, b: Index, dtype: DType) -> Option<ValueId> {
+        use ScalarOp::*;
+        let at_most = |a: &Index, b: &Index| Condition::non_negative(b.clone() - a.clone());
+        let index = match op {
+            Lt => return Some(self.test(Condition::less(a, b).into())),
+            Le => return Some(self.test(at_most(&a, &b).into())),
+            Eq => return Some(self.test(Mask::from_iter([at_most(&a, &b), at_most(&b, &a)]))),
+            Cast(DType::I32 | DType::I64) => a,
+            Neg => a * -1,
+            Add => a + b,
+            Sub => a - b,
+            Mul => a.as_constant().map(|factor| b.clone() * factor).or_else(|| Some(a * b.as_constant()?))?,
+            Min | Max => match at_most(&a, &b).known()? == (op == Min) {
+                true => a,
+                false => b,
+            },
+            Div | Rem if a.range().0 >= 0 => {
+                let (quotient, remainder) = a.div_mod(b.as_constant().filter(|&divisor| divisor > 0)?);
+                if op == Div { quotient } else { remainder }
+            }
+            _ => return None,
+        };
+        fits(&index).then(|| self.add(Value::Index(index), op.result(dtype)))
+    }
+}
+
+/// Whether an index is safe to compute with, and wraps in neither i32 nor i64.
+fn fits(index: &Index) -> bool {
+    let (low, high) = index.range();
+    let mut parts = 0;
+    index.walk(&mut |_| parts += 1);
+    -INDEX_LIMIT < low && high < INDEX_LIMIT && parts <= 16
+}

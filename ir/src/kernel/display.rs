@@ -1,0 +1,70 @@
+//! A kernel as a listing for people to read.
+
+use std::fmt;
+
+use super::{Kernel, Monoid, Value, ValueId};
+use crate::launch::Slot;
+
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let axis = |(axis, extent)| {
+            format!("i{axis} < {extent}{}", if self.taps.contains(axis) { " (taps)" } else { "" })
+        };
+        let axes: Vec<_> = self.axes.iter().enumerate().map(axis).collect();
+        writeln!(f, "for {}:", if axes.is_empty() { "one point".into() } else { axes.join(", ") })?;
+        for id in self.ids() {
+            write!(f, "  {id}: {} = ", self[id].dtype)?;
+            let operands: Vec<_> = self[id].value.operands().iter().map(ValueId::to_string).collect();
+            let operands = operands.join(", ");
+            match &self[id].value {
+                Value::Const(value) => write!(f, "{value}")?,
+                Value::Param(number) => write!(f, "scalar{number}")?,
+                Value::Size(count) => write!(f, "size {count}")?,
+                Value::Index(index) => write!(f, "{index}")?,
+                Value::Test(mask) => write!(f, "{mask}")?,
+                Value::Apply(crate::ScalarOp::Cast(_), _) => write!(f, "cast({operands})")?,
+                Value::Apply(op, _) => write!(f, "{}({operands})", lower_case(op))?,
+                Value::Load(load) => {
+                    write!(f, "{}[{}]", self.buffers[load.buffer].slot, load.at)?;
+                    let mask = load.valid.and(&load.needed);
+                    if !mask.is_always() {
+                        write!(f, " if {mask}")?;
+                    }
+                }
+                Value::Reduce(reduce) => {
+                    let name = match reduce.monoid {
+                        Monoid::Plain(op) => lower_case(&op),
+                        Monoid::Arg(op) => format!("arg{}", lower_case(&op)),
+                        Monoid::Moments => "moments".into(),
+                    };
+                    write!(f, "reduce {name}({operands}) over {:?}", reduce.over)?;
+                }
+                Value::Part(_, part) => write!(f, "{operands}.{part}")?,
+            }
+            writeln!(f)?;
+        }
+        self.stores.iter().try_for_each(|store| {
+            writeln!(f, "  {}[{}] = {}", self.buffers[store.buffer].slot, store.at, store.value)
+        })
+    }
+}
+
+fn lower_case(name: &impl fmt::Debug) -> String {
+    format!("{name:?}").to_lowercase()
+}
+
+impl fmt::Display for ValueId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "v{}", self.0)
+    }
+}
+
+impl fmt::Display for Slot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Input(number) => write!(f, "input{number}"),
+            Self::Output(number) => write!(f, "output{number}"),
+            Self::Scratch(offset) => write!(f, "scratch+{offset}"),
+        }
+    }
+}

@@ -1,0 +1,315 @@
+//! The kernel IR: what one fused pass computes, over which axes. Nothing in it names a device.
+
+mod axes;
+mod build;
+mod display;
+mod needed;
+mod tidy;
+
+use std::ops::{self, Range};
+
+use smallvec::SmallVec;
+
+use crate::graph::NodeId;
+use crate::index::{Index, Mask, Var};
+use crate::launch::Slot;
+use crate::{DType, Scalar, ScalarOp};
+pub use axes::AxisSet;
+pub(crate) use build::Builder;
+pub(crate) use tidy::split_that_removes_division;
+
+/// Values over a space of axes, and where some of them are stored.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    /// The extent of each axis: first the shared ones, from the outermost in memory to the innermost,
+    /// and then the taps.
+    pub axes: Vec<u64>,
+    /// The axes that run over a window's taps. Each is private to the reductions over it.
+    pub taps: AxisSet,
+    /// The axes of the reductions that feed later work, which therefore stay within a block or cluster.
+    pub row: AxisSet,
+    /// The values, operands before their users.
+    pub values: Vec<Definition>,
+    /// The results.
+    pub stores: Vec<Store>,
+    /// The memory that it touches.
+    pub buffers: Vec<Buffer>,
+    /// The graph's nodes that went into it.
+    pub nodes: Vec<NodeId>,
+    /// Where the scratch memory that is free during this kernel begins.
+    pub free_scratch: u64,
+}
+
+/// A value of a [`Kernel`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ValueId(u32);
+
+impl ValueId {
+    /// The value's position in its kernel.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A value with what follows from it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Definition {
+    /// How it is computed.
+    pub value: Value,
+    /// Its type. For a reduction, that of the first part.
+    pub dtype: DType,
+    /// The axes that it varies over.
+    pub axes: AxisSet,
+}
+
+/// One value at each point of the axes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Value {
+    /// A constant.
+    Const(Scalar),
+    /// The call's run-time scalar of this number.
+    Param(usize),
+    /// A count that is passed at launch.
+    Size(u64),
+    /// An index as a number.
+    Index(Index),
+    /// Whether a mask holds.
+    Test(Mask),
+    /// A scalar operation.
+    Apply(ScalarOp, SmallVec<[ValueId; 3]>),
+    /// An element of a buffer.
+    Load(Load),
+    /// A reduction. Only `Part` uses it.
+    Reduce(Reduce),
+    /// One component of a reduction's result.
+    Part(ValueId, usize),
+}
+
+/// A read. Outside either mask its value is unspecified.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Load {
+    /// The buffer's number.
+    pub buffer: usize,
+    /// The element.
+    pub at: Index,
+    /// Where the element exists.
+    pub valid: Mask,
+    /// Where some result depends on it.
+    pub needed: Mask,
+}
+
+/// A reduction over some of the kernel's axes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Reduce {
+    /// How states merge.
+    pub monoid: Monoid,
+    /// The axes: all shared, or all taps.
+    pub over: AxisSet,
+    /// The components of the state at each point. For `Moments`, a lone value also does.
+    pub of: SmallVec<[ValueId; 3]>,
+}
+
+/// A reduction's state, and how two of them merge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Monoid {
+    /// One value, merged by `Add`, `Mul`, `Max` or `Min`.
+    Plain(ScalarOp),
+    /// The `Max` or `Min` value, and its least position.
+    Arg(ScalarOp),
+    /// A count, a mean, and the sum of the squared distances from it.
+    Moments,
+}
+
+/// A write of every element of a tensor.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Store {
+    /// The buffer's number.
+    pub buffer: usize,
+    /// The element, which is linear in the axes.
+    pub at: Index,
+    /// The value, which varies over no other axes than `at`.
+    pub value: ValueId,
+}
+
+/// A tensor in memory.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Buffer {
+    /// Where it is.
+    pub slot: Slot,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// The positions that may be touched.
+    pub span: Range<i64>,
+    /// How many elements position 0 lies past an aligned address.
+    pub misalignment: i64,
+    /// Whether the kernel stores to it.
+    pub written: bool,
+}
+
+/// A load or a store, as schedules weigh them.
+#[derive(Clone, Copy, Debug)]
+pub struct Access<'a> {
+    /// The buffer's number.
+    pub buffer: usize,
+    /// The element.
+    pub at: &'a Index,
+    /// The size of an element.
+    pub width: u64,
+    /// The size of the distinct elements that it reaches, at most.
+    pub bytes: u64,
+    /// Whether it is a store.
+    pub writes: bool,
+}
+
+impl Value {
+    /// The values that it is computed from.
+    pub fn operands(&self) -> &[ValueId] {
+        match self {
+            Self::Apply(_, operands) | Self::Reduce(Reduce { of: operands, .. }) => operands,
+            Self::Part(reduce, _) => std::slice::from_ref(reduce),
+            _ => &[],
+        }
+    }
+
+    /// Every index in it, those of masks included.
+    pub fn indices(&self) -> impl Iterator<Item = &Index> {
+        let (index, masks) = match self {
+            Self::Index(index) => (Some(index), [None, None]),
+            Self::Test(mask) => (None, [Some(mask), None]),
+            Self::Load(load) => (Some(&load.at), [Some(&load.valid), Some(&load.needed)]),
+            _ => (None, [None, None]),
+        };
+        let conditions = masks.into_iter().flatten().flat_map(|mask| mask.conditions());
+        index.into_iter().chain(conditions.map(|condition| condition.index()))
+    }
+
+    /// The same value over other axes, with other operands.
+    pub(crate) fn rewritten(
+        &self,
+        axis: &impl Fn(Var) -> Index,
+        operand: &impl Fn(ValueId) -> ValueId,
+        extents: &[u64],
+    ) -> Self {
+        match self {
+            Self::Const(_) | Self::Param(_) | Self::Size(_) => self.clone(),
+            Self::Index(index) => Self::Index(index.substitute(axis)),
+            Self::Test(mask) => Self::Test(mask.substitute(axis)),
+            Self::Apply(op, operands) => Self::Apply(*op, operands.iter().map(|&id| operand(id)).collect()),
+            Self::Load(load) => Self::Load(Load {
+                buffer: load.buffer,
+                at: load.at.substitute(axis),
+                valid: load.valid.substitute(axis),
+                needed: load.needed.substitute(axis),
+            }),
+            Self::Reduce(reduce) => Self::Reduce(Reduce {
+                monoid: reduce.monoid,
+                over: reduce.over.substitute(axis, extents),
+                of: reduce.of.iter().map(|&id| operand(id)).collect(),
+            }),
+            Self::Part(reduce, part) => Self::Part(operand(*reduce), *part),
+        }
+    }
+}
+
+impl AxisSet {
+    /// The axes that stand for these after a change of axes. `extents` are the old ones.
+    pub(crate) fn substitute(self, axis: &impl Fn(Var) -> Index, extents: &[u64]) -> Self {
+        self.iter().fold(Self::default(), |axes, id| axes | Self::of(&axis(Var { id, extent: extents[id] })))
+    }
+}
+
+impl Kernel {
+    /// Every value, operands before their users.
+    pub fn ids(&self) -> impl DoubleEndedIterator<Item = ValueId> + use<> {
+        (0..self.values.len() as u32).map(ValueId)
+    }
+
+    /// The axes that are not taps.
+    pub fn shared(&self) -> AxisSet {
+        (0..self.axes.len()).collect::<AxisSet>() - self.taps
+    }
+
+    /// Every reduction, those over taps included.
+    pub fn reductions(&self) -> impl Iterator<Item = (ValueId, &Reduce)> {
+        self.ids().filter_map(|id| Some((id, self.reduction(id)?)))
+    }
+
+    /// The value as a reduction, if it is one.
+    pub fn reduction(&self, id: ValueId) -> Option<&Reduce> {
+        match &self[id].value {
+            Value::Reduce(reduce) => Some(reduce),
+            _ => None,
+        }
+    }
+
+    /// The dtype of each component of a reduction's state.
+    pub fn state(&self, reduce: &Reduce) -> SmallVec<[DType; 3]> {
+        match reduce.monoid {
+            Monoid::Moments => SmallVec::from_elem(self[reduce.of[0]].dtype, 3),
+            _ => reduce.of.iter().map(|&id| self[id].dtype).collect(),
+        }
+    }
+
+    /// Every load.
+    pub fn loads(&self) -> impl Iterator<Item = (ValueId, &Load)> {
+        self.ids().filter_map(|id| match &self[id].value {
+            Value::Load(load) => Some((id, load)),
+            _ => None,
+        })
+    }
+
+    /// Every load and store.
+    pub fn accesses(&self) -> impl Iterator<Item = Access<'_>> {
+        let loads = self.loads().map(|(_, load)| (load.buffer, &load.at, false));
+        let stores = self.stores.iter().map(|store| (store.buffer, &store.at, true));
+        loads.chain(stores).map(|(buffer, at, writes)| {
+            let Buffer { dtype, span, .. } = &self.buffers[buffer];
+            let elements = AxisSet::of(at).volume(&self.axes).min(span.end.abs_diff(span.start));
+            Access { buffer, at, width: dtype.bytes(), bytes: elements * dtype.bytes(), writes }
+        })
+    }
+
+    /// Every index in the kernel.
+    pub fn indices(&self) -> impl Iterator<Item = &Index> {
+        let stores = self.stores.iter().map(|store| &store.at);
+        self.values.iter().flat_map(|definition| definition.value.indices()).chain(stores)
+    }
+
+    /// For each value, whether one of `roots` is computed from it. The search ends at `stop` values.
+    pub fn reachable(
+        &self,
+        roots: impl IntoIterator<Item = ValueId>,
+        stop: impl Fn(ValueId) -> bool,
+    ) -> Vec<bool> {
+        let mut reached = vec![false; self.values.len()];
+        roots.into_iter().for_each(|root| reached[root.index()] = true);
+        for id in self.ids().rev() {
+            if reached[id.index()] && !stop(id) {
+                self[id].value.operands().iter().for_each(|operand| reached[operand.index()] = true);
+            }
+        }
+        reached
+    }
+
+    /// A rough count of the scalar instructions that the whole kernel takes.
+    pub fn work(&self) -> u64 {
+        let costs = self.values.iter().map(|definition| {
+            let (cost, axes) = match &definition.value {
+                Value::Apply(op, _) => (op.cost(), definition.axes),
+                Value::Reduce(reduce) => (reduce.of.len() as u32, definition.axes | reduce.over),
+                _ => (1, definition.axes),
+            };
+            axes.volume(&self.axes).saturating_mul(cost.into())
+        });
+        let stores = self.stores.iter().map(|store| AxisSet::of(&store.at).volume(&self.axes));
+        costs.chain(stores).fold(0, u64::saturating_add)
+    }
+}
+
+impl ops::Index<ValueId> for Kernel {
+    type Output = Definition;
+
+    fn index(&self, id: ValueId) -> &Definition {
+        &self.values[id.index()]
+    }
+}

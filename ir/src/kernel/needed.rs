@@ -1,0 +1,39 @@
+//! Pushes the conditions of selects down to loads, so that what a mask hides is not read.
+
+use super::{AxisSet, Kernel, Value};
+use crate::ScalarOp;
+use crate::index::Mask;
+
+impl Kernel {
+    pub(super) fn with_needed_masks(mut self) -> Self {
+        let mut needs: Vec<Option<Mask>> = vec![None; self.values.len()];
+        self.stores.iter().for_each(|store| needs[store.value.index()] = Some(Mask::default()));
+        for id in self.ids().rev() {
+            let Some(need) = needs[id.index()].take() else { continue };
+            // A value is shared by all points of the axes that it does not vary over.
+            let need = need.filter(|condition| AxisSet::of(condition.index()).is_within(self[id].axes));
+            let test = match &self[id].value {
+                Value::Apply(ScalarOp::Select, operands) => match &self[operands[0]].value {
+                    Value::Test(mask) => Some(mask),
+                    _ => None,
+                },
+                _ => None,
+            };
+            for (position, operand) in self[id].value.operands().iter().enumerate() {
+                let here = match (position, test) {
+                    (1, Some(test)) => need.and(test),
+                    (2, Some(test)) if test.conditions().len() == 1 => {
+                        need.and(&test.conditions()[0].negated().into())
+                    }
+                    _ => need.clone(),
+                };
+                let all = &mut needs[operand.index()];
+                *all = Some(all.as_ref().map_or_else(|| here.clone(), |elsewhere| elsewhere.or(&here)));
+            }
+            if let Value::Load(load) = &mut self.values[id.index()].value {
+                load.needed = need.filter(|condition| !load.valid.implies(&condition.clone().into()));
+            }
+        }
+        self
+    }
+}

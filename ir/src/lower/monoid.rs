@@ -1,0 +1,154 @@
+//! How the states of reductions merge.
+//!
+//! Many states merge in up to two rounds of plain reductions, whether they are the positions of a tile
+//! or the lanes of a block: first the extreme value or the mean, and then what depends on that.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::code::Code;
+use crate::ScalarOp::{self, *};
+use crate::kernel::Monoid;
+use crate::loops::Reg;
+use crate::{DType, Scalar};
+
+/// The components of a state.
+pub(super) type State = SmallVec<[Reg; 3]>;
+
+/// What one state gives to a round, each term with the operation that reduces it.
+pub(super) type Terms = SmallVec<[(ScalarOp, Reg); 2]>;
+
+/// The state of no elements.
+pub(super) fn identity(monoid: Monoid, dtypes: &[DType]) -> SmallVec<[Scalar; 3]> {
+    let neutral = |op, dtype| match op {
+        Max => Scalar::lowest(dtype),
+        Min => Scalar::highest(dtype),
+        _ => Scalar::int(dtype, (op == Mul).into()),
+    };
+    match monoid {
+        Monoid::Plain(op) => smallvec![neutral(op, dtypes[0])],
+        Monoid::Arg(op) => smallvec![neutral(op, dtypes[0]), neutral(Min, dtypes[1])],
+        Monoid::Moments => smallvec![neutral(Add, dtypes[0]); 3],
+    }
+}
+
+impl Code {
+    /// Reduces registers as a balanced tree. Zeros are left out of a sum, whose sign is settled at its end.
+    pub fn tree(&mut self, op: ScalarOp, regs: &[Reg]) -> Reg {
+        let is_zero = |&reg: &Reg| op == Add && self.known(reg).is_some_and(|value| value.to_f64() == 0.0);
+        let mut level: Vec<Reg> = regs.iter().copied().filter(|reg| !is_zero(reg)).collect();
+        while level.len() > 1 {
+            level = level
+                .chunks(2)
+                .map(|pair| if pair.len() == 2 { self.apply(op, pair) } else { pair[0] })
+                .collect();
+        }
+        level.first().copied().unwrap_or(regs[0])
+    }
+
+    pub fn first_terms(&mut self, monoid: Monoid, state: &[Reg]) -> Terms {
+        match monoid {
+            Monoid::Plain(op) | Monoid::Arg(op) => smallvec![(op, state[0])],
+            Monoid::Moments => smallvec![(Add, state[0]), (Add, self.apply(Mul, &state[..2]))],
+        }
+    }
+
+    pub fn second_terms(&mut self, monoid: Monoid, state: &[Reg], first: &[Reg]) -> Terms {
+        match monoid {
+            Monoid::Plain(_) => Terms::new(),
+            Monoid::Arg(_) => {
+                let mut best = self.apply(Eq, &[state[0], first[0]]);
+                if self.type_of(state[0]).dtype.is_float() {
+                    let nan = self.apply(Ne, &[state[0], state[0]]);
+                    best = self.apply(Or, &[best, nan]);
+                }
+                let none = self.constant(Scalar::highest(self.type_of(state[1]).dtype));
+                smallvec![(Min, self.apply(Select, &[best, state[1], none]))]
+            }
+            Monoid::Moments => {
+                let centre = self.per_element(first[1], first[0]);
+                let distance = self.apply(Sub, &[state[1], centre]);
+                let weighted = self.apply(Mul, &[state[0], distance]);
+                let square = self.apply(Mul, &[weighted, distance]);
+                smallvec![(Add, weighted), (Add, self.tree(Add, &[square, state[2]]))]
+            }
+        }
+    }
+
+    /// The merged state, from the totals of both rounds.
+    pub fn merged(&mut self, monoid: Monoid, first: &[Reg], second: &[Reg]) -> State {
+        if monoid != Monoid::Moments {
+            return first.iter().chain(second).copied().collect();
+        }
+        // The distances sum to the rounding error of the centre, which corrects both moments.
+        let (centre, error) = (self.per_element(first[1], first[0]), self.per_element(second[0], first[0]));
+        let mean = self.corrected(centre, error);
+        let excess = self.apply(Mul, &[second[0], error]);
+        let squares = self.apply(Sub, &[second[1], excess]);
+        let zero = self.number(0, squares);
+        smallvec![first[0], mean, self.apply(Max, &[squares, zero])]
+    }
+
+    /// Merges states that one lane holds.
+    pub fn merge(&mut self, monoid: Monoid, states: &[State]) -> State {
+        if let [only] = states {
+            return only.clone();
+        }
+        let terms: Vec<_> = states.iter().map(|state| self.first_terms(monoid, state)).collect();
+        let first = self.totals(&terms);
+        let terms: Vec<_> = states.iter().map(|state| self.second_terms(monoid, state, &first)).collect();
+        let second = self.totals(&terms);
+        self.merged(monoid, &first, &second)
+    }
+
+    fn totals(&mut self, terms: &[Terms]) -> State {
+        let column = |place: usize| terms.iter().map(|terms| terms[place].1).collect::<Vec<_>>();
+        terms[0].iter().enumerate().map(|(place, &(op, _))| self.tree(op, &column(place))).collect()
+    }
+
+    /// Adds a state to a running one. After the running state's components come the rounding errors of
+    /// its sums, if it keeps them.
+    pub fn advance(&mut self, monoid: Monoid, running: &[Reg], next: &State) -> Vec<Reg> {
+        let (state, errors) = running.split_at(next.len());
+        let increments: State = match monoid {
+            Monoid::Plain(Add) => next.clone(),
+            Monoid::Moments => {
+                let count = self.apply(Add, &[state[0], next[0]]);
+                let mut gap = self.apply(Sub, &[next[1], state[1]]);
+                if let Some(&error) = errors.get(1) {
+                    gap = self.apply(Sub, &[gap, error]);
+                }
+                let share = self.per_element(next[0], count);
+                let (shift, pull) = (self.apply(Mul, &[gap, share]), self.apply(Mul, &[gap, state[0]]));
+                smallvec![next[0], shift, self.apply(Fma, &[shift, pull, next[2]])]
+            }
+            _ => return self.merge(monoid, &[state.into(), next.clone()]).to_vec(),
+        };
+        let mut sums: Vec<_> =
+            state.iter().zip(&increments).map(|(&sum, &term)| self.apply(Add, &[sum, term])).collect();
+        for (place, &error) in errors.iter().enumerate() {
+            let taken = self.apply(Sub, &[sums[place], state[place]]);
+            let lost = self.apply(Sub, &[increments[place], taken]);
+            sums.push(self.apply(Add, &[error, lost]));
+        }
+        sums
+    }
+
+    /// A value plus its rounding error, which means nothing once the value is not finite.
+    pub fn corrected(&mut self, value: Reg, error: Reg) -> Reg {
+        let (size, sum) = (self.apply(Abs, &[value]), self.apply(Add, &[value, error]));
+        let infinity = self.constant(Scalar::highest(self.type_of(value).dtype));
+        let finite = self.apply(Lt, &[size, infinity]);
+        self.apply(Select, &[finite, sum, value])
+    }
+
+    /// `total / count`, or about that, and 0 for a total of no elements.
+    fn per_element(&mut self, total: Reg, count: Reg) -> Reg {
+        let one = self.number(1, count);
+        let count = self.apply(Max, &[count, one]);
+        if total == count {
+            return one;
+        }
+        let inverse = self.apply(Div, &[one, count]);
+        self.apply(Mul, &[total, inverse])
+    }
+}

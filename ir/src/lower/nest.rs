@@ -1,0 +1,195 @@
+//! Opens a kernel's loops, and orders its reductions into passes.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::code::Code;
+use super::finisher::Part;
+use super::keep::Keeping;
+use super::loads::Runs;
+use super::monoid::State;
+use super::reduce::Accumulator;
+use super::space::{Position, Space};
+use crate::index::Condition;
+use crate::kernel::{AxisSet, Kernel, ValueId};
+use crate::loops::Reg;
+
+/// The lowering of one kernel.
+pub(super) struct Nest<'a> {
+    pub code: &'a mut Code,
+    pub part: &'a Part,
+    pub kernel: &'a Kernel,
+    pub space: Space<'a>,
+    /// For each value, the axes that it varies over under this schedule, and the digits of those.
+    pub varies: Vec<(AxisSet, Position)>,
+    /// One for each open scope.
+    pub frames: Vec<Frame>,
+    pub keeping: Keeping,
+    /// The dimensions whose loops are open.
+    pub open: AxisSet,
+}
+
+/// What has been computed in one scope.
+#[derive(Default)]
+pub(super) struct Frame {
+    pub values: FxHashMap<(ValueId, Position), Reg>,
+    pub results: FxHashMap<(ValueId, Position), State>,
+    pub accumulators: FxHashMap<ValueId, Accumulator>,
+    pub finished: FxHashSet<ValueId>,
+    pub runs: FxHashMap<ValueId, Runs>,
+    /// The values that an earlier pass has left in arrays.
+    pub kept: FxHashSet<ValueId>,
+    /// The conditions that are known to hold here.
+    pub assumed: FxHashSet<Condition>,
+}
+
+/// Something to do at every point of some axes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sink {
+    Accumulate(ValueId),
+    Store(usize),
+}
+
+impl<'a> Nest<'a> {
+    pub fn emit(code: &'a mut Code, part: &'a Part, first_block: u64) {
+        let kernel = &part.kernel;
+        let space = Space::new(code, kernel, &part.schedule, first_block);
+        let mut varies: Vec<(AxisSet, Position)> = Vec::new();
+        for id in kernel.ids() {
+            let over = kernel.reduction(id).map(|reduce| reduce.over).unwrap_or_default();
+            let operands = kernel[id].value.operands().iter().map(|operand| varies[operand.index()].0);
+            let axes = space.closure(operands.fold(kernel[id].axes | over, |a, b| a | b)) - over;
+            varies.push((axes, space.bits(axes)));
+        }
+        let keeping = Keeping::new(kernel, &part.schedule);
+        let mut nest = Self {
+            code,
+            part,
+            kernel,
+            space,
+            varies,
+            frames: vec![Frame::default()],
+            keeping,
+            open: AxisSet::default(),
+        };
+        nest.body((0..kernel.stores.len()).map(Sink::Store).collect());
+    }
+
+    pub fn frame(&mut self) -> &mut Frame {
+        let last = self.frames.len() - 1;
+        &mut self.frames[last]
+    }
+
+    pub fn axes_of(&self, id: ValueId) -> AxisSet {
+        self.varies[id.index()].0
+    }
+
+    pub fn sink_axes(&self, sink: Sink) -> AxisSet {
+        match sink {
+            Sink::Accumulate(id) => self.axes_of(id) | self.reduction(id).over,
+            Sink::Store(number) => self.space.closure(AxisSet::of(&self.kernel.stores[number].at)),
+        }
+    }
+
+    /// The loops that a sink still has to be put in.
+    fn unopened(&self, sink: Sink) -> AxisSet {
+        self.space.loops_of(self.sink_axes(sink)) - self.open
+    }
+
+    /// The values that some sinks need, down to the reductions that have been accumulated.
+    pub fn reachable(&self, sinks: &[Sink]) -> Vec<ValueId> {
+        let roots = sinks.iter().flat_map(|&sink| match sink {
+            Sink::Accumulate(id) => self.kernel[id].value.operands(),
+            Sink::Store(number) => std::slice::from_ref(&self.kernel.stores[number].value),
+        });
+        let reached =
+            self.kernel.reachable(roots.copied(), |id| self.accumulator(id).is_some() || self.is_kept(id));
+        self.kernel.ids().filter(|id| reached[id.index()]).collect()
+    }
+
+    /// The reductions that these sinks need, which have a pass of their own and are not finished.
+    pub fn pending(&self, sinks: &[Sink]) -> Vec<ValueId> {
+        let mut pending = self.reachable(sinks);
+        pending
+            .retain(|&id| self.has_pass(id) && !self.frames.iter().any(|frame| frame.finished.contains(&id)));
+        pending
+    }
+
+    /// The whole of a scope: the kernel's, or a loop's.
+    fn body(&mut self, sinks: Vec<Sink>) {
+        let pending = self.pending(&sinks);
+        let waiting =
+            pending.iter().filter(|&&id| self.accumulator(id).is_none()).map(|&id| Sink::Accumulate(id));
+        if waiting.chain(sinks.iter().copied()).all(|sink| self.unopened(sink).is_empty()) {
+            self.with_interior(&sinks, &pending, |nest| nest.passes(sinks.clone()));
+        } else {
+            self.passes(sinks);
+        }
+    }
+
+    /// Runs the reductions that belong in this scope, a pass for each level of their dependencies, and then the sinks.
+    fn passes(&mut self, mut sinks: Vec<Sink>) {
+        loop {
+            let (accumulated, mut ready): (Vec<_>, Vec<_>) =
+                self.pending(&sinks).into_iter().partition(|&id| self.accumulator(id).is_some());
+            let placed = |id: &ValueId| self.space.loops_of(self.axes_of(*id)).is_within(self.open);
+            self.finish(&accumulated.into_iter().filter(placed).collect::<Vec<_>>());
+
+            ready.retain(|&id| {
+                (self.space.loops_of(self.axes_of(id)) - self.inner_loops(id)).is_within(self.open)
+            });
+            let needs_any =
+                |nest: &Self, sink: Sink| nest.reachable(&[sink]).iter().any(|id| ready.contains(id));
+            let pass: Vec<_> =
+                ready.iter().copied().filter(|&id| !needs_any(self, Sink::Accumulate(id))).collect();
+            if pass.is_empty() {
+                break;
+            }
+            let mut work: Vec<_> = pass.iter().map(|&id| Sink::Accumulate(id)).collect();
+            if pass.len() == ready.len() {
+                // The last pass takes along what does not wait for it, so that the data is read once.
+                let waiting: Vec<_> = sinks.iter().copied().filter(|&sink| needs_any(self, sink)).collect();
+                let joins = |&sink: &Sink| {
+                    !waiting.contains(&sink) && !self.overwrites_what_is_needed(sink, &waiting)
+                };
+                work.extend(sinks.iter().copied().filter(joins));
+                sinks.retain(|sink| !work.contains(sink));
+            }
+            pass.iter().for_each(|&id| self.declare(id));
+            self.descend(work);
+        }
+        self.descend(sinks);
+    }
+
+    fn overwrites_what_is_needed(&self, sink: Sink, later: &[Sink]) -> bool {
+        let Sink::Store(number) = sink else { return false };
+        let everywhere = |other: &Sink| self.kernel.shared().is_within(self.sink_axes(*other));
+        self.overwritten(number).next().is_some() && later.iter().any(everywhere)
+    }
+
+    /// Does the sinks that need no further loop, and puts the others in their next one.
+    fn descend(&mut self, mut sinks: Vec<Sink>) {
+        let here: Vec<_> = sinks.extract_if(.., |sink| self.unopened(*sink).is_empty()).collect();
+        for &sink in &here {
+            if let Sink::Accumulate(id) = sink {
+                self.accumulate(id);
+            }
+        }
+        let stores =
+            here.iter().filter_map(|sink| if let Sink::Store(number) = sink { Some(*number) } else { None });
+        self.store(&stores.collect::<Vec<_>>());
+
+        let next = |nest: &Self, sink: Sink| nest.unopened(sink).iter().next();
+        // An in-place store is in every loop, so any sink that reads what it overwrites shares its nest.
+        while let Some(dim) = sinks.iter().filter_map(|&sink| next(self, sink)).min() {
+            let inside = sinks.extract_if(.., |sink| next(self, *sink) == Some(dim)).collect();
+            let (counter, range) = self.space.open_loop(self.code, dim);
+            self.open |= AxisSet::only(dim);
+            self.frames.push(Frame::default());
+            self.body(inside);
+            self.frames.pop();
+            self.open = self.open - AxisSet::only(dim);
+            self.code.close_loop(counter, range);
+            self.note_kept();
+        }
+    }
+}

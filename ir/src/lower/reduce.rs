@@ -1,0 +1,300 @@
+//! Lowers reductions: over a tile's positions, then over a loop's steps, then across lanes.
+
+use std::collections::BTreeMap;
+
+use smallvec::smallvec;
+
+use super::monoid::{State, Terms, identity};
+use super::nest::Nest;
+use super::space::{Position, positions};
+use super::values::INTERLEAVE;
+use crate::kernel::{AxisSet, Monoid, Reduce, ValueId};
+use crate::loops::{Combine, Inst, Reg, Stmt, Type};
+use crate::schedule::Keep;
+use crate::{Scalar, ScalarOp};
+
+/// The steps after which even a sum that ends in half precision keeps its rounding errors.
+const LONG_SUM: u64 = 2048;
+
+/// Where a reduction's running states are, one for each position of its result's tile.
+#[derive(Clone)]
+pub(super) enum Accumulator {
+    /// It has no loop, so each is computed at once.
+    Values(Vec<State>),
+    Variables(Vec<Vec<Reg>>),
+    /// Its result varies over loops inside its own. There is an array for each component.
+    Arrays(Vec<(usize, Type)>),
+}
+
+impl<'a> Nest<'a> {
+    pub fn reduction(&self, id: ValueId) -> &'a Reduce {
+        self.kernel.reduction(id).expect("only a reduction accumulates")
+    }
+
+    /// Whether a value is a reduction with a pass of its own. An unrolled window is computed on demand.
+    pub fn has_pass(&self, id: ValueId) -> bool {
+        let over = self.kernel.reduction(id).map(|reduce| reduce.over).unwrap_or_default();
+        !over.is_within(self.kernel.taps) || !self.space.loops_of(over).is_empty()
+    }
+
+    /// The loops that a reduction's result varies over, and that run inside the first of its own.
+    pub fn inner_loops(&self, id: ValueId) -> AxisSet {
+        let first = self.space.loops_of(self.reduction(id).over).iter().next().unwrap_or(usize::MAX);
+        self.space.loops_of(self.axes_of(id)).iter().filter(|&dim| dim > first).collect()
+    }
+
+    pub fn crosses_lanes(&self, id: ValueId) -> bool {
+        self.across(id) != (0, 1)
+    }
+
+    /// The bits of a lane's number, and the blocks of a cluster, that a reduction is spread over.
+    fn across(&self, id: ValueId) -> (u32, u32) {
+        let dims = self.space.dims_of(self.reduction(id).over);
+        dims.iter().fold((0, 1), |(bits, cluster), dim| {
+            (bits | self.space.dims[dim].lane_bits, cluster * self.part.schedule.dims[dim].cluster)
+        })
+    }
+
+    /// Whether what varies over these axes is a vector.
+    pub fn has_vector_lanes(&self, axes: AxisSet) -> bool {
+        !self.code.gpu && self.space.dims_of(axes).iter().any(|dim| self.space.dims[dim].lane_bits != 0)
+    }
+
+    pub fn accumulator(&self, id: ValueId) -> Option<&Accumulator> {
+        self.frames.iter().rev().find_map(|frame| frame.accumulators.get(&id))
+    }
+
+    pub fn result(&self, id: ValueId, position: Position) -> Option<&State> {
+        let key = (id, self.own(id, position));
+        self.frames.iter().rev().find_map(|frame| frame.results.get(&key))
+    }
+
+    fn tile(&self, id: ValueId) -> Vec<Position> {
+        positions(&self.space.digits(self.axes_of(id)))
+    }
+
+    /// Makes room for a reduction's running states, before its loops.
+    pub fn declare(&mut self, id: ValueId) {
+        let reduce = self.reduction(id);
+        let loops = self.space.loops_of(reduce.over);
+        if loops.is_empty() {
+            return;
+        }
+        let mut start = identity(reduce.monoid, &self.kernel.state(reduce)).to_vec();
+        let sums = matches!(reduce.monoid, Monoid::Plain(ScalarOp::Add) | Monoid::Moments)
+            && start[0].dtype().is_float();
+        if sums && (self.part.precise[id.index()] || self.space.trip(loops, self.code.gpu).1 > LONG_SUM) {
+            start.extend(start.clone());
+        }
+        let vector = self.has_vector_lanes(self.axes_of(id) | reduce.over);
+        let start: Vec<_> = start.into_iter().map(|value| self.code.constant(value)).collect();
+        let start: Vec<_> = start.into_iter().map(|reg| self.code.widened(reg, vector)).collect();
+        let tile = self.tile(id).len();
+        let accumulator = if self.inner_loops(id).is_empty() {
+            let mut variable = |&first: &Reg| {
+                let variable = self.code.fresh(self.code.type_of(first));
+                self.code.push(Stmt::Var(variable, first));
+                variable
+            };
+            Accumulator::Variables((0..tile).map(|_| start.iter().map(&mut variable).collect()).collect())
+        } else {
+            let len = self.space.trip(self.inner_loops(id), self.code.gpu).1 * tile as u64;
+            let range =
+                [self.code.index_constant(0), self.code.index_arg(len as i64), self.code.index_constant(1)];
+            let index = self.code.open_loop();
+            let arrays = start.iter().map(|&value| {
+                let ty = self.code.type_of(value);
+                let array = self.code.array(ty, len.next_power_of_two());
+                self.code.push(Stmt::Keep { array, index, value });
+                (array, ty)
+            });
+            let arrays = arrays.collect();
+            self.code.close_loop(index, range);
+            Accumulator::Arrays(arrays)
+        };
+        self.frame().accumulators.insert(id, accumulator);
+    }
+
+    /// Adds the tile to a reduction's running states.
+    pub fn accumulate(&mut self, id: ValueId) {
+        let (tile, monoid) = (self.tile(id), self.reduction(id).monoid);
+        let Some(accumulator) = self.accumulator(id).cloned() else {
+            let states = tile.chunks(INTERLEAVE).flat_map(|batch| self.reduce_tile(id, batch)).collect();
+            self.frame().accumulators.insert(id, Accumulator::Values(states));
+            return;
+        };
+        for (number, batch) in tile.chunks(INTERLEAVE).enumerate() {
+            for (slot, state) in (number * INTERLEAVE..).zip(self.reduce_tile(id, batch)) {
+                let running = self.running(id, &accumulator, slot, tile.len());
+                for (place, value) in self.code.advance(monoid, &running, &state).into_iter().enumerate() {
+                    let value = self.code.widened(value, self.code.type_of(running[place]).vector);
+                    let update = match &accumulator {
+                        Accumulator::Arrays(arrays) => Stmt::Keep {
+                            array: arrays[place].0,
+                            index: self.slot(id, slot, tile.len()),
+                            value,
+                        },
+                        Accumulator::Variables(variables) => Stmt::Set(variables[slot][place], value),
+                        Accumulator::Values(_) => unreachable!("a reduction with no loop accumulates once"),
+                    };
+                    self.code.push(update);
+                }
+            }
+        }
+    }
+
+    fn slot(&mut self, id: ValueId, slot: usize, slots: usize) -> Reg {
+        let trip = self.space.trip(self.inner_loops(id), self.code.gpu).0;
+        self.code.index(&(trip * slots as i64 + slot as i64))
+    }
+
+    fn running(&mut self, id: ValueId, accumulator: &Accumulator, slot: usize, slots: usize) -> Vec<Reg> {
+        match accumulator {
+            Accumulator::Values(states) => states[slot].to_vec(),
+            Accumulator::Variables(variables) => variables[slot]
+                .iter()
+                .map(|&variable| self.code.read(Inst::Get(variable), self.code.type_of(variable)))
+                .collect(),
+            Accumulator::Arrays(arrays) => {
+                let index = self.slot(id, slot, slots);
+                arrays.iter().map(|&(array, ty)| self.code.read(Inst::Kept(array, index), ty)).collect()
+            }
+        }
+    }
+
+    /// Computes an unrolled window's results at these positions, unless they are there.
+    pub fn reduce_window(&mut self, id: ValueId, batch: &[Position]) {
+        let mut missing: Vec<_> =
+            batch.iter().filter(|&&at| self.result(id, at).is_none()).map(|&at| self.own(id, at)).collect();
+        missing.dedup();
+        if !missing.is_empty() {
+            let states = self.reduce_tile(id, &missing);
+            missing.into_iter().zip(states).for_each(|(position, state)| self.conclude(id, position, state));
+        }
+    }
+
+    /// For each position of the result, the state of all the tile's positions that are reduced into it.
+    fn reduce_tile(&mut self, id: ValueId, batch: &[Position]) -> Vec<State> {
+        let reduce = self.reduction(id);
+        let digits = self.space.digits(reduce.over);
+        // A plain reduction goes digit by digit, so that neighbouring windows share the totals of their rows.
+        let sizes: Vec<usize> = match reduce.monoid {
+            Monoid::Plain(_) => digits.iter().rev().map(|digit| digit.extent as usize).collect(),
+            _ => vec![digits.iter().map(|digit| digit.extent as usize).product()],
+        };
+        let mut levels = vec![vec![Vec::new(); sizes.len() + 1]; batch.len()];
+        for steps in positions(&digits).chunks((INTERLEAVE / batch.len()).max(1)) {
+            let points: Vec<_> =
+                steps.iter().flat_map(|step| batch.iter().map(move |position| position | step)).collect();
+            for (number, state) in self.elements(reduce, &points).into_iter().enumerate() {
+                let levels = &mut levels[number % batch.len()];
+                levels[0].push(state);
+                for (level, &size) in sizes.iter().enumerate() {
+                    if levels[level].len() == size {
+                        let total = self.code.merge(reduce.monoid, &std::mem::take(&mut levels[level]));
+                        levels[level + 1].push(total);
+                    }
+                }
+            }
+        }
+        levels.into_iter().flatten().flatten().collect()
+    }
+
+    /// The state of the one element at each point, or of none where the point is outside.
+    fn elements(&mut self, reduce: &Reduce, points: &[Position]) -> Vec<State> {
+        let operands: Vec<_> = reduce.of.iter().map(|&operand| self.values(operand, points)).collect();
+        let empty = identity(reduce.monoid, &self.kernel.state(reduce));
+        let state = |(number, &point): (usize, &Position)| {
+            let mut state: State = operands.iter().map(|regs| regs[number]).collect();
+            if reduce.monoid == Monoid::Moments && state.len() == 1 {
+                // A lone value is at no distance from its mean, unless it is not finite.
+                let lone = self.space.digits(reduce.over).is_empty();
+                let squares = if lone {
+                    self.code.apply(ScalarOp::Sub, &[state[0]; 2])
+                } else {
+                    self.code.number(0, state[0])
+                };
+                state = smallvec![self.code.number(1, state[0]), state[0], squares];
+            }
+            let inside = self.code.test(&self.inside(reduce.over, point));
+            let masked = state.iter().zip(&empty).map(|(&reg, &empty)| {
+                let empty = self.code.constant(empty);
+                self.code.apply(ScalarOp::Select, &[inside, reg, empty])
+            });
+            masked.collect()
+        };
+        points.iter().enumerate().map(state).collect()
+    }
+
+    /// Turns running states into results. Reductions that cross the same lanes do so together.
+    pub fn finish(&mut self, ids: &[ValueId]) {
+        let mut jobs: BTreeMap<_, Vec<(ValueId, Position, State)>> = BTreeMap::new();
+        for &id in ids {
+            let Some(accumulator) = self.accumulator(id).cloned() else { continue };
+            let (tile, components) = (self.tile(id), self.kernel.state(self.reduction(id)).len());
+            for (slot, &position) in tile.iter().enumerate() {
+                let running = self.running(id, &accumulator, slot, tile.len());
+                let (state, errors) = running.split_at(components);
+                let whole = |(place, &sum): (usize, &Reg)| {
+                    errors.get(place).map_or(sum, |&error| self.code.corrected(sum, error))
+                };
+                let state = state.iter().enumerate().map(whole).collect();
+                jobs.entry(self.across(id)).or_default().push((id, position, state));
+            }
+            self.frame().finished.insert(id);
+        }
+        for (across, mut jobs) in jobs {
+            if across != (0, 1) {
+                let monoids: Vec<_> = jobs.iter().map(|job| self.reduction(job.0).monoid).collect();
+                let terms =
+                    (0..jobs.len()).map(|job| self.code.first_terms(monoids[job], &jobs[job].2)).collect();
+                let first = self.combine(terms, across);
+                let terms = (0..jobs.len())
+                    .map(|job| self.code.second_terms(monoids[job], &jobs[job].2, &first[job]))
+                    .collect();
+                let second = self.combine(terms, across);
+                (0..jobs.len())
+                    .for_each(|job| jobs[job].2 = self.code.merged(monoids[job], &first[job], &second[job]));
+            }
+            jobs.into_iter().for_each(|(id, position, state)| self.conclude(id, position, state));
+        }
+        if self.part.schedule.keep == Keep::Packed
+            && ids.iter().any(|&id| self.reduction(id).over == self.kernel.row)
+        {
+            self.keep_only_runs();
+        }
+    }
+
+    fn conclude(&mut self, id: ValueId, position: Position, mut state: State) {
+        if self.reduction(id).monoid == Monoid::Plain(ScalarOp::Add) {
+            // A sum starts from +0, so it is never -0.
+            let zero = self.code.number(0, state[0]);
+            state[0] = self.code.apply(ScalarOp::Add, &[state[0], zero]);
+        }
+        self.frame().results.insert((id, position), state);
+    }
+
+    /// Reduces every term across lanes, in one statement.
+    fn combine(&mut self, terms: Vec<Terms>, (lane_bits, blocks): (u32, u32)) -> Vec<State> {
+        let mut combine = Combine { results: Vec::new(), values: Vec::new(), lane_bits, cluster: blocks > 1 };
+        let mut total = |(op, reg): (ScalarOp, Reg)| {
+            let dtype = self.code.type_of(reg).dtype;
+            if let (ScalarOp::Add, Some(each)) = (op, self.code.known(reg)) {
+                let lanes = Scalar::int(dtype, i64::from(blocks) << lane_bits.count_ones());
+                return self.code.constant(ScalarOp::Mul.eval(&[each, lanes]));
+            }
+            let value = (op, self.code.widened(reg, !self.code.gpu));
+            let place = combine.values.iter().position(|&other| other == value).unwrap_or_else(|| {
+                combine.values.push(value);
+                combine.results.push(self.code.fresh(Type { dtype, vector: false }));
+                combine.results.len() - 1
+            });
+            combine.results[place]
+        };
+        let totals = terms.into_iter().map(|terms| terms.into_iter().map(&mut total).collect()).collect();
+        if !combine.values.is_empty() {
+            self.code.fence(Stmt::Combine(combine));
+        }
+        totals
+    }
+}

@@ -1,0 +1,253 @@
+//! Picks the nodes that are computed once. Every other node is computed again by each of its users.
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::Limits;
+use crate::graph::{Graph, Node, NodeId, Op, element_count};
+use crate::problem::Problem;
+
+/// The nodes that a stage takes before it is cut. It also bounds how deep the indexer recurses.
+const MAX_NODES: u32 = 192;
+/// The arguments that a stage takes before it is cut.
+const MAX_ARGUMENTS: u32 = 32;
+/// The windows in a stage.
+const MAX_WINDOWS: u32 = 4;
+/// The taps of windows within windows.
+const MAX_NESTED_TAPS: u64 = 64;
+/// The ways in which one node is indexed.
+const MAX_USES: usize = 8;
+/// The reshapes along one path that may each double the size of an index.
+const MAX_RESHAPES: u32 = 4;
+/// Windows of up to this many taps are always walked by one lane.
+const FEW_TAPS: u64 = 32;
+/// A tree of up to this many nodes is never worth a cut.
+const TINY: u32 = 6;
+
+/// The stages of a problem.
+pub(super) struct Stages {
+    /// Their roots, in the graph's order.
+    pub roots: Vec<NodeId>,
+    /// For each node, whether its users read it rather than compute it.
+    pub shared: Vec<bool>,
+    /// For each node, whether it reduces over taps, which one lane walks.
+    pub window: Vec<bool>,
+}
+
+/// What it takes to compute a node from inputs and reductions, with nothing shared.
+#[derive(Clone, Copy, Default)]
+struct Tree {
+    nodes: u32,
+    cost: u32,
+    after_reduction: bool,
+    /// The axes that are taps, as bits.
+    taps: u64,
+    /// The number of windows that those taps belong to.
+    windows: u64,
+}
+
+/// One way in which a stage indexes a node.
+#[derive(Clone, Copy)]
+struct Use {
+    stage: usize,
+    /// Names the views between the stage's root and the node.
+    path: usize,
+    /// How many windows ask for each element.
+    repeats: f32,
+    taps: u64,
+    reshapes: u32,
+    broadcast: bool,
+    /// Whether the node has an element for each tap of a fold.
+    unfolded: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Spent {
+    nodes: u32,
+    arguments: u32,
+    windows: u32,
+}
+
+pub(super) fn choose(problem: &Problem, limits: &Limits) -> Stages {
+    let graph = &problem.graph;
+    let mut is_output = vec![false; graph.ids().len()];
+    let outputs = || problem.outputs.iter().map(|output| output.node).filter(|&node| !graph[node].is_empty());
+    outputs().for_each(|node| is_output[node.index()] = true);
+    let (trees, window) = survey(graph, &is_output);
+
+    let mut stages = Stages { roots: Vec::new(), shared: vec![false; is_output.len()], window };
+    let mut spent: Vec<Spent> = Vec::new();
+    let mut paths = FxHashMap::default();
+    let mut all_uses: Vec<SmallVec<[Use; 1]>> = vec![SmallVec::new(); is_output.len()];
+    for id in graph.ids().rev() {
+        let (node, tree, window) = (&graph[id], trees[id.index()], stages.window[id.index()]);
+        let mut uses = std::mem::take(&mut all_uses[id.index()]);
+        let cut = if is_output[id.index()] {
+            tree.cost > 0 || tree.nodes > TINY || is_reduction(node, window)
+        } else {
+            !uses.is_empty()
+                && (is_reduction(node, window) || must_cut(graph, id, tree, window, &uses, &spent, limits))
+        };
+        if cut {
+            stages.shared[id.index()] = true;
+            uses.clear();
+        } else if !matches!(node.op, Op::Input(_) | Op::Param(_) | Op::Size(_)) {
+            // It was counted as an argument while it could still be cut.
+            uses.iter().for_each(|user| spent[user.stage].arguments -= 1);
+        }
+        if cut || is_output[id.index()] {
+            let stage = spent.len();
+            uses.push(Use {
+                stage,
+                path: 0,
+                repeats: 1.0,
+                taps: 1,
+                reshapes: 0,
+                broadcast: false,
+                unfolded: false,
+            });
+            spent.push(Spent::default());
+            stages.roots.push(id);
+        }
+        for user in uses {
+            spent[user.stage].nodes += 1;
+            spent[user.stage].windows += u32::from(window);
+            for (position, operand) in node.operands.iter().enumerate() {
+                let mut next = through(graph, id, window, user);
+                if !matches!(node.op, Op::Apply(_)) {
+                    let fresh = paths.len() + 1;
+                    next.path = *paths.entry((user.path, &node.op, &node.shape, position)).or_insert(fresh);
+                }
+                let theirs = &mut all_uses[operand.index()];
+                // Looking only at the latest keeps this linear for a node that has very many users.
+                if !theirs
+                    .iter()
+                    .rev()
+                    .take(4 * MAX_USES)
+                    .any(|seen| (seen.stage, seen.path) == (next.stage, next.path))
+                {
+                    theirs.push(next);
+                    spent[user.stage].arguments += 1;
+                }
+            }
+        }
+    }
+    stages.roots.reverse();
+    stages
+}
+
+fn is_reduction(node: &Node, window: bool) -> bool {
+    matches!(node.op, Op::Reduce(..)) && !window
+}
+
+/// Each node's tree, and whether the node is a window.
+fn survey(graph: &Graph, is_output: &[bool]) -> (Vec<Tree>, Vec<bool>) {
+    let (mut trees, mut windows) = (Vec::<Tree>::new(), Vec::new());
+    for id in graph.ids() {
+        let node = &graph[id];
+        let mut tree = Tree { nodes: 1, ..Tree::default() };
+        for &operand in &node.operands {
+            let inner = trees[operand.index()];
+            let reduction = is_reduction(&graph[operand], windows[operand.index()]);
+            let read = reduction || is_output[operand.index()] && inner.cost > 0;
+            tree.nodes = tree.nodes.saturating_add(if read { 1 } else { inner.nodes });
+            tree.cost = tree.cost.saturating_add(if read { 0 } else { inner.cost });
+            tree.after_reduction |= reduction || inner.after_reduction && !read;
+            (tree.taps, tree.windows) = (tree.taps | inner.taps, tree.windows.max(inner.windows));
+        }
+        let window = match &node.op {
+            Op::Reduce(_, axes) if axes.iter().all(|&axis| axis < 64 && tree.taps >> axis & 1 == 1) => {
+                taps_of(graph, id) <= FEW_TAPS.max(tree.windows)
+            }
+            op => matches!(op, Op::Fold(_)),
+        };
+        match &node.op {
+            Op::Apply(op) => tree.cost = tree.cost.saturating_add(op.cost()),
+            Op::Unfold(slides) => {
+                tree.taps =
+                    (node.shape.len() - slides.len()..node.shape.len().min(64)).map(|axis| 1 << axis).sum();
+                tree.windows = slides.iter().fold(1, |count: u64, slide| count.saturating_mul(slide.count));
+            }
+            op => {
+                tree.taps = 0;
+                tree.cost = tree
+                    .cost
+                    .saturating_add(matches!(op, Op::Concat(_) | Op::Fold(_) | Op::Reduce(..)).into());
+            }
+        }
+        trees.push(tree);
+        windows.push(window);
+    }
+    (trees, windows)
+}
+
+/// How many values a window reduces for each element of its result.
+fn taps_of(graph: &Graph, id: NodeId) -> u64 {
+    match &graph[id].op {
+        Op::Fold(slides) => slides.iter().map(|slide| slide.overlap().min(slide.taps)).product(),
+        _ => graph[graph[id].operands[0]].len() / graph[id].len().max(1),
+    }
+}
+
+fn must_cut(
+    graph: &Graph,
+    id: NodeId,
+    tree: Tree,
+    window: bool,
+    uses: &[Use],
+    spent: &[Spent],
+    limits: &Limits,
+) -> bool {
+    let node = &graph[id];
+    let repeats: f32 = uses.iter().map(|user| user.repeats).sum();
+    if window {
+        let crowded = |user: &Use| {
+            let nested = user.taps > 1 && user.taps.saturating_mul(taps_of(graph, id)) > MAX_NESTED_TAPS;
+            user.broadcast || nested || spent[user.stage].windows >= MAX_WINDOWS
+        };
+        if repeats > 1.0 || uses.iter().any(crowded) {
+            return true;
+        }
+    }
+    if tree.nodes <= TINY && !tree.after_reduction || matches!(node.op, Op::Broadcast | Op::Unfold(_)) {
+        return false;
+    }
+    let over_budget = |user: &Use| {
+        let Spent { nodes, arguments, .. } = spent[user.stage];
+        let widens = node.operands.len() > 1 && arguments + node.operands.len() as u32 > MAX_ARGUMENTS;
+        nodes >= MAX_NODES || widens || node.op == Op::Reshape && user.reshapes >= MAX_RESHAPES
+    };
+    if tree.nodes > TINY && (uses.len() > MAX_USES || uses.iter().any(over_budget)) {
+        return true;
+    }
+    let unfolded = tree.taps != 0 || uses.iter().any(|user| user.unfolded);
+    // What follows from a reduction and is then broadcast had better go with the reduction.
+    let epilogue = tree.after_reduction && uses.iter().any(|user| user.broadcast);
+    let costly = (repeats - 1.0) * tree.cost as f32 > limits.recompute as f32;
+    matches!(node.op, Op::Apply(_)) && !unfolded && (epilogue || costly)
+}
+
+/// How the operands of a node are used, when the node is used like this.
+fn through(graph: &Graph, id: NodeId, window: bool, mut user: Use) -> Use {
+    let node = &graph[id];
+    let source = &graph[node.operands[0]];
+    match &node.op {
+        Op::Broadcast if user.unfolded => {
+            user.repeats *= (node.len() / source.len().max(1)).min(user.taps) as f32;
+            user.unfolded = false;
+        }
+        Op::Broadcast => user.broadcast = true,
+        Op::Unfold(_) => user.repeats *= (element_count(&node.shape) as f32 / source.len() as f32).max(1.0),
+        Op::Reshape => {
+            let long =
+                |node: &Node| node.shape.iter().copied().filter(|&extent| extent != 1).collect::<Vec<_>>();
+            user.reshapes += u32::from(long(node) != long(source));
+        }
+        op if window => {
+            user.taps = user.taps.saturating_mul(taps_of(graph, id));
+            user.unfolded = matches!(op, Op::Fold(_));
+        }
+        _ => {}
+    }
+    user
+}

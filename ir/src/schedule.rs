@@ -1,0 +1,133 @@
+//! How a kernel's axes are factored over a device. A schedule is plain data, and the tuner's whole
+//! search space.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::kernel::{AxisSet, Kernel};
+
+/// A factoring of a kernel's axes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Schedule {
+    /// The dimensions, in the order of their loops from the outermost. Each axis is in exactly one.
+    pub dims: Vec<Dim>,
+    /// For each axis, how many neighbouring positions a lane takes together.
+    pub tiles: Vec<u32>,
+    /// What a row keeps from one of its passes to the next.
+    pub keep: Keep,
+    /// Whether each row of the innermost dimension starts at its address rounded down to a run, with
+    /// both ends masked. That makes vectors of rows of odd width. Only on a GPU.
+    pub align: bool,
+}
+
+/// Axes that are walked as one, and the factors of that walk.
+///
+/// The axes' tiles are numbered in row-major order, and that number is written in the digits
+/// `[step, cluster, unroll, lanes, run]`. The steps are dealt out over `grid` blocks.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Dim {
+    /// The axes. Each reduction is over all of them or none.
+    pub axes: Vec<usize>,
+    /// The most blocks, or clusters. It is 1 for a row's axes and for taps.
+    pub grid: u64,
+    /// The blocks of a cluster.
+    pub cluster: u32,
+    /// The copies of the body in one step.
+    pub unroll: u32,
+    /// Threads on a GPU, and a vector's lanes on a CPU, where one dimension of one axis has them all.
+    pub lanes: u32,
+    /// The consecutive tiles that a lane takes.
+    pub run: u32,
+}
+
+/// What a row keeps between passes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Keep {
+    /// Whatever is in registers. A pass with a loop of its own loads and computes again.
+    #[default]
+    Registers,
+    /// Only the loaded runs, still packed, so that more rows fit in a GPU's registers.
+    Packed,
+    /// Also the costly values of passes with loops, in arrays.
+    Arrays,
+}
+
+impl Dim {
+    /// As many blocks as there are steps.
+    pub const WHOLE_GRID: u64 = 1 << 30;
+
+    /// A plain loop over some axes.
+    pub fn serial(axes: AxisSet) -> Self {
+        Self { axes: axes.iter().collect(), grid: 1, cluster: 1, unroll: 1, lanes: 1, run: 1 }
+    }
+
+    /// The axes as a set.
+    pub fn axis_set(&self) -> AxisSet {
+        self.axes.iter().copied().collect()
+    }
+
+    /// The tiles that one step covers.
+    pub fn reach(&self) -> u64 {
+        [self.cluster, self.unroll, self.lanes, self.run].into_iter().map(u64::from).product()
+    }
+}
+
+impl Schedule {
+    /// The number of tiles along one of the dimensions.
+    pub fn len(&self, kernel: &Kernel, dim: &Dim) -> u64 {
+        dim.axes.iter().map(|&axis| kernel.axes[axis].div_ceil(self.tiles[axis].into())).product()
+    }
+
+    /// The lanes of a block.
+    pub fn lanes(&self) -> u32 {
+        self.dims.iter().map(|dim| dim.lanes).product()
+    }
+
+    /// The blocks of a cluster.
+    pub fn cluster(&self) -> u32 {
+        self.dims.iter().map(|dim| dim.cluster).product()
+    }
+
+    /// The dimension that holds the kernel's innermost axis.
+    pub fn innermost(&self, kernel: &Kernel) -> Option<usize> {
+        let axis = kernel.shared().iter().next_back()?;
+        self.dims.iter().position(|dim| dim.axes.contains(&axis))
+    }
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let describe = |dim: &Dim| {
+            let axis = |&axis: &usize| {
+                if self.tiles[axis] > 1 {
+                    format!("i{axis}/{}", self.tiles[axis])
+                } else {
+                    format!("i{axis}")
+                }
+            };
+            let mut words = vec![format!("{}:", dim.axes.iter().map(axis).collect::<Vec<_>>().join(" "))];
+            match dim.grid {
+                1 => {}
+                Dim::WHOLE_GRID => words.push("grid".into()),
+                blocks => words.push(format!("grid {blocks}")),
+            }
+            let factors =
+                [("cluster", dim.cluster), ("unroll", dim.unroll), ("lanes", dim.lanes), ("run", dim.run)];
+            words.extend(
+                factors
+                    .iter()
+                    .filter(|(_, factor)| *factor > 1)
+                    .map(|(name, factor)| format!("{name} {factor}")),
+            );
+            if words.len() == 1 {
+                words.push("serial".into());
+            }
+            words.join(" ")
+        };
+        let mut parts: Vec<_> = self.dims.iter().map(describe).collect();
+        parts.extend(self.align.then(|| "aligned rows".into()));
+        parts.extend((self.keep != Keep::Registers).then(|| format!("keep {:?}", self.keep).to_lowercase()));
+        f.write_str(&if parts.is_empty() { "one point".into() } else { parts.join("; ") })
+    }
+}
