@@ -15,8 +15,8 @@ pub use expr::Expr;
 pub use half;
 pub use ops::{argument, options};
 pub use runtime::{
-    Arg, Args, CacheDir, Config, Counters,  Device, DeviceId, DynFunction, Element, 
-    Function,  Outputs, PrepareOptions, Prepared, RunOptions, Spec, Stream,  Tensor, Tune,
+    Arg, Args, CacheDir, Config, Counters, CutInfo, Device, DeviceId, DynFunction, Element, Explanation,
+    Function, LaunchInfo, Outputs, PrepareOptions, Prepared, RunOptions, Spec, Stream, Target, Tensor, Tune,
     View, fuse,
 };
 
@@ -24,13 +24,13 @@ pub use runtime::{
 pub mod internal {
     //! What the CLI, the benchmarks, the tests and the Python binding need. It changes without notice.
 
-    
+    pub use hotfuse_jit::Trial;
     #[cfg(feature = "cuda")]
     pub use hotfuse_jit::cuda::add_package_folder;
 
     pub use crate::ops::{BinaryOperator, Operation, Parameter, UnaryOperator, Value, nearest};
     pub use crate::runtime::function::fallible_function;
-    pub use crate::runtime::measure::{copy_time, time_call, with_candidate};
+    pub use crate::runtime::measure::{copy_time, time_call, tune, with_candidate};
     pub use crate::runtime::report::{CacheStats, cache_clear, cache_stats, doctor};
     pub use crate::runtime::tensor::{tensor_with, with_bytes};
     pub use crate::text::MAX_PROGRAM_BYTES;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use hotfuse_ir::launch::SCRATCH_ALIGNMENT;
+use hotfuse_ir::partition::partition;
 use hotfuse_ir::problem::Problem;
 use hotfuse_ir::target::Target;
 
@@ -11,8 +12,11 @@ use crate::backend::{Backend, Bindings, Stream};
 use crate::cache::disk::DiskCache;
 use crate::cache::memory::Cache;
 use crate::call::{Call, History, Key, Placement, Shaped, Signature, Traced};
+use crate::plan::{Outline, Plan};
+use crate::planner::Planner;
 use crate::reference::{self, Reference};
-use crate::{Counters, Error, Result, Settings};
+use crate::tune::{self, Trial, Winners};
+use crate::{Counters, Error, Result, Settings, schedule};
 
 /// A kind of device, and which one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +42,8 @@ pub struct Needs {
 pub struct Engine {
     backend: Arc<dyn Backend>,
     counters: Arc<Counters>,
+    /// The reference interpreter has none.
+    planner: Option<Planner>,
     calls: Cache<Box<[u64]>, Call>,
     histories: Cache<u64, History>,
 }
@@ -64,10 +70,15 @@ impl Engine {
             }
         };
         let entries = settings.cache_entries;
-        if backend.target().is_some() {
-            return Err(Error::Device("only the reference device runs programs yet".into()));
-        }
-        Ok(Self { backend, counters, calls: Cache::new(entries), histories: Cache::new(entries) })
+        let planner = backend.target().map(|target| Planner {
+            winners: Winners::new(backend.clone(), disk, entries),
+            codes: Cache::new(entries),
+            backend: backend.clone(),
+            counters: counters.clone(),
+            target,
+            settings,
+        });
+        Ok(Self { backend, counters, planner, calls: Cache::new(entries), histories: Cache::new(entries) })
     }
 
     /// The back end, for memory and timing.
@@ -102,7 +113,11 @@ impl Engine {
 
     /// Plans for aligned tensors, with each output over the input tensor that `in_place` names.
     pub fn prepare(&self, call: &Call, in_place: &[Option<usize>], stream: Stream) -> Result<Needs> {
-        Ok(Needs::default())
+        let Some(planner) = &self.planner else { return Ok(Needs::default()) };
+        let mut placement = Placement::default();
+        placement.expect(&call.shaped, in_place);
+        let needs = |plan: &Plan| Ok(Needs { launches: plan.steps.len(), scratch_bytes: plan.scratch_bytes });
+        call.with_plan(&placement, || self.plan(planner, call, &placement, stream), needs)
     }
 
     /// Runs a call of this engine's. A placement that is new for it is planned first.
@@ -130,12 +145,30 @@ impl Engine {
         let mut placement = Placement::default();
         placement.observe(
             shaped,
-            None,
+            self.planner.as_ref().map(|planner| &planner.target),
             bindings.inputs,
             bindings.outputs,
         )?;
-        // SAFETY: the caller's promise.
-        unsafe { reference::run(shaped, bindings) }
+        let Some(planner) = &self.planner else {
+            // SAFETY: the caller's promise.
+            return unsafe { reference::run(shaped, bindings) };
+        };
+        let launch = |plan: &Plan| {
+            let _span = tracing::trace_span!("launch", launches = plan.steps.len()).entered();
+            self.counters.launches.add(plan.steps.len() as u64);
+            // SAFETY: the caller's promise, and the plan is for this placement.
+            unsafe { self.backend.run(plan, bindings) }
+        };
+        call.with_plan(&placement, || self.plan(planner, call, &placement, bindings.stream), launch)
+    }
+
+    #[cold]
+    fn plan(&self, planner: &Planner, call: &Call, placement: &Placement, stream: Stream) -> Result<Plan> {
+        let extents = |kernels: &[_]| call.history.extents(&call.shaped, kernels);
+        let capturing = self.backend.is_capturing(stream);
+        let plan = self.timed(|| planner.plan(&placement.problem(&call.shaped), extents, capturing))?;
+        self.counters.plans.add(1);
+        Ok(plan)
     }
 
     fn timed<R>(&self, work: impl FnOnce() -> R) -> R {
@@ -143,5 +176,34 @@ impl Engine {
         let result = work();
         self.counters.compile_nanos.add(start.elapsed().as_nanos() as u64);
         result
+    }
+
+    fn planner(&self) -> Result<&Planner> {
+        self.planner.as_ref().ok_or_else(reference::no_kernels)
+    }
+
+    /// What the engine plans for.
+    pub fn target(&self) -> Result<Target> {
+        Ok(self.planner()?.target)
+    }
+
+    /// The plan that a problem would get, with stored winners but with nothing compiled or measured.
+    pub fn outline(&self, problem: &Problem) -> Result<Outline> {
+        let planner = self.planner()?;
+        Ok(Outline::new(problem, &planner.target, |kernel| planner.schedule(kernel)))
+    }
+
+    /// Measures the candidates for each of a problem's kernels afresh, and stores the winners.
+    pub fn tune(&self, problem: &Problem) -> Result<Vec<Vec<Trial>>> {
+        let planner = self.planner()?;
+        let tune = |kernel| {
+            let (winner, trials) = tune::measure(planner, kernel)?;
+            planner.winners.store(kernel, &planner.target, winner);
+            Ok(trials)
+        };
+        let partition = partition(problem, &schedule::limits(&planner.target));
+        let trials = self.timed(|| partition.kernels.iter().map(tune).collect());
+        self.backend.collect();
+        trials
     }
 }

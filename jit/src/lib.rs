@@ -9,16 +9,21 @@ pub mod call;
 #[cfg(feature = "cpu")]
 pub mod cpu;
 pub mod cuda;
+mod dump;
 mod engine;
 mod error;
 mod geometry;
 pub mod host;
 pub mod plan;
+mod planner;
 mod reference;
+pub mod schedule;
 mod settings;
 mod sync;
+mod tune;
 
 pub use engine::{Engine, Hardware, Needs};
 pub use error::{Error, Result};
 pub use geometry::Geometry;
 pub use settings::{Counter, Counters, Settings, Tuning};
+pub use tune::Trial;

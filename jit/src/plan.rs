@@ -2,11 +2,17 @@
 
 use std::sync::Arc;
 
+use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::launch::{Arg, Launch, Slot};
 use hotfuse_ir::loops::Program;
+use hotfuse_ir::lower::Extents;
+use hotfuse_ir::partition::{Cut, partition};
+use hotfuse_ir::problem::Problem;
+use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::Target;
 
 use crate::backend::Code;
+use crate::schedule;
 
 /// Launches that are ready to run, in order.
 #[derive(Default)]
@@ -50,6 +56,26 @@ impl Plan {
                 work: launch.work,
             });
         }
+    }
+}
+
+/// A plan before anything is compiled.
+pub struct Outline {
+    /// Each kernel, with its launches.
+    pub kernels: Vec<(Kernel, Vec<Launch>)>,
+    /// Why values go through memory.
+    pub cuts: Vec<Cut>,
+}
+
+impl Outline {
+    /// Plans with the schedules that `choose` gives.
+    pub fn new(problem: &Problem, target: &Target, choose: impl Fn(&Kernel) -> Schedule) -> Self {
+        let partition = partition(problem, &schedule::limits(target));
+        let lower = |kernel| {
+            let launches = schedule::launches(&kernel, &choose(&kernel), target, Extents::Inner);
+            (kernel, launches)
+        };
+        Self { kernels: partition.kernels.into_iter().map(lower).collect(), cuts: partition.cuts }
     }
 }
 

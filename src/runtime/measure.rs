@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hotfuse_jit::Trial;
 use hotfuse_jit::backend::Bindings;
 
 use super::arg::Source;
@@ -59,6 +60,12 @@ pub fn time_call(function: &DynFunction, device: &Device, inputs: &[Arg<'_>]) ->
 /// read half and write half, timed as in [`time_call`].
 pub fn copy_time(device: &Device, bytes: u64) -> Result<Duration> {
     Ok(device.engine().backend().copy_time(usize::try_from(bytes).unwrap_or(usize::MAX))?)
+}
+
+/// Measures the candidate schedules of each of a function's kernels, and stores the winners.
+pub fn tune(function: &DynFunction, device: &Device, inputs: &[Spec]) -> Result<Vec<Vec<Trial>>> {
+    let call = function.find(device, &inputs.iter().map(Spec::operand).collect::<Vec<_>>(), &[])?;
+    Ok(device.engine().tune(&call.shaped.problem)?)
 }
 
 /// Settings under which each kernel gets the tuner's candidate of this number, or its last one.

@@ -4,6 +4,7 @@ mod arg;
 mod config;
 mod device;
 mod element;
+mod explain;
 pub(crate) mod function;
 pub(crate) mod measure;
 #[cfg(feature = "ndarray")]
@@ -18,6 +19,7 @@ pub use arg::{Arg, Args};
 pub use config::{CacheDir, Config, Tune};
 pub use device::{Counters, Device, DeviceId};
 pub use element::Element;
+pub use explain::{CutInfo, Explanation, LaunchInfo, Target};
 pub use function::{DynFunction, Function, Outputs, fuse};
 use hotfuse_jit as jit;
 pub use prepared::{PrepareOptions, Prepared, RunOptions, Stream};

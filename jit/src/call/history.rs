@@ -3,6 +3,8 @@
 use std::hash::BuildHasher;
 use std::sync::Mutex;
 
+use hotfuse_ir::kernel::Kernel;
+use hotfuse_ir::lower::Extents;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
@@ -36,5 +38,23 @@ impl History {
             },
         };
         tracing::debug!(reason, "plan cache miss");
+    }
+
+    /// Which extents to compile in. A kernel's outermost extent is always passed, so it does not count.
+    pub fn extents(&self, shaped: &Shaped, kernels: &[Kernel]) -> Extents {
+        let classes: Vec<u64> = shaped.inputs.iter().map(|input| Operand::Tensor(input).class()).collect();
+        let inner: Vec<&[u64]> =
+            kernels.iter().map(|kernel| kernel.axes.get(1..).unwrap_or_default()).collect();
+        // A collision would cost some speed and change no result.
+        let inner = FxBuildHasher.hash_one(inner);
+        let mut specialized = lock(&self.specialized);
+        let known = specialized.entry(FxBuildHasher.hash_one(classes)).or_default();
+        if !known.contains(&inner) {
+            if known.len() == SPECIALIZED {
+                return Extents::None;
+            }
+            known.push(inner);
+        }
+        Extents::Inner
     }
 }

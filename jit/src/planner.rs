@@ -1,0 +1,169 @@
+//! From a problem to a plan: partition, choose schedules, lower, and compile what the cache lacks.
+
+use std::sync::Arc;
+
+use hotfuse_ir::kernel::Kernel;
+use hotfuse_ir::launch::Launch;
+use hotfuse_ir::lower::Extents;
+use hotfuse_ir::partition::partition;
+use hotfuse_ir::problem::Problem;
+use hotfuse_ir::schedule::Schedule;
+use hotfuse_ir::target::Target;
+
+use crate::backend::{Backend, Code};
+use crate::cache::Digest;
+use crate::cache::memory::Cache;
+use crate::plan::Plan;
+use crate::sync::parallel_map;
+use crate::tune::{self, Winners};
+use crate::{Counters, Result, Settings, Tuning, dump, schedule};
+
+/// Each step costs a compile, and the first nearly always ends the spill.
+const MOST_STEPS_DOWN: usize = 4;
+
+/// Makes plans for one device, sharing code between them.
+pub(crate) struct Planner {
+    pub backend: Arc<dyn Backend>,
+    pub target: Target,
+    pub settings: Settings,
+    pub counters: Arc<Counters>,
+    pub winners: Winners,
+    pub codes: Cache<Digest, Code>,
+}
+
+/// A kernel's launches with their code.
+pub(crate) struct Built {
+    pub launches: Vec<Launch>,
+    pub codes: Vec<Arc<Code>>,
+}
+
+impl Built {
+    /// The spills of the launch that the kernel's schedule shapes. A finisher has a schedule of its own.
+    pub fn spilled_bytes(&self) -> u32 {
+        self.codes.first().map_or(0, |code| code.spilled_bytes())
+    }
+}
+
+impl Planner {
+    /// Plans a problem. While a graph is being captured, nothing is measured and nothing waits for the GPU.
+    pub fn plan(
+        &self,
+        problem: &Problem,
+        extents: impl FnOnce(&[Kernel]) -> Extents,
+        capturing: bool,
+    ) -> Result<Plan> {
+        let partition =
+            tracing::debug_span!("fuse").in_scope(|| partition(problem, &schedule::limits(&self.target)));
+        let kernels = &partition.kernels;
+        let extents = extents(kernels);
+        if self.settings.tuning == Tuning::On && !capturing {
+            for kernel in kernels {
+                // An untuned kernel is still right, so a failure to measure must not fail the call.
+                if let Err(error) =
+                    self.winners.find_or_tune(kernel, &self.target, || tune::winner(self, kernel))
+                {
+                    tracing::warn!("a kernel was not tuned: {error}");
+                }
+            }
+        }
+
+        let schedules: Vec<Schedule> = kernels.iter().map(|kernel| self.schedule(kernel)).collect();
+        let requests: Vec<_> = kernels.iter().zip(&schedules).collect();
+        let mut plan = Plan::default();
+        let mut launches = Vec::new();
+        for (built, (kernel, schedule)) in self.build(&requests, extents).into_iter().zip(requests) {
+            let built = self.without_spills(built?, kernel, schedule, extents)?;
+            plan.extend(&built.launches, &built.codes);
+            launches.push(built.launches);
+        }
+        if let Some(folder) = &self.settings.dump {
+            dump::write(folder, &partition, &launches, &self.target);
+        }
+        if !capturing {
+            self.backend.collect();
+        }
+        Ok(plan)
+    }
+
+    /// The schedule that the settings ask for, with nothing measured.
+    pub fn schedule(&self, kernel: &Kernel) -> Schedule {
+        let chosen = match self.settings.tuning {
+            Tuning::Off => None,
+            Tuning::Cached | Tuning::On => self.winners.find(kernel, &self.target),
+            Tuning::Candidate(number) => schedule::candidates(kernel, &self.target)
+                .into_iter()
+                .take(number.saturating_add(1))
+                .next_back(),
+        };
+        chosen.unwrap_or_else(|| schedule::choose(kernel, &self.target))
+    }
+
+    /// Lowers kernels, and compiles all their new programs in parallel.
+    pub fn build(&self, requests: &[(&Kernel, &Schedule)], extents: Extents) -> Vec<Result<Built>> {
+        let lower = |&(kernel, chosen): &(&Kernel, &Schedule)| {
+            schedule::launches(kernel, chosen, &self.target, extents)
+        };
+        let lowered: Vec<Vec<Launch>> =
+            tracing::debug_span!("lower").in_scope(|| requests.iter().map(lower).collect());
+        let programs: Vec<_> =
+            lowered.iter().flatten().map(|launch| (Digest::of(&launch.program), &launch.program)).collect();
+
+        let missing = programs.iter().filter(|(digest, _)| self.codes.get(digest).is_none()).count();
+        let codes = parallel_map(&programs, self.settings.threads.min(missing), |&(digest, program)| {
+            self.codes.get_or_make(digest, || {
+                let _span = tracing::debug_span!("compile", kernel = format!("{digest:.12}")).entered();
+                tracing::debug!(reason = "no kernel in memory has this program", "kernel cache miss");
+                self.backend.compile(program)
+            })
+        });
+        let mut codes = codes.into_iter();
+        let join = |launches: Vec<Launch>| {
+            let codes: Vec<_> = codes.by_ref().take(launches.len()).collect();
+            Ok(Built { launches, codes: codes.into_iter().collect::<Result<_>>()? })
+        };
+        lowered.into_iter().map(join).collect()
+    }
+
+    /// Steps the schedule down until the GPU's compiler keeps every value in a register.
+    fn without_spills(
+        &self,
+        built: Built,
+        kernel: &Kernel,
+        first: &Schedule,
+        extents: Extents,
+    ) -> Result<Built> {
+        let build = |schedule: &Schedule| self.build(&[(kernel, schedule)], Extents::Inner).remove(0);
+        // Only the form with its extents compiled in steps down. If each did by its own spills, the order
+        // of a sum would depend on how many shapes came before.
+        let respecialize = built.spilled_bytes() > 0 && matches!(extents, Extents::None);
+        let mut best = if respecialize { build(first)? } else { built };
+        let mut current = first.clone();
+        for _ in 0..MOST_STEPS_DOWN {
+            if best.spilled_bytes() == 0 {
+                break;
+            }
+            self.counters.spills.add(1);
+            let Some(next) = schedule::step_down(kernel, &current, &self.target) else { break };
+            tracing::info!(
+                bytes = best.spilled_bytes(),
+                schedule = best.launches[0].schedule,
+                "registers spill: stepping down"
+            );
+            let built = build(&next)?;
+            if built.spilled_bytes() < best.spilled_bytes() {
+                best = built;
+            }
+            current = next;
+        }
+        for (launch, code) in
+            best.launches.iter().zip(&best.codes).filter(|(_, code)| code.spilled_bytes() > 0)
+        {
+            tracing::warn!(
+                bytes = code.spilled_bytes(),
+                schedule = launch.schedule,
+                "a kernel spills registers, and may be slow"
+            );
+        }
+        Ok(best)
+    }
+}

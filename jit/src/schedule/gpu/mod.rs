@@ -1,0 +1,106 @@
+//! Schedules for a GPU. The rules are a few functions of some knobs, and the tuner turns the knobs.
+
+mod pointwise;
+mod reduce;
+mod runs;
+
+use hotfuse_ir::kernel::Kernel;
+use hotfuse_ir::partition::Limits;
+use hotfuse_ir::schedule::{Keep, Schedule};
+use hotfuse_ir::target::Gpu;
+
+use super::outline::Outline;
+
+/// Departures from the rules. A scale multiplies what a rule would take, as a power of two.
+#[derive(Clone, Copy, Default)]
+struct Knobs {
+    /// The threads of a block.
+    threads: i32,
+    /// The work of a thread.
+    unroll: i32,
+    /// The length of a run.
+    run: i32,
+    /// The blocks that a reduction is spread over, or the size of a tile.
+    spread: i32,
+    /// Takes the rule's second choice of form.
+    other_form: bool,
+    /// Takes the other way to keep a row.
+    other_keep: bool,
+}
+
+fn scaled(value: u32, scale: i32) -> u32 {
+    if scale >= 0 { value << scale } else { (value >> -scale).max(1) }
+}
+
+pub(super) fn limits(device: &Gpu) -> Limits {
+    let cluster = u64::from(device.max_cluster);
+    Limits {
+        recompute: 512,
+        row_elements: 32_768 * cluster,
+        enough_rows: u64::from(device.multiprocessors) * 3 / 2 / cluster,
+        strided_rows: 16,
+        row_with_columns: (8192 * cluster).max(16_384),
+    }
+}
+
+fn with_knobs(outline: &Outline, device: &Gpu, knobs: Knobs) -> Schedule {
+    if outline.reduces() {
+        reduce::schedule(outline, device, knobs)
+    } else {
+        pointwise::schedule(outline, device, knobs)
+    }
+}
+
+pub(super) fn choose(kernel: &Kernel, device: &Gpu) -> Schedule {
+    with_knobs(&Outline::of(kernel), device, Knobs::default())
+}
+
+pub(super) fn finisher(kernel: &Kernel, _: &Gpu) -> Schedule {
+    reduce::finisher(&Outline::of(kernel))
+}
+
+pub(super) fn candidates(kernel: &Kernel, device: &Gpu) -> Vec<Schedule> {
+    let rule = Knobs::default();
+    let knobs = [
+        rule,
+        Knobs { threads: -1, ..rule },
+        Knobs { threads: 1, ..rule },
+        Knobs { unroll: -1, ..rule },
+        Knobs { unroll: 1, ..rule },
+        Knobs { run: -1, ..rule },
+        Knobs { run: 1, ..rule },
+        Knobs { spread: -1, ..rule },
+        Knobs { spread: 1, ..rule },
+        Knobs { spread: 2, ..rule },
+        Knobs { other_form: true, ..rule },
+        Knobs { other_keep: true, ..rule },
+        Knobs { threads: -1, unroll: 1, ..rule },
+        Knobs { threads: 1, unroll: -1, ..rule },
+        Knobs { other_form: true, unroll: 1, ..rule },
+        Knobs { other_keep: true, unroll: 1, ..rule },
+        Knobs { spread: 1, unroll: -1, ..rule },
+    ];
+    let outline = Outline::of(kernel);
+    knobs.into_iter().map(|knobs| with_knobs(&outline, device, knobs)).collect()
+}
+
+/// Fewer threads get more registers each. After that, the largest factor of a thread's tile is halved:
+/// whatever it covered is then covered by more steps.
+pub(super) fn step_down(kernel: &Kernel, schedule: &Schedule, _: &Gpu) -> Option<Schedule> {
+    let mut smaller = Schedule { keep: Keep::Registers, ..schedule.clone() };
+    if schedule.lanes() > 256 {
+        smaller.dims.iter_mut().filter(|dim| dim.lanes % 2 == 0).max_by_key(|dim| dim.lanes)?.lanes /= 2;
+        return Some(smaller);
+    }
+    let shared = smaller.dims.iter_mut().filter(|dim| !dim.axis_set().meets(kernel.taps));
+    let (unrolls, runs): (Vec<_>, Vec<_>) = shared.map(|dim| (&mut dim.unroll, &mut dim.run)).unzip();
+    let largest = |factors: Vec<&mut u32>| {
+        factors
+            .into_iter()
+            .filter(|factor| **factor > 1)
+            .max_by_key(|factor| **factor)
+            .map(|factor| *factor = factor.div_ceil(2))
+    };
+    largest(unrolls.into_iter().chain(&mut smaller.tiles).collect()).or_else(|| largest(runs))?;
+    Some(smaller)
+}

@@ -1,0 +1,159 @@
+//! What the rules of both back ends want to know about a kernel.
+
+use hotfuse_ir::index::{Atom, Index, gcd};
+use hotfuse_ir::kernel::{Access, AxisSet, Kernel, Value};
+use hotfuse_ir::schedule::{Dim, Schedule};
+
+/// The most taps of one window that are unrolled, and the most along one axis.
+const UNROLLED_TAPS: u64 = 64;
+const UNROLLED_TAPS_AN_AXIS: u64 = 16;
+
+pub(super) struct Outline<'a> {
+    pub kernel: &'a Kernel,
+    /// The shared axes, grouped by which reductions are over them. The group of the innermost is last.
+    pub classes: Vec<Class>,
+    /// The accesses that move a good part of the bytes, the largest first.
+    pub heavy: Vec<Access<'a>>,
+}
+
+/// Axes that every reduction treats alike, and that can therefore be walked as one.
+#[derive(Clone, Copy)]
+pub(super) struct Class {
+    pub axes: AxisSet,
+    pub len: u64,
+    /// Whether some reduction is over them.
+    pub reduced: bool,
+    /// Whether they are part of the kernel's row.
+    pub in_row: bool,
+}
+
+impl<'a> Outline<'a> {
+    pub fn of(kernel: &'a Kernel) -> Self {
+        let overs: Vec<_> = kernel.reductions().map(|(_, reduce)| reduce.over).chain([kernel.row]).collect();
+        let mut classes = Vec::new();
+        let mut rest = kernel.shared();
+        while let Some(last) = rest.iter().next_back() {
+            let axes = overs
+                .iter()
+                .fold(rest, |alike, &over| if over.contains(last) { alike & over } else { alike - over });
+            let reduced = overs.iter().any(|over| over.contains(last));
+            classes.insert(
+                0,
+                Class { axes, len: axes.volume(&kernel.axes), reduced, in_row: kernel.row.contains(last) },
+            );
+            rest = rest - axes;
+        }
+        let mut heavy: Vec<_> = kernel.accesses().collect();
+        heavy.sort_by_key(|access| std::cmp::Reverse((access.bytes, access.writes)));
+        let most = heavy.first().map_or(0, |access| access.bytes);
+        heavy.retain(|access| access.bytes >= most / 8);
+        Self { kernel, classes, heavy }
+    }
+
+    /// The axis that is innermost in memory.
+    pub fn inner(&self) -> Option<usize> {
+        self.kernel.shared().iter().next_back()
+    }
+
+    pub fn volume(&self) -> u64 {
+        self.kernel.shared().volume(&self.kernel.axes)
+    }
+
+    pub fn reduces(&self) -> bool {
+        self.classes.iter().any(|class| class.reduced)
+    }
+
+    /// Whether some reduction is over `outer` and has a result for each position of `inner`.
+    pub fn reduces_across(&self, outer: AxisSet, inner: AxisSet) -> bool {
+        self.kernel
+            .reductions()
+            .any(|(id, reduce)| reduce.over.meets(outer) && self.kernel[id].axes.meets(inner))
+    }
+
+    /// The bytes that the large loads bring for one point of the shared axes.
+    pub fn bytes_loaded(&self) -> u64 {
+        let loads = self.heavy.iter().filter(|access| !access.writes);
+        loads.map(|access| access.bytes).sum::<u64>().div_ceil(self.volume()).max(1)
+    }
+
+    /// An axis other than the innermost along which a large tensor is contiguous, with its element's size.
+    pub fn transposed(&self) -> Option<(usize, u64)> {
+        let inner = self.inner()?;
+        let mut across =
+            self.heavy.iter().filter(|access| access.at.coefficient(inner).abs() * access.width as i64 >= 32);
+        across.find_map(|access| {
+            let contiguous = |&axis: &usize| access.at.stride(axis) == Some(1) && self.kernel.axes[axis] >= 4;
+            Some((self.kernel.shared().iter().find(contiguous)?, access.width))
+        })
+    }
+
+    /// How many neighbours along an axis make its divisions go away, as the stride of a pool does in
+    /// its gradient. It is 1 if that is more than `most`.
+    pub fn period(&self, axis: usize, most: u32) -> u32 {
+        let mut period = 1_i64;
+        for index in self.kernel.indices() {
+            index.walk(&mut |part: &Index| {
+                for (atom, _) in part.terms() {
+                    if let Atom::Div(dividend, divisor) | Atom::Mod(dividend, divisor) = atom {
+                        let own = divisor / gcd(*divisor, dividend.coefficient(axis));
+                        period = (period / gcd(period, own)).saturating_mul(own);
+                    }
+                }
+            });
+        }
+        u32::try_from(period).ok().filter(|&period| period <= most).unwrap_or(1)
+    }
+
+    /// The axes along which neighbouring windows read some of the same elements, from the outermost.
+    pub fn overlapping(&self) -> impl DoubleEndedIterator<Item = usize> {
+        self.kernel.shared().iter().filter(move |&axis| {
+            self.heavy.iter().any(|access| {
+                let step = access.at.coefficient(axis).abs();
+                let mut taps = access.at.linear().filter(|(var, _)| self.kernel.taps.contains(var.id));
+                step != 0
+                    && taps.any(|(var, scale)| step % scale == 0 && (step / scale.abs()) < var.extent as i64)
+            })
+        })
+    }
+
+    /// The outer axis along which the most work on the innermost one repeats, with that work's share of a point's.
+    pub fn repeating(&self) -> Option<(usize, f64)> {
+        let (kernel, inner) = (self.kernel, self.inner()?);
+        let cost = |without: AxisSet| -> u32 {
+            let values = kernel.values.iter().filter(|it| it.axes.contains(inner) && !it.axes.meets(without));
+            let costs = values.map(|it| match &it.value {
+                Value::Apply(op, _) => op.cost(),
+                _ => 3,
+            });
+            costs.sum()
+        };
+        let outer = (kernel.shared() - AxisSet::only(inner)).iter().filter(|&axis| kernel.axes[axis] >= 4);
+        let (saved, axis) =
+            outer.map(|axis| (cost(AxisSet::only(axis)), axis)).max().filter(|best| best.0 > 0)?;
+        Some((axis, f64::from(saved) / f64::from(cost(AxisSet::default()))))
+    }
+
+    /// A schedule of these dimensions, followed by one for each axis of taps. A window's inner taps are
+    /// unrolled first.
+    pub fn schedule(&self, mut dims: Vec<Dim>) -> Schedule {
+        let kernel = self.kernel;
+        let mut unrolled = AxisSet::default();
+        for tap in kernel.taps.iter().rev().filter(|&tap| kernel.axes[tap] <= UNROLLED_TAPS_AN_AXIS) {
+            let with = unrolled | AxisSet::only(tap);
+            let spans = kernel.reductions().map(|(id, reduce)| (reduce.over | kernel[id].axes) & with);
+            if spans.into_iter().all(|taps| taps.volume(&kernel.axes) <= UNROLLED_TAPS) {
+                unrolled = with;
+            }
+        }
+        dims.extend(kernel.taps.iter().map(|tap| Dim {
+            unroll: if unrolled.contains(tap) { kernel.axes[tap] as u32 } else { 1 },
+            ..Dim::serial(AxisSet::only(tap))
+        }));
+        Schedule { dims, tiles: vec![1; kernel.axes.len()], ..Schedule::default() }
+    }
+}
+
+/// The least power of two that is at least `n`, but at most `most`, which is one too.
+pub(super) fn power_of_two(n: u64, most: u32) -> u32 {
+    n.min(most.into()).next_power_of_two() as u32
+}

@@ -1,0 +1,82 @@
+//! The tuner: compiles a kernel's candidate schedules, checks and times each on buffers of its own, and
+//! keeps the fastest.
+
+mod rig;
+mod winners;
+
+use std::time::Duration;
+
+use hotfuse_ir::kernel::Kernel;
+use hotfuse_ir::lower::Extents;
+use hotfuse_ir::schedule::Schedule;
+use rig::Rig;
+pub(crate) use winners::Winners;
+
+use crate::plan::Plan;
+use crate::planner::{Built, Planner};
+use crate::{Result, schedule};
+
+/// A candidate displaces the rules' choice only if it takes at most this share of its time, which is
+/// outside the noise of a measurement.
+const CLEAR_WIN: f64 = 0.98;
+
+/// What became of one candidate.
+#[derive(Clone, Debug)]
+pub struct Trial {
+    /// The schedule, for people to read.
+    pub schedule: String,
+    /// Its time, or why it was rejected.
+    pub time: Result<Duration, String>,
+    /// Whether it won.
+    pub chosen: bool,
+}
+
+/// The fastest schedule.
+pub(crate) fn winner(planner: &Planner, kernel: &Kernel) -> Result<Schedule> {
+    measure(planner, kernel).map(|(winner, _)| winner)
+}
+
+/// The fastest schedule, and every trial. The first is the rules' choice, and the others' oracle.
+pub(crate) fn measure(planner: &Planner, kernel: &Kernel) -> Result<(Schedule, Vec<Trial>)> {
+    let _span = tracing::debug_span!("tune").entered();
+    let mut candidates = schedule::candidates(kernel, &planner.target);
+    let requests: Vec<_> = candidates.iter().map(|candidate| (kernel, candidate)).collect();
+    let builds = planner.build(&requests, Extents::Inner);
+    let launches = builds.iter().flatten().flat_map(|built| &built.launches);
+    let rig = Rig::new(&*planner.backend, kernel, launches)?;
+
+    let plan_of = |built: &Built| {
+        let mut plan = Plan::default();
+        plan.extend(&built.launches, &built.codes);
+        plan
+    };
+    let expected = rig.results(&plan_of(builds[0].as_ref().map_err(Clone::clone)?))?;
+    let mut trials = Vec::new();
+    for (number, (candidate, built)) in candidates.iter().zip(&builds).enumerate() {
+        let (schedule, time) = match built {
+            Err(error) => (format!("{candidate:?}"), Err(error.to_string())),
+            Ok(built) => {
+                let (plan, schedule) = (plan_of(built), built.launches[0].schedule.clone());
+                if built.spilled_bytes() > 0 {
+                    (schedule, Err(format!("it spills {} bytes of registers", built.spilled_bytes())))
+                } else if number > 0 && !rig.agrees(&plan, &expected)? {
+                    tracing::warn!(schedule, "a candidate's result differs from the default schedule's");
+                    (schedule, Err("its result differs".into()))
+                } else {
+                    (schedule, Ok(rig.time(&plan)?))
+                }
+            }
+        };
+        tracing::debug!(schedule, ?time, "tried a candidate");
+        trials.push(Trial { schedule, time, chosen: false });
+    }
+
+    let score = |number: usize| {
+        let handicap = if number == 0 { CLEAR_WIN } else { 1.0 };
+        trials[number].time.as_ref().map_or(Duration::MAX, |time| time.mul_f64(handicap))
+    };
+    let winner = (0..trials.len()).min_by_key(|&number| score(number)).unwrap_or(0);
+    trials[winner].chosen = true;
+    planner.counters.tuned.add(1);
+    Ok((candidates.swap_remove(winner), trials))
+}
