@@ -27,6 +27,7 @@ pub mod internal {
     pub use hotfuse_jit::Trial;
     #[cfg(feature = "cuda")]
     pub use hotfuse_jit::cuda::add_package_folder;
+    pub use hotfuse_jit::host::empty_pool as empty_host_pool;
 
     pub use crate::ops::{BinaryOperator, Operation, Parameter, UnaryOperator, Value, nearest};
     pub use crate::runtime::function::fallible_function;

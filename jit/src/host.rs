@@ -27,6 +27,11 @@ const STAGGERS: usize = 8;
 
 static POOL: Mutex<VecDeque<Mapping>> = Mutex::new(VecDeque::new());
 
+/// Gives the buffers that wait for reuse back to the system.
+pub fn empty_pool() {
+    lock(&POOL).clear();
+}
+
 /// Uninitialised memory, aligned as scratch memory must be.
 pub struct HostBuffer {
     address: usize,
@@ -49,7 +54,7 @@ impl HostBuffer {
     pub fn new(bytes: usize) -> Result<Self> {
         let allocate = || if bytes < POOLED_FROM { Self::on_heap(bytes) } else { Self::pooled(bytes) };
         let retry = || {
-            lock(&POOL).clear();
+            empty_pool();
             allocate()
         };
         allocate().or_else(retry).ok_or(Error::OutOfMemory { memory: "host", bytes: bytes as u64 })

@@ -138,7 +138,7 @@ impl<'a> Machine<'a> {
                 self.pop().value.call_method(text, positional, keywords).map_err(blame)?
             }
             Step::Math(call) => {
-                let Some((_, function)) = habits::MATH.iter().find(|(name, _)| *name == text) else {
+                let Some(function) = habits::math(text) else {
                     let mistake = span.mistake(format!("`math.{text}` is not here")).kind(ErrorKind::Name);
                     return Err(mistake.help("write it without `math.`"));
                 };

@@ -92,8 +92,15 @@ pub(super) fn builtin(name: &str) -> Option<fn(&Value) -> Option<Value>> {
 }
 
 /// The functions of Python's `math` module.
-pub(super) const MATH: [(&str, fn(f64) -> f64); 4] =
-    [("sqrt", f64::sqrt), ("exp", f64::exp), ("log", f64::ln), ("log2", f64::log2)];
+pub(super) fn math(name: &str) -> Option<fn(f64) -> f64> {
+    Some(match name {
+        "sqrt" => f64::sqrt,
+        "exp" => f64::exp,
+        "log" => f64::ln,
+        "log2" => f64::log2,
+        _ => return None,
+    })
+}
 
 pub(super) fn number(value: &Value) -> Option<f64> {
     match *value {

@@ -1,0 +1,187 @@
+//! Checks a workload's result before it is timed, in two steps, since the reference is too slow at full size.
+//!
+//! The full result is compared with that of other generated code: the CPU's for a GPU, and 128-bit code for
+//! a CPU. That other code is then compared with the reference interpreter, on smaller inputs.
+
+use std::num::NonZero;
+
+use anyhow::{Context, Result, bail, ensure};
+use hotfuse::{Config, DType, Device, DeviceId, DynFunction, Tensor, Tune, internal};
+
+use super::Inputs;
+use crate::elements;
+use crate::inputs::Input;
+
+pub struct Checker {
+    /// The device that gives the second opinion, and what to call it.
+    second: Device,
+    called: &'static str,
+}
+
+impl Checker {
+    pub fn new(device: &Device) -> Result<Self> {
+        let mut config = Config::default();
+        config.tune = Some(Tune::Off);
+        let (id, called) = match device.id() {
+            _ if !cfg!(feature = "cpu") => (DeviceId::Reference, "the reference"),
+            DeviceId::Cpu => {
+                config.cpu_vector = Some(128);
+                (DeviceId::Cpu, "128-bit CPU code")
+            }
+            _ => (DeviceId::Cpu, "the CPU"),
+        };
+        Ok(Self { second: Device::open(id, &config)?, called })
+    }
+
+    pub(super) fn check(&self, function: &DynFunction, inputs: &Inputs, outputs: &[Tensor]) -> Result<()> {
+        let (Self { second, called }, reference) = (self, &Device::reference()?);
+        let names = function.output_names();
+        let run = |inputs: &Inputs, device: &Device| -> Result<Vec<Tensor>> {
+            Ok(function.on(device).call(&Input::args(&inputs.make(device)?))?)
+        };
+        let expected = run(inputs, second).with_context(|| format!("cannot check against {called}"))?;
+        compare_all(names, outputs, &expected)
+            .with_context(|| format!("the result differs from that of {called}"))?;
+        let small = inputs.shrunk(|inputs| has_results(function, inputs, reference))?;
+        compare_all(names, &run(&small, second)?, &run(&small, reference)?)
+            .with_context(|| format!("on smaller inputs, {called} differs from the reference"))
+    }
+}
+
+/// Whether the program accepts these inputs, and has something to compare.
+pub(super) fn has_results(function: &DynFunction, inputs: &Inputs, reference: &Device) -> bool {
+    let prepared = inputs.specs().ok().and_then(|specs| function.prepare(reference, &specs).ok());
+    prepared.is_some_and(|prepared| prepared.outputs().iter().all(|output| !output.shape().contains(&0)))
+}
+
+fn compare_all(names: &[String], found: &[Tensor], expected: &[Tensor]) -> Result<()> {
+    for ((name, found), expected) in names.iter().zip(found).zip(expected) {
+        let dtype = expected.dtype();
+        let is_alike = (found.dtype(), found.shape()) == (dtype, expected.shape());
+        ensure!(
+            is_alike,
+            "`{name}` is {}{:?}, not {dtype}{:?}",
+            found.dtype(),
+            found.shape(),
+            expected.shape()
+        );
+        // Outputs are dense, so two with equal strides compare as they lie, with no gather into row-major order.
+        let flat = |tensor: &Tensor| match found.strides() == expected.strides() {
+            true => tensor.as_strided([tensor.shape().iter().product()], [1], 0),
+            false => Ok(tensor.clone()),
+        };
+        let (found, expected) = (flat(found)?, flat(expected)?);
+        internal::with_bytes(&found, |found| {
+            internal::with_bytes(&expected, |expected| compare(dtype, found, expected))
+        })??
+        .with_context(|| format!("`{name}`"))?;
+    }
+    Ok(())
+}
+
+/// The allowed difference, as a part of an element's size plus the tensor's spread. It covers a sum in
+/// another order, and a few roundings to half precision that fall the other way.
+fn tolerance(dtype: DType) -> f64 {
+    match dtype {
+        DType::F64 => 1e-10,
+        DType::F32 => 1e-4,
+        DType::F16 => 4.0 * half::f16::EPSILON.to_f64(),
+        DType::BF16 => 4.0 * half::bf16::EPSILON.to_f64(),
+        _ => 0.0,
+    }
+}
+
+/// The standard deviation of a sample of the finite elements.
+fn spread(dtype: DType, bytes: &[u8]) -> f64 {
+    let elements = bytes.chunks_exact(dtype.bytes());
+    let step = (elements.len() / 4093) | 1;
+    let sample: Vec<_> = elements
+        .step_by(step)
+        .map(|element| elements::read(dtype, element))
+        .filter(|value| value.is_finite())
+        .collect();
+    let count = sample.len().max(1) as f64;
+    let mean = sample.iter().sum::<f64>() / count;
+    (sample.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / count).sqrt()
+}
+
+fn compare(dtype: DType, found: &[u8], expected: &[u8]) -> Result<()> {
+    /// Equal runs of this many bytes are passed over without being decoded.
+    const RUN: usize = 64;
+    let (size, tolerance, spread) = (dtype.bytes(), tolerance(dtype), spread(dtype, expected));
+    let differs = |&at: &usize| {
+        let (a, b) = (elements::read(dtype, &found[at..]), elements::read(dtype, &expected[at..]));
+        if !dtype.is_float() {
+            return found[at..at + size] != expected[at..at + size];
+        }
+        let is_close = b.is_finite() && (a - b).abs() <= tolerance * (b.abs() + spread);
+        !(a == b || is_close || (a.is_nan() && b.is_nan()))
+    };
+    let search = |start: usize, end: usize| {
+        let runs = (start..end).step_by(RUN).map(|run| run..end.min(run + RUN));
+        let unequal = runs.filter(|run| found[run.clone()] != expected[run.clone()]);
+        let mut wrong = unequal.flat_map(|run| run.step_by(size)).filter(differs);
+        wrong.next().map(|first| (first, 1 + wrong.count()))
+    };
+    let threads = std::thread::available_parallelism().map_or(1, NonZero::get);
+    let share = found.len().div_ceil(threads).next_multiple_of(RUN).max(1 << 20);
+    let parts: Vec<_> = std::thread::scope(|scope| {
+        let starts = (0..found.len()).step_by(share);
+        let searches: Vec<_> =
+            starts.map(|start| scope.spawn(move || search(start, found.len().min(start + share)))).collect();
+        searches.into_iter().filter_map(|search| search.join().expect("comparing does not panic")).collect()
+    });
+    let Some(&(at, _)) = parts.first() else { return Ok(()) };
+    bail!(
+        "{} of {} elements are wrong; the first, number {}, is {} and not {}",
+        parts.iter().map(|(_, count)| count).sum::<usize>(),
+        found.len() / size,
+        at / size,
+        elements::show(dtype, &found[at..]),
+        elements::show(dtype, &expected[at..]),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bytes(dtype: DType, values: impl Iterator<Item = f64>) -> Vec<u8> {
+        values
+            .flat_map(|value| {
+                let mut element = vec![0; dtype.bytes()];
+                elements::write(dtype, value, &mut element);
+                element
+            })
+            .collect()
+    }
+
+    #[test]
+    fn one_wrong_element_fails_the_check_wherever_it_lies() {
+        for &dtype in DType::ALL {
+            let values = |wrong: usize| (0..1001).map(move |at| f64::from((at % 2 == 0) != (at == wrong)));
+            let expected = bytes(dtype, values(usize::MAX));
+            compare(dtype, &expected, &expected).unwrap();
+            for wrong in [0, 499, 1000] {
+                let error = compare(dtype, &bytes(dtype, values(wrong)), &expected).unwrap_err().to_string();
+                assert!(
+                    error.starts_with(&format!("1 of 1001 elements are wrong; the first, number {wrong},"))
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn rounding_passes_but_a_stray_nan_or_infinity_does_not() {
+        let passes = |found: f64, expected: f64| {
+            let [found, expected] =
+                [found, expected].map(|value| bytes(DType::F32, [value, 1.0].into_iter()));
+            compare(DType::F32, &found, &expected).is_ok()
+        };
+        assert!(passes(3.000_001, 3.0) && passes(-f64::NAN, f64::NAN) && passes(-0.0, 0.0));
+        assert!(!passes(3.01, 3.0));
+        for special in [f64::NAN, f64::INFINITY] {
+            assert!(!passes(special, 3.0) && !passes(3.0, special));
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Measures one workload: its first call, its memory, its steady time, and a copy of as many bytes.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use hotfuse::{Device, DeviceId, Spec, Target, internal};
+
+use super::{Checker, Workload};
+use crate::inputs::Input;
+
+pub struct Measurement {
+    /// The fewest bytes that the workload must move.
+    pub bytes: u64,
+    pub time: Duration,
+    pub copy_time: Duration,
+    /// Tracing, planning and compiling, or loading from the disk cache.
+    pub compile_time: Duration,
+    /// That and one call.
+    pub first_call: Duration,
+    /// One for each launch.
+    pub schedules: Vec<String>,
+    pub scratch_bytes: u64,
+    /// On a CPU under Linux: how far the process grew up to the end of the first call, over the size of
+    /// the inputs and outputs.
+    pub peak_memory: Option<f64>,
+}
+
+impl Measurement {
+    /// The share of the limit: 1 is as fast as the copy.
+    pub fn share(&self) -> f64 {
+        self.copy_time.as_secs_f64() / self.time.as_secs_f64()
+    }
+}
+
+pub fn measure(workload: &Workload, device: &Device, checker: Option<&Checker>) -> Result<Measurement> {
+    let (function, described) = workload.program()?;
+    let function = function.on(device);
+    let resident_before = if device.id() == DeviceId::Cpu { reset_peak() } else { None };
+    let inputs = described.make(device)?;
+    let args = Input::args(&inputs);
+    device.synchronize()?;
+
+    let specs = described.specs()?;
+    let start = Instant::now();
+    let prepared = function.prepare(device, &specs)?;
+    let compile_time = start.elapsed();
+    let outputs = function.call(&args)?;
+    device.synchronize()?;
+    let first_call = start.elapsed();
+    let growth = resident_before.and_then(|before| Some(process_bytes("VmHWM:")?.saturating_sub(before)));
+
+    let input_bytes = described.tensors().map(|random| random.dense.bytes());
+    let output_bytes = prepared.outputs().iter().map(Spec::bytes);
+    let tensor_bytes = input_bytes.chain(output_bytes).sum::<usize>() as u64;
+    if let Some(checker) = checker {
+        checker.check(&function, &described, &outputs)?;
+    }
+    drop(outputs);
+
+    let bytes = workload.entry.bytes.map_or(tensor_bytes, u64::from);
+    let explanation = function.explain(&Target::of(device), &specs)?;
+    Ok(Measurement {
+        bytes,
+        time: internal::time_call(&function, device, &args)?,
+        copy_time: internal::copy_time(device, bytes)?,
+        compile_time,
+        first_call,
+        schedules: explanation.launches().iter().map(|launch| launch.schedule.clone()).collect(),
+        scratch_bytes: prepared.scratch_bytes() as u64,
+        peak_memory: growth.map(|growth| growth as f64 / tensor_bytes as f64),
+    })
+}
+
+/// Restarts Linux's record of this process's peak size, and gives the size now.
+fn reset_peak() -> Option<u64> {
+    // Pooled buffers are resident already, and would hide what the workload takes.
+    internal::empty_host_pool();
+    fs::write("/proc/self/clear_refs", "5").ok()?;
+    process_bytes("VmRSS:")
+}
+
+fn process_bytes(key: &str) -> Option<u64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix(key))?;
+    Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
+}

@@ -1,0 +1,93 @@
+//! `bench` and `tune`, on small workloads. These check the reports, never a speed.
+
+use crate::support::Folder;
+
+const WORKLOADS: &str = r#"
+[scale]
+program = "y = x * s + z"
+inputs = { x = "f32[300,200]:transposed:misaligned", s = 0.5, z = "f32[300,200]" }
+
+[rows]
+program = "y = sum(x / w, dim=-1)"
+inputs = { x = "f16[400,100]", w = "f16[100]+" }
+bytes = 1000
+
+[broken]
+program = "y = x + z"
+inputs = { x = "f32[2]", z = "f32[3]" }
+"#;
+
+fn folder() -> Folder {
+    let folder = Folder::new();
+    folder.write("w.toml", WORKLOADS);
+    folder
+}
+
+fn check_json(device: &str) {
+    let report =
+        folder().hotfuse(&["bench", "w.toml", "--only", "row,sc", "--json", "--device", device]).json();
+    assert_eq!(report.as_object().unwrap().keys().collect::<Vec<_>>(), ["scale", "rows"]);
+    assert_eq!([&report["scale"]["bytes"], &report["rows"]["bytes"]], [3 * 300 * 200 * 4, 1000]);
+    assert_eq!(report["scale"]["kernels"], 1);
+    for key in ["us", "copy_us", "first_call_ms"] {
+        assert!(report["rows"][key].as_f64().unwrap() > 0.0, "{report}");
+    }
+}
+
+#[test]
+fn json_has_the_chosen_workloads_in_the_files_order() {
+    check_json("cpu");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn json_has_the_chosen_workloads_in_the_files_order_needs_gpu() {
+    check_json("cuda");
+}
+
+#[test]
+fn a_failed_workload_is_reported_and_the_rest_still_run() {
+    let folder = Folder::new();
+    let (good, broken) = WORKLOADS.split_at(WORKLOADS.find("[broken]").unwrap());
+    folder.write("w.toml", [broken, good].concat());
+    let ran = folder.hotfuse(&["bench", "w.toml"]);
+    ran.fails(&["broken: ", "f32[3]", "1 of 3 workloads failed"]);
+    let names: Vec<_> = ran.out.lines().skip(2).map(|line| line.split(' ').next().unwrap()).collect();
+    assert_eq!(names, ["broken", "scale", "rows", "share"]);
+    assert!(ran.out.contains(" over 2, worst "), "{}", ran.out);
+}
+
+#[test]
+fn a_workload_file_reads_the_same_however_it_was_saved() {
+    let folder = Folder::new();
+    let text = "\u{feff}# é\r\n\t[a]\r\n\tprogram = '''\r\n\t\t_t = -x\r\n\t\ty = _t'''\r\n\r\n\
+                \tinputs = { x = 'f32[ 5, 6, ]', }  # a comment\r\n";
+    folder.write("W.TOML", text);
+    assert_eq!(folder.hotfuse(&["bench", "W.TOML", "--json"]).json()["a"]["bytes"], 240);
+}
+
+#[test]
+fn a_mistake_in_a_workload_file_is_named() {
+    let folder = folder();
+    folder.hotfuse(&["bench", "w.toml", "--only", "rows,scael"]).fails(&["`scael`", "did you mean `scale`?"]);
+    folder.hotfuse(&["bench", "--only", "softmax_2k"]).fails(&["did you mean `softmax_1k`?"]);
+    for (text, part) in [
+        ("[a]\nprogram = “y = 1”", "U+201C"),
+        ("[a]\nprogram = 'y = 1'\nbyts = 1", "`byts`"),
+        ("[a]\ninputs = {}", "`program`"),
+        ("[a]\nprogram = 'y = x'", "reads `x`"),
+        ("[a]\nprogram = 'y = x'\ninputs.x = [1]", "input `x`"),
+        ("# nothing", "no workload"),
+    ] {
+        folder.write("w.toml", text);
+        folder.hotfuse(&["bench", "w.toml"]).fails(&[part]);
+    }
+}
+
+#[test]
+fn tune_lists_candidates_and_chooses_one() {
+    let report = folder().hotfuse(&["tune", "w.toml", "--only", "rows", "--json"]).json();
+    let trials = report["rows"]["kernels"][0].as_array().unwrap();
+    let chosen: Vec<_> = trials.iter().filter(|trial| trial["chosen"] == true).collect();
+    assert!(chosen.len() == 1 && chosen[0]["us"].as_f64().unwrap() > 0.0, "{report}");
+}

@@ -1,0 +1,41 @@
+//! Runs the examples in the manual.
+
+use crate::support::Folder;
+
+const PAGES: [&str; 2] = [include_str!("../../docs/cli.md"), include_str!("../../docs/language.md")];
+
+fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
+    page.split("```")
+        .skip(1)
+        .step_by(2)
+        .filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
+}
+
+/// A `console` block has commands after `$ `, each followed by exactly what it prints.
+#[test]
+#[cfg(unix)]
+fn each_command_prints_what_the_manual_shows() {
+    for page in PAGES {
+        let folder = Folder::new();
+        let session: String = blocks(page, "console").collect();
+        assert!(session.starts_with("$ "));
+        for example in session[2..].split("\n$ ") {
+            let (command, shown) = example.split_once('\n').unwrap_or((example, ""));
+            let ran = folder.shell(&format!("hotfuse() {{ \"$CLI\" \"$@\"; }}; {command}"));
+            assert_eq!(format!("{}{}", ran.out, ran.err).trim_end(), shown.trim_end(), "{command}");
+        }
+    }
+}
+
+/// A `python` block is a program, whose first line lists its inputs.
+#[test]
+fn each_program_runs() {
+    let programs: Vec<_> = PAGES.iter().flat_map(|page| blocks(page, "python")).collect();
+    assert!(!programs.is_empty());
+    for program in programs {
+        let inputs = program.lines().next().unwrap().strip_prefix("# Inputs: ").unwrap();
+        Folder::new()
+            .hotfuse(&["run", program].into_iter().chain(inputs.split(' ')).collect::<Vec<_>>())
+            .ok();
+    }
+}

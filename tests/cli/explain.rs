@@ -1,0 +1,40 @@
+//! `explain`, in each of its forms, with no GPU.
+
+use crate::support::Folder;
+
+const TARGETS: [&[&str]; 2] = [&["--device", "cpu"], &["--device", "cuda", "--arch", "sm_90"]];
+
+#[test]
+fn json_has_an_entry_a_launch_even_for_tensors_that_no_machine_could_hold() {
+    for target in TARGETS {
+        let arguments = ["explain", "y = relu(x * s) + 1", "x=f32[1000000,100000]", "s=2.0", "--json"];
+        let plan = Folder::new().hotfuse(&[&arguments, target].concat()).json();
+        let [kernel] = &plan["kernels"].as_array().unwrap()[..] else { panic!("{plan}") };
+        assert_eq!([&kernel["bytes_read"], &kernel["bytes_written"]], [400_000_000_000_u64; 2]);
+        assert_ne!(kernel["schedule"].as_str().unwrap(), "");
+        assert_eq!(plan["scratch_bytes"], 0);
+    }
+}
+
+#[test]
+fn each_form_shows_the_plan_and_the_source_has_none_of_the_users_names() {
+    let folder = Folder::new();
+    for (target, marker) in TARGETS.into_iter().zip(["function", "__global__"]) {
+        let program = ["explain", "zebra = tril(hardshrink(okapi))", "okapi=f16[64,64]"];
+        let explain = |form: &[&str]| folder.hotfuse(&[&program, target, form].concat()).ok();
+        let (text, source) = (explain(&[]), explain(&["--source"]));
+        assert!(text.contains("hardshrink") && text.contains("tril"), "{text}");
+        assert!(
+            source.contains(marker) && !source.contains("zebra") && !source.contains("okapi"),
+            "{source}"
+        );
+        assert!(explain(&["--dot"]).starts_with("digraph"));
+    }
+}
+
+#[test]
+fn an_architecture_that_cannot_be_planned_for_is_refused() {
+    let folder = Folder::new();
+    folder.hotfuse(&["explain", "y = 1", "--arch", "sm_90", "--device", "cpu"]).fails(&["--arch", "cpu"]);
+    folder.hotfuse(&["explain", "y = 1", "--arch", "sm_20"]).fails(&["sm_20"]);
+}
