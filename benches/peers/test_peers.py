@@ -1,0 +1,96 @@
+"""The peers compute the same things as each other, and the report's arithmetic is right. Nothing is timed."""
+
+import dataclasses
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import torch
+
+from benches.peers import chart, jax_peer, method, report, torch_peer, workloads
+
+BENCHES = Path(__file__).parents[1]
+ALL = workloads.read(BENCHES / "workloads.toml") | workloads.read(BENCHES / "sweep.toml")
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_jax_and_pytorch_agree_on_each_workloads_outputs(name):
+    workload = ALL[name]
+    with torch._subclasses.FakeTensorMode():
+        inputs = [torch_peer.allocate(tensor, "cpu") for tensor in workload.inputs]
+        outputs = torch_peer.prepare("eager", dataclasses.replace(workload, eager=workload.program), "cpu")(
+            *inputs
+        )
+    shapes = jax.eval_shape(jax_peer.program(workload), *jax_peer.shapes(workload))
+    expected = [(y.shape, y.dtype.name.replace("int32", "int64")) for y in shapes]
+    assert [(tuple(y.shape), str(y.dtype).removeprefix("torch.")) for y in outputs] == expected
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "y = tril(avg_pool2d(hardshrink(prelu(x, w)), 3, stride=2, padding=1, count_include_pad=False))",
+        "dx, dw = grad(gelu(prelu(x, w)), [x, w], x)",
+        "y = silu(group_norm(x, 2, w, w)) + batch_norm(x, None, None, w, w, training=True)",
+        "y = layer_norm(x, [6], w, w) + rms_norm(x, [6], w, eps=1e-6)",
+        "y = log_softmax(x, dim=1); v = var(x, dim=0)",
+        "y = max_pool2d(x, 3, stride=2, padding=1); i = argmax(x, dim=-1)",
+    ],
+)
+def test_jax_and_pytorch_agree_on_values_and_a_wrong_one_is_noticed(program):
+    inputs = (
+        workloads.Input.parse("x", "f32[3,6,9,6]:channels_last:misaligned"),
+        workloads.Input.parse("w", "f32[6]"),
+    )
+    workload = workloads.Workload("small", program, program, inputs, {})
+    eager, xla = (
+        module.measure(module.prepare(peer, workload, "cpu"), workload, "cpu", 0)
+        for module, peer in [(torch_peer, "eager"), (jax_peer, "xla")]
+    )
+    assert method.agrees(xla, eager, has_halves=False)
+    wrong = method.Timing(0, [np.roll(sample, 1) for sample in xla.samples])
+    assert not method.agrees(wrong, eager, has_halves=True)
+
+
+@pytest.fixture(autouse=True)
+def lock(tmp_path, monkeypatch):
+    monkeypatch.setenv(method.LOCK_VARIABLE, str(tmp_path / "lock"))
+
+
+def test_the_report_gives_torch_compile_its_better_mode_and_shows_a_loss(tmp_path):
+    rows = {
+        "won": {
+            "bytes": 10**8,
+            "copy_us": 10,
+            "us": {"hotfuse": 10, "eager": 250, "compile": 90, "autotune": 80},
+        },
+        "lost": {
+            "bytes": 10**8,
+            "copy_us": 10,
+            "us": {"hotfuse": 40, "eager": 40, "compile": 20, "autotune": 30},
+        },
+    }
+    results = {
+        "command": "",
+        "machine": "",
+        "device": "cuda",
+        "versions": [],
+        "workloads": rows,
+        "errors": [],
+    }
+    text = report.tables(results)
+    assert "| `lost` | 100 | 10.0 | 40.0 | 40.0 | 20.0 | 0.25 | 0.50 |" in text
+    assert "| Geometric mean | 0.50 | 0.10 | 0.25 | 0.25 |" in text
+    assert "geometric mean 2.00, lowest 0.50 (`lost`), below 1 on 1." in text
+    chart.draw(results, tmp_path / "chart.svg")
+    assert "torch.compile 0.25" in (tmp_path / "chart.svg").read_text()
+
+
+def test_the_sweep_file_is_what_its_script_writes():
+    written = subprocess.run(
+        [sys.executable, BENCHES / "make_sweep.py"], capture_output=True, text=True, check=True
+    )
+    assert written.stdout == (BENCHES / "sweep.toml").read_text()

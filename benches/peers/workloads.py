@@ -1,0 +1,110 @@
+"""Reads workload files, and turns a workload's text into a Python function."""
+
+import ast
+import math
+import re
+import textwrap
+import tomllib
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+DTYPES = {
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f32": "float32",
+    "f64": "float64",
+    "i8": "int8",
+    "u8": "uint8",
+    "i32": "int32",
+    "i64": "int64",
+    "bool": "bool",
+}
+
+TILE = 262_139  # A prime, so that the repeats line up with no axis.
+SAMPLE = 4093
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    positive: bool
+    layout: frozenset[str]
+
+    @classmethod
+    def parse(cls, name: str, text: str) -> "Input":
+        match = re.fullmatch(r"(\w+)\[([\d,]*)\](\+?)((?::\w+)*)", "".join(text.split()))
+        if match is None or match[1] not in DTYPES:
+            raise ValueError(f"input {name}: expected a description such as f32[32,64], not {text!r}")
+        shape = tuple(int(extent) for extent in match[2].split(",") if extent)
+        return cls(name, DTYPES[match[1]], shape, bool(match[3]), frozenset(match[4].split(":")[1:]))
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    def tile(self) -> NDArray[np.float32]:
+        """The values that each peer repeats to fill this input, so that their results can be compared."""
+        generator = np.random.default_rng(zlib.crc32(self.name.encode()))
+        size = max(1, min(TILE, self.count))
+        if "float" not in self.dtype:
+            return generator.integers(self.positive, 2 if self.dtype == "bool" else 10, size).astype(
+                np.float32
+            )
+        values = generator.uniform(0.5, 1.5, size) if self.positive else generator.standard_normal(size)
+        return values.astype(np.float32)
+
+
+def sample_step(count: int) -> int:
+    """The distance between the elements of an output that are compared."""
+    return count // SAMPLE | 1
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    program: str
+    eager: str
+    inputs: tuple[Input, ...]
+    scalars: Mapping[str, float]
+
+    def function(self, text: str, names: Mapping[str, Any]) -> Callable[..., tuple[Any, ...]]:
+        """`text` as a function from the input tensors to the outputs. Unlike hotfuse, this executes it."""
+        assigned = [
+            node.id
+            for statement in ast.parse(text).body
+            for node in ast.walk(statement)
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and not node.id.startswith("_")
+        ]
+        parameters = ", ".join(tensor.name for tensor in self.inputs)
+        results = ", ".join(dict.fromkeys(assigned))
+        scope = {"inf": math.inf, "nan": math.nan, **names, **self.scalars}
+        exec(f"def program({parameters}):\n{textwrap.indent(text, '    ')}\n    return ({results},)", scope)
+        function: Callable[..., tuple[Any, ...]] = scope["program"]
+        return function
+
+
+def called_names(text: str) -> set[str]:
+    calls = (node.func for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call))
+    return {function.id for function in calls if isinstance(function, ast.Name)}
+
+
+def read(path: Path) -> dict[str, Workload]:
+    workloads = {}
+    for name, entry in tomllib.loads(path.read_text(encoding="utf-8-sig")).items():
+        inputs = entry.get("inputs", {}).items()
+        workloads[name] = Workload(
+            name,
+            textwrap.dedent(entry["program"]),
+            textwrap.dedent(entry.get("eager", entry["program"])),
+            tuple(Input.parse(key, value) for key, value in inputs if isinstance(value, str)),
+            {key: value for key, value in inputs if not isinstance(value, str)},
+        )
+    return workloads
