@@ -71,9 +71,9 @@ fn a_mistake_names_its_cause_and_gives_status_1() {
         (&["y = x", "x=f33[2]"], &["`f33`", "bf16"]),
         (&["y = x", "x=f32[2,-3]"], &["`-3`"]),
         (&["y = x", "x=f32[2]:transposed"], &["2 axes"]),
-        (&["y = x", "x=f32[1,1,1,1,1,1,1,1,1]"], &["limit of 8"]),
+        (&["y = x", "x=f32[1,1,1,1,1,1,1,1,1]"], &["9 axes", "8"]),
         (&["y = x", "x=f32[4294967296,4294967296]"], &["limit"]),
-        (&["y = x", "x=1", "--device", "cuda:999"], &["CUDA"]),
+        (&["y = x", "x=1", "--device", "cuda:999"], &["cannot open cuda:999"]),
     ];
     let folder = Folder::new();
     for (arguments, parts) in cases {

@@ -36,13 +36,15 @@ struct Entry {
 /// The workloads of a file, in its order.
 pub fn parse(text: &str) -> Result<Vec<Workload>> {
     let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
-        let rest = error.span().and_then(|span| text.get(span.start..)).unwrap_or_default();
-        let note = rest.chars().next().filter(|c| !c.is_ascii()).map(|c| {
-            format!(
-                "\n`{c}` (U+{:04X}) is not ASCII; an editor may have put it for a quote or a space",
-                u32::from(c)
-            )
-        });
+        let at = error.span().map_or(0, |span| span.start);
+        let line = text.split('\n').nth(text.bytes().take(at).filter(|&byte| byte == b'\n').count());
+        let note =
+            line.and_then(|line| line.chars().find(|c| !c.is_ascii() && !c.is_alphanumeric())).map(|c| {
+                format!(
+                    "\n`{c}` (U+{:04X}) is not ASCII; an editor may have put it for a quote or a space",
+                    u32::from(c)
+                )
+            });
         anyhow::anyhow!("{}{}", error.to_string().trim_end(), note.unwrap_or_default())
     })?;
     ensure!(!table.is_empty(), "there is no workload in it");
