@@ -133,6 +133,9 @@ def run(args: argparse.Namespace, lock: str) -> Results:
     for workload in chosen:
         entry = ours[workload.name]
         row = Row(bytes=entry["bytes"], copy_us=entry["copy_us"], us={"hotfuse": entry["us"]})
+        # OpenMP's threads spin at barriers, so a busy machine slows PyTorch far more than it does hotfuse.
+        if args.device == "cpu" and min(method.busy_share(), method.busy_share()) > 0.25:
+            errors.append(f"{workload.name}: other processes were using the cores, so its times are unfair")
         errors += time_peers(workers, args.peers, workload, row)
         results["workloads"][workload.name] = row
         say(f"{workload.name}: " + ", ".join(f"{engine} {us:.1f} µs" for engine, us in row["us"].items()))

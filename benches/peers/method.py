@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +41,21 @@ def best_call(call: Callable[[], object]) -> float:
         call()
         times.append(time.perf_counter() - start)
     return min(times) * 1e6
+
+
+def busy_share() -> float:
+    """The share of this process's cores that others use while it sleeps for a moment."""
+
+    def ticks() -> tuple[int, int]:
+        ours = {f"cpu{core}" for core in os.sched_getaffinity(0)}
+        lines = map(str.split, Path("/proc/stat").read_text().splitlines())
+        cores = [[int(field) for field in fields[1:9]] for fields in lines if fields[0] in ours]
+        return sum(map(sum, cores)), sum(core[3] + core[4] for core in cores)
+
+    total, idle = ticks()
+    time.sleep(0.2)
+    total_after, idle_after = ticks()
+    return 1 - (idle_after - idle) / (total_after - total) if total_after > total else 0
 
 
 @contextlib.contextmanager

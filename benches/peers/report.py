@@ -87,4 +87,4 @@ def tables(results: Results) -> str:
         f" lowest {speedups[worst]:.2f} (`{worst}`), below 1 on {losses}."
     )
     method = f"{results['machine']}; {', '.join(results['versions'])}; `{results['command']}`"
-    return "\n\n".join([each, summary, verdict, method, *(f"Failed: {error}" for error in results["errors"])])
+    return "\n\n".join([each, summary, verdict, method, *(f"Fault: {error}" for error in results["errors"])])
