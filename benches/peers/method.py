@@ -36,7 +36,7 @@ def best_call(call: Callable[[], object]) -> float:
     """The microseconds of the fastest of several calls on a CPU, after one to warm up."""
     call()
     times: list[float] = []
-    while len(times) < 5 or (sum(times) < 0.2 and len(times) < 50):
+    while len(times) < 5 or (sum(times) < 0.2 and len(times) < 200):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
