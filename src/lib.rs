@@ -20,6 +20,11 @@ pub use runtime::{
     View, fuse,
 };
 
+#[cfg(all(doctest, feature = "cpu"))]
+#[doc = include_str!("../docs/cache.md")]
+#[doc = include_str!("../docs/embedding.md")]
+struct RuntimeManual;
+
 #[doc(hidden)]
 pub mod internal {
     //! What the CLI, the benchmarks, the tests and the Python binding need. It changes without notice.
@@ -31,7 +36,7 @@ pub mod internal {
 
     pub use crate::ops::{BinaryOperator, Operation, Parameter, UnaryOperator, Value, nearest};
     pub use crate::runtime::function::fallible_function;
-    pub use crate::runtime::measure::{copy_time, time_call, tune, with_candidate};
+    pub use crate::runtime::measure::{candidates, copy_time, time_call, tune, with_candidate};
     pub use crate::runtime::report::{CacheStats, cache_clear, cache_stats, doctor};
     pub use crate::runtime::tensor::{tensor_with, with_bytes};
     pub use crate::text::MAX_PROGRAM_BYTES;

@@ -6,6 +6,7 @@ use std::time::Instant;
 use hotfuse_ir::launch::SCRATCH_ALIGNMENT;
 use hotfuse_ir::partition::partition;
 use hotfuse_ir::problem::Problem;
+use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::Target;
 
 use crate::backend::{Backend, Bindings, Stream};
@@ -191,6 +192,13 @@ impl Engine {
     pub fn outline(&self, problem: &Problem) -> Result<Outline> {
         let planner = self.planner()?;
         Ok(Outline::new(problem, &planner.target, |kernel| planner.schedule(kernel)))
+    }
+
+    /// The tuner's candidates for each of a problem's kernels.
+    pub fn candidates(&self, problem: &Problem) -> Result<Vec<Vec<Schedule>>> {
+        let target = self.target()?;
+        let kernels = partition(problem, &schedule::limits(&target)).kernels;
+        Ok(kernels.iter().map(|kernel| schedule::candidates(kernel, &target)).collect())
     }
 
     /// Measures the candidates for each of a problem's kernels afresh, and stores the winners.

@@ -13,7 +13,7 @@ use crate::{Error, Result};
 /// The most axes of a caller's tensor.
 pub const MAX_AXES: usize = 8;
 /// The most elements of a tensor, and the longest distance between two of them.
-pub const MAX_ELEMENTS: u64 = 1 << 48;
+pub const MAX_ELEMENTS: u64 = 1 << 40;
 
 /// Where a tensor's elements lie, relative to the one whose coordinates are all zero.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,7 +44,7 @@ impl Geometry {
         let size = i128::from(dtype.bytes());
         if high - low > MAX_ELEMENTS.into() || isize::try_from((high - low) * size).is_err() {
             return Err(Error::Limit(format!(
-                "the shape {shape:?} with strides {strides:?} passes the limit of 2^48 elements"
+                "the shape {shape:?} with strides {strides:?} passes the limit of 2^40 elements"
             )));
         }
         let span = if shape.contains(&0) { 0..0 } else { (low * size) as isize..(high * size) as isize };
@@ -208,7 +208,7 @@ fn check_shape(shape: &[usize]) -> Result<()> {
     }
     let count = shape.iter().fold(1_u64, |count, &extent| count.saturating_mul(extent.max(1) as u64));
     if count > MAX_ELEMENTS.min(isize::MAX as u64 / 8) {
-        return Err(Error::Limit(format!("the shape {shape:?} passes the limit of 2^48 elements")));
+        return Err(Error::Limit(format!("the shape {shape:?} passes the limit of 2^40 elements")));
     }
     Ok(())
 }

@@ -1,0 +1,64 @@
+//! Compiles and memory under shapes and scalars that keep changing.
+
+use anyhow::Result;
+use hotfuse::{CacheDir, DType, Device, DeviceId, DynFunction, Spec, Tensor, fuse};
+
+use crate::{config, row};
+
+pub fn report_compiles(id: DeviceId) -> Result<()> {
+    let compiles = |program: &str, shapes: &dyn Fn(usize) -> Vec<Vec<usize>>| -> Result<String> {
+        let (device, function) = (Device::open(id, &config(CacheDir::Off))?, DynFunction::parse(program)?);
+        for size in 1..=1000 {
+            let specs = shapes(size).into_iter().map(|shape| Spec::tensor(DType::F32, shape));
+            function.prepare(&device, &specs.collect::<Result<Vec<_>, _>>()?)?;
+        }
+        Ok(format!("{} compiles", device.counters().compiled))
+    };
+    let softmax = "y = softmax(x, dim=-1)";
+    row("1,000 batch sizes, softmax of `[N, 1024]`", compiles(softmax, &|batch| vec![vec![batch, 1024]])?);
+    let image = |batch| vec![batch, 64, 28, 28];
+    let prelu = compiles("dx, da = grad(prelu(x, a), [x, a], g)", &|batch| {
+        vec![image(batch), vec![64], image(batch)]
+    })?;
+    row("1,000 batch sizes, PReLU's gradients on `[N, 64, 28, 28]`", prelu);
+    row("1,000 widths, softmax of `[256, N]`", compiles(softmax, &|width| vec![vec![256, width]])?);
+
+    let device = Device::open(id, &config(CacheDir::Off))?;
+    let (scale, x) = (fuse(|[x, factor]| x * factor), Tensor::zeros(&device, DType::F32, [1024])?);
+    for factor in 0..1000 {
+        scale.call((&x, f64::from(factor)))?;
+    }
+    row("1,000 values of a scalar", format!("{} compiles", device.counters().compiled));
+    Ok(())
+}
+
+fn resident() -> String {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let kibibytes = |line: &str| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse::<f64>().ok();
+    status.lines().find_map(kibibytes).map_or("?".into(), |size| format!("{:.1}", size / 1024.0))
+}
+
+pub fn report_memory(id: DeviceId) -> Result<()> {
+    // A GPU's compiles are too slow to fill the default cache, so it gets fewer of them and a smaller one.
+    let (plans_a_kernel, entries) = if id == DeviceId::Cpu { (4, 4096) } else { (800, 16) };
+    let mut config = config(CacheDir::Off);
+    config.cache_entries = Some(entries);
+    hotfuse::internal::empty_host_pool();
+    let device = Device::open(id, &config)?;
+    let x = Tensor::zeros(&device, DType::F32, [4096])?;
+    let mut sizes = Vec::new();
+    for first in (0..100_000).step_by(plans_a_kernel) {
+        let function = fuse(move |[x]| x + first as f64);
+        for length in 0..plans_a_kernel {
+            function.call([&x.narrow(0, 0, 4096 - length)?])?;
+        }
+        if (first + plans_a_kernel).is_multiple_of(20_000) {
+            sizes.push(resident());
+        }
+    }
+    let counters = device.counters();
+    let (plans, compiled, unloaded) = (counters.plans, counters.compiled, counters.unloaded);
+    let figure = format!("{} MiB resident; {unloaded} of {compiled} kernels freed", sizes.join(", "));
+    row(&format!("Memory at each fifth of {plans} different plans, with {entries} entries"), figure);
+    Ok(())
+}

@@ -1,0 +1,15 @@
+//! The runtime: calls on every kind of memory, the caches, the tuner and the settings.
+
+#![cfg(all(feature = "cpu", feature = "cuda"))]
+
+#[macro_use]
+mod support;
+
+mod calls;
+mod disk;
+mod host;
+mod needs_gpu;
+mod prepared;
+mod settings;
+mod sharing;
+mod tuner;
