@@ -57,6 +57,18 @@ impl BinaryOperator {
         }
     }
 
+    /// The comparison that gives the same answer with its operands swapped.
+    fn mirrored(self) -> Option<Self> {
+        match self {
+            Self::Eq | Self::Ne => Some(self),
+            Self::Lt => Some(Self::Gt),
+            Self::Le => Some(Self::Ge),
+            Self::Gt => Some(Self::Lt),
+            Self::Ge => Some(Self::Le),
+            _ => None,
+        }
+    }
+
     /// Refuses what Python would refuse or would need a bigger integer for.
     fn check_constants(self, left: Scalar, right: Scalar) -> Result<()> {
         let (a, b) = (left.to_ir(), right.to_ir());
@@ -96,6 +108,10 @@ impl Value {
     pub fn binary(self, operator: BinaryOperator, other: Value) -> Result<Value> {
         if let (Some(left), Some(right)) = (self.as_scalar(), other.as_scalar()) {
             operator.check_constants(left, right)?;
+        }
+        // The comparison functions take their tensor first.
+        if let Some(mirrored) = operator.mirrored().filter(|_| other.is_tensor() && !self.is_tensor()) {
+            return other.binary(mirrored, self);
         }
         let operands = match (operator, self, other) {
             (BinaryOperator::Add, Self::List(mut left), Self::List(right)) => {

@@ -101,6 +101,12 @@ impl Common {
     }
 }
 
+/// Refuses a number beside a tensor, where PyTorch takes only a tensor.
+pub(super) fn require_tensor(x: Var, other: Var) -> Result<()> {
+    ensure!(!x.is_number() || other.is_number(), Argument, "beside {other}, expected a tensor, not {x}");
+    Ok(())
+}
+
 pub(super) fn require_float(dtype: DType) -> Result<()> {
     ensure!(dtype.is_float(), DType, "expected a floating-point tensor, not {dtype}; cast first");
     Ok(())

@@ -148,9 +148,15 @@ impl Operation {
 
     fn bind(&self, mut positional: Vec<Value>, keywords: Vec<(&str, Value)>) -> Result<Arguments> {
         let most = self.parameters.iter().filter(|parameter| !parameter.keyword_only).count();
-        // PyTorch reads `zeros(2, 3)` as `zeros([2, 3])`.
-        if most == 1 && self.parameters[0].name == "size" && positional.len() > 1 {
-            positional = vec![Value::List(positional)];
+        // PyTorch's overloads: `zeros(2, 3)` is `zeros([2, 3])`, and `var(x, False)` sets `unbiased`.
+        match (self.parameters, &positional[..]) {
+            ([Parameter { name: "size", .. }, ..], [_, _, ..]) if most == 1 => {
+                positional = vec![Value::List(positional)]
+            }
+            ([_, _, Parameter { name: "unbiased", .. }, ..], [_, Value::Bool(_)]) => {
+                positional.insert(1, Value::None)
+            }
+            _ => {}
         }
         let given = positional.len();
         ensure!(

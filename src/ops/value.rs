@@ -54,6 +54,10 @@ impl Value {
         }
     }
 
+    pub(super) fn is_tensor(&self) -> bool {
+        matches!(self, Self::Expr(expr) if expr.on_tape().is_ok_and(|var| !var.is_number()))
+    }
+
     /// A tensor or a number as an expression. As an output, a number is a 0-d bool, i64 or f64.
     pub fn into_expr(self) -> Result<Expr> {
         tape::check_room()?;

@@ -21,7 +21,7 @@ operations! {
 
     /// `log(sigmoid(input))`.
     pub fn logsigmoid(input: Operand) -> Expr {
-        activation(input, |x, dtype| 0.0 - soft_ramp(-x, dtype))?
+        activation(input, |x, dtype| 0.0 - soft_ramps(x, dtype).1)?
     }
 
     /// `input * sigmoid(input)`.
@@ -56,7 +56,7 @@ operations! {
     pub fn softplus(input: Operand) Softplus[beta: Number = 1.0, threshold: Number = 20.0] -> Expr {
         activation(input, |x, dtype| {
             let beta = beta.cast(x.dtype());
-            x.when((x * beta).gt(threshold.cast(x.dtype())), soft_ramp(x * beta, dtype) / beta)
+            x.when((x * beta).gt(threshold.cast(x.dtype())), soft_ramps(x * beta, dtype).0 / beta)
         })?
     }
 
@@ -113,16 +113,21 @@ fn rough_logistic(z: Var) -> (Var, Var) {
     (p, 1.0 - p)
 }
 
-/// `log(1 + exp(x))`, without overflow.
-pub(super) fn soft_ramp(x: Var, dtype: DType) -> Var {
-    let y = x.unless(x.lt(0), 0.0) + exp(-x.abs(), dtype).log1p();
-    y.with_gradient([x], move |g| [g * logistic(x, dtype).0])
+/// `log(1 + exp(x))` and `log(1 + exp(-x))`, without overflow.
+pub(super) fn soft_ramps(x: Var, dtype: DType) -> (Var, Var) {
+    let bend = exp(-x.abs(), dtype).log1p();
+    (
+        (bend + x.unless(x.lt(0), 0)).with_gradient([x], move |g| [g * logistic(x, dtype).0]),
+        (bend - x.when(x.lt(0), 0)).with_gradient([x], move |g| [-g * logistic(x, dtype).1]),
+    )
 }
 
 fn exponential_linear(x: Var, above: f64, below: impl Term) -> Var {
-    // The exponential sees no positive value, whose overflow would poison the gradient.
-    let positive = x.gt(0);
-    (x * above).when(positive, x.unless(positive, 0.0).expm1() * below)
+    // The exponential sees no positive value, whose overflow would poison a gradient.
+    let (below, low) = (below.beside(x), x.unless(x.gt(0), 0));
+    (low.expm1() * below).when(x.lt(0), x * above).with_gradient([x, below], move |g| {
+        [(g * above).when(x.gt(0), g * below * low.exp()), g * low.expm1()]
+    })
 }
 
 /// `(1 + tanh(u)) / 2` is `sigmoid(2 * u)`, which is cheaper and does not cancel.

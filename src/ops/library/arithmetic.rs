@@ -90,7 +90,9 @@ operations! {
     pub fn clamp(input: Operand) Clamp[min: Operand, max: Operand] -> Expr {
         let operands: Vec<Var> = [Some(input), min, max].into_iter().flatten().collect();
         ensure!(operands.len() > 1, Argument, "at least one of `min` and `max` is needed");
-        let common = promote(&operands)?.numeric()?;
+        let common = promote(&operands)?;
+        // With one tensor as its bound this is `maximum` or `minimum`, which take bools.
+        let common = if matches!(operands[..], [_, bound] if !bound.is_number()) { common } else { common.numeric()? };
         operands[1..].iter().try_for_each(|&bound| require_fit(bound, common.dtype))?;
         let [min, max] = [min, max].map(|bound| bound.map(|bound| common.wide(bound)));
         common.finish(clamp(common.wide(input), min, max))
@@ -173,6 +175,7 @@ fn scaled_sum(common: Common, op: ScalarOp, input: Var, other: Var, alpha: Var) 
 }
 
 pub(super) fn extreme_of_two(op: ScalarOp, input: Var, other: Var) -> Result<Var> {
+    ensure!(input.is_number() == other.is_number(), Argument, "expected two tensors; `clamp` takes a number");
     let common = promote(&[input, other])?;
     Ok(common.finish(Var::apply(op, &[common.wide(input), common.wide(other)])))
 }

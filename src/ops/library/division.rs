@@ -3,7 +3,7 @@
 use hotfuse_ir::DType;
 
 use crate::ops::argument::Rounding;
-use crate::ops::promote::promote;
+use crate::ops::promote::{promote, require_tensor};
 use crate::trace::{Term, Var};
 use crate::{Expr, Result};
 
@@ -33,6 +33,7 @@ operations! {
 
     /// The remainder with the sign of `input`, as in C.
     pub fn fmod(input: Operand, other: Operand) -> Expr {
+        require_tensor(input, other)?;
         binary(input, other, |a, b| a % b)?
     }
 }

@@ -4,7 +4,7 @@ use hotfuse_ir::{DType, ScalarOp};
 
 use crate::error::ensure;
 use crate::ops::axes::broadcast_shape;
-use crate::ops::promote::{greatest_finite, promote, require_fit};
+use crate::ops::promote::{greatest_finite, promote, require_fit, require_tensor};
 use crate::trace::{Term, Var};
 use crate::{Expr, Result};
 
@@ -41,11 +41,13 @@ operations! {
 
     /// Whether both are nonzero.
     pub fn logical_and(input: Operand, other: Operand) -> Expr {
+        require_tensor(other, input)?;
         compare(input, other, |a, b| truth(a) & truth(b))?
     }
 
     /// Whether either is nonzero.
     pub fn logical_or(input: Operand, other: Operand) -> Expr {
+        require_tensor(other, input)?;
         compare(input, other, |a, b| truth(a) | truth(b))?
     }
 
@@ -138,6 +140,7 @@ fn require_mask(mask: Var) -> Result<()> {
 }
 
 fn compare(input: Var, other: Var, test: impl FnOnce(Var, Var) -> Var) -> Result<Var> {
+    require_tensor(input, other)?;
     let common = promote(&[input, other])?;
     Ok(common.finish_as(test(common.rounded(input), common.rounded(other))))
 }

@@ -3,7 +3,7 @@
 use hotfuse_ir::DType;
 use hotfuse_ir::graph::Shape;
 
-use super::activation::{logistic, soft_ramp};
+use super::activation::{logistic, soft_ramps};
 use super::normalisation::{Exponentials, require_shape};
 use super::view::with_axis;
 use crate::error::ensure;
@@ -55,12 +55,7 @@ operations! {
         let finest = if input.dtype() == target.dtype() { input.dtype() } else { DType::F64 };
         let dtype = wide_dtype(join(input.dtype(), target.dtype()));
         let [x, t] = [input, target].map(|x| x.cast(dtype));
-        let positive = pos_weight.map_or(t, |factor| t * factor.cast(dtype));
-        let (miss, false_alarm) = (soft_ramp(-x, finest), soft_ramp(x, finest));
-        let terms = positive.fma(miss, (1.0 - t) * false_alarm).with_gradient([x, positive, t], move |g| {
-            let (p, q) = logistic(x, finest);
-            [g * (1.0 - t).fma(p, -(positive * q)), g * miss, -g * false_alarm]
-        });
+        let terms = logistic_loss(x, t, pos_weight.map(|factor| factor.cast(dtype)), finest);
         combine(weight.map_or(terms, |weight| terms * weight.cast(dtype)), None, reduction).cast(target.dtype())
     }
 
@@ -121,6 +116,17 @@ fn regression(
     let ready = |x: Var| x.cast(dtype).wide();
     let (terms, weight) = (penalty(ready(input) - ready(target)), weight.map(ready));
     Ok(combine(weight.map_or(terms, |weight| terms * weight), weight, reduction).cast(dtype))
+}
+
+/// `-(boost * t * log(p) + (1 - t) * log(1 - p))` for `p = sigmoid(x)`, as a sum of positive terms.
+fn logistic_loss(x: Var, t: Var, boost: Option<Var>, dtype: DType) -> Var {
+    let (false_alarm, miss) = soft_ramps(x, dtype);
+    let factor = boost.unwrap_or_else(|| 1.beside(x));
+    (t * factor).fma(miss, (1.0 - t) * false_alarm).with_gradient([x, t, factor], move |g| {
+        let (p, q) = logistic(x, dtype);
+        let by_target = boost.map_or(-x, |boost| boost.fma(miss, -false_alarm));
+        [g * (1.0 - t).fma(p, -(t * factor * q)), g * by_target, g * t * miss]
+    })
 }
 
 /// The class axis of a loss's input, with each class's weight lined up along it.

@@ -77,6 +77,9 @@ operations! {
         training: Flag = false, momentum: Number = 0.1, eps: Number = 1e-5
     ] -> Expr {
         let _ = momentum;
+        if input.shape()[..] == [0] {
+            return Ok(input.into());
+        }
         let (x, channels) = (input.wide(), channel_count(input)?);
         ensure!(eps.known().is_none_or(|eps| eps.to_f64() > 0.0), Argument, "`eps` must be positive, not {eps}");
         let named = [("running_mean", running_mean), ("running_var", running_var), ("weight", weight), ("bias", bias)];

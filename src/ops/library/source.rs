@@ -82,6 +82,10 @@ fn constant(bound: Var) -> Result<Scalar> {
 }
 
 fn range(start: Scalar, end: Scalar, step: Scalar, dtype: Option<DType>) -> Result<Var> {
+    // For i64 alone, PyTorch truncates the bounds before it counts the steps.
+    let truncated = |bound: Scalar| dtype == Some(DType::I64) && bound.to_f64().is_finite();
+    let [start, end, step] =
+        [start, end, step].map(|bound| if truncated(bound) { bound.cast(DType::I64) } else { bound });
     let whole = [start, end, step].iter().all(|bound| !bound.dtype().is_float());
     let dtype = dtype.unwrap_or(if whole { DType::I64 } else { DType::F32 });
     ensure!(dtype != DType::Bool, DType, "bool tensors are not supported; cast afterwards");

@@ -1,0 +1,266 @@
+//! The kinds of fault behind the recorded cases, at sizes that reach vectors, tails and split reductions,
+//! and the places where docs/numerics.md departs from PyTorch.
+
+use hotfuse::DType::{BF16, F16, F32, F64, I8, I32, I64, U8};
+use hotfuse::{DType, Device, DynFunction, Scalar};
+
+use crate::host::{Host, run, ulp};
+
+const INF: f64 = f64::INFINITY;
+const NAN: f64 = f64::NAN;
+const FLOATS: [DType; 4] = [F16, BF16, F32, F64];
+
+fn vector(dtype: DType, values: &[f64]) -> Host {
+    Host::from_floats(dtype, &[values.len()], values.iter().copied())
+}
+
+/// The values, repeated to a length that no vector width divides.
+fn tiled(dtype: DType, values: &[f64]) -> Host {
+    vector(dtype, &values.repeat(67))
+}
+
+fn random(dtype: DType, shape: &[usize], range: std::ops::Range<f64>) -> Host {
+    Host::random(dtype, shape, range, &mut fastrand::Rng::with_seed(3))
+}
+
+/// Compares by value and sign, with any NaN equal to any other, against `expected` repeated.
+#[track_caller]
+fn assert_repeats(got: &Host, expected: &[f64]) {
+    let got = got.floats();
+    assert!(!got.is_empty() && got.len().is_multiple_of(expected.len()));
+    for part in got.chunks(expected.len()) {
+        assert_eq!(format!("{part:?}"), format!("{expected:?}"));
+    }
+}
+
+fn nan_passes_through_every_comparison(device: &Device) {
+    let calls = "relu(x) relu6(x) hardtanh(x) clamp(x,0,1) maximum(x,x*0+1) minimum(x*0+1,x) hardshrink(x) \
+                 softshrink(x) threshold(x,2,3) leaky_relu(x) hardsigmoid(x) elu(x) max_pool1d(x[None],1)";
+    let program: String =
+        calls.split(' ').enumerate().map(|(i, call)| format!("y{i} = isnan({call})\n")).collect();
+    for dtype in FLOATS {
+        run(device, &program, &[&tiled(dtype, &[NAN, 1.0, -2.0])])
+            .iter()
+            .for_each(|y| assert_repeats(y, &[1.0, 0.0, 0.0]));
+    }
+}
+
+fn extremes_find_the_first_nan_or_maximum_anywhere_in_a_long_row(device: &Device) {
+    const WIDTH: usize = 20_011;
+    let places = [0, 7, 4096, WIDTH - 2];
+    for (dtype, marker) in [(F32, NAN), (BF16, NAN), (F16, 9.0), (I32, 9.0)] {
+        let row =
+            |at| (0..WIDTH).map(move |i| if i == at || i == WIDTH - 1 { marker } else { (i % 9) as f64 });
+        let x = Host::from_floats(dtype, &[places.len(), WIDTH], places.into_iter().flat_map(row));
+        let results = run(device, "i = argmax(x, 1); m = amax(x, 1)", &[&x]);
+        assert_repeats(&results[0], &places.map(|at| at as f64));
+        assert_repeats(&results[1], &[marker]);
+    }
+}
+
+fn inexact_rewrites_are_not_made(device: &Device) {
+    let program = "a = x * 0; b = x + 0; c = x - x; d = x / x; e = x == x; f = 0 - x";
+    for dtype in FLOATS {
+        let results = run(device, program, &[&tiled(dtype, &[-0.0, -2.0, INF, NAN])]);
+        assert_repeats(&results[0], &[-0.0, -0.0, NAN, NAN]);
+        assert_repeats(&results[1], &[0.0, -2.0, INF, NAN]);
+        assert_repeats(&results[2], &[0.0, 0.0, NAN, NAN]);
+        assert_repeats(&results[3], &[NAN, 1.0, NAN, NAN]);
+        assert_repeats(&results[4], &[1.0, 1.0, 1.0, 0.0]);
+        assert_repeats(&results[5], &[0.0, 2.0, -INF, NAN]);
+    }
+}
+
+fn fusing_a_chain_changes_no_bit(device: &Device) {
+    let steps =
+        ["x * 1.37", "x + 0.1", "x * x", "x / 3", "gelu(x)", "x - 0.3", "softplus(x)", "x * 300", "x * x"];
+    for dtype in [F16, BF16, F32] {
+        let x = random(dtype, &[515], -2.0..2.0);
+        let stepwise =
+            steps.iter().fold(x.clone(), |x, step| run(device, &format!("y = {step}"), &[&x]).remove(0));
+        let program: String =
+            steps.iter().map(|step| format!("_x = {}\n", step.replace('x', "_x"))).collect();
+        assert_eq!(run(device, &format!("_x = x\n{program}y = _x"), &[&x]), [stepwise]);
+    }
+}
+
+fn a_recomputed_product_equals_its_own_maximum(device: &Device) {
+    for width in [5, 300, 9001] {
+        let x = random(F32, &[3, width], 1e8..1e9);
+        let program = "_p = x * 1.2345 + 0.1; top = amax(_p - amax(_p, 1, True), 1); one = amax(softmax(_p * 1e9, 1), 1)";
+        let results = run(device, program, &[&x]);
+        assert_repeats(&results[0], &[0.0]);
+        assert_repeats(&results[1], &[1.0]);
+    }
+}
+
+fn masks_and_padding_hide_what_is_not_finite(device: &Device) {
+    let x = Host::from_floats(F32, &[37, 37], std::iter::repeat_n(INF, 37 * 37));
+    let program = "t = sum(tril(x, -1) == 0); g = sum(grad(triu(x), x, x) == 0)\n\
+                   p = pad(1 / (1 / x), [0, 1])[:, -1]; a = avg_pool2d(exp(-1 / x)[None], 2, 2, 1)[0, 0, 0]";
+    let results: Vec<f64> = run(device, program, &[&x]).iter().map(|y| y.floats()[0]).collect();
+    assert_eq!(results, [37.0 * 19.0, 37.0 * 18.0, 0.0, 0.25]);
+}
+
+fn softmax_survives_a_long_run_of_minus_infinity(device: &Device) {
+    for (dtype, width) in [(F32, 33), (BF16, 4099), (F32, 40_000)] {
+        let value = |i| if i == width - 1 || i == width { -60_000.0 } else { -INF };
+        let y = run(
+            device,
+            "y = softmax(x, 1)",
+            &[&Host::from_floats(dtype, &[3, width], (0..3 * width).map(value))],
+        );
+        let y = y[0].floats();
+        assert!((0..2 * width).all(|i| y[i] == if value(i) > -INF { 1.0 } else { 0.0 }));
+        assert!(y[2 * width..].iter().all(|y| y.is_nan()));
+    }
+}
+
+fn variance_does_not_cancel_under_a_large_mean(device: &Device) {
+    for (shape, dim) in [([3, 30_000], 1), ([30_000, 3], 0), ([30, 6], 1)] {
+        let along = |i: usize| if dim == 1 { i % shape[1] } else { i / shape[1] };
+        let x =
+            Host::from_floats(F32, &shape, (0..shape[0] * shape[1]).map(|i| 4096.0 + (along(i) % 2) as f64));
+        let variances = run(device, &format!("v = var(x, {dim}, correction=0)"), &[&x])[0].floats();
+        assert!(variances.iter().all(|v| (v - 0.25).abs() < 1e-4), "{variances:?}");
+    }
+}
+
+fn half_sums_accumulate_in_f32(device: &Device) {
+    let program = "s = sum(x); m = mean(x * 60000); _c = x[:1]; dc = grad(x * _c, _c, x); p = avg_pool1d(x[None], 4096)";
+    for (dtype, large) in [(F16, 60_000.0), (BF16, 59_904.0)] {
+        let results = run(device, program, &[&vector(dtype, &[1.0; 4096])]);
+        assert_eq!(results.iter().map(|y| y.floats()[0]).collect::<Vec<_>>(), [4096.0, large, 4096.0, 1.0]);
+    }
+}
+
+fn a_division_gradient_keeps_its_range_when_the_divisor_is_broadcast(device: &Device) {
+    let divisors = [1e-42, -3e-39, 1e-25, 0.3, 1e25, -3e38];
+    for dtype in [F32, BF16] {
+        let y = Host::from_floats(
+            dtype,
+            &[6, 1],
+            divisors.map(|y| if dtype == BF16 && y == 1e-42 { 1e-40 } else { y }),
+        );
+        let near = |factor: f64| {
+            Host::from_floats(dtype, &[6, 40], y.floats().into_iter().flat_map(|y| [y * factor; 40]))
+        };
+        let (x, g) = (near(0.75), near(0.5));
+        let results = run(device, "dx, dy = grad(x / y, [x, y], g)", &[&x, &y, &g]);
+        for (row, y) in y.floats().into_iter().enumerate() {
+            let (x, g) = (x.floats()[row * 40], g.floats()[row * 40]);
+            let (dx, dy) = (results[0].floats()[row * 40], results[1].floats()[row]);
+            assert!((dx - g / y).abs() <= 4.0 * ulp(dx, dtype), "{dx} for {y}");
+            // Where `x / y / y` overflows, PyTorch's gradient does too.
+            let overflows = (x / y / y).abs() > f32::MAX.into();
+            assert!(overflows || (dy + 40.0 * g * x / y / y).abs() <= 8.0 * ulp(dy, dtype), "{dy} for {y}");
+        }
+    }
+}
+
+fn integer_division_never_traps(device: &Device) {
+    let program =
+        "q = a // b; t = div(a, b, rounding_mode='trunc'); r = a % b; f = fmod(a, b); z = a // 0 + a % 0";
+    for (dtype, least) in [(I8, -128.0), (I32, i32::MIN.into()), (I64, i64::MIN as f64)] {
+        let results =
+            run(device, program, &[&tiled(dtype, &[least, 7.0, -7.0]), &tiled(dtype, &[-1.0, 0.0, 2.0])]);
+        let expected = [[least, 0.0, -4.0], [least, 0.0, -3.0], [0.0, 0.0, 1.0], [0.0, 0.0, -1.0], [0.0; 3]];
+        results.iter().zip(expected).for_each(|(y, expected)| assert_repeats(y, &expected));
+    }
+}
+
+fn casts_to_integers_saturate(device: &Device) {
+    for dtype in FLOATS {
+        let x = tiled(dtype, &[NAN, INF, -INF, 300.0, -1.5]);
+        let results =
+            run(device, "a = cast(x, u8); b = cast(x, i8); c = cast(x, i32); d = cast(x, i64)", &[&x]);
+        assert_repeats(&results[0], &[0.0, 255.0, 0.0, 255.0, 0.0]);
+        assert_repeats(&results[1], &[0.0, 127.0, -128.0, 127.0, -1.0]);
+        assert_repeats(&results[2], &[0.0, i32::MAX.into(), i32::MIN.into(), 300.0, -1.0]);
+        assert_repeats(&results[3], &[0.0, i64::MAX as f64, i64::MIN as f64, 300.0, -1.0]);
+    }
+}
+
+fn a_class_out_of_range_spoils_only_its_row(device: &Device) {
+    let x = Host::from_floats(F32, &[5, 1], [-2.0; 5]);
+    let target = vector(I64, &[0.0, 1.0, -1.0, -100.0, 4_294_967_296.0]);
+    let program = "n = nll_loss(x, t, reduction='none'); c = cross_entropy(x, t, reduction='none')";
+    let results = run(device, program, &[&x, &target]);
+    assert_repeats(&results[0], &[2.0, NAN, NAN, 0.0, NAN]);
+    assert_repeats(&results[1], &[0.0, NAN, NAN, 0.0, NAN]);
+}
+
+fn scalars_meet_half_tensors_at_the_stated_precision(device: &Device) {
+    let function =
+        DynFunction::parse("a = x + s; e = x == s; h = hardshrink(x, s); m = (x * 0 + 3) * s").unwrap();
+    // The scalar rounds up to `x` in f16, and three times that would round up again.
+    let x = tiled(F16, &[1.0 + 2.0 / 1024.0]).to(device);
+    let results = function.call(&[(&x).into(), (1.0 + 3.0 / 2048.0).into()]).unwrap();
+    let expected = [2.0 + 2.0 / 512.0, 1.0, 0.0, 3.0 + 2.0 / 512.0];
+    results.iter().zip(expected).for_each(|(y, expected)| assert_repeats(&Host::of(y), &[expected]));
+}
+
+fn run_time_scalars_combine_as_in_python(device: &Device) {
+    let function =
+        DynFunction::parse("a = n * n + 1; b = n / 2; c = x * (1 + s - 1) * 1e12; d = t + t").unwrap();
+    let x = vector(F32, &[1.0]).to(device);
+    let results =
+        function.call(&[3_000_000_001_i64.into(), (&x).into(), 2_f64.powi(-40).into(), true.into()]).unwrap();
+    let values: Vec<Scalar> = results.iter().flat_map(|y| Host::of(y).scalars().next()).collect();
+    let tiny = f64::from(2_f32.powi(-40) * 1e12);
+    assert_eq!(values, [9_000_000_006_000_000_002_i64.into(), 1_500_000_000.5.into(), tiny.into(), 2.into()]);
+}
+
+fn u8_and_i8_meet_in_i32(device: &Device) {
+    let y = run(device, "y = a + b", &[&vector(U8, &[255.0]), &vector(I8, &[127.0])]);
+    assert_eq!(y, [vector(I32, &[382.0])]);
+}
+
+fn a_product_takes_several_axes(device: &Device) {
+    let x = Host::from_floats(F32, &[2, 2, 2], (1..=8).map(f64::from));
+    assert_eq!(run(device, "y = prod(x, [0, 2])", &[&x]), [vector(F32, &[60.0, 672.0])]);
+}
+
+fn half_types_work_where_pytorch_has_no_kernel(device: &Device) {
+    for dtype in [F16, BF16] {
+        let x = Host::from_floats(dtype, &[1, 2, 2, 2], (1..=8).map(f64::from));
+        let results = run(device, "y = avg_pool3d(x, 2); dx = grad(y, x)", &[&x]);
+        assert_repeats(&results[0], &[4.5]);
+        assert_repeats(&results[1], &[0.125]);
+    }
+}
+
+on_each_device!(
+    nan_passes_through_every_comparison,
+    extremes_find_the_first_nan_or_maximum_anywhere_in_a_long_row,
+    inexact_rewrites_are_not_made,
+    fusing_a_chain_changes_no_bit,
+    a_recomputed_product_equals_its_own_maximum,
+    masks_and_padding_hide_what_is_not_finite,
+    softmax_survives_a_long_run_of_minus_infinity,
+    variance_does_not_cancel_under_a_large_mean,
+    half_sums_accumulate_in_f32,
+    a_division_gradient_keeps_its_range_when_the_divisor_is_broadcast,
+    integer_division_never_traps,
+    casts_to_integers_saturate,
+    a_class_out_of_range_spoils_only_its_row,
+    scalars_meet_half_tensors_at_the_stated_precision,
+    run_time_scalars_combine_as_in_python,
+    u8_and_i8_meet_in_i32,
+    a_product_takes_several_axes,
+    half_types_work_where_pytorch_has_no_kernel,
+);
+
+/// Too long for the reference interpreter.
+mod long {
+    use super::*;
+
+    fn a_sum_of_a_hundred_million_values_stays_accurate(device: &Device) {
+        let x = random(F32, &[10_000], 0.0..1.0);
+        let truth = x.floats().iter().sum::<f64>().powi(2);
+        let sum = run(device, "y = sum(x[:, None] * x)", &[&x])[0].floats()[0];
+        assert!((sum - truth).abs() <= 4.0 * f64::from(f32::EPSILON) * truth, "{sum} is not {truth}");
+    }
+
+    on_each_device!(compiled: a_sum_of_a_hundred_million_values_stays_accurate);
+}

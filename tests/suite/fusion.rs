@@ -1,0 +1,160 @@
+//! What fuses into one kernel, as `explain` tells it for the CPU and for a GPU that need not be there.
+
+use hotfuse::{DType, DynFunction, Explanation, Spec, Target};
+
+fn targets() -> Vec<(&'static str, Target)> {
+    vec![
+        #[cfg(feature = "cpu")]
+        ("cpu", Target::of(&hotfuse::Device::cpu().unwrap())),
+        #[cfg(feature = "cuda")]
+        ("sm_90", Target::cuda(90).unwrap()),
+        #[cfg(feature = "cuda")]
+        ("sm_80", Target::cuda(80).unwrap()),
+    ]
+}
+
+/// `inputs` is as in `x=f32[2,3] w=f32[3]`.
+fn explain(target: &Target, program: &str, inputs: &str) -> (Explanation, u64) {
+    let function = DynFunction::parse(program).unwrap();
+    let spec = |name: &String| {
+        let text = inputs.split(' ').find_map(|input| input.strip_prefix(&format!("{name}="))).unwrap();
+        let (dtype, shape) = text.trim_end_matches([']', '+']).split_once('[').unwrap();
+        let shape: Vec<usize> = shape.split(',').map(|extent| extent.parse().unwrap()).collect();
+        Spec::tensor(DType::from_name(dtype).unwrap(), shape).unwrap()
+    };
+    let specs: Vec<Spec> = function.input_names().iter().map(spec).collect();
+    let explanation = function.explain(target, &specs).unwrap();
+    let largest = specs.iter().chain(explanation.outputs()).map(Spec::bytes).max().unwrap();
+    (explanation, largest as u64)
+}
+
+/// Each program must be one launch, or one and a small one, with no temporary near the size of its data.
+fn assert_fused(programs: &[(String, String)]) {
+    let mut misses = Vec::new();
+    for (name, target) in targets() {
+        for (program, inputs) in programs {
+            let (explanation, largest) = explain(&target, program, inputs);
+            let moved: Vec<u64> =
+                explanation.launches().iter().map(|it| it.bytes_read + it.bytes_written).collect();
+            let is_fused = match moved[..] {
+                [_] => true,
+                [first, second] => first.min(second) <= largest / 4,
+                _ => false,
+            };
+            if !is_fused || explanation.scratch_bytes() > largest / 4 {
+                let scratch = explanation.scratch_bytes();
+                misses.push(format!(
+                    "{name}: `{program}` on {inputs} moves {moved:?}, with {scratch} bytes of scratch"
+                ));
+            }
+        }
+    }
+    assert!(misses.is_empty(), "{}", misses.join("\n"));
+}
+
+/// Each program on rows of several widths, with `t` as a class for each row and `w` and `b` as parameters.
+fn on_rows(programs: &[&str]) -> Vec<(String, String)> {
+    let inputs = |(dtype, width): (&str, usize)| {
+        let rows = (1 << 27) / width;
+        let (full, row) = (format!("{dtype}[{rows},{width}]"), format!("{dtype}[{width}]"));
+        format!("x={full} g={full} w={row} b={row} t=i64[{rows}]")
+    };
+    let sizes = [("f32", 100), ("bf16", 768), ("f32", 4099), ("bf16", 16_384), ("f32", 16_384)];
+    programs.iter().flat_map(|program| sizes.map(|size| (program.to_string(), inputs(size)))).collect()
+}
+
+#[test]
+#[cfg(feature = "cli")]
+fn every_workload_is_one_kernel() {
+    let workloads: toml::Table = include_str!("../../benches/workloads.toml").parse().unwrap();
+    let program = |workload: &toml::Value| {
+        let inputs = workload["inputs"].as_table().unwrap().iter();
+        let inputs: Vec<_> =
+            inputs.map(|(name, spec)| format!("{name}={}", spec.as_str().unwrap())).collect();
+        (workload["program"].as_str().unwrap().to_owned(), inputs.join(" "))
+    };
+    assert_eq!(workloads.len(), 43);
+    assert_fused(&workloads.values().map(program).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_reduction_over_split_axes_feeds_its_consumer() {
+    assert_fused(&[("y = x - mean(x, dim=[0, 2, 3], keepdim=True)".into(), "x=f32[16,256,56,56]".into())]);
+}
+
+#[test]
+fn softmax_and_layer_norm_fuse_when_spelt_by_hand() {
+    assert_fused(&on_rows(&[
+        "_e = exp(x - amax(x, -1, True)); y = _e / sum(_e, -1, True)",
+        "_c = x - mean(x, -1, True); y = _c * rsqrt(mean(_c * _c, -1, True) + 1e-5) * w + b",
+    ]));
+}
+
+#[test]
+fn the_gradients_of_softmax_the_norms_and_cross_entropy_fuse() {
+    assert_fused(&on_rows(&[
+        "dx = grad(softmax(x, -1), x, g)",
+        "dx = grad(log_softmax(x, -1), x, g)",
+        "dx, dw, db = grad(layer_norm(x, x.shape[1:], w, b), [x, w, b], g)",
+        "dx, dw = grad(rms_norm(x, x.shape[1:], w), [x, w], g)",
+        "loss = cross_entropy(x, t, reduction='sum'); dx = grad(loss, x)",
+    ]));
+}
+
+/// The mean is over the rows that are not ignored, and those must be counted before any gradient is stored.
+#[test]
+fn the_gradient_of_a_mean_cross_entropy_reads_the_logits_in_one_launch() {
+    for (_, target) in targets() {
+        for (program, inputs) in on_rows(&["dx = grad(cross_entropy(x, t), x)"]) {
+            let (explanation, largest) = explain(&target, &program, &inputs);
+            let (_, counting) = explanation.launches().split_last().unwrap();
+            let is_small =
+                counting.iter().all(|launch| launch.bytes_read + launch.bytes_written < largest / 16);
+            assert!(counting.len() <= 2 && is_small, "{explanation}");
+        }
+    }
+}
+
+#[test]
+fn the_gradients_of_channel_norms_and_pools_fuse() {
+    let inputs = "x=f32[32,256,56,56] g=f32[32,256,56,56] h=f32[32,256,28,28] w=f32[256] b=f32[256]";
+    let programs = [
+        "dx, dw, db = grad(batch_norm(x, None, None, w, b, True), [x, w, b], g)",
+        "dx = grad(group_norm(x, 32, w, b), x, g)",
+        "dx = grad(adaptive_avg_pool2d(x, 28), x, h)",
+        "y, i = max_pool2d(cat([relu(x), g], 1), 3, 2, 1, return_indices=True)",
+    ];
+    assert_fused(&programs.map(|program| (program.into(), inputs.into())));
+}
+
+#[test]
+fn a_gradient_that_is_not_asked_for_costs_nothing() {
+    let (inputs, size) = ("x=f32[32,64,112,112] a=f32[64] g=f32[32,64,112,112]", 32 * 64 * 112 * 112 * 4);
+    for (_, target) in targets() {
+        for program in ["dx, = grad(prelu(x, a), [x], g)", "dx, _da = grad(prelu(x, a), [x, a], g)"] {
+            let (explanation, _) = explain(&target, program, inputs);
+            let [launch] = explanation.launches() else { panic!("{explanation}") };
+            assert_eq!((launch.bytes_written, explanation.scratch_bytes()), (size, 0));
+            assert!(launch.operations.contains(&"grad(prelu)".into()), "{explanation}");
+        }
+    }
+}
+
+#[test]
+fn nearby_sizes_share_their_source() {
+    for (_, target) in targets() {
+        let source = |size| explain(&target, "y = mean(x * x)", &format!("x=f32[{size}]")).0.source();
+        assert!(source(30_000_000) == source(30_100_000));
+    }
+}
+
+#[test]
+fn each_cut_has_a_reason() {
+    let program = format!("_x = x\n{}y = _x", "_x = avg_pool2d(_x, 3, 1, 1)\n".repeat(12));
+    for (_, target) in targets() {
+        let (explanation, _) = explain(&target, &program, "x=f32[8,64,64]");
+        assert!(explanation.launches().len() > 1);
+        assert_eq!(explanation.cuts().len(), explanation.launches().len() - 1);
+        assert!(explanation.cuts().iter().all(|cut| explanation.to_string().contains(&cut.reason)));
+    }
+}

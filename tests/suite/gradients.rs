@@ -1,0 +1,161 @@
+//! Gradients and gradients of gradients against finite differences in f64, and what `grad` promises.
+
+use hotfuse::internal::Operation;
+use hotfuse::{DType, Device, DynFunction};
+
+use crate::host::{Host, in_parallel, run};
+
+/// Expressions of `x` and `z`, of shape [2, 3, 4], and of `c`, of shape [3]. `c` is positive.
+const EXPRESSIONS: &[&str] = &[
+    "add(x, z, alpha=2) + sub(x, z[0], alpha=3) + mul(x, c[:, None]) + neg(x) * abs(z)",
+    "div(x, c[:, None]) + c[:, None] / (z * z + 1)",
+    "remainder(x * 5, c[:, None]) + fmod(z * 5, c[:, None])",
+    "pow(c[:, None], x) + x ** 3 + c[:, None] ** -0.5 + c[:, None] ** 1.7 + square(z) + 2 ** z",
+    "reciprocal(c) + sqrt(c) * rsqrt(c + 1)",
+    "maximum(x, z) * minimum(x, c[:, None]) + clamp(x, z, c[:, None]) * clamp(z, min=0.1)",
+    "lerp(x, z, c[:, None] - 0.5)",
+    "x * (floor(z) + ceil(z) + round(z) + trunc(z) + sign(z) + floor_divide(z, 0.3))",
+    "exp(x) + exp2(z) + expm1(x * z) + sin(x) * cos(z) + tanh(x) + erf(z)",
+    "log(c) * log2(c) + log10(c) * log1p(c)",
+    "where(x > 0, x * z, z) + masked_fill(x, z > 0, c[0]) + nan_to_num(z)",
+    "relu(x) + relu6(z * 5) + hardtanh(x) + threshold(z, 0.2, 3)",
+    "leaky_relu(x, c[0]) * prelu(z, c) + hardshrink(x) * softshrink(z, c[1] / 4)",
+    "hardsigmoid(x * 2) + hardswish(z * 2)",
+    "elu(x, c[0]) + selu(z)",
+    "gelu(x) + gelu(z, approximate='tanh')",
+    "silu(x) + mish(z)",
+    "sigmoid(x) + logsigmoid(z) + softplus(x, c[0], 1.0)",
+    "glu(x) * glu(z, 0)[..., 2:]",
+    "sum(x, 1) * mean(z, 1) + prod(x, 1)",
+    "amax(x, 2) * amin(z, 2) + max(x, 2)[0] * min(z, 2)[0] + max(x * z)",
+    "var(x, 1) + std(z, 1) + var_mean(x * z, 1)[1] + logsumexp(x, 1)",
+    "softmax(x, 1)",
+    "log_softmax(x, -1)",
+    "layer_norm(x, [3, 4], z[0], z[1], c[0])",
+    "rms_norm(x, [4], z[0, 0], c[0])",
+    "group_norm(reshape(x, [2, 6, 2]), 2, flatten(z)[:6], flatten(z)[6:12])",
+    "batch_norm(x, None, None, c, z[0, :, 0], True)",
+    "batch_norm(x, z[1, :, 0], c, c, z[0, :, 0])",
+    "normalize(x) + normalize(z, 3, -1) + normalize(x, 1, 0)",
+    "mse_loss(x, z) + l1_loss(x, z) + smooth_l1_loss(x, z, beta=c[0])",
+    "binary_cross_entropy_with_logits(x, z, reduction='none', pos_weight=c[:, None])",
+    "binary_cross_entropy_with_logits(x, z)",
+    "nll_loss(x, reshape(arange(8) % 3, [2, 4]), c, ignore_index=1)",
+    "cross_entropy(x, reshape(arange(8) % 3, [2, 4]), c, ignore_index=1, label_smoothing=0.25)",
+    "cross_entropy(x, z, reduction='none')",
+    "avg_pool1d(x, 3, 2, 1, True, False) + adaptive_avg_pool1d(z, 3)",
+    "avg_pool2d(x, 2, 1, 1)[:, :2, :3] + adaptive_avg_pool2d(z, [2, 3])",
+    "avg_pool3d(x[None], 2, ceil_mode=True) + adaptive_avg_pool3d(z[None], [1, 2, 2])",
+    "max_pool1d(x, 3, 1, 1) * max_pool2d(z, 3, 1, 1)",
+    "max_pool3d(x[None], 2, 1, 1, [1, 2, 2])",
+    "tril(x) * triu(z, -1) + full_like(x, c[0]) * full([4], c[1], dtype=f64)",
+    "permute(x, [2, 0, 1]) * transpose(flip(z, [0, 2]), 0, 1)[0, :, :3]",
+    "squeeze(unsqueeze(narrow(x, 2, 1, 2), 0)) * z[..., ::2] * expand(c[:, None], [2, 3, 2])",
+    "cat([x, z[:1]]) * stack([x[0], z[1], x[1]])",
+    "chunk(x, 2, 2)[1] * split(z, [1, 2, 1], 2)[1] * cast(pad(x, [1, -3], value=2), f64)",
+];
+
+/// The operations through which no gradient flows, or that are `grad` itself.
+const FLAT: &str = "eq ne lt le gt ge logical_and logical_or logical_not bitwise_and bitwise_or bitwise_xor \
+    bitwise_not isnan isinf isfinite argmax argmin any all zeros ones zeros_like ones_like detach grad";
+
+#[test]
+fn the_expressions_cover_every_operation() {
+    let mentions =
+        |text: &str, name| text.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name);
+    let is_covered = |name| EXPRESSIONS.iter().chain([&FLAT]).any(|text| mentions(text, name));
+    let missing: Vec<_> = Operation::all().map(Operation::name).filter(|&name| !is_covered(name)).collect();
+    assert_eq!(missing, [""; 0]);
+}
+
+/// Checks the gradients of `s`, a number made from the expression, and of `t`, one made from those.
+fn compare_with_differences(device: &Device, expression: &str) -> Option<String> {
+    let program = format!(
+        "_inputs = [x, z, c]; _y = {expression}
+         s = sum(_y * cos(_y * 0.5 + reshape(arange(_y.numel()), _y.shape)))
+         sx, sz, sc = grad(s, _inputs)
+         t = sum(sx * sin(z)) + sum(sz * cos(x)) + sum(sc * c)
+         tx, tz, tc = grad(t, _inputs)"
+    );
+    let program = program.lines().map(str::trim).collect::<Vec<_>>().join("\n");
+    let function = DynFunction::parse(&program).unwrap();
+    let evaluate = |inputs: &[Host; 3]| -> Vec<Vec<f64>> {
+        let [x, z, c] = inputs.each_ref().map(|input| input.to(device));
+        let results = function.call(&[(&x).into(), (&z).into(), (&c).into()]).unwrap();
+        results.iter().map(|result| Host::of(result).floats()).collect()
+    };
+    let mut rng = fastrand::Rng::with_seed(7);
+    let inputs = [(&[2, 3, 4][..], -2.0..2.0), (&[2, 3, 4], -2.0..2.0), (&[3], 0.5..1.5)]
+        .map(|(shape, range)| Host::random(DType::F64, shape, range, &mut rng));
+    let analytic = evaluate(&inputs);
+    const STEP: f64 = 1e-6;
+    for which in [0, 0, 1, 1, 2, 2] {
+        let direction = Host::random(DType::F64, &inputs[which].shape, -1.0..1.0, &mut rng).floats();
+        let [above, below] = [STEP, -STEP].map(|step| {
+            let mut moved = inputs.clone();
+            let values = inputs[which].floats().into_iter().zip(&direction).map(|(x, d)| x + step * d);
+            moved[which] = Host::from_floats(DType::F64, &inputs[which].shape, values);
+            evaluate(&moved)
+        });
+        for (order, number) in [("first", 0), ("second", 4)] {
+            let terms = || analytic[number + 1 + which].iter().zip(&direction).map(|(g, d)| g * d);
+            let (slope, scale) = (terms().sum::<f64>(), terms().map(f64::abs).sum::<f64>());
+            let difference = (above[number][0] - below[number][0]) / (2.0 * STEP);
+            let is_close = (slope - difference).abs() <= 1e-6 * (1.0 + scale);
+            if !is_close {
+                return Some(format!(
+                    "{expression}: the {order} gradient by input {which} gives {slope}, not {difference}"
+                ));
+            }
+        }
+    }
+    None
+}
+
+fn first_and_second_gradients_match_finite_differences(device: &Device) {
+    let failures = in_parallel(EXPRESSIONS, |expression| compare_with_differences(device, expression));
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+fn results(device: &Device, program: &str, x: &[f64]) -> Vec<Vec<f64>> {
+    run(device, program, &[&Host::from_floats(DType::F64, &[x.len()], x.iter().copied())])
+        .iter()
+        .map(Host::floats)
+        .collect()
+}
+
+fn equal_values_are_distinct_sources(device: &Device) {
+    let program =
+        "_a = x * 2; _b = x * 2; _c = reshape(x, [1])\nda, dc, dx = grad(_a + 3 * _b + 5 * _c, [_a, _c, x])";
+    assert_eq!(results(device, program, &[1.0]), [[1.0], [5.0], [13.0]]);
+}
+
+fn detached_and_unrelated_sources_get_zeros(device: &Device) {
+    let program = "_later = x + 1; dx, dlater = grad(x * detach(x), [x, _later])";
+    assert_eq!(results(device, program, &[3.0]), [[3.0], [0.0]]);
+}
+
+fn several_outputs_add_their_gradients(device: &Device) {
+    let program = "_y = x * x; dx, = grad([_y, _y * x, x], [x], [x, ones_like(x), x])";
+    assert_eq!(results(device, program, &[2.0]), [[8.0 + 12.0 + 2.0]]);
+}
+
+fn smooth_functions_have_higher_derivatives_at_zero(device: &Device) {
+    let program = "a = grad(softplus(x), x); b = grad(a, x); c = grad(b, x); d = grad(c, x)";
+    assert_eq!(results(device, program, &[0.0]), [[0.5], [0.25], [0.0], [-0.125]]);
+}
+
+fn a_product_has_both_gradients_at_zeros(device: &Device) {
+    let program = "first = grad(prod(x), x); second = grad(first[2], x)";
+    assert_eq!(results(device, program, &[0.0, 2.0, 3.0]), [[6.0, 0.0, 0.0], [2.0, 0.0, 0.0]]);
+    assert_eq!(results(device, program, &[0.0, 2.0, 0.0]), [[0.0, 0.0, 0.0], [2.0, 0.0, 0.0]]);
+}
+
+on_each_device!(
+    first_and_second_gradients_match_finite_differences,
+    equal_values_are_distinct_sources,
+    detached_and_unrelated_sources_get_zeros,
+    several_outputs_add_their_gradients,
+    smooth_functions_have_higher_derivatives_at_zero,
+    a_product_has_both_gradients_at_zeros,
+);
