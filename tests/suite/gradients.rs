@@ -151,7 +151,25 @@ fn a_product_has_both_gradients_at_zeros(device: &Device) {
     assert_eq!(results(device, program, &[0.0, 2.0, 0.0]), [[0.0, 0.0, 0.0], [2.0, 0.0, 0.0]]);
 }
 
+/// Half types have definitions of their own, which finite differences in f64 never reach.
+fn half_types_have_the_gradients_of_f64(device: &Device) {
+    let calls = "gelu(x) gelu(x,approximate='tanh') silu(x) sigmoid(x) mish(x) softplus(x) exp(x) rsqrt(x*x+1) 1/(x+9)";
+    for (dtype, eps) in [(DType::F16, 2_f64.powi(-10)), (DType::BF16, 2_f64.powi(-7))] {
+        let x = Host::from_floats(dtype, &[65], (-32..=32).map(|i| f64::from(i) / 8.0));
+        let exact = Host::from_floats(DType::F64, &[65], x.floats());
+        for call in calls.split(' ') {
+            let program = format!("first = grad({call}, x, 1); second = grad(first, x, 1)");
+            for (got, truth) in run(device, &program, &[&x]).iter().zip(run(device, &program, &[&exact])) {
+                let scale = truth.floats().into_iter().map(f64::abs).fold(0.0, f64::max);
+                let is_close = |(got, truth): (f64, f64)| (got - truth).abs() <= 2.0 * eps * scale;
+                assert!(got.floats().into_iter().zip(truth.floats()).all(is_close), "{call} in {dtype}");
+            }
+        }
+    }
+}
+
 on_each_device!(
+    half_types_have_the_gradients_of_f64,
     first_and_second_gradients_match_finite_differences,
     equal_values_are_distinct_sources,
     detached_and_unrelated_sources_get_zeros,

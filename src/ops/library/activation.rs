@@ -143,27 +143,42 @@ fn tanh_gelu(x: Var, dtype: DType) -> Var {
     (x * gate).with_gradient([x], move |g| [g * (gate * rest * x).fma(square.fma(3.0 * CUBIC, LINEAR), gate)])
 }
 
-fn erf_gelu(x: Var, dtype: DType) -> Var {
-    const PEAK_DENSITY: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0;
-    let (bell, cdf) = if dtype.is_half() {
-        let bell = (x * x * (-0.5 * LOG2_E)).exp2_approx();
-        let tail = tail_ratio(x.abs(), dtype) * bell;
-        (bell, tail.when(x.lt(0), 1.0 - tail).with_gradient([x], move |g| [g * bell * PEAK_DENSITY]))
-    } else {
-        ((x * x * -0.5).exp(), (x * FRAC_1_SQRT_2).erf().fma(0.5, 0.5))
-    };
-    (x * cdf).with_gradient([x], move |g| [g * (x * PEAK_DENSITY).fma(bell, cdf)])
+const PEAK_DENSITY: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0;
+
+fn density(x: Var) -> Var {
+    (x * x * -0.5).exp() * PEAK_DENSITY
 }
 
-/// The normal distribution's mass beyond `x`, over `exp(-x^2 / 2)`, as a polynomial in `1 / (1 + k * x)`.
+fn erf_gelu(x: Var, dtype: DType) -> Var {
+    let (cdf, slope) = if dtype.is_half() {
+        rough_cdf_and_slope(x, dtype)
+    } else {
+        let cdf = (x * FRAC_1_SQRT_2).erf().fma(0.5, 0.5);
+        (cdf, x.fma(density(x), cdf))
+    };
+    (x * cdf).with_gradient([x], move |g| [g * slope])
+}
+
+/// The normal distribution's CDF and the slope of GELU for a half type, from one exponential and one
+/// reciprocal.
 ///
-/// The coefficients minimise the greatest relative error for `x` from 0 to 14, past which bf16
-/// underflows. That error is 3.1e-5 for f16 and 2.2e-4 for bf16.
-fn tail_ratio(x: Var, dtype: DType) -> Var {
+/// The mass beyond `|x|` is `exp(-x^2 / 2)` times a polynomial in `t = 1 / (1 + k * |x|)`. Its
+/// coefficients minimise the greatest relative error up to 14, past which bf16 underflows. That error
+/// is 3.1e-5 for f16 and 2.2e-4 for bf16.
+fn rough_cdf_and_slope(x: Var, dtype: DType) -> (Var, Var) {
     let (k, falling): (f64, &[f64]) = match dtype {
         DType::F16 => (0.3775, &[-0.090_660_318, 0.195_326_671, 0.087_261_340, 0.157_928_155, 0.150_129_141]),
         _ => (0.2975, &[0.219_080_645, 0.023_559_107, 0.140_712_198, 0.116_693_552]),
     };
-    let t = x.fma(k, 1.0).recip_approx();
-    falling[1..].iter().fold(falling[0].beside(t), |sum, &coefficient| sum.fma(t, coefficient)) * t
+    // With these scales `u * bell` is `|x|` times the density, so no constant costs a multiplication.
+    let stretch = (0.5 * LOG2_E).sqrt();
+    let height = PEAK_DENSITY / stretch;
+    let u = x.abs() * stretch;
+    let bell = (-u).fma(u, height.log2()).exp2_approx();
+    let t = u.fma(k / stretch, 1.0).recip_approx();
+    let polynomial = falling.iter().map(|c| (c / height).beside(t)).reduce(|sum, c| sum.fma(t, c));
+    let polynomial = polynomial.expect("there are coefficients");
+    let mirrored = |left: Var| left.when(x.lt(0), 1.0 - left);
+    let slope = mirrored(polynomial.fma(t, -u) * bell);
+    (mirrored(polynomial * t * bell), slope.with_gradient([x], move |g| [g * density(x) * (2.0 - x * x)]))
 }

@@ -1,10 +1,13 @@
 """PyTorch's own samples of each operation, and the inputs that it tests to be refused."""
 
+import importlib.util
 import itertools
 import random
+import sys
+import types
+import unittest
 
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
 
 from .answers import NAMES, Call, answer
 from .random_cases import GENERATORS
@@ -56,8 +59,15 @@ def call_of(operation, sample):
     return Call(operation, f"{operation}({', '.join(arguments)})", inputs, tuple(frozen.get(operation, ())))
 
 
+def op_infos():
+    # PyTorch's test helpers want a base class from a package that its wheel does not bring.
+    if not importlib.util.find_spec("expecttest"):
+        sys.modules["expecttest"] = types.SimpleNamespace(TestCase=unittest.TestCase)
+    return importlib.import_module("torch.testing._internal.common_methods_invocations").op_db
+
+
 def cases(scale):
-    for info in op_db:
+    for info in op_infos():
         operation = info.name.removeprefix("nn.functional.")
         if operation not in GENERATORS or (operation == "pad" and info.variant_test_name != "constant"):
             continue
