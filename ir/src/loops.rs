@@ -85,6 +85,8 @@ pub enum Stmt {
     },
     /// Writes memory.
     Store(Store),
+    /// Hints that the element at this address, which need not exist, is needed soon. Only on a CPU.
+    Prefetch(Address),
     /// `for (counter = start; counter < end; counter += step)`.
     For {
         /// The register that the loop defines.
@@ -183,6 +185,9 @@ pub struct Store {
     pub when: Option<Reg>,
     /// Only the lanes below this index write. It may be negative, or above the number of lanes.
     pub lanes: Option<Reg>,
+    /// Whether to write past the caches. The elements are then contiguous, and aligned to their total
+    /// size, or to that of a vector of f32 if that is less. Only on a CPU.
+    pub streams: bool,
 }
 
 /// A reduction across lanes, in an order that is fixed, and the same for all that get the result.
@@ -223,7 +228,7 @@ impl Stmt {
             Self::Var(a, b) | Self::Set(a, b) | Self::Keep { index: a, value: b, .. } => {
                 [a, b].into_iter().for_each(visit)
             }
-            Self::Store(Store { to, values, when, lanes }) => {
+            Self::Store(Store { to, values, when, lanes, .. }) => {
                 std::iter::once(&mut to.index)
                     .chain(&mut to.stride)
                     .chain(values)
@@ -234,7 +239,7 @@ impl Stmt {
             Self::For { counter, start, end, step, .. } => {
                 [start, end, step, counter].into_iter().for_each(visit)
             }
-            Self::If(condition, ..) => visit(condition),
+            Self::If(reg, ..) | Self::Prefetch(Address { index: reg, .. }) => visit(reg),
             Self::Combine(Combine { results, values, .. }) => {
                 values.iter_mut().map(|(_, reg)| reg).chain(results).for_each(visit)
             }

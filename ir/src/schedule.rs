@@ -19,6 +19,21 @@ pub struct Schedule {
     /// Whether each row of the innermost dimension starts at its address rounded down to a run, with
     /// both ends masked. That makes vectors of rows of odd width. Only on a GPU.
     pub align: bool,
+    /// The buffers that are written past the caches, where their alignment allows. Only on a CPU.
+    pub streamed: Vec<usize>,
+    /// What is fetched before it is needed. Only on a CPU.
+    pub ahead: Option<Ahead>,
+}
+
+/// At each point, fetch what some buffers have `distance` positions further along `axis`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Ahead {
+    /// The buffers' numbers.
+    pub buffers: Vec<usize>,
+    /// The axis.
+    pub axis: usize,
+    /// The distance, which may reach past the axis's end.
+    pub distance: u64,
 }
 
 /// Axes that are walked as one, and the factors of that walk.
@@ -128,6 +143,10 @@ impl fmt::Display for Schedule {
         let mut parts: Vec<_> = self.dims.iter().map(describe).collect();
         parts.extend(self.align.then(|| "aligned rows".into()));
         parts.extend((self.keep != Keep::Registers).then(|| format!("keep {:?}", self.keep).to_lowercase()));
+        parts.extend(
+            self.ahead.as_ref().map(|ahead| format!("prefetch i{} + {}", ahead.axis, ahead.distance)),
+        );
+        parts.extend((!self.streamed.is_empty()).then(|| "streaming stores".into()));
         f.write_str(&if parts.is_empty() { "one point".into() } else { parts.join("; ") })
     }
 }

@@ -1,4 +1,5 @@
-//! Gives an innermost body two versions: one for tiles in which every mask holds, and one for the edges.
+//! Gives an innermost body several versions: one for tiles in which every mask holds, perhaps one for
+//! tiles that a mask leaves out altogether, and one for the edges.
 
 use rustc_hash::FxHashSet;
 
@@ -8,9 +9,30 @@ use crate::index::{Condition, Mask};
 use crate::kernel::{AxisSet, Value, ValueId};
 
 impl Nest<'_> {
-    /// Emits `body`, twice if that pays. `pending` are the reductions that it finishes.
+    /// Emits `body`, more than once if that pays. `pending` are the reductions that it finishes.
     pub fn with_interior(&mut self, sinks: &[Sink], pending: &[ValueId], body: impl Fn(&mut Self)) {
         let conditions = if self.code.gpu { self.tails(sinks, pending) } else { self.edges(sinks) };
+        let mut versions = vec![conditions];
+        if let Some(divide) = (!self.code.gpu).then(|| self.divide(sinks)).flatten() {
+            let [inside, outside] = [divide.clone(), divide.negated()].map(|side| self.instances(&side));
+            let others =
+                versions.remove(0).into_iter().filter(|it| !inside.contains(it) && !outside.contains(it));
+            let others: Vec<_> = others.collect();
+            versions = [inside, outside].map(|side| [side, others.clone()].concat()).into();
+        } else if !self.code.gpu {
+            // The ends of a window's rows are common, and need none of the tests on other axes.
+            let (uniform, varying): (Vec<_>, Vec<_>) =
+                versions[0].iter().cloned().partition(|it| self.is_along_other_axes(it));
+            if !self.kernel.taps.is_empty() && !varying.is_empty() {
+                versions.push(uniform);
+            }
+        }
+        self.versions(&versions, &body);
+    }
+
+    /// Emits `body` for the tiles that meet the first conditions, else the second, and so on, else any.
+    fn versions(&mut self, versions: &[Vec<Condition>], body: &impl Fn(&mut Self)) {
+        let [conditions, rest @ ..] = versions else { return body(self) };
         let mut assumed = FxHashSet::default();
         let mut interior = Mask::default();
         for condition in conditions {
@@ -21,21 +43,48 @@ impl Nest<'_> {
                 interior.and(&Condition::non_negative(self.code.in_lane(condition.index(), worst)).into());
             if !narrower.is_never() {
                 interior = narrower;
-                assumed.insert(condition);
+                assumed.insert(condition.clone());
             }
         }
         if assumed.is_empty() {
-            return body(self);
+            return self.versions(rest, body);
         }
         let inside = self.code.test(&interior);
-        let [then, otherwise] = [assumed, FxHashSet::default()].map(|assumed| {
+        let [then, otherwise] = [(assumed, &[][..]), (FxHashSet::default(), rest)].map(|(assumed, rest)| {
             self.code.open_branch();
             self.frames.push(Frame { assumed, ..Frame::default() });
-            body(self);
+            self.versions(rest, body);
             self.frames.pop();
             self.code.close()
         });
         self.code.branch(inside, then, otherwise);
+    }
+
+    /// Whether a condition has nothing to do with the dimension that has the vector's lanes.
+    fn is_along_other_axes(&self, condition: &Condition) -> bool {
+        let mut steps =
+            self.space.dims.iter().filter(|dim| dim.lane_bits != 0).flat_map(|dim| dim.step.linear());
+        self.code.lane_stride(condition.index()) == Some(0)
+            && steps.all(|(var, _)| !condition.index().mentions(var.id))
+    }
+
+    /// A test with many points on each side, as that of a triangle or a concatenation has.
+    fn divide(&self, sinks: &[Sink]) -> Option<Condition> {
+        let tests = self.reachable(sinks).into_iter().filter_map(|id| match &self.kernel[id].value {
+            Value::Test(mask) if !self.kernel[id].axes.meets(self.kernel.taps) => Some(mask.conditions()),
+            _ => None,
+        });
+        tests
+            .flatten()
+            .find(|&condition| (0.2..0.8).contains(&Mask::from(condition.clone()).share()))
+            .cloned()
+    }
+
+    /// A condition of the kernel at each position of the tile, where it is not settled.
+    fn instances(&self, condition: &Condition) -> Vec<Condition> {
+        let tile = positions(&self.space.digits(AxisSet::of(condition.index())));
+        let masks = tile.into_iter().map(|position| self.instance(&condition.clone().into(), position));
+        masks.flat_map(|mask| mask.conditions().to_vec()).collect()
     }
 
     /// A GPU predicates most masks for free. It needs a second version only for a bound that may fall
@@ -82,11 +131,7 @@ impl Nest<'_> {
             .iter()
             .flat_map(|dim| self.overhangs(self.space.dims[dim].axes & axes))
             .collect();
-        for condition in one_sided {
-            for position in positions(&self.space.digits(AxisSet::of(condition.index()))) {
-                conditions.extend_from_slice(self.instance(&condition.clone().into(), position).conditions());
-            }
-        }
+        conditions.extend(one_sided.flat_map(|condition| self.instances(condition)));
         conditions
     }
 
@@ -107,7 +152,9 @@ impl Nest<'_> {
             .conditions()
             .iter()
             .map(|condition| condition.index().substitute(&|var| point.coords[var.id].clone()));
-        conditions.map(Condition::non_negative).filter(|condition| !self.is_assumed(condition)).collect()
+        let open = conditions.map(Condition::non_negative).filter(|condition| !self.is_assumed(condition));
+        open.map(|it| if self.is_assumed(&it.negated()) { Condition::non_negative((-1).into()) } else { it })
+            .collect()
     }
 
     /// Whether a position is inside the kernel's space along these axes, less what is known to hold.

@@ -19,6 +19,9 @@ use crate::loops::{Inst, Load, Reg, Type};
 /// The widest access of a GPU's thread, in bytes.
 const WIDEST_RUN: i64 = 16;
 
+/// The distance from which the lanes of a CPU's vector may compete for a set of its first cache.
+const FAR_BYTES: i64 = 1024;
+
 /// The loads of one value in one scope.
 #[derive(Default)]
 pub(super) struct Runs {
@@ -33,7 +36,8 @@ struct Run {
     stride: i64,
     len: u32,
     when: Mask,
-    clip: bool,
+    /// Whether it may reach before the buffer's start, and past its end.
+    clip: [bool; 2],
     reg: Option<Reg>,
 }
 
@@ -67,7 +71,14 @@ impl Nest<'_> {
     pub fn load(&mut self, id: ValueId, load: &kernel::Load, position: Position) -> Reg {
         let buffer = &self.kernel.buffers[load.buffer];
         if !self.frame().runs.contains_key(&id) {
-            let runs = self.gather(id, load);
+            let (mut runs, floor) = (self.gather(id, load), self.floor());
+            // Lanes that are far apart may share a set of the cache, so each line is read all at once.
+            let far =
+                |run: &&mut Run| run.len > 1 && run.stride.abs() * buffer.dtype.bytes() as i64 >= FAR_BYTES;
+            runs.runs
+                .iter_mut()
+                .filter(far)
+                .for_each(|run| run.reg = Some(emit(self.code, buffer, run, floor)));
             self.frame().runs.insert(id, runs);
         }
         let (floor, last) = (self.floor(), self.frames.len() - 1);
@@ -100,8 +111,14 @@ impl Nest<'_> {
             let in_lane =
                 |condition: &Condition| Condition::non_negative(self.code.in_lane(condition.index(), lane));
             let when = wanted.conditions().iter().map(in_lane).collect();
-            let run =
-                Run { at: self.code.in_lane(&at, lane), stride: 0, len: 1, when, clip: false, reg: None };
+            let run = Run {
+                at: self.code.in_lane(&at, lane),
+                stride: 0,
+                len: 1,
+                when,
+                clip: [false; 2],
+                reg: None,
+            };
             emit(self.code, buffer, &run, floor)
         });
         let lanes = lanes.collect();
@@ -172,9 +189,11 @@ impl Nest<'_> {
                 || !sized && (in_range || aligned(end))
         };
         let (low, high) = at.range();
-        let inside = safe(at.offset(), buffer.span.start, low >= buffer.span.start)
-            && safe(at.offset() + len - 1, buffer.span.end, high + len <= buffer.span.end);
-        Run { at: self.code.in_lane(&at, 0), stride, len: len as u32, when, clip: !inside, reg: None }
+        let clip = [
+            !safe(at.offset(), buffer.span.start, low >= buffer.span.start),
+            !safe(at.offset() + len - 1, buffer.span.end, high + len <= buffer.span.end),
+        ];
+        Run { at: self.code.in_lane(&at, 0), stride, len: len as u32, when, clip, reg: None }
     }
 }
 
@@ -219,13 +238,22 @@ fn run_between_lanes(stride: i64, elements: &[Element], next: usize) -> (i64, i6
 fn emit(code: &mut Code, buffer: &Buffer, run: &Run, floor: usize) -> Reg {
     let number = code.buffer(buffer);
     let from = code.address(number, &run.at, run.stride, run.len);
-    let clip = run.clip.then(|| {
-        let start = if buffer.span.start == 0 {
-            code.index_constant(0)
-        } else {
-            code.passed(buffer.span.start, Purpose::Limit(number), None)
+    let clip = run.clip.contains(&true).then(|| {
+        // A CPU saves the test of a bound that is as far away as can be.
+        let [before, past] = run.clip.map(|side| side || code.gpu);
+        let start = match (before, buffer.span.start) {
+            (false, _) => code.index_constant(i64::MIN),
+            (true, 0) => code.index_constant(0),
+            (true, start) => code.passed(start, Purpose::Limit(number), None),
         };
-        [start, code.passed(buffer.span.end, Purpose::Limit(number), None)]
+        [
+            start,
+            if past {
+                code.passed(buffer.span.end, Purpose::Limit(number), None)
+            } else {
+                code.index_constant(i64::MAX)
+            },
+        ]
     });
     let load = Load { from, when: code.guard(&run.when), clip };
     code.pure(Inst::Load(load), Type { dtype: buffer.dtype, vector: run.stride != 0 }, floor)

@@ -17,6 +17,7 @@ mod prune;
 mod reduce;
 mod space;
 mod stores;
+mod traffic;
 mod values;
 
 use crate::DType;

@@ -40,6 +40,8 @@ pub(super) struct Frame {
     pub kept: FxHashSet<ValueId>,
     /// The conditions that are known to hold here.
     pub assumed: FxHashSet<Condition>,
+    /// The passes over the row that are done.
+    pub row_passes: u32,
 }
 
 /// Something to do at every point of some axes.
@@ -156,6 +158,8 @@ impl<'a> Nest<'a> {
             }
             pass.iter().for_each(|&id| self.declare(id));
             self.descend(work);
+            let over_row = pass.iter().any(|&id| self.reduction(id).over == self.kernel.row);
+            self.frame().row_passes += u32::from(over_row);
         }
         self.descend(sinks);
     }
@@ -169,6 +173,7 @@ impl<'a> Nest<'a> {
     /// Does the sinks that need no further loop, and puts the others in their next one.
     fn descend(&mut self, mut sinks: Vec<Sink>) {
         let here: Vec<_> = sinks.extract_if(.., |sink| self.unopened(*sink).is_empty()).collect();
+        self.prefetch(&here);
         for &sink in &here {
             if let Sink::Accumulate(id) = sink {
                 self.accumulate(id);

@@ -8,7 +8,7 @@ use super::space::{Position, positions};
 use super::values::INTERLEAVE;
 use crate::ScalarOp;
 use crate::index::{Condition, Index, Mask};
-use crate::kernel::{AxisSet, Buffer, ValueId};
+use crate::kernel::{AxisSet, ValueId};
 use crate::loops::{Reg, Stmt, Store};
 
 /// Consecutive elements, each with its position and whether it is written.
@@ -31,14 +31,14 @@ impl<'a> Nest<'a> {
         }
         for &number in stores {
             let store = &self.kernel.stores[number];
-            let runs = self.runs(number);
+            let (runs, streams) = (self.runs(number), self.is_streamed(number));
             for batch in runs.chunks((INTERLEAVE / runs.first().map_or(1, |run| run.elements.len())).max(1)) {
                 let points: Vec<_> =
                     batch.iter().flat_map(|run| &run.elements).map(|element| element.0).collect();
                 let mut values = &self.values(store.value, &points)[..];
                 for run in batch {
                     let mine = values.split_off(..run.elements.len()).unwrap_or_default();
-                    self.write(&self.kernel.buffers[store.buffer], run, mine);
+                    self.write(store.buffer, run, mine, streams);
                 }
             }
         }
@@ -70,6 +70,14 @@ impl<'a> Nest<'a> {
         }
         let at = self.kernel.stores[number].at.substitute(&|var| point.coords[var.id].clone());
         (at + block * partial.map_or(0, |partial| partial.stride), when)
+    }
+
+    /// Whether all of a store goes past the caches.
+    pub fn is_streamed(&self, number: usize) -> bool {
+        let buffer = self.kernel.stores[number].buffer;
+        self.part.schedule.streamed.contains(&buffer)
+            && self.space.loops_of(self.sink_axes(Sink::Store(number))).is_within(self.open)
+            && self.runs(number).iter().all(|run| self.can_stream(buffer, &run.at, run.elements.len()))
     }
 
     fn runs(&self, number: usize) -> Vec<Run> {
@@ -111,12 +119,12 @@ impl<'a> Nest<'a> {
         runs
     }
 
-    fn write(&mut self, buffer: &Buffer, run: &Run, values: &[Reg]) {
+    fn write(&mut self, buffer: usize, run: &Run, values: &[Reg], streams: bool) {
         let all = run.elements.iter().fold(Mask::default(), |all, (_, when)| all.and(when));
         let whole = run.elements.iter().all(|(_, when)| *when == all);
         let mut together = self.statement(buffer, &run.at, &all, values);
         if whole {
-            return self.code.push(Stmt::Store(together));
+            return self.code.push(Stmt::Store(Store { streams, ..together }));
         }
         let test = together.when.take().unwrap_or_else(|| self.code.test(&all));
         let singles = run.elements.iter().zip(values).zip(0..).map(|(((_, when), &value), step)| {
@@ -126,10 +134,10 @@ impl<'a> Nest<'a> {
         self.code.push(Stmt::If(test, vec![Stmt::Store(together)], singles));
     }
 
-    fn statement(&mut self, buffer: &Buffer, at: &Index, when: &Mask, values: &[Reg]) -> Store {
+    fn statement(&mut self, buffer: usize, at: &Index, when: &Mask, values: &[Reg]) -> Store {
         let code = &mut *self.code;
         let stride = code.lane_stride(at).expect("a vector's lanes lie along one axis");
-        let number = code.buffer(buffer);
+        let number = code.buffer(&self.kernel.buffers[buffer]);
         let to = code.address(number, &code.in_lane(at, 0), stride, values.len() as u32);
         // A condition that varies across a vector is the end of the lanes' axis, so it counts lanes.
         let mut lanes = None;
@@ -145,6 +153,7 @@ impl<'a> Nest<'a> {
             values: values.iter().map(|&value| code.widened(value, stride != 0)).collect(),
             when,
             lanes,
+            streams: false,
         }
     }
 }

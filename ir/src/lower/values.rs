@@ -61,6 +61,7 @@ impl Nest<'_> {
         if let (Value::Part(reduce, _), false) = (&kernel[id].value, self.is_kept(id)) {
             self.reduce_window(*reduce, batch);
         }
+        let mut computed = SmallVec::<[_; INTERLEAVE]>::new();
         for &position in batch {
             if self.computed(id, position).is_some() {
                 continue;
@@ -87,8 +88,10 @@ impl Nest<'_> {
                 }
                 Value::Reduce(_) => unreachable!("a reduction is read through its parts"),
             };
-            self.offer_to_keep(id, position, reg);
             self.frame().values.insert((id, position), reg);
+            computed.push((position, reg));
         }
+        // Only now, so that nothing stands between the batch's instructions.
+        computed.into_iter().for_each(|(position, reg)| self.offer_to_keep(id, position, reg));
     }
 }

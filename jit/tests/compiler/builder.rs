@@ -77,7 +77,7 @@ impl Builder {
     }
 
     pub fn store(&mut self, to: Address, values: &[Reg], when: Option<Reg>) {
-        self.push(Stmt::Store(Store { to, values: values.into(), when, lanes: None }));
+        self.push(Stmt::Store(Store { to, values: values.into(), when, lanes: None, streams: false }));
     }
 
     pub fn combine(&mut self, values: &[(ScalarOp, Reg)], lane_bits: u32, cluster: bool) -> Vec<Reg> {

@@ -15,7 +15,7 @@ use super::emit::{Emitter, Place};
 use super::support::Support;
 use super::transfer::{Stride, Tile};
 use super::vector::Vector;
-use super::word;
+use super::{special, word};
 
 impl<'a> Emitter<'a> {
     fn tile(&self, address: &Address) -> Tile {
@@ -27,7 +27,14 @@ impl<'a> Emitter<'a> {
         });
         let lanes = if address.stride.is_some() { self.program.lanes as usize } else { 1 };
         let start = self.element(base, address.index, dtype.bytes() as usize);
-        Tile { dtype, start, stride, lanes, run: address.run as usize }
+        Tile { dtype, start, stride, lanes, run: address.run as usize, streams: false }
+    }
+
+    /// Cranelift has no such instruction, so only widened code takes the hint.
+    pub fn prefetch(&self, address: &Address) {
+        if self.builder.wide {
+            self.builder.special_load(special::Load::Prefetch, self.tile(address).start);
+        }
     }
 
     pub fn load(&self, load: &Load) -> Place<'a> {
@@ -83,17 +90,21 @@ impl<'a> Emitter<'a> {
             }),
         };
         let (before, after) = (address.offset + before, address.offset + after);
-        if let (Stride::Known(_), Some(low), Some(high)) = (tile.stride, self.known(low), self.known(high)) {
-            let starts = (high - low - (after - before) + 1).max(0);
-            return b.compare(IntCC::UnsignedLessThan, b.add(index, before - low), b.int(starts));
+        // The constant goes with the bound, where it folds or does not wait for the index.
+        let moved = |bound: Reg, by: i64| match self.known(bound) {
+            Some(bound) => b.int(bound.saturating_sub(by)),
+            None => b.add(self.word(bound), -by),
+        };
+        let starts_inside = || b.compare(IntCC::SignedGreaterThanOrEqual, first, moved(low, before));
+        let ends_inside = || b.compare(IntCC::SignedLessThanOrEqual, last, moved(high, after));
+        match (self.known(low), self.known(high)) {
+            (_, Some(i64::MAX)) => starts_inside(),
+            (Some(i64::MIN), _) => ends_inside(),
+            _ => {
+                let (starts, ends) = (starts_inside(), ends_inside());
+                b.with(|at| at.ins().band(starts, ends))
+            }
         }
-        let (first, end, low, high) =
-            (b.add(first, before), b.add(last, after), self.word(low), self.word(high));
-        b.with(|at| {
-            let (room_before, room_after) = (at.ins().isub(first, low), at.ins().isub(high, end));
-            let signs = at.ins().bor(room_before, room_after);
-            at.ins().icmp_imm_s(IntCC::SignedGreaterThanOrEqual, signs, 0)
-        })
     }
 
     /// Packs the tile into scratch memory, with zeros for the elements that may not be read.
@@ -132,7 +143,8 @@ impl<'a> Emitter<'a> {
     }
 
     fn store_lanes(&self, store: &Store) {
-        let (b, tile) = (self.builder, self.tile(&store.to));
+        let b = self.builder;
+        let tile = Tile { streams: store.streams && b.wide, ..self.tile(&store.to) };
         let whole = |tile: Tile| {
             if store.to.stride.is_none() {
                 self.store_scalar(store.values[0], tile.start);

@@ -9,6 +9,7 @@ use cranelift_codegen::ir::{
     AbiParam, Block, BlockArg, Endianness, Function, InstBuilder, MemFlagsData, Signature, SourceLoc, Type,
     UserFuncName, Value,
 };
+use rustc_hash::FxHashMap;
 
 use super::isa::Features;
 use super::special::Special;
@@ -28,6 +29,13 @@ impl Pointer {
         Self { base, offset: 0 }
     }
 
+    /// The bytes to another pointer, if that is a constant and both fit an addressing mode.
+    pub fn distance_to(self, other: Self) -> Option<i32> {
+        let small = |offset: i64| offset.unsigned_abs() < 1 << 29;
+        (self.base == other.base && small(self.offset) && small(other.offset))
+            .then(|| (other.offset - self.offset) as i32)
+    }
+
     pub fn plus(self, bytes: i64) -> Self {
         Self { base: self.base, offset: self.offset.wrapping_add(bytes) }
     }
@@ -40,6 +48,8 @@ pub struct Builder {
     function: RefCell<Function>,
     block: Cell<Block>,
     specials: RefCell<Vec<Special>>,
+    /// The products of indices and sizes that the present block has.
+    scaled: RefCell<FxHashMap<(Value, usize), Value>>,
     pub features: Features,
     /// Whether each 128-bit register stands for 256 bits, which only widening makes true.
     pub wide: bool,
@@ -63,6 +73,7 @@ impl Builder {
             function: RefCell::new(function),
             block: Cell::new(entry),
             specials: RefCell::default(),
+            scaled: RefCell::default(),
             features,
             wide,
             arguments: Pointer::new(arguments),
@@ -131,14 +142,14 @@ impl Builder {
 
     /// `pointer + index * bytes`, in the form that folds into an addressing mode.
     pub fn element(&self, pointer: Pointer, index: Value, bytes: usize) -> Pointer {
-        let base = self.with(|at| {
-            let scaled = match bytes {
+        let scaled = *self.scaled.borrow_mut().entry((index, bytes)).or_insert_with(|| {
+            self.with(|at| match bytes {
                 1 => index,
                 _ if bytes.is_power_of_two() => at.ins().ishl_imm_u(index, i64::from(bytes.ilog2())),
                 _ => at.ins().imul_imm_u(index, bytes as i64),
-            };
-            at.ins().iadd(pointer.base, scaled)
+            })
         });
+        let base = self.with(|at| at.ins().iadd(pointer.base, scaled));
         Pointer { base, offset: pointer.offset }
     }
 
@@ -187,6 +198,7 @@ impl Builder {
             function.layout.set_cold(block);
         }
         self.block.set(block);
+        self.scaled.borrow_mut().clear();
         let dfg = &mut function.dfg;
         like.iter().map(|&value| dfg.append_block_param(block, dfg.value_type(value))).collect()
     }

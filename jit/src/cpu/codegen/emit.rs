@@ -6,6 +6,7 @@ use cranelift_codegen::ir::types::{I32, I32X4, I64};
 use cranelift_codegen::ir::{InstBuilder, Value};
 use hotfuse_ir::loops::{Inst, Program, Reg, Stmt, Type};
 use hotfuse_ir::{DType, Scalar, ScalarOp};
+use rustc_hash::FxHashMap;
 
 use super::apply::{Input, apply};
 use super::builder::{Builder, Pointer};
@@ -38,6 +39,8 @@ pub struct Emitter<'a> {
     pub buffers: Vec<Pointer>,
     array_offsets: Vec<u64>,
     places: Vec<Place<'a>>,
+    /// The indices that are another plus a constant, which an address takes for free.
+    sums: FxHashMap<Reg, (Reg, i64)>,
     short_nans: Vec<bool>,
     block: Value,
 }
@@ -50,7 +53,9 @@ pub fn emit(builder: &Builder, program: &Program) {
     b.repeat(b.blocks[0], b.blocks[1], |block| {
         let places = vec![Place::Undefined; program.registers.len()];
         let (array_offsets, short_nans) = (workspace_layout(program).0, nans::find_short(program));
-        Emitter { builder, program, buffers, array_offsets, places, short_nans, block }.body(&program.body);
+        let sums = FxHashMap::default();
+        Emitter { builder, program, buffers, array_offsets, places, sums, short_nans, block }
+            .body(&program.body);
     });
 }
 
@@ -117,6 +122,8 @@ impl<'a> Emitter<'a> {
 
     /// `base + index * bytes`.
     pub fn element(&self, base: Pointer, index: Reg, bytes: usize) -> Pointer {
+        let (index, offset) = self.sums.get(&index).copied().unwrap_or((index, 0));
+        let base = base.plus(offset.wrapping_mul(bytes as i64));
         match self.known(index) {
             Some(index) => base.plus(index.wrapping_mul(bytes as i64)),
             None => self.builder.element(base, self.word(index), bytes),
@@ -135,7 +142,14 @@ impl<'a> Emitter<'a> {
                 Stmt::Let(reg, Inst::Apply(op, _)) if self.program.type_of(*reg).vector => {
                     done = self.apply_together(*op, body);
                 }
-                Stmt::Let(reg, inst) => self.define(*reg, self.instruction(*reg, inst)),
+                Stmt::Let(reg, inst) => {
+                    if let Inst::Apply(ScalarOp::Add, operands) = inst
+                        && let Some(offset) = self.known(operands[1])
+                    {
+                        self.sums.insert(*reg, (operands[0], offset));
+                    }
+                    self.define(*reg, self.instruction(*reg, inst));
+                }
                 Stmt::Var(variable, value) | Stmt::Set(variable, value) => {
                     self.define(*variable, self.place(*value).clone());
                 }
@@ -144,6 +158,7 @@ impl<'a> Emitter<'a> {
                     false => self.store_scalar(*value, self.entry(*array, *index)),
                 },
                 Stmt::Store(store) => self.store(store),
+                Stmt::Prefetch(address) => self.prefetch(address),
                 Stmt::For { counter, start, end, step, body } => {
                     self.repeat(*counter, [*start, *end, *step], body)
                 }
@@ -172,6 +187,7 @@ impl<'a> Emitter<'a> {
             Inst::Block => return Place::Word(self.block),
             Inst::Apply(op, operands) => return self.apply_to_scalars(*op, operands),
             Inst::Scale { value, multiplier, shift } => {
+                let is_shift = self.known(*multiplier) == Some(1);
                 let multiplier = match self.known(*multiplier) {
                     Some(multiplier) => b.int(multiplier & 0xffff_ffff),
                     None => {
@@ -180,7 +196,7 @@ impl<'a> Emitter<'a> {
                     }
                 };
                 let (value, shift) = (self.word(*value), self.word(*shift));
-                let product = b.with(|at| at.ins().imul(value, multiplier));
+                let product = if is_shift { value } else { b.with(|at| at.ins().imul(value, multiplier)) };
                 return Place::Word(b.with(|at| at.ins().ushr(product, shift)));
             }
             Inst::Load(load) => return self.load(load),

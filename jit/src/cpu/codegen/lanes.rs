@@ -22,8 +22,11 @@ const HIGH_PAIRS: Pattern = [2, 3, 6, 7];
 
 impl Builder {
     fn shuffle(&self, a: Value, b: Value, pattern: Pattern) -> Value {
+        self.shuffle_bytes(a, b, pattern.iter().flat_map(|lane| 4 * lane..4 * lane + 4).collect())
+    }
+
+    fn shuffle_bytes(&self, a: Value, b: Value, bytes: Vec<u8>) -> Value {
         let (a, b) = (self.bytes(a), self.bytes(b));
-        let bytes: Vec<u8> = pattern.iter().flat_map(|lane| 4 * lane..4 * lane + 4).collect();
         self.with(|at| {
             let mask = at.func.dfg.immediates.push(bytes.into());
             at.ins().shuffle(a, b, mask)
@@ -85,6 +88,20 @@ impl Builder {
 }
 
 impl<'a> Vector<'a> {
+    /// In each lane, the upper 16 bits of `self` and then those of `next`.
+    pub fn upper_words_with(self, next: Self) -> Self {
+        let (b, lower) = (self.builder, self >> 16);
+        if !b.features.blend {
+            return lower | (next & 0xffff_0000);
+        }
+        let words = || (0..16).map(|byte| if byte % 4 < 2 { byte } else { byte + 16 }).collect();
+        Self::new(
+            b,
+            I32X4,
+            (0..self.len()).map(|part| b.shuffle_bytes(lower.part(part), next.part(part), words())),
+        )
+    }
+
     /// 32-bit lanes as 64-bit lanes of the same value, in twice the parts.
     pub fn extend(self) -> Self {
         let b = self.builder;

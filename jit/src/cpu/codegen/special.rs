@@ -13,6 +13,8 @@ pub enum Special {
     Unary(Unary),
     /// The low halves of two registers, side by side.
     Join,
+    /// Their upper halves.
+    JoinUppers,
     Load(Load),
     Store(Store),
 }
@@ -35,16 +37,24 @@ pub enum Unary {
 pub enum Load {
     /// 16 bytes, into the lower half.
     Half,
+    /// That, and the 16 bytes this much further on into the upper half.
+    Halves(i32),
     /// Eight f16 values, as f32.
     F16,
     /// Eight bf16 values, as f32.
     Bf16,
+    /// Nothing, but the line comes into the cache.
+    Prefetch,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Store {
     LowerHalf,
     UpperHalf,
+    /// The register, to an aligned address and past the caches.
+    Stream,
+    /// Its lower half, likewise.
+    StreamHalf,
 }
 
 impl Builder {
@@ -56,6 +66,11 @@ impl Builder {
     pub fn special_join(&self, lower: Value, upper: Value) -> Value {
         let (lower, upper) = (self.bytes(lower), self.bytes(upper));
         self.carrier(Special::Join, |at| at.ins().avg_round(lower, upper))
+    }
+
+    pub fn special_join_uppers(&self, lower: Value, upper: Value) -> Value {
+        let (lower, upper) = (self.bytes(lower), self.bytes(upper));
+        self.carrier(Special::JoinUppers, |at| at.ins().avg_round(lower, upper))
     }
 
     pub fn special_load(&self, load: Load, from: Pointer) -> Value {

@@ -27,6 +27,8 @@ pub struct Tile {
     pub stride: Stride,
     pub lanes: usize,
     pub run: usize,
+    /// Whether stores go past the caches.
+    pub streams: bool,
 }
 
 impl Tile {
@@ -40,12 +42,16 @@ impl Tile {
 
     /// The same elements with no gaps, somewhere else.
     pub fn packed_at(self, start: Pointer) -> Self {
-        Self { start, stride: Stride::Known(self.run as i64), ..self }
+        Self { start, stride: Stride::Known(self.run as i64), streams: false, ..self }
     }
 
     /// One vector for each element of the run.
     pub fn load<'a>(&self, b: &'a Builder) -> Vec<Vector<'a>> {
         let ty = held_as(self.dtype);
+        if let Some(pairs) = self.bf16_pairs(b) {
+            let pairs = Vector::load(b, I32X4, pairs, self.start);
+            return vec![(pairs << 16).as_float(), (pairs & 0xffff_0000).as_float()];
+        }
         let parts: Vec<_> = (0..self.parts(b))
             .map(|part| {
                 let runs: Vec<_> = (0..self.run).map(|row| self.load_row(b, part, row)).collect();
@@ -57,14 +63,40 @@ impl Tile {
 
     pub fn store(&self, elements: &[Vector<'_>]) {
         let b = elements[0].builder;
+        if self.bf16_pairs(b).is_some() {
+            let pairs = Self { dtype: DType::I32, stride: Stride::Known(1), run: 1, ..*self };
+            return pairs.store(&[elements[0].upper_words_with(elements[1])]);
+        }
         for part in 0..self.parts(b) {
             let elements: Vec<_> = elements.iter().map(|element| element.part(part)).collect();
-            for (row, value) in b.interleave(&elements, self.element_bytes() == 8).into_iter().enumerate() {
-                let packed = encode(self.dtype, Vector::new(b, held_as(self.dtype), [value]));
-                let (bytes, pieces) = self.pieces(b, part, row);
-                b.scatter(packed, bytes, &pieces);
+            let rows = b.interleave(&elements, self.element_bytes() == 8);
+            if b.wide && self.is_contiguous() && self.run > 1 {
+                // Whole registers in the order of memory take half the stores.
+                let lower = rows.chunks(2).map(|pair| b.special_join(pair[0], pair[1]));
+                let upper = rows.chunks(2).map(|pair| b.special_join_uppers(pair[0], pair[1]));
+                let plain = Self { stride: Stride::Known(1), run: 1, ..*self };
+                for (row, value) in lower.chain(upper).enumerate() {
+                    plain.store_row(b, part * self.run + row, 0, value);
+                }
+            } else {
+                rows.into_iter().enumerate().for_each(|(row, value)| self.store_row(b, part, row, value));
             }
         }
+    }
+
+    fn store_row(&self, b: &Builder, part: usize, row: usize, value: Value) {
+        let packed = encode(self.dtype, Vector::new(b, held_as(self.dtype), [value]));
+        match self.pieces(b, part, row) {
+            (32, pieces) if self.streams => b.special_store(Store::Stream, packed, pieces[0]),
+            (16, pieces) if self.streams => b.special_store(Store::StreamHalf, packed, pieces[0]),
+            (bytes, pieces) => b.scatter(packed, bytes, &pieces),
+        }
+    }
+
+    /// The number of parts, if each lane's run is 32 bits that hold two bf16 values. No value then has
+    /// to leave its lane.
+    fn bf16_pairs(&self, b: &Builder) -> Option<usize> {
+        (self.dtype == DType::BF16 && self.run == 2 && self.is_contiguous()).then(|| self.parts(b))
     }
 
     /// The lanes in 128 bits.
@@ -146,7 +178,10 @@ impl Builder {
         let half = |from| self.special_load(Load::Half, from);
         match *pieces {
             [only] if bytes == 16 => half(only),
-            [lower, upper] if bytes == 16 => self.special_join(half(lower), half(upper)),
+            [lower, upper] if bytes == 16 => match lower.distance_to(upper) {
+                Some(distance) => self.special_load(Load::Halves(distance), lower),
+                None => self.special_join(half(lower), half(upper)),
+            },
             _ => {
                 let ty = piece_type(bytes);
                 self.assemble(pieces.len(), ty, |number| self.load(ty, pieces[number]))

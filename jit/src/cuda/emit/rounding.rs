@@ -19,6 +19,7 @@ fn mark(body: &[Stmt], observed: &mut [bool]) {
             Stmt::Var(_, value) | Stmt::Set(_, value) | Stmt::Keep { value, .. } => {
                 std::slice::from_ref(value)
             }
+            Stmt::Prefetch(_) => &[],
             Stmt::For { body, .. } => {
                 mark(body, observed);
                 &[]

@@ -132,6 +132,7 @@ impl Machine<'_, '_> {
                 }
             }
             Stmt::Store(store) => self.store(store, active)?,
+            Stmt::Prefetch(_) => {}
             Stmt::For { counter, start, end, step, body } => {
                 let dtype = self.program.type_of(*counter).dtype;
                 self.set(*counter, self.get(*start).clone());

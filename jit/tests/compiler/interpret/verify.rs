@@ -121,6 +121,7 @@ impl Verifier<'_> {
             Stmt::Keep { array, index, value } => {
                 self.is_index(*index) && self.is(*value, program.arrays[*array].entry)
             }
+            Stmt::Prefetch(address) => self.is_index(address.index) && address.stride.is_none(),
             Stmt::Store(store) => {
                 self.moved(&store.to, store.when)
                     .is_some_and(|ty| store.values.iter().all(|&value| self.is(value, ty)))

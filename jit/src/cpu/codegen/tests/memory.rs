@@ -134,7 +134,13 @@ fn stores_write_their_lanes_and_nothing_else() {
                 let values =
                     (0..run as usize).map(|element| sketch.load(from, zero, element * 8, true)).collect();
                 let to = Address { buffer, index, offset: 3, stride: Some(step), run };
-                sketch.0.body.push(Stmt::Store(Store { to, values, when: Some(when), lanes: Some(limit) }));
+                sketch.0.body.push(Stmt::Store(Store {
+                    to,
+                    values,
+                    when: Some(when),
+                    lanes: Some(limit),
+                    streams: false,
+                }));
                 run_raw(&mode.compile(&sketch.0), &args, 1);
 
                 for lane in (0..count.min(lanes)).filter(|_| writes) {
@@ -178,5 +184,26 @@ fn any_byte_but_zero_is_true() {
         let (input, mut output): (Vec<u8>, _) = ((0..=255).collect(), [9; 256]);
         run_raw(&mode.compile(&sketch.0), &[input.as_ptr() as u64, output.as_mut_ptr() as u64], 256 / step);
         assert_eq!(output, std::array::from_fn(|byte| u8::from(byte != 0)));
+    }
+}
+
+#[test]
+fn streaming_stores_and_prefetches_change_no_result() {
+    for ((mode, dtype), run) in cases().flat_map(|case| [1, 2, 4].map(|run| (case, run))) {
+        let (mut input, mut output) = (Fenced::new(dtype), MmapMut::map_anon(PAGE).unwrap());
+        let mut sketch = Sketch::new(mode);
+        let (from, to, zero) = (sketch.buffer(dtype, false), sketch.buffer(dtype, true), sketch.index(0));
+        let beyond = sketch.address(from, zero, input.len() as usize, false);
+        sketch.0.body.push(Stmt::Prefetch(beyond));
+        let values = (0..run as usize).map(|element| sketch.load(from, zero, element * 8, true)).collect();
+        let to =
+            Address { buffer: to, index: zero, offset: 0, stride: Some(sketch.index(run)), run: run as u32 };
+        sketch.0.body.push(Stmt::Store(Store { to, values, when: None, lanes: None, streams: true }));
+        run_raw(&mode.compile(&sketch.0), &[input.address(), output.as_mut_ptr() as u64], 1);
+
+        let expected: Vec<_> =
+            (0..mode.lanes() as i64 * run).map(|i| input.get(i % run * 8 + i / run)).collect();
+        let got = from_bytes(dtype, &output[..expected.len() * dtype.bytes() as usize]);
+        assert!(all_same(&got, &expected), "{mode:?} {dtype}, runs of {run}");
     }
 }

@@ -112,7 +112,13 @@ impl Sketch {
 
     fn store(&mut self, buffer: usize, index: Reg, offset: usize, value: Reg) {
         let to = self.address(buffer, index, offset, self.0.type_of(value).vector);
-        self.0.body.push(Stmt::Store(Store { to, values: [value][..].into(), when: None, lanes: None }));
+        self.0.body.push(Stmt::Store(Store {
+            to,
+            values: [value][..].into(),
+            when: None,
+            lanes: None,
+            streams: false,
+        }));
     }
 
     /// Stores a value to a new buffer.

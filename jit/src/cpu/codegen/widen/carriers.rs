@@ -29,7 +29,7 @@ impl<'a> Carriers<'a> {
         let special = *self.specials.get(*tag).filter(|_| range.contains(&instruction.ip()))?;
         let carries = match special {
             Special::Unary(_) => instruction.code() == Code::VEX_Vpabsb_xmm_xmmm128,
-            Special::Join => instruction.code() == Code::VEX_Vpavgb_xmm_xmm_xmmm128,
+            Special::Join | Special::JoinUppers => instruction.code() == Code::VEX_Vpavgb_xmm_xmm_xmmm128,
             Special::Load(_) => {
                 instruction.code() == Code::VEX_Vpmovsxbw_xmm_xmmm64
                     && instruction.op1_kind() == OpKind::Memory
@@ -42,6 +42,13 @@ impl<'a> Carriers<'a> {
         };
         self.taken[*tag] += u32::from(carries);
         carries.then_some(special)
+    }
+
+    /// Whether there are stores that other threads may not see without a fence.
+    pub fn streams(&self) -> bool {
+        self.specials
+            .iter()
+            .any(|special| matches!(special, Special::Store(Store::Stream | Store::StreamHalf)))
     }
 
     /// Each must have been found once. Only one that does not touch memory may have been dropped as
@@ -75,6 +82,12 @@ pub fn replace(out: &mut Assembler, special: Special, carrier: Instruction) -> R
         instruction.set_immediate8(immediate);
         instruction
     };
+    let memory = |further: i32| {
+        let (base, index, scale) =
+            (carrier.memory_base(), carrier.memory_index(), carrier.memory_index_scale());
+        let displacement = carrier.memory_displacement64() as i64 + i64::from(further);
+        MemoryOperand::with_base_index_scale_displ_size(base, index, scale, displacement, 1)
+    };
     let to = carrier.op0_register();
     let last = match special {
         Special::Unary(unary) => {
@@ -101,6 +114,26 @@ pub fn replace(out: &mut Assembler, special: Special, carrier: Instruction) -> R
         Special::Join => {
             with_immediate(recoded(carrier, Code::VEX_Vinserti128_ymm_ymm_xmmm128_imm8, &[0, 1]), 1)
         }
+        Special::JoinUppers => {
+            let last = if carrier.op2_kind() == OpKind::Register { 3 } else { 2 };
+            with_immediate(
+                recoded(carrier, Code::VEX_Vperm2i128_ymm_ymm_ymmm256_imm8, &[0, 1, 2][..last]),
+                0x31,
+            )
+        }
+        Special::Load(Load::Halves(distance)) => {
+            out.push(recoded(carrier, Code::VEX_Vmovdqu_xmm_xmmm128, &[]))?;
+            Instruction::with4(
+                Code::VEX_Vinserti128_ymm_ymm_xmmm128_imm8,
+                ymm(to),
+                ymm(to),
+                memory(distance),
+                1,
+            )?
+        }
+        Special::Load(Load::Prefetch) => Instruction::with1(Code::Prefetcht0_m8, memory(0))?,
+        Special::Store(Store::Stream) => recoded(carrier, Code::VEX_Vmovntdq_m256_ymm, &[1]),
+        Special::Store(Store::StreamHalf) => recoded(carrier, Code::VEX_Vmovntdq_m128_xmm, &[]),
         Special::Load(Load::Half) => recoded(carrier, Code::VEX_Vmovdqu_xmm_xmmm128, &[]),
         Special::Load(Load::F16) => recoded(carrier, Code::VEX_Vcvtph2ps_ymm_xmmm128, &[0]),
         Special::Load(Load::Bf16) => {

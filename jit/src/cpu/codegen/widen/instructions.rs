@@ -50,8 +50,8 @@ pub fn widen(mut instruction: Instruction) -> Result<Instruction, Refusal> {
         | Vpsubq | Vpmulld | Vpmuludq | Vpabsd | Vpminsd | Vpmaxsd | Vpcmpeqd | Vpcmpeqq | Vpcmpgtd
         | Vpcmpgtq | Vptest => operands,
         // These work within each half, which the emitter counts on.
-        Vshufps | Vpshufd | Vpunpckldq | Vpunpckhdq | Vpunpcklqdq | Vpunpckhqdq | Vpackssdw | Vpacksswb
-        | Vpackuswb => operands,
+        Vshufps | Vpblendw | Vpshufd | Vpunpckldq | Vpunpckhdq | Vpunpcklqdq | Vpunpckhqdq | Vpackssdw
+        | Vpacksswb | Vpackuswb => operands,
         _ => return Err(refusal),
     };
     // Each 256-bit encoding comes right after its 128-bit one. The encoder checks the registers' sizes.

@@ -50,7 +50,8 @@ fn rewrite(bytes: &[u8], mut carriers: Carriers) -> Result<Vec<u8>, Refusal> {
         out.mark(instruction.ip());
         let mut done = 1;
         if let Some(len) = epilogue_len(rest) {
-            for code in [Code::VEX_Vzeroupper, Code::Leaveq, Code::Retnq] {
+            let fence = carriers.streams().then_some(Code::Sfence);
+            for code in fence.into_iter().chain([Code::VEX_Vzeroupper, Code::Leaveq, Code::Retnq]) {
                 out.push(Instruction::with(code))?;
             }
             done = len;

@@ -1,0 +1,164 @@
+//! Schedules for a CPU. One axis has the vector's lanes, and loops follow memory.
+
+mod tasks;
+mod traffic;
+
+use hotfuse_ir::DType;
+use hotfuse_ir::kernel::{AxisSet, Kernel, Monoid};
+use hotfuse_ir::partition::Limits;
+use hotfuse_ir::schedule::{Dim, Keep, Schedule};
+use hotfuse_ir::target::Cpu;
+
+use super::outline::Outline;
+use traffic::Hints;
+
+pub(super) const LIMITS: Limits = Limits {
+    recompute: 200,
+    row_elements: 1 << 18,
+    enough_rows: 8,
+    strided_rows: 1024,
+    row_with_columns: 1 << 18,
+};
+
+/// The longest row whose costly values are kept.
+const KEPT_ROW: u64 = 1 << 18;
+/// The most vectors of a row that is unrolled whole.
+const UNROLLED_VECTORS: u64 = 8;
+/// The vectors from which a row is so long that a slow end does not matter.
+const LONG_ROW: u64 = 128;
+/// The side of a transposed tile: a cache line of f32, which is then used all at once.
+const TRANSPOSED_TILE: u32 = 16;
+
+/// What the tuner may choose in place of the rules.
+#[derive(Clone, Copy, Default)]
+struct Choices {
+    unroll: Option<u32>,
+    hints: Option<Hints>,
+}
+
+/// The axes that have a part of their own in a schedule.
+struct Axes {
+    /// The one with the lanes.
+    vector: usize,
+    /// Those inside it, which are short and are unrolled whole.
+    within: AxisSet,
+    /// The other side of a transposed tile.
+    across: Option<usize>,
+}
+
+pub(super) fn choose(kernel: &Kernel, host: &Cpu) -> Schedule {
+    schedule(&Outline::of(kernel), host, Choices::default(), true)
+}
+
+pub(super) fn finisher(kernel: &Kernel, host: &Cpu) -> Schedule {
+    schedule(&Outline::of(kernel), host, Choices { unroll: Some(1), hints: None }, false)
+}
+
+pub(super) fn candidates(kernel: &Kernel, host: &Cpu) -> Vec<Schedule> {
+    let outline = Outline::of(kernel);
+    let hints = [true, false]
+        .map(|both| Choices { unroll: None, hints: Some(Hints { stream: both, prefetch: both }) });
+    let unrolls = [1, 2, 4].map(|unroll| Choices { unroll: Some(unroll), hints: None });
+    let all = [Choices::default()].into_iter().chain(hints).chain(unrolls);
+    all.map(|choices| schedule(&outline, host, choices, true)).collect()
+}
+
+fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) -> Schedule {
+    let (kernel, lanes) = (outline.kernel, host.vector_bytes / 4);
+    let Some(inner) = outline.inner() else { return outline.schedule(Vec::new()) };
+    let vector = vector_axis(outline, inner, lanes);
+    let axes = Axes {
+        vector,
+        within: kernel.shared().iter().filter(|&axis| axis > vector).collect(),
+        across: outline.transposed().map(|(axis, _)| axis).filter(|_| vector == inner && !outline.reduces()),
+    };
+    let alone = axes.across.into_iter().chain([vector]).collect::<AxisSet>() | axes.within;
+
+    let classes = outline.classes.iter().map(|class| class.axes - alone).filter(|axes| !axes.is_empty());
+    let mut dims: Vec<_> = classes.chain(alone.iter().map(AxisSet::only)).map(Dim::serial).collect();
+    for dim in &mut dims {
+        let axis = dim.axes[0];
+        if axes.within.contains(axis) {
+            dim.unroll = kernel.axes[axis] as u32;
+        } else if Some(axis) == axes.across {
+            dim.run = TRANSPOSED_TILE;
+        } else if axis == vector {
+            let (run, unroll) = vectors_of_a_step(outline, &axes, lanes);
+            (dim.lanes, dim.run, dim.unroll) = (lanes, run, choices.unroll.unwrap_or(unroll));
+        } else if only_reduces_columns(outline, dim.axis_set(), vector) {
+            dim.unroll = 4;
+        }
+    }
+    let in_row = |dim: &Dim| dim.axis_set().meets(kernel.row);
+    let reduced =
+        |dim: &Dim| outline.classes.iter().any(|class| class.reduced && class.axes.meets(dim.axis_set()));
+    dims.sort_by_key(|dim| (in_row(dim), reduced(dim) || dim.lanes > 1, dim.axes.last().copied()));
+
+    let mut schedule = outline.schedule(dims);
+    for axis in (kernel.shared() - alone).iter() {
+        schedule.tiles[axis] = outline.period(axis, 2);
+    }
+    if let Some(axis) =
+        outline.overlapping().rfind(|&axis| !alone.contains(axis) && schedule.tiles[axis] == 1)
+    {
+        schedule.tiles[axis] = 2;
+    }
+    if !kernel.row.is_empty() && kernel.row.volume(&kernel.axes) <= KEPT_ROW {
+        schedule.keep = Keep::Arrays;
+    }
+    tasks::deal(outline, &mut schedule, &axes, may_split);
+    choices.hints.unwrap_or_else(|| Hints::by_size(outline)).add_to(&mut schedule, outline);
+    schedule
+}
+
+/// The innermost axis, unless it is so short that lanes had better go across it.
+fn vector_axis(outline: &Outline, inner: usize, lanes: u32) -> usize {
+    let (axes, lanes) = (&outline.kernel.axes, u64::from(lanes));
+    let reduced = outline.classes.last().is_some_and(|class| class.reduced);
+    let mut inside = 1;
+    for axis in (0..=inner).rev() {
+        let short = if reduced && axis == inner { 2 * lanes } else { lanes };
+        if axes[axis] >= short || axis == 0 || inside * axes[axis] > 2 * lanes {
+            return if axes[axis] > axes[inner] { axis } else { inner };
+        }
+        inside *= axes[axis];
+    }
+    inner
+}
+
+/// The run and the unrolling of the axis with the lanes.
+fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
+    let (kernel, axis) = (outline.kernel, axes.vector);
+    let period = outline.period(axis, 4);
+    if axes.across.is_some() {
+        return (period, (TRANSPOSED_TILE / lanes).div_ceil(period));
+    }
+    if !kernel.taps.is_empty() || !axes.within.is_empty() {
+        return (period, 1);
+    }
+    let len = kernel.axes[axis];
+    let vectors = len.div_ceil(lanes.into());
+    let fills = |step: u64| len.is_multiple_of(step * u64::from(lanes)) || vectors >= LONG_ROW;
+    // Two bf16 values fill a lane without a shuffle.
+    let mut along = outline.heavy.iter().filter(|access| access.at.mentions(axis));
+    let pairs =
+        along.all(|it| kernel.buffers[it.buffer].dtype == DType::BF16 && it.at.stride(axis) == Some(1));
+    let run = if period == 1 && pairs && fills(2) { 2 } else { period };
+    // Merging a step's moments into the running ones takes as long as four vectors do.
+    let moments = kernel.reductions().any(|(_, it)| it.monoid == Monoid::Moments && it.over.contains(axis));
+    let step = match vectors {
+        ..=UNROLLED_VECTORS => vectors as u32,
+        _ if moments && fills(8) => 8,
+        _ => 4,
+    };
+    (run, step.div_ceil(run))
+}
+
+/// Whether running states for each column are all that the kernel writes as it goes down these axes.
+/// Taking several rows at once then saves most of the stores; otherwise it only adds streams.
+fn only_reduces_columns(outline: &Outline, axes: AxisSet, vector: usize) -> bool {
+    let kernel = outline.kernel;
+    outline.reduces_across(axes, AxisSet::only(vector))
+        && kernel.row.is_empty()
+        && !kernel.stores.iter().any(|store| AxisSet::of(&store.at).meets(axes))
+}

@@ -1,0 +1,53 @@
+//! Deals a kernel's steps out to tasks. Their number follows from the shape alone, so that the number
+//! of threads cannot change a sum.
+
+use hotfuse_ir::kernel::AxisSet;
+use hotfuse_ir::schedule::Schedule;
+
+use super::Axes;
+use crate::schedule::outline::Outline;
+
+/// The tasks of a large kernel: enough for many threads to finish together.
+const TASKS: u64 = 256;
+/// The most tasks that share a reduction, each of which stores a partial result.
+const SHARING_TASKS: u64 = 64;
+/// The points that are worth a task.
+const TASK_POINTS: u64 = 1 << 15;
+/// The columns whose running sums a task keeps in the cache.
+const COLUMNS: u64 = 4096;
+/// The side of a transposing task, which then touches few pages, and a stretch of each.
+const TRANSPOSED_SIDE: u64 = 256;
+
+/// Deals out the dimensions that are not reduced, from the outermost, and then if need be the others.
+pub(super) fn deal(outline: &Outline, schedule: &mut Schedule, axes: &Axes, may_split: bool) {
+    let kernel = outline.kernel;
+    let mut wanted = (outline.volume() / TASK_POINTS).clamp(1, TASKS);
+    let steps: Vec<_> =
+        schedule.dims.iter().map(|dim| schedule.len(kernel, dim).div_ceil(dim.reach())).collect();
+    let is_reduced =
+        |axes: AxisSet| outline.classes.iter().any(|class| class.reduced && class.axes.meets(axes));
+    let summed_columns = outline.reduces_across(kernel.shared() - kernel.row, AxisSet::only(axes.vector));
+    let mut order: Vec<_> = (0..steps.len())
+        .filter(|&dim| !schedule.dims[dim].axis_set().meets(kernel.row | kernel.taps))
+        .collect();
+    order.sort_by_key(|&dim| is_reduced(schedule.dims[dim].axis_set()));
+    let mut tasks = 1;
+    for number in order {
+        let dim = &mut schedule.dims[number];
+        let axis = dim.axes[0];
+        dim.grid = if axis == axes.vector && summed_columns {
+            kernel.axes[axis].div_ceil(COLUMNS)
+        } else if axes.across.is_some_and(|across| axis == across || axis == axes.vector) {
+            kernel.axes[axis].div_ceil(TRANSPOSED_SIDE).next_power_of_two()
+        } else if !is_reduced(dim.axis_set()) {
+            // The same loop serves one task as many, so that a new size needs no new code.
+            if tasks == 1 { wanted.max(2) } else { wanted }
+        } else if may_split && tasks < SHARING_TASKS / 4 {
+            wanted.min(SHARING_TASKS / tasks)
+        } else {
+            1
+        };
+        let dealt = dim.grid.min(steps[number]);
+        (tasks, wanted) = (tasks * dealt, wanted.div_ceil(dealt));
+    }
+}
