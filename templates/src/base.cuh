@@ -17,4 +17,6 @@ DEVICE f32 as_f32(u32 bits) { return __uint_as_float(bits); }
 DEVICE f64 as_f64(u64 bits) { return __longlong_as_double((i64)bits); }
 DEVICE u32 bits_of(f32 x) { return __float_as_uint(x); }
 DEVICE u64 bits_of(f64 x) { return (u64)__double_as_longlong(x); }
+DEVICE u32 bits_of(i32 x) { return x; }
+DEVICE u64 bits_of(i64 x) { return x; }
 DEVICE u64 join(u32 low, u32 high) { return (u64)high << 32 | low; }

@@ -30,13 +30,15 @@ pub enum Template {
     Saturate,
     /// The greater and the lesser of two floats.
     Extremum,
+    /// Division of f32 values.
+    Divide,
 }
 
 impl Template {
     /// Every file, in order.
-    pub const ALL: [Self; 12] = {
+    pub const ALL: [Self; 13] = {
         use Template::*;
-        [Base, Start, Memory, Convert, Math, Block, Cluster, Clip, Half, Integer, Saturate, Extremum]
+        [Base, Start, Memory, Convert, Math, Block, Cluster, Clip, Half, Integer, Saturate, Extremum, Divide]
     };
 
     /// The file's text.
@@ -53,6 +55,7 @@ impl Template {
             Self::Half => include_str!("half.cuh"),
             Self::Integer => include_str!("integer.cuh"),
             Self::Saturate => include_str!("saturate.cuh"),
+            Self::Divide => include_str!("divide.cuh"),
             Self::Extremum => include_str!("extremum.cuh"),
         }
     }
@@ -62,7 +65,7 @@ impl Template {
         match self {
             Self::Clip => Some(Self::Memory),
             Self::Half => Some(Self::Convert),
-            Self::Extremum => Some(Self::Math),
+            Self::Extremum | Self::Divide => Some(Self::Math),
             Self::Cluster => Some(Self::Block),
             _ => None,
         }

@@ -11,4 +11,5 @@ template <int Bytes> DEVICE u8* shared_memory() {
 
 template <class T> DEVICE void put(T* slot, T value) { *slot = value; }
 template <class T> DEVICE T get(const T* slot) { return *slot; }
+DEVICE void sync_warp(u32 members = 0xffffffff) { __syncwarp(members); }
 DEVICE void sync_block() { __syncthreads(); }

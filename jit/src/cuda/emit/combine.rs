@@ -11,6 +11,8 @@ use super::exchange::{Exchange, INBOX_BYTES, Route, STAGE_BYTES};
 
 /// The bits of a lane's number that differ within a warp.
 pub(super) const WARP_BITS: u32 = 31;
+/// Up to this many remote stores a block, each warp pushes its own partials, which saves a barrier.
+const DIRECT_PUSHES: u32 = 128;
 
 /// A variable that holds a value on its way to being combined.
 #[derive(Clone)]
@@ -63,26 +65,34 @@ impl Emitter<'_> {
         let mut exchanges = if warps.combined == 0 { Vec::new() } else { vec![warps] };
         if combine.cluster && self.program.cluster > 1 {
             let direct = Exchange { route: Route::Push, blocks: self.program.cluster, ..warps };
+            let totals = Exchange { agreeing: bits, combined: 0, ..direct };
             let widest = combine.values.iter().map(|&(_, value)| widened(self.dtype(value)).bytes()).max();
-            let bytes = widest.unwrap_or(0) * combine.values.len() as u64 * u64::from(direct.slots());
-            if bytes <= INBOX_BYTES.into() {
+            let stores = |exchange: Exchange| combine.values.len() as u32 * exchange.slots();
+            if stores(direct) <= DIRECT_PUSHES {
                 return vec![direct];
             }
-            exchanges.push(Exchange { route: Route::Pull, agreeing: bits, combined: 0, ..direct });
+            let fits = stores(totals) * widest.unwrap_or(0) as u32 <= INBOX_BYTES;
+            exchanges.push(if fits { totals } else { Exchange { route: Route::Pull, ..totals } });
         }
         exchanges
     }
 
-    /// Whether the statement writes the shared memory of other blocks.
-    pub(super) fn pushes(&self, stmt: &Stmt) -> bool {
+    /// Whether the statement makes a trip by a route that is `wanted`.
+    pub(super) fn takes_route(&self, stmt: &Stmt, wanted: fn(Route) -> bool) -> bool {
+        let any = |body: &[Stmt]| body.iter().any(|stmt| self.takes_route(stmt, wanted));
         match stmt {
             Stmt::Combine(combine) => {
-                !combine.values.is_empty() && self.exchanges(combine).iter().any(|e| e.route == Route::Push)
+                !combine.values.is_empty() && self.exchanges(combine).iter().any(|trip| wanted(trip.route))
             }
-            Stmt::For { body, .. } => body.iter().any(|stmt| self.pushes(stmt)),
-            Stmt::If(_, then, otherwise) => then.iter().chain(otherwise).any(|stmt| self.pushes(stmt)),
+            Stmt::For { body, .. } => any(body),
+            Stmt::If(_, then, otherwise) => any(then) || any(otherwise),
             _ => false,
         }
+    }
+
+    /// The mask of a warp's threads, as a last argument, unless it is the default.
+    pub(super) fn members(&self) -> Option<String> {
+        (self.program.lanes < 32).then(|| format!("{:#x}", (1_u32 << self.program.lanes) - 1))
     }
 
     /// Combines the lanes of a warp that differ only in `bits`. The values advance together, so that
@@ -91,10 +101,7 @@ impl Emitter<'_> {
         if bits == 0 {
             return;
         }
-        let members = match self.program.lanes {
-            lanes @ ..32 => format!(", {:#x}", (1_u32 << lanes) - 1),
-            _ => String::new(),
-        };
+        let members = self.members().map_or(String::new(), |members| format!(", {members}"));
         let (highest, lowest) = (1 << bits.ilog2(), 1 << bits.trailing_zeros());
         self.out.line("#pragma unroll");
         self.out.open(format_args!("for (int bit = {highest}; bit >= {lowest}; bit /= 2)"));

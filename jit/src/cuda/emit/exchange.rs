@@ -1,7 +1,7 @@
 //! One trip of partial results through shared memory: write, wait, read and combine.
 //!
 //! Successive trips use the two halves of their area in turn. A half is therefore written again only
-//! after the next trip's barrier, which every thread reaches after its reads, and no second barrier
+//! after the next trip's wait, which ends only once every warp is past its reads, and no second barrier
 //! is needed.
 
 use hotfuse_templates::Template;
@@ -24,10 +24,10 @@ const SHARED_OUT_READS: u32 = 32;
 pub(super) enum Route {
     /// The block's own.
     Local,
-    /// Each warp writes to every block of the cluster. That takes one barrier, and no block's memory
-    /// is touched after it, so any may exit.
+    /// Each block writes to every inbox of the cluster, and waits until its own is full. Nothing touches
+    /// its memory after that, so it may exit.
     Push,
-    /// Each block reads from every other. That takes less memory, and a second barrier.
+    /// Each block reads from every other. That takes less memory, but two slow barriers.
     Pull,
 }
 
@@ -71,7 +71,7 @@ impl Exchange {
 #[derive(Default)]
 pub(super) struct SharedMemory {
     stage: Area,
-    /// Apart from the stage, since only a cluster's barrier makes it safe to write again.
+    /// Apart from the stage, since only a push by every block makes it safe to write again.
     inbox: Area,
     trips: u32,
 }
@@ -91,18 +91,24 @@ impl Area {
 impl SharedMemory {
     /// Declares the memory, and for each area a function that gives its halves in turn.
     pub fn declare(&self, out: &mut Writer) {
-        let bytes = self.stage.bytes() + self.inbox.bytes();
-        if bytes > 0 {
-            out.line(format_args!("u8* const shared = shared_memory<{bytes}>();"));
+        let (stage, inbox) = (&self.stage, &self.inbox);
+        let end = stage.bytes() + inbox.bytes();
+        if end > 0 {
+            let signals = if inbox.uses > 0 { 16 } else { 0 };
+            out.line(format_args!("u8* const shared = shared_memory<{}>();", end + signals));
         }
-        for (name, area, start) in [("stage", &self.stage, 0), ("inbox", &self.inbox, self.stage.bytes())] {
+        for (name, area, start) in [("stage", stage, 0), ("inbox", inbox, stage.bytes())] {
             if area.uses > 0 {
                 let half = area.bytes() - area.half_bytes;
-                out.line(format_args!("u32 {name}_half = 0;"));
+                out.line(format_args!("u32 {name}_turns = 0;"));
                 out.line(format_args!(
-                    "const auto next_{name} = [&] {{ return shared + {start} + ({name}_half ^= {half}); }};"
+                    "const auto {name} = [&](u32 turn) {{ return shared + {start} + turn % 2 * {half}; }};"
                 ));
             }
+        }
+        if inbox.uses > 0 {
+            out.line(format_args!("u64* const signals = (u64*)(shared + {end});"));
+            out.line("open_inbox(signals);");
         }
     }
 }
@@ -173,14 +179,15 @@ impl Emitter<'_> {
             Route::Push => (&mut self.shared.inbox, "inbox"),
             Route::Local | Route::Pull => (&mut self.shared.stage, "stage"),
         };
-        self.out.line(format_args!("u8* const trip{trip} = next_{area_name}();"));
+        self.out.line(format_args!("const u32 turn{trip} = {area_name}_turns++;"));
         let (parts, results) = (exchange.parts(), count(exchange.distinct));
         let mut tables = Vec::new();
         let mut bytes = 0;
         for partials in partials.chunk_by(|a, b| (a.dtype, a.op) == (b.dtype, b.op)) {
             let (dtype, values) = (partials[0].dtype, partials.len() as u32);
             let name = format!("trip{trip}_table{}", tables.len());
-            self.out.line(format_args!("{dtype}* const {name} = ({dtype}*)(trip{trip} + {bytes});"));
+            self.out
+                .line(format_args!("{dtype}* const {name} = ({dtype}*)({area_name}(turn{trip}) + {bytes});"));
             bytes += values * exchange.slots() * dtype.bytes() as u32;
             let (value_stride, part_stride, result_stride) = match exchange.distinct & WARP_BITS {
                 _ if share_out => (results, values * results, 1),
@@ -198,8 +205,10 @@ impl Emitter<'_> {
     /// One of each set of agreeing lanes writes, or one for each block, and then all wait.
     fn write_partials(&mut self, exchange: &Exchange, tables: &[Table], result: &str) {
         let Exchange { route, agreeing, combined, blocks, .. } = *exchange;
-        let mut part = gather(combined);
+        let (mut part, turn) = (gather(combined), format!("turn{}", self.shared.trips - 1));
         if route == Route::Push {
+            // The lanes that push speak for the others, which must be past their last reads too.
+            self.out.line(format!("sync_warp({});", self.members().unwrap_or_default()));
             part = format!("(cluster_rank() * {} + {part})", count(combined));
             let (first, step) = (gather(agreeing), count(agreeing));
             self.out.open(match step >= blocks {
@@ -213,18 +222,21 @@ impl Emitter<'_> {
             for (value, Partial { name, .. }) in table.partials.iter().enumerate() {
                 let slot = table.slot(value, &part, result);
                 self.out.line(match route {
-                    Route::Push => format!("put(remote({slot}, rank), {name});"),
+                    Route::Push => format!("push({slot}, {name}, rank, signals, {turn});"),
                     Route::Local | Route::Pull => format!("put({slot}, {name});"),
                 });
             }
         }
         self.out.close();
-        if route == Route::Local {
-            self.out.line("sync_block();");
-        } else {
+        if route != Route::Local {
             self.include(Template::Cluster);
-            self.out.line("sync_cluster();");
         }
+        let bytes: u64 = tables.iter().flat_map(|table| table.partials).map(|it| it.dtype.bytes()).sum();
+        self.out.line(match route {
+            Route::Local => "sync_block();".into(),
+            Route::Push => format!("await_inbox(signals, {turn}, {});", bytes as u32 * exchange.slots()),
+            Route::Pull => "sync_cluster();".into(),
+        });
     }
 
     /// Replaces each partial by the combination of `reads` slots.

@@ -59,6 +59,23 @@ impl Emitter<'_> {
         }
     }
 
+    /// Defines f32 quotients that do not depend on each other. They share one branch to the slow path,
+    /// so that their latencies overlap.
+    pub(super) fn divisions(&mut self, divisions: &[(Reg, [Reg; 2])]) {
+        self.include(Template::Divide);
+        let moderate = format!("moderate_{}", divisions[0].0.0);
+        self.out.line(format_args!("bool {moderate} = true;"));
+        for &(reg, [a, b]) in divisions {
+            let name = self.christen(reg, "div");
+            self.out.line(format!("f32 {name} = divide({}, {}, {moderate});", self.name(a), self.name(b)));
+        }
+        self.out.open(format_args!("if (__builtin_expect(!{moderate}, 0))"));
+        for &(reg, [a, b]) in divisions {
+            self.out.line(format!("{} = divide_slowly({}, {});", self.name(reg), self.name(a), self.name(b)));
+        }
+        self.out.close();
+    }
+
     /// `op`, which is not a cast, on operands whose last has this dtype.
     pub(super) fn operation(&mut self, op: ScalarOp, dtype: DType, operands: &[String]) -> String {
         let form = match op {

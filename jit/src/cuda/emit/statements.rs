@@ -5,6 +5,7 @@ use hotfuse_ir::{DType, ScalarOp};
 use hotfuse_templates::Template;
 
 use super::Emitter;
+use super::exchange::Route;
 use super::scalar::{from_bits, literal, value_type};
 
 impl Emitter<'_> {
@@ -12,20 +13,39 @@ impl Emitter<'_> {
     pub(super) fn body(&mut self) {
         // A block's shared memory may be written only once it has started. The wait for that must run
         // exactly once, so it stands outside all loops and branches, but as late as it can.
-        let first_push = self.program.body.iter().position(|stmt| self.pushes(stmt));
-        if first_push.is_some() {
-            self.out.line("announce_start();");
+        let body = &self.program.body;
+        let pushes = body.iter().any(|stmt| self.takes_route(stmt, |route| route == Route::Push));
+        let first = body.iter().position(|stmt| self.takes_route(stmt, |route| route != Route::Local));
+        let (before, after) = body.split_at(first.filter(|_| pushes).unwrap_or(body.len()));
+        self.statements(before);
+        if pushes {
+            self.out.line("await_cluster();");
         }
-        for (position, stmt) in self.program.body.iter().enumerate() {
-            if Some(position) == first_push {
-                self.out.line("await_cluster();");
+        self.statements(after);
+    }
+
+    fn statements(&mut self, mut body: &[Stmt]) {
+        while let [first, ..] = body {
+            let divisions = self.leading_divisions(body);
+            if divisions.is_empty() {
+                self.statement(first);
+            } else {
+                self.divisions(&divisions);
             }
-            self.statement(stmt);
+            body = &body[divisions.len().max(1)..];
         }
     }
 
-    fn statements(&mut self, body: &[Stmt]) {
-        body.iter().for_each(|stmt| self.statement(stmt));
+    /// The independent f32 divisions with which these statements begin.
+    fn leading_divisions(&self, body: &[Stmt]) -> Vec<(Reg, [Reg; 2])> {
+        let mut divisions = Vec::new();
+        while let Some(Stmt::Let(reg, Inst::Apply(ScalarOp::Div, operands))) = body.get(divisions.len())
+            && self.dtype(*reg) == DType::F32
+            && divisions.iter().all(|(earlier, _)| !operands.contains(earlier))
+        {
+            divisions.push((*reg, [operands[0], operands[1]]));
+        }
+        divisions
     }
 
     fn statement(&mut self, stmt: &Stmt) {
