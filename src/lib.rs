@@ -35,6 +35,7 @@ pub mod internal {
     pub use hotfuse_jit::host::empty_pool as empty_host_pool;
 
     pub use crate::ops::{BinaryOperator, Operation, Parameter, UnaryOperator, Value, nearest};
+    pub use crate::runtime::explain::problem;
     pub use crate::runtime::function::fallible_function;
     pub use crate::runtime::measure::{candidates, copy_time, time_call, tune, with_candidate};
     pub use crate::runtime::report::{CacheStats, cache_clear, cache_stats, doctor};

@@ -4,7 +4,7 @@ mod arg;
 mod config;
 mod device;
 mod element;
-mod explain;
+pub(crate) mod explain;
 pub(crate) mod function;
 pub(crate) mod measure;
 #[cfg(feature = "ndarray")]

@@ -48,4 +48,7 @@ mod expressions;
 mod fusion;
 mod gradients;
 mod host;
+mod programs;
 mod pytorch;
+#[cfg(feature = "cli")]
+mod workloads;

@@ -282,13 +282,45 @@ fn combines(lanes: u32, cluster: u32, values: usize, masks: &[u32]) -> Sample {
     sample
 }
 
+/// Quotients that lie as near to halfway between two f32 values as any can, among zeros and extremes.
+fn hard_divisions(blocks: u64) -> Sample {
+    let mut sample = Sample::new(blocks, 256, 1);
+    let mut random = fastrand::Rng::with_seed(1);
+    let pairs: Vec<[f32; 2]> = (0..sample.threads())
+        .map(|_| {
+            let b =
+                if random.u8(..16) == 0 { 0xff_ffff - random.u64(..8) } else { random.u64(1 << 23..1 << 24) }
+                    | 1;
+            // `halfway * b` is within `miss` of a multiple of 2^25.
+            let inverse = (0..5).fold(b, |x, _| x.wrapping_mul(2_u64.wrapping_sub(b.wrapping_mul(x))));
+            let miss = (2 * random.i64(-4..4) + 1) as u64;
+            let halfway = inverse.wrapping_mul(miss) % (1 << 25);
+            let a = (halfway * b).wrapping_sub(miss) >> 25;
+            [a, b].map(|digits| match random.u8(..32) {
+                0 => 0.0,
+                1 => f32::from_bits(random.u32(..)),
+                2 => digits as f32 * 2_f32.powi(random.i32(-75..52)) * 2_f32.powi(random.i32(-100..52)),
+                _ => digits as f32 * 2_f32.powi(random.i32(-88..42)),
+            } * if random.bool() { 1.0 } else { -1.0 })
+        })
+        .collect();
+    let operands = [0, 1]
+        .map(|side| sample.operand(|thread| Scalar::float(DType::F32, pairs[thread as usize][side].into())));
+    let [a, b] = operands;
+    let quotient = sample.code.apply(Div, &[a, b]);
+    let [back, inverse] = [[a, quotient], [b, a]].map(|pair| sample.code.apply(Div, &pair));
+    sample.result(&[quotient, back, inverse, a], None, 0.0);
+    sample
+}
+
 fn samples() -> Vec<(String, Sample)> {
-    let mut samples = vec![("control flow".to_owned(), control_flow())];
+    let mut samples =
+        vec![("control flow".to_owned(), control_flow()), ("divisions".into(), hard_divisions(100))];
     for dtype in DType::ALL {
         samples.push((format!("operations on {dtype}"), operations(dtype)));
         samples.push((format!("accesses to {dtype}"), accesses(dtype)));
     }
-    let shapes: [(u32, u32, usize, &[u32]); 13] = [
+    let shapes: [(u32, u32, usize, &[u32]); 15] = [
         (1, 1, 2, &[0]),
         (8, 1, 9, &[7, 5, 2]),
         (64, 1, 1, &[63]),
@@ -301,6 +333,8 @@ fn samples() -> Vec<(String, Sample)> {
         (4, 8, 2, &[3, 1, 0]),
         (64, 3, 9, &[63, 32, 31]),
         (256, 2, 12, &[0xe0, 255, 255]),
+        (128, 4, 9, &[127, 127, 0x7c]),
+        (64, 8, 5, &[0, 63, 63]),
         (1024, 2, 3, &[0]),
     ];
     for (lanes, cluster, values, masks) in shapes {
@@ -323,13 +357,14 @@ fn needs_cxx_emitted_kernels_do_what_their_programs_say() {
 #[test]
 #[ignore = "needs g++"]
 fn needs_cxx_the_host_reports_broken_kernels() {
-    let (block, cluster) = (|| combines(64, 1, 1, &[63]), || combines(32, 2, 1, &[31]));
+    let (block, cluster) = (|| combines(64, 1, 1, &[63]), || combines(32, 8, 1, &[31]));
     let breakages = [
         (block(), "sync_block();", "", "race"),
-        (block(), "stage_half ^= ", "0 * ", "race"),
+        (block(), "stage_turns++", "0", "race"),
         (block(), "sync_block();", "if (threadIdx.x == 1) return; sync_block();", "deadlock"),
         (block(), "(in0 + ", "(in0 + 1 + ", "out of bounds"),
         (block(), "load<4>(in0 + ", "load<4>((const u8*)in0 + 1 + ", "misaligned"),
+        (cluster(), "turn % 2 *", "0 *", "race"),
         (cluster(), "await_cluster();", "", "before it has started"),
     ];
     for (sample, from, to, wanted) in breakages {
@@ -338,4 +373,37 @@ fn needs_cxx_the_host_reports_broken_kernels() {
         let fault = executable.run(&launch, &mut sample.memory.with_scratch(&launch)).unwrap_err();
         assert!(fault.contains(wanted), "with {to:?} for {from:?}: {fault}");
     }
+}
+
+#[cfg(feature = "cuda")]
+#[test]
+#[ignore = "needs NVRTC"]
+fn needs_nvrtc_every_template_compiles_for_every_architecture() {
+    let mut samples = vec![control_flow(), combines(1024, 1, 9, &[1023, 0x3e0]), combines(8, 1, 2, &[5])];
+    samples.extend([DType::F32, DType::F64, DType::I8, DType::I64].map(operations));
+    samples.extend([DType::Bool, DType::F16, DType::BF16, DType::F64].map(accesses));
+    samples.push(combines(256, 4, 9, &[31, 255, 0]));
+    let jobs = samples.iter().flat_map(|sample| [75, 80, 90, 100].map(|arch| (&sample.code.program, arch)));
+    crate::parallel::for_each(
+        jobs.filter(|&(program, arch)| program.cluster == 1 || arch >= 90),
+        |(program, arch)| {
+            crate::gpu::assert_compiles(program, arch);
+        },
+    );
+}
+
+#[cfg(feature = "cuda")]
+#[test]
+#[ignore = "needs a GPU"]
+fn needs_gpu_emitted_kernels_do_what_their_programs_say() {
+    let Target::Gpu(gpu) = crate::gpu::target() else { unreachable!("the device is a GPU") };
+    let runnable = samples().into_iter().filter(|(_, sample)| sample.code.program.cluster <= gpu.max_cluster);
+    crate::parallel::for_each(runnable, |(name, sample)| sample.check(&name, crate::gpu::run));
+}
+
+#[cfg(feature = "cuda")]
+#[test]
+#[ignore = "needs a GPU"]
+fn needs_gpu_division_is_correctly_rounded() {
+    hard_divisions(16_384).check("divisions", crate::gpu::run);
 }

@@ -1,7 +1,11 @@
-//! Tests that find faults of the compiler with no GPU.
+//! Tests that find faults of the compiler, most of them with no GPU.
 
 mod builder;
 mod emitter;
+#[cfg(feature = "cuda")]
+mod gpu;
 mod host;
 mod interpret;
 mod memory;
+mod parallel;
+mod random;

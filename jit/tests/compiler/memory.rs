@@ -11,6 +11,9 @@ const POISON: u8 = 0x7f;
 /// The space between tensors, which is also the alignment that the arena's start must have.
 pub const GUARD: usize = SCRATCH_ALIGNMENT as usize;
 
+/// A distance in elements that needs 64-bit indices, and that wrapping at 32 bits does not remove.
+pub const FAR: i64 = (3 << 31) + (1 << 27);
+
 /// Where a tensor lies in the arena.
 #[derive(Clone, Debug, Default)]
 pub struct Region {
@@ -51,6 +54,8 @@ pub struct Memory {
     pub params: Vec<Scalar>,
     /// Where scratch memory starts, after all tensors.
     pub scratch: usize,
+    /// Whether tensors' outermost strides are longer by [`FAR`] in the plan than they are here.
+    pub far: bool,
 }
 
 impl Memory {

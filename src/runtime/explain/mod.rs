@@ -3,6 +3,7 @@
 mod render;
 
 use hotfuse_ir::launch::{Launch, Slot};
+use hotfuse_ir::problem::Problem;
 use hotfuse_ir::target::{self, Gpu};
 use hotfuse_jit::call::{Shaped, Signature};
 use hotfuse_jit::plan::Outline;
@@ -130,6 +131,13 @@ impl DynFunction {
             cuts: cuts.collect(),
         })
     }
+}
+
+/// What the compiler is given for these inputs, when they are aligned and the outputs are new.
+pub fn problem(function: &DynFunction, inputs: &[Spec]) -> Result<Problem> {
+    let operands: Vec<_> = inputs.iter().map(Spec::operand).collect();
+    let signature = Signature { function: 0, inputs: &operands, outputs: &[] };
+    Ok(Shaped::new(&signature, for_engine(function.trace(&operands)?))?.problem)
 }
 
 impl Explanation {

@@ -4,6 +4,7 @@
 #define __CUDA_ARCH__ 750
 #define __device__
 #define __forceinline__ inline
+#define __noinline__
 #define __global__
 #define __launch_bounds__(lanes)
 #define __cluster_dims__(x, y, z)
@@ -26,6 +27,8 @@ void shuffle(void* value, int bytes, int bit, unsigned members);
 unsigned char* shared_memory(int bytes);
 void* remote(const void* slot, unsigned rank);
 void access_shared(const void* slot, int bytes, bool write);
+void push(void* slot, const void* value, int bytes, unsigned rank, unsigned turn);
+void await_inbox(unsigned turn, unsigned bytes);
 void sync_block();
 void arrive(bool releases);
 void await_cluster();
@@ -99,10 +102,15 @@ template <class T> DEVICE T shuffle(T value, int bit, u32 members = 0xffffffff) 
 template <int Bytes> DEVICE u8* shared_memory() { return host::shared_memory(Bytes); }
 template <class T> DEVICE void put(T* slot, T value) { host::access_shared(slot, sizeof(T), true); *slot = value; }
 template <class T> DEVICE T get(const T* slot) { host::access_shared(slot, sizeof(T), false); return *slot; }
+DEVICE void sync_warp(u32 members = 0xffffffff) { shuffle(0, 0, members); }
 DEVICE void sync_block() { host::sync_block(); }
 
 DEVICE u32 cluster_rank() { return host::cluster_rank(); }
 template <class T> DEVICE T* remote(T* slot, u32 rank) { return (T*)host::remote(slot, rank); }
-DEVICE void announce_start() { host::arrive(false); }
+DEVICE void open_inbox(u64*) { host::arrive(false); }
+template <class T> DEVICE void push(T* slot, T value, u32 rank, u64*, u32 turn) {
+    host::push(slot, &value, sizeof value, rank, turn);
+}
+DEVICE void await_inbox(u64*, u32 turn, u32 bytes) { host::await_inbox(turn, bytes); }
 DEVICE void await_cluster() { host::await_cluster(); }
 DEVICE void sync_cluster() { host::arrive(true); host::await_cluster(); }

@@ -16,7 +16,7 @@ use hotfuse_templates::Template;
 use rustc_hash::FxHashMap;
 use tempfile::TempDir;
 
-use crate::memory::Memory;
+use super::memory::Memory;
 
 /// The object code of the runtime, which is the same for every executable.
 static RUNTIME: LazyLock<Vec<u8>> = LazyLock::new(|| {

@@ -25,18 +25,32 @@ struct Thread {
     // It sleeps until this barrier has been passed `until` times.
     const Barrier* barrier;
     u32 until;
-    u32 shuffles, block_syncs, arrivals, waits;
+    u32 shuffles, block_syncs, arrivals, waits, inbox_turns;
     u64 offered[2];
 };
 
 // An access to a word of shared memory, with the barriers that came before it.
 struct Access { u32 thread, block, block_syncs, arrivals; };
-struct History { Access write, own_read, remote_read; };
+// `pushed` counts the inbox's turns up to the one that brought the word, if a push did.
+struct History { Access write, own_read, remote_read; u32 pushed; };
+
+// A phase of a signal ends once its bytes have been announced, and have all arrived.
+struct Signal {
+    Barrier phases;
+    bool announced;
+    i64 missing;
+
+    void count(i64 bytes) {
+        missing += bytes;
+        if (announced && missing == 0) announced = false, ++phases.passed;
+    }
+};
 
 struct Block {
     alignas(16) u8 shared[SHARED_BYTES];
     History history[SHARED_BYTES / 4];
     Barrier barrier, warps[MAX_LANES / 32];
+    Signal signals[2];
     // The cluster barriers that its threads must pass before others have done with its memory.
     u32 needed_waits;
 };
@@ -94,30 +108,37 @@ void run_cluster() {
     for (Block* block = blocks; block < blocks + cluster; ++block) {
         memset(block->history, 0, shared_bytes / 4 * sizeof(History));
         memset(block->warps, 0, sizeof block->warps);
-        block->barrier = {}, block->needed_waits = 0;
+        block->barrier = {}, block->signals[0] = block->signals[1] = {}, block->needed_waits = 0;
     }
     cluster_barrier = {}, relaxed_arrivals = 0;
     for (u32 number = 0; number < count; ++number) {
         Thread& thread = threads[number];
         thread.number = number, thread.done = false, thread.barrier = nullptr;
-        thread.shuffles = thread.block_syncs = thread.arrivals = thread.waits = 0;
+        thread.shuffles = thread.block_syncs = thread.arrivals = thread.waits = thread.inbox_turns = 0;
         const u32 place = rand() % (number + 1);
         order[number] = order[place], order[place] = number;
     }
+    // One warp runs only when no other can, so that the others get as far ahead as barriers let them.
+    const u32 laggard = rand() % count / 32;
+    bool others_are_stuck = false;
     for (u32 left = count; left;) {
         bool stuck = true;
         for (u32 i = 0; i < count; ++i) {
             current = &threads[order[i]];
             if (current->done || (current->barrier && current->barrier->passed < current->until)) continue;
+            if ((current->number / 32 == laggard) != others_are_stuck) continue;
             threadIdx.x = current->number % lanes, blockIdx.x = first_block + current->number / lanes;
             current->has_stack ? transfer(scheduler, current->jump) : start_fiber();
             stuck = false, left -= current->done;
         }
-        if (stuck) fail("deadlock: not all threads reach a barrier or a shuffle");
+        if (stuck && others_are_stuck) fail("deadlock: not all threads reach a barrier or a shuffle");
+        others_are_stuck = stuck;
     }
     for (u32 number = 0; number < count; ++number)
         if (threads[number].waits < blocks[number / lanes].needed_waits)
             fail("a block may exit while another accesses its shared memory");
+    for (Block* block = blocks; block < blocks + cluster; ++block)
+        if (block->signals[0].missing || block->signals[1].missing) fail("a block may exit before a push arrives");
 }
 
 const Buffer& buffer_at(const void* address, int bytes, bool writable) {
@@ -185,7 +206,8 @@ void access_shared(const void* slot, int bytes, bool write) {
     if (!own && block.needed_waits <= current->arrivals) block.needed_waits = current->arrivals + 1;
     const Access now = {current->number + 1, cluster_rank(), current->block_syncs, current->arrivals};
     for (History* word = block.history + offset / 4; word < block.history + (offset + bytes) / 4; ++word) {
-        if (!write && word->write.thread == NOBODY) fail("race: shared memory is read before it is written");
+        if (word->pushed && word->pushed != current->inbox_turns) fail("race: a push is read out of its turn");
+        if (!write && !word->pushed && word->write.thread == NOBODY) fail("race: shared memory is read before it is written");
         if (!is_ordered(word->write)) fail("race: no barrier follows a write to shared memory");
         if (write) {
             if (!is_ordered(word->own_read) || !is_ordered(word->remote_read))
@@ -199,6 +221,26 @@ void access_shared(const void* slot, int bytes, bool write) {
             if (!own) read.block = SEVERAL;
         }
     }
+}
+
+void push(void* slot, const void* value, int bytes, u32 rank, u32 turn) {
+    if (current->waits == 0) fail("a block's shared memory is accessed before it has started");
+    u8* const to = (u8*)remote(slot, rank);
+    Block& block = blocks[rank];
+    const size_t offset = to - block.shared;
+    if (offset + bytes > shared_bytes || offset % bytes) fail("bad address in shared memory");
+    if (block.signals[turn % 2].phases.passed != turn / 2) fail("race: a push counts towards another turn");
+    for (int byte = 0; byte < bytes; byte += 4) block.history[(offset + byte) / 4] = {{}, {}, {}, turn + 1};
+    memcpy(to, value, bytes);
+    block.signals[turn % 2].count(-bytes);
+}
+
+void await_inbox(u32 turn, u32 bytes) {
+    Signal& signal = blocks[cluster_rank()].signals[turn % 2];
+    if (threadIdx.x == 0) signal.announced = true, signal.count(bytes);
+    wait_for(signal.phases, turn / 2 + 1);
+    if (signal.phases.passed != turn / 2 + 1) fail("race: a signal is a phase ahead of a thread that waits");
+    current->inbox_turns = turn + 1;
 }
 
 void sync_block() {

@@ -8,7 +8,7 @@ use hotfuse_ir::loops::{Address, Load, Reg, Stmt, Store};
 
 use super::value::Value;
 use super::{Fault, Machine};
-use crate::memory::{Memory, Region};
+use crate::memory::{FAR, Memory, Region};
 
 /// Who accesses an element, and when.
 #[derive(Clone, Copy)]
@@ -85,6 +85,8 @@ impl<'a> Bus<'a> {
     fn address(&self, place: &Address, position: i64, k: u32) -> Result<usize, Fault> {
         let size = self.launch.program.buffers[place.buffer].dtype.bytes() as i64;
         let Region { origin, bytes } = &self.regions[place.buffer];
+        let position =
+            if self.memory.far { (position + FAR / 2).rem_euclid(FAR) - FAR / 2 } else { position };
         let start = position.saturating_mul(size).saturating_add(*origin as i64);
         let address = start.saturating_add(i64::from(k) * size);
         if address < bytes.start as i64 || address > bytes.end as i64 - size {
@@ -163,7 +165,12 @@ impl Machine<'_, '_> {
             {
                 return Ok(None);
             }
-            Ok(self.bus.read(load.from.buffer, self.bus.address(&load.from, position, k)?, lane))
+            match self.bus.address(&load.from, position, k) {
+                Ok(address) => Ok(self.bus.read(load.from.buffer, address, lane)),
+                // The plan has gaps that may be read, and that are not there.
+                Err(_) if self.bus.memory.far => Ok(None),
+                Err(fault) => Err(fault),
+            }
         };
         let element = |k| {
             let lanes = (0..positions.len()).map(|lane| read(lane, k)).collect::<Result<Vec<_>, _>>()?;

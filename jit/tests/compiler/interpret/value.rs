@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use hotfuse_ir::{DType, Scalar, ScalarOp};
+use hotfuse_ir::{DType, DType::*, Scalar, ScalarOp, ScalarOp::*};
 
 /// One entry stands for all lanes.
 #[derive(Clone)]
@@ -19,8 +19,14 @@ impl Value {
         Self(Rc::new([Some(bits)]))
     }
 
-    pub fn each(width: usize, lane: impl FnMut(usize) -> Option<u64>) -> Self {
-        Self((0..width).map(lane).collect())
+    pub fn each(width: usize, mut bits: impl FnMut(usize) -> Option<u64>) -> Self {
+        let mut result = vec![None; width];
+        let (lanes, mut lane) = (&mut result[..], 0);
+        while lane < width {
+            lanes[lane] = bits(lane);
+            lane += 1;
+        }
+        Self(result.into())
     }
 
     pub fn width(&self) -> usize {
@@ -51,43 +57,59 @@ impl Value {
     pub fn apply(op: ScalarOp, dtype: DType, operands: &[&Self]) -> Self {
         let width = operands.iter().map(|operand| operand.width()).max().unwrap_or(1);
         let (first, last) = (operands[0], operands[operands.len() - 1]);
+        let single = |bits: u64| f32::from_bits(bits as u32);
         match (op, dtype) {
-            (ScalarOp::Select, _) => first.select(operands[1], last),
-            (ScalarOp::Fma, _) => Self::each(width, |lane| {
+            (Select, _) => first.select(operands[1], last),
+            (Fma, _) => Self::each(width, |lane| {
                 let [a, b, c] = [first.lane(lane)?, operands[1].lane(lane)?, last.lane(lane)?];
                 Some(op.eval(&[a, b, c].map(|bits| Scalar::from_bits(dtype, bits))).bits())
             }),
             // One operand can settle these, whatever the other is.
-            (ScalarOp::And | ScalarOp::Or, DType::Bool) => {
-                let settling = Some(u64::from(op == ScalarOp::Or));
+            (And | Or, Bool) => {
+                let settling = Some(u64::from(op == Or));
                 Self::each(width, |lane| match (first.lane(lane), last.lane(lane)) {
                     (a, b) if a == settling || b == settling => settling,
                     (a, b) => a.and(b),
                 })
             }
-            _ => Self::each(width, |lane| Some(evaluate(op, dtype, first.lane(lane)?, last.lane(lane)?))),
+            // The commonest operations skip the general path, which is several times slower.
+            (Add, I32) => first.zip(last, |a, b| a.wrapping_add(b) as u32 as u64),
+            (Sub, I32) => first.zip(last, |a, b| a.wrapping_sub(b) as u32 as u64),
+            (Mul, I32) => first.zip(last, |a, b| a.wrapping_mul(b) as u32 as u64),
+            (And, I32 | I64) => first.zip(last, |a, b| a & b),
+            (Le, I32) => first.zip(last, |a, b| (a as i32 <= b as i32) as u64),
+            (Add, I64) => first.zip(last, u64::wrapping_add),
+            (Mul, I64) => first.zip(last, u64::wrapping_mul),
+            (Le, I64) => first.zip(last, |a, b| (a as i64 <= b as i64) as u64),
+            (Add, F32) => first.zip(last, |a, b| (single(a) + single(b)).to_bits() as u64),
+            (Sub, F32) => first.zip(last, |a, b| (single(a) - single(b)).to_bits() as u64),
+            (Mul, F32) => first.zip(last, |a, b| (single(a) * single(b)).to_bits() as u64),
+            _ => first.zip(last, |a, b| evaluate(op, dtype, a, b)),
         }
+    }
+
+    /// A plain loop, since iterators are slow in an unoptimised build.
+    fn zip(&self, other: &Self, op: impl Fn(u64, u64) -> u64) -> Self {
+        let (a, b) = (&*self.0, &*other.0);
+        let (a_step, b_step) = (usize::from(a.len() > 1), usize::from(b.len() > 1));
+        let mut result = vec![None; a.len().max(b.len())];
+        let (lanes, mut lane) = (&mut result[..], 0);
+        while lane < lanes.len() {
+            if let (Some(a), Some(b)) = (a[lane * a_step], b[lane * b_step]) {
+                lanes[lane] = Some(op(a, b));
+            }
+            lane += 1;
+        }
+        Self(result.into())
     }
 }
 
 /// The value of an index or a condition.
 pub fn signed(dtype: DType, bits: u64) -> i64 {
-    if matches!(dtype, DType::I32) { bits as i32 as i64 } else { bits as i64 }
+    if matches!(dtype, I32) { bits as i32 as i64 } else { bits as i64 }
 }
 
-/// An operation on one or two operands. The commonest skip the general path, which is slow unoptimised.
+/// An operation on one or two operands.
 pub fn evaluate(op: ScalarOp, dtype: DType, a: u64, b: u64) -> u64 {
-    use {DType::*, ScalarOp::*};
-    match (op, dtype) {
-        (Add, I32) => a.wrapping_add(b) as u32 as u64,
-        (Mul, I32) => a.wrapping_mul(b) as u32 as u64,
-        (Add, I64) => a.wrapping_add(b),
-        (Mul, I64) => a.wrapping_mul(b),
-        (Lt, I32 | I64) => (signed(dtype, a) < signed(dtype, b)) as u64,
-        (Le, I32 | I64) => (signed(dtype, a) <= signed(dtype, b)) as u64,
-        (Add, F32) => (f32::from_bits(a as u32) + f32::from_bits(b as u32)).to_bits() as u64,
-        (Mul, F32) => (f32::from_bits(a as u32) * f32::from_bits(b as u32)).to_bits() as u64,
-        (Add, F64) => (f64::from_bits(a) + f64::from_bits(b)).to_bits(),
-        _ => op.eval(&[Scalar::from_bits(dtype, a), Scalar::from_bits(dtype, b)]).bits(),
-    }
+    op.eval(&[Scalar::from_bits(dtype, a), Scalar::from_bits(dtype, b)]).bits()
 }

@@ -1,0 +1,63 @@
+//! Compiles launches with NVRTC, and runs them on a real GPU.
+
+use std::sync::{Arc, LazyLock};
+
+use hotfuse_ir::launch::Launch;
+use hotfuse_ir::loops::Program;
+use hotfuse_ir::target::Target;
+use hotfuse_jit::backend::{Backend, Bindings};
+use hotfuse_jit::cuda::nvrtc::Nvrtc;
+use hotfuse_jit::cuda::{CudaBackend, emit};
+use hotfuse_jit::plan::{Plan, Step};
+
+use crate::memory::{Memory, Region};
+
+static NVRTC: LazyLock<Arc<Nvrtc>> = LazyLock::new(|| Nvrtc::find(None).unwrap());
+static GPU: LazyLock<CudaBackend> = LazyLock::new(|| CudaBackend::new(0, None, Arc::default()).unwrap());
+
+/// Panics with the compiler's log unless the program compiles for this compute capability.
+pub fn assert_compiles(program: &Program, arch: u32) {
+    let image =
+        NVRTC.compile(&emit::source(program), arch).unwrap_or_else(|error| panic!("sm_{arch}: {error}"));
+    assert!(image.bytes.starts_with(b"\x7fELF"), "sm_{arch}: NVRTC made no cubin");
+}
+
+pub fn target() -> Target {
+    GPU.target().unwrap()
+}
+
+/// Runs the launches in order, on a copy of memory that has their scratch, and copies it back.
+pub fn run(launches: &[Launch], memory: &mut Memory) -> Result<(), String> {
+    try_run(launches, memory).map_err(|error| format!("device error: {error}"))
+}
+
+fn try_run(launches: &[Launch], memory: &mut Memory) -> hotfuse_jit::Result<()> {
+    let mut plan = Plan::default();
+    for launch in launches {
+        plan.scratch_bytes = plan.scratch_bytes.max(launch.scratch_bytes as usize);
+        plan.steps.push(Step {
+            code: Arc::new(GPU.compile(&launch.program)?),
+            blocks: launch.blocks,
+            lanes: launch.program.lanes,
+            buffers: launch.buffers.clone(),
+            args: launch.args.clone(),
+            bytes: launch.bytes_read + launch.bytes_written,
+            work: launch.work,
+        });
+    }
+    let arena = GPU.allocate(memory.bytes.len())?;
+    let start = arena.address();
+    let addresses =
+        |regions: &[Region]| regions.iter().map(|region| start + region.origin).collect::<Vec<_>>();
+    let (inputs, outputs) = (addresses(&memory.inputs), addresses(&memory.outputs));
+    let scalars: Vec<u64> = memory.params.iter().map(|param| param.bits()).collect();
+    let scratch = Some((start + memory.scratch, plan.scratch_bytes));
+    let bindings =
+        Bindings { inputs: &inputs, outputs: &outputs, scalars: &scalars, scratch, ..Bindings::default() };
+    // SAFETY: the arena is this call's own, and holds every region as the launches were made for.
+    unsafe {
+        GPU.upload(&memory.bytes, start)?;
+        GPU.run(&plan, &bindings)?;
+        GPU.download(start, memory.bytes.as_mut_ptr(), memory.bytes.len())
+    }
+}

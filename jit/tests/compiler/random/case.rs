@@ -1,0 +1,207 @@
+//! A problem with its memory, and what the reference says that it should leave there.
+
+use std::fmt;
+
+use hotfuse_ir::graph::NodeId;
+use hotfuse_ir::problem::{Layout, Output, Overlap, Problem};
+use hotfuse_ir::reference::{Array, evaluate};
+use hotfuse_ir::target::Target;
+use hotfuse_ir::{DType, Scalar};
+
+use super::graph::{INPUT_BOUND, Maker, Value};
+use super::layout;
+use super::recipe::Recipe;
+use crate::memory::{FAR, Memory, Region};
+
+const MAX_OUTPUTS: usize = 5;
+
+pub struct Case {
+    problem: Problem,
+    pub memory: Memory,
+    /// The numbers that made it.
+    pub recipe: Recipe,
+    outputs: Vec<Value>,
+    expected: Vec<Array>,
+}
+
+impl Case {
+    pub fn new(recipe: &Recipe) -> Self {
+        let mut steps = recipe.steps();
+        let (mut maker, last) = (Maker::default(), steps.len() - 1);
+        for (number, draw) in steps.iter_mut().enumerate() {
+            std::mem::swap(&mut maker.draw, draw);
+            match number {
+                0 => maker.begin(),
+                _ if number < last => maker.step(),
+                _ => {
+                    let case = Self::finish(maker, draw);
+                    return Self { recipe: Recipe::taken(steps), ..case };
+                }
+            }
+            std::mem::swap(&mut maker.draw, draw);
+        }
+        unreachable!("a recipe has a first and a last step")
+    }
+
+    /// Chooses the outputs, and lays everything out.
+    fn finish(maker: Maker, taken: &mut super::recipe::Draw) -> Self {
+        let Maker { graph, mut draw, inputs, params, values, kept, .. } = maker;
+        let mut random = fastrand::Rng::with_seed(draw.below(1000));
+        let with_specials = draw.one_in(6);
+        let chosen =
+            values.iter().rev().filter(|&&(_, used)| !used || draw.one_in(8)).map(|&(value, _)| value);
+        let results: Vec<Value> = kept.into_iter().chain(chosen).take(MAX_OUTPUTS).collect();
+
+        let mut outputs: Vec<Output> = Vec::new();
+        // The input whose memory each output shares.
+        let mut hosts: Vec<Option<usize>> = Vec::new();
+        for result in &results {
+            let node = &graph[result.node];
+            let mut free = (0..inputs.len()).filter(|&input| !hosts.contains(&Some(input)));
+            let (host, overlap) = match draw.below(12) {
+                0..=7 => (None, Overlap::None),
+                8..=10 => {
+                    let twin = free.find(|&input| {
+                        let (other, layout) = (&graph[inputs[input].0], &inputs[input].1);
+                        (other.dtype, &other.shape) == (node.dtype, &node.shape)
+                            && !layout::repeats(&node.shape, layout)
+                    });
+                    (twin, twin.map_or(Overlap::None, Overlap::Input))
+                }
+                _ => (free.next(), Overlap::Other),
+            };
+            let layout = match overlap {
+                Overlap::Input(input) => inputs[input].1.clone(),
+                _ => layout::random(&mut draw, node.dtype, &node.shape, false),
+            };
+            hosts.push(host);
+            outputs.push(Output { node: result.node, layout, overlap });
+        }
+        *taken = draw;
+
+        let mut memory =
+            Memory { params, outputs: vec![Region::default(); outputs.len()], ..Memory::default() };
+        let mut arrays = Vec::new();
+        for (input, (node, layout)) in inputs.iter().enumerate() {
+            let (start, node) = (memory.free(), &graph[*node]);
+            let region = memory.place(node.dtype, &node.shape, layout);
+            fill(&mut memory, &region, node.dtype, with_specials, &mut random);
+            let addresses = region.addresses(node.dtype, &node.shape, layout);
+            let elements = addresses.into_iter().map(|address| memory.read(address, node.dtype));
+            arrays.push(Array::from_scalars(node.dtype, &node.shape, elements).unwrap());
+            memory.inputs.push(region);
+            if let Some(guest) = hosts.iter().position(|&host| host == Some(input)) {
+                let node = &graph[outputs[guest].node];
+                let region = Region::after(start, node.dtype, &node.shape, &outputs[guest].layout);
+                memory.cover(&region);
+                memory.outputs[guest] = region;
+            }
+        }
+        for (number, output) in outputs.iter().enumerate().filter(|&(number, _)| hosts[number].is_none()) {
+            memory.outputs[number] =
+                memory.place(graph[output.node].dtype, &graph[output.node].shape, &output.layout);
+        }
+        let roots: Vec<NodeId> = outputs.iter().map(|output| output.node).collect();
+        let expected = evaluate(&graph, &arrays, &memory.params, &roots).unwrap();
+        let problem =
+            Problem { graph, inputs: inputs.into_iter().map(|(_, layout)| layout).collect(), outputs };
+        Self { problem, memory, recipe: Recipe::taken(Vec::new()), outputs: results, expected }
+    }
+
+    /// The problem as a target sees it.
+    pub fn problem(&self, target: &Target) -> Problem {
+        let mut problem = self.problem.clone();
+        let layouts =
+            problem.inputs.iter_mut().chain(problem.outputs.iter_mut().map(|output| &mut output.layout));
+        for layout in layouts {
+            layout.misalignment %= target.alignment();
+            if let Some(stride) =
+                layout.strides.iter_mut().max_by_key(|stride| stride.abs()).filter(|_| self.memory.far)
+            {
+                *stride += stride.signum() * FAR;
+            }
+        }
+        problem
+    }
+
+    /// The values that depend on the order of sums, leaving out NaN, whose bits are unspecified.
+    pub fn inexact_outputs(&self, after: &Memory) -> Vec<Scalar> {
+        let inexact = (0..self.outputs.len()).filter(|&number| self.outputs[number].slack > 0.0);
+        let addresses = inexact.flat_map(|number| self.addresses(number));
+        addresses
+            .map(|address| after.read(address, DType::F32))
+            .filter(|value| !value.to_f64().is_nan())
+            .collect()
+    }
+
+    fn addresses(&self, output: usize) -> Vec<usize> {
+        let (expected, layout) = (&self.expected[output], &self.problem.outputs[output].layout);
+        self.memory.outputs[output].addresses(expected.dtype(), expected.shape(), layout)
+    }
+
+    /// Checks that the outputs are right, and that nothing else but scratch memory has changed.
+    pub fn check(&self, after: &Memory) -> Result<(), String> {
+        let mut unchanged = self.memory.clone();
+        for (number, (value, expected)) in self.outputs.iter().zip(&self.expected).enumerate() {
+            let (dtype, addresses) = (expected.dtype(), self.addresses(number));
+            for (i, (address, wanted)) in addresses.into_iter().zip(expected.scalars()).enumerate() {
+                let got = after.read(address, dtype);
+                if got != wanted && !is_close(got, wanted, value) {
+                    return Err(format!(
+                        "wrong value: element {i} of output {number} is {got:?}, not {wanted:?}"
+                    ));
+                }
+                unchanged.write(address, got);
+            }
+        }
+        match after.bytes.starts_with(&unchanged.bytes) {
+            true => Ok(()),
+            false => {
+                Err("stray write: memory outside the outputs has changed, or a bool is not 0 or 1".into())
+            }
+        }
+    }
+}
+
+fn is_close(got: Scalar, wanted: Scalar, value: &Value) -> bool {
+    let (a, b) = (got.to_f64(), wanted.to_f64());
+    let near = (value.loose_zero || value.slack > 0.0) && (a == b || (a - b).abs() <= value.slack);
+    got.dtype().is_float() && (near || (a.is_nan() && b.is_nan()))
+}
+
+/// Fills a region, gaps included, with small integers, and perhaps a few values that are not finite.
+fn fill(memory: &mut Memory, region: &Region, dtype: DType, with_specials: bool, random: &mut fastrand::Rng) {
+    let size = dtype.bytes() as usize;
+    let rarity = (region.bytes.len() / size / 3).max(8);
+    for address in region.bytes.clone().step_by(size) {
+        let value = match dtype {
+            // Any byte but zero is true.
+            DType::Bool => Scalar::int(DType::U8, [0, 0, 0, 1, 1, 2, 128][random.usize(..7)]),
+            _ if dtype.is_float() && with_specials && random.usize(..rarity) == 0 => {
+                Scalar::float(dtype, [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0][random.usize(..4)])
+            }
+            _ => Scalar::int(dtype, random.i64(-INPUT_BOUND..=INPUT_BOUND)),
+        };
+        memory.write(address, value);
+    }
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Problem { graph, inputs, outputs } = &self.problem;
+        let place = |layout: &Layout| format!("strides {:?} + {} bytes", layout.strides, layout.misalignment);
+        let live = graph.live(outputs.iter().map(|output| output.node));
+        for id in graph.ids().filter(|id| live[id.index()]) {
+            let node = &graph[id];
+            let operands: Vec<usize> = node.operands.iter().map(|operand| operand.index()).collect();
+            write!(f, "  {}: {}{:?} = {:?} {operands:?}", id.index(), node.dtype, node.shape, node.op)?;
+            match node.op {
+                hotfuse_ir::graph::Op::Input(number) => writeln!(f, " {}", place(&inputs[number]))?,
+                _ => writeln!(f)?,
+            }
+        }
+        outputs.iter().try_for_each(|Output { node, layout, overlap }| {
+            writeln!(f, "  output {}: {}, overlap {overlap:?}", node.index(), place(layout))
+        })
+    }
+}

@@ -1,0 +1,193 @@
+//! Seeded random problems, compiled every way and compared with the reference.
+//!
+//! `HOTFUSE_TEST_SEEDS` gives other seeds, as `FIRST..END`. A failure is shrunk before it is shown.
+
+mod case;
+#[cfg(feature = "cpu")]
+mod cpu;
+mod graph;
+mod layout;
+mod plan;
+mod recipe;
+mod views;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
+
+use hotfuse_ir::launch::Launch;
+use hotfuse_ir::lower::Extents;
+use hotfuse_ir::target::Target;
+
+use self::case::Case;
+use self::plan::{GPUS, Variant};
+use self::recipe::Recipe;
+use crate::host::Executable;
+use crate::memory::Memory;
+use crate::{interpret, parallel};
+
+/// How many failures of one kind are shrunk and shown.
+const SHOWN: usize = 2;
+
+type Make = fn(&Recipe) -> Case;
+type Runner = fn(&[Launch], &Target, &mut Memory) -> Result<(), String>;
+
+fn seeds(default: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var("HOTFUSE_TEST_SEEDS") else { return default };
+    let ends = text.split_once("..").and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?));
+    ends.expect("HOTFUSE_TEST_SEEDS must be FIRST..END")
+}
+
+/// Runs a variant. Where the order of sums shows, it must not depend on which extents are compiled in.
+fn check(case: &Case, variant: Variant, run: Runner) -> Result<(), String> {
+    let inexact_outputs = |variant: Variant| -> Result<_, String> {
+        let launches = variant.launches(case);
+        let mut memory = case.memory.with_scratch(&launches);
+        run(&launches, &variant.target, &mut memory).and_then(|()| case.check(&memory)).map_err(|fault| {
+            let schedules: Vec<&str> = launches.iter().map(|launch| &launch.schedule[..]).collect();
+            format!("{fault}\n  under {schedules:#?}")
+        })?;
+        Ok(case.inexact_outputs(&memory))
+    };
+    let attempt = || {
+        let values = inexact_outputs(variant)?;
+        let extents = if variant.extents == Extents::Inner { Extents::None } else { Extents::Inner };
+        if values.is_empty() || values == inexact_outputs(Variant { extents, ..variant })? {
+            return Ok(());
+        }
+        Err("other bits when extents are not compiled in".to_owned())
+    };
+    catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|panic| {
+        let message =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(format!("panic, {}", message.unwrap_or("with no message")))
+    })
+}
+
+/// What faults with one cause are likely to share.
+fn kind(fault: &str) -> String {
+    fault
+        .split([':', '\n'])
+        .next()
+        .unwrap_or(fault)
+        .chars()
+        .filter(|c| !c.is_ascii_digit())
+        .take(40)
+        .collect()
+}
+
+fn shrunk(case: &Case, make: Make, variant: Variant, run: Runner, fault: &str) -> String {
+    let recipe = case.recipe.clone().shrink(|recipe| {
+        let case = make(recipe);
+        check(&case, variant, run).is_err_and(|other| kind(&other) == kind(fault)).then_some(case.recipe)
+    });
+    let case = make(&recipe);
+    format!("{}\n  on {variant:?}\n{case}", check(&case, variant, run).err().as_deref().unwrap_or(fault))
+}
+
+fn explore(seeds: Range<u64>, make: Make, targets: &[Target], run: Runner) {
+    let failures = Mutex::new(BTreeMap::<String, Vec<u64>>::new());
+    parallel::for_each(seeds, |seed| {
+        let case = make(&Recipe::new(seed));
+        let fault = |variant| Some((variant, check(&case, variant, run).err()?));
+        if let Some((variant, fault)) = Variant::pair(seed, targets).into_iter().find_map(fault) {
+            let mut failures = failures.lock().unwrap();
+            let alike = failures.entry(kind(&fault)).or_default();
+            alike.push(seed);
+            if alike.len() <= SHOWN {
+                drop(failures);
+                println!("seed {seed} fails, and is being shrunk");
+                println!("seed {seed}: {}", shrunk(&case, make, variant, run, &fault));
+            }
+        }
+    });
+    let failures = failures.into_inner().unwrap();
+    assert!(failures.is_empty(), "these seeds fail: {failures:?}");
+}
+
+#[test]
+fn gpu_programs_agree_with_the_reference() {
+    explore(seeds(0..80), Case::new, &GPUS, interpret::run);
+}
+
+#[test]
+fn tensors_that_span_more_than_32_bits_are_indexed_in_64() {
+    let far = |recipe: &Recipe| {
+        let mut case = Case::new(recipe);
+        case.memory.far = true;
+        case
+    };
+    explore(seeds(500..530), far, &[GPUS[0], GPUS[2], plan::CPUS[0]], interpret::run);
+}
+
+#[cfg(feature = "cpu")]
+#[test]
+fn cpu_code_agrees_with_the_reference() {
+    explore(seeds(1000..1080), Case::new, &cpu::targets(), cpu::run);
+}
+
+#[test]
+fn a_launch_that_is_left_out_or_cut_short_is_noticed() {
+    let careless: [Runner; 2] = [
+        |launches, target, memory| interpret::run(&launches[1..], target, memory),
+        |launches, target, memory| {
+            let mut launches = launches.to_vec();
+            launches.iter_mut().for_each(|launch| launch.program.lanes /= 2);
+            interpret::run(&launches, target, memory)
+        },
+    ];
+    let (case, [variant, _]) = (Case::new(&Recipe::new(2)), Variant::pair(2, &GPUS));
+    assert_eq!(check(&case, variant, interpret::run), Ok(()));
+    for run in careless {
+        let fault = check(&case, variant, run).unwrap_err();
+        assert!(fault.starts_with("wrong value") || fault.contains("unspecified"), "{fault}");
+    }
+}
+
+/// A case, and one of its plans for a GPU.
+fn gpu_plan(seed: u64, targets: &[Target]) -> (Case, Vec<Launch>) {
+    let case = Case::new(&Recipe::new(seed));
+    let launches = Variant::pair(seed, targets)[seed as usize % 2].launches(&case);
+    (case, launches)
+}
+
+#[test]
+#[ignore = "needs g++"]
+fn needs_cxx_generated_cuda_agrees_with_the_reference() {
+    let seeds: Vec<u64> = seeds(2000..2200).collect();
+    parallel::for_each(seeds.chunks(50), |seeds| {
+        let plans: Vec<_> = seeds.iter().map(|&seed| gpu_plan(seed, &GPUS)).collect();
+        let executable =
+            Executable::build(plans.iter().flat_map(|(_, launches)| launches).map(|launch| &launch.program));
+        for (seed, (case, launches)) in seeds.iter().zip(plans) {
+            let mut memory = case.memory.with_scratch(&launches);
+            let outcome = executable.run(&launches, &mut memory).and_then(|()| case.check(&memory));
+            outcome.unwrap_or_else(|fault| panic!("seed {seed}: {fault}\n{case}"));
+        }
+    });
+}
+
+#[cfg(feature = "cuda")]
+#[test]
+#[ignore = "needs NVRTC"]
+fn needs_nvrtc_generated_cuda_compiles() {
+    parallel::for_each(seeds(3000..3040), |seed| {
+        let arch = [75, 80, 90, 100][seed as usize % 4];
+        for launch in gpu_plan(seed, &[Target::Gpu(hotfuse_ir::target::Gpu::typical(arch))]).1 {
+            crate::gpu::assert_compiles(&launch.program, arch);
+        }
+    });
+}
+
+#[cfg(feature = "cuda")]
+#[test]
+#[ignore = "needs a GPU"]
+fn needs_gpu_generated_cuda_agrees_with_the_reference() {
+    parallel::for_each(seeds(2000..2200), |seed| {
+        let (case, launches) = gpu_plan(seed, &[crate::gpu::target()]);
+        let mut memory = case.memory.with_scratch(&launches);
+        let outcome = crate::gpu::run(&launches, &mut memory).and_then(|()| case.check(&memory));
+        outcome.unwrap_or_else(|fault| panic!("seed {seed}: {fault}\n{case}"));
+    });
+}

@@ -1,0 +1,49 @@
+//! The ways in which one problem can be compiled.
+
+use hotfuse_ir::launch::Launch;
+use hotfuse_ir::lower::Extents;
+use hotfuse_ir::partition::partition;
+use hotfuse_ir::target::{Cpu, Gpu, Target};
+use hotfuse_jit::schedule;
+
+use super::case::Case;
+
+/// The last is so small that the rules for large tensors apply to small ones.
+pub const GPUS: [Target; 3] = [
+    Target::Gpu(Gpu::typical(90)),
+    Target::Gpu(Gpu::typical(75)),
+    Target::Gpu(Gpu { multiprocessors: 1, ..Gpu::typical(90) }),
+];
+pub const CPUS: [Target; 2] = [Target::Cpu(Cpu { vector_bytes: 32 }), Target::Cpu(Cpu { vector_bytes: 16 })];
+
+/// A target, and which of its schedules to take.
+#[derive(Clone, Copy, Debug)]
+pub struct Variant {
+    pub target: Target,
+    /// A position among the tuner's candidates and the fallback after a spill, which wraps around.
+    pub candidate: usize,
+    pub extents: Extents,
+}
+
+impl Variant {
+    /// The rules' own choice and another, each on any of the targets.
+    pub fn pair(seed: u64, targets: &[Target]) -> [Self; 2] {
+        let mut random = fastrand::Rng::with_seed(!seed);
+        [0, random.usize(1..1000)].map(|candidate| Self {
+            target: targets[random.usize(..targets.len())],
+            candidate,
+            extents: if random.usize(..3) == 0 { Extents::None } else { Extents::Inner },
+        })
+    }
+
+    pub fn launches(&self, case: &Case) -> Vec<Launch> {
+        let target = &self.target;
+        let partition = partition(&case.problem(target), &schedule::limits(target));
+        let launches = |kernel| {
+            let mut schedules = schedule::candidates(kernel, target);
+            schedules.extend(schedule::step_down(kernel, &schedules[0], target));
+            schedule::launches(kernel, &schedules[self.candidate % schedules.len()], target, self.extents)
+        };
+        partition.kernels.iter().flat_map(launches).collect()
+    }
+}
