@@ -39,18 +39,18 @@ fn resident() -> String {
 }
 
 pub fn report_memory(id: DeviceId) -> Result<()> {
-    // A GPU's compiles are too slow to fill the default cache, so it gets fewer of them and a smaller one.
-    let (plans_a_kernel, entries) = if id == DeviceId::Cpu { (4, 4096) } else { (800, 16) };
+    // The cache is small enough for its kernels to be full after a fifth of the plans.
+    let (plans_a_kernel, entries) = if id == DeviceId::Cpu { (16, 1024) } else { (800, 16) };
     let mut config = config(CacheDir::Off);
     config.cache_entries = Some(entries);
     hotfuse::internal::empty_host_pool();
     let device = Device::open(id, &config)?;
-    let x = Tensor::zeros(&device, DType::F32, [4096])?;
+    let x = Tensor::zeros(&device, DType::F32, [16_384])?;
     let mut sizes = Vec::new();
     for first in (0..100_000).step_by(plans_a_kernel) {
         let function = fuse(move |[x]| x + first as f64);
         for length in 0..plans_a_kernel {
-            function.call([&x.narrow(0, 0, 4096 - length)?])?;
+            function.call([&x.narrow(0, 0, 16_384 - 8 * length)?])?;
         }
         if (first + plans_a_kernel).is_multiple_of(20_000) {
             sizes.push(resident());

@@ -128,7 +128,7 @@ impl Geometry {
     pub fn coincides_with(&self, other: &Self) -> bool {
         self.dtype == other.dtype
             && self.shape == other.shape
-            && (self.is_empty() || self.long_axes().eq(other.long_axes()))
+            && (self.strides == other.strides || self.is_empty() || self.long_axes().eq(other.long_axes()))
     }
 
     /// Whether two elements may share an address. Axes that interleave count as doing so.

@@ -5,6 +5,7 @@
 
 use std::alloc::{self, Layout};
 use std::collections::VecDeque;
+use std::fs;
 use std::ptr::NonNull;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -24,6 +25,9 @@ const POOL_BUFFERS: usize = 64;
 /// Mappings start at different multiples of this, so that a kernel's streams do not share cache sets.
 const STAGGER: usize = 4096 + ALIGNMENT;
 const STAGGERS: usize = 8;
+
+/// Reading a container's cap takes a few system calls, which are nothing beside this many fresh pages.
+const CHECKS_CAP_FROM: usize = 64 << 20;
 
 static POOL: Mutex<VecDeque<Mapping>> = Mutex::new(VecDeque::new());
 
@@ -109,6 +113,16 @@ impl Drop for HostBuffer {
     }
 }
 
+/// The most memory and swap that a container may use. Past it a mapping still succeeds, and the process is
+/// killed when it writes there.
+fn container_cap() -> Option<u64> {
+    let number = |text: &str| text.trim().parse::<u64>().ok();
+    let files = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+    let memory = files.into_iter().find_map(|file| number(&fs::read_to_string(file).ok()?))?;
+    let swap = |line: &str| number(line.strip_prefix("SwapTotal:")?.strip_suffix("kB")?);
+    Some(memory.saturating_add(fs::read_to_string("/proc/meminfo").ok()?.lines().find_map(swap)? << 10))
+}
+
 struct Mapping {
     _map: MmapMut,
     address: usize,
@@ -118,6 +132,10 @@ struct Mapping {
 impl Mapping {
     fn new(bytes: usize) -> Option<Self> {
         static MADE: AtomicUsize = AtomicUsize::new(0);
+
+        if bytes >= CHECKS_CAP_FROM && container_cap().is_some_and(|cap| bytes as u64 > cap) {
+            return None;
+        }
         let stagger = MADE.fetch_add(1, Ordering::Relaxed) % STAGGERS * STAGGER;
         let boundary = if bytes >= HUGE_PAGE { HUGE_PAGE } else { ALIGNMENT };
         let mut map = MmapMut::map_anon(bytes.checked_add(stagger + boundary)?).ok()?;

@@ -183,6 +183,28 @@ fn any_byte_but_zero_reads_as_true() {
     assert_eq!(mask.to_vec::<bool>().unwrap(), [false, true, true, true]);
 }
 
+/// Any other byte in a caller's `bool` would be undefined behaviour.
+#[test]
+fn kernels_store_only_zero_and_one_as_bools() {
+    let device = open(DeviceId::Cpu);
+    let mask = Tensor::from_bytes(&device, DType::Bool, &Vec::from_iter(0..=254), [15, 17]).unwrap();
+    for text in [
+        "y = m",
+        "y = flip(m, [1])",
+        "y = transpose(m, 0, 1)",
+        "y = where(m, m, m)",
+        "y = amax(m, dim=0)",
+        "y = m[3, 3]",
+    ] {
+        let y = program(text).call(&args([&mask])).unwrap().remove(0);
+        assert_eq!(
+            hotfuse::internal::with_bytes(&y, |bytes| bytes.iter().copied().max()).unwrap(),
+            Some(1),
+            "{text}"
+        );
+    }
+}
+
 #[test]
 fn a_function_with_no_tensor_runs_where_it_is_bound() {
     let device = open(DeviceId::Cpu);

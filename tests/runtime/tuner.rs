@@ -30,9 +30,11 @@ fn schedule_on(device: &Device) -> String {
 
 fn tuning_on_a_miss_leaves_the_callers_data_alone_and_happens_once(id: DeviceId) {
     let folder = tempfile::tempdir().unwrap();
-    for measured in [1, 0] {
+    // A nearby batch size has the same winner.
+    for (rows, measured) in [(700, 1), (700, 0), (701, 0)] {
         let device = open_in(id, folder.path(), Tune::On);
-        let (function, x) = (program("y = x + amax(x, dim=1, keepdim=True)"), random(&device, &SHAPE, 1));
+        let (function, x) =
+            (program("y = x + amax(x, dim=1, keepdim=True)"), random(&device, &[rows, 300], 1));
         let wanted = expected(&function, &[&x]);
         function.call_into(&args([&x]), &args([&x])).unwrap();
         assert_eq!(floats(&x), floats(&wanted[0]));

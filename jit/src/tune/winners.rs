@@ -5,7 +5,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use hotfuse_ir::kernel::Kernel;
+use hotfuse_ir::kernel::{Kernel, Value};
+use hotfuse_ir::launch::Slot;
 use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::Target;
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,26 @@ struct Record {
     version: u32,
     device: String,
     schedule: Schedule,
+}
+
+/// The kernel less what follows from its exact outermost extent, so that one measurement serves every batch
+/// size up to the next power of two.
+fn bucketed(kernel: &Kernel) -> Kernel {
+    let mut kernel = kernel.clone();
+    if let Some(outermost) = kernel.axes.first_mut() {
+        *outermost = outermost.next_power_of_two();
+    }
+    for definition in &mut kernel.values {
+        if let Value::Size(count) = &mut definition.value {
+            *count = 0;
+        }
+    }
+    for (number, buffer) in kernel.buffers.iter_mut().enumerate() {
+        if let Slot::Scratch(offset) = &mut buffer.slot {
+            *offset = number as u64;
+        }
+    }
+    kernel
 }
 
 pub(crate) struct Winners {
@@ -45,7 +66,7 @@ impl Winners {
             Target::Cpu(cpu) => format!("{}-byte vectors", cpu.vector_bytes),
         };
         let misalignments: Vec<u8> = kernel.buffers.iter().map(|buffer| buffer.misalignment as u8).collect();
-        let listing = kernel.to_string();
+        let listing = bucketed(kernel).to_string();
         Digest::of_parts(&[
             self.backend.model().as_bytes(),
             hardware.as_bytes(),
