@@ -45,6 +45,18 @@ fn nan_passes_through_every_comparison(device: &Device) {
     }
 }
 
+fn the_mean_beside_a_variance_is_infinite_wherever_an_infinity_lies(device: &Device) {
+    for (len, place) in [(5, 0), (5, 3), (20_011, 0), (20_011, 9000), (20_011, 20_010)] {
+        let x =
+            Host::from_floats(F32, &[len, 3], (0..3 * len).map(|i| if i / 3 == place { -INF } else { 1.0 }));
+        for axes in ["0", "[0, 1]"] {
+            let results = run(device, &format!("v, m = var_mean(x, {axes})"), &[&x]);
+            assert_repeats(&results[0], &[NAN]);
+            assert_repeats(&results[1], &[-INF]);
+        }
+    }
+}
+
 fn extremes_find_the_first_nan_or_maximum_anywhere_in_a_long_row(device: &Device) {
     const WIDTH: usize = 20_011;
     let places = [0, 7, 4096, WIDTH - 2];
@@ -232,6 +244,7 @@ fn half_types_work_where_pytorch_has_no_kernel(device: &Device) {
 
 on_each_device!(
     nan_passes_through_every_comparison,
+    the_mean_beside_a_variance_is_infinite_wherever_an_infinity_lies,
     extremes_find_the_first_nan_or_maximum_anywhere_in_a_long_row,
     inexact_rewrites_are_not_made,
     fusing_a_chain_changes_no_bit,

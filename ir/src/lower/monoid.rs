@@ -119,7 +119,10 @@ impl Code {
                 }
                 let share = self.per_element(next[0], count);
                 let (shift, pull) = (self.apply(Mul, &[gap, share]), self.apply(Mul, &[gap, state[0]]));
-                smallvec![next[0], shift, self.apply(Fma, &[shift, pull, next[2]])]
+                // A mean that is not finite goes on as a sum would, where the gap would make it NaN.
+                let finite = self.is_finite(state[1]);
+                let step = self.apply(Select, &[finite, shift, next[1]]);
+                smallvec![next[0], step, self.apply(Fma, &[shift, pull, next[2]])]
             }
             _ => return self.merge(monoid, &[state.into(), next.clone()]).to_vec(),
         };
@@ -135,10 +138,14 @@ impl Code {
 
     /// A value plus its rounding error, which means nothing once the value is not finite.
     pub fn corrected(&mut self, value: Reg, error: Reg) -> Reg {
-        let (size, sum) = (self.apply(Abs, &[value]), self.apply(Add, &[value, error]));
-        let infinity = self.constant(Scalar::highest(self.type_of(value).dtype));
-        let finite = self.apply(Lt, &[size, infinity]);
+        let (finite, sum) = (self.is_finite(value), self.apply(Add, &[value, error]));
         self.apply(Select, &[finite, sum, value])
+    }
+
+    fn is_finite(&mut self, value: Reg) -> Reg {
+        let size = self.apply(Abs, &[value]);
+        let infinity = self.constant(Scalar::highest(self.type_of(value).dtype));
+        self.apply(Lt, &[size, infinity])
     }
 
     /// `total / count`, or about that, and 0 for a total of no elements.
