@@ -269,3 +269,27 @@ impl fmt::Display for Var {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ErrorKind;
+    use crate::trace::{Input, trace};
+
+    #[test]
+    fn a_gradient_that_outgrows_the_tape_is_refused() {
+        let input = Input::Tensor { dtype: crate::DType::F32, shape: vec![2] };
+        let outcome = trace(&[input], |inputs| {
+            let y = inputs[0].sigmoid().sigmoid();
+            let node = y.on_tape()?.node();
+            with(|tape| {
+                while tape.steps.len() < MAX_STEPS - 5 {
+                    tape.push(node, &[], None);
+                }
+            });
+            Ok(y.grad([inputs[0]], y).into())
+        });
+        let error = outcome.unwrap_err();
+        assert!(error.kind() == ErrorKind::Limit && error.to_string().contains("grad: "), "{error}");
+    }
+}

@@ -158,12 +158,6 @@ fn no_arguments_make_an_operation_panic() {
 }
 
 #[test]
-fn a_program_that_keeps_growing_is_refused() {
-    let error = call(|x| (0..64).fold(x, |y, _| (y * y).sigmoid().grad([x], y)[0])).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Limit, "{error}");
-}
-
-#[test]
 fn an_output_takes_the_axis_order_of_its_input() {
     let channels_last = Host::random(DType::F32, &[2, 4, 6, 3], 0.0..1.0, &mut fastrand::Rng::with_seed(2));
     let x = channels_last.to(&device()).permute([0, 3, 1, 2]).unwrap();

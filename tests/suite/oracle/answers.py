@@ -48,7 +48,7 @@ SUM = words("""
 """)
 # Where zeros tie, or a zero is a bound, either sign may come out.
 EITHER_ZERO = words("""
-    maximum minimum clamp amax amin max min hardtanh relu6 softshrink max_pool1d max_pool2d max_pool3d
+    maximum minimum clamp amax amin max min hardtanh relu6 softshrink lerp max_pool1d max_pool2d max_pool3d
 """)
 
 

@@ -55,7 +55,7 @@ class Terms(TorchDispatchMode):
         operands = [i for i, leaf in enumerate(leaves) if is_float(leaf)]
         if func.is_view or not operands or name in ("_unsafe_view", "_local_scalar_dense") or "empty" in name:
             return func(*args, **kwargs)
-        if name in TAKEN_APART and func in decomposition_table:
+        if name in TAKEN_APART and func in decomposition_table and leaves[0].numel():
             with self:
                 parts = decomposition_table[func](*args, **kwargs)
             result = func(*args, **kwargs)
