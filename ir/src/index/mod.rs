@@ -221,7 +221,7 @@ impl Index {
         let unwraps = |(atom, scale): &(Atom, i64)| matches!(atom, Atom::Mod(_, m) if m.wrapping_mul(*scale) % modulus == 0);
         while let Some(at) = rest.terms.iter().position(unwraps) {
             if let (Atom::Mod(dividend, _), scale) = rest.terms.remove(at) {
-                rest = (rest + Self::clone(&dividend) * scale).split(modulus).1;
+                rest = (rest + Self::clone(&dividend) * (scale % modulus)).split(modulus).1;
             }
         }
         rest.as_constant().map(|constant| constant.rem_euclid(modulus))

@@ -65,3 +65,9 @@ fn elements_of_an_aligned_vector_share_their_bound() {
     assert_eq!(inside(0), inside(3));
     assert!(!inside(0).is_always());
 }
+
+#[test]
+fn a_residue_does_not_overflow_on_long_strides() {
+    let wrapped = (Index::var(0, 100) * ((1 << 33) + 1)).div_mod(12).1;
+    assert_eq!((wrapped * ((1 << 33) + 2)).residue(4), None);
+}
