@@ -22,7 +22,7 @@ use self::memory::Memory;
 
 /// With one multiprocessor, small tensors get the schedules of large ones.
 const TARGET: Target = Target::Gpu(Gpu { multiprocessors: 1, ..Gpu::typical(90) });
-const SMALL_ENOUGH: usize = 40_000;
+const SMALL_ENOUGH: usize = 20_000;
 
 #[derive(Clone)]
 struct Input {
@@ -69,19 +69,26 @@ impl Workload {
     /// The workload with an axis of its largest input halved, and whatever must change with that.
     fn halved(&self, axis: usize) -> Option<Self> {
         let (rank, extent) = (self.largest().len(), self.largest()[axis]);
-        let with = |changes: &dyn Fn(usize, usize) -> bool, program: String| {
-            let mut inputs = self.inputs.clone();
-            for Input { shape, .. } in &mut inputs {
-                for own in (0..shape.len()).filter(|&own| changes(shape.len(), own)).collect::<Vec<_>>() {
-                    shape[own] = if shape[own] == extent { extent / 2 } else { shape[own] };
-                }
-            }
-            Self { program, inputs }
+        let with = |halves: &dyn Fn(&[usize], usize) -> bool, program: String| {
+            let halved =
+                |shape: &[usize], own| if halves(shape, own) { shape[own].div_ceil(2) } else { shape[own] };
+            let input = |input: &Input| Input {
+                shape: (0..input.shape.len()).map(|own| halved(&input.shape, own)).collect(),
+                ..*input
+            };
+            Self { program, inputs: self.inputs.iter().map(input).collect() }
         };
+        let same_axis = |shape: &[usize], own| (shape.len(), own) == (rank, axis);
         let tries = [
-            with(&|own_rank, own| (own_rank, own) == (rank, axis), self.program.clone()),
-            with(&|own_rank, own| own_rank < rank || own == axis, self.program.clone()),
-            with(&|_, _| true, self.program.replace(&extent.to_string(), &(extent / 2).to_string())),
+            with(&same_axis, self.program.clone()),
+            with(
+                &|shape, own| same_axis(shape, own) || shape.len() < rank && shape[own] == extent,
+                self.program.clone(),
+            ),
+            with(
+                &|shape, own| shape[own] == extent,
+                self.program.replace(&extent.to_string(), &(extent / 2).to_string()),
+            ),
         ];
         tries.into_iter().find(|smaller| extent > 3 && smaller.problem().is_ok())
     }
