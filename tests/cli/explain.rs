@@ -37,4 +37,5 @@ fn an_architecture_that_cannot_be_planned_for_is_refused() {
     let folder = Folder::new();
     folder.hotfuse(&["explain", "y = 1", "--arch", "sm_90", "--device", "cpu"]).fails(&["--arch", "cpu"]);
     folder.hotfuse(&["explain", "y = 1", "--arch", "sm_20"]).fails(&["sm_20"]);
+    folder.hotfuse(&["explain", "y = 1", "--device", "cuda:999"]).fails(&["--arch", "cuda:999"]);
 }

@@ -120,6 +120,7 @@ fn the_log_shows_each_stage_on_standard_error() {
             ran.err
         );
     }
+    assert!(!ran.err.contains("cranelift"), "{}", ran.err);
     assert_eq!(ran.ok().lines().count(), 2);
 }
 

@@ -95,12 +95,13 @@ fn start_logging() -> Result<()> {
              `hotfuse_jit=debug`"
         )
     })?;
-    tracing_subscriber::fmt()
+    let subscriber = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_span_events(tracing_subscriber::fmt::format::FmtSpan::CLOSE)
         .with_ansi(io::stderr().is_terminal())
         .log_internal_errors(false)
         .with_writer(io::stderr)
-        .init();
-    Ok(())
+        .finish();
+    // Not `init`, which would also let in the `log` crate, and with it every step of Cranelift.
+    Ok(tracing::subscriber::set_global_default(subscriber)?)
 }

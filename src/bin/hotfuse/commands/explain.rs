@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use hotfuse::{DeviceId, Target};
 use serde_json::json;
 
@@ -43,6 +43,9 @@ pub fn execute(args: &Args, out: &mut impl Write) -> Result<()> {
     let function = args.program.function()?;
     let specs = Bindings::new(function.input_names(), &args.program.inputs)?.specs()?;
     let target = match (args.arch, args.device.id) {
+        (None, DeviceId::Cuda(_)) => Target::of(
+            &args.device.open().context("without `--arch sm_90` or the like, the GPU must be here")?,
+        ),
         (None, _) => Target::of(&args.device.open()?),
         (Some(arch), DeviceId::Auto | DeviceId::Cuda(_)) => Target::cuda(arch)?,
         (Some(_), id) => bail!("--arch describes a GPU, so it cannot go with `--device {id}`"),
