@@ -34,7 +34,9 @@ def remez(fit: Fit, terms: int) -> tuple[list[Real], Real]:
     for _ in range(12):
         rows = [[grid[i] ** k for k in range(terms)] + [(-1) ** j / weights[i]] for j, i in enumerate(nodes)]
         coefficients = list(mp.lu_solve(mp.matrix(rows), mp.matrix([values[i] for i in nodes])))[:terms]
-        errors = [(mp.polyval(coefficients[::-1], x) - y) * w for x, y, w in zip(grid, values, weights, strict=True)]
+        errors = [
+            (mp.polyval(coefficients[::-1], x) - y) * w for x, y, w in zip(grid, values, weights, strict=True)
+        ]
         nodes = [0]
         for i in range(1, size):
             if errors[i] * errors[nodes[-1]] < 0:
@@ -127,7 +129,9 @@ def literal(value: Real, single: bool) -> str:
 
 def main() -> None:
     out = sys.stdout
-    out.write("//! Minimax polynomials, written by `fit.py`. Coefficients are bits, the constant term first.\n\n")
+    out.write(
+        "//! Minimax polynomials, written by `fit.py`. Coefficients are bits, the constant term first.\n\n"
+    )
     out.write("use super::Polynomial;\n")
     for fit in FITS:
         errors, fields = [], []
