@@ -74,6 +74,11 @@ impl Error {
     }
 }
 
+/// An error for a fallible function's body to return.
+pub fn error(kind: ErrorKind, message: &str) -> Error {
+    Error::new(kind, message)
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0.location {

@@ -34,9 +34,10 @@ pub mod internal {
     pub use hotfuse_jit::cuda::add_package_folder;
     pub use hotfuse_jit::host::empty_pool as empty_host_pool;
 
+    pub use crate::error::error;
     pub use crate::ops::{BinaryOperator, Operation, Parameter, UnaryOperator, Value, nearest};
     pub use crate::runtime::explain::problem;
-    pub use crate::runtime::function::fallible_function;
+    pub use crate::runtime::function::{fallible_function, inline};
     pub use crate::runtime::measure::{candidates, copy_time, time_call, tune, with_candidate};
     pub use crate::runtime::report::{CacheStats, cache_clear, cache_stats, doctor};
     pub use crate::runtime::tensor::{tensor_with, with_bytes};

@@ -98,6 +98,11 @@ impl Pool {
         self.input[window.axis]
     }
 
+    /// The shape of the result.
+    pub fn output(&self) -> &Shape {
+        &self.output
+    }
+
     pub fn tap_axes(&self) -> Vec<usize> {
         (self.input.len()..self.input.len() + self.windows.len()).collect()
     }

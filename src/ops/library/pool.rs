@@ -57,6 +57,17 @@ operations! {
         greatest(input, &Geometry { kernel_size, stride, padding, dilation, ceil_mode }.over(input, 3)?, return_indices)?
     }
 
+    /// A max pool's gradient from the indices that it gave, for a host that has kept those.
+    fn max_pool_backward as "_max_pool_backward"(seed: Expr, input: Expr, indices: Expr, kernel_size: Ints)
+    [stride: Ints, padding: Ints = 0, dilation: Ints = 1, ceil_mode: Flag = false] -> Expr {
+        let dims = kernel_size.len();
+        let pool = Geometry { kernel_size, stride, padding, dilation, ceil_mode }.over(input, dims)?;
+        let (positions, shape) = (pool.tap_positions(), pool.output());
+        ensure!(seed.shape() == *shape && indices.shape() == *shape, Shape, "expected two tensors of shape {shape:?}");
+        let chosen = positions.eq(pool.beside_taps(indices.cast(positions.dtype())));
+        pool.beside_taps(seed.wide()).when(chosen, 0).fold(&pool.windows, &input.shape()).cast(seed.dtype())
+    }
+
     /// The means of `output_size` windows that cover the last axis.
     pub fn adaptive_avg_pool1d(input: Expr, output_size: Extents) -> Expr {
         adaptive_average(input, &Pool::adaptive(input, &output_size, 1)?)?

@@ -200,3 +200,11 @@ impl fmt::Debug for DynFunction {
 pub fn fallible_function(body: impl Fn(&[Expr]) -> Result<Vec<Expr>> + Send + Sync + 'static) -> DynFunction {
     DynFunction::define(None, Vec::new(), Vec::new(), Box::new(body))
 }
+
+/// Adds a function's body to the current trace. There must be an expression for each of its inputs.
+pub fn inline(function: &DynFunction, inputs: &[Expr]) -> Result<Vec<Expr>> {
+    let Definition { arity, body, .. } = &*function.definition;
+    let given = inputs.len();
+    ensure!(arity.is_none_or(|arity| arity == given), Argument, "the function does not take {given} inputs");
+    body(inputs)
+}

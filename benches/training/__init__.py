@@ -1,0 +1,1 @@
+"""Training steps and small calls from Python, beside eager PyTorch and Inductor."""

@@ -1,0 +1,34 @@
+"""The host's cost of one small call: three operations on 1,024 values."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import hotfuse as hf
+
+_CALLS, _ROUNDS = 2000, 9
+
+
+def _chain(x: Any, y: Any) -> Any:
+    return (x * y + 1).relu()
+
+
+def measure(device: str, compilers: list[str]) -> None:
+    """Prints microseconds a call, as the median of rounds that take turns."""
+    x, y = torch.randn(2, 1024, device=device)
+    functions: dict[str, Callable[..., Any]] = {"eager": _chain, "@hf.fuse": hf.fuse(_chain)}
+    functions |= {f"torch.compile, {name}": torch.compile(_chain, backend=name) for name in compilers}
+    rounds: dict[str, list[float]] = {name: [] for name in functions}
+    for _ in range(_ROUNDS):
+        for name, function in functions.items():
+            torch.testing.assert_close(function(x, y), _chain(x, y))
+            start = time.perf_counter()
+            for _ in range(_CALLS):
+                result = function(x, y)
+            result.cpu()
+            rounds[name].append((time.perf_counter() - start) / _CALLS * 1e6)
+    for name, times in rounds.items():
+        print(f"small call  {name:<24}{statistics.median(times):6.1f} us")

@@ -1,0 +1,81 @@
+"""The `torch.compile` back end.
+
+AOTAutograd gives a forward and a backward graph of ATen operations. For each set of sizes, `graph` makes
+one concrete, `classify` finds the nodes that `lowerings` can express, `grouping` gathers those into
+regions, and `emit` writes a straight-line function that calls the regions and PyTorch in turn.
+"""
+
+from __future__ import annotations
+
+import functools
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+
+from .. import _native
+from .._native import Error
+from . import graph
+from .classify import classify
+from .emit import emit
+from .graph import Kind, Node
+from .grouping import group
+from .joint import partition
+
+_log = logging.getLogger("hotfuse")
+
+# The sets of sizes that one graph keeps its function for.
+_MOST_SIZES = 128
+
+
+def backend(module: fx.GraphModule, inputs: Sequence[object], **settings: object) -> Callable[..., Any]:
+    """What `torch.compile(model, backend="hotfuse")` calls."""
+    if settings:
+        raise Error(f"the hotfuse back end takes no {' or '.join(f'`{name}`' for name in settings)}")
+    compiler = aot_autograd(
+        fw_compiler=functools.partial(_compile, "forward"),
+        bw_compiler=functools.partial(_compile, "backward"),
+        inference_compiler=functools.partial(_compile, "inference"),
+        partition_fn=partition,
+        keep_inference_input_mutations=True,
+    )
+    return compiler(module, inputs)
+
+
+def _compile(role: str, module: fx.GraphModule, examples: object) -> Callable[[list[Any]], Any]:
+    readers = graph.size_readers(module)
+
+    @functools.lru_cache(_MOST_SIZES)
+    def specialise(*sizes: int) -> Callable[[list[Any]], Any]:
+        nodes = graph.concrete(module, dict(zip(readers, sizes, strict=True)))
+        classify(nodes)
+        steps = group(nodes)
+        _report(role, nodes, regions=sum(isinstance(step, list) for step in steps))
+        return emit(steps)
+
+    def run(args: list[Any]) -> Any:
+        return specialise(*[read(args) for read in readers.values()])(args)
+
+    # AOTAutograd then hands over its list, so that each saved tensor is freed after its last use.
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run
+
+
+def _report(role: str, nodes: list[Node], regions: int) -> None:
+    work = [node for node in nodes if isinstance(node.target, torch._ops.OperatorBase)]
+    fused = Counter(node.operation for node in work if node.kind is Kind.FUSED)
+    left = Counter(node.operation for node in work if node.kind is Kind.OPAQUE)
+    reasons = {node.operation: f" ({node.refusal})" for node in work if node.refusal}
+
+    def listed(counts: Counter[str], notes: dict[str, str]) -> str:
+        return ", ".join(f"{n} {name}{notes.get(name, '')}" for name, n in counts.most_common()) or "nothing"
+
+    line = (
+        f"{role}: fused into {regions} regions: {listed(fused, {})}; left to PyTorch: {listed(left, reasons)}"
+    )
+    _log.info("%s", line, extra={"fused": fused, "left": left, "regions": regions})
+    _native.log_info(line)

@@ -1,0 +1,179 @@
+"""Writes a graph's steps as one straight-line Python function."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import torch
+
+from .graph import Kind, Node
+from .grouping import Group
+from .region import Region, Site
+
+aten = torch.ops.aten
+
+# PyTorch's generated bindings cost microseconds less a call than `torch.ops`, which boxes each argument.
+# Each of these takes its operation's arguments in the same order.
+_BINDINGS: dict[Any, Callable[..., Any]] = {
+    aten.addmm.default: torch.addmm,
+    aten.baddbmm.default: torch.baddbmm,
+    aten.bmm.default: torch.bmm,
+    aten.convolution.default: torch.convolution,
+    aten.embedding.default: torch.embedding,
+    aten.mm.default: torch.mm,
+    aten.native_dropout.default: torch.native_dropout,
+    aten.detach.default: torch._C.TensorBase.detach,
+    aten.expand.default: torch._C.TensorBase.expand,
+    aten.permute.default: torch._C.TensorBase.permute,
+    aten.select.int: torch._C.TensorBase.select,
+    aten.split.Tensor: torch._C.TensorBase.split,
+    aten.t.default: torch._C.TensorBase.t,
+    aten.transpose.int: torch._C.TensorBase.transpose,
+    aten.unsqueeze.default: torch._C.TensorBase.unsqueeze,
+    aten.view.default: torch._C.TensorBase.view,
+}
+
+
+def emit(steps: list[Node | Group]) -> Callable[[list[Any]], Any]:
+    """A function that takes the graph's arguments in a list, and empties it."""
+    writer = _Writer()
+    for step in steps:
+        if isinstance(step, list):
+            writer.region(Region.around(step))
+        else:
+            writer.node(step)
+    _compile_together(list(writer.sites))
+    exec(compile(writer.source(), "<hotfuse>", "exec"), writer.constants)
+    function: Callable[[list[Any]], Any] = writer.constants["run"]
+    return function
+
+
+def _compile_together(sites: list[Site]) -> None:
+    """Fills the caches on many threads. Else each region would wait for NVRTC in its turn."""
+    gpus = {site.device for site in sites} - {"cpu"}
+    streams = {gpu: torch.cuda.current_stream(gpu).cuda_stream for gpu in gpus}
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+        list(pool.map(lambda site: site.prepare(site.inputs, streams.get(site.device)), sites))
+
+
+class _Line(NamedTuple):
+    text: str
+    # The variables that it reads or assigns.
+    variables: list[str]
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.constants: dict[str, Any] = {}
+        self.sites: dict[Site, str] = {}
+        self._parameters: list[str] = []
+        self._lines: list[_Line] = []
+        self._names: dict[Node, str] = {}
+
+    def node(self, node: Node) -> None:
+        if node.op == "get_attr":
+            self._names[node] = self._constant(node.target)
+        elif node.op == "placeholder":
+            self._parameters.append(f"v{node.index}")
+            self._names[node] = node.name
+        elif node.op == "output":
+            used: list[str] = []
+            self._lines.append(_Line(f"return {self._value(node.args[0], used, is_output=True)}", used))
+        else:
+            target = node.target
+            if isinstance(target, torch._ops.OpOverload):
+                target = _BINDINGS.get(target) or (
+                    target._op if type(target) is torch._ops.OpOverload else target
+                )
+            self._call([node], self._constant(target), node.args, node.kwargs)
+
+    def region(self, region: Region) -> None:
+        if region.outputs:
+            site = region.site()
+            if site not in self.sites:
+                self.sites[site] = self._constant(site.dispatcher())
+            self._call(region.outputs, self.sites[site], tuple(region.inputs), {}, unpacks=True)
+
+    def source(self) -> str:
+        """Each variable is deleted after its last use, so that PyTorch can use its memory again."""
+        last = {variable: number for number, line in enumerate(self._lines) for variable in line.variables}
+        body = [f"[{', '.join(self._parameters)}] = args", "args.clear()"]
+        for number, line in enumerate(self._lines):
+            body.append(line.text)
+            dead = [variable for variable in dict.fromkeys(line.variables) if last[variable] == number]
+            if dead and number + 1 < len(self._lines):
+                body.append(f"del {', '.join(dead)}")
+        return "def run(args):\n" + "".join(f"    {statement}\n" for statement in body)
+
+    def _constant(self, value: object) -> str:
+        name = f"c{len(self.constants)}"
+        self.constants[name] = value
+        return name
+
+    def _call(
+        self,
+        results: list[Node],
+        function: str,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        unpacks: bool = False,
+    ) -> None:
+        used: list[str] = []
+        arguments = [self._value(value, used) for value in args]
+        arguments += [f"{keyword}={self._value(value, used)}" for keyword, value in kwargs.items()]
+        names = [node.name for node in results]
+        assigned = f"[{', '.join(names)}]" if unpacks else names[0]
+        self._lines.append(_Line(f"{assigned} = {function}({', '.join(arguments)})", used + names))
+        self._names.update(zip(results, names, strict=True))
+
+    def _value(self, value: Any, used: list[str], is_output: bool = False) -> str:
+        if isinstance(value, Node):
+            name = self._name(value, is_output)
+            used += [name] if name.startswith("v") else []
+            return name
+        if isinstance(value, list | tuple):
+            items = "".join(f"{self._value(item, used, is_output)}, " for item in value)
+            # A tuple of numbers is a constant to Python, and a list is built at each call.
+            is_sizes = value and all(type(item) in (int, bool) for item in value)
+            return f"({items})" if isinstance(value, tuple) or is_sizes else f"[{items}]"
+        if isinstance(value, dict):
+            return (
+                f"{{{', '.join(f'{self._constant(k)}: {self._value(v, used)}' for k, v in value.items())}}}"
+            )
+        if isinstance(value, slice):
+            return f"slice(*{self._value((value.start, value.stop, value.step), used)})"
+        is_literal = (
+            value is None or type(value) in (bool, int) or (type(value) is float and math.isfinite(value))
+        )
+        return repr(value) if is_literal else self._constant(value)
+
+    def _name(self, node: Node, is_output: bool) -> str:
+        """A view is made when PyTorch first needs it, and not at all where it ends as it began."""
+        if node.kind is Kind.KNOWN:
+            return node.name
+        if node not in self._names:
+            same = _earliest_equal(node)
+            if same is node:
+                self.node(node)
+            elif not is_output:
+                return self._name(same, is_output)
+            elif node.target is aten._unsafe_view.default:
+                self.node(node)
+            else:
+                # Autograd tells outputs apart by their identity.
+                self._call([node], self._constant(_BINDINGS[aten.detach.default]), (same,), {})
+        return self._names[node]
+
+
+def _earliest_equal(view: Node) -> Node:
+    """The first tensor in a chain of views that has the layout of the last."""
+    earliest = node = view
+    while view.tensor and view.tensor.offset is not None and node.kind is Kind.VIEW:
+        node = node.args[0]
+        if node.tensor == view.tensor:
+            earliest = node
+    return earliest

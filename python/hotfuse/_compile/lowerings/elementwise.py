@@ -1,0 +1,75 @@
+"""Arithmetic, activations, and their backward operations."""
+
+from typing import Any
+
+import torch
+
+from ... import _operations as hf
+from ..._expr import DType, Expr
+from ..._native import Error
+from .table import LOWERINGS, as_they_are, gradient_of, lowers, wide
+
+as_they_are(
+    """mul div floor_divide remainder fmod pow neg abs sign square reciprocal sqrt rsqrt maximum minimum clamp
+    lerp floor ceil round trunc exp exp2 expm1 log log2 log10 log1p sin cos tanh erf eq ne lt le gt ge
+    logical_and logical_or logical_not bitwise_and bitwise_or bitwise_xor bitwise_not isnan isinf where.self
+    masked_fill nan_to_num relu relu6 leaky_relu gelu silu mish sigmoid softplus hardtanh hardsigmoid
+    hardswish hardshrink softshrink threshold glu tril triu"""
+)
+
+lowers("add")(lambda x, y, alpha=1: hf.add(x, y, alpha=alpha))
+lowers("sub")(lambda x, y, alpha=1: hf.sub(x, y, alpha=alpha))
+lowers("rsub")(lambda x, y, alpha=1: hf.sub(y, x, alpha=alpha))
+lowers("sgn")(hf.sign)
+lowers("clamp_min")(lambda x, bound: hf.clamp(x, min=bound))
+lowers("clamp_max")(lambda x, bound: hf.clamp(x, max=bound))
+lowers("logical_xor")(lambda x, y: hf.cast(x, DType.bool) ^ hf.cast(y, DType.bool))
+lowers("addcmul")(lambda x, a, b, value=1: wide(x) + value * wide(a) * wide(b))
+lowers("addcdiv")(lambda x, a, b, value=1: wide(x) + value * wide(a) / wide(b))
+lowers("_prelu_kernel")(lambda x, slope: hf.where(x > 0, x, x * slope))
+# The second result is a buffer for PyTorch's own backward kernel.
+lowers("log_sigmoid_forward")(lambda x: (hf.logsigmoid(x), hf.exp(-hf.abs(x))))
+
+
+@lowers("elu")
+def _elu(x: Expr, alpha: Any = 1, scale: Any = 1, input_scale: Any = 1) -> Expr:
+    x = wide(x)
+    return hf.where(x > 0, x * scale, hf.expm1(x * input_scale) * (alpha * scale))
+
+
+lowers("celu")(lambda x, alpha=1.0: _elu(x, alpha, 1, 1 / alpha))
+
+for _name in ["gelu", "glu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "mish", "silu"]:
+    lowers(f"{_name}_backward")(gradient_of(hf.named(_name)))
+lowers("softplus_backward")(gradient_of(hf.softplus))
+lowers("softshrink_backward")(gradient_of(hf.softshrink))
+lowers("log_sigmoid_backward")(gradient_of(lambda x, buffer: hf.logsigmoid(x)))
+lowers("threshold_backward")(lambda g, x, threshold: hf.where(wide(x) <= threshold, 0, g))
+lowers("leaky_relu_backward")(lambda g, x, slope, is_result: hf.where(x > 0, g, g * slope))
+lowers("sigmoid_backward")(lambda g, y: wide(g) * (1 - wide(y)) * wide(y))
+lowers("tanh_backward")(lambda g, y: wide(g) * (1 - wide(y) * wide(y)))
+lowers("native_dropout_backward")(lambda g, mask, scale: wide(g) * hf.cast(mask, wide(g).dtype) * scale)
+
+
+@lowers("elu_backward")
+def _elu_backward(g: Expr, alpha: Any, scale: Any, input_scale: Any, is_result: bool, x: Expr) -> Expr:
+    g, x = wide(g), wide(x)
+    slope = x + alpha * scale if is_result else hf.exp(x * input_scale) * (alpha * scale)
+    return hf.where(x <= 0, g * input_scale * slope, g * scale)
+
+
+@lowers("_prelu_kernel_backward")
+def _prelu_backward(g: Expr, x: Expr, slope: Expr) -> tuple[Expr, Expr]:
+    return hf.where(x > 0, g, g * slope), hf.where(x > 0, 0, x * g)
+
+
+@lowers("_to_copy")
+def cast_as_pytorch(x: Expr, dtype: Any = None) -> Expr:
+    """A cast, unless ours could differ for values that models use."""
+    if "float" in x.dtype.value and dtype in (DType.u8, DType.i8):
+        raise Error("PyTorch wraps a float into a byte, where hotfuse saturates")
+    return hf.cast(x, dtype or x.dtype)
+
+
+# PyTorch's own passes write a cast so.
+LOWERINGS[torch.ops.prims.convert_element_type.default] = cast_as_pytorch

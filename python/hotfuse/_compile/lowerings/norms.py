@@ -1,0 +1,133 @@
+"""The norms, with the statistics that PyTorch saves for their backward operations.
+
+A norm and the statistics beside it come from one pass, since equal reductions are one node of the graph.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ... import _operations as hf
+from ..._expr import Expr
+from .table import lowers, wide
+
+
+def _statistics(x: Expr, axes: Sequence[int], eps: Any, keepdim: bool = False) -> tuple[Expr, Expr]:
+    """The mean, and the reciprocal of the standard deviation."""
+    variance, mean = hf.var_mean(x, axes, keepdim=keepdim, correction=0)
+    return mean, 1 / hf.sqrt(variance + eps)
+
+
+def _centred_gradient(g: Expr, unit: Expr, axes: Sequence[int]) -> Expr:
+    """The gradient by `x` of `unit = (x - mean) * scale`, still to be multiplied by `scale`."""
+    return g - hf.mean(g, axes, True) - unit * hf.mean(g * unit, axes, True)
+
+
+def _sum(x: Expr, axes: Sequence[int]) -> Expr:
+    return hf.sum(x, axes) if axes else x
+
+
+def _all_but_channels(x: Expr) -> list[int]:
+    return [0, *range(2, x.ndim)]
+
+
+@lowers("_native_batch_norm_legit.no_stats")
+def _batch_norm(x: Expr, weight: Any, bias: Any, training: bool, momentum: Any, eps: Any) -> tuple[Expr, ...]:
+    y = hf.batch_norm(wide(x), None, None, wide(weight), wide(bias), training, eps=eps)
+    return y, *_statistics(wide(x), _all_but_channels(x), eps)
+
+
+@lowers("_native_batch_norm_legit_no_training")
+def _frozen_batch_norm(
+    x: Expr, weight: Any, bias: Any, mean: Expr, variance: Expr, momentum: Any, eps: Any
+) -> tuple[Expr, ...]:
+    y = hf.batch_norm(wide(x), wide(mean), wide(variance), wide(weight), wide(bias), False, eps=eps)
+    return y, wide(mean), 1 / hf.sqrt(wide(variance) + eps)
+
+
+@lowers("_native_batch_norm_legit_functional")
+def _tracking_batch_norm(
+    x: Expr, weight: Any, bias: Any, mean: Expr, variance: Expr, training: bool, momentum: Any, eps: Any
+) -> tuple[Expr, ...]:
+    if not training:
+        return *_frozen_batch_norm(x, weight, bias, mean, variance, momentum, eps), mean, variance
+    batch_variance, batch_mean = hf.var_mean(wide(x), _all_but_channels(x), correction=1)
+    return (
+        *_batch_norm(x, weight, bias, training, momentum, eps),
+        batch_mean * momentum + wide(mean) * (1 - momentum),
+        batch_variance * momentum + wide(variance) * (1 - momentum),
+    )
+
+
+@lowers("native_batch_norm_backward")
+def _batch_norm_backward(
+    g: Expr,
+    x: Expr,
+    weight: Any,
+    running_mean: Any,
+    running_variance: Any,
+    mean: Any,
+    scale: Any,
+    training: bool,
+    eps: Any,
+    wanted: list[bool],
+) -> tuple[Expr, ...]:
+    def along_channels(values: Expr) -> Expr:
+        return hf.reshape(wide(values), [1, -1] + [1] * (x.ndim - 2))
+
+    if not training:
+        mean, scale = running_mean, 1 / hf.sqrt(wide(running_variance) + eps)
+    g, axes, scale = wide(g), _all_but_channels(x), along_channels(scale)
+    unit = (wide(x) - along_channels(mean)) * scale
+    factor = scale if weight is None else scale * along_channels(weight)
+    dx = (_centred_gradient(g, unit, axes) if training else g) * factor
+    return dx, hf.sum(g * unit, axes), hf.sum(g, axes)
+
+
+@lowers("native_layer_norm")
+def _layer_norm(x: Expr, shape: list[int], weight: Any, bias: Any, eps: Any) -> tuple[Expr, ...]:
+    y = hf.layer_norm(wide(x), shape, wide(weight), wide(bias), eps)
+    return y, *_statistics(wide(x), range(x.ndim - len(shape), x.ndim), eps, keepdim=True)
+
+
+@lowers("native_layer_norm_backward")
+def _layer_norm_backward(
+    g: Expr, x: Expr, shape: list[int], mean: Expr, scale: Expr, weight: Any, bias: Any, wanted: list[bool]
+) -> tuple[Expr, ...]:
+    outer, inner = range(x.ndim - len(shape)), range(x.ndim - len(shape), x.ndim)
+    g, unit = wide(g), (wide(x) - wide(mean)) * wide(scale)
+    dx = _centred_gradient(g if weight is None else g * wide(weight), unit, inner) * wide(scale)
+    return dx, _sum(g * unit, outer), _sum(g, outer)
+
+
+def _grouped(x: Expr, groups: int) -> Expr:
+    return hf.reshape(wide(x), [x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]])
+
+
+@lowers("native_group_norm")
+def _group_norm(
+    x: Expr, weight: Any, bias: Any, samples: int, channels: int, area: int, groups: int, eps: Any
+) -> tuple[Expr, ...]:
+    y = hf.group_norm(wide(x), groups, wide(weight), wide(bias), eps)
+    return y, *_statistics(_grouped(x, groups), range(2, x.ndim + 1), eps)
+
+
+@lowers("native_group_norm_backward")
+def _group_norm_backward(
+    g: Expr,
+    x: Expr,
+    mean: Expr,
+    scale: Expr,
+    weight: Any,
+    samples: int,
+    channels: int,
+    area: int,
+    groups: int,
+    wanted: list[bool],
+) -> tuple[Expr, ...]:
+    ones, spatial = [1] * (x.ndim - 2), range(3, x.ndim + 1)
+    mean, scale = (hf.reshape(wide(each), [samples, groups, 1, *ones]) for each in (mean, scale))
+    g, unit = _grouped(g, groups), (_grouped(x, groups) - mean) * scale
+    weighted = g if weight is None else g * hf.reshape(wide(weight), [groups, -1, *ones])
+    dx = _centred_gradient(weighted, unit, [2, *spatial]) * scale
+    by_channel = (hf.reshape(hf.sum(terms, [0, *spatial]), [channels]) for terms in (g * unit, g))
+    return hf.reshape(dx, x.shape), *by_channel

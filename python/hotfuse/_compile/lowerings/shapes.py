@@ -1,0 +1,77 @@
+"""Views, copies, and tensors made from numbers."""
+
+from typing import Any
+
+from ... import _operations as hf
+from ..._expr import Expr
+from ..._native import Error
+from .elementwise import cast_as_pytorch
+from .table import as_they_are, lowers
+
+as_they_are("permute.default transpose.int unsqueeze squeeze.default squeeze.dim squeeze.dims", view=True)
+as_they_are("split.Tensor", view=True)
+lowers("view.default _unsafe_view", view=True)(hf.reshape)
+lowers("split_with_sizes", view=True)(hf.split)
+lowers("alias detach", view=True)(lambda x: x)
+lowers("t", view=True)(lambda x: x.T)
+lowers("expand", view=True)(lambda x, size, implicit=False: hf.expand(x, size))
+
+as_they_are("flip cat.default stack.default arange zeros.default ones.default full.default")
+as_they_are("zeros_like ones_like full_like")
+lowers("clone lift_fresh_copy")(lambda x: x)
+lowers("constant_pad_nd")(lambda x, pad, value=0: hf.pad(x, pad, value=value))
+lowers("scalar_tensor")(lambda value, dtype=None: hf.full([], value, dtype=dtype))
+lowers("empty_like")(hf.zeros_like)
+lowers("empty.memory_format")(hf.zeros)
+lowers("new_empty_strided")(lambda x, size, strides, dtype=None: hf.zeros(size, dtype=dtype or x.dtype))
+lowers("new_zeros new_empty")(lambda x, size, dtype=None: hf.zeros(size, dtype=dtype or x.dtype))
+lowers("new_ones")(lambda x, size, dtype=None: hf.ones(size, dtype=dtype or x.dtype))
+lowers("new_full")(lambda x, size, value, dtype=None: hf.full(size, value, dtype=dtype or x.dtype))
+lowers("fill.Scalar")(hf.full_like)
+
+
+@lowers("copy.default copy_.default fill.Tensor")
+def _copy(like: Expr, source: Expr, non_blocking: bool = False) -> Expr:
+    return hf.expand(cast_as_pytorch(source, like.dtype), like.shape)
+
+
+@lowers("select.int", view=True)
+def _along(x: Expr, dim: int, index: int | slice) -> Expr:
+    return x[(slice(None),) * (dim % x.ndim) + (index,)]
+
+
+lowers("unbind.int", view=True)(lambda x, dim=0: [_along(x, dim, index) for index in range(x.shape[dim])])
+
+
+@lowers("slice.Tensor", view=True)
+def _slice(x: Expr, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Expr:
+    return _along(x, dim, slice(start, end, step))
+
+
+def _placed(part: Expr, shape: Any, dim: int, index: int | slice) -> Any:
+    """Zeros of this shape, with `part` at the index."""
+    whole = hf.zeros(shape, dtype=part.dtype)
+    return hf.grad(_along(whole, dim, index), whole, part)
+
+
+lowers("select_backward")(_placed)
+lowers("slice_backward")(
+    lambda g, shape, dim, start, end, step: _placed(g, shape, dim, slice(start, end, step))
+)
+
+
+@lowers("slice_scatter")
+def _slice_scatter(
+    x: Expr, part: Expr, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
+) -> Expr:
+    if step != 1:
+        raise Error("a slice with a step is not written in place")
+    start, end, _ = slice(start, end).indices(x.shape[dim])
+    before, after = _slice(x, dim, 0, start), _slice(x, dim, max(start, end))
+    return hf.cat([before, cast_as_pytorch(part, x.dtype), after], dim)
+
+
+@lowers("select_scatter")
+def _select_scatter(x: Expr, part: Expr, dim: int, index: int) -> Expr:
+    start = index % x.shape[dim]
+    return _slice_scatter(x, hf.unsqueeze(part, dim % x.ndim), dim, start, start + 1)

@@ -1,0 +1,64 @@
+"""The table of lowerings, and what they share."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+
+import torch
+
+from ... import _operations as hf
+from ..._expr import DType, Expr
+
+Lowering = TypeVar("Lowering", bound=Callable[..., Any])
+
+LOWERINGS: dict[Any, Callable[..., Any]] = {operator.getitem: operator.getitem}
+# The operations whose results share their first argument's memory.
+VIEWS: set[Any] = set()
+
+
+def _overloads(name: str) -> list[Any]:
+    """`op.overload` names one, and `op` all that return new tensors."""
+    base, _, chosen = name.partition(".")
+    packet = getattr(torch.ops.aten, base)
+    if chosen:
+        return [getattr(packet, chosen)]
+    found = [getattr(packet, each) for each in packet.overloads()]
+    return [each for each in found if not each._schema.is_mutable]
+
+
+def lowers(names: str, view: bool = False) -> Callable[[Lowering], Lowering]:
+    """Enters a lowering for the operations of these names."""
+
+    def enter(lowering: Lowering) -> Lowering:
+        targets = [target for name in names.split() for target in _overloads(name)]
+        LOWERINGS.update(dict.fromkeys(targets, lowering))
+        VIEWS.update(targets if view else ())
+        return lowering
+
+    return enter
+
+
+def as_they_are(names: str, view: bool = False) -> None:
+    """Enters operations that have the name and the arguments of ours."""
+    for name in names.split():
+        lowers(name, view)(hf.named(name.partition(".")[0]))
+
+
+@overload
+def wide(x: Expr) -> Expr: ...
+@overload
+def wide(x: None) -> None: ...
+def wide(x: Expr | None) -> Expr | None:
+    """A half type as f32, in which one operation computes. Anything else, None too, stays as it is."""
+    return hf.cast(x, DType.f32) if isinstance(x, Expr) and x.dtype in (DType.f16, DType.bf16) else x
+
+
+def gradient_of(forward: Callable[..., Expr]) -> Callable[..., Expr]:
+    """A backward operation that takes the seed, and then the arguments of its forward operation."""
+
+    def backward(seed: Expr, x: Expr, *args: Any, **kwargs: Any) -> Any:
+        # The source must be this use of `x` alone.
+        source = hf.detach(x)
+        return hf.grad(forward(source, *args, **kwargs), source, seed)
+
+    return backward

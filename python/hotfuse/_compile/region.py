@@ -1,0 +1,148 @@
+"""A part of the graph as one function of hotfuse's."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from .. import _native
+from .. import _operations as hf
+from .._expr import DType, Expr, unwrap
+from .._hosts import engine_for
+from .._native import Error, Handle
+from .._torch import TORCH
+from .graph import Kind, Node, replace
+from .lowerings import LOWERINGS
+
+if TYPE_CHECKING:
+    from .._native import Layout
+
+# These say where a result goes, which its recorded layout says too.
+_PLACEMENT = {"device", "layout", "memory_format", "non_blocking", "pin_memory"}
+
+
+@dataclass(frozen=True)
+class _Value:
+    """One of a body's inputs, or after those, one of its steps' results."""
+
+    number: int
+
+
+class _Step(NamedTuple):
+    target: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    dtype: str | None
+
+
+@dataclass(frozen=True)
+class _Body:
+    """What a region computes. Regions with equal bodies share their plans."""
+
+    # Comparing the steps themselves would take 1 for 1.0, and 0.0 for -0.0.
+    text: str
+    steps: list[_Step] = field(compare=False)
+    outputs: list[int] = field(compare=False)
+
+    def __call__(self, *handles: Handle) -> list[object]:
+        values: list[Any] = list(map(Expr, handles))
+        for step in self.steps:
+            args, kwargs = replace((step.args, step.kwargs), _Value, lambda value: values[value.number])
+            result = LOWERINGS[step.target](*args, **kwargs)
+            # A lowering may leave the last rounding of a half type to us.
+            if step.dtype in ("f16", "bf16") and result.dtype is DType.f32:
+                result = hf.cast(result, DType[step.dtype])
+            values.append(result)
+        return [unwrap(values[number]) for number in self.outputs]
+
+
+@functools.lru_cache(4096)
+def _function(body: _Body) -> _native.Function:
+    return _native.Function()
+
+
+@functools.lru_cache(4096)
+def _fault(body: _Body, inputs: tuple[Layout, ...], outputs: tuple[Layout, ...]) -> str:
+    try:
+        made = _native.Function().prepare(body, "reference", inputs, [], None).outputs
+    except (Error, TypeError) as error:
+        return str(error)
+    for (dtype, shape, _), (recorded_dtype, recorded_shape, _) in zip(made, outputs, strict=True):
+        if (dtype, shape) != (recorded_dtype, recorded_shape):
+            return f"hotfuse gives {dtype}{shape} for {recorded_dtype}{recorded_shape}"
+    return ""
+
+
+class Region:
+    """Computes `outputs` from `inputs`, through `nodes`."""
+
+    def __init__(self, inputs: list[Node], nodes: list[Node], outputs: list[Node]) -> None:
+        self.inputs, self.outputs = inputs, outputs
+        numbers = {node: number for number, node in enumerate([*inputs, *nodes])}
+        steps = [_step(node, numbers) for node in nodes]
+        results = [numbers[node] for node in outputs]
+        self._body = _Body(repr((len(inputs), steps, results)), steps, results)
+
+    @classmethod
+    def around(cls, members: list[Node]) -> Region:
+        """The region of these nodes, with the views that they read through."""
+        nodes, inputs, pending = set(members), dict[Node, None](), members[::-1]
+        while pending:
+            for source in pending.pop().inputs:
+                if source.kind is Kind.VIEW and source not in nodes:
+                    nodes.add(source)
+                    pending.append(source)
+                elif source not in nodes:
+                    inputs[source] = None
+        outputs = [node for node in members if node.is_store or not nodes.issuperset(node.readers())]
+        return cls(list(inputs), sorted(nodes, key=lambda node: node.index), outputs)
+
+    def fault(self) -> str:
+        """Why hotfuse cannot compute it as recorded, if it cannot."""
+        inputs, outputs = (
+            tuple((*node.layout()[:2], None) for node in nodes) for nodes in (self.inputs, self.outputs)
+        )
+        return _fault(self._body, inputs, outputs)
+
+    def site(self) -> Site:
+        """All that a call needs, which is equal for regions that are alike."""
+        places = [self.inputs.index(n.args[0]) if n.is_store else n.layout() for n in self.outputs]
+        device = next(node.tensor.device for node in self.outputs if node.tensor)
+        return Site(self._body, device, tuple(node.layout() for node in self.inputs), tuple(places))
+
+
+def _step(node: Node, numbers: dict[Node, int]) -> _Step:
+    tensor = node.tensor
+    # A norm in evaluation has empty statistics on some devices.
+    if tensor and not tensor.count and node.target is operator.getitem:
+        return _Step(torch.ops.aten.zeros.default, (tensor.shape,), {"dtype": DType[tensor.dtype]}, None)
+    kwargs = {key: value for key, value in node.kwargs.items() if key not in _PLACEMENT}
+    args, kwargs = replace((node.args, kwargs), Node, lambda source: _Value(numbers[source]))
+    return _Step(node.target, args, kwargs, tensor.dtype if tensor else None)
+
+
+@dataclass(frozen=True)
+class Site:
+    """A body with the layouts that were recorded. Each output goes over an input, or has a layout."""
+
+    body: _Body
+    device: str
+    inputs: tuple[Layout, ...]
+    places: tuple[int | Layout, ...]
+
+    def prepare(self, inputs: tuple[Layout, ...], stream: int | None) -> _native.Prepared:
+        """Compiles for these inputs. PyTorch's kernels may lay a result out otherwise than it recorded."""
+        return _function(self.body).prepare(self.body, engine_for(self.device), inputs, self.places, stream)
+
+    def dispatcher(self) -> _native.Dispatcher:
+        """Takes the inputs, and gives a tuple of the outputs."""
+        into = [place if isinstance(place, int) else None for place in self.places]
+
+        def miss(device: str, inputs: tuple[Layout, ...], _: object, stream: int | None) -> _native.Launcher:
+            return TORCH.launcher(self.device, self.prepare(inputs, stream), into, None)
+
+        return _native.Dispatcher(TORCH.library, miss)

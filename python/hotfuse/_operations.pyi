@@ -1,0 +1,553 @@
+# Written by `python -m hotfuse._stubs`.
+# fmt: off
+# ruff: noqa: E501
+
+from collections.abc import Callable
+from typing import Any
+
+from ._expr import Expr
+
+def named(name: str) -> Callable[..., Any]: ...
+
+__all__ = [
+    "abs",
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "add",
+    "all",
+    "amax",
+    "amin",
+    "any",
+    "arange",
+    "argmax",
+    "argmin",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "batch_norm",
+    "binary_cross_entropy_with_logits",
+    "bitwise_and",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_xor",
+    "cast",
+    "cat",
+    "ceil",
+    "chunk",
+    "clamp",
+    "cos",
+    "cross_entropy",
+    "detach",
+    "div",
+    "elu",
+    "eq",
+    "erf",
+    "exp",
+    "exp2",
+    "expand",
+    "expm1",
+    "flatten",
+    "flip",
+    "floor",
+    "floor_divide",
+    "fmod",
+    "full",
+    "full_like",
+    "ge",
+    "gelu",
+    "glu",
+    "grad",
+    "group_norm",
+    "gt",
+    "hardshrink",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "l1_loss",
+    "layer_norm",
+    "le",
+    "leaky_relu",
+    "lerp",
+    "log",
+    "log10",
+    "log1p",
+    "log2",
+    "log_softmax",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logsigmoid",
+    "logsumexp",
+    "lt",
+    "masked_fill",
+    "max",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+    "maximum",
+    "mean",
+    "min",
+    "minimum",
+    "mish",
+    "mse_loss",
+    "mul",
+    "nan_to_num",
+    "narrow",
+    "ne",
+    "neg",
+    "nll_loss",
+    "normalize",
+    "ones",
+    "ones_like",
+    "pad",
+    "permute",
+    "pow",
+    "prelu",
+    "prod",
+    "reciprocal",
+    "relu",
+    "relu6",
+    "remainder",
+    "reshape",
+    "rms_norm",
+    "round",
+    "rsqrt",
+    "selu",
+    "sigmoid",
+    "sign",
+    "silu",
+    "sin",
+    "smooth_l1_loss",
+    "softmax",
+    "softplus",
+    "softshrink",
+    "split",
+    "sqrt",
+    "square",
+    "squeeze",
+    "stack",
+    "std",
+    "sub",
+    "sum",
+    "tanh",
+    "threshold",
+    "transpose",
+    "tril",
+    "triu",
+    "trunc",
+    "unsqueeze",
+    "var",
+    "var_mean",
+    "where",
+    "zeros",
+    "zeros_like",
+]
+
+def add(input: Any, other: Any, *, alpha: Any = 1) -> Expr:
+    """`input + alpha * other`. On bools, "or"."""
+
+def sub(input: Any, other: Any, *, alpha: Any = 1) -> Expr:
+    """`input - alpha * other`."""
+
+def mul(input: Any, other: Any) -> Expr:
+    """`input * other`. On bools, "and"."""
+
+def pow(input: Any, exponent: Any) -> Expr:
+    """`input` to the power of `exponent`."""
+
+def neg(input: Any) -> Expr:
+    """`-input`."""
+
+def abs(input: Any) -> Expr:
+    """The absolute value."""
+
+def sign(input: Any) -> Expr:
+    """-1, 0 or 1, and 0 for NaN."""
+
+def square(input: Any) -> Expr:
+    """`input * input`."""
+
+def reciprocal(input: Any) -> Expr:
+    """`1 / input`."""
+
+def sqrt(input: Any) -> Expr:
+    """The square root."""
+
+def rsqrt(input: Any) -> Expr:
+    """`1 / sqrt(input)`."""
+
+def maximum(input: Any, other: Any) -> Expr:
+    """The greater operand, or NaN if either is. Operands that tie share the gradient."""
+
+def minimum(input: Any, other: Any) -> Expr:
+    """The lesser operand, or NaN if either is. Operands that tie share the gradient."""
+
+def clamp(input: Any, min: Any = None, max: Any = None) -> Expr:
+    """`input` held within the bounds, which may be tensors. The gradient passes at a bound."""
+
+def lerp(input: Any, end: Any, weight: Any) -> Expr:
+    """`input + weight * (end - input)`, exact at both ends."""
+
+def floor(input: Any) -> Expr:
+    """Rounds down."""
+
+def ceil(input: Any) -> Expr:
+    """Rounds up."""
+
+def round(input: Any, *, decimals: Any = 0) -> Expr:
+    """Rounds to the nearest value of `decimals` places, with ties to even."""
+
+def trunc(input: Any) -> Expr:
+    """Rounds towards zero."""
+
+def div(input: Any, other: Any, *, rounding_mode: Any = None) -> Expr:
+    """`input / other`: a float, unless `rounding_mode` is `'trunc'` or `'floor'`."""
+
+def floor_divide(input: Any, other: Any) -> Expr:
+    """The quotient rounded down, as Python's `//`."""
+
+def remainder(input: Any, other: Any) -> Expr:
+    """The remainder with the sign of `other`, as Python's `%`."""
+
+def fmod(input: Any, other: Any) -> Expr:
+    """The remainder with the sign of `input`, as in C."""
+
+def exp(input: Any) -> Expr:
+    """`e` to the power of `input`."""
+
+def exp2(input: Any) -> Expr:
+    """2 to the power of `input`."""
+
+def expm1(input: Any) -> Expr:
+    """`exp(input) - 1`, accurate near 0."""
+
+def log(input: Any) -> Expr:
+    """The natural logarithm."""
+
+def log2(input: Any) -> Expr:
+    """The logarithm to base 2."""
+
+def log10(input: Any) -> Expr:
+    """The logarithm to base 10."""
+
+def log1p(input: Any) -> Expr:
+    """`log(1 + input)`, accurate near 0."""
+
+def sin(input: Any) -> Expr:
+    """The sine."""
+
+def cos(input: Any) -> Expr:
+    """The cosine."""
+
+def tanh(input: Any) -> Expr:
+    """The hyperbolic tangent."""
+
+def erf(input: Any) -> Expr:
+    """The error function."""
+
+def eq(input: Any, other: Any) -> Expr:
+    """`input == other`."""
+
+def ne(input: Any, other: Any) -> Expr:
+    """`input != other`."""
+
+def lt(input: Any, other: Any) -> Expr:
+    """`input < other`."""
+
+def le(input: Any, other: Any) -> Expr:
+    """`input <= other`."""
+
+def gt(input: Any, other: Any) -> Expr:
+    """`input > other`."""
+
+def ge(input: Any, other: Any) -> Expr:
+    """`input >= other`."""
+
+def logical_and(input: Any, other: Any) -> Expr:
+    """Whether both are nonzero."""
+
+def logical_or(input: Any, other: Any) -> Expr:
+    """Whether either is nonzero."""
+
+def logical_not(input: Any) -> Expr:
+    """Whether `input` is zero."""
+
+def bitwise_and(input: Any, other: Any) -> Expr:
+    """`input & other`, on integers and bools."""
+
+def bitwise_or(input: Any, other: Any) -> Expr:
+    """`input | other`, on integers and bools."""
+
+def bitwise_xor(input: Any, other: Any) -> Expr:
+    """`input ^ other`, on integers and bools."""
+
+def bitwise_not(input: Any) -> Expr:
+    """`~input`, on integers and bools."""
+
+def isnan(input: Any) -> Expr:
+    """Whether `input` is NaN."""
+
+def isinf(input: Any) -> Expr:
+    """Whether `input` is an infinity."""
+
+def isfinite(input: Any) -> Expr:
+    """Whether `input` is neither NaN nor an infinity."""
+
+def where(condition: Any, input: Any, other: Any) -> Expr:
+    """`input` where `condition` holds, else `other`. In Rust it is `condition.where_cond(input, other)`."""
+
+def masked_fill(input: Any, mask: Any, value: Any) -> Expr:
+    """`input`, with `value` where `mask` holds."""
+
+def nan_to_num(input: Any, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Expr:
+    """Replaces NaN and the infinities, by default with 0 and the dtype's extreme finite values."""
+
+def relu(input: Any, inplace: Any = False) -> Expr:
+    """`input` where it is positive, else 0."""
+
+def relu6(input: Any, inplace: Any = False) -> Expr:
+    """`input` held within 0 and 6."""
+
+def hardtanh(input: Any, min_val: Any = -1.0, max_val: Any = 1.0, inplace: Any = False) -> Expr:
+    """`input` held within the bounds. The gradient is 0 at a bound."""
+
+def leaky_relu(input: Any, negative_slope: Any = 0.01, inplace: Any = False) -> Expr:
+    """`input` where it is positive, else `negative_slope * input`."""
+
+def prelu(input: Any, weight: Any) -> Expr:
+    """`leaky_relu` with a learnt slope: one, or one for each channel of axis 1."""
+
+def hardsigmoid(input: Any, inplace: Any = False) -> Expr:
+    """`relu6(input + 3) / 6`."""
+
+def hardswish(input: Any, inplace: Any = False) -> Expr:
+    """`input * hardsigmoid(input)`."""
+
+def hardshrink(input: Any, lambd: Any = 0.5) -> Expr:
+    """0 where `abs(input)` is at most `lambd`, else `input`."""
+
+def softshrink(input: Any, lambd: Any = 0.5) -> Expr:
+    """`input` moved towards 0 by `lambd`, and no further."""
+
+def threshold(input: Any, threshold: Any, value: Any, inplace: Any = False) -> Expr:
+    """`value` where `input` is at most `threshold`, else `input`."""
+
+def sigmoid(input: Any) -> Expr:
+    """`1 / (1 + exp(-input))`."""
+
+def logsigmoid(input: Any) -> Expr:
+    """`log(sigmoid(input))`."""
+
+def silu(input: Any, inplace: Any = False) -> Expr:
+    """`input * sigmoid(input)`."""
+
+def gelu(input: Any, *, approximate: Any = 'none') -> Expr:
+    """`input` times the normal distribution's CDF at `input`, or with `'tanh'` an approximation of it."""
+
+def mish(input: Any, inplace: Any = False) -> Expr:
+    """`input * tanh(softplus(input))`."""
+
+def softplus(input: Any, beta: Any = 1.0, threshold: Any = 20.0) -> Expr:
+    """`log(1 + exp(beta * input)) / beta`, and `input` itself where `beta * input` is above `threshold`."""
+
+def elu(input: Any, alpha: Any = 1.0, inplace: Any = False) -> Expr:
+    """`input` where it is positive, else `alpha * (exp(input) - 1)`."""
+
+def selu(input: Any, inplace: Any = False) -> Expr:
+    """`elu`, with the constants that make a network self-normalising."""
+
+def glu(input: Any, dim: Any = -1) -> Expr:
+    """The first half of `dim` times the sigmoid of the second."""
+
+def sum(input: Any, dim: Any = None, keepdim: Any = False, *, dtype: Any = None) -> Expr:
+    """The sum over `dim`, or over every axis. Integers and bools sum to i64."""
+
+def mean(input: Any, dim: Any = None, keepdim: Any = False, *, dtype: Any = None) -> Expr:
+    """The mean over `dim`, or over every axis."""
+
+def prod(input: Any, dim: Any = None, keepdim: Any = False, *, dtype: Any = None) -> Expr:
+    """The product over `dim`, or over every axis. Integers and bools multiply to i64."""
+
+def amax(input: Any, dim: Any = None, keepdim: Any = False) -> Expr:
+    """The greatest value, or NaN if there is one. Values that tie share the gradient."""
+
+def amin(input: Any, dim: Any = None, keepdim: Any = False) -> Expr:
+    """The least value, or NaN if there is one. Values that tie share the gradient."""
+
+def max(input: Any, dim: Any = None, keepdim: Any = False) -> Any:
+    """With `dim`, the greatest values and their first positions. Without, `amax`; with a tensor, `maximum`."""
+
+def min(input: Any, dim: Any = None, keepdim: Any = False) -> Any:
+    """With `dim`, the least values and their first positions. Without, `amin`; with a tensor, `minimum`."""
+
+def argmax(input: Any, dim: Any = None, keepdim: Any = False) -> Expr:
+    """The position of the first NaN, else of the first maximum. Without `dim`, in the flattened tensor."""
+
+def argmin(input: Any, dim: Any = None, keepdim: Any = False) -> Expr:
+    """The position of the first NaN, else of the first minimum. Without `dim`, in the flattened tensor."""
+
+def any(input: Any, dim: Any = None, keepdim: Any = False) -> Expr:
+    """Whether any value is nonzero."""
+
+def all(input: Any, dim: Any = None, keepdim: Any = False) -> Expr:
+    """Whether every value is nonzero."""
+
+def var(input: Any, dim: Any = None, unbiased: Any = None, keepdim: Any = False, *, correction: Any = None) -> Expr:
+    """The variance: the squared deviations over the count less `correction`, which is 1 by default."""
+
+def std(input: Any, dim: Any = None, unbiased: Any = None, keepdim: Any = False, *, correction: Any = None) -> Expr:
+    """The square root of `var`."""
+
+def var_mean(input: Any, dim: Any = None, unbiased: Any = None, keepdim: Any = False, *, correction: Any = None) -> tuple[Expr, ...]:
+    """`var` and `mean`, from one pass."""
+
+def logsumexp(input: Any, dim: Any, keepdim: Any = False) -> Expr:
+    """`log(sum(exp(input)))`, without overflow."""
+
+def softmax(input: Any, dim: Any, _stacklevel: Any = 3, dtype: Any = None) -> Expr:
+    """`exp(input)` over its sum along `dim`, without overflow."""
+
+def log_softmax(input: Any, dim: Any, _stacklevel: Any = 3, dtype: Any = None) -> Expr:
+    """`log(softmax(input, dim))`, without underflow."""
+
+def layer_norm(input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: Any = 1e-05) -> Expr:
+    """Standardises over the last axes, which have `normalized_shape`, then scales and shifts each position."""
+
+def rms_norm(input: Any, normalized_shape: Any, weight: Any = None, eps: Any = None) -> Expr:
+    """Divides by the root mean square over the last axes, then scales. `eps` defaults to that of f32 or f64."""
+
+def group_norm(input: Any, num_groups: Any, weight: Any = None, bias: Any = None, eps: Any = 1e-05) -> Expr:
+    """Standardises each sample's `num_groups` groups of channels, then scales and shifts each channel."""
+
+def batch_norm(input: Any, running_mean: Any = None, running_var: Any = None, weight: Any = None, bias: Any = None, training: Any = False, momentum: Any = 0.1, eps: Any = 1e-05) -> Expr:
+    """Standardises each channel, by the batch's statistics when `training`, else by the running ones. It never changes the running statistics, so `momentum` has no effect."""
+
+def normalize(input: Any, p: Any = 2.0, dim: Any = 1, eps: Any = 1e-12, out: Any = None) -> Expr:
+    """`input` over its `p`-norm along `dim`, or over `eps` if that is greater."""
+
+def mse_loss(input: Any, target: Any, size_average: Any = None, reduce: Any = None, reduction: Any = 'mean', weight: Any = None) -> Expr:
+    """The squared differences. With `weight`, their mean is over its sum."""
+
+def l1_loss(input: Any, target: Any, size_average: Any = None, reduce: Any = None, reduction: Any = 'mean', weight: Any = None) -> Expr:
+    """The absolute differences. With `weight`, their mean is over its sum."""
+
+def smooth_l1_loss(input: Any, target: Any, size_average: Any = None, reduce: Any = None, reduction: Any = 'mean', beta: Any = 1.0) -> Expr:
+    """The absolute differences, rounded off to a parabola within `beta` of 0."""
+
+def binary_cross_entropy_with_logits(input: Any, target: Any, weight: Any = None, size_average: Any = None, reduce: Any = None, reduction: Any = 'mean', pos_weight: Any = None) -> Expr:
+    """The cross-entropy of `sigmoid(input)` against the probabilities `target`."""
+
+def nll_loss(input: Any, target: Any, weight: Any = None, size_average: Any = None, ignore_index: Any = -100, reduce: Any = None, reduction: Any = 'mean') -> Expr:
+    """The negated log-probability of each row's class. A class out of range gives NaN."""
+
+def cross_entropy(input: Any, target: Any, weight: Any = None, size_average: Any = None, ignore_index: Any = -100, reduce: Any = None, reduction: Any = 'mean', label_smoothing: Any = 0.0) -> Expr:
+    """`nll_loss` of `log_softmax`. `target` holds class indices, or probabilities in the shape of `input`."""
+
+def avg_pool1d(input: Any, kernel_size: Any, stride: Any = None, padding: Any = 0, ceil_mode: Any = False, count_include_pad: Any = True) -> Expr:
+    """The mean of each window along the last axis."""
+
+def avg_pool2d(input: Any, kernel_size: Any, stride: Any = None, padding: Any = 0, ceil_mode: Any = False, count_include_pad: Any = True, divisor_override: Any = None) -> Expr:
+    """The mean of each window over the last two axes."""
+
+def avg_pool3d(input: Any, kernel_size: Any, stride: Any = None, padding: Any = 0, ceil_mode: Any = False, count_include_pad: Any = True, divisor_override: Any = None) -> Expr:
+    """The mean of each window over the last three axes."""
+
+def max_pool1d(input: Any, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, ceil_mode: Any = False, return_indices: Any = False) -> Any:
+    """The greatest value of each window along the last axis, and with `return_indices` its position."""
+
+def max_pool2d(input: Any, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, ceil_mode: Any = False, return_indices: Any = False) -> Any:
+    """The greatest value of each window over the last two axes, and with `return_indices` its flat position."""
+
+def max_pool3d(input: Any, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, ceil_mode: Any = False, return_indices: Any = False) -> Any:
+    """The greatest value of each window over the last three axes, and with `return_indices` its flat position."""
+
+def adaptive_avg_pool1d(input: Any, output_size: Any) -> Expr:
+    """The means of `output_size` windows that cover the last axis."""
+
+def adaptive_avg_pool2d(input: Any, output_size: Any) -> Expr:
+    """The means of `output_size` windows that cover the last two axes. `None` keeps an axis as it is."""
+
+def adaptive_avg_pool3d(input: Any, output_size: Any) -> Expr:
+    """The means of `output_size` windows that cover the last three axes. `None` keeps an axis as it is."""
+
+def tril(input: Any, diagonal: Any = 0) -> Expr:
+    """Zeroes what lies above `diagonal` in the last two axes. That part is not read."""
+
+def triu(input: Any, diagonal: Any = 0) -> Expr:
+    """Zeroes what lies below `diagonal` in the last two axes. That part is not read."""
+
+def arange(start: Any, end: Any = None, step: Any = 1, *, dtype: Any = None) -> Expr:
+    """From `start` up to but not including `end`. With one argument, from 0 up to that."""
+
+def zeros(size: Any, *, dtype: Any = None) -> Expr:
+    """Zeros, in f32 by default."""
+
+def ones(size: Any, *, dtype: Any = None) -> Expr:
+    """Ones, in f32 by default."""
+
+def full(size: Any, fill_value: Any, *, dtype: Any = None) -> Expr:
+    """One value everywhere: by default bool, i64 or f32, as the value is."""
+
+def zeros_like(input: Any, *, dtype: Any = None) -> Expr:
+    """Zeros in the shape of `input`, and by default its dtype."""
+
+def ones_like(input: Any, *, dtype: Any = None) -> Expr:
+    """Ones in the shape of `input`, and by default its dtype."""
+
+def full_like(input: Any, fill_value: Any, *, dtype: Any = None) -> Expr:
+    """One value in the shape of `input`, and by default its dtype."""
+
+def reshape(input: Any, shape: Any) -> Expr:
+    """The same elements in row-major order, with another shape. One extent may be -1."""
+
+def permute(input: Any, dims: Any) -> Expr:
+    """The axes in the order of `dims`."""
+
+def transpose(input: Any, dim0: Any, dim1: Any) -> Expr:
+    """Swaps two axes."""
+
+def squeeze(input: Any, dim: Any = None) -> Expr:
+    """Drops the axes of extent 1, or those of them in `dim`."""
+
+def unsqueeze(input: Any, dim: Any) -> Expr:
+    """Adds an axis of extent 1 at `dim`."""
+
+def flatten(input: Any, start_dim: Any = 0, end_dim: Any = -1) -> Expr:
+    """Merges the axes from `start_dim` to `end_dim`."""
+
+def flip(input: Any, dims: Any) -> Expr:
+    """Reverses the order along each of `dims`."""
+
+def narrow(input: Any, dim: Any, start: Any, length: Any) -> Expr:
+    """`length` positions along `dim`, from `start` on."""
+
+def expand(input: Any, size: Any) -> Expr:
+    """Stretches axes of extent 1, and adds axes in front. An extent of -1 keeps its axis as it is."""
+
+def cat(tensors: Any, dim: Any = 0) -> Expr:
+    """Joins tensors along an axis that they have."""
+
+def stack(tensors: Any, dim: Any = 0) -> Expr:
+    """Joins tensors of one shape along a new axis."""
+
+def chunk(input: Any, chunks: Any, dim: Any = 0) -> tuple[Expr, ...]:
+    """At most `chunks` pieces of one length, apart from the last."""
+
+def split(tensor: Any, split_size_or_sections: Any, dim: Any = 0) -> tuple[Expr, ...]:
+    """Pieces of one length, apart from the last, or of each length in a list."""
+
+def pad(input: Any, pad: Any, mode: Any = 'constant', value: Any = None) -> Expr:
+    """Adds `value` before and after axes, by pairs of `pad` from the last axis back. A negative amount cuts."""
+
+def cast(input: Any, dtype: Any) -> Expr:
+    """Converts to `dtype`. A float saturates as an integer, and NaN gives 0."""
+
+def detach(input: Any) -> Expr:
+    """The same value, through which no gradient flows."""
+
+def grad(outputs: Any, sources: Any, seed: Any = None) -> Any:
+    """The gradient by each source, given each output's gradient `seed`, which a single value may omit."""

@@ -1,0 +1,183 @@
+//! Functions whose bodies are Python's, and preparing calls of them.
+
+use std::cell::RefCell;
+
+use hotfuse::internal::{self, Value};
+use hotfuse::{Device, DeviceId, DynFunction, ErrorKind, Expr, PrepareOptions, Stream, Target};
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::error::{guarded, raise};
+use crate::layout::{self, Layout};
+use crate::value::{self, Handle};
+
+/// A body that may be traced now, and what it has raised.
+struct Lent {
+    body: Py<PyAny>,
+    raised: Option<PyErr>,
+}
+
+thread_local! {
+    /// A function does not own its body, which would hide a cycle from Python's collector.
+    static LENT: RefCell<Vec<Lent>> = const { RefCell::new(Vec::new()) };
+}
+
+/// What plans are cached under. Each use must bring a body of the same meaning.
+#[pyclass(frozen, module = "hotfuse._native")]
+pub struct Function(DynFunction);
+
+/// A call that is compiled for one device and one layout of each argument.
+#[pyclass(frozen, module = "hotfuse._native")]
+pub struct Prepared(pub hotfuse::Prepared);
+
+/// A program in the text language.
+#[pyclass(frozen, module = "hotfuse._native")]
+pub struct Text(DynFunction);
+
+/// Where an output goes: over the input of this number, or to memory of this layout.
+#[derive(FromPyObject)]
+enum Place {
+    Over(usize),
+    Apart(Layout),
+}
+
+#[pymethods]
+impl Function {
+    #[new]
+    fn new() -> Self {
+        Self(internal::fallible_function(trace))
+    }
+
+    /// Traces `body` if these dtypes and shapes are new, then plans and compiles.
+    fn prepare(
+        &self,
+        body: Bound<'_, PyAny>,
+        device: &str,
+        inputs: Vec<Layout>,
+        outputs: Vec<Option<Place>>,
+        stream: Option<usize>,
+    ) -> PyResult<Prepared> {
+        let inputs = layout::to_specs(&inputs)?;
+        let mut options = PrepareOptions::new().stream(stream_at(stream));
+        for (output, place) in outputs.iter().enumerate() {
+            options = match place {
+                Some(Place::Over(input)) => options.in_place(output, *input),
+                Some(Place::Apart(layout)) => options.output(output, layout::to_spec(layout)?),
+                None => options,
+            };
+        }
+        lend(body, || self.0.prepare_with(&open(device)?, &inputs, &options)).map(Prepared)
+    }
+
+    /// The plan for `device`, or for a GPU of this compute capability.
+    fn explain(
+        &self,
+        body: Bound<'_, PyAny>,
+        device: &str,
+        arch: Option<u32>,
+        inputs: Vec<Layout>,
+    ) -> PyResult<String> {
+        let inputs = layout::to_specs(&inputs)?;
+        lend(body, || {
+            let target = arch.map_or_else(|| Ok(Target::of(&open(device)?)), Target::cuda)?;
+            Ok(self.0.explain(&target, &inputs)?.to_string())
+        })
+    }
+}
+
+/// A stream that an array library has named as its current one, or else the device's own.
+pub fn stream_at(handle: Option<usize>) -> Stream {
+    // SAFETY: array libraries work in the primary context, and keep their current stream alive.
+    handle.map_or_else(Stream::default, |handle| unsafe { Stream::from_raw(handle as *mut _) })
+}
+
+fn open(device: &str) -> hotfuse::Result<Device> {
+    match device.parse()? {
+        DeviceId::Cuda(ordinal) => Device::cuda(ordinal),
+        DeviceId::Reference => Device::reference(),
+        _ => Device::cpu(),
+    }
+}
+
+/// Runs `work` without the GIL: it may wait for another thread's trace, which needs that.
+fn lend<T: Send>(body: Bound<'_, PyAny>, work: impl FnOnce() -> hotfuse::Result<T> + Send) -> PyResult<T> {
+    let py = body.py();
+    LENT.with_borrow_mut(|lent| lent.push(Lent { body: body.unbind(), raised: None }));
+    let result = py.detach(|| guarded(work));
+    LENT.with_borrow_mut(Vec::pop).and_then(|lent| lent.raised).map_or(result, Err)
+}
+
+fn trace(inputs: &[Expr]) -> hotfuse::Result<Vec<Expr>> {
+    Python::attach(|py| {
+        let body = LENT.with_borrow(|lent| lent.last().expect("traces run in `lend`").body.clone_ref(py));
+        let outputs = || {
+            let inputs = PyTuple::new(py, inputs.iter().map(|&input| Handle(input.into())))?;
+            expressions(&body.bind(py).call1(inputs)?)
+        };
+        outputs().map_err(|error| {
+            LENT.with_borrow_mut(|lent| lent.last_mut().expect("it is still lent").raised = Some(error));
+            internal::error(ErrorKind::Argument, "the function's body raised an exception")
+        })
+    })
+}
+
+fn expressions(values: &Bound<'_, PyAny>) -> PyResult<Vec<Expr>> {
+    values.try_iter()?.map(|value| value::from_python(&value?)?.into_expr().map_err(raise)).collect()
+}
+
+#[pymethods]
+impl Prepared {
+    #[getter]
+    fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        layout::from_specs(py, self.0.outputs())
+    }
+
+    #[getter]
+    fn scratch_bytes(&self) -> usize {
+        self.0.scratch_bytes()
+    }
+
+    #[getter]
+    fn launches(&self) -> usize {
+        self.0.launches()
+    }
+}
+
+#[pymethods]
+impl Text {
+    #[new]
+    fn new(text: &str) -> PyResult<Self> {
+        guarded(|| DynFunction::parse(text)).map(Self)
+    }
+
+    #[getter]
+    fn inputs(&self) -> Vec<String> {
+        self.0.input_names().into()
+    }
+
+    #[getter]
+    fn outputs(&self) -> Vec<String> {
+        self.0.output_names().into()
+    }
+
+    /// Adds the program to the current trace.
+    fn inline(&self, inputs: &Bound<'_, PyAny>) -> PyResult<Vec<Handle>> {
+        let inputs = expressions(inputs)?;
+        let outputs = guarded(|| internal::inline(&self.0, &inputs))?;
+        Ok(outputs.into_iter().map(|output| Handle(Value::Expr(output))).collect())
+    }
+}
+
+/// How many plans a device has made, how many kernels it has compiled, and how many it has launched.
+#[pyfunction]
+fn counters(device: &str) -> PyResult<(u64, u64, u64)> {
+    let counters = guarded(|| open(device))?.counters();
+    Ok((counters.plans, counters.compiled, counters.launches))
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Function>()?;
+    module.add_class::<Prepared>()?;
+    module.add_class::<Text>()?;
+    module.add_function(wrap_pyfunction!(counters, module)?)
+}

@@ -1,0 +1,33 @@
+//! `hotfuse._native`: tracing, preparing and launching, for the Python package beside it.
+//!
+//! What must be fast is here. What knows about a particular array library is in Python.
+
+mod dispatch;
+mod dlpack;
+mod error;
+mod function;
+mod layout;
+mod logging;
+mod value;
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+
+/// Looks for NVRTC in these folders of Python packages too.
+#[pyfunction]
+fn add_package_folders(folders: Vec<PathBuf>) {
+    folders.into_iter().for_each(hotfuse::internal::add_package_folder);
+}
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    logging::start()?;
+    module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add("Error", module.py().get_type::<error::Error>())?;
+    module.add_function(wrap_pyfunction!(add_package_folders, module)?)?;
+    module.add_function(wrap_pyfunction!(logging::log_info, module)?)?;
+    value::register(module)?;
+    function::register(module)?;
+    dispatch::register(module)
+}

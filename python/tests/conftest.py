@@ -1,0 +1,50 @@
+import logging
+import os
+from collections import Counter
+
+import pytest
+import torch
+
+# JAX would take most of the GPU's memory at once.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Comparisons with eager are about our rounding, not that of tensor cores.
+torch.backends.cudnn.allow_tf32 = False
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.needs_gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+class Reports(logging.Handler):
+    """The back end's log lines, and the operations that they count."""
+
+    def __init__(self):
+        super().__init__()
+        self.lines, self.fused, self.left, self.regions = [], Counter(), Counter(), 0
+
+    def emit(self, record):
+        self.lines.append(record.getMessage())
+        self.fused += record.fused
+        self.left += record.left
+        self.regions += record.regions
+
+    def left_needlessly(self):
+        """What stayed with PyTorch, beyond products, convolutions, attention, embeddings and random draws."""
+        theirs = ("mm", "convolution", "scaled_dot_product", "embedding", "native_dropout")
+        return Counter({name: n for name, n in self.left.items() if not any(word in name for word in theirs)})
+
+
+@pytest.fixture
+def reports():
+    torch.compiler.reset()
+    handler, log = Reports(), logging.getLogger("hotfuse")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    yield handler
+    log.removeHandler(handler)

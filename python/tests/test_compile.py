@@ -1,0 +1,188 @@
+"""The back end on what models do besides computing: mutation, aliasing, changing sizes, and what we lack."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import hotfuse as hf
+from hotfuse import _native
+
+
+def check(function, *inputs, **options):
+    """Compares the results, and the inputs afterwards."""
+    ours, theirs = ([x.clone() if torch.is_tensor(x) else x for x in inputs] for _ in range(2))
+    assert_close(
+        torch.compile(function, backend="hotfuse", **options)(*ours), function(*theirs), check_stride=True
+    )
+    assert_close(ours, theirs)
+
+
+def test_an_update_in_place_is_one_region_with_no_copy(device, reports):
+    def update(w, m, g):
+        m.mul_(0.9).add_(g)
+        return w.sub_(m, alpha=0.1).sum()
+
+    check(update, *torch.randn(3, 5, 4, device=device))
+    assert (reports.regions, reports.fused["copy_"], reports.left) == (1, 2, {})
+
+
+def old_value_read_by_a_later_product(a, b):
+    old = a.clone()
+    a.add_(1)
+    return (a @ b) @ old.T
+
+
+def input_read_between_its_new_value_and_the_store(a, b):
+    new = a * 2
+    product = (new @ b) @ a
+    a.copy_(new)
+    return product
+
+
+def swapped(a, b):
+    old = a.clone()
+    a.copy_(b)
+    b.copy_(old)
+    return a - b
+
+
+def written_from_its_own_transpose(a, b):
+    a.copy_(a.T * 2 + b)
+    return a[1]
+
+
+def written_in_part(a, b):
+    a[1:3].mul_(b[0])
+    a.diagonal().add_(1)
+    return b + 1
+
+
+def read_through_a_view_that_we_lack(a, b):
+    diagonal = a.diagonal()
+    product = ((a + 1) @ b) * diagonal
+    a.add_(1)
+    return product
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        old_value_read_by_a_later_product,
+        input_read_between_its_new_value_and_the_store,
+        swapped,
+        written_from_its_own_transpose,
+        written_in_part,
+        read_through_a_view_that_we_lack,
+    ],
+)
+def test_an_input_changes_only_after_its_old_value_was_read(function, reports):
+    check(function, *torch.randn(2, 4, 4))
+
+
+def test_inputs_that_alias_each_other_see_each_other_s_changes(reports):
+    def shift(a, b):
+        a.add_(1)
+        return a + b
+
+    ours, theirs = torch.arange(6.0), torch.arange(6.0)
+    assert_close(torch.compile(shift, backend="hotfuse")(ours[1:], ours[:-1]), shift(theirs[1:], theirs[:-1]))
+    assert_close(ours, theirs)
+
+
+def test_outputs_alias_as_they_do_in_eager(reports):
+    def outputs(x):
+        y = x * 2
+        return y, y.t().t(), y.detach(), y.clone(), x[0]
+
+    x = torch.randn(3, 4, requires_grad=True)
+    y, view, detached, copy, row = torch.compile(outputs, backend="hotfuse")(x)
+    assert y.data_ptr() == view.data_ptr() == detached.data_ptr() != copy.data_ptr()
+    assert row.data_ptr() == x.data_ptr() and view.requires_grad and not detached.requires_grad
+    (view + copy).sum().backward()
+    assert_close(x.grad, torch.full_like(x, 4))
+
+
+def test_what_we_lack_stays_with_pytorch_and_the_log_says_so(device, reports):
+    def mixed(x, index):
+        y = (x * 2).sort(-1).values.cumsum(0)[index] + torch.tensor(3.0)
+        return torch.fft.rfft(y).abs() + 1, (index.short() * 2).float().exp(), (y * 9).to(torch.int8)
+
+    check(mixed, torch.randn(5, 8, device=device), torch.tensor([3, 0], device=device))
+    assert {"sort", "cumsum", "index", "_fft_r2c"} <= reports.left.keys()
+    assert "left to PyTorch" in reports.lines[0] and "mul (a dtype" in reports.lines[0]
+    assert reports.fused["exp"] == 1
+
+
+def test_dropout_draws_what_eager_draws_and_its_backward_is_fused(device, reports):
+    def dropped(x):
+        return torch.native_dropout(x.exp(), 0.5, True)[0] * 2
+
+    x, results = torch.randn(64, device=device, requires_grad=True), []
+    for function in [dropped, torch.compile(dropped, backend="hotfuse")]:
+        torch.manual_seed(1)
+        results.append([y := function(x), torch.autograd.grad(y.sum(), x)])
+    assert_close(*results)
+    assert reports.left == {"native_dropout": 1}
+
+
+def test_symbolic_sizes_are_evaluated_for_each_call(device, reports):
+    def pooled(x):
+        flat = x.reshape(x.shape[0] * 2, -1)
+        return (flat[1:] @ flat.T).sum(0) / x.shape[0] + torch.arange(flat.shape[0], device=x.device)
+
+    for shape in [(3, 4), (5, 8), (3, 4), (2, 6)]:
+        check(pooled, torch.randn(shape, device=device), dynamic=True)
+    assert len(reports.lines) == 3 and not reports.left_needlessly()
+
+
+def test_numbers_that_change_compile_no_kernel(reports):
+    def scaled(x, count, rate):
+        return x * count + rate * x
+
+    check(scaled, torch.randn(8), 2, 0.5, dynamic=True)
+    compiled = _native.counters("cpu")[1]
+    check(scaled, torch.randn(8), 7, 0.25, dynamic=True)
+    assert _native.counters("cpu")[1] == compiled
+
+
+def test_sizes_that_depend_on_data_stay_with_pytorch(reports):
+    def positives(x):
+        return (x[x > 0] * 2).sum() + x * x.argmax().item()
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True):
+        for _ in range(2):
+            check(positives, torch.randn(9), fullgraph=True)
+
+
+def test_a_condition_runs_its_branches_in_pytorch(reports):
+    def branched(x):
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x * 2,)) + 1
+
+    for sign in [1, -1]:
+        check(branched, sign * torch.rand(4))
+
+
+def test_a_result_that_is_not_laid_out_as_recorded_is_read_rightly(reports):
+    @torch.library.custom_op("hotfuse_tests::transposed_copy", mutates_args=())
+    def transposed_copy(x: torch.Tensor) -> torch.Tensor:
+        return x.T.contiguous().T
+
+    transposed_copy.register_fake(torch.empty_like)
+    x = torch.randn(3, 4)
+    assert_close(torch.compile(lambda x: transposed_copy(x) + x, backend="hotfuse")(x), x + x)
+
+
+def test_a_long_chain_is_cut_into_regions(reports):
+    def chain(x):
+        for _ in range(150):
+            x = x * 0.99 + 1
+        return x
+
+    check(chain, torch.randn(8))
+    assert reports.regions == 2
+
+
+def test_a_mode_is_refused_by_name(reports):
+    with pytest.raises(Exception, match="takes no `mode`") as caught:
+        torch.compile(torch.sin, backend="hotfuse", mode="max-autotune")(torch.ones(2))
+    assert isinstance(caught.value.inner_exception, hf.Error)

@@ -1,0 +1,114 @@
+"""Fused functions on PyTorch's tensors, and in its autograd."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+import hotfuse as hf
+from hotfuse import _native, _torch
+
+
+def block(x, weight, scale):
+    y = F.gelu(F.layer_norm(x, x.shape[-1:], weight)) * scale
+    return y, torch.softmax(y, -1).amax(0), y.argmax(-1)
+
+
+def leaves(device, *shapes):
+    return [torch.randn(shape, dtype=torch.float64, device=device, requires_grad=True) for shape in shapes]
+
+
+def test_pytorch_s_own_functions_trace_and_gradients_match_eager(device):
+    inputs = leaves(device, (5, 7), (7,))
+    ours, theirs = hf.fuse(block)(*inputs, 1.5), block(*inputs, 1.5)
+    assert_close(ours, theirs)
+    assert not ours[2].requires_grad
+    for used in [[0], [1], [0, 1]]:
+        seeds = [torch.randn_like(ours[index]) for index in used]
+        gradients = [
+            torch.autograd.grad([outputs[index] for index in used], inputs, seeds, retain_graph=True)
+            for outputs in (ours, theirs)
+        ]
+        assert_close(*gradients)
+
+
+def test_a_gradient_can_be_differentiated_again(device):
+    f = hf.fuse(lambda x, y: (x * y).tanh().sum(0) * x)
+    assert torch.autograd.gradgradcheck(f, leaves(device, (3, 2), (2,)), fast_mode=True)
+
+
+def test_only_the_required_gradients_are_computed():
+    f, (x, scale) = hf.fuse(lambda x, scale: x * scale), leaves("cpu", (1 << 20,), ())
+
+    def launches(*inputs):
+        y, before = f(*inputs), _native.counters("cpu")[2]
+        y.backward(torch.ones_like(y))
+        return _native.counters("cpu")[2] - before
+
+    # The scale's gradient is a long sum, which takes a second launch.
+    assert launches(x, scale.detach()) < launches(x, scale)
+
+
+def test_evaluate_takes_part_in_autograd():
+    (x,) = leaves("cpu", (4,))
+    hf.evaluate("y = sum(x * x * n)", x=x, n=3)["y"].backward()
+    assert_close(x.grad, 6 * x)
+
+
+def test_out_bumps_the_version_so_that_autograd_sees_the_change():
+    (x,), kept = leaves("cpu", (4,)), torch.ones(4, dtype=torch.float64)
+    loss = (x * kept).sum()
+    hf.fuse(lambda x: x + 1)(kept, out=kept)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_out_is_refused_under_autograd_and_taken_under_no_grad():
+    parameter, step = torch.nn.Parameter(torch.ones(4)), hf.fuse(lambda p: p - 1)
+    with pytest.raises(hf.Error, match="no_grad"):
+        step(parameter, out=parameter)
+    with torch.no_grad():
+        step(parameter, out=parameter)
+    assert_close(parameter.data, torch.zeros(4))
+
+
+def test_bf16_and_channels_last_are_kept(device):
+    x = torch.randn(2, 8, 6, 6, device=device).bfloat16().to(memory_format=torch.channels_last)
+    y = hf.fuse(lambda x: hf.max_pool2d(x * 3, 2).to(torch.bfloat16) if x.dtype == torch.bfloat16 else x)(x)
+    assert_close(y, F.max_pool2d(x * 3, 2), rtol=0, atol=0, check_stride=True)
+
+
+def test_shards_of_the_batch_give_the_unsplit_result(device):
+    f, x, weight = (
+        hf.fuse(lambda x, w: block(x, w, 2)[0]),
+        *(torch.randn(s, device=device) for s in [(9, 50), 50]),
+    )
+    assert_close(torch.cat([f(shard, weight) for shard in x.split(4)]), f(x, weight))
+
+
+def test_a_tensor_that_is_not_its_memory_is_refused():
+    f = hf.fuse(lambda x: x + 1)
+    with pytest.raises(hf.Error, match="resolve_neg"):
+        f(torch.randn(3, dtype=torch.complex64).conj().imag)
+    with pytest.raises(hf.Error, match="FakeTensor"):
+        f(torch._subclasses.FakeTensorMode().from_tensor(torch.ones(3)))
+    for tensor in [torch.ones(3, device="meta"), torch.eye(3).to_sparse()]:
+        with pytest.raises((RuntimeError, BufferError)):
+            f(tensor)
+
+
+def test_a_forward_mode_tangent_is_not_dropped_in_silence():
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+        hf.fuse(lambda x: x + 1)(torch.autograd.forward_ad.make_dual(torch.ones(3), torch.ones(3)))
+
+
+def test_a_pytorch_without_the_exchange_table_goes_through_capsules(monkeypatch):
+    monkeypatch.setattr(_torch.TORCH, "library", _native.Library(torch._C._to_dlpack, None, None))
+    x = torch.nn.Parameter(torch.randn(3, 4))
+    assert_close(hf.fuse(lambda x: x * 2)(x.T), x.T * 2)
+
+
+def test_a_fused_function_works_inside_a_compiled_one():
+    f, (x,) = hf.fuse(lambda x: x * x), leaves("cpu", (4,))
+    torch.compile(lambda x: f(x + 1).sum(), backend="hotfuse")(x).backward()
+    assert_close(x.grad, 2 * (x + 1))
