@@ -85,7 +85,7 @@ pub enum Stmt {
     },
     /// Writes memory.
     Store(Store),
-    /// Hints that the element at this address, which need not exist, is needed soon. Only on a CPU.
+    /// Hints that the element at this address is needed soon. On a CPU it need not exist.
     Prefetch(Address),
     /// `for (counter = start; counter < end; counter += step)`.
     For {

@@ -21,7 +21,7 @@ pub struct Schedule {
     pub align: bool,
     /// The buffers that are written past the caches, where their alignment allows. Only on a CPU.
     pub streamed: Vec<usize>,
-    /// What is fetched before it is needed. Only on a CPU.
+    /// What is fetched before it is needed.
     pub ahead: Option<Ahead>,
 }
 

@@ -46,6 +46,20 @@ impl Condition {
     pub fn implies(&self, other: &Self) -> bool {
         self.0.terms == other.0.terms && self.0.constant <= other.0.constant
     }
+
+    /// Whichever of the two holds wherever either does. One may have lost its small terms, and been
+    /// scaled down for it.
+    fn looser<'a>(&'a self, other: &'a Self) -> Option<&'a Self> {
+        if self.0.terms == other.0.terms {
+            return Some(self.max(other));
+        }
+        let largest =
+            |condition: &Self| condition.0.terms.iter().map(|(_, scale)| scale.abs()).max().unwrap_or(1);
+        let (fine, coarse) = if largest(self) >= largest(other) { (self, other) } else { (other, self) };
+        let scale = largest(fine) / largest(coarse);
+        let (low, high) = (fine.0.clone() - coarse.0.clone() * scale).range();
+        if low >= 0 { Some(fine) } else { (high < scale).then_some(coarse) }
+    }
 }
 
 /// Conditions that all hold. The default has none.
@@ -106,14 +120,11 @@ impl Mask {
         if self.is_never() || other.is_never() {
             return if self.is_never() { other.clone() } else { self.clone() };
         }
-        let looser = |mine: &Condition| {
-            other
-                .0
-                .iter()
-                .find(|theirs| theirs.0.terms == mine.0.terms)
-                .map(|theirs| theirs.max(mine).clone())
-        };
-        Self(self.0.iter().filter_map(looser).collect())
+        self.0
+            .iter()
+            .filter_map(|mine| other.0.iter().find_map(|theirs| mine.looser(theirs)))
+            .cloned()
+            .collect()
     }
 
     /// Whether `other` holds wherever this does, as far as a glance shows.

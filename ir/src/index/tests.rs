@@ -71,3 +71,10 @@ fn a_residue_does_not_overflow_on_long_strides() {
     let wrapped = (Index::var(0, 100) * ((1 << 33) + 1)).div_mod(12).1;
     assert_eq!((wrapped * ((1 << 33) + 2)).residue(4), None);
 }
+
+#[test]
+fn a_vector_below_a_diagonal_is_wanted_where_its_first_element_is() {
+    let (row, column) = (Index::var(0, 128) * 8 + Index::var(1, 8), Index::var(2, 128) * 8);
+    let below = |element| Mask::from(Condition::non_negative(row.clone() - (column.clone() + element)));
+    assert_eq!((1..8).fold(below(0), |any, element| any.or(&below(element))), below(0));
+}

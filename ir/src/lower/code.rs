@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Extents;
+use super::indices::Purpose;
 use crate::kernel;
 use crate::launch::{Arg, Slot};
 use crate::loops::{Array, Buffer, Inst, Program, Reg, Stmt, Type};
@@ -28,7 +29,7 @@ pub(super) struct Code {
     /// The variable that counts a vector's lanes, and how many there are.
     pub(super) lane: Option<(usize, u32)>,
     /// Numbers that are passed at launch, by their use and value.
-    pub(super) passed: FxHashMap<(Option<Reg>, u32, i64), Reg>,
+    pub(super) passed: FxHashMap<(Option<Reg>, Purpose, i64), Reg>,
 }
 
 #[derive(Clone, Copy)]

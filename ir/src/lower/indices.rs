@@ -12,7 +12,7 @@ const MAX_ARGS: usize = 256;
 
 /// What a number that is passed at launch is for. Equal numbers share an argument only within one
 /// use, so that a coincidence between two extents does not make different code.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Purpose {
     Scale,
     Offset,
@@ -20,6 +20,8 @@ pub(super) enum Purpose {
     Multiplier,
     Shift,
     Limit(usize),
+    Ahead(usize),
+    Size,
 }
 
 impl Code {
@@ -42,25 +44,17 @@ impl Code {
 
     /// A number that is passed at launch, once for each purpose and register that it goes with.
     pub fn passed(&mut self, value: i64, purpose: Purpose, with: Option<Reg>) -> Reg {
-        let tag = match purpose {
-            Purpose::Scale => 0,
-            Purpose::Offset => 1,
-            Purpose::Divisor => 2,
-            Purpose::Multiplier => 3,
-            Purpose::Shift => 4,
-            Purpose::Limit(buffer) => 5 + buffer as u32,
-        };
-        if let Some(&reg) = self.passed.get(&(with, tag, value)) {
+        if let Some(&reg) = self.passed.get(&(with, purpose, value)) {
             return reg;
         }
         let reg = self.index_arg(value);
-        self.passed.insert((with, tag, value), reg);
+        self.passed.insert((with, purpose, value), reg);
         reg
     }
 
     /// A count as an i64 that is passed at launch.
     pub fn size(&mut self, count: u64) -> Reg {
-        let key = (None, u32::MAX, count as i64);
+        let key = (None, Purpose::Size, count as i64);
         let reg =
             self.passed.get(&key).copied().unwrap_or_else(|| self.arg(Arg::Fixed(count as i64), DType::I64));
         self.passed.insert(key, reg);

@@ -92,6 +92,11 @@ impl Nest<'_> {
         if run.len == 1 { reg } else { self.code.pure(Inst::Element(reg, place), self.code.type_of(reg), 0) }
     }
 
+    /// Where each of a load's runs begins, but for those that are too short to ask for one by one.
+    pub fn run_starts(&self, id: ValueId, load: &kernel::Load) -> Vec<Index> {
+        self.gather(id, load).runs.into_iter().filter(|run| run.len > 1).map(|run| run.at).collect()
+    }
+
     /// Where a position reads, where that element exists, and where it is also needed.
     fn element(&self, id: ValueId, load: &kernel::Load, position: Position) -> (Index, Mask, Mask) {
         let point = self.space.point(position);

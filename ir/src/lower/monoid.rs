@@ -32,17 +32,24 @@ pub(super) fn identity(monoid: Monoid, dtypes: &[DType]) -> SmallVec<[Scalar; 3]
 }
 
 impl Code {
-    /// Reduces registers as a balanced tree. Zeros are left out of a sum, whose sign is settled at its end.
+    /// Reduces registers as a balanced tree. Adding a zero is skipped, since a sum's sign is settled at
+    /// its end, but the zero keeps its place: a mask that is tested instead must give the same order.
     pub fn tree(&mut self, op: ScalarOp, regs: &[Reg]) -> Reg {
-        let is_zero = |&reg: &Reg| op == Add && self.known(reg).is_some_and(|value| value.to_f64() == 0.0);
-        let mut level: Vec<Reg> = regs.iter().copied().filter(|reg| !is_zero(reg)).collect();
+        let mut level = regs.to_vec();
         while level.len() > 1 {
-            level = level
-                .chunks(2)
-                .map(|pair| if pair.len() == 2 { self.apply(op, pair) } else { pair[0] })
-                .collect();
+            let join = |pair: &[Reg]| match *pair {
+                [zero, b] if op == Add && self.is_zero(zero) => b,
+                [a, zero] if op == Add && self.is_zero(zero) => a,
+                [a] => a,
+                _ => self.apply(op, pair),
+            };
+            level = level.chunks(2).map(join).collect();
         }
-        level.first().copied().unwrap_or(regs[0])
+        level[0]
+    }
+
+    fn is_zero(&self, reg: Reg) -> bool {
+        self.known(reg).is_some_and(|value| value.to_f64() == 0.0)
     }
 
     pub fn first_terms(&mut self, monoid: Monoid, state: &[Reg]) -> Terms {
@@ -64,6 +71,7 @@ impl Code {
                 let none = self.constant(Scalar::highest(self.type_of(state[1]).dtype));
                 smallvec![(Min, self.apply(Select, &[best, state[1], none]))]
             }
+            Monoid::Moments if self.is_zero(state[0]) => smallvec![(Add, state[0]); 2],
             Monoid::Moments => {
                 let centre = self.per_element(first[1], first[0]);
                 let distance = self.apply(Sub, &[state[1], centre]);
@@ -117,7 +125,8 @@ impl Code {
                 if let Some(&error) = errors.get(1) {
                     gap = self.apply(Sub, &[gap, error]);
                 }
-                let share = self.per_element(next[0], count);
+                let whole = self.at_least_one(count);
+                let share = self.apply(Div, &[next[0], whole]);
                 let (shift, pull) = (self.apply(Mul, &[gap, share]), self.apply(Mul, &[gap, state[0]]));
                 // A mean that is not finite goes on as a sum would, where the gap would make it NaN.
                 let finite = self.is_finite(state[1]);
@@ -148,14 +157,20 @@ impl Code {
         self.apply(Lt, &[size, infinity])
     }
 
-    /// `total / count`, or about that, and 0 for a total of no elements.
+    /// About `total / count`, and 0 for a total of no elements. The second round makes up for the error.
     fn per_element(&mut self, total: Reg, count: Reg) -> Reg {
-        let one = self.number(1, count);
-        let count = self.apply(Max, &[count, one]);
-        if total == count {
-            return one;
-        }
-        let inverse = self.apply(Div, &[one, count]);
+        let count = self.at_least_one(count);
+        let inverse = if RecipApprox.accepts(self.type_of(count).dtype) {
+            self.apply(RecipApprox, &[count])
+        } else {
+            let one = self.number(1, count);
+            self.apply(Div, &[one, count])
+        };
         self.apply(Mul, &[total, inverse])
+    }
+
+    fn at_least_one(&mut self, count: Reg) -> Reg {
+        let one = self.number(1, count);
+        self.apply(Max, &[count, one])
     }
 }

@@ -160,6 +160,9 @@ impl<'a> Nest<'a> {
             self.descend(work);
             let over_row = pass.iter().any(|&id| self.reduction(id).over == self.kernel.row);
             self.frame().row_passes += u32::from(over_row);
+            if over_row && self.frame().row_passes == 1 {
+                self.prefetch_runs();
+            }
         }
         self.descend(sinks);
     }

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::Extents;
 use super::code::Code;
 use crate::ScalarOp;
-use crate::index::{Condition, Index, Mask, gcd};
+use crate::index::{Atom, Condition, Index, Mask, gcd};
 use crate::kernel::{AxisSet, Kernel};
 use crate::loops::{Inst, Reg, Type};
 use crate::schedule::{Dim, Schedule};
@@ -110,6 +110,8 @@ pub(super) struct Space<'a> {
     schedule: &'a Schedule,
     pub dims: Vec<Dimension>,
     tiles: Vec<Digit>,
+    /// For each axis, its extent if a tile may reach past it.
+    ends: Vec<Option<Index>>,
     row_start: Option<(usize, Index)>,
     /// The variables that hold bounds which are passed at launch.
     pub bounds: Vec<usize>,
@@ -133,6 +135,7 @@ impl<'a> Space<'a> {
             schedule,
             dims: Vec::new(),
             tiles,
+            ends: Vec::new(),
             row_start,
             bounds: Vec::new(),
             points: RefCell::default(),
@@ -164,6 +167,14 @@ impl<'a> Space<'a> {
             };
             space.dims.push(dimension);
         }
+        for (axis, (&extent, &tile)) in kernel.axes.iter().zip(&schedule.tiles).enumerate() {
+            let end = if tile > 1 && (axis == 0 || code.extents == Extents::None) {
+                Some(space.passed_bound(code, extent as i64, 1))
+            } else {
+                (!extent.is_multiple_of(tile.into())).then(|| (extent as i64).into())
+            };
+            space.ends.push(end);
+        }
         space.locate(code, first_block);
         space
     }
@@ -178,6 +189,10 @@ impl<'a> Space<'a> {
         let inner = Dim { axes: dim.axes[usize::from(dim.axes[0] == 0)..].into(), ..*dim };
         let known = if code.extents == Extents::None { dim.run.into() } else { dim.reach() as i64 };
         let multiple = gcd(self.schedule.len(self.kernel, &inner) as i64, known);
+        self.passed_bound(code, len, multiple)
+    }
+
+    fn passed_bound(&mut self, code: &mut Code, len: i64, multiple: i64) -> Index {
         let id = code.variable();
         code.vars[id] = Some(code.index_arg(len / multiple));
         self.bounds.push(id);
@@ -193,7 +208,16 @@ impl<'a> Space<'a> {
             Index::var(id, extent)
         };
         let mut order: Vec<_> = (0..self.dims.len()).collect();
-        order.sort_by_key(|&number| Reverse(self.dims[number].axes.iter().next_back()));
+        // An axis that a run covers whole says nothing about where the next lane reads.
+        let stepped = |dim: &Dim| {
+            let covered = |axis: &usize| {
+                dim.axes.len() > 1
+                    && dim.axes.last() == Some(axis)
+                    && self.kernel.axes[*axis] == u64::from(dim.run)
+            };
+            dim.axes.iter().copied().rfind(|axis| !covered(axis))
+        };
+        order.sort_by_key(|&number| Reverse(stepped(&self.schedule.dims[number])));
 
         let (lanes, mut below) = (self.schedule.lanes(), 1);
         for &number in order.iter().filter(|&&number| self.schedule.dims[number].lanes > 1) {
@@ -328,11 +352,10 @@ impl<'a> Space<'a> {
         let point = self.point(position);
         let mut inside =
             self.dims_of(axes).iter().fold(Mask::default(), |inside, dim| inside.and(&point.inside[dim]));
-        for axis in
-            axes.iter().filter(|&axis| !self.kernel.axes[axis].is_multiple_of(self.tiles[axis].extent.into()))
-        {
-            inside
-                .require(Condition::less(point.coords[axis].clone(), (self.kernel.axes[axis] as i64).into()));
+        for axis in axes.iter() {
+            if let Some(end) = self.ends[axis].as_ref().filter(|_| self.tiles[axis].of(position) > 0) {
+                inside.require(Condition::less(point.coords[axis].clone(), end.clone()));
+            }
         }
         inside
     }
@@ -359,8 +382,12 @@ impl<'a> Space<'a> {
                 .into_iter()
                 .fold(dim.step.clone(), |flat, (digit, extent)| flat * extent.into() + digit);
             if let Some((_, start)) = self.row_start.as_ref().filter(|start| start.0 == number) {
-                flat = flat
-                    - start.substitute(&|var| point.coords[var.id].clone()).div_mod(factors.run.into()).1;
+                let start = start.substitute(&|var| point.coords[var.id].clone());
+                // Left as it is, the remainder makes the same code for every width.
+                let general = dim.bound_is_passed && start.as_constant().is_none() && start.range().0 >= 0;
+                let run = factors.run.into();
+                flat =
+                    flat - if general { Atom::Mod(start.into(), run).into() } else { start.div_mod(run).1 };
             }
             if let Some(bound) = &dim.bound {
                 point.inside[number] = Mask::from_iter([

@@ -1,13 +1,15 @@
-//! Keeps a CPU's memory busy while it computes: asks for lines before they are needed, and says which
-//! stores may go past the caches.
+//! Keeps memory busy during arithmetic and barriers: asks for lines before they are needed, and says
+//! which of a CPU's stores may go past the caches.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::indices::Purpose;
 use super::nest::{Nest, Sink};
 use super::space::positions;
+use crate::ScalarOp;
 use crate::index::{Index, Mask};
 use crate::kernel::{AxisSet, Buffer};
-use crate::loops::Stmt;
+use crate::loops::{Address, Stmt};
 
 const LINE_BYTES: i64 = 64;
 
@@ -27,7 +29,7 @@ impl Nest<'_> {
         let (kernel, Some(ahead)) = (self.kernel, &self.part.schedule.ahead) else { return };
         let passes: u32 = self.frames.iter().map(|frame| frame.row_passes).sum();
         let innermost = sinks.iter().any(|&sink| kernel.shared().is_within(self.sink_axes(sink)));
-        if !innermost || passes != u32::from(!kernel.row.is_empty()) {
+        if self.code.gpu || !innermost || passes != u32::from(!kernel.row.is_empty()) {
             return;
         }
         let loads = kernel.loads().map(|(_, load)| (load.buffer, &load.at, load.valid.and(&load.needed)));
@@ -59,6 +61,37 @@ impl Nest<'_> {
             for offset in one_in_each_line(&offsets, LINE_BYTES / buffer.dtype.bytes() as i64) {
                 let address = self.code.address(number, &(row.clone() + offset), 0, 1);
                 self.code.push(Stmt::Prefetch(address));
+            }
+        }
+    }
+
+    /// On a GPU, after a row's first pass: asks for the runs that this thread would load further on, and
+    /// for those of its own that wait for a later pass.
+    pub fn prefetch_runs(&mut self) {
+        let (kernel, Some(ahead)) = (self.kernel, &self.part.schedule.ahead) else { return };
+        for (id, load) in kernel.loads().filter(|(_, load)| ahead.buffers.contains(&load.buffer)) {
+            let axes = self.axes_of(id);
+            if !self.code.gpu || !self.space.loops_of(axes).is_within(self.open) {
+                continue;
+            }
+            let buffer = &kernel.buffers[load.buffer];
+            let begun = self.frame().runs.contains_key(&id);
+            let further = if begun { load.at.coefficient(ahead.axis) * ahead.distance as i64 } else { 0 };
+            let number = self.code.buffer(buffer);
+            let [further, first, last] = [further, buffer.span.start, buffer.span.end - 1]
+                .map(|value| self.code.passed(value, Purpose::Ahead(number), None));
+            for start in self.run_starts(id, load) {
+                let start = self.code.index(&start);
+                let index = self.code.apply(ScalarOp::Add, &[start, further]);
+                let index = self.code.apply(ScalarOp::Min, &[index, last]);
+                let index = self.code.apply(ScalarOp::Max, &[index, first]);
+                self.code.push(Stmt::Prefetch(Address {
+                    buffer: number,
+                    index,
+                    offset: 0,
+                    stride: None,
+                    run: 1,
+                }));
             }
         }
     }

@@ -15,6 +15,8 @@ use crate::problem::Problem;
 
 /// How many earlier readers of a tensor each reader is tried with.
 const SIBLINGS: usize = 3;
+/// Stages of up to this many elements cost little more than their launch, so they share one.
+const SMALL: u64 = 1 << 16;
 /// The most groups that a search for paths between two others visits. This keeps fusion linear.
 const MAX_SEARCH: usize = 256;
 /// The most groups between two others that are taken along when those merge.
@@ -81,7 +83,12 @@ impl Fusion<'_> {
     fn link(&mut self) -> Vec<(usize, usize)> {
         let mut savings: BTreeMap<(usize, usize), u64> = BTreeMap::new();
         let mut readers: FxHashMap<NodeId, Vec<usize>> = FxHashMap::default();
+        let mut latest_small = FxHashMap::default();
         for stage in 0..self.groups.len() {
+            let (volume, reduces) = (self.groups[stage].volume(), self.groups[stage].reduces());
+            if volume <= SMALL && !reduces {
+                savings.extend(latest_small.insert(volume, stage).map(|other| ((other, stage), 0)));
+            }
             let sources: BTreeSet<_> = self.groups[stage].reads.iter().map(|read| read.source).collect();
             for source in sources {
                 let bytes = self.problem.graph[source].bytes();

@@ -12,8 +12,8 @@ use crate::problem::{Layout, Problem};
 
 /// What a kernel may hold. Compile time grows with its values, and a launch has room for few arguments.
 const MAX_VALUES: usize = 512;
-const MAX_ARGUMENTS: usize = 64;
-const MAX_MEMBERS: usize = 48;
+const MAX_ARGUMENTS: usize = 160;
+const MAX_MEMBERS: usize = 64;
 const MAX_WINDOWS: usize = 6;
 const MAX_REDUCTIONS: usize = 16;
 /// The different sets of axes that are reduced.
@@ -167,8 +167,7 @@ impl Group {
         let sources: BTreeSet<_> = self.reads.iter().chain(&other.reads).map(|read| read.source).collect();
         members().count() <= MAX_MEMBERS
             && members().map(|member| member.values).sum::<usize>() <= MAX_VALUES
-            && members().map(|member| member.scalars + 1).sum::<usize>() + sources.len()
-                <= MAX_ARGUMENTS + MAX_MEMBERS
+            && members().map(|member| member.scalars + 1).sum::<usize>() + sources.len() <= MAX_ARGUMENTS
             && members().map(|member| member.windows).sum::<usize>() <= MAX_WINDOWS
             && members().filter(|member| !member.over.is_empty()).count() <= MAX_REDUCTIONS
     }

@@ -19,8 +19,10 @@ const MAX_NESTED_TAPS: u64 = 64;
 const MAX_USES: usize = 8;
 /// The reshapes along one path that may each double the size of an index.
 const MAX_RESHAPES: u32 = 4;
-/// Windows of up to this many taps are always walked by one lane.
+/// One lane walks a window of up to this many taps, or of no more taps than there are windows.
 const FEW_TAPS: u64 = 32;
+/// From this stride on, lanes that each walk a window would read memory too far apart.
+const LONG_STRIDE: u64 = 8;
 /// A tree of up to this many nodes is never worth a cut.
 const TINY: u32 = 6;
 
@@ -42,8 +44,8 @@ struct Tree {
     after_reduction: bool,
     /// The axes that are taps, as bits.
     taps: u64,
-    /// The number of windows that those taps belong to.
-    windows: u64,
+    /// The most of those that one lane should walk. A larger window is reduced like any row.
+    lane_taps: u64,
 }
 
 /// One way in which a stage indexes a node.
@@ -153,11 +155,11 @@ fn survey(graph: &Graph, is_output: &[bool]) -> (Vec<Tree>, Vec<bool>) {
             tree.nodes = tree.nodes.saturating_add(if read { 1 } else { inner.nodes });
             tree.cost = tree.cost.saturating_add(if read { 0 } else { inner.cost });
             tree.after_reduction |= reduction || inner.after_reduction && !read;
-            (tree.taps, tree.windows) = (tree.taps | inner.taps, tree.windows.max(inner.windows));
+            (tree.taps, tree.lane_taps) = (tree.taps | inner.taps, tree.lane_taps.max(inner.lane_taps));
         }
         let window = match &node.op {
             Op::Reduce(_, axes) if axes.iter().all(|&axis| axis < 64 && tree.taps >> axis & 1 == 1) => {
-                taps_of(graph, id) <= FEW_TAPS.max(tree.windows)
+                taps_of(graph, id) <= tree.lane_taps
             }
             op => matches!(op, Op::Fold(_)),
         };
@@ -166,7 +168,10 @@ fn survey(graph: &Graph, is_output: &[bool]) -> (Vec<Tree>, Vec<bool>) {
             Op::Unfold(slides) => {
                 tree.taps =
                     (node.shape.len() - slides.len()..node.shape.len().min(64)).map(|axis| 1 << axis).sum();
-                tree.windows = slides.iter().fold(1, |count: u64, slide| count.saturating_mul(slide.count));
+                let windows = slides.iter().fold(1, |count: u64, slide| count.saturating_mul(slide.count));
+                let far_apart =
+                    slides.last().is_some_and(|slide| slide.taps.min(slide.num / slide.den) >= LONG_STRIDE);
+                tree.lane_taps = if far_apart { 0 } else { windows.max(FEW_TAPS) };
             }
             op => {
                 tree.taps = 0;

@@ -76,6 +76,23 @@ impl<'a> Outline<'a> {
         loads.map(|access| access.bytes).sum::<u64>().div_ceil(self.volume()).max(1)
     }
 
+    /// How many large tensors the row's reductions read, each of which a row has to keep.
+    pub fn values_kept(&self) -> u64 {
+        let kernel = self.kernel;
+        let rows = kernel.reductions().filter(|(_, reduce)| kernel.row.is_within(reduce.over));
+        let reached = kernel.reachable(rows.map(|(id, _)| id), |_| false);
+        let large = |buffer| self.heavy.iter().any(|access| access.buffer == buffer);
+        kernel.loads().filter(|(id, load)| reached[id.index()] && large(load.buffer)).count().max(1) as u64
+    }
+
+    /// Whether there is no window and no mask, so that an element's coordinates serve only to find it.
+    pub fn is_flat(&self) -> bool {
+        let masked = |value: &Value| matches!(value, Value::Test(_) | Value::Index(_));
+        self.kernel.taps.is_empty()
+            && !self.kernel.values.iter().any(|it| masked(&it.value))
+            && self.kernel.accesses().all(|access| access.at.linear().count() == access.at.terms().len())
+    }
+
     /// An axis other than the innermost along which a large tensor is contiguous, with its element's size.
     pub fn transposed(&self) -> Option<(usize, u64)> {
         let inner = self.inner()?;

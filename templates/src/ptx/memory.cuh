@@ -35,3 +35,5 @@ template <int Bytes> DEVICE void store(void* at, Run<Bytes> run, bool when = tru
     else
         asm volatile(WHEN("%1", "st.global.u8 [%0], %2") :: "l"(at), "r"((u32)when), "r"(w[0]));
 }
+
+DEVICE void prefetch(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }

@@ -32,6 +32,12 @@ impl Emitter<'_> {
     }
 
     /// The offset is added to the pointer, not to the index, so that it folds into the instruction.
+    pub(super) fn prefetch(&mut self, address: &Address) {
+        self.include(Template::Memory);
+        let pointer = self.pointer(address);
+        self.out.line(format_args!("prefetch({pointer});"));
+    }
+
     fn pointer(&self, address: &Address) -> String {
         format!("{} + {}{}", self.buffer_name(address.buffer), self.name(address.index), plus(address.offset))
     }

@@ -62,7 +62,7 @@ impl Emitter<'_> {
                 self.out.line(format!("kept{array}[{}] = {};", self.name(*index), self.name(*value)));
             }
             Stmt::Store(store) => self.store(store),
-            Stmt::Prefetch(_) => {}
+            Stmt::Prefetch(address) => self.prefetch(address),
             Stmt::For { counter, start, end, step, body } => {
                 let (ty, i) = (self.type_name(*counter), self.christen(*counter, "i"));
                 let [start, end, step] = [start, end, step].map(|reg| self.name(*reg));

@@ -24,8 +24,8 @@ struct Knobs {
     spread: i32,
     /// Takes the rule's second choice of form.
     other_form: bool,
-    /// Takes the other way to keep a row.
-    other_keep: bool,
+    /// Leaves out fetching ahead.
+    no_prefetch: bool,
 }
 
 fn scaled(value: u32, scale: i32) -> u32 {
@@ -73,12 +73,13 @@ pub(super) fn candidates(kernel: &Kernel, device: &Gpu) -> Vec<Schedule> {
         Knobs { spread: 1, ..rule },
         Knobs { spread: 2, ..rule },
         Knobs { other_form: true, ..rule },
-        Knobs { other_keep: true, ..rule },
+        Knobs { no_prefetch: true, ..rule },
         Knobs { threads: -1, unroll: 1, ..rule },
         Knobs { threads: 1, unroll: -1, ..rule },
         Knobs { other_form: true, unroll: 1, ..rule },
-        Knobs { other_keep: true, unroll: 1, ..rule },
+        Knobs { threads: 1, no_prefetch: true, ..rule },
         Knobs { spread: 1, unroll: -1, ..rule },
+        Knobs { spread: 1, no_prefetch: true, ..rule },
     ];
     let outline = Outline::of(kernel);
     knobs.into_iter().map(|knobs| with_knobs(&outline, device, knobs)).collect()
@@ -87,7 +88,7 @@ pub(super) fn candidates(kernel: &Kernel, device: &Gpu) -> Vec<Schedule> {
 /// Fewer threads get more registers each. After that, the largest factor of a thread's tile is halved:
 /// whatever it covered is then covered by more steps.
 pub(super) fn step_down(kernel: &Kernel, schedule: &Schedule, _: &Gpu) -> Option<Schedule> {
-    let mut smaller = Schedule { keep: Keep::Registers, ..schedule.clone() };
+    let mut smaller = Schedule { keep: Keep::Registers, ahead: None, ..schedule.clone() };
     if schedule.lanes() > 256 {
         smaller.dims.iter_mut().filter(|dim| dim.lanes % 2 == 0).max_by_key(|dim| dim.lanes)?.lanes /= 2;
         return Some(smaller);

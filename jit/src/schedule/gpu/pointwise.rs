@@ -1,5 +1,6 @@
 //! Schedules for kernels whose only reductions are windows.
 
+use hotfuse_ir::index::gcd;
 use hotfuse_ir::kernel::AxisSet;
 use hotfuse_ir::schedule::{Dim, Schedule};
 use hotfuse_ir::target::Gpu;
@@ -7,31 +8,39 @@ use hotfuse_ir::target::Gpu;
 use super::{Knobs, runs, scaled};
 use crate::schedule::outline::{Outline, power_of_two};
 
-/// The bytes that a thread asks for before it waits.
-const BYTES_IN_FLIGHT: u64 = 32;
+/// The bytes that a thread asks for before it waits. On an H200 a copy is 2% slower with twice this.
+const BYTES_IN_FLIGHT: u64 = 16;
+/// The bytes that a thread stores, where it loads too few to matter.
+const BYTES_STORED: u64 = 64;
 /// The most elements that a thread computes.
 const MAX_TILE: u32 = 32;
 
 pub(super) fn schedule(outline: &Outline, device: &Gpu, knobs: Knobs) -> Schedule {
     let Some(inner) = outline.inner() else { return outline.schedule(Vec::new()) };
-    let kernel = outline.kernel;
+    let (kernel, axes) = (outline.kernel, outline.kernel.shared());
     let threads = scaled(256, knobs.threads);
     if let Some((across, width)) = outline.transposed() {
         return transposing(outline, inner, across, width, threads, knobs);
     }
-    let axes = kernel.shared();
-    let wanted = scaled(runs::ideal(outline), knobs.run).min(16);
-    let run = runs::longest(outline, axes, wanted);
+    // A run may straddle rows where only small tensors need coordinates, which each element then computes.
+    let mut run = scaled(runs::ideal(outline), knobs.run).min(16);
+    if !outline.is_flat() {
+        run = gcd(run.into(), kernel.axes[inner] as i64) as u32;
+    }
+    let run = runs::longest(outline, axes, run);
     let mut schedule =
         outline.schedule(vec![Dim { grid: Dim::WHOLE_GRID, lanes: threads, run, ..Dim::serial(axes) }]);
     schedule.align = axes == AxisSet::only(inner) && !runs::starts_aligned(outline, axes, run);
+    let tiled = if kernel.axes[inner].is_multiple_of(run.into()) {
+        axes - AxisSet::only(inner)
+    } else {
+        AxisSet::default()
+    };
 
     let mut tile = run;
-    for axis in axes.iter().rev() {
+    for axis in tiled.iter().rev() {
         let period = outline.period(axis, 4);
-        let whole_runs =
-            axis == inner && run.is_multiple_of(period) && kernel.axes[axis].is_multiple_of(run.into());
-        if !whole_runs && tile * period <= MAX_TILE {
+        if tile * period <= MAX_TILE {
             schedule.tiles[axis] = period;
             tile *= period;
         }
@@ -39,22 +48,34 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu, knobs: Knobs) -> Schedul
     // Threads of a small kernel do little each, so that there are enough of them.
     let fills_device =
         outline.volume() / u64::from(run) >= u64::from(device.multiprocessors * device.resident_threads) * 2;
-    let loaded = outline.bytes_loaded() * u64::from(tile);
-    let copies = if fills_device { power_of_two(BYTES_IN_FLIGHT.div_ceil(loaded), 8) } else { 1 };
+    let wanted = BYTES_IN_FLIGHT.div_ceil(outline.bytes_loaded()).min(BYTES_STORED / outline.heavy[0].width);
+    // Without runs, only a tile pays for the indices and masks.
+    let wanted = if run == 1 { (96 / kernel.taps.volume(&kernel.axes)).clamp(4, 8) } else { wanted };
+    let copies = if fills_device { power_of_two((wanted / u64::from(tile)).max(1), 8) } else { 1 };
     let copies = scaled(copies, knobs.unroll).min(MAX_TILE / tile).max(1);
 
-    let overlapping = outline.overlapping().rfind(|&axis| axis != inner && schedule.tiles[axis] == 1);
-    let repeating = outline.repeating().filter(|&(_, share)| (share >= 0.2) != knobs.other_form);
-    match (overlapping.filter(|_| !knobs.other_form), repeating) {
-        (Some(axis), _) => {
-            schedule.tiles[axis] = scaled(copies.max(2), knobs.spread).min(kernel.axes[axis].min(16) as u32)
+    let overlapping = outline.overlapping().rfind(|&axis| tiled.contains(axis) && schedule.tiles[axis] == 1);
+    let repeating = outline.repeating().filter(|&(_, share)| share >= 0.2).map(|(axis, _)| axis);
+    // Windows and masks repeat along a batch axis, whether or not any value does.
+    let batch =
+        tiled.iter().find(|&axis| !outline.is_flat() && kernel.axes[axis] >= 8 && schedule.tiles[axis] == 1);
+    let choices = [overlapping, repeating.filter(|&axis| tiled.contains(axis)), batch];
+    match choices.into_iter().flatten().nth(knobs.other_form.into()) {
+        Some(axis) => {
+            let copies = scaled(if Some(axis) == overlapping { copies.max(2) } else { copies }, knobs.spread);
+            let extent = kernel.axes[axis].div_ceil(schedule.tiles[axis].into());
+            // The outermost extent must not shape the code.
+            schedule.tiles[axis] *=
+                if axis == 0 && extent >= 8 { copies.min(16) } else { even_tile(extent, copies.min(16)) };
         }
-        (None, Some((axis, _))) if schedule.tiles[axis] == 1 => {
-            schedule.tiles[axis] = scaled(copies, knobs.spread)
-        }
-        _ => schedule.dims[0].unroll = copies,
+        None => schedule.dims[0].unroll = copies,
     }
     schedule
+}
+
+/// The tile of at most about this size that covers an extent with the fewest positions to spare.
+fn even_tile(extent: u64, size: u32) -> u32 {
+    extent.div_ceil(extent.div_ceil(size.into())) as u32
 }
 
 /// Each thread takes a block with a run along both axes, so that both kinds of tensor move in vectors.
@@ -70,15 +91,14 @@ fn transposing(
     let run = |axis: usize, ideal: u32| {
         let contiguous = outline.heavy.iter().filter(|access| access.at.stride(axis) == Some(1));
         let strides = contiguous.flat_map(|access| access.at.linear()).filter(|(var, _)| var.id != axis);
-        strides.fold(scaled(ideal, knobs.run).min(8), |run, (_, stride)| {
-            run.min(1 << stride.trailing_zeros().min(4))
-        })
+        let half = scaled(ideal, knobs.run - 1).clamp(1, 8);
+        strides.fold(half, |run, (_, stride)| run.min(1 << stride.trailing_zeros().min(4)))
     };
     let (along, down) = (run(inner, runs::ideal(outline)), run(across, 16 / width as u32));
-    // Without vectors, a thread still takes a sector's worth of the transposed tensor, which the cache then serves.
-    let down = down.max(scaled(if along > 1 { 1 } else { 8 }, knobs.unroll));
     let lanes = |axis: usize, run: u32, most: u32| power_of_two(kernel.axes[axis].div_ceil(run.into()), most);
-    let wide = lanes(inner, along, scaled(if along > 1 { 8 } else { 32 }, knobs.spread).min(threads));
+    // Without vectors, a thread still takes much of a sector of the transposed tensor, which the cache then serves.
+    let (down, wide) = if along == 1 && down == 1 { (scaled(8, knobs.unroll), 32) } else { (down, 8) };
+    let wide = lanes(inner, along, scaled(wide, knobs.spread).min(threads));
     let tall = lanes(across, down, threads / wide);
     let wide = lanes(inner, along, threads / tall);
     let spread = |axes, lanes, run| Dim { grid: Dim::WHOLE_GRID, lanes, run, ..Dim::serial(axes) };

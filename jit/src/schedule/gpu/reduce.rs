@@ -3,8 +3,8 @@
 //! The class of the innermost axis takes the threads that it needs to read memory in whole lines. The
 //! other classes then take what is left: first the rest of the row, then the reduced ones, then the free.
 
-use hotfuse_ir::kernel::AxisSet;
-use hotfuse_ir::schedule::{Dim, Keep, Schedule};
+use hotfuse_ir::kernel::{AxisSet, Monoid};
+use hotfuse_ir::schedule::{Ahead, Dim, Keep, Schedule};
 use hotfuse_ir::target::Gpu;
 
 use super::{Knobs, runs, scaled};
@@ -13,9 +13,15 @@ use crate::schedule::outline::{Class, Outline, power_of_two};
 const MAX_THREADS: u32 = 1024;
 const WARP: u32 = 32;
 /// The bytes that a thread asks for before it waits.
-const BYTES_IN_FLIGHT: u64 = 64;
-/// The most bytes of a row that a thread keeps in registers.
-const BYTES_KEPT: u64 = 256;
+const BYTES_IN_FLIGHT: u32 = 64;
+/// The values of a row that a thread keeps: many, since each thread repeats the work for the row as a whole.
+const VALUES_USUAL: u32 = 40;
+/// The most that it keeps, in a row that is too wide for that.
+const VALUES_KEPT: u32 = 64;
+/// The columns for which a thread keeps running sums beside its part of a row.
+const COLUMNS_SUMMED: u32 = 12;
+/// How far ahead of the running blocks rows are fetched into the cache, for each multiprocessor.
+const BYTES_AHEAD: u32 = 32 << 10;
 /// The most elements that a thread computes in one step.
 const MAX_TILE: u32 = 64;
 
@@ -26,12 +32,23 @@ struct Rules<'a> {
     /// One for each class.
     dims: Vec<Dim>,
     align: bool,
+    /// An unroll of the innermost class with room to spare, so that nearby widths share a schedule. Steps
+    /// past an extent that is compiled in cost nothing.
+    roomy_unroll: Option<u32>,
     threads: u32,
 }
 
 pub(super) fn schedule(outline: &Outline, device: &Gpu, knobs: Knobs) -> Schedule {
     let dims = outline.classes.iter().map(|class| Dim::serial(class.axes)).collect();
-    let mut rules = Rules { outline, device, knobs, dims, align: false, threads: scaled(256, knobs.threads) };
+    let mut rules = Rules {
+        outline,
+        device,
+        knobs,
+        dims,
+        align: false,
+        roomy_unroll: None,
+        threads: scaled(128, knobs.threads),
+    };
     let inner = outline.classes.len() - 1;
     if outline.classes[inner].reduced {
         rules.along_rows(inner)
@@ -98,14 +115,26 @@ impl Rules<'_> {
         u64::from(self.device.multiprocessors * self.device.resident_threads / 2)
     }
 
-    /// How many more times the tile could be copied within a budget of loaded bytes.
-    fn room(&self, bytes: u64) -> u32 {
-        let copies = bytes / (self.outline.bytes_loaded() * u64::from(self.tile()));
+    /// How many more times the tile could be copied within a budget, if each point takes `each` bytes.
+    fn room(&self, budget: u32, each: u64) -> u32 {
+        let copies = u64::from(budget) / (each * u64::from(self.tile()));
         (copies.min((MAX_TILE / self.tile()).into()) as u32).max(1)
     }
 
+    /// The copies of the tile that keep enough loads in flight.
     fn in_flight(&self) -> u32 {
-        self.room(scaled(BYTES_IN_FLIGHT as u32, self.knobs.unroll).into()).min(scaled(8, self.knobs.unroll))
+        let most = scaled(if self.tile() == 1 { 16 } else { 8 }, self.knobs.unroll);
+        self.room(scaled(BYTES_IN_FLIGHT, self.knobs.unroll), self.outline.bytes_loaded()).min(most)
+    }
+
+    /// The copies of the tile that make up this many of a row's values.
+    fn keepable(&self, values: u32) -> u32 {
+        self.room(scaled(values, self.knobs.unroll), self.outline.values_kept())
+    }
+
+    /// Whether merging a state takes so many instructions and registers that it should happen seldom.
+    fn has_moments(&self) -> bool {
+        self.outline.kernel.reductions().any(|(_, reduce)| reduce.monoid == Monoid::Moments)
     }
 
     /// Whether a reduction over this class has a result for each of the innermost class's columns.
@@ -120,69 +149,105 @@ impl Rules<'_> {
 
     /// The innermost class, when it is reduced.
     fn along_rows(&mut self, inner: usize) {
-        let (outline, class) = (self.outline, self.outline.classes[inner]);
+        let (outline, class, ideal) = (self.outline, self.outline.classes[inner], self.ideal_run());
         let has_columns = (0..inner).any(|other| self.is_across(other));
-        let (ideal, single) = (self.ideal_run(), class.axes.iter().count() == 1);
-        let mut run = runs::longest(outline, class.axes, ideal);
+        // A run of two saves too little to be one more kernel for each width.
+        let run =
+            Some(runs::longest(outline, class.axes, ideal)).filter(|&run| run >= ideal.min(4)).unwrap_or(1);
         let ragged = run < ideal || !runs::starts_aligned(outline, class.axes, run);
-        let contiguous = outline
-            .heavy
-            .first()
-            .is_some_and(|access| class.axes.iter().all(|axis| access.at.stride(axis) == Some(1)));
-        if ragged
-            && single
+        let contiguous = class
+            .axes
+            .iter()
+            .all(|axis| outline.heavy.first().is_some_and(|access| access.at.stride(axis) == Some(1)));
+        // Shifting a row to its address misaligns whatever is the same for all rows, such as a weight.
+        let weighted =
+            inner > 0 && outline.kernel.loads().any(|(_, load)| AxisSet::of(&load.at) == class.axes);
+        let long = class.len >= u64::from(16 * ideal);
+        self.align = ragged
             && contiguous
             && !has_columns
-            && (class.len >= u64::from(16 * ideal)) != self.knobs.other_form
-        {
-            (run, self.align) = (ideal, true);
+            && class.len > 16
+            && (long && !weighted) != self.knobs.other_form;
+        // Sharing a very short row among lanes keeps stores whole, but repeats the work for each row.
+        let crowded = ragged && (ideal > 4 && class.len <= 8 || self.has_moments());
+        if class.len <= 16 && inner == 1 && contiguous && crowded != self.knobs.other_form {
+            return self.whole_rows(inner);
         }
-        // A thread takes whole rows that are too short to share, as many as make whole vectors.
-        let short = class.len <= 16 && inner == 1 && !has_columns && contiguous && !self.align;
-        if short && (ragged && class.len <= 8) != (self.knobs.other_form && !ragged || self.knobs.run > 0) {
-            self.dims[inner].unroll = class.len as u32;
-            let rows = ideal >> class.len.trailing_zeros().min(ideal.ilog2());
-            self.dims[0].run = if rows * class.len as u32 <= MAX_TILE { rows } else { 1 };
-            return;
-        }
-        self.dims[inner].run = run;
+        self.dims[inner].run = if self.align { ideal } else { run };
+        self.widen_short_lines(inner);
+
         let vectors = self.steps(inner);
-        // Each column's running sums take registers too, so such rows are spread more thinly.
-        let each = if has_columns {
-            scaled((8 / run).max(1), self.knobs.unroll.min(0) + i32::from(self.knobs.other_form))
+        let columns = scaled((COLUMNS_SUMMED / run).max(2), self.knobs.unroll);
+        let (usual, most) = if has_columns {
+            (columns, columns)
         } else {
-            self.in_flight()
+            (self.keepable(VALUES_USUAL), self.keepable(VALUES_KEPT))
         };
-        let lanes = power_of_two(vectors.div_ceil(each.into()), MAX_THREADS).max(power_of_two(vectors, 8));
-        if !class.in_row && (lanes > self.threads || has_columns && lanes > WARP) {
-            let dim = &mut self.dims[inner];
-            (dim.lanes, dim.unroll) = (if has_columns { WARP } else { self.threads }, each);
-            dim.grid = if has_columns { Dim::WHOLE_GRID } else { 1 };
-            return;
+        // Single elements make whole lines only across many lanes, which a short row has few of.
+        let singles = scaled(if class.in_row { 10 } else { 5 }, self.knobs.unroll);
+        let usual = if run == 1 && !self.align && vectors <= 512 { usual.min(singles) } else { usual };
+        let lanes = power_of_two(vectors.div_ceil(usual.into()), MAX_THREADS).max(power_of_two(vectors, 8));
+        if class.in_row || lanes <= self.threads && !(has_columns && vectors > WARP.into()) {
+            self.hold(inner, lanes, most);
+            if inner > 0 && self.dims[inner].cluster == 1 && self.steps(inner) == 1 {
+                let bucket = [1, 2, usual.div_ceil(2), usual, most]
+                    .into_iter()
+                    .filter(|&bucket| bucket >= self.dims[inner].unroll);
+                self.roomy_unroll = bucket.min();
+            }
+        } else if has_columns {
+            (self.dims[inner].lanes, self.dims[inner].grid) = (WARP, Dim::WHOLE_GRID);
+        } else {
+            self.threads *= 2;
+            (self.dims[inner].lanes, self.dims[inner].unroll) = (self.threads, self.in_flight());
         }
-        self.hold(inner, lanes, each, if has_columns { 2 * each } else { self.room(BYTES_KEPT) });
     }
 
-    /// Fits a class into the registers of a block or cluster, with about `each` and at most `most` steps
-    /// unrolled. What does not fit is looped over.
-    fn hold(&mut self, class: usize, lanes: u32, each: u32, most: u32) {
+    /// Where a row lies in many short lines, and the neighbouring rows' lines lie between those, a block
+    /// takes enough rows to read whole sectors.
+    fn widen_short_lines(&mut self, inner: usize) {
+        let (outline, classes) = (self.outline, &self.outline.classes);
+        let (Some(axis), Some(access)) = (outline.inner(), outline.heavy.first()) else { return };
+        let line = outline.kernel.axes[axis];
+        if inner > 0
+            && line < classes[inner].len
+            && !classes[inner - 1].reduced
+            && classes[inner - 1].axes.contains(axis - 1)
+        {
+            self.dims[inner - 1].lanes = power_of_two(64 / (line * access.width), 8);
+        }
+    }
+
+    /// A thread takes whole rows that are too short to share, as many as make whole vectors.
+    fn whole_rows(&mut self, inner: usize) {
+        let (len, ideal) = (self.outline.classes[inner].len as u32, self.ideal_run());
+        let rows = ideal >> len.trailing_zeros().min(ideal.ilog2());
+        self.dims[inner] = Dim { unroll: len, ..Dim::serial(self.outline.classes[inner].axes) };
+        self.dims[0].run = if rows * len <= MAX_TILE { rows } else { 1 };
+    }
+
+    /// Fits a class into the registers of a block or cluster, with at most `most` steps unrolled. What
+    /// does not fit is looped over.
+    fn hold(&mut self, class: usize, lanes: u32, most: u32) {
         let (steps, others) = (self.steps(class), self.lanes());
-        let clusters = if self.dims.iter().any(|dim| dim.cluster > 1) { 1 } else { self.device.max_cluster };
-        // Small blocks overlap one row's loads with another's arithmetic, so a cluster comes before a large block.
-        let preferred = lanes.min((2 * self.threads / others).clamp(1, MAX_THREADS / others));
         let needed = |lanes: u32, each: u32| steps.div_ceil(u64::from(lanes * each));
-        let cluster = power_of_two(needed(preferred, each), clusters);
-        let lanes = power_of_two(needed(cluster, most.max(each)), MAX_THREADS / others).max(preferred);
-        let unroll = needed(lanes, cluster);
+        // Small blocks overlap one row's loads with another's arithmetic, so a cluster comes before a large block.
+        let block = |threads: u32| lanes.min((threads / others).max(1));
+        let alone = needed(block(2 * self.threads), most) == 1 || self.dims.iter().any(|dim| dim.cluster > 1);
+        let cluster =
+            if alone { 1 } else { power_of_two(needed(block(self.threads), most), self.device.max_cluster) };
+        let lanes = power_of_two(needed(cluster, most), MAX_THREADS / others).max(block(self.threads));
+        let (unroll, looped) = (needed(lanes, cluster), self.in_flight().min(most));
         let dim = &mut self.dims[class];
         (dim.lanes, dim.cluster) = (lanes, cluster);
-        dim.unroll = if unroll <= most.max(each).into() { unroll as u32 } else { each };
+        dim.unroll = if unroll <= most.into() { unroll as u32 } else { looped };
     }
 
     /// The innermost class, when it is not reduced.
     fn across_columns(&mut self, inner: usize) {
         let (outline, class) = (self.outline, self.outline.classes[inner]);
-        let mut run = runs::longest(outline, class.axes, self.ideal_run());
+        let most = if self.has_moments() && outline.kernel.row.is_empty() { 4 } else { 16 };
+        let mut run = runs::longest(outline, class.axes, self.ideal_run().min(most));
         let height = outline.volume()
             / outline.classes.iter().filter(|class| !class.reduced).map(|class| class.len).product::<u64>();
         let row = outline.kernel.row.volume(&outline.kernel.axes);
@@ -192,11 +257,14 @@ impl Rules<'_> {
             run /= 2;
         }
         self.dims[inner] = Dim { run, grid: Dim::WHOLE_GRID, ..Dim::serial(class.axes) };
+        if run == 1 && class.len <= 8 && inner == 1 && row == 1 && !self.knobs.other_form {
+            return self.whole_rows(inner);
+        }
         let columns = outline.volume() / height / u64::from(run);
         let wanted = match row {
             1 => self.enough_threads().div_ceil(columns.max(1)).min(height.div_ceil(4)),
             _ if alone => 1,
-            _ => row.div_ceil(self.in_flight().into()),
+            _ => row.div_ceil(self.keepable(VALUES_KEPT).into()),
         };
         // Lanes go along one line of memory, or as much of one as makes four sectors.
         let line = outline.inner().map_or(1, |axis| outline.kernel.axes[axis]).div_ceil(run.into());
@@ -208,20 +276,27 @@ impl Rules<'_> {
             lanes /= 2;
         }
         self.dims[inner].lanes = lanes;
+        // A thread takes the whole of a short line that would otherwise end in a block of a few columns.
+        let steps = self.steps(inner);
+        if wanted > 1
+            && row == 1
+            && class.len.div_ceil(run.into()) == line
+            && line <= 5 * u64::from(WARP)
+            && run == 1
+            && steps > 1
+        {
+            self.dims[inner].lanes = power_of_two(line.div_ceil(5), WARP);
+            self.dims[inner].unroll = self.steps(inner) as u32;
+        }
     }
 
     /// A class of the row other than the innermost.
     fn keep_together(&mut self, class: usize) {
-        let (len, each) = (self.outline.classes[class].len, self.in_flight());
+        let (len, each) = (self.outline.classes[class].len, self.keepable(VALUES_KEPT));
         if self.lanes() >= self.threads && len * u64::from(self.tile()) <= MAX_TILE.into() {
             self.dims[class].unroll = len as u32;
         } else {
-            self.hold(
-                class,
-                power_of_two(len.div_ceil(each.into()), MAX_THREADS),
-                each,
-                self.room(BYTES_KEPT),
-            );
+            self.hold(class, power_of_two(len.div_ceil(each.into()), MAX_THREADS), each);
         }
     }
 
@@ -247,18 +322,22 @@ impl Rules<'_> {
     fn split(&self, class: usize, more: u64) -> u64 {
         let threads = self.blocks_without(class).saturating_mul(more).saturating_mul(self.lanes().into());
         let threads = threads.saturating_mul(self.dims[class].cluster.into());
-        if threads >= self.enough_threads() * 3 / 4 || self.steps(class) <= 4 {
+        // A second launch costs about as much as this many steps of a block that waits on memory.
+        let small = self.outline.volume() * self.outline.bytes_loaded() <= 1 << 18;
+        if threads >= self.enough_threads() * 3 / 4 || self.steps(class) <= if small { 16 } else { 4 } {
             return 1;
         }
-        (u64::from(scaled(4, self.knobs.spread)) * self.enough_threads() / 4 / threads).max(2)
+        // Blocks that also hold a row have many registers, and only half as many are resident.
+        let waves = scaled(if self.outline.kernel.row.is_empty() { 8 } else { 4 }, self.knobs.spread);
+        (u64::from(waves) * self.enough_threads() / 8 / threads).max(2)
     }
 
     /// A class that goes over the grid. It takes the threads that a block still lacks.
     fn deal_out(&mut self, class: usize) {
-        let lanes = (self.threads / self.lanes()).max(1);
+        let lanes = (self.threads / self.lanes()).max(1) * self.dims[class].lanes;
         let inner = self.dims.len() - 1;
-        let unroll =
-            if self.outline.classes[inner].reduced && self.steps(inner) > 1 { 1 } else { self.in_flight() };
+        let looped = self.outline.classes[inner].reduced && self.steps(inner) > 1;
+        let unroll = if looped { 1 } else { self.in_flight().min(self.keepable(VALUES_USUAL / 2)) };
         let threads =
             self.blocks_without(class).saturating_mul(self.steps(class)).saturating_mul(self.lanes().into());
         let dim = &mut self.dims[class];
@@ -277,17 +356,47 @@ impl Rules<'_> {
     }
 
     /// Puts the loops in order: the row's innermost, and before those, the ones that reduce into columns.
-    fn finish(self) -> Schedule {
-        let (outline, kernel) = (self.outline, self.outline.kernel);
-        let mut dims: Vec<_> = self.dims.iter().cloned().zip(&outline.classes).collect();
-        dims.sort_by_key(|(_, class)| (class.in_row, class.reduced));
-        let mut schedule = outline.schedule(dims.into_iter().map(|(dim, _)| dim).collect());
-        schedule.align = self.align;
+    fn finish(mut self) -> Schedule {
+        let (outline, inner) = (self.outline, self.dims.len() - 1);
         let half = outline.heavy.iter().any(|access| !access.writes && access.width == 2);
-        let held = (0..self.dims.len()).all(|class| !outline.classes[class].in_row || self.steps(class) == 1);
-        if half && held && kernel.row != AxisSet::default() && (self.tile() > 32) != self.knobs.other_keep {
-            schedule.keep = Keep::Packed;
+        let held = !outline.kernel.row.is_empty()
+            && (0..=inner).all(|class| !outline.classes[class].in_row || self.steps(class) == 1);
+        let crowded = self.tile() >= VALUES_USUAL || self.lanes() >= MAX_THREADS / 2;
+        let packed = half && held && crowded && self.dims[inner].run > 1;
+        let ahead = (held && !self.knobs.no_prefetch).then(|| self.ahead()).flatten();
+        self.dims[inner].unroll = self.roomy_unroll.unwrap_or(self.dims[inner].unroll);
+        let mut dims: Vec<_> = self.dims.into_iter().zip(&outline.classes).collect();
+        dims.sort_by_key(|(_, class)| (class.in_row, class.reduced));
+        let keep = if packed { Keep::Packed } else { Keep::Registers };
+        Schedule {
+            align: self.align,
+            keep,
+            ahead,
+            ..outline.schedule(dims.into_iter().map(|(dim, _)| dim).collect())
         }
-        schedule
+    }
+
+    /// A block that waits at a barrier has no loads in flight, so it first asks the cache for what comes
+    /// next: its own next step, or the row of a block that is about to start.
+    fn ahead(&self) -> Option<Ahead> {
+        let (outline, classes) = (self.outline, &self.outline.classes);
+        let class = (0..classes.len()).rfind(|&class| !classes[class].in_row)?;
+        let (dim, axis) = (&self.dims[class], classes[class].axes.iter().next_back()?);
+        let row_lanes: u32 = (0..classes.len())
+            .filter(|&class| classes[class].in_row)
+            .map(|class| self.dims[class].lanes * self.dims[class].cluster)
+            .product();
+        let distance = match dim.grid {
+            Dim::WHOLE_GRID if row_lanes <= 4 * WARP => return None,
+            Dim::WHOLE_GRID => {
+                let row = outline.kernel.row.volume(&outline.kernel.axes) * outline.bytes_loaded();
+                u64::from(scaled(BYTES_AHEAD, self.knobs.spread) * self.device.multiprocessors).div_ceil(row)
+            }
+            blocks => blocks * dim.reach(),
+        };
+        let loads =
+            outline.heavy.iter().filter(|access| !access.writes && AxisSet::of(access.at).contains(axis));
+        let buffers = loads.map(|access| access.buffer).collect();
+        (self.dims[classes.len() - 1].run > 1).then_some(Ahead { buffers, axis, distance })
     }
 }

@@ -86,6 +86,7 @@ template <int Bytes> DEVICE Run<Bytes> load(void* at, bool when = true) {
 template <int Bytes> DEVICE void store(void* at, Run<Bytes> run, bool when = true) {
     if (when) host::store(at, run.word, Bytes);
 }
+DEVICE void prefetch(const void*) {}
 
 DEVICE f32 low_f16(u32 pair) { return host::from_f16(pair & 0xffff); }
 DEVICE f32 high_f16(u32 pair) { return host::from_f16(pair >> 16); }
