@@ -1,4 +1,7 @@
 #define DEVICE __device__ __forceinline__
+#ifndef BOUNDS
+#define BOUNDS(lanes) __launch_bounds__(lanes)
+#endif
 
 typedef unsigned char u8;
 typedef signed char i8;

@@ -74,7 +74,8 @@ impl Code {
         self.extents == Extents::None && self.arg_count() < MAX_ARGS
     }
 
-    fn check_range(&mut self, (low, high): (i64, i64)) {
+    /// Notes whether an index can take all these values.
+    pub fn check_range(&mut self, (low, high): (i64, i64)) {
         self.overflowed |= self.index == DType::I32 && (low < i32::MIN.into() || high > i32::MAX.into());
     }
 

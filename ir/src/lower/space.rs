@@ -286,7 +286,7 @@ impl<'a> Space<'a> {
         let range = if !shared {
             [block, steps, one]
         } else if code.gpu {
-            code.index_constant((dim.deal.steps + dim.deal.blocks) as i64);
+            code.check_range((0, (dim.deal.steps + dim.deal.blocks) as i64));
             [block, steps, count(code, dim.deal.blocks)]
         } else {
             let trips = count(code, dim.deal.trips);

@@ -65,8 +65,7 @@ impl Nest<'_> {
         }
     }
 
-    /// On a GPU, after a row's first pass: asks for the runs that this thread would load further on, and
-    /// for those of its own that wait for a later pass.
+    /// On a GPU, after a row's first pass: asks for the runs that this thread will load further on.
     pub fn prefetch_runs(&mut self) {
         let (kernel, Some(ahead)) = (self.kernel, &self.part.schedule.ahead) else { return };
         for (id, load) in kernel.loads().filter(|(_, load)| ahead.buffers.contains(&load.buffer)) {
@@ -75,8 +74,7 @@ impl Nest<'_> {
                 continue;
             }
             let buffer = &kernel.buffers[load.buffer];
-            let begun = self.frame().runs.contains_key(&id);
-            let further = if begun { load.at.coefficient(ahead.axis) * ahead.distance as i64 } else { 0 };
+            let further = load.at.coefficient(ahead.axis) * ahead.distance as i64;
             let number = self.code.buffer(buffer);
             let [further, first, last] = [further, buffer.span.start, buffer.span.end - 1]
                 .map(|value| self.code.passed(value, Purpose::Ahead(number), None));

@@ -7,6 +7,10 @@ use crate::cache::Digest;
 use crate::cache::disk::{DiskCache, Kind};
 use crate::{Counters, Result};
 
+/// Left to itself, the compiler may spill a little to fit one more block on a multiprocessor. This tells
+/// it that one block is enough.
+const ALL_REGISTERS: &str = "#define BOUNDS(lanes) __launch_bounds__(lanes, 1)\n";
+
 /// NVRTC for one compute capability, behind a cache.
 pub struct Compiler {
     /// The library.
@@ -34,7 +38,11 @@ impl Compiler {
                 log: String::new(),
             });
         }
-        let image = self.nvrtc.compile(source, self.arch)?;
+        let mut image = self.nvrtc.compile(source, self.arch)?;
+        if image.spilled_bytes > 0 {
+            let roomy = self.nvrtc.compile(&format!("{ALL_REGISTERS}{source}"), self.arch)?;
+            image = std::cmp::min_by_key(image, roomy, |image| image.spilled_bytes);
+        }
         self.counters.compiled.add(1);
         if let Some(disk) = &self.disk {
             disk.store(Kind::Kernel, key, &[&image.spilled_bytes.to_le_bytes()[..], &image.bytes].concat());

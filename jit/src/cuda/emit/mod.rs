@@ -87,7 +87,7 @@ impl<'a> Emitter<'a> {
             0 | 1 => String::new(),
             blocks => format!(" __cluster_dims__({blocks}, 1, 1)"),
         };
-        out.line(format_args!("extern \"C\" __global__ void __launch_bounds__({}){cluster}", program.lanes));
+        out.line(format_args!("extern \"C\" __global__ void BOUNDS({}){cluster}", program.lanes));
         let pointers = program.buffers.iter().enumerate().map(|(number, buffer)| {
             let constant = if buffer.written { "" } else { "const " };
             let element = memory::element_type(buffer.dtype);

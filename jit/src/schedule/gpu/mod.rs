@@ -77,16 +77,14 @@ pub(super) fn candidates(kernel: &Kernel, device: &Gpu) -> Vec<Schedule> {
         Knobs { threads: -1, unroll: 1, ..rule },
         Knobs { threads: 1, unroll: -1, ..rule },
         Knobs { other_form: true, unroll: 1, ..rule },
-        Knobs { threads: 1, no_prefetch: true, ..rule },
         Knobs { spread: 1, unroll: -1, ..rule },
-        Knobs { spread: 1, no_prefetch: true, ..rule },
     ];
     let outline = Outline::of(kernel);
     knobs.into_iter().map(|knobs| with_knobs(&outline, device, knobs)).collect()
 }
 
-/// Fewer threads get more registers each. After that, the largest factor of a thread's tile is halved:
-/// whatever it covered is then covered by more steps.
+/// Fewer threads get more registers each. After that, the largest factor of a thread's tile is halved, and
+/// more steps cover what it did. The row's factors go last, since more steps there mean more reads.
 pub(super) fn step_down(kernel: &Kernel, schedule: &Schedule, _: &Gpu) -> Option<Schedule> {
     let mut smaller = Schedule { keep: Keep::Registers, ahead: None, ..schedule.clone() };
     if schedule.lanes() > 256 {
@@ -94,14 +92,13 @@ pub(super) fn step_down(kernel: &Kernel, schedule: &Schedule, _: &Gpu) -> Option
         return Some(smaller);
     }
     let shared = smaller.dims.iter_mut().filter(|dim| !dim.axis_set().meets(kernel.taps));
-    let (unrolls, runs): (Vec<_>, Vec<_>) = shared.map(|dim| (&mut dim.unroll, &mut dim.run)).unzip();
-    let largest = |factors: Vec<&mut u32>| {
-        factors
-            .into_iter()
-            .filter(|factor| **factor > 1)
-            .max_by_key(|factor| **factor)
-            .map(|factor| *factor = factor.div_ceil(2))
-    };
-    largest(unrolls.into_iter().chain(&mut smaller.tiles).collect()).or_else(|| largest(runs))?;
+    let factors = shared.flat_map(|dim| {
+        let outside_row = !dim.axis_set().meets(kernel.row);
+        [((outside_row, true), &mut dim.unroll), ((outside_row, false), &mut dim.run)]
+    });
+    let factors = factors.chain(smaller.tiles.iter_mut().map(|tile| ((true, true), tile)));
+    let (_, factor) =
+        factors.filter(|(_, factor)| **factor > 1).max_by_key(|(rank, factor)| (*rank, **factor))?;
+    *factor = factor.div_ceil(2);
     Some(smaller)
 }

@@ -49,8 +49,12 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu, knobs: Knobs) -> Schedul
     let fills_device =
         outline.volume() / u64::from(run) >= u64::from(device.multiprocessors * device.resident_threads) * 2;
     let wanted = BYTES_IN_FLIGHT.div_ceil(outline.bytes_loaded()).min(BYTES_STORED / outline.heavy[0].width);
-    // Without runs, only a tile pays for the indices and masks.
-    let wanted = if run == 1 { (96 / kernel.taps.volume(&kernel.axes)).clamp(4, 8) } else { wanted };
+    // Indices and masks take several elements to pay for.
+    let wanted = if run == 1 {
+        (96 / kernel.taps.volume(&kernel.axes)).clamp(4, 8)
+    } else {
+        wanted.max(if outline.is_flat() { 1 } else { 4 })
+    };
     let copies = if fills_device { power_of_two((wanted / u64::from(tile)).max(1), 8) } else { 1 };
     let copies = scaled(copies, knobs.unroll).min(MAX_TILE / tile).max(1);
 

@@ -20,8 +20,6 @@ const VALUES_USUAL: u32 = 40;
 const VALUES_KEPT: u32 = 64;
 /// The columns for which a thread keeps running sums beside its part of a row.
 const COLUMNS_SUMMED: u32 = 12;
-/// How far ahead of the running blocks rows are fetched into the cache, for each multiprocessor.
-const BYTES_AHEAD: u32 = 32 << 10;
 /// The most elements that a thread computes in one step.
 const MAX_TILE: u32 = 64;
 
@@ -233,9 +231,12 @@ impl Rules<'_> {
         let needed = |lanes: u32, each: u32| steps.div_ceil(u64::from(lanes * each));
         // Small blocks overlap one row's loads with another's arithmetic, so a cluster comes before a large block.
         let block = |threads: u32| lanes.min((threads / others).max(1));
-        let alone = needed(block(2 * self.threads), most) == 1 || self.dims.iter().any(|dim| dim.cluster > 1);
-        let cluster =
-            if alone { 1 } else { power_of_two(needed(block(self.threads), most), self.device.max_cluster) };
+        let large = block(2 * self.threads);
+        let alone = self.dims.iter().any(|dim| dim.cluster > 1);
+        let cluster = if alone { 1 } else { power_of_two(needed(large, most), self.device.max_cluster) };
+        // Clusters of a power of two pack best onto the device, unless much of one would be idle.
+        let idle = needed(large, cluster) * u64::from(large * cluster) * 6 > steps * 7;
+        let cluster = if idle { needed(large, most).min(cluster.into()) as u32 } else { cluster };
         let lanes = power_of_two(needed(cluster, most), MAX_THREADS / others).max(block(self.threads));
         let (unroll, looped) = (needed(lanes, cluster), self.in_flight().min(most));
         let dim = &mut self.dims[class];
@@ -307,7 +308,14 @@ impl Rules<'_> {
         self.dims[class].lanes = power_of_two(len, (self.threads / self.lanes()).max(1));
         let (steps, each) = (self.steps(class), self.in_flight());
         let whole = steps <= u64::from(2 * each).min((MAX_TILE / self.tile()).into());
-        self.dims[class].unroll = if whole { steps as u32 } else { each };
+        // Lanes that combine at every step do so for more rows at once.
+        let combines =
+            self.outline.classes[self.dims.len() - 1].reduced && self.outline.kernel.row.is_empty();
+        self.dims[class].unroll = if whole {
+            steps as u32
+        } else {
+            (each << u32::from(combines)).min(MAX_TILE / self.tile()).max(1)
+        };
         let inner = self.dims.len() - 1;
         let looped = |other: usize| self.outline.classes[other].in_row && self.steps(other) > 1;
         let others = (0..inner).filter(|&other| {
@@ -337,7 +345,9 @@ impl Rules<'_> {
         let lanes = (self.threads / self.lanes()).max(1) * self.dims[class].lanes;
         let inner = self.dims.len() - 1;
         let looped = self.outline.classes[inner].reduced && self.steps(inner) > 1;
-        let unroll = if looped { 1 } else { self.in_flight().min(self.keepable(VALUES_USUAL / 2)) };
+        let most =
+            if self.outline.kernel.row.is_empty() { u32::MAX } else { self.keepable(VALUES_USUAL / 2) };
+        let unroll = if looped { 1 } else { self.in_flight().min(most) };
         let threads =
             self.blocks_without(class).saturating_mul(self.steps(class)).saturating_mul(self.lanes().into());
         let dim = &mut self.dims[class];
@@ -376,27 +386,18 @@ impl Rules<'_> {
         }
     }
 
-    /// A block that waits at a barrier has no loads in flight, so it first asks the cache for what comes
-    /// next: its own next step, or the row of a block that is about to start.
+    /// A block that loops over rows has no loads in flight while it reduces one, so it first asks the cache
+    /// for its next. Asking on behalf of blocks that have yet to start was slower on an H200.
     fn ahead(&self) -> Option<Ahead> {
         let (outline, classes) = (self.outline, &self.outline.classes);
-        let class = (0..classes.len()).rfind(|&class| !classes[class].in_row)?;
+        let class = (0..classes.len())
+            .rfind(|&class| !classes[class].in_row && self.dims[class].grid < Dim::WHOLE_GRID)?;
         let (dim, axis) = (&self.dims[class], classes[class].axes.iter().next_back()?);
-        let row_lanes: u32 = (0..classes.len())
-            .filter(|&class| classes[class].in_row)
-            .map(|class| self.dims[class].lanes * self.dims[class].cluster)
-            .product();
-        let distance = match dim.grid {
-            Dim::WHOLE_GRID if row_lanes <= 4 * WARP => return None,
-            Dim::WHOLE_GRID => {
-                let row = outline.kernel.row.volume(&outline.kernel.axes) * outline.bytes_loaded();
-                u64::from(scaled(BYTES_AHEAD, self.knobs.spread) * self.device.multiprocessors).div_ceil(row)
-            }
-            blocks => blocks * dim.reach(),
-        };
         let loads =
             outline.heavy.iter().filter(|access| !access.writes && AxisSet::of(access.at).contains(axis));
         let buffers = loads.map(|access| access.buffer).collect();
-        (self.dims[classes.len() - 1].run > 1).then_some(Ahead { buffers, axis, distance })
+        // Rows that need no barrier overlap well enough between warps.
+        let waits = self.dims[classes.len() - 1].lanes > WARP && self.dims[classes.len() - 1].run > 1;
+        waits.then_some(Ahead { buffers, axis, distance: dim.grid * dim.reach() })
     }
 }
