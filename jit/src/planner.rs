@@ -132,11 +132,17 @@ impl Planner {
         first: &Schedule,
         extents: Extents,
     ) -> Result<Built> {
-        let build = |schedule: &Schedule| self.build(&[(kernel, schedule)], Extents::Inner).remove(0);
-        // Only the form with its extents compiled in steps down. If each did by its own spills, the order
-        // of a sum would depend on how many shapes came before.
-        let respecialize = built.spilled_bytes() > 0 && matches!(extents, Extents::None);
-        let mut best = if respecialize { build(first)? } else { built };
+        let build = |schedule: &Schedule, extents| self.build(&[(kernel, schedule)], extents).remove(0);
+        let mut best = built;
+        if best.spilled_bytes() > 0 {
+            // Which form a call gets depends on the shapes that came before it, and the order of a sum must
+            // not. So a schedule steps down only if both forms spill, and then always from the same one.
+            let specialized = matches!(extents, Extents::Inner);
+            let other = build(first, if specialized { Extents::None } else { Extents::Inner })?;
+            if other.spilled_bytes() == 0 || !specialized {
+                best = other;
+            }
+        }
         let mut current = first.clone();
         for _ in 0..MOST_STEPS_DOWN {
             if best.spilled_bytes() == 0 {
@@ -149,7 +155,7 @@ impl Planner {
                 schedule = best.launches[0].schedule,
                 "registers spill: stepping down"
             );
-            let built = build(&next)?;
+            let built = build(&next, Extents::Inner)?;
             if built.spilled_bytes() < best.spilled_bytes() {
                 best = built;
             }
