@@ -9,8 +9,8 @@ use hotfuse::{Arg, CacheDir, DType, Device, DeviceId, DynFunction, Tensor};
 
 use crate::{config, median, row};
 
-/// A process takes about a second to make a GPU's context, so only every sixth workload gets one.
-const NEW_PROCESS_EVERY: usize = 6;
+/// A process takes about a second to make a GPU's context, so only every eleventh workload gets one.
+const NEW_PROCESS_EVERY: usize = 11;
 
 fn workloads() -> Result<toml::Table> {
     Ok(include_str!("../workloads.toml").parse()?)

@@ -2,6 +2,8 @@
 
 use anyhow::Result;
 use hotfuse::{CacheDir, DType, Device, DeviceId, DynFunction, Spec, Tensor, fuse};
+use rayon::ThreadPoolBuilder;
+use rayon::prelude::*;
 
 use crate::{config, row};
 
@@ -40,21 +42,24 @@ fn resident() -> String {
 
 pub fn report_memory(id: DeviceId) -> Result<()> {
     // The cache is small enough for its kernels to be full after a fifth of the plans.
-    let (plans_a_kernel, entries) = if id == DeviceId::Cpu { (16, 1024) } else { (800, 16) };
+    let (plans_a_kernel, entries) = if id == DeviceId::Cpu { (16, 1024) } else { (1250, 16) };
     let mut config = config(CacheDir::Off);
     config.cache_entries = Some(entries);
     hotfuse::internal::empty_host_pool();
     let device = Device::open(id, &config)?;
-    let x = Tensor::zeros(&device, DType::F32, [16_384])?;
+    let x = Tensor::zeros(&device, DType::F32, [32_768])?;
     let mut sizes = Vec::new();
-    for first in (0..100_000).step_by(plans_a_kernel) {
-        let function = fuse(move |[x]| x + first as f64);
-        for length in 0..plans_a_kernel {
-            function.call([&x.narrow(0, 0, 16_384 - 8 * length)?])?;
-        }
-        if (first + plans_a_kernel).is_multiple_of(20_000) {
-            sizes.push(resident());
-        }
+    let call_function = |number: usize| -> hotfuse::Result<()> {
+        let function = fuse(move |[x]| x + number as f64);
+        (0..plans_a_kernel)
+            .try_for_each(|step| function.call([&x.narrow(0, 0, 32_768 - 8 * step)?]).map(drop))
+    };
+    let (pool, functions) = (ThreadPoolBuilder::new().num_threads(4).build()?, 20_000 / plans_a_kernel);
+    for fifth in 0..5 {
+        pool.install(|| {
+            (fifth * functions..(fifth + 1) * functions).into_par_iter().try_for_each(call_function)
+        })?;
+        sizes.push(resident());
     }
     let counters = device.counters();
     let (plans, compiled, unloaded) = (counters.plans, counters.compiled, counters.unloaded);

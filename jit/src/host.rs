@@ -7,8 +7,8 @@ use std::alloc::{self, Layout};
 use std::collections::VecDeque;
 use std::fs;
 use std::ptr::NonNull;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, OnceLock};
 
 use hotfuse_ir::launch::SCRATCH_ALIGNMENT;
 use memmap2::MmapMut;
@@ -26,7 +26,7 @@ const POOL_BUFFERS: usize = 64;
 const STAGGER: usize = 4096 + ALIGNMENT;
 const STAGGERS: usize = 8;
 
-/// Reading a container's cap takes a few system calls, which are nothing beside this many fresh pages.
+/// Smaller requests are not worth the system calls that measure the machine.
 const CHECKS_CAP_FROM: usize = 64 << 20;
 
 static POOL: Mutex<VecDeque<Mapping>> = Mutex::new(VecDeque::new());
@@ -113,14 +113,35 @@ impl Drop for HostBuffer {
     }
 }
 
-/// The most memory and swap that a container may use. Past it a mapping still succeeds, and the process is
-/// killed when it writes there.
-fn container_cap() -> Option<u64> {
+/// An empty vector with room for `count` elements.
+pub fn vec_with_room<T>(count: usize) -> Result<Vec<T>> {
+    let (mut vector, bytes) = (Vec::new(), count.saturating_mul(size_of::<T>()));
+    if is_beyond_cap(bytes) || vector.try_reserve_exact(count).is_err() {
+        return Err(Error::OutOfMemory { memory: "host", bytes: bytes as u64 });
+    }
+    Ok(vector)
+}
+
+/// Whether a request is larger than all the memory and swap of the machine or the container. A system that
+/// overcommits would grant it, and kill the process once it had written enough.
+fn is_beyond_cap(bytes: usize) -> bool {
+    static CAP: OnceLock<Option<u64>> = OnceLock::new();
+
+    let measure = || {
+        let read = |file| fs::read_to_string(file).ok();
+        let container = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+        cap(&read("/proc/meminfo")?, container.into_iter().find_map(read).as_deref())
+    };
+    bytes >= CHECKS_CAP_FROM && CAP.get_or_init(measure).is_some_and(|cap| bytes as u64 > cap)
+}
+
+fn cap(meminfo: &str, container: Option<&str>) -> Option<u64> {
     let number = |text: &str| text.trim().parse::<u64>().ok();
-    let files = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
-    let memory = files.into_iter().find_map(|file| number(&fs::read_to_string(file).ok()?))?;
-    let swap = |line: &str| number(line.strip_prefix("SwapTotal:")?.strip_suffix("kB")?);
-    Some(memory.saturating_add(fs::read_to_string("/proc/meminfo").ok()?.lines().find_map(swap)? << 10))
+    let field = |name| {
+        meminfo.lines().find_map(|line| Some(number(line.strip_prefix(name)?.strip_suffix("kB")?)? << 10))
+    };
+    let memory = field("MemTotal:")?.min(container.and_then(number).unwrap_or(u64::MAX));
+    Some(memory + field("SwapTotal:").unwrap_or(0))
 }
 
 struct Mapping {
@@ -133,7 +154,7 @@ impl Mapping {
     fn new(bytes: usize) -> Option<Self> {
         static MADE: AtomicUsize = AtomicUsize::new(0);
 
-        if bytes >= CHECKS_CAP_FROM && container_cap().is_some_and(|cap| bytes as u64 > cap) {
+        if is_beyond_cap(bytes) {
             return None;
         }
         let stagger = MADE.fetch_add(1, Ordering::Relaxed) % STAGGERS * STAGGER;
@@ -148,5 +169,17 @@ impl Mapping {
             let _ = map.advise_range(memmap2::Advice::HugePage, aligned - start, whole);
         }
         Some(Self { _map: map, address: aligned + stagger, bytes })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cap_is_the_lesser_of_machine_and_container_plus_swap() {
+        let meminfo = "MemTotal:       8 kB\nMemFree:        1 kB\nSwapTotal:      2 kB\n";
+        let caps = [None, Some("max\n"), Some("4096\n")].map(|container| cap(meminfo, container));
+        assert_eq!(caps, [Some(10_240), Some(10_240), Some(6144)]);
     }
 }

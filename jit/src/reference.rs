@@ -10,6 +10,7 @@ use hotfuse_ir::target::Target;
 
 use crate::backend::{Backend, Bindings, Code};
 use crate::call::Shaped;
+use crate::host::vec_with_room;
 use crate::plan::Plan;
 use crate::{Error, Geometry, Result};
 
@@ -47,10 +48,8 @@ impl Backend for Reference {
 /// # Safety
 /// As for [`Engine::run`](crate::Engine::run).
 pub(crate) unsafe fn run(shaped: &Shaped, bindings: &Bindings<'_>) -> Result<()> {
-    let exhausted = |bytes| Error::OutOfMemory { memory: "host", bytes };
     let read = |(geometry, &address): (&Geometry, &usize)| {
-        let mut bytes = Vec::new();
-        bytes.try_reserve_exact(geometry.bytes()).map_err(|_| exhausted(geometry.bytes() as u64))?;
+        let mut bytes = vec_with_room(geometry.bytes())?;
         // SAFETY: the caller vouches for the tensor, and `gather` fills the room that was reserved.
         unsafe {
             geometry.gather(address, bytes.as_mut_ptr());
@@ -63,7 +62,7 @@ pub(crate) unsafe fn run(shaped: &Shaped, bindings: &Bindings<'_>) -> Result<()>
         shaped.scalars.iter().zip(bindings.scalars).map(|(&dtype, &bits)| Scalar::from_bits(dtype, bits));
     let nodes: Vec<_> = shaped.problem.outputs.iter().map(|output| output.node).collect();
     let results = evaluate(&shaped.problem.graph, &inputs, &scalars.collect::<Vec<_>>(), &nodes)
-        .map_err(|error| exhausted(error.bytes))?;
+        .map_err(|error| Error::OutOfMemory { memory: "host", bytes: error.bytes })?;
 
     for ((result, geometry), &address) in results.iter().zip(&shaped.outputs).zip(bindings.outputs) {
         let (size, mut values) = (geometry.element_bytes(), result.scalars());

@@ -6,9 +6,10 @@ use hotfuse_ir::kernel::{self, Kernel};
 use hotfuse_ir::launch::{Arg, Launch, Slot};
 use hotfuse_ir::{DType, Scalar};
 
+use crate::Result;
 use crate::backend::{Backend, Bindings, Buffer, Stream};
+use crate::host::vec_with_room;
 use crate::plan::Plan;
-use crate::{Error, Result};
 
 /// Data repeats after this many elements: a prime, so that no wrong stride lands on equal values.
 const PERIOD: usize = 262_139;
@@ -137,10 +138,7 @@ impl<'a> Rig<'a> {
         self.run(plan, 0, Stream::Own)?;
         let read = |(_, buffer)| {
             let (address, length) = self.sets[0].range(buffer);
-            let mut bytes = Vec::new();
-            bytes
-                .try_reserve_exact(length)
-                .map_err(|_| Error::OutOfMemory { memory: "host", bytes: length as u64 })?;
+            let mut bytes = vec_with_room(length)?;
             // SAFETY: the range is the rig's own and was filled, and the vector has room for it.
             unsafe {
                 self.backend.download(address, bytes.as_mut_ptr(), length)?;

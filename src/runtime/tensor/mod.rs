@@ -6,8 +6,8 @@ mod views;
 use std::sync::Arc;
 use std::{fmt, slice};
 
-use hotfuse_jit::host::HostBuffer;
-use hotfuse_jit::{self as jit, Geometry};
+use hotfuse_jit::Geometry;
+use hotfuse_jit::host::{HostBuffer, vec_with_room};
 pub(super) use storage::{Locks, Storage};
 
 use super::view::holding;
@@ -127,13 +127,11 @@ impl Tensor {
     /// `T` is the tensor's own type or `u8`.
     fn read<T: Element>(&self) -> Result<Vec<T>> {
         let (geometry, bytes) = (&self.geometry, self.geometry.bytes());
-        let (mut values, count) = (Vec::<T>::new(), bytes / size_of::<T>());
+        let count = bytes / size_of::<T>();
+        let mut values = vec_with_room::<T>(count)?;
         if count == 0 {
             return Ok(values);
         }
-        values
-            .try_reserve_exact(count)
-            .map_err(|_| jit::Error::OutOfMemory { memory: "host", bytes: bytes as u64 })?;
         let (backend, to) = (self.device().engine().backend(), values.as_mut_ptr().cast::<u8>());
         let _reading = self.storage.read();
         // SAFETY: the tensor is in its storage, which is locked. The vector has room for every element,
