@@ -23,7 +23,9 @@ impl Nest<'_> {
             // The ends of a window's rows are common, and need none of the tests on other axes.
             let (uniform, varying): (Vec<_>, Vec<_>) =
                 versions[0].iter().cloned().partition(|it| self.is_along_other_axes(it));
-            if !self.kernel.taps.is_empty() && !varying.is_empty() {
+            let steps =
+                self.space.dims.iter().any(|dim| dim.lane_bits != 0 && dim.step.as_constant().is_none());
+            if !self.kernel.taps.is_empty() && steps && !varying.is_empty() {
                 versions.push(uniform);
             }
         }

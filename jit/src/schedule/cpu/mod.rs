@@ -98,9 +98,9 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
     for axis in (kernel.shared() - alone).iter() {
         schedule.tiles[axis] = outline.period(axis, 2);
     }
-    if let Some(axis) =
-        outline.overlapping().rfind(|&axis| !alone.contains(axis) && schedule.tiles[axis] == 1)
-    {
+    // Two rows of windows at once are two streams, which pays only if they share most of their taps.
+    let mut sliding = outline.overlapping().filter(|&axis| slides_by_one(outline, axis));
+    if let Some(axis) = sliding.rfind(|&axis| !alone.contains(axis) && schedule.tiles[axis] == 1) {
         schedule.tiles[axis] = 2;
     }
     if !kernel.row.is_empty() && kernel.row.volume(&kernel.axes) <= KEPT_ROW {
@@ -133,10 +133,21 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
     if axes.across.is_some() {
         return (period, (TRANSPOSED_TILE / lanes).div_ceil(period));
     }
-    if !kernel.taps.is_empty() || !axes.within.is_empty() {
+    if !axes.within.is_empty() {
         return (period, 1);
     }
     let len = kernel.axes[axis];
+    if !kernel.taps.is_empty() {
+        // In a whole row the masks of its ends are constants, and its stores are in the order of memory.
+        let (steps, taps) =
+            (len.div_ceil((lanes * period).into()), kernel.taps.volume(&kernel.axes) * u64::from(period));
+        let unroll = match steps {
+            _ if steps.saturating_mul(taps) <= 64 => steps,
+            _ if taps <= 16 && steps >= 8 => 2,
+            _ => 1,
+        };
+        return (period, unroll as u32);
+    }
     let vectors = len.div_ceil(lanes.into());
     let fills = |step: u64| len.is_multiple_of(step * u64::from(lanes)) || vectors >= LONG_ROW;
     // Two bf16 values fill a lane without a shuffle.
@@ -147,11 +158,19 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
     // Merging a step's moments into the running ones takes as long as four vectors do.
     let moments = kernel.reductions().any(|(_, it)| it.monoid == Monoid::Moments && it.over.contains(axis));
     let step = match vectors {
-        ..=UNROLLED_VECTORS => vectors as u32,
+        // Even counts alone, so that fewer widths need code of their own.
+        ..=UNROLLED_VECTORS => vectors.next_multiple_of(2).min(2 * vectors - 1) as u32,
         _ if moments && fills(8) => 8,
         _ => 4,
     };
     (run, step.div_ceil(run))
+}
+
+fn slides_by_one(outline: &Outline, axis: usize) -> bool {
+    outline.heavy.iter().any(|access| {
+        let step = access.at.coefficient(axis).abs();
+        access.at.linear().any(|(var, scale)| outline.kernel.taps.contains(var.id) && scale.abs() == step)
+    })
 }
 
 /// Whether running states for each column are all that the kernel writes as it goes down these axes.

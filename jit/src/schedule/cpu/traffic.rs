@@ -27,7 +27,13 @@ impl Hints {
         large.sort_by_key(|access| access.buffer);
         large.dedup_by_key(|access| access.buffer);
         let bytes = large.iter().map(|access| access.bytes).fold(0, u64::saturating_add);
-        Self { stream: bytes >= STREAM_FROM, prefetch: bytes >= PREFETCH_FROM }
+        // The machine's own prefetcher is a fifth faster on a plain sweep, if there is little else to do.
+        let kernel = outline.kernel;
+        let is_plain = (kernel.row | kernel.taps).is_empty()
+            && outline.transposed().is_none()
+            && kernel.loads().all(|(_, load)| load.needed.is_always())
+            && kernel.work() <= bytes / 4 * 5;
+        Self { stream: bytes >= STREAM_FROM, prefetch: bytes >= PREFETCH_FROM && !is_plain }
     }
 
     pub fn add_to(self, schedule: &mut Schedule, outline: &Outline) {
