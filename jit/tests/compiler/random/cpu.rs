@@ -21,6 +21,9 @@ pub fn run(launches: &[Launch], target: &Target, memory: &mut Memory) -> Result<
     arena.copy_from_slice(&memory.bytes);
     for launch in launches {
         let code = codegen::compile(&launch.program, cpu).map_err(|error| format!("no code: {error}"))?;
+        if code.vector_bytes() != cpu.vector_bytes {
+            return Err("widening refused the code".into());
+        }
         let mut workspace = MmapMut::map_anon(code.workspace_bytes().max(1)).unwrap();
         workspace.fill(0x7f);
         let start = arena.as_mut_ptr() as u64;
