@@ -167,7 +167,9 @@ def with_slack(call, seeds, results):
             continue
         result, magnitudes, truth = result.detach(), terms.of(truth), truth.detach().double()
         slack = (
-            sum_slack(call, result, truth, magnitudes) if summed else elementwise_slack(call, result, truth)
+            sum_slack(call, results["y0"], result, truth, magnitudes)
+            if summed
+            else elementwise_slack(call, result, truth)
         )
         expected[name] |= {"truth": strings(truth), "slack": strings(slack.nan_to_num(0.0, 0.0))}
     return expected
@@ -186,10 +188,9 @@ def elementwise_slack(call, result, truth):
     return slack
 
 
-def sum_slack(call, result, truth, magnitudes):
-    # A gradient in f64 can still have come through a result in f32.
-    narrowest = min((call.inputs[name].dtype.itemsize for name in float_inputs(call)), default=4)
-    eps = torch.finfo(torch.float64 if min(narrowest, result.dtype.itemsize) == 8 else torch.float32).eps
+def sum_slack(call, forward, result, truth, magnitudes):
+    # A gradient in f64 is only as good as the result that it came through.
+    eps = torch.finfo(torch.float64 if result.dtype == forward.dtype == torch.float64 else torch.float32).eps
     if call.operation == "prod":
         magnitudes = truth.abs() * call.inputs["x"].numel() / 4
     errors = (result.double() - truth).abs().nan_to_num(0.0, 0.0)
