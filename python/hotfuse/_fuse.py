@@ -113,12 +113,15 @@ def _parse(source: str) -> tuple[Program, list[str], list[str]]:
     return Program(body), text.inputs, text.outputs
 
 
-def evaluate(text: str, out: Mapping[str, Any] | None = None, /, **inputs: Any) -> dict[str, Any]:
+def evaluate(text: str, /, **inputs: Any) -> dict[str, Any]:
     """Runs a program in the text language on arrays and numbers, and returns its outputs by name.
 
-    The second argument has arrays for some outputs to go into. Inputs that are not used are ignored.
+    `out={name: array}` has arrays for some outputs to go into. Inputs that are not used are ignored.
     """
     program, input_names, output_names = _parse(text)
+    out = None if "out" in input_names else inputs.get("out")
+    if not isinstance(out, Mapping | None):
+        raise Error(f"`out` must be a dict from outputs' names to arrays, and not a `{type(out).__name__}`")
     if missing := [name for name in input_names if name not in inputs]:
         raise Error(f"the program needs {_listed(missing)}, but was given {_listed(list(inputs))}")
     values = [plain_number(inputs[name]) for name in input_names]

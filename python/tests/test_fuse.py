@@ -102,7 +102,7 @@ def test_evaluate_gives_outputs_by_name_and_ignores_unused_inputs():
 
 def test_evaluate_writes_the_outputs_that_it_is_given():
     w = X.copy()
-    result = hf.evaluate("w = w - lr * g; step = lr * g", {"w": w}, w=w, g=X, lr=0.25)
+    result = hf.evaluate("w = w - lr * g; step = lr * g", out={"w": w}, w=w, g=X, lr=0.25)
     assert result["w"] is w
     np.testing.assert_array_equal(w, X - X / 4)
 
@@ -134,7 +134,8 @@ def test_evaluate_writes_the_outputs_that_it_is_given():
         (lambda: hf.evaluate("y = x +* 2", x=X), r"\^"),
         (lambda: hf.evaluate("y = x + z", x=X), "needs `z`"),
         (lambda: hf.evaluate("y = x", x=[1.0]), "array or a number"),
-        (lambda: hf.evaluate("y = x", {"z": X}, x=X), "outputs are `y`"),
+        (lambda: hf.evaluate("y = x", out={"z": X}, x=X), "outputs are `y`"),
+        (lambda: hf.evaluate("y = x", out=X, x=X), "`out` must be a dict"),
     ],
 )
 def test_a_mistake_is_an_error_that_names_it(call, message):

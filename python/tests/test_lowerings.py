@@ -119,6 +119,7 @@ def shapes(x, y):
     z += [x[:, :1].expand(-1, 5, -1, -1), *x.split(3, 1), *x.split([1, 5], -1), *x.unbind(0), x.flip(1, 2)]
     z += [torch.cat([x, y], 2), torch.stack([x, y], -1), F.pad(x, (1, 2, 0, -1), value=3), written]
     z += [torch.arange(1, 9, 2, device=x.device), x.new_zeros(3), x.new_ones(2), x.new_full((2,), 5)]
+    z += [(x + y).permute(1, 0, 3, 2).as_strided((6, 12, 6), (1, 36, 6))]
     return [each * 2 for each in z + [torch.ones_like(x), torch.full((3,), 2.5, device=x.device)]]
 
 

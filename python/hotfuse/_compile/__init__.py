@@ -25,6 +25,7 @@ from .emit import emit
 from .graph import Kind, Node
 from .grouping import group
 from .joint import partition
+from .region import Shapes
 
 _log = logging.getLogger("hotfuse")
 
@@ -48,6 +49,7 @@ def backend(module: fx.GraphModule, inputs: Sequence[object], **settings: object
 
 def _compile(role: str, module: fx.GraphModule, examples: object) -> Callable[[list[Any]], Any]:
     readers = graph.size_readers(module)
+    seen: dict[int, Shapes] = {}
 
     @functools.lru_cache(_MOST_SIZES)
     def specialise(*sizes: int) -> Callable[[list[Any]], Any]:
@@ -55,7 +57,7 @@ def _compile(role: str, module: fx.GraphModule, examples: object) -> Callable[[l
         classify(nodes)
         steps = group(nodes)
         _report(role, nodes, regions=sum(isinstance(step, list) for step in steps))
-        return emit(steps)
+        return emit(steps, seen)
 
     def run(args: list[Any]) -> Any:
         return specialise(*[read(args) for read in readers.values()])(args)

@@ -12,7 +12,7 @@ import torch
 
 from .graph import Kind, Node
 from .grouping import Group
-from .region import Region, Site
+from .region import Region, Shapes, Site
 
 aten = torch.ops.aten
 
@@ -38,12 +38,12 @@ _BINDINGS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def emit(steps: list[Node | Group]) -> Callable[[list[Any]], Any]:
+def emit(steps: list[Node | Group], seen: dict[int, Shapes]) -> Callable[[list[Any]], Any]:
     """A function that takes the graph's arguments in a list, and empties it."""
     writer = _Writer()
     for step in steps:
         if isinstance(step, list):
-            writer.region(Region.around(step))
+            writer.region(Region.around(step), seen)
         else:
             writer.node(step)
     _compile_together(list(writer.sites))
@@ -91,9 +91,9 @@ class _Writer:
                 )
             self._call([node], self._constant(target), node.args, node.kwargs)
 
-    def region(self, region: Region) -> None:
+    def region(self, region: Region, seen: dict[int, Shapes]) -> None:
         if region.outputs:
-            site = region.site()
+            site = region.site(seen)
             if site not in self.sites:
                 self.sites[site] = self._constant(site.dispatcher())
             self._call(region.outputs, self.sites[site], tuple(region.inputs), {}, unpacks=True)

@@ -29,6 +29,12 @@ def _needs(node: Node) -> list[Node]:
     return needed
 
 
+def _is_barrier(node: Node) -> bool:
+    """Whether nothing may move across a node. One that is there only for its effect may switch streams."""
+    has_effect = not node.users and getattr(node.target, "namespace", "aten") not in ("aten", "prims")
+    return node.op == "output" or (node.kind is Kind.OPAQUE and (mutates(node) or has_effect))
+
+
 class _Grouping:
     def __init__(self, nodes: list[Node]) -> None:
         self.steps: list[Node | Group] = []
@@ -36,10 +42,7 @@ class _Grouping:
         self._waiting: dict[Node, Group] = {}
         # Groups that have grown since the last region, and so may have become complete.
         self._grown: list[Node] = []
-        # Nothing moves across one of these. The last is the graph's output.
-        self._barriers = [n for n in nodes if n.op == "output" or (n.kind is Kind.OPAQUE and mutates(n))][
-            ::-1
-        ]
+        self._barriers = [node for node in reversed(nodes) if _is_barrier(node)]
 
         for node in nodes:
             if node.kind is Kind.FUSED and node not in self._done and node not in self._waiting:

@@ -21,6 +21,8 @@ from .lowerings import LOWERINGS
 if TYPE_CHECKING:
     from .._native import Layout
 
+Shapes = tuple[tuple[int, ...] | None, ...]
+
 # These say where a result goes, which its recorded layout says too.
 _PLACEMENT = {"device", "layout", "memory_format", "non_blocking", "pin_memory"}
 
@@ -61,7 +63,9 @@ class _Body:
 
 
 @functools.lru_cache(4096)
-def _function(body: _Body) -> _native.Function:
+def _function(body: _Body, first_shapes: Shapes) -> _native.Function:
+    """A function stops compiling extents in once it has seen a few. That suits a layer whose size changes,
+    and not the many layers that each have their own, so those are told apart by their first shapes."""
     return _native.Function()
 
 
@@ -108,11 +112,13 @@ class Region:
         )
         return _fault(self._body, inputs, outputs)
 
-    def site(self) -> Site:
-        """All that a call needs, which is equal for regions that are alike."""
+    def site(self, seen: dict[int, Shapes]) -> Site:
+        """All that a call needs, equal for regions that are alike. `seen` serves one graph at all sizes."""
+        inputs = tuple(node.layout() for node in self.inputs)
+        first_shapes = seen.setdefault(self.outputs[0].index, tuple(shape for _, shape, _ in inputs))
         places = [self.inputs.index(n.args[0]) if n.is_store else n.layout() for n in self.outputs]
         device = next(node.tensor.device for node in self.outputs if node.tensor)
-        return Site(self._body, device, tuple(node.layout() for node in self.inputs), tuple(places))
+        return Site(self._body, first_shapes, device, inputs, tuple(places))
 
 
 def _step(node: Node, numbers: dict[Node, int]) -> _Step:
@@ -121,6 +127,8 @@ def _step(node: Node, numbers: dict[Node, int]) -> _Step:
     if tensor and not tensor.count and node.target is operator.getitem:
         return _Step(torch.ops.aten.zeros.default, (tensor.shape,), {"dtype": DType[tensor.dtype]}, None)
     kwargs = {key: value for key, value in node.kwargs.items() if key not in _PLACEMENT}
+    if node.operation.startswith("as_strided"):
+        kwargs["recorded"] = node.args[0].tensor
     args, kwargs = replace((node.args, kwargs), Node, lambda source: _Value(numbers[source]))
     return _Step(node.target, args, kwargs, tensor.dtype if tensor else None)
 
@@ -130,13 +138,15 @@ class Site:
     """A body with the layouts that were recorded. Each output goes over an input, or has a layout."""
 
     body: _Body
+    first_shapes: Shapes
     device: str
     inputs: tuple[Layout, ...]
     places: tuple[int | Layout, ...]
 
     def prepare(self, inputs: tuple[Layout, ...], stream: int | None) -> _native.Prepared:
         """Compiles for these inputs. PyTorch's kernels may lay a result out otherwise than it recorded."""
-        return _function(self.body).prepare(self.body, engine_for(self.device), inputs, self.places, stream)
+        function = _function(self.body, self.first_shapes)
+        return function.prepare(self.body, engine_for(self.device), inputs, self.places, stream)
 
     def dispatcher(self) -> _native.Dispatcher:
         """Takes the inputs, and gives a tuple of the outputs."""

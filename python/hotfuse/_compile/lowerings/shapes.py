@@ -1,10 +1,12 @@
 """Views, copies, and tensors made from numbers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from ... import _operations as hf
 from ..._expr import Expr
 from ..._native import Error
+from ..graph import Tensor
 from .elementwise import cast_as_pytorch
 from .table import as_they_are, lowers
 
@@ -75,3 +77,40 @@ def _slice_scatter(
 def _select_scatter(x: Expr, part: Expr, dim: int, index: int) -> Expr:
     start = index % x.shape[dim]
     return _slice_scatter(x, hf.unsqueeze(part, dim % x.ndim), dim, start, start + 1)
+
+
+def _memory_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
+    """The axes of a dense layout, outermost first."""
+    order, count = sorted(range(len(shape)), key=lambda axis: -strides[axis]), 1
+    for axis in reversed(order):
+        if shape[axis] > 1 and strides[axis] != count:
+            raise Error("only a dense layout is read as another")
+        count *= shape[axis]
+    return order
+
+
+def _reread(x: Expr, own_strides: Sequence[int], shape: Sequence[int], strides: Sequence[int]) -> Expr:
+    """All of a dense tensor's memory in another dense layout, as PyTorch's pools make channels-last."""
+    order = _memory_order(shape, strides)
+    in_memory = hf.reshape(
+        hf.permute(x, _memory_order(x.shape, own_strides)), [shape[axis] for axis in order]
+    )
+    return hf.permute(in_memory, [order.index(axis) for axis in range(len(order))])
+
+
+def _strides_from_start(recorded: Tensor, offset: int | None) -> Sequence[int]:
+    if recorded.offset != 0 or offset:
+        raise Error("only a whole tensor is read in another layout")
+    return recorded.strides
+
+
+@lowers("as_strided", view=True)
+def _as_strided(x: Expr, size: Any, strides: Any, offset: int | None = None, *, recorded: Tensor) -> Expr:
+    return _reread(x, _strides_from_start(recorded, offset), size, strides)
+
+
+@lowers("as_strided_scatter")
+def _as_strided_scatter(
+    x: Expr, part: Expr, size: Any, strides: Any, offset: int | None = None, *, recorded: Tensor
+) -> Expr:
+    return _reread(part, strides, x.shape, _strides_from_start(recorded, offset))
