@@ -89,6 +89,7 @@ def norms(x, y):
         F.batch_norm(x, None, None, weight, bias, True),
         F.batch_norm(x[:, :, 0], None, None, training=True),
     ]
+    z += [F.instance_norm(x, weight=weight, bias=bias)]
     return z + [F.batch_norm(x, mean.contiguous(), variance, weight, bias)]
 
 
@@ -120,6 +121,7 @@ def shapes(x, y):
     z += [torch.cat([x, y], 2), torch.stack([x, y], -1), F.pad(x, (1, 2, 0, -1), value=3), written]
     z += [torch.arange(1, 9, 2, device=x.device), x.new_zeros(3), x.new_ones(2), x.new_full((2,), 5)]
     z += [(x + y).permute(1, 0, 3, 2).as_strided((6, 12, 6), (1, 36, 6))]
+    z += [x[0].repeat(2, 1, 3, 2), x.roll((1, -8), (1, 3)), x.roll(5)]
     return [each * 2 for each in z + [torch.ones_like(x), torch.full((3,), 2.5, device=x.device)]]
 
 

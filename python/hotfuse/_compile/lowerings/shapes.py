@@ -50,6 +50,27 @@ def _slice(x: Expr, dim: int = 0, start: Any = None, end: Any = None, step: Any 
     return _along(x, dim, slice(start, end, step))
 
 
+@lowers("repeat")
+def _repeat(x: Expr, counts: Sequence[int]) -> Expr:
+    shape = [1] * (len(counts) - x.ndim) + list(x.shape)
+    x = hf.reshape(x, shape)
+    for axis, count in enumerate(counts):
+        copies = hf.expand(hf.unsqueeze(x, axis), [*shape[:axis], count, *shape[axis:]])
+        shape[axis] *= count
+        x = hf.reshape(copies, shape)
+    return x
+
+
+@lowers("roll")
+def _roll(x: Expr, shifts: Sequence[int], dims: Sequence[int] = ()) -> Expr:
+    if not dims:
+        return hf.reshape(_roll(hf.flatten(x), shifts, [0]), x.shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        cut = -shift % max(x.shape[dim], 1)
+        x = hf.cat([_slice(x, dim, cut), _slice(x, dim, 0, cut)], dim)
+    return x
+
+
 def _placed(part: Expr, shape: Any, dim: int, index: int | slice) -> Any:
     """Zeros of this shape, with `part` at the index."""
     whole = hf.zeros(shape, dtype=part.dtype)
