@@ -89,7 +89,7 @@ fn select<'a>(dtype: DType, mask: Vector<'a>, yes: &Input<'a>, no: &Input<'a>) -
         _ => b.replace(mask, a),
     };
     let (a, b) = (yes.held, no.held);
-    let has_twin = dtype.is_half() && a.twin.or(b.twin).is_some();
+    let has_twin = dtype == DType::F16 && a.twin.or(b.twin).is_some();
     Held { lanes: pick(a.lanes, b.lanes), twin: has_twin.then(|| pick(a.stored(dtype), b.stored(dtype))) }
 }
 

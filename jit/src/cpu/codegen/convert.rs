@@ -37,7 +37,7 @@ pub fn lane_bits(value: Scalar) -> u64 {
 #[derive(Clone, Copy)]
 pub struct Held<'a> {
     pub lanes: Vector<'a>,
-    /// For a half, lanes that [`encode`] to the same bits. For a bool, the mask in 64-bit lanes.
+    /// For an f16, the unrounded lanes, which [`encode`] to the same bits. For a bool, the mask in 64-bit lanes.
     pub twin: Option<Vector<'a>>,
 }
 
@@ -60,7 +60,7 @@ impl<'a> Held<'a> {
 
     /// The cheapest lanes to store.
     pub fn stored(self, dtype: DType) -> Vector<'a> {
-        self.twin.filter(|_| dtype.is_half()).unwrap_or(self.lanes)
+        self.twin.filter(|_| dtype == DType::F16).unwrap_or(self.lanes)
     }
 }
 
@@ -75,7 +75,7 @@ pub fn cast(value: Held<'_>, from: DType, to: DType, short_nans: bool) -> Held<'
             one & value.mask_for(one.ty)
         }
         (_, DType::F16) => return round_to_f16(cast(value, from, DType::F32, false).lanes),
-        (_, DType::BF16) => return round_to_bf16(cast(value, from, DType::F32, false).lanes, short_nans),
+        (_, DType::BF16) => round_to_bf16(cast(value, from, DType::F32, false).lanes, short_nans),
         (DType::F64, DType::F32) => x.narrow(),
         (DType::F64, DType::I64) => f64_to_i64(x),
         (DType::F64, _) => {
@@ -148,13 +148,13 @@ fn f64_to_i64(x: Vector<'_>) -> Vector<'_> {
     ints.replace(limit.like(x).le(x), i64::MAX)
 }
 
-fn round_to_bf16(x: Vector<'_>, short_nans: bool) -> Held<'_> {
-    let bits = x.as_int();
-    let mut biased = (bits + 0x7fff) + ((bits >> 16) & 1);
-    if !short_nans {
-        biased = biased.replace(x.is_nan(), 0x7fc0_0000);
-    }
-    Held { lanes: (biased & 0xffff_0000).as_float(), twin: Some(biased.as_float()) }
+fn round_to_bf16(x: Vector<'_>, short_nans: bool) -> Vector<'_> {
+    let half_up = x.as_int() + 0x8000;
+    // After a tie the lower 16 bits are zero. Only then does this leave a 1 above them, to make it even.
+    let limits = 0x0001_ffff.like(half_up).view(I16X8);
+    let dropped = limits.zip(half_up << 16, |at, a, b| at.ins().usub_sat(a, b));
+    let rounded = half_up.clear(dropped).as_float();
+    if short_nans { rounded } else { rounded.replace(x.is_nan(), 0x7fc0_0000) }
 }
 
 fn round_to_f16(x: Vector<'_>) -> Held<'_> {

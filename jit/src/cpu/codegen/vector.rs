@@ -208,7 +208,7 @@ impl<'a> Vector<'a> {
         }
     }
 
-    /// These lanes, but zero where the mask is set.
+    /// These lanes, without the bits that the mask has.
     pub fn clear(self, mask: Self) -> Self {
         self & !mask.like(self)
     }

@@ -47,8 +47,8 @@ pub fn widen(mut instruction: Instruction) -> Result<Instruction, Refusal> {
         | Vroundps | Vroundpd | Vcmpps | Vcmppd | Vfmadd132ps | Vfmadd132pd | Vfmadd213ps | Vfmadd213pd
         | Vcvtdq2ps | Vcvttps2dq | Vandps | Vandpd | Vandnps | Vandnpd | Vorps | Vorpd | Vxorps | Vxorpd
         | Vpand | Vpandn | Vpor | Vpxor | Vblendvps | Vblendvpd | Vpblendvb | Vpaddd | Vpaddq | Vpsubd
-        | Vpsubq | Vpmulld | Vpmuludq | Vpabsd | Vpminsd | Vpmaxsd | Vpcmpeqd | Vpcmpeqq | Vpcmpgtd
-        | Vpcmpgtq | Vptest => operands,
+        | Vpsubq | Vpsubusw | Vpmulld | Vpmuludq | Vpabsd | Vpminsd | Vpmaxsd | Vpcmpeqd | Vpcmpeqq
+        | Vpcmpgtd | Vpcmpgtq | Vptest => operands,
         // These work within each half, which the emitter counts on.
         Vshufps | Vpblendw | Vpshufd | Vpunpckldq | Vpunpckhdq | Vpunpcklqdq | Vpunpckhqdq | Vpackssdw
         | Vpacksswb | Vpackuswb => operands,
