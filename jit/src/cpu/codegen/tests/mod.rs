@@ -1,6 +1,7 @@
 //! Runs hand-built programs at every width and feature level, against `ScalarOp::eval`.
 
 mod accuracy;
+mod arm;
 mod memory;
 mod operations;
 mod statements;
@@ -21,6 +22,7 @@ enum Mode {
     Wide,
     /// What follows when widening refuses.
     EightLanes,
+    /// Whatever is run in this mode is also compiled for aarch64.
     FourLanes,
     /// On x86-64, nothing newer than SSE2.
     Baseline,
@@ -40,6 +42,9 @@ impl Mode {
         static BASELINE: OnceLock<Isa> = OnceLock::new();
         let baseline = || Isa::new(cranelift_native::builder_with_options(false).unwrap()).unwrap();
         let isa = if self == Self::Baseline { BASELINE.get_or_init(baseline) } else { Isa::host().unwrap() };
+        if self == Self::FourLanes {
+            arm::check_compiles(program);
+        }
         if self == Self::Wide {
             let (function, specials) = super::translate(program, isa, true).unwrap();
             let compiled = super::select_instructions(function, isa, true).unwrap();
