@@ -17,6 +17,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 import traceback
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +26,7 @@ from . import calls
 from .steps import Case, Worker, use_empty_caches
 
 _PARTS = ["calls", "resnet", "gpt", "first", "ddp"]
+_START = time.monotonic()
 _failures: list[str] = []
 
 
@@ -37,28 +39,49 @@ def _part(name: object) -> Iterator[None]:
         _failures.append(str(name))
 
 
-def _steps(cases: list[Case], compilers: list[str], profile: bool) -> None:
-    """Compiles all cases at once, and then times one at a time, with the compilers taking turns."""
+def _progress(text: str) -> None:
+    print(f"[{time.monotonic() - _START:5.1f} s] {text}", file=sys.stderr, flush=True)
+
+
+def _side_by_side(cases: list[Case], compilers: list[str], options: argparse.Namespace) -> None:
+    """Compiles everything at once, and then times one thing at a time."""
     workers = {(case, name): Worker(case) for case in cases for name in compilers}
+    losses: dict[Case, dict[str, list[float]]] = {case: {} for case in cases}
+
+    def start(case: Case, compiler: str) -> None:
+        # Eager needs no process of its own.
+        for name in [compiler, "eager"] if compiler == compilers[0] else [compiler]:
+            with _part(f"{case}, {name}"):
+                seconds, losses[case][name] = workers[case, compiler].call(name, "first")
+                _progress(f"{case}, {name}: the first step took {seconds:.1f} s, beside the others")
+
     try:
-        with ThreadPoolExecutor(len(workers)) as pool:
-            firsts = {key: pool.submit(worker.call, key[1], "first") for key, worker in workers.items()}
+        measure_calls = None
+        with ThreadPoolExecutor(len(workers) or 1) as pool:
+            for case, compiler in workers:
+                pool.submit(start, case, compiler)
+            with _part("calls"):
+                measure_calls = calls.prepare(options.device, compilers) if "calls" in options.parts else None
+        _progress("timing")
+        if measure_calls:
+            with _part("calls"):
+                measure_calls()
+        ready = {
+            case: {
+                name: workers.get((case, name), workers[case, compilers[0]]) for name in sorted(losses[case])
+            }
+            for case in cases
+        }
         for case in cases:
-            ready, losses = {"eager": workers[case, compilers[0]]}, {}
             with _part(case):
-                losses["eager"] = ready["eager"].call("eager", "first")[1]
-                for name in compilers:
-                    with _part(f"{case}, {name}"):
-                        losses[name] = firsts[case, name].result()[1]
-                        ready[name] = workers[case, name]
-                _compare(case, ready, losses)
-                for name in compilers:
-                    print(
-                        f"  {name}'s first step, beside the others': {firsts[case, name].result()[0]:.1f} s"
-                    )
-                for name, worker in ready.items() if profile else ():
-                    print(f"  {name}: {worker.call(name, 'profile')}")
+                _compare(case, ready[case], losses[case])
+        # A profiler leaves its process slower, so it comes last.
+        for case in dict.fromkeys([*cases[:1], *cases[-2:]]) if options.profile else ():
+            for name, worker in ready[case].items():
+                with _part(f"{case}, {name}'s profile"):
+                    print(f"{case}, {name}: {worker.call(name, 'profile')}")
     finally:
+        _progress("done")
         for worker in workers.values():
             worker.stop()
 
@@ -100,9 +123,11 @@ def main() -> int:
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--no-inductor", action="store_true")
     parser.add_argument("--batches", default="16,8,4,2,1", help="ResNet-50's batch sizes")
-    parser.add_argument("--profile", action="store_true", help="list each step's longest kernels")
+    parser.add_argument(
+        "--profile", action="store_true", help="list the longest kernels of the first and the last two cases"
+    )
     options = parser.parse_args()
-    parts = options.parts or _PARTS[:3]
+    parts = options.parts = options.parts or _PARTS[:3]
     if unknown := set(parts) - set(_PARTS):
         parser.error(f"there is no part {unknown.pop()}")
     compilers = ["hotfuse"] if options.no_inductor else ["hotfuse", "inductor"]
@@ -111,14 +136,11 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         use_empty_caches(folder)
-        if "calls" in parts:
-            with _part("calls"):
-                calls.measure(options.device, compilers)
+        if cases or "calls" in parts:
+            _side_by_side(cases, compilers, options)
         for compiler in compilers if "first" in parts else ():
             with _part(f"first, {compiler}"):
                 _first_step(resnets[0], compiler)
-        if cases:
-            _steps(cases, compilers, options.profile)
         if "ddp" in parts:
             with _part("ddp"):
                 _ddp(compilers)

@@ -16,15 +16,21 @@ def _chain(x: Any, y: Any) -> Any:
     return (x * y + 1).relu()
 
 
-def measure(device: str, compilers: list[str]) -> None:
-    """Prints microseconds a call, as the median of rounds that take turns."""
+def prepare(device: str, compilers: list[str]) -> Callable[[], None]:
+    """Compiles and checks, and returns what measures."""
     x, y = torch.randn(2, 1024, device=device)
     functions: dict[str, Callable[..., Any]] = {"eager": _chain, "@hf.fuse": hf.fuse(_chain)}
     functions |= {f"torch.compile, {name}": torch.compile(_chain, backend=name) for name in compilers}
+    for function in functions.values():
+        torch.testing.assert_close(function(x, y), _chain(x, y))
+    return lambda: _measure(functions, x, y)
+
+
+def _measure(functions: dict[str, Callable[..., Any]], x: torch.Tensor, y: torch.Tensor) -> None:
+    """Prints microseconds a call, as the median of rounds that take turns."""
     rounds: dict[str, list[float]] = {name: [] for name in functions}
     for _ in range(_ROUNDS):
         for name, function in functions.items():
-            torch.testing.assert_close(function(x, y), _chain(x, y))
             start = time.perf_counter()
             for _ in range(_CALLS):
                 result = function(x, y)

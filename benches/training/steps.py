@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import faulthandler
 import multiprocessing
 import os
 import tempfile
@@ -16,6 +17,9 @@ import torch
 from torch import nn
 
 from . import models
+
+# A worker that is still busy after this long prints where it is, and goes on.
+_PATIENCE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -112,12 +116,14 @@ def _serve(pipe: Connection, case: Case) -> None:
         use_empty_caches(folder)
         while request := pipe.recv():
             compiler, method, args = request
+            faulthandler.dump_traceback_later(_PATIENCE_SECONDS * (3 if compiler == "inductor" else 1))
             try:
                 if compiler not in trainers:
                     trainers[compiler] = Trainer(case, compiler)
                 pipe.send(getattr(trainers[compiler], method)(*args))
             except Exception:
                 pipe.send(RuntimeError(f"{case}, {compiler}:\n{traceback.format_exc()}"))
+            faulthandler.cancel_dump_traceback_later()
 
 
 class Worker:

@@ -11,6 +11,16 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 torch.backends.cudnn.allow_tf32 = False
 
 
+def pytest_addoption(parser):
+    parser.addoption("--shard", default="0/1", help="I/N: run every Nth test, from the Ith")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    first, step = map(int, config.getoption("shard").split("/"))
+    items[:] = items[first::step]
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.needs_gpu)])
 def device(request):
     return request.param
