@@ -79,7 +79,8 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
     for dim in &mut dims {
         let axis = dim.axes[0];
         if axes.within.contains(axis) {
-            dim.unroll = kernel.axes[axis] as u32;
+            // Steps past a compiled-in extent cost nothing, and this lets other extents share their code.
+            dim.unroll = kernel.axes[axis].next_multiple_of(if axis == inner { 4 } else { 1 }) as u32;
         } else if Some(axis) == axes.across {
             dim.run = TRANSPOSED_TILE;
         } else if axis == vector {
@@ -158,8 +159,7 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
     // Merging a step's moments into the running ones takes as long as four vectors do.
     let moments = kernel.reductions().any(|(_, it)| it.monoid == Monoid::Moments && it.over.contains(axis));
     let step = match vectors {
-        // Even counts alone, so that fewer widths need code of their own.
-        ..=UNROLLED_VECTORS => vectors.next_multiple_of(2).min(2 * vectors - 1) as u32,
+        ..=UNROLLED_VECTORS => vectors.next_power_of_two() as u32,
         _ if moments && fills(8) => 8,
         _ => 4,
     };
