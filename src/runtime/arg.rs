@@ -49,10 +49,16 @@ macro_rules! scalar_args {
 scalar_args!(Scalar, bool, i32, i64, f32, f64);
 
 /// `N` arguments: an array of one kind, such as `[&x, &g]`, or a tuple of any, such as `(&x, 0.5)`.
-pub trait Args<'a, const N: usize> {
-    /// The arguments in order.
+///
+/// Only this crate implements it.
+pub trait Args<'a, const N: usize>: Sealed {
+    #[doc(hidden)]
     fn into_args(self) -> [Arg<'a>; N];
 }
+
+pub trait Sealed {}
+
+impl<A, const N: usize> Sealed for [A; N] {}
 
 impl<'a, A: Into<Arg<'a>>, const N: usize> Args<'a, N> for [A; N] {
     fn into_args(self) -> [Arg<'a>; N] {
@@ -62,6 +68,8 @@ impl<'a, A: Into<Arg<'a>>, const N: usize> Args<'a, N> for [A; N] {
 
 macro_rules! tuple_args {
     ($($count:literal: $($name:ident)*;)+) => {$(
+        impl<$($name),*> Sealed for ($($name,)*) {}
+
         impl<'a, $($name: Into<Arg<'a>>),*> Args<'a, $count> for ($($name,)*) {
             #[allow(non_snake_case)]
             fn into_args(self) -> [Arg<'a>; $count] {

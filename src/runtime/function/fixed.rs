@@ -32,10 +32,18 @@ pub fn fuse<const I: usize, const O: usize, R: Outputs<O>>(
 }
 
 /// What the closure of [`fuse`] returns: one expression, or an array of `N`.
-pub trait Outputs<const N: usize> {
-    /// The expressions in order.
+///
+/// Only this crate implements it.
+pub trait Outputs<const N: usize>: Sealed {
+    #[doc(hidden)]
     fn into_outputs(self) -> [Expr; N];
 }
+
+pub trait Sealed {}
+
+impl Sealed for Expr {}
+
+impl<const N: usize> Sealed for [Expr; N] {}
 
 impl Outputs<1> for Expr {
     fn into_outputs(self) -> [Expr; 1] {
