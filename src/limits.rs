@@ -1,12 +1,10 @@
 //! The bounds on what a program may ask for. They keep index arithmetic and planning far from overflow.
 
+use hotfuse_jit::{MAX_AXES, MAX_ELEMENTS};
+
 use crate::Result;
 use crate::error::ensure;
 
-/// The most axes of a tensor.
-pub(crate) const MAX_AXES: usize = 8;
-/// The most elements of a tensor.
-pub(crate) const MAX_ELEMENTS: u64 = 1 << 40;
 /// The most taps of a pooling window.
 pub(crate) const MAX_WINDOW: u64 = 1 << 22;
 /// The most primitive steps that a program's operations and gradients may expand to.

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use crate::{Error, Result};
 
-/// The most axes of a caller's tensor.
+/// The most axes of a tensor.
 pub const MAX_AXES: usize = 8;
 /// The most elements of a tensor, and the longest distance between two of them.
 pub const MAX_ELEMENTS: u64 = 1 << 40;

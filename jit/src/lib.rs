@@ -24,6 +24,6 @@ mod tune;
 
 pub use engine::{Engine, Hardware, Needs};
 pub use error::{Error, Result};
-pub use geometry::Geometry;
+pub use geometry::{Geometry, MAX_AXES, MAX_ELEMENTS};
 pub use settings::{Counter, Counters, Settings, Tuning};
 pub use tune::Trial;
