@@ -41,7 +41,7 @@ class Block(nn.Module):
         query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
         mixed = F.scaled_dot_product_attention(query, key, value, is_causal=True)
         x = x + self.mix_out(mixed.transpose(1, 2).flatten(2))
-        return x.add(self.down(F.gelu(self.up(self.norms[1](x)), approximate="tanh")))
+        return torch.add(x, self.down(F.gelu(self.up(self.norms[1](x)), approximate="tanh")))
 
 
 class Gpt(nn.Module):

@@ -48,7 +48,7 @@ class Program:
         dispatcher = self._dispatchers.get((host, given))
         if dispatcher is None:
             miss = functools.partial(self._prepare, host, given)
-            dispatcher = self._dispatchers[host, given] = _native.Dispatcher(host.library, miss)
+            dispatcher = self._dispatchers[host, given] = _native.Dispatcher(host.library, miss, None)
         return dispatcher(*inputs)
 
     def explain(self, host: Host, inputs: Sequence[Any], arch: int | None) -> str:

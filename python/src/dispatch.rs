@@ -297,6 +297,8 @@ fn addresses_alike(
 pub struct Dispatcher {
     library: Py<Library>,
     miss: Py<PyAny>,
+    /// Where every call runs, if that is fixed. A call may have no array to tell by.
+    device: Option<DeviceId>,
     known: Mutex<Known>,
 }
 
@@ -309,14 +311,15 @@ struct Known {
 #[pymethods]
 impl Dispatcher {
     #[new]
-    fn new(library: Py<Library>, miss: Py<PyAny>) -> Self {
-        Self { library, miss, known: Mutex::default() }
+    fn new(library: Py<Library>, miss: Py<PyAny>, device: Option<&str>) -> PyResult<Self> {
+        let device = device.map(str::parse).transpose().map_err(raise)?;
+        Ok(Self { library, miss, device, known: Mutex::default() })
     }
 
     #[pyo3(signature = (*args))]
     fn __call__<'py>(&self, args: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
         let (py, library) = (args.py(), self.library.get());
-        let mut arguments = Arguments::default();
+        let mut arguments = Arguments { device: self.device, ..Arguments::default() };
         arguments.read(library, args)?;
         let stream = match (arguments.device(), &library.stream) {
             (DeviceId::Cuda(ordinal), Some(current)) => Some(current.bind(py).call1((ordinal,))?.extract()?),

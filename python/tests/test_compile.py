@@ -125,6 +125,11 @@ def test_dropout_draws_what_eager_draws_and_its_backward_is_fused(device, report
     assert reports.left == {"native_dropout": 1}
 
 
+def test_a_region_with_no_input_runs_on_its_outputs_device(device, reports):
+    check(lambda x: x[torch.arange(3, device=x.device) * 2], torch.randn(6, device=device))
+    assert reports.fused == {"arange": 1, "mul": 1}
+
+
 def test_symbolic_sizes_are_evaluated_for_each_call(device, reports):
     def pooled(x):
         flat = x.reshape(x.shape[0] * 2, -1)

@@ -153,6 +153,6 @@ class Site:
         into = [place if isinstance(place, int) else None for place in self.places]
 
         def miss(device: str, inputs: tuple[Layout, ...], _: object, stream: int | None) -> _native.Launcher:
-            return TORCH.launcher(self.device, self.prepare(inputs, stream), into, None)
+            return TORCH.launcher(device, self.prepare(inputs, stream), into, None)
 
-        return _native.Dispatcher(TORCH.library, miss)
+        return _native.Dispatcher(TORCH.library, miss, self.device)
