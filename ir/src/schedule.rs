@@ -5,10 +5,17 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::kernel::{AxisSet, Kernel};
+use crate::kernel::{AxisSet, Kernel, Reduce};
+use crate::target::{Cpu, Gpu, Target};
 
-/// A factoring of a kernel's axes.
+/// The most positions of a lane's tile, taps aside.
+const MAX_TILE: u32 = 4096;
+/// The most threads of a block.
+const MAX_LANES: u32 = 1024;
+
+/// A factoring of a kernel's axes. Tuning results store it, so a new field needs a default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Schedule {
     /// The dimensions, in the order of their loops from the outermost. Each axis is in exactly one.
     pub dims: Vec<Dim>,
@@ -82,6 +89,24 @@ impl Dim {
         self.axes.iter().copied().collect()
     }
 
+    fn suits(&self, kernel: &Kernel, tiles: &[u32]) -> bool {
+        let axes = self.axis_set();
+        let mut sets = kernel.reductions().map(|(_, reduce)| reduce.over).chain([kernel.row]);
+        let plain_tap = || {
+            *self == Self { unroll: self.unroll, ..Self::serial(axes) }
+                && self.axes.len() == 1
+                && tiles[self.axes[0]] == 1
+                && (1..=32).contains(&self.unroll)
+        };
+        !axes.is_empty()
+            && self.axes.is_sorted()
+            && sets.all(|set| axes.is_within(set) || !axes.meets(set))
+            && (1..=if axes.meets(kernel.row) { 1 } else { Self::WHOLE_GRID }).contains(&self.grid)
+            && self.lanes.is_power_of_two()
+            && self.cluster >= 1
+            && (!axes.meets(kernel.taps) || plain_tap())
+    }
+
     /// The tiles that one step covers.
     pub fn reach(&self) -> u64 {
         [self.cluster, self.unroll, self.lanes, self.run].into_iter().map(u64::from).product()
@@ -108,6 +133,61 @@ impl Schedule {
     pub fn innermost(&self, kernel: &Kernel) -> Option<usize> {
         let axis = kernel.shared().iter().next_back()?;
         self.dims.iter().position(|dim| dim.axes.contains(&axis))
+    }
+}
+
+impl Schedule {
+    /// Whether the schedule is one that the lowering takes for this kernel and device.
+    pub fn suits(&self, kernel: &Kernel, target: &Target) -> bool {
+        let mut axes: Vec<_> = self.dims.iter().flat_map(|dim| dim.axes.iter().copied()).collect();
+        axes.sort_unstable();
+        if !axes.into_iter().eq(0..kernel.axes.len()) || self.tiles.len() != kernel.axes.len() {
+            return false;
+        }
+        let shared = || self.dims.iter().filter(|dim| !dim.axis_set().meets(kernel.taps));
+        let at_most = |factors: &mut dyn Iterator<Item = u32>, most: u32| {
+            (1..=most).contains(&factors.fold(1, u32::saturating_mul))
+        };
+        let tile = shared().flat_map(|dim| [dim.unroll, dim.run]).chain(self.tiles.iter().copied());
+        let is_buffer = |buffer: &usize| *buffer < kernel.buffers.len();
+        // Loops go from the free axes through the row's to the taps, which are in their own order.
+        let depth =
+            |dim: &Dim| ((dim.axis_set() & kernel.taps).iter().next(), dim.axis_set().meets(kernel.row));
+        self.dims.iter().all(|dim| dim.suits(kernel, &self.tiles))
+            && self.dims.is_sorted_by_key(depth)
+            && at_most(&mut tile.into_iter(), MAX_TILE)
+            && at_most(&mut self.dims.iter().map(|dim| dim.lanes), MAX_LANES)
+            && self.streamed.iter().all(is_buffer)
+            && self
+                .ahead
+                .iter()
+                .all(|ahead| ahead.axis < kernel.axes.len() && ahead.buffers.iter().all(is_buffer))
+            && match target {
+                Target::Gpu(gpu) => self.suits_gpu(kernel, gpu),
+                Target::Cpu(cpu) => self.suits_cpu(cpu),
+            }
+    }
+
+    fn suits_gpu(&self, kernel: &Kernel, gpu: &Gpu) -> bool {
+        // Shifting each row by its own amount would mix up the columns of a reduction across rows.
+        let shifts = |dim: &Dim| {
+            let across = |(id, reduce): (_, &Reduce)| {
+                !reduce.over.is_within(kernel.taps) && kernel[id].axes.meets(dim.axis_set())
+            };
+            dim.run.is_power_of_two() && !kernel.reductions().any(across)
+        };
+        self.dims.iter().filter(|dim| dim.cluster > 1).count() <= 1
+            && self.cluster() <= gpu.max_cluster
+            && self.streamed.is_empty()
+            && (!self.align || self.innermost(kernel).is_some_and(|inner| shifts(&self.dims[inner])))
+    }
+
+    fn suits_cpu(&self, cpu: &Cpu) -> bool {
+        let whole_vector =
+            |dim: &Dim| dim.lanes == self.lanes() && dim.lanes == cpu.vector_bytes / 4 && dim.axes.len() == 1;
+        self.dims.iter().all(|dim| dim.cluster == 1 && (dim.lanes == 1 || whole_vector(dim)))
+            && !self.align
+            && self.keep != Keep::Packed
     }
 }
 

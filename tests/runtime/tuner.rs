@@ -59,7 +59,7 @@ fn every_candidate_is_checked_and_the_winner_is_used(id: DeviceId) {
 }
 
 #[test]
-fn a_stored_winner_counts_only_if_it_is_a_candidate_and_of_this_version() {
+fn a_stored_winner_counts_only_if_it_suits_the_kernel_and_is_of_this_version() {
     let folder = tempfile::tempdir().unwrap();
     let open = |tune| open_in(DeviceId::Cpu, folder.path(), tune);
     let specs = [Spec::tensor(DType::F32, SHAPE).unwrap()];
@@ -88,4 +88,10 @@ fn a_stored_winner_counts_only_if_it_is_a_candidate_and_of_this_version() {
     assert_eq!(stored(2, &second, Tune::Cached), rules);
     assert_eq!(stored(1, &json(schedule_for("y = -x", [1, 9]).remove(0)), Tune::Cached), rules);
     assert_eq!(stored(1, &serde_json::json!([1, 2]), Tune::Cached), rules);
+
+    // Version 1 as it is written, with a schedule that no rule gives.
+    let dim = |axis: usize| serde_json::json!({ "axes": [axis], "grid": 1, "cluster": 1, "unroll": 3, "lanes": 1, "run": 1 });
+    let old =
+        serde_json::json!({ "dims": [dim(0), dim(1)], "tiles": [1, 1], "keep": "Registers", "align": false });
+    assert_eq!(stored(1, &old, Tune::Cached), "i0: unroll 3; i1: unroll 3");
 }

@@ -1,7 +1,7 @@
 //! The tuner's results, in memory and on disk, by kernel and device model.
 //!
-//! A stored winner is JSON, `{"version": 1, "device": ..., "schedule": ...}`. It is used only if it is one
-//! of the kernel's present candidates, so no file can bring in a schedule that is not legal.
+//! A stored winner is JSON, `{"version": 1, "device": ..., "schedule": ...}`. It is used only if it suits
+//! the kernel, so no file can bring in a schedule that is not legal.
 
 use std::sync::{Arc, Mutex};
 
@@ -84,7 +84,7 @@ impl Winners {
             (record.version == VERSION).then_some(Mutex::new(record.schedule))
         };
         let winner = lock(&*self.known.get_or_make(key, || load().ok_or(())).ok()?).clone();
-        schedule::candidates(kernel, target).contains(&winner).then_some(winner)
+        winner.suits(kernel, target).then_some(winner)
     }
 
     /// Makes sure that a winner is stored.

@@ -42,6 +42,9 @@ impl Variant {
         let launches = |kernel| {
             let mut schedules = schedule::candidates(kernel, target);
             schedules.extend(schedule::step_down(kernel, &schedules[0], target));
+            for schedule in &schedules {
+                assert!(schedule.suits(kernel, target), "{schedule} does not suit {kernel}");
+            }
             schedule::launches(kernel, &schedules[self.candidate % schedules.len()], target, self.extents)
         };
         partition.kernels.iter().flat_map(launches).collect()
