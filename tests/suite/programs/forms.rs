@@ -58,7 +58,7 @@ pub const ELEMENTWISE: &[(Kind, &str)] = &[
     (Kind::Kinked, "floor($x)"),
     (Kind::Kinked, "cast($x, $t)"),
     (Kind::Kinked, "cast($x, i32) // $k % 5"),
-    (Kind::Smooth, "$x / ($y * $y + 1)"),
+    (Kind::Smooth, "$x / (square($y) + 1)"),
     (Kind::Smooth, "tanh($x)"),
     (Kind::Smooth, "sigmoid($x)"),
     (Kind::Smooth, "gelu($x)"),

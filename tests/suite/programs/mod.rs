@@ -1,6 +1,6 @@
 //! Seeded random programs that mix views, reductions, windows and gradients, against the reference.
 //!
-//! `HOTFUSE_TEST_PROGRAMS` says how many to run. They use every core.
+//! `HOTFUSE_TEST_PROGRAMS` says how many to run, or gives their seeds as `FIRST..END`. They use every core.
 
 mod forms;
 mod program;
@@ -16,13 +16,15 @@ use self::program::Program;
 
 /// Runs programs until the count is reached, and returns the forms that they used.
 fn check_programs(device: &Device, default_count: u64) -> BTreeSet<&'static str> {
-    let count = std::env::var("HOTFUSE_TEST_PROGRAMS")
-        .map_or(default_count, |text| text.parse().expect("HOTFUSE_TEST_PROGRAMS must be a count"));
-    let next = AtomicU64::new(0);
+    let seeds = std::env::var("HOTFUSE_TEST_PROGRAMS").unwrap_or_else(|_| default_count.to_string());
+    let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
+    let [first, end] =
+        [first, end].map(|seed| seed.parse().expect("HOTFUSE_TEST_PROGRAMS must be a count, or FIRST..END"));
+    let next = AtomicU64::new(first);
     let work = || {
         let (mut forms, mut failed) = (BTreeSet::new(), Vec::new());
         for seed in
-            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&seed| seed < count)
+            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&seed| seed < end)
         {
             let outcome = catch_unwind(AssertUnwindSafe(|| {
                 let program = Program::new(seed);
@@ -42,7 +44,7 @@ fn check_programs(device: &Device, default_count: u64) -> BTreeSet<&'static str>
         workers.into_iter().map(|worker| worker.join().unwrap()).unzip()
     });
     let failed = failed.concat();
-    assert!(failed.is_empty(), "{} of {count} programs fail: seeds {failed:?}", failed.len());
+    assert!(failed.is_empty(), "{} of {} programs fail: seeds {failed:?}", failed.len(), end - first);
     forms.into_iter().flatten().collect()
 }
 
