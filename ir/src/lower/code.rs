@@ -17,6 +17,9 @@ pub(super) struct Code {
     /// The type of indices.
     pub index: DType,
     pub extents: Extents,
+    /// Whether the first round of moments multiplies by an approximate reciprocal of the count. A GPU
+    /// needs one at every step of a loop down columns, where an exact division costs too many registers.
+    pub rough_means: bool,
     /// Whether some index does not fit that type.
     pub overflowed: bool,
     program: Program,
@@ -64,6 +67,7 @@ impl Code {
             gpu: matches!(target, Target::Gpu(_)),
             index,
             extents,
+            rough_means: false,
             overflowed: false,
             program: Program::default(),
             slots: Vec::new(),
@@ -141,7 +145,10 @@ impl Code {
 
     pub fn apply(&mut self, op: ScalarOp, operands: &[Reg]) -> Reg {
         let known: SmallVec<[_; 3]> = operands.iter().map(|&reg| self.known(reg)).collect();
-        if let Some(values) = known.iter().copied().collect::<Option<SmallVec<[_; 3]>>>() {
+        // Whether an operand is known depends on what is compiled in, which must not change a result.
+        if op.is_exact()
+            && let Some(values) = known.iter().copied().collect::<Option<SmallVec<[_; 3]>>>()
+        {
             return self.constant(op.eval(&values));
         }
         let last = operands[operands.len() - 1];

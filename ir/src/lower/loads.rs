@@ -11,10 +11,10 @@ use super::code::Code;
 use super::indices::Purpose;
 use super::nest::Nest;
 use super::space::{Position, positions};
-use crate::Scalar;
 use crate::index::{Condition, Index, Mask};
 use crate::kernel::{self, Buffer, ValueId};
 use crate::loops::{Inst, Load, Reg, Type};
+use crate::{Scalar, ScalarOp};
 
 /// The widest access of a GPU's thread, in bytes.
 const WIDEST_RUN: i64 = 16;
@@ -28,6 +28,8 @@ pub(super) struct Runs {
     runs: Vec<Run>,
     /// For each position, its run and its place in that.
     places: FxHashMap<Position, (usize, u32)>,
+    /// For a run whose elements start some way into it and go on in the next: how far.
+    shifts: FxHashMap<usize, Index>,
 }
 
 struct Run {
@@ -50,6 +52,21 @@ struct Element {
 }
 
 impl Runs {
+    /// Covers a vector's worth of elements by the two aligned runs that they may lie in.
+    fn add_shifted(&mut self, buffer: &Buffer, line: &Index, elements: &[Element]) {
+        let (first, len) = (line.clone() + elements[0].offset, elements.len() as i64);
+        let shift = (first.clone() + buffer.misalignment).div_mod(len).1;
+        let when = elements.iter().fold(elements[0].wanted.clone(), |any, element| any.or(&element.wanted));
+        let number = self.runs.len();
+        self.places
+            .extend(elements.iter().zip(0..).map(|(element, place)| (element.position, (number, place))));
+        self.runs.extend([0, len].map(|start| {
+            let at = first.clone() - shift.clone() + start;
+            Run { at, stride: 0, len: len as u32, when: when.clone(), clip: [true; 2], reg: None }
+        }));
+        self.shifts.insert(number, shift);
+    }
+
     /// Swaps each loaded run for a copy that the compiler does not know to be equal.
     pub fn hide(&mut self, code: &mut Code) {
         for run in self.runs.iter_mut().filter(|run| run.len > 1) {
@@ -81,15 +98,50 @@ impl Nest<'_> {
                 .for_each(|run| run.reg = Some(emit(self.code, buffer, run, floor)));
             self.frame().runs.insert(id, runs);
         }
+        let runs = &self.frame().runs[&id];
+        let Some(&(run, place)) = runs.places.get(&position) else {
+            return self.load_lane_by_lane(id, load, position);
+        };
+        match runs.shifts.get(&run).cloned() {
+            Some(shift) => self.shifted(id, buffer, run, place, &shift, 1),
+            None => self.element_of(id, buffer, run, place),
+        }
+    }
+
+    /// An element of a run, or of the one after it.
+    fn element_of(&mut self, id: ValueId, buffer: &Buffer, run: usize, place: u32) -> Reg {
         let (floor, last) = (self.floor(), self.frames.len() - 1);
-        let found = self.frames[last].runs.get_mut(&id).and_then(|runs| {
-            let &(run, place) = runs.places.get(&position)?;
-            Some((&mut runs.runs[run], place))
-        });
-        let Some((run, place)) = found else { return self.load_lane_by_lane(id, load, position) };
+        let runs = &mut self.frames[last].runs.entry(id).or_default().runs;
+        let len = runs[run].len;
+        let run = &mut runs[run + (place / len) as usize];
         let reg = run.reg.unwrap_or_else(|| emit(self.code, buffer, run, floor));
         run.reg = Some(reg);
-        if run.len == 1 { reg } else { self.code.pure(Inst::Element(reg, place), self.code.type_of(reg), 0) }
+        if len == 1 {
+            reg
+        } else {
+            self.code.pure(Inst::Element(reg, place % len), self.code.type_of(reg), 0)
+        }
+    }
+
+    /// The element `shift` past `place`, picked by the shift's bits from `bit` up. Neighbours share most selects.
+    fn shifted(
+        &mut self,
+        id: ValueId,
+        buffer: &Buffer,
+        run: usize,
+        place: u32,
+        shift: &Index,
+        bit: u32,
+    ) -> Reg {
+        if i64::from(bit) > shift.range().1 {
+            return self.element_of(id, buffer, run, place);
+        }
+        let [near, far] =
+            [place, place + bit].map(|place| self.shifted(id, buffer, run, place, shift, 2 * bit));
+        let operands = [self.code.index(shift), self.code.index_constant(bit.into())];
+        let set = self.code.apply(ScalarOp::And, &operands);
+        let is_set = self.code.apply(ScalarOp::Eq, &[set, operands[1]]);
+        self.code.apply(ScalarOp::Select, &[is_set, far, near])
     }
 
     /// Where each of a load's runs begins, but for those that are too short to ask for one by one.
@@ -150,6 +202,13 @@ impl Nest<'_> {
             let stride = self.code.lane_stride(&line).unwrap_or(0);
             let mut taken = 0;
             while taken < elements.len() {
+                if let Some(vector) =
+                    unaligned_vector(buffer, &line, &elements[taken..]).filter(|_| self.code.gpu)
+                {
+                    runs.add_shifted(buffer, &line, vector);
+                    taken += vector.len();
+                    continue;
+                }
                 let (start, len) = match self.code.gpu {
                     true => shortest_aligned_run(buffer, &line, &elements[taken..]),
                     false => run_between_lanes(stride, &elements, taken),
@@ -200,6 +259,14 @@ impl Nest<'_> {
         ];
         Run { at: self.code.in_lane(&at, 0), stride, len: len as u32, when, clip, reg: None }
     }
+}
+
+/// The first elements, if they are as many in a row as a vector of half types or bytes has, and nothing is
+/// known of their alignment. Wider elements are few enough to load one by one.
+fn unaligned_vector<'a>(buffer: &Buffer, line: &Index, elements: &'a [Element]) -> Option<&'a [Element]> {
+    let vector = elements.get(..(WIDEST_RUN as u64 / buffer.dtype.bytes()) as usize)?;
+    let in_a_row = vector.windows(2).all(|pair| pair[0].offset + 1 == pair[1].offset);
+    (in_a_row && buffer.dtype.bytes() <= 2 && aligned_run(buffer, line).0 == 1).then_some(vector)
 }
 
 /// The start and length of the shortest aligned run that holds as many of the first elements as one can.

@@ -101,16 +101,17 @@ impl Code {
         if let [only] = states {
             return only.clone();
         }
-        let terms: Vec<_> = states.iter().map(|state| self.first_terms(monoid, state)).collect();
-        let first = self.totals(&terms);
-        let terms: Vec<_> = states.iter().map(|state| self.second_terms(monoid, state, &first)).collect();
-        let second = self.totals(&terms);
+        let totals = |terms: Terms| terms.iter().map(|term| term.1).collect::<State>();
+        let first = totals(self.round(states, |code, state| code.first_terms(monoid, state)));
+        let second = totals(self.round(states, |code, state| code.second_terms(monoid, state, &first)));
         self.merged(monoid, &first, &second)
     }
 
-    fn totals(&mut self, terms: &[Terms]) -> State {
+    /// What the states that one lane holds give to a round, together.
+    pub fn round(&mut self, states: &[State], terms: impl Fn(&mut Self, &State) -> Terms) -> Terms {
+        let terms: Vec<_> = states.iter().map(|state| terms(self, state)).collect();
         let column = |place: usize| terms.iter().map(|terms| terms[place].1).collect::<Vec<_>>();
-        terms[0].iter().enumerate().map(|(place, &(op, _))| self.tree(op, &column(place))).collect()
+        terms[0].iter().enumerate().map(|(place, &(op, _))| (op, self.tree(op, &column(place)))).collect()
     }
 
     /// Adds a state to a running one. After the running state's components come the rounding errors of
@@ -160,7 +161,13 @@ impl Code {
     /// About `total / count`, and 0 for a total of no elements. The second round makes up for the error.
     fn per_element(&mut self, total: Reg, count: Reg) -> Reg {
         let count = self.at_least_one(count);
-        let inverse = if RecipApprox.accepts(self.type_of(count).dtype) {
+        let inverse = if self.rough_means && RecipApprox.accepts(self.type_of(count).dtype) {
+            // The GPU's compiler would fold a constant more exactly than the GPU computes it, so the
+            // result would depend on what is compiled in. Both are exact for a power of two.
+            let inexact =
+                self.known(count).map(|count| count.to_i64() as u64).filter(|count| !count.is_power_of_two());
+            let passed = inexact.map_or(count, |count| self.size(count));
+            let count = self.apply(Cast(DType::F32), &[passed]);
             self.apply(RecipApprox, &[count])
         } else {
             let one = self.number(1, count);

@@ -21,9 +21,21 @@ const LONG_SUM: u64 = 2048;
 pub(super) enum Accumulator {
     /// It has no loop, so each is computed at once.
     Values(Vec<State>),
+    /// The same, but the tile's elements wait, to be merged with those of the other lanes in one go.
+    Elements(Vec<Vec<State>>),
     Variables(Vec<Vec<Reg>>),
     /// Its result varies over loops inside its own. There is an array for each component.
     Arrays(Vec<(usize, Type)>),
+}
+
+/// What a lane holds of one position of a reduction's result.
+struct Job {
+    id: ValueId,
+    position: Position,
+    monoid: Monoid,
+    states: Vec<State>,
+    /// If the states are single elements of moments: how many there are in all lanes.
+    count: Option<Reg>,
 }
 
 impl<'a> Nest<'a> {
@@ -119,8 +131,21 @@ impl<'a> Nest<'a> {
     pub fn accumulate(&mut self, id: ValueId) {
         let (tile, monoid) = (self.tile(id), self.reduction(id).monoid);
         let Some(accumulator) = self.accumulator(id).cloned() else {
-            let states = tile.chunks(INTERLEAVE).flat_map(|batch| self.reduce_tile(id, batch)).collect();
-            self.frame().accumulators.insert(id, Accumulator::Values(states));
+            let accumulator = if self.merges_at_once(id) {
+                let steps = positions(&self.space.digits(self.reduction(id).over));
+                let points =
+                    |position: &Position| steps.iter().map(|step| position | step).collect::<Vec<_>>();
+                Accumulator::Elements(
+                    tile.iter()
+                        .map(|position| self.elements(self.reduction(id), &points(position)))
+                        .collect(),
+                )
+            } else {
+                Accumulator::Values(
+                    tile.chunks(INTERLEAVE).flat_map(|batch| self.reduce_tile(id, batch)).collect(),
+                )
+            };
+            self.frame().accumulators.insert(id, accumulator);
             return;
         };
         for (number, batch) in tile.chunks(INTERLEAVE).enumerate() {
@@ -135,12 +160,31 @@ impl<'a> Nest<'a> {
                             value,
                         },
                         Accumulator::Variables(variables) => Stmt::Set(variables[slot][place], value),
-                        Accumulator::Values(_) => unreachable!("a reduction with no loop accumulates once"),
+                        _ => unreachable!("a reduction with no loop accumulates once"),
                     };
                     self.code.push(update);
                 }
             }
         }
+    }
+
+    /// Whether a GPU's block holds all the elements of some moments in registers that can stay as they are.
+    /// Merging within each lane first would then only repeat the work.
+    fn merges_at_once(&self, id: ValueId) -> bool {
+        let reduce = self.reduction(id);
+        let whole = self.space.dims_of(reduce.over).iter().all(|dim| self.space.dims[dim].deal.steps == 1);
+        let unpacked = self.code.gpu && self.part.schedule.keep != Keep::Packed;
+        reduce.monoid == Monoid::Moments
+            && reduce.of.len() == 1
+            && whole
+            && unpacked
+            && self.crosses_lanes(id)
+    }
+
+    /// The number of elements that a reduction is over, in its dtype.
+    fn count(&mut self, id: ValueId) -> Reg {
+        let count = self.code.size(self.reduction(id).over.volume(&self.kernel.axes));
+        self.code.apply(ScalarOp::Cast(self.kernel[id].dtype), &[count])
     }
 
     fn slot(&mut self, id: ValueId, slot: usize, slots: usize) -> Reg {
@@ -151,6 +195,7 @@ impl<'a> Nest<'a> {
     fn running(&mut self, id: ValueId, accumulator: &Accumulator, slot: usize, slots: usize) -> Vec<Reg> {
         match accumulator {
             Accumulator::Values(states) => states[slot].to_vec(),
+            Accumulator::Elements(_) => unreachable!("elements are not a running state"),
             Accumulator::Variables(variables) => variables[slot]
                 .iter()
                 .map(|&variable| self.code.read(Inst::Get(variable), self.code.type_of(variable)))
@@ -228,41 +273,67 @@ impl<'a> Nest<'a> {
 
     /// Turns running states into results. Reductions that cross the same lanes do so together.
     pub fn finish(&mut self, ids: &[ValueId]) {
-        let mut jobs: BTreeMap<_, Vec<(ValueId, Position, State)>> = BTreeMap::new();
+        let mut jobs: BTreeMap<_, Vec<Job>> = BTreeMap::new();
         for &id in ids {
             let Some(accumulator) = self.accumulator(id).cloned() else { continue };
-            let (tile, components) = (self.tile(id), self.kernel.state(self.reduction(id)).len());
+            let (tile, reduce) = (self.tile(id), self.reduction(id));
             for (slot, &position) in tile.iter().enumerate() {
-                let running = self.running(id, &accumulator, slot, tile.len());
-                let (state, errors) = running.split_at(components);
-                let whole = |(place, &sum): (usize, &Reg)| {
-                    errors.get(place).map_or(sum, |&error| self.code.corrected(sum, error))
+                let (states, count) = if let Accumulator::Elements(elements) = &accumulator {
+                    (elements[slot].clone(), Some(self.count(id)))
+                } else {
+                    let running = self.running(id, &accumulator, slot, tile.len());
+                    let (state, errors) = running.split_at(self.kernel.state(reduce).len());
+                    let whole = |(place, &sum): (usize, &Reg)| {
+                        errors.get(place).map_or(sum, |&error| self.code.corrected(sum, error))
+                    };
+                    (vec![state.iter().enumerate().map(whole).collect()], None)
                 };
-                let state = state.iter().enumerate().map(whole).collect();
-                jobs.entry(self.across(id)).or_default().push((id, position, state));
+                jobs.entry(self.across(id)).or_default().push(Job {
+                    id,
+                    position,
+                    monoid: reduce.monoid,
+                    states,
+                    count,
+                });
             }
             self.frame().finished.insert(id);
         }
-        for (across, mut jobs) in jobs {
-            if across != (0, 1) {
-                let monoids: Vec<_> = jobs.iter().map(|job| self.reduction(job.0).monoid).collect();
-                let terms =
-                    (0..jobs.len()).map(|job| self.code.first_terms(monoids[job], &jobs[job].2)).collect();
-                let first = self.combine(terms, across);
-                let terms = (0..jobs.len())
-                    .map(|job| self.code.second_terms(monoids[job], &jobs[job].2, &first[job]))
-                    .collect();
-                let second = self.combine(terms, across);
-                (0..jobs.len())
-                    .for_each(|job| jobs[job].2 = self.code.merged(monoids[job], &first[job], &second[job]));
-            }
-            jobs.into_iter().for_each(|(id, position, state)| self.conclude(id, position, state));
+        for (across, jobs) in jobs {
+            let results = if across == (0, 1) {
+                jobs.iter().map(|job| job.states[0].clone()).collect()
+            } else {
+                self.merge_lanes(&jobs, across)
+            };
+            jobs.iter().zip(results).for_each(|(job, state)| self.conclude(job.id, job.position, state));
         }
         if self.part.schedule.keep == Keep::Packed
             && ids.iter().any(|&id| self.reduction(id).over == self.kernel.row)
         {
             self.keep_only_runs();
         }
+    }
+
+    fn merge_lanes(&mut self, jobs: &[Job], across: (u32, u32)) -> Vec<State> {
+        let terms = jobs.iter().map(|job| {
+            self.code.round(&job.states, |code, state| match job.count {
+                Some(_) => smallvec![(ScalarOp::Add, state[1])],
+                None => code.first_terms(job.monoid, state),
+            })
+        });
+        let terms = terms.collect();
+        let mut first = self.combine(terms, across);
+        jobs.iter().zip(&mut first).for_each(|(job, totals)| totals.insert_many(0, job.count));
+        let rounds = || jobs.iter().zip(&first);
+        let terms = rounds()
+            .map(|(job, first)| {
+                self.code.round(&job.states, |code, state| code.second_terms(job.monoid, state, first))
+            })
+            .collect();
+        let second = self.combine(terms, across);
+        rounds()
+            .zip(&second)
+            .map(|((job, first), second)| self.code.merged(job.monoid, first, second))
+            .collect()
     }
 
     fn conclude(&mut self, id: ValueId, position: Position, mut state: State) {

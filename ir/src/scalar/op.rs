@@ -130,6 +130,28 @@ impl ScalarOp {
         }
     }
 
+    /// Whether every back end gives the bits that [`eval`](Self::eval) gives.
+    pub const fn is_exact(self) -> bool {
+        use ScalarOp::*;
+        !matches!(
+            self,
+            Pow | Exp
+                | Exp2
+                | Expm1
+                | Log
+                | Log2
+                | Log10
+                | Log1p
+                | Sin
+                | Cos
+                | Tanh
+                | Erf
+                | Exp2Approx
+                | RecipApprox
+                | RsqrtApprox
+        )
+    }
+
     /// Roughly how many instructions the operation takes, for weighing recomputation against memory.
     pub const fn cost(self) -> u32 {
         use ScalarOp::*;

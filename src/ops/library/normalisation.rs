@@ -30,8 +30,9 @@ operations! {
     pub fn layer_norm(input: Expr, normalized_shape: Ints)
     LayerNorm[weight: Expr, bias: Expr, eps: Number = 1e-5] -> Expr {
         let (axes, shape) = trailing_axes(input, &normalized_shape)?;
+        let halves = [Some(input), weight].into_iter().flatten().all(|x| x.dtype().is_half());
         let [weight, bias] = parameters(input, [("weight", weight), ("bias", bias)], &shape)?;
-        standardise(input.wide(), axes, weight, bias, eps).cast(input.dtype())
+        standardise(input.wide(), axes, weight, bias, eps, halves).cast(input.dtype())
     }
 
     /// Divides by the root mean square over the last axes, then scales. `eps` defaults to that of f32 or f64.
@@ -64,9 +65,10 @@ operations! {
         grouped[1] = channels / groups;
         grouped.insert(1, groups);
         let per_channel: Shape = (1..grouped.len()).map(|axis| if axis <= 2 { grouped[axis] } else { 1 }).collect();
+        let halves = [Some(input), weight].into_iter().flatten().all(|x| x.dtype().is_half());
         let [weight, bias] = parameters(input, [("weight", weight), ("bias", bias)], &[channels])?
             .map(|parameter| parameter.map(|parameter| parameter.reshape(&per_channel)));
-        let y = standardise(input.wide().reshape(&grouped), (2..grouped.len()).collect(), weight, bias, eps);
+        let y = standardise(input.wide().reshape(&grouped), (2..grouped.len()).collect(), weight, bias, eps, halves);
         y.cast(input.dtype()).reshape(&shape)
     }
 
@@ -88,7 +90,7 @@ operations! {
         let y = match (training, mean, variance) {
             (true, None, None) | (true, Some(_), Some(_)) => {
                 ensure!(x.count() != channels || channels == 0, Shape, "{input} has only one value in each channel");
-                standardise(x, (0..x.rank()).filter(|&axis| axis != 1).collect(), weight, bias, eps)
+                standardise(x, (0..x.rank()).filter(|&axis| axis != 1).collect(), weight, bias, eps, false)
             }
             (false, Some(mean), Some(variance)) => {
                 affine(x - mean, 1.0 / (variance + eps.cast(x.dtype())).sqrt(), weight, bias)
@@ -193,10 +195,25 @@ fn affine(centred: Var, scale: Var, weight: Option<Var>, bias: Option<Var>) -> V
     bias.map_or_else(|| centred * scale, |bias| centred.fma(scale, bias))
 }
 
-fn standardise(x: Var, axes: Vec<usize>, weight: Option<Var>, bias: Option<Var>, eps: Var) -> Var {
+/// `halves` says that the result and its gradients all end in half precision.
+fn standardise(
+    x: Var,
+    axes: Vec<usize>,
+    weight: Option<Var>,
+    bias: Option<Var>,
+    eps: Var,
+    halves: bool,
+) -> Var {
+    // The approximation takes no subnormals, which such an `eps` rules out.
+    let quick = halves && eps.known().is_some_and(|eps| eps.to_f64() >= f32::MIN_POSITIVE.into());
     let eps = eps.cast(x.dtype());
     let centred = x - x.reduce(Reduction::Mean, &axes);
-    let scale = 1.0 / (x.reduce(Reduction::SquaredDeviations, &axes) / x.size_of(&axes) + eps).sqrt();
+    let (squares, count) = (x.reduce(Reduction::SquaredDeviations, &axes), x.size_of(&axes));
+    let scale = if quick {
+        squares.fma(1.0 / count, eps).rsqrt_approx()
+    } else {
+        1.0 / (squares / count + eps).sqrt()
+    };
     let y = affine(centred, scale, weight, bias);
     let [weight, bias] =
         [(weight, 1.0), (bias, 0.0)].map(|(given, absent)| given.unwrap_or_else(|| absent.beside(x)));

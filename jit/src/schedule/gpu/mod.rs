@@ -32,6 +32,16 @@ fn scaled(value: u32, scale: i32) -> u32 {
     if scale >= 0 { value << scale } else { (value >> -scale).max(1) }
 }
 
+/// The most elements for a thread, up to `most`, that keep a kernel's code quick to compile and its loads
+/// within the registers.
+fn largest_tile(kernel: &Kernel, most: u32) -> u32 {
+    const INSTRUCTIONS: usize = 4096;
+    const LOADED: usize = 256;
+    let varies = kernel.values.iter().filter(|value| !value.axes.is_empty()).count();
+    let by_code = INSTRUCTIONS / varies.max(1);
+    (by_code.min(LOADED / kernel.loads().count().max(1)) as u32).clamp(1, most)
+}
+
 pub(super) fn limits(device: &Gpu) -> Limits {
     let cluster = u64::from(device.max_cluster);
     Limits {

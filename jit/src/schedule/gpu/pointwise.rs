@@ -5,7 +5,7 @@ use hotfuse_ir::kernel::AxisSet;
 use hotfuse_ir::schedule::{Dim, Schedule};
 use hotfuse_ir::target::Gpu;
 
-use super::{Knobs, runs, scaled};
+use super::{Knobs, largest_tile, runs, scaled};
 use crate::schedule::outline::{Outline, power_of_two};
 
 /// The bytes that a thread asks for before it waits. On an H200 a copy is 2% slower with twice this.
@@ -23,7 +23,8 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu, knobs: Knobs) -> Schedul
         return transposing(outline, inner, across, width, threads, knobs);
     }
     // A run may straddle rows where only small tensors need coordinates, which each element then computes.
-    let mut run = scaled(runs::ideal(outline), knobs.run).min(16);
+    let most = largest_tile(kernel, MAX_TILE);
+    let mut run = scaled(runs::ideal(outline), knobs.run).min(16).min(1 << most.ilog2());
     if !outline.is_flat() {
         run = gcd(run.into(), kernel.axes[inner] as i64) as u32;
     }
@@ -40,7 +41,7 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu, knobs: Knobs) -> Schedul
     let mut tile = run;
     for axis in tiled.iter().rev() {
         let period = outline.period(axis, 4);
-        if tile * period <= MAX_TILE {
+        if tile * period <= most {
             schedule.tiles[axis] = period;
             tile *= period;
         }
@@ -56,7 +57,7 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu, knobs: Knobs) -> Schedul
         wanted.max(if outline.is_flat() { 1 } else { 4 })
     };
     let copies = if fills_device { power_of_two((wanted / u64::from(tile)).max(1), 8) } else { 1 };
-    let copies = scaled(copies, knobs.unroll).min(MAX_TILE / tile).max(1);
+    let copies = scaled(copies, knobs.unroll).min(most / tile).max(1);
 
     let overlapping = outline.overlapping().rfind(|&axis| tiled.contains(axis) && schedule.tiles[axis] == 1);
     let repeating = outline.repeating().filter(|&(_, share)| share >= 0.2).map(|(axis, _)| axis);
@@ -100,7 +101,7 @@ fn transposing(
     };
     let (along, down) = (run(inner, runs::ideal(outline)), run(across, 16 / width as u32));
     let lanes = |axis: usize, run: u32, most: u32| power_of_two(kernel.axes[axis].div_ceil(run.into()), most);
-    // Without vectors, a thread still takes much of a sector of the transposed tensor, which the cache then serves.
+    // Without alignment, a thread still takes much of a sector of the transposed tensor.
     let (down, wide) = if along == 1 && down == 1 { (scaled(8, knobs.unroll), 32) } else { (down, 8) };
     let wide = lanes(inner, along, scaled(wide, knobs.spread).min(threads));
     let tall = lanes(across, down, threads / wide);

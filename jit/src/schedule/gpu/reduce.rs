@@ -7,7 +7,7 @@ use hotfuse_ir::kernel::{AxisSet, Monoid};
 use hotfuse_ir::schedule::{Ahead, Dim, Keep, Schedule};
 use hotfuse_ir::target::Gpu;
 
-use super::{Knobs, runs, scaled};
+use super::{Knobs, largest_tile, runs, scaled};
 use crate::schedule::outline::{Class, Outline, power_of_two};
 
 const MAX_THREADS: u32 = 1024;
@@ -20,7 +20,7 @@ const VALUES_USUAL: u32 = 40;
 const VALUES_KEPT: u32 = 64;
 /// The columns for which a thread keeps running sums beside its part of a row.
 const COLUMNS_SUMMED: u32 = 12;
-/// The most elements that a thread computes in one step.
+/// The most elements that a thread computes in one step of any kernel.
 const MAX_TILE: u32 = 64;
 
 struct Rules<'a> {
@@ -34,6 +34,8 @@ struct Rules<'a> {
     /// past an extent that is compiled in cost nothing.
     roomy_unroll: Option<u32>,
     threads: u32,
+    /// The most elements that a thread computes in one step.
+    most: u32,
 }
 
 pub(super) fn schedule(outline: &Outline, device: &Gpu, knobs: Knobs) -> Schedule {
@@ -45,6 +47,7 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu, knobs: Knobs) -> Schedul
         dims,
         align: false,
         roomy_unroll: None,
+        most: largest_tile(outline.kernel, MAX_TILE),
         threads: scaled(128, knobs.threads),
     };
     let inner = outline.classes.len() - 1;
@@ -116,7 +119,7 @@ impl Rules<'_> {
     /// How many more times the tile could be copied within a budget, if each point takes `each` bytes.
     fn room(&self, budget: u32, each: u64) -> u32 {
         let copies = u64::from(budget) / (each * u64::from(self.tile()));
-        (copies.min((MAX_TILE / self.tile()).into()) as u32).max(1)
+        (copies.min((self.most / self.tile()).into()) as u32).max(1)
     }
 
     /// The copies of the tile that keep enough loads in flight.
@@ -221,7 +224,7 @@ impl Rules<'_> {
         let (len, ideal) = (self.outline.classes[inner].len as u32, self.ideal_run());
         let rows = ideal >> len.trailing_zeros().min(ideal.ilog2());
         self.dims[inner] = Dim { unroll: len, ..Dim::serial(self.outline.classes[inner].axes) };
-        self.dims[0].run = if rows * len <= MAX_TILE { rows } else { 1 };
+        self.dims[0].run = if rows * len <= self.most { rows } else { 1 };
     }
 
     /// Fits a class into the registers of a block or cluster, with at most `most` steps unrolled. What
@@ -247,6 +250,7 @@ impl Rules<'_> {
     /// The innermost class, when it is not reduced.
     fn across_columns(&mut self, inner: usize) {
         let (outline, class) = (self.outline, self.outline.classes[inner]);
+        // Running moments take many registers, so a thread keeps them for few columns.
         let most = if self.has_moments() && outline.kernel.row.is_empty() { 4 } else { 16 };
         let mut run = runs::longest(outline, class.axes, self.ideal_run().min(most));
         let height = outline.volume()
@@ -294,7 +298,7 @@ impl Rules<'_> {
     /// A class of the row other than the innermost.
     fn keep_together(&mut self, class: usize) {
         let (len, each) = (self.outline.classes[class].len, self.keepable(VALUES_KEPT));
-        if self.lanes() >= self.threads && len * u64::from(self.tile()) <= MAX_TILE.into() {
+        if self.lanes() >= self.threads && len * u64::from(self.tile()) <= self.most.into() {
             self.dims[class].unroll = len as u32;
         } else {
             self.hold(class, power_of_two(len.div_ceil(each.into()), MAX_THREADS), each);
@@ -307,14 +311,14 @@ impl Rules<'_> {
         let len = self.outline.classes[class].len;
         self.dims[class].lanes = power_of_two(len, (self.threads / self.lanes()).max(1));
         let (steps, each) = (self.steps(class), self.in_flight());
-        let whole = steps <= u64::from(2 * each).min((MAX_TILE / self.tile()).into());
+        let whole = steps <= u64::from(2 * each).min((self.most / self.tile()).into());
         // Lanes that combine at every step do so for more rows at once.
         let combines =
             self.outline.classes[self.dims.len() - 1].reduced && self.outline.kernel.row.is_empty();
         self.dims[class].unroll = if whole {
             steps as u32
         } else {
-            (each << u32::from(combines)).min(MAX_TILE / self.tile()).max(1)
+            (each << u32::from(combines)).min(self.most / self.tile()).max(1)
         };
         let inner = self.dims.len() - 1;
         let looped = |other: usize| self.outline.classes[other].in_row && self.steps(other) > 1;
