@@ -50,5 +50,6 @@ mod gradients;
 mod host;
 mod programs;
 mod pytorch;
+mod snapshots;
 #[cfg(feature = "cli")]
 mod workloads;
