@@ -1,6 +1,6 @@
 //! What the runtime itself costs: first calls, small calls, compiles for changing shapes, and memory.
 //!
-//! `cargo bench --bench runtime -- [DEVICE]` prints the table of docs/cache.md.
+//! `cargo bench --bench runtime -- [DEVICE]` prints a table of docs/performance.md.
 
 mod first_calls;
 mod many_plans;
