@@ -5,7 +5,11 @@ import operator
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import fx
+from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 from torch.testing import assert_close
+
+from hotfuse import _compile
 
 
 def arithmetic(x, y):
@@ -154,4 +158,31 @@ def test_half_types_are_fused_and_no_less_exact_than_eager(group, device, report
     for mine, theirs, truth in zip(*([*each[0], *each[1]] for each in (ours, eager, exact)), strict=True):
         assert mine.dtype == theirs.dtype
         assert (mine - truth).norm() <= 2 * (theirs - truth).norm()
+    assert not reports.left, reports.lines
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+@pytest.mark.parametrize(
+    "shape, eps, weighted", [([6], 0.1, True), ([4, 6], None, False), ([3, 4, 6], 0, True)]
+)
+def test_the_rms_norm_that_only_a_gpu_s_graphs_have_matches_eager(dtype, shape, eps, weighted, reports):
+    def both_ways(g, x, weight):
+        weight = weight if weighted else None
+        forward = torch.ops.aten._fused_rms_norm.default(x, shape, weight, eps)
+        gradients = torch.ops.aten._fused_rms_norm_backward.default(
+            g, x, shape, forward[1], weight, [True, weighted]
+        )
+        return [forward[0], gradients[0], *([gradients[1]] if weighted else [])]
+
+    # The values are so small that the default `eps` matters.
+    g, x, weight = torch.randn(3, 4, 6), torch.randn(3, 4, 6) * 1e-3, torch.randn(shape)
+    inputs = [each.to(dtype) for each in (g, x, weight)]
+    module = fx.symbolic_trace(both_ways)
+    FakeTensorProp(module).propagate(*inputs)
+    ours = _compile._compile("inference", module, None)(list(inputs))
+
+    g, *sources = (each.to(torch.promote_types(dtype, torch.float32)).requires_grad_() for each in inputs)
+    y = F.rms_norm(sources[0], shape, sources[1] if weighted else None, eps)
+    expected = [y, *torch.autograd.grad(y, sources[: 1 + weighted], g)]
+    assert_close(list(ours), [each.to(dtype) for each in expected])
     assert not reports.left, reports.lines

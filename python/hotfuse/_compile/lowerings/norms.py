@@ -6,6 +6,8 @@ A norm and the statistics beside it come from one pass, since equal reductions a
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from ... import _operations as hf
 from ..._expr import Expr
 from .table import lowers, wide
@@ -83,20 +85,44 @@ def _batch_norm_backward(
     return dx, hf.sum(g * unit, axes), hf.sum(g, axes)
 
 
+def _outer_and_inner(x: Expr, normalized_shape: list[int]) -> tuple[range, range]:
+    first = x.ndim - len(normalized_shape)
+    return range(first), range(first, x.ndim)
+
+
 @lowers("native_layer_norm")
 def _layer_norm(x: Expr, shape: list[int], weight: Any, bias: Any, eps: Any) -> tuple[Expr, ...]:
     y = hf.layer_norm(wide(x), shape, wide(weight), wide(bias), eps)
-    return y, *_statistics(wide(x), range(x.ndim - len(shape), x.ndim), eps, keepdim=True)
+    return y, *_statistics(wide(x), _outer_and_inner(x, shape)[1], eps, keepdim=True)
 
 
 @lowers("native_layer_norm_backward")
 def _layer_norm_backward(
     g: Expr, x: Expr, shape: list[int], mean: Expr, scale: Expr, weight: Any, bias: Any, wanted: list[bool]
 ) -> tuple[Expr, ...]:
-    outer, inner = range(x.ndim - len(shape)), range(x.ndim - len(shape), x.ndim)
+    outer, inner = _outer_and_inner(x, shape)
     g, unit = wide(g), (wide(x) - wide(mean)) * wide(scale)
     dx = _centred_gradient(g if weight is None else g * wide(weight), unit, inner) * wide(scale)
     return dx, _sum(g * unit, outer), _sum(g, outer)
+
+
+@lowers("_fused_rms_norm")
+def _rms_norm(x: Expr, shape: list[int], weight: Any, eps: Any) -> tuple[Expr, ...]:
+    x = wide(x)
+    if eps is None:
+        eps = torch.finfo(getattr(torch, x.dtype.value)).eps
+    scale = 1 / hf.sqrt(hf.mean(x * x, _outer_and_inner(x, shape)[1], True) + eps)
+    return hf.rms_norm(x, shape, wide(weight), eps), scale
+
+
+@lowers("_fused_rms_norm_backward")
+def _rms_norm_backward(
+    g: Expr, x: Expr, shape: list[int], scale: Expr, weight: Any, wanted: list[bool]
+) -> tuple[Expr, ...]:
+    outer, inner = _outer_and_inner(x, shape)
+    g, unit = wide(g), wide(x) * scale
+    weighted = g if weight is None else g * wide(weight)
+    return (weighted - unit * hf.mean(weighted * unit, inner, True)) * scale, _sum(g * unit, outer)
 
 
 def _grouped(x: Expr, groups: int) -> Expr:
