@@ -20,6 +20,7 @@ ROUNDS = 3
 
 def start(device: str) -> str:
     jax.config.update("jax_platforms", device)
+    jax.devices()  # This makes its threads.
     return f"JAX {jax.__version__}"
 
 
@@ -73,7 +74,7 @@ def prepare(peer: str, workload: Workload, device: str) -> Compiled:
         jax.jit(sample).lower(jax.eval_shape(function, *inputs)),
     ]
     # XLA tunes on the GPU while it compiles.
-    with method.gpu_to_itself():
+    with method.gpu_to_itself(device):
         compiled = lowered[0].compile()
     no_tuning: dict[str, Any] = {"xla_gpu_autotune_level": 0}
     make_inputs = lowered[1].compile(no_tuning)
@@ -97,14 +98,14 @@ def kernel_microseconds(run: Callable[[], object]) -> float:
     return float(nanoseconds) / 1e3
 
 
-def measure(compiled: Compiled, workload: Workload, device: str, size: int) -> method.Timing:
+def measure(compiled: Compiled, workload: Workload, setting: method.Setting, size: int) -> method.Timing:
     def call(inputs: Any) -> Any:
         return jax.block_until_ready(compiled.program(*inputs))
 
     inputs = compiled.make_inputs()
     samples = [np.asarray(sample).astype(np.float64) for sample in compiled.sample(call(inputs))]
-    if device == "cpu":
-        return method.Timing(method.best_call(lambda: call(inputs)), samples)
+    if setting.device == "cpu":
+        return method.Timing(setting.effort.best_call(lambda: call(inputs)), samples)
     sets = [compiled.make_inputs() for _ in range(method.gpu_sets(size))]
 
     def rounds(count: int) -> None:

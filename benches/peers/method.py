@@ -1,13 +1,13 @@
-"""The rules of timing that every peer shares."""
+"""The rules of timing and checking that every peer shares."""
 
 import contextlib
 import fcntl
 import math
 import os
+import resource
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +18,55 @@ MALLOC_TUNING = (
     "glibc.malloc.hugetlb=1:glibc.malloc.arena_max=1"
 )
 
+MOST_WARM_UPS = 8
+
 LOCK_VARIABLE = "PEERS_GPU_LOCK"
+
+# Evenly spaced elements of each output.
+Samples = list[NDArray[np.float64]]
 
 
 @dataclass(frozen=True)
 class Timing:
     microseconds: float
-    samples: list[NDArray[np.float64]]  # Evenly spaced elements of each output.
+    samples: Samples
+
+
+@dataclass(frozen=True)
+class Effort:
+    """On a CPU, calls go on until there are `calls` and they have taken `seconds`, or else until `limit`."""
+
+    calls: int = 5
+    seconds: float = 0.2
+    limit: float = math.inf
+
+    def best_call(self, call: Callable[[], object]) -> float:
+        """The microseconds of the fastest. The caller has warmed it up."""
+        times: list[float] = []
+        warm_ups = 0
+        while (len(times) < self.calls or sum(times) < self.seconds) and sum(times) < self.limit:
+            size, start = _peak_mebibytes(), time.perf_counter()
+            call()
+            seconds = time.perf_counter() - start
+            # The heap may take some calls to reach its size, and those pay for page faults.
+            if _peak_mebibytes() > size + 1 and warm_ups < MOST_WARM_UPS:
+                warm_ups += 1
+            else:
+                times.append(seconds)
+        return min(times) * 1e6
+
+
+def _peak_mebibytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where the peers run, and how long they are timed."""
+
+    device: str
+    cpus: tuple[int, ...]
+    effort: Effort = Effort()
 
 
 def gpu_sets(size: int) -> int:
@@ -32,45 +74,20 @@ def gpu_sets(size: int) -> int:
     return min(max(6, math.ceil(600e6 / max(size, 1))), 256)
 
 
-def best_call(call: Callable[[], object]) -> float:
-    """The microseconds of the fastest of several calls on a CPU, after one to warm up."""
-    call()
-    times: list[float] = []
-    while len(times) < 5 or (sum(times) < 0.2 and len(times) < 200):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times) * 1e6
-
-
-def busy_share() -> float:
-    """The share of this process's cores that others use while it sleeps for a moment."""
-
-    def ticks() -> tuple[int, int]:
-        ours = {f"cpu{core}" for core in os.sched_getaffinity(0)}
-        lines = map(str.split, Path("/proc/stat").read_text().splitlines())
-        cores = [[int(field) for field in fields[1:9]] for fields in lines if fields[0] in ours]
-        return sum(map(sum, cores)), sum(core[3] + core[4] for core in cores)
-
-    total, idle = ticks()
-    time.sleep(0.2)
-    total_after, idle_after = ticks()
-    return 1 - (idle_after - idle) / (total_after - total) if total_after > total else 0
-
-
 @contextlib.contextmanager
-def gpu_to_itself() -> Iterator[None]:
+def gpu_to_itself(device: str) -> Iterator[None]:
     """Keeps the other compiling processes off the GPU, where they would mislead an autotuner."""
-    with open(os.environ[LOCK_VARIABLE], "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with contextlib.ExitStack() as stack:
+        if device == "cuda":
+            fcntl.flock(stack.enter_context(open(os.environ[LOCK_VARIABLE], "w")), fcntl.LOCK_EX)
         yield
 
 
-def agrees(found: Timing, expected: Timing, has_halves: bool) -> bool:
+def agrees(found: Samples, expected: Samples, has_halves: bool) -> bool:
     """Whether two peers computed the same thing. It is loose, as compilers skip intermediate roundings."""
-    if [sample.shape for sample in found.samples] != [sample.shape for sample in expected.samples]:
+    if [sample.shape for sample in found] != [sample.shape for sample in expected]:
         return False
-    for ours, theirs in zip(found.samples, expected.samples, strict=True):
+    for ours, theirs in zip(found, expected, strict=True):
         finite = np.isfinite(theirs)
         error = np.linalg.norm(ours[finite] - theirs[finite])
         bound = (5e-2 if has_halves else 1e-3) * np.linalg.norm(theirs[finite])

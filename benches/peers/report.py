@@ -12,13 +12,17 @@ class Row(TypedDict):
     us: dict[str, float]  # By engine.
 
 
-class Results(TypedDict):
+class Run(TypedDict):
     command: str
     machine: str
-    device: str
     versions: list[str]
-    workloads: dict[str, Row]
     errors: list[str]
+    notes: list[str]
+
+
+class Results(Run):
+    device: str
+    workloads: dict[str, Row]
 
 
 def times(row: Row) -> dict[str, float]:
@@ -44,6 +48,13 @@ def shares(results: Results) -> dict[str, dict[str, float]]:
 def markdown(header: list[str], rows: list[list[str]]) -> str:
     rule = ["---"] + ["--:"] * (len(header) - 1)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, rule, *rows])
+
+
+def footer(run: Run) -> str:
+    """How a run was made, and what went wrong."""
+    lines = [f"{run['machine']}; {', '.join(run['versions'])}; `{run['command']}`"]
+    lines += [f"Note: {note}" for note in run["notes"]] + [f"Fault: {error}" for error in run["errors"]]
+    return "\n\n".join(lines)
 
 
 def tables(results: Results) -> str:
@@ -86,5 +97,4 @@ def tables(results: Results) -> str:
         f"hotfuse's speed over the best peer for each workload: geometric mean {mean:.2f},"
         f" lowest {speedups[worst]:.2f} (`{worst}`), below 1 on {losses}."
     )
-    method = f"{results['machine']}; {', '.join(results['versions'])}; `{results['command']}`"
-    return "\n\n".join([each, summary, verdict, method, *(f"Fault: {error}" for error in results["errors"])])
+    return "\n\n".join([each, summary, verdict, footer(results)])

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from benches.peers import chart, jax_peer, method, report, torch_peer, workloads
+from benches.peers import chart, jax_peer, method, report, scaling, torch_peer, workloads
 
 BENCHES = Path(__file__).parents[1]
 ALL = workloads.read(BENCHES / "workloads.toml") | workloads.read(BENCHES / "sweep.toml")
@@ -46,18 +46,13 @@ def test_jax_and_pytorch_agree_on_values_and_a_wrong_one_is_noticed(program):
         workloads.Input.parse("w", "f32[6]"),
     )
     workload = workloads.Workload("small", program, program, inputs, {})
-    eager, xla = (
-        module.measure(module.prepare(peer, workload, "cpu"), workload, "cpu", 0)
-        for module, peer in [(torch_peer, "eager"), (jax_peer, "xla")]
+    setting = method.Setting("cpu", (), method.Effort(calls=1, seconds=0))
+    eager, xla, ours = (
+        module.measure(module.prepare(peer, workload, "cpu"), workload, setting, 0).samples
+        for module, peer in [(torch_peer, "eager"), (jax_peer, "xla"), (torch_peer, "hotfuse")]
     )
-    assert method.agrees(xla, eager, has_halves=False)
-    wrong = method.Timing(0, [np.roll(sample, 1) for sample in xla.samples])
-    assert not method.agrees(wrong, eager, has_halves=True)
-
-
-@pytest.fixture(autouse=True)
-def lock(tmp_path, monkeypatch):
-    monkeypatch.setenv(method.LOCK_VARIABLE, str(tmp_path / "lock"))
+    assert method.agrees(xla, eager, has_halves=False) and method.agrees(ours, eager, has_halves=False)
+    assert not method.agrees([np.roll(sample, 1) for sample in xla], eager, has_halves=True)
 
 
 def test_the_report_gives_torch_compile_its_better_mode_and_shows_a_loss(tmp_path):
@@ -80,6 +75,7 @@ def test_the_report_gives_torch_compile_its_better_mode_and_shows_a_loss(tmp_pat
         "versions": [],
         "workloads": rows,
         "errors": [],
+        "notes": [],
     }
     text = report.tables(results)
     assert "| `lost` | 100 | 10.0 | 40.0 | 40.0 | 20.0 | 0.25 | 0.50 |" in text
@@ -87,6 +83,17 @@ def test_the_report_gives_torch_compile_its_better_mode_and_shows_a_loss(tmp_pat
     assert "geometric mean 2.00, lowest 0.50 (`lost`), below 1 on 1." in text
     chart.draw(results, tmp_path / "chart.svg")
     assert "torch.compile 0.25" in (tmp_path / "chart.svg").read_text()
+
+
+def test_the_scaling_report_has_a_row_for_each_thread_count_and_names_each_loss():
+    won = {"hotfuse": 1000, "eager": 16000, "compile": 8000, "xla": 9000}
+    lost = {"hotfuse": 4000, "eager": 4000, "compile": 8000, "xla": 2000}
+    us = {"16": {"won": won, "failed": {"hotfuse": 1}}, "2": {"won": won, "lost": lost}}
+    text = scaling.tables({"command": "", "machine": "", "versions": [], "errors": [], "notes": [], "us": us})
+    assert (
+        "| 2 | 2 | 2.00 | 8.00 | 8.00 | 4.24 | 2.00 |\n| 16 | 1 | 1.00 | 16.00 | 8.00 | 9.00 | 8.00 |" in text
+    )
+    assert "- On 2: `lost` 0.50 (XLA)\n- On 16: none" in text
 
 
 def test_the_sweep_file_is_what_its_script_writes():

@@ -1,6 +1,7 @@
-"""Eager PyTorch, torch.compile, and PyTorch's own measurement of the copy limit."""
+"""What runs on PyTorch's tensors: eager, torch.compile, hotfuse's Python package, and a plain copy."""
 
 import functools
+import importlib
 import os
 import statistics
 from collections.abc import Callable, Sequence
@@ -8,6 +9,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch._inductor import cpu_vec_isa
 from torch._inductor.runtime.benchmarking import benchmarker
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -19,18 +21,33 @@ Function = Callable[..., Sequence[torch.Tensor]]
 MODES = {"compile": "default", "autotune": "max-autotune-no-cudagraphs"}
 
 
+def skip_instruction_set_trials() -> None:
+    """Inductor tries each set in a new Python that imports PyTorch, one process at a time, which can take
+    minutes. It chooses the same set without that, and code that cannot load is still an error."""
+    torch._inductor.config.cpp.vec_isa_ok = True
+    cpu_vec_isa.VecISA._avx_py_load = ""
+
+
 def start(device: str) -> str:
-    torch.set_num_threads(len(os.sched_getaffinity(0)))
+    threads = len(os.sched_getaffinity(0))
+    torch.set_num_threads(threads)
+    os.environ["HOTFUSE_THREADS"] = str(threads)
+    os.environ.setdefault("HOTFUSE_TUNE", "off")
     torch._dynamo.config.recompile_limit = 1024
+    # Inductor writes the count into its code, and this puts it into its cache's keys too.
+    torch._inductor.config.cpp.threads = threads
+    skip_instruction_set_trials()
     if device == "cuda":
         measure = benchmarker.benchmark
 
         def measure_alone(*args: Any, **kwargs: Any) -> float:
-            with method.gpu_to_itself():
+            with method.gpu_to_itself(device):
                 return float(measure(*args, **kwargs))
 
         benchmarker.benchmark = measure_alone  # type: ignore[method-assign]
-    return f"PyTorch {torch.__version__}"
+        return f"PyTorch {torch.__version__}"
+    eager, compiled = torch.backends.cpu.get_cpu_capability(), cpu_vec_isa.pick_vec_isa()
+    return f"PyTorch {torch.__version__} (eager uses {eager}, and torch.compile {compiled})"
 
 
 def grad(y: Any, sources: Any, seed: Any = None) -> tuple[torch.Tensor, ...]:
@@ -75,9 +92,25 @@ def allocate(tensor: Input, device: str) -> torch.Tensor:
 
 
 def make(tensor: Input, device: str) -> torch.Tensor:
-    result = allocate(tensor, device)
-    tile = torch.from_numpy(tensor.tile()).to(device, result.dtype)
-    return result.copy_(tile.repeat(-(-tensor.count // len(tile)))[: tensor.count].view(tensor.shape))
+    tile = torch.from_numpy(tensor.tile()).to(device, getattr(torch, tensor.dtype))
+    values = tile.repeat(-(-tensor.count // len(tile)))[: tensor.count].view(tensor.shape)
+    return allocate(tensor, device).copy_(values) if tensor.layout else values
+
+
+def make_inputs(workload: Workload, device: str) -> list[torch.Tensor]:
+    return [make(tensor, device) for tensor in workload.inputs]
+
+
+def sample(outputs: Sequence[torch.Tensor]) -> method.Samples:
+    return [y.flatten()[:: sample_step(y.numel())].double().cpu().numpy() for y in outputs]
+
+
+def through_hotfuse(workload: Workload) -> Function:
+    evaluate = functools.partial(importlib.import_module("hotfuse").evaluate, workload.program)
+    names = [tensor.name for tensor in workload.inputs]
+    return lambda *inputs: list(
+        evaluate(**dict(zip(names, inputs, strict=True)), **workload.scalars).values()
+    )
 
 
 def without_dead_forward(function: Function, examples: Sequence[torch.Tensor]) -> Function:
@@ -98,6 +131,8 @@ def without_dead_forward(function: Function, examples: Sequence[torch.Tensor]) -
 
 
 def prepare(peer: str, workload: Workload, device: str) -> Function:
+    if peer == "hotfuse":
+        return through_hotfuse(workload)
     text = workload.eager if peer == "eager" else workload.program
     function: Function = workload.function(text, vocabulary(text, device))
     if "grad" in called_names(text):
@@ -105,8 +140,8 @@ def prepare(peer: str, workload: Workload, device: str) -> Function:
     if peer != "eager":
         # `fullgraph` makes anything that would fall back to eager an error.
         function = torch.compile(function, mode=MODES[peer], dynamic=False, fullgraph=True)
-        with method.gpu_to_itself():
-            inputs = [make(tensor, device) for tensor in workload.inputs]
+        with method.gpu_to_itself(device):
+            inputs = make_inputs(workload, device)
             torch.get_device_module(device).synchronize()
         function(*inputs)
         del inputs
@@ -135,11 +170,12 @@ def replay(function: Callable[..., object], sets: Sequence[Sequence[torch.Tensor
     return float(statistics.median(times)) * 1e3 / len(sets)
 
 
-def measure(function: Function, workload: Workload, device: str, size: int) -> method.Timing:
-    inputs = [make(tensor, device) for tensor in workload.inputs]
-    samples = [y.flatten()[:: sample_step(y.numel())].double().cpu().numpy() for y in function(*inputs)]
+def measure(function: Function, workload: Workload, setting: method.Setting, size: int) -> method.Timing:
+    device = setting.device
+    inputs = make_inputs(workload, device)
+    samples = sample(function(*inputs))
     if device == "cpu":
-        return method.Timing(method.best_call(lambda: function(*inputs)), samples)
+        return method.Timing(setting.effort.best_call(lambda: function(*inputs)), samples)
     sets = [
         [allocate(tensor, device).copy_(x) for tensor, x in zip(workload.inputs, inputs, strict=True)]
         for _ in range(method.gpu_sets(size))
@@ -150,13 +186,14 @@ def measure(function: Function, workload: Workload, device: str, size: int) -> m
     return method.Timing(microseconds, samples)
 
 
-def copy_limit(device: str, size: int) -> float:
+def copy_limit(setting: method.Setting, size: int) -> float:
     """The microseconds of the faster of a copy and an elementwise kernel that move `size` bytes."""
+    device = setting.device
     count = 1 if device == "cpu" else method.gpu_sets(size)
     sets = [
         (torch.randn(size // 8, device=device), torch.empty(size // 8, device=device)) for _ in range(count)
     ]
     ways: list[Callable[..., object]] = [lambda x, y: y.copy_(x), lambda x, y: torch.neg(x, out=y)]
     if device == "cpu":
-        return min(method.best_call(functools.partial(way, *sets[0])) for way in ways)
+        return min(setting.effort.best_call(functools.partial(way, *sets[0])) for way in ways)
     return min(replay(way, sets) for way in ways)

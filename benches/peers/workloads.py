@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+BUILT_IN = Path(__file__).resolve().parents[1] / "workloads.toml"
+
 DTYPES = {
     "f16": "float16",
     "bf16": "bfloat16",
@@ -49,6 +51,10 @@ class Input:
     @property
     def count(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def bytes(self) -> int:
+        return self.count * np.dtype(self.dtype.replace("bfloat", "float")).itemsize
 
     def tile(self) -> NDArray[np.float32]:
         """The values that each peer repeats to fill this input, so that their results can be compared."""
