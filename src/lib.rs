@@ -94,10 +94,11 @@ pub mod internal {
 
     pub use crate::error::error;
     pub use crate::ops::{BinaryOperator, Operation, Parameter, UnaryOperator, Value, nearest};
+    pub use crate::runtime::disk_cache::{CacheStats, cache_clear, cache_stats};
+    pub use crate::runtime::doctor::doctor;
     pub use crate::runtime::explain::problem;
     pub use crate::runtime::function::{fallible_function, inline};
     pub use crate::runtime::measure::{candidates, copy_time, time_call, tune, with_candidate};
-    pub use crate::runtime::report::{CacheStats, cache_clear, cache_stats, doctor};
     pub use crate::runtime::tensor::{tensor_with, with_bytes};
     pub use crate::text::MAX_PROGRAM_BYTES;
 }

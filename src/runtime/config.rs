@@ -20,6 +20,7 @@ const MOST_THREADS: usize = 4096;
 /// config.cache_dir = Some(hotfuse::CacheDir::Off);
 /// ```
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Config {
     /// `HOTFUSE_DEVICE`: what [`DeviceId::Auto`] picks. By default the first working GPU, else the CPU.
     pub device: Option<DeviceId>,
@@ -37,7 +38,7 @@ pub struct Config {
     pub cpu_vector: Option<u32>,
     /// `HOTFUSE_DUMP`: a folder that gets each plan and its source. By default none.
     pub dump: Option<PathBuf>,
-    /// The tuner's candidate that tests force. Being private, it also leaves room for more fields.
+    /// The tuner's candidate that tests force.
     pub(crate) candidate: Option<usize>,
 }
 

@@ -3,6 +3,8 @@
 mod arg;
 mod config;
 mod device;
+pub(crate) mod disk_cache;
+pub(crate) mod doctor;
 mod element;
 pub(crate) mod explain;
 pub(crate) mod function;
@@ -10,7 +12,7 @@ pub(crate) mod measure;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 mod prepared;
-pub(crate) mod report;
+mod run;
 mod spec;
 pub(crate) mod tensor;
 mod view;

@@ -9,7 +9,7 @@ use hotfuse_jit::call::{Call, Operand};
 use hotfuse_jit::{Geometry, Needs};
 use smallvec::SmallVec;
 
-use super::arg::{self, Destination};
+use super::run::{Destination, run};
 use crate::error::{bail, ensure};
 use crate::{Arg, Device, DynFunction, Result, Scalar, Spec};
 
@@ -95,8 +95,9 @@ impl RunOptions {
 /// A function that is compiled for inputs of fixed dtypes, shapes and strides, and keeps its kernels loaded.
 ///
 /// A run hashes and allocates nothing. It checks alignment and overlap, and where they are not as
-/// prepared (tensors aligned to 16 bytes on a GPU, outputs apart from the inputs unless declared in
-/// place), the first such run plans for them too.
+/// prepared, the first such run plans for them too. It expects outputs apart from the inputs unless
+/// declared in place, tensors aligned to 16 bytes on a GPU, and outputs of 2 MiB or more aligned to 32
+/// bytes on a CPU.
 #[derive(Clone)]
 pub struct Prepared {
     device: Device,
@@ -192,7 +193,7 @@ impl Prepared {
             output.output(index)?;
         }
         // SAFETY: the call is this device's, and the arguments were just checked against its signature.
-        unsafe { arg::run(&self.device, &self.call, inputs, Destination::Supplied(outputs)) }
+        unsafe { run(&self.device, &self.call, inputs, Destination::Supplied(outputs)) }
     }
 
     /// Runs on the caller's memory. `tensors` and `scalars` are the inputs of each kind, in their order.

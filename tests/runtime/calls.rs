@@ -219,8 +219,8 @@ fn explaining_compiles_and_allocates_nothing() {
     for target in [Target::of(&device), Target::cuda(90).unwrap()] {
         let explanation = program("y = relu(x)").explain(&target, &terabytes).unwrap();
         let [launch] = explanation.launches() else { panic!("{explanation}") };
-        assert_eq!((launch.bytes_read, launch.bytes_written), (1 << 40, 1 << 40));
-        assert_eq!(launch.operations, ["relu"]);
+        assert_eq!((launch.bytes_read(), launch.bytes_written()), (1 << 40, 1 << 40));
+        assert_eq!(launch.operations(), ["relu"]);
         assert!(explanation.dot().contains("input0 -> kernel0;\n  kernel0 -> output0;"));
     }
     assert_eq!(device.counters(), hotfuse::Counters::default());

@@ -45,7 +45,8 @@ fn every_variable_takes_effect() {
         let device = Device::auto().unwrap();
         assert_eq!(device, Device::cpu().unwrap());
         let (function, x) = (program("y = x * 2"), random(&device, &[64], 1));
-        assert_eq!(function.explain(&Target::of(&device), &[x.spec()]).unwrap().vector_bits(), Some(128));
+        let explanation = function.explain(&Target::of(&device), &[x.spec()]).unwrap();
+        assert!(explanation.to_string().contains("with 128-bit vectors"), "{explanation}");
         for function in [&function, &program("y = -x"), &function] {
             check(function, &[&x]);
         }

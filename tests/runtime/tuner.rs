@@ -25,7 +25,7 @@ fn open_in(id: DeviceId, folder: &Path, tune: Tune) -> Device {
 
 fn schedule_on(device: &Device) -> String {
     let specs = [Spec::tensor(DType::F32, SHAPE).unwrap()];
-    program(SUMS).explain(&Target::of(device), &specs).unwrap().launches()[0].schedule.clone()
+    program(SUMS).explain(&Target::of(device), &specs).unwrap().launches()[0].schedule().to_owned()
 }
 
 fn tuning_on_a_miss_leaves_the_callers_data_alone_and_happens_once(id: DeviceId) {

@@ -35,7 +35,7 @@ fn assert_fused(programs: &[(String, String)]) {
         for (program, inputs) in programs {
             let (explanation, largest) = explain(&target, program, inputs);
             let moved: Vec<u64> =
-                explanation.launches().iter().map(|it| it.bytes_read + it.bytes_written).collect();
+                explanation.launches().iter().map(|it| it.bytes_read() + it.bytes_written()).collect();
             let is_fused = match moved[..] {
                 [_] => true,
                 [first, second] => first.min(second) <= largest / 4,
@@ -109,7 +109,7 @@ fn the_gradient_of_a_mean_cross_entropy_reads_the_logits_in_one_launch() {
             let (explanation, largest) = explain(&target, &program, &inputs);
             let (_, counting) = explanation.launches().split_last().unwrap();
             let is_small =
-                counting.iter().all(|launch| launch.bytes_read + launch.bytes_written < largest / 16);
+                counting.iter().all(|launch| launch.bytes_read() + launch.bytes_written() < largest / 16);
             assert!(counting.len() <= 2 && is_small, "{explanation}");
         }
     }
@@ -134,8 +134,8 @@ fn a_gradient_that_is_not_asked_for_costs_nothing() {
         for program in ["dx, = grad(prelu(x, a), [x], g)", "dx, _da = grad(prelu(x, a), [x, a], g)"] {
             let (explanation, _) = explain(&target, program, inputs);
             let [launch] = explanation.launches() else { panic!("{explanation}") };
-            assert_eq!((launch.bytes_written, explanation.scratch_bytes()), (size, 0));
-            assert!(launch.operations.contains(&"grad(prelu)".into()), "{explanation}");
+            assert_eq!((launch.bytes_written(), explanation.scratch_bytes()), (size, 0));
+            assert!(launch.operations().contains(&"grad(prelu)".into()), "{explanation}");
         }
     }
 }
@@ -155,6 +155,6 @@ fn each_cut_has_a_reason() {
         let (explanation, _) = explain(&target, &program, "x=f32[8,64,64]");
         assert!(explanation.launches().len() > 1);
         assert_eq!(explanation.cuts().len(), explanation.launches().len() - 1);
-        assert!(explanation.cuts().iter().all(|cut| explanation.to_string().contains(&cut.reason)));
+        assert!(explanation.cuts().iter().all(|cut| explanation.to_string().contains(cut.reason())));
     }
 }

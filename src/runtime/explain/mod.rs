@@ -11,6 +11,7 @@ use hotfuse_jit::schedule;
 
 use super::function::for_engine;
 use crate::error::ensure;
+use crate::trace::Traced;
 use crate::{Device, DynFunction, Result, Spec};
 
 /// What to explain a function for: a device, or a GPU that need not be present.
@@ -41,6 +42,8 @@ impl Target {
 }
 
 /// A function's plan. It displays as a report for people.
+///
+/// Plans, and the wording of all the text here, may change from one release to the next.
 #[derive(Clone, Debug)]
 pub struct Explanation {
     target: target::Target,
@@ -53,42 +56,24 @@ pub struct Explanation {
 
 /// One launch of a plan.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct LaunchInfo {
-    /// How its work is divided, for people to read.
-    pub schedule: String,
-    /// The operations that went into it.
-    pub operations: Vec<String>,
-    /// Whether it only finishes the reductions of the launch before it.
-    pub finishes: bool,
-    /// The bytes that it reads, with each element counted once.
-    pub bytes_read: u64,
-    /// The bytes that it writes.
-    pub bytes_written: u64,
-    /// The number of a GPU's blocks, or of a CPU's tasks.
-    pub blocks: u64,
-    /// The threads of a block, or the lanes of a task.
-    pub lanes: u32,
     launch: Launch,
+    operations: Vec<String>,
+    /// Whether it only finishes the reductions of the launch before it.
+    finishes: bool,
 }
 
 /// A place where fusion stopped, so that a value goes through memory.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct CutInfo {
-    /// The value's operation, dtype and shape.
-    pub value: String,
-    /// Why.
-    pub reason: String,
+    value: String,
+    reason: String,
 }
 
 impl DynFunction {
     /// The plan for these inputs, when they are aligned and the outputs are new.
     pub fn explain(&self, target: &Target, inputs: &[Spec]) -> Result<Explanation> {
-        let operands: Vec<_> = inputs.iter().map(Spec::operand).collect();
-        let traced = self.trace(&operands)?;
-        let signature = Signature { function: 0, inputs: &operands, outputs: &[] };
-        let shaped = Shaped::new(&signature, for_engine(traced.clone()))?;
+        let (traced, shaped) = self.shape(inputs)?;
         let (target, outline) = match &target.0 {
             Kind::Device(device) => (device.engine().target()?, device.engine().outline(&shaped.problem)?),
             Kind::Described(gpu) => {
@@ -100,13 +85,8 @@ impl DynFunction {
         let mut launches = Vec::new();
         for (kernel, lowered) in outline.kernels {
             launches.extend(lowered.into_iter().enumerate().map(|(index, launch)| LaunchInfo {
-                schedule: launch.schedule.clone(),
                 operations: if index == 0 { traced.operations(&kernel.nodes) } else { Vec::new() },
                 finishes: index > 0,
-                bytes_read: launch.bytes_read,
-                bytes_written: launch.bytes_written,
-                blocks: launch.blocks,
-                lanes: launch.program.lanes,
                 launch,
             }));
         }
@@ -131,13 +111,20 @@ impl DynFunction {
             cuts: cuts.collect(),
         })
     }
+
+    /// Traces and lays out a call with no device, and so with no cache.
+    fn shape(&self, inputs: &[Spec]) -> Result<(Traced, Shaped)> {
+        let operands: Vec<_> = inputs.iter().map(Spec::operand).collect();
+        let traced = self.trace(&operands)?;
+        let signature = Signature { function: 0, inputs: &operands, outputs: &[] };
+        let shaped = Shaped::new(&signature, for_engine(traced.clone()))?;
+        Ok((traced, shaped))
+    }
 }
 
 /// What the compiler is given for these inputs, when they are aligned and the outputs are new.
 pub fn problem(function: &DynFunction, inputs: &[Spec]) -> Result<Problem> {
-    let operands: Vec<_> = inputs.iter().map(Spec::operand).collect();
-    let signature = Signature { function: 0, inputs: &operands, outputs: &[] };
-    Ok(Shaped::new(&signature, for_engine(function.trace(&operands)?))?.problem)
+    Ok(function.shape(inputs)?.1.problem)
 }
 
 impl Explanation {
@@ -161,19 +148,10 @@ impl Explanation {
         self.launches.iter().map(|info| info.launch.scratch_bytes).max().unwrap_or(0)
     }
 
-    /// The width of a CPU's vectors, in bits.
-    pub fn vector_bits(&self) -> Option<u32> {
-        if let target::Target::Cpu(cpu) = self.target { Some(8 * cpu.vector_bytes) } else { None }
-    }
-
-    /// The CUDA source or the Cranelift IR of each launch.
-    pub fn sources(&self) -> impl ExactSizeIterator<Item = String> {
-        self.launches.iter().map(|info| hotfuse_jit::plan::source(&info.launch.program, &self.target))
-    }
-
-    /// All of [`sources`](Self::sources), one after another.
+    /// The CUDA source or the Cranelift IR of each launch, one after another.
     pub fn source(&self) -> String {
-        self.sources().collect::<Vec<_>>().join("\n")
+        let source = |info: &LaunchInfo| hotfuse_jit::plan::source(&info.launch.program, &self.target);
+        self.launches.iter().map(source).collect::<Vec<_>>().join("\n")
     }
 
     fn name_of(&self, slot: Slot) -> &str {
@@ -186,6 +164,26 @@ impl Explanation {
 }
 
 impl LaunchInfo {
+    /// How its work is divided, for people to read.
+    pub fn schedule(&self) -> &str {
+        &self.launch.schedule
+    }
+
+    /// The operations that went into it.
+    pub fn operations(&self) -> &[String] {
+        &self.operations
+    }
+
+    /// The bytes that it reads, with each element counted once.
+    pub fn bytes_read(&self) -> u64 {
+        self.launch.bytes_read
+    }
+
+    /// The bytes that it writes.
+    pub fn bytes_written(&self) -> u64 {
+        self.launch.bytes_written
+    }
+
     /// Each piece of memory that it touches, and whether it writes there.
     fn accesses(&self) -> impl Iterator<Item = (Slot, bool)> {
         self.launch
@@ -193,5 +191,17 @@ impl LaunchInfo {
             .iter()
             .zip(&self.launch.program.buffers)
             .map(|(&slot, buffer)| (slot, buffer.written))
+    }
+}
+
+impl CutInfo {
+    /// The value's operation, dtype and shape.
+    pub fn value(&self) -> &str {
+        &self.value
+    }
+
+    /// Why fusion stopped there.
+    pub fn reason(&self) -> &str {
+        &self.reason
     }
 }

@@ -48,11 +48,12 @@ impl fmt::Display for Explanation {
         }
         for (index, launch) in self.launches.iter().enumerate() {
             writeln!(f, "\nkernel {}: {}", index + 1, work_of(launch))?;
-            writeln!(f, "  schedule {}", launch.schedule)?;
-            let plural = if launch.blocks == 1 { "" } else { "s" };
-            writeln!(f, "  size     {} {blocks}{plural} of {} {lanes}", launch.blocks, launch.lanes)?;
+            writeln!(f, "  schedule {}", launch.schedule())?;
+            let (count, width) = (launch.launch.blocks, launch.launch.program.lanes);
+            let plural = if count == 1 { "" } else { "s" };
+            writeln!(f, "  size     {count} {blocks}{plural} of {width} {lanes}")?;
             for (verb, bytes, writes) in
-                [("reads ", launch.bytes_read, false), ("writes", launch.bytes_written, true)]
+                [("reads ", launch.bytes_read(), false), ("writes", launch.bytes_written(), true)]
             {
                 let slots = launch.accesses().filter(|&(_, written)| written == writes);
                 let mut names: Vec<&str> = slots.map(|(slot, _)| self.name_of(slot)).collect();
@@ -88,7 +89,7 @@ impl Explanation {
             let (kernel, title) = (format!("kernel{index}"), format!("kernel {}", index + 1));
             lines.push(format!(
                 "{kernel} [shape=box, {}];",
-                label(&[&title, &work_of(launch), &launch.schedule])
+                label(&[&title, &work_of(launch), launch.schedule()])
             ));
             for (slot, written) in launch.accesses() {
                 lines.extend(match (slot, written) {

@@ -11,7 +11,8 @@ use hotfuse_jit::Geometry;
 use hotfuse_jit::call::{self, Call, Operand, Signature};
 use smallvec::{Array, SmallVec};
 
-use super::arg::{self, Destination, Few, Source};
+use super::arg::{Few, Source};
+use super::run::{Destination, run};
 use crate::error::ensure;
 use crate::trace::{self, Input, Traced};
 use crate::{Arg, DType, Device, Expr, Result, Tensor};
@@ -113,7 +114,7 @@ impl DynFunction {
             let (made, given) = (call.shaped.outputs.len(), outputs.len());
             ensure!(made == given, Argument, "{given} outputs were supplied, but the function has {made}");
             // SAFETY: the call was found on this device by these very arguments.
-            unsafe { arg::run(device, &call, inputs, Destination::Supplied(outputs)) }
+            unsafe { run(device, &call, inputs, Destination::Supplied(outputs)) }
         })
     }
 
@@ -132,7 +133,7 @@ impl DynFunction {
                 outputs.push(unsafe { Tensor::uninit(device, geometry.clone()) }?);
             }
             // SAFETY: the call was found on this device by these inputs, and has laid out the outputs.
-            unsafe { arg::run(device, &call, inputs, Destination::Fresh(outputs)) }
+            unsafe { run(device, &call, inputs, Destination::Fresh(outputs)) }
         })
     }
 

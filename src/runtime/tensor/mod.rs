@@ -10,6 +10,7 @@ use hotfuse_jit::Geometry;
 use hotfuse_jit::host::{HostBuffer, vec_with_room};
 pub(super) use storage::{Locks, Storage};
 
+use super::element::bytes_of;
 use super::view::holding;
 use crate::error::ensure;
 use crate::{DType, Device, Element, Error, Result, Spec};
@@ -29,7 +30,7 @@ pub struct Tensor {
 impl Tensor {
     /// A copy of row-major data.
     pub fn from_slice<T: Element>(device: &Device, data: &[T], shape: impl AsRef<[usize]>) -> Result<Self> {
-        Self::upload(device, holding(T::DTYPE, data.len(), shape.as_ref())?, bytemuck::cast_slice(data))
+        Self::upload(device, holding(T::DTYPE, data.len(), shape.as_ref())?, bytes_of(data))
     }
 
     /// A copy of row-major, little-endian data. In a `Bool` tensor, any byte but zero is true.

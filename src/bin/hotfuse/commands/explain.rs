@@ -54,10 +54,10 @@ pub fn execute(args: &Args, out: &mut impl Write) -> Result<()> {
     let text = if args.json {
         let kernels = explanation.launches().iter().map(|launch| {
             json!({
-                "schedule": launch.schedule,
-                "bytes_read": launch.bytes_read,
-                "bytes_written": launch.bytes_written,
-                "operations": launch.operations,
+                "schedule": launch.schedule(),
+                "bytes_read": launch.bytes_read(),
+                "bytes_written": launch.bytes_written(),
+                "operations": launch.operations(),
             })
         });
         let kernels: Vec<_> = kernels.collect();

@@ -66,7 +66,7 @@ pub fn measure(workload: &Workload, device: &Device, checker: Option<&Checker>) 
         copy_time: internal::copy_time(device, bytes)?,
         compile_time,
         first_call,
-        schedules: explanation.launches().iter().map(|launch| launch.schedule.clone()).collect(),
+        schedules: explanation.launches().iter().map(|launch| launch.schedule().to_owned()).collect(),
         scratch_bytes: prepared.scratch_bytes() as u64,
         peak_memory: growth.map(|growth| growth as f64 / tensor_bytes as f64),
     })

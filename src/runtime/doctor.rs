@@ -1,51 +1,16 @@
-//! What the command line says about this machine and about the disk cache.
+//! What `hotfuse doctor` says about this machine and the settings.
 
 use std::env;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use hotfuse_jit::cache::disk::{DiskCache, Usage};
-use hotfuse_jit::{Settings, Tuning};
+use hotfuse_jit::Tuning;
 
+use super::disk_cache::{CacheStats, cache_stats};
 use crate::{Config, Device, DeviceId, Result};
 
 const VARIABLES: [&str; 9] =
     ["DEVICE", "THREADS", "CACHE_DIR", "CACHE_SIZE", "CACHE_ENTRIES", "TUNE", "CPU_VECTOR", "DUMP", "LOG"];
-
-/// What a disk cache holds, or held before it was cleared.
-#[derive(Clone, Debug)]
-pub struct CacheStats {
-    /// The folder, unless the cache is off.
-    pub folder: Option<PathBuf>,
-    /// The number of compiled kernels.
-    pub kernels: u64,
-    /// The number of tuning results.
-    pub winners: u64,
-    /// The size of both.
-    pub bytes: u64,
-    /// The bound on that.
-    pub max_bytes: u64,
-}
-
-/// What the disk cache holds.
-pub fn cache_stats(config: &Config) -> Result<CacheStats> {
-    with_cache(config, DiskCache::usage)
-}
-
-/// Deletes the disk cache's entries and no other file, and says what there was.
-pub fn cache_clear(config: &Config) -> Result<CacheStats> {
-    with_cache(config, DiskCache::clear)
-}
-
-fn with_cache(
-    config: &Config,
-    work: impl FnOnce(&DiskCache) -> hotfuse_jit::Result<Usage>,
-) -> Result<CacheStats> {
-    let Settings { cache_dir: folder, cache_bytes: max_bytes, .. } = config.resolve()?;
-    let usage = folder.as_ref().map(|folder| work(&DiskCache::new(folder, max_bytes))).transpose()?;
-    let Usage { kernels, winners, bytes } = usage.unwrap_or_default();
-    Ok(CacheStats { folder, kernels, winners, bytes, max_bytes })
-}
 
 /// What was found on this machine, which settings are in force, and what to install. A bad setting is an
 /// error.
@@ -92,11 +57,12 @@ pub fn doctor(config: &Config) -> Result<String> {
         tuning.into(),
         (8 * settings.cpu_vector_bytes).to_string(),
         path(settings.dump, "none"),
-        env::var("HOTFUSE_LOG").unwrap_or_else(|_| "warn".into()),
+        env::var("HOTFUSE_LOG").ok().filter(|filter| !filter.is_empty()).unwrap_or_else(|| "warn".into()),
     ];
     report += "\nsettings\n";
     for (name, value) in VARIABLES.into_iter().zip(values) {
-        let origin = if env::var_os(format!("HOTFUSE_{name}")).is_some() { " (set)" } else { "" };
+        let is_set = env::var_os(format!("HOTFUSE_{name}")).is_some_and(|value| !value.is_empty());
+        let origin = if is_set { " (set)" } else { "" };
         report += &format!("  HOTFUSE_{name:<15}{value}{origin}\n");
     }
     for (name, _) in env::vars_os() {
