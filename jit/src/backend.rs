@@ -1,5 +1,6 @@
 //! What a kind of device does for the engine: compile, launch, hold memory and keep time.
 
+use std::any::Any;
 use std::ptr;
 use std::time::{Duration, Instant};
 
@@ -8,9 +9,9 @@ use hotfuse_ir::loops::Program;
 use hotfuse_ir::target::Target;
 use smallvec::SmallVec;
 
-use crate::Result;
 use crate::host::HostBuffer;
 use crate::plan::{Plan, Step};
+use crate::{Error, Result};
 
 /// Where a GPU's launches are queued. Other devices run them at once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -78,24 +79,17 @@ impl Bindings<'_> {
 }
 
 /// A compiled program. Dropping it frees the code as soon as no launch can be using it.
-pub enum Code {
-    /// Machine code for the host.
-    #[cfg(feature = "cpu")]
-    Cpu(crate::cpu::Kernel),
-    /// A loaded module.
-    #[cfg(feature = "cuda")]
-    Cuda(crate::cuda::Module),
+pub struct Code {
+    /// The bytes of registers that a GPU's compiler moved to memory.
+    pub spilled_bytes: u32,
+    /// What the back end that compiled it needs to launch it.
+    pub loaded: Box<dyn Any + Send + Sync>,
 }
 
 impl Code {
-    /// The bytes of registers that the GPU's compiler moved to memory.
-    pub fn spilled_bytes(&self) -> u32 {
-        match *self {
-            #[cfg(feature = "cpu")]
-            Self::Cpu(_) => 0,
-            #[cfg(feature = "cuda")]
-            Self::Cuda(ref module) => module.spilled_bytes(),
-        }
+    /// The loaded code, for the back end whose type of code this is.
+    pub fn loaded<T: Any>(&self) -> Result<&T> {
+        self.loaded.downcast_ref().ok_or_else(|| Error::Argument("the plan is for another device".into()))
     }
 }
 

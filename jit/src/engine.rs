@@ -52,9 +52,7 @@ pub struct Engine {
 impl Engine {
     /// Opens a device.
     pub fn new(hardware: Hardware, settings: Settings) -> Result<Self> {
-        let counters = Arc::<Counters>::default();
-        let disk =
-            settings.cache_dir.as_ref().map(|folder| Arc::new(DiskCache::new(folder, settings.cache_bytes)));
+        let (counters, disk) = (Arc::<Counters>::default(), disk_cache(&settings));
         let backend: Arc<dyn Backend> = match hardware {
             Hardware::Reference => Arc::new(Reference),
             #[cfg(feature = "cpu")]
@@ -70,6 +68,20 @@ impl Engine {
                 return Err(Error::Device("hotfuse was built without its `cuda` feature".into()));
             }
         };
+        Ok(Self::assemble(backend, counters, disk, settings))
+    }
+
+    /// An engine over any back end, such as one that stands in for a GPU in a test.
+    pub fn with_backend(backend: Arc<dyn Backend>, settings: Settings) -> Self {
+        Self::assemble(backend, Arc::default(), disk_cache(&settings), settings)
+    }
+
+    fn assemble(
+        backend: Arc<dyn Backend>,
+        counters: Arc<Counters>,
+        disk: Option<Arc<DiskCache>>,
+        settings: Settings,
+    ) -> Self {
         let entries = settings.cache_entries;
         let planner = backend.target().map(|target| Planner {
             winners: Winners::new(backend.clone(), disk, entries),
@@ -79,7 +91,7 @@ impl Engine {
             target,
             settings,
         });
-        Ok(Self { backend, counters, planner, calls: Cache::new(entries), histories: Cache::new(entries) })
+        Self { backend, counters, planner, calls: Cache::new(entries), histories: Cache::new(entries) }
     }
 
     /// The back end, for memory and timing.
@@ -214,4 +226,8 @@ impl Engine {
         self.backend.collect();
         trials
     }
+}
+
+fn disk_cache(settings: &Settings) -> Option<Arc<DiskCache>> {
+    settings.cache_dir.as_ref().map(|folder| Arc::new(DiskCache::new(folder, settings.cache_bytes)))
 }

@@ -6,6 +6,7 @@
 pub mod backend;
 pub mod cache;
 pub mod call;
+mod counters;
 #[cfg(feature = "cpu")]
 pub mod cpu;
 pub mod cuda;
@@ -22,8 +23,9 @@ mod settings;
 mod sync;
 mod tune;
 
+pub use counters::{Counter, Counters};
 pub use engine::{Engine, Hardware, Needs};
 pub use error::{Error, Result};
 pub use geometry::{Geometry, MAX_AXES, MAX_ELEMENTS};
-pub use settings::{Counter, Counters, Settings, Tuning};
+pub use settings::{Settings, Tuning};
 pub use tune::Trial;

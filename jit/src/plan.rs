@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use hotfuse_ir::kernel::Kernel;
+use hotfuse_ir::kernel::{Buffer, Kernel};
 use hotfuse_ir::launch::{Arg, Launch, Slot};
-use hotfuse_ir::loops::Program;
+use hotfuse_ir::loops::{Program, Stmt};
 use hotfuse_ir::lower::Extents;
 use hotfuse_ir::partition::{Cut, partition};
 use hotfuse_ir::problem::Problem;
@@ -12,6 +12,7 @@ use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::Target;
 
 use crate::backend::Code;
+use crate::call::CPU_ALIGNS_FROM;
 use crate::schedule;
 
 /// Launches that are ready to run, in order.
@@ -43,7 +44,7 @@ pub struct Step {
 
 impl Plan {
     /// Adds launches, each with the code of its program.
-    pub(crate) fn extend(&mut self, launches: &[Launch], codes: &[Arc<Code>]) {
+    pub fn extend(&mut self, launches: &[Launch], codes: &[Arc<Code>]) {
         for (launch, code) in launches.iter().zip(codes) {
             self.scratch_bytes = self.scratch_bytes.max(launch.scratch_bytes as usize);
             self.steps.push(Step {
@@ -72,11 +73,29 @@ impl Outline {
     pub fn new(problem: &Problem, target: &Target, choose: impl Fn(&Kernel) -> Schedule) -> Self {
         let partition = partition(problem, &schedule::limits(target));
         let lower = |kernel| {
-            let launches = schedule::launches(&kernel, &choose(&kernel), target, Extents::Inner);
+            let launches = launches(&kernel, &choose(&kernel), target, Extents::Inner);
             (kernel, launches)
         };
         Self { kernels: partition.kernels.into_iter().map(lower).collect(), cuts: partition.cuts }
     }
+}
+
+/// The launches of a kernel, which rely on no more alignment than a run checks.
+pub(crate) fn launches(kernel: &Kernel, chosen: &Schedule, target: &Target, extents: Extents) -> Vec<Launch> {
+    let may_stream = |slot: Slot| {
+        let bytes = |buffer: &Buffer| buffer.span.end.abs_diff(buffer.span.start) * buffer.dtype.bytes();
+        let mut own = kernel.buffers.iter().filter(|buffer| buffer.slot == slot);
+        matches!(slot, Slot::Scratch(_)) || own.all(|buffer| bytes(buffer) >= CPU_ALIGNS_FROM as u64)
+    };
+    let mut launches = schedule::launches(kernel, chosen, target, extents);
+    for Launch { program, buffers, .. } in &mut launches {
+        Stmt::walk(&mut program.body, &mut |stmt| {
+            if let Stmt::Store(store) = stmt {
+                store.streams = store.streams && may_stream(buffers[store.to.buffer]);
+            }
+        });
+    }
+    launches
 }
 
 /// A program as CUDA source or as Cranelift IR.

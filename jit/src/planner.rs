@@ -13,13 +13,15 @@ use hotfuse_ir::target::Target;
 use crate::backend::{Backend, Code};
 use crate::cache::Digest;
 use crate::cache::memory::Cache;
-use crate::plan::Plan;
+use crate::plan::{self, Plan};
 use crate::sync::parallel_map;
 use crate::tune::{self, Winners};
-use crate::{Counters, Result, Settings, Tuning, dump, schedule};
+use crate::{Counters, Error, Result, Settings, Tuning, dump, schedule};
 
 /// Each step costs a compile, and the first nearly always ends the spill.
 const MOST_STEPS_DOWN: usize = 4;
+/// A GPU's grid holds no more, and generated code takes a block's number apart in 31 bits.
+const MOST_BLOCKS: u64 = i32::MAX as u64;
 
 /// Makes plans for one device, sharing code between them.
 pub(crate) struct Planner {
@@ -40,7 +42,7 @@ pub(crate) struct Built {
 impl Built {
     /// The spills of the launch that the kernel's schedule shapes. A finisher has a schedule of its own.
     pub fn spilled_bytes(&self) -> u32 {
-        self.codes.first().map_or(0, |code| code.spilled_bytes())
+        self.codes.first().map_or(0, |code| code.spilled_bytes)
     }
 }
 
@@ -100,9 +102,8 @@ impl Planner {
 
     /// Lowers kernels, and compiles all their new programs in parallel.
     pub fn build(&self, requests: &[(&Kernel, &Schedule)], extents: Extents) -> Vec<Result<Built>> {
-        let lower = |&(kernel, chosen): &(&Kernel, &Schedule)| {
-            schedule::launches(kernel, chosen, &self.target, extents)
-        };
+        let lower =
+            |&(kernel, chosen): &(&Kernel, &Schedule)| plan::launches(kernel, chosen, &self.target, extents);
         let lowered: Vec<Vec<Launch>> =
             tracing::debug_span!("lower").in_scope(|| requests.iter().map(lower).collect());
         let programs: Vec<_> =
@@ -119,6 +120,12 @@ impl Planner {
         let mut codes = codes.into_iter();
         let join = |launches: Vec<Launch>| {
             let codes: Vec<_> = codes.by_ref().take(launches.len()).collect();
+            if let Some(launch) = launches.iter().find(|launch| launch.blocks > MOST_BLOCKS) {
+                return Err(Error::Limit(format!(
+                    "a kernel needs {} blocks under the schedule `{}`, and the limit is 2^31 - 1",
+                    launch.blocks, launch.schedule
+                )));
+            }
             Ok(Built { launches, codes: codes.into_iter().collect::<Result<_>>()? })
         };
         lowered.into_iter().map(join).collect()
@@ -161,11 +168,10 @@ impl Planner {
             }
             current = next;
         }
-        for (launch, code) in
-            best.launches.iter().zip(&best.codes).filter(|(_, code)| code.spilled_bytes() > 0)
+        for (launch, code) in best.launches.iter().zip(&best.codes).filter(|(_, code)| code.spilled_bytes > 0)
         {
             tracing::warn!(
-                bytes = code.spilled_bytes(),
+                bytes = code.spilled_bytes,
                 schedule = launch.schedule,
                 "a kernel spills registers, and may be slow"
             );

@@ -71,6 +71,16 @@ fn a_full_cache_drops_its_stalest_kernels_and_no_file_of_the_users() {
     assert_eq!(files(folder.path()), users);
 }
 
+/// Results that are tuned while an image is built are often read by another user.
+#[test]
+fn an_entry_has_the_permissions_of_any_new_file() {
+    let folder = tempfile::tempdir().unwrap();
+    DiskCache::new(folder.path(), 1 << 20).store(Kind::Winner, key(1), b"payload");
+    let (entry, plain) = (files(folder.path()).remove(0), folder.path().join("plain"));
+    fs::write(&plain, "").unwrap();
+    assert_eq!(fs::metadata(entry).unwrap().permissions(), fs::metadata(plain).unwrap().permissions());
+}
+
 #[test]
 fn a_killed_writer_leaves_only_whole_entries() {
     const BYTES: usize = 4 << 20;

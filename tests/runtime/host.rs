@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use hotfuse::{DeviceId, ErrorKind, View, fuse};
+use hotfuse::{DType, Device, DeviceId, DynFunction, ErrorKind, Tensor, View, fuse, internal};
 use rayon::prelude::*;
 
 use crate::support::*;
@@ -51,6 +51,57 @@ fn any_number_of_threads_gives_the_same_bits() {
     assert!(bits(1) == bits(2) && bits(1) == bits(7));
 }
 
+/// A streaming store faults at an address that is not aligned, and ends the child.
+#[test]
+fn outputs_at_any_address_work_under_every_schedule() {
+    let child = children(|_| {
+        let (function, candidates) = (program("y = x + 1"), 0..3);
+        // A run checks the alignment of the second size, and not that of the first.
+        for (count, number) in
+            [4096, 1 << 19].into_iter().flat_map(|n| candidates.clone().map(move |c| (n, c)))
+        {
+            let device = Device::open(DeviceId::Cpu, &internal::with_candidate(config(), number)).unwrap();
+            let (x, room) =
+                (random(&device, &[count], 1), Tensor::zeros(&device, DType::F32, [count + 8]).unwrap());
+            for y in [0, 1, 4].map(|offset| room.narrow(0, offset, count).unwrap()) {
+                function.call_into(&args([&x]), &args([&y])).unwrap();
+                assert!(floats(&y).into_iter().eq(floats(&x).into_iter().map(|value| value + 1.0)));
+            }
+        }
+
+        // The rules stream the outputs of a kernel that moves 32 MiB, however small each is.
+        let (device, count) = (open(DeviceId::Cpu), 500_000);
+        let total = DynFunction::new(|terms| vec![terms[1..].iter().fold(terms[0], |sum, &term| sum + term)]);
+        let x = random(&device, &[count], 1);
+        let y = Tensor::zeros(&device, DType::F32, [count + 4]).unwrap().narrow(0, 4, count).unwrap();
+        total.call_into(&args([&x; 17]), &args([&y])).unwrap();
+        assert!(floats(&y).into_iter().eq(floats(&x).into_iter().map(|value| value * 17.0)));
+    });
+    log_of(child("").output());
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn a_host_that_flushes_subnormals_changes_no_result_and_keeps_its_mode() {
+    const DEFAULT: u32 = 0x1f80;
+    const FLUSHING: u32 = DEFAULT | 0x8040;
+
+    let exchange = |mode: u32| {
+        let mut before = 0_u32;
+        // SAFETY: between the two exchanges below, this thread runs no floating-point code but a kernel.
+        unsafe { std::arch::asm!("stmxcsr [{}]", "ldmxcsr [{}]", in(reg) &mut before, in(reg) &mode) };
+        before
+    };
+    let device = open(DeviceId::Cpu);
+    let x = Tensor::from_slice(&device, &[f32::from_bits(3); 64], [64]).unwrap();
+    let double = fuse(|[x]| x + x);
+    double.call([&x]).unwrap();
+    exchange(FLUSHING);
+    let result = double.call([&x]);
+    assert_eq!(exchange(DEFAULT), FLUSHING);
+    assert_eq!(floats(&result.unwrap()[0]), [f32::from_bits(6); 64]);
+}
+
 #[test]
 fn calls_from_a_hosts_rayon_pool_finish() {
     let device = open_with(DeviceId::Cpu, |config| config.threads = Some(3));
@@ -65,7 +116,7 @@ fn calls_from_a_hosts_rayon_pool_finish() {
 mod linux {
     use std::{fs, ptr, slice};
 
-    use hotfuse::{Arg, DType, Element, Spec, Tensor};
+    use hotfuse::{Arg, Element, Spec};
 
     use super::*;
 

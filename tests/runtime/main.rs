@@ -12,4 +12,8 @@ mod needs_gpu;
 mod prepared;
 mod settings;
 mod sharing;
+mod spills;
+mod stand_in;
 mod tuner;
+mod widths;
+mod winners;

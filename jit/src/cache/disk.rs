@@ -15,6 +15,7 @@ use crate::sync::lock;
 use crate::{Error, Result};
 
 const MAGIC: &[u8; 8] = b"hotfuse\0";
+/// That of the envelope, which stored winners share. A new form of kernel gets a new key, not a new version.
 const VERSION: u32 = 1;
 const HEADER_BYTES: usize = 8 + 4 + 32;
 const MAX_ENTRY_BYTES: u64 = 256 << 20;
@@ -86,7 +87,12 @@ impl DiskCache {
             bytes.drain(..HEADER_BYTES);
             Ok(bytes)
         });
-        payload.inspect_err(|reason| tracing::debug!(path = %path.display(), reason, "disk cache miss")).ok()
+        // A kernel is soon compiled again, but nothing replaces a winner unless the user asks.
+        let report = |reason: &String| match kind == Kind::Winner && path.exists() {
+            true => tracing::warn!("the tuning result {} is not used: {reason}", path.display()),
+            false => tracing::debug!(path = %path.display(), reason, "disk cache miss"),
+        };
+        payload.inspect_err(report).ok()
     }
 
     /// Stores an entry, replacing any faulty one. The first failure is a warning.
@@ -125,8 +131,11 @@ impl DiskCache {
         }
         fs::create_dir_all(&self.folder)?;
         let name = file_name(kind, key);
-        let mut file =
-            tempfile::Builder::new().prefix(&format!("{name}.")).suffix(PARTIAL).tempfile_in(&self.folder)?;
+        let (mut builder, prefix) = (tempfile::Builder::new(), format!("{name}."));
+        // The umask decides who may read it, as for any other file. A temporary one would be its owner's alone.
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+        let mut file = builder.prefix(&prefix).suffix(PARTIAL).tempfile_in(&self.folder)?;
         // There is no fsync: the checksum finds what a crash leaves behind.
         file.write_all(&bytes)?;
         match file.persist(self.folder.join(name)) {

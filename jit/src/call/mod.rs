@@ -11,7 +11,7 @@ pub(crate) use history::History;
 use hotfuse_ir::DType;
 use hotfuse_ir::graph::{Graph, NodeId};
 use hotfuse_ir::problem::{Output, Overlap, Problem};
-pub(crate) use placement::Placement;
+pub(crate) use placement::{CPU_ALIGNS_FROM, Placement};
 pub(crate) use signature::Key;
 pub use signature::{Operand, Signature};
 

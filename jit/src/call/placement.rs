@@ -7,9 +7,9 @@ use smallvec::SmallVec;
 use super::Shaped;
 use crate::{Error, Geometry, Result};
 
-/// A CPU's loads and ordinary stores take any address. Only outputs that are large enough for streaming
-/// stores care.
-const CPU_ALIGNS_FROM: usize = 2 << 20;
+/// A CPU's loads and ordinary stores take any address, but streaming stores fault unless they are aligned.
+/// Outputs that span fewer bytes than this get none, so that one plan serves them at any address.
+pub(crate) const CPU_ALIGNS_FROM: usize = 2 << 20;
 
 /// A word for each input and then each output: the misalignment in the low byte, and the overlap above.
 #[derive(Default)]

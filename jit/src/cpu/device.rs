@@ -10,12 +10,12 @@ use std::{ptr, slice};
 use hotfuse_ir::loops::Program;
 use hotfuse_ir::target::{Cpu, Target};
 
-use super::codegen;
 use super::threads::Threads;
+use super::{codegen, float_mode};
 use crate::backend::{Backend, Bindings, Code};
 use crate::host::HostBuffer;
 use crate::plan::{Plan, Step};
-use crate::{Counters, Error, Result, Settings};
+use crate::{Counters, Result, Settings};
 
 /// A helper takes about 11 µs to wake, so each must get several times that.
 const NANOS_A_THREAD: u64 = 40_000;
@@ -33,7 +33,7 @@ thread_local! {
 }
 
 /// A program's machine code.
-pub struct Kernel {
+struct Kernel {
     code: codegen::Code,
     counters: Arc<Counters>,
 }
@@ -63,15 +63,12 @@ impl CpuBackend {
     /// # Safety
     /// `words` must be the step's parameters, on memory as [`Backend::run`] asks.
     unsafe fn launch(&self, step: &Step, words: &[u64]) -> Result<()> {
-        #[allow(irrefutable_let_patterns, reason = "there is one kind of code when `cuda` is off")]
-        let Code::Cpu(Kernel { code, .. }) = &*step.code else {
-            return Err(Error::Argument("a GPU's plan cannot run on the CPU".into()));
-        };
+        let Kernel { code, .. } = step.code.loaded()?;
         let run = |blocks: Range<u64>| {
             with_spare(&WORKSPACE, code.workspace_bytes(), |workspace| {
                 // SAFETY: the caller vouches for the words, the blocks are the launch's own, and the
                 // workspace is large enough, aligned and this thread's alone.
-                unsafe { code.run(words.as_ptr(), workspace as *mut u8, blocks) }
+                float_mode::by_default(|| unsafe { code.run(words.as_ptr(), workspace as *mut u8, blocks) })
             })
         };
         let nanos = (step.bytes / BYTES_A_NANO).max(step.work / INSTRUCTIONS_A_NANO);
@@ -118,7 +115,7 @@ impl Backend for CpuBackend {
     fn compile(&self, program: &Program) -> Result<Code> {
         let code = codegen::compile(program, &self.cpu)?;
         self.counters.compiled.add(1);
-        Ok(Code::Cpu(Kernel { code, counters: self.counters.clone() }))
+        Ok(Code { spilled_bytes: 0, loaded: Box::new(Kernel { code, counters: self.counters.clone() }) })
     }
 
     unsafe fn run(&self, plan: &Plan, bindings: &Bindings<'_>) -> Result<()> {

@@ -2,12 +2,13 @@
 
 pub mod codegen;
 mod device;
+mod float_mode;
 mod threads;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 
-pub use device::{CpuBackend, Kernel};
+pub use device::CpuBackend;
 
 /// The processor's name, or its architecture where the system does not tell.
 pub fn model() -> String {

@@ -93,10 +93,7 @@ impl CudaBackend {
             self.description.gpu.arch >= 90 && (!capturing || self.driver.version >= CAPTURES_EARLY_STARTS);
         let stream = self.raw(bindings.stream);
         bindings.for_each_step(plan, scratch, |index, step, words| {
-            #[allow(irrefutable_let_patterns, reason = "there is one kind of code when `cpu` is off")]
-            let Code::Cuda(module) = &*step.code else {
-                return Err(Error::Argument("a CPU's plan cannot run on a GPU".into()));
-            };
+            let module: &Module = step.code.loaded()?;
             if let Stream::Caller(_) = bindings.stream {
                 module.note_callers_launch(capturing);
             }
@@ -118,7 +115,9 @@ impl Backend for CudaBackend {
     }
 
     fn compile(&self, program: &Program) -> Result<Code> {
-        self.loader.load(&self.compiler.image(&emit::source(program))?, emit::ENTRY).map(Code::Cuda)
+        let image = self.compiler.image(&emit::source(program))?;
+        let module = self.loader.load(&image, emit::ENTRY)?;
+        Ok(Code { spilled_bytes: image.spilled_bytes, loaded: Box::new(module) })
     }
 
     unsafe fn run(&self, plan: &Plan, bindings: &Bindings<'_>) -> Result<()> {

@@ -20,4 +20,4 @@ mod search;
 mod timer;
 
 #[cfg(feature = "cuda")]
-pub use {device::CudaBackend, memory::DeviceBuffer, module::Module, search::add_package_folder};
+pub use {device::CudaBackend, memory::DeviceBuffer, search::add_package_folder};

@@ -50,7 +50,6 @@ impl Loader {
             loader: self.clone(),
             handle: handle as usize,
             function: 0,
-            spilled_bytes: image.spilled_bytes,
             left_own_stream: false.into(),
             captured: false.into(),
         };
@@ -97,11 +96,10 @@ impl Drop for Loader {
 }
 
 /// A kernel that is ready to launch.
-pub struct Module {
+pub(super) struct Module {
     loader: Arc<Loader>,
     handle: usize,
     function: usize,
-    spilled_bytes: u32,
     left_own_stream: AtomicBool,
     captured: AtomicBool,
 }
@@ -116,13 +114,8 @@ pub(super) struct Grid {
 }
 
 impl Module {
-    /// The bytes of registers that the compiler moved to memory.
-    pub fn spilled_bytes(&self) -> u32 {
-        self.spilled_bytes
-    }
-
     /// Records a launch on a caller's stream. A graph that captures it keeps it loaded for good.
-    pub(super) fn note_callers_launch(&self, captured: bool) {
+    pub fn note_callers_launch(&self, captured: bool) {
         self.left_own_stream.store(true, Ordering::Relaxed);
         if captured {
             self.captured.store(true, Ordering::Relaxed);
@@ -131,7 +124,7 @@ impl Module {
 
     /// # Safety
     /// The context must be current, and `words` must be valid for each of the kernel's parameters.
-    pub(super) unsafe fn launch(&self, grid: &Grid, words: &[u64]) -> Result<()> {
+    pub unsafe fn launch(&self, grid: &Grid, words: &[u64]) -> Result<()> {
         // The driver reads each parameter's own size, and hosts of CUDA are little-endian.
         let mut parameters = SmallVec::<[*mut c_void; 512]>::new();
         parameters.extend(words.iter().map(|word| ptr::from_ref(word).cast_mut().cast()));

@@ -1,6 +1,7 @@
 //! The tuner: compiles a kernel's candidate schedules, checks and times each on buffers of its own, and
 //! keeps the fastest.
 
+mod profile;
 mod rig;
 mod winners;
 

@@ -1,16 +1,17 @@
 //! The tuner's results, in memory and on disk, by kernel and device model.
 //!
-//! A stored winner is JSON, `{"version": 1, "device": ..., "schedule": ...}`. It is used only if it suits
-//! the kernel, so no file can bring in a schedule that is not legal.
+//! Their stored form is permanent: docs/cache.md describes it, and the files in tests/data/winners pin it.
+//! A winner is used only if it suits the kernel, so no file can bring in a schedule that is not legal.
 
 use std::sync::{Arc, Mutex};
 
-use hotfuse_ir::kernel::{Kernel, Value};
-use hotfuse_ir::launch::Slot;
+use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::Target;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use serde_json::json;
 
+use super::profile::profile;
 use crate::backend::Backend;
 use crate::cache::Digest;
 use crate::cache::disk::{DiskCache, Kind};
@@ -20,37 +21,43 @@ use crate::{Result, schedule};
 
 const VERSION: u32 = 1;
 
-#[derive(Serialize, Deserialize)]
-struct Record {
-    version: u32,
+/// What a winner holds for. A record keeps it beside the schedule, so that it can be read and migrated.
+struct Subject {
     device: String,
-    schedule: Schedule,
+    kernel: Vec<String>,
 }
 
-/// The kernel less what follows from its exact outermost extent, so that one measurement serves every batch
-/// size up to the next power of two.
-fn bucketed(kernel: &Kernel) -> Kernel {
-    let mut kernel = kernel.clone();
-    if let Some(outermost) = kernel.axes.first_mut() {
-        *outermost = outermost.next_power_of_two();
+impl Subject {
+    fn key(&self) -> Digest {
+        let parts: Vec<&[u8]> =
+            [&self.device].into_iter().chain(&self.kernel).map(String::as_bytes).collect();
+        Digest::of_parts(&parts)
     }
-    for definition in &mut kernel.values {
-        if let Value::Size(count) = &mut definition.value {
-            *count = 0;
+}
+
+/// The schedule of a record, or why it has none that this release can use.
+fn parse(record: &[u8]) -> Result<Schedule, String> {
+    #[derive(Deserialize)]
+    struct Record {
+        version: u32,
+        schedule: serde_json::Value,
+    }
+
+    match serde_json::from_slice(record).map_err(|error| error.to_string())? {
+        Record { version: VERSION, schedule } => {
+            Schedule::deserialize(schedule).map_err(|error| error.to_string())
+        }
+        Record { version, .. } => {
+            Err(format!("it is of version {version}, and this release reads {VERSION}"))
         }
     }
-    for (number, buffer) in kernel.buffers.iter_mut().enumerate() {
-        if let Slot::Scratch(offset) = &mut buffer.slot {
-            *offset = number as u64;
-        }
-    }
-    kernel
 }
 
 pub(crate) struct Winners {
     backend: Arc<dyn Backend>,
     disk: Option<Arc<DiskCache>>,
-    known: Cache<Digest, Mutex<Schedule>>,
+    /// A record that cannot be used is remembered as none, so that it is reported once.
+    known: Cache<Digest, Mutex<Option<Schedule>>>,
     /// Two measurements at once would disturb each other.
     measuring: Mutex<()>,
 }
@@ -60,31 +67,30 @@ impl Winners {
         Self { backend, disk, known: Cache::new(entries), measuring: Mutex::default() }
     }
 
-    fn key(&self, kernel: &Kernel, target: &Target) -> Digest {
-        let hardware = match target {
-            Target::Gpu(gpu) => format!("sm_{} x {}", gpu.arch, gpu.multiprocessors),
-            Target::Cpu(cpu) => format!("{}-byte vectors", cpu.vector_bytes),
+    fn subject(&self, kernel: &Kernel, target: &Target) -> Subject {
+        let model = self.backend.model();
+        let device = match target {
+            Target::Gpu(gpu) => format!("{model}, sm_{}, {} multiprocessors", gpu.arch, gpu.multiprocessors),
+            Target::Cpu(cpu) => format!("{model}, {}-bit vectors", 8 * cpu.vector_bytes),
         };
-        let misalignments: Vec<u8> = kernel.buffers.iter().map(|buffer| buffer.misalignment as u8).collect();
-        let listing = bucketed(kernel).to_string();
-        Digest::of_parts(&[
-            self.backend.model().as_bytes(),
-            hardware.as_bytes(),
-            listing.as_bytes(),
-            &misalignments,
-        ])
+        Subject { device, kernel: profile(kernel) }
     }
 
     /// The stored winner.
     pub fn find(&self, kernel: &Kernel, target: &Target) -> Option<Schedule> {
-        let key = self.key(kernel, target);
+        let key = self.subject(kernel, target).key();
         let load = || {
-            let record: Record =
-                serde_json::from_slice(&self.disk.as_ref()?.load(Kind::Winner, key)?).ok()?;
-            (record.version == VERSION).then_some(Mutex::new(record.schedule))
+            let suited = |schedule: Schedule| match schedule.suits(kernel, target) {
+                true => Ok(schedule),
+                false => Err("its schedule does not suit the kernel".into()),
+            };
+            let schedule = parse(&self.disk.as_ref()?.load(Kind::Winner, key)?).and_then(suited);
+            let report = |reason: &String| tracing::warn!("the tuning result {key} is not used: {reason}");
+            Some(Mutex::new(schedule.inspect_err(report).ok()))
         };
         let winner = lock(&*self.known.get_or_make(key, || load().ok_or(())).ok()?).clone();
-        winner.suits(kernel, target).then_some(winner)
+        // It may have been found for another kernel of this profile.
+        winner.filter(|winner| winner.suits(kernel, target))
     }
 
     /// Makes sure that a winner is stored.
@@ -102,13 +108,16 @@ impl Winners {
     }
 
     pub fn store(&self, kernel: &Kernel, target: &Target, schedule: Schedule) {
-        let key = self.key(kernel, target);
-        if let Ok(known) = self.known.get_or_make(key, || Ok::<_, ()>(Mutex::new(schedule.clone()))) {
-            *lock(&known) = schedule.clone();
+        let subject = self.subject(kernel, target);
+        let key = subject.key();
+        if let Some(disk) = &self.disk {
+            let Subject { device, kernel } = subject;
+            let record =
+                json!({ "version": VERSION, "device": device, "kernel": kernel, "schedule": schedule });
+            disk.store(Kind::Winner, key, record.to_string().as_bytes());
         }
-        let record = Record { version: VERSION, device: self.backend.model().into(), schedule };
-        if let (Some(disk), Ok(json)) = (&self.disk, serde_json::to_vec(&record)) {
-            disk.store(Kind::Winner, key, &json);
+        if let Ok(known) = self.known.get_or_make(key, || Ok::<_, ()>(Mutex::new(None))) {
+            *lock(&known) = Some(schedule);
         }
     }
 }

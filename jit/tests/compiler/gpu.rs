@@ -8,7 +8,7 @@ use hotfuse_ir::target::Target;
 use hotfuse_jit::backend::{Backend, Bindings};
 use hotfuse_jit::cuda::nvrtc::Nvrtc;
 use hotfuse_jit::cuda::{CudaBackend, emit};
-use hotfuse_jit::plan::{Plan, Step};
+use hotfuse_jit::plan::Plan;
 
 use crate::memory::{Memory, Region};
 
@@ -32,19 +32,9 @@ pub fn run(launches: &[Launch], memory: &mut Memory) -> Result<(), String> {
 }
 
 fn try_run(launches: &[Launch], memory: &mut Memory) -> hotfuse_jit::Result<()> {
+    let codes = launches.iter().map(|launch| GPU.compile(&launch.program).map(Arc::new));
     let mut plan = Plan::default();
-    for launch in launches {
-        plan.scratch_bytes = plan.scratch_bytes.max(launch.scratch_bytes as usize);
-        plan.steps.push(Step {
-            code: Arc::new(GPU.compile(&launch.program)?),
-            blocks: launch.blocks,
-            lanes: launch.program.lanes,
-            buffers: launch.buffers.clone(),
-            args: launch.args.clone(),
-            bytes: launch.bytes_read + launch.bytes_written,
-            work: launch.work,
-        });
-    }
+    plan.extend(launches, &codes.collect::<Result<Vec<_>, _>>()?);
     let arena = GPU.allocate(memory.bytes.len())?;
     let start = arena.address();
     let addresses =

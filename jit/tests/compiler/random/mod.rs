@@ -9,6 +9,7 @@ mod graph;
 mod layout;
 mod plan;
 mod recipe;
+mod stray;
 mod views;
 
 use std::collections::BTreeMap;
@@ -86,12 +87,12 @@ fn shrunk(case: &Case, make: Make, variant: Variant, run: Runner, fault: &str) -
     format!("{}\n  on {variant:?}\n{case}", check(&case, variant, run).err().as_deref().unwrap_or(fault))
 }
 
-fn explore(seeds: Range<u64>, make: Make, targets: &[Target], run: Runner) {
+fn explore(seeds: Range<u64>, make: Make, variants: impl Fn(u64) -> [Variant; 2] + Sync, run: Runner) {
     let failures = Mutex::new(BTreeMap::<String, Vec<u64>>::new());
     parallel::for_each(seeds, |seed| {
         let case = make(&Recipe::new(seed));
         let fault = |variant| Some((variant, check(&case, variant, run).err()?));
-        if let Some((variant, fault)) = Variant::pair(seed, targets).into_iter().find_map(fault) {
+        if let Some((variant, fault)) = variants(seed).into_iter().find_map(fault) {
             let mut failures = failures.lock().unwrap();
             let alike = failures.entry(kind(&fault)).or_default();
             alike.push(seed);
@@ -108,7 +109,7 @@ fn explore(seeds: Range<u64>, make: Make, targets: &[Target], run: Runner) {
 
 #[test]
 fn gpu_programs_agree_with_the_reference() {
-    explore(seeds(0..80), Case::new, &GPUS, interpret::run);
+    explore(seeds(0..80), Case::new, |seed| Variant::pair(seed, &GPUS), interpret::run);
 }
 
 #[test]
@@ -118,13 +119,29 @@ fn tensors_that_span_more_than_32_bits_are_indexed_in_64() {
         case.memory.far = true;
         case
     };
-    explore(seeds(500..530), far, &[GPUS[0], GPUS[2], plan::CPUS[0]], interpret::run);
+    explore(
+        seeds(500..530),
+        far,
+        |seed| Variant::pair(seed, &[GPUS[0], GPUS[2], plan::CPUS[0]]),
+        interpret::run,
+    );
 }
 
 #[cfg(feature = "cpu")]
 #[test]
 fn cpu_code_agrees_with_the_reference() {
-    explore(seeds(1000..1080), Case::new, &cpu::targets(), cpu::run);
+    explore(seeds(1000..1080), Case::new, |seed| Variant::pair(seed, &cpu::targets()), cpu::run);
+}
+
+#[test]
+fn any_schedule_that_suits_a_gpu_is_right() {
+    explore(seeds(4000..4025), Case::new, |seed| Variant::strays(seed, &GPUS), interpret::run);
+}
+
+#[cfg(feature = "cpu")]
+#[test]
+fn any_schedule_that_suits_a_cpu_is_right() {
+    explore(seeds(5000..5025), Case::new, |seed| Variant::strays(seed, &cpu::targets()), cpu::run);
 }
 
 #[test]

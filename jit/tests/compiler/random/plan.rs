@@ -7,6 +7,7 @@ use hotfuse_ir::target::{Cpu, Gpu, Target};
 use hotfuse_jit::schedule;
 
 use super::case::Case;
+use super::stray;
 
 /// The last is so small that the rules for large tensors apply to small ones.
 pub const GPUS: [Target; 3] = [
@@ -22,6 +23,8 @@ pub struct Variant {
     pub target: Target,
     /// A position among the tuner's candidates and the fallback after a spill, which wraps around.
     pub candidate: usize,
+    /// The seed of random changes to that schedule, if it gets any.
+    pub stray: Option<u64>,
     pub extents: Extents,
 }
 
@@ -32,8 +35,15 @@ impl Variant {
         [0, random.usize(1..1000)].map(|candidate| Self {
             target: targets[random.usize(..targets.len())],
             candidate,
+            stray: None,
             extents: if random.usize(..3) == 0 { Extents::None } else { Extents::Inner },
         })
+    }
+
+    /// Two schedules that are legal, but that no rule gives.
+    pub fn strays(seed: u64, targets: &[Target]) -> [Self; 2] {
+        Self::pair(seed, targets)
+            .map(|variant| Self { stray: Some(seed ^ (variant.candidate as u64) << 32), ..variant })
     }
 
     pub fn launches(&self, case: &Case) -> Vec<Launch> {
@@ -45,7 +55,11 @@ impl Variant {
             for schedule in &schedules {
                 assert!(schedule.suits(kernel, target), "{schedule} does not suit {kernel}");
             }
-            schedule::launches(kernel, &schedules[self.candidate % schedules.len()], target, self.extents)
+            let mut chosen = schedules.swap_remove(self.candidate % schedules.len());
+            if let Some(seed) = self.stray {
+                chosen = stray::from(chosen, kernel, target, seed);
+            }
+            schedule::launches(kernel, &chosen, target, self.extents)
         };
         partition.kernels.iter().flat_map(launches).collect()
     }

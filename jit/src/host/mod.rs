@@ -3,13 +3,15 @@
 //! Writing into fresh 4 KiB pages is eight times slower than into a reused buffer, and five times slower
 //! than into fresh huge pages.
 
+mod cap;
+
 use std::alloc::{self, Layout};
 use std::collections::VecDeque;
-use std::fs;
 use std::ptr::NonNull;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, OnceLock};
 
+use cap::is_beyond_cap;
 use hotfuse_ir::launch::SCRATCH_ALIGNMENT;
 use memmap2::MmapMut;
 
@@ -25,9 +27,6 @@ const POOL_BUFFERS: usize = 64;
 /// Mappings start at different multiples of this, so that a kernel's streams do not share cache sets.
 const STAGGER: usize = 4096 + ALIGNMENT;
 const STAGGERS: usize = 8;
-
-/// Smaller requests are not worth the system calls that measure the machine.
-const CHECKS_CAP_FROM: usize = 64 << 20;
 
 static POOL: Mutex<VecDeque<Mapping>> = Mutex::new(VecDeque::new());
 
@@ -122,28 +121,6 @@ pub fn vec_with_room<T>(count: usize) -> Result<Vec<T>> {
     Ok(vector)
 }
 
-/// Whether a request is larger than all the memory and swap of the machine or the container. A system that
-/// overcommits would grant it, and kill the process once it had written enough.
-fn is_beyond_cap(bytes: usize) -> bool {
-    static CAP: OnceLock<Option<u64>> = OnceLock::new();
-
-    let measure = || {
-        let read = |file| fs::read_to_string(file).ok();
-        let container = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
-        cap(&read("/proc/meminfo")?, container.into_iter().find_map(read).as_deref())
-    };
-    bytes >= CHECKS_CAP_FROM && CAP.get_or_init(measure).is_some_and(|cap| bytes as u64 > cap)
-}
-
-fn cap(meminfo: &str, container: Option<&str>) -> Option<u64> {
-    let number = |text: &str| text.trim().parse::<u64>().ok();
-    let field = |name| {
-        meminfo.lines().find_map(|line| Some(number(line.strip_prefix(name)?.strip_suffix("kB")?)? << 10))
-    };
-    let memory = field("MemTotal:")?.min(container.and_then(number).unwrap_or(u64::MAX));
-    Some(memory + field("SwapTotal:").unwrap_or(0))
-}
-
 struct Mapping {
     _map: MmapMut,
     address: usize,
@@ -169,17 +146,5 @@ impl Mapping {
             let _ = map.advise_range(memmap2::Advice::HugePage, aligned - start, whole);
         }
         Some(Self { _map: map, address: aligned + stagger, bytes })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_cap_is_the_lesser_of_machine_and_container_plus_swap() {
-        let meminfo = "MemTotal:       8 kB\nMemFree:        1 kB\nSwapTotal:      2 kB\n";
-        let caps = [None, Some("max\n"), Some("4096\n")].map(|container| cap(meminfo, container));
-        assert_eq!(caps, [Some(10_240), Some(10_240), Some(6144)]);
     }
 }

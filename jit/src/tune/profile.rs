@@ -1,0 +1,96 @@
+//! What a stored winner is for: the facts about a kernel that bear on its schedule, as lines of text.
+//!
+//! The lines name files that later releases must find, so their wording is permanent. They leave out what a
+//! release may well change without changing the best schedule: the order and the numbers of values, the
+//! values of constants, arithmetic on scalars alone, where scratch memory lies, and the form of an index.
+
+use std::collections::BTreeMap;
+
+use hotfuse_ir::ScalarOp;
+use hotfuse_ir::index::Index;
+use hotfuse_ir::kernel::{AxisSet, Kernel, Monoid, Value};
+
+/// The axes and the buffers in their order, since a schedule names them by number, and then how often the
+/// kernel does each kind of thing.
+pub(super) fn profile(kernel: &Kernel) -> Vec<String> {
+    let axes = kernel.axes.iter().enumerate().map(|(axis, &extent)| {
+        // One measurement serves every batch size up to the next power of two.
+        let extent = if axis == 0 { extent.next_power_of_two() } else { extent };
+        let role = match (kernel.taps.contains(axis), kernel.row.contains(axis)) {
+            (true, _) => " taps",
+            (_, true) => " row",
+            _ => "",
+        };
+        format!("axis {axis}: {extent}{role}")
+    });
+    let buffers = kernel.buffers.iter().enumerate().map(|(number, buffer)| {
+        format!("buffer {number}: {} misaligned by {}", buffer.dtype.name(), buffer.misalignment)
+    });
+
+    let stores =
+        kernel.stores.iter().map(|store| format!("store {}", access(kernel, store.buffer, &store.at)));
+    let values = kernel.values.iter().filter_map(|definition| {
+        let dtype = definition.dtype.name();
+        Some(match &definition.value {
+            Value::Load(load) => {
+                let is_masked = !load.valid.is_always() || !load.needed.is_always();
+                let verb = if is_masked { "masked load" } else { "load" };
+                format!("{verb} {}", access(kernel, load.buffer, &load.at))
+            }
+            Value::Apply(op, _) if !definition.axes.is_empty() => {
+                format!("{dtype} {} along {}", name(op), list(definition.axes))
+            }
+            Value::Reduce(reduce) => {
+                let monoid = match reduce.monoid {
+                    Monoid::Plain(op) => name(&op),
+                    Monoid::Arg(op) => format!("arg{}", name(&op)),
+                    Monoid::Moments => "moments".into(),
+                };
+                format!("{dtype} reduce {monoid} over {} along {}", list(reduce.over), list(definition.axes))
+            }
+            _ => return None,
+        })
+    });
+    let mut counts = BTreeMap::<String, usize>::new();
+    stores.chain(values).for_each(|line| *counts.entry(line).or_default() += 1);
+    let counts = counts.into_iter().map(|(line, count)| format!("{count} x {line}"));
+    axes.chain(buffers).chain(counts).collect()
+}
+
+/// The buffer, and the stride along each axis, or `?` where there is no one stride.
+fn access(kernel: &Kernel, buffer: usize, at: &Index) -> String {
+    let stride = |axis| at.stride(axis).map_or("?".into(), |stride| stride.to_string());
+    format!("{buffer} by [{}]", (0..kernel.axes.len()).map(stride).collect::<Vec<_>>().join(", "))
+}
+
+fn list(axes: AxisSet) -> String {
+    format!("[{}]", axes.iter().map(|axis| axis.to_string()).collect::<Vec<_>>().join(", "))
+}
+
+/// The variant's name. A cast's type is on its line already.
+fn name(op: &ScalarOp) -> String {
+    format!("{op:?}").to_lowercase().chars().take_while(char::is_ascii_alphanumeric).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use hotfuse_ir::DType;
+    use hotfuse_ir::ScalarOp::*;
+
+    /// To rename a variant, give it its old name in `name`, or its kernels' winners are lost.
+    #[test]
+    fn operations_keep_the_names_that_winners_are_stored_under() {
+        let plain = [Select, Neg, Abs, Add, Sub, Mul, Div, Rem, Fma, Max, Min, CopySign, Not, And, Or, Xor];
+        let whole = [Eq, Ne, Lt, Le, Floor, Ceil, Round, Trunc];
+        let smooth = [Sqrt, Pow, Exp, Exp2, Expm1, Log, Log2, Log10, Log1p, Sin, Cos, Tanh, Erf];
+        let rough = [Cast(DType::F16), Exp2Approx, RecipApprox, RsqrtApprox];
+        let names: Vec<String> =
+            [&plain[..], &whole, &smooth, &rough].concat().iter().map(super::name).collect();
+        assert_eq!(
+            names.join(" "),
+            "select neg abs add sub mul div rem fma max min copysign not and or xor \
+             eq ne lt le floor ceil round trunc sqrt pow exp exp2 expm1 log log2 log10 log1p sin cos tanh erf \
+             cast exp2approx recipapprox rsqrtapprox"
+        );
+    }
+}

@@ -1,0 +1,44 @@
+//! Widening may refuse a kernel, which then runs at half its width. None that the benchmarks time may be one.
+
+#![cfg(feature = "cli")]
+
+use std::collections::HashSet;
+
+use hotfuse::{DType, Spec, internal};
+use hotfuse_ir::lower::Extents;
+use hotfuse_ir::partition::partition;
+use hotfuse_ir::target::Target;
+use hotfuse_jit::cpu::codegen;
+use hotfuse_jit::schedule;
+
+use crate::support::program;
+
+/// The tensor of a description such as `f32[32,64]`.
+fn spec(description: &toml::Value) -> Spec {
+    let (dtype, shape) = description.as_str().unwrap().trim_end_matches([']', '+']).split_once('[').unwrap();
+    let shape: Vec<usize> = shape.split(',').map(|extent| extent.parse().unwrap()).collect();
+    Spec::tensor(DType::from_name(dtype).unwrap(), shape).unwrap()
+}
+
+#[test]
+fn every_workload_gets_the_widest_vectors_of_this_cpu() {
+    let (cpu, mut seen) = (codegen::host(), HashSet::new());
+    let target = Target::Cpu(cpu);
+    let workloads: toml::Table = include_str!("../../benches/workloads.toml").parse().unwrap();
+    for (name, workload) in &workloads {
+        let function = program(workload["program"].as_str().unwrap());
+        let specs: Vec<Spec> =
+            function.input_names().iter().map(|name| spec(&workload["inputs"][name])).collect();
+        let problem = internal::problem(&function, &specs).unwrap();
+        for kernel in partition(&problem, &schedule::limits(&target)).kernels {
+            let chosen = schedule::choose(&kernel, &target);
+            let forms = [Extents::Inner, Extents::None]
+                .map(|form| schedule::launches(&kernel, &chosen, &target, form));
+            for launch in forms.into_iter().flatten().filter(|launch| seen.insert(launch.program.clone())) {
+                let code = codegen::compile(&launch.program, &cpu).unwrap();
+                assert_eq!(code.vector_bytes(), cpu.vector_bytes, "{name}, under {}", launch.schedule);
+            }
+        }
+    }
+    assert!(seen.len() >= workloads.len());
+}
