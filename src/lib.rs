@@ -63,6 +63,7 @@ mod expr;
 mod limits;
 mod ops;
 mod runtime;
+mod spelling;
 mod text;
 mod trace;
 
@@ -81,6 +82,7 @@ pub use runtime::{
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/cache.md")]
 #[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/operations.md")]
 struct Manual;
 
 #[doc(hidden)]
@@ -93,12 +95,13 @@ pub mod internal {
     pub use hotfuse_jit::host::empty_pool as empty_host_pool;
 
     pub use crate::error::error;
-    pub use crate::ops::{BinaryOperator, Operation, Parameter, UnaryOperator, Value, nearest};
+    pub use crate::ops::{BinaryOperator, Operation, Parameter, UnaryOperator, Value};
     pub use crate::runtime::disk_cache::{CacheStats, cache_clear, cache_stats};
     pub use crate::runtime::doctor::doctor;
     pub use crate::runtime::explain::problem;
     pub use crate::runtime::function::{fallible_function, inline};
     pub use crate::runtime::measure::{candidates, copy_time, time_call, tune, with_candidate};
     pub use crate::runtime::tensor::{tensor_with, with_bytes};
+    pub use crate::spelling::{look_alike_in, nearest};
     pub use crate::text::MAX_PROGRAM_BYTES;
 }

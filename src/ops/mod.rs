@@ -6,8 +6,10 @@ mod declare;
 
 pub mod argument;
 mod axes;
+mod call;
 mod index;
 mod library;
+mod member;
 mod operator;
 mod promote;
 mod table;
@@ -17,5 +19,5 @@ mod window;
 pub(crate) use axes::existing_axis;
 pub use library::options;
 pub use operator::{BinaryOperator, UnaryOperator};
-pub use table::{Operation, Parameter, nearest};
+pub use table::{Operation, Parameter};
 pub use value::Value;

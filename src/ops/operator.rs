@@ -100,9 +100,6 @@ impl BinaryOperator {
     }
 }
 
-/// The longest list that `+` may make. Lists hold shapes and the parts of a `cat`.
-const MAX_LIST: usize = 1 << 16;
-
 impl Value {
     /// `self operator other`.
     pub fn binary(self, operator: BinaryOperator, other: Value) -> Result<Value> {
@@ -114,15 +111,6 @@ impl Value {
             return other.binary(mirrored, self);
         }
         let operands = match (operator, self, other) {
-            (BinaryOperator::Add, Self::List(mut left), Self::List(right)) => {
-                ensure!(
-                    left.len() + right.len() <= MAX_LIST,
-                    Limit,
-                    "a list is past the limit of {MAX_LIST} items"
-                );
-                left.extend(right);
-                return Ok(Self::List(left));
-            }
             (BinaryOperator::Pow, Self::Int(base), Self::Int(power @ ..0)) => {
                 vec![(base as f64).into(), power.into()]
             }

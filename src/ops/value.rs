@@ -2,9 +2,7 @@
 
 use std::fmt;
 
-use super::Operation;
 use super::argument::{Kind, Operand};
-use crate::error::bail;
 use crate::trace::{Var, tape};
 use crate::{DType, Expr, Result, Scalar};
 
@@ -74,73 +72,6 @@ impl Value {
             Self::List(items) => format!("a list of {}", items.len()),
             _ => self.to_string(),
         }
-    }
-
-    /// `self.name`: the `shape`, `ndim`, `dtype` or `T` of a tensor, or the `values` or `indices` of a pair.
-    pub fn attribute(self, name: &str) -> Result<Value> {
-        match (&self, name) {
-            (Self::Expr(x), "shape") => {
-                Ok(Self::list(x.on_tape()?.shape().iter().map(|&extent| extent as i64)))
-            }
-            (Self::Expr(x), "ndim") => Ok(x.on_tape()?.rank().into()),
-            (Self::Expr(x), "dtype") => Ok(DType::from_ir(x.on_tape()?.dtype()).into()),
-            (Self::Expr(x), "T") => {
-                let order = Self::list((0..x.on_tape()?.rank()).rev());
-                Operation::find("permute")?.call(vec![self, order], Vec::new())
-            }
-            (Self::List(pair), "values" | "indices") if pair.len() == 2 => {
-                Ok(pair[usize::from(name == "indices")].clone())
-            }
-            (Self::Expr(_), _) => {
-                bail!(Name, "a tensor has `shape`, `ndim`, `dtype` and `T`, but no `{name}`")
-            }
-            _ => bail!(Name, "{} has no attribute `{name}`", self.describe()),
-        }
-    }
-
-    /// `self.name(...)`: the operation of that name, or a habit of PyTorch's such as `view` or `float`.
-    pub fn call_method(
-        self,
-        name: &str,
-        mut positional: Vec<Value>,
-        keywords: Vec<(&str, Value)>,
-    ) -> Result<Value> {
-        let cast_to = match name {
-            "float" => Some(DType::F32),
-            "double" => Some(DType::F64),
-            "half" => Some(DType::F16),
-            "bfloat16" => Some(DType::BF16),
-            "int" => Some(DType::I32),
-            "long" => Some(DType::I64),
-            "bool" => Some(DType::Bool),
-            _ => None,
-        };
-        let name = match (name, &mut positional[..]) {
-            ("size", []) if keywords.is_empty() => return self.attribute("shape"),
-            ("size", [_]) if keywords.is_empty() => return self.attribute("shape")?.index(positional),
-            ("dim", []) if keywords.is_empty() => return self.attribute("ndim"),
-            ("numel", []) if keywords.is_empty() => {
-                return Ok(Self::Int(self.into_expr()?.on_tape()?.count() as i64));
-            }
-            ("contiguous" | "clone", []) if keywords.is_empty() => {
-                return Ok(self.into_expr()?.on_tape()?.alias().into());
-            }
-            ("to" | "type_as", [other @ Self::Expr(_)]) => {
-                *other = other.clone().attribute("dtype")?;
-                "cast"
-            }
-            ("to" | "type" | "astype", _) => "cast",
-            ("view", _) => "reshape",
-            _ if cast_to.is_some() => "cast",
-            _ => name,
-        };
-        positional.extend(cast_to.map(Self::DType));
-        if matches!(name, "reshape" | "permute" | "expand" | "flip") && positional.len() > 1 {
-            positional = vec![Self::List(positional)];
-        }
-        // `x.where(condition, y)` is `where(condition, x, y)`.
-        positional.insert(usize::from(name == "where" && !positional.is_empty()), self);
-        Operation::find(name)?.call(positional, keywords)
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
-use crate::{Error, ErrorKind, ops};
+use crate::{Error, ErrorKind, spelling};
 
 /// How many bytes of a long line are kept on each side of a mistake.
 const CONTEXT: usize = 200;
@@ -67,7 +67,7 @@ impl Mistake {
 
     /// Adds the one of `known` that `name` most likely misspells, if any is close.
     pub fn suggest<'a>(self, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
-        match ops::nearest(name, known) {
+        match spelling::nearest(name, known) {
             Some(nearest) => self.help(format!("did you mean `{nearest}`?")),
             None => self,
         }

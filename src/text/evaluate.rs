@@ -18,6 +18,10 @@ type Outcome<T = Value> = Result<T, Mistake>;
 pub(super) fn check_functions(source: &str, code: &Code) -> Outcome<()> {
     for (step, span) in &code.steps {
         let name = span.text(source);
+        // Such operations serve the operators and the Python package, and may change.
+        if matches!(step, Step::Call(_) | Step::Method(_)) && name.starts_with('_') {
+            return Err(span.mistake(format!("unknown function `{name}`")).kind(ErrorKind::Name));
+        }
         if matches!(step, Step::Call(_)) && habits::builtin(name).is_none() {
             Operation::find(name).map_err(|error| span.blame(error))?;
         }
@@ -60,6 +64,14 @@ struct Operand {
 }
 
 impl Operand {
+    fn of_gradients(gradients: Value) -> Self {
+        let value = match gradients {
+            Value::List(mut items) if items.len() == 1 => items.remove(0),
+            other => other,
+        };
+        Self { lone_gradient: !matches!(value, Value::List(_)), value }
+    }
+
     fn into_sequence(self) -> Value {
         if self.lone_gradient { Value::List(vec![self.value]) } else { self.value }
     }
@@ -126,13 +138,7 @@ impl<'a> Machine<'a> {
                     .map_err(blame)?
             }
             Step::Attribute => self.pop().value.attribute(text).map_err(blame)?,
-            Step::Call(call) => match self.call(call, span)? {
-                Value::List(mut gradients) if text == "grad" && gradients.len() == 1 => {
-                    self.stack.push(Operand { value: gradients.remove(0), lone_gradient: true });
-                    return Ok(());
-                }
-                value => value,
-            },
+            Step::Call(call) => self.call(call, span)?,
             Step::Method(call) => {
                 let (positional, keywords) = self.arguments(call);
                 self.pop().value.call_method(text, positional, keywords).map_err(blame)?
@@ -142,9 +148,13 @@ impl<'a> Machine<'a> {
                     let mistake = span.mistake(format!("`math.{text}` is not here")).kind(ErrorKind::Name);
                     return Err(mistake.help("write it without `math.`"));
                 };
-                self.on_constant(call, span, |value| habits::number(value).map(function).map(Value::Float))?
+                self.on_constant(call, span, |value| habits::apply_math(function, value))?
             }
         };
+        if text == "grad" && matches!(step, Step::Call(_) | Step::Method(_)) {
+            self.stack.push(Operand::of_gradients(value));
+            return Ok(());
+        }
         if let Value::List(items) = &value {
             let (size, depth) = measure(items);
             self.check_lists(size, depth, span)?;
@@ -172,6 +182,9 @@ impl<'a> Machine<'a> {
                 let (times, (size, depth)) = (usize::try_from(times).unwrap_or(0), measure(&items));
                 self.check_lists(size.saturating_mul(times), depth, span)?;
                 Ok(Value::List(items.iter().cycle().take(items.len() * times).cloned().collect()))
+            }
+            (Value::List(left), BinaryOperator::Add, Value::List(right)) => {
+                Ok(Value::list(left.into_iter().chain(right)))
             }
             (left, operator, right) => left.binary(operator, right).map_err(|error| span.blame(error)),
         }

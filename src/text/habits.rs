@@ -102,7 +102,14 @@ pub(super) fn math(name: &str) -> Option<fn(f64) -> f64> {
     })
 }
 
-pub(super) fn number(value: &Value) -> Option<f64> {
+/// Python raises an error where a finite number would give NaN or an infinity.
+pub(super) fn apply_math(function: fn(f64) -> f64, value: &Value) -> Option<Value> {
+    let argument = number(value)?;
+    let result = function(argument);
+    (result.is_finite() || !argument.is_finite()).then_some(Value::Float(result))
+}
+
+fn number(value: &Value) -> Option<f64> {
     match *value {
         Value::Bool(value) => Some(f64::from(value)),
         Value::Int(value) => Some(value as f64),

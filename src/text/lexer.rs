@@ -1,7 +1,10 @@
 //! Splits a program's text into tokens. The language has no blocks, so indentation means nothing.
 
 use super::diagnostic::{Mistake, Span};
-use crate::ErrorKind;
+use crate::{ErrorKind, spelling};
+
+/// A token costs about 70 bytes to hold and parse, so the limit on a program's bytes does not bound its memory well.
+const MAX_TOKENS: usize = 1 << 21;
 
 /// Strings only name options, such as `'tanh'`, and a list may copy one many times.
 const MAX_STRING_BYTES: usize = 64;
@@ -59,6 +62,10 @@ pub(super) fn tokenize(source: &str) -> Result<Vec<Token>, Mistake> {
         };
         let token = Token { kind, span: Span::new(at..at + length) };
         match_brackets(token, &mut open_brackets)?;
+        if tokens.len() == MAX_TOKENS {
+            let message = format!("the program is past the limit of {MAX_TOKENS} names, numbers and symbols");
+            return Err(token.span.mistake(message).kind(ErrorKind::Limit));
+        }
         tokens.push(token);
         at += length;
     }
@@ -166,36 +173,9 @@ pub(super) fn too_large(integer: Span) -> Mistake {
     integer.mistake("this integer does not fit in 64 bits").help("add `.0` to make it a float")
 }
 
-/// Refuses a character, by name where it is one that editors and web pages put in place of ASCII.
 fn stray(c: char, span: Span) -> Mistake {
-    let (name, plain) = match c {
-        '\u{2018}'..='\u{201b}' | '\u{2032}' | '\u{b4}' => ("a typographic single quote", "'"),
-        '\u{201c}'..='\u{201f}' | '\u{2033}' | '«' | '»' => ("a typographic double quote", "\""),
-        '\u{2212}' => ("a Unicode minus sign", "-"),
-        '\u{2010}' | '\u{2011}' => ("a Unicode hyphen", "-"),
-        '\u{2012}' | '\u{2013}' => ("an en dash", "-"),
-        '\u{2014}' => ("an em dash", "-"),
-        '×' | '·' | '\u{2217}' | '\u{22c5}' => ("a multiplication sign", "*"),
-        '÷' | '\u{2215}' => ("a division sign", "/"),
-        '²' => ("a superscript two", "** 2"),
-        '…' => ("an ellipsis", "..."),
-        '≤' => ("a less-or-equal sign", "<="),
-        '≥' => ("a greater-or-equal sign", ">="),
-        '≠' => ("a not-equal sign", "!="),
-        '∞' => ("an infinity sign", "inf"),
-        '\u{a0}' | '\u{202f}' => ("a no-break space", " "),
-        '\u{2000}'..='\u{200a}' | '\u{3000}' => ("a Unicode space", " "),
-        '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{ad}' => ("an invisible character", ""),
-        '\u{feff}' => ("a byte-order mark", ""),
-        _ => ("", ""),
-    };
-    let code = format!("U+{:04X}", u32::from(c));
-    if name.is_empty() {
-        return span.mistake(format!("unexpected character `{}` ({code})", c.escape_debug()));
+    match spelling::look_alike(c) {
+        Some((name, remedy)) => span.mistake(format!("unexpected character: {name}")).help(remedy),
+        None => span.mistake(format!("unexpected character `{}` (U+{:04X})", c.escape_debug(), u32::from(c))),
     }
-    span.mistake(format!("unexpected character: {name} ({code})")).help(match plain {
-        "" => "delete it".to_owned(),
-        " " => "write a plain space".to_owned(),
-        _ => format!("write `{plain}`"),
-    })
 }

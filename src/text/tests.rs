@@ -102,9 +102,13 @@ fn a_lone_gradient_is_both_a_tensor_and_a_list_of_one() {
         "d = grad(_y, [x])[0]",
         "d = grad(_y, [x]) * 1",
         "d = grad(_y, x)",
+        "d, = grad(_y, x)",
+        "d = grad(_y, x)[0]",
+        "d = _y.grad([x])",
     ] {
         gives(&format!("_y = sum(x * x) / 2; {statement}"), &[&[1.0, -2.0, 3.0, -4.0, 5.0, -6.0]]);
     }
+    gives("_d = grad(sum(x * x), x); row = _d[0]", &[&[2.0, -4.0, 6.0]]);
     gives("d = sum(grad(sum(grad(sum(x ** 3), [x])), [x]))", &[&[-18.0]]);
     refusal("a, b = grad(sum(x), [x])", "takes apart a list of 2, and the right side is a list of 1");
     refusal("d = grad(sum(x * z), [x, z])", "the output `d` must be a tensor or a number");
@@ -128,6 +132,7 @@ fn pytorch_habits_mean_the_plain_program() {
         ("(x / 7).to(torch.float16)", "cast(x / 7, f16)"),
         ("(x / 7).bfloat16().float()", "cast(x / 7, bf16)"),
         ("x.view(3, 2).T", "transpose(reshape(x, [3, 2]), 0, 1)"),
+        ("x.size(dim=1) * 10 + x.size(0)", "32"),
         ("x.max(1).values", "amax(x, 1)"),
         ("x.where(x > 0, -torch.inf)", "where(x > 0, x, -inf)"),
         ("x * math.pi", "x * 3.141592653589793"),
@@ -176,6 +181,10 @@ fn python_that_is_left_out_is_refused_with_the_way_to_say_it() {
         ("None = x", "cannot be assigned"),
         ("y = sum(dim=0, x)", "cannot follow a keyword"),
         ("y = x.to(torch.int16)", "the dtypes are"),
+        ("y = math.sqrt(-1)", "cannot take the integer -1"),
+        ("y = math.log(0.0)", "cannot take the float 0.0"),
+        ("y = _positive(x)", "unknown function"),
+        ("y = x._positive()", "unknown function"),
         ("y = relu(x\nz = x", "this `(` is never closed"),
         ("y = x[0)", "cannot close a `[`"),
         ("y = x +", "expected a value, found the end of the program"),
@@ -227,6 +236,7 @@ fn each_limit_is_named() {
         (format!("_a = [1] * 1000; {} y = 1", "_a = [_a, _a, _a, _a, _a, _a];".repeat(7)), "4194304 items"),
         ("y = len([1] * 9223372036854775807)".to_owned(), "4194304 items"),
         (format!("y = float('{}')", "1".repeat(65)), "64 bytes"),
+        (format!("y = [{}]", "1,".repeat(1 << 20)), "2097152 names"),
         (" ".repeat(super::MAX_PROGRAM_BYTES + 1), "16777216 bytes"),
     ] {
         assert_eq!(refusal(&program, &format!("limit of {limit}")).kind(), ErrorKind::Limit);
