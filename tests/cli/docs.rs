@@ -39,3 +39,21 @@ fn each_program_runs() {
             .ok();
     }
 }
+
+/// A `toml` block is a workload file. Its inputs are cut down, to be quick with no optimisation.
+#[test]
+fn each_workload_runs() {
+    let folder = Folder::new();
+    let files: String = PAGES.iter().flat_map(|page| blocks(page, "toml")).collect();
+    assert!(files.contains("[65536,"));
+    folder.write("w.toml", files.replace("[65536,", "[4,"));
+    folder.hotfuse(&["bench", "w.toml"]).ok();
+}
+
+#[test]
+#[cfg(unix)]
+fn the_command_in_the_readme_runs() {
+    let mut commands = blocks(include_str!("../../README.md"), "sh").flat_map(str::lines);
+    let arguments = commands.find_map(|line| line.strip_prefix("cargo run --release -- ")).unwrap();
+    Folder::new().shell(&format!("\"$CLI\" {arguments}")).ok();
+}

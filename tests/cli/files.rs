@@ -21,6 +21,13 @@ fn files_pass_both_ways_with_numpy_and_safetensors_needs_python() {
 }
 
 #[test]
+fn a_shape_as_python_2_wrote_it_is_read() {
+    let folder = Folder::new();
+    folder.write("x.npy", npy("1L, 1L", &2.5_f32.to_le_bytes()));
+    assert_eq!(folder.hotfuse(&["run", "y = x", "x=x.npy"]).ok(), "y: f32[1, 1]\n[[2.5]]\n");
+}
+
+#[test]
 fn the_output_may_be_an_input_file() {
     let folder = Folder::new();
     for name in NAMES {

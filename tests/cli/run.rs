@@ -67,6 +67,9 @@ fn a_mistake_names_its_cause_and_gives_status_1() {
         (&["y = x", "x=1", "x=2"], &["`x` is given twice"]),
         (&["y = x", "x="], &["nothing after `=`"]),
         (&["y = x", "x=−1"], &["Unicode minus"]),
+        (&["y = x", "x=1e−3"], &["Unicode minus"]),
+        (&["y = x", "x=“x.npy”"], &["typographic double quote"]),
+        (&["y = 1", "–-stats"], &["en dash"]),
         (&["y = x", "x=99999999999999999999"], &["64 bits"]),
         (&["y = x", "x=f33[2]"], &["`f33`", "bf16"]),
         (&["y = x", "x=f32[2,-3]"], &["`-3`"]),
@@ -161,6 +164,14 @@ fn running_out_of_memory_under_a_cap_is_an_error() {
         let script = format!("ulimit -v 2000000; HOTFUSE_THREADS=2 \"$CLI\" run {arguments}");
         Folder::new().shell(&script).fails(&["memory"]);
     }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_program_too_large_for_a_cap_on_memory_is_an_error() {
+    let folder = Folder::new();
+    folder.write("long.py", format!("y = 0{}", " + 1".repeat(1_000_000)));
+    folder.shell("ulimit -d 40000; \"$CLI\" run @long.py").fails(&["out of host memory"]);
 }
 
 #[test]

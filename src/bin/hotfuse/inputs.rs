@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::BufReader;
+use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -162,9 +162,6 @@ fn scalar(text: &str) -> Result<Option<Scalar>> {
     Ok(match text {
         "True" | "true" => Some(Scalar::Bool(true)),
         "False" | "false" => Some(Scalar::Bool(false)),
-        _ if text.starts_with('\u{2212}') => {
-            bail!("`{text}` starts with a Unicode minus sign (U+2212); write `-`")
-        }
         _ if !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) => {
             Some(Scalar::Int(text.parse().ok().with_context(|| format!("{text} does not fit in 64 bits"))?))
         }
@@ -173,7 +170,12 @@ fn scalar(text: &str) -> Result<Option<Scalar>> {
 }
 
 fn open(path: &Path) -> Result<OpenFile> {
-    let source = File::open(path).map_err(Into::into).and_then(|file| {
+    // An argument that was meant as a number or a flag ends up here too.
+    let explain = |error: io::Error| match internal::look_alike_in(&path.to_string_lossy()) {
+        Some(note) if error.kind() == io::ErrorKind::NotFound => anyhow!("{error}; {note}"),
+        _ => error.into(),
+    };
+    let source = File::open(path).map_err(explain).and_then(|file| {
         ensure!(file.metadata()?.is_file(), "it is not a regular file");
         files::open(BufReader::new(file))
     });

@@ -1,20 +1,23 @@
 //! The `hotfuse` command: parses the arguments, runs one subcommand, and turns its outcome into a status.
 
+mod allocator;
 mod commands;
 mod elements;
 mod files;
 mod inputs;
+mod logging;
+mod preview;
 mod random;
 mod text_file;
+mod threads;
 mod workloads;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Parser, Subcommand};
 use hotfuse::{Config, internal};
-use tracing_subscriber::EnvFilter;
 
 use crate::commands::{bench, cache, explain, run, tune};
 
@@ -52,7 +55,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    match start_logging().and_then(|()| execute(command, &mut io::stdout())) {
+    match logging::start().and_then(|()| execute(command, &mut io::stdout())) {
         Ok(()) => ExitCode::SUCCESS,
         // The reader has all that it wants, as with `| head`.
         Err(error)
@@ -78,30 +81,4 @@ fn execute(command: Command, out: &mut impl Write) -> Result<()> {
         Command::Doctor => writeln!(out, "{}", internal::doctor(&Config::default())?.trim_end())?,
     }
     Ok(out.flush()?)
-}
-
-fn start_logging() -> Result<()> {
-    let setting = std::env::var_os("HOTFUSE_LOG").filter(|setting| !setting.is_empty());
-    let setting = setting.as_deref().map_or("warn".into(), |setting| setting.to_string_lossy());
-    // The filter takes any bare word for a module's name, and would then silently log nothing.
-    let is_sound = |directive: &str| {
-        directive.contains(['=', '['])
-            || directive.starts_with("hotfuse")
-            || directive.parse::<tracing::level_filters::LevelFilter>().is_ok()
-    };
-    let filter = EnvFilter::try_new(&*setting).ok().filter(|_| setting.split(',').all(is_sound)).with_context(|| {
-        format!(
-            "HOTFUSE_LOG is `{setting}`; it takes off, error, warn, info, debug or trace, or a filter such as \
-             `hotfuse_jit=debug`"
-        )
-    })?;
-    let subscriber = tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_span_events(tracing_subscriber::fmt::format::FmtSpan::CLOSE)
-        .with_ansi(io::stderr().is_terminal())
-        .log_internal_errors(false)
-        .with_writer(io::stderr)
-        .finish();
-    // Not `init`, which would also let in the `log` crate, and with it every step of Cranelift.
-    Ok(tracing::subscriber::set_global_default(subscriber)?)
 }

@@ -1,12 +1,11 @@
 //! Seeded random tensors, described as `f32[32,64]`, `f16[8]+` or `bf16[8,3,9,9]:channels_last`.
 
-use std::num::NonZero;
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, bail, ensure};
 use hotfuse::{DType, Device, Spec, Tensor, internal};
 
-use crate::elements;
+use crate::{elements, threads};
 
 /// Whether values repeat.
 #[derive(Clone, Copy)]
@@ -111,13 +110,12 @@ impl Random {
     pub fn tensor(&self, name: &str, values: Values, device: &Device) -> Result<Tensor> {
         let offset = usize::from(self.misaligned);
         let storage = internal::tensor_with(device, self.dense.dtype(), [self.count() + offset], |bytes| {
-            self.fill(name, values, bytes);
-            Ok::<(), hotfuse::Error>(())
+            self.fill(name, values, bytes)
         })?;
         Ok(storage.as_strided(self.dense.shape(), self.strides(), offset as isize)?)
     }
 
-    fn fill(&self, name: &str, values: Values, bytes: &mut [u8]) {
+    fn fill(&self, name: &str, values: Values, bytes: &mut [u8]) -> Result<()> {
         let dtype = self.dense.dtype();
         let seed = name.bytes().fold(0_u64, |seed, byte| seed.wrapping_mul(257).wrapping_add(byte.into()));
         let mut generator = fastrand::Rng::with_seed(seed);
@@ -129,19 +127,14 @@ impl Random {
             elements::write(dtype, self.draw(&mut generator), element);
         }
         if rest.is_empty() {
-            return;
+            return Ok(());
         }
         // Threads, because the first touch of each page costs more than the copy.
-        let threads = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let share = rest.len().div_ceil(threads).next_multiple_of(tile.len());
-        let tile = &*tile;
-        std::thread::scope(|scope| {
-            for part in rest.chunks_mut(share) {
-                scope.spawn(|| {
-                    part.chunks_mut(tile.len()).for_each(|run| run.copy_from_slice(&tile[..run.len()]))
-                });
-            }
-        });
+        let share = threads::share(rest.len(), tile.len());
+        threads::map(rest.chunks_mut(share), |part| {
+            part.chunks_mut(tile.len()).for_each(|run| run.copy_from_slice(&tile[..run.len()]));
+        })?;
+        Ok(())
     }
 
     fn draw(&self, generator: &mut fastrand::Rng) -> f64 {

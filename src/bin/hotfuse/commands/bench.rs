@@ -3,23 +3,17 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use hotfuse::DeviceId;
-use serde_json::{Map, Value, json};
+use hotfuse::{Device, DeviceId};
+use serde_json::{Value, json};
 
-use super::{DeviceArgs, WorkloadArgs, each_workload, micros, millis};
-use crate::workloads::{Checker, Measurement, measure};
+use super::batch::{BatchArgs, Job};
+use super::{micros, millis};
+use crate::workloads::{Checker, Measurement, Workload, measure};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    workloads: WorkloadArgs,
-
-    #[command(flatten)]
-    device: DeviceArgs,
-
-    /// Print JSON in place of the table
-    #[arg(long)]
-    json: bool,
+    batch: BatchArgs,
 
     /// Show each launch's schedule in the table
     #[arg(long, conflicts_with = "json")]
@@ -31,78 +25,83 @@ pub struct Args {
 }
 
 pub fn execute(args: &Args, out: &mut impl Write) -> Result<()> {
-    let workloads = args.workloads.read()?;
-    let device = args.device.open()?;
-    let checker = if args.no_check { None } else { Some(Checker::new(&device)?) };
-    let width = workloads.iter().map(|workload| workload.name.chars().count()).fold(8, usize::max);
-    if !args.json {
-        writeln!(out, "{}: {}", device.id(), device.name())?;
-        let columns = "     MB         µs    copy µs  share  launches  first call ms";
-        let peak = if device.id() == DeviceId::Cpu { "  peak memory" } else { "" };
-        writeln!(out, "{:width$}{columns}{peak}", "workload")?;
+    let batch = args.batch.open()?;
+    let bench = Bench {
+        checker: if args.no_check { None } else { Some(Checker::new(&batch.device)?) },
+        width: batch.workloads.iter().map(|workload| workload.name.chars().count()).fold(8, usize::max),
+        shows_memory: batch.device.id() == DeviceId::Cpu,
+        shows_schedules: args.schedules,
+        shares: Vec::new(),
+    };
+    batch.run(bench, out)
+}
+
+struct Bench {
+    checker: Option<Checker>,
+    /// That of the column of names.
+    width: usize,
+    shows_memory: bool,
+    shows_schedules: bool,
+    /// Each row's share of the copy limit, and its name.
+    shares: Vec<(f64, String)>,
+}
+
+impl Job for Bench {
+    type Found = Measurement;
+
+    fn run(&self, workload: &Workload, device: &Device) -> Result<Measurement> {
+        measure(workload, device, self.checker.as_ref())
     }
 
-    let mut entries = Map::new();
-    let mut shares = Vec::new();
-    let outcome = each_workload(
-        &workloads,
-        |workload| measure(workload, &device, checker.as_ref()),
-        |workload, outcome| {
-            let name = &workload.name;
-            shares.extend(outcome.iter().map(|measurement| (measurement.share(), name.clone())));
-            match outcome {
-                Ok(measurement) if args.json => drop(entries.insert(name.clone(), entry(&measurement))),
-                Err(error) if args.json => {
-                    drop(entries.insert(name.clone(), json!({ "error": format!("{error:#}") })))
-                }
-                Ok(measurement) => row(out, &format!("{name:width$}"), &measurement, args.schedules)?,
-                Err(_) => writeln!(out, "{name:width$} FAILED")?,
-            }
-            Ok(())
-        },
-    )?;
+    fn json(measurement: &Measurement) -> Value {
+        json!({
+            "us": micros(measurement.time),
+            "copy_us": micros(measurement.copy_time),
+            "first_call_ms": millis(measurement.first_call),
+            "kernels": measurement.schedules.len(),
+            "compile_ms": millis(measurement.compile_time),
+            "bytes": measurement.bytes,
+            "scratch_bytes": measurement.scratch_bytes,
+            "peak_memory": measurement.peak_memory,
+            "schedules": measurement.schedules,
+        })
+    }
 
-    if args.json {
-        writeln!(out, "{:#}", Value::Object(entries))?;
-    } else if let Some((worst, name)) = shares.iter().min_by(|a, b| a.0.total_cmp(&b.0)) {
-        let count = shares.len();
-        let mean = (shares.iter().map(|(share, _)| share.ln()).sum::<f64>() / count as f64).exp();
+    fn heading(&self, out: &mut impl Write) -> io::Result<()> {
+        let columns = "     MB         µs    copy µs  share  launches  first call ms";
+        let peak = if self.shows_memory { "  peak memory" } else { "" };
+        writeln!(out, "{:width$}{columns}{peak}", "workload", width = self.width)
+    }
+
+    fn text(&mut self, name: &str, measurement: &Measurement, out: &mut impl Write) -> io::Result<()> {
+        self.shares.push((measurement.share(), name.to_owned()));
+        let width = self.width;
+        writeln!(
+            out,
+            "{name:width$} {:6.0} {:10.1} {:10.1} {:6.2} {:9} {:14.1}{}",
+            measurement.bytes as f64 / 1e6,
+            micros(measurement.time),
+            micros(measurement.copy_time),
+            measurement.share(),
+            measurement.schedules.len(),
+            millis(measurement.first_call),
+            measurement.peak_memory.map(|peak| format!(" {peak:11.2}x")).unwrap_or_default(),
+        )?;
+        if self.shows_schedules {
+            measurement.schedules.iter().try_for_each(|schedule| writeln!(out, "    {schedule}"))?;
+        }
+        Ok(())
+    }
+
+    fn summary(&self, out: &mut impl Write) -> io::Result<()> {
+        let Some((worst, name)) = self.shares.iter().min_by(|a, b| a.0.total_cmp(&b.0)) else {
+            return Ok(());
+        };
+        let count = self.shares.len();
+        let mean = (self.shares.iter().map(|(share, _)| share.ln()).sum::<f64>() / count as f64).exp();
         writeln!(
             out,
             "share of the copy limit: geometric mean {mean:.3} over {count}, worst {worst:.3} ({name})"
-        )?;
+        )
     }
-    outcome
-}
-
-fn row(out: &mut impl Write, name: &str, measurement: &Measurement, with_schedules: bool) -> io::Result<()> {
-    writeln!(
-        out,
-        "{name} {:6.0} {:10.1} {:10.1} {:6.2} {:9} {:14.1}{}",
-        measurement.bytes as f64 / 1e6,
-        micros(measurement.time),
-        micros(measurement.copy_time),
-        measurement.share(),
-        measurement.schedules.len(),
-        millis(measurement.first_call),
-        measurement.peak_memory.map(|peak| format!(" {peak:11.2}x")).unwrap_or_default(),
-    )?;
-    if with_schedules {
-        measurement.schedules.iter().try_for_each(|schedule| writeln!(out, "    {schedule}"))?;
-    }
-    Ok(())
-}
-
-fn entry(measurement: &Measurement) -> Value {
-    json!({
-        "us": micros(measurement.time),
-        "copy_us": micros(measurement.copy_time),
-        "first_call_ms": millis(measurement.first_call),
-        "kernels": measurement.schedules.len(),
-        "compile_ms": millis(measurement.compile_time),
-        "bytes": measurement.bytes,
-        "scratch_bytes": measurement.scratch_bytes,
-        "peak_memory": measurement.peak_memory,
-        "schedules": measurement.schedules,
-    })
 }

@@ -6,7 +6,8 @@ use anyhow::{Context, Result, bail};
 use hotfuse::{DeviceId, Target};
 use serde_json::json;
 
-use super::{DeviceArgs, ProgramArgs};
+use super::DeviceArgs;
+use super::program::ProgramArgs;
 use crate::inputs::Bindings;
 
 #[derive(clap::Args)]

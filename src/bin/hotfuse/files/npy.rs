@@ -84,6 +84,8 @@ impl Stored {
         // The literal parser backtracks, in time exponential in the nesting. A plain array has two brackets.
         ensure!(!text.contains('['), "structured dtypes are not supported; save each field as an array");
         ensure!(text.matches(['(', '{']).count() <= 2, DAMAGED);
+        // Python 2 wrote long integers as `3L`.
+        let text = text.replace("L,", ",").replace("L)", ")");
         let dictionary: Value = text.trim().parse().ok().context(DAMAGED)?;
         let entries = dictionary.as_dict().filter(|entries| entries.len() == 3).context(DAMAGED)?;
         let entry = |name: &str| {

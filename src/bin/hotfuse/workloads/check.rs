@@ -3,14 +3,12 @@
 //! The full result is compared with that of other generated code: the CPU's for a GPU, and 128-bit code for
 //! a CPU. That other code is then compared with the reference interpreter, on smaller inputs.
 
-use std::num::NonZero;
-
 use anyhow::{Context, Result, bail, ensure};
 use hotfuse::{Config, DType, Device, DeviceId, DynFunction, Tensor, Tune, internal};
 
 use super::Inputs;
-use crate::elements;
 use crate::inputs::Input;
+use crate::{elements, threads};
 
 pub struct Checker {
     /// The device that gives the second opinion, and what to call it.
@@ -123,14 +121,10 @@ fn compare(dtype: DType, found: &[u8], expected: &[u8]) -> Result<()> {
         let mut wrong = unequal.flat_map(|run| run.step_by(size)).filter(differs);
         wrong.next().map(|first| (first, 1 + wrong.count()))
     };
-    let threads = std::thread::available_parallelism().map_or(1, NonZero::get);
-    let share = found.len().div_ceil(threads).next_multiple_of(RUN).max(1 << 20);
-    let parts: Vec<_> = std::thread::scope(|scope| {
-        let starts = (0..found.len()).step_by(share);
-        let searches: Vec<_> =
-            starts.map(|start| scope.spawn(move || search(start, found.len().min(start + share)))).collect();
-        searches.into_iter().filter_map(|search| search.join().expect("comparing does not panic")).collect()
-    });
+    let share = threads::share(found.len(), RUN);
+    let parts =
+        threads::map((0..found.len()).step_by(share), |start| search(start, found.len().min(start + share)))?;
+    let parts: Vec<_> = parts.into_iter().flatten().collect();
     let Some(&(at, _)) = parts.first() else { return Ok(()) };
     bail!(
         "{} of {} elements are wrong; the first, number {}, is {} and not {}",

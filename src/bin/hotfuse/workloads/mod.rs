@@ -38,13 +38,7 @@ pub fn parse(text: &str) -> Result<Vec<Workload>> {
     let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
         let at = error.span().map_or(0, |span| span.start);
         let line = text.split('\n').nth(text.bytes().take(at).filter(|&byte| byte == b'\n').count());
-        let note =
-            line.and_then(|line| line.chars().find(|c| !c.is_ascii() && !c.is_alphanumeric())).map(|c| {
-                format!(
-                    "\n`{c}` (U+{:04X}) is not ASCII; an editor may have put it for a quote or a space",
-                    u32::from(c)
-                )
-            });
+        let note = line.and_then(internal::look_alike_in).map(|note| format!("\n{note}"));
         anyhow::anyhow!("{}{}", error.to_string().trim_end(), note.unwrap_or_default())
     })?;
     ensure!(!table.is_empty(), "there is no workload in it");
@@ -125,5 +119,37 @@ impl Inputs {
             Described::Scalar(scalar) => Ok(Input::Scalar(*scalar)),
         });
         inputs.collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mangled_file_is_refused_or_describes_each_input() {
+        const FILE: &str = "[a] \n program = ' y = x * s + z ' \n bytes = 8 \n \
+            inputs = { x = ' f32 [ 2 , 3 ] + :transposed :misaligned ' , s = 0.5 , z = ' i8 [ 3 ] ' }";
+        let mut words: Vec<_> = FILE.split(' ').collect();
+        words.extend(["é", "“", "-", "0", "4294967296", "9223372036854775807", ":channels_last", "true"]);
+        let read = |text: &str| {
+            for workload in parse(text)? {
+                let (function, inputs) = workload.program()?;
+                assert_eq!(inputs.specs()?.len(), function.input_names().len(), "{text}");
+            }
+            anyhow::Ok(())
+        };
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut accepted = 0;
+        for _ in 0..3000 {
+            let mut file: Vec<_> = FILE.split(' ').collect();
+            for _ in 0..random.usize(1..3) {
+                let at = random.usize(..file.len());
+                let word = random.bool().then(|| *random.choice(&words).unwrap());
+                file.splice(at..at + random.usize(..2), word);
+            }
+            accepted += usize::from(read(&file.concat()).is_ok());
+        }
+        assert!((300..2700).contains(&accepted), "{accepted}");
     }
 }
