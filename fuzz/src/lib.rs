@@ -12,5 +12,7 @@ mod inputs;
 mod random;
 #[path = "../../src/bin/hotfuse/text_file.rs"]
 pub mod text_file;
+#[path = "../../src/bin/hotfuse/threads.rs"]
+mod threads;
 #[path = "../../src/bin/hotfuse/workloads/mod.rs"]
 pub mod workloads;
