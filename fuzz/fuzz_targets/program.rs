@@ -36,6 +36,6 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     function.prepare(&Device::reference().unwrap(), &specs).unwrap();
     if problem.graph.ids().len() <= MOST_PLANNED_NODES {
         let plan = function.explain(&Target::cuda(90).unwrap(), &specs).unwrap();
-        assert!(plan.sources().all(|source| source.contains("__global__")));
+        assert_eq!(plan.source().matches("__global__").count(), plan.launches().len());
     }
 });
