@@ -1,25 +1,17 @@
-"""One model under one compiler, in a process of its own, which times steps when it is asked to."""
+"""Training steps of one model under one compiler, and their times."""
 
 from __future__ import annotations
 
-import faulthandler
-import multiprocessing
-import os
-import tempfile
 import time
-import traceback
 from collections import Counter
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
 from torch import nn
+from torchvision.models import resnet  # type: ignore[import-untyped]
 
 from . import models
-
-# A worker that is still busy after this long prints where it is, and goes on.
-_PATIENCE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -29,6 +21,7 @@ class Case:
     model: str
     batch: int
     device: str
+    small: bool
 
     def __str__(self) -> str:
         return f"{self.model} N={self.batch}"
@@ -43,15 +36,15 @@ class Trainer:
         self.optimizer: torch.optim.Optimizer
         model: nn.Module
         if case.model == "resnet":
-            model, self.batch = (
-                models.Classifier().to(case.device),
-                models.images(case.batch, 224, case.device),
-            )
+            network = resnet.ResNet(resnet.Bottleneck, [1, 1, 1, 1]) if case.small else resnet.resnet50()
+            model = models.Classifier(network).to(case.device)
+            self.batch = models.images(case.batch, 64 if case.small else 224, case.device)
             self.optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
         else:
+            words, length, heads, layers = (64, 16, 1, 1) if case.small else (50304, 1024, 12, 12)
             with torch.device(case.device):
-                model = models.Gpt(words=50304, length=1024, width=768, heads=12, layers=12)
-            self.batch = models.text(case.batch, 1024, 50304, case.device)
+                model = models.Gpt(words, length, 64 * heads, heads, layers)
+            self.batch = models.text(case.batch, length, words, case.device)
             self.optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
         if distributed:
             model = nn.parallel.DistributedDataParallel(model)
@@ -102,48 +95,3 @@ class Trainer:
         lines += [f"  {us:7.0f} us {counts[name] // 2:4} x {name[:90]}" for name, us in times.most_common(10)]
         lines += ["  host: " + ", ".join(f"{name[:36]} {us:.0f}" for name, us in host.most_common(10))]
         return "\n".join(lines)
-
-
-def use_empty_caches(folder: str) -> None:
-    """So that a first step compiles all that it needs."""
-    for variable in ["HOTFUSE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"]:
-        os.environ[variable] = os.path.join(folder, variable)
-
-
-def _serve(pipe: Connection, case: Case) -> None:
-    trainers: dict[str, Trainer] = {}
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        use_empty_caches(folder)
-        while request := pipe.recv():
-            compiler, method, args = request
-            faulthandler.dump_traceback_later(_PATIENCE_SECONDS * (3 if compiler == "inductor" else 1))
-            try:
-                if compiler not in trainers:
-                    trainers[compiler] = Trainer(case, compiler)
-                pipe.send(getattr(trainers[compiler], method)(*args))
-            except Exception:
-                pipe.send(RuntimeError(f"{case}, {compiler}:\n{traceback.format_exc()}"))
-            faulthandler.cancel_dump_traceback_later()
-
-
-class Worker:
-    """Calls the methods of a case's trainers in another process."""
-
-    def __init__(self, case: Case) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, case))
-        self._process.start()
-        theirs.close()
-
-    def call(self, compiler: str, method: str, *args: object) -> Any:
-        self._pipe.send((compiler, method, args))
-        result = self._pipe.recv()
-        if isinstance(result, Exception):
-            raise result
-        return result
-
-    def stop(self) -> None:
-        """Asks the process to end. Python waits for it at exit."""
-        if self._process.is_alive():
-            self._pipe.send(None)

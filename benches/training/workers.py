@@ -1,0 +1,60 @@
+"""Processes that each hold the trainers of one case, so that they can compile side by side."""
+
+from __future__ import annotations
+
+import faulthandler
+import multiprocessing
+import os
+import tempfile
+import traceback
+from multiprocessing.connection import Connection
+from typing import Any
+
+from .steps import Case, Trainer
+
+# A worker that is still busy after this long prints where it is, and goes on.
+_PATIENCE_SECONDS = 180
+
+
+def use_empty_caches(folder: str) -> None:
+    """So that a first step compiles all that it needs."""
+    for variable in ["HOTFUSE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"]:
+        os.environ[variable] = os.path.join(folder, variable)
+
+
+def _serve(pipe: Connection, case: Case, folder: str) -> None:
+    trainers: dict[str, Trainer] = {}
+    use_empty_caches(tempfile.mkdtemp(dir=folder))
+    while request := pipe.recv():
+        compiler, method, args = request
+        faulthandler.dump_traceback_later(_PATIENCE_SECONDS)
+        try:
+            if compiler not in trainers:
+                trainers[compiler] = Trainer(case, compiler)
+            pipe.send(getattr(trainers[compiler], method)(*args))
+        except Exception:
+            pipe.send(RuntimeError(f"{case}, {compiler}:\n{traceback.format_exc()}"))
+        faulthandler.cancel_dump_traceback_later()
+
+
+class Worker:
+    """Calls the methods of a case's trainers in another process, whose caches go under `folder`."""
+
+    def __init__(self, case: Case, folder: str) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, case, folder))
+        self._process.start()
+        theirs.close()
+
+    def call(self, compiler: str, method: str, *args: object) -> Any:
+        self._pipe.send((compiler, method, args))
+        result = self._pipe.recv()
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def stop(self) -> None:
+        if self._process.is_alive():
+            self._pipe.send(None)
+        self._process.join()
