@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.testing import assert_close
 
 import hotfuse as hf
@@ -175,6 +176,26 @@ def test_a_result_that_is_not_laid_out_as_recorded_is_read_rightly(reports):
     transposed_copy.register_fake(torch.empty_like)
     x = torch.randn(3, 4)
     assert_close(torch.compile(lambda x: transposed_copy(x) + x, backend="hotfuse")(x), x + x)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_tensor_whose_values_the_backward_pass_does_not_read_is_not_saved(dynamic, reports):
+    def loss(x, weight, target):
+        pooled = F.max_pool2d(F.avg_pool2d(x @ weight, 2), 2)
+        return F.nll_loss(pooled * 2, target)
+
+    def pack(tensor):
+        saved.append(tensor.shape)
+        return tensor
+
+    x, weight, saved = torch.randn(3, 5, 8, 7), torch.randn(7, 12, requires_grad=True), []
+    target = torch.randint(5, (3, 2, 3))
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+        ours = torch.compile(loss, backend="hotfuse", dynamic=dynamic)(x, weight, target)
+    assert_close(*(torch.autograd.grad(y, weight) for y in (ours, loss(x, weight, target))))
+    # The product's left side, the pool's indices, the target, and the loss's divisor.
+    assert sorted(shape.numel() for shape in saved) == [1, 18, 90, 840]
+    assert not reports.left_needlessly(), reports.lines
 
 
 def test_a_long_chain_is_cut_into_regions(reports):

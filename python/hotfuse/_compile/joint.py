@@ -5,8 +5,16 @@ from typing import Any
 import torch
 from torch import fx
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._prims_common import suggest_memory_format
 
 aten = torch.ops.aten
+
+# These take their forward operation's input, after the seed, only for its shape and layout.
+_READ_NO_VALUES = {
+    getattr(aten, f"{name}_backward").default
+    for name in """nll_loss nll_loss2d avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d
+    max_pool2d_with_indices max_pool3d_with_indices""".split()  # noqa: SIM905
+}
 
 
 def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
@@ -17,4 +25,23 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
         if node.args[training]:
             node.update_arg(running_mean, None)
             node.update_arg(running_var, None)
+    for node in list(joint.graph.nodes):
+        if node.target in _READ_NO_VALUES:
+            node.update_arg(1, _stand_in(node.args[1], node))
     return min_cut_rematerialization_partition(joint, inputs, **options)
+
+
+def _stand_in(source: fx.Node, reader: fx.Node) -> fx.Node:
+    """An uninitialised tensor like `source`, for which nothing but sizes has to be saved."""
+    graph, value = source.graph, source.meta["val"]
+    sizes = list(value.shape)
+    layout = {"dtype": value.dtype, "device": value.device, "memory_format": suggest_memory_format(value)}
+    with graph.inserting_before(reader):
+        for axis, size in enumerate(value.shape):
+            if isinstance(size, torch.SymInt):
+                sizes[axis] = graph.call_function(aten.sym_size.int, (source, axis))
+                sizes[axis].meta["val"] = size
+        empty = graph.call_function(aten.empty.memory_format, (sizes,), layout)
+    with value.fake_mode:
+        empty.meta["val"] = torch.empty(value.shape, **layout)
+    return empty
