@@ -7,7 +7,7 @@ import enum
 import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from . import _native
 from ._native import Error, Handle
@@ -52,7 +52,9 @@ def foreign_dtype(value: object) -> str | None:
 
 
 def plain_number(value: Any) -> Any:
-    """A NumPy scalar as Python's, and anything else as it is."""
+    """A NumPy scalar or a subclass of float as Python's own number, and anything else as it is."""
+    if isinstance(value, float):
+        return float(value)
     numpy = sys.modules.get("numpy")
     return value.item() if numpy and isinstance(value, numpy.generic) else value
 
@@ -80,6 +82,13 @@ def unwrap(value: Any) -> object:
     return value
 
 
+class Extreme(NamedTuple):
+    """What `max` and `min` give along an axis."""
+
+    values: Any
+    indices: Any
+
+
 def wrap(value: object) -> Any:
     """A result of the table as users get it."""
     if isinstance(value, Handle):
@@ -92,7 +101,8 @@ def wrap(value: object) -> Any:
 def call(receiver: Handle | None, name: str, /, *args: object, **kwargs: object) -> Any:
     """Adds an operation, or a method of `receiver`, to the current trace."""
     keywords = [(keyword, unwrap(value)) for keyword, value in kwargs.items()]
-    return wrap(_native.call(receiver, name, tuple(map(unwrap, args)), keywords))
+    result = wrap(_native.call(receiver, name, tuple(map(unwrap, args)), keywords))
+    return Extreme(*result) if name in ("max", "min") and isinstance(result, tuple) else result
 
 
 def require_operation(name: str) -> None:
@@ -179,6 +189,9 @@ class Expr:
         )
 
     __bool__ = __int__ = __float__ = _refuse_value
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise Error("NumPy's functions do not take an expression: use hotfuse's, or its methods")
 
     def __abs__(self) -> Any:
         return self.abs()

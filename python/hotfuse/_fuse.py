@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -30,11 +31,18 @@ def _checked(out: Sequence[Any]) -> Sequence[Any]:
     return out
 
 
+def _has_out(body: Callable[..., Any]) -> bool:
+    try:
+        return "out" in inspect.signature(body).parameters
+    except ValueError:  # A built-in function, such as `torch.relu`, may have no signature.
+        return False
+
+
 class Function:
     """What `fuse` makes of a function."""
 
     def __init__(self, body: Callable[..., Any]) -> None:
-        if "out" in inspect.signature(body).parameters:
+        if _has_out(body):
             raise Error("a fused function cannot have a parameter `out`: a call takes its outputs there")
         functools.update_wrapper(self, body, updated=())
         self._body = body
@@ -73,8 +81,13 @@ class Function:
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __reduce__(self) -> str:
-        return self._body.__qualname__
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # As a decorator it has taken its body's name, so pickle cannot find the body.
+        name = getattr(self._body, "__qualname__", "")
+        found: object = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return name if found is self else (Function, (self._body,))
 
     def _flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, list[Any]]:
         inputs: list[Any] = []

@@ -23,6 +23,7 @@ DTYPES: dict[torch.dtype, DType] = {getattr(torch, dtype.value): dtype for dtype
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _NUMBERS = (float, int, bool)
+_NO_TRANSFORMS = "a fused function cannot run under `torch.vmap` or the other transforms of `torch.func`"
 
 
 class _Torch(Host):
@@ -30,7 +31,7 @@ class _Torch(Host):
 
     def __init__(self) -> None:
         stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
-        self.library = _native.Library(torch._C._to_dlpack, stream, torch.Tensor)
+        self.library = _native.Library(_export, stream, torch.Tensor)
 
     def allocator(self, device: str, layout: Layout) -> Allocator:
         name, shape, strides = layout
@@ -50,6 +51,10 @@ class _Torch(Host):
     def run(self, program: Program, inputs: Sequence[Any], out: Sequence[Any] | None) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return torch.compiler.disable(self.run)(program, inputs, out)
+        if torch._C._is_tracing() or (torch._C._len_torch_dispatch_stack() and _is_recording()):
+            raise Error(
+                "`torch.jit.trace` and `make_fx` would record a fused function's result as a constant"
+            )
         tracked = False
         for value in inputs if out is None else [*inputs, *(x for x in out if x is not None)]:
             if type(value) not in _NUMBERS:
@@ -60,6 +65,8 @@ class _Torch(Host):
         if (tracked and torch.is_grad_enabled()) or forward_ad._current_level >= 0:
             if out is not None:
                 raise Error("`out` cannot take part in autograd: use `torch.no_grad()`, or leave `out` out")
+            if torch._C._are_functorch_transforms_active():
+                raise Error(_NO_TRANSFORMS)
             trees: list[Tree] = []
             outputs = _Tracked.apply(program, trees, *inputs)  # type: ignore[no-untyped-call]
             return unflatten(trees[0], outputs)
@@ -73,12 +80,36 @@ class _Torch(Host):
         return result
 
 
+def _is_recording() -> bool:
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+
+
+def _export(tensor: torch.Tensor) -> object:
+    try:
+        return torch._C._to_dlpack(tensor)
+    except (RuntimeError, BufferError):
+        if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+            raise Error(_NO_TRANSFORMS) from None
+        kind = (
+            f"{'nested' if tensor.is_nested else tensor.layout} tensor of {tensor.dtype} on {tensor.device}"
+        )
+        raise Error(
+            f"a {kind} is not supported: pass a dense one of a plain dtype, on a CPU or a GPU"
+        ) from None
+
+
 def _require_memory(tensor: torch.Tensor) -> None:
     """Refuses a tensor whose values are not simply those in its memory."""
     if tensor.is_neg():
         raise Error("a tensor is a negated view of its memory: call `resolve_neg()` on it")
     if torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python):
         raise Error(f"a `{type(tensor).__name__}` has no memory of its own: pass a plain tensor")
+
+
+def in_memory(seed: Any) -> Any:
+    """Autograd may pass a gradient that is only marked as negated, or as all zeros."""
+    is_marked = isinstance(seed, torch.Tensor) and (seed.is_neg() or seed._is_zerotensor())
+    return seed.clone() if is_marked else seed
 
 
 TORCH = _Torch()
@@ -109,7 +140,7 @@ class _Tracked(torch.autograd.Function):
             backward = ctx.program.derived[wanted, seeded] = Program(body)
         saved = iter(ctx.saved_tensors)
         inputs = [next(saved) if number is None else number for number in ctx.numbers]
-        inputs += [seed.resolve_neg() for seed in seeds if seed is not None]
+        inputs += [in_memory(seed) for seed in seeds if seed is not None]
         gradients = iter(TORCH.run(backward, inputs, None))
         return None, None, *(next(gradients) if is_wanted else None for is_wanted in wanted)
 

@@ -51,12 +51,13 @@ struct ExchangeTable {
 
 /// An array, valid until Python code runs that could change it.
 pub struct Array<'a> {
-    pub address: *mut u8,
+    /// Its provenance is exposed.
+    pub address: usize,
     pub device: DeviceId,
     pub dtype: DType,
     pub shape: &'a [i64],
     /// Absent for a row-major array.
-    pub strides: Option<&'a [i64]>,
+    strides: Option<&'a [i64]>,
     pub writable: bool,
 }
 
@@ -72,17 +73,19 @@ impl Exchange {
         unsafe { ((*table).version[0] == 1).then(|| (*table).describe).flatten().map(Self) }
     }
 
+    /// Gives nothing for an array that the library cannot describe so.
+    ///
     /// # Safety
     /// `object` must be an instance of the class that the table came from.
-    pub unsafe fn read<'a>(self, object: &'a Bound<'_, PyAny>) -> PyResult<Array<'a>> {
+    pub unsafe fn read<'a>(self, object: &'a Bound<'_, PyAny>) -> Option<PyResult<Array<'a>>> {
         let mut tensor = MaybeUninit::uninit();
-        // SAFETY: the caller's promise, and the GIL is held. On success the tensor is filled in.
-        unsafe {
-            if (self.0)(object.as_ptr(), tensor.as_mut_ptr()) != 0 {
-                return Err(PyErr::fetch(object.py()));
-            }
-            Array::new(tensor.assume_init(), true)
+        // SAFETY: the caller's promise, and the GIL is held.
+        if unsafe { (self.0)(object.as_ptr(), tensor.as_mut_ptr()) } != 0 {
+            drop(PyErr::take(object.py()));
+            return None;
         }
+        // SAFETY: success has filled it in, with pointers into the object that last until Python changes it.
+        Some(unsafe { Array::new(tensor.assume_init(), true) })
     }
 }
 
@@ -113,6 +116,13 @@ impl<'a> Array<'a> {
         }
     }
 
+    pub fn strides(&self) -> impl Iterator<Item = i64> {
+        let row_major =
+            |axis: usize| self.shape[axis + 1..].iter().fold(1, |all: i64, &n| all.saturating_mul(n));
+        (0..self.shape.len())
+            .map(move |axis| self.strides.map_or_else(|| row_major(axis), |given| given[axis]))
+    }
+
     /// # Safety
     /// The tensor's pointers must be valid for `'a`.
     unsafe fn new(tensor: RawTensor, writable: bool) -> PyResult<Self> {
@@ -132,7 +142,7 @@ impl<'a> Array<'a> {
             count => unsafe { slice::from_raw_parts(start, count as usize) },
         };
         Ok(Self {
-            address: tensor.data.wrapping_add(tensor.byte_offset as usize),
+            address: tensor.data.wrapping_add(tensor.byte_offset as usize).expose_provenance(),
             device,
             dtype: dtype_of(&tensor)?,
             shape: numbers(tensor.shape),

@@ -136,11 +136,6 @@ impl Prepared {
     fn scratch_bytes(&self) -> usize {
         self.0.scratch_bytes()
     }
-
-    #[getter]
-    fn launches(&self) -> usize {
-        self.0.launches()
-    }
 }
 
 #[pymethods]

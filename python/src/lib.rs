@@ -2,10 +2,12 @@
 //!
 //! What must be fast is here. What knows about a particular array library is in Python.
 
+mod arguments;
 mod dispatch;
 mod dlpack;
 mod error;
 mod function;
+mod launcher;
 mod layout;
 mod logging;
 mod value;
@@ -27,7 +29,9 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("Error", module.py().get_type::<error::Error>())?;
     module.add_function(wrap_pyfunction!(add_package_folders, module)?)?;
     module.add_function(wrap_pyfunction!(logging::log_info, module)?)?;
+    module.add_class::<arguments::Library>()?;
+    module.add_class::<launcher::Launcher>()?;
+    module.add_class::<dispatch::Dispatcher>()?;
     value::register(module)?;
-    function::register(module)?;
-    dispatch::register(module)
+    function::register(module)
 }

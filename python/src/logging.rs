@@ -1,29 +1,36 @@
 //! Prints the library's `tracing` events on standard error, as `HOTFUSE_LOG` asks.
 
-use std::env::{self, VarError};
+use std::env;
 use std::io::{self, IsTerminal};
 
 use pyo3::prelude::*;
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::LevelFilter;
 
 use crate::error::bail;
 
 pub fn start() -> PyResult<()> {
-    let filter = match env::var("HOTFUSE_LOG") {
-        Ok(text) if !text.is_empty() => EnvFilter::try_new(text).map_err(|error| error.to_string()),
-        Ok(_) | Err(VarError::NotPresent) => Ok(EnvFilter::new("warn")),
-        Err(error) => Err(error.to_string()),
+    let setting = env::var_os("HOTFUSE_LOG").filter(|setting| !setting.is_empty());
+    let setting = setting.as_deref().map_or("warn".into(), |setting| setting.to_string_lossy());
+    // The filter takes any bare word for a module's name, and would then silently log nothing.
+    let is_sound = |directive: &str| {
+        directive.contains(['=', '['])
+            || directive.starts_with("hotfuse")
+            || directive.parse::<LevelFilter>().is_ok()
     };
-    match filter {
-        // Events do not go to Python's `logging`, since threads that compile must not wait for the GIL.
-        Ok(filter) => {
-            let printer = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
-            // It fails only when another interpreter of this process has done it already.
-            drop(printer.with_ansi(io::stderr().is_terminal()).try_init());
-            Ok(())
-        }
-        Err(error) => bail!("HOTFUSE_LOG must be a filter such as `info` or `hotfuse_jit=debug`: {error}"),
-    }
+    let Some(filter) = EnvFilter::try_new(&*setting).ok().filter(|_| setting.split(',').all(is_sound)) else {
+        bail!(
+            "HOTFUSE_LOG is `{setting}`; it takes off, error, warn, info, debug or trace, or a filter such as \
+             `hotfuse_jit=debug`"
+        )
+    };
+    // Events do not go to Python's `logging`, since threads that compile must not wait for the GIL.
+    let printer = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
+    let printer = printer.with_ansi(io::stderr().is_terminal()).log_internal_errors(false).finish();
+    // Not `init`, which would also let in the `log` crate, and with it every step of Cranelift. This fails
+    // only when another interpreter of this process has done it already.
+    drop(tracing::subscriber::set_global_default(printer));
+    Ok(())
 }
 
 /// Adds a line to the library's log.

@@ -1,9 +1,12 @@
 """`fuse` and `evaluate`: arguments, results, errors and threads."""
 
+import copy
+import functools
 import gc
 import inspect
 import os
 import pathlib
+import pickle
 import subprocess
 import sys
 import threading
@@ -32,6 +35,7 @@ def test_a_new_float_traces_and_compiles_nothing():
     before = _native.counters("cpu")[:2]
     np.testing.assert_array_equal(scale(X, 3.0), X * 3)
     np.testing.assert_array_equal(scale(X, np.float32(0.5)), X / 2)
+    np.testing.assert_array_equal(scale(X, type("Rate", (float,), {})(4)), X * 4)
     assert traces == [(4, 6)]
     assert _native.counters("cpu")[:2] == before
 
@@ -92,6 +96,23 @@ def test_a_method_can_be_fused():
     np.testing.assert_array_equal(Shift().apply(X), X + 1)
 
 
+@hf.fuse
+def decorated(x):
+    return abs(x)
+
+
+def test_a_function_can_be_pickled_and_copied_however_it_was_made():
+    for function in [decorated, hf.fuse(abs), hf.fuse(functools.partial(hf.abs))]:
+        for twin in [pickle.loads(pickle.dumps(function)), copy.deepcopy(function)]:
+            np.testing.assert_array_equal(twin(X), abs(X))
+
+
+def test_an_extreme_s_parts_have_pytorch_s_names():
+    values, extreme = hf.fuse(lambda x: (x.max(1).values, hf.min(x, 0)))(X)
+    np.testing.assert_array_equal(values, X.max(1))
+    np.testing.assert_array_equal(extreme.indices, X.argmin(0))
+
+
 def test_evaluate_gives_outputs_by_name_and_ignores_unused_inputs():
     result = hf.evaluate("_t = tril(x); y = _t * s; text = sum(x > 0)", x=X, s=2, unused="?")
     assert list(result) == ["y", "text"]
@@ -115,6 +136,7 @@ def test_evaluate_writes_the_outputs_that_it_is_given():
         (lambda: hf.fuse(lambda x: x @ x.T)(X), "matrix products"),
         (lambda: hf.fuse(lambda x: x if x.sum() > 0 else -x)(X), "not known while tracing"),
         (lambda: hf.fuse(lambda x: x + X)(X), "pass each array to it as an argument"),
+        (lambda: hf.fuse(lambda x: np.where(x > 0, x, 0))(X), "NumPy's functions"),
         (lambda: hf.fuse(lambda x: "x")(X), "returns expressions"),
         (lambda: hf.fuse(lambda x: x + 2**64)(X), "does not fit in i64"),
         (lambda: hf.fuse(lambda x, y: x)(X, {1}), "hashable"),
@@ -241,7 +263,9 @@ def test_a_forked_child_uses_threads_and_nothing_imports_pytorch():
     assert result.returncode == 0, result.stderr
 
 
-@pytest.mark.parametrize(("name", "value"), [("HOTFUSE_THREADS", "many"), ("HOTFUSE_LOG", "a=b=c")])
+@pytest.mark.parametrize(
+    ("name", "value"), [("HOTFUSE_THREADS", "many"), ("HOTFUSE_LOG", "a=b=c"), ("HOTFUSE_LOG", "verbose")]
+)
 def test_a_bad_setting_is_an_error_that_names_it(name, value):
     result = python("import hotfuse; hotfuse.evaluate('y = arange(3)')", **{name: value})
     assert "hotfuse.Error" in result.stderr and name in result.stderr

@@ -17,6 +17,7 @@ def arithmetic(x, y):
     z = [torch.add(x, y, alpha=2), torch.sub(x, y, alpha=3), 1 - x, x * y, x / positive, -x, x.sign(), x**2]
     z += [positive**y, 2**x, x.square(), positive.reciprocal(), positive.sqrt(), positive.rsqrt()]
     z += [x % positive, x.fmod(positive), x.div(positive, rounding_mode="floor"), (x // positive).detach()]
+    z += [(x * y).sgn()]
     z += [x.maximum(y), x.minimum(y), x.clamp(-0.5, 0.5), x.clamp_min(0), x.clamp_max(y), x.lerp(y, 0.3)]
     z += [
         x.floor(),

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import hotfuse as hf
@@ -92,9 +93,27 @@ def test_a_tensor_that_is_not_its_memory_is_refused():
         f(torch.randn(3, dtype=torch.complex64).conj().imag)
     with pytest.raises(hf.Error, match="FakeTensor"):
         f(torch._subclasses.FakeTensorMode().from_tensor(torch.ones(3)))
-    for tensor in [torch.ones(3, device="meta"), torch.eye(3).to_sparse()]:
-        with pytest.raises((RuntimeError, BufferError)):
-            f(tensor)
+    with pytest.raises(hf.Error, match="on meta is not supported"):
+        f(torch.ones(3, device="meta"))
+    with pytest.raises(hf.Error, match="sparse_coo tensor"):
+        f(torch.eye(3).to_sparse())
+
+
+@pytest.mark.parametrize(
+    "transform", [torch.vmap, torch.func.grad, make_fx, lambda f: lambda x: torch.jit.trace(f, x)]
+)
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+def test_a_transform_that_cannot_see_into_a_fused_function_is_refused(transform):
+    f = hf.fuse(torch.relu)
+    with pytest.raises(hf.Error, match="a fused function"):
+        transform(lambda x: (f(x) * x).sum())(torch.ones(2, 3))
+
+
+@pytest.mark.parametrize("wrap", [hf.fuse, lambda f: torch.compile(f, backend="hotfuse")])
+def test_a_gradient_that_is_only_marked_as_zero_or_as_negated_is_read_rightly(wrap):
+    f, (x,) = wrap(lambda x: x * x), leaves("cpu", (4,))
+    assert_close(torch.autograd.grad(f(x).sgn().sum(), x)[0], torch.zeros_like(x))
+    assert_close(torch.autograd.grad(f(x), x, torch._neg_view(torch.ones_like(x)))[0], -2 * x)
 
 
 def test_a_forward_mode_tangent_is_not_dropped_in_silence():

@@ -19,6 +19,7 @@ from torch._dynamo.backends.common import aot_autograd
 
 from .. import _native
 from .._native import Error
+from .._torch import in_memory
 from . import graph
 from .classify import classify
 from .emit import emit
@@ -50,6 +51,8 @@ def backend(module: fx.GraphModule, inputs: Sequence[object], **settings: object
 def _compile(role: str, module: fx.GraphModule, examples: object) -> Callable[[list[Any]], Any]:
     readers = graph.size_readers(module)
     seen: dict[int, Shapes] = {}
+    parameters = enumerate(module.graph.find_nodes(op="placeholder"))
+    seeds = [position for position, node in parameters if node.name.startswith("tangents")]
 
     @functools.lru_cache(_MOST_SIZES)
     def specialise(*sizes: int) -> Callable[[list[Any]], Any]:
@@ -60,6 +63,8 @@ def _compile(role: str, module: fx.GraphModule, examples: object) -> Callable[[l
         return emit(steps, seen)
 
     def run(args: list[Any]) -> Any:
+        for position in seeds:
+            args[position] = in_memory(args[position])
         return specialise(*[read(args) for read in readers.values()])(args)
 
     # AOTAutograd then hands over its list, so that each saved tensor is freed after its last use.

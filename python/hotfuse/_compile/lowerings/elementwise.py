@@ -20,6 +20,7 @@ as_they_are(
 lowers("add")(lambda x, y, alpha=1: hf.add(x, y, alpha=alpha))
 lowers("sub")(lambda x, y, alpha=1: hf.sub(x, y, alpha=alpha))
 lowers("rsub")(lambda x, y, alpha=1: hf.sub(y, x, alpha=alpha))
+lowers("true_divide")(hf.div)
 lowers("sgn")(hf.sign)
 lowers("clamp_min")(lambda x, bound: hf.clamp(x, min=bound))
 lowers("clamp_max")(lambda x, bound: hf.clamp(x, max=bound))

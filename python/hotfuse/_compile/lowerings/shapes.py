@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from ... import _operations as hf
 from ..._expr import Expr
 from ..._native import Error
@@ -13,7 +15,7 @@ from .table import as_they_are, lowers
 as_they_are("permute.default transpose.int unsqueeze squeeze.default squeeze.dim squeeze.dims", view=True)
 as_they_are("split.Tensor", view=True)
 lowers("view.default _unsafe_view", view=True)(hf.reshape)
-lowers("split_with_sizes", view=True)(hf.split)
+lowers("split_with_sizes unsafe_split.Tensor", view=True)(hf.split)
 lowers("alias detach", view=True)(lambda x: x)
 lowers("t", view=True)(lambda x: x.T)
 lowers("expand", view=True)(lambda x, size, implicit=False: hf.expand(x, size))
@@ -22,9 +24,11 @@ as_they_are("flip cat.default stack.default arange zeros.default ones.default fu
 as_they_are("zeros_like ones_like full_like")
 lowers("clone lift_fresh_copy")(lambda x: x)
 lowers("constant_pad_nd")(lambda x, pad, value=0: hf.pad(x, pad, value=value))
-lowers("scalar_tensor")(lambda value, dtype=None: hf.full([], value, dtype=dtype))
+lowers("scalar_tensor")(
+    lambda value, dtype=None: hf.full([], value, dtype=dtype or torch.get_default_dtype())
+)
 lowers("empty_like")(hf.zeros_like)
-lowers("empty.memory_format")(hf.zeros)
+lowers("empty.memory_format _efficientzerotensor.default")(hf.zeros)
 lowers("new_empty_strided")(lambda x, size, strides, dtype=None: hf.zeros(size, dtype=dtype or x.dtype))
 lowers("new_zeros new_empty")(lambda x, size, dtype=None: hf.zeros(size, dtype=dtype or x.dtype))
 lowers("new_ones")(lambda x, size, dtype=None: hf.ones(size, dtype=dtype or x.dtype))
