@@ -53,7 +53,10 @@ fn index_tensor(x: Var, indices: &[Value]) -> Result<Var> {
             }
             Value::Slice { start, stop, step } => {
                 let (start, step, len) = resolve(start, stop, step, shape[axis])?;
-                view = view.slice(axis, start, step, len);
+                // With no step for `:`, each `x[:, t]` is a piece of `x` itself, and their gradients can be joined.
+                if len < shape[axis] {
+                    view = view.slice(axis, start, step, len);
+                }
                 result.push(len);
                 axis += 1;
             }

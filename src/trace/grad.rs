@@ -2,6 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::pieces::Pieces;
 use super::tape::{self, Origin, Tape, Var};
 use crate::Result;
 
@@ -14,8 +15,12 @@ pub(crate) fn gradients(seeded: &[(Var, Var)], sources: &[Var]) -> Result<Vec<Va
     for &(output, seed) in seeded {
         accumulate(&mut sums, output, seed);
     }
+    let mut pieces = Pieces::among(&path);
     for &var in path.iter().rev() {
         tape::check_room()?;
+        for part in pieces.take(var) {
+            accumulate(&mut sums, var, part);
+        }
         let (inputs, rule) = tape::with(|tape| {
             tape.running = tape.step(var).origin.map(Origin::gradient);
             (tape.step(var).inputs.clone(), tape.step(var).rule.clone())
@@ -23,6 +28,9 @@ pub(crate) fn gradients(seeded: &[(Var, Var)], sources: &[Var]) -> Result<Vec<Va
         let Some(rule) = rule.filter(|_| inputs.iter().any(|input| on_path.contains(input))) else {
             continue;
         };
+        if pieces.keep(var, sums[&var]) {
+            continue;
+        }
         for (input, part) in inputs.into_iter().zip(rule(sums[&var])) {
             if on_path.contains(&input) {
                 accumulate(&mut sums, input, part.sum_to(&input.shape()).cast(input.dtype()));

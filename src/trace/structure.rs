@@ -4,7 +4,8 @@ use hotfuse_ir::graph::{Reduction, Shape, Window};
 use hotfuse_ir::{DType, Scalar};
 
 use super::Term;
-use super::tape::Var;
+use super::pieces::Piece;
+use super::tape::{self, Var};
 
 /// The dtype that values of `dtype` are computed in.
 pub(crate) fn wide_dtype(dtype: DType) -> DType {
@@ -63,7 +64,11 @@ impl Var {
             with_tap.push(1);
             [g.wide().reshape(&with_tap).fold(&[window], &shape)]
         };
-        Self::record(&[self], |graph, x| graph.slice(x[0], axis, start, step as i64, len), rule)
+        let slice = Self::record(&[self], |graph, x| graph.slice(x[0], axis, start, step as i64, len), rule);
+        if step == 1 || len <= 1 {
+            tape::with(|tape| tape.pieces.insert(slice, Piece { whole: self, axis, start }));
+        }
+        slice
     }
 
     pub fn flip(self, axis: usize) -> Self {

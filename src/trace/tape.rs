@@ -13,6 +13,7 @@ use hotfuse_ir::{DType, Scalar};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::pieces::Piece;
 use crate::error::{bail, ensure};
 use crate::limits::MAX_STEPS;
 use crate::{Error, Result};
@@ -69,6 +70,8 @@ pub(super) struct Tape {
     pub origins: Vec<Option<Origin>>,
     pub running: Option<Origin>,
     pub mistake: Option<Error>,
+    /// The steps that are slices of consecutive positions.
+    pub pieces: FxHashMap<Var, Piece>,
     /// The input whose axis order a result of each shape takes.
     order_by_shape: FxHashMap<Shape, usize>,
     /// The same for the results of pools, which win over an input that happens to have their shape.
@@ -85,6 +88,7 @@ impl Tape {
             origins: Vec::new(),
             running: None,
             mistake: None,
+            pieces: FxHashMap::default(),
             order_by_shape: FxHashMap::default(),
             order_by_node: FxHashMap::default(),
         }

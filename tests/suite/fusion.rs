@@ -141,6 +141,17 @@ fn a_gradient_that_is_not_asked_for_costs_nothing() {
 }
 
 #[test]
+fn the_gradient_of_many_pieces_moves_the_whole_only_a_few_times() {
+    let steps: Vec<_> = (0..600).map(|step| format!("x[:, {step}] * {step}")).collect();
+    let program = format!("dx = grad({}, [x], g)", steps.join(" + "));
+    for (name, target) in targets() {
+        let (explanation, whole) = explain(&target, &program, "x=f32[8,600,64] g=f32[8,64]");
+        let moved: u64 = explanation.launches().iter().map(|it| it.bytes_read() + it.bytes_written()).sum();
+        assert!(moved <= 4 * whole, "{name}: {moved} bytes for {whole}");
+    }
+}
+
+#[test]
 fn nearby_sizes_share_their_source() {
     for (_, target) in targets() {
         let source = |size| explain(&target, "y = mean(x * x)", &format!("x=f32[{size}]")).0.source();

@@ -53,6 +53,7 @@ const EXPRESSIONS: &[&str] = &[
     "squeeze(unsqueeze(narrow(x, 2, 1, 2), 0)) * z[..., ::2] * expand(c[:, None], [2, 3, 2])",
     "cat([x, z[:1]]) * stack([x[0], z[1], x[1]])",
     "chunk(x, 2, 2)[1] * split(z, [1, 2, 1], 2)[1] * cast(pad(x, [1, -3], value=2), f64)",
+    "cat(split(flatten(x * z), 2)[1:10]) * stack(chunk(flatten(z), 24)[3:21])[:, 0]",
 ];
 
 /// The operations through which no gradient flows, or that are `grad` itself.
@@ -140,6 +141,23 @@ fn several_outputs_add_their_gradients(device: &Device) {
     assert_eq!(results(device, program, &[2.0]), [[8.0 + 12.0 + 2.0]]);
 }
 
+fn many_pieces_add_their_gradients_where_they_lie(device: &Device) {
+    // On each axis of a 6 by 7 tensor: overlaps, repeats, gaps and an empty piece.
+    let ranges = [0..1, 0..3, 1..2, 1..2, 2..2, 2..3, 4..6, 5..6, 4..5, 0..2];
+    let mut expected = vec![1.0; 42];
+    let mut terms = vec!["sum(_m)".to_owned()];
+    for (number, range) in ranges.into_iter().enumerate() {
+        let (weight, start, end) = (number as f64 + 2.0, range.start, range.end);
+        terms.push(format!("sum(_m[{start}:{end}]) * {weight} + sum(_m[:, {start}:{end}]) * {weight} * 100"));
+        for (at, sum) in expected.iter_mut().enumerate() {
+            *sum += weight
+                * (f64::from(range.contains(&(at / 7))) + 100.0 * f64::from(range.contains(&(at % 7))));
+        }
+    }
+    let program = format!("_m = reshape(x, [6, 7]); dx = grad({}, x)", terms.join(" + "));
+    assert_eq!(results(device, &program, &[0.0; 42]), [expected]);
+}
+
 fn smooth_functions_have_higher_derivatives_at_zero(device: &Device) {
     let program = "a = grad(softplus(x), x); b = grad(a, x); c = grad(b, x); d = grad(c, x)";
     assert_eq!(results(device, program, &[0.0]), [[0.5], [0.25], [0.0], [-0.125]]);
@@ -174,6 +192,7 @@ on_each_device!(
     equal_values_are_distinct_sources,
     detached_and_unrelated_sources_get_zeros,
     several_outputs_add_their_gradients,
+    many_pieces_add_their_gradients_where_they_lie,
     smooth_functions_have_higher_derivatives_at_zero,
     a_product_has_both_gradients_at_zeros,
 );
