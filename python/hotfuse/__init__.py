@@ -10,7 +10,7 @@ import sys as _sys
 import typing as _typing
 
 from . import _native
-from ._expr import DType as DType
+from ._dtype import DType as DType
 from ._expr import Expr as Expr
 from ._fuse import Function as Function
 from ._fuse import evaluate as evaluate

@@ -1,54 +1,15 @@
-"""Expressions and dtypes, and their way to and from the operation table."""
+"""Expressions, and their way to and from the operation table."""
 
 from __future__ import annotations
 
-import builtins
-import enum
 import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from . import _native
+from ._dtype import DType, foreign_dtype
 from ._native import Error, Handle
-
-
-class DType(enum.Enum):
-    """The type of an expression's elements. It equals the dtype of the same meaning of an array library."""
-
-    # Each value is the name in PyTorch and NumPy.
-    bool = "bool"
-    u8 = "uint8"
-    i8 = "int8"
-    i32 = "int32"
-    i64 = "int64"
-    f16 = "float16"
-    bf16 = "bfloat16"
-    f32 = "float32"
-    f64 = "float64"
-
-    def __eq__(self, other: object) -> builtins.bool:
-        return self is other or self.value == foreign_dtype(other)
-
-    def __hash__(self) -> int:
-        return hash(self.name)
-
-    def __repr__(self) -> str:
-        return self.name
-
-    __str__ = __repr__
-
-
-def foreign_dtype(value: object) -> str | None:
-    """The name of a dtype of PyTorch, NumPy, CuPy or JAX."""
-    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
-    if torch and isinstance(value, torch.dtype):
-        return str(value).removeprefix("torch.")
-    if not numpy:
-        return None
-    if isinstance(value, type):
-        value = numpy.dtype(value) if issubclass(value, numpy.generic) else getattr(value, "dtype", None)
-    return str(value.name) if isinstance(value, numpy.dtype) else None
 
 
 def plain_number(value: Any) -> Any:
@@ -133,6 +94,7 @@ class Expr:
     It has Python's operators, indexing by integers and slices, and each operation as a method.
     """
 
+    __module__ = "hotfuse"
     __slots__ = ("_handle",)
     # NumPy's scalars then leave their operators to us.
     __array_ufunc__ = None

@@ -41,6 +41,9 @@ def _has_out(body: Callable[..., Any]) -> bool:
 class Function:
     """What `fuse` makes of a function."""
 
+    # Pickles name it, so they must not depend on this file's name.
+    __module__ = "hotfuse"
+
     def __init__(self, body: Callable[..., Any]) -> None:
         if _has_out(body):
             raise Error("a fused function cannot have a parameter `out`: a call takes its outputs there")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _native
-from ._expr import DType
+from ._dtype import DType
 from ._native import Error
 
 if TYPE_CHECKING:

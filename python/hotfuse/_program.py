@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,7 @@ class Program:
         self._dispatchers: dict[tuple[Host, tuple[bool, ...] | None], _native.Dispatcher] = {}
         # A cached plan is not traced again, so the containers of each trace's result are kept beside it.
         self._traces: tuple[_native.Function, dict[Hashable, Tree]] = _native.Function(), {}
+        self._tracing: set[Hashable] = set()
 
     def launch(self, host: Host, inputs: Sequence[Any], out: Sequence[Any] | None) -> Any:
         """Runs on a host's arrays, unseen by its autograd."""
@@ -82,8 +84,17 @@ class Program:
         function, trees = self._traces
         signature = tuple(layout[:2] for layout in layouts[:count])
 
+        # A call waits for a trace of its signature that is under way, which must not be its own thread's.
+        turn = threading.get_ident(), signature
+        if turn in self._tracing:
+            raise Error("a fused function calls itself without end")
+
         def body(*handles: Handle) -> list[object]:
-            trees[signature], outputs = self._trace(handles)
+            self._tracing.add(turn)
+            try:
+                trees[signature], outputs = self._trace(handles)
+            finally:
+                self._tracing.remove(turn)
             return outputs
 
         prepared = function.prepare(body, engine_for(device), layouts[:count], places, stream)

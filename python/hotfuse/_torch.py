@@ -1,4 +1,4 @@
-"""PyTorch as a host: its allocator, its current stream and its autograd."""
+"""PyTorch as a host: its allocator, its current stream, and the tensors and modes that we refuse."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ import torch
 from torch.autograd import forward_ad
 
 from . import _native
-from ._expr import DType, Expr, call
+from ._autograd import run_tracked
+from ._dtype import DType
 from ._hosts import Host
 from ._native import Error
-from ._program import Program, is_output
-from ._tree import Tree, flatten, unflatten
+from ._program import Program
 
 if TYPE_CHECKING:
     from ._native import Allocator, Layout
@@ -61,15 +61,13 @@ class _Torch(Host):
                 if type(value) not in _PLAIN or value.is_neg():
                     _require_memory(value)
                 tracked = tracked or value.requires_grad
-        # A dual tensor's tangent must not be lost in silence: `_Tracked` refuses it.
+        # A dual tensor's tangent must not be lost in silence: our autograd node refuses it.
         if (tracked and torch.is_grad_enabled()) or forward_ad._current_level >= 0:
             if out is not None:
                 raise Error("`out` cannot take part in autograd: use `torch.no_grad()`, or leave `out` out")
             if torch._C._are_functorch_transforms_active():
                 raise Error(_NO_TRANSFORMS)
-            trees: list[Tree] = []
-            outputs = _Tracked.apply(program, trees, *inputs)  # type: ignore[no-untyped-call]
-            return unflatten(trees[0], outputs)
+            return run_tracked(self, program, inputs)
         if out is None:
             return program.launch(self, inputs, None)
         written = [tensor for tensor in out if tensor is not None]
@@ -106,49 +104,4 @@ def _require_memory(tensor: torch.Tensor) -> None:
         raise Error(f"a `{type(tensor).__name__}` has no memory of its own: pass a plain tensor")
 
 
-def in_memory(seed: Any) -> Any:
-    """Autograd may pass a gradient that is only marked as negated, or as all zeros."""
-    is_marked = isinstance(seed, torch.Tensor) and (seed.is_neg() or seed._is_zerotensor())
-    return seed.clone() if is_marked else seed
-
-
 TORCH = _Torch()
-
-
-class _Tracked(torch.autograd.Function):
-    """Saves only the inputs. The backward pass is one more fused call, which computes what it needs again."""
-
-    @staticmethod
-    def forward(ctx: Any, program: Program, trees: list[Tree], *inputs: Any) -> tuple[torch.Tensor, ...]:
-        outputs: list[torch.Tensor] = []
-        trees.append(flatten(program.launch(TORCH, inputs, None), torch.is_tensor, outputs))
-        ctx.program = program
-        ctx.numbers = [None if torch.is_tensor(value) else value for value in inputs]
-        ctx.save_for_backward(*filter(torch.is_tensor, inputs))
-        ctx.mark_non_differentiable(*(output for output in outputs if not output.is_floating_point()))
-        ctx.set_materialize_grads(False)
-        return tuple(outputs)
-
-    @staticmethod
-    def backward(ctx: Any, *seeds: torch.Tensor | None) -> tuple[Any, ...]:
-        wanted, seeded = ctx.needs_input_grad[2:], tuple(seed is not None for seed in seeds)
-        if not any(seeded):
-            return (None,) * (2 + len(wanted))
-        backward = ctx.program.derived.get((wanted, seeded))
-        if backward is None:
-            body = functools.partial(_gradients, ctx.program, wanted, seeded)
-            backward = ctx.program.derived[wanted, seeded] = Program(body)
-        saved = iter(ctx.saved_tensors)
-        inputs = [next(saved) if number is None else number for number in ctx.numbers]
-        inputs += [in_memory(seed) for seed in seeds if seed is not None]
-        gradients = iter(TORCH.run(backward, inputs, None))
-        return None, None, *(next(gradients) if is_wanted else None for is_wanted in wanted)
-
-
-def _gradients(program: Program, wanted: tuple[bool, ...], seeded: tuple[bool, ...], *arguments: Expr) -> Any:
-    inputs, seeds = arguments[: len(wanted)], arguments[len(wanted) :]
-    outputs: list[Expr] = []
-    flatten(program.body(*inputs), is_output, outputs)
-    outputs = [output for output, has_seed in zip(outputs, seeded, strict=True) if has_seed]
-    sources = [source for source, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
-    return call(None, "grad", outputs, sources, seeds)

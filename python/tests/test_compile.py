@@ -198,6 +198,17 @@ def test_a_tensor_whose_values_the_backward_pass_does_not_read_is_not_saved(dyna
     assert not reports.left_needlessly(), reports.lines
 
 
+def test_a_graph_can_be_retained_after_a_step_that_did_not_retain_it(reports):
+    f, x = (
+        torch.compile(lambda x: (x @ x).sin().sum(), backend="hotfuse"),
+        torch.randn(3, 3, requires_grad=True),
+    )
+    (once,), y = torch.autograd.grad(f(x), x), f(x)
+    y.backward(retain_graph=True)
+    y.backward()
+    assert_close(x.grad, 2 * once)
+
+
 def test_a_long_chain_is_cut_into_regions(reports):
     def chain(x):
         for _ in range(150):

@@ -151,6 +151,7 @@ def test_evaluate_writes_the_outputs_that_it_is_given():
         (lambda: hf.fuse(lambda x: x)(X, out=[1.0]), "`out` takes arrays"),
         (lambda: hf.fuse(lambda x: (x, x))(X, out=X.copy()), "has 2 outputs"),
         (lambda: hf.fuse(lambda x: (x, -x))(X, out=(X.copy(),) * 2), "overlap"),
+        (lambda: (f := hf.fuse(lambda x: x * f(X).max()))(X), "calls itself"),
         (lambda: hf.relu(X), "inside a function"),
         (lambda: hf.zeros([2]), "being traced"),
         (lambda: hf.evaluate("y = x +* 2", x=X), r"\^"),

@@ -18,8 +18,8 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
 from .. import _native
+from .._autograd import in_memory
 from .._native import Error
-from .._torch import in_memory
 from . import graph
 from .classify import classify
 from .emit import emit
@@ -49,6 +49,9 @@ def backend(module: fx.GraphModule, inputs: Sequence[object], **settings: object
 
 
 def _compile(role: str, module: fx.GraphModule, examples: object) -> Callable[[list[Any]], Any]:
+    # Unless it hears that no saved tensor is overwritten, AOTAutograd refuses a later `retain_graph`.
+    if (context := torch._guards.TracingContext.try_get()) and context.fw_metadata:
+        context.fw_metadata.bw_donated_idxs = []
     readers = graph.size_readers(module)
     seen: dict[int, Shapes] = {}
     parameters = enumerate(module.graph.find_nodes(op="placeholder"))

@@ -11,7 +11,8 @@ import torch
 
 from .. import _native
 from .. import _operations as hf
-from .._expr import DType, Expr, unwrap
+from .._dtype import DType
+from .._expr import Expr, unwrap
 from .._hosts import engine_for
 from .._native import Error, Handle
 from .._torch import TORCH

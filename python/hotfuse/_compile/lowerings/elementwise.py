@@ -5,7 +5,8 @@ from typing import Any
 import torch
 
 from ... import _operations as hf
-from ..._expr import DType, Expr
+from ..._dtype import DType
+from ..._expr import Expr
 from ..._native import Error
 from .table import LOWERINGS, as_they_are, gradient_of, lowers, wide
 

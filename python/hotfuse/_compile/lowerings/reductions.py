@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 from ... import _operations as hf
-from ..._expr import DType, Expr
+from ..._dtype import DType
+from ..._expr import Expr
 from ..._native import Error
 from .table import as_they_are, gradient_of, lowers, wide
 

@@ -7,7 +7,8 @@ from typing import Any, TypeVar, overload
 import torch
 
 from ... import _operations as hf
-from ..._expr import DType, Expr
+from ..._dtype import DType
+from ..._expr import Expr
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 

@@ -1,0 +1,47 @@
+"""The dtypes, and those of the array libraries that stand for them."""
+
+from __future__ import annotations
+
+import builtins
+import enum
+import sys
+
+
+class DType(enum.Enum):
+    """The type of an expression's elements. It equals the dtype of the same meaning of an array library."""
+
+    __module__ = "hotfuse"
+
+    # Each value is the name in PyTorch and NumPy.
+    bool = "bool"
+    u8 = "uint8"
+    i8 = "int8"
+    i32 = "int32"
+    i64 = "int64"
+    f16 = "float16"
+    bf16 = "bfloat16"
+    f32 = "float32"
+    f64 = "float64"
+
+    def __eq__(self, other: object) -> builtins.bool:
+        return self is other or self.value == foreign_dtype(other)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    __str__ = __repr__
+
+
+def foreign_dtype(value: object) -> str | None:
+    """The name of a dtype of PyTorch, NumPy, CuPy or JAX."""
+    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+    if torch and isinstance(value, torch.dtype):
+        return str(value).removeprefix("torch.")
+    if not numpy:
+        return None
+    if isinstance(value, type):
+        value = numpy.dtype(value) if issubclass(value, numpy.generic) else getattr(value, "dtype", None)
+    return str(value.name) if isinstance(value, numpy.dtype) else None
