@@ -56,23 +56,27 @@ impl Bindings<'_> {
         scratch: usize,
         mut launch: impl FnMut(usize, &Step, &[u64]) -> Result<()>,
     ) -> Result<()> {
-        let mut words = SmallVec::<[u64; 512]>::new();
+        let (mut few, mut many) = ([0; 16], SmallVec::<[u64; 512]>::new());
         for (index, step) in plan.steps.iter().enumerate() {
-            words.clear();
-            for slot in &step.buffers {
-                words.push(match *slot {
-                    Slot::Input(input) => self.inputs[input] as u64,
-                    Slot::Output(output) => self.outputs[output] as u64,
-                    Slot::Scratch(offset) => scratch as u64 + offset,
-                });
-            }
-            for arg in &step.args {
-                words.push(match *arg {
-                    Arg::Fixed(value) => value as u64,
-                    Arg::Param(scalar) => self.scalars[scalar],
-                });
-            }
-            launch(index, step, &words)?;
+            let addresses = step.buffers.iter().map(|slot| match *slot {
+                Slot::Input(input) => self.inputs[input] as u64,
+                Slot::Output(output) => self.outputs[output] as u64,
+                Slot::Scratch(offset) => scratch as u64 + offset,
+            });
+            let numbers = step.args.iter().map(|arg| match *arg {
+                Arg::Fixed(value) => value as u64,
+                Arg::Param(scalar) => self.scalars[scalar],
+            });
+            // Room that is already there is filled in far fewer instructions than pushing takes.
+            let count = step.buffers.len() + step.args.len();
+            let words = few.get_mut(..count).unwrap_or_else(|| {
+                many.resize(count, 0);
+                &mut many
+            });
+            let (first, second) = words.split_at_mut(step.buffers.len());
+            first.iter_mut().zip(addresses).for_each(|(word, address)| *word = address);
+            second.iter_mut().zip(numbers).for_each(|(word, number)| *word = number);
+            launch(index, step, words)?;
         }
         Ok(())
     }

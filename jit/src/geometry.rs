@@ -126,9 +126,13 @@ impl Geometry {
 
     /// Whether both have the same elements at the same offsets.
     pub fn coincides_with(&self, other: &Self) -> bool {
+        // One loop over a few axes is quicker than two calls to compare memory.
+        let mut axes = self.shape.iter().zip(&self.strides).zip(other.shape.iter().zip(&other.strides));
         self.dtype == other.dtype
-            && self.shape == other.shape
-            && (self.strides == other.strides || self.is_empty() || self.long_axes().eq(other.long_axes()))
+            && self.shape.len() == other.shape.len()
+            && axes.all(|(mine, theirs)| {
+                mine.0 == theirs.0 && (mine.1 == theirs.1 || *mine.0 == 1 || self.is_empty())
+            })
     }
 
     /// Whether two elements may share an address. Axes that interleave count as doing so.

@@ -1,8 +1,8 @@
 //! Prepared calls: planned once from dtypes, shapes and strides, and run on any memory.
 
 use std::ffi::c_void;
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, slice};
 
 use hotfuse_jit::backend::{self, Bindings};
 use hotfuse_jit::call::{Call, Operand};
@@ -216,8 +216,6 @@ impl Prepared {
         outputs: &[*mut u8],
         options: &RunOptions,
     ) -> Result<()> {
-        type List<T> = SmallVec<[T; 128]>;
-
         for (index, (scalar, &dtype)) in scalars.iter().zip(&self.call.shaped.scalars).enumerate() {
             let given = scalar.dtype();
             ensure!(given.to_ir() == dtype, DType, "scalar {index} was prepared as {dtype}, but is {given}");
@@ -230,12 +228,17 @@ impl Prepared {
                 "the call needs {needed} bytes of scratch memory, but got {bytes}"
             );
         }
-        let (mut sources, mut bits, mut targets) = (List::new(), List::new(), List::new());
-        sources.extend(tensors.iter().map(|pointer| pointer.expose_provenance()));
-        bits.extend(scalars.iter().map(|scalar| scalar.to_ir().bits()));
-        targets.extend(outputs.iter().map(|pointer| pointer.expose_provenance()));
+        let mut bits = SmallVec::<[u64; 128]>::new();
+        scalars.iter().for_each(|scalar| bits.push(scalar.to_ir().bits()));
+        tensors.iter().for_each(|pointer| _ = pointer.expose_provenance());
+        outputs.iter().for_each(|pointer| _ = pointer.expose_provenance());
+        // SAFETY: a thin pointer is laid out as its address is.
+        let (inputs, outputs) = unsafe {
+            let inputs = slice::from_raw_parts(tensors.as_ptr().cast::<usize>(), tensors.len());
+            (inputs, slice::from_raw_parts(outputs.as_ptr().cast::<usize>(), outputs.len()))
+        };
         let RunOptions { stream: Stream(stream), scratch } = *options;
-        let bindings = Bindings { inputs: &sources, outputs: &targets, scalars: &bits, scratch, stream };
+        let bindings = Bindings { inputs, outputs, scalars: &bits, scratch, stream };
         // SAFETY: the caller's promise.
         Ok(unsafe { self.device.engine().run(&self.call, &bindings) }?)
     }

@@ -11,6 +11,7 @@ pub(crate) use history::History;
 use hotfuse_ir::DType;
 use hotfuse_ir::graph::{Graph, NodeId};
 use hotfuse_ir::problem::{Output, Overlap, Problem};
+use placement::Oddity;
 pub(crate) use placement::{CPU_ALIGNS_FROM, Placement};
 pub(crate) use signature::Key;
 pub use signature::{Operand, Signature};
@@ -111,7 +112,7 @@ pub struct Call {
 }
 
 struct Placed {
-    placement: Box<[u32]>,
+    placement: Box<[Oddity]>,
     plan: Plan,
 }
 
@@ -127,9 +128,9 @@ impl Call {
         make: impl FnOnce() -> Result<Plan>,
         lend: impl FnOnce(&Plan) -> Result<R>,
     ) -> Result<R> {
-        let first = || self.first.get().filter(|first| *first.placement == *placement.words());
+        let first = || self.first.get().filter(|first| *first.placement == *placement.oddities());
         let other =
-            || lock(&self.others).iter().find(|other| *other.placement == *placement.words()).cloned();
+            || lock(&self.others).iter().find(|other| *other.placement == *placement.oddities()).cloned();
         if let Some(first) = first() {
             return lend(&first.plan);
         }
@@ -142,7 +143,7 @@ impl Call {
                     tracing::debug!(reason = "the tensors' alignment or overlap is new", "plan cache miss");
                 }
                 if let Err(placed) =
-                    self.first.set(Placed { placement: placement.words().into(), plan: make()? })
+                    self.first.set(Placed { placement: placement.oddities().into(), plan: make()? })
                 {
                     let mut others = lock(&self.others);
                     others.truncate(OTHER_PLACEMENTS - 1);

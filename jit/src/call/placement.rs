@@ -11,27 +11,42 @@ use crate::{Error, Geometry, Result};
 /// Outputs that span fewer bytes than this get none, so that one plan serves them at any address.
 pub(crate) const CPU_ALIGNS_FROM: usize = 2 << 20;
 
-/// A word for each input and then each output: the misalignment in the low byte, and the overlap above.
+/// The tensors that are misaligned or overlap an input. For most runs there is none.
 #[derive(Default)]
-pub(crate) struct Placement(SmallVec<[u32; 256]>);
+pub(crate) struct Placement(SmallVec<[Oddity; 128]>);
+
+/// What is not as usual about one tensor.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Oddity {
+    /// Its number among the inputs and then the outputs.
+    tensor: u32,
+    misalignment: u32,
+    overlap: Overlap,
+}
 
 /// A tensor at an address.
 #[derive(Clone, Copy)]
 struct Located<'a>(usize, &'a Geometry);
 
 impl Placement {
-    pub fn words(&self) -> &[u32] {
+    pub fn oddities(&self) -> &[Oddity] {
         &self.0
+    }
+
+    #[inline]
+    fn note(&mut self, tensor: usize, misalignment: u32, overlap: Overlap) {
+        if misalignment != 0 || overlap != Overlap::None {
+            self.0.push(Oddity { tensor: tensor as u32, misalignment, overlap });
+        }
     }
 
     /// Aligned tensors, with each output over the input of that number or over none.
     pub fn expect(&mut self, shaped: &Shaped, in_place: &[Option<usize>]) {
-        self.0.extend(shaped.inputs.iter().map(|_| 0));
-        let overlap = |output: usize| match in_place.get(output) {
-            Some(&Some(input)) if !shaped.outputs[output].is_empty() => Overlap::Input(input),
-            _ => Overlap::None,
-        };
-        self.0.extend((0..shaped.outputs.len()).map(|output| encode(0, overlap(output))));
+        for (index, (output, input)) in shaped.outputs.iter().zip(in_place).enumerate() {
+            if let Some(input) = input.filter(|_| !output.is_empty()) {
+                self.note(shaped.inputs.len() + index, 0, Overlap::Input(input));
+            }
+        }
     }
 
     /// The placement of a run. It refuses addresses that cannot be right, and outputs that overlap.
@@ -51,7 +66,7 @@ impl Placement {
 
         for (index, input) in inputs().enumerate() {
             input.check("input tensor", index)?;
-            self.0.push(encode(if gpu { input.misalignment(mask) } else { 0 }, Overlap::None));
+            self.note(index, if gpu { input.misalignment(mask) } else { 0 }, Overlap::None);
         }
         for (index, output) in outputs().enumerate() {
             output.check("output", index)?;
@@ -65,7 +80,11 @@ impl Placement {
                 overlap = if exact { Overlap::Input(number) } else { Overlap::Other };
             }
             let aligns = gpu || output.1.span().len() >= CPU_ALIGNS_FROM;
-            self.0.push(encode(if aligns { output.misalignment(mask) } else { 0 }, overlap));
+            self.note(
+                shaped.inputs.len() + index,
+                if aligns { output.misalignment(mask) } else { 0 },
+                overlap,
+            );
         }
         Ok(())
     }
@@ -73,33 +92,17 @@ impl Placement {
     /// The problem that has this placement.
     pub fn problem(&self, shaped: &Shaped) -> Problem {
         let mut problem = shaped.problem.clone();
-        let (inputs, outputs) = self.0.split_at(shaped.inputs.len());
-        for (layout, &word) in problem.inputs.iter_mut().zip(inputs) {
-            layout.misalignment = decode(word).0;
-        }
-        for (output, &word) in problem.outputs.iter_mut().zip(outputs) {
-            (output.layout.misalignment, output.overlap) = decode(word);
+        for &Oddity { tensor, misalignment, overlap } in &self.0 {
+            match (tensor as usize).checked_sub(shaped.inputs.len()) {
+                None => problem.inputs[tensor as usize].misalignment = misalignment,
+                Some(index) => {
+                    let output = &mut problem.outputs[index];
+                    (output.layout.misalignment, output.overlap) = (misalignment, overlap);
+                }
+            }
         }
         problem
     }
-}
-
-fn encode(misalignment: u32, overlap: Overlap) -> u32 {
-    let overlap = match overlap {
-        Overlap::None => 0,
-        Overlap::Other => 1,
-        Overlap::Input(input) => 2 + input as u32,
-    };
-    misalignment | overlap << 8
-}
-
-fn decode(word: u32) -> (u32, Overlap) {
-    let overlap = match word >> 8 {
-        0 => Overlap::None,
-        1 => Overlap::Other,
-        input => Overlap::Input(input as usize - 2),
-    };
-    (word & 0xff, overlap)
 }
 
 impl Located<'_> {
@@ -107,18 +110,22 @@ impl Located<'_> {
         if self.1.is_empty() { 0 } else { (self.0 & mask) as u32 }
     }
 
+    #[inline]
     fn check(self, role: &str, index: usize) -> Result<()> {
-        let Self(address, geometry) = self;
-        if geometry.is_empty() || (address != 0 && address & (geometry.element_bytes() - 1) == 0) {
-            return Ok(());
+        #[cold]
+        fn refusal(Located(address, geometry): Located<'_>, role: &str, index: usize) -> Error {
+            let dtype = geometry.dtype();
+            Error::Argument(format!(
+                "{role} {index} is at {address:#x}, which is null or not aligned for {dtype}"
+            ))
         }
-        Err(Error::Argument(format!(
-            "{role} {index} is at {address:#x}, which is null or not aligned for {}",
-            geometry.dtype()
-        )))
+        let Self(address, geometry) = self;
+        let is_sound = (address != 0 && address & (geometry.element_bytes() - 1) == 0) || geometry.is_empty();
+        if is_sound { Ok(()) } else { Err(refusal(self, role, index)) }
     }
 
     /// Whether the two may share a byte. It errs only towards yes.
+    #[inline]
     fn may_meet(self, other: Self) -> bool {
         let bounds = |Self(address, geometry)| {
             (
@@ -131,6 +138,7 @@ impl Located<'_> {
     }
 
     /// Whether the two keep to different parts of some repeating period, as column slices of a matrix do.
+    #[inline(never)]
     fn interleaves_with(self, other: Self) -> bool {
         let period =
             |(_, stride): (usize, isize)| stride.unsigned_abs() as i64 * self.1.element_bytes() as i64;

@@ -1,6 +1,7 @@
 //! The CPU as a back end: compiles with Cranelift, and runs a launch on as many threads as pay.
 
 use std::cell::Cell;
+use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::thread::LocalKey;
@@ -86,12 +87,18 @@ impl CpuBackend {
     }
 }
 
-/// Lends `bytes` of memory that this thread keeps between calls, unless it is large.
+/// Lends `bytes` of memory: from the stack if that is little, else what this thread keeps between calls,
+/// unless it is large.
 fn with_spare<R>(spare: &'static Spare, bytes: usize, work: impl FnOnce(usize) -> R) -> Result<R> {
     const MOST_KEPT: usize = 2 << 20;
 
-    if bytes == 0 {
-        return Ok(work(0));
+    /// Aligned as scratch memory must be.
+    #[repr(align(256))]
+    struct Little(MaybeUninit<[u8; 1024]>);
+
+    if bytes <= size_of::<Little>() {
+        let mut little = Little(MaybeUninit::uninit());
+        return Ok(work(little.0.as_mut_ptr().expose_provenance()));
     }
     // A call from a thread-local's destructor finds the spare gone.
     let kept = spare.try_with(Cell::take).ok().flatten().filter(|buffer| buffer.bytes() >= bytes);
