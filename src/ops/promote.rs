@@ -60,7 +60,7 @@ impl Common {
 
     /// For arithmetic that bool tensors lack.
     pub fn numeric(self) -> Result<Self> {
-        ensure!(self.counting().dtype != DType::Bool, DType, "bool tensors are not supported; cast first");
+        refuse_bool(self.counting().dtype)?;
         Ok(self.counting())
     }
 
@@ -107,6 +107,11 @@ pub(super) fn require_tensor(x: Var, other: Var) -> Result<()> {
     Ok(())
 }
 
+pub(super) fn refuse_bool(dtype: DType) -> Result<()> {
+    ensure!(dtype != DType::Bool, DType, "bool tensors are not supported; cast first");
+    Ok(())
+}
+
 pub(super) fn require_float(dtype: DType) -> Result<()> {
     ensure!(dtype.is_float(), DType, "expected a floating-point tensor, not {dtype}; cast first");
     Ok(())
@@ -114,7 +119,12 @@ pub(super) fn require_float(dtype: DType) -> Result<()> {
 
 /// Refuses a constant that is beyond the range of `dtype`, as PyTorch does for fills and bounds.
 pub(super) fn require_fit(x: Var, dtype: DType) -> Result<()> {
-    let Some(value) = x.known().filter(|_| dtype != DType::Bool) else { return Ok(()) };
+    require_fit_as(x, dtype, |value| value)
+}
+
+/// The same for a constant that PyTorch checks only after changing it.
+pub(super) fn require_fit_as(x: Var, dtype: DType, change: impl FnOnce(Scalar) -> Scalar) -> Result<()> {
+    let Some(value) = x.known().filter(|_| dtype != DType::Bool).map(change) else { return Ok(()) };
     let fits = match dtype.int_range() {
         Some((low, high)) if value.dtype().is_float() => (low as f64..=high as f64).contains(&value.to_f64()),
         // PyTorch lets a negative integer wrap into an unsigned type.
@@ -123,6 +133,11 @@ pub(super) fn require_fit(x: Var, dtype: DType) -> Result<()> {
     };
     ensure!(fits, Argument, "{x} cannot be converted to {dtype} without overflow");
     Ok(())
+}
+
+/// Refuses a constant that is beyond the range in which `input` is computed.
+pub(super) fn require_wide_fit(x: Var, input: Var) -> Result<()> {
+    require_fit(x, wide_dtype(promote(&[input])?.floating().dtype))
 }
 
 /// The greatest finite value of a float dtype.

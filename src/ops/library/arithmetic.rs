@@ -3,7 +3,7 @@
 use hotfuse_ir::{DType, Scalar, ScalarOp};
 
 use crate::error::{bail, ensure};
-use crate::ops::promote::{Common, promote, require_fit, require_float};
+use crate::ops::promote::{Common, promote, require_fit, require_fit_as, require_float, require_wide_fit};
 use crate::trace::Var;
 use crate::{Expr, Result};
 
@@ -105,6 +105,7 @@ operations! {
         ensure!(alike(end), DType, "{input} and {end} must have one dtype");
         ensure!(alike(weight) || weight.rank() == 0, DType, "{input} and {weight} must have one dtype");
         require_float(input.dtype())?;
+        require_wide_fit(weight, input)?;
         let [start, end, weight] = [input, end, weight].map(|x| common.wide(x));
         let near_start = weight.abs().lt(0.5);
         let y = weight.when(near_start, weight - 1.0).fma(end - start, start.when(near_start, end));
@@ -163,7 +164,9 @@ fn scaled_sum(common: Common, op: ScalarOp, input: Var, other: Var, alpha: Var) 
         alpha => dtype.is_float() || !alpha.is_float(),
     };
     ensure!(alpha_suits, DType, "`alpha` cannot be {alpha} when the result is {dtype}");
-    require_fit(alpha, dtype)?;
+    // A difference is a sum with the negated `alpha`, whose range is what counts.
+    let negates = op == ScalarOp::Sub && alpha.dtype() == DType::I64;
+    require_fit_as(alpha, dtype, |alpha| if negates { ScalarOp::Neg.eval(&[alpha]) } else { alpha })?;
     let is_plain = alpha.known().is_some_and(|alpha| alpha.to_f64() == 1.0);
     let [a, b, alpha] = [input, other, alpha].map(|x| common.rounded(x));
     Ok(common.finish(match dtype {
@@ -205,6 +208,9 @@ fn reciprocal_root(x: Var, dtype: DType) -> Var {
 
 fn power(input: Var, exponent: Var) -> Result<Var> {
     let common = promote(&[input, exponent])?.numeric()?;
+    if common.dtype.is_half() {
+        require_fit(exponent, common.dtype)?;
+    }
     let (x, e) = (common.wide(input), common.wide(exponent));
     Ok(common.finish(match exponent.known() {
         Some(known) if common.dtype.is_float() => constant_power(x, known.to_f64(), common.dtype),

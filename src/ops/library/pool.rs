@@ -5,7 +5,7 @@ use hotfuse_ir::graph::{Reduction, Window};
 
 use crate::error::ensure;
 use crate::ops::Value;
-use crate::ops::promote::require_float;
+use crate::ops::promote::{refuse_bool, require_float};
 use crate::ops::window::{Geometry, Pool};
 use crate::trace::{Term, Var};
 use crate::{Expr, Result};
@@ -144,7 +144,7 @@ fn counted_taps(pool: &Pool, window: &Window, count_include_pad: bool) -> Var {
 }
 
 fn greatest(input: Var, pool: &Pool, return_indices: bool) -> Result<Value> {
-    ensure!(input.dtype() != DType::Bool, DType, "bool tensors are not supported; cast first");
+    refuse_bool(input.dtype())?;
     let taps = input.wide().unfold(&pool.windows, f64::NEG_INFINITY);
     let positions = pool.tap_positions();
     let first = taps.locate(Reduction::ArgMax, positions, &pool.tap_axes());

@@ -1,11 +1,11 @@
 //! The activations that are made of straight pieces. Each passes NaN on.
 
-use hotfuse_ir::DType;
 use hotfuse_ir::graph::Shape;
+use hotfuse_ir::{DType, Scalar, ScalarOp};
 
 use super::activation::activation;
 use crate::error::ensure;
-use crate::ops::promote::{promote, require_fit, require_float};
+use crate::ops::promote::{promote, require_fit, require_fit_as, require_float, require_wide_fit};
 use crate::trace::{Term, Var};
 use crate::{Expr, Result};
 
@@ -35,6 +35,7 @@ operations! {
 
     /// `input` where it is positive, else `negative_slope * input`.
     pub fn leaky_relu(input: Operand) LeakyRelu[negative_slope: Number = 0.01, inplace: Refused = false] -> Expr {
+        require_wide_fit(negative_slope, input)?;
         activation(input, |x, _| sloped(x, negative_slope.cast(x.dtype())))?
     }
 
@@ -102,7 +103,10 @@ pub(super) fn along_channels(values: Var, rank: usize) -> Var {
 
 fn bounded(input: Var, low: Var, high: Var) -> Result<Var> {
     let x = promote(&[input])?.numeric()?.wide(input);
-    [low, high].into_iter().try_for_each(|bound| require_fit(bound, input.dtype()))?;
+    // Beside integers, a fraction is dropped before a bound's range is checked.
+    let truncates = |bound: Scalar| x.dtype().is_int() && bound.dtype().is_float();
+    let whole = |bound| if truncates(bound) { ScalarOp::Trunc.eval(&[bound]) } else { bound };
+    [low, high].into_iter().try_for_each(|bound| require_fit_as(bound, input.dtype(), whole))?;
     let [low, high] = [low, high].map(|bound| bound.cast(x.dtype()));
     let y = x.max(low).min(high).with_gradient([x, low, high], move |g| {
         [g.unless(x.le(low) | x.ge(high), 0), g.when(x.le(low), 0), g.when(x.ge(high), 0)]

@@ -1,5 +1,6 @@
 //! Operations that only move elements. None of them copies: they become index arithmetic.
 
+use hotfuse_ir::DType;
 use hotfuse_ir::graph::{Shape, element_count};
 
 use crate::error::{bail, ensure};
@@ -7,7 +8,7 @@ use crate::limits::{self, MAX_PIECES};
 use crate::ops::Value;
 use crate::ops::argument::{Argument, Ints, Kind, PadMode};
 use crate::ops::axes::{self, axis, existing_axis};
-use crate::ops::promote::{join, require_fit};
+use crate::ops::promote::{join, require_fit_as};
 use crate::trace::{Term, Var};
 use crate::{Expr, Result};
 
@@ -121,6 +122,7 @@ operations! {
             even_pieces(tensor, axis, len as u64, extent.div_ceil(len.max(1) as u64).max(1))?
         } else {
             let lens = Ints::parse(split_size_or_sections)?;
+            require_few_pieces(lens.len() as u64)?;
             let total = lens.iter().try_fold(0_u64, |total, &len| total.checked_add(len.try_into().ok()?));
             ensure!(total == Some(extent), Shape, "the lengths {lens:?} do not add up to axis {axis} of {tensor}");
             tensor.split(axis, &lens.iter().map(|&len| len as u64).collect::<Vec<_>>())
@@ -132,7 +134,8 @@ operations! {
         let PadMode::Constant = mode;
         ensure!(pad.len() % 2 == 0, Argument, "`pad` must hold pairs, but is {pad:?}");
         ensure!(pad.len() / 2 <= input.rank(), Shape, "{pad:?} pads more axes than {input} has");
-        value.map_or(Ok(()), |value| require_fit(value, input.dtype()))?;
+        // PyTorch takes the value as a float, so a negative one does not wrap into u8.
+        value.map_or(Ok(()), |value| require_fit_as(value, input.dtype(), |value| value.cast(DType::F64)))?;
         let fill = value.map_or_else(|| 0.beside(input), |value| value.cast(input.dtype()));
         let mut sides = (0..input.rank()).rev().zip(pad.chunks(2));
         sides.try_fold(input, |x, (axis, pair)| pad_axis(x, axis, pair[0], pair[1], fill))?
@@ -192,8 +195,13 @@ fn concat(parts: &[Var], axis: usize) -> Result<Var> {
     Ok(Var::concat(parts, axis))
 }
 
-fn even_pieces(x: Var, axis: usize, len: u64, count: u64) -> Result<Vec<Var>> {
+fn require_few_pieces(count: u64) -> Result<()> {
     ensure!(count <= MAX_PIECES, Limit, "{count} pieces are past the limit of {MAX_PIECES}");
+    Ok(())
+}
+
+fn even_pieces(x: Var, axis: usize, len: u64, count: u64) -> Result<Vec<Var>> {
+    require_few_pieces(count)?;
     let extent = x.shape()[axis];
     Ok(x.split(axis, &(0..count).map(|piece| len.min(extent - piece * len)).collect::<Vec<_>>()))
 }
