@@ -1,6 +1,7 @@
 //! Runs a program's body once, on shapes and dtypes alone, and collects the graph that it builds.
 
 mod grad;
+mod moments;
 mod pieces;
 mod scalar_ops;
 mod structure;

@@ -56,6 +56,7 @@ impl Var {
         exp() = Exp; expm1() = Expm1; log() = Log; log1p() = Log1p; erf() = Erf;
         exp2_approx() = Exp2Approx; recip_approx() = RecipApprox; rsqrt_approx() = RsqrtApprox;
         max(other) = Max; min(other) = Min; copysign(sign) = CopySign; pow(exponent) = Pow;
+        ratio(count) = Ratio;
         eq(other) = Eq; ne(other) = Ne; lt(other) = Lt; le(other) = Le;
         fma(factor, addend) = Fma;
     }
@@ -110,13 +111,13 @@ fn derivative(op: ScalarOp, operands: &[Var], y: Var, g: Var) -> Vars {
         Add => smallvec![g, g],
         Sub => smallvec![g, -g],
         Mul => smallvec![g * b, g * a],
-        Div => smallvec![g / b, -g * (y / b)],
+        Div | Ratio => smallvec![g / b, -g * (y / b)],
         Rem => smallvec![g, -g * (a / b).trunc()],
         Fma => smallvec![g * operands[1], g * a, g],
         Max => smallvec![shared(a.lt(b)), shared(b.lt(a))],
         Min => smallvec![shared(b.lt(a)), shared(a.lt(b))],
         CopySign => smallvec![g * (a.sign() * y.sign()), g.full_like(0.0)],
-        Floor | Ceil | Round | Trunc => smallvec![g.full_like(0.0)],
+        Floor | Ceil | Round | Trunc | InverseBinade => smallvec![g.full_like(0.0)],
         Sqrt => smallvec![g / (y * 2.0)],
         Pow => smallvec![
             (g * (b * a.pow(b - 1.0))).unless(b.eq(0), 0.0),

@@ -129,7 +129,7 @@ impl Var {
         self.reduce(Reduction::Sum, axes)
     }
 
-    /// The sum over the count. `Reduction::Mean` is for where the variance is wanted too.
+    /// The sum over the count. [`Self::moments`] is for where the variance is wanted too.
     pub fn mean(self, axes: &[usize]) -> Self {
         self.sum(axes) / self.size_of(axes)
     }
@@ -156,15 +156,13 @@ impl Var {
     fn reduction_gradient(self, reduction: Reduction, axes: &[usize], y: Var, g: Var) -> Var {
         match reduction {
             Reduction::Sum => g,
-            Reduction::Mean => g / self.size_of(axes),
-            Reduction::SquaredDeviations => g * 2.0 * (self - self.reduce(Reduction::Mean, axes)),
             Reduction::Prod => g * self.product_of_others(axes),
             Reduction::Max | Reduction::Min => {
                 let ties = self.eq(y);
                 let count = ties.cast(index_dtype(self.count())).sum(axes).max(1);
                 (g / count.cast(g.dtype())).when(ties, 0.0)
             }
-            Reduction::ArgMax | Reduction::ArgMin => unreachable!("positions have no gradient"),
+            _ => unreachable!("{reduction:?} is recorded by `locate` or `moments`"),
         }
     }
 

@@ -30,7 +30,7 @@ pub enum Template {
     Saturate,
     /// The greater and the lesser of two floats.
     Extremum,
-    /// Division of f32 values.
+    /// Quotients and reciprocals of floats.
     Divide,
 }
 

@@ -138,6 +138,43 @@ fn variance_does_not_cancel_under_a_large_mean(device: &Device) {
     }
 }
 
+/// Shapes and axes that put moments in a lane, in a block, in a loop, and through a finisher.
+const MOMENT_SHAPES: [([usize; 2], usize); 5] =
+    [([30, 6], 1), ([5, 771], 1), ([3, 30_001], 1), ([30_001, 3], 0), ([203, 96], 0)];
+
+fn moments_scale_with_their_data_over_the_whole_range(device: &Device) {
+    for ((shape, dim), (dtype, most)) in MOMENT_SHAPES.into_iter().zip([(F32, 126), (F64, 1022)].repeat(3)) {
+        let program = format!("s = std(x, {dim}); dx = grad(s, x, ones_like(s)); v, m = var_mean(x, {dim})");
+        let x = random(dtype, &shape, -2.0..3.5);
+        let usual = run(device, &program, &[&x]);
+        for exponent in [most, most / 2 - 2, 24 - most / 2, 36 - most] {
+            let times = |host: &Host, power: i32| {
+                let scaled = host.floats().into_iter().map(|value| libm::ldexp(value, power * exponent));
+                Host::from_floats(dtype, &host.shape, scaled)
+            };
+            let got = run(device, &program, &[&times(&x, 1)]);
+            for ((got, usual), power) in got.iter().zip(&usual).zip([1, 0, 2, 1]) {
+                assert!(
+                    got.floats() == times(usual, power).floats(),
+                    "{shape:?} times 2^{exponent}, {power}"
+                );
+            }
+        }
+    }
+}
+
+fn equal_values_have_no_variance_however_large(device: &Device) {
+    for (shape, dim) in MOMENT_SHAPES {
+        for (dtype, value) in [(F32, f32::MIN.into()), (F32, 1.7e25), (F32, 0.1), (BF16, 1e37), (F64, 1e300)]
+        {
+            let x = Host::from_floats(dtype, &shape, vec![value; shape[0] * shape[1]]);
+            let program = format!("v, m = var_mean(x, {dim}); y = abs(layer_norm(x, x.shape[1:]))");
+            let results = run(device, &program, &[&x]);
+            results.iter().zip([0.0, x.floats()[0], 0.0]).for_each(|(y, all)| assert_repeats(y, &[all]));
+        }
+    }
+}
+
 fn half_sums_accumulate_in_f32(device: &Device) {
     let program = "s = sum(x); m = mean(x * 60000); _c = x[:1]; dc = grad(x * _c, _c, x); p = avg_pool1d(x[None], 4096)";
     for (dtype, large) in [(F16, 60_000.0), (BF16, 59_904.0)] {
@@ -252,6 +289,8 @@ on_each_device!(
     masks_and_padding_hide_what_is_not_finite,
     softmax_survives_a_long_run_of_minus_infinity,
     variance_does_not_cancel_under_a_large_mean,
+    moments_scale_with_their_data_over_the_whole_range,
+    equal_values_have_no_variance_however_large,
     half_sums_accumulate_in_f32,
     a_division_gradient_keeps_its_range_when_the_divisor_is_broadcast,
     integer_division_never_traps,
@@ -275,5 +314,22 @@ mod long {
         assert!((sum - truth).abs() <= 4.0 * f64::from(f32::EPSILON) * truth, "{sum} is not {truth}");
     }
 
-    on_each_device!(compiled: a_sum_of_a_hundred_million_values_stays_accurate);
+    fn a_total_that_a_larger_result_waits_for_counts_each_term_once(device: &Device) {
+        let program = "y = (sum(t) + amax(-t) + amin(t) + prod(t % 2 * 2 - 1)) * c + t[..., None]";
+        for shape in [&[40_003][..], &[1_100_003], &[3, 300_007], &[700, 9, 101]] {
+            let count = shape.iter().product::<usize>();
+            let t = Host::from_floats(I32, shape, (0..count).map(|i| (i % 7 + 2) as f64));
+            let sum: f64 = t.floats().iter().sum();
+            let sign =
+                if t.floats().iter().filter(|&&t| t % 2.0 == 0.0).count() % 2 == 0 { 1.0 } else { -1.0 };
+            let y = run(device, program, &[&t, &vector(I32, &[1.0, 2.0])]).remove(0).floats();
+            let expected = t.floats().into_iter().flat_map(|t| [1.0, 2.0].map(|c| (sum + sign) * c + t));
+            assert!(y.into_iter().eq(expected), "{shape:?}");
+        }
+    }
+
+    on_each_device!(
+        compiled: a_sum_of_a_hundred_million_values_stays_accurate,
+        a_total_that_a_larger_result_waits_for_counts_each_term_once
+    );
 }

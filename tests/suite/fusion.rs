@@ -101,18 +101,15 @@ fn the_gradients_of_softmax_the_norms_and_cross_entropy_fuse() {
     ]));
 }
 
-/// The mean is over the rows that are not ignored, and those must be counted before any gradient is stored.
+/// The mean is over the rows that are not ignored, so here the small launch comes first, and counts them.
 #[test]
-fn the_gradient_of_a_mean_cross_entropy_reads_the_logits_in_one_launch() {
-    for (_, target) in targets() {
-        for (program, inputs) in on_rows(&["dx = grad(cross_entropy(x, t), x)"]) {
-            let (explanation, largest) = explain(&target, &program, &inputs);
-            let (_, counting) = explanation.launches().split_last().unwrap();
-            let is_small =
-                counting.iter().all(|launch| launch.bytes_read() + launch.bytes_written() < largest / 16);
-            assert!(counting.len() <= 2 && is_small, "{explanation}");
-        }
+fn the_gradient_of_a_mean_cross_entropy_fuses_for_any_number_of_rows() {
+    let mut programs = on_rows(&["dx = grad(cross_entropy(x, t), x)"]);
+    for rows in [100, 20_000, 32_768, 32_769, 70_001, 500_000] {
+        let inputs = format!("x=f32[{rows},21] t=i64[{rows}]");
+        programs.push(("dx = grad(cross_entropy(x, t, label_smoothing=0.1), x)".into(), inputs));
     }
+    assert_fused(&programs);
 }
 
 #[test]

@@ -35,6 +35,7 @@ pub fn ask_oracle(generator: &str) -> String {
         "terms.py",
         "random_cases.py",
         "opinfo_cases.py",
+        "range_cases.py",
         "ulps_cases.py"
     ];
     for (name, text) in scripts {
@@ -60,6 +61,8 @@ static RANDOM: LazyLock<Vec<Case>> = LazyLock::new(|| match env::var("HOTFUSE_TE
 
 static OPINFO: LazyLock<Vec<Case>> = LazyLock::new(|| parse(&ask_oracle("opinfo")));
 
+static RANGE: LazyLock<Vec<Case>> = LazyLock::new(|| parse(&ask_oracle("range")));
+
 fn recorded_cases_pass(device: &Device) {
     check_all(device, &parse(include_str!("../data/cases.jsonl")), false);
 }
@@ -81,10 +84,15 @@ mod needs_python {
         check_all(device, &OPINFO, false);
     }
 
+    fn the_ends_of_each_range_agree(device: &Device) {
+        check_all(device, &RANGE, false);
+    }
+
     on_each_device!(
         #[ignore = "needs Python with PyTorch"]
         random_calls_agree_forward_and_backward,
-        pytorchs_own_samples_agree
+        pytorchs_own_samples_agree,
+        the_ends_of_each_range_agree
     );
 
     #[test]

@@ -240,7 +240,7 @@ impl Graph {
             (0..full.len()).map(|axis| if axes.contains(&axis) { 1 } else { full[axis] }).collect();
         if full.contains(&0) {
             let value = match reduction {
-                Reduction::Prod => Scalar::int(dtype, 1),
+                Reduction::Prod | Reduction::Unit => Scalar::int(dtype, 1),
                 Reduction::Max => Scalar::lowest(dtype),
                 Reduction::Min => Scalar::highest(dtype),
                 Reduction::Mean => Scalar::float(dtype, f64::NAN),
@@ -258,6 +258,7 @@ impl Graph {
             }
             // Zero, or NaN for a value that is not finite.
             Reduction::SquaredDeviations => self.apply(ScalarOp::Sub, &[last, last]),
+            Reduction::Unit => self.constant(Scalar::int(dtype, 1), &shape),
             _ => last,
         }
     }

@@ -156,10 +156,21 @@ pub enum Reduction {
     ArgMax,
     /// As `ArgMax`, for the minimum.
     ArgMin,
-    /// The mean of floats. It shares its pass over the data with `SquaredDeviations`.
+    /// The mean of floats. It shares its pass over the data with the next two.
     Mean,
-    /// The sum of the squared distances of floats from their mean.
+    /// The sum of the squared distances of floats from their mean, each measured in their `Unit`.
     SquaredDeviations,
+    /// The power of two at or below the largest magnitude, but at least [`Self::least_unit`]. It is
+    /// infinite unless all values are finite, and 1 for fewer than two values.
+    Unit,
+}
+
+impl Reduction {
+    /// A unit that is a normal number, and in which the least subnormal number has a normal square.
+    pub fn least_unit(dtype: DType) -> Scalar {
+        let single = (f32::MIN_POSITIVE / f32::EPSILON).into();
+        Scalar::float(dtype, if dtype == DType::F32 { single } else { f64::MIN_POSITIVE / f64::EPSILON })
+    }
 }
 
 /// A program over tensors. Building one interns nodes and applies the rewrites that are exact.

@@ -8,7 +8,7 @@ mod tidy;
 
 use std::ops::{self, Range};
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use crate::graph::NodeId;
 use crate::index::{Index, Mask, Var};
@@ -116,7 +116,7 @@ pub enum Monoid {
     Plain(ScalarOp),
     /// The `Max` or `Min` value, and its least position.
     Arg(ScalarOp),
-    /// A count, a mean, and the sum of the squared distances from it.
+    /// A count, a mean, the sum of the squared distances from it, and the unit of those distances.
     Moments,
 }
 
@@ -159,6 +159,22 @@ pub struct Access<'a> {
     pub bytes: u64,
     /// Whether it is a store.
     pub writes: bool,
+}
+
+impl Monoid {
+    /// The state of no elements, given its components' dtypes.
+    pub(crate) fn identity(self, dtypes: &[DType]) -> SmallVec<[Scalar; 4]> {
+        let neutral = |op, dtype| match op {
+            ScalarOp::Max => Scalar::lowest(dtype),
+            ScalarOp::Min => Scalar::highest(dtype),
+            _ => Scalar::int(dtype, (op == ScalarOp::Mul).into()),
+        };
+        match self {
+            Self::Plain(op) => smallvec![neutral(op, dtypes[0])],
+            Self::Arg(op) => smallvec![neutral(op, dtypes[0]), neutral(ScalarOp::Min, dtypes[1])],
+            Self::Moments => smallvec![neutral(ScalarOp::Add, dtypes[0]); 4],
+        }
+    }
 }
 
 impl Value {
@@ -245,7 +261,7 @@ impl Kernel {
     /// The dtype of each component of a reduction's state.
     pub fn state(&self, reduce: &Reduce) -> SmallVec<[DType; 3]> {
         match reduce.monoid {
-            Monoid::Moments => SmallVec::from_elem(self[reduce.of[0]].dtype, 3),
+            Monoid::Moments => SmallVec::from_elem(self[reduce.of[0]].dtype, 4),
             _ => reduce.of.iter().map(|&id| self[id].dtype).collect(),
         }
     }

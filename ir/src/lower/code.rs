@@ -17,9 +17,6 @@ pub(super) struct Code {
     /// The type of indices.
     pub index: DType,
     pub extents: Extents,
-    /// Whether the first round of moments multiplies by an approximate reciprocal of the count. A GPU
-    /// needs one at every step of a loop down columns, where an exact division costs too many registers.
-    pub rough_means: bool,
     /// Whether some index does not fit that type.
     pub overflowed: bool,
     program: Program,
@@ -67,7 +64,6 @@ impl Code {
             gpu: matches!(target, Target::Gpu(_)),
             index,
             extents,
-            rough_means: false,
             overflowed: false,
             program: Program::default(),
             slots: Vec::new(),

@@ -11,6 +11,7 @@ mod indices;
 mod interior;
 mod keep;
 mod loads;
+mod moments;
 mod monoid;
 mod nest;
 mod prune;

@@ -54,7 +54,6 @@ pub(super) enum Sink {
 impl<'a> Nest<'a> {
     pub fn emit(code: &'a mut Code, part: &'a Part, first_block: u64) {
         let kernel = &part.kernel;
-        code.rough_means = code.gpu && kernel.row.is_empty();
         let space = Space::new(code, kernel, &part.schedule, first_block);
         let mut varies: Vec<(AxisSet, Position)> = Vec::new();
         for id in kernel.ids() {

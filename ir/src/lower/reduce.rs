@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use smallvec::smallvec;
-
-use super::monoid::{State, Terms, identity};
+use super::monoid::{State, Terms};
 use super::nest::Nest;
 use super::space::{Position, positions};
 use super::values::INTERLEAVE;
@@ -92,11 +90,12 @@ impl<'a> Nest<'a> {
         if loops.is_empty() {
             return;
         }
-        let mut start = identity(reduce.monoid, &self.kernel.state(reduce)).to_vec();
+        let mut start = reduce.monoid.identity(&self.kernel.state(reduce)).to_vec();
         let sums = matches!(reduce.monoid, Monoid::Plain(ScalarOp::Add) | Monoid::Moments)
             && start[0].dtype().is_float();
         if sums && (self.part.precise[id.index()] || self.space.trip(loops, self.code.gpu).1 > LONG_SUM) {
-            start.extend(start.clone());
+            // The unit of moments is no sum.
+            start.extend_from_within(..start.len().min(3));
         }
         let vector = self.has_vector_lanes(self.axes_of(id) | reduce.over);
         let start: Vec<_> = start.into_iter().map(|value| self.code.constant(value)).collect();
@@ -248,20 +247,13 @@ impl<'a> Nest<'a> {
     /// The state of the one element at each point, or of none where the point is outside.
     fn elements(&mut self, reduce: &Reduce, points: &[Position]) -> Vec<State> {
         let operands: Vec<_> = reduce.of.iter().map(|&operand| self.values(operand, points)).collect();
-        let empty = identity(reduce.monoid, &self.kernel.state(reduce));
+        let empty = reduce.monoid.identity(&self.kernel.state(reduce));
         let state = |(number, &point): (usize, &Position)| {
-            let mut state: State = operands.iter().map(|regs| regs[number]).collect();
-            if reduce.monoid == Monoid::Moments && state.len() == 1 {
-                // A lone value is at no distance from its mean, unless it is not finite.
-                let lone = self.space.digits(reduce.over).is_empty();
-                let squares = if lone {
-                    self.code.apply(ScalarOp::Sub, &[state[0]; 2])
-                } else {
-                    self.code.number(0, state[0])
-                };
-                state = smallvec![self.code.number(1, state[0]), state[0], squares];
-            }
+            let state: State = operands.iter().map(|regs| regs[number]).collect();
             let inside = self.code.test(&self.inside(reduce.over, point));
+            if let (Monoid::Moments, &[value]) = (reduce.monoid, &state[..]) {
+                return State::from_slice(&[inside, value]);
+            }
             let masked = state.iter().zip(&empty).map(|(&reg, &empty)| {
                 let empty = self.code.constant(empty);
                 self.code.apply(ScalarOp::Select, &[inside, reg, empty])
@@ -315,20 +307,16 @@ impl<'a> Nest<'a> {
 
     fn merge_lanes(&mut self, jobs: &[Job], across: (u32, u32)) -> Vec<State> {
         let terms = jobs.iter().map(|job| {
-            self.code.round(&job.states, |code, state| match job.count {
-                Some(_) => smallvec![(ScalarOp::Add, state[1])],
-                None => code.first_terms(job.monoid, state),
-            })
+            let mut terms = self.code.first_round(job.monoid, &job.states);
+            terms.drain(..job.count.iter().len());
+            terms
         });
         let terms = terms.collect();
         let mut first = self.combine(terms, across);
         jobs.iter().zip(&mut first).for_each(|(job, totals)| totals.insert_many(0, job.count));
         let rounds = || jobs.iter().zip(&first);
-        let terms = rounds()
-            .map(|(job, first)| {
-                self.code.round(&job.states, |code, state| code.second_terms(job.monoid, state, first))
-            })
-            .collect();
+        let terms =
+            rounds().map(|(job, first)| self.code.second_round(job.monoid, &job.states, first)).collect();
         let second = self.combine(terms, across);
         rounds()
             .zip(&second)

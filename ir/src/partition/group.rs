@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::indexer::Indexer;
 use super::stages::Stages;
-use super::{CutReason, Limits};
+use super::{CutReason, Limits, parts};
 use crate::graph::{Graph, NodeId, Op};
 use crate::index::{Atom, Index, Var};
 use crate::kernel::{AxisSet, Kernel, Value, split_that_removes_division};
@@ -74,11 +74,15 @@ impl Group {
             axes.extend((extent > 1).then_some(extent));
             Index::var(axes.len().saturating_sub(1), extent)
         };
-        let coords: Vec<Index> = domain.iter().map(&mut place).collect();
+        let mut coords: Vec<Index> = domain.iter().map(&mut place).collect();
         let mut kept = coords.clone();
         let over = reduced
             .iter()
             .fold(AxisSet::default(), |over, &axis| over | AxisSet::of(&std::mem::take(&mut kept[axis])));
+        let (at, row) = match stages.parts[node.index()] {
+            Some(parts) => (parts::cut(&mut axes, &mut coords, domain, parts), over),
+            None => (Index::flatten(&kept, &graph[node].shape), AxisSet::default()),
+        };
 
         let mut sources = Vec::new();
         let mut locate = |_: &mut Kernel, source: NodeId, coords: &[Index]| {
@@ -86,7 +90,7 @@ impl Group {
             (sources.len() - 1, Layout::dense(&graph[source].shape).strides)
         };
         let mut indexer = Indexer::new(graph, stages, &axes, &mut locate);
-        indexer.stage(node, &coords);
+        indexer.stage(node, &coords, over);
         let kernel = indexer.builder.kernel;
 
         let first_tap =
@@ -99,7 +103,7 @@ impl Group {
         });
         let member = Member {
             node,
-            at: Index::flatten(&kept, &graph[node].shape),
+            at,
             coords,
             over,
             values: kernel.values.len(),
@@ -110,7 +114,7 @@ impl Group {
                 .count(),
             windows: kernel.reductions().filter(|(_, reduce)| reduce.over.meets(kernel.taps)).count(),
         };
-        let mut group = Self { axes, members: vec![member], reads: reads.collect(), row: AxisSet::default() };
+        let mut group = Self { axes, members: vec![member], reads: reads.collect(), row };
         while let Some((axis, minor)) =
             group.reads.iter().find_map(|read| split_that_removes_division(&read.at, AxisSet::default()))
         {
@@ -150,6 +154,7 @@ impl Group {
 
     /// Puts everything on other axes, and leaves `axes` for the caller to set.
     pub fn substitute(&mut self, axis: &impl Fn(Var) -> Index) {
+        self.row = self.row.substitute(axis, &self.axes);
         for member in &mut self.members {
             member.over = member.over.substitute(axis, &self.axes);
             member
@@ -174,6 +179,9 @@ impl Group {
 
     /// Checks that the members can be one kernel, and finds its row.
     pub fn checked(mut self, problem: &Problem, stages: &Stages, limits: &Limits) -> Result<Self, CutReason> {
+        if self.members.iter().any(|member| stages.parts[member.node.index()].is_some()) {
+            return Err(CutReason::Spread);
+        }
         // For each member, the reductions that it depends on, as a set of members.
         let mut upstream = vec![AxisSet::default(); self.members.len()];
         for (position, member) in self.members.iter().enumerate() {

@@ -8,7 +8,7 @@ use crate::graph::{Graph, NodeId, Op, Reduction, Window};
 use crate::index::{Condition, Index, Mask};
 use crate::kernel::{AxisSet, Builder, Kernel, Load, Monoid, Value, ValueId};
 use crate::problem::Strides;
-use crate::{Scalar, ScalarOp};
+use crate::{DType, Scalar, ScalarOp};
 
 /// Is told of each read of a node at some coordinates. It gives the number of the kernel's buffer that
 /// holds the node, and the node's strides in it.
@@ -30,12 +30,11 @@ impl<'a> Indexer<'a> {
         Self { graph, stages, locate, builder, memo: FxHashMap::default(), members: FxHashMap::default() }
     }
 
-    /// Computes a stage. `coords` are those of its result, or for a reduction those of its operands.
-    pub fn stage(&mut self, id: NodeId, coords: &[Index]) -> ValueId {
+    /// Computes a stage. `coords` are those of its result, or for a reduction, which is `over` some axes,
+    /// those of its operands.
+    pub fn stage(&mut self, id: NodeId, coords: &[Index], over: AxisSet) -> ValueId {
         let value = match &self.graph[id].op {
-            Op::Reduce(reduction, axes) if !self.stages.window[id.index()] => {
-                let over =
-                    axes.iter().fold(AxisSet::default(), |over, &axis| over | AxisSet::of(&coords[axis]));
+            Op::Reduce(reduction, _) if !self.stages.window[id.index()] => {
                 self.builder.kernel.nodes.push(id);
                 self.reduce(id, *reduction, over, coords)
             }
@@ -64,11 +63,28 @@ impl<'a> Indexer<'a> {
     fn load(&mut self, id: NodeId, coords: &[Index]) -> ValueId {
         let node = &self.graph[id];
         let (buffer, strides) = (self.locate)(&mut self.builder.kernel, id, coords);
+        if let (Some(parts), Op::Reduce(reduction, _)) = (self.stages.parts[id.index()], &node.op) {
+            return self.merge_parts(buffer, parts, *reduction, node.dtype);
+        }
         let moving = (0..coords.len()).filter(|&axis| strides[axis] != 0);
         let valid = moving
             .fold(Mask::default(), |valid, axis| valid.and(&Mask::within(&coords[axis], node.shape[axis])));
         let load = Load { buffer, at: Index::dot(coords, &strides), valid, needed: Mask::default() };
         self.builder.add(Value::Load(load), node.dtype)
+    }
+
+    fn merge_parts(&mut self, buffer: usize, parts: u64, reduction: Reduction, dtype: DType) -> ValueId {
+        let (Monoid::Plain(op), _) = monoid(reduction) else { unreachable!("only plain totals have parts") };
+        let load = |part: u64| {
+            let load =
+                Load { buffer, at: (part as i64).into(), valid: Mask::default(), needed: Mask::default() };
+            self.builder.add(Value::Load(load), dtype)
+        };
+        let mut level: Vec<_> = (0..parts).map(load).collect();
+        while level.len() > 1 {
+            level = level.chunks(2).map(|pair| self.builder.apply(op, pair)).collect();
+        }
+        level[0]
     }
 
     fn compute(&mut self, id: NodeId, coords: &[Index]) -> ValueId {
@@ -188,18 +204,31 @@ impl<'a> Indexer<'a> {
 
     fn reduce(&mut self, id: NodeId, reduction: Reduction, over: AxisSet, coords: &[Index]) -> ValueId {
         let operands = &self.graph[id].operands;
-        let of: SmallVec<[_; 2]> = operands.iter().map(|&operand| self.read(operand, coords)).collect();
-        let (monoid, part) = match reduction {
-            Reduction::Sum => (Monoid::Plain(ScalarOp::Add), 0),
-            Reduction::Prod => (Monoid::Plain(ScalarOp::Mul), 0),
-            Reduction::Max => (Monoid::Plain(ScalarOp::Max), 0),
-            Reduction::Min => (Monoid::Plain(ScalarOp::Min), 0),
-            Reduction::ArgMax => (Monoid::Arg(ScalarOp::Max), 1),
-            Reduction::ArgMin => (Monoid::Arg(ScalarOp::Min), 1),
-            Reduction::Mean => (Monoid::Moments, 1),
-            Reduction::SquaredDeviations => (Monoid::Moments, 2),
-        };
+        let mut of: SmallVec<[_; 2]> = operands.iter().map(|&operand| self.read(operand, coords)).collect();
+        let (monoid, part) = monoid(reduction);
+        if self.stages.parts[id.index()].is_some() {
+            let axes = coords.iter().zip(&self.graph[operands[0]].shape);
+            let inside =
+                axes.fold(Mask::default(), |inside, (at, &extent)| inside.and(&Mask::within(at, extent)));
+            let nothing = self.builder.constant(monoid.identity(&[self.graph[id].dtype])[0]);
+            of[0] = self.builder.select(inside, of[0], nothing);
+        }
         self.builder.reduce(monoid, over, &of, part)
+    }
+}
+
+/// How a reduction's states merge, and which of their components is its result.
+fn monoid(reduction: Reduction) -> (Monoid, usize) {
+    match reduction {
+        Reduction::Sum => (Monoid::Plain(ScalarOp::Add), 0),
+        Reduction::Prod => (Monoid::Plain(ScalarOp::Mul), 0),
+        Reduction::Max => (Monoid::Plain(ScalarOp::Max), 0),
+        Reduction::Min => (Monoid::Plain(ScalarOp::Min), 0),
+        Reduction::ArgMax => (Monoid::Arg(ScalarOp::Max), 1),
+        Reduction::ArgMin => (Monoid::Arg(ScalarOp::Min), 1),
+        Reduction::Mean => (Monoid::Moments, 1),
+        Reduction::SquaredDeviations => (Monoid::Moments, 2),
+        Reduction::Unit => (Monoid::Moments, 3),
     }
 }
 

@@ -10,12 +10,13 @@ use super::indexer::Indexer;
 use super::stages::Stages;
 use crate::graph::{NodeId, Op};
 use crate::index::{Index, Mask};
-use crate::kernel::{Buffer, Builder, Kernel, Load, Store, Value};
+use crate::kernel::{AxisSet, Buffer, Builder, Kernel, Load, Store, Value};
 use crate::launch::{SCRATCH_ALIGNMENT, Slot};
 use crate::problem::{Layout, Overlap, Problem};
 
 pub(super) struct Memory<'a> {
     problem: &'a Problem,
+    stages: &'a Stages,
     /// Where each stage is stored. Readers use the first place.
     places: FxHashMap<NodeId, Vec<(Slot, Layout)>>,
     /// The outputs that wait in scratch memory until the end.
@@ -27,7 +28,7 @@ pub(super) struct Memory<'a> {
 }
 
 impl<'a> Memory<'a> {
-    pub fn assign(problem: &'a Problem, groups: &[Group]) -> Self {
+    pub fn assign(problem: &'a Problem, stages: &'a Stages, groups: &[Group]) -> Self {
         let graph = &problem.graph;
         let (mut born, mut last_read, mut inputs) =
             (FxHashMap::default(), FxHashMap::default(), FxHashMap::default());
@@ -42,6 +43,7 @@ impl<'a> Memory<'a> {
         }
         let mut memory = Self {
             problem,
+            stages,
             places: FxHashMap::default(),
             delayed: Vec::new(),
             free_scratch: Vec::new(),
@@ -89,7 +91,9 @@ impl<'a> Memory<'a> {
                         || Layout::dense(shape),
                         |order| Layout::in_order(shape, order.iter().copied()),
                     );
-                    let slot = Slot::Scratch(scratch.take(graph[node].bytes(), until));
+                    let slot = Slot::Scratch(
+                        scratch.take(graph[node].bytes() * stages.parts[node.index()].unwrap_or(1), until),
+                    );
                     memory.places.entry(node).or_default().insert(0, (slot, layout));
                 }
             }
@@ -99,7 +103,7 @@ impl<'a> Memory<'a> {
     }
 
     /// The kernel of the group that runs in this turn.
-    pub fn kernel(&self, stages: &Stages, group: &Group, turn: usize) -> Kernel {
+    pub fn kernel(&self, group: &Group, turn: usize) -> Kernel {
         let graph = &self.problem.graph;
         let places = |node: NodeId| self.places.get(&node).into_iter().flatten();
         let mut locate = |kernel: &mut Kernel, node: NodeId, _: &[Index]| {
@@ -115,9 +119,9 @@ impl<'a> Memory<'a> {
             };
             (self.buffer(kernel, node, slot, layout), layout.strides.clone())
         };
-        let mut indexer = Indexer::new(graph, stages, &group.axes, &mut locate);
+        let mut indexer = Indexer::new(graph, self.stages, &group.axes, &mut locate);
         for member in &group.members {
-            let value = indexer.stage(member.node, &member.coords);
+            let value = indexer.stage(member.node, &member.coords, member.over);
             let kernel = &mut indexer.builder.kernel;
             for (slot, layout) in places(member.node) {
                 let buffer = self.buffer(kernel, member.node, *slot, layout);
@@ -125,7 +129,9 @@ impl<'a> Memory<'a> {
                 let long = graph[member.node].shape.iter().zip(&layout.strides);
                 let strides: Vec<_> =
                     long.map(|(&extent, &stride)| if extent == 1 { 0 } else { stride }).collect();
-                kernel.stores.push(Store { buffer, at: Index::dot(&member.coords, &strides), value });
+                let in_parts = self.stages.parts[member.node.index()].is_some();
+                let at = if in_parts { member.at.clone() } else { Index::dot(&member.coords, &strides) };
+                kernel.stores.push(Store { buffer, at, value });
             }
         }
         let mut kernel =
@@ -164,12 +170,12 @@ impl<'a> Memory<'a> {
 
     fn buffer(&self, kernel: &mut Kernel, node: NodeId, slot: Slot, layout: &Layout) -> usize {
         kernel.buffers.iter().position(|buffer| buffer.slot == slot).unwrap_or_else(|| {
-            let node = &self.problem.graph[node];
+            let (parts, node) = (self.stages.parts[node.index()], &self.problem.graph[node]);
             let misalignment = i64::from(layout.misalignment) / node.dtype.bytes() as i64;
             kernel.buffers.push(Buffer {
                 slot,
                 dtype: node.dtype,
-                span: layout.span(&node.shape),
+                span: parts.map_or_else(|| layout.span(&node.shape), |parts| 0..parts as i64),
                 misalignment,
                 written: false,
             });
@@ -181,9 +187,13 @@ impl<'a> Memory<'a> {
 /// Whether each element of `input` is read only by the lane that then writes `output` over it.
 fn can_overwrite(group: &Group, output: NodeId, input: NodeId) -> bool {
     group.member(output).is_some_and(|member| {
+        // Where other lanes hold the same element, they may read it late, so they must have no use for it.
+        let is_shared = AxisSet::of(&member.at) != group.all();
+        let is_last = member.over.is_empty() && group.reads.iter().all(|read| read.source != output);
         let mut reads = group.reads.iter().filter(|read| read.source == input);
-        crate::kernel::AxisSet::of(&member.at) == group.all()
-            && reads.all(|read| !read.through_window && read.at == member.at)
+        reads.all(|read| {
+            !read.through_window && read.at == member.at && (!is_shared || is_last && read.reader == output)
+        })
     })
 }
 

@@ -10,6 +10,7 @@ mod group;
 mod indexer;
 mod matching;
 mod memory;
+mod parts;
 mod stages;
 
 use std::fmt;
@@ -86,15 +87,17 @@ pub struct Limits {
     pub strided_rows: u64,
     /// The widest row for which reductions across rows join in.
     pub row_with_columns: u64,
+    /// The most elements that a schedule reduces to one value without spreading them.
+    pub short_total: u64,
 }
 
 /// Splits a problem into kernels.
 pub fn partition(problem: &Problem, limits: &Limits) -> Partition {
     let stages = stages::choose(problem, limits);
     let fused = fusion::fuse(problem, &stages, limits);
-    let memory = memory::Memory::assign(problem, &fused.groups);
+    let memory = memory::Memory::assign(problem, &stages, &fused.groups);
     let groups = fused.groups.iter().enumerate();
-    let mut kernels: Vec<_> = groups.map(|(turn, group)| memory.kernel(&stages, group, turn)).collect();
+    let mut kernels: Vec<_> = groups.map(|(turn, group)| memory.kernel(group, turn)).collect();
     let reason = |node| fused.refusals.get(&node).copied().unwrap_or(CutReason::Order);
     let mut cuts: Vec<_> = memory.passed.iter().map(|&node| Cut { node, reason: reason(node) }).collect();
     for (node, copy) in memory.final_copies() {

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::Limits;
+use super::{Limits, parts};
 use crate::graph::{Graph, Node, NodeId, Op, element_count};
 use crate::problem::Problem;
 
@@ -34,6 +34,8 @@ pub(super) struct Stages {
     pub shared: Vec<bool>,
     /// For each node, whether it reduces over taps, which one lane walks.
     pub window: Vec<bool>,
+    /// For each node, the number of its [`parts`] if it has any.
+    pub parts: Vec<Option<u64>>,
 }
 
 /// What it takes to compute a node from inputs and reductions, with nothing shared.
@@ -75,9 +77,10 @@ pub(super) fn choose(problem: &Problem, limits: &Limits) -> Stages {
     let mut is_output = vec![false; graph.ids().len()];
     let outputs = || problem.outputs.iter().map(|output| output.node).filter(|&node| !graph[node].is_empty());
     outputs().for_each(|node| is_output[node.index()] = true);
-    let (trees, window) = survey(graph, &is_output);
+    let parts = parts::choose(graph, &is_output, limits);
+    let (trees, window) = survey(graph, &is_output, &parts);
 
-    let mut stages = Stages { roots: Vec::new(), shared: vec![false; is_output.len()], window };
+    let mut stages = Stages { roots: Vec::new(), shared: vec![false; is_output.len()], window, parts };
     let mut spent: Vec<Spent> = Vec::new();
     let mut paths = FxHashMap::default();
     let mut all_uses: Vec<SmallVec<[Use; 1]>> = vec![SmallVec::new(); is_output.len()];
@@ -143,7 +146,7 @@ fn is_reduction(node: &Node, window: bool) -> bool {
 }
 
 /// Each node's tree, and whether the node is a window.
-fn survey(graph: &Graph, is_output: &[bool]) -> (Vec<Tree>, Vec<bool>) {
+fn survey(graph: &Graph, is_output: &[bool], parts: &[Option<u64>]) -> (Vec<Tree>, Vec<bool>) {
     let (mut trees, mut windows) = (Vec::<Tree>::new(), Vec::new());
     for id in graph.ids() {
         let node = &graph[id];
@@ -154,7 +157,8 @@ fn survey(graph: &Graph, is_output: &[bool]) -> (Vec<Tree>, Vec<bool>) {
             let read = reduction || is_output[operand.index()] && inner.cost > 0;
             tree.nodes = tree.nodes.saturating_add(if read { 1 } else { inner.nodes });
             tree.cost = tree.cost.saturating_add(if read { 0 } else { inner.cost });
-            tree.after_reduction |= reduction || inner.after_reduction && !read;
+            tree.after_reduction |=
+                reduction && parts[operand.index()].is_none() || inner.after_reduction && !read;
             (tree.taps, tree.lane_taps) = (tree.taps | inner.taps, tree.lane_taps.max(inner.lane_taps));
         }
         let window = match &node.op {

@@ -40,7 +40,6 @@ impl Row<'_> {
     fn reduce(self, reduction: Reduction, positions: &Array) -> Scalar {
         let dtype = self.values.dtype();
         let float = |value| Scalar::float(dtype, value);
-        let mean = || self.sum(&|x| x) / self.steps.len() as f64;
         match reduction {
             Reduction::Sum if dtype.is_float() => float(self.sum(&|x| x)),
             Reduction::Sum => self.fold(ScalarOp::Add),
@@ -50,12 +49,31 @@ impl Row<'_> {
             Reduction::Min => self.fold(ScalarOp::Min),
             Reduction::ArgMax => self.locate(self.fold(ScalarOp::Max), positions),
             Reduction::ArgMin => self.locate(self.fold(ScalarOp::Min), positions),
-            Reduction::Mean => float(mean()),
+            Reduction::Unit => float(self.unit()),
+            Reduction::Mean => {
+                let unit = Some(self.unit()).filter(|unit| unit.is_finite());
+                float(unit.map_or_else(|| self.sum(&|x| x), |unit| self.mean_in(unit) * unit))
+            }
             Reduction::SquaredDeviations => {
-                let mean = mean();
-                float(self.sum(&|x| (x - mean) * (x - mean)))
+                let unit = self.unit();
+                let mean = self.mean_in(unit);
+                float(self.sum(&|x| (x / unit - mean).powi(2)))
             }
         }
+    }
+
+    fn unit(self) -> f64 {
+        let least = Reduction::least_unit(self.values.dtype()).to_f64();
+        let magnitude = |x: Scalar| if x.to_f64().is_nan() { f64::INFINITY } else { x.to_f64().abs() };
+        let peak = self.scalars().map(magnitude).fold(least, f64::max);
+        f64::from_bits(peak.to_bits() & f64::INFINITY.to_bits())
+    }
+
+    /// The second pass takes out the rounding of the first, which matters for f64 values.
+    fn mean_in(self, unit: f64) -> f64 {
+        let count = self.steps.len() as f64;
+        let rough = self.sum(&|x| x / unit) / count;
+        rough + self.sum(&|x| x / unit - rough) / count
     }
 
     fn fold(self, op: ScalarOp) -> Scalar {

@@ -26,6 +26,12 @@ pub enum ScalarOp {
     Mul,
     /// `a / b`. Integers truncate, division by zero gives 0, and `MIN / -1` wraps.
     Div,
+    /// `a / b` for floats, where `b` is a count from 1 to 2^60, which lets a GPU leave out its slow path.
+    /// An infinite `a` may give NaN, and a quotient below 2^-100 may be 1 ulp off or lose a zero's sign.
+    Ratio,
+    /// The power of two that takes a float's magnitude into `[2, 4)`. It is infinite for 0 and subnormal
+    /// numbers, and 0 for those that are not finite.
+    InverseBinade,
     /// C's `fmod` and `%`: the sign is that of `a`. For integers, `a % 0` is 0.
     Rem,
     /// `a * b + c` for floats: rounded once where the device has the instruction, else twice.
@@ -100,9 +106,8 @@ impl ScalarOp {
         use ScalarOp::*;
         match self {
             Select | Fma => 3,
-            Add | Sub | Mul | Div | Rem | Max | Min | CopySign | And | Or | Xor | Eq | Ne | Lt | Le | Pow => {
-                2
-            }
+            Add | Sub | Mul | Div | Ratio | Rem | Max | Min | CopySign | And | Or | Xor | Eq | Ne | Lt
+            | Le | Pow => 2,
             _ => 1,
         }
     }
@@ -157,7 +162,7 @@ impl ScalarOp {
         use ScalarOp::*;
         match self {
             RecipApprox | RsqrtApprox => 3,
-            Div | Sqrt | Exp2Approx => 8,
+            Div | Ratio | Sqrt | Exp2Approx => 8,
             Exp | Exp2 => 12,
             Expm1 | Log | Log2 | Log10 | Log1p | Tanh | Erf => 24,
             Sin | Cos | Pow | Rem => 50,
@@ -178,6 +183,7 @@ impl ScalarOp {
             }
             Self::Eq | Self::Ne | Self::Lt | Self::Le => self.compare(first.to_i64(), last.to_i64()),
             Self::Not if dtype == DType::Bool => Scalar::bool(first.bits() == 0),
+            Self::InverseBinade => Scalar::from_bits(dtype, Scalar::highest(dtype).bits() & !first.bits()),
             Self::Fma => {
                 let [a, b, c] = [first, operands[1], last].map(Scalar::to_f64);
                 let single = || (a as f32).mul_add(b as f32, c as f32).into();
@@ -235,7 +241,7 @@ impl ScalarOp {
             Add => a + b,
             Sub => a - b,
             Mul => a * b,
-            Div => a / b,
+            Div | Ratio => a / b,
             Rem => a % b,
             Max | Min if a.is_nan() || b.is_nan() => f64::NAN,
             Max => a.max(b),
@@ -260,7 +266,7 @@ impl ScalarOp {
             Erf => libm::erf(a),
             RecipApprox => 1.0 / a,
             RsqrtApprox => 1.0 / a.sqrt(),
-            Cast(_) | Select | Fma | Not | And | Or | Xor | Eq | Ne | Lt | Le => {
+            Cast(_) | Select | Fma | InverseBinade | Not | And | Or | Xor | Eq | Ne | Lt | Le => {
                 unreachable!("{self:?} is not arithmetic on floats")
             }
         }

@@ -85,6 +85,15 @@ impl<'a> Outline<'a> {
         kernel.loads().filter(|(id, load)| reached[id.index()] && large(load.buffer)).count().max(1) as u64
     }
 
+    /// Whether anything varies along the row after a reduction over it.
+    pub fn revisits_row(&self) -> bool {
+        let kernel = self.kernel;
+        let along = kernel.ids().filter(|&id| kernel[id].axes.meets(kernel.row));
+        let stores = kernel.stores.iter().filter(|store| AxisSet::of(&store.at).meets(kernel.row));
+        let reached = kernel.reachable(along.chain(stores.map(|store| store.value)), |_| false);
+        kernel.reductions().any(|(id, reduce)| reached[id.index()] && reduce.over.meets(kernel.row))
+    }
+
     /// Whether there is no window and no mask, so that an element's coordinates serve only to find it.
     pub fn is_flat(&self) -> bool {
         let masked = |value: &Value| matches!(value, Value::Test(_) | Value::Index(_));

@@ -83,14 +83,14 @@ mod tests {
         let plain = [Select, Neg, Abs, Add, Sub, Mul, Div, Rem, Fma, Max, Min, CopySign, Not, And, Or, Xor];
         let whole = [Eq, Ne, Lt, Le, Floor, Ceil, Round, Trunc];
         let smooth = [Sqrt, Pow, Exp, Exp2, Expm1, Log, Log2, Log10, Log1p, Sin, Cos, Tanh, Erf];
-        let rough = [Cast(DType::F16), Exp2Approx, RecipApprox, RsqrtApprox];
+        let rough = [Cast(DType::F16), Exp2Approx, RecipApprox, RsqrtApprox, Ratio, InverseBinade];
         let names: Vec<String> =
             [&plain[..], &whole, &smooth, &rough].concat().iter().map(super::name).collect();
         assert_eq!(
             names.join(" "),
             "select neg abs add sub mul div rem fma max min copysign not and or xor \
              eq ne lt le floor ceil round trunc sqrt pow exp exp2 expm1 log log2 log10 log1p sin cos tanh erf \
-             cast exp2approx recipapprox rsqrtapprox"
+             cast exp2approx recipapprox rsqrtapprox ratio inversebinade"
         );
     }
 }

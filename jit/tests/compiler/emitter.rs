@@ -132,9 +132,30 @@ fn edge(dtype: DType, number: u64) -> Scalar {
 
 /// Every operation on a dtype, on every pair of edge values.
 fn operations(dtype: DType) -> Sample {
-    const EXACT: [ScalarOp; 22] = [
-        Neg, Abs, Add, Sub, Mul, Div, Rem, Fma, CopySign, Not, And, Or, Xor, Eq, Ne, Lt, Le, Floor, Ceil,
-        Round, Trunc, Sqrt,
+    const EXACT: [ScalarOp; 23] = [
+        Neg,
+        Abs,
+        Add,
+        Sub,
+        Mul,
+        Div,
+        Rem,
+        Fma,
+        CopySign,
+        Not,
+        And,
+        Or,
+        Xor,
+        Eq,
+        Ne,
+        Lt,
+        Le,
+        Floor,
+        Ceil,
+        Round,
+        Trunc,
+        Sqrt,
+        InverseBinade,
     ];
     const CLOSE: [ScalarOp; 12] = [Pow, Exp, Exp2, Expm1, Log, Log2, Log10, Log1p, Sin, Cos, Tanh, Erf];
     let mut sample = Sample::new(2, 128, 1);
@@ -154,6 +175,12 @@ fn operations(dtype: DType) -> Sample {
             let value = sample.code.apply(op, &[a, b, a][..op.arity()]);
             sample.result(&[value], None, if dtype.is_float() { ulps } else { 0.0 });
         }
+    }
+    if Ratio.accepts(dtype) {
+        let total = sample.operand(|thread| Scalar::float(dtype, (thread as f64 - 99.5) * 0.37));
+        let count = sample.operand(|thread| Scalar::float(dtype, (thread as f64).powi(4) + 1.0));
+        let value = sample.code.apply(Ratio, &[total, count]);
+        sample.result(&[value], None, 0.0);
     }
     for to in DType::ALL {
         // A cast to a half type is rounded by its store, unless something else sees it.

@@ -4,7 +4,7 @@ use hotfuse_ir::DType;
 use hotfuse_ir::graph::{Reduction, Shape};
 
 use super::rectifier::along_channels;
-use super::reduction::{Over, root_of_squares};
+use super::reduction::Over;
 use super::transcendental::exp_term;
 use crate::error::{bail, ensure};
 use crate::ops::promote::require_float;
@@ -207,13 +207,9 @@ fn standardise(
     // The approximation takes no subnormals, which such an `eps` rules out.
     let quick = halves && eps.known().is_some_and(|eps| eps.to_f64() >= f32::MIN_POSITIVE.into());
     let eps = eps.cast(x.dtype());
-    let centred = x - x.reduce(Reduction::Mean, &axes);
-    let (squares, count) = (x.reduce(Reduction::SquaredDeviations, &axes), x.size_of(&axes));
-    let scale = if quick {
-        squares.fma(1.0 / count, eps).rsqrt_approx()
-    } else {
-        1.0 / (squares / count + eps).sqrt()
-    };
+    let moments = x.moments(&axes);
+    let (centred, spread) = (x - moments.mean, moments.variance_plus(eps));
+    let scale = if quick { spread.rsqrt_approx() } else { 1.0 / spread.sqrt() };
     let y = affine(centred, scale, weight, bias);
     let [weight, bias] =
         [(weight, 1.0), (bias, 0.0)].map(|(given, absent)| given.unwrap_or_else(|| absent.beside(x)));
@@ -229,7 +225,7 @@ fn standardise(
 }
 
 /// The gradient by `x` of `unit * weight`, where `unit = (x - mean) * scale`.
-pub(super) fn standardised_gradient(g: Var, unit: Var, scale: Var, weight: Var, axes: &[usize]) -> Var {
+fn standardised_gradient(g: Var, unit: Var, scale: Var, weight: Var, axes: &[usize]) -> Var {
     // A weight that is constant along the axes stays outside the sums, which its own gradient then shares.
     let extent_along =
         |axis: usize| (axis + weight.rank()).checked_sub(unit.rank()).map_or(1, |i| weight.shape()[i]);
@@ -252,4 +248,12 @@ fn vector_norm(x: Var, p: f64, axes: &[usize]) -> Var {
             power(power(x.abs(), p).sum(axes), 1.0 / p)
         }
     }
+}
+
+/// The square root, with a gradient of 0 at 0, where the sum of squares under it is flat.
+fn root_of_squares(squares: Var) -> Var {
+    let is_zero = squares.eq(0);
+    squares.sqrt().with_gradient([squares], move |g| {
+        [(g / (squares.unless(is_zero, 1.0).sqrt() * 2.0)).unless(is_zero, 0.0)]
+    })
 }

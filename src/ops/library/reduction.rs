@@ -5,10 +5,10 @@ use hotfuse_ir::{DType, ScalarOp};
 
 use super::arithmetic::extreme_of_two;
 use super::logic::is_finite;
-use crate::error::{bail, ensure};
+use crate::error::bail;
 use crate::expr::invoke;
 use crate::ops::argument::{Argument, Int, Kind};
-use crate::ops::promote::{promote, require_float};
+use crate::ops::promote::{promote, refuse_bool, require_float};
 use crate::ops::{Value, axes};
 use crate::trace::{Term, Var, index_dtype, wide_dtype};
 use crate::{Expr, Result};
@@ -75,23 +75,25 @@ operations! {
     /// The variance: the squared deviations over the count less `correction`, which is 1 by default.
     pub fn var(input: Expr)
     Variance[dim: Ints, unbiased: Untyped, keepdim: Flag = false; correction: Number] -> Expr {
-        let over = Over::new(input, dim, keepdim)?;
-        over.finish(variance(input.wide(), &over, unbiased, correction)?.cast(input.dtype()))
+        let (over, x) = (Over::new(input, dim, keepdim)?, input.wide());
+        let divisor = freedom(x, &over, unbiased, correction)?;
+        over.finish(x.moments(&over.axes).variance(divisor).cast(input.dtype()))
     }
 
     /// The square root of `var`.
     pub fn std(input: Expr)
     Std[dim: Ints, unbiased: Untyped, keepdim: Flag = false; correction: Number] -> Expr {
-        let over = Over::new(input, dim, keepdim)?;
-        over.finish(root_of_squares(variance(input.wide(), &over, unbiased, correction)?).cast(input.dtype()))
+        let (over, x) = (Over::new(input, dim, keepdim)?, input.wide());
+        let divisor = freedom(x, &over, unbiased, correction)?;
+        over.finish(x.moments(&over.axes).deviation(divisor).cast(input.dtype()))
     }
 
     /// `var` and `mean`, from one pass.
     pub fn var_mean(input: Expr)
     VarMean[dim: Ints, unbiased: Untyped, keepdim: Flag = false; correction: Number] -> [Expr; 2] {
         let (over, x) = (Over::new(input, dim, keepdim)?, input.wide());
-        [variance(x, &over, unbiased, correction)?, x.reduce(Reduction::Mean, &over.axes)]
-            .map(|y| over.finish(y.cast(input.dtype())))
+        let (divisor, moments) = (freedom(x, &over, unbiased, correction)?, x.moments(&over.axes));
+        [moments.variance(divisor), moments.mean].map(|y| over.finish(y.cast(input.dtype())))
     }
 
     /// `log(sum(exp(input)))`, without overflow.
@@ -195,7 +197,7 @@ fn positions_along(x: Var, axes: &[usize]) -> Var {
 }
 
 fn position_of(reduction: Reduction, input: Var, dim: Option<i64>, keepdim: bool) -> Result<Var> {
-    ensure!(input.dtype() != DType::Bool, DType, "bool tensors are not supported; cast first");
+    refuse_bool(input.dtype())?;
     let over = Over::new(input, dim.map(|dim| vec![dim]), keepdim)?;
     over.require_values(input)?;
     let (x, axes) =
@@ -214,7 +216,8 @@ fn quantify(reduction: Reduction, input: Var, dims: Option<Vec<i64>>, keepdim: b
     Ok(over.finish(truths.reduce(reduction, &over.axes).cast(dtype)))
 }
 
-fn variance(x: Var, over: &Over, unbiased: Option<Value>, correction: Option<Var>) -> Result<Var> {
+/// What a variance divides by.
+fn freedom(x: Var, over: &Over, unbiased: Option<Value>, correction: Option<Var>) -> Result<Var> {
     require_float(x.dtype())?;
     let count = x.size_of(&over.axes);
     let correction = match (unbiased, correction) {
@@ -226,13 +229,5 @@ fn variance(x: Var, over: &Over, unbiased: Option<Value>, correction: Option<Var
         (None, Some(correction)) => correction.cast(x.dtype()),
         (None, None) => 1.beside(x),
     };
-    Ok(x.reduce(Reduction::SquaredDeviations, &over.axes) / (count - correction).max(0))
-}
-
-/// The square root, with a gradient of 0 at 0, where the sum of squares under it is flat.
-pub(super) fn root_of_squares(squares: Var) -> Var {
-    let is_zero = squares.eq(0);
-    squares.sqrt().with_gradient([squares], move |g| {
-        [(g / (squares.unless(is_zero, 1.0).sqrt() * 2.0)).unless(is_zero, 0.0)]
-    })
+    Ok((count - correction).max(0))
 }

@@ -1,4 +1,4 @@
-"""Prints cases, one a line: `python -m oracle random|opinfo|ulps SCALE`."""
+"""Prints cases, one a line: `python -m oracle random|opinfo|range|ulps SCALE`."""
 
 import importlib
 import json

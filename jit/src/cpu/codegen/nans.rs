@@ -64,9 +64,10 @@ impl Search<'_> {
             Inst::Const(value) => !value.to_f64().is_nan() || dtype == DType::F32 && value.bits() as u16 == 0,
             Inst::Splat(from) | Inst::Get(from) => self.is_short(*from),
             Inst::Kept(array, _) => self.arrays[*array],
+            Inst::Apply(InverseBinade, _) => true,
             Inst::Apply(
-                Cast(_) | Select | Neg | Abs | Add | Sub | Mul | Div | Fma | Max | Min | CopySign | Sqrt
-                | Exp | Exp2 | Log | Exp2Approx | RecipApprox | RsqrtApprox,
+                Cast(_) | Select | Neg | Abs | Add | Sub | Mul | Div | Ratio | Fma | Max | Min | CopySign
+                | Sqrt | Exp | Exp2 | Log | Exp2Approx | RecipApprox | RsqrtApprox,
                 operands,
             ) => operands.iter().all(|&operand| self.is_short(operand)),
             _ => false,

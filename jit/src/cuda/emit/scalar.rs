@@ -122,6 +122,8 @@ fn float_form(op: ScalarOp) -> Form {
         Sub => Form::Infix("-"),
         Mul => Form::Infix("*"),
         Div => Form::Infix("/"),
+        Ratio => Form::Helper(Template::Divide, "ratio"),
+        InverseBinade => Form::Helper(Template::Divide, "inverse_binade"),
         Max => Form::Helper(Template::Extremum, "greater"),
         Min => Form::Helper(Template::Extremum, "lesser"),
         Exp2Approx => Form::Helper(Template::Math, "exp2_approx"),

@@ -18,6 +18,7 @@ pub(super) const LIMITS: Limits = Limits {
     enough_rows: 8,
     strided_rows: 1024,
     row_with_columns: 1 << 18,
+    short_total: 1 << 15,
 };
 
 /// The longest row whose costly values are kept.

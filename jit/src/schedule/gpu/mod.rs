@@ -39,7 +39,8 @@ fn largest_tile(kernel: &Kernel, most: u32) -> u32 {
     const LOADED: usize = 256;
     let varies = kernel.values.iter().filter(|value| !value.axes.is_empty()).count();
     let by_code = INSTRUCTIONS / varies.max(1);
-    (by_code.min(LOADED / kernel.loads().count().max(1)) as u32).clamp(1, most)
+    let loads = kernel.loads().filter(|&(id, _)| !kernel[id].axes.is_empty()).count();
+    (by_code.min(LOADED / loads.max(1)) as u32).clamp(1, most)
 }
 
 pub(super) fn limits(device: &Gpu) -> Limits {
@@ -50,6 +51,7 @@ pub(super) fn limits(device: &Gpu) -> Limits {
         enough_rows: u64::from(device.multiprocessors) * 3 / 2 / cluster,
         strided_rows: 16,
         row_with_columns: (8192 * cluster).max(16_384),
+        short_total: 1 << 14,
     }
 }
 

@@ -188,7 +188,10 @@ impl Rules<'_> {
         let singles = scaled(if class.in_row { 10 } else { 5 }, self.knobs.unroll);
         let usual = if run == 1 && !self.align && vectors <= 512 { usual.min(singles) } else { usual };
         let lanes = power_of_two(vectors.div_ceil(usual.into()), MAX_THREADS).max(power_of_two(vectors, 8));
-        if class.in_row || lanes <= self.threads && !(has_columns && vectors > WARP.into()) {
+        let few = outline.volume() / class.len <= (self.device.multiprocessors / 4).into();
+        if class.in_row && few && !outline.revisits_row() {
+            self.stream(inner);
+        } else if class.in_row || lanes <= self.threads && !(has_columns && vectors > WARP.into()) {
             self.hold(inner, lanes, most);
             if inner > 0 && self.dims[inner].cluster == 1 && self.steps(inner) == 1 {
                 let bucket = [1, 2, usual.div_ceil(2), usual, most]
@@ -200,7 +203,8 @@ impl Rules<'_> {
             (self.dims[inner].lanes, self.dims[inner].grid) = (WARP, Dim::WHOLE_GRID);
         } else {
             self.threads *= 2;
-            (self.dims[inner].lanes, self.dims[inner].unroll) = (self.threads, self.in_flight());
+            (self.dims[inner].lanes, self.dims[inner].unroll) =
+                ((self.threads / self.lanes()).max(1), self.in_flight());
         }
     }
 
@@ -227,6 +231,13 @@ impl Rules<'_> {
         self.dims[0].run = if rows * len <= self.most { rows } else { 1 };
     }
 
+    /// One of a few rows that are read once, each by as many threads as a cluster can have.
+    fn stream(&mut self, class: usize) {
+        self.dims[class].unroll = self.in_flight();
+        self.dims[class].lanes = power_of_two(self.steps(class), MAX_THREADS / self.lanes());
+        self.dims[class].cluster = power_of_two(self.steps(class), self.device.max_cluster);
+    }
+
     /// Fits a class into the registers of a block or cluster, with at most `most` steps unrolled. What
     /// does not fit is looped over.
     fn hold(&mut self, class: usize, lanes: u32, most: u32) {
@@ -251,7 +262,11 @@ impl Rules<'_> {
     fn across_columns(&mut self, inner: usize) {
         let (outline, class) = (self.outline, self.outline.classes[inner]);
         // Running moments take many registers, so a thread keeps them for few columns.
-        let most = if self.has_moments() && outline.kernel.row.is_empty() { 4 } else { 16 };
+        let most = if self.has_moments() && outline.kernel.row.is_empty() {
+            (8 / outline.heavy[0].width as u32).min(4)
+        } else {
+            16
+        };
         let mut run = runs::longest(outline, class.axes, self.ideal_run().min(most));
         let height = outline.volume()
             / outline.classes.iter().filter(|class| !class.reduced).map(|class| class.len).product::<u64>();
@@ -312,9 +327,9 @@ impl Rules<'_> {
         self.dims[class].lanes = power_of_two(len, (self.threads / self.lanes()).max(1));
         let (steps, each) = (self.steps(class), self.in_flight());
         let whole = steps <= u64::from(2 * each).min((self.most / self.tile()).into());
-        // Lanes that combine at every step do so for more rows at once.
-        let combines =
-            self.outline.classes[self.dims.len() - 1].reduced && self.outline.kernel.row.is_empty();
+        // Lanes that combine, or merge moments, at every step do so for more rows at once.
+        let merges = self.outline.classes[self.dims.len() - 1].reduced || self.has_moments();
+        let combines = merges && self.outline.kernel.row.is_empty();
         self.dims[class].unroll = if whole {
             steps as u32
         } else {
@@ -339,8 +354,16 @@ impl Rules<'_> {
         if threads >= self.enough_threads() * 3 / 4 || self.steps(class) <= if small { 16 } else { 4 } {
             return 1;
         }
-        // Blocks that also hold a row have many registers, and only half as many are resident.
-        let waves = scaled(if self.outline.kernel.row.is_empty() { 8 } else { 4 }, self.knobs.spread);
+        // Blocks that also hold a row have many registers, and only half as many are resident. Past 32
+        // running sums for a thread, that halves again.
+        let kernel = self.outline.kernel;
+        let sums = kernel.reductions().filter(|&(id, _)| kernel[id].axes.meets(kernel.row)).count() as u32;
+        let waves = match sums * self.dims.last().map_or(1, |inner| inner.unroll * inner.run) {
+            _ if kernel.row.is_empty() => 8,
+            ..=32 => 4,
+            _ => 2,
+        };
+        let waves = scaled(waves, self.knobs.spread);
         (u64::from(waves) * self.enough_threads() / 8 / threads).max(2)
     }
 

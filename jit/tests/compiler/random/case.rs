@@ -45,7 +45,7 @@ impl Case {
 
     /// Chooses the outputs, and lays everything out.
     fn finish(maker: Maker, taken: &mut super::recipe::Draw) -> Self {
-        let Maker { graph, mut draw, inputs, params, values, kept, .. } = maker;
+        let Maker { graph, mut draw, inputs, params, values, kept, updates, .. } = maker;
         let mut random = fastrand::Rng::with_seed(draw.below(1000));
         let with_specials = draw.one_in(6);
         let chosen =
@@ -58,12 +58,14 @@ impl Case {
         for result in &results {
             let node = &graph[result.node];
             let mut free = (0..inputs.len()).filter(|&input| !hosts.contains(&Some(input)));
-            let (host, overlap) = match draw.below(12) {
+            let updated = updates.iter().find(|update| update.0 == result.node).map(|update| update.1);
+            let (host, overlap) = match if updated.is_some() { 8 } else { draw.below(12) } {
                 0..=7 => (None, Overlap::None),
                 8..=10 => {
                     let twin = free.find(|&input| {
                         let (other, layout) = (&graph[inputs[input].0], &inputs[input].1);
                         (other.dtype, &other.shape) == (node.dtype, &node.shape)
+                            && updated.is_none_or(|updated| updated == input)
                             && !layout::repeats(&node.shape, layout)
                     });
                     (twin, twin.map_or(Overlap::None, Overlap::Input))

@@ -44,6 +44,8 @@ pub struct Maker {
     pub values: Vec<(Value, bool)>,
     /// Values that are outputs whatever follows.
     pub kept: Vec<Value>,
+    /// Those of them that go back into an input, as running statistics do, with that input's number.
+    pub updates: Vec<(NodeId, usize)>,
 }
 
 impl Maker {
@@ -82,11 +84,12 @@ impl Maker {
                 let reduced = self.reduction(x);
                 self.combined(x, reduced)
             }
-            29..=30 => {
+            29 => {
                 let reduced = self.reduction(x);
                 self.kept.push(reduced);
                 x
             }
+            30 => self.with_running_total(x),
             _ => self.standardised(x),
         };
         let modest = self.graph[result.node].len() <= 2 * self.budget
@@ -393,19 +396,29 @@ impl Maker {
                 let node = self.graph.reduce(kind, &[ordered.node, position.node], axes);
                 return self.exact(node, count as f64);
             }
-            Mean | SquaredDeviations => self.moment(kind, x, axes, count),
+            Mean | SquaredDeviations | Reduction::Unit => self.whole_moment(kind, x, axes, count),
         };
         self.restored(result, dtype)
     }
 
+    /// The mean, or the squared deviations taken out of their unit.
+    fn moment(&mut self, kind: Reduction, x: Value, axes: &[usize]) -> Value {
+        let [moment, unit] = [kind, Reduction::Unit].map(|kind| {
+            let node = self.graph.reduce(kind, &[x.node], axes);
+            self.exact(node, 0.0)
+        });
+        let powers = if kind == Reduction::Mean { 0 } else { 2 };
+        (0..powers).fold(moment, |moment, _| self.apply(Mul, &[moment, unit]))
+    }
+
     /// A moment times the count, which is an integer, and so is exact once rounded.
-    fn moment(&mut self, kind: Reduction, x: Value, axes: &[usize], count: u64) -> Value {
+    fn whole_moment(&mut self, kind: Reduction, x: Value, axes: &[usize], count: u64) -> Value {
         let x = self.cast(x, if count > 40 { DType::F64 } else { DType::F32 });
         let x = self.tame(x, 6.0);
-        let node = self.graph.reduce(kind, &[x.node], axes);
+        let moment = self.moment(kind, x, axes);
         let size = self.graph.size(count);
         let size = self.cast(self.exact(size, 0.0), self.dtype(x));
-        let scaled = self.apply(Mul, &[self.exact(node, 0.0), size]);
+        let scaled = self.apply(Mul, &[moment, size]);
         Value { bound: (6.0 * count as f64).powi(2), loose_zero: true, ..self.apply(Round, &[scaled]) }
     }
 
@@ -413,15 +426,22 @@ impl Maker {
     fn standardised(&mut self, x: Value) -> Value {
         let (shape, single) = (self.shape(x), self.cast(x, DType::F32));
         let (axes, values) = (self.axes(shape.len()), self.tame(single, 6.0));
-        let [mean, squares] = [Reduction::Mean, Reduction::SquaredDeviations].map(|kind| {
-            let node = self.graph.reduce(kind, &[values.node], &axes);
-            self.exact(node, 0.0)
-        });
+        let [mean, squares] =
+            [Reduction::Mean, Reduction::SquaredDeviations].map(|kind| self.moment(kind, values, &axes));
         let count = self.constant(DType::F32, axes.iter().map(|&axis| shape[axis] as i64).product());
         let (centred, variance) = (self.apply(Sub, &[values, mean]), self.apply(Div, &[squares, count]));
         let result = self.apply(Add, &[centred, variance]);
         self.kept.push(Value { slack: 1e-4, ..result });
         x
+    }
+
+    fn with_running_total(&mut self, x: Value) -> Value {
+        let reduced = self.reduction(x);
+        let (number, running) = (self.inputs.len(), self.input(self.dtype(reduced), &self.shape(reduced)));
+        let updated = self.combined(running, reduced);
+        self.kept.push(updated);
+        self.updates.push((updated.node, number));
+        if self.draw.one_in(2) { x } else { self.combined(x, reduced) }
     }
 
     fn squeezed(&mut self, x: Value) -> Value {

@@ -2,7 +2,7 @@
 
 use hotfuse_ir::launch::Launch;
 use hotfuse_ir::lower::Extents;
-use hotfuse_ir::partition::partition;
+use hotfuse_ir::partition::{Limits, partition};
 use hotfuse_ir::target::{Cpu, Gpu, Target};
 use hotfuse_jit::schedule;
 
@@ -48,7 +48,11 @@ impl Variant {
 
     pub fn launches(&self, case: &Case) -> Vec<Launch> {
         let target = &self.target;
-        let partition = partition(&case.problem(target), &schedule::limits(target));
+        let usual = schedule::limits(target);
+        // These cut small tensors where the usual ones cut large ones.
+        let tight = Limits { row_elements: 8, short_total: 1, ..usual };
+        let partition =
+            partition(&case.problem(target), if self.candidate % 5 == 1 { &tight } else { &usual });
         let launches = |kernel| {
             let mut schedules = schedule::candidates(kernel, target);
             schedules.extend(schedule::step_down(kernel, &schedules[0], target));

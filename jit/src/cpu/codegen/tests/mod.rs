@@ -255,8 +255,33 @@ fn operands(op: ScalarOp, dtype: DType, extra: usize) -> Vec<Vec<Scalar>> {
 fn exact_ops() -> impl Iterator<Item = ScalarOp> {
     use ScalarOp::*;
     let ops = [
-        Select, Neg, Abs, Add, Sub, Mul, Div, Rem, Fma, Max, Min, CopySign, Not, And, Or, Xor, Eq, Ne, Lt,
-        Le, Floor, Ceil, Round, Trunc, Sqrt,
+        Select,
+        Neg,
+        Abs,
+        Add,
+        Sub,
+        Mul,
+        Div,
+        Rem,
+        Fma,
+        Max,
+        Min,
+        CopySign,
+        Not,
+        And,
+        Or,
+        Xor,
+        Eq,
+        Ne,
+        Lt,
+        Le,
+        Floor,
+        Ceil,
+        Round,
+        Trunc,
+        Sqrt,
+        Ratio,
+        InverseBinade,
     ];
     ops.into_iter().chain(DType::ALL.map(Cast))
 }
