@@ -12,6 +12,8 @@ use crate::target::{Cpu, Gpu, Target};
 const MAX_TILE: u32 = 4096;
 /// The most threads of a block.
 const MAX_LANES: u32 = 1024;
+/// How far ahead a fetch may look along an axis that is shorter than this. Times any stride, it fits an index.
+const MAX_AHEAD: u64 = 1 << 19;
 
 /// A factoring of a kernel's axes. Tuning results store it, so a new field needs a default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -150,6 +152,9 @@ impl Schedule {
         };
         let tile = shared().flat_map(|dim| [dim.unroll, dim.run]).chain(self.tiles.iter().copied());
         let is_buffer = |buffer: &usize| *buffer < kernel.buffers.len();
+        let is_near = |ahead: &Ahead| {
+            kernel.axes.get(ahead.axis).is_some_and(|&extent| ahead.distance <= extent.max(MAX_AHEAD))
+        };
         // Loops go from the free axes through the row's to the taps, which are in their own order.
         let depth =
             |dim: &Dim| ((dim.axis_set() & kernel.taps).iter().next(), dim.axis_set().meets(kernel.row));
@@ -158,10 +163,7 @@ impl Schedule {
             && at_most(&mut tile.into_iter(), MAX_TILE)
             && at_most(&mut self.dims.iter().map(|dim| dim.lanes), MAX_LANES)
             && self.streamed.iter().all(is_buffer)
-            && self
-                .ahead
-                .iter()
-                .all(|ahead| ahead.axis < kernel.axes.len() && ahead.buffers.iter().all(is_buffer))
+            && self.ahead.iter().all(|ahead| is_near(ahead) && ahead.buffers.iter().all(is_buffer))
             && match target {
                 Target::Gpu(gpu) => self.suits_gpu(kernel, gpu),
                 Target::Cpu(cpu) => self.suits_cpu(cpu),

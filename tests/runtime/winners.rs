@@ -163,6 +163,23 @@ fn a_winner_that_cannot_be_used_is_reported_and_the_rules_apply() {
 }
 
 #[test]
+fn a_winner_that_fetches_from_beyond_any_address_is_passed_over() {
+    let (folder, text, shape) = (tempfile::tempdir().unwrap(), "y = sum(x, dim=0)", [700, 300]);
+    let on = || StandIn::new(CPU, Some(folder.path()), |_| 0);
+    on().engine.tune(&problem(text, DType::F32, &shape)).unwrap();
+    for (distance, is_used) in [(1_u64 << 19, true), (1 << 62, false), (u64::MAX, false)] {
+        let mut winner = by_threes();
+        winner["ahead"] = json!({ "buffers": [0], "axis": 0, "distance": distance });
+        replace_schedule(folder.path(), 1, &winner);
+        assert_eq!(
+            schedule_of(&on(), text, DType::F32, &shape).starts_with(BY_THREES),
+            is_used,
+            "{distance}"
+        );
+    }
+}
+
+#[test]
 fn a_winner_with_more_blocks_than_a_grid_holds_is_an_error() {
     let (folder, text, shape) = (tempfile::tempdir().unwrap(), "y = amax(x[:, None] * x)", [1 << 16]);
     let on = || StandIn::new(GPU, Some(folder.path()), |_| 0);

@@ -42,7 +42,7 @@ fn change(schedule: &mut Schedule, kernel: &Kernel, random: &mut fastrand::Rng) 
         7 => schedule.align = !schedule.align,
         8 => schedule.streamed = buffers,
         9 => {
-            let distance = random.choice([0, 1, 1000, 1 << 32, u64::MAX]).unwrap();
+            let distance = random.choice([0, 1, 1000, 1 << 19, 1 << 62, u64::MAX]).unwrap();
             schedule.ahead = Some(Ahead { buffers, axis, distance });
         }
         10 => dims.swap(one, other),
