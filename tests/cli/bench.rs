@@ -1,6 +1,6 @@
 //! `bench` and `tune`, on small workloads. These check the reports, never a speed.
 
-use crate::support::Folder;
+use crate::support::{Folder, Ran};
 
 const WORKLOADS: &str = r#"
 [scale]
@@ -82,6 +82,14 @@ fn a_mistake_in_a_workload_file_is_named() {
         folder.write("w.toml", text);
         folder.hotfuse(&["bench", "w.toml"]).fails(&[part]);
     }
+}
+
+#[test]
+fn tune_warns_when_it_has_nowhere_to_store_its_winners() {
+    let folder = folder();
+    let mut tune = folder.cli(&["tune", "w.toml", "--only", "scale"]);
+    let ran = Ran::new(tune.env("HOTFUSE_CACHE_DIR", "off").output().unwrap());
+    assert!(ran.err.contains("will not be stored") && ran.status == 0, "{}", ran.err);
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use hotfuse::Device;
 use hotfuse::internal::{self, Trial};
+use hotfuse::{Config, Device};
 use serde_json::{Value, json};
 
 pub use super::batch::BatchArgs as Args;
@@ -13,7 +13,11 @@ use super::micros;
 use crate::workloads::Workload;
 
 pub fn execute(args: &Args, out: &mut impl Write) -> Result<()> {
-    args.open()?.run(Tune, out)
+    let batch = args.open()?;
+    if internal::cache_stats(&Config::default()).is_ok_and(|cache| cache.folder.is_none()) {
+        tracing::warn!("the disk cache is off, so the winners will not be stored");
+    }
+    batch.run(Tune, out)
 }
 
 struct Tune;
