@@ -185,8 +185,10 @@ impl Schedule {
     }
 
     fn suits_cpu(&self, cpu: &Cpu) -> bool {
+        // A tile could cover the lanes' axis, and leave the lanes no addresses of their own.
+        let plain_axis = |dim: &Dim| matches!(dim.axes[..], [axis] if self.tiles[axis] == 1);
         let whole_vector =
-            |dim: &Dim| dim.lanes == self.lanes() && dim.lanes == cpu.vector_bytes / 4 && dim.axes.len() == 1;
+            |dim: &Dim| dim.lanes == self.lanes() && dim.lanes == cpu.vector_bytes / 4 && plain_axis(dim);
         self.dims.iter().all(|dim| dim.cluster == 1 && (dim.lanes == 1 || whole_vector(dim)))
             && !self.align
             && self.keep != Keep::Packed

@@ -8,6 +8,7 @@ mod support;
 mod calls;
 mod disk;
 mod host;
+mod large_shapes;
 mod needs_gpu;
 mod prepared;
 mod settings;

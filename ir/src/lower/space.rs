@@ -382,9 +382,13 @@ impl<'a> Space<'a> {
                 .into_iter()
                 .fold(dim.step.clone(), |flat, (digit, extent)| flat * extent.into() + digit);
             if let Some((_, start)) = self.row_start.as_ref().filter(|start| start.0 == number) {
+                // A loop that does not move the remainder may be closed where that is needed.
+                let in_scope =
+                    self.loops_of(AxisSet::of(start)).is_within(self.loops_of(self.closure(dim.axes)));
                 let start = start.substitute(&|var| point.coords[var.id].clone());
                 // Left as it is, the remainder makes the same code for every width.
-                let general = dim.bound_is_passed && start.as_constant().is_none() && start.range().0 >= 0;
+                let general =
+                    dim.bound_is_passed && in_scope && start.as_constant().is_none() && start.range().0 >= 0;
                 let run = factors.run.into();
                 flat =
                     flat - if general { Atom::Mod(start.into(), run).into() } else { start.div_mod(run).1 };

@@ -87,7 +87,12 @@ fn shrunk(case: &Case, make: Make, variant: Variant, run: Runner, fault: &str) -
     format!("{}\n  on {variant:?}\n{case}", check(&case, variant, run).err().as_deref().unwrap_or(fault))
 }
 
-fn explore(seeds: Range<u64>, make: Make, variants: impl Fn(u64) -> [Variant; 2] + Sync, run: Runner) {
+fn explore(
+    seeds: impl Iterator<Item = u64> + Send,
+    make: Make,
+    variants: impl Fn(u64) -> [Variant; 2] + Sync,
+    run: Runner,
+) {
     let failures = Mutex::new(BTreeMap::<String, Vec<u64>>::new());
     parallel::for_each(seeds, |seed| {
         let case = make(&Recipe::new(seed));
@@ -135,13 +140,25 @@ fn cpu_code_agrees_with_the_reference() {
 
 #[test]
 fn any_schedule_that_suits_a_gpu_is_right() {
-    explore(seeds(4000..4025), Case::new, |seed| Variant::strays(seed, &GPUS), interpret::run);
+    // The last has aligned rows outside a loop that does not move their start.
+    explore(
+        seeds(4000..4025).chain([10_264]),
+        Case::new,
+        |seed| Variant::strays(seed, &GPUS),
+        interpret::run,
+    );
 }
 
 #[cfg(feature = "cpu")]
 #[test]
 fn any_schedule_that_suits_a_cpu_is_right() {
-    explore(seeds(5000..5025), Case::new, |seed| Variant::strays(seed, &cpu::targets()), cpu::run);
+    // The last two try a tile on the axis that has the lanes.
+    explore(
+        seeds(5000..5025).chain([10_007, 10_171]),
+        Case::new,
+        |seed| Variant::strays(seed, &cpu::targets()),
+        cpu::run,
+    );
 }
 
 #[test]
