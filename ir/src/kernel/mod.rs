@@ -312,6 +312,7 @@ impl Kernel {
         let costs = self.values.iter().map(|definition| {
             let (cost, axes) = match &definition.value {
                 Value::Apply(op, _) => (op.cost(), definition.axes),
+                Value::Reduce(Reduce { monoid: Monoid::Moments, over, .. }) => (10, definition.axes | *over),
                 Value::Reduce(reduce) => (reduce.of.len() as u32, definition.axes | reduce.over),
                 _ => (1, definition.axes),
             };

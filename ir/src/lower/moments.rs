@@ -98,7 +98,7 @@ impl Code {
         let Centre { count, unit, value, .. } = self.centre(first);
         // The distances sum to the error of the centre, which corrects both moments. With an exact
         // quotient, equal values get their own value as the mean, and no variance.
-        let error = self.apply(Ratio, &[second[0], count]);
+        let error = self.per_element(second[0], count);
         let mean = self.apply(Add, &[value, error]);
         let (mean, finite) = (self.apply(Mul, &[mean, unit]), self.is_finite(unit));
         let excess = self.apply(Mul, &[second[0], error]);
@@ -176,6 +176,16 @@ impl Code {
     fn or_zero(&mut self, mask: Reg, value: Reg) -> Reg {
         let zero = self.number(0, value);
         self.apply(Select, &[mask, value, zero])
+    }
+
+    fn per_element(&mut self, total: Reg, count: Reg) -> Reg {
+        match self.known(count).map(Scalar::to_i64).filter(|&count| (count as u64).is_power_of_two()) {
+            Some(count) => {
+                let inverse = self.float(1.0 / count as f64, total);
+                self.apply(Mul, &[total, inverse])
+            }
+            None => self.apply(Ratio, &[total, count]),
+        }
     }
 
     fn at_least_one(&mut self, count: Reg) -> Reg {

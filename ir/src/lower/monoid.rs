@@ -79,16 +79,19 @@ impl Code {
         }
     }
 
-    /// Merges states that one lane holds.
-    pub fn merge(&mut self, monoid: Monoid, states: &[State]) -> State {
+    /// Merges each group of states that one lane holds. The groups go through a round together, so that a
+    /// CPU has other work while one waits for its totals.
+    pub fn merge(&mut self, monoid: Monoid, groups: &[Vec<State>]) -> Vec<State> {
         // An element of moments is not yet a whole state.
-        if let ([only], false) = (states, monoid == Monoid::Moments) {
-            return only.clone();
+        if monoid != Monoid::Moments && groups.iter().all(|states| states.len() == 1) {
+            return groups.concat();
         }
         let totals = |terms: Terms| terms.iter().map(|term| term.1).collect::<State>();
-        let first = totals(self.first_round(monoid, states));
-        let second = totals(self.second_round(monoid, states, &first));
-        self.merged(monoid, &first, &second)
+        let first: Vec<_> = groups.iter().map(|states| totals(self.first_round(monoid, states))).collect();
+        let rounds = groups.iter().zip(&first);
+        let second: Vec<_> =
+            rounds.map(|(states, first)| totals(self.second_round(monoid, states, first))).collect();
+        first.iter().zip(&second).map(|(first, second)| self.merged(monoid, first, second)).collect()
     }
 
     /// Adds a state to a running one. After the running state's components come the rounding errors of
@@ -97,7 +100,7 @@ impl Code {
         match monoid {
             Monoid::Plain(Add) => self.added(&running[..1], &running[1..], next),
             Monoid::Moments => self.advance_moments(running, next),
-            _ => self.merge(monoid, &[running.into(), next.clone()]).to_vec(),
+            _ => self.merge(monoid, &[vec![running.into(), next.clone()]])[0].to_vec(),
         }
     }
 

@@ -222,10 +222,9 @@ impl<'a> Nest<'a> {
         let reduce = self.reduction(id);
         let digits = self.space.digits(reduce.over);
         // A plain reduction goes digit by digit, so that neighbouring windows share the totals of their rows.
-        let sizes: Vec<usize> = match reduce.monoid {
-            Monoid::Plain(_) => digits.iter().rev().map(|digit| digit.extent as usize).collect(),
-            _ => vec![digits.iter().map(|digit| digit.extent as usize).product()],
-        };
+        let is_plain = matches!(reduce.monoid, Monoid::Plain(_));
+        let sizes: Vec<_> =
+            digits.iter().rev().filter(|_| is_plain).map(|digit| digit.extent as usize).collect();
         let mut levels = vec![vec![Vec::new(); sizes.len() + 1]; batch.len()];
         for steps in positions(&digits).chunks((INTERLEAVE / batch.len()).max(1)) {
             let points: Vec<_> =
@@ -235,13 +234,14 @@ impl<'a> Nest<'a> {
                 levels[0].push(state);
                 for (level, &size) in sizes.iter().enumerate() {
                     if levels[level].len() == size {
-                        let total = self.code.merge(reduce.monoid, &std::mem::take(&mut levels[level]));
-                        levels[level + 1].push(total);
+                        let total = self.code.merge(reduce.monoid, &[std::mem::take(&mut levels[level])]);
+                        levels[level + 1].extend(total);
                     }
                 }
             }
         }
-        levels.into_iter().flatten().flatten().collect()
+        let unmerged: Vec<_> = levels.into_iter().filter_map(|mut levels| levels.pop()).collect();
+        self.code.merge(reduce.monoid, &unmerged)
     }
 
     /// The state of the one element at each point, or of none where the point is outside.

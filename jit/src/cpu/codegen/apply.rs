@@ -16,11 +16,13 @@ pub struct Input<'a> {
     pub constant: Option<Scalar>,
     /// See [`super::nans`].
     pub short_nans: bool,
+    /// See [`super::magnitudes`].
+    pub is_magnitude: bool,
 }
 
 impl<'a> From<Vector<'a>> for Input<'a> {
     fn from(lanes: Vector<'a>) -> Self {
-        Self { held: lanes.into(), constant: None, short_nans: false }
+        Self { held: lanes.into(), constant: None, short_nans: false, is_magnitude: false }
     }
 }
 
@@ -41,6 +43,9 @@ pub fn apply<'a>(op: ScalarOp, dtype: DType, inputs: &[Input<'a>]) -> Held<'a> {
         Le => return Held::mask(x.le(y)),
         Max if dtype == DType::Bool => x | y,
         Min if dtype == DType::Bool => x & y,
+        Max if dtype == DType::F32 && first.is_magnitude && last.is_magnitude => {
+            x.as_int().at_least(y.as_int()).as_float()
+        }
         Max | Min => extreme(op, first, last),
         And => x & y,
         Or => x | y,

@@ -13,7 +13,7 @@ use super::builder::{Builder, Pointer};
 use super::convert::{self, Held, held_as, lane_bits};
 use super::support::{SCRATCH_BYTES, Support};
 use super::vector::Vector;
-use super::{nans, word};
+use super::{magnitudes, nans, word};
 
 /// The most registers whose instructions are interleaved: enough to hide the latency of a long
 /// chain, with room in 16 registers for three values each.
@@ -42,6 +42,7 @@ pub struct Emitter<'a> {
     /// The indices that are another plus a constant, which an address takes for free.
     sums: FxHashMap<Reg, (Reg, i64)>,
     short_nans: Vec<bool>,
+    magnitudes: Vec<bool>,
     block: Value,
 }
 
@@ -53,8 +54,8 @@ pub fn emit(builder: &Builder, program: &Program) {
     b.repeat(b.blocks[0], b.blocks[1], |block| {
         let places = vec![Place::Undefined; program.registers.len()];
         let (array_offsets, short_nans) = (workspace_layout(program).0, nans::find_short(program));
-        let sums = FxHashMap::default();
-        Emitter { builder, program, buffers, array_offsets, places, sums, short_nans, block }
+        let (sums, magnitudes) = (FxHashMap::default(), magnitudes::find(program));
+        Emitter { builder, program, buffers, array_offsets, places, sums, short_nans, magnitudes, block }
             .body(&program.body);
     });
 }
@@ -303,6 +304,7 @@ impl<'a> Emitter<'a> {
     fn input(&self, regs: &[Reg]) -> Input<'a> {
         let constant = self.constant(regs[0]);
         let short_nans = regs.iter().all(|reg| self.short_nans[reg.0 as usize]);
+        let is_magnitude = regs.iter().all(|reg| self.magnitudes[reg.0 as usize]);
         let each: Vec<_> = match constant {
             Some(_) => vec![self.held(regs[0]); regs.len()],
             None => regs.iter().map(|&reg| self.held(reg)).collect(),
@@ -316,6 +318,6 @@ impl<'a> Emitter<'a> {
         };
         let twins: Option<Vec<_>> = each.iter().map(|held| held.twin).collect();
         let lanes = join(each.iter().map(|held| held.lanes).collect());
-        Input { held: Held { lanes, twin: twins.map(join) }, constant, short_nans }
+        Input { held: Held { lanes, twin: twins.map(join) }, constant, short_nans, is_magnitude }
     }
 }

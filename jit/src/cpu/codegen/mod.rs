@@ -13,6 +13,7 @@ mod emit;
 mod executable;
 mod isa;
 mod lanes;
+mod magnitudes;
 mod math;
 mod nans;
 mod special;

@@ -9,7 +9,7 @@ use hotfuse_ir::partition::Limits;
 use hotfuse_ir::schedule::{Dim, Keep, Schedule};
 use hotfuse_ir::target::Cpu;
 
-use super::outline::Outline;
+use super::outline::{Outline, power_of_two};
 use traffic::Hints;
 
 pub(super) const LIMITS: Limits = Limits {
@@ -27,6 +27,8 @@ const KEPT_ROW: u64 = 1 << 18;
 const UNROLLED_VECTORS: u64 = 8;
 /// The vectors from which a row is so long that a slow end does not matter.
 const LONG_ROW: u64 = 128;
+/// The vectors in a step of moments: many, since it takes about 40 cycles to merge into the running state.
+const MOMENTS_STEP: u32 = 16;
 /// The side of a transposed tile: a cache line of f32, which is then used all at once.
 const TRANSPOSED_TILE: u32 = 16;
 
@@ -91,6 +93,7 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
             dim.unroll = 4;
         }
     }
+    lengthen_moments(kernel, &mut dims, vector);
     let in_row = |dim: &Dim| dim.axis_set().meets(kernel.row);
     let reduced =
         |dim: &Dim| outline.classes.iter().any(|class| class.reduced && class.axes.meets(dim.axis_set()));
@@ -157,14 +160,34 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
     let pairs =
         along.all(|it| kernel.buffers[it.buffer].dtype == DType::BF16 && it.at.stride(axis) == Some(1));
     let run = if period == 1 && pairs && fills(2) { 2 } else { period };
-    // Merging a step's moments into the running ones takes as long as four vectors do.
-    let moments = kernel.reductions().any(|(_, it)| it.monoid == Monoid::Moments && it.over.contains(axis));
     let step = match vectors {
+        // Such a step is long enough with its rows alone.
+        _ if !has_moments_over(kernel, axis) && (0..axis).any(|outer| has_moments_over(kernel, outer)) => 1,
         ..=UNROLLED_VECTORS => vectors.next_power_of_two() as u32,
-        _ if moments && fills(8) => 8,
+        _ if has_moments_over(kernel, axis) => {
+            let suits = |step: u64| len.is_multiple_of(step * u64::from(lanes)) || vectors >= 16 * step;
+            [2 * MOMENTS_STEP, MOMENTS_STEP, MOMENTS_STEP / 2]
+                .into_iter()
+                .find(|&step| suits(step.into()))
+                .unwrap_or(4)
+        }
         _ => 4,
     };
     (run, step.div_ceil(run))
+}
+
+/// Where the inner axes give moments only a short step, unrolls the next axis that they are over.
+fn lengthen_moments(kernel: &Kernel, dims: &mut [Dim], vector: usize) {
+    let over = dims.iter_mut().filter(|dim| has_moments_over(kernel, dim.axes[0]));
+    let (outer, inner): (Vec<_>, Vec<_>) = over.partition(|dim| dim.axes[0] < vector);
+    let step: u32 = inner.iter().map(|dim| dim.unroll * dim.run).product();
+    if let Some(dim) = outer.into_iter().last().filter(|_| step < MOMENTS_STEP / 2) {
+        dim.unroll = power_of_two(dim.axis_set().volume(&kernel.axes), 1 << (MOMENTS_STEP / step).ilog2());
+    }
+}
+
+fn has_moments_over(kernel: &Kernel, axis: usize) -> bool {
+    kernel.reductions().any(|(_, it)| it.monoid == Monoid::Moments && it.over.contains(axis))
 }
 
 fn slides_by_one(outline: &Outline, axis: usize) -> bool {

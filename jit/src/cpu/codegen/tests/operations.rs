@@ -45,6 +45,27 @@ fn scalars_compute_every_exact_operation_in_every_dtype() {
 }
 
 #[test]
+fn the_greater_of_two_magnitudes_keeps_nan() {
+    use ScalarOp::*;
+    for (mode, dtype) in Mode::all().flat_map(|mode| [DType::F32, DType::F64].map(|dtype| (mode, dtype))) {
+        let (inputs, mut sketch) = (operands(Max, dtype, 100), Sketch::new(mode));
+        let (buffers, index) = ([0, 1].map(|_| sketch.buffer(dtype, false)), sketch.start(mode.lanes()));
+        let magnitudes = buffers.map(|buffer| {
+            let x = sketch.load(buffer, index, 0, true);
+            sketch.apply(Abs, &[x])
+        });
+        let greater = sketch.apply(Max, &magnitudes);
+        sketch.output(index, greater);
+        let len = inputs[0].len();
+        for (i, got) in
+            run(mode, &sketch.0, &inputs, len, len / mode.lanes()).remove(0).into_iter().enumerate()
+        {
+            check(mode, Max, &[0, 1].map(|input| Abs.eval(&[inputs[input][i]])), got);
+        }
+    }
+}
+
+#[test]
 fn constant_operands_give_the_same_results() {
     use ScalarOp::*;
     for (mode, dtype) in Mode::all().flat_map(|mode| DType::ALL.map(|dtype| (mode, dtype))) {
