@@ -13,7 +13,7 @@ impl Target {
     /// The number of bytes modulo which a tensor's address matters to a plan.
     pub const fn alignment(&self) -> u32 {
         match self {
-            Self::Gpu(_) => 16,
+            Self::Gpu(_) => Gpu::WIDEST_ACCESS,
             Self::Cpu(cpu) => cpu.vector_bytes,
         }
     }
@@ -35,6 +35,9 @@ pub struct Gpu {
 }
 
 impl Gpu {
+    /// The widest access of a thread, in bytes.
+    pub const WIDEST_ACCESS: u32 = 16;
+
     /// A data-centre card of this compute capability, for planning with no GPU at hand.
     pub const fn typical(arch: u32) -> Self {
         let (multiprocessors, resident_threads) = match arch {

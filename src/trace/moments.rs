@@ -53,7 +53,9 @@ impl Moments {
 
     /// The variance of the population plus `eps`, as a norm wants it.
     pub fn variance_plus(self, eps: Var) -> Var {
-        (self.squares * 1.beside(eps).ratio(self.count) * self.unit).fma(self.unit, eps)
+        let Self { values, mean, squares, unit, count } = self;
+        let spread = (squares * 1.beside(eps).ratio(count) * unit).fma(unit, eps);
+        spread.with_gradient([values, eps], move |g| [g / count * 2.0 * (values - mean), g])
     }
 
     /// Each value's distance from the mean, in units.

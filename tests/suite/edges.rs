@@ -143,7 +143,8 @@ const MOMENT_SHAPES: [([usize; 2], usize); 5] =
     [([30, 6], 1), ([5, 771], 1), ([3, 30_001], 1), ([30_001, 3], 0), ([203, 96], 0)];
 
 fn moments_scale_with_their_data_over_the_whole_range(device: &Device) {
-    for ((shape, dim), (dtype, most)) in MOMENT_SHAPES.into_iter().zip([(F32, 126), (F64, 1022)].repeat(3)) {
+    let cases = MOMENT_SHAPES.map(|shape| [(shape, (F32, 126)), (shape, (F64, 1022))]);
+    for ((shape, dim), (dtype, most)) in cases.into_iter().flatten() {
         let program = format!("s = std(x, {dim}); dx = grad(s, x, ones_like(s)); v, m = var_mean(x, {dim})");
         let x = random(dtype, &shape, -2.0..3.5);
         let usual = run(device, &program, &[&x]);
@@ -173,6 +174,12 @@ fn equal_values_have_no_variance_however_large(device: &Device) {
             results.iter().zip([0.0, x.floats()[0], 0.0]).for_each(|(y, all)| assert_repeats(y, &[all]));
         }
     }
+}
+
+fn a_norm_of_large_equal_values_has_a_second_gradient(device: &Device) {
+    let program = "_d = grad(layer_norm(x, [4]), x, g); h = abs(grad(sum(_d * g), x))";
+    let inputs = [vector(F32, &[1e16; 4]), vector(F32, &[1.0, -2.0, 0.5, 3.0])];
+    assert_repeats(&run(device, program, &[&inputs[0], &inputs[1]])[0], &[0.0]);
 }
 
 fn half_sums_accumulate_in_f32(device: &Device) {
@@ -291,6 +298,7 @@ on_each_device!(
     variance_does_not_cancel_under_a_large_mean,
     moments_scale_with_their_data_over_the_whole_range,
     equal_values_have_no_variance_however_large,
+    a_norm_of_large_equal_values_has_a_second_gradient,
     half_sums_accumulate_in_f32,
     a_division_gradient_keeps_its_range_when_the_divisor_is_broadcast,
     integer_division_never_traps,
@@ -315,7 +323,7 @@ mod long {
     }
 
     fn a_total_that_a_larger_result_waits_for_counts_each_term_once(device: &Device) {
-        let program = "y = (sum(t) + amax(-t) + amin(t) + prod(t % 2 * 2 - 1)) * c + t[..., None]";
+        let program = "y = (sum(t) + amax(-t) + 2 * amin(t) + prod(t % 2 * 2 - 1)) * c + t[..., None]";
         for shape in [&[40_003][..], &[1_100_003], &[3, 300_007], &[700, 9, 101]] {
             let count = shape.iter().product::<usize>();
             let t = Host::from_floats(I32, shape, (0..count).map(|i| (i % 7 + 2) as f64));
@@ -323,7 +331,8 @@ mod long {
             let sign =
                 if t.floats().iter().filter(|&&t| t % 2.0 == 0.0).count() % 2 == 0 { 1.0 } else { -1.0 };
             let y = run(device, program, &[&t, &vector(I32, &[1.0, 2.0])]).remove(0).floats();
-            let expected = t.floats().into_iter().flat_map(|t| [1.0, 2.0].map(|c| (sum + sign) * c + t));
+            let expected =
+                t.floats().into_iter().flat_map(|t| [1.0, 2.0].map(|c| (sum + 2.0 + sign) * c + t));
             assert!(y.into_iter().eq(expected), "{shape:?}");
         }
     }

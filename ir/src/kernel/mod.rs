@@ -259,7 +259,7 @@ impl Kernel {
     }
 
     /// The dtype of each component of a reduction's state.
-    pub fn state(&self, reduce: &Reduce) -> SmallVec<[DType; 3]> {
+    pub fn state(&self, reduce: &Reduce) -> SmallVec<[DType; 4]> {
         match reduce.monoid {
             Monoid::Moments => SmallVec::from_elem(self[reduce.of[0]].dtype, 4),
             _ => reduce.of.iter().map(|&id| self[id].dtype).collect(),

@@ -14,10 +14,8 @@ use super::space::{Position, positions};
 use crate::index::{Condition, Index, Mask};
 use crate::kernel::{self, Buffer, ValueId};
 use crate::loops::{Inst, Load, Reg, Type};
+use crate::target::Gpu;
 use crate::{Scalar, ScalarOp};
-
-/// The widest access of a GPU's thread, in bytes.
-const WIDEST_RUN: i64 = 16;
 
 /// The distance from which the lanes of a CPU's vector may compete for a set of its first cache.
 const FAR_BYTES: i64 = 1024;
@@ -78,9 +76,10 @@ impl Runs {
 /// The longest aligned run that an element lies in, and its place there.
 pub(super) fn aligned_run(buffer: &Buffer, at: &Index) -> (i64, i64) {
     let address = at.clone() + buffer.misalignment;
-    let lens = std::iter::successors(Some(WIDEST_RUN / buffer.dtype.bytes() as i64), |len| {
-        (*len > 1).then_some(len / 2)
-    });
+    let lens =
+        std::iter::successors(Some(i64::from(Gpu::WIDEST_ACCESS) / buffer.dtype.bytes() as i64), |len| {
+            (*len > 1).then_some(len / 2)
+        });
     lens.into_iter().find_map(|len| Some((len, address.residue(len)?))).unwrap_or((1, 0))
 }
 
@@ -264,7 +263,7 @@ impl Nest<'_> {
 /// The first elements, if they are as many in a row as a vector of half types or bytes has, and nothing is
 /// known of their alignment. Wider elements are few enough to load one by one.
 fn unaligned_vector<'a>(buffer: &Buffer, line: &Index, elements: &'a [Element]) -> Option<&'a [Element]> {
-    let vector = elements.get(..(WIDEST_RUN as u64 / buffer.dtype.bytes()) as usize)?;
+    let vector = elements.get(..(i64::from(Gpu::WIDEST_ACCESS) as u64 / buffer.dtype.bytes()) as usize)?;
     let in_a_row = vector.windows(2).all(|pair| pair[0].offset + 1 == pair[1].offset);
     (in_a_row && buffer.dtype.bytes() <= 2 && aligned_run(buffer, line).0 == 1).then_some(vector)
 }

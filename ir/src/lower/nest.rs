@@ -187,7 +187,8 @@ impl<'a> Nest<'a> {
         self.store(&stores.collect::<Vec<_>>());
 
         let next = |nest: &Self, sink: Sink| nest.unopened(sink).iter().next();
-        // An in-place store is in every loop, so any sink that reads what it overwrites shares its nest.
+        // An in-place store either is in every loop, so that any sink that reads what it overwrites shares
+        // its nest, or is the only user of what it overwrites.
         while let Some(dim) = sinks.iter().filter_map(|&sink| next(self, sink)).min() {
             let inside = sinks.extract_if(.., |sink| next(self, *sink) == Some(dim)).collect();
             let (counter, range) = self.space.open_loop(self.code, dim);

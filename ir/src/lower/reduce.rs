@@ -241,7 +241,9 @@ impl<'a> Nest<'a> {
             }
         }
         let unmerged: Vec<_> = levels.into_iter().filter_map(|mut levels| levels.pop()).collect();
-        self.code.merge(reduce.monoid, &unmerged)
+        // A GPU has other warps to run meanwhile, and was a fifth slower on narrow norms with rounds in common.
+        let together = if self.code.gpu { 1 } else { INTERLEAVE };
+        unmerged.chunks(together).flat_map(|groups| self.code.merge(reduce.monoid, groups)).collect()
     }
 
     /// The state of the one element at each point, or of none where the point is outside.

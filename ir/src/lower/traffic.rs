@@ -38,8 +38,7 @@ impl Nest<'_> {
             cached.map(|store| (kernel.stores[store].buffer, &kernel.stores[store].at, Mask::default()));
         let mut rows: BTreeMap<(usize, Index), BTreeSet<i64>> = BTreeMap::new();
         for (buffer, at, wanted) in loads.chain(stores).filter(|access| ahead.buffers.contains(&access.0)) {
-            let axes =
-                wanted.conditions().iter().fold(AxisSet::of(at), |all, it| all | AxisSet::of(it.index()));
+            let axes = AxisSet::of(at) | AxisSet::of_mask(&wanted);
             if !self.space.loops_of(axes).is_within(self.open) {
                 continue;
             }

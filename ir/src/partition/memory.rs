@@ -184,7 +184,7 @@ impl<'a> Memory<'a> {
     }
 }
 
-/// Whether each element of `input` is read only by the lane that then writes `output` over it.
+/// Whether each element of `input` is used only by the lane that then writes `output` over it.
 fn can_overwrite(group: &Group, output: NodeId, input: NodeId) -> bool {
     group.member(output).is_some_and(|member| {
         // Where other lanes hold the same element, they may read it late, so they must have no use for it.

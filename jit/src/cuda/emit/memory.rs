@@ -31,13 +31,13 @@ impl Emitter<'_> {
         format!("{}{number}", if self.program.buffers[number].written { "out" } else { "in" })
     }
 
-    /// The offset is added to the pointer, not to the index, so that it folds into the instruction.
     pub(super) fn prefetch(&mut self, address: &Address) {
         self.include(Template::Memory);
         let pointer = self.pointer(address);
         self.out.line(format_args!("prefetch({pointer});"));
     }
 
+    /// The offset is added to the pointer, not to the index, so that it folds into the instruction.
     fn pointer(&self, address: &Address) -> String {
         format!("{} + {}{}", self.buffer_name(address.buffer), self.name(address.index), plus(address.offset))
     }

@@ -27,8 +27,8 @@ const KEPT_ROW: u64 = 1 << 18;
 const UNROLLED_VECTORS: u64 = 8;
 /// The vectors from which a row is so long that a slow end does not matter.
 const LONG_ROW: u64 = 128;
-/// The vectors in a step of moments: many, since it takes about 40 cycles to merge into the running state.
-const MOMENTS_STEP: u32 = 16;
+/// The instructions in a step of moments, which bound the time to compile it.
+const STEP_WORK: u64 = 2048;
 /// The side of a transposed tile: a cache line of f32, which is then used all at once.
 const TRANSPOSED_TILE: u32 = 16;
 
@@ -93,7 +93,7 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
             dim.unroll = 4;
         }
     }
-    lengthen_moments(kernel, &mut dims, vector);
+    lengthen_moments(outline, &mut dims, vector);
     let in_row = |dim: &Dim| dim.axis_set().meets(kernel.row);
     let reduced =
         |dim: &Dim| outline.classes.iter().any(|class| class.reduced && class.axes.meets(dim.axis_set()));
@@ -166,23 +166,30 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
         ..=UNROLLED_VECTORS => vectors.next_power_of_two() as u32,
         _ if has_moments_over(kernel, axis) => {
             let suits = |step: u64| len.is_multiple_of(step * u64::from(lanes)) || vectors >= 16 * step;
-            [2 * MOMENTS_STEP, MOMENTS_STEP, MOMENTS_STEP / 2]
-                .into_iter()
-                .find(|&step| suits(step.into()))
-                .unwrap_or(4)
+            let longest = longest_step(outline);
+            [32, 16, 8].into_iter().find(|&step| step <= longest && suits(step.into())).unwrap_or(4)
         }
         _ => 4,
     };
     (run, step.div_ceil(run))
 }
 
+/// The most vectors in a step of moments. It should be long, since merging it into the running state takes
+/// about 40 cycles.
+fn longest_step(outline: &Outline) -> u32 {
+    let each = outline.kernel.work().div_ceil(outline.volume());
+    (STEP_WORK / each.max(1)).max(4) as u32
+}
+
 /// Where the inner axes give moments only a short step, unrolls the next axis that they are over.
-fn lengthen_moments(kernel: &Kernel, dims: &mut [Dim], vector: usize) {
+fn lengthen_moments(outline: &Outline, dims: &mut [Dim], vector: usize) {
+    // Each position of that axis is one more stream from memory.
+    let (kernel, longest) = (outline.kernel, longest_step(outline).min(16));
     let over = dims.iter_mut().filter(|dim| has_moments_over(kernel, dim.axes[0]));
     let (outer, inner): (Vec<_>, Vec<_>) = over.partition(|dim| dim.axes[0] < vector);
     let step: u32 = inner.iter().map(|dim| dim.unroll * dim.run).product();
-    if let Some(dim) = outer.into_iter().last().filter(|_| step < MOMENTS_STEP / 2) {
-        dim.unroll = power_of_two(dim.axis_set().volume(&kernel.axes), 1 << (MOMENTS_STEP / step).ilog2());
+    if let Some(dim) = outer.into_iter().last().filter(|_| step < longest / 2) {
+        dim.unroll = power_of_two(dim.axis_set().volume(&kernel.axes), 1 << (longest / step).ilog2());
     }
 }
 

@@ -99,7 +99,7 @@ fn transposing(
         let half = scaled(ideal, knobs.run - 1).clamp(1, 8);
         strides.fold(half, |run, (_, stride)| run.min(1 << stride.trailing_zeros().min(4)))
     };
-    let (along, down) = (run(inner, runs::ideal(outline)), run(across, 16 / width as u32));
+    let (along, down) = (run(inner, runs::ideal(outline)), run(across, Gpu::WIDEST_ACCESS / width as u32));
     let lanes = |axis: usize, run: u32, most: u32| power_of_two(kernel.axes[axis].div_ceil(run.into()), most);
     // Without alignment, a thread still takes much of a sector of the transposed tensor.
     let (down, wide) = if along == 1 && down == 1 { (scaled(8, knobs.unroll), 32) } else { (down, 8) };

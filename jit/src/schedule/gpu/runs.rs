@@ -2,11 +2,9 @@
 
 use hotfuse_ir::index::Index;
 use hotfuse_ir::kernel::{Access, AxisSet};
+use hotfuse_ir::target::Gpu;
 
 use crate::schedule::outline::Outline;
-
-/// The widest access of a thread, in bytes.
-const VECTOR_BYTES: u64 = 16;
 
 /// The run that makes a whole vector of the tensor that moves most along the innermost axis.
 pub(super) fn ideal(outline: &Outline) -> u32 {
@@ -14,8 +12,8 @@ pub(super) fn ideal(outline: &Outline) -> u32 {
     let steps = outline.heavy.iter().map(|access| access.at.coefficient(inner).unsigned_abs() * access.width);
     steps
         .into_iter()
-        .find(|step| (1..=VECTOR_BYTES).contains(step))
-        .map_or(1, |step| 1 << (VECTOR_BYTES / step).ilog2())
+        .find(|step| (1..=u64::from(Gpu::WIDEST_ACCESS)).contains(step))
+        .map_or(1, |step| 1 << (u64::from(Gpu::WIDEST_ACCESS) / step).ilog2())
 }
 
 /// The longest run up to `most` along these axes, walked as one, for which most of the bytes move in
@@ -52,7 +50,7 @@ fn place_in_run(outline: &Outline, access: &Access, axes: AxisSet, run: u32) -> 
         })
     };
     let reach = (at(run - 1) - at(0)).as_constant()?.unsigned_abs() + 1;
-    let vector = reach.min(run.into()).min(VECTOR_BYTES / access.width);
+    let vector = reach.min(run.into()).min(u64::from(Gpu::WIDEST_ACCESS) / access.width);
     let place = (at(0) + kernel.buffers[access.buffer].misalignment).residue(1 << vector.ilog2())?;
     (reach <= 4 * u64::from(run)).then_some(place)
 }
