@@ -156,6 +156,7 @@ impl Var {
     fn reduction_gradient(self, reduction: Reduction, axes: &[usize], y: Var, g: Var) -> Var {
         match reduction {
             Reduction::Sum => g,
+            Reduction::Prod if axes.is_empty() => g,
             Reduction::Prod => g * self.product_of_others(axes),
             Reduction::Max | Reduction::Min => {
                 let ties = self.eq(y);

@@ -272,6 +272,15 @@ fn u8_and_i8_meet_in_i32(device: &Device) {
     assert_eq!(y, [vector(I32, &[382.0])]);
 }
 
+fn the_product_of_a_0_d_tensor_has_a_gradient_of_one(device: &Device) {
+    for value in [INF, 0.0, 3.0] {
+        assert_repeats(
+            &run(device, "dx = grad(prod(x), x)", &[&Host::from_floats(F32, &[], [value])])[0],
+            &[1.0],
+        );
+    }
+}
+
 fn a_product_takes_several_axes(device: &Device) {
     let x = Host::from_floats(F32, &[2, 2, 2], (1..=8).map(f64::from));
     assert_eq!(run(device, "y = prod(x, [0, 2])", &[&x]), [vector(F32, &[60.0, 672.0])]);
@@ -307,6 +316,7 @@ on_each_device!(
     scalars_meet_half_tensors_at_the_stated_precision,
     run_time_scalars_combine_as_in_python,
     u8_and_i8_meet_in_i32,
+    the_product_of_a_0_d_tensor_has_a_gradient_of_one,
     a_product_takes_several_axes,
     half_types_work_where_pytorch_has_no_kernel,
 );
