@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use hotfuse::{DType, Spec, internal};
+use hotfuse::{Spec, internal};
 use hotfuse_ir::lower::Extents;
 use hotfuse_ir::partition::partition;
 use hotfuse_ir::target::Target;
@@ -13,11 +13,13 @@ use hotfuse_jit::schedule;
 
 use crate::support::program;
 
+#[path = "../common/description.rs"]
+mod description;
+
 /// The tensor of a description such as `f32[32,64]`.
-fn spec(description: &toml::Value) -> Spec {
-    let (dtype, shape) = description.as_str().unwrap().trim_end_matches([']', '+']).split_once('[').unwrap();
-    let shape: Vec<usize> = shape.split(',').map(|extent| extent.parse().unwrap()).collect();
-    Spec::tensor(DType::from_name(dtype).unwrap(), shape).unwrap()
+fn spec(text: &toml::Value) -> Spec {
+    let (dtype, shape) = description::parse(text.as_str().unwrap());
+    Spec::tensor(dtype, shape).unwrap()
 }
 
 #[test]

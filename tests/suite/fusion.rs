@@ -1,6 +1,6 @@
 //! What fuses into one kernel, as `explain` tells it for the CPU and for a GPU that need not be there.
 
-use hotfuse::{DType, DynFunction, Explanation, Spec, Target};
+use hotfuse::{DynFunction, Explanation, Spec, Target};
 
 fn targets() -> Vec<(&'static str, Target)> {
     vec![
@@ -18,9 +18,8 @@ fn explain(target: &Target, program: &str, inputs: &str) -> (Explanation, u64) {
     let function = DynFunction::parse(program).unwrap();
     let spec = |name: &String| {
         let text = inputs.split(' ').find_map(|input| input.strip_prefix(&format!("{name}="))).unwrap();
-        let (dtype, shape) = text.trim_end_matches([']', '+']).split_once('[').unwrap();
-        let shape: Vec<usize> = shape.split(',').map(|extent| extent.parse().unwrap()).collect();
-        Spec::tensor(DType::from_name(dtype).unwrap(), shape).unwrap()
+        let (dtype, shape) = crate::description::parse(text);
+        Spec::tensor(dtype, shape).unwrap()
     };
     let specs: Vec<Spec> = function.input_names().iter().map(spec).collect();
     let explanation = function.explain(target, &specs).unwrap();

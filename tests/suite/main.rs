@@ -42,6 +42,8 @@ macro_rules! on_each_device {
 mod accuracy;
 mod budgets;
 mod case;
+#[path = "../common/description.rs"]
+mod description;
 mod edges;
 mod examples;
 mod expressions;

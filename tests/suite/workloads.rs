@@ -43,9 +43,8 @@ impl Workload {
         let program = entry["program"].as_str().unwrap().to_owned();
         let input = |name: &String| {
             let text = entry["inputs"][name].as_str().unwrap();
-            let (dtype, shape) = text.trim_end_matches([']', '+']).split_once('[').unwrap();
-            let shape = shape.split(',').map(|extent| extent.parse().unwrap()).collect();
-            Input { dtype: DType::from_name(dtype).unwrap(), shape, positive: text.ends_with('+') }
+            let (dtype, shape) = crate::description::parse(text);
+            Input { dtype, shape, positive: text.ends_with('+') }
         };
         Self {
             inputs: DynFunction::parse(&program).unwrap().input_names().iter().map(input).collect(),

@@ -91,7 +91,7 @@ impl Graph {
             }
             ScalarOp::Select if operands[1] == operands[2] => Some(operands[1]),
             ScalarOp::Div => {
-                let inverse = self.constant(exact_reciprocal(known[1]?)?, &[]);
+                let inverse = self.constant(Scalar::exact_reciprocal(known[1]?)?, &[]);
                 Some(self.apply(ScalarOp::Mul, &[operands[0], inverse]))
             }
             _ => None,
@@ -268,13 +268,4 @@ impl Graph {
         shape[axis] = extent;
         shape
     }
-}
-
-/// The reciprocal of a power of two, by which multiplying is the same as dividing.
-fn exact_reciprocal(divisor: Scalar) -> Option<Scalar> {
-    const MANTISSA: u64 = (1 << 52) - 1;
-    let value = divisor.to_f64();
-    let inverse = Scalar::float(divisor.dtype(), 1.0 / value);
-    let power_of_two = value.is_normal() && value.to_bits() & MANTISSA == 0;
-    (divisor.dtype().is_float() && power_of_two && inverse.to_f64() * value == 1.0).then_some(inverse)
 }

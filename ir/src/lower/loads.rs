@@ -263,7 +263,7 @@ impl Nest<'_> {
 /// The first elements, if they are as many in a row as a vector of half types or bytes has, and nothing is
 /// known of their alignment. Wider elements are few enough to load one by one.
 fn unaligned_vector<'a>(buffer: &Buffer, line: &Index, elements: &'a [Element]) -> Option<&'a [Element]> {
-    let vector = elements.get(..(i64::from(Gpu::WIDEST_ACCESS) as u64 / buffer.dtype.bytes()) as usize)?;
+    let vector = elements.get(..(u64::from(Gpu::WIDEST_ACCESS) / buffer.dtype.bytes()) as usize)?;
     let in_a_row = vector.windows(2).all(|pair| pair[0].offset + 1 == pair[1].offset);
     (in_a_row && buffer.dtype.bytes() <= 2 && aligned_run(buffer, line).0 == 1).then_some(vector)
 }

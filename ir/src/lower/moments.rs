@@ -179,9 +179,9 @@ impl Code {
     }
 
     fn per_element(&mut self, total: Reg, count: Reg) -> Reg {
-        match self.known(count).map(Scalar::to_i64).filter(|&count| (count as u64).is_power_of_two()) {
-            Some(count) => {
-                let inverse = self.float(1.0 / count as f64, total);
+        match self.known(count).and_then(Scalar::exact_reciprocal) {
+            Some(inverse) => {
+                let inverse = self.constant(inverse);
                 self.apply(Mul, &[total, inverse])
             }
             None => self.apply(Ratio, &[total, count]),

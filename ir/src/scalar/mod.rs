@@ -102,6 +102,15 @@ impl Scalar {
     pub fn cast(self, to: DType) -> Self {
         if self.dtype.is_float() { Self::float(to, self.to_f64()) } else { Self::int(to, self.to_i64()) }
     }
+
+    /// The reciprocal of a power of two, by which multiplying is the same as dividing.
+    pub(crate) fn exact_reciprocal(self) -> Option<Self> {
+        const MANTISSA: u64 = (1 << 52) - 1;
+        let value = self.to_f64();
+        let inverse = Self::float(self.dtype(), 1.0 / value);
+        let power_of_two = value.is_normal() && value.to_bits() & MANTISSA == 0;
+        (self.dtype().is_float() && power_of_two && inverse.to_f64() * value == 1.0).then_some(inverse)
+    }
 }
 
 impl fmt::Display for Scalar {
