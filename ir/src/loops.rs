@@ -135,6 +135,8 @@ pub enum Inst {
     Pack(Vec<Reg>),
     /// Reads memory. With a `run` above 1, only `Element` and `Opaque` use the register.
     Load(Load),
+    /// Reads one element for each lane, wherever they lie.
+    Gather(Gather),
     /// One element of a loaded run.
     Element(Reg, u32),
     /// A copy of a loaded run that the GPU's compiler cannot see through, so that it keeps the run
@@ -172,6 +174,17 @@ pub struct Load {
     pub when: Option<Reg>,
     /// Only the elements at `clip[0] <= position < clip[1]` may be read. Nearly always all are inside.
     pub clip: Option<[Reg; 2]>,
+}
+
+/// A read at a position that comes from data. Whatever that is, only an element within the bounds is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Gather {
+    /// The buffer's number.
+    pub buffer: usize,
+    /// The position, in the dtype of an index. It is a vector if the result is.
+    pub at: Reg,
+    /// The first and the last position that may be read. Outside them the value is unspecified.
+    pub bounds: [Reg; 2],
 }
 
 /// A write.
@@ -264,6 +277,7 @@ impl Inst {
                     .chain(clip.iter_mut().flatten())
                     .for_each(visit);
             }
+            Self::Gather(Gather { at, bounds, .. }) => std::iter::once(at).chain(bounds).for_each(visit),
             Self::Splat(reg)
             | Self::Element(reg, _)
             | Self::Opaque(reg)

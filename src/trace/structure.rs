@@ -112,6 +112,27 @@ impl Var {
         )
     }
 
+    /// From each line along `axis`, the element that an i64 names, or 0 if there is none. `positions` has
+    /// extent 1 there, and along the other axes both are broadcast.
+    pub fn gather(self, axis: usize, positions: Var) -> Self {
+        let (extent, at) = (self.shape()[axis], positions.node());
+        let rule = move |_, g: Var| [g.when(positions.one_hot(axis, extent), 0)];
+        Self::record(&[self], |graph, x| graph.gather(x[0], axis, at), rule)
+            .when(positions.is_below(extent), 0)
+    }
+
+    /// Whether this i64 is a position on an axis of that extent.
+    pub fn is_below(self, extent: u64) -> Self {
+        self.ge(0) & self.lt(extent as i64)
+    }
+
+    /// For each position along `axis`, whether this i64, which has extent 1 there, names it.
+    pub fn one_hot(self, axis: usize, extent: u64) -> Self {
+        let (dtype, mut shape) = (index_dtype(extent), self.shape());
+        shape[axis] = extent;
+        Self::iota(dtype, &shape, axis).eq(self.when(self.is_below(extent), -1).cast(dtype))
+    }
+
     /// Reduces `axes` and keeps them with extent 1.
     pub fn reduce(self, reduction: Reduction, axes: &[usize]) -> Self {
         let saved = axes.to_vec();

@@ -190,7 +190,7 @@ fn a_tensor_of_more_than_two_to_the_31_elements_is_right() {
 #[test]
 #[ignore = "needs a GPU"]
 fn small_schedules() {
-    let cases: [(&str, &[&[usize]]); 12] = [
+    let cases: [(&str, &[&[usize]]); 13] = [
         ("y = tril(x) * 2 + b", &[&[3, 37, 52], &[52]]),
         ("y = transpose(x, 0, 1) + z", &[&[70, 132], &[132, 70]]),
         ("y = sum(x * x)", &[&[100_003]]),
@@ -201,6 +201,7 @@ fn small_schedules() {
         ("v, m = var_mean(x, dim=0); _, _i = max(x, dim=0); i = cast(_i, f32)", &[&[2001, 40]]),
         ("dx, da = grad(prelu(x, a), [x, a], g)", &[&[4, 6, 20, 21], &[6], &[4, 6, 20, 21]]),
         ("dx, dw = grad(layer_norm(x, [264], w), [x, w], g)", &[&[150, 264], &[264], &[150, 264]]),
+        ("y = nll_loss(x, argmax(x, 1), w, reduction='none')", &[&[301, 21], &[21]]),
         ("y = max_pool2d(x, 3, stride=2, padding=1)", &[&[2, 3, 23, 28]]),
         ("dx = grad(avg_pool2d(x, 3, stride=2, padding=1), [x], g)", &[&[2, 3, 24, 28], &[2, 3, 12, 14]]),
     ];

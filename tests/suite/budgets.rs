@@ -1,5 +1,6 @@
 //! Programs that would blow up if everything were fused, or if a pass recursed.
 
+use hotfuse::argument::LossReduction;
 use hotfuse::{Arg, DType, Device, DynFunction, Expr, Tensor, options};
 
 use crate::host::Host;
@@ -53,9 +54,23 @@ fn twelve_stacked_pools_are_not_recomputed(device: &Device) {
     });
 }
 
+fn gathers_are_bounded_side_by_side_and_within_each_other(device: &Device) {
+    let mut inputs = random(1, &[5, 90]);
+    inputs.push(Host::from_floats(DType::I64, &[5], [1.0, 0.0, 1.0, 1.0, 0.0]));
+    check(device, &inputs, |xs| {
+        let pick = |x: Expr, t: Expr| x.nll_loss(t, options::NllLoss::new().reduction(LossReduction::None));
+        let beside = (2..90).map(|width| pick(xs[0].narrow(1, 0, width), xs[1] * (width - 1)));
+        let within = (0..48).fold(xs[0], |x, level| {
+            x * 0.5 - (pick(x, xs[1] + level) + pick(x, xs[1] * level)).unsqueeze(1) * 0.25
+        });
+        vec![beside.reduce(|a, b| a + b).unwrap(), within]
+    });
+}
+
 on_each_device!(
     compiled: six_hundred_inputs_are_summed_and_joined,
     a_chain_of_two_thousand_operations_has_a_gradient,
     forty_eight_levels_of_diamonds_are_not_unrolled,
     twelve_stacked_pools_are_not_recomputed,
+    gathers_are_bounded_side_by_side_and_within_each_other,
 );

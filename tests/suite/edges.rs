@@ -246,6 +246,17 @@ fn a_class_out_of_range_spoils_only_its_row(device: &Device) {
     assert_repeats(&results[1], &[0.0, NAN, NAN, 0.0, NAN]);
 }
 
+fn a_loss_takes_only_its_class_from_a_row_and_from_the_weights(device: &Device) {
+    let program = "y = nll_loss(flip(pad(x, [1, 0], value=5), 1), t, w, reduction='none')";
+    // The last three would be far outside any buffer.
+    let target = tiled(I64, &[0.0, 2.0, 3.0, -100.0, 4.0, 4e18, -4e18, 2_147_483_648.0]);
+    for dtype in FLOATS {
+        let x = Host::from_floats(dtype, &[8 * 67, 3], [-0.0, NAN, -3.0].repeat(8 * 67));
+        let results = run(device, program, &[&x, &target, &vector(dtype, &[2.0, INF, 4.0, 0.5])]);
+        assert_repeats(&results[0], &[6.0, 0.0, -2.5, 0.0, NAN, NAN, NAN, NAN]);
+    }
+}
+
 fn scalars_meet_half_tensors_at_the_stated_precision(device: &Device) {
     let function =
         DynFunction::parse("a = x + s; e = x == s; h = hardshrink(x, s); m = (x * 0 + 3) * s").unwrap();
@@ -313,6 +324,7 @@ on_each_device!(
     integer_division_never_traps,
     casts_to_integers_saturate,
     a_class_out_of_range_spoils_only_its_row,
+    a_loss_takes_only_its_class_from_a_row_and_from_the_weights,
     scalars_meet_half_tensors_at_the_stated_precision,
     run_time_scalars_combine_as_in_python,
     u8_and_i8_meet_in_i32,

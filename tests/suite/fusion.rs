@@ -100,15 +100,34 @@ fn the_gradients_of_softmax_the_norms_and_cross_entropy_fuse() {
     ]));
 }
 
-/// The mean is over the rows that are not ignored, so here the small launch comes first, and counts them.
+/// The mean is over the rows that are not ignored, so here the small launch comes first, and weighs them.
 #[test]
 fn the_gradient_of_a_mean_cross_entropy_fuses_for_any_number_of_rows() {
-    let mut programs = on_rows(&["dx = grad(cross_entropy(x, t), x)"]);
+    let programs = [
+        "dx = grad(cross_entropy(x, t), x)",
+        "dx = grad(cross_entropy(x, t, label_smoothing=0.1), x)",
+        "dx = grad(cross_entropy(x, t, w), x)",
+        "dx = grad(cross_entropy(x, t, rsqrt(w + b), ignore_index=0, label_smoothing=0.1), x)",
+        "dx = grad(nll_loss(log_softmax(x, 1), t, w), x)",
+    ];
+    let mut cases = on_rows(&programs);
     for rows in [100, 20_000, 32_768, 32_769, 70_001, 500_000] {
-        let inputs = format!("x=f32[{rows},21] t=i64[{rows}]");
-        programs.push(("dx = grad(cross_entropy(x, t, label_smoothing=0.1), x)".into(), inputs));
+        let inputs = format!("x=f32[{rows},21] t=i64[{rows}] w=f32[21] b=f32[21]");
+        cases.extend(programs.map(|program| (program.into(), inputs.clone())));
     }
-    assert_fused(&programs);
+    let image = "x=f32[8,21,128,128] t=i64[8,128,128] w=f32[21] b=f32[21]";
+    cases.extend(programs.map(|program| (program.into(), image.into())));
+    assert_fused(&cases);
+}
+
+#[test]
+fn a_loss_on_log_probabilities_reads_one_of_each_row() {
+    for (name, target) in targets() {
+        let inputs = "x=bf16[4096,50000] t=i64[4096] w=bf16[50000]";
+        let (explanation, _) = explain(&target, "y = nll_loss(x * 2, t, w)", inputs);
+        let read: u64 = explanation.launches().iter().map(|launch| launch.bytes_read()).sum();
+        assert!(read <= 4096 * 16, "{name}: {explanation}");
+    }
 }
 
 #[test]

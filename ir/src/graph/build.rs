@@ -226,6 +226,27 @@ impl Graph {
         self.intern(Op::Fold(windows.into()), &[taps], dtype, shape)
     }
 
+    /// From each line of `x` along `axis`, the element at an i64 position, or the nearest one. The
+    /// positions have extent 1 there, and along the other axes both are broadcast.
+    pub fn gather(&mut self, x: NodeId, axis: usize, positions: NodeId) -> NodeId {
+        debug_assert!(self[positions].dtype == DType::I64 && self[positions].shape[axis] == 1);
+        let (dtype, mut shape) = (self[x].dtype, self.common_shape(&[x, positions]));
+        let x = self.broadcast(x, &shape);
+        let extent = std::mem::replace(&mut shape[axis], 1);
+        match (extent, self.as_constant(x)) {
+            (0, _) => self.constant(Scalar::int(dtype, 0), &shape),
+            (1, _) => x,
+            (_, Some(value)) => self.constant(value, &shape),
+            _ => {
+                let (first, last) = (self.constant(Scalar::int(DType::I64, 0), &[]), self.size(extent - 1));
+                let inside = self.apply(ScalarOp::Max, &[positions, first]);
+                let inside = self.apply(ScalarOp::Min, &[inside, last]);
+                let inside = self.broadcast(inside, &shape);
+                self.intern(Op::Gather(axis), &[x, inside], dtype, &shape)
+            }
+        }
+    }
+
     /// Reduces `axes` of the operands, and keeps them with extent 1. Only `ArgMax` and `ArgMin` have
     /// a second operand, which is broadcast to the first.
     pub fn reduce(&mut self, reduction: Reduction, operands: &[NodeId], axes: &[usize]) -> NodeId {

@@ -105,6 +105,9 @@ pub enum Op {
     Unfold(Vec<Window>),
     /// The adjoint of `Unfold`: each element is the sum of the taps that lie on it.
     Fold(Vec<Window>),
+    /// From each line of the first operand along this axis, the element that the second names. That is an
+    /// i64 of the result's shape, which has extent 1 there, and lies inside the axis.
+    Gather(usize),
     /// Reduces these axes, which are sorted, and keeps them with extent 1.
     Reduce(Reduction, SmallVec<[usize; 6]>),
 }

@@ -78,7 +78,7 @@ impl Builder {
         self.add(Value::Part(whole, part), state[part])
     }
 
-    fn test(&mut self, mask: Mask) -> ValueId {
+    pub(super) fn test(&mut self, mask: Mask) -> ValueId {
         self.add(Value::Test(mask), DType::Bool)
     }
 

@@ -31,6 +31,7 @@ impl fmt::Display for Kernel {
                         write!(f, " if {mask}")?;
                     }
                 }
+                Value::Gather(buffer, _) => write!(f, "{}[{operands}]", self.buffers[*buffer].slot)?,
                 Value::Reduce(reduce) => {
                     let name = match reduce.monoid {
                         Monoid::Plain(op) => lower_case(&op),

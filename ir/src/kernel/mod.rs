@@ -3,6 +3,7 @@
 mod axes;
 mod build;
 mod display;
+mod gather;
 mod needed;
 mod tidy;
 
@@ -17,6 +18,9 @@ use crate::{DType, Scalar, ScalarOp};
 pub use axes::AxisSet;
 pub(crate) use build::Builder;
 pub(crate) use tidy::split_that_removes_division;
+
+/// A gather takes an instruction or two for each lane, where an operation takes one for all.
+pub(crate) const GATHER_COST: u32 = 16;
 
 /// Values over a space of axes, and where some of them are stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -79,6 +83,8 @@ pub enum Value {
     Apply(ScalarOp, SmallVec<[ValueId; 3]>),
     /// An element of a buffer.
     Load(Load),
+    /// The element of the buffer of this number that an i64 value names. Where there is none, it is unspecified.
+    Gather(usize, ValueId),
     /// A reduction. Only `Part` uses it.
     Reduce(Reduce),
     /// One component of a reduction's result.
@@ -182,7 +188,7 @@ impl Value {
     pub fn operands(&self) -> &[ValueId] {
         match self {
             Self::Apply(_, operands) | Self::Reduce(Reduce { of: operands, .. }) => operands,
-            Self::Part(reduce, _) => std::slice::from_ref(reduce),
+            Self::Part(operand, _) | Self::Gather(_, operand) => std::slice::from_ref(operand),
             _ => &[],
         }
     }
@@ -217,6 +223,7 @@ impl Value {
                 valid: load.valid.substitute(axis),
                 needed: load.needed.substitute(axis),
             }),
+            Self::Gather(buffer, at) => Self::Gather(*buffer, operand(*at)),
             Self::Reduce(reduce) => Self::Reduce(Reduce {
                 monoid: reduce.monoid,
                 over: reduce.over.substitute(axis, extents),
@@ -312,6 +319,7 @@ impl Kernel {
         let costs = self.values.iter().map(|definition| {
             let (cost, axes) = match &definition.value {
                 Value::Apply(op, _) => (op.cost(), definition.axes),
+                Value::Gather(..) => (GATHER_COST, definition.axes),
                 Value::Reduce(Reduce { monoid: Monoid::Moments, over, .. }) => (10, definition.axes | *over),
                 Value::Reduce(reduce) => (reduce.of.len() as u32, definition.axes | reduce.over),
                 _ => (1, definition.axes),

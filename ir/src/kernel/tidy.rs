@@ -3,7 +3,7 @@
 
 use std::cmp::{Ordering, Reverse};
 
-use super::{AxisSet, Builder, Kernel, Store, Value, ValueId};
+use super::{AxisSet, Builder, Kernel, Load, Store, Value, ValueId};
 use crate::index::{Atom, Index, Var};
 
 impl Kernel {
@@ -42,8 +42,8 @@ impl Kernel {
         let mut ids = vec![ValueId(0); self.values.len()];
         for id in self.ids().filter(|id| live[id.index()]) {
             let mut value = self[id].value.rewritten(&axis, &|old| ids[old.index()], &self.axes);
-            if let Value::Load(load) = &mut value {
-                load.buffer = renumber(&mut builder, load.buffer);
+            if let Value::Load(Load { buffer, .. }) | Value::Gather(buffer, _) = &mut value {
+                *buffer = renumber(&mut builder, *buffer);
             }
             ids[id.index()] = builder.add(value, self[id].dtype);
         }

@@ -183,7 +183,7 @@ impl Code {
         if let Some(&reg) = self.scopes.iter().rev().find_map(|scope| scope.known.get(&inst)) {
             return reg;
         }
-        let reg = self.register(ty, depth, early && !matches!(inst, Inst::Load(_)));
+        let reg = self.register(ty, depth, early && !matches!(inst, Inst::Load(_) | Inst::Gather(_)));
         let scope = &mut self.scopes[depth];
         // A GPU wants all loads in flight before the first use. A CPU has too few registers for that.
         let list = if early && self.gpu { &mut scope.early } else { &mut scope.late };

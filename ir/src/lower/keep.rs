@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::nest::Nest;
 use super::space::{Position, positions};
-use crate::kernel::{AxisSet, Kernel, Value, ValueId};
+use crate::kernel::{AxisSet, GATHER_COST, Kernel, Value, ValueId};
 use crate::loops::{Inst, Reg, Stmt, Type};
 use crate::schedule::{Keep, Schedule};
 
@@ -51,6 +51,7 @@ impl Keeping {
         for id in kernel.ids().filter(|&id| kernel[id].axes.meets(kernel.row)) {
             let own = match &kernel[id].value {
                 Value::Apply(op, _) => op.cost(),
+                Value::Gather(..) => GATHER_COST,
                 Value::Reduce(reduce) => reduce.over.volume(&kernel.axes).min(1 << 16) as u32,
                 _ => 1,
             };

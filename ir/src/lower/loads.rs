@@ -1,4 +1,4 @@
-//! Gathers the positions of a tile into as few loads as cover them.
+//! Covers the positions of a tile with as few loads as it can.
 //!
 //! A GPU's thread loads aligned runs of up to 16 bytes. A CPU loads a vector across its lanes, and where
 //! those are not adjacent in memory, a short run for each lane, which the emitter transposes.
@@ -13,7 +13,7 @@ use super::nest::Nest;
 use super::space::{Position, positions};
 use crate::index::{Condition, Index, Mask};
 use crate::kernel::{self, Buffer, ValueId};
-use crate::loops::{Inst, Load, Reg, Type};
+use crate::loops::{Gather, Inst, Load, Reg, Type};
 use crate::target::Gpu;
 use crate::{Scalar, ScalarOp};
 
@@ -87,7 +87,7 @@ impl Nest<'_> {
     pub fn load(&mut self, id: ValueId, load: &kernel::Load, position: Position) -> Reg {
         let buffer = &self.kernel.buffers[load.buffer];
         if !self.frame().runs.contains_key(&id) {
-            let (mut runs, floor) = (self.gather(id, load), self.floor());
+            let (mut runs, floor) = (self.cover(id, load), self.floor());
             // Lanes that are far apart may share a set of the cache, so each line is read all at once.
             let far =
                 |run: &&mut Run| run.len > 1 && run.stride.abs() * buffer.dtype.bytes() as i64 >= FAR_BYTES;
@@ -105,6 +105,18 @@ impl Nest<'_> {
             Some(shift) => self.shifted(id, buffer, run, place, &shift, 1),
             None => self.element_of(id, buffer, run, place),
         }
+    }
+
+    /// The element of a buffer that an i64 names.
+    pub fn gather(&mut self, buffer: usize, at: Reg) -> Reg {
+        let (code, buffer) = (&mut *self.code, &self.kernel.buffers[buffer]);
+        let (number, at) = (code.buffer(buffer), code.apply(ScalarOp::Cast(code.index), &[at]));
+        let bounds = [buffer.span.start, buffer.span.end - 1].map(|end| match end {
+            0 => code.index_constant(0),
+            _ => code.passed(end, Purpose::Limit(number), None),
+        });
+        let ty = Type { dtype: buffer.dtype, ..code.type_of(at) };
+        code.pure(Inst::Gather(Gather { buffer: number, at, bounds }), ty, 0)
     }
 
     /// An element of a run, or of the one after it.
@@ -145,7 +157,7 @@ impl Nest<'_> {
 
     /// Where each of a load's runs begins, but for those that are too short to ask for one by one.
     pub fn run_starts(&self, id: ValueId, load: &kernel::Load) -> Vec<Index> {
-        self.gather(id, load).runs.into_iter().filter(|run| run.len > 1).map(|run| run.at).collect()
+        self.cover(id, load).runs.into_iter().filter(|run| run.len > 1).map(|run| run.at).collect()
     }
 
     /// Where a position reads, where that element exists, and where it is also needed.
@@ -181,7 +193,7 @@ impl Nest<'_> {
         self.code.pure(Inst::Pack(lanes), Type { dtype: buffer.dtype, vector: true }, 0)
     }
 
-    fn gather(&self, id: ValueId, load: &kernel::Load) -> Runs {
+    fn cover(&self, id: ValueId, load: &kernel::Load) -> Runs {
         let buffer = &self.kernel.buffers[load.buffer];
         let mut lines: BTreeMap<Index, Vec<Element>> = BTreeMap::new();
         for position in positions(&self.space.digits(self.axes_of(id))) {

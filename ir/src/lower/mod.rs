@@ -22,7 +22,7 @@ mod traffic;
 mod values;
 
 use crate::DType;
-use crate::kernel::{AxisSet, Kernel};
+use crate::kernel::{AxisSet, Kernel, Value};
 use crate::launch::Launch;
 use crate::schedule::Schedule;
 use crate::target::Target;
@@ -140,6 +140,11 @@ fn traffic(part: &Part, writes: bool) -> u64 {
     } else {
         for (_, load) in kernel.loads() {
             count(load.buffer, volume(&load.at) * load.valid.and(&load.needed).share());
+        }
+        for definition in &kernel.values {
+            if let Value::Gather(buffer, _) = definition.value {
+                count(buffer, definition.axes.volume(&kernel.axes) as f64);
+            }
         }
     }
     bytes.into_iter().fold(0, u64::saturating_add)

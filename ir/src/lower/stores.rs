@@ -1,4 +1,4 @@
-//! Gathers the positions of a tile into as few stores as cover exactly them.
+//! Covers exactly the positions of a tile with as few stores as it can.
 
 use std::collections::BTreeMap;
 

@@ -34,8 +34,9 @@ impl Nest<'_> {
                 && batch.iter().any(|&at| self.computed(id, at).is_none())
             {
                 stack.push((id, true));
-                if let (Value::Apply(_, operands), false) = (&self.kernel[id].value, self.is_kept(id)) {
-                    stack.extend(operands.iter().rev().map(|&operand| (operand, false)));
+                let value = &self.kernel[id].value;
+                if matches!(value, Value::Apply(..) | Value::Gather(..)) && !self.is_kept(id) {
+                    stack.extend(value.operands().iter().rev().map(|&operand| (operand, false)));
                 }
             }
         }
@@ -83,6 +84,7 @@ impl Nest<'_> {
                     self.code.apply(*op, &operands)
                 }
                 Value::Load(load) => self.load(id, load, position),
+                Value::Gather(buffer, at) => self.gather(*buffer, self.value(*at, position)),
                 Value::Part(reduce, part) => {
                     self.result(*reduce, position).expect("a reduction is finished before its users")[*part]
                 }

@@ -41,6 +41,7 @@ pub(super) struct Member {
     pub over: AxisSet,
     values: usize,
     scalars: usize,
+    /// Gathers count too, since each may take an axis.
     windows: usize,
 }
 
@@ -112,7 +113,8 @@ impl Group {
                 .iter()
                 .filter(|it| matches!(it.value, Value::Param(_) | Value::Size(_)))
                 .count(),
-            windows: kernel.reductions().filter(|(_, reduce)| reduce.over.meets(kernel.taps)).count(),
+            windows: kernel.reductions().filter(|(_, reduce)| reduce.over.meets(kernel.taps)).count()
+                + kernel.nodes.iter().filter(|&&node| matches!(graph[node].op, Op::Gather(_))).count(),
         };
         let mut group = Self { axes, members: vec![member], reads: reads.collect(), row };
         while let Some((axis, minor)) =

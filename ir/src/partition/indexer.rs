@@ -101,6 +101,7 @@ impl<'a> Indexer<'a> {
             }
             Op::Concat(axis) => return self.concat(id, *axis, coords),
             Op::Fold(windows) => return self.fold(id, windows, coords),
+            Op::Gather(axis) => return self.gather(id, *axis, coords),
             Op::Reduce(reduction, axes) => return self.window(id, *reduction, axes, coords),
             _ => return self.view(id, coords),
         };
@@ -182,6 +183,18 @@ impl<'a> Indexer<'a> {
         let zero = self.builder.constant(Scalar::int(node.dtype, 0));
         let term = self.builder.select(hit, value, zero);
         self.builder.reduce(Monoid::Plain(ScalarOp::Add), over, &[term], 0)
+    }
+
+    /// Reads the line as a window would, so that fusion knows that any of its elements may be needed. Then
+    /// the position takes the place of the taps.
+    fn gather(&mut self, id: NodeId, axis: usize, coords: &[Index]) -> ValueId {
+        let [source, positions] = self.graph[id].operands[..] else {
+            unreachable!("a gather has two operands")
+        };
+        let (mut inner, mut over) = (coords.to_vec(), AxisSet::default());
+        inner[axis] = self.tap(self.graph[source].shape[axis], coords, &mut over);
+        let (line, position) = (self.read(source, &inner), self.read(positions, coords));
+        over.iter().fold(line, |line, tap| self.builder.at_position(line, tap, position))
     }
 
     /// An axis of taps for a window at `coords`, which is added to `over`. Windows side by side share

@@ -11,7 +11,7 @@ use crate::problem::Problem;
 const MAX_NODES: u32 = 192;
 /// The arguments that a stage takes before it is cut.
 const MAX_ARGUMENTS: u32 = 32;
-/// The windows in a stage.
+/// The windows and gathers in a stage.
 const MAX_WINDOWS: u32 = 4;
 /// The taps of windows within windows.
 const MAX_NESTED_TAPS: u64 = 64;
@@ -114,14 +114,17 @@ pub(super) fn choose(problem: &Problem, limits: &Limits) -> Stages {
             spent.push(Spent::default());
             stages.roots.push(id);
         }
+        let positions = matches!(node.op, Op::Gather(_)).then(|| node.operands[1]);
         for user in uses {
             spent[user.stage].nodes += 1;
-            spent[user.stage].windows += u32::from(window);
-            for (position, operand) in node.operands.iter().enumerate() {
-                let mut next = through(graph, id, window, user);
-                if !matches!(node.op, Op::Apply(_)) {
-                    let fresh = paths.len() + 1;
-                    next.path = *paths.entry((user.path, &node.op, &node.shape, position)).or_insert(fresh);
+            spent[user.stage].windows += u32::from(window || positions.is_some());
+            for (number, operand) in node.operands.iter().enumerate() {
+                let mut next = user;
+                if !matches!((&node.op, number), (Op::Apply(_), _) | (Op::Gather(_), 1)) {
+                    let (step, fresh) =
+                        ((user.path, &node.op, &node.shape, number, positions), paths.len() + 1);
+                    next =
+                        Use { path: *paths.entry(step).or_insert(fresh), ..through(graph, id, window, user) };
                 }
                 let theirs = &mut all_uses[operand.index()];
                 // Looking only at the latest keeps this linear for a node that has very many users.
@@ -178,10 +181,8 @@ fn survey(graph: &Graph, is_output: &[bool], parts: &[Option<u64>]) -> (Vec<Tree
                 tree.lane_taps = if far_apart { 0 } else { windows.max(FEW_TAPS) };
             }
             op => {
-                tree.taps = 0;
-                tree.cost = tree
-                    .cost
-                    .saturating_add(matches!(op, Op::Concat(_) | Op::Fold(_) | Op::Reduce(..)).into());
+                let computes = matches!(op, Op::Concat(_) | Op::Fold(_) | Op::Gather(_) | Op::Reduce(..));
+                (tree.taps, tree.cost) = (0, tree.cost.saturating_add(computes.into()));
             }
         }
         trees.push(tree);
@@ -209,14 +210,13 @@ fn must_cut(
 ) -> bool {
     let node = &graph[id];
     let repeats: f32 = uses.iter().map(|user| user.repeats).sum();
-    if window {
-        let crowded = |user: &Use| {
-            let nested = user.taps > 1 && user.taps.saturating_mul(taps_of(graph, id)) > MAX_NESTED_TAPS;
-            user.broadcast || nested || spent[user.stage].windows >= MAX_WINDOWS
-        };
-        if repeats > 1.0 || uses.iter().any(crowded) {
-            return true;
-        }
+    let takes_axes = window || matches!(node.op, Op::Gather(_));
+    if takes_axes && uses.iter().any(|user| spent[user.stage].windows >= MAX_WINDOWS) {
+        return true;
+    }
+    let nested = |user: &Use| user.taps > 1 && user.taps.saturating_mul(taps_of(graph, id)) > MAX_NESTED_TAPS;
+    if window && (repeats > 1.0 || uses.iter().any(|user| user.broadcast || nested(user))) {
+        return true;
     }
     if tree.nodes <= TINY && !tree.after_reduction || matches!(node.op, Op::Broadcast | Op::Unfold(_)) {
         return false;
@@ -247,6 +247,7 @@ fn through(graph: &Graph, id: NodeId, window: bool, mut user: Use) -> Use {
         }
         Op::Broadcast => user.broadcast = true,
         Op::Unfold(_) => user.repeats *= (element_count(&node.shape) as f32 / source.len() as f32).max(1.0),
+        Op::Gather(axis) => user.repeats /= source.shape[*axis] as f32,
         Op::Reshape => {
             let long =
                 |node: &Node| node.shape.iter().copied().filter(|&extent| extent != 1).collect::<Vec<_>>();

@@ -111,6 +111,10 @@ fn compute(node: &Node, operands: &[&Array], params: &[Scalar]) -> Result<Array,
             None => operands[1].get(0),
         }),
         Op::Fold(windows) => fold(operands[0], windows, shape),
+        Op::Gather(axis) => by_position(&|at, from| {
+            from[*axis] = operands[1].at(at).to_i64() as u64;
+            operands[0].at(from)
+        }),
         Op::Reduce(reduction, axes) => reduce::reduce(*reduction, axes, operands, node),
     }
 }

@@ -37,6 +37,7 @@ pub(super) fn profile(kernel: &Kernel) -> Vec<String> {
                 let verb = if is_masked { "masked load" } else { "load" };
                 format!("{verb} {}", access(kernel, load.buffer, &load.at))
             }
+            Value::Gather(buffer, _) => format!("gather {buffer} along {}", list(definition.axes)),
             Value::Apply(op, _) if !definition.axes.is_empty() => {
                 format!("{dtype} {} along {}", name(op), list(definition.axes))
             }

@@ -1,4 +1,4 @@
-//! Losses. A class is picked by comparing positions with the target, so no loss needs a gather.
+//! Losses.
 
 use hotfuse_ir::DType;
 use hotfuse_ir::graph::Shape;
@@ -10,7 +10,7 @@ use crate::error::ensure;
 use crate::ops::argument::LossReduction;
 use crate::ops::axes::broadcast_shape;
 use crate::ops::promote::{join, require_float};
-use crate::trace::{Term, Var, index_dtype, wide_dtype};
+use crate::trace::{Term, Var, wide_dtype};
 use crate::{Expr, Result};
 
 operations! {
@@ -66,7 +66,8 @@ operations! {
     ] -> Expr {
         let classes = Classes::new(input, weight)?;
         let targets = Targets::new(&classes, input, target, ignore_index)?;
-        targets.combine(-targets.pick(input.wide()) * targets.factor, reduction).cast(input.dtype())
+        let picked = input.wide().gather(classes.axis, targets.class);
+        targets.combine(-picked * targets.factor, reduction).cast(input.dtype())
     }
 
     /// `nll_loss` of `log_softmax`. `target` holds class indices, or probabilities in the shape of `input`.
@@ -162,10 +163,8 @@ impl Classes {
 
 /// Class indices. Each value is one a row, with the class axis kept at extent 1.
 struct Targets {
-    axis: usize,
     shape: Shape,
-    /// For each element, whether it is its row's class.
-    chosen: Var,
+    class: Var,
     counted: Var,
     weight: Var,
     /// The weight, or NaN for a class that is out of range.
@@ -182,16 +181,9 @@ impl Targets {
         let target = if shape.is_empty() && target.shape()[..] == [1] { target.reshape(&[]) } else { target };
         ensure!(target.shape() == shape, Shape, "{input} needs a target of shape {shape:?}, not {target}");
         let class = with_axis(target, axis).cast(DType::I64);
-        let (counted, in_range) = (class.ne(ignore_index), class.ge(0) & class.lt(classes.count as i64));
-        let dtype = index_dtype(classes.count);
-        let chosen = Var::iota(dtype, &input.shape(), axis).eq(class.when(in_range, -1).cast(dtype));
-        let weight =
-            classes.weight.map_or_else(|| 1.beside(input.wide()), |w| w.when(chosen, 0).sum(&[axis]));
-        Ok(Self { axis, shape, chosen, counted, weight, factor: weight.when(in_range | !counted, f64::NAN) })
-    }
-
-    fn pick(&self, values: Var) -> Var {
-        values.when(self.chosen, 0).sum(&[self.axis])
+        let (counted, in_range) = (class.ne(ignore_index), class.is_below(classes.count));
+        let weight = classes.weight.map_or_else(|| 1.beside(input.wide()), |w| w.gather(axis, class));
+        Ok(Self { shape, class, counted, weight, factor: weight.when(in_range | !counted, f64::NAN) })
     }
 
     fn combine(&self, losses: Var, reduction: LossReduction) -> Var {
@@ -202,8 +194,10 @@ impl Targets {
 
 fn against_indices(classes: &Classes, targets: &Targets, input: Var, smoothing: Option<Var>) -> Var {
     let rows = Exponentials::new(input, vec![classes.axis]);
-    let (Exponentials { x, peak, terms, total, .. }, chosen) = (rows.clone(), targets.chosen);
-    let losses = (total.log() - (targets.pick(x) - peak))
+    let Exponentials { x, peak, terms, total, .. } = rows.clone();
+    // The row is read anyway, and unlike a gather, a sum lets the gradient overwrite it.
+    let chosen = targets.class.one_hot(classes.axis, classes.count);
+    let losses = (total.log() - (x.when(chosen, 0).sum(&[classes.axis]) - peak))
         .with_gradient([x], move |g| [terms.fma(g / total, (-g).when(chosen, 0))])
         * targets.factor;
     let Some(smoothing) = smoothing else { return losses };

@@ -91,6 +91,11 @@ pub const REDUCTIONS: &[(Kind, &str)] = &[
     (Kind::Smooth, "batch_norm($x, None, None, $c, $c, training=True, eps=0.25)"),
     (Kind::Smooth, "mse_loss($x, $x * $y)"),
     (Kind::Smooth, "cross_entropy($x, arange($x.shape[0]) % $x.shape[1])"),
+    (Kind::Smooth, "cross_entropy($x, arange($x.shape[0]) * $k % $x.shape[1], abs($c) + 1)"),
+    (
+        Kind::Smooth,
+        "nll_loss($x, (zeros_like($x[:, 0], dtype=i64) + arange($x[:, 0].shape[-1]) * $k) % $x.shape[1], $c, reduction='none')",
+    ),
 ];
 
 pub const WINDOWS: &[(Kind, &str)] = &[

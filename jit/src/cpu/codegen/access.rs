@@ -7,7 +7,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{InstBuilder, Type, Value};
 use hotfuse_ir::DType;
-use hotfuse_ir::loops::{Address, Load, Reg, Store};
+use hotfuse_ir::loops::{Address, Gather, Load, Reg, Store};
 
 use super::builder::{Builder, Pointer};
 use super::convert::held_as;
@@ -61,6 +61,24 @@ impl<'a> Emitter<'a> {
             [only] => Place::Lanes(only.into()),
             _ => Place::Run(elements),
         }
+    }
+
+    pub fn gather(&self, &Gather { buffer, at, bounds }: &Gather) -> Place<'a> {
+        let (b, dtype) = (self.builder, self.program.buffers[buffer].dtype);
+        let [first, last] = bounds.map(|bound| self.word(bound));
+        let element = |position: Value| {
+            let inside = b.with(|at| {
+                let position = at.ins().smax(position, first);
+                at.ins().smin(position, last)
+            });
+            b.element(self.buffers[buffer], inside, dtype.bytes() as usize)
+        };
+        if !self.program.type_of(at).vector {
+            return self.load_scalar(dtype, element(self.word(at)));
+        }
+        self.held(at).lanes.store(b.scratch);
+        let lane = |lane: usize| element(b.load(I64, b.scratch.plus(8 * lane as i64)));
+        Place::Lanes(Vector::collect(b, dtype, self.program.lanes as usize, lane).into())
     }
 
     fn load_strided(&self, load: &Load, tile: Tile) -> Vec<Vector<'a>> {

@@ -201,6 +201,7 @@ impl<'a> Emitter<'a> {
                 return Place::Word(b.with(|at| at.ins().ushr(product, shift)));
             }
             Inst::Load(load) => return self.load(load),
+            Inst::Gather(gather) => return self.gather(gather),
             Inst::Get(from) | Inst::Opaque(from) => return self.place(*from).clone(),
             Inst::Element(run, element) => match self.place(*run) {
                 Place::Run(elements) => elements[*element as usize],

@@ -229,6 +229,15 @@ impl<'a> Vector<'a> {
         decode(b, dtype, b.splat(b.load(piece_type(dtype.bytes() as usize), from)))
     }
 
+    /// Reads each lane's element from an address of its own.
+    pub fn collect(b: &'a Builder, dtype: DType, lanes: usize, from: impl Fn(usize) -> Pointer) -> Self {
+        let (held, piece) = (held_as(dtype), piece_type(dtype.bytes() as usize));
+        let per_part = held.lane_count() as usize * b.width() / 16;
+        let part =
+            |first| decode(b, dtype, b.assemble(per_part, piece, |lane| b.load(piece, from(first + lane))));
+        Self::new(b, held, (0..lanes).step_by(per_part).map(|first| part(first).part(0)))
+    }
+
     /// Writes the first lane as an element.
     pub fn store_first(self, dtype: DType, to: Pointer) {
         self.builder.scatter(encode(dtype, self.slice(0..1)), dtype.bytes() as usize, &[to]);

@@ -117,6 +117,7 @@ impl Emitter<'_> {
                 self.define(reg, "div", format!("({}){scaled}", value_type(dtype)));
             }
             Inst::Load(load) => self.load(reg, load),
+            Inst::Gather(gather) => self.gather(reg, gather),
             Inst::Element(run, k) => {
                 let value = self.element(*run, *k);
                 self.define(reg, "x", value);

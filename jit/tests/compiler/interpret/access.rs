@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use hotfuse_ir::Scalar;
 use hotfuse_ir::launch::Launch;
-use hotfuse_ir::loops::{Address, Load, Reg, Stmt, Store};
+use hotfuse_ir::loops::{Address, Gather, Inst, Load, Reg, Stmt, Store};
 
 use super::value::Value;
 use super::{Fault, Machine};
@@ -130,7 +130,8 @@ impl<'a> Bus<'a> {
 
 fn loads(body: &[Stmt], buffer: usize) -> bool {
     body.iter().any(|stmt| match stmt {
-        Stmt::Let(_, hotfuse_ir::loops::Inst::Load(load)) => load.from.buffer == buffer,
+        Stmt::Let(_, Inst::Load(load)) => load.from.buffer == buffer,
+        Stmt::Let(_, Inst::Gather(gather)) => gather.buffer == buffer,
         Stmt::For { body, .. } => loads(body, buffer),
         Stmt::If(_, then, otherwise) => loads(then, buffer) || loads(otherwise, buffer),
         _ => false,
@@ -177,6 +178,31 @@ impl Machine<'_, '_> {
             Ok(Value::each(lanes.len(), |lane| lanes[lane]))
         };
         (0..load.from.run).map(element).collect()
+    }
+
+    /// An emitter reads the nearer bound in place of a position outside them, so both must exist.
+    pub(super) fn gather(
+        &self,
+        &Gather { buffer, at, bounds }: &Gather,
+        active: &Value,
+    ) -> Result<Value, Fault> {
+        let place = Address { buffer, index: at, offset: 0, stride: None, run: 1 };
+        let read = |lane: usize| -> Result<Option<u64>, Fault> {
+            if !active.holds(lane) {
+                return Ok(None);
+            }
+            let inside = self.index(bounds[0], lane)?..=self.index(bounds[1], lane)?;
+            if !self.bus.memory.far {
+                self.bus.address(&place, *inside.start(), 0)?;
+                self.bus.address(&place, *inside.end(), 0)?;
+            }
+            let position = self.index(at, lane).ok().filter(|position| inside.contains(position));
+            let address = position.and_then(|position| self.bus.address(&place, position, 0).ok());
+            Ok(address.and_then(|address| self.bus.read(buffer, address, lane)))
+        };
+        let width = if self.bus.gpu || self.program.type_of(at).vector { self.width } else { 1 };
+        let lanes = (0..width).map(read).collect::<Result<Vec<_>, _>>()?;
+        Ok(Value::each(width, |lane| lanes[lane]))
     }
 
     pub(super) fn store(&mut self, store: &Store, active: &Value) -> Result<(), Fault> {

@@ -197,6 +197,7 @@ impl Machine<'_, '_> {
                 let run = self.load(load, active)?;
                 self.runs[reg.0 as usize].insert(run)[0].clone()
             }
+            Inst::Gather(gather) => self.gather(gather, active)?,
             Inst::Element(run, k) => self.run(*run)[*k as usize].clone(),
             Inst::Opaque(run) => {
                 let run = self.run(*run);

@@ -192,6 +192,13 @@ impl Verifier<'_> {
                 self.moved(&load.from, load.when) == Some(ty)
                     && load.clip.iter().flatten().all(|&end| self.is_index(end))
             }
+            Inst::Gather(gather) => {
+                let index = program.type_of(gather.bounds[0]);
+                ty.dtype == program.buffers[gather.buffer].dtype
+                    && self.is_index_type(index)
+                    && gather.bounds.iter().all(|&bound| self.is(bound, index))
+                    && self.is(gather.at, Type { dtype: index.dtype, ..ty })
+            }
             Inst::Element(run, k) => *k < run_of(*run),
             Inst::Opaque(run) => self.gpu && run_of(*run) > 0,
             Inst::Get(variable) => self.is_variable(*variable, ty),

@@ -66,7 +66,7 @@ impl Maker {
 
     pub fn step(&mut self) {
         let (x, before) = (self.earlier(), self.graph.ids().len());
-        let result = match self.draw.below(32) {
+        let result = match self.draw.below(35) {
             0..=4 => self.binary(x),
             5 => self.unary(x),
             6 => {
@@ -90,7 +90,16 @@ impl Maker {
                 x
             }
             30 => self.with_running_total(x),
-            _ => self.standardised(x),
+            31 => self.standardised(x),
+            _ => {
+                let picked = self.gathered(x);
+                match self.draw.below(3) {
+                    0 if self.shape(picked).iter().zip(&self.shape(x)).all(|(a, b)| a <= b) => {
+                        self.combined(x, picked)
+                    }
+                    _ => self.squeezed(picked),
+                }
+            }
         };
         let modest = self.graph[result.node].len() <= 2 * self.budget
             && self.graph.ids().skip(before).all(|id| self.graph[id].len() <= 10 * self.budget);

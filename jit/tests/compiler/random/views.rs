@@ -1,6 +1,7 @@
-//! The steps of a random graph that move elements about: views and windows.
+//! The steps of a random graph that move elements about: views, gathers and windows.
 
 use hotfuse_ir::graph::{NodeId, Shape, Window, element_count};
+use hotfuse_ir::{DType, ScalarOp};
 
 use super::graph::{Maker, Value};
 
@@ -80,6 +81,37 @@ impl Maker {
         self.graph.slice(x.node, axis, start, step, if self.draw.one_in(60) { 0 } else { len })
     }
 
+    /// One element of each line, at positions of any origin, of which some are outside.
+    pub fn gathered(&mut self, x: Value) -> Value {
+        let mut shape = self.shape(x);
+        if shape.is_empty() {
+            return x;
+        }
+        let axis = self.draw.index(shape.len());
+        let extent = std::mem::replace(&mut shape[axis], 1);
+        let seeds = match self.draw.below(4) {
+            0 => self.reduced(x, &[axis]),
+            1 => {
+                let line = self.input(DType::I64, &shape);
+                let other = self.partner(line);
+                Value { node: self.graph.broadcast(other.node, &shape), ..other }
+            }
+            _ => {
+                // Many positions may share one line, as the rows of a loss share its weights.
+                if let Some(other) = (0..shape.len()).find(|&other| other != axis && shape[other] == 1) {
+                    shape[other] = self.extent(self.budget / element_count(&self.shape(x)).max(1));
+                }
+                self.input(DType::I64, &shape)
+            }
+        };
+        let steps =
+            [(extent as i64 / 8).max(1), extent as i64 / 2].map(|step| self.constant(DType::I64, step));
+        let seeds = self.cast(seeds, DType::I64);
+        let spread = self.apply(ScalarOp::Mul, &[seeds, steps[0]]);
+        let positions = self.apply(ScalarOp::Add, &[spread, steps[1]]);
+        Value { node: self.graph.gather(x.node, axis, positions.node), ..x }
+    }
+
     /// A pool, a pool's gradient, or the bare taps.
     pub fn windows(&mut self, x: Value) -> Value {
         let shape = self.shape(x);
@@ -121,7 +153,7 @@ impl Maker {
                 } else {
                     let wide = self.numeric(taps);
                     let spread = self.cast(spread, self.dtype(wide));
-                    taps = self.apply(hotfuse_ir::ScalarOp::Mul, &[wide, spread]);
+                    taps = self.apply(ScalarOp::Mul, &[wide, spread]);
                 }
                 let terms = windows.iter().map(|window| window.overlap() * window.taps).product();
                 let taps = self.summable(taps, terms);

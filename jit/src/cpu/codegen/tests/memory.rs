@@ -1,7 +1,7 @@
 //! Loads and stores of every stride and run, next to pages that fault when touched.
 #![cfg(unix)]
 
-use hotfuse_ir::loops::{Address, Inst, Load, Reg, Stmt, Store};
+use hotfuse_ir::loops::{Address, Gather, Inst, Load, Reg, Stmt, Store};
 use hotfuse_ir::{DType, Scalar};
 use memmap2::MmapMut;
 
@@ -110,6 +110,30 @@ fn loads_read_what_they_may_and_nothing_else() {
                 for i in slots.filter(is_inside).filter(|_| reads) {
                     assert!(same(got[i], input.get(position(i))), "{mode:?} {dtype}: {load:?} from {start}");
                 }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_gather_stays_within_its_bounds_whatever_the_positions() {
+    for ((mode, dtype), vector) in cases().flat_map(|case| [(case, true), (case, false)]) {
+        let (mut input, lanes) = (Fenced::new(dtype), if vector { mode.lanes() } else { 1 });
+        let mut sketch = Sketch::new(mode);
+        let (buffer, listed) = (sketch.buffer(dtype, false), sketch.buffer(DType::I64, false));
+        let (zero, len) = (sketch.index(0), input.len());
+        let (at, bounds) = (sketch.load(listed, zero, 0, vector), [zero, sketch.index(len - 1)]);
+        let value = sketch.define(dtype, vector, Inst::Gather(Gather { buffer, at, bounds }));
+        sketch.output(zero, value);
+        let code = mode.compile(&sketch.0);
+
+        let mut positions = [0, -1, 77, len, len - 1, i64::MIN, 5, i64::MAX, 1 << 32, 1000, 3];
+        for _ in 0..positions.len() {
+            positions.rotate_left(1);
+            let mut output = vec![0; lanes * dtype.bytes() as usize];
+            run_raw(&code, &[input.address(), positions.as_ptr() as u64, output.as_mut_ptr() as u64], 1);
+            for (got, at) in from_bytes(dtype, &output).into_iter().zip(positions) {
+                assert!(!(0..len).contains(&at) || same(got, input.get(at)), "{mode:?} {dtype} at {at}");
             }
         }
     }
