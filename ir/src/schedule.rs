@@ -25,8 +25,9 @@ pub struct Schedule {
     pub tiles: Vec<u32>,
     /// What a row keeps from one of its passes to the next.
     pub keep: Keep,
-    /// Whether each row of the innermost dimension starts at its address rounded down to a run, with
-    /// both ends masked. That makes vectors of rows of odd width. Only on a GPU.
+    /// Whether rows of odd width are aligned. On a GPU, each row of the innermost dimension starts at its
+    /// address rounded down to a run, with both ends masked, which makes vectors. On a CPU, a pass that only
+    /// stores takes its steps from a row's first whole line, which lets it stream.
     pub align: bool,
     /// The buffers that are written past the caches, where their alignment allows. Only on a CPU.
     pub streamed: Vec<usize>,
@@ -73,7 +74,8 @@ pub enum Keep {
     Registers,
     /// Only the loaded runs, still packed, so that more rows fit in a GPU's registers.
     Packed,
-    /// Also the costly values of passes with loops, in arrays.
+    /// Also the costly values of passes with loops, in arrays. The row is taken to stay in the cache, so its
+    /// moments get a pass for each of their rounds.
     Arrays,
 }
 
@@ -190,7 +192,6 @@ impl Schedule {
         let whole_vector =
             |dim: &Dim| dim.lanes == self.lanes() && dim.lanes == cpu.vector_bytes / 4 && plain_axis(dim);
         self.dims.iter().all(|dim| dim.cluster == 1 && (dim.lanes == 1 || whole_vector(dim)))
-            && !self.align
             && self.keep != Keep::Packed
     }
 }

@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use hotfuse::{DType, Device, DeviceId, DynFunction, ErrorKind, Tensor, View, fuse, internal};
+use hotfuse::{DType, Device, DeviceId, DynFunction, ErrorKind, Spec, Tensor, View, fuse, internal};
 use rayon::prelude::*;
 
 use crate::support::*;
@@ -76,6 +76,41 @@ fn outputs_at_any_address_work_under_every_schedule() {
         let y = Tensor::zeros(&device, DType::F32, [count + 4]).unwrap().narrow(0, 4, count).unwrap();
         total.call_into(&args([&x; 17]), &args([&y])).unwrap();
         assert!(floats(&y).into_iter().eq(floats(&x).into_iter().map(|value| value * 17.0)));
+    });
+    log_of(child("").output());
+}
+
+#[test]
+fn streaming_rows_of_odd_width_changes_no_bit_and_no_neighbour() {
+    const PROGRAMS: [&str; 4] = [
+        "y = layer_norm(x, x.shape[1:], x[0], x[1])",
+        "y = x * x[0]; z = cast(x, f64) + x[:, :1]; u = cast(x, f16)",
+        "y = log_softmax(x, -1); z = x - amax(x, -1, True)",
+        "y = avg_pool1d(x, 3, 1, 1)",
+    ];
+    let child = children(|_| {
+        let [plain, streaming] = [0, 1]
+            .map(|number| Device::open(DeviceId::Cpu, &internal::with_candidate(config(), number)).unwrap());
+        let cases = [("f32", 1025), ("f16", 1055), ("bf16", 1087), ("f64", 1028), ("f32", 1032)];
+        for (text, (dtype, width)) in PROGRAMS.into_iter().flat_map(|text| cases.map(|case| (text, case))) {
+            // Each row starts at another place in its line, and there are enough to be streamed.
+            let (function, source) = (program(text), random(&plain, &[1031, width], 1));
+            let x = program(&format!("y = cast(x, {dtype})")).call(&args([&source])).unwrap().remove(0);
+            let bytes = |device: &Device| {
+                let room = |spec: &Spec| Tensor::zeros(device, spec.dtype(), [1031, width + 2]).unwrap();
+                let rooms: Vec<_> =
+                    function.prepare(device, &[x.spec()]).unwrap().outputs().iter().map(room).collect();
+                let outputs: Vec<_> = rooms.iter().map(|room| room.narrow(1, 1, width).unwrap()).collect();
+                function.call_into(&args([&x.to_device(device).unwrap()]), &args(&outputs)).unwrap();
+                rooms.iter().map(|room| room.to_bytes().unwrap()).collect::<Vec<_>>()
+            };
+            assert!(bytes(&plain) == bytes(&streaming), "{text} on {dtype}[{width}]");
+            let candidates = internal::candidates(&function, &streaming, &[x.spec()]).unwrap();
+            assert!(
+                width == 1032 || candidates.iter().any(|kernel| kernel[1].align),
+                "{text}: {candidates:?}"
+            );
+        }
     });
     log_of(child("").output());
 }

@@ -199,6 +199,22 @@ impl Code {
         reg
     }
 
+    /// A variable, with its first value.
+    pub fn declare(&mut self, first: Reg) -> Reg {
+        let variable = self.fresh(self.type_of(first));
+        self.push(Stmt::Var(variable, first));
+        variable
+    }
+
+    pub fn get(&mut self, variable: Reg) -> Reg {
+        self.read(Inst::Get(variable), self.type_of(variable))
+    }
+
+    pub fn set(&mut self, variable: Reg, value: Reg) {
+        let value = self.widened(value, self.type_of(variable).vector);
+        self.push(Stmt::Set(variable, value));
+    }
+
     /// A register that the next statement defines.
     pub fn fresh(&mut self, ty: Type) -> Reg {
         self.register(ty, self.depth(), false)

@@ -4,9 +4,9 @@ use rustc_hash::FxHashMap;
 
 use super::nest::Nest;
 use super::space::{Position, positions};
-use crate::kernel::{AxisSet, GATHER_COST, Kernel, Value, ValueId};
+use crate::kernel::{AxisSet, GATHER_COST, Value, ValueId};
 use crate::loops::{Inst, Reg, Stmt, Type};
-use crate::schedule::{Keep, Schedule};
+use crate::schedule::Keep;
 
 /// The cost from which a store and a load beat computing a value again.
 const WORTH_KEEPING: u32 = 10;
@@ -21,30 +21,21 @@ pub(super) struct Keeping {
 
 impl Keeping {
     /// Picks the costly values that a later pass would otherwise compute again.
-    pub fn new(kernel: &Kernel, schedule: &Schedule) -> Self {
-        let mut keeping = Self::default();
-        if schedule.keep != Keep::Arrays {
+    pub fn new(nest: &Nest) -> Self {
+        let (mut keeping, kernel, after) = (Self::default(), nest.kernel, &nest.passes);
+        if nest.part.schedule.keep != Keep::Arrays {
             return keeping;
         }
-        let is_row = |id| kernel.reduction(id).is_some_and(|reduce| reduce.over == kernel.row);
-        // The passes that come before each value, and then the first pass that needs it.
-        let mut after = vec![0; kernel.values.len()];
-        for id in kernel.ids() {
-            let operands = kernel[id]
-                .value
-                .operands()
-                .iter()
-                .map(|&operand| after[operand.index()] + u32::from(is_row(operand)));
-            after[id.index()] = operands.max().unwrap_or(0);
-        }
+        // For each value, the first and the last pass that need it.
         let last = after.iter().copied().max().unwrap_or(0);
         let mut needed = vec![(u32::MAX, 0); kernel.values.len()];
         kernel.stores.iter().for_each(|store| needed[store.value.index()] = (last, last));
         for id in kernel.ids().rev() {
-            let pass = if is_row(id) { after[id.index()] } else { needed[id.index()].0 };
+            let own = nest.passes_of(id);
+            let pass = if own > 0 { after[id.index()] } else { needed[id.index()].0 };
             for operand in kernel[id].value.operands().iter().filter(|_| pass != u32::MAX) {
                 let (first, latest) = &mut needed[operand.index()];
-                (*first, *latest) = (pass.min(*first), pass.max(*latest));
+                (*first, *latest) = (pass.min(*first), (pass + own.saturating_sub(1)).max(*latest));
             }
         }
         let mut costs = vec![0_u32; kernel.values.len()];
@@ -69,6 +60,10 @@ impl Keeping {
             }
         }
         keeping
+    }
+
+    pub fn has(&self, id: ValueId) -> bool {
+        self.arrays.contains_key(&id)
     }
 }
 

@@ -3,19 +3,22 @@
 //! [`finisher`] first moves what follows a reduction that is spread over the grid into a second kernel.
 //! [`space`] writes the axes in the schedule's digits. [`nest`] then opens loops and orders reductions into
 //! passes, and asks [`values`], [`reduce`], [`loads`] and [`stores`] for each position of a lane's tile.
-//! They write through [`code`] and [`indices`], which share and hoist, and [`prune`] drops what is unused.
+//! [`keep`], [`rounds`], [`lines`] and [`traffic`] fit a row's passes to the caches.
+//! All write through [`code`] and [`indices`], which share and hoist, and [`prune`] drops what is unused.
 
 mod code;
 mod finisher;
 mod indices;
 mod interior;
 mod keep;
+mod lines;
 mod loads;
 mod moments;
 mod monoid;
 mod nest;
 mod prune;
 mod reduce;
+mod rounds;
 mod space;
 mod stores;
 mod traffic;

@@ -13,9 +13,10 @@ use crate::ScalarOp::*;
 use crate::graph::Reduction;
 use crate::loops::Reg;
 
-/// The first round sums this fraction of each value. So many of the largest values do not overflow, and
-/// what the smallest lose is less than any normal number.
-const FRACTION: f64 = 1.0 / (1 << 24) as f64;
+/// The most values of one round. The first sums each over this number, so that the largest do not overflow.
+/// What the smallest lose is less than any normal number.
+pub(super) const MOST_TERMS: u64 = 1 << 24;
+const FRACTION: f64 = 1.0 / MOST_TERMS as f64;
 
 /// The states in one chain of multiplications and additions: few, to keep both latency and rounding down.
 const CHAIN: usize = 4;

@@ -5,6 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::code::Code;
 use super::finisher::Part;
 use super::keep::Keeping;
+use super::lines::Lines;
 use super::loads::Runs;
 use super::monoid::State;
 use super::reduce::Accumulator;
@@ -23,7 +24,10 @@ pub(super) struct Nest<'a> {
     pub varies: Vec<(AxisSet, Position)>,
     /// One for each open scope.
     pub frames: Vec<Frame>,
+    /// For each value, the passes over the row that come before it.
+    pub passes: Vec<u32>,
     pub keeping: Keeping,
+    pub lines: Option<Lines>,
     /// The dimensions whose loops are open.
     pub open: AxisSet,
 }
@@ -62,7 +66,6 @@ impl<'a> Nest<'a> {
             let axes = space.closure(operands.fold(kernel[id].axes | over, |a, b| a | b)) - over;
             varies.push((axes, space.bits(axes)));
         }
-        let keeping = Keeping::new(kernel, &part.schedule);
         let mut nest = Self {
             code,
             part,
@@ -70,9 +73,17 @@ impl<'a> Nest<'a> {
             space,
             varies,
             frames: vec![Frame::default()],
-            keeping,
+            passes: Vec::new(),
+            keeping: Keeping::default(),
+            lines: None,
             open: AxisSet::default(),
         };
+        for id in kernel.ids() {
+            let after = |operand: &ValueId| nest.passes[operand.index()] + nest.passes_of(*operand);
+            nest.passes.push(kernel[id].value.operands().iter().map(after).max().unwrap_or(0));
+        }
+        nest.keeping = Keeping::new(&nest);
+        nest.lines = nest.find_lines();
         nest.body((0..kernel.stores.len()).map(Sink::Store).collect());
     }
 
@@ -83,6 +94,12 @@ impl<'a> Nest<'a> {
 
     pub fn axes_of(&self, id: ValueId) -> AxisSet {
         self.varies[id.index()].0
+    }
+
+    /// The passes over the row that a value itself takes.
+    pub fn passes_of(&self, id: ValueId) -> u32 {
+        let is_row = self.kernel.reduction(id).is_some_and(|reduce| reduce.over == self.kernel.row);
+        u32::from(is_row) + u32::from(self.has_rounds_apart(id))
     }
 
     pub fn sink_axes(&self, sink: Sink) -> AxisSet {
@@ -129,7 +146,7 @@ impl<'a> Nest<'a> {
     }
 
     /// Runs the reductions that belong in this scope, a pass for each level of their dependencies, and then the sinks.
-    fn passes(&mut self, mut sinks: Vec<Sink>) {
+    pub fn passes(&mut self, mut sinks: Vec<Sink>) {
         loop {
             let (accumulated, mut ready): (Vec<_>, Vec<_>) =
                 self.pending(&sinks).into_iter().partition(|&id| self.accumulator(id).is_some());
@@ -156,15 +173,19 @@ impl<'a> Nest<'a> {
                 work.extend(sinks.iter().copied().filter(joins));
                 sinks.retain(|sink| !work.contains(sink));
             }
+            self.first_rounds(&pass);
             pass.iter().for_each(|&id| self.declare(id));
-            self.descend(work);
-            let over_row = pass.iter().any(|&id| self.reduction(id).over == self.kernel.row);
-            self.frame().row_passes += u32::from(over_row);
-            if over_row && self.frame().row_passes == 1 {
-                self.prefetch_runs();
-            }
+            self.pass(work, pass.iter().any(|&id| self.reduction(id).over == self.kernel.row));
         }
         self.descend(sinks);
+    }
+
+    pub fn pass(&mut self, work: Vec<Sink>, over_row: bool) {
+        self.descend(work);
+        self.frame().row_passes += u32::from(over_row);
+        if over_row && self.frame().row_passes == 1 {
+            self.prefetch_runs();
+        }
     }
 
     fn overwrites_what_is_needed(&self, sink: Sink, later: &[Sink]) -> bool {
@@ -190,15 +211,24 @@ impl<'a> Nest<'a> {
         // An in-place store either is in every loop, so that any sink that reads what it overwrites shares
         // its nest, or is the only user of what it overwrites.
         while let Some(dim) = sinks.iter().filter_map(|&sink| next(self, sink)).min() {
-            let inside = sinks.extract_if(.., |sink| next(self, *sink) == Some(dim)).collect();
+            let inside: Vec<_> = sinks.extract_if(.., |sink| next(self, *sink) == Some(dim)).collect();
+            self.start_at_line(dim, &inside);
             let (counter, range) = self.space.open_loop(self.code, dim);
-            self.open |= AxisSet::only(dim);
-            self.frames.push(Frame::default());
-            self.body(inside);
-            self.frames.pop();
-            self.open = self.open - AxisSet::only(dim);
+            self.within(dim, |nest| nest.body(inside));
             self.code.close_loop(counter, range);
+            if self.space.stretch_of(dim).is_some() {
+                self.space.set_stretch(None);
+            }
             self.note_kept();
         }
+    }
+
+    /// Does some work in one step of a dimension.
+    pub fn within(&mut self, dim: usize, work: impl FnOnce(&mut Self)) {
+        self.open |= AxisSet::only(dim);
+        self.frames.push(Frame::default());
+        work(self);
+        self.frames.pop();
+        self.open = self.open - AxisSet::only(dim);
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::monoid::{State, Terms};
 use super::nest::Nest;
+use super::rounds::Round;
 use super::space::{Position, positions};
 use super::values::INTERLEAVE;
 use crate::kernel::{AxisSet, Monoid, Reduce, ValueId};
@@ -24,6 +25,8 @@ pub(super) enum Accumulator {
     Variables(Vec<Vec<Reg>>),
     /// Its result varies over loops inside its own. There is an array for each component.
     Arrays(Vec<(usize, Type)>),
+    /// It is moments with a pass for each round.
+    Rounds(Vec<Round>),
 }
 
 /// What a lane holds of one position of a reduction's result.
@@ -58,7 +61,7 @@ impl<'a> Nest<'a> {
     }
 
     /// The bits of a lane's number, and the blocks of a cluster, that a reduction is spread over.
-    fn across(&self, id: ValueId) -> (u32, u32) {
+    pub fn across(&self, id: ValueId) -> (u32, u32) {
         let dims = self.space.dims_of(self.reduction(id).over);
         dims.iter().fold((0, 1), |(bits, cluster), dim| {
             (bits | self.space.dims[dim].lane_bits, cluster * self.part.schedule.dims[dim].cluster)
@@ -79,7 +82,7 @@ impl<'a> Nest<'a> {
         self.frames.iter().rev().find_map(|frame| frame.results.get(&key))
     }
 
-    fn tile(&self, id: ValueId) -> Vec<Position> {
+    pub fn tile(&self, id: ValueId) -> Vec<Position> {
         positions(&self.space.digits(self.axes_of(id)))
     }
 
@@ -87,7 +90,7 @@ impl<'a> Nest<'a> {
     pub fn declare(&mut self, id: ValueId) {
         let reduce = self.reduction(id);
         let loops = self.space.loops_of(reduce.over);
-        if loops.is_empty() {
+        if loops.is_empty() || self.accumulator(id).is_some() {
             return;
         }
         let mut start = reduce.monoid.identity(&self.kernel.state(reduce)).to_vec();
@@ -102,11 +105,7 @@ impl<'a> Nest<'a> {
         let start: Vec<_> = start.into_iter().map(|reg| self.code.widened(reg, vector)).collect();
         let tile = self.tile(id).len();
         let accumulator = if self.inner_loops(id).is_empty() {
-            let mut variable = |&first: &Reg| {
-                let variable = self.code.fresh(self.code.type_of(first));
-                self.code.push(Stmt::Var(variable, first));
-                variable
-            };
+            let mut variable = |&first: &Reg| self.code.declare(first);
             Accumulator::Variables((0..tile).map(|_| start.iter().map(&mut variable).collect()).collect())
         } else {
             let len = self.space.trip(self.inner_loops(id), self.code.gpu).1 * tile as u64;
@@ -131,14 +130,7 @@ impl<'a> Nest<'a> {
         let (tile, monoid) = (self.tile(id), self.reduction(id).monoid);
         let Some(accumulator) = self.accumulator(id).cloned() else {
             let accumulator = if self.merges_at_once(id) {
-                let steps = positions(&self.space.digits(self.reduction(id).over));
-                let points =
-                    |position: &Position| steps.iter().map(|step| position | step).collect::<Vec<_>>();
-                Accumulator::Elements(
-                    tile.iter()
-                        .map(|position| self.elements(self.reduction(id), &points(position)))
-                        .collect(),
-                )
+                Accumulator::Elements(tile.iter().map(|&position| self.elements_of(id, position)).collect())
             } else {
                 Accumulator::Values(
                     tile.chunks(INTERLEAVE).flat_map(|batch| self.reduce_tile(id, batch)).collect(),
@@ -147,6 +139,9 @@ impl<'a> Nest<'a> {
             self.frame().accumulators.insert(id, accumulator);
             return;
         };
+        if let Accumulator::Rounds(rounds) = &accumulator {
+            return self.advance_rounds(id, rounds);
+        }
         for (number, batch) in tile.chunks(INTERLEAVE).enumerate() {
             for (slot, state) in (number * INTERLEAVE..).zip(self.reduce_tile(id, batch)) {
                 let running = self.running(id, &accumulator, slot, tile.len());
@@ -167,21 +162,22 @@ impl<'a> Nest<'a> {
         }
     }
 
-    /// Whether a GPU's block holds all the elements of some moments in registers that can stay as they are.
+    /// Whether the lanes hold all the elements of some moments in registers that can stay as they are.
     /// Merging within each lane first would then only repeat the work.
     fn merges_at_once(&self, id: ValueId) -> bool {
-        let reduce = self.reduction(id);
-        let whole = self.space.dims_of(reduce.over).iter().all(|dim| self.space.dims[dim].deal.steps == 1);
-        let unpacked = self.code.gpu && self.part.schedule.keep != Keep::Packed;
-        reduce.monoid == Monoid::Moments
-            && reduce.of.len() == 1
-            && whole
-            && unpacked
+        let (reduce, schedule) = (self.reduction(id), &self.part.schedule);
+        // Tasks get a loop for extents that are passed at launch, which must not change the order of a sum.
+        let is_whole = |dim: usize| {
+            self.space.dims[dim].deal.steps == 1 && (self.code.gpu || schedule.dims[dim].grid == 1)
+        };
+        (reduce.monoid, reduce.of.len()) == (Monoid::Moments, 1)
+            && self.space.dims_of(reduce.over).iter().all(is_whole)
+            && schedule.keep != Keep::Packed
             && self.crosses_lanes(id)
     }
 
     /// The number of elements that a reduction is over, in its dtype.
-    fn count(&mut self, id: ValueId) -> Reg {
+    pub fn count(&mut self, id: ValueId) -> Reg {
         let count = self.code.size(self.reduction(id).over.volume(&self.kernel.axes));
         self.code.apply(ScalarOp::Cast(self.kernel[id].dtype), &[count])
     }
@@ -194,11 +190,10 @@ impl<'a> Nest<'a> {
     fn running(&mut self, id: ValueId, accumulator: &Accumulator, slot: usize, slots: usize) -> Vec<Reg> {
         match accumulator {
             Accumulator::Values(states) => states[slot].to_vec(),
-            Accumulator::Elements(_) => unreachable!("elements are not a running state"),
-            Accumulator::Variables(variables) => variables[slot]
-                .iter()
-                .map(|&variable| self.code.read(Inst::Get(variable), self.code.type_of(variable)))
-                .collect(),
+            Accumulator::Elements(_) | Accumulator::Rounds(_) => unreachable!("these hold no running state"),
+            Accumulator::Variables(variables) => {
+                variables[slot].iter().map(|&it| self.code.get(it)).collect()
+            }
             Accumulator::Arrays(arrays) => {
                 let index = self.slot(id, slot, slots);
                 arrays.iter().map(|&(array, ty)| self.code.read(Inst::Kept(array, index), ty)).collect()
@@ -246,6 +241,12 @@ impl<'a> Nest<'a> {
         unmerged.chunks(together).flat_map(|groups| self.code.merge(reduce.monoid, groups)).collect()
     }
 
+    /// The tile's elements that are reduced into one position of the result.
+    pub fn elements_of(&mut self, id: ValueId, position: Position) -> Vec<State> {
+        let steps = positions(&self.space.digits(self.reduction(id).over));
+        self.elements(self.reduction(id), &steps.iter().map(|step| position | step).collect::<Vec<_>>())
+    }
+
     /// The state of the one element at each point, or of none where the point is outside.
     fn elements(&mut self, reduce: &Reduce, points: &[Position]) -> Vec<State> {
         let operands: Vec<_> = reduce.of.iter().map(|&operand| self.values(operand, points)).collect();
@@ -270,6 +271,11 @@ impl<'a> Nest<'a> {
         let mut jobs: BTreeMap<_, Vec<Job>> = BTreeMap::new();
         for &id in ids {
             let Some(accumulator) = self.accumulator(id).cloned() else { continue };
+            self.frame().finished.insert(id);
+            if let Accumulator::Rounds(_) = accumulator {
+                self.finish_rounds(id);
+                continue;
+            }
             let (tile, reduce) = (self.tile(id), self.reduction(id));
             for (slot, &position) in tile.iter().enumerate() {
                 let (states, count) = if let Accumulator::Elements(elements) = &accumulator {
@@ -290,7 +296,6 @@ impl<'a> Nest<'a> {
                     count,
                 });
             }
-            self.frame().finished.insert(id);
         }
         for (across, jobs) in jobs {
             let results = if across == (0, 1) {
@@ -326,7 +331,7 @@ impl<'a> Nest<'a> {
             .collect()
     }
 
-    fn conclude(&mut self, id: ValueId, position: Position, mut state: State) {
+    pub fn conclude(&mut self, id: ValueId, position: Position, mut state: State) {
         if self.reduction(id).monoid == Monoid::Plain(ScalarOp::Add) {
             // A sum starts from +0, so it is never -0.
             let zero = self.code.number(0, state[0]);
@@ -336,9 +341,12 @@ impl<'a> Nest<'a> {
     }
 
     /// Reduces every term across lanes, in one statement.
-    fn combine(&mut self, terms: Vec<Terms>, (lane_bits, blocks): (u32, u32)) -> Vec<State> {
+    pub fn combine(&mut self, terms: Vec<Terms>, (lane_bits, blocks): (u32, u32)) -> Vec<State> {
         let mut combine = Combine { results: Vec::new(), values: Vec::new(), lane_bits, cluster: blocks > 1 };
         let mut total = |(op, reg): (ScalarOp, Reg)| {
+            if (lane_bits, blocks) == (0, 1) {
+                return reg;
+            }
             let dtype = self.code.type_of(reg).dtype;
             if let (ScalarOp::Add, Some(each)) = (op, self.code.known(reg)) {
                 let lanes = Scalar::int(dtype, i64::from(blocks) << lane_bits.count_ones());

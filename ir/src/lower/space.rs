@@ -54,7 +54,7 @@ pub(super) struct Deal {
 
 pub(super) fn deal(kernel: &Kernel, schedule: &Schedule, number: usize, gpu: bool) -> Deal {
     let dim = &schedule.dims[number];
-    let slack = row_start(kernel, schedule)
+    let slack = row_start(kernel, schedule, gpu)
         .filter(|start| start.0 == number)
         .map_or(0, |(_, start)| start.div_mod(dim.run.into()).1.range().1 as u64);
     let steps = (schedule.len(kernel, dim) + slack).div_ceil(dim.reach());
@@ -67,9 +67,9 @@ pub(super) fn blocks(kernel: &Kernel, schedule: &Schedule, gpu: bool) -> u64 {
     each.fold(schedule.cluster().into(), u64::saturating_mul)
 }
 
-/// For aligned rows: their dimension, and where each starts in the buffer that moves most.
-fn row_start(kernel: &Kernel, schedule: &Schedule) -> Option<(usize, Index)> {
-    let number = schedule.innermost(kernel).filter(|_| schedule.align)?;
+/// For a GPU's aligned rows: their dimension, and where each starts in the buffer that moves most.
+fn row_start(kernel: &Kernel, schedule: &Schedule, gpu: bool) -> Option<(usize, Index)> {
+    let number = schedule.innermost(kernel).filter(|_| schedule.align && gpu)?;
     let axes = schedule.dims[number].axis_set();
     let inner = axes.iter().next_back()?;
     let contiguous = kernel.accesses().filter(|access| access.at.stride(inner) == Some(1));
@@ -105,6 +105,13 @@ pub(super) struct Point {
     inside: Vec<Mask>,
 }
 
+/// The part of a dimension that is being walked.
+pub(super) enum Stretch {
+    /// The tiles before this one, which take one step.
+    Before(Index),
+    From(Index),
+}
+
 pub(super) struct Space<'a> {
     kernel: &'a Kernel,
     schedule: &'a Schedule,
@@ -113,6 +120,8 @@ pub(super) struct Space<'a> {
     /// For each axis, its extent if a tile may reach past it.
     ends: Vec<Option<Index>>,
     row_start: Option<(usize, Index)>,
+    /// The dimension that is not walked whole, if there is one.
+    stretch: Option<(usize, Stretch)>,
     /// The variables that hold bounds which are passed at launch.
     pub bounds: Vec<usize>,
     points: RefCell<FxHashMap<Position, Rc<Point>>>,
@@ -129,7 +138,7 @@ impl<'a> Space<'a> {
         };
         code.lane = None;
         let tiles = schedule.tiles.iter().map(|&tile| digit(tile)).collect();
-        let row_start = row_start(kernel, schedule);
+        let row_start = row_start(kernel, schedule, code.gpu);
         let mut space = Self {
             kernel,
             schedule,
@@ -137,6 +146,7 @@ impl<'a> Space<'a> {
             tiles,
             ends: Vec::new(),
             row_start,
+            stretch: None,
             bounds: Vec::new(),
             points: RefCell::default(),
         };
@@ -281,8 +291,15 @@ impl<'a> Space<'a> {
             true => code.index_arg(count as i64),
             false => code.index_constant(count as i64),
         };
-        let (block, steps, one) =
-            (code.index(&dim.block), count(code, dim.deal.steps), code.index_constant(1));
+        let block = code.index(&dim.block);
+        let steps = match (self.stretch_of(number), &dim.bound) {
+            (Some(Stretch::From(start)), Some(bound)) => {
+                let reach = self.schedule.dims[number].reach() as i64;
+                code.index(&(bound.clone() - start.clone() + (reach - 1)).div_mod(reach).0)
+            }
+            _ => count(code, dim.deal.steps),
+        };
+        let one = code.index_constant(1);
         let range = if !shared {
             [block, steps, one]
         } else if code.gpu {
@@ -297,6 +314,19 @@ impl<'a> Space<'a> {
         let counter = code.open_loop();
         code.vars[dim.counter] = Some(counter);
         (counter, range)
+    }
+
+    pub fn set_stretch(&mut self, stretch: Option<(usize, Stretch)>) {
+        self.stretch = stretch;
+        self.points.get_mut().clear();
+    }
+
+    pub fn stretch_of(&self, number: usize) -> Option<&Stretch> {
+        self.stretch.as_ref().filter(|(dim, _)| *dim == number).map(|(_, stretch)| stretch)
+    }
+
+    pub fn is_stretched(&self) -> bool {
+        self.stretch.is_some()
     }
 
     /// Numbers the trips of some open loops within this block, and counts them.
@@ -378,9 +408,13 @@ impl<'a> Space<'a> {
                 (dim.lane.clone(), factors.lanes),
                 (dim.run.of(position).into(), factors.run),
             ];
-            let mut flat = digits
-                .into_iter()
-                .fold(dim.step.clone(), |flat, (digit, extent)| flat * extent.into() + digit);
+            let (step, origin, bound) = match self.stretch_of(number) {
+                None => (dim.step.clone(), 0.into(), dim.bound.as_ref()),
+                Some(Stretch::Before(end)) => (0.into(), 0.into(), Some(end)),
+                Some(Stretch::From(start)) => (dim.step.clone(), start.clone(), dim.bound.as_ref()),
+            };
+            let mut flat =
+                digits.into_iter().fold(step, |flat, (digit, extent)| flat * extent.into() + digit) + origin;
             if let Some((_, start)) = self.row_start.as_ref().filter(|start| start.0 == number) {
                 // A loop that does not move the remainder may be closed where that is needed.
                 let in_scope =
@@ -393,7 +427,7 @@ impl<'a> Space<'a> {
                 flat =
                     flat - if general { Atom::Mod(start.into(), run).into() } else { start.div_mod(run).1 };
             }
-            if let Some(bound) = &dim.bound {
+            if let Some(bound) = bound {
                 point.inside[number] = Mask::from_iter([
                     Condition::non_negative(flat.clone()),
                     Condition::less(flat.clone(), bound.clone()),

@@ -124,7 +124,18 @@ impl<'a> Nest<'a> {
         let whole = run.elements.iter().all(|(_, when)| *when == all);
         let mut together = self.statement(buffer, &run.at, &all, values);
         if whole {
-            return self.code.push(Stmt::Store(Store { streams, ..together }));
+            let store = match self
+                .fills_line(buffer, &run.at, &all)
+                .filter(|line| streams && !line.is_never())
+            {
+                None => Stmt::Store(together),
+                Some(line) if line.is_always() => Stmt::Store(Store { streams, ..together }),
+                Some(line) => {
+                    let streamed = Store { streams, when: None, lanes: None, ..together.clone() };
+                    Stmt::If(self.code.test(&line), vec![Stmt::Store(streamed)], vec![Stmt::Store(together)])
+                }
+            };
+            return self.code.push(store);
         }
         let test = together.when.take().unwrap_or_else(|| self.code.test(&all));
         let singles = run.elements.iter().zip(values).zip(0..).map(|(((_, when), &value), step)| {

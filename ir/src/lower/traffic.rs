@@ -8,41 +8,78 @@ use super::nest::{Nest, Sink};
 use super::space::positions;
 use crate::ScalarOp;
 use crate::index::{Index, Mask};
-use crate::kernel::{AxisSet, Buffer};
+use crate::kernel::AxisSet;
 use crate::loops::{Address, Stmt};
+use crate::schedule::{Ahead, Dim};
 
 const LINE_BYTES: i64 = 64;
 
-impl Nest<'_> {
+/// An access to fetch ahead of.
+struct Fetch<'a> {
+    buffer: usize,
+    at: &'a Index,
+    wanted: Mask,
+    distance: u64,
+}
+
+impl<'a> Nest<'a> {
     /// Whether this run of a buffer is whole, aligned vectors, as a streaming store needs.
     pub fn can_stream(&self, buffer: usize, at: &Index, run: usize) -> bool {
-        let Buffer { dtype, misalignment, .. } = self.kernel.buffers[buffer];
-        let lanes = i64::from(self.code.vector_lanes());
-        let alignment = (lanes * run as i64).min(4 * lanes / dtype.bytes() as i64);
+        let address = self.code.in_lane(at, 0) + self.kernel.buffers[buffer].misalignment;
         self.code.lane_stride(at) == Some(run as i64)
-            && (self.code.in_lane(at, 0) + misalignment).residue(alignment) == Some(0)
+            && address.residue(self.stream_alignment(buffer, run)) == Some(0)
     }
 
-    /// Asks for what the tile will touch further on, if these sinks are the place for that. In a row,
-    /// the place is the second pass: the first that would otherwise leave memory idle.
+    /// That alignment, in elements.
+    pub fn stream_alignment(&self, buffer: usize, run: usize) -> i64 {
+        let lanes = i64::from(self.code.vector_lanes());
+        (lanes * run as i64).min(4 * lanes / self.kernel.buffers[buffer].dtype.bytes() as i64)
+    }
+
+    /// What this pass fetches ahead. Loads go in the first pass that would otherwise leave memory idle, which
+    /// follows the row's first reduction. What a later pass stores goes in the pass before it, a step less far.
+    fn due(&self, ahead: &Ahead) -> Vec<Fetch<'a>> {
+        let kernel = self.kernel;
+        let now: u32 = self.frames.iter().map(|frame| frame.row_passes).sum();
+        let first = kernel.reductions().filter(|(id, _)| self.passes[id.index()] == 0);
+        let idle =
+            first.map(|(id, _)| self.passes_of(id)).max().unwrap_or(0).max((!kernel.row.is_empty()).into());
+        let dim = self.part.schedule.dims.iter().find(|dim| dim.axes.contains(&ahead.axis));
+        let nearer = ahead.distance.saturating_sub(dim.map_or(0, Dim::reach));
+
+        let loads = kernel.loads().filter(|_| now == idle).map(|(_, load)| Fetch {
+            buffer: load.buffer,
+            at: &load.at,
+            wanted: load.valid.and(&load.needed),
+            distance: ahead.distance,
+        });
+        let stores = kernel.stores.iter().enumerate().filter_map(|(number, store)| {
+            let pass = self.passes[store.value.index()].checked_sub(1);
+            let (pass, distance) = pass.map_or((idle, ahead.distance), |before| (before, nearer));
+            let is_lined = self.lines.as_ref().is_some_and(|lines| lines.store == number);
+            (now == pass && !is_lined && !self.is_streamed(number)).then(|| Fetch {
+                buffer: store.buffer,
+                at: &store.at,
+                wanted: Mask::default(),
+                distance,
+            })
+        });
+        loads.chain(stores).filter(|fetch| ahead.buffers.contains(&fetch.buffer)).collect()
+    }
+
+    /// On a CPU: asks for what the tile will touch further on, if these sinks are the place for that.
     pub fn prefetch(&mut self, sinks: &[Sink]) {
         let (kernel, Some(ahead)) = (self.kernel, &self.part.schedule.ahead) else { return };
-        let passes: u32 = self.frames.iter().map(|frame| frame.row_passes).sum();
-        let innermost = sinks.iter().any(|&sink| kernel.shared().is_within(self.sink_axes(sink)));
-        if self.code.gpu || !innermost || passes != u32::from(!kernel.row.is_empty()) {
+        if self.code.gpu || !sinks.iter().any(|&sink| kernel.shared().is_within(self.sink_axes(sink))) {
             return;
         }
-        let loads = kernel.loads().map(|(_, load)| (load.buffer, &load.at, load.valid.and(&load.needed)));
-        let cached = (0..kernel.stores.len()).filter(|&store| !self.is_streamed(store));
-        let stores =
-            cached.map(|store| (kernel.stores[store].buffer, &kernel.stores[store].at, Mask::default()));
         let mut rows: BTreeMap<(usize, Index), BTreeSet<i64>> = BTreeMap::new();
-        for (buffer, at, wanted) in loads.chain(stores).filter(|access| ahead.buffers.contains(&access.0)) {
+        for Fetch { buffer, at, wanted, distance } in self.due(ahead) {
             let axes = AxisSet::of(at) | AxisSet::of_mask(&wanted);
             if !self.space.loops_of(axes).is_within(self.open) {
                 continue;
             }
-            let further = |axis: usize| if axis == ahead.axis { ahead.distance as i64 } else { 0 };
+            let further = |axis: usize| if axis == ahead.axis { distance as i64 } else { 0 };
             for position in positions(&self.space.digits(axes)) {
                 let point = self.space.point(position);
                 let at = at.substitute(&|var| point.coords[var.id].clone() + further(var.id));
@@ -55,13 +92,21 @@ impl Nest<'_> {
             }
         }
         for ((buffer, row), offsets) in rows {
-            let buffer = &kernel.buffers[buffer];
-            let number = self.code.buffer(buffer);
-            for offset in one_in_each_line(&offsets, LINE_BYTES / buffer.dtype.bytes() as i64) {
-                let address = self.code.address(number, &(row.clone() + offset), 0, 1);
-                self.code.push(Stmt::Prefetch(address));
+            for offset in one_in_each_line(&offsets, self.line_of(buffer)) {
+                self.prefetch_at(buffer, &(row.clone() + offset));
             }
         }
+    }
+
+    pub fn prefetch_at(&mut self, buffer: usize, at: &Index) {
+        let number = self.code.buffer(&self.kernel.buffers[buffer]);
+        let address = self.code.address(number, at, 0, 1);
+        self.code.push(Stmt::Prefetch(address));
+    }
+
+    /// The elements in a line of a buffer.
+    pub fn line_of(&self, buffer: usize) -> i64 {
+        LINE_BYTES / self.kernel.buffers[buffer].dtype.bytes() as i64
     }
 
     /// On a GPU, after a row's first pass: asks for the runs that this thread will load further on.

@@ -70,6 +70,14 @@ impl<'a> Outline<'a> {
             .any(|(id, reduce)| reduce.over.meets(outer) && self.kernel[id].axes.meets(inner))
     }
 
+    /// The bytes of the large tensors.
+    pub fn heavy_bytes(&self) -> u64 {
+        let mut large = self.heavy.clone();
+        large.sort_by_key(|access| access.buffer);
+        large.dedup_by_key(|access| access.buffer);
+        large.iter().map(|access| access.bytes).fold(0, u64::saturating_add)
+    }
+
     /// The bytes that the large loads bring for one point of the shared axes.
     pub fn bytes_loaded(&self) -> u64 {
         let loads = self.heavy.iter().filter(|access| !access.writes);

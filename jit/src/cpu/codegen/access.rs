@@ -4,7 +4,7 @@
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::types::{I32X4, I64};
 use cranelift_codegen::ir::{InstBuilder, Type, Value};
 use hotfuse_ir::DType;
 use hotfuse_ir::loops::{Address, Gather, Load, Reg, Store};
@@ -43,7 +43,7 @@ impl<'a> Emitter<'a> {
             // Only the address depends on the conditions.
             let mut start = tile.start;
             if let Some(clip) = load.clip {
-                let copied = || vec![b.address(self.copy_inside(load, clip, tile))];
+                let copied = || vec![b.address(self.copy_stretch(load, clip, tile))];
                 let inside = self.is_inside(&load.from, clip, tile);
                 start = Pointer::new(b.either(inside, || vec![b.address(start)], copied)[0]);
             }
@@ -125,20 +125,35 @@ impl<'a> Emitter<'a> {
         }
     }
 
+    /// As [`Self::copy_inside`], for a contiguous tile, of which one stretch may be read.
+    fn copy_stretch(&self, load: &Load, clip: [Reg; 2], tile: Tile) -> Pointer {
+        let (b, bytes, len) = (self.builder, tile.element_bytes(), tile.lanes * tile.run);
+        Vector::load(b, I32X4, (len * bytes).div_ceil(b.width()), b.zeros()).store(b.scratch);
+        let first = b.add(self.word(load.from.index), load.from.offset);
+        let (end, [low, high]) = (b.add(first, len as i64), clip.map(|bound| self.word(bound)));
+        let (skipped, count) = b.with(|at| {
+            let (start, end) = (at.ins().smax(first, low), at.ins().smin(end, high));
+            (at.ins().isub(start, first), at.ins().isub(end, start))
+        });
+        let some = b.compare(IntCC::SignedGreaterThan, count, b.int(0));
+        let when = load.when.map(|when| self.word(when));
+        b.only_if(when.map_or(some, |when| b.with(|at| at.ins().band(some, when))), || {
+            let [from, to] = [tile.start, b.scratch].map(|start| b.element(start, skipped, bytes));
+            b.copy_some(count, len, bytes, from, to);
+        });
+        b.scratch
+    }
+
     /// Packs the tile into scratch memory, with zeros for the elements that may not be read.
     fn copy_inside(&self, load: &Load, [low, high]: [Reg; 2], tile: Tile) -> Pointer {
         let (b, bytes) = (self.builder, tile.element_bytes());
         b.repeat(b.int(0), b.int((tile.lanes * tile.run) as i64), |slot| {
-            let distance = if tile.is_contiguous() {
-                slot
-            } else {
-                let lane = b.with(|at| at.ins().ushr_imm_u(slot, i64::from(tile.run.ilog2())));
-                let to_lane = b.distance(tile.stride, lane);
-                b.with(|at| {
-                    let element = at.ins().band_imm_u(slot, tile.run as i64 - 1);
-                    at.ins().iadd(to_lane, element)
-                })
-            };
+            let lane = b.with(|at| at.ins().ushr_imm_u(slot, i64::from(tile.run.ilog2())));
+            let to_lane = b.distance(tile.stride, lane);
+            let distance = b.with(|at| {
+                let element = at.ins().band_imm_u(slot, tile.run as i64 - 1);
+                at.ins().iadd(to_lane, element)
+            });
             let first = b.add(self.word(load.from.index), load.from.offset);
             let position = b.with(|at| at.ins().iadd(first, distance));
             let conditions = [
@@ -180,6 +195,9 @@ impl<'a> Emitter<'a> {
             let (count, bytes) = (self.word(count), tile.run * tile.element_bytes());
             b.only_if(b.compare(IntCC::SignedGreaterThan, count, b.int(0)), || {
                 whole(tile.packed_at(b.scratch));
+                if tile.is_contiguous() {
+                    return b.copy_some(count, tile.lanes, bytes, b.scratch, tile.start);
+                }
                 b.repeat(b.int(0), count, |lane| {
                     let to = b.element(tile.start, b.distance(tile.stride, lane), tile.element_bytes());
                     b.copy(bytes, b.element(b.scratch, lane, bytes), to);
@@ -223,6 +241,30 @@ impl Builder {
             Stride::Known(stride) => at.ins().imul_imm_s(lane, stride),
             Stride::Unknown(stride) => at.ins().imul(lane, stride),
         })
+    }
+
+    /// Copies from one to `most` pieces of `bytes` bytes, as two stretches that may overlap. Both numbers are
+    /// powers of two.
+    fn copy_some(&self, count: Value, most: usize, bytes: usize, from: Pointer, to: Pointer) {
+        let half = most.div_ceil(2);
+        let both_ends = || {
+            let end = |start: Pointer| self.element(start.plus(-((half * bytes) as i64)), count, bytes);
+            self.copy(half * bytes, from, to);
+            self.copy(half * bytes, end(from), end(to));
+            Vec::new()
+        };
+        let fewer = || {
+            self.copy_some(count, half, bytes, from, to);
+            Vec::new()
+        };
+        match half {
+            1 => both_ends(),
+            _ => self.either(
+                self.compare(IntCC::SignedGreaterThan, count, self.int(half as i64)),
+                both_ends,
+                fewer,
+            ),
+        };
     }
 
     /// Copies a power of two of bytes.

@@ -17,11 +17,11 @@ pub(super) const LIMITS: Limits = Limits {
     row_elements: 1 << 18,
     enough_rows: 8,
     strided_rows: 1024,
-    row_with_columns: 1 << 18,
+    row_with_columns: 1 << 17,
     short_total: 1 << 15,
 };
 
-/// The longest row whose costly values are kept.
+/// The longest row that is taken to stay in the cache, with its costly values.
 const KEPT_ROW: u64 = 1 << 18;
 /// The most vectors of a row that is unrolled whole.
 const UNROLLED_VECTORS: u64 = 8;
@@ -91,6 +91,8 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
             (dim.lanes, dim.run, dim.unroll) = (lanes, run, choices.unroll.unwrap_or(unroll));
         } else if only_reduces_columns(outline, dim.axis_set(), vector) {
             dim.unroll = 4;
+        } else if let Some(rows) = traffic::rows_abreast(outline).filter(|rows| rows.axes == dim.axis_set()) {
+            dim.unroll = rows.count;
         }
     }
     lengthen_moments(outline, &mut dims, vector);
@@ -108,7 +110,7 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
     if let Some(axis) = sliding.rfind(|&axis| !alone.contains(axis) && schedule.tiles[axis] == 1) {
         schedule.tiles[axis] = 2;
     }
-    if !kernel.row.is_empty() && kernel.row.volume(&kernel.axes) <= KEPT_ROW {
+    if keeps_row(kernel) {
         schedule.keep = Keep::Arrays;
     }
     tasks::deal(outline, &mut schedule, &axes, may_split);
@@ -175,10 +177,15 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
 }
 
 /// The most vectors in a step of moments. It should be long, since merging it into the running state takes
-/// about 40 cycles.
+/// about 40 cycles, but a row that is kept merges nothing.
 fn longest_step(outline: &Outline) -> u32 {
     let each = outline.kernel.work().div_ceil(outline.volume());
-    (STEP_WORK / each.max(1)).max(4) as u32
+    let most = if keeps_row(outline.kernel) { UNROLLED_VECTORS } else { STEP_WORK };
+    (STEP_WORK / each.max(1)).clamp(4, most) as u32
+}
+
+fn keeps_row(kernel: &Kernel) -> bool {
+    !kernel.row.is_empty() && kernel.row.volume(&kernel.axes) <= KEPT_ROW
 }
 
 /// Where the inner axes give moments only a short step, unrolls the next axis that they are over.

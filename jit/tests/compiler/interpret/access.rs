@@ -208,6 +208,13 @@ impl Machine<'_, '_> {
     pub(super) fn store(&mut self, store: &Store, active: &Value) -> Result<(), Fault> {
         for (lane, position) in self.positions(&store.to, store.when, active)?.into_iter().enumerate() {
             let Some(position) = position else { continue };
+            if store.streams && lane == 0 {
+                let size = self.program.buffers[store.to.buffer].dtype.bytes() as usize * store.values.len();
+                let start = self.bus.address(&store.to, position, 0);
+                if start.is_ok_and(|start| start % (size.min(4) * self.width) != 0) {
+                    return Err(format!("misaligned: a streaming store at element {position}"));
+                }
+            }
             let limit = store.lanes.map_or(Ok(i64::MAX), |lanes| self.index(lanes, lane))?;
             if lane as i64 % i64::from(self.program.lanes) >= limit {
                 continue;

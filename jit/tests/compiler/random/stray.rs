@@ -11,6 +11,11 @@ const LARGEST_TILE: u64 = 64;
 pub fn from(mut schedule: Schedule, kernel: &Kernel, target: &Target, seed: u64) -> Schedule {
     let mut random = fastrand::Rng::with_seed(seed);
     let changes = if kernel.axes.is_empty() { 0 } else { random.usize(1..24) };
+    // Changes alone would seldom meet all that a CPU's aligned rows need.
+    if matches!(target, Target::Cpu(_)) && random.bool() {
+        (schedule.align, schedule.streamed) = (true, (0..kernel.buffers.len()).collect());
+        schedule.dims.iter_mut().filter(|dim| dim.lanes > 1).for_each(|dim| dim.grid = 1);
+    }
     for _ in 0..changes {
         let mut changed = schedule.clone();
         change(&mut changed, kernel, &mut random);
