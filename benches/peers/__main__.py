@@ -13,13 +13,16 @@ from pathlib import Path
 from typing import Any
 
 from . import cores, report, workloads
-from .method import Setting
+from .method import Effort, Setting
 from .report import Results, Row
 from .workers import Workers, environment, say
 from .workloads import Workload
 
 ROOT = Path(__file__).resolve().parents[2]
 PEERS = ("eager", "compile", "autotune", "xla")
+# A shared machine's speed drifts within seconds, so on a CPU the engines take turns on each workload.
+CPU_TURNS = 3
+CPU_EFFORT = Effort(limit=1.0)
 
 
 def arguments() -> argparse.Namespace:
@@ -54,11 +57,10 @@ def machine(device: str) -> str:
     return cores.describe()
 
 
-def time_hotfuse(args: argparse.Namespace) -> dict[str, Any]:
+def time_hotfuse(args: argparse.Namespace, *options: str) -> dict[str, Any]:
     cargo = ["cargo", "run", "--release", "--quiet", "--manifest-path", str(ROOT / "Cargo.toml"), "--"]
     command = [str(args.hotfuse.resolve())] if args.hotfuse else cargo
-    command += ["bench", str(args.workloads), "--device", args.device, "--json"]
-    command += ["--only", args.only] if args.only else []
+    command += ["bench", str(args.workloads), "--device", args.device, "--json", *options]
     variables = {"HOTFUSE_TUNE": "off", **os.environ}
     output = subprocess.run(command, stdout=subprocess.PIPE, env=variables, check=False).stdout
     if not output:
@@ -67,13 +69,20 @@ def time_hotfuse(args: argparse.Namespace) -> dict[str, Any]:
     return entries
 
 
-def time_peers(workers: Workers, workload: Workload, ours: dict[str, Any], device: str) -> Row:
-    if device == "cpu" and cores.are_busy():
+def time_all(args: argparse.Namespace, workers: Workers, workload: Workload, ours: dict[str, Any]) -> Row:
+    """`ours` is from the run that checked hotfuse's result. On a GPU, its times stand."""
+    on_cpu, size = args.device == "cpu", ours["bytes"]
+    if on_cpu and cores.are_busy():
         workers.errors.append(
             f"{workload.name}: other processes were using the cores, so its times are unfair"
         )
-    size, copy_us = ours["bytes"], ours["copy_us"]
-    us = {"hotfuse": ours["us"]} | workers.measure(workload, size)
+    us: dict[str, float] = {}
+    for _ in range(CPU_TURNS if on_cpu else 1):
+        if on_cpu:
+            ours = time_hotfuse(args, "--only", workload.name, "--no-check")[workload.name]
+        turn = {"copy": ours["copy_us"], "hotfuse": ours["us"]} | workers.measure(workload, size)
+        us |= {engine: min(time, us.get(engine, time)) for engine, time in turn.items()}
+    copy_us = us.pop("copy")
     if "eager" in us:
         copy_us = min(copy_us, workers.copy_limit(workload, size))
     say(f"{workload.name}: " + ", ".join(f"{engine} {time:.1f} µs" for engine, time in us.items()))
@@ -83,7 +92,7 @@ def time_peers(workers: Workers, workload: Workload, ours: dict[str, Any], devic
 def run(args: argparse.Namespace) -> Results:
     command = shlex.join(["python", "-m", "benches.peers", *sys.argv[1:]])
     say("timing hotfuse")
-    ours = time_hotfuse(args)
+    ours = time_hotfuse(args, *(["--only", args.only] if args.only else []))
     errors = [f"{name}, hotfuse: {entry['error']}" for name, entry in ours.items() if "error" in entry]
     chosen = [
         workload for name, workload in workloads.read(args.workloads).items() if "us" in ours.get(name, {})
@@ -92,7 +101,7 @@ def run(args: argparse.Namespace) -> Results:
         sys.exit("error: hotfuse ran no workload")
 
     say(f"compiling {len(chosen)} workloads for {', '.join(args.peers)}")
-    setting = Setting(args.device, tuple(cores.available()))
+    setting = Setting(args.device, tuple(cores.available()), CPU_EFFORT)
     with environment():
         workers = Workers(args.peers, chosen, setting, args.jobs or len(setting.cpus))
         workers.errors += errors
@@ -106,9 +115,7 @@ def run(args: argparse.Namespace) -> Results:
             notes=workers.notes,
         )
         for workload in chosen:
-            results["workloads"][workload.name] = time_peers(
-                workers, workload, ours[workload.name], args.device
-            )
+            results["workloads"][workload.name] = time_all(args, workers, workload, ours[workload.name])
             if args.json:
                 args.json.write_text(json.dumps(results, indent=1) + "\n")
         workers.close()

@@ -76,7 +76,7 @@ def _prepare(peer: str, workload: Workload, device: str) -> str | None:
 
 def _measure(peer: str, workload: Workload, setting: Setting, size: int) -> Timing:
     cores.confine(setting.cpus)
-    prepared = _prepared.pop((peer, workload.name))
+    prepared = _prepared[peer, workload.name]
     timing: Timing = _load(_framework(peer)).measure(prepared, workload, setting, size)
     return timing
 
@@ -104,6 +104,8 @@ class Workers:
         self._heap_bytes = 4 * largest if setting.device == "cpu" else 0
         self._holders: dict[tuple[str, str], ProcessPoolExecutor | str] = {}
         self._processes: list[ProcessPoolExecutor] = []
+        # For each workload that has been measured and checked, the peers that ran it.
+        self._able: dict[str, list[str]] = {}
 
         waiting: dict[str, queue.SimpleQueue[tuple[str, Workload]]] = {}
         # The slowest compiles go first, so that the processes finish together.
@@ -139,14 +141,15 @@ class Workers:
     def measure(self, workload: Workload, size: int = 0) -> dict[str, float]:
         """Each peer's microseconds. A GPU needs the workload's bytes. A peer that is wrong keeps its time."""
         timings: dict[str, Timing] = {}
-        for peer in self._peers:
+        for peer in self._able.get(workload.name, self._peers):
             try:
                 holder = self._holder(peer, workload)
                 timings[peer] = holder.submit(_measure, peer, workload, self._setting, size).result()
             except Exception as error:
                 self.errors.append(f"{workload.name}, {peer}: {str(error)[:400]}")
-        if "eager" in timings:
+        if "eager" in timings and workload.name not in self._able:
             self._check(workload, timings)
+        self._able[workload.name] = list(timings)
         return {peer: timing.microseconds for peer, timing in timings.items()}
 
     def _check(self, workload: Workload, timings: dict[str, Timing]) -> None:
