@@ -2,7 +2,7 @@
 
   calls    one small call
   resnet   a ResNet-50 step at each batch size
-  gpt      a GPT-2 step
+  gpt      a GPT-2 step at each batch size
   first    ResNet-50's first step at the first batch size, with empty caches and nothing else running
   ddp      a ResNet-50 step in two processes on the CPU
 
@@ -122,6 +122,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--no-inductor", action="store_true")
     parser.add_argument("--batches", default="16,8,4,2,1", help="ResNet-50's batch sizes")
+    parser.add_argument("--gpt-batches", default="8,32", help="the GPT's batch sizes")
     parser.add_argument("--small", action="store_true", help="tiny models, to try the benchmark itself")
     parser.add_argument(
         "--profile", action="store_true", help="list the longest kernels of the first and the last two cases"
@@ -138,7 +139,8 @@ def main() -> int:
     parts = options.parts
     compilers = ["hotfuse"] if options.no_inductor else ["hotfuse", "inductor"]
     batches = options.batches.split(",")[: None if "resnet" in parts else int("first" in parts)]
-    sizes = [("resnet", int(batch)) for batch in batches] + [("gpt", 8)] * ("gpt" in parts)
+    sizes = [("resnet", int(batch)) for batch in batches]
+    sizes += [("gpt", int(batch)) for batch in options.gpt_batches.split(",") if "gpt" in parts]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         use_empty_caches(folder)
         contests = [_Contest(Case(*size, options.device, options.small), compilers, folder) for size in sizes]
