@@ -128,7 +128,8 @@ impl<'a> Emitter<'a> {
     /// As [`Self::copy_inside`], for a contiguous tile, of which one stretch may be read.
     fn copy_stretch(&self, load: &Load, clip: [Reg; 2], tile: Tile) -> Pointer {
         let (b, bytes, len) = (self.builder, tile.element_bytes(), tile.lanes * tile.run);
-        Vector::load(b, I32X4, (len * bytes).div_ceil(b.width()), b.zeros()).store(b.scratch);
+        let zeros = b.load(I32X4, b.zeros());
+        (0..len * bytes).step_by(b.width()).for_each(|offset| b.store(zeros, b.scratch.plus(offset as i64)));
         let first = b.add(self.word(load.from.index), load.from.offset);
         let (end, [low, high]) = (b.add(first, len as i64), clip.map(|bound| self.word(bound)));
         let (skipped, count) = b.with(|at| {
