@@ -51,6 +51,19 @@ fn any_number_of_threads_gives_the_same_bits() {
     assert!(bits(1) == bits(2) && bits(1) == bits(7));
 }
 
+#[test]
+fn a_sum_has_the_same_bits_when_another_output_is_in_place() {
+    let function = program("dx, dw = grad(rms_norm(x, x.shape[1:], w), [x, w], g)");
+    let device = open(DeviceId::Cpu);
+    for rows in [48, 96, 192, 384] {
+        let [x, w, g] = [&[rows, 8192][..], &[8192], &[rows, 8192]].map(|shape| random(&device, shape, 1));
+        let (inputs, dw) = (args([&x, &w, &g]), Tensor::zeros(&device, DType::F32, [8192]).unwrap());
+        let apart = function.call(&inputs).unwrap();
+        function.call_into(&inputs, &args([&g, &dw])).unwrap();
+        assert!(floats(&g) == floats(&apart[0]) && floats(&dw) == floats(&apart[1]), "{rows} rows");
+    }
+}
+
 /// A streaming store faults at an address that is not aligned, and ends the child.
 #[test]
 fn outputs_at_any_address_work_under_every_schedule() {

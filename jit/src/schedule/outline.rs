@@ -70,12 +70,27 @@ impl<'a> Outline<'a> {
             .any(|(id, reduce)| reduce.over.meets(outer) && self.kernel[id].axes.meets(inner))
     }
 
-    /// The bytes of the large tensors.
+    /// The bytes of the large tensors. They are fewer in a call that works in place, so they must not decide
+    /// the order of a sum.
     pub fn heavy_bytes(&self) -> u64 {
         let mut large = self.heavy.clone();
         large.sort_by_key(|access| access.buffer);
         large.dedup_by_key(|access| access.buffer);
         large.iter().map(|access| access.bytes).fold(0, u64::saturating_add)
+    }
+
+    /// How many blocks can share the reductions over some axes, as a power of two, before their partial states
+    /// take more than one in `part` of the largest tensor's bytes.
+    pub fn affordable(&self, axes: AxisSet, part: u64) -> u64 {
+        let kernel = self.kernel;
+        let shared = kernel.reductions().filter(|(_, reduce)| reduce.over.meets(axes));
+        let each = shared.map(|(id, reduce)| {
+            let state: u64 = kernel.state(reduce).iter().map(|dtype| dtype.bytes()).sum();
+            kernel[id].axes.volume(&kernel.axes).saturating_mul(state)
+        });
+        let each = each.fold(0, u64::saturating_add).max(1);
+        let largest = self.heavy.first().map_or(0, |access| access.bytes);
+        1 << (largest / part / each).max(1).ilog2()
     }
 
     /// The bytes that the large loads bring for one point of the shared axes.

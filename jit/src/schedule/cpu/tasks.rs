@@ -13,8 +13,8 @@ const TASKS: u64 = 256;
 const SHARING_TASKS: u64 = 64;
 /// The tasks that a kernel gets however large their partial results are.
 const FEWEST_TASKS: u64 = 8;
-/// The bytes that a kernel moves for each byte of partial results, within a factor of two.
-const BYTES_A_PARTIAL: u64 = 24;
+/// The bytes of a kernel's largest tensor for each byte of partial results.
+const BYTES_A_PARTIAL: u64 = 4;
 /// The points that are worth a task.
 const TASK_POINTS: u64 = 1 << 15;
 /// The columns whose running sums a task keeps in the cache.
@@ -47,7 +47,7 @@ pub(super) fn deal(outline: &Outline, schedule: &mut Schedule, axes: &Axes, may_
             // The same loop serves one task as many, so that a new size needs no new code.
             if tasks == 1 { wanted.max(2) } else { wanted }
         } else if may_split && tasks < SHARING_TASKS / 4 {
-            let most = affordable(outline, dim.axis_set()).max(FEWEST_TASKS.div_ceil(tasks));
+            let most = outline.affordable(dim.axis_set(), BYTES_A_PARTIAL).max(FEWEST_TASKS.div_ceil(tasks));
             wanted.min(SHARING_TASKS / tasks).min(most)
         } else {
             1
@@ -55,16 +55,4 @@ pub(super) fn deal(outline: &Outline, schedule: &mut Schedule, axes: &Axes, may_
         let dealt = dim.grid.min(steps[number]);
         (tasks, wanted) = (tasks * dealt, wanted.div_ceil(dealt));
     }
-}
-
-/// How many tasks can share the reductions over some axes before their partial results weigh on memory.
-fn affordable(outline: &Outline, axes: AxisSet) -> u64 {
-    let kernel = outline.kernel;
-    let shared = kernel.reductions().filter(|(_, reduce)| reduce.over.meets(axes));
-    let each = shared.map(|(id, reduce)| {
-        let state: u64 = kernel.state(reduce).iter().map(|dtype| dtype.bytes()).sum();
-        kernel[id].axes.volume(&kernel.axes).saturating_mul(state)
-    });
-    let each = each.fold(0, u64::saturating_add).max(1);
-    (outline.heavy_bytes() / BYTES_A_PARTIAL / each).next_power_of_two()
 }
