@@ -80,6 +80,8 @@ def time_all(args: argparse.Namespace, workers: Workers, workload: Workload, our
     for _ in range(CPU_TURNS if on_cpu else 1):
         if on_cpu:
             ours = time_hotfuse(args, "--only", workload.name, "--no-check")[workload.name]
+            if "error" in ours:
+                sys.exit(f"error: hotfuse failed on {workload.name}: {ours['error']}")
         turn = {"copy": ours["copy_us"], "hotfuse": ours["us"]} | workers.measure(workload, size)
         us |= {engine: min(time, us.get(engine, time)) for engine, time in turn.items()}
     copy_us = us.pop("copy")
