@@ -1,4 +1,4 @@
-//! The mean and the spread of values, from one pass over them.
+//! The mean and the spread of values, from one reduction.
 
 use hotfuse_ir::graph::Reduction;
 

@@ -128,19 +128,30 @@ fn softmax_survives_a_long_run_of_minus_infinity(device: &Device) {
     }
 }
 
-fn variance_does_not_cancel_under_a_large_mean(device: &Device) {
-    for (shape, dim) in [([3, 30_000], 1), ([30_000, 3], 0), ([30, 6], 1)] {
-        let along = |i: usize| if dim == 1 { i % shape[1] } else { i / shape[1] };
-        let x =
-            Host::from_floats(F32, &shape, (0..shape[0] * shape[1]).map(|i| 4096.0 + (along(i) % 2) as f64));
-        let variances = run(device, &format!("v = var(x, {dim}, correction=0)"), &[&x])[0].floats();
-        assert!(variances.iter().all(|v| (v - 0.25).abs() < 1e-4), "{variances:?}");
-    }
-}
-
 /// Shapes and axes that put moments in a lane, in a block, in a loop, and through a finisher.
 const MOMENT_SHAPES: [([usize; 2], usize); 5] =
     [([30, 6], 1), ([5, 771], 1), ([3, 30_001], 1), ([30_001, 3], 0), ([203, 96], 0)];
+
+fn variance_does_not_cancel_under_a_large_mean(device: &Device) {
+    let more = [([64, 65], 1), ([2, 300_001], 1), ([300_001, 2], 0)];
+    let means = [(F32, 1e4), (F32, -1e6), (F64, 1e12)];
+    for ((shape, dim), (dtype, mean)) in
+        MOMENT_SHAPES.into_iter().chain(more).flat_map(|shape| means.map(|mean| (shape, mean)))
+    {
+        let x = random(dtype, &shape, mean - 2.0..mean + 2.0);
+        let (values, eps) = (x.floats(), if dtype == F32 { f32::EPSILON.into() } else { f64::EPSILON });
+        // These are exact, and have no large mean.
+        let small = Host::from_floats(F64, &shape, values.iter().map(|value| value - mean));
+        let alone = format!("v = var(x, {dim}, keepdim=True)");
+        let wanted = run(device, &alone, &[&small])[0].floats();
+        for program in [format!("{alone}; y = x / v"), alone] {
+            let got = run(device, &program, &[&x])[0].floats();
+            let errors = got.iter().zip(&wanted).map(|(got, wanted)| (got / wanted - 1.0).abs() / eps);
+            let worst = errors.max_by(f64::total_cmp).unwrap();
+            assert!(worst <= 4.0, "{program} on {dtype}{shape:?} around {mean} is {worst} eps off");
+        }
+    }
+}
 
 fn moments_scale_with_their_data_over_the_whole_range(device: &Device) {
     let cases = MOMENT_SHAPES.map(|shape| [(shape, (F32, 126)), (shape, (F64, 1022))]);

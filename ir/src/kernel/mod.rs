@@ -122,7 +122,8 @@ pub enum Monoid {
     Plain(ScalarOp),
     /// The `Max` or `Min` value, and its least position.
     Arg(ScalarOp),
-    /// A count, a mean, the sum of the squared distances from it, and the unit of those distances.
+    /// A count, a mean, the sum of the squared distances from it, the unit of those distances, and what
+    /// rounding took from the mean.
     Moments,
 }
 
@@ -169,7 +170,7 @@ pub struct Access<'a> {
 
 impl Monoid {
     /// The state of no elements, given its components' dtypes.
-    pub(crate) fn identity(self, dtypes: &[DType]) -> SmallVec<[Scalar; 4]> {
+    pub(crate) fn identity(self, dtypes: &[DType]) -> SmallVec<[Scalar; 5]> {
         let neutral = |op, dtype| match op {
             ScalarOp::Max => Scalar::lowest(dtype),
             ScalarOp::Min => Scalar::highest(dtype),
@@ -178,7 +179,7 @@ impl Monoid {
         match self {
             Self::Plain(op) => smallvec![neutral(op, dtypes[0])],
             Self::Arg(op) => smallvec![neutral(op, dtypes[0]), neutral(ScalarOp::Min, dtypes[1])],
-            Self::Moments => smallvec![neutral(ScalarOp::Add, dtypes[0]); 4],
+            Self::Moments => smallvec![neutral(ScalarOp::Add, dtypes[0]); dtypes.len()],
         }
     }
 }
@@ -266,9 +267,9 @@ impl Kernel {
     }
 
     /// The dtype of each component of a reduction's state.
-    pub fn state(&self, reduce: &Reduce) -> SmallVec<[DType; 4]> {
+    pub fn state(&self, reduce: &Reduce) -> SmallVec<[DType; 5]> {
         match reduce.monoid {
-            Monoid::Moments => SmallVec::from_elem(self[reduce.of[0]].dtype, 4),
+            Monoid::Moments => SmallVec::from_elem(self[reduce.of[0]].dtype, 5),
             _ => reduce.of.iter().map(|&id| self[id].dtype).collect(),
         }
     }

@@ -1,8 +1,9 @@
-//! How moments merge. A state is a count, a mean, the sum of the squared distances from it, and the unit
-//! of those distances. That of one element is only whether it is there, and its value.
+//! How moments merge. A state is a count, a mean, the sum of the squared distances from it, the unit of
+//! those distances, and the mean's residue. That of one element is only whether it is there, and its value.
 //!
 //! The unit is the power of two at or below the largest magnitude, so that no square leaves the dtype's
-//! range, and scaling by it is exact.
+//! range, and scaling by it is exact. The residue is what rounding took from the mean. Without it, the
+//! distance between two states' means would lose a digit for each by which they exceed the spread.
 
 use smallvec::smallvec;
 
@@ -17,6 +18,10 @@ use crate::loops::Reg;
 /// What the smallest lose is less than any normal number.
 pub(super) const MOST_TERMS: u64 = 1 << 24;
 const FRACTION: f64 = 1.0 / MOST_TERMS as f64;
+
+/// The residue's place in a state. A running state has the components before it, and may then have the
+/// rounding errors of its three sums, of which the mean's is the residue.
+pub(super) const RESIDUE: usize = 4;
 
 /// The states in one chain of multiplications and additions: few, to keep both latency and rounding down.
 const CHAIN: usize = 4;
@@ -38,7 +43,7 @@ impl Code {
         self.in_chains(states, |code, chain| {
             let (mut counts, mut products, mut peaks) = (Vec::new(), Vec::new(), Vec::new());
             for state in chain {
-                let (count, product, peak) = if let [count, mean, _, unit] = state[..] {
+                let (count, product, peak) = if let [count, mean, _, unit, _] = state[..] {
                     (count, [code.apply(Mul, &[count, fraction]), mean], unit)
                 } else {
                     let value = code.or_zero(state[0], state[1]);
@@ -64,7 +69,8 @@ impl Code {
             let (mut distances, mut squares) = (Vec::new(), Vec::new());
             for state in chain {
                 let distance = code.apply(Fma, &[state[1], scale, offset]);
-                if let [count, _, own, unit] = state[..] {
+                if let [count, _, own, unit, residue] = state[..] {
+                    let distance = code.plus_product(distance, [scale, residue]);
                     let weighted = code.apply(Mul, &[count, distance]);
                     distances.push(weighted);
                     squares.extend([[weighted, distance], code.rescaled(own, unit, scale)]);
@@ -100,21 +106,23 @@ impl Code {
         // The distances sum to the error of the centre, which corrects both moments. With an exact
         // quotient, equal values get their own value as the mean, and no variance.
         let error = self.per_element(second[0], count);
-        let mean = self.apply(Add, &[value, error]);
-        let (mean, finite) = (self.apply(Mul, &[mean, unit]), self.is_finite(unit));
+        let (mean, lost) = self.two_sum(value, error);
+        let [mean, residue] = [mean, lost].map(|part| self.apply(Mul, &[part, unit]));
+        let finite = self.is_finite(unit);
         let excess = self.apply(Mul, &[second[0], error]);
         let (squares, zero) = (self.apply(Sub, &[second[1], excess]), self.number(0, unit));
         smallvec![
             first[0],
             self.apply(Select, &[finite, mean, first[1]]),
             self.apply(Max, &[squares, zero]),
-            unit
+            unit,
+            residue
         ]
     }
 
-    /// Adds a state to a running one, which may be followed by the rounding errors of its three sums.
+    /// Adds a state to a running one.
     pub fn advance_moments(&mut self, running: &[Reg], next: &State) -> Vec<Reg> {
-        let (mut sums, mut errors) = (running[..3].to_vec(), running[4..].to_vec());
+        let (mut sums, mut errors) = (running[..3].to_vec(), running[RESIDUE..].to_vec());
         let unit = self.apply(Max, &[running[3], next[3]]);
         let scale = self.scale_of(unit);
         for squares in [Some(&mut sums[2]), errors.get_mut(2)].into_iter().flatten() {
@@ -122,23 +130,40 @@ impl Code {
             *squares = self.apply(Mul, &factors);
         }
 
-        let (mut gap, minus_scale) = (self.apply(Mul, &[next[1], scale]), self.apply(Neg, &[scale]));
-        for &mean in [Some(&sums[1]), errors.get(1)].into_iter().flatten() {
-            gap = self.apply(Fma, &[mean, minus_scale, gap]);
-        }
+        let (scaled, minus_scale) = (self.apply(Mul, &[next[1], scale]), self.apply(Neg, &[scale]));
+        let mut gap = self.apply(Fma, &[sums[1], minus_scale, scaled]);
         let count = self.apply(Add, &[sums[0], next[0]]);
         let count = self.at_least_one(count);
         let share = self.apply(Ratio, &[next[0], count]);
+        let shift = self.apply(Mul, &[gap, share]);
+        let step = self.apply(Mul, &[shift, unit]);
+        // The residues move apart from the means, since the first gap is a whole mean and would round them away.
+        if let Some(residue) = errors.get_mut(1) {
+            let rest = self.apply(Sub, &[next[RESIDUE], *residue]);
+            *residue = self.apply(Fma, &[rest, share, *residue]);
+            gap = self.apply(Fma, &[rest, scale, gap]);
+        }
         let (shift, pull) = (self.apply(Mul, &[gap, share]), self.apply(Mul, &[gap, sums[0]]));
         let own = self.rescaled(next[2], next[3], scale);
         // A mean that is not finite goes on as a sum would, where the gap would make it NaN.
-        let (step, finite) = (self.apply(Mul, &[shift, unit]), self.is_finite(unit));
+        let finite = self.is_finite(unit);
         let increments =
             [next[0], self.apply(Select, &[finite, step, next[1]]), self.dot(&[own, [shift, pull]])];
 
         let mut advanced = self.added(&sums, &errors, &increments);
         advanced.insert(3, unit);
         advanced
+    }
+
+    /// The state that a running one ends in.
+    pub fn settled_moments(&mut self, running: &[Reg]) -> State {
+        let [count, mean, squares, unit, lost_count, lost_mean, lost_squares] = *running else {
+            return running.iter().copied().chain([self.number(0, running[0])]).collect();
+        };
+        let residue = self.two_sum(mean, lost_mean).1;
+        let sums = [(count, lost_count), (mean, lost_mean), (squares, lost_squares)];
+        let [count, mean, squares] = sums.map(|(sum, error)| self.corrected(sum, error));
+        smallvec![count, mean, squares, unit, residue]
     }
 
     fn centre(&mut self, first: &[Reg]) -> Centre {
@@ -172,6 +197,10 @@ impl Code {
             });
         }
         sum.unwrap_or(products[0][1])
+    }
+
+    fn plus_product(&mut self, sum: Reg, [a, b]: [Reg; 2]) -> Reg {
+        if self.is_zero(b) { sum } else { self.apply(Fma, &[a, b, sum]) }
     }
 
     fn or_zero(&mut self, mask: Reg, value: Reg) -> Reg {

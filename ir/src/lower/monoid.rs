@@ -13,7 +13,7 @@ use crate::kernel::Monoid;
 use crate::loops::Reg;
 
 /// The components of a state.
-pub(super) type State = SmallVec<[Reg; 4]>;
+pub(super) type State = SmallVec<[Reg; 5]>;
 
 /// What a lane's states give to a round, each term with the operation that reduces it.
 pub(super) type Terms = SmallVec<[(ScalarOp, Reg); 3]>;
@@ -104,16 +104,31 @@ impl Code {
         }
     }
 
+    /// The state that a running one ends in.
+    pub fn settled(&mut self, monoid: Monoid, running: &[Reg]) -> State {
+        match (monoid, running) {
+            (Monoid::Plain(Add), &[sum, error]) => smallvec![self.corrected(sum, error)],
+            (Monoid::Moments, _) => self.settled_moments(running),
+            _ => running.into(),
+        }
+    }
+
     /// Each sum plus its increment, and then each error plus what that addition lost.
     pub fn added(&mut self, sums: &[Reg], errors: &[Reg], increments: &[Reg]) -> Vec<Reg> {
         let mut added: Vec<_> =
             sums.iter().zip(increments).map(|(&sum, &term)| self.apply(Add, &[sum, term])).collect();
         for (place, &error) in errors.iter().enumerate() {
-            let taken = self.apply(Sub, &[added[place], sums[place]]);
-            let lost = self.apply(Sub, &[increments[place], taken]);
+            let lost = self.two_sum(sums[place], increments[place]).1;
             added.push(self.apply(Add, &[error, lost]));
         }
         added
+    }
+
+    /// A sum, and what its rounding lost. That is exact if the second term is the smaller.
+    pub fn two_sum(&mut self, large: Reg, small: Reg) -> (Reg, Reg) {
+        let sum = self.apply(Add, &[large, small]);
+        let taken = self.apply(Sub, &[sum, large]);
+        (sum, self.apply(Sub, &[small, taken]))
     }
 
     /// A value plus its rounding error, which means nothing once the value is not finite.

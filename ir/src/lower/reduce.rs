@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::moments::RESIDUE;
 use super::monoid::{State, Terms};
 use super::nest::Nest;
 use super::rounds::Round;
@@ -94,6 +95,7 @@ impl<'a> Nest<'a> {
             return;
         }
         let mut start = reduce.monoid.identity(&self.kernel.state(reduce)).to_vec();
+        start.truncate(RESIDUE);
         let sums = matches!(reduce.monoid, Monoid::Plain(ScalarOp::Add) | Monoid::Moments)
             && start[0].dtype().is_float();
         if sums && (self.part.precise[id.index()] || self.space.trip(loops, self.code.gpu).1 > LONG_SUM) {
@@ -189,8 +191,9 @@ impl<'a> Nest<'a> {
 
     fn running(&mut self, id: ValueId, accumulator: &Accumulator, slot: usize, slots: usize) -> Vec<Reg> {
         match accumulator {
-            Accumulator::Values(states) => states[slot].to_vec(),
-            Accumulator::Elements(_) | Accumulator::Rounds(_) => unreachable!("these hold no running state"),
+            Accumulator::Values(_) | Accumulator::Elements(_) | Accumulator::Rounds(_) => {
+                unreachable!("these hold no running state")
+            }
             Accumulator::Variables(variables) => {
                 variables[slot].iter().map(|&it| self.code.get(it)).collect()
             }
@@ -238,7 +241,15 @@ impl<'a> Nest<'a> {
         let unmerged: Vec<_> = levels.into_iter().filter_map(|mut levels| levels.pop()).collect();
         // A GPU has other warps to run meanwhile, and was a fifth slower on narrow norms with rounds in common.
         let together = if self.code.gpu { 1 } else { INTERLEAVE };
-        unmerged.chunks(together).flat_map(|groups| self.code.merge(reduce.monoid, groups)).collect()
+        let mut states: Vec<_> =
+            unmerged.chunks(together).flat_map(|groups| self.code.merge(reduce.monoid, groups)).collect();
+        // A result in half precision does not show the residue of a mean.
+        if !self.part.precise[id.index()] {
+            for residue in states.iter_mut().filter_map(|state| state.get_mut(RESIDUE)) {
+                *residue = self.code.number(0, *residue);
+            }
+        }
+        states
     }
 
     /// The tile's elements that are reduced into one position of the result.
@@ -278,15 +289,13 @@ impl<'a> Nest<'a> {
             }
             let (tile, reduce) = (self.tile(id), self.reduction(id));
             for (slot, &position) in tile.iter().enumerate() {
-                let (states, count) = if let Accumulator::Elements(elements) = &accumulator {
-                    (elements[slot].clone(), Some(self.count(id)))
-                } else {
-                    let running = self.running(id, &accumulator, slot, tile.len());
-                    let (state, errors) = running.split_at(self.kernel.state(reduce).len());
-                    let whole = |(place, &sum): (usize, &Reg)| {
-                        errors.get(place).map_or(sum, |&error| self.code.corrected(sum, error))
-                    };
-                    (vec![state.iter().enumerate().map(whole).collect()], None)
+                let (states, count) = match &accumulator {
+                    Accumulator::Elements(elements) => (elements[slot].clone(), Some(self.count(id))),
+                    Accumulator::Values(states) => (vec![states[slot].clone()], None),
+                    _ => {
+                        let running = self.running(id, &accumulator, slot, tile.len());
+                        (vec![self.code.settled(reduce.monoid, &running)], None)
+                    }
                 };
                 jobs.entry(self.across(id)).or_default().push(Job {
                     id,

@@ -57,7 +57,8 @@ impl Row<'_> {
             Reduction::SquaredDeviations => {
                 let unit = self.unit();
                 let mean = self.mean_in(unit);
-                float(self.sum(&|x| (x / unit - mean).powi(2)))
+                let residue = self.sum(&|x| x / unit - mean) / self.steps.len() as f64;
+                float(self.sum(&|x| (x / unit - mean - residue).powi(2)))
             }
         }
     }

@@ -88,7 +88,7 @@ operations! {
         over.finish(x.moments(&over.axes).deviation(divisor).cast(input.dtype()))
     }
 
-    /// `var` and `mean`, from one pass.
+    /// `var` and `mean`, from one reduction.
     pub fn var_mean(input: Expr)
     VarMean[dim: Ints, unbiased: Untyped, keepdim: Flag = false; correction: Number] -> [Expr; 2] {
         let (over, x) = (Over::new(input, dim, keepdim)?, input.wide());
