@@ -100,6 +100,22 @@ fn the_gradients_of_softmax_the_norms_and_cross_entropy_fuse() {
     ]));
 }
 
+#[test]
+fn the_partial_sums_of_a_few_rows_stay_smaller_than_they() {
+    let program = "dx, dw, db = grad(layer_norm(x, x.shape[1:], w, b), [x, w, b], g)";
+    for (name, target) in targets() {
+        for (rows, width) in [(16, 1000), (256, 1000), (1024, 1024), (300, 4099), (64, 16_384)] {
+            for dtype in ["f32", "bf16"] {
+                let (full, row) = (format!("{dtype}[{rows},{width}]"), format!("{dtype}[{width}]"));
+                let inputs = format!("x={full} g={full} w={row} b={row}");
+                let (plan, largest) = explain(&target, program, &inputs);
+                let room = (largest / 2).max(512 << 10);
+                assert!(plan.launches().len() <= 2 && plan.scratch_bytes() <= room, "{name}, {full}: {plan}");
+            }
+        }
+    }
+}
+
 /// The mean is over the rows that are not ignored, so here the small launch comes first, and weighs them.
 #[test]
 fn the_gradient_of_a_mean_cross_entropy_fuses_for_any_number_of_rows() {

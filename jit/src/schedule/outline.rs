@@ -79,9 +79,13 @@ impl<'a> Outline<'a> {
         large.iter().map(|access| access.bytes).fold(0, u64::saturating_add)
     }
 
-    /// How many blocks can share the reductions over some axes, as a power of two, before their partial states
-    /// take more than one in `part` of the largest tensor's bytes.
-    pub fn affordable(&self, axes: AxisSet, part: u64) -> u64 {
+    pub fn largest_bytes(&self) -> u64 {
+        self.heavy.first().map_or(0, |access| access.bytes)
+    }
+
+    /// How many blocks can share the reductions over some axes, as a power of two, with this many bytes for
+    /// their partial states.
+    pub fn affordable(&self, axes: AxisSet, bytes: u64) -> u64 {
         let kernel = self.kernel;
         let shared = kernel.reductions().filter(|(_, reduce)| reduce.over.meets(axes));
         let each = shared.map(|(id, reduce)| {
@@ -89,8 +93,7 @@ impl<'a> Outline<'a> {
             kernel[id].axes.volume(&kernel.axes).saturating_mul(state)
         });
         let each = each.fold(0, u64::saturating_add).max(1);
-        let largest = self.heavy.first().map_or(0, |access| access.bytes);
-        1 << (largest / part / each).max(1).ilog2()
+        1 << (bytes / each).max(1).ilog2()
     }
 
     /// The bytes that the large loads bring for one point of the shared axes.

@@ -47,7 +47,8 @@ pub(super) fn deal(outline: &Outline, schedule: &mut Schedule, axes: &Axes, may_
             // The same loop serves one task as many, so that a new size needs no new code.
             if tasks == 1 { wanted.max(2) } else { wanted }
         } else if may_split && tasks < SHARING_TASKS / 4 {
-            let most = outline.affordable(dim.axis_set(), BYTES_A_PARTIAL).max(FEWEST_TASKS.div_ceil(tasks));
+            let most = outline.affordable(dim.axis_set(), outline.largest_bytes() / BYTES_A_PARTIAL);
+            let most = most.max(FEWEST_TASKS.div_ceil(tasks));
             wanted.min(SHARING_TASKS / tasks).min(most)
         } else {
             1

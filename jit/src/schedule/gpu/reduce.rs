@@ -22,6 +22,8 @@ const VALUES_KEPT: u32 = 64;
 const COLUMNS_SUMMED: u32 = 12;
 /// The most elements that a thread computes in one step of any kernel.
 const MAX_TILE: u32 = 64;
+/// The bytes of partial states that any kernel may have, so that a few rows still get a block each.
+const FREE_PARTIALS: u64 = 512 << 10;
 
 struct Rules<'a> {
     outline: &'a Outline<'a>,
@@ -347,16 +349,16 @@ impl Rules<'_> {
 
     /// How many blocks should share a reduced class, given `more` blocks that are still to come for each.
     fn split(&self, class: usize, more: u64) -> u64 {
+        let (outline, kernel) = (self.outline, self.outline.kernel);
         let threads = self.blocks_without(class).saturating_mul(more).saturating_mul(self.lanes().into());
         let threads = threads.saturating_mul(self.dims[class].cluster.into());
-        // A second launch costs about as much as this many steps of a block that waits on memory.
-        let small = self.outline.volume() * self.outline.bytes_loaded() <= 1 << 18;
+        // A second launch costs about as much as this many steps of a block that waits on memory, or for a row.
+        let small = outline.volume() * outline.bytes_loaded() <= 1 << 18 && kernel.row.is_empty();
         if threads >= self.enough_threads() * 3 / 4 || self.steps(class) <= if small { 16 } else { 4 } {
             return 1;
         }
         // Blocks that also hold a row have many registers, and only half as many are resident. Past 32
         // running sums for a thread, that halves again.
-        let kernel = self.outline.kernel;
         let sums = kernel.reductions().filter(|&(id, _)| kernel[id].axes.meets(kernel.row)).count() as u32;
         let waves = match sums * self.dims.last().map_or(1, |inner| inner.unroll * inner.run) {
             _ if kernel.row.is_empty() => 8,
@@ -364,7 +366,11 @@ impl Rules<'_> {
             _ => 2,
         };
         let waves = scaled(waves, self.knobs.spread);
-        (u64::from(waves) * self.enough_threads() / 8 / threads).max(2)
+        // Partial states as large as the data cost more than idle blocks: 15 µs against 8 for a layer norm's
+        // gradients at bf16[1024, 1024], on an H200.
+        let room = (outline.largest_bytes() / 2).max(FREE_PARTIALS);
+        let most = outline.affordable(outline.classes[class].axes, room);
+        (u64::from(waves) * self.enough_threads() / 8 / threads).min(most).max(2)
     }
 
     /// A class that goes over the grid. It takes the threads that a block still lacks.
