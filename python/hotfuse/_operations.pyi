@@ -403,7 +403,7 @@ def std(input: Any, dim: Any = None, unbiased: Any = None, keepdim: Any = False,
     """The square root of `var`."""
 
 def var_mean(input: Any, dim: Any = None, unbiased: Any = None, keepdim: Any = False, *, correction: Any = None) -> tuple[Expr, ...]:
-    """`var` and `mean`, from one pass."""
+    """`var` and `mean`, from one reduction."""
 
 def logsumexp(input: Any, dim: Any, keepdim: Any = False) -> Expr:
     """`log(sum(exp(input)))`, without overflow."""
