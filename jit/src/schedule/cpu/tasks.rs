@@ -14,7 +14,7 @@ const SHARING_TASKS: u64 = 64;
 /// The tasks that a kernel gets however large their partial results are.
 const FEWEST_TASKS: u64 = 8;
 /// The bytes of a kernel's largest tensor for each byte of partial results.
-const BYTES_A_PARTIAL: u64 = 4;
+const BYTES_A_PARTIAL: u64 = 8;
 /// The points that are worth a task.
 const TASK_POINTS: u64 = 1 << 15;
 /// The columns whose running sums a task keeps in the cache.

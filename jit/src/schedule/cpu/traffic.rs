@@ -64,6 +64,10 @@ fn has_long_odd_rows(outline: &Outline, schedule: &Schedule) -> bool {
     let (kernel, Some(dim)) = (outline.kernel, schedule.dims.iter().find(|dim| dim.lanes > 1)) else {
         return false;
     };
+    // Lanes share the quotient of a division, as in a pool's gradient, only from the row's own start.
+    if outline.period(dim.axes[0], u32::MAX) > 1 {
+        return false;
+    }
     outline.heavy.iter().filter(|it| schedule.streamed.contains(&it.buffer)).any(|it| {
         let start = it.at.with(dim.axes[0], &0.into()) + kernel.buffers[it.buffer].misalignment;
         dim.grid == 1
