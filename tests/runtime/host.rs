@@ -104,7 +104,7 @@ fn streaming_rows_of_odd_width_changes_no_bit_and_no_neighbour() {
     let child = children(|_| {
         let [plain, streaming] = [0, 1]
             .map(|number| Device::open(DeviceId::Cpu, &internal::with_candidate(config(), number)).unwrap());
-        let cases = [("f32", 1025), ("f16", 1055), ("bf16", 1087), ("f64", 1028), ("f32", 1032)];
+        let cases = [("f32", 1025), ("f16", 2079), ("bf16", 2111), ("f64", 1028), ("f32", 1032)];
         for (text, (dtype, width)) in PROGRAMS.into_iter().flat_map(|text| cases.map(|case| (text, case))) {
             // Each row starts at another place in its line, and there are enough to be streamed.
             let (function, source) = (program(text), random(&plain, &[1031, width], 1));

@@ -1,6 +1,7 @@
 //! How a kernel that does not fit the caches keeps memory busy: what it streams, prefetches and reads abreast.
 
-use hotfuse_ir::kernel::{Access, AxisSet};
+use hotfuse_ir::ScalarOp;
+use hotfuse_ir::kernel::{Access, AxisSet, Monoid};
 use hotfuse_ir::schedule::{Ahead, Schedule};
 
 use crate::schedule::outline::Outline;
@@ -11,13 +12,16 @@ const STREAM_FROM: u64 = 32 << 20;
 /// The bytes of a kernel from which its inputs are taken to come from far away.
 const PREFETCH_FROM: u64 = 4 << 20;
 /// The bytes of a row of odd width from which streaming gains more than its two ends cost.
-const ALIGNED_ROW_BYTES: u64 = 2048;
+const ALIGNED_ROW_BYTES: u64 = 4096;
 /// What memory delivers during its own latency.
 const AHEAD_BYTES: u64 = 2048;
 /// The bytes of a loop in which most of what is fetched ahead is still the loop's own.
 const LONG_LOOP_BYTES: u64 = 8192;
 /// The streams with which the machine's own prefetcher does best. Four were a fifth faster than one on Zen 3.
 const STREAMS: u64 = 4;
+/// The bytes of a row from which starting a stream anew costs little. On Zen 4, rows of 16 KiB took 40% longer
+/// abreast than in turn, where one stream runs on from row to row.
+const ABREAST_ROW_BYTES: u64 = 128 << 10;
 /// The steps of rows abreast that leave enough tasks.
 const ENOUGH_STEPS: u64 = 16;
 /// The instructions for a point up to which memory sets the pace.
@@ -83,13 +87,17 @@ pub(super) struct Abreast {
     pub count: u32,
 }
 
-/// A kernel that does little but reduce long rows from far away reads several at once.
+/// A kernel that does little but sum long rows from far away reads several at once.
 pub(super) fn rows_abreast(outline: &Outline) -> Option<Abreast> {
     let (kernel, [.., rows, row]) = (outline.kernel, &outline.classes[..]) else { return None };
     let count = STREAMS / outline.heavy.len() as u64;
-    let is_long_read = |it: &Access| !it.writes && row.len.saturating_mul(it.width) >= LONG_LOOP_BYTES;
+    // The rows' sums fill the registers. None is left for another state, or for widening a narrow type.
+    let is_one_sum = kernel.reductions().map(|(_, it)| it.monoid).eq([Monoid::Plain(ScalarOp::Add)]);
+    let is_long_read =
+        |it: &Access| !it.writes && it.width >= 4 && row.len.saturating_mul(it.width) >= ABREAST_ROW_BYTES;
     let suits = (kernel.row | kernel.taps).is_empty()
         && (rows.reduced, row.reduced) == (false, true)
+        && is_one_sum
         && outline.heavy.iter().all(is_long_read)
         && outline.heavy_bytes() >= PREFETCH_FROM
         && kernel.work() <= outline.volume().saturating_mul(LIGHT_WORK);
