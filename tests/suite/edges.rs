@@ -45,6 +45,16 @@ fn nan_passes_through_every_comparison(device: &Device) {
     }
 }
 
+fn flipped_rows_and_pairs_keep_each_element_in_every_dtype(device: &Device) {
+    for dtype in FLOATS.into_iter().chain([I8, U8, I32, I64]) {
+        let x = Host::from_floats(dtype, &[3, 106], (0..3 * 106).map(|i| f64::from(i % 106)));
+        let rows = run(device, "y = flip(x, [1])", &[&x]);
+        assert_repeats(&rows[0], &(0..106).rev().map(f64::from).collect::<Vec<_>>());
+        let pairs = run(device, "y = flip(reshape(x, [3, 53, 2]), [1])", &[&x]);
+        assert_repeats(&pairs[0], &(0..106).rev().map(|i| f64::from(i ^ 1)).collect::<Vec<_>>());
+    }
+}
+
 fn the_mean_beside_a_variance_is_infinite_wherever_an_infinity_lies(device: &Device) {
     for (len, place) in [(5, 0), (5, 3), (20_011, 0), (20_011, 9000), (20_011, 20_010)] {
         let x =
@@ -319,6 +329,7 @@ fn half_types_work_where_pytorch_has_no_kernel(device: &Device) {
 
 on_each_device!(
     nan_passes_through_every_comparison,
+    flipped_rows_and_pairs_keep_each_element_in_every_dtype,
     the_mean_beside_a_variance_is_infinite_wherever_an_infinity_lies,
     extremes_find_the_first_nan_or_maximum_anywhere_in_a_long_row,
     inexact_rewrites_are_not_made,

@@ -102,6 +102,16 @@ impl<'a> Vector<'a> {
         )
     }
 
+    /// The lanes in the opposite order.
+    pub fn reversed(self) -> Self {
+        let b = self.builder;
+        let reverse = |&part: &Value| {
+            let halves = b.shuffle(part, part, if self.is_64() { [2, 3, 0, 1] } else { [3, 2, 1, 0] });
+            if b.wide { b.special(Unary::Quarters(0b01_00_11_10), halves) } else { halves }
+        };
+        Self::new(b, self.ty, self.parts().iter().rev().map(reverse))
+    }
+
     /// 32-bit lanes as 64-bit lanes of the same value, in twice the parts.
     pub fn extend(self) -> Self {
         let b = self.builder;

@@ -48,6 +48,10 @@ impl Tile {
     /// One vector for each element of the run.
     pub fn load<'a>(&self, b: &'a Builder) -> Vec<Vector<'a>> {
         let ty = held_as(self.dtype);
+        if self.stride == Stride::Known(-(self.run as i64)) {
+            let forwards = self.packed_at(self.lane(b, self.lanes - 1));
+            return forwards.load(b).into_iter().map(Vector::reversed).collect();
+        }
         if let Some(pairs) = self.bf16_pairs(b) {
             let pairs = Vector::load(b, I32X4, pairs, self.start);
             return vec![(pairs << 16).as_float(), (pairs & 0xffff_0000).as_float()];
