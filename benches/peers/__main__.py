@@ -20,8 +20,6 @@ from .workloads import Workload
 
 ROOT = Path(__file__).resolve().parents[2]
 PEERS = ("eager", "compile", "autotune", "xla")
-# A shared machine's speed drifts within seconds, so on a CPU the engines take turns on each workload.
-CPU_TURNS = 3
 CPU_EFFORT = Effort(limit=1.0)
 
 
@@ -36,12 +34,21 @@ def arguments() -> argparse.Namespace:
         help="of compile, autotune (torch.compile's max-autotune-no-cudagraphs) and xla; eager always runs,"
         " to check the others (default: all on a GPU; on a CPU all but autotune, which tunes nothing here)",
     )
+    parser.add_argument(
+        "--turns",
+        type=int,
+        default=3,
+        help="how often a CPU's engines take turns on a workload, since a shared machine's speed drifts"
+        " within seconds (default: %(default)s)",
+    )
     parser.add_argument("--jobs", type=int, help="processes that compile at once (default: one a core)")
     parser.add_argument("--hotfuse", type=Path, help="the CLI to time (default: build a release one)")
     parser.add_argument("--json", type=Path, help="write the results here, after each workload")
     parser.add_argument("--chart", type=Path, help="draw the results into this .svg or .png file")
     parser.add_argument("--show", type=Path, metavar="JSON", help="time nothing, and show these results")
     args = parser.parse_args()
+    if args.turns < 1:
+        parser.error("--turns must be 1 or more")
     default = [peer for peer in PEERS if args.device == "cuda" or peer != "autotune"]
     chosen = {"eager", *(args.peers.split(",") if args.peers else default)}
     if unknown := chosen - set(PEERS):
@@ -77,7 +84,7 @@ def time_all(args: argparse.Namespace, workers: Workers, workload: Workload, our
             f"{workload.name}: other processes were using the cores, so its times are unfair"
         )
     us: dict[str, float] = {}
-    for _ in range(CPU_TURNS if on_cpu else 1):
+    for _ in range(args.turns if on_cpu else 1):
         if on_cpu:
             ours = time_hotfuse(args, "--only", workload.name, "--no-check")[workload.name]
             if "error" in ours:

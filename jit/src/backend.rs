@@ -208,7 +208,8 @@ pub trait Backend: Send + Sync {
     fn time(&self, sets: usize, call: &mut Timed<'_>) -> Result<Duration> {
         const LEAST_CALLS: usize = 5;
         const MOST_CALLS: usize = 200;
-        const ENOUGH: Duration = Duration::from_millis(100);
+        // As long as the benchmarks give each peer.
+        const ENOUGH: Duration = Duration::from_millis(200);
 
         (0..sets).try_for_each(|set| call(set, Stream::Own))?;
         let (began, mut best) = (Instant::now(), Duration::MAX);
