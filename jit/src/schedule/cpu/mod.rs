@@ -91,8 +91,6 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
             (dim.lanes, dim.run, dim.unroll) = (lanes, run, choices.unroll.unwrap_or(unroll));
         } else if only_reduces_columns(outline, dim.axis_set(), vector) {
             dim.unroll = 4;
-        } else if let Some(rows) = traffic::rows_abreast(outline).filter(|rows| rows.axes == dim.axis_set()) {
-            dim.unroll = rows.count;
         }
     }
     lengthen_moments(outline, &mut dims, vector);
@@ -171,6 +169,7 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
             let longest = longest_step(outline);
             [32, 16, 8].into_iter().find(|&step| step <= longest && suits(step.into())).unwrap_or(4)
         }
+        _ if traffic::only_sweeps(outline) && (vectors.is_multiple_of(8) || vectors >= LONG_ROW) => 8,
         _ => 4,
     };
     (run, step.div_ceil(run))

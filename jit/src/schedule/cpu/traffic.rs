@@ -1,7 +1,6 @@
-//! How a kernel that does not fit the caches keeps memory busy: what it streams, prefetches and reads abreast.
+//! How a kernel that does not fit the caches keeps memory busy: what it streams and prefetches.
 
-use hotfuse_ir::ScalarOp;
-use hotfuse_ir::kernel::{Access, AxisSet, Monoid};
+use hotfuse_ir::kernel::{AxisSet, Monoid};
 use hotfuse_ir::schedule::{Ahead, Schedule};
 
 use crate::schedule::outline::Outline;
@@ -17,13 +16,8 @@ const ALIGNED_ROW_BYTES: u64 = 4096;
 const AHEAD_BYTES: u64 = 2048;
 /// The bytes of a loop in which most of what is fetched ahead is still the loop's own.
 const LONG_LOOP_BYTES: u64 = 8192;
-/// The streams with which the machine's own prefetcher does best. Four were a fifth faster than one on Zen 3.
-const STREAMS: u64 = 4;
-/// The bytes of a row from which starting a stream anew costs little. On Zen 4, rows of 16 KiB took 40% longer
-/// abreast than in turn, where one stream runs on from row to row.
-const ABREAST_ROW_BYTES: u64 = 128 << 10;
-/// The steps of rows abreast that leave enough tasks.
-const ENOUGH_STEPS: u64 = 16;
+/// The elements from which a row takes long enough for memory to set the pace.
+const SWEPT_ROW: u64 = 120;
 /// The instructions for a point up to which memory sets the pace.
 const LIGHT_WORK: u64 = 8;
 
@@ -42,7 +36,7 @@ impl Hints {
             && outline.transposed().is_none()
             && kernel.loads().all(|(_, load)| load.needed.is_always())
             && kernel.work() <= bytes / 4 * 5;
-        let is_followed = is_plain || rows_abreast(outline).is_some();
+        let is_followed = is_plain || only_sweeps(outline);
         Self { stream: bytes >= STREAM_FROM, prefetch: bytes >= PREFETCH_FROM && !is_followed }
     }
 
@@ -80,29 +74,19 @@ fn has_long_odd_rows(outline: &Outline, schedule: &Schedule) -> bool {
     })
 }
 
-/// Rows that are read side by side.
-pub(super) struct Abreast {
-    /// The axes that count them.
-    pub axes: AxisSet,
-    pub count: u32,
-}
-
-/// A kernel that does little but sum long rows from far away reads several at once.
-pub(super) fn rows_abreast(outline: &Outline) -> Option<Abreast> {
-    let (kernel, [.., rows, row]) = (outline.kernel, &outline.classes[..]) else { return None };
-    let count = STREAMS / outline.heavy.len() as u64;
-    // The rows' sums fill the registers. None is left for another state, or for widening a narrow type.
-    let is_one_sum = kernel.reductions().map(|(_, it)| it.monoid).eq([Monoid::Plain(ScalarOp::Add)]);
-    let is_long_read =
-        |it: &Access| !it.writes && it.width >= 4 && row.len.saturating_mul(it.width) >= ABREAST_ROW_BYTES;
-    let suits = (kernel.row | kernel.taps).is_empty()
-        && (rows.reduced, row.reduced) == (false, true)
-        && is_one_sum
-        && outline.heavy.iter().all(is_long_read)
-        && outline.heavy_bytes() >= PREFETCH_FROM
-        && kernel.work() <= outline.volume().saturating_mul(LIGHT_WORK);
-    (suits && count > 1 && rows.len >= count * ENOUGH_STEPS)
-        .then_some(Abreast { axes: rows.axes, count: count as u32 })
+/// Whether a kernel does little but reduce rows, in the order of memory. Long steps and the machine's own
+/// prefetcher then do best. Reading rows abreast gained a fifth on Zen 3, but took up to twice as long on Zen 4.
+pub(super) fn only_sweeps(outline: &Outline) -> bool {
+    let (kernel, Some(inner)) = (outline.kernel, outline.inner()) else { return false };
+    (kernel.row | kernel.taps).is_empty()
+        && outline.reduces()
+        && kernel
+            .reductions()
+            .all(|(_, it)| matches!(it.monoid, Monoid::Plain(_)) && it.over == AxisSet::only(inner))
+        && kernel.axes[inner] >= SWEPT_ROW
+        && outline.heavy.iter().all(|it| !it.writes && it.at.stride(inner) == Some(1))
+        && kernel.loads().all(|(_, load)| load.needed.is_always())
+        && kernel.work() <= outline.volume().saturating_mul(LIGHT_WORK)
 }
 
 /// The innermost loop that is long enough to look ahead in, and how far.
