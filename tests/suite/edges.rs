@@ -55,6 +55,22 @@ fn flipped_rows_and_pairs_keep_each_element_in_every_dtype(device: &Device) {
     }
 }
 
+fn rows_whose_pieces_alternate_in_memory_keep_their_own_statistics(device: &Device) {
+    let (batch, pieces, rows) = (3, 14, 27);
+    for (dtype, width) in [(F32, 8), (BF16, 8), (BF16, 16), (F16, 20), (F64, 40)] {
+        // Each row is its own centre, plus or minus its own spread.
+        let sign = |i: usize| if (i + i / (rows * width)).is_multiple_of(2) { 1.0 } else { -1.0 };
+        let row = |i: usize| i / (pieces * rows * width) * rows + i / width % rows;
+        let count = batch * pieces * rows * width;
+        let values = (0..count).map(|i| row(i) as f64 + sign(i) * f64::from(1 << (row(i) % 3)));
+        let x = Host::from_floats(dtype, &[batch, pieces, rows, width], values);
+        let y = run(device, "_v, _m = var_mean(x, [1, 3], False, True); y = (x - _m) / sqrt(_v)", &[&x]);
+        for (i, y) in y[0].floats().into_iter().enumerate() {
+            assert!((y - sign(i)).abs() <= 4.0 * ulp(1.0, dtype), "{dtype}, width {width}: {y} at {i}");
+        }
+    }
+}
+
 fn the_mean_beside_a_variance_is_infinite_wherever_an_infinity_lies(device: &Device) {
     for (len, place) in [(5, 0), (5, 3), (20_011, 0), (20_011, 9000), (20_011, 20_010)] {
         let x =
@@ -329,6 +345,7 @@ fn half_types_work_where_pytorch_has_no_kernel(device: &Device) {
 
 on_each_device!(
     nan_passes_through_every_comparison,
+    rows_whose_pieces_alternate_in_memory_keep_their_own_statistics,
     flipped_rows_and_pairs_keep_each_element_in_every_dtype,
     the_mean_beside_a_variance_is_infinite_wherever_an_infinity_lies,
     extremes_find_the_first_nan_or_maximum_anywhere_in_a_long_row,

@@ -27,8 +27,12 @@ const KEPT_ROW: u64 = 1 << 18;
 const UNROLLED_VECTORS: u64 = 8;
 /// The vectors from which a row is so long that a slow end does not matter.
 const LONG_ROW: u64 = 128;
-/// The instructions in a step of moments, which bound the time to compile it.
+/// The instructions in a long step, which bound the time to compile it.
 const STEP_WORK: u64 = 2048;
+/// The rows whose short pieces a step takes side by side. Four made channels-last group norms a third faster.
+const INTERLEAVED_ROWS: u64 = 4;
+/// The rows from which that leaves enough tasks.
+const MANY_ROWS: u64 = 64;
 /// The side of a transposed tile: a cache line of f32, which is then used all at once.
 const TRANSPOSED_TILE: u32 = 16;
 
@@ -47,6 +51,8 @@ struct Axes {
     within: AxisSet,
     /// The other side of a transposed tile.
     across: Option<usize>,
+    /// The one just outside it, if that counts rows whose short pieces alternate in memory.
+    interleaved: Option<usize>,
 }
 
 pub(super) fn choose(kernel: &Kernel, host: &Cpu) -> Schedule {
@@ -74,8 +80,10 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
         vector,
         within: kernel.shared().iter().filter(|&axis| axis > vector).collect(),
         across: outline.transposed().map(|(axis, _)| axis).filter(|_| vector == inner && !outline.reduces()),
+        interleaved: interleaved_rows(outline, inner, lanes).filter(|_| vector == inner),
     };
-    let alone = axes.across.into_iter().chain([vector]).collect::<AxisSet>() | axes.within;
+    let alone =
+        axes.across.into_iter().chain(axes.interleaved).chain([vector]).collect::<AxisSet>() | axes.within;
 
     let classes = outline.classes.iter().map(|class| class.axes - alone).filter(|axes| !axes.is_empty());
     let mut dims: Vec<_> = classes.chain(alone.iter().map(AxisSet::only)).map(Dim::serial).collect();
@@ -94,6 +102,11 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
         }
     }
     lengthen_moments(outline, &mut dims, vector);
+    if let Some(axis) = axes.interleaved {
+        let step: u64 = dims.iter().map(|dim| u64::from(dim.unroll * dim.run)).product();
+        let rows = (affordable_step(outline) / step).min(kernel.axes[axis]).clamp(1, INTERLEAVED_ROWS);
+        dims.iter_mut().filter(|dim| dim.axes[0] == axis).for_each(|dim| dim.unroll = 1 << rows.ilog2());
+    }
     let in_row = |dim: &Dim| dim.axis_set().meets(kernel.row);
     let reduced =
         |dim: &Dim| outline.classes.iter().any(|class| class.reduced && class.axes.meets(dim.axis_set()));
@@ -118,7 +131,12 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
 
 /// The innermost axis, unless it is so short that lanes had better go across it.
 fn vector_axis(outline: &Outline, inner: usize, lanes: u32) -> usize {
+    let is_interleaved = interleaved_rows(outline, inner, lanes).is_some();
     let (axes, lanes) = (&outline.kernel.axes, u64::from(lanes));
+    if is_interleaved && axes[inner] == lanes {
+        // Its lanes are merged only once, at the end of the whole row.
+        return inner;
+    }
     let reduced = outline.classes.last().is_some_and(|class| class.reduced);
     let mut inside = 1;
     for axis in (0..=inner).rev() {
@@ -129,6 +147,20 @@ fn vector_axis(outline: &Outline, inner: usize, lanes: u32) -> usize {
         inside *= axes[axis];
     }
     inner
+}
+
+/// The axis next to the innermost, if it counts rows that come in short pieces, as the groups of a channels-last
+/// image do. One such row alone would use only part of each line that it reads.
+fn interleaved_rows(outline: &Outline, inner: usize, lanes: u32) -> Option<usize> {
+    let (kernel, [rows, row]) = (outline.kernel, &outline.classes[..]) else { return None };
+    let axis = inner.checked_sub(1).filter(|&axis| rows.axes.contains(axis))?;
+    let suits = (rows.reduced, row.in_row) == (false, true)
+        && row.reduced
+        && row.axes != AxisSet::only(inner)
+        && kernel.taps.is_empty()
+        && kernel.axes[inner] <= UNROLLED_VECTORS * u64::from(lanes)
+        && rows.len >= MANY_ROWS;
+    suits.then_some(axis)
 }
 
 /// The run and the unrolling of the axis with the lanes.
@@ -178,9 +210,13 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
 /// The most vectors in a step of moments. It should be long, since merging it into the running state takes
 /// about 40 cycles, but a row that is kept merges nothing.
 fn longest_step(outline: &Outline) -> u32 {
-    let each = outline.kernel.work().div_ceil(outline.volume());
     let most = if keeps_row(outline.kernel) { UNROLLED_VECTORS } else { STEP_WORK };
-    (STEP_WORK / each.max(1)).clamp(4, most) as u32
+    affordable_step(outline).clamp(4, most) as u32
+}
+
+/// The most vectors in a step that still compiles quickly.
+fn affordable_step(outline: &Outline) -> u64 {
+    STEP_WORK / outline.kernel.work().div_ceil(outline.volume()).max(1)
 }
 
 fn keeps_row(kernel: &Kernel) -> bool {
