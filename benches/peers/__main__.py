@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from . import cores, report, workloads
-from .method import Effort, Setting
+from .method import Effort, Setting, is_settled
 from .report import Results, Row
 from .workers import Workers, environment, say
 from .workloads import Workload
@@ -37,9 +37,8 @@ def arguments() -> argparse.Namespace:
     parser.add_argument(
         "--turns",
         type=int,
-        default=3,
-        help="how often a CPU's engines take turns on a workload, since a shared machine's speed drifts"
-        " within seconds (default: %(default)s)",
+        default=20,
+        help="the turns that a CPU's engines take on a workload whose result is close (default: %(default)s)",
     )
     parser.add_argument("--jobs", type=int, help="processes that compile at once (default: one a core)")
     parser.add_argument("--hotfuse", type=Path, help="the CLI to time (default: build a release one)")
@@ -84,13 +83,15 @@ def time_all(args: argparse.Namespace, workers: Workers, workload: Workload, our
             f"{workload.name}: other processes were using the cores, so its times are unfair"
         )
     us: dict[str, float] = {}
-    for _ in range(args.turns if on_cpu else 1):
+    for turns in range(1, (args.turns if on_cpu else 1) + 1):
         if on_cpu:
             ours = time_hotfuse(args, "--only", workload.name, "--no-check")[workload.name]
             if "error" in ours:
                 sys.exit(f"error: hotfuse failed on {workload.name}: {ours['error']}")
         turn = {"copy": ours["copy_us"], "hotfuse": ours["us"]} | workers.measure(workload, size)
         us |= {engine: min(time, us.get(engine, time)) for engine, time in turn.items()}
+        if is_settled(turns, us["hotfuse"], [us[peer] for peer in PEERS if peer in us]):
+            break
     copy_us = us.pop("copy")
     if "eager" in us:
         copy_us = min(copy_us, workers.copy_limit(workload, size))

@@ -20,6 +20,10 @@ MALLOC_TUNING = (
 
 MOST_WARM_UPS = 8
 
+# A shared machine's memory can be this much faster for a moment, and a few turns may not give every engine one.
+DRIFT = 2.0
+LEAST_TURNS = 3
+
 LOCK_VARIABLE = "PEERS_GPU_LOCK"
 
 # Evenly spaced elements of each output.
@@ -54,6 +58,11 @@ class Effort:
             else:
                 times.append(seconds)
         return min(times) * 1e6
+
+
+def is_settled(turns: int, ours: float, peers: list[float]) -> bool:
+    """Whether hotfuse or the best peer, after some turns each, leads by more than drift explains."""
+    return turns >= LEAST_TURNS and not (peers and 1 / DRIFT < ours / min(peers) < DRIFT)
 
 
 def _peak_mebibytes() -> int:

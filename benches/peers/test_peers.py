@@ -96,6 +96,13 @@ def test_the_scaling_report_has_a_row_for_each_thread_count_and_names_each_loss(
     assert "- On 2: `lost` 0.50 (XLA)\n- On 16: none" in text
 
 
+def test_a_close_result_gets_more_turns_whichever_engine_leads():
+    assert not any(method.is_settled(10, ours, [1.0, 9.0]) for ours in (0.6, 1.0, 1.7))
+    assert all(method.is_settled(3, ours, [1.0, 9.0]) for ours in (0.4, 2.5))
+    assert not method.is_settled(2, 0.1, [1.0])
+    assert method.is_settled(3, 1.0, [])
+
+
 def test_the_sweep_file_is_what_its_script_writes():
     written = subprocess.run(
         [sys.executable, BENCHES / "make_sweep.py"], capture_output=True, text=True, check=True
