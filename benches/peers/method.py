@@ -20,7 +20,7 @@ MALLOC_TUNING = (
 
 MOST_WARM_UPS = 8
 
-# A shared machine's memory can be this much faster for a moment, and a few turns may not give every engine one.
+# A shared machine's memory has spells of up to this many times its usual speed, which a few turns may miss.
 DRIFT = 2.0
 LEAST_TURNS = 3
 
