@@ -294,6 +294,20 @@ fn a_loss_takes_only_its_class_from_a_row_and_from_the_weights(device: &Device) 
     }
 }
 
+fn an_ignored_row_has_no_gradient_whatever_its_weight(device: &Device) {
+    let x = Host::from_floats(F32, &[2, 2], [0.0; 4]);
+    let (target, weight) = (vector(I64, &[0.0, 1.0]), vector(F32, &[INF, 2.0]));
+    for (loss, expected) in [("nll_loss", [0.0, 0.0, 0.0, -1.0]), ("cross_entropy", [0.0, 0.0, 0.5, -0.5])] {
+        let program = format!("d = grad({loss}(x, t, w, ignore_index=0), x)");
+        assert_eq!(run(device, &program, &[&x, &target, &weight])[0].floats(), expected, "{loss}");
+    }
+    let smoothed =
+        DynFunction::parse("d = grad(cross_entropy(x, t, w, ignore_index=0, label_smoothing=s), x)").unwrap();
+    let [x, target, weight] = [x, target, weight].map(|host| host.to(device));
+    let results = smoothed.call(&[(&x).into(), (&target).into(), (&weight).into(), 0.0.into()]).unwrap();
+    assert_eq!(Host::of(&results[0]).floats(), [0.0, 0.0, 0.5, -0.5]);
+}
+
 fn scalars_meet_half_tensors_at_the_stated_precision(device: &Device) {
     let function =
         DynFunction::parse("a = x + s; e = x == s; h = hardshrink(x, s); m = (x * 0 + 3) * s").unwrap();
@@ -364,6 +378,7 @@ on_each_device!(
     casts_to_integers_saturate,
     a_class_out_of_range_spoils_only_its_row,
     a_loss_takes_only_its_class_from_a_row_and_from_the_weights,
+    an_ignored_row_has_no_gradient_whatever_its_weight,
     scalars_meet_half_tensors_at_the_stated_precision,
     run_time_scalars_combine_as_in_python,
     u8_and_i8_meet_in_i32,

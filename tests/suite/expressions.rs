@@ -97,6 +97,8 @@ fn refusals_name_their_cause() {
         ("relu(x, inplace=True)", Unsupported, "the caller chooses"),
         ("exp(x, out=x)", Unsupported, "the caller chooses"),
         ("mse_loss(x, x, False)", Unsupported, "`size_average`"),
+        ("cross_entropy(x[:, :0], argmax(x, 1))", Shape, "no classes"),
+        ("nll_loss(x[:, :0, :, None, None], argmax(x[..., None, None], 1))", Shape, "no classes"),
         ("sofmax(x, 1)", Name, "`softmax`"),
         ("matmul(x, x)", Unsupported, "host's libraries"),
         ("cumsum(x, 0)", Unsupported, "not here yet"),

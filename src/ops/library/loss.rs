@@ -65,9 +65,9 @@ operations! {
         reduction: LossReduction = "mean"
     ] -> Expr {
         let classes = Classes::new(input, weight)?;
-        let targets = Targets::new(&classes, input, target, ignore_index)?;
+        let targets = Targets::new(&classes, input, target, ignore_index, reduction)?;
         let picked = input.wide().gather(classes.axis, targets.class);
-        targets.combine(-picked * targets.factor, reduction).cast(input.dtype())
+        targets.combine(-picked * targets.factor).cast(input.dtype())
     }
 
     /// `nll_loss` of `log_softmax`. `target` holds class indices, or probabilities in the shape of `input`.
@@ -85,8 +85,11 @@ operations! {
             ensure!(ignore_index < 0, Argument, "`ignore_index` needs class indices, not probabilities");
             against_probabilities(&classes, input, target, smoothing, reduction)?
         } else {
-            let targets = Targets::new(&classes, input, target, ignore_index)?;
-            targets.combine(against_indices(&classes, &targets, input, smoothing), reduction).cast(input.dtype())
+            let targets = Targets::new(&classes, input, target, ignore_index, reduction)?;
+            let loss = targets.combine(against_indices(&classes, &targets, input, smoothing));
+            // Smoothing divides by the number of classes, ignored rows too.
+            let undefined = smoothing.filter(|_| classes.count == 0).map(|smoothing| smoothing.gt(0));
+            undefined.map_or(loss, |undefined| loss.unless(undefined, f64::NAN)).cast(input.dtype())
         }
     }
 }
@@ -169,26 +172,47 @@ struct Targets {
     weight: Var,
     /// The weight, or NaN for a class that is out of range.
     factor: Var,
+    reduction: LossReduction,
 }
 
 impl Targets {
-    fn new(classes: &Classes, input: Var, target: Var, ignore_index: i64) -> Result<Self> {
-        let is_index = matches!(target.dtype(), DType::I64 | DType::U8);
-        ensure!(is_index, DType, "class indices must be i64, not {target}");
+    fn new(
+        classes: &Classes,
+        input: Var,
+        target: Var,
+        ignore_index: i64,
+        reduction: LossReduction,
+    ) -> Result<Self> {
+        let is_index = target.dtype() == DType::I64 || (target.dtype() == DType::U8 && input.rank() <= 2);
+        // PyTorch does not look at the dtype of an empty target that it reduces.
+        let unread = target.shape().contains(&0) && !matches!(reduction, LossReduction::None);
+        ensure!(is_index || unread, DType, "class indices must be i64, not {target}");
         let (axis, mut shape) = (classes.axis, input.shape());
         shape.remove(axis);
         // PyTorch lets one row's target be a vector of one.
         let target = if shape.is_empty() && target.shape()[..] == [1] { target.reshape(&[]) } else { target };
         ensure!(target.shape() == shape, Shape, "{input} needs a target of shape {shape:?}, not {target}");
+        // Without classes a target can only be ignored, and PyTorch allows that at some ranks alone.
+        let allowed = classes.count > 0 || shape.contains(&0) || matches!(input.rank(), 1 | 2 | 4);
+        ensure!(allowed, Shape, "{input} has no classes for the target {target}");
         let class = with_axis(target, axis).cast(DType::I64);
         let (counted, in_range) = (class.ne(ignore_index), class.is_below(classes.count));
-        let weight = classes.weight.map_or_else(|| 1.beside(input.wide()), |w| w.gather(axis, class));
-        Ok(Self { shape, class, counted, weight, factor: weight.when(in_range | !counted, f64::NAN) })
+        // An ignored row's gradient of 0 must not meet an infinite weight.
+        let weight = classes.weight.map(|weight| weight.gather(axis, class).when(counted, 0));
+        let weight = weight.unwrap_or_else(|| 1.beside(input.wide()));
+        Ok(Self {
+            shape,
+            class,
+            counted,
+            weight,
+            factor: weight.when(in_range | !counted, f64::NAN),
+            reduction,
+        })
     }
 
-    fn combine(&self, losses: Var, reduction: LossReduction) -> Var {
+    fn combine(&self, losses: Var) -> Var {
         let [losses, weights] = [losses, self.weight].map(|x| x.when(self.counted, 0).reshape(&self.shape));
-        combine(losses, Some(weights), reduction)
+        combine(losses, Some(weights), self.reduction)
     }
 }
 
@@ -201,8 +225,10 @@ fn against_indices(classes: &Classes, targets: &Targets, input: Var, smoothing: 
         .with_gradient([x], move |g| [terms.fma(g / total, (-g).when(chosen, 0))])
         * targets.factor;
     let Some(smoothing) = smoothing else { return losses };
-    // A run-time smoothing of 0 must not meet the infinite surprise of a masked class.
-    let spread = classes.surprise(rows.log_probabilities()).when(smoothing.gt(0), 0);
+    // A run-time smoothing of 0 must not meet an infinite weight, nor the infinite surprise of a masked class.
+    let smoothed = smoothing.gt(0);
+    let classes = Classes { weight: classes.weight.map(|weight| weight.when(smoothed, 0)), ..*classes };
+    let spread = classes.surprise(rows.log_probabilities()).when(smoothed, 0);
     losses * (1.0 - smoothing) + spread * (smoothing / Var::size(classes.count, smoothing.dtype()))
 }
 
@@ -228,5 +254,8 @@ fn against_probabilities(
     let losses = classes.surprise(Exponentials::new(input, vec![classes.axis]).log_probabilities() * target);
     let mut shape = input.shape();
     shape.remove(classes.axis);
-    Ok(combine(losses.reshape(&shape), None, reduction).cast(dtype))
+    let loss = combine(losses.reshape(&shape), None, reduction);
+    // PyTorch counts the rows as elements over classes.
+    let undefined = classes.count == 0 && matches!(reduction, LossReduction::Mean);
+    Ok(if undefined { loss * f64::NAN } else { loss }.cast(dtype))
 }

@@ -292,7 +292,7 @@ def pointwise_loss(d, name):
 def class_loss(d, name):
     shape = d.shape(1)
     axis = min(len(shape) - 1, 1)
-    shape[axis] = max(shape[axis], 1)
+    shape[axis] = 0 if d.chance(0.1) else shape[axis]
     x = d.tensor(shape)
 
     def weight():
@@ -305,9 +305,14 @@ def class_loss(d, name):
     if name == "cross_entropy" and d.chance(0.2):
         return f"{name}({x}, {d.given(torch.rand(shape).to(DTYPES[d.dtype]))}{d.options(**options)})"
     rows, ignored = shape[:axis] + shape[axis + 1 :], d.choice([-100, -100, 0, 1, 999])
-    target = torch.randint(shape[axis], rows).masked_fill(torch.rand(rows) < 0.2, ignored)
-    target = d.given(target if d.chance(0.95) else target.int())
-    return f"{name}({x}, {target}, ignore_index={ignored}{d.options(**options)})"
+    skipped = torch.rand(rows) < (0.2 if shape[axis] else 1.0)
+    target = torch.randint(max(shape[axis], 1), rows).masked_fill(skipped, ignored)
+    if d.chance(0.1):
+        target = target.to(torch.uint8 if 0 <= ignored < 256 and d.chance(0.7) else torch.int32)
+    # Under `Terms`, PyTorch smooths a weighted loss by a gather that fails on these.
+    if name == "cross_entropy" and (target.dtype == torch.uint8 or not shape[axis]):
+        del options[d.choice(["weight", "label_smoothing"])]
+    return f"{name}({x}, {d.given(target)}, ignore_index={ignored}{d.options(**options)})"
 
 
 @generates(" ".join(f"{kind}_pool{n}d" for kind in ("avg", "max", "adaptive_avg") for n in (1, 2, 3)))
