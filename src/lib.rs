@@ -95,7 +95,9 @@ pub mod internal {
     pub use hotfuse_jit::host::empty_pool as empty_host_pool;
 
     pub use crate::error::error;
+    pub use crate::limits::MAX_STEPS;
     pub use crate::ops::{BinaryOperator, Operation, Parameter, UnaryOperator, Value};
+    pub use crate::runtime::config::cache_entries;
     pub use crate::runtime::disk_cache::{CacheStats, cache_clear, cache_stats};
     pub use crate::runtime::doctor::doctor;
     pub use crate::runtime::explain::problem;

@@ -8,7 +8,7 @@ use crate::error::ensure;
 /// The most taps of a pooling window.
 pub(crate) const MAX_WINDOW: u64 = 1 << 22;
 /// The most primitive steps that a program's operations and gradients may expand to.
-pub(crate) const MAX_STEPS: usize = 1 << 21;
+pub const MAX_STEPS: usize = 1 << 21;
 /// The most pieces that `split` and `chunk` may give.
 pub(crate) const MAX_PIECES: u64 = 1 << 16;
 

@@ -22,12 +22,20 @@ fn add_package_folders(folders: Vec<PathBuf>) {
     folders.into_iter().for_each(hotfuse::internal::add_package_folder);
 }
 
+/// How many plans a device keeps in memory. The package bounds its own caches by it.
+#[pyfunction]
+fn cache_entries() -> PyResult<usize> {
+    error::guarded(|| hotfuse::internal::cache_entries(&hotfuse::Config::default()))
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     logging::start()?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add("MOST_STEPS", hotfuse::internal::MAX_STEPS)?;
     module.add("Error", module.py().get_type::<error::Error>())?;
     module.add_function(wrap_pyfunction!(add_package_folders, module)?)?;
+    module.add_function(wrap_pyfunction!(cache_entries, module)?)?;
     module.add_function(wrap_pyfunction!(logging::log_info, module)?)?;
     module.add_class::<arguments::Library>()?;
     module.add_class::<launcher::Launcher>()?;

@@ -75,7 +75,7 @@ impl Config {
         let threads = checked(self.threads, "threads", "a number from 1 to 4096", |count| {
             (1..=MOST_THREADS).contains(count)
         })?;
-        let entries = checked(self.cache_entries, "cache_entries", "a number from 1 up", |&count| count > 0)?;
+        let cache_entries = cache_entries(self)?;
         let vector_bits =
             checked(self.cpu_vector, "cpu_vector", "128 or 256", |bits| matches!(bits, 128 | 256))?;
         let size = |text: &str| Some(text.parse::<ByteSize>().ok()?.as_u64());
@@ -103,7 +103,7 @@ impl Config {
             threads: threads.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from)),
             cache_dir: cache_dir.map(absolute),
             cache_bytes: cache_bytes.unwrap_or(1 << 30),
-            cache_entries: entries.unwrap_or(4096),
+            cache_entries,
             tuning: match (self.candidate, tune) {
                 (Some(number), _) => Tuning::Candidate(number),
                 (None, Some(Tune::Off)) => Tuning::Off,
@@ -114,6 +114,12 @@ impl Config {
             dump: self.dump.clone().or_else(|| path("HOTFUSE_DUMP")).map(absolute),
         })
     }
+}
+
+/// How many plans, and how many kernels, a device with these settings keeps in memory.
+pub fn cache_entries(config: &Config) -> Result<usize> {
+    let entries = checked(config.cache_entries, "cache_entries", "a number from 1 up", |&count| count > 0)?;
+    Ok(entries.unwrap_or(4096))
 }
 
 fn path(variable: &str) -> Option<PathBuf> {

@@ -1,7 +1,7 @@
 //! Running functions: devices and their settings, tensors and borrowed views, and calls.
 
 mod arg;
-mod config;
+pub(crate) mod config;
 mod device;
 pub(crate) mod disk_cache;
 pub(crate) mod doctor;
