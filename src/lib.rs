@@ -106,4 +106,5 @@ pub mod internal {
     pub use crate::runtime::tensor::{tensor_with, with_bytes};
     pub use crate::spelling::{look_alike_in, nearest};
     pub use crate::text::MAX_PROGRAM_BYTES;
+    pub use crate::trace::tape::set_default_float;
 }

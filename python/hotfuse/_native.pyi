@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 Layout: TypeAlias = tuple[str, tuple[int, ...] | None, tuple[int, ...] | None]
 Allocator: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...]]
 Body: TypeAlias = Callable[..., Iterable[object]]
-Miss: TypeAlias = Callable[[str, tuple[Layout, ...], list[int | None], int | None], Launcher]
+Miss: TypeAlias = Callable[[str, tuple[Layout, ...], list[int | None], int | None], object]
 
 VERSION: str
 MOST_STEPS: int
@@ -15,6 +15,8 @@ class Error(RuntimeError): ...
 class Handle:
     @staticmethod
     def dtype(name: str) -> Handle: ...
+    @property
+    def is_number(self) -> bool: ...
 
 class Prepared:
     @property
@@ -43,8 +45,16 @@ class Text:
 
 class Library:
     def __init__(
-        self, export: Callable[[Any], object], stream: Callable[[int], int] | None, cls: type | None, /
+        self,
+        export: Callable[[Any], object],
+        stream: Callable[[int], int] | None,
+        cls: type | None,
+        /,
+        *,
+        vet: Callable[[Any], None] | None = None,
+        owner: Callable[[Any], int] | None = None,
     ) -> None: ...
+    def overlap(self, args: tuple[Any, ...], written: Sequence[int]) -> tuple[int, int] | None: ...
     def describe(self, args: tuple[Any, ...]) -> tuple[str, tuple[Layout, ...]]: ...
 
 class Launcher:
@@ -68,6 +78,7 @@ def call(
 ) -> object: ...
 def operate(name: str, operands: tuple[object, ...]) -> object: ...
 def attribute(receiver: Handle, name: str) -> object: ...
+def set_default_float(name: str) -> None: ...
 def find(name: str) -> None: ...
 def operations() -> list[tuple[str, str, list[tuple[str, bool, list[object]]]]]: ...
 def counters(device: str) -> tuple[int, int, int]: ...

@@ -11,6 +11,9 @@ use crate::layout;
 
 pub type Few<T> = SmallVec<[T; 32]>;
 
+/// A view of memory that was never allocated has its offset for an address, and no offset is this great.
+const LEAST_SURE_ADDRESS: usize = 1 << 43;
+
 /// How to reach the arrays of one library.
 #[pyclass(frozen, module = "hotfuse._native")]
 pub struct Library {
@@ -20,17 +23,43 @@ pub struct Library {
     direct: Option<(Py<PyType>, Exchange)>,
     /// Gives a GPU's current stream. Without it, calls run on our own and wait for the result.
     stream: Option<Py<PyAny>>,
+    /// Raises if an array has no memory. It is asked only about those at a low address.
+    vet: Option<Py<PyAny>>,
+    /// Gives the number of the GPU that an array in managed memory belongs to.
+    owner: Option<Py<PyAny>>,
 }
 
 #[pymethods]
 impl Library {
     #[new]
-    fn new(export: Py<PyAny>, stream: Option<Py<PyAny>>, class: Option<Bound<'_, PyType>>) -> Self {
+    #[pyo3(signature = (export, stream, class, /, *, vet=None, owner=None))]
+    fn new(
+        export: Py<PyAny>,
+        stream: Option<Py<PyAny>>,
+        class: Option<Bound<'_, PyType>>,
+        vet: Option<Py<PyAny>>,
+        owner: Option<Py<PyAny>>,
+    ) -> Self {
         let direct = class.and_then(|class| {
             let exchange = Exchange::find(&class.getattr("__dlpack_c_exchange_api__").ok()?)?;
             Some((class.unbind(), exchange))
         });
-        Self { export, direct, stream }
+        Self { export, direct, stream, vet, owner }
+    }
+
+    /// One of the `written` arguments and another that may share memory with it, if there are such.
+    fn overlap(&self, args: &Bound<'_, PyTuple>, written: Vec<usize>) -> PyResult<Option<(usize, usize)>> {
+        let mut arguments = Arguments::default();
+        arguments.read(self, args)?;
+        let specs = arguments.specs()?;
+        let arrays = || {
+            let memories = arguments.arrays.iter().zip(&specs).enumerate();
+            memories.filter_map(|(index, (memory, spec))| Some((index, memory.as_ref()?.address, spec)))
+        };
+        Ok(arrays().filter(|(index, ..)| written.contains(index)).find_map(|(index, address, spec)| {
+            let meets = |&(other, at, layout): &_| other != index && spec.may_overlap(address, layout, at);
+            Some((index, arrays().find(meets)?.0))
+        }))
     }
 
     /// The device of these arguments, and their layouts.
@@ -65,7 +94,11 @@ impl Library {
             return take(array?);
         }
         let capsule = self.export.bind(object.py()).call1((object,))?;
-        take(Array::in_capsule(capsules.push_mut(capsule))?)
+        let mut array = Array::in_capsule(capsules.push_mut(capsule))?;
+        if let Some(owner) = self.owner.as_ref().filter(|_| array.is_managed) {
+            array.device = DeviceId::Cuda(owner.bind(object.py()).call1((object,))?.extract()?);
+        }
+        take(array)
     }
 }
 
@@ -104,7 +137,7 @@ impl<'py> Arguments<'py> {
                 self.arrays.push(None);
                 continue;
             }
-            library.read(&object, &mut self.capsules, |array| {
+            let address = library.read(&object, &mut self.capsules, |array| {
                 let first = *self.device.get_or_insert(array.device);
                 if first != array.device {
                     bail!("the arrays must be on one device, but are on {first} and {}", array.device);
@@ -113,8 +146,11 @@ impl<'py> Arguments<'py> {
                 self.key.extend_from_slice(array.shape);
                 self.key.extend(array.strides());
                 self.arrays.push(Some(Memory { address: array.address, writable: array.writable }));
-                Ok(())
+                Ok(array.address)
             })?;
+            if let Some(vet) = library.vet.as_ref().filter(|_| address < LEAST_SURE_ADDRESS) {
+                vet.bind(args.py()).call1((object,))?;
+            }
         }
         self.key.push(if let DeviceId::Cuda(ordinal) = self.device() { ordinal as i64 } else { -1 });
         Ok(())

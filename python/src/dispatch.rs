@@ -18,6 +18,8 @@ use crate::layout;
 const LAUNCHERS: usize = 256;
 
 /// Calls the launcher that fits its arguments, and asks `miss` for one where it has none.
+///
+/// `miss` may give any other object, which the call then returns as it is. Only `None` is not remembered.
 #[pyclass(frozen, module = "hotfuse._native")]
 pub struct Dispatcher {
     library: Py<Library>,
@@ -29,7 +31,7 @@ pub struct Dispatcher {
 
 #[derive(Default)]
 struct Known {
-    launchers: FxHashMap<Arc<[i64]>, Py<Launcher>>,
+    launchers: FxHashMap<Arc<[i64]>, Py<PyAny>>,
     oldest_first: VecDeque<Arc<[i64]>>,
 }
 
@@ -48,8 +50,11 @@ impl Dispatcher {
         arguments.read(library, args)?;
         let stream = library.stream(py, arguments.device())?;
         let found = self.known().launchers.get(&arguments.key[..]).map(|launcher| launcher.clone_ref(py));
-        let launcher = found.map_or_else(|| self.learn(py, &arguments, stream), Ok)?;
-        launcher.get().run(library, args, &mut arguments, stream)
+        let found = found.map_or_else(|| self.learn(py, &arguments, stream), Ok)?.into_bound(py);
+        match found.cast_exact::<Launcher>() {
+            Ok(launcher) => launcher.get().run(library, args, &mut arguments, stream),
+            Err(_) => Ok(found),
+        }
     }
 
     /// `miss` is often a method of the object that holds this one.
@@ -65,18 +70,19 @@ impl Dispatcher {
     }
 
     #[cold]
-    fn learn(
-        &self,
-        py: Python<'_>,
-        arguments: &Arguments<'_>,
-        stream: Option<usize>,
-    ) -> PyResult<Py<Launcher>> {
+    fn learn(&self, py: Python<'_>, arguments: &Arguments<'_>, stream: Option<usize>) -> PyResult<Py<PyAny>> {
         let specs = arguments.specs()?;
         let addresses: Vec<_> =
             arguments.arrays.iter().map(|array| array.map(|array| array.address)).collect();
         let request = (arguments.device().to_string(), layout::from_specs(py, &specs)?, addresses, stream);
-        let launcher = self.miss.bind(py).call1(request)?.cast_into::<Launcher>()?.unbind();
-        launcher.get().check(&specs)?;
+        let launcher = self.miss.bind(py).call1(request)?;
+        if let Ok(launcher) = launcher.cast_exact::<Launcher>() {
+            launcher.get().check(&specs)?;
+        }
+        let launcher = launcher.unbind();
+        if launcher.is_none(py) {
+            return Ok(launcher);
+        }
 
         let key: Arc<[i64]> = arguments.key[..].into();
         let mut known = self.known();

@@ -54,6 +54,8 @@ pub struct Array<'a> {
     /// Its provenance is exposed.
     pub address: usize,
     pub device: DeviceId,
+    /// Whether it is in CUDA's managed memory, for which DLPack need not say which GPU is meant.
+    pub is_managed: bool,
     pub dtype: DType,
     pub shape: &'a [i64],
     /// Absent for a row-major array.
@@ -119,8 +121,11 @@ impl<'a> Array<'a> {
     pub fn strides(&self) -> impl Iterator<Item = i64> {
         let row_major =
             |axis: usize| self.shape[axis + 1..].iter().fold(1, |all: i64, &n| all.saturating_mul(n));
+        // CuPy divides a negative stride in bytes as an unsigned number, which clears its highest bits.
+        let lost = self.dtype.bytes().trailing_zeros();
+        let signed = move |stride: i64| (stride << lost) >> lost;
         (0..self.shape.len())
-            .map(move |axis| self.strides.map_or_else(|| row_major(axis), |given| given[axis]))
+            .map(move |axis| self.strides.map_or_else(|| row_major(axis), |given| signed(given[axis])))
     }
 
     /// # Safety
@@ -144,6 +149,7 @@ impl<'a> Array<'a> {
         Ok(Self {
             address: tensor.data.wrapping_add(tensor.byte_offset as usize).expose_provenance(),
             device,
+            is_managed: tensor.device_type == CUDA_MANAGED,
             dtype: dtype_of(&tensor)?,
             shape: numbers(tensor.shape),
             strides: (!tensor.strides.is_null()).then(|| numbers(tensor.strides)),

@@ -1,6 +1,6 @@
 //! The operation table, called with Python's values.
 
-use hotfuse::internal::{BinaryOperator, Operation, UnaryOperator, Value};
+use hotfuse::internal::{self, BinaryOperator, Operation, UnaryOperator, Value};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PySlice, PyString, PyTuple};
@@ -17,6 +17,11 @@ impl Handle {
     #[staticmethod]
     fn dtype(name: &str) -> PyResult<Self> {
         Ok(Self(Value::DType(dtype_named(name)?)))
+    }
+
+    #[getter]
+    fn is_number(&self) -> PyResult<bool> {
+        guarded(|| self.0.is_number())
     }
 
     fn __str__(&self) -> String {
@@ -132,6 +137,13 @@ fn attribute(py: Python<'_>, receiver: &Handle, name: &str) -> PyResult<Py<PyAny
     to_python(py, guarded(|| receiver.0.clone().attribute(name))?)
 }
 
+/// Sets the current trace's default dtype.
+#[pyfunction]
+fn set_default_float(name: &str) -> PyResult<()> {
+    let dtype = dtype_named(name)?;
+    guarded(|| internal::set_default_float(dtype))
+}
+
 /// Raises the table's own error if it has no operation of this name.
 #[pyfunction]
 fn find(name: &str) -> PyResult<()> {
@@ -159,6 +171,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(call, module)?)?;
     module.add_function(wrap_pyfunction!(operate, module)?)?;
     module.add_function(wrap_pyfunction!(attribute, module)?)?;
+    module.add_function(wrap_pyfunction!(set_default_float, module)?)?;
     module.add_function(wrap_pyfunction!(find, module)?)?;
     module.add_function(wrap_pyfunction!(operations, module)?)
 }

@@ -27,6 +27,11 @@ impl Value {
         }
     }
 
+    /// Whether this is a number, known now or at run time, and not a tensor.
+    pub fn is_number(&self) -> Result<bool> {
+        Ok(self.clone().into_expr()?.on_tape()?.is_number())
+    }
+
     /// `self.name(...)`: the operation of that name, or a habit of PyTorch's such as `view` or `float`.
     pub fn call_method(
         self,

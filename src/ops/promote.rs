@@ -5,6 +5,7 @@ use hotfuse_ir::{DType, Scalar};
 use super::axes::broadcast_shape;
 use crate::Result;
 use crate::error::ensure;
+use crate::trace::tape::default_float;
 use crate::trace::{Var, wide_dtype};
 
 /// The dtype of an elementwise operation's result.
@@ -25,7 +26,8 @@ pub(super) fn promote(operands: &[Var]) -> Result<Common> {
         operands.iter().filter(|x| rank_of(x) == rank).map(|x| x.dtype()).reduce(join)
     };
     let of_numbers = operands.iter().all(|x| x.is_number());
-    let numbers = ranked(0).map(|dtype| if dtype.is_float() && !of_numbers { DType::F32 } else { dtype });
+    let numbers =
+        ranked(0).map(|dtype| if dtype.is_float() && !of_numbers { default_float() } else { dtype });
     let dtype = [ranked(2), ranked(1), numbers]
         .into_iter()
         .flatten()
@@ -49,7 +51,7 @@ pub(super) fn join(a: DType, b: DType) -> DType {
 impl Common {
     /// For functions that give floats whatever they get.
     pub fn floating(self) -> Self {
-        let default = if self.of_numbers { DType::F64 } else { DType::F32 };
+        let default = if self.of_numbers { DType::F64 } else { default_float() };
         Self { dtype: if self.dtype.is_float() { self.dtype } else { default }, ..self }
     }
 
@@ -97,7 +99,7 @@ impl Common {
     /// The same dtype for a result that is a tensor even if every operand is a number.
     pub fn tensor(self) -> Self {
         let narrowed = self.of_numbers && self.dtype.is_float();
-        Self { dtype: if narrowed { DType::F32 } else { self.dtype }, of_numbers: false }
+        Self { dtype: if narrowed { default_float() } else { self.dtype }, of_numbers: false }
     }
 }
 

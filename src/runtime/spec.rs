@@ -66,6 +66,11 @@ impl Spec {
         self.scalar
     }
 
+    /// Whether a tensor of this layout at `address` may share a byte with another. It errs only towards yes.
+    pub fn may_overlap(&self, address: usize, other: &Self, other_address: usize) -> bool {
+        self.geometry.may_meet(address, &other.geometry, other_address)
+    }
+
     pub(crate) fn of(geometry: Geometry) -> Self {
         Self { geometry, scalar: false }
     }

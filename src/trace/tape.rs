@@ -70,6 +70,7 @@ pub(super) struct Tape {
     pub origins: Vec<Option<Origin>>,
     pub running: Option<Origin>,
     pub mistake: Option<Error>,
+    default_float: DType,
     /// The steps that are slices of consecutive positions.
     pub pieces: FxHashMap<Var, Piece>,
     /// The input whose axis order a result of each shape takes.
@@ -88,6 +89,7 @@ impl Tape {
             origins: Vec::new(),
             running: None,
             mistake: None,
+            default_float: DType::F32,
             pieces: FxHashMap::default(),
             order_by_shape: FxHashMap::default(),
             order_by_node: FxHashMap::default(),
@@ -126,6 +128,19 @@ pub(super) fn with<T>(action: impl FnOnce(&mut Tape) -> T) -> T {
 /// What tells this thread's current trace from every other, if there is one.
 pub(crate) fn current_id() -> Option<u64> {
     CURRENT.with_borrow(|tape| tape.as_ref().map(|tape| tape.id))
+}
+
+/// The dtype of a float result that no float tensor decides, as PyTorch's default dtype is.
+pub(crate) fn default_float() -> DType {
+    with(|tape| tape.default_float)
+}
+
+/// Makes a float `dtype` the default for the rest of the current trace, in place of f32.
+pub fn set_default_float(dtype: crate::DType) -> Result<()> {
+    check_room()?;
+    ensure!(dtype.to_ir().is_float(), DType, "the default dtype must be a float, not {dtype}");
+    with(|tape| tape.default_float = dtype.to_ir());
+    Ok(())
 }
 
 /// Keeps `error` for the trace to return, unless an earlier one is kept.

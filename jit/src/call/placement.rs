@@ -105,6 +105,13 @@ impl Placement {
     }
 }
 
+impl Geometry {
+    /// Whether a tensor of this geometry at `address` may share a byte with another. It errs only towards yes.
+    pub fn may_meet(&self, address: usize, other: &Self, other_address: usize) -> bool {
+        Located(address, self).may_meet(Located(other_address, other))
+    }
+}
+
 impl Located<'_> {
     fn misalignment(self, mask: usize) -> u32 {
         if self.1.is_empty() { 0 } else { (self.0 & mask) as u32 }

@@ -5,6 +5,7 @@ use hotfuse_ir::{DType, Scalar};
 use crate::error::{bail, ensure};
 use crate::ops::axes;
 use crate::ops::promote::{promote, require_fit};
+use crate::trace::tape::default_float;
 use crate::trace::{Var, index_dtype};
 use crate::{Expr, Result};
 
@@ -30,12 +31,12 @@ operations! {
 
     /// Zeros, in f32 by default.
     pub fn zeros(size: Ints) Zeros[; dtype: DType] -> Expr {
-        Var::constant(Scalar::int(dtype.unwrap_or(DType::F32), 0), &axes::shape(&size)?)
+        Var::constant(Scalar::int(dtype.unwrap_or(default_float()), 0), &axes::shape(&size)?)
     }
 
     /// Ones, in f32 by default.
     pub fn ones(size: Ints) Ones[; dtype: DType] -> Expr {
-        Var::constant(Scalar::int(dtype.unwrap_or(DType::F32), 1), &axes::shape(&size)?)
+        Var::constant(Scalar::int(dtype.unwrap_or(default_float()), 1), &axes::shape(&size)?)
     }
 
     /// One value everywhere: by default bool, i64 or f32, as the value is.
@@ -87,7 +88,7 @@ fn range(start: Scalar, end: Scalar, step: Scalar, dtype: Option<DType>) -> Resu
     let [start, end, step] =
         [start, end, step].map(|bound| if truncated(bound) { bound.cast(DType::I64) } else { bound });
     let whole = [start, end, step].iter().all(|bound| !bound.dtype().is_float());
-    let dtype = dtype.unwrap_or(if whole { DType::I64 } else { DType::F32 });
+    let dtype = dtype.unwrap_or(if whole { DType::I64 } else { default_float() });
     ensure!(dtype != DType::Bool, DType, "bool tensors are not supported; cast afterwards");
     let steps = if whole && step.to_i64() != 0 {
         let (span, step) = (i128::from(end.to_i64()) - i128::from(start.to_i64()), i128::from(step.to_i64()));
