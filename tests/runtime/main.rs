@@ -7,6 +7,7 @@ mod support;
 
 mod calls;
 mod disk;
+mod driver;
 mod host;
 mod large_shapes;
 mod needs_gpu;

@@ -115,6 +115,30 @@ fn a_kernel_stays_loaded_while_a_callers_stream_runs_it() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn unloading_kernels_leaves_a_capture_on_another_stream_whole() {
+    alone(|_| {
+        let (memory, working, capturing) = (open(GPU), new_stream(), new_stream());
+        let [x, y] = [1, 2].map(|seed| random(&memory, &[64], seed));
+        let device = open_with(GPU, |config| config.cache_entries = Some(1));
+        let adding = |constant: i64| fuse(move |[x]| x + constant).prepare(&device, &[x.spec()]).unwrap();
+        let captured = adding(100);
+
+        capturing.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL).unwrap();
+        run_on(handle(&capturing), &captured, &x, &y);
+        (1..50).for_each(|constant| run_on(handle(&working), &adding(constant), &x, &y));
+        let graph =
+            capturing.end_capture(CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH);
+        assert!(device.counters().unloaded >= 32);
+
+        working.synchronize().unwrap();
+        graph.unwrap().unwrap().launch().unwrap();
+        capturing.synchronize().unwrap();
+        assert!(floats(&y).into_iter().eq(floats(&x).into_iter().map(|value| value + 100.0)));
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn the_callers_context_is_restored() {
     let x = random(&open(GPU), &[100], 1);
     let on_a_new_thread = move || {

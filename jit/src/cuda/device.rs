@@ -3,7 +3,6 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use cudarc::driver::sys::{self, CUdeviceptr, CUstreamCaptureStatus};
 use hotfuse_ir::loops::Program;
 use hotfuse_ir::target::Target;
 
@@ -12,6 +11,7 @@ use super::driver::{Description, Driver, OLDEST_ARCH, check};
 use super::memory::Pool;
 use super::module::{Grid, Loader, Module};
 use super::nvrtc::Nvrtc;
+use super::sys::{self, CUdeviceptr, CUstreamCaptureStatus};
 use super::{emit, timer};
 use crate::backend::{Backend, Bindings, Buffer, Code, Stream, Timed};
 use crate::cache::disk::DiskCache;
@@ -92,16 +92,18 @@ impl CudaBackend {
         let early =
             self.description.gpu.arch >= 90 && (!capturing || self.driver.version >= CAPTURES_EARLY_STARTS);
         let stream = self.raw(bindings.stream);
-        bindings.for_each_step(plan, scratch, |index, step, words| {
+        let launched = bindings.for_each_step(plan, scratch, |index, step, words| {
             let module: &Module = step.code.loaded()?;
-            if let Stream::Caller(_) = bindings.stream {
-                module.note_callers_launch(capturing);
-            }
             let grid =
                 Grid { blocks: step.blocks as u32, threads: step.lanes, stream, early: early && index > 0 };
             // SAFETY: the caller's promise, and the words are the step's own.
             unsafe { module.launch(&grid, words) }
-        })
+        });
+        if let Stream::Caller(_) = bindings.stream {
+            // SAFETY: the caller's promise.
+            unsafe { self.loader.note_callers_run(plan, stream, capturing) };
+        }
+        launched
     }
 }
 
@@ -203,7 +205,7 @@ impl Backend for CudaBackend {
         // Whatever is still to be compiled or loaded happens here, outside the capture.
         (0..sets).try_for_each(|set| call(set, Stream::Own))?;
         self.synchronize()?;
-        timer::time(self.driver, self.pool.context, sets, call)
+        timer::time(self.pool.context, sets, call)
     }
 
     fn copy_time(&self, bytes: usize) -> Result<Duration> {

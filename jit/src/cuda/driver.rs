@@ -1,15 +1,14 @@
-//! The CUDA driver: finding it without cudarc's panics, describing its GPUs, and their primary contexts.
+//! The CUDA driver: finding it, describing its GPUs, and their primary contexts.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_char, c_int};
+use std::ptr;
 use std::sync::{Mutex, OnceLock};
-use std::{mem, ptr};
 
-use cudarc::driver::DriverError;
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult, CUstreamCaptureMode};
 use hotfuse_ir::target::Gpu;
 use libloading::Library;
 
 use super::nvrtc::OLDEST_MAJOR;
+use super::sys::{self, CUdevice_attribute as Attribute, CUresult, CUstreamCaptureMode};
 use crate::sync::lock;
 use crate::{Error, Result};
 
@@ -20,23 +19,27 @@ pub const OLDEST_ARCH: u32 = 75;
 pub(super) fn check(status: CUresult, doing: &str) -> Result<()> {
     #[cold]
     fn failure(status: CUresult, doing: &str) -> Error {
-        let error = DriverError(status);
-        let text = error.error_string().map(CStr::to_string_lossy).unwrap_or_default();
-        Error::Device(format!("the CUDA driver failed to {doing}: {text} ({status:?})"))
+        let describe = |function: unsafe fn(CUresult, *mut *const c_char) -> CUresult| {
+            let mut text = ptr::null();
+            // SAFETY: a status comes from a loaded driver, which gives a static string or leaves it null.
+            unsafe {
+                function(status, &mut text);
+                (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned())
+            }
+        };
+        let text = describe(sys::cuGetErrorString).unwrap_or_else(|| "an unknown error".into());
+        let name = describe(sys::cuGetErrorName).unwrap_or_else(|| status.0.to_string());
+        Error::Device(format!("the CUDA driver failed to {doing}: {text} ({name})"))
     }
     if status == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(failure(status, doing)) }
 }
 
-type ElapsedTime = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> CUresult;
-
-/// The initialised driver. Holding one proves that cudarc's functions can be called.
+/// The initialised driver. Holding one proves that its functions can be called.
 pub struct Driver {
     /// The version of CUDA that it supports, such as 12040.
     pub version: u32,
     /// The number of GPUs.
     pub gpus: usize,
-    /// When built for CUDA 13, cudarc has only a later form of this, which older drivers lack.
-    pub(super) elapsed_time: ElapsedTime,
 }
 
 /// What a GPU is.
@@ -59,13 +62,16 @@ impl Driver {
 
     fn load() -> Result<Self> {
         let missing = || Error::Device("no NVIDIA driver was found (libcuda could not be loaded)".into());
-        // SAFETY: this is NVIDIA's library, which is never unloaded, and cudarc tries the same names in
-        // the same order. Any driver has the first two functions, and one of CUDA 12 has all that we call.
+        // SAFETY: this is NVIDIA's library, which is never unloaded. The unversioned name comes last, since
+        // it may be a toolkit's stub.
         unsafe {
-            let names = ["libcuda.so", "libcuda.so.1", "nvcuda.dll"];
+            let names = ["libcuda.so.1", "libcuda.so", "nvcuda.dll"];
             let library = names.into_iter().find_map(|name| Library::new(name).ok()).ok_or_else(missing)?;
-            let elapsed_time = *library.get::<ElapsedTime>("cuEventElapsedTime").map_err(|_| missing())?;
-            mem::forget(library);
+            sys::bind(Box::leak(Box::new(library))).map_err(|name| {
+                Error::Device(format!(
+                    "the NVIDIA driver lacks {name}: install one for CUDA {OLDEST_MAJOR} or later"
+                ))
+            })?;
 
             let (mut version, mut gpus) = (0, 0);
             check(sys::cuInit(0), "start")?;
@@ -79,7 +85,7 @@ impl Driver {
                 )));
             }
             check(sys::cuDeviceGetCount(&mut gpus), "count the GPUs")?;
-            Ok(Self { version, gpus: gpus as usize, elapsed_time })
+            Ok(Self { version, gpus: gpus as usize })
         }
     }
 
@@ -206,7 +212,7 @@ impl OwnedStream {
         let mut stream = ptr::null_mut();
         // SAFETY: the context is current, and the pointer is to a local.
         let status =
-            unsafe { sys::cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32) };
+            unsafe { sys::cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING.0) };
         check(status, "make a stream")?;
         Ok(Self { context, handle: stream as usize })
     }

@@ -4,13 +4,11 @@
 //! allocate instead of 2. Small blocks skip even those 2 µs, through a short list of spares.
 
 use std::collections::VecDeque;
-use std::ffi::c_int;
 use std::sync::{Arc, Mutex};
 use std::{mem, ptr};
 
-use cudarc::driver::sys::{self, CUresult};
-
 use super::driver::{Context, OwnedStream, check};
+use super::sys::{self, CUresult};
 use crate::sync::lock;
 use crate::{Error, Result};
 
@@ -33,13 +31,11 @@ impl Pool {
         let _entered = context.enter_relaxed()?;
         let mut properties = mem::MaybeUninit::<sys::CUmemPoolProps>::zeroed();
         let mut handle = ptr::null_mut();
-        // SAFETY: zero is the default of every other property. A location is its type and then a C int,
-        // whose field has different names in different versions of CUDA.
+        // SAFETY: zero is the default of every other property.
         unsafe {
             let properties = properties.as_mut_ptr();
             (&raw mut (*properties).allocType).write(sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED);
-            let location = [sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as c_int, ordinal as c_int];
-            (&raw mut (*properties).location).cast::<[c_int; 2]>().write(location);
+            (*properties).location = [sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE.0, ordinal as u32];
             check(sys::cuMemPoolCreate(&mut handle, properties), "make a memory pool")?;
         }
         let pool = Self { context, stream, handle: handle as usize, device_bytes, spares: Mutex::default() };

@@ -3,11 +3,15 @@
 pub mod emit;
 
 #[cfg(feature = "cuda")]
+mod arch;
+#[cfg(feature = "cuda")]
 pub mod compiler;
 #[cfg(feature = "cuda")]
 mod device;
 #[cfg(feature = "cuda")]
 pub mod driver;
+#[cfg(feature = "cuda")]
+mod in_flight;
 #[cfg(feature = "cuda")]
 mod memory;
 #[cfg(feature = "cuda")]
@@ -16,6 +20,8 @@ mod module;
 pub mod nvrtc;
 #[cfg(feature = "cuda")]
 mod search;
+#[cfg(feature = "cuda")]
+mod sys;
 #[cfg(feature = "cuda")]
 mod timer;
 

@@ -5,33 +5,32 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::{mem, ptr};
 
-use cudarc::driver::sys::{self, CUresult};
 use smallvec::SmallVec;
 
 use super::driver::check;
+use super::in_flight::InFlight;
 use super::memory::Pool;
 use super::nvrtc::Image;
+use super::sys::{self, CUresult};
+use crate::plan::Plan;
 use crate::sync::lock;
 use crate::{Counters, Error, Result};
 
-/// Unloading waits for the device, so it is done for many modules at once.
+/// Unloading waits for our own stream, so it is done for many modules at once.
 const UNLOAD_BATCH: usize = 32;
 
 /// Loads modules, and holds the dropped ones until it has seen their launches finish.
 pub(super) struct Loader {
     pool: Arc<Pool>,
     counters: Arc<Counters>,
-    retired: Mutex<Vec<Retired>>,
-}
-
-struct Retired {
-    handle: usize,
-    left_own_stream: bool,
+    /// The handles of the dropped modules.
+    retired: Mutex<Vec<usize>>,
+    in_flight: Mutex<InFlight>,
 }
 
 impl Loader {
     pub fn new(pool: Arc<Pool>, counters: Arc<Counters>) -> Self {
-        Self { pool, counters, retired: Mutex::default() }
+        Self { pool, counters, retired: Mutex::default(), in_flight: Mutex::default() }
     }
 
     /// Loads an image whose kernel is called `entry`.
@@ -46,39 +45,63 @@ impl Loader {
             }
             status => check(status, "load a kernel")?,
         }
-        let mut module = Module {
-            loader: self.clone(),
-            handle: handle as usize,
-            function: 0,
-            left_own_stream: false.into(),
-            captured: false.into(),
-        };
+        let mut module =
+            Module { loader: self.clone(), handle: handle as usize, function: 0, pinned: false.into() };
         // SAFETY: the module was just loaded.
         check(unsafe { sys::cuModuleGetFunction(&mut function, handle, entry.as_ptr()) }, "find a kernel")?;
         module.function = function as usize;
         Ok(module)
     }
 
-    /// Unloads the dropped modules, if there are enough of them to be worth a wait.
-    pub fn collect(&self) {
-        if lock(&self.retired).len() >= UNLOAD_BATCH {
-            self.unload();
+    /// Records a run on a caller's stream. A graph that captures it keeps its modules loaded for good.
+    ///
+    /// # Safety
+    /// The context must be current, and the stream one of its own.
+    pub unsafe fn note_callers_run(&self, plan: &Plan, stream: sys::CUstream, captured: bool) {
+        let modules = || plan.steps.iter().filter_map(|step| step.code.loaded::<Module>().ok());
+        if !captured {
+            let mut in_flight = lock(&self.in_flight);
+            // SAFETY: the caller's promise.
+            if unsafe { in_flight.note(stream, modules().map(|module| module.handle)) }.is_ok() {
+                if in_flight.is_crowded()
+                    && let Ok(_entered) = self.pool.context.enter_relaxed()
+                {
+                    // SAFETY: the context is current and relaxed.
+                    unsafe { in_flight.sweep() };
+                }
+                return;
+            }
         }
+        modules().for_each(|module| module.pinned.store(true, Ordering::Relaxed));
     }
 
-    fn unload(&self) {
-        let retired = mem::take(&mut *lock(&self.retired));
+    /// Unloads the dropped modules, if there are enough of them to be worth a wait.
+    pub fn collect(&self) {
+        self.unload(UNLOAD_BATCH);
+    }
+
+    /// Unloads the dropped modules that no caller's stream may be running, if there are `at_least` so many.
+    fn unload(&self, at_least: usize) {
+        if lock(&self.retired).len() < at_least {
+            return;
+        }
         let unloaded = self.pool.context.enter_relaxed().and_then(|_entered| {
-            // A caller's stream may be gone by now, so only the context can tell that its work is done.
-            if retired.iter().any(|module| module.left_own_stream) {
-                // SAFETY: the context is current.
-                check(unsafe { sys::cuCtxSynchronize() }, "finish the queued work")?;
-            } else {
-                self.pool.stream.synchronize()?;
-            }
-            for module in &retired {
+            let idle = {
+                // While this is locked no module is dropped, so each one here has had its last run noted.
+                let mut retired = lock(&self.retired);
+                let mut in_flight = lock(&self.in_flight);
+                // SAFETY: the context is current and relaxed.
+                unsafe { in_flight.sweep() };
+                let running = in_flight.modules();
+                if retired.iter().filter(|handle| !running.contains(handle)).count() < at_least {
+                    return Ok(());
+                }
+                retired.extract_if(.., |handle| !running.contains(handle)).collect::<Vec<_>>()
+            };
+            self.pool.stream.synchronize()?;
+            for handle in idle {
                 // SAFETY: nothing can launch it any more, and its launches have finished.
-                check(unsafe { sys::cuModuleUnload(module.handle as sys::CUmodule) }, "unload a kernel")?;
+                check(unsafe { sys::cuModuleUnload(handle as sys::CUmodule) }, "unload a kernel")?;
                 self.counters.unloaded.add(1);
             }
             Ok(())
@@ -91,7 +114,7 @@ impl Loader {
 
 impl Drop for Loader {
     fn drop(&mut self) {
-        self.unload();
+        self.unload(1);
     }
 }
 
@@ -100,8 +123,8 @@ pub(super) struct Module {
     loader: Arc<Loader>,
     handle: usize,
     function: usize,
-    left_own_stream: AtomicBool,
-    captured: AtomicBool,
+    /// Whether it has launches whose end cannot be known, such as a graph's.
+    pinned: AtomicBool,
 }
 
 /// The size of a launch, and where it goes.
@@ -114,14 +137,6 @@ pub(super) struct Grid {
 }
 
 impl Module {
-    /// Records a launch on a caller's stream. A graph that captures it keeps it loaded for good.
-    pub fn note_callers_launch(&self, captured: bool) {
-        self.left_own_stream.store(true, Ordering::Relaxed);
-        if captured {
-            self.captured.store(true, Ordering::Relaxed);
-        }
-    }
-
     /// # Safety
     /// The context must be current, and `words` must be valid for each of the kernel's parameters.
     pub unsafe fn launch(&self, grid: &Grid, words: &[u64]) -> Result<()> {
@@ -173,9 +188,8 @@ impl Module {
 
 impl Drop for Module {
     fn drop(&mut self) {
-        if !*self.captured.get_mut() {
-            let left_own_stream = *self.left_own_stream.get_mut();
-            lock(&self.loader.retired).push(Retired { handle: self.handle, left_own_stream });
+        if !*self.pinned.get_mut() {
+            lock(&self.loader.retired).push(self.handle);
         }
     }
 }

@@ -1,24 +1,23 @@
 //! Finds NVRTC, and compiles CUDA source with it. No GPU is needed.
-//!
-//! The library is opened here, with cudarc's types, because cudarc looks only on the loader's path and
-//! only for the version that it was built for, and panics where it finds none.
 
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::{fs, mem, ptr};
+use std::{mem, ptr};
 
-use cudarc::nvrtc::sys::nvrtcProgram;
 use libloading::Library;
 
+use super::arch::Arch;
 use super::search;
 use crate::sync::lock;
 use crate::{Error, Result};
 
-/// `nvrtcResult`, as a number, since a newer library has values that cudarc's enum lacks.
+/// `nvrtcProgram`.
+type Program = *mut c_void;
+/// `nvrtcResult`.
 type Status = c_int;
-type SizeOf = unsafe extern "C" fn(nvrtcProgram, *mut usize) -> Status;
-type CopyOut = unsafe extern "C" fn(nvrtcProgram, *mut c_char) -> Status;
+type SizeOf = unsafe extern "C" fn(Program, *mut usize) -> Status;
+type CopyOut = unsafe extern "C" fn(Program, *mut c_char) -> Status;
 type Strings = *const *const c_char;
 
 /// The oldest major version of CUDA that works.
@@ -29,16 +28,10 @@ pub struct Nvrtc {
     path: PathBuf,
     version: (u32, u32),
     archs: Vec<u32>,
-    create: unsafe extern "C" fn(
-        *mut nvrtcProgram,
-        *const c_char,
-        *const c_char,
-        c_int,
-        Strings,
-        Strings,
-    ) -> Status,
-    compile: unsafe extern "C" fn(nvrtcProgram, c_int, Strings) -> Status,
-    destroy: unsafe extern "C" fn(*mut nvrtcProgram) -> Status,
+    create:
+        unsafe extern "C" fn(*mut Program, *const c_char, *const c_char, c_int, Strings, Strings) -> Status,
+    compile: unsafe extern "C" fn(Program, c_int, Strings) -> Status,
+    destroy: unsafe extern "C" fn(*mut Program) -> Status,
     log: (SizeOf, CopyOut),
     cubin: (SizeOf, CopyOut),
     ptx: (SizeOf, CopyOut),
@@ -92,27 +85,21 @@ impl Nvrtc {
         // never unloaded, so the pointers stay valid.
         unsafe {
             let library = mem::ManuallyDrop::new(Library::new(path)?);
-            // NVRTC opens its built-ins by bare name, which works outside the loader's path only if they
-            // are already loaded.
-            for sibling in
-                path.parent().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten()
-            {
-                let name = sibling.file_name();
-                let name = name.to_string_lossy();
-                if name.starts_with("libnvrtc-builtins.so.") || name.starts_with("nvrtc-builtins64_") {
-                    mem::forget(Library::new(sibling.path()));
-                }
-            }
-
             type Version = unsafe extern "C" fn(*mut c_int, *mut c_int) -> Status;
             type Numbers = unsafe extern "C" fn(*mut c_int) -> Status;
             let (mut major, mut minor, mut count) = (0, 0, 0);
-            library.get::<Version>("nvrtcVersion")?(&mut major, &mut minor);
+            let version = *library.get::<Version>("nvrtcVersion")?;
+            version(&mut major, &mut minor);
+            // A bare name may have given a library that a host has loaded from anywhere.
+            let path = search::file_with(version as *const c_void).unwrap_or_else(|| path.to_owned());
+            // NVRTC opens its built-ins by bare name, which works outside the loader's path only if they
+            // are already loaded.
+            mem::forget(search::builtins(&path, major, minor).find_map(|file| Library::new(file).ok()));
             library.get::<Numbers>("nvrtcGetNumSupportedArchs")?(&mut count);
             let mut archs = vec![0; count as usize];
             library.get::<Numbers>("nvrtcGetSupportedArchs")?(archs.as_mut_ptr());
             Ok(Self {
-                path: path.to_owned(),
+                path,
                 version: (major as u32, minor as u32),
                 archs: archs.into_iter().map(|arch| arch as u32).collect(),
                 create: *library.get("nvrtcCreateProgram")?,
@@ -125,7 +112,7 @@ impl Nvrtc {
         }
     }
 
-    /// The library's path, or its bare name if the loader found it.
+    /// The library's file.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -135,22 +122,23 @@ impl Nvrtc {
         self.version
     }
 
-    /// The newest compute capability that this NVRTC knows and that a GPU of `arch` can run.
+    /// The compute capability that the code for a GPU of `arch` is written for.
     pub fn arch_for(&self, arch: u32) -> Result<u32> {
-        let (major, minor) = self.version;
-        let known = self.archs.iter().copied().filter(|&known| known <= arch).max();
-        known.ok_or_else(|| Error::Device(format!("NVRTC {major}.{minor} does not support sm_{arch}")))
+        self.choose(arch).map(Arch::number)
     }
 
-    /// Whether a GPU of `arch` gets a cubin, which runs only within one major version, and not PTX.
-    fn makes_cubin(&self, arch: u32) -> Result<bool> {
-        Ok(self.arch_for(arch)? / 10 == arch / 10)
+    fn choose(&self, arch: u32) -> Result<Arch> {
+        let (major, minor) = self.version;
+        Arch::choose(arch, &self.archs)
+            .ok_or_else(|| Error::Device(format!("NVRTC {major}.{minor} does not support sm_{arch}")))
     }
 
     /// The options for a GPU of this compute capability.
     pub fn options(&self, arch: u32) -> Result<Vec<String>> {
-        let kind = if self.makes_cubin(arch)? { "sm" } else { "compute" };
-        let mut options = vec![format!("--gpu-architecture={kind}_{}", self.arch_for(arch)?)];
+        let mut options = vec![match self.choose(arch)? {
+            Arch::Cubin(number) => format!("--gpu-architecture=sm_{number}"),
+            Arch::Ptx(number) => format!("--gpu-architecture=compute_{number}"),
+        }];
         options.extend(["--std=c++17", "--fmad=false", "--ptxas-options=-v"].map(String::from));
         if self.version >= (12, 4) {
             options.push("--minimal".into());
@@ -169,7 +157,7 @@ impl Nvrtc {
         let text = CString::new(source).map_err(|_| failure("the source has a NUL"))?;
         let options: Vec<CString> = self.options(arch)?.into_iter().flat_map(CString::new).collect();
         let options: Vec<*const c_char> = options.iter().map(|option| option.as_ptr()).collect();
-        let output = if self.makes_cubin(arch)? { self.cubin } else { self.ptx };
+        let output = if let Arch::Cubin(_) = self.choose(arch)? { self.cubin } else { self.ptx };
 
         // SAFETY: the strings outlive the calls, each buffer has the size that NVRTC asked for, and the
         // program is destroyed once, after its last use.

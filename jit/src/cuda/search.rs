@@ -1,5 +1,6 @@
 //! The places where users have NVRTC: the loader's path, a toolkit, or a pip wheel.
 
+use std::ffi::{c_int, c_void};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::{env, fs, iter};
@@ -28,6 +29,35 @@ pub(super) fn candidates() -> impl Iterator<Item = PathBuf> {
         .flat_map(|folder| NAMES.iter().map(move |name| folder.join(name)))
         .filter(|path| path.is_file());
     NAMES.iter().map(PathBuf::from).chain(files)
+}
+
+/// The file of the loaded library that holds this address.
+#[cfg(unix)]
+pub(super) fn file_with(address: *const c_void) -> Option<PathBuf> {
+    use std::ffi::{CStr, OsStr};
+    use std::os::unix::ffi::OsStrExt;
+
+    // SAFETY: zeros are valid for each field, and the name that is given lasts while the library is loaded.
+    unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address, &mut found) != 0 && !found.dli_fname.is_null())
+            .then(|| OsStr::from_bytes(CStr::from_ptr(found.dli_fname).to_bytes()).into())
+    }
+}
+
+#[cfg(not(unix))]
+pub(super) fn file_with(_: *const c_void) -> Option<PathBuf> {
+    None
+}
+
+/// Where the built-ins of an NVRTC of this version may be: beside it, or beside what it is a link to.
+pub(super) fn builtins(nvrtc: &Path, major: c_int, minor: c_int) -> impl Iterator<Item = PathBuf> {
+    let name = match cfg!(windows) {
+        true => format!("nvrtc-builtins64_{major}{minor}.dll"),
+        false => format!("libnvrtc-builtins.so.{major}.{minor}"),
+    };
+    let target = nvrtc.parent().filter(|folder| folder.is_dir()).and_then(|_| fs::canonicalize(nvrtc).ok());
+    iter::once(nvrtc.to_owned()).chain(target).map(move |file| file.with_file_name(&name))
 }
 
 fn variable(name: &str) -> Option<PathBuf> {

@@ -3,9 +3,8 @@
 use std::ptr;
 use std::time::Duration;
 
-use cudarc::driver::sys;
-
-use super::driver::{Context, Driver, OwnedStream, check};
+use super::driver::{Context, OwnedStream, check};
+use super::sys;
 use crate::Result;
 use crate::backend::{Stream, Timed};
 
@@ -23,7 +22,7 @@ impl<T: Copy> Drop for Owned<T> {
 }
 
 /// Captures one call on each set in a graph, and returns the median replay's time for a call.
-pub(super) fn time(driver: &Driver, context: Context, sets: usize, call: &mut Timed<'_>) -> Result<Duration> {
+pub(super) fn time(context: Context, sets: usize, call: &mut Timed<'_>) -> Result<Duration> {
     let _entered = context.enter_relaxed()?;
     let stream = OwnedStream::new(context)?;
     let raw = stream.raw();
@@ -56,7 +55,7 @@ pub(super) fn time(driver: &Driver, context: Context, sets: usize, call: &mut Ti
         let mut times = Vec::new();
         for pair in events[WARM_UPS - 1..].windows(2) {
             let mut milliseconds = 0.0;
-            check((driver.elapsed_time)(&mut milliseconds, pair[0].0, pair[1].0), "time a replay")?;
+            check(sys::cuEventElapsedTime(&mut milliseconds, pair[0].0, pair[1].0), "time a replay")?;
             times.push(milliseconds);
         }
         times.sort_by(f32::total_cmp);

@@ -1,0 +1,100 @@
+//! What the CUDA back end asks of NVIDIA's libraries: the real NVRTC, and a driver that stands in for a GPU's.
+
+#![cfg(target_os = "linux")]
+
+use std::ffi::{CStr, CString, c_void};
+use std::process::Command;
+use std::{fs, mem, ptr};
+
+use hotfuse::{DType, Device, DeviceId, Prepared, RunOptions, Spec, Stream, fuse};
+use hotfuse_jit::cuda::nvrtc::Nvrtc;
+use tempfile::TempDir;
+
+use crate::support::*;
+
+/// A folder with the stand-in as `libcuda.so.1`.
+fn build_driver() -> TempDir {
+    let mut source = include_str!("driver.cpp").to_owned();
+    let declared = include_str!("../../../jit/src/cuda/sys.rs").lines();
+    for (name, _) in declared.filter_map(|line| line.strip_prefix("    fn cu")?.split_once('(')) {
+        if !source.contains(&format!("int cu{name}(")) {
+            source += &format!("extern \"C\" int cu{name}() {{ return 0; }}\n");
+        }
+    }
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("driver.cpp"), source).unwrap();
+    let arguments = ["-std=c++17", "-shared", "-fPIC", "driver.cpp", "-o", "libcuda.so.1"];
+    assert!(Command::new("g++").args(arguments).current_dir(&folder).status().unwrap().success());
+    folder
+}
+
+/// Calls one of the stand-in's own functions, each of which takes a stream or nothing.
+fn ask(name: &CStr, stream: usize) -> usize {
+    // SAFETY: the library is the stand-in, which has this function.
+    unsafe {
+        let function = libc::dlsym(libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW), name.as_ptr());
+        mem::transmute::<*mut c_void, extern "C" fn(usize) -> usize>(function)(stream)
+    }
+}
+
+fn prepare(device: &Device, constant: i64) -> Prepared {
+    fuse(move |[x]| x + constant).prepare(device, &[Spec::tensor(DType::I32, [4]).unwrap()]).unwrap()
+}
+
+fn run(prepared: &Prepared, stream: usize) {
+    // SAFETY: the stand-in touches no memory, and never frees a stream.
+    unsafe {
+        let options = RunOptions::new().stream(Stream::from_raw(stream as *mut c_void));
+        prepared.run_raw(&[ptr::without_provenance(256)], &[], &[ptr::without_provenance_mut(512)], &options)
+    }
+    .unwrap();
+}
+
+#[test]
+#[ignore = "needs NVRTC and g++"]
+fn needs_nvrtc_needs_cxx_kernels_are_unloaded_after_their_launches_and_no_capture_is_broken() {
+    let child = children(|_| {
+        let device = open_with(DeviceId::Cuda(0), |config| config.cache_entries = Some(1));
+        let (busy, loaded) = (ask(c"test_new_stream", 0), || ask(c"test_modules", 0));
+        let kept = prepare(&device, 100);
+        (0..1000).for_each(|_| run(&kept, busy));
+        assert_eq!(ask(c"test_records", 0), 16);
+
+        // Half of these run on a stream that is never seen again.
+        let mut streams = vec![busy];
+        for constant in 1..=36 {
+            let stream = if constant % 2 == 0 { busy } else { *streams.push_mut(ask(c"test_new_stream", 0)) };
+            run(&prepare(&device, constant), stream);
+        }
+        assert_eq!(loaded(), 37);
+        for constant in 37..=38 {
+            streams.iter().for_each(|&stream| _ = ask(c"test_finish", stream));
+            run(&prepare(&device, constant), busy);
+        }
+        assert_eq!((loaded(), device.counters().unloaded), (2, 37));
+
+        for stream in (0..1000).map(|_| ask(c"test_new_stream", 0)) {
+            run(&kept, stream);
+            ask(c"test_finish", stream);
+        }
+        assert!(ask(c"test_events", 0) <= 66);
+        run(&kept, busy);
+        drop((kept, device));
+        assert_eq!(ask(c"test_events", 0), 0);
+    });
+    let driver = build_driver();
+    log_of(child("").env("LD_LIBRARY_PATH", driver.path()).output());
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn needs_nvrtc_the_builtins_are_found_when_a_host_has_loaded_only_nvrtc() {
+    let child = children(|path| {
+        // SAFETY: it is NVIDIA's library.
+        assert!(!unsafe { libc::dlopen(CString::new(path).unwrap().as_ptr(), libc::RTLD_NOW) }.is_null());
+        let nvrtc = Nvrtc::find(None).unwrap();
+        nvrtc.compile("extern \"C\" __global__ void fill(float* x) { *x = 1; }", 90).unwrap();
+        assert_eq!(nvrtc.path().to_str(), Some(path));
+    });
+    log_of(child(Nvrtc::find(None).unwrap().path().to_str().unwrap()).output());
+}
