@@ -45,6 +45,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A file could not be read or written.
     Io,
+    /// A tensor holds a value that its operation does not take, such as a class that is out of range.
+    Data,
 }
 
 impl Error {

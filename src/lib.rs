@@ -74,8 +74,8 @@ pub use half;
 pub use ops::{argument, options};
 pub use runtime::{
     Arg, Args, CacheDir, Config, Counters, CutInfo, Device, DeviceId, DynFunction, Element, Explanation,
-    Function, LaunchInfo, Outputs, PrepareOptions, Prepared, RunOptions, Spec, Stream, Target, Tensor, Tune,
-    View, fuse,
+    Function, LaunchInfo, OnFault, Outputs, PrepareOptions, Prepared, RunOptions, Spec, Stream, Target,
+    Tensor, Tune, View, fuse,
 };
 
 #[cfg(all(doctest, feature = "cpu"))]
@@ -101,7 +101,7 @@ pub mod internal {
     pub use crate::runtime::disk_cache::{CacheStats, cache_clear, cache_stats};
     pub use crate::runtime::doctor::doctor;
     pub use crate::runtime::explain::problem;
-    pub use crate::runtime::function::{fallible_function, inline};
+    pub use crate::runtime::function::{fallible_function, ignoring_faults, inline};
     pub use crate::runtime::measure::{candidates, copy_time, time_call, tune, with_candidate};
     pub use crate::runtime::tensor::{tensor_with, with_bytes};
     pub use crate::spelling::{look_alike_in, nearest};

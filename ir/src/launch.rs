@@ -37,6 +37,8 @@ pub enum Slot {
     Output(usize),
     /// This many bytes into the call's scratch memory, which starts undefined.
     Scratch(u64),
+    /// Where a GPU records the first failed check. It is null if faults are ignored.
+    Faults,
 }
 
 /// Where an argument's 64 bits come from.

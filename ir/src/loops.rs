@@ -6,7 +6,7 @@
 
 use smallvec::SmallVec;
 
-use crate::{DType, Scalar, ScalarOp};
+use crate::{DType, Scalar, ScalarOp, fault};
 
 /// The code of one launch. Two launches with equal programs share their machine code.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -23,6 +23,8 @@ pub struct Program {
     pub lanes: u32,
     /// The blocks of a cluster: 1 for none.
     pub cluster: u32,
+    /// What each [`Stmt::Check`] reports.
+    pub checks: Vec<fault::Check>,
     /// The code.
     pub body: Vec<Stmt>,
 }
@@ -104,6 +106,8 @@ pub enum Stmt {
     If(Reg, Vec<Stmt>, Vec<Stmt>),
     /// Reduces values across lanes. Every lane of the block, and of the cluster, gets here together.
     Combine(Combine),
+    /// Records a fault, unless the run has recorded one already, and goes on.
+    Check(Check),
 }
 
 /// How a register gets its value.
@@ -216,6 +220,21 @@ pub struct Combine {
     pub cluster: bool,
 }
 
+/// A test of data. On a CPU, each of its registers may be a scalar or a vector.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Check {
+    /// Its place in [`Program::checks`].
+    pub number: usize,
+    /// Whether there is a fault, which is rare.
+    pub fails: Reg,
+    /// The i64 or f64 to report. It may be unspecified in a lane that has no fault.
+    pub value: Reg,
+    /// The bound to report, likewise.
+    pub bound: Reg,
+    /// The number of the buffer that takes the record. Only on a GPU.
+    pub record: Option<usize>,
+}
+
 impl Stmt {
     /// Calls `visit` on each statement of a block, and then on those within it.
     pub fn walk(block: &mut [Self], visit: &mut impl FnMut(&mut Self)) {
@@ -253,6 +272,9 @@ impl Stmt {
                 [start, end, step, counter].into_iter().for_each(visit)
             }
             Self::If(reg, ..) | Self::Prefetch(Address { index: reg, .. }) => visit(reg),
+            Self::Check(Check { fails, value, bound, .. }) => {
+                [fails, value, bound].into_iter().for_each(visit)
+            }
             Self::Combine(Combine { results, values, .. }) => {
                 values.iter_mut().map(|(_, reg)| reg).chain(results).for_each(visit)
             }

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::ptr;
 use std::time::{Duration, Instant};
 
+use hotfuse_ir::fault::Fault;
 use hotfuse_ir::launch::{Arg, Slot};
 use hotfuse_ir::loops::Program;
 use hotfuse_ir::target::Target;
@@ -25,6 +26,18 @@ pub enum Stream {
     Timer(usize),
 }
 
+/// What a run does when a check of its data fails.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnFault {
+    /// The host returns the first fault. A GPU keeps it for [`Backend::take_fault`].
+    #[default]
+    Report,
+    /// A GPU prints the fault and fails an assertion, which ruins its context. The host reports it.
+    Assert,
+    /// Nothing, for made-up data.
+    Ignore,
+}
+
 /// The memory and the numbers of one run.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Bindings<'a> {
@@ -38,6 +51,8 @@ pub struct Bindings<'a> {
     pub scratch: Option<(usize, usize)>,
     /// Where to queue the launches.
     pub stream: Stream,
+    /// What to do about a fault in the data.
+    pub on_fault: OnFault,
 }
 
 impl Bindings<'_> {
@@ -49,11 +64,18 @@ impl Bindings<'_> {
         }
     }
 
-    /// Calls `launch` with each step's place in the plan, the step, and its parameters.
+    /// The outcome of a run on the host that is complete, and perhaps met a fault.
+    pub fn outcome(&self, fault: Option<Fault>) -> Result<()> {
+        fault.filter(|_| self.on_fault != OnFault::Ignore).map_or(Ok(()), |fault| Err(Error::Data(fault)))
+    }
+
+    /// Calls `launch` with each step's place in the plan, the step, and its parameters. `faults` gives the
+    /// address of [`Slot::Faults`].
     pub fn for_each_step(
         &self,
         plan: &Plan,
         scratch: usize,
+        faults: impl Fn() -> u64,
         mut launch: impl FnMut(usize, &Step, &[u64]) -> Result<()>,
     ) -> Result<()> {
         let (mut few, mut many) = ([0; 16], SmallVec::<[u64; 512]>::new());
@@ -62,6 +84,7 @@ impl Bindings<'_> {
                 Slot::Input(input) => self.inputs[input] as u64,
                 Slot::Output(output) => self.outputs[output] as u64,
                 Slot::Scratch(offset) => scratch as u64 + offset,
+                Slot::Faults => faults(),
             });
             let numbers = step.args.iter().map(|arg| match *arg {
                 Arg::Fixed(value) => value as u64,
@@ -151,6 +174,11 @@ pub trait Backend: Send + Sync {
 
     /// Waits for all that was queued on the device's own stream.
     fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Returns the first fault that finished launches have reported since the last one was taken. It never waits.
+    fn take_fault(&self) -> Result<()> {
         Ok(())
     }
 

@@ -148,6 +148,7 @@ impl Engine {
                 "the call takes {needed:?} tensors, scalars and outputs, but got {bound:?}"
             )));
         }
+        shaped.preconditions.test(bindings.scalars).map_err(Error::Argument)?;
         if let Some((address, 1..)) = bindings.scratch
             && (address == 0 || !address.is_multiple_of(SCRATCH_ALIGNMENT as usize))
         {

@@ -1,5 +1,7 @@
 //! What can go wrong between a problem and its results.
 
+use hotfuse_ir::fault::Fault;
+
 /// The result of a call that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -9,6 +11,9 @@ pub enum Error {
     /// The caller's tensors or pointers do not fit the call.
     #[error("{0}")]
     Argument(String),
+    /// A check of the data failed. The run is complete all the same.
+    #[error("{0}")]
+    Data(Fault),
     /// A stated limit was passed.
     #[error("{0}")]
     Limit(String),

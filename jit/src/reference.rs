@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hotfuse_ir::Scalar;
 use hotfuse_ir::loops::Program;
-use hotfuse_ir::reference::{Array, evaluate};
+use hotfuse_ir::reference::{Array, evaluate_with_checks};
 use hotfuse_ir::target::Target;
 
 use crate::backend::{Backend, Bindings, Code};
@@ -61,8 +61,9 @@ pub(crate) unsafe fn run(shaped: &Shaped, bindings: &Bindings<'_>) -> Result<()>
     let scalars =
         shaped.scalars.iter().zip(bindings.scalars).map(|(&dtype, &bits)| Scalar::from_bits(dtype, bits));
     let nodes: Vec<_> = shaped.problem.outputs.iter().map(|output| output.node).collect();
-    let results = evaluate(&shaped.problem.graph, &inputs, &scalars.collect::<Vec<_>>(), &nodes)
-        .map_err(|error| Error::OutOfMemory { memory: "host", bytes: error.bytes })?;
+    let (results, fault) =
+        evaluate_with_checks(&shaped.problem.graph, &inputs, &scalars.collect::<Vec<_>>(), &nodes)
+            .map_err(|error| Error::OutOfMemory { memory: "host", bytes: error.bytes })?;
 
     for ((result, geometry), &address) in results.iter().zip(&shaped.outputs).zip(bindings.outputs) {
         let (size, mut values) = (geometry.element_bytes(), result.scalars());
@@ -74,5 +75,5 @@ pub(crate) unsafe fn run(shaped: &Shaped, bindings: &Bindings<'_>) -> Result<()>
             };
         });
     }
-    Ok(())
+    bindings.outcome(fault)
 }

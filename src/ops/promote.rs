@@ -6,7 +6,7 @@ use super::axes::broadcast_shape;
 use crate::Result;
 use crate::error::ensure;
 use crate::trace::tape::default_float;
-use crate::trace::{Var, wide_dtype};
+use crate::trace::{Var, require_of_numbers, wide_dtype};
 
 /// The dtype of an elementwise operation's result.
 #[derive(Clone, Copy)]
@@ -119,25 +119,37 @@ pub(super) fn require_float(dtype: DType) -> Result<()> {
     Ok(())
 }
 
-/// Refuses a constant that is beyond the range of `dtype`, as PyTorch does for fills and bounds.
+/// Refuses a number that is beyond the range of `dtype`, as PyTorch does for fills and bounds.
 pub(super) fn require_fit(x: Var, dtype: DType) -> Result<()> {
     require_fit_as(x, dtype, |value| value)
 }
 
-/// The same for a constant that PyTorch checks only after changing it.
-pub(super) fn require_fit_as(x: Var, dtype: DType, change: impl FnOnce(Scalar) -> Scalar) -> Result<()> {
-    let Some(value) = x.known().filter(|_| dtype != DType::Bool).map(change) else { return Ok(()) };
-    let fits = match dtype.int_range() {
+/// The same for a number that PyTorch checks only after changing it.
+pub(super) fn require_fit_as(
+    x: Var,
+    dtype: DType,
+    change: impl Fn(Scalar) -> Scalar + Send + Sync + 'static,
+) -> Result<()> {
+    if !x.is_number() || matches!(dtype, DType::Bool | DType::F64) {
+        return Ok(());
+    }
+    let greatest = if dtype.is_float() { greatest_finite(dtype) } else { 0.0 };
+    let fits = move |value: Scalar| match dtype.int_range() {
         Some((low, high)) if value.dtype().is_float() => (low as f64..=high as f64).contains(&value.to_f64()),
         // PyTorch lets a negative integer wrap into an unsigned type.
         Some((low, high)) => (low.min(-high)..=high).contains(&value.to_i64()),
-        None => !value.to_f64().is_finite() || value.to_f64().abs() <= greatest_finite(dtype),
+        None => !value.to_f64().is_finite() || value.to_f64().abs() <= greatest,
     };
-    ensure!(fits, Argument, "{x} cannot be converted to {dtype} without overflow");
-    Ok(())
+    let test = move |[x]: [Scalar; 1]| match fits(change(x)) {
+        true => Ok(()),
+        false => {
+            Err(format!("{} cannot be converted to {dtype} without overflow", crate::Scalar::from_ir(x)))
+        }
+    };
+    require_of_numbers([x], test).map(drop)
 }
 
-/// Refuses a constant that is beyond the range in which `input` is computed.
+/// Refuses a number that is beyond the range in which `input` is computed.
 pub(super) fn require_wide_fit(x: Var, input: Var) -> Result<()> {
     require_fit(x, wide_dtype(promote(&[input])?.floating().dtype))
 }

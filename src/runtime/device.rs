@@ -172,8 +172,17 @@ impl Device {
     }
 
     /// Waits for the calls that were queued on a GPU's own stream. Other devices finish each call at once.
+    ///
+    /// It then returns any fault in their data, as [`take_fault`](Self::take_fault) does.
     pub fn synchronize(&self) -> Result<()> {
-        Ok(self.engine().backend().synchronize()?)
+        self.engine().backend().synchronize()?;
+        self.take_fault()
+    }
+
+    /// Returns the first fault in data that a GPU's finished calls have met, once, as an error of the kind
+    /// [`Data`](crate::ErrorKind::Data). It does not wait. On other devices each call returns its own.
+    pub fn take_fault(&self) -> Result<()> {
+        Ok(self.engine().backend().take_fault()?)
     }
 
     /// What the device has done so far.

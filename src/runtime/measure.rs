@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hotfuse_ir::schedule::Schedule;
 use hotfuse_jit::Trial;
-use hotfuse_jit::backend::Bindings;
+use hotfuse_jit::backend::{Bindings, OnFault};
 
 use super::arg::Source;
 use crate::{Arg, Config, Device, DynFunction, Result, Spec, Tensor};
@@ -51,7 +51,14 @@ pub fn time_call(function: &DynFunction, device: &Device, inputs: &[Arg<'_>]) ->
     }
     Ok(engine.backend().time(sets.len(), &mut |set, stream| {
         let (inputs, outputs, scratch) = &sets[set];
-        let bindings = Bindings { inputs, outputs, scalars: &scalars, scratch: Some(*scratch), stream };
+        let bindings = Bindings {
+            inputs,
+            outputs,
+            scalars: &scalars,
+            scratch: Some(*scratch),
+            stream,
+            on_fault: OnFault::Ignore,
+        };
         // SAFETY: the memory is laid out as prepared, nothing else has it, and it outlives the timing.
         unsafe { engine.run(prepared.call(), &bindings) }
     })?)

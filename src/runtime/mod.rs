@@ -24,7 +24,7 @@ pub use element::Element;
 pub use explain::{CutInfo, Explanation, LaunchInfo, Target};
 pub use function::{DynFunction, Function, Outputs, fuse};
 use hotfuse_jit as jit;
-pub use prepared::{PrepareOptions, Prepared, RunOptions, Stream};
+pub use prepared::{OnFault, PrepareOptions, Prepared, RunOptions, Stream};
 pub use spec::Spec;
 pub use tensor::Tensor;
 pub use view::View;
@@ -36,6 +36,7 @@ impl From<jit::Error> for Error {
     fn from(error: jit::Error) -> Self {
         let kind = match error {
             jit::Error::Argument(_) => ErrorKind::Argument,
+            jit::Error::Data(_) => ErrorKind::Data,
             jit::Error::Limit(_) => ErrorKind::Limit,
             jit::Error::Device(_) => ErrorKind::Device,
             jit::Error::Compile(_) => ErrorKind::Compile,

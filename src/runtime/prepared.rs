@@ -27,6 +27,20 @@ impl Stream {
     }
 }
 
+/// What a run on a GPU does about a fault in its data, such as a class that is out of range. On other devices
+/// the run returns the error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnFault {
+    /// The device keeps the first fault for [`Device::take_fault`], which [`Device::synchronize`] and each read
+    /// of a tensor call too. This is the default on the device's own stream.
+    Report,
+    /// The kernel prints the fault and fails an assertion, as PyTorch's do. The next synchronisation fails, and
+    /// so does all later use of the context. This is the default on a host's stream, since the host
+    /// synchronises by itself.
+    Assert,
+}
+
 /// What [`DynFunction::prepare_with`] should know beyond the inputs.
 #[derive(Clone, Debug, Default)]
 pub struct PrepareOptions {
@@ -71,6 +85,7 @@ impl PrepareOptions {
 pub struct RunOptions {
     stream: Stream,
     scratch: Option<(usize, usize)>,
+    on_fault: Option<OnFault>,
 }
 
 impl RunOptions {
@@ -82,6 +97,12 @@ impl RunOptions {
     /// Queues the run on this stream.
     pub fn stream(mut self, stream: Stream) -> Self {
         self.stream = stream;
+        self
+    }
+
+    /// Chooses what a GPU does about a fault in the data. The same kernels serve either choice.
+    pub fn on_fault(mut self, on_fault: OnFault) -> Self {
+        self.on_fault = Some(on_fault);
         self
     }
 
@@ -193,7 +214,9 @@ impl Prepared {
             output.output(index)?;
         }
         // SAFETY: the call is this device's, and the arguments were just checked against its signature.
-        unsafe { run(&self.device, &self.call, inputs, Destination::Supplied(outputs)) }
+        unsafe {
+            run(&self.device, &self.call, inputs, Destination::Supplied(outputs), backend::OnFault::Report)
+        }
     }
 
     /// Runs on the caller's memory. `tensors` and `scalars` are the inputs of each kind, in their order.
@@ -237,8 +260,12 @@ impl Prepared {
             let inputs = slice::from_raw_parts(tensors.as_ptr().cast::<usize>(), tensors.len());
             (inputs, slice::from_raw_parts(outputs.as_ptr().cast::<usize>(), outputs.len()))
         };
-        let RunOptions { stream: Stream(stream), scratch } = *options;
-        let bindings = Bindings { inputs, outputs, scalars: &bits, scratch, stream };
+        let RunOptions { stream: Stream(stream), scratch, on_fault } = *options;
+        let on_fault = match (on_fault, stream) {
+            (Some(OnFault::Report), _) | (None, backend::Stream::Own) => backend::OnFault::Report,
+            _ => backend::OnFault::Assert,
+        };
+        let bindings = Bindings { inputs, outputs, scalars: &bits, scratch, stream, on_fault };
         // SAFETY: the caller's promise.
         Ok(unsafe { self.device.engine().run(&self.call, &bindings) }?)
     }

@@ -1,6 +1,6 @@
 //! Runs a call on tensors and views: checks where they are, locks them, and hands over their addresses.
 
-use hotfuse_jit::backend::Bindings;
+use hotfuse_jit::backend::{Bindings, OnFault};
 use hotfuse_jit::call::Call;
 
 use super::arg::{Few, Source};
@@ -28,6 +28,7 @@ pub(super) unsafe fn run(
     call: &Call,
     inputs: &[Arg<'_>],
     outputs: Destination<'_>,
+    on_fault: OnFault,
 ) -> Result<()> {
     let (mut sources, mut scalars, mut targets) = (Few::new(), Few::new(), Few::new());
     let mut locks = Locks::default();
@@ -62,7 +63,8 @@ pub(super) unsafe fn run(
         }
     }
     locks.acquire();
-    let bindings = Bindings { inputs: &sources, outputs: &targets, scalars: &scalars, ..Bindings::default() };
+    let bindings =
+        Bindings { inputs: &sources, outputs: &targets, scalars: &scalars, on_fault, ..Bindings::default() };
     // SAFETY: each address is that of a tensor or view of the call's geometry, in this device's memory.
     // Tensors are locked, and a GPU's are only ever used on its own stream. Views are borrowed, mutable
     // ones by this thread alone, and the host finishes a call before it returns.

@@ -1,5 +1,6 @@
 //! Runs a program's body once, on shapes and dtypes alone, and collects the graph that it builds.
 
+mod checks;
 mod grad;
 mod moments;
 mod pieces;
@@ -12,6 +13,7 @@ use std::panic::{self, AssertUnwindSafe};
 use hotfuse_ir::graph::{Graph, NodeId, Shape};
 
 use crate::{DType, Expr, Result};
+pub(crate) use checks::require_of_numbers;
 pub(crate) use grad::gradients;
 pub(crate) use scalar_ops::Term;
 pub(crate) use structure::{index_dtype, wide_dtype};

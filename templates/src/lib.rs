@@ -20,6 +20,8 @@ pub enum Template {
     Block,
     /// Distributed shared memory and the cluster's barrier.
     Cluster,
+    /// What a kernel needs to tell the host of a fault.
+    Signal,
     /// Loads that may cross the end of a tensor.
     Clip,
     /// Unpacking, rounding and packing of half types.
@@ -32,13 +34,18 @@ pub enum Template {
     Extremum,
     /// Quotients and reciprocals of floats.
     Divide,
+    /// The record of a failed check.
+    Fault,
 }
 
 impl Template {
     /// Every file, in order.
-    pub const ALL: [Self; 13] = {
+    pub const ALL: [Self; 15] = {
         use Template::*;
-        [Base, Start, Memory, Convert, Math, Block, Cluster, Clip, Half, Integer, Saturate, Extremum, Divide]
+        [
+            Base, Start, Memory, Convert, Math, Block, Cluster, Signal, Clip, Half, Integer, Saturate,
+            Extremum, Divide, Fault,
+        ]
     };
 
     /// The file's text.
@@ -51,6 +58,8 @@ impl Template {
             Self::Math => include_str!("ptx/math.cuh"),
             Self::Block => include_str!("ptx/block.cuh"),
             Self::Cluster => include_str!("ptx/cluster.cuh"),
+            Self::Signal => include_str!("ptx/signal.cuh"),
+            Self::Fault => include_str!("fault.cuh"),
             Self::Clip => include_str!("clip.cuh"),
             Self::Half => include_str!("half.cuh"),
             Self::Integer => include_str!("integer.cuh"),
@@ -67,12 +76,14 @@ impl Template {
             Self::Half => Some(Self::Convert),
             Self::Extremum | Self::Divide => Some(Self::Math),
             Self::Cluster => Some(Self::Block),
+            Self::Fault => Some(Self::Signal),
             _ => None,
         }
     }
 
     /// Whether the file is plain C++, which a host's compiler can build.
     pub const fn is_portable(self) -> bool {
-        !matches!(self, Self::Start | Self::Memory | Self::Convert | Self::Math | Self::Block | Self::Cluster)
+        use Template::*;
+        !matches!(self, Start | Memory | Convert | Math | Block | Cluster | Signal)
     }
 }

@@ -251,17 +251,6 @@ fn a_division_gradient_keeps_its_range_when_the_divisor_is_broadcast(device: &De
     }
 }
 
-fn integer_division_never_traps(device: &Device) {
-    let program =
-        "q = a // b; t = div(a, b, rounding_mode='trunc'); r = a % b; f = fmod(a, b); z = a // 0 + a % 0";
-    for (dtype, least) in [(I8, -128.0), (I32, i32::MIN.into()), (I64, i64::MIN as f64)] {
-        let results =
-            run(device, program, &[&tiled(dtype, &[least, 7.0, -7.0]), &tiled(dtype, &[-1.0, 0.0, 2.0])]);
-        let expected = [[least, 0.0, -4.0], [least, 0.0, -3.0], [0.0, 0.0, 1.0], [0.0, 0.0, -1.0], [0.0; 3]];
-        results.iter().zip(expected).for_each(|(y, expected)| assert_repeats(y, &expected));
-    }
-}
-
 fn casts_to_integers_saturate(device: &Device) {
     for dtype in FLOATS {
         let x = tiled(dtype, &[NAN, INF, -INF, 300.0, -1.5]);
@@ -271,26 +260,6 @@ fn casts_to_integers_saturate(device: &Device) {
         assert_repeats(&results[1], &[0.0, 127.0, -128.0, 127.0, -1.0]);
         assert_repeats(&results[2], &[0.0, i32::MAX.into(), i32::MIN.into(), 300.0, -1.0]);
         assert_repeats(&results[3], &[0.0, i64::MAX as f64, i64::MIN as f64, 300.0, -1.0]);
-    }
-}
-
-fn a_class_out_of_range_spoils_only_its_row(device: &Device) {
-    let x = Host::from_floats(F32, &[5, 1], [-2.0; 5]);
-    let target = vector(I64, &[0.0, 1.0, -1.0, -100.0, 4_294_967_296.0]);
-    let program = "n = nll_loss(x, t, reduction='none'); c = cross_entropy(x, t, reduction='none')";
-    let results = run(device, program, &[&x, &target]);
-    assert_repeats(&results[0], &[2.0, NAN, NAN, 0.0, NAN]);
-    assert_repeats(&results[1], &[0.0, NAN, NAN, 0.0, NAN]);
-}
-
-fn a_loss_takes_only_its_class_from_a_row_and_from_the_weights(device: &Device) {
-    let program = "y = nll_loss(flip(pad(x, [1, 0], value=5), 1), t, w, reduction='none')";
-    // The last three would be far outside any buffer.
-    let target = tiled(I64, &[0.0, 2.0, 3.0, -100.0, 4.0, 4e18, -4e18, 2_147_483_648.0]);
-    for dtype in FLOATS {
-        let x = Host::from_floats(dtype, &[8 * 67, 3], [-0.0, NAN, -3.0].repeat(8 * 67));
-        let results = run(device, program, &[&x, &target, &vector(dtype, &[2.0, INF, 4.0, 0.5])]);
-        assert_repeats(&results[0], &[6.0, 0.0, -2.5, 0.0, NAN, NAN, NAN, NAN]);
     }
 }
 
@@ -374,10 +343,7 @@ on_each_device!(
     a_norm_of_large_equal_values_has_a_second_gradient,
     half_sums_accumulate_in_f32,
     a_division_gradient_keeps_its_range_when_the_divisor_is_broadcast,
-    integer_division_never_traps,
     casts_to_integers_saturate,
-    a_class_out_of_range_spoils_only_its_row,
-    a_loss_takes_only_its_class_from_a_row_and_from_the_weights,
     an_ignored_row_has_no_gradient_whatever_its_weight,
     scalars_meet_half_tensors_at_the_stated_precision,
     run_time_scalars_combine_as_in_python,

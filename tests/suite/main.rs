@@ -47,6 +47,7 @@ mod description;
 mod edges;
 mod examples;
 mod expressions;
+mod faults;
 mod fusion;
 mod gradients;
 mod host;

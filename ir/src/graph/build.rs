@@ -5,6 +5,7 @@
 use smallvec::SmallVec;
 
 use super::{Graph, NodeId, Op, Reduction, Shape, Window, element_count};
+use crate::fault::Check;
 use crate::{DType, Scalar, ScalarOp};
 
 /// A kernel tests every part of a concatenation at each position, so long ones become trees.
@@ -70,6 +71,21 @@ impl Graph {
             self.intern(Op::Apply(op), &operands, op.result(dtype), &small)
         });
         self.broadcast(result, &shape)
+    }
+
+    /// The first operand, checked as [`Op::Check`] says. The operands' shapes are broadcast.
+    pub fn check(&mut self, check: Check, operands: [NodeId; 4]) -> NodeId {
+        let [passed, holds, value, bound] = operands.map(|x| self[x].dtype);
+        debug_assert!(holds == DType::Bool && value == bound && matches!(value, DType::I64 | DType::F64));
+        let shape = self.common_shape(&operands);
+        if self.as_constant(operands[1]) == Some(Scalar::bool(true)) {
+            return self.broadcast(operands[0], &shape);
+        }
+        let cores = operands.map(|x| self.unbroadcast(x));
+        let small = self.common_shape(&cores);
+        let operands = cores.map(|x| self.broadcast(x, &small));
+        let checked = self.intern(Op::Check(check), &operands, passed, &small);
+        self.broadcast(checked, &shape)
     }
 
     fn simplify(&mut self, op: ScalarOp, operands: &[NodeId]) -> Option<NodeId> {

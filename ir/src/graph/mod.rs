@@ -3,13 +3,17 @@
 //! Operands precede their users, so a pass is a loop over ids and never recurses.
 
 mod build;
+mod preconditions;
 
 use std::ops::Index;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use crate::fault::Check;
 use crate::{DType, Scalar, ScalarOp};
+use preconditions::Precondition;
+pub use preconditions::Preconditions;
 
 /// The extents of a tensor's axes.
 pub type Shape = SmallVec<[u64; 6]>;
@@ -76,6 +80,10 @@ pub enum Op {
     Iota,
     /// A scalar operation at each position of operands of one shape.
     Apply(ScalarOp),
+    /// The first operand, with a fault wherever the second, a bool, is false. The third and the fourth are
+    /// the value and the bound to report. All have one shape. An element that no output depends on may go
+    /// unchecked.
+    Check(Check),
     /// Stretches axes of extent 1. The rank stays.
     Broadcast,
     /// Axis `i` of the result is axis `order[i]` of the operand.
@@ -110,6 +118,13 @@ pub enum Op {
     Gather(usize),
     /// Reduces these axes, which are sorted, and keeps them with extent 1.
     Reduce(Reduction, SmallVec<[usize; 6]>),
+}
+
+impl Op {
+    /// Whether each element of the result comes from the same position of each operand.
+    pub fn is_elementwise(&self) -> bool {
+        matches!(self, Self::Apply(_) | Self::Check(_))
+    }
 }
 
 /// Windows along one axis. Tap `t` of window `o` lies at `o * num / den - pad + t * dilation`, with
@@ -181,6 +196,9 @@ impl Reduction {
 pub struct Graph {
     nodes: Vec<Node>,
     interned: FxHashMap<Node, NodeId>,
+    /// By node.
+    known_at_launch: Vec<bool>,
+    preconditions: Vec<Precondition<NodeId>>,
 }
 
 impl Graph {
@@ -206,6 +224,9 @@ impl Graph {
     fn intern(&mut self, op: Op, operands: &[NodeId], dtype: DType, shape: &[u64]) -> NodeId {
         let node = Node { op, operands: operands.into(), dtype, shape: shape.into() };
         *self.interned.entry(node).or_insert_with_key(|node| {
+            let is_arithmetic = matches!(node.op, Op::Param(_) | Op::Size(_) | Op::Const(_) | Op::Apply(_));
+            let of_known = operands.iter().all(|operand| self.known_at_launch[operand.index()]);
+            self.known_at_launch.push(is_arithmetic && of_known && shape.is_empty());
             self.nodes.push(node.clone());
             NodeId(self.nodes.len() as u32 - 1)
         })

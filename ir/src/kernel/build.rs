@@ -38,6 +38,12 @@ impl Builder {
                 Value::Const(Scalar::bool(mask.is_always()))
             }
             Value::Load(load) if load.valid.is_never() => Value::Const(Scalar::int(dtype, 0)),
+            Value::Check(checked)
+                if checked.valid.is_never()
+                    || self.kernel[checked.operands[1]].value == Value::Const(Scalar::bool(true)) =>
+            {
+                return checked.operands[0];
+            }
             Value::Apply(op, operands) => match self.simplify(op, &operands) {
                 Some(simpler) => return simpler,
                 None => Value::Apply(op, operands),

@@ -32,6 +32,13 @@ impl fmt::Display for Kernel {
                     }
                 }
                 Value::Gather(buffer, _) => write!(f, "{}[{operands}]", self.buffers[*buffer].slot)?,
+                Value::Check(checked) => {
+                    write!(f, "check({operands}) \"{}\"", checked.check.format())?;
+                    let mask = checked.valid.and(&checked.needed);
+                    if !mask.is_always() {
+                        write!(f, " if {mask}")?;
+                    }
+                }
                 Value::Reduce(reduce) => {
                     let name = match reduce.monoid {
                         Monoid::Plain(op) => lower_case(&op),
@@ -66,6 +73,7 @@ impl fmt::Display for Slot {
             Self::Input(number) => write!(f, "input{number}"),
             Self::Output(number) => write!(f, "output{number}"),
             Self::Scratch(offset) => write!(f, "scratch+{offset}"),
+            Self::Faults => f.write_str("faults"),
         }
     }
 }

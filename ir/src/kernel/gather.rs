@@ -35,6 +35,15 @@ impl Builder {
                     let at = self.computed_index(&load.at, binding);
                     self.add(Value::Gather(load.buffer, at), dtype)
                 }
+                Value::Check(mut checked) => {
+                    checked.operands = checked.operands.map(|old| bound.get(&old).copied().unwrap_or(old));
+                    let moving = checked.valid.filter(|condition| condition.index().mentions(axis));
+                    checked.valid = checked.valid.filter(|condition| !condition.index().mentions(axis));
+                    let exists = self.computed_mask(&moving, binding);
+                    let absent = self.apply(ScalarOp::Not, &[exists]);
+                    checked.operands[1] = self.apply(ScalarOp::Or, &[absent, checked.operands[1]]);
+                    self.add(Value::Check(checked), dtype)
+                }
                 other => {
                     let operand = |old| bound.get(&old).copied().unwrap_or(old);
                     self.add(

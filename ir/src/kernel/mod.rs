@@ -11,6 +11,7 @@ use std::ops::{self, Range};
 
 use smallvec::{SmallVec, smallvec};
 
+use crate::fault::Check;
 use crate::graph::NodeId;
 use crate::index::{Index, Mask, Var};
 use crate::launch::Slot;
@@ -85,6 +86,8 @@ pub enum Value {
     Load(Load),
     /// The element of the buffer of this number that an i64 value names. Where there is none, it is unspecified.
     Gather(usize, ValueId),
+    /// Another value, which is tested on its way.
+    Check(Box<Checked>),
     /// A reduction. Only `Part` uses it.
     Reduce(Reduce),
     /// One component of a reduction's result.
@@ -98,6 +101,19 @@ pub struct Load {
     pub buffer: usize,
     /// The element.
     pub at: Index,
+    /// Where the element exists.
+    pub valid: Mask,
+    /// Where some result depends on it.
+    pub needed: Mask,
+}
+
+/// A test of data. It is made only where both masks hold, since elsewhere its operands are unspecified.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Checked {
+    /// What it reports.
+    pub check: Check,
+    /// The value that it passes on, whether the test holds, and the value and the bound to report.
+    pub operands: [ValueId; 4],
     /// Where the element exists.
     pub valid: Mask,
     /// Where some result depends on it.
@@ -189,6 +205,7 @@ impl Value {
     pub fn operands(&self) -> &[ValueId] {
         match self {
             Self::Apply(_, operands) | Self::Reduce(Reduce { of: operands, .. }) => operands,
+            Self::Check(checked) => &checked.operands,
             Self::Part(operand, _) | Self::Gather(_, operand) => std::slice::from_ref(operand),
             _ => &[],
         }
@@ -200,6 +217,7 @@ impl Value {
             Self::Index(index) => (Some(index), [None, None]),
             Self::Test(mask) => (None, [Some(mask), None]),
             Self::Load(load) => (Some(&load.at), [Some(&load.valid), Some(&load.needed)]),
+            Self::Check(checked) => (None, [Some(&checked.valid), Some(&checked.needed)]),
             _ => (None, [None, None]),
         };
         let conditions = masks.into_iter().flatten().flat_map(|mask| mask.conditions());
@@ -225,6 +243,12 @@ impl Value {
                 needed: load.needed.substitute(axis),
             }),
             Self::Gather(buffer, at) => Self::Gather(*buffer, operand(*at)),
+            Self::Check(checked) => Self::Check(Box::new(Checked {
+                check: checked.check.clone(),
+                operands: checked.operands.map(operand),
+                valid: checked.valid.substitute(axis),
+                needed: checked.needed.substitute(axis),
+            })),
             Self::Reduce(reduce) => Self::Reduce(Reduce {
                 monoid: reduce.monoid,
                 over: reduce.over.substitute(axis, extents),
@@ -313,6 +337,21 @@ impl Kernel {
             }
         }
         reached
+    }
+
+    /// For each value, whether it serves only to make a check.
+    pub fn only_for_checks(&self) -> Vec<bool> {
+        let mut only = vec![true; self.values.len()];
+        self.stores.iter().for_each(|store| only[store.value.index()] = false);
+        for id in self.ids().rev() {
+            let used = match &self[id].value {
+                _ if only[id.index()] => &[],
+                Value::Check(checked) => &checked.operands[..1],
+                value => value.operands(),
+            };
+            used.iter().for_each(|operand| only[operand.index()] = false);
+        }
+        only
     }
 
     /// A rough count of the scalar instructions that the whole kernel takes.

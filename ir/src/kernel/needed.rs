@@ -1,4 +1,5 @@
-//! Pushes the conditions of selects down to loads, so that what a mask hides is not read.
+//! Pushes the conditions of selects down to loads and checks, so that what a mask hides is neither read nor
+//! tested.
 
 use super::{AxisSet, Kernel, Value};
 use crate::ScalarOp;
@@ -30,9 +31,12 @@ impl Kernel {
                 let all = &mut needs[operand.index()];
                 *all = Some(all.as_ref().map_or_else(|| here.clone(), |elsewhere| elsewhere.or(&here)));
             }
-            if let Value::Load(load) = &mut self.values[id.index()].value {
-                load.needed = need.filter(|condition| !load.valid.implies(&condition.clone().into()));
-            }
+            let (valid, needed) = match &mut self.values[id.index()].value {
+                Value::Load(load) => (&load.valid, &mut load.needed),
+                Value::Check(checked) => (&checked.valid, &mut checked.needed),
+                _ => continue,
+            };
+            *needed = need.filter(|condition| !valid.implies(&condition.clone().into()));
         }
         self
     }

@@ -1,16 +1,15 @@
 //! Writes a program. A pure instruction is folded, shared with an equal one, and placed in the
 //! outermost scope that has its operands.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::Extents;
 use super::indices::Purpose;
-use crate::kernel;
 use crate::launch::{Arg, Slot};
-use crate::loops::{Array, Buffer, Inst, Program, Reg, Stmt, Type};
+use crate::loops::{Array, Buffer, Check, Inst, Program, Reg, Stmt, Type};
 use crate::target::Target;
-use crate::{DType, Scalar, ScalarOp};
+use crate::{DType, Scalar, ScalarOp, fault, kernel};
 
 pub(super) struct Code {
     pub gpu: bool,
@@ -47,6 +46,7 @@ struct Scope {
     early: Vec<Stmt>,
     late: Vec<Stmt>,
     known: FxHashMap<Inst, Reg>,
+    checked: FxHashSet<Check>,
     /// Whether it is a branch, out of which nothing is hoisted merely to run before the test.
     branch: bool,
 }
@@ -83,12 +83,16 @@ impl Code {
 
     /// The program's number for a kernel's buffer.
     pub fn buffer(&mut self, buffer: &kernel::Buffer) -> usize {
-        let number = self.slots.iter().position(|&slot| slot == buffer.slot).unwrap_or_else(|| {
-            self.slots.push(buffer.slot);
-            self.program.buffers.push(Buffer { dtype: buffer.dtype, written: false });
+        self.pointer(buffer.slot, buffer.dtype, buffer.written)
+    }
+
+    fn pointer(&mut self, slot: Slot, dtype: DType, written: bool) -> usize {
+        let number = self.slots.iter().position(|&other| other == slot).unwrap_or_else(|| {
+            self.slots.push(slot);
+            self.program.buffers.push(Buffer { dtype, written: false });
             self.slots.len() - 1
         });
-        self.program.buffers[number].written |= buffer.written;
+        self.program.buffers[number].written |= written;
         number
     }
 
@@ -173,10 +177,34 @@ impl Code {
             let facts = self.facts[reg.0 as usize];
             (depth, early) = (depth.max(facts.depth), early && facts.early);
         });
-        while self.scopes.get(depth + 1).is_some_and(|scope| scope.branch) {
-            depth += 1;
+        self.place(inst, ty, self.within_branches(depth), early)
+    }
+
+    /// The innermost of the branches that open directly in the scope at `depth`, or else that scope.
+    fn within_branches(&self, depth: usize) -> usize {
+        depth + self.scopes[depth + 1..].iter().take_while(|scope| scope.branch).count()
+    }
+
+    /// Reports a value and its bound where the first register holds. It is shared and hoisted as a pure
+    /// instruction is, since to make a check again changes nothing.
+    pub fn check(&mut self, check: &fault::Check, [fails, value, bound]: [Reg; 3], floor: usize) {
+        if self.known(fails) == Some(Scalar::bool(false)) {
+            return;
         }
-        self.place(inst, ty, depth, early)
+        let checks = &mut self.program.checks;
+        let number = checks.iter().position(|other| other == check).unwrap_or_else(|| {
+            checks.push(check.clone());
+            checks.len() - 1
+        });
+        let record = self.gpu.then(|| self.pointer(Slot::Faults, DType::I64, true));
+        let check = Check { number, fails, value, bound, record };
+        if !self.scopes.iter().any(|scope| scope.checked.contains(&check)) {
+            let depth =
+                [fails, value, bound].into_iter().map(|reg| self.depth_of(reg)).fold(floor, usize::max);
+            let depth = self.within_branches(depth);
+            self.scopes[depth].checked.insert(check);
+            self.scopes[depth].late.push(Stmt::Check(check));
+        }
     }
 
     fn place(&mut self, inst: Inst, ty: Type, depth: usize, early: bool) -> Reg {

@@ -113,6 +113,7 @@ impl Nest<'_> {
         let masks = reached.iter().filter_map(|&id| match &self.kernel[id].value {
             Value::Test(mask) => Some(mask.clone()),
             Value::Load(load) => Some(load.valid.and(&load.needed)),
+            Value::Check(checked) => Some(checked.valid.and(&checked.needed)),
             _ => None,
         });
         let mut all: Vec<Condition> = masks.flat_map(|mask| mask.conditions().to_vec()).collect();

@@ -2,10 +2,11 @@
 //!
 //! [`finisher`] first moves what follows a reduction that is spread over the grid into a second kernel.
 //! [`space`] writes the axes in the schedule's digits. [`nest`] then opens loops and orders reductions into
-//! passes, and asks [`values`], [`reduce`], [`loads`] and [`stores`] for each position of a lane's tile.
+//! passes, and asks [`values`], [`reduce`], [`loads`], [`checks`] and [`stores`] for each position of a tile.
 //! [`keep`], [`rounds`], [`lines`] and [`traffic`] fit a row's passes to the caches.
 //! All write through [`code`] and [`indices`], which share and hoist, and [`prune`] drops what is unused.
 
+mod checks;
 mod code;
 mod finisher;
 mod indices;

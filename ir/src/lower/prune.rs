@@ -46,7 +46,12 @@ fn sweep(block: &mut Vec<Stmt>, used: &mut [bool]) {
                 sweep(then, used);
                 true
             }
-            Stmt::Var(..) | Stmt::Set(..) | Stmt::Keep { .. } | Stmt::Store(_) | Stmt::Prefetch(_) => true,
+            Stmt::Var(..)
+            | Stmt::Set(..)
+            | Stmt::Keep { .. }
+            | Stmt::Store(_)
+            | Stmt::Prefetch(_)
+            | Stmt::Check(_) => true,
         };
         if needed {
             stmt.visit(&mut |reg| used[reg.0 as usize] = true);

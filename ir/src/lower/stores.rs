@@ -44,14 +44,32 @@ impl<'a> Nest<'a> {
         }
     }
 
-    /// Where a position goes, and whether this lane writes it. Of all the lanes and blocks that hold one
-    /// value, the first does.
+    /// Where a position goes, and whether this lane writes it.
     fn destination(&self, number: usize, position: Position) -> (Index, Mask) {
         let (point, partial) = (self.space.point(position), self.part.partials[number]);
         let (own, axes) = (AxisSet::of(&self.kernel.stores[number].at), self.sink_axes(Sink::Store(number)));
+        let spread = partial.map(|partial| partial.over);
+        let dims = self.space.dims.iter().filter(|dim| !dim.axes.meets(self.kernel.taps | axes));
+        let block = dims
+            .filter(|dim| spread.is_some_and(|over| over.meets(dim.axes)))
+            .fold(Index::default(), |block, dim| block * dim.deal.blocks as i64 + dim.block.clone());
+        let at = self.kernel.stores[number].at.substitute(&|var| point.coords[var.id].clone());
+        let when = self.first_holder(own, axes, spread, position);
+        (at + block * partial.map_or(0, |partial| partial.stride), when)
+    }
+
+    /// Whether a position is inside, and this is the first of all lanes and blocks that hold its value. That
+    /// value varies over `own`, which is within `axes`. Blocks along `spread` each hold a different one.
+    pub fn first_holder(
+        &self,
+        own: AxisSet,
+        axes: AxisSet,
+        spread: Option<AxisSet>,
+        position: Position,
+    ) -> Mask {
+        let point = self.space.point(position);
         let mut when = self.inside(axes, position);
         let mut at_first = |index: &Index| when.require(Condition::less(index.clone(), 1.into()));
-        let mut block = Index::default();
         for dim in self.space.dims.iter().filter(|dim| !dim.axes.meets(self.kernel.taps)) {
             if dim.axes.meets(axes) {
                 (dim.axes - own).iter().for_each(|axis| at_first(&point.coords[axis]));
@@ -61,15 +79,11 @@ impl<'a> Nest<'a> {
                 at_first(&dim.lane);
                 at_first(&dim.rank);
             }
-            match partial {
-                Some(partial) if partial.over.meets(dim.axes) => {
-                    block = block * dim.deal.blocks as i64 + dim.block.clone()
-                }
-                _ => at_first(&dim.block),
+            if !spread.is_some_and(|over| over.meets(dim.axes)) {
+                at_first(&dim.block);
             }
         }
-        let at = self.kernel.stores[number].at.substitute(&|var| point.coords[var.id].clone());
-        (at + block * partial.map_or(0, |partial| partial.stride), when)
+        when
     }
 
     /// Whether all of a store goes past the caches.

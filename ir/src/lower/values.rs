@@ -35,7 +35,9 @@ impl Nest<'_> {
             {
                 stack.push((id, true));
                 let value = &self.kernel[id].value;
-                if matches!(value, Value::Apply(..) | Value::Gather(..)) && !self.is_kept(id) {
+                if matches!(value, Value::Apply(..) | Value::Gather(..) | Value::Check(_))
+                    && !self.is_kept(id)
+                {
                     stack.extend(value.operands().iter().rev().map(|&operand| (operand, false)));
                 }
             }
@@ -85,6 +87,10 @@ impl Nest<'_> {
                 }
                 Value::Load(load) => self.load(id, load, position),
                 Value::Gather(buffer, at) => self.gather(*buffer, self.value(*at, position)),
+                Value::Check(checked) => {
+                    let operands = checked.operands.map(|operand| self.value(operand, position));
+                    self.check(id, checked, position, operands)
+                }
                 Value::Part(reduce, part) => {
                     self.result(*reduce, position).expect("a reduction is finished before its users")[*part]
                 }

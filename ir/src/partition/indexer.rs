@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::stages::Stages;
 use crate::graph::{Graph, NodeId, Op, Reduction, Window};
 use crate::index::{Condition, Index, Mask};
-use crate::kernel::{AxisSet, Builder, Kernel, Load, Monoid, Value, ValueId};
+use crate::kernel::{AxisSet, Builder, Checked, Kernel, Load, Monoid, Value, ValueId};
 use crate::problem::Strides;
 use crate::{DType, Scalar, ScalarOp};
 
@@ -99,6 +99,12 @@ impl<'a> Indexer<'a> {
             Op::Apply(op) => {
                 Value::Apply(*op, node.operands.iter().map(|&operand| self.read(operand, coords)).collect())
             }
+            Op::Check(check) => Value::Check(Box::new(Checked {
+                check: check.clone(),
+                operands: std::array::from_fn(|number| self.read(node.operands[number], coords)),
+                valid: within(coords, &node.shape),
+                needed: Mask::default(),
+            })),
             Op::Concat(axis) => return self.concat(id, *axis, coords),
             Op::Fold(windows) => return self.fold(id, windows, coords),
             Op::Gather(axis) => return self.gather(id, *axis, coords),
@@ -220,14 +226,20 @@ impl<'a> Indexer<'a> {
         let mut of: SmallVec<[_; 2]> = operands.iter().map(|&operand| self.read(operand, coords)).collect();
         let (monoid, part) = monoid(reduction);
         if self.stages.parts[id.index()].is_some() {
-            let axes = coords.iter().zip(&self.graph[operands[0]].shape);
-            let inside =
-                axes.fold(Mask::default(), |inside, (at, &extent)| inside.and(&Mask::within(at, extent)));
+            let inside = within(coords, &self.graph[operands[0]].shape);
             let nothing = self.builder.constant(monoid.identity(&[self.graph[id].dtype])[0]);
             of[0] = self.builder.select(inside, of[0], nothing);
         }
         self.builder.reduce(monoid, over, &of, part)
     }
+}
+
+/// Where coordinates lie inside a shape.
+fn within(coords: &[Index], shape: &[u64]) -> Mask {
+    coords
+        .iter()
+        .zip(shape)
+        .fold(Mask::default(), |inside, (at, &extent)| inside.and(&Mask::within(at, extent)))
 }
 
 /// How a reduction's states merge, and which of their components is its result.

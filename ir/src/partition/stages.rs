@@ -120,7 +120,7 @@ pub(super) fn choose(problem: &Problem, limits: &Limits) -> Stages {
             spent[user.stage].windows += u32::from(window || positions.is_some());
             for (number, operand) in node.operands.iter().enumerate() {
                 let mut next = user;
-                if !matches!((&node.op, number), (Op::Apply(_), _) | (Op::Gather(_), 1)) {
+                if !node.op.is_elementwise() && !matches!((&node.op, number), (Op::Gather(_), 1)) {
                     let (step, fresh) =
                         ((user.path, &node.op, &node.shape, number, positions), paths.len() + 1);
                     next =
@@ -172,6 +172,7 @@ fn survey(graph: &Graph, is_output: &[bool], parts: &[Option<u64>]) -> (Vec<Tree
         };
         match &node.op {
             Op::Apply(op) => tree.cost = tree.cost.saturating_add(op.cost()),
+            Op::Check(_) => {}
             Op::Unfold(slides) => {
                 tree.taps =
                     (node.shape.len() - slides.len()..node.shape.len().min(64)).map(|axis| 1 << axis).sum();
@@ -233,7 +234,7 @@ fn must_cut(
     // What follows from a reduction and is then broadcast had better go with the reduction.
     let epilogue = tree.after_reduction && uses.iter().any(|user| user.broadcast);
     let costly = (repeats - 1.0) * tree.cost as f32 > limits.recompute as f32;
-    matches!(node.op, Op::Apply(_)) && !unfolded && (epilogue || costly)
+    node.op.is_elementwise() && !unfolded && (epilogue || costly)
 }
 
 /// How the operands of a node are used, when the node is used like this.

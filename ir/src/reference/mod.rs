@@ -8,6 +8,7 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
+use crate::fault::Fault;
 use crate::graph::{Graph, Node, NodeId, Op, Shape, Window};
 use crate::{DType, Scalar};
 use array::Positions;
@@ -20,6 +21,16 @@ pub fn evaluate(
     params: &[Scalar],
     outputs: &[NodeId],
 ) -> Result<Vec<Array>, OutOfMemory> {
+    evaluate_with_checks(graph, inputs, params, outputs).map(|(values, _)| values)
+}
+
+/// The same values, and the first fault among all elements of the tensors that they are computed from.
+pub fn evaluate_with_checks(
+    graph: &Graph,
+    inputs: &[Array],
+    params: &[Scalar],
+    outputs: &[NodeId],
+) -> Result<(Vec<Array>, Option<Fault>), OutOfMemory> {
     let live = graph.live(outputs.iter().copied());
     let needed = || graph.ids().filter(|id| live[id.index()]);
     let operands = |id: NodeId| if graph[id].is_empty() { &[][..] } else { &graph[id].operands[..] };
@@ -28,12 +39,15 @@ pub fn evaluate(
         readers[id.index()] += 1;
     }
     let mut values: Vec<Option<Cow<Array>>> = vec![None; live.len()];
+    let mut fault = None;
     for id in needed() {
         let value = match graph[id].op {
             Op::Input(number) => Cow::Borrowed(&inputs[number]),
             _ => {
                 let operands = operands(id).iter().filter_map(|operand| values[operand.index()].as_deref());
-                Cow::Owned(compute(&graph[id], &operands.collect::<Vec<_>>(), params)?)
+                let operands: Vec<_> = operands.collect();
+                fault = fault.or_else(|| first_fault(&graph[id], &operands));
+                Cow::Owned(compute(&graph[id], &operands, params)?)
             }
         };
         values[id.index()] = Some(value);
@@ -51,7 +65,13 @@ pub fn evaluate(
             value => value.as_ref().expect("an output is kept to the end").reshaped(&graph[*id].shape),
         }
     };
-    outputs.iter().map(result).collect()
+    Ok((outputs.iter().map(result).collect::<Result<_, _>>()?, fault))
+}
+
+fn first_fault(node: &Node, operands: &[&Array]) -> Option<Fault> {
+    let (Op::Check(check), [_, holds, value, bound]) = (&node.op, operands) else { return None };
+    let first = holds.scalars().position(|holds| holds.bits() == 0)?;
+    Some(check.fault(value.get(first).bits(), bound.get(first).bits()))
 }
 
 fn compute(node: &Node, operands: &[&Array], params: &[Scalar]) -> Result<Array, OutOfMemory> {
@@ -81,7 +101,7 @@ fn compute(node: &Node, operands: &[&Array], params: &[Scalar]) -> Result<Array,
             [a, b] => op.eval(&[a.get(i), b.get(i)]),
             _ => op.eval(&[operands[0].get(i), operands[1].get(i), operands[2].get(i)]),
         }),
-        Op::Reshape => operands[0].reshaped(shape),
+        Op::Reshape | Op::Check(_) => operands[0].reshaped(shape),
         Op::Broadcast => by_position(&|_, from| {
             from.iter_mut().zip(operands[0].shape()).for_each(|(at, extent)| *at = (*at).min(extent - 1));
             operands[0].at(from)

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 pub(crate) use history::History;
 use hotfuse_ir::DType;
-use hotfuse_ir::graph::{Graph, NodeId};
+use hotfuse_ir::graph::{Graph, NodeId, Preconditions};
 use hotfuse_ir::problem::{Output, Overlap, Problem};
 use placement::Oddity;
 pub(crate) use placement::{CPU_ALIGNS_FROM, Placement};
@@ -41,6 +41,8 @@ pub struct Shaped {
     pub inputs: Vec<Geometry>,
     /// The dtypes of the scalars among them.
     pub scalars: Vec<DType>,
+    /// What must hold of the scalars' values.
+    pub preconditions: Preconditions,
     /// The outputs.
     pub outputs: Vec<Geometry>,
 }
@@ -83,7 +85,7 @@ impl Shaped {
             outputs: traced.outputs.into_iter().zip(&outputs).map(output).collect(),
             graph: traced.graph,
         };
-        Ok(Self { problem, inputs, scalars, outputs })
+        Ok(Self { preconditions: Preconditions::of(&problem.graph), problem, inputs, scalars, outputs })
     }
 }
 

@@ -3,11 +3,12 @@
 use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::LocalKey;
 use std::time::Duration;
 use std::{ptr, slice};
 
+use hotfuse_ir::fault::Fault;
 use hotfuse_ir::loops::Program;
 use hotfuse_ir::target::{Cpu, Target};
 
@@ -16,6 +17,7 @@ use super::{codegen, float_mode};
 use crate::backend::{Backend, Bindings, Code};
 use crate::host::HostBuffer;
 use crate::plan::{Plan, Step};
+use crate::sync::lock;
 use crate::{Counters, Result, Settings};
 
 /// A helper takes about 11 µs to wake, so each must get several times that.
@@ -61,9 +63,11 @@ impl CpuBackend {
         Self { cpu, model: OnceLock::new(), threads: Threads::new(settings.threads), counters }
     }
 
+    /// Runs a step, and returns the fault of its earliest block that has one, whatever the threads.
+    ///
     /// # Safety
     /// `words` must be the step's parameters, on memory as [`Backend::run`] asks.
-    unsafe fn launch(&self, step: &Step, words: &[u64]) -> Result<()> {
+    unsafe fn launch(&self, step: &Step, words: &[u64]) -> Result<Option<Fault>> {
         let Kernel { code, .. } = step.code.loaded()?;
         let run = |blocks: Range<u64>| {
             with_spare(&WORKSPACE, code.workspace_bytes(), |workspace| {
@@ -76,14 +80,20 @@ impl CpuBackend {
         if nanos < 2 * NANOS_A_THREAD {
             return run(0..step.blocks);
         }
-        let failure = OnceLock::new();
+        let (failure, faults) = (OnceLock::new(), Mutex::new(None));
         let threads = (nanos / NANOS_A_THREAD).min(step.blocks) as usize;
-        self.threads.run(threads, step.blocks, step.blocks * NANOS_A_CLAIM / nanos, &|blocks| {
-            if let Err(error) = run(blocks) {
-                failure.get_or_init(|| error);
+        let task = |blocks: Range<u64>| match run(blocks.clone()) {
+            Ok(None) => {}
+            Ok(Some(fault)) => {
+                let mut first = lock(&faults);
+                if first.as_ref().is_none_or(|&(block, _)| blocks.start < block) {
+                    *first = Some((blocks.start, fault));
+                }
             }
-        });
-        failure.into_inner().map_or(Ok(()), Err)
+            Err(error) => _ = failure.get_or_init(|| error),
+        };
+        self.threads.run(threads, step.blocks, step.blocks * NANOS_A_CLAIM / nanos, &task);
+        failure.into_inner().map_or_else(|| Ok(lock(&faults).take().map(|(_, fault)| fault)), Err)
     }
 }
 
@@ -126,9 +136,22 @@ impl Backend for CpuBackend {
     }
 
     unsafe fn run(&self, plan: &Plan, bindings: &Bindings<'_>) -> Result<()> {
-        // SAFETY: the caller's promise, and the scratch is the caller's or this call's alone.
-        let launch = |_, step: &Step, words: &[u64]| unsafe { self.launch(step, words) };
-        let run = |scratch| bindings.for_each_step(plan, scratch, launch);
+        let run = |scratch| {
+            let mut first = None;
+            bindings.for_each_step(
+                plan,
+                scratch,
+                || 0,
+                |_, step, words| {
+                    // SAFETY: the caller's promise, and the scratch is the caller's or this call's alone.
+                    if let Some(fault) = unsafe { self.launch(step, words) }? {
+                        first.get_or_insert(fault);
+                    }
+                    Ok(())
+                },
+            )?;
+            bindings.outcome(first)
+        };
         match bindings.scratch_for(plan) {
             Some(scratch) => run(scratch),
             None => with_spare(&SCRATCH, plan.scratch_bytes, run)?,

@@ -6,7 +6,7 @@
 /// Runs `work` in the default mode, and then restores the thread's own.
 #[cfg(target_arch = "x86_64")]
 #[inline]
-pub fn by_default(work: impl FnOnce()) {
+pub fn by_default<R>(work: impl FnOnce() -> R) -> R {
     /// Every exception masked, rounding to the nearest, and no flushing.
     const DEFAULT: u32 = 0x1f80;
     /// The exceptions that have occurred, which change no result.
@@ -19,15 +19,16 @@ pub fn by_default(work: impl FnOnce()) {
     // SAFETY: the first is the mode that Rust assumes, and the second is the one that the thread had.
     unsafe {
         set_mode(DEFAULT);
-        work();
+        let result = work();
         set_mode(own);
+        result
     }
 }
 
 /// Other processors keep the thread's mode.
 #[cfg(not(target_arch = "x86_64"))]
-pub fn by_default(work: impl FnOnce()) {
-    work();
+pub fn by_default<R>(work: impl FnOnce() -> R) -> R {
+    work()
 }
 
 #[cfg(target_arch = "x86_64")]

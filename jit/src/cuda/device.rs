@@ -8,6 +8,7 @@ use hotfuse_ir::target::Target;
 
 use super::compiler::Compiler;
 use super::driver::{Description, Driver, OLDEST_ARCH, check};
+use super::faults::Faults;
 use super::memory::Pool;
 use super::module::{Grid, Loader, Module};
 use super::nvrtc::Nvrtc;
@@ -44,6 +45,7 @@ pub struct CudaBackend {
     compiler: Compiler,
     pool: Arc<Pool>,
     loader: Arc<Loader>,
+    faults: Faults,
     copy_kernel: OnceLock<Result<Module>>,
 }
 
@@ -64,7 +66,15 @@ impl CudaBackend {
         let pool = Arc::new(Pool::new(driver.context(ordinal)?, ordinal, description.memory)?);
         let loader = Arc::new(Loader::new(pool.clone(), counters.clone()));
         let compiler = Compiler { nvrtc, arch, disk, counters };
-        Ok(Self { driver, description, compiler, pool, loader, copy_kernel: OnceLock::new() })
+        Ok(Self {
+            driver,
+            description,
+            compiler,
+            pool,
+            loader,
+            faults: Faults::default(),
+            copy_kernel: OnceLock::new(),
+        })
     }
 
     fn raw(&self, stream: Stream) -> sys::CUstream {
@@ -92,7 +102,8 @@ impl CudaBackend {
         let early =
             self.description.gpu.arch >= 90 && (!capturing || self.driver.version >= CAPTURES_EARLY_STARTS);
         let stream = self.raw(bindings.stream);
-        let launched = bindings.for_each_step(plan, scratch, |index, step, words| {
+        let faults = || self.faults.address(bindings.on_fault);
+        let launched = bindings.for_each_step(plan, scratch, faults, |index, step, words| {
             let module: &Module = step.code.loaded()?;
             let grid =
                 Grid { blocks: step.blocks as u32, threads: step.lanes, stream, early: early && index > 0 };
@@ -117,6 +128,9 @@ impl Backend for CudaBackend {
     }
 
     fn compile(&self, program: &Program) -> Result<Code> {
+        if !program.checks.is_empty() {
+            self.faults.prepare(self.pool.context)?;
+        }
         let image = self.compiler.image(&emit::source(program))?;
         let module = self.loader.load(&image, emit::ENTRY)?;
         Ok(Code { spilled_bytes: image.spilled_bytes, loaded: Box::new(module) })
@@ -153,6 +167,10 @@ impl Backend for CudaBackend {
 
     fn synchronize(&self) -> Result<()> {
         self.pool.stream.synchronize()
+    }
+
+    fn take_fault(&self) -> Result<()> {
+        self.faults.take().map_or(Ok(()), |fault| Err(Error::Data(fault)))
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {

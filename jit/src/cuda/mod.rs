@@ -11,6 +11,8 @@ mod device;
 #[cfg(feature = "cuda")]
 pub mod driver;
 #[cfg(feature = "cuda")]
+mod faults;
+#[cfg(feature = "cuda")]
 mod in_flight;
 #[cfg(feature = "cuda")]
 mod memory;

@@ -22,6 +22,10 @@ pub type CUmemoryPool = *mut c_void;
 pub type CUmodule = *mut c_void;
 pub type CUstream = *mut c_void;
 
+pub const CU_MEMHOSTALLOC_DEVICEMAP: c_uint = 2;
+#[cfg(test)]
+const _: () = assert!(CU_MEMHOSTALLOC_DEVICEMAP == cudarc::driver::sys::CU_MEMHOSTALLOC_DEVICEMAP);
+
 /// Declares C enums as numbers, since a newer driver has values that we do not know.
 macro_rules! enums {
     ($($type:ident { $($name:ident = $value:literal),+ $(,)? })+) => {
@@ -202,6 +206,8 @@ functions! {
 
     fn cuMemAllocFromPoolAsync(address: *mut CUdeviceptr, bytes: usize, pool: CUmemoryPool, stream: CUstream);
     fn cuMemFreeAsync(address: CUdeviceptr, stream: CUstream);
+    fn cuMemHostAlloc(memory: *mut *mut c_void, bytes: usize, flags: c_uint);
+    fn cuMemHostGetDevicePointer_v2(address: *mut CUdeviceptr, memory: *mut c_void, flags: c_uint);
     fn cuMemPoolCreate(pool: *mut CUmemoryPool, properties: *const CUmemPoolProps);
     fn cuMemPoolDestroy(pool: CUmemoryPool);
     fn cuMemPoolSetAttribute(pool: CUmemoryPool, attribute: CUmemPool_attribute, value: *mut c_void);

@@ -2,7 +2,7 @@
 //!
 //! The lines name files that later releases must find, so their wording is permanent. They leave out what a
 //! release may well change without changing the best schedule: the order and the numbers of values, the
-//! values of constants, arithmetic on scalars alone, where scratch memory lies, and the form of an index.
+//! values of constants, arithmetic on scalars alone, checks, where scratch memory lies, and the form of an index.
 
 use std::collections::BTreeMap;
 
@@ -29,29 +29,34 @@ pub(super) fn profile(kernel: &Kernel) -> Vec<String> {
 
     let stores =
         kernel.stores.iter().map(|store| format!("store {}", access(kernel, store.buffer, &store.at)));
-    let values = kernel.values.iter().filter_map(|definition| {
-        let dtype = definition.dtype.name();
-        Some(match &definition.value {
-            Value::Load(load) => {
-                let is_masked = !load.valid.is_always() || !load.needed.is_always();
-                let verb = if is_masked { "masked load" } else { "load" };
-                format!("{verb} {}", access(kernel, load.buffer, &load.at))
-            }
-            Value::Gather(buffer, _) => format!("gather {buffer} along {}", list(definition.axes)),
-            Value::Apply(op, _) if !definition.axes.is_empty() => {
-                format!("{dtype} {} along {}", name(op), list(definition.axes))
-            }
-            Value::Reduce(reduce) => {
-                let monoid = match reduce.monoid {
-                    Monoid::Plain(op) => name(&op),
-                    Monoid::Arg(op) => format!("arg{}", name(&op)),
-                    Monoid::Moments => "moments".into(),
-                };
-                format!("{dtype} reduce {monoid} over {} along {}", list(reduce.over), list(definition.axes))
-            }
-            _ => return None,
-        })
-    });
+    let values =
+        kernel.values.iter().zip(kernel.only_for_checks()).filter_map(|(definition, only_for_checks)| {
+            let dtype = definition.dtype.name();
+            Some(match &definition.value {
+                Value::Load(load) => {
+                    let is_masked = !load.valid.is_always() || !load.needed.is_always();
+                    let verb = if is_masked { "masked load" } else { "load" };
+                    format!("{verb} {}", access(kernel, load.buffer, &load.at))
+                }
+                Value::Gather(buffer, _) => format!("gather {buffer} along {}", list(definition.axes)),
+                Value::Apply(op, _) if !definition.axes.is_empty() && !only_for_checks => {
+                    format!("{dtype} {} along {}", name(op), list(definition.axes))
+                }
+                Value::Reduce(reduce) => {
+                    let monoid = match reduce.monoid {
+                        Monoid::Plain(op) => name(&op),
+                        Monoid::Arg(op) => format!("arg{}", name(&op)),
+                        Monoid::Moments => "moments".into(),
+                    };
+                    format!(
+                        "{dtype} reduce {monoid} over {} along {}",
+                        list(reduce.over),
+                        list(definition.axes)
+                    )
+                }
+                _ => return None,
+            })
+        });
     let mut counts = BTreeMap::<String, usize>::new();
     stores.chain(values).for_each(|line| *counts.entry(line).or_default() += 1);
     let counts = counts.into_iter().map(|(line, count)| format!("{count} x {line}"));

@@ -7,7 +7,7 @@ use hotfuse_ir::launch::{Arg, Launch, Slot};
 use hotfuse_ir::{DType, Scalar};
 
 use crate::Result;
-use crate::backend::{Backend, Bindings, Buffer, Stream};
+use crate::backend::{Backend, Bindings, Buffer, OnFault, Stream};
 use crate::host::vec_with_room;
 use crate::plan::Plan;
 
@@ -39,7 +39,7 @@ impl Set {
             let (addresses, number) = match buffer.slot {
                 Slot::Input(number) => (&mut inputs, number),
                 Slot::Output(number) => (&mut outputs, number),
-                Slot::Scratch(_) => continue,
+                Slot::Scratch(_) | Slot::Faults => continue,
             };
             let size = buffer.dtype.bytes() as i64;
             let before = ((-buffer.span.start).max(0) * size) as usize;
@@ -58,6 +58,7 @@ impl Set {
             Slot::Input(number) => self.inputs[number],
             Slot::Output(number) => self.outputs[number],
             Slot::Scratch(offset) => self.scratch.address() + offset as usize,
+            Slot::Faults => unreachable!("only a launch has the record of faults"),
         };
         (
             origin.wrapping_add_signed((buffer.span.start * buffer.dtype.bytes() as i64) as isize),
@@ -122,10 +123,9 @@ impl<'a> Rig<'a> {
     fn run(&self, plan: &Plan, set: usize, stream: Stream) -> Result<()> {
         let Set { inputs, outputs, scratch, .. } = &self.sets[set];
         let scratch = Some((scratch.address(), self.scratch_bytes));
+        let (scalars, on_fault) = (&self.scalars[..], OnFault::Ignore);
         // SAFETY: the set has all that the kernel touches, aligned as it expects, and is the rig's own.
-        unsafe {
-            self.backend.run(plan, &Bindings { inputs, outputs, scalars: &self.scalars, scratch, stream })
-        }
+        unsafe { self.backend.run(plan, &Bindings { inputs, outputs, scalars, scratch, stream, on_fault }) }
     }
 
     fn written(&self) -> impl Iterator<Item = (usize, &kernel::Buffer)> {

@@ -1,10 +1,11 @@
 //! Compiles launches with NVRTC, and runs them on a real GPU.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use hotfuse_ir::launch::Launch;
 use hotfuse_ir::loops::Program;
 use hotfuse_ir::target::Target;
+use hotfuse_jit::Error;
 use hotfuse_jit::backend::{Backend, Bindings};
 use hotfuse_jit::cuda::nvrtc::Nvrtc;
 use hotfuse_jit::cuda::{CudaBackend, emit};
@@ -14,6 +15,7 @@ use crate::memory::{Memory, Region};
 
 static NVRTC: LazyLock<Arc<Nvrtc>> = LazyLock::new(|| Nvrtc::find(None).unwrap());
 static GPU: LazyLock<CudaBackend> = LazyLock::new(|| CudaBackend::new(0, None, Arc::default()).unwrap());
+static CHECKING: Mutex<()> = Mutex::new(());
 
 /// Panics with the compiler's log unless the program compiles for this compute capability.
 pub fn assert_compiles(program: &Program, arch: u32) {
@@ -44,10 +46,17 @@ fn try_run(launches: &[Launch], memory: &mut Memory) -> hotfuse_jit::Result<()> 
     let scratch = Some((start + memory.scratch, plan.scratch_bytes));
     let bindings =
         Bindings { inputs: &inputs, outputs: &outputs, scalars: &scalars, scratch, ..Bindings::default() };
+    // The device has one record of faults.
+    let has_checks = launches.iter().any(|launch| !launch.program.checks.is_empty());
+    let _alone = has_checks.then(|| CHECKING.lock());
     // SAFETY: the arena is this call's own, and holds every region as the launches were made for.
     unsafe {
         GPU.upload(&memory.bytes, start)?;
         GPU.run(&plan, &bindings)?;
-        GPU.download(start, memory.bytes.as_mut_ptr(), memory.bytes.len())
+        GPU.download(start, memory.bytes.as_mut_ptr(), memory.bytes.len())?;
     }
+    if has_checks && let Err(Error::Data(fault)) = GPU.take_fault() {
+        memory.fault = Some(fault);
+    }
+    Ok(())
 }

@@ -1,7 +1,9 @@
 //! The memory of one call, laid out in one arena so that every runner starts from the same bytes.
 
+use std::ffi::CStr;
 use std::ops::Range;
 
+use hotfuse_ir::fault::Fault;
 use hotfuse_ir::launch::{Arg, Launch, SCRATCH_ALIGNMENT, Slot};
 use hotfuse_ir::problem::Layout;
 use hotfuse_ir::{DType, Scalar};
@@ -10,6 +12,9 @@ use hotfuse_ir::{DType, Scalar};
 const POISON: u8 = 0x7f;
 /// The space between tensors, which is also the alignment that the arena's start must have.
 pub const GUARD: usize = SCRATCH_ALIGNMENT as usize;
+
+/// The size of `Faults` in `fault.cuh`.
+const RECORD: usize = 256;
 
 /// A distance in elements that needs 64-bit indices, and that wrapping at 32 bits does not remove.
 pub const FAR: i64 = (3 << 31) + (1 << 27);
@@ -56,6 +61,8 @@ pub struct Memory {
     pub scratch: usize,
     /// Whether tensors' outermost strides are longer by [`FAR`] in the plan than they are here.
     pub far: bool,
+    /// The first fault in the data that the launches have reported.
+    pub fault: Option<Fault>,
 }
 
 impl Memory {
@@ -76,12 +83,31 @@ impl Memory {
         region
     }
 
-    /// A copy with the scratch memory that the launches ask for.
+    /// A copy with the scratch memory that the launches ask for, and then a free record of faults.
     pub fn with_scratch(&self, launches: &[Launch]) -> Self {
         let mut memory = Self { scratch: self.free(), ..self.clone() };
         let bytes = launches.iter().map(|launch| launch.scratch_bytes).max().unwrap_or(0);
         memory.bytes.resize(memory.scratch + bytes as usize + GUARD, POISON);
+        memory.bytes.resize(memory.free(), POISON);
+        memory.bytes.extend([0; RECORD]);
         memory
+    }
+
+    fn record(&self) -> usize {
+        self.bytes.len() - RECORD
+    }
+
+    /// The fault that generated CUDA has left in the record.
+    pub fn recorded_fault(&self) -> Option<Fault> {
+        let [state, value, bound] =
+            [0, 8, 16].map(|offset| self.read(self.record() + offset, DType::I64).bits());
+        let format = CStr::from_bytes_until_nul(&self.bytes[self.record() + 24..]).unwrap().to_str().unwrap();
+        (state == 2).then(|| Fault::new(format, value, bound))
+    }
+
+    /// Makes generated CUDA fail an assertion in place of recording a fault.
+    pub fn ask_for_assertions(&mut self) {
+        self.write(self.record() + 4, Scalar::int(DType::I32, 1));
     }
 
     /// The regions of a launch's buffers.
@@ -89,6 +115,7 @@ impl Memory {
         let region = |slot: &Slot| match *slot {
             Slot::Input(number) => self.inputs[number].clone(),
             Slot::Output(number) => self.outputs[number].clone(),
+            Slot::Faults => Region { origin: self.record(), bytes: self.record()..self.record() + RECORD },
             Slot::Scratch(offset) => Region {
                 origin: self.scratch + offset as usize,
                 bytes: self.scratch..self.scratch + launch.scratch_bytes as usize,

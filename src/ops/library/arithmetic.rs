@@ -2,9 +2,9 @@
 
 use hotfuse_ir::{DType, Scalar, ScalarOp};
 
-use crate::error::{bail, ensure};
+use crate::error::ensure;
 use crate::ops::promote::{Common, promote, require_fit, require_fit_as, require_float, require_wide_fit};
-use crate::trace::Var;
+use crate::trace::{Var, require_of_numbers};
 use crate::{Expr, Result};
 
 operations! {
@@ -166,7 +166,7 @@ fn scaled_sum(common: Common, op: ScalarOp, input: Var, other: Var, alpha: Var) 
     ensure!(alpha_suits, DType, "`alpha` cannot be {alpha} when the result is {dtype}");
     // A difference is a sum with the negated `alpha`, whose range is what counts.
     let negates = op == ScalarOp::Sub && alpha.dtype() == DType::I64;
-    require_fit_as(alpha, dtype, |alpha| if negates { ScalarOp::Neg.eval(&[alpha]) } else { alpha })?;
+    require_fit_as(alpha, dtype, move |alpha| if negates { ScalarOp::Neg.eval(&[alpha]) } else { alpha })?;
     let is_plain = alpha.known().is_some_and(|alpha| alpha.to_f64() == 1.0);
     let [a, b, alpha] = [input, other, alpha].map(|x| common.rounded(x));
     Ok(common.finish(match dtype {
@@ -211,14 +211,18 @@ fn power(input: Var, exponent: Var) -> Result<Var> {
     if common.dtype.is_half() {
         require_fit(exponent, common.dtype)?;
     }
+    // A tensor of exponents may hold any, as in PyTorch.
+    if !common.dtype.is_float() && exponent.is_number() {
+        require_of_numbers([exponent], |[exponent]| match exponent.to_i64() {
+            0.. => Ok(()),
+            _ => Err(format!("integers have no negative powers, such as {exponent}; cast first")),
+        })?;
+        require_fit(exponent, common.dtype)?;
+    }
     let (x, e) = (common.wide(input), common.wide(exponent));
     Ok(common.finish(match exponent.known() {
         Some(known) if common.dtype.is_float() => constant_power(x, known.to_f64(), common.dtype),
-        Some(known) if known.to_i64() < 0 => bail!(Argument, "integers have no negative powers; cast first"),
-        Some(known) => {
-            require_fit(exponent, common.dtype)?;
-            integer_power(x, e, i64::BITS - known.to_i64().leading_zeros())
-        }
+        Some(known) => integer_power(x, e, i64::BITS - known.to_i64().leading_zeros()),
         None if common.dtype.is_float() => x.pow(e),
         None => {
             let of_negative = x.when((e & 1).eq(1), 1).when(x.abs().eq(1), 0);

@@ -1,10 +1,10 @@
 //! Quotients and remainders.
 
-use hotfuse_ir::DType;
+use hotfuse_ir::{DType, Scalar};
 
 use crate::ops::argument::Rounding;
 use crate::ops::promote::{promote, require_tensor};
-use crate::trace::{Term, Var};
+use crate::trace::{Term, Var, require_of_numbers};
 use crate::{Expr, Result};
 
 operations! {
@@ -40,7 +40,13 @@ operations! {
 
 fn binary(input: Var, other: Var, function: impl FnOnce(Var, Var) -> Var) -> Result<Var> {
     let common = promote(&[input, other])?.numeric()?;
-    Ok(common.finish(function(common.wide(input), common.wide(other))))
+    let (a, b) = (common.wide(input), common.wide(other));
+    // Between numbers, Python itself refuses a zero, whatever the device.
+    let nonzero =
+        |[b]: [Scalar; 1]| if b.bits() != 0 { Ok(()) } else { Err("integer division by zero".into()) };
+    let is_safe =
+        b.dtype().is_float() || input.is_number() && other.is_number() && require_of_numbers([b], nonzero)?;
+    Ok(common.finish(function(a, if is_safe { b } else { b.checked_divisor() })))
 }
 
 fn true_divide(input: Var, other: Var) -> Result<Var> {

@@ -30,7 +30,7 @@ operations! {
     pub fn smooth_l1_loss(input: Expr, target: Expr) SmoothL1Loss[
         size_average: Refused, reduce: Refused, reduction: LossReduction = "mean", beta: Number = 1.0
     ] -> Expr {
-        ensure!(beta.known().is_none_or(|beta| beta.to_f64() >= 0.0), Argument, "`beta` cannot be {beta}");
+        let beta = beta.required(Var::ge, "`beta` cannot be {}, which is below {}", 0.0)?;
         regression(input, target, None, reduction, |d| {
             let beta = beta.cast(d.dtype());
             let near = d.abs().lt(beta);
@@ -59,7 +59,7 @@ operations! {
         combine(weight.map_or(terms, |weight| terms * weight.cast(dtype)), None, reduction).cast(target.dtype())
     }
 
-    /// The negated log-probability of each row's class. A class out of range gives NaN.
+    /// The negated log-probability of each row's class.
     pub fn nll_loss(input: Expr, target: Expr) NllLoss[
         weight: Expr, size_average: Refused, ignore_index: Int = -100, reduce: Refused,
         reduction: LossReduction = "mean"
@@ -75,9 +75,8 @@ operations! {
         weight: Expr, size_average: Refused, ignore_index: Int = -100, reduce: Refused,
         reduction: LossReduction = "mean", label_smoothing: Number = 0.0
     ] -> Expr {
+        let label_smoothing = label_smoothing.required(Var::le, "`label_smoothing` must be from 0 to 1, not {}", 1.0)?;
         let known = label_smoothing.known().map(|known| known.to_f64());
-        let in_range = known.is_none_or(|known| known <= 1.0);
-        ensure!(in_range, Argument, "`label_smoothing` must be from 0 to 1, not {label_smoothing}");
         let classes = Classes::new(input, weight)?;
         let smoothing = label_smoothing.cast(wide_dtype(input.dtype()));
         let smoothing = known.is_none_or(|known| known > 0.0).then(|| smoothing.max(0));
@@ -170,7 +169,7 @@ struct Targets {
     class: Var,
     counted: Var,
     weight: Var,
-    /// The weight, or NaN for a class that is out of range.
+    /// The weight, or NaN and a fault for a class that is out of range. The loss and its gradients all use it.
     factor: Var,
     reduction: LossReduction,
 }
@@ -200,14 +199,9 @@ impl Targets {
         // An ignored row's gradient of 0 must not meet an infinite weight.
         let weight = classes.weight.map(|weight| weight.gather(axis, class).when(counted, 0));
         let weight = weight.unwrap_or_else(|| 1.beside(input.wide()));
-        Ok(Self {
-            shape,
-            class,
-            counted,
-            weight,
-            factor: weight.when(in_range | !counted, f64::NAN),
-            reduction,
-        })
+        let (is_valid, count) = (in_range | !counted, classes.count as i64);
+        let is_valid = is_valid.checked(is_valid, "class {} is out of range for {} classes", class, count);
+        Ok(Self { shape, class, counted, weight, factor: weight.when(is_valid, f64::NAN), reduction })
     }
 
     fn combine(&self, losses: Var) -> Var {

@@ -83,7 +83,7 @@ operations! {
             return Ok(input.into());
         }
         let (x, channels) = (input.wide(), channel_count(input)?);
-        ensure!(eps.known().is_none_or(|eps| eps.to_f64() > 0.0), Argument, "`eps` must be positive, not {eps}");
+        let eps = eps.required(Var::gt, "`eps` must be positive, not {}", 0.0)?;
         let named = [("running_mean", running_mean), ("running_var", running_var), ("weight", weight), ("bias", bias)];
         let [mean, variance, weight, bias] = parameters(input, named, &[channels])?
             .map(|parameter| parameter.map(|parameter| along_channels(parameter, x.rank())));

@@ -25,12 +25,12 @@ operations! {
     /// `input` held within the bounds. The gradient is 0 at a bound.
     pub fn hardtanh(input: Expr)
     Hardtanh[min_val: Number = -1.0, max_val: Number = 1.0, inplace: Refused = false] -> Expr {
-        if let (Some(low), Some(high)) = (min_val.known(), max_val.known()) {
-            let crossed = low.to_f64() > high.to_f64();
-            ensure!(!crossed, Argument, "`min_val` {min_val} is above `max_val` {max_val}");
-            ensure!(input.dtype() != DType::U8 || low.to_i64() >= 0, Argument, "u8 cannot have a negative bound");
+        let mut low = min_val.required(|low, high| !low.gt(high), "`min_val` {} is above `max_val` {}", max_val)?;
+        if input.dtype() == DType::U8 {
+            // A fraction is dropped first.
+            low = low.required(|low, most| !low.le(most), "u8 cannot have a negative bound, such as {}", -1.0)?;
         }
-        bounded(input, min_val, max_val)?
+        bounded(input, low, max_val)?
     }
 
     /// `input` where it is positive, else `negative_slope * input`.
@@ -77,9 +77,9 @@ operations! {
 
     /// `input` moved towards 0 by `lambd`, and no further.
     pub fn softshrink(input: Operand) Softshrink[lambd: Number = 0.5] -> Expr {
-        let in_range = lambd.known().is_none_or(|lambd| (0.0..f64::INFINITY).contains(&lambd.to_f64()));
-        ensure!(in_range, Argument, "`lambd` must be finite and not negative, but is {lambd}");
         require_fit(lambd, input.dtype())?;
+        let in_range = |lambd: Var, least| lambd.ge(least) & lambd.lt(f64::INFINITY);
+        let lambd = lambd.required(in_range, "`lambd` must be finite and not negative, but is {}", 0.0)?;
         activation(input, |x, _| {
             let lambd = lambd.cast(x.dtype());
             let shrunk = (x - lambd.copysign(x)).with_gradient([x, lambd], move |g| [g, -g * x.sign()]);
@@ -104,8 +104,10 @@ pub(super) fn along_channels(values: Var, rank: usize) -> Var {
 fn bounded(input: Var, low: Var, high: Var) -> Result<Var> {
     let x = promote(&[input])?.numeric()?.wide(input);
     // Beside integers, a fraction is dropped before a bound's range is checked.
-    let truncates = |bound: Scalar| x.dtype().is_int() && bound.dtype().is_float();
-    let whole = |bound| if truncates(bound) { ScalarOp::Trunc.eval(&[bound]) } else { bound };
+    let is_int = x.dtype().is_int();
+    let whole = move |bound: Scalar| {
+        if is_int && bound.dtype().is_float() { ScalarOp::Trunc.eval(&[bound]) } else { bound }
+    };
     [low, high].into_iter().try_for_each(|bound| require_fit_as(bound, input.dtype(), whole))?;
     let [low, high] = [low, high].map(|bound| bound.cast(x.dtype()));
     let y = x.max(low).min(high).with_gradient([x, low, high], move |g| {

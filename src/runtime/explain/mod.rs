@@ -159,6 +159,7 @@ impl Explanation {
             Slot::Input(input) => &self.inputs[input].0,
             Slot::Output(output) => &self.outputs[output].0,
             Slot::Scratch(_) => "scratch",
+            Slot::Faults => "faults",
         }
     }
 }
@@ -184,13 +185,14 @@ impl LaunchInfo {
         self.launch.bytes_written
     }
 
-    /// Each piece of memory that it touches, and whether it writes there.
+    /// Each tensor or piece of scratch memory that it touches, and whether it writes there.
     fn accesses(&self) -> impl Iterator<Item = (Slot, bool)> {
         self.launch
             .buffers
             .iter()
             .zip(&self.launch.program.buffers)
             .map(|(&slot, buffer)| (slot, buffer.written))
+            .filter(|&(slot, _)| slot != Slot::Faults)
     }
 }
 

@@ -96,7 +96,7 @@ impl Explanation {
                     (Slot::Input(input), _) => Some(format!("input{input} -> {kernel};")),
                     (Slot::Output(output), true) => Some(format!("{kernel} -> output{output};")),
                     (Slot::Output(output), false) => Some(format!("output{output} -> {kernel};")),
-                    (Slot::Scratch(_), true) => None,
+                    (Slot::Scratch(_), true) | (Slot::Faults, _) => None,
                     (Slot::Scratch(_), false) => writers
                         .get(&slot)
                         .map(|writer| format!("kernel{writer} -> {kernel} [label=\"scratch\"];")),

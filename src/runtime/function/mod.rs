@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use fixed::{Function, Outputs, fuse};
 use hotfuse_jit::Geometry;
+use hotfuse_jit::backend::OnFault;
 use hotfuse_jit::call::{self, Call, Operand, Signature};
 use smallvec::{Array, SmallVec};
 
@@ -35,6 +36,7 @@ type Body = dyn Fn(&[Expr]) -> Result<Vec<Expr>> + Send + Sync;
 pub struct DynFunction {
     definition: Arc<Definition>,
     device: Option<Device>,
+    on_fault: OnFault,
 }
 
 struct Definition {
@@ -66,7 +68,11 @@ impl DynFunction {
     fn define(arity: Option<usize>, inputs: Vec<String>, outputs: Vec<String>, body: Box<Body>) -> Self {
         static DEFINED: AtomicU64 = AtomicU64::new(0);
         let number = DEFINED.fetch_add(1, Ordering::Relaxed);
-        Self { definition: Arc::new(Definition { number, arity, inputs, outputs, body }), device: None }
+        Self {
+            definition: Arc::new(Definition { number, arity, inputs, outputs, body }),
+            device: None,
+            on_fault: OnFault::Report,
+        }
     }
 
     /// The same function, running on this device.
@@ -74,7 +80,7 @@ impl DynFunction {
     /// Otherwise a call runs where its first tensor is. With only views it runs on [`Device::cpu`], and
     /// with neither on [`Device::auto`].
     pub fn on(&self, device: &Device) -> Self {
-        Self { definition: self.definition.clone(), device: Some(device.clone()) }
+        Self { definition: self.definition.clone(), device: Some(device.clone()), on_fault: self.on_fault }
     }
 
     /// The inputs' names, in order, for a function that was made from text. Others have none.
@@ -114,7 +120,7 @@ impl DynFunction {
             let (made, given) = (call.shaped.outputs.len(), outputs.len());
             ensure!(made == given, Argument, "{given} outputs were supplied, but the function has {made}");
             // SAFETY: the call was found on this device by these very arguments.
-            unsafe { run(device, &call, inputs, Destination::Supplied(outputs)) }
+            unsafe { run(device, &call, inputs, Destination::Supplied(outputs), self.on_fault) }
         })
     }
 
@@ -133,7 +139,7 @@ impl DynFunction {
                 outputs.push(unsafe { Tensor::uninit(device, geometry.clone()) }?);
             }
             // SAFETY: the call was found on this device by these inputs, and has laid out the outputs.
-            unsafe { run(device, &call, inputs, Destination::Fresh(outputs)) }
+            unsafe { run(device, &call, inputs, Destination::Fresh(outputs), self.on_fault) }
         })
     }
 
@@ -200,6 +206,11 @@ impl fmt::Debug for DynFunction {
 /// A function of any number of inputs whose body can fail.
 pub fn fallible_function(body: impl Fn(&[Expr]) -> Result<Vec<Expr>> + Send + Sync + 'static) -> DynFunction {
     DynFunction::define(None, Vec::new(), Vec::new(), Box::new(body))
+}
+
+/// The same function and kernels, for calls on made-up data, whose faults are no errors.
+pub fn ignoring_faults(function: &DynFunction) -> DynFunction {
+    DynFunction { on_fault: OnFault::Ignore, ..function.clone() }
 }
 
 /// Adds a function's body to the current trace. There must be an expression for each of its inputs.

@@ -110,6 +110,8 @@ impl Tensor {
     }
 
     /// The elements in row-major order. `T` must be the tensor's dtype.
+    ///
+    /// Any read of a GPU's tensor waits for the queued calls, and returns a fault in their data as an error.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         ensure!(T::DTYPE == self.dtype(), DType, "cannot read a tensor of {} as {}", self.dtype(), T::DTYPE);
         self.read()
@@ -157,6 +159,7 @@ impl Tensor {
             }
             values.set_len(count);
         }
+        backend.take_fault()?;
         Ok(values)
     }
 

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use super::apply::{Input, apply};
 use super::builder::{Builder, Pointer};
 use super::convert::{self, Held, held_as, lane_bits};
+use super::faults::Record;
 use super::support::{SCRATCH_BYTES, Support};
 use super::vector::Vector;
 use super::{magnitudes, nans, word};
@@ -53,22 +54,30 @@ pub fn emit(builder: &Builder, program: &Program) {
     let buffers = buffers.map(Pointer::new).collect();
     b.repeat(b.blocks[0], b.blocks[1], |block| {
         let places = vec![Place::Undefined; program.registers.len()];
-        let (array_offsets, short_nans) = (workspace_layout(program).0, nans::find_short(program));
+        let (array_offsets, short_nans) = (workspace_layout(program).arrays, nans::find_short(program));
         let (sums, magnitudes) = (FxHashMap::default(), magnitudes::find(program));
         Emitter { builder, program, buffers, array_offsets, places, sums, short_nans, magnitudes, block }
             .body(&program.body);
     });
 }
 
-/// The offset of each array in the workspace, and the workspace's size.
-pub fn workspace_layout(program: &Program) -> (Vec<u64>, u64) {
+/// Where things lie in the workspace, in bytes.
+pub struct Workspace {
+    pub arrays: Vec<u64>,
+    /// The [`Record`], which a program with no check lacks.
+    pub record: u64,
+    pub size: u64,
+}
+
+pub fn workspace_layout(program: &Program) -> Workspace {
     let mut end = SCRATCH_BYTES;
-    let mut offsets = Vec::new();
+    let mut arrays = Vec::new();
     for array in &program.arrays {
-        offsets.push(end);
+        arrays.push(end);
         end += (array.len * entry_bytes(program, array.entry) as u64).next_multiple_of(64);
     }
-    (offsets, end)
+    let record_bytes = if program.checks.is_empty() { 0 } else { size_of::<Record>() as u64 };
+    Workspace { arrays, record: end, size: end + record_bytes }
 }
 
 fn entry_bytes(program: &Program, entry: Type) -> usize {
@@ -164,6 +173,7 @@ impl<'a> Emitter<'a> {
                     self.repeat(*counter, [*start, *end, *step], body)
                 }
                 Stmt::If(condition, yes, no) => self.choose(*condition, [yes, no]),
+                Stmt::Check(check) => self.check(check),
                 Stmt::Combine(combine) => {
                     for (&result, &(op, value)) in combine.results.iter().zip(&combine.values) {
                         let dtype = self.program.type_of(value).dtype;

@@ -11,6 +11,7 @@ mod control;
 mod convert;
 mod emit;
 mod executable;
+mod faults;
 mod isa;
 mod lanes;
 mod magnitudes;
@@ -30,12 +31,14 @@ use std::ops::Range;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::{CompiledCode, Context};
+use hotfuse_ir::fault::{Check, Fault};
 use hotfuse_ir::loops::Program;
 use hotfuse_ir::target::Cpu;
 use memmap2::Mmap;
 
 use crate::{Error, Result};
 use builder::Builder;
+use faults::Record;
 use isa::Isa;
 use special::Special;
 use support::{Entry, SUPPORT};
@@ -51,6 +54,8 @@ pub struct Code {
     pages: Mmap,
     workspace_bytes: usize,
     vector_bytes: u32,
+    checks: Vec<Check>,
+    record_offset: usize,
 }
 
 impl Code {
@@ -64,22 +69,26 @@ impl Code {
         self.vector_bytes
     }
 
-    /// Runs some of a launch's blocks, on this thread.
+    /// Runs some of a launch's blocks, in order and on this thread, and returns their first fault.
     ///
     /// # Safety
     ///
     /// `args` points to the address of each of the program's buffers and then to its arguments, which
     /// keep all that these blocks read and write in bounds and free of races. `workspace` is aligned to
     /// 64 bytes, and nothing else uses its first [`Self::workspace_bytes`] meanwhile.
-    pub unsafe fn run(&self, args: *const u64, workspace: *mut u8, blocks: Range<u64>) {
+    pub unsafe fn run(&self, args: *const u64, workspace: *mut u8, blocks: Range<u64>) -> Option<Fault> {
         if blocks.is_empty() {
-            return;
+            return None;
         }
         // SAFETY: the pages start with a function of this signature, for this machine, and the caller
-        // vouches for the memory that it reaches.
+        // vouches for the memory that it reaches. The workspace of a program with checks holds a record.
         unsafe {
             let entry = std::mem::transmute::<*const u8, Entry>(self.pages.as_ptr());
+            let record =
+                (!self.checks.is_empty()).then(|| workspace.add(self.record_offset).cast::<Record>());
+            record.inspect(|record| record.write(Record::default()));
             entry(args, workspace, blocks.start, blocks.end, &SUPPORT);
+            (*record?).fault(&self.checks)
         }
     }
 }
@@ -120,9 +129,12 @@ fn compile_for(program: &Program, isa: &Isa, wide: bool) -> Result<Code> {
     } else {
         executable::map(compiled.code_buffer())
     };
+    let workspace = emit::workspace_layout(program);
     Ok(Code {
         pages: mapped.map_err(|error| Error::Compile(format!("cannot map executable memory: {error}")))?,
-        workspace_bytes: emit::workspace_layout(program).1 as usize,
+        workspace_bytes: workspace.size as usize,
+        checks: program.checks.clone(),
+        record_offset: workspace.record as usize,
         vector_bytes: if wide { 32 } else { 16 },
     })
 }

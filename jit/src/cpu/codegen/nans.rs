@@ -51,7 +51,12 @@ impl Search<'_> {
                 }
                 Stmt::For { body, .. } => self.visit(body),
                 Stmt::If(_, yes, no) => [yes, no].into_iter().for_each(|branch| self.visit(branch)),
-                Stmt::Var(..) | Stmt::Set(..) | Stmt::Keep { .. } | Stmt::Store(_) | Stmt::Prefetch(_) => {}
+                Stmt::Var(..)
+                | Stmt::Set(..)
+                | Stmt::Keep { .. }
+                | Stmt::Store(_)
+                | Stmt::Prefetch(_)
+                | Stmt::Check(_) => {}
             }
         }
     }

@@ -29,7 +29,7 @@ fn mark(body: &[Stmt], observed: &mut [bool]) {
                 mark(otherwise, observed);
                 &[]
             }
-            Stmt::Let(..) | Stmt::Store(_) | Stmt::Combine(_) => &[],
+            Stmt::Let(..) | Stmt::Store(_) | Stmt::Combine(_) | Stmt::Check(_) => &[],
         };
         seen.iter().for_each(|reg| observed[reg.0 as usize] = true);
     }

@@ -1,6 +1,6 @@
 //! Statements, and the definitions of registers.
 
-use hotfuse_ir::loops::{Inst, Reg, Stmt};
+use hotfuse_ir::loops::{Check, Inst, Reg, Stmt};
 use hotfuse_ir::{DType, ScalarOp};
 use hotfuse_templates::Template;
 
@@ -85,7 +85,18 @@ impl Emitter<'_> {
                 self.out.close();
             }
             Stmt::Combine(combine) => self.combine(combine),
+            Stmt::Check(check) => self.check(check),
         }
+    }
+
+    fn check(&mut self, &Check { number, fails, value, bound, record }: &Check) {
+        self.include(Template::Fault);
+        let record = self.buffer_name(record.expect("a GPU's check has a record"));
+        let format = self.program.checks[number].format();
+        let [value, bound] = [value, bound].map(|reg| format!("bits_of({})", self.name(reg)));
+        self.out.open(format!("if (__builtin_expect({}, 0))", self.name(fails)));
+        self.out.line(format_args!("report({record}, \"{format}\", {value}, {bound});"));
+        self.out.close();
     }
 
     fn instruction(&mut self, reg: Reg, inst: &Inst) {

@@ -33,6 +33,7 @@ void sync_block();
 void arrive(bool releases);
 void await_cluster();
 unsigned cluster_rank();
+void fail_assertion(const char* format, unsigned long long value, unsigned long long bound);
 float from_f16(unsigned bits);
 unsigned to_f16(float x);
 }
@@ -105,6 +106,10 @@ template <class T> DEVICE void put(T* slot, T value) { host::access_shared(slot,
 template <class T> DEVICE T get(const T* slot) { host::access_shared(slot, sizeof(T), false); return *slot; }
 DEVICE void sync_warp(u32 members = 0xffffffff) { shuffle(0, 0, members); }
 DEVICE void sync_block() { host::sync_block(); }
+
+DEVICE bool claim(u32* word) { return *word == 0 && (*word = 1); }
+DEVICE void publish() {}
+DEVICE void fail_assertion(const char* format, u64 value, u64 bound) { host::fail_assertion(format, value, bound); }
 
 DEVICE u32 cluster_rank() { return host::cluster_rank(); }
 template <class T> DEVICE T* remote(T* slot, u32 rank) { return (T*)host::remote(slot, rank); }

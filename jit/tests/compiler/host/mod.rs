@@ -96,6 +96,9 @@ impl Executable {
         }
         writer.join().unwrap().unwrap();
         memory.bytes = output.stdout;
+        if launches.iter().any(|launch| !launch.program.checks.is_empty()) {
+            memory.fault = memory.recorded_fault();
+        }
         Ok(())
     }
 }

@@ -264,6 +264,11 @@ void await_cluster() {
 
 u32 cluster_rank() { return current->number / lanes; }
 
+void fail_assertion(const char* format, u64 value, u64 bound) {
+    fprintf(stderr, format, value, bound);
+    fail(": an assertion failed");
+}
+
 f32 from_f16(u32 bits) { return __builtin_bit_cast(_Float16, (u16)bits); }
 u32 to_f16(f32 x) { return __builtin_bit_cast(u16, (_Float16)x); }
 }

@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 use hotfuse_ir::Scalar;
 use hotfuse_ir::launch::Launch;
-use hotfuse_ir::loops::{Combine, Inst, Program, Reg, Stmt};
+use hotfuse_ir::loops::{Check, Combine, Inst, Program, Reg, Stmt};
 use hotfuse_ir::target::Target;
 
 use self::access::Bus;
@@ -167,6 +167,18 @@ impl Machine<'_, '_> {
             }
             Stmt::Combine(_) if active.width() > 1 => return Err("only some lanes reach a Combine".into()),
             Stmt::Combine(combine) => self.combine(combine),
+            Stmt::Check(check) => self.check(check, active)?,
+        }
+        Ok(())
+    }
+
+    fn check(&mut self, check: &Check, active: &Value) -> Result<(), Fault> {
+        for lane in (0..self.width).filter(|&lane| active.holds(lane)) {
+            if self.index(check.fails, lane)? != 0 {
+                let (value, bound) = (self.index(check.value, lane)?, self.index(check.bound, lane)?);
+                let fault = self.program.checks[check.number].fault(value as u64, bound as u64);
+                self.bus.memory.fault.get_or_insert(fault);
+            }
         }
         Ok(())
     }

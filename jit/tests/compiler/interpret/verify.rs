@@ -143,6 +143,15 @@ impl Verifier<'_> {
                 self.block(otherwise)?;
                 self.is(*condition, CONDITION)
             }
+            Stmt::Check(check) => {
+                let has = |reg: Reg, dtype: DType| self.is(reg, Type { dtype, ..program.type_of(reg) });
+                has(check.fails, DType::Bool)
+                    && [DType::I64, DType::F64]
+                        .into_iter()
+                        .any(|dtype| has(check.value, dtype) && has(check.bound, dtype))
+                    && check.number < program.checks.len()
+                    && check.record.is_some_and(|record| program.buffers[record].written) == self.gpu
+            }
             Stmt::Combine(combine) => {
                 let typed = combine.results.iter().zip(&combine.values).all(|(&result, &(op, value))| {
                     let ty = program.type_of(value);

@@ -31,7 +31,8 @@ pub fn run(launches: &[Launch], target: &Target, memory: &mut Memory) -> Result<
         let args: Vec<u64> = pointers.chain(memory.args(launch)).collect();
         // SAFETY: the interpreter has found every access of these launches in bounds, one thread runs
         // them all, and mappings are aligned to pages.
-        unsafe { code.run(args.as_ptr(), workspace.as_mut_ptr(), 0..launch.blocks) };
+        let fault = unsafe { code.run(args.as_ptr(), workspace.as_mut_ptr(), 0..launch.blocks) };
+        memory.fault = memory.fault.take().or(fault);
     }
     memory.bytes.copy_from_slice(&arena);
     Ok(())

@@ -67,7 +67,8 @@ pub fn select(mut workloads: Vec<Workload>, prefixes: &[String]) -> Result<Vec<W
 
 impl Workload {
     pub fn program(&self) -> Result<(DynFunction, Inputs)> {
-        let function = DynFunction::parse(&self.entry.program)?;
+        // Random integers need not be valid classes or divisors.
+        let function = internal::ignoring_faults(&DynFunction::parse(&self.entry.program)?);
         let inputs = function.input_names().iter().map(|name| {
             let described = match self.entry.inputs.get(name) {
                 Some(toml::Value::String(text)) => {

@@ -159,7 +159,7 @@ fn from_bytes(dtype: DType, bytes: &[u8]) -> Vec<Scalar> {
 fn run_raw(code: &Code, args: &[u64], blocks: usize) {
     let mut workspace = MmapMut::map_anon(code.workspace_bytes()).unwrap();
     // SAFETY: each test sizes its buffers for its program, and the workspace is whole pages.
-    unsafe { code.run(args.as_ptr(), workspace.as_mut_ptr(), 0..blocks as u64) }
+    unsafe { code.run(args.as_ptr(), workspace.as_mut_ptr(), 0..blocks as u64) };
 }
 
 /// Runs a program whose first buffers are `inputs`, and returns the others, of `len` elements each.
