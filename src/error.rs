@@ -43,6 +43,8 @@ pub enum ErrorKind {
     Compile,
     /// Host or device memory ran out.
     OutOfMemory,
+    /// The caller stopped the call, through [`interruptible`](crate::interruptible).
+    Interrupted,
     /// A file could not be read or written.
     Io,
     /// A tensor holds a value that its operation does not take, such as a class that is out of range.

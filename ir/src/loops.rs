@@ -25,6 +25,8 @@ pub struct Program {
     pub cluster: u32,
     /// What each [`Stmt::Check`] reports.
     pub checks: Vec<fault::Check>,
+    /// Whether a block takes so long on a CPU that its loops must look for a request to stop.
+    pub stoppable: bool,
     /// The code.
     pub body: Vec<Stmt>,
 }

@@ -16,8 +16,12 @@ use crate::call::{Call, History, Key, Placement, Shaped, Signature, Traced};
 use crate::plan::{Outline, Plan};
 use crate::planner::Planner;
 use crate::reference::{self, Reference};
+use crate::sync::{aside, has_room, with_room};
 use crate::tune::{self, Trial, Winners};
-use crate::{Counters, Error, Result, Settings, schedule};
+use crate::{Counters, Error, Result, Settings, Tuning, schedule};
+
+/// A graph of more nodes may take long enough to partition that its caller must be free to interrupt that.
+const FEW_NODES: usize = 1024;
 
 /// A kind of device, and which one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +48,7 @@ pub struct Engine {
     backend: Arc<dyn Backend>,
     counters: Arc<Counters>,
     /// The reference interpreter has none.
-    planner: Option<Planner>,
+    planner: Option<Arc<Planner>>,
     calls: Cache<Box<[u64]>, Call>,
     histories: Cache<u64, History>,
 }
@@ -83,13 +87,15 @@ impl Engine {
         settings: Settings,
     ) -> Self {
         let entries = settings.cache_entries;
-        let planner = backend.target().map(|target| Planner {
-            winners: Winners::new(backend.clone(), disk, entries),
-            codes: Cache::new(entries),
-            backend: backend.clone(),
-            counters: counters.clone(),
-            target,
-            settings,
+        let planner = backend.target().map(|target| {
+            Arc::new(Planner {
+                winners: Winners::new(backend.clone(), disk, entries),
+                codes: Cache::new(entries),
+                backend: backend.clone(),
+                counters: counters.clone(),
+                target,
+                settings,
+            })
         });
         Self { backend, counters, planner, calls: Cache::new(entries), histories: Cache::new(entries) }
     }
@@ -177,10 +183,18 @@ impl Engine {
     }
 
     #[cold]
-    fn plan(&self, planner: &Planner, call: &Call, placement: &Placement, stream: Stream) -> Result<Plan> {
-        let extents = |kernels: &[_]| call.history.extents(&call.shaped, kernels);
-        let capturing = self.backend.is_capturing(stream);
-        let plan = self.timed(|| planner.plan(&placement.problem(&call.shaped), extents, capturing))?;
+    fn plan(
+        &self,
+        planner: &Arc<Planner>,
+        call: &Call,
+        placement: &Placement,
+        stream: Stream,
+    ) -> Result<Plan> {
+        let (problem, capturing) = (placement.problem(&call.shaped), self.backend.is_capturing(stream));
+        let is_brief = problem.graph.ids().len() <= FEW_NODES && planner.settings.tuning != Tuning::On;
+        let (planner, history, class) = (planner.clone(), call.history.clone(), History::class(&call.shaped));
+        let plan = move || planner.plan(&problem, |kernels| history.extents(class, kernels), capturing);
+        let plan = self.timed(|| if is_brief && has_room() { plan() } else { aside(plan) })?;
         self.counters.plans.add(1);
         Ok(plan)
     }
@@ -192,7 +206,7 @@ impl Engine {
         result
     }
 
-    fn planner(&self) -> Result<&Planner> {
+    fn planner(&self) -> Result<&Arc<Planner>> {
         self.planner.as_ref().ok_or_else(reference::no_kernels)
     }
 
@@ -203,14 +217,14 @@ impl Engine {
 
     /// The plan that a problem would get, with stored winners but with nothing compiled or measured.
     pub fn outline(&self, problem: &Problem) -> Result<Outline> {
-        let planner = self.planner()?;
-        Ok(Outline::new(problem, &planner.target, |kernel| planner.schedule(kernel)))
+        let (planner, problem) = (self.planner()?.clone(), problem.clone());
+        aside(move || Ok(Outline::new(&problem, &planner.target, |kernel| planner.schedule(kernel))))
     }
 
     /// The tuner's candidates for each of a problem's kernels.
     pub fn candidates(&self, problem: &Problem) -> Result<Vec<Vec<Schedule>>> {
         let target = self.target()?;
-        let kernels = partition(problem, &schedule::limits(&target)).kernels;
+        let kernels = with_room(|| partition(problem, &schedule::limits(&target))).kernels;
         Ok(kernels.iter().map(|kernel| schedule::candidates(kernel, &target)).collect())
     }
 
@@ -222,8 +236,8 @@ impl Engine {
             planner.winners.store(kernel, &planner.target, winner);
             Ok(trials)
         };
-        let partition = partition(problem, &schedule::limits(&planner.target));
-        let trials = self.timed(|| partition.kernels.iter().map(tune).collect());
+        let partition = with_room(|| partition(problem, &schedule::limits(&planner.target)));
+        let trials = self.timed(|| with_room(|| partition.kernels.iter().map(tune).collect()));
         self.backend.collect();
         trials
     }

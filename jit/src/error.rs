@@ -34,4 +34,7 @@ pub enum Error {
     /// A file could not be read or written.
     #[error("{0}")]
     Io(String),
+    /// The caller asked for the work to be stopped.
+    #[error("the call was interrupted")]
+    Interrupted,
 }

@@ -20,7 +20,7 @@ mod planner;
 mod reference;
 pub mod schedule;
 mod settings;
-mod sync;
+pub mod sync;
 mod tune;
 
 pub use counters::{Counter, Counters};

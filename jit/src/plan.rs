@@ -15,6 +15,9 @@ use crate::backend::Code;
 use crate::call::CPU_ALIGNS_FROM;
 use crate::schedule;
 
+/// The instructions of a block that takes a CPU some milliseconds at the least, and perhaps a hundred.
+const LONG_BLOCK: u64 = 1 << 27;
+
 /// Launches that are ready to run, in order.
 #[derive(Default)]
 pub struct Plan {
@@ -88,7 +91,8 @@ pub(crate) fn launches(kernel: &Kernel, chosen: &Schedule, target: &Target, exte
         matches!(slot, Slot::Scratch(_)) || own.all(|buffer| bytes(buffer) >= CPU_ALIGNS_FROM as u64)
     };
     let mut launches = schedule::launches(kernel, chosen, target, extents);
-    for Launch { program, buffers, .. } in &mut launches {
+    for Launch { program, buffers, work, blocks, .. } in &mut launches {
+        program.stoppable = matches!(target, Target::Cpu(_)) && *work / (*blocks).max(1) > LONG_BLOCK;
         Stmt::walk(&mut program.body, &mut |stmt| {
             if let Stmt::Store(store) = stmt {
                 store.streams = store.streams && may_stream(buffers[store.to.buffer]);

@@ -14,7 +14,7 @@ use crate::backend::{Backend, Code};
 use crate::cache::Digest;
 use crate::cache::memory::Cache;
 use crate::plan::{self, Plan};
-use crate::sync::parallel_map;
+use crate::sync::{aside, interrupt, parallel_map};
 use crate::tune::{self, Winners};
 use crate::{Counters, Error, Result, Settings, Tuning, dump, schedule};
 
@@ -49,7 +49,7 @@ impl Built {
 impl Planner {
     /// Plans a problem. While a graph is being captured, nothing is measured and nothing waits for the GPU.
     pub fn plan(
-        &self,
+        self: &Arc<Self>,
         problem: &Problem,
         extents: impl FnOnce(&[Kernel]) -> Extents,
         capturing: bool,
@@ -61,19 +61,20 @@ impl Planner {
         if self.settings.tuning == Tuning::On && !capturing {
             for kernel in kernels {
                 // An untuned kernel is still right, so a failure to measure must not fail the call.
-                if let Err(error) =
-                    self.winners.find_or_tune(kernel, &self.target, || tune::winner(self, kernel))
-                {
-                    tracing::warn!("a kernel was not tuned: {error}");
+                match self.winners.find_or_tune(kernel, &self.target, || tune::winner(self, kernel)) {
+                    Ok(()) => {}
+                    Err(Error::Interrupted) => return Err(Error::Interrupted),
+                    Err(error) => tracing::warn!("a kernel was not tuned: {error}"),
                 }
             }
         }
 
-        let schedules: Vec<Schedule> = kernels.iter().map(|kernel| self.schedule(kernel)).collect();
+        let choose = |kernel| interrupt::check().map(|()| self.schedule(kernel));
+        let schedules: Vec<Schedule> = kernels.iter().map(choose).collect::<Result<_>>()?;
         let requests: Vec<_> = kernels.iter().zip(&schedules).collect();
         let mut plan = Plan::default();
         let mut launches = Vec::new();
-        for (built, (kernel, schedule)) in self.build(&requests, extents).into_iter().zip(requests) {
+        for (built, (kernel, schedule)) in self.build(&requests, extents)?.into_iter().zip(requests) {
             let built = self.without_spills(built?, kernel, schedule, extents)?;
             plan.extend(&built.launches, &built.codes);
             launches.push(built.launches);
@@ -101,22 +102,31 @@ impl Planner {
     }
 
     /// Lowers kernels, and compiles all their new programs in parallel.
-    pub fn build(&self, requests: &[(&Kernel, &Schedule)], extents: Extents) -> Vec<Result<Built>> {
-        let lower =
-            |&(kernel, chosen): &(&Kernel, &Schedule)| plan::launches(kernel, chosen, &self.target, extents);
+    pub fn build(
+        self: &Arc<Self>,
+        requests: &[(&Kernel, &Schedule)],
+        extents: Extents,
+    ) -> Result<Vec<Result<Built>>> {
+        let lower = |&(kernel, chosen): &(&Kernel, &Schedule)| {
+            interrupt::check().map(|()| plan::launches(kernel, chosen, &self.target, extents))
+        };
         let lowered: Vec<Vec<Launch>> =
-            tracing::debug_span!("lower").in_scope(|| requests.iter().map(lower).collect());
-        let programs: Vec<_> =
-            lowered.iter().flatten().map(|launch| (Digest::of(&launch.program), &launch.program)).collect();
-
-        let missing = programs.iter().filter(|(digest, _)| self.codes.get(digest).is_none()).count();
-        let codes = parallel_map(&programs, self.settings.threads.min(missing), |&(digest, program)| {
-            self.codes.get_or_make(digest, || {
-                let _span = tracing::debug_span!("compile", kernel = format!("{digest:.12}")).entered();
-                tracing::debug!(reason = "no kernel in memory has this program", "kernel cache miss");
-                self.backend.compile(program)
-            })
-        });
+            tracing::debug_span!("lower").in_scope(|| requests.iter().map(lower).collect::<Result<_>>())?;
+        let digests: Vec<_> = lowered.iter().flatten().map(|launch| Digest::of(&launch.program)).collect();
+        let known: Vec<_> = digests.iter().filter_map(|digest| self.codes.get(digest).map(Ok)).collect();
+        let (lowered, codes) = match digests.len() - known.len() {
+            0 => (lowered, known),
+            missing => {
+                let planner = self.clone();
+                aside(move || {
+                    let wanted: Vec<_> = digests.into_iter().zip(lowered.iter().flatten()).collect();
+                    let threads = planner.settings.threads.min(missing);
+                    let codes =
+                        parallel_map(&wanted, threads, |&(digest, launch)| planner.code(digest, launch))?;
+                    Ok((lowered, codes))
+                })?
+            }
+        };
         let mut codes = codes.into_iter();
         let join = |launches: Vec<Launch>| {
             let codes: Vec<_> = codes.by_ref().take(launches.len()).collect();
@@ -128,18 +138,26 @@ impl Planner {
             }
             Ok(Built { launches, codes: codes.into_iter().collect::<Result<_>>()? })
         };
-        lowered.into_iter().map(join).collect()
+        Ok(lowered.into_iter().map(join).collect())
+    }
+
+    fn code(&self, digest: Digest, launch: &Launch) -> Result<Arc<Code>> {
+        self.codes.get_or_make(digest, || {
+            let _span = tracing::debug_span!("compile", kernel = format!("{digest:.12}")).entered();
+            tracing::debug!(reason = "no kernel in memory has this program", "kernel cache miss");
+            self.backend.compile(&launch.program)
+        })
     }
 
     /// Steps the schedule down until the GPU's compiler keeps every value in a register.
     fn without_spills(
-        &self,
+        self: &Arc<Self>,
         built: Built,
         kernel: &Kernel,
         first: &Schedule,
         extents: Extents,
     ) -> Result<Built> {
-        let build = |schedule: &Schedule, extents| self.build(&[(kernel, schedule)], extents).remove(0);
+        let build = |schedule: &Schedule, extents| self.build(&[(kernel, schedule)], extents)?.remove(0);
         let mut best = built;
         if best.spilled_bytes() > 0 {
             // Which form a call gets depends on the shapes that came before it, and the order of a sum must

@@ -129,6 +129,7 @@ pub struct Arguments<'py> {
 
 impl<'py> Arguments<'py> {
     pub fn read(&mut self, library: &Library, args: &Bound<'py, PyTuple>) -> PyResult<()> {
+        crate::interpreter::outlast_shutdown();
         let code = |dtype| DType::ALL.iter().position(|&known| known == dtype).unwrap_or_default() as i64;
         for object in args.iter_borrowed() {
             if let Some(scalar) = scalar(&object)? {

@@ -27,6 +27,7 @@ pub fn raise(error: hotfuse::Error) -> PyErr {
 
 /// Calls into the library. PyO3's own exception for a panic would pass `except Exception`.
 pub fn guarded<T>(work: impl FnOnce() -> hotfuse::Result<T>) -> PyResult<T> {
+    crate::interpreter::outlast_shutdown();
     match panic::catch_unwind(AssertUnwindSafe(work)) {
         Ok(result) => result.map_err(raise),
         Err(payload) => {

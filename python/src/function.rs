@@ -8,12 +8,14 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use crate::error::{guarded, raise};
+use crate::interpreter::{ThreadState, outlast_shutdown, released};
 use crate::layout::{self, Layout};
 use crate::value::{self, Handle};
 
 /// A body that may be traced now, and what it has raised.
 struct Lent {
     body: Py<PyAny>,
+    state: ThreadState,
     raised: Option<PyErr>,
 }
 
@@ -45,6 +47,7 @@ enum Place {
 impl Function {
     #[new]
     fn new() -> Self {
+        outlast_shutdown();
         Self(internal::fallible_function(trace))
     }
 
@@ -102,14 +105,16 @@ fn open(device: &str) -> hotfuse::Result<Device> {
 /// Runs `work` without the GIL: it may wait for another thread's trace, which needs that.
 fn lend<T: Send>(body: Bound<'_, PyAny>, work: impl FnOnce() -> hotfuse::Result<T> + Send) -> PyResult<T> {
     let py = body.py();
-    LENT.with_borrow_mut(|lent| lent.push(Lent { body: body.unbind(), raised: None }));
-    let result = py.detach(|| guarded(work));
+    let state = ThreadState::current(py);
+    LENT.with_borrow_mut(|lent| lent.push(Lent { body: body.unbind(), state, raised: None }));
+    let result = released(py, work);
     LENT.with_borrow_mut(Vec::pop).and_then(|lent| lent.raised).map_or(result, Err)
 }
 
 fn trace(inputs: &[Expr]) -> hotfuse::Result<Vec<Expr>> {
-    Python::attach(|py| {
-        let body = LENT.with_borrow(|lent| lent.last().expect("traces run in `lend`").body.clone_ref(py));
+    let state = LENT.with_borrow(|lent| lent.last().expect("traces run in `lend`").state);
+    let call = |py: Python<'_>| {
+        let body = LENT.with_borrow(|lent| lent.last().expect("it is still lent").body.clone_ref(py));
         let outputs = || {
             let inputs = PyTuple::new(py, inputs.iter().map(|&input| Handle(input.into())))?;
             expressions(&body.bind(py).call1(inputs)?)
@@ -118,7 +123,9 @@ fn trace(inputs: &[Expr]) -> hotfuse::Result<Vec<Expr>> {
             LENT.with_borrow_mut(|lent| lent.last_mut().expect("it is still lent").raised = Some(error));
             internal::error(ErrorKind::Argument, "the function's body raised an exception")
         })
-    })
+    };
+    // SAFETY: a trace runs on the thread that lent its body, which has released the GIL.
+    unsafe { state.attach(call) }
 }
 
 fn expressions(values: &Bound<'_, PyAny>) -> PyResult<Vec<Expr>> {
@@ -141,8 +148,8 @@ impl Prepared {
 #[pymethods]
 impl Text {
     #[new]
-    fn new(text: &str) -> PyResult<Self> {
-        guarded(|| DynFunction::parse(text)).map(Self)
+    fn new(py: Python<'_>, text: &str) -> PyResult<Self> {
+        released(py, || DynFunction::parse(text)).map(Self)
     }
 
     #[getter]

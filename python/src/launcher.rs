@@ -8,8 +8,9 @@ use pyo3::types::PyTuple;
 
 use crate::arguments::{Arguments, Few, Library, Memory};
 use crate::dlpack::Array;
-use crate::error::{bail, guarded};
+use crate::error::bail;
 use crate::function::{Prepared, stream_at};
+use crate::interpreter::released;
 
 /// A function and its arguments, which together allocate an array.
 type Allocator = (Py<PyAny>, Py<PyTuple>);
@@ -119,7 +120,7 @@ impl Launcher {
             unsafe { self.prepared.run_raw(&sources, scalars, &targets, &options) }?;
             if stream.is_none() { self.prepared.device().synchronize() } else { Ok(()) }
         };
-        py.detach(|| guarded(launch))?;
+        released(py, launch)?;
 
         let results = PyTuple::new(py, results)?.into_any();
         match &self.pack {

@@ -7,6 +7,7 @@ mod dispatch;
 mod dlpack;
 mod error;
 mod function;
+mod interpreter;
 mod launcher;
 mod layout;
 mod logging;

@@ -1,7 +1,6 @@
 //! The table of operations: what each entry holds, and finding one by name.
 
-use std::sync::LazyLock;
-
+use hotfuse_jit::sync::Once;
 use rustc_hash::FxHashMap;
 
 use super::Value;
@@ -69,7 +68,9 @@ impl Operation {
 
     /// The operation of this name. The error says why it is absent, or suggests the nearest name.
     pub fn find(name: &str) -> Result<&'static Self> {
-        static BY_NAME: LazyLock<FxHashMap<&str, &Operation>> = LazyLock::new(|| {
+        static BY_NAME: Once<FxHashMap<&str, &Operation>> = Once::new();
+
+        let by_name = BY_NAME.get_or_init(|| {
             let mut table: FxHashMap<_, _> =
                 GROUPS.iter().flat_map(|(_, group)| *group).map(|op| (op.name, op)).collect();
             for (synonym, name) in SYNONYMS {
@@ -77,7 +78,7 @@ impl Operation {
             }
             table
         });
-        if let Some(operation) = BY_NAME.get(name) {
+        if let Some(operation) = by_name.get(name) {
             return Ok(operation);
         }
         if let Some((reason, _)) =
@@ -85,7 +86,7 @@ impl Operation {
         {
             bail!(Unsupported, "`{name}` is not supported: {reason}");
         }
-        if name.strip_suffix('_').is_some_and(|plain| BY_NAME.contains_key(plain)) {
+        if name.strip_suffix('_').is_some_and(|plain| by_name.contains_key(plain)) {
             bail!(Unsupported, "`{name}` works in place, but here the caller chooses where outputs go");
         }
         bail!(Name, "unknown function `{name}`{}", suggestion(name, Self::all().map(Self::name)))

@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use hotfuse_jit::sync::Once;
 use hotfuse_jit::{Engine, Hardware};
 
 use crate::error::bail;
@@ -124,20 +125,29 @@ impl Device {
     }
 
     fn shared(id: DeviceId) -> Result<Self> {
-        static SHARED: Mutex<Vec<(DeviceId, Device)>> = Mutex::new(Vec::new());
+        /// A list that only grows, so that it is read with no lock.
+        struct Link(DeviceId, Device, Once<Box<Link>>);
+        static SHARED: Once<Box<Link>> = Once::new();
 
-        let shared = || SHARED.lock().unwrap_or_else(PoisonError::into_inner);
-        let find =
-            |devices: &[(DeviceId, Self)]| Some(devices.iter().find(|(known, _)| *known == id)?.1.clone());
-        if let Some(device) = find(&shared()) {
-            return Ok(device);
+        let mut next = &SHARED;
+        while let Some(Link(known, device, rest)) = next.get().map(Box::as_ref) {
+            if *known == id {
+                return Ok(device.clone());
+            }
+            next = rest;
         }
         let config = Config::default();
         let device =
             if id == DeviceId::Auto { Self::pick(&config, Self::shared)? } else { Self::open(id, &config)? };
         // Of threads that opened it at once, all take the first one's.
-        let mut devices = shared();
-        Ok(find(&devices).unwrap_or_else(|| devices.push_mut((id, device)).1.clone()))
+        loop {
+            let Link(known, first, rest) =
+                &**next.get_or_init(|| Box::new(Link(id, device.clone(), Once::new())));
+            if *known == id {
+                return Ok(first.clone());
+            }
+            next = rest;
+        }
     }
 
     fn pick(config: &Config, open: impl Fn(DeviceId) -> Result<Self>) -> Result<Self> {

@@ -8,6 +8,7 @@ pub(crate) mod doctor;
 mod element;
 pub(crate) mod explain;
 pub(crate) mod function;
+mod interrupt;
 pub(crate) mod measure;
 #[cfg(feature = "ndarray")]
 mod ndarray;
@@ -24,6 +25,7 @@ pub use element::Element;
 pub use explain::{CutInfo, Explanation, LaunchInfo, Target};
 pub use function::{DynFunction, Function, Outputs, fuse};
 use hotfuse_jit as jit;
+pub use interrupt::interruptible;
 pub use prepared::{OnFault, PrepareOptions, Prepared, RunOptions, Stream};
 pub use spec::Spec;
 pub use tensor::Tensor;
@@ -42,6 +44,7 @@ impl From<jit::Error> for Error {
             jit::Error::Compile(_) => ErrorKind::Compile,
             jit::Error::OutOfMemory { .. } => ErrorKind::OutOfMemory,
             jit::Error::Io(_) => ErrorKind::Io,
+            jit::Error::Interrupted => ErrorKind::Interrupted,
         };
         Self::new(kind, error.to_string())
     }

@@ -51,7 +51,7 @@ impl DynFunction {
             "the program is longer than the limit of {MAX_PROGRAM_BYTES} bytes"
         );
         let source = text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n").replace('\r', "\n");
-        let code = parser::parse(&source)
+        let code = hotfuse_jit::sync::with_room(|| parser::parse(&source))
             .and_then(|code| evaluate::check_functions(&source, &code).map(|()| code))
             .map_err(|mistake| mistake.render(&source))?;
         let names = |slots: &[usize]| {

@@ -8,6 +8,7 @@ mod support;
 mod calls;
 mod disk;
 mod driver;
+mod guest;
 mod host;
 mod large_shapes;
 mod needs_gpu;

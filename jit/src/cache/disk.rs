@@ -6,12 +6,10 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use super::Digest;
-use crate::sync::lock;
 use crate::{Error, Result};
 
 const MAGIC: &[u8; 8] = b"hotfuse\0";
@@ -59,7 +57,7 @@ pub struct DiskCache {
     folder: PathBuf,
     max_bytes: u64,
     /// How much more may be written before the folder is measured again.
-    allowance: Mutex<u64>,
+    allowance: AtomicU64,
     warned: AtomicBool,
 }
 
@@ -74,7 +72,7 @@ struct Listed {
 impl DiskCache {
     /// A cache in `folder`, which is not touched until it is needed.
     pub fn new(folder: &Path, max_bytes: u64) -> Self {
-        Self { folder: folder.to_owned(), max_bytes, allowance: Mutex::new(0), warned: false.into() }
+        Self { folder: folder.to_owned(), max_bytes, allowance: 0.into(), warned: false.into() }
     }
 
     /// An entry's payload, if the file is whole and of this version.
@@ -144,12 +142,11 @@ impl DiskCache {
             result => result?,
         };
 
-        let mut allowance = lock(&self.allowance);
-        *allowance = match allowance.checked_sub(bytes.len() as u64) {
-            Some(rest) => rest,
+        let spend = |allowance: u64| allowance.checked_sub(bytes.len() as u64);
+        if self.allowance.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_err() {
             // Other processes write here too, so none takes all the room that it sees.
-            None => self.trim()?.min(self.max_bytes / 64),
-        };
+            self.allowance.store(self.trim()?.min(self.max_bytes / 64), Ordering::Relaxed);
+        }
         Ok(())
     }
 

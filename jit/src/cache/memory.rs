@@ -4,32 +4,42 @@
 
 use std::borrow::Borrow;
 use std::collections::VecDeque;
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
 
-use dashmap::{DashMap, Entry};
+use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
 
-use crate::sync::lock;
+use crate::Error;
+use crate::sync::{Lock, Once, Turn};
+
+const SHARDS: usize = 32;
 
 /// The map. It evicts by the clock rule: the oldest entry that has had no hit since it was last passed.
 pub struct Cache<K, V> {
-    map: DashMap<K, Arc<Cell<V>>, FxBuildHasher>,
-    clock: Mutex<VecDeque<(K, Arc<Cell<V>>)>>,
+    shards: Box<[Shard<K, V>; SHARDS]>,
+    clock: Lock<VecDeque<Entry<K, V>>>,
     capacity: usize,
 }
 
+/// Each has its cache lines to itself.
+#[repr(align(128))]
+struct Shard<K, V>(Lock<HashTable<Entry<K, V>>>);
+
+type Entry<K, V> = (K, Arc<Cell<V>>);
+
 struct Cell<V> {
-    value: OnceLock<Arc<V>>,
-    making: Mutex<()>,
+    value: Once<Arc<V>>,
+    making: Turn,
     hit: AtomicBool,
 }
 
 impl<K: Clone + Eq + Hash, V> Cache<K, V> {
     /// An empty cache of at most `capacity` entries.
     pub fn new(capacity: usize) -> Self {
-        Self { map: DashMap::default(), clock: Mutex::default(), capacity }
+        let shards = Box::new([(); SHARDS].map(|()| Shard(Lock::default())));
+        Self { shards, clock: Lock::default(), capacity }
     }
 
     /// The value, if it is ready.
@@ -37,7 +47,9 @@ impl<K: Clone + Eq + Hash, V> Cache<K, V> {
     where
         K: Borrow<Q>,
     {
-        let cell = self.map.get(key)?;
+        let hash = FxBuildHasher.hash_one(key);
+        let shard = self.shard(hash).read();
+        let (_, cell) = shard.find(hash, |(other, _)| other.borrow() == key)?;
         // Reading first keeps a hot entry's cache line shared between cores.
         if !cell.hit.load(Ordering::Relaxed) {
             cell.hit.store(true, Ordering::Relaxed);
@@ -46,33 +58,41 @@ impl<K: Clone + Eq + Hash, V> Cache<K, V> {
     }
 
     /// The value, made if need be with no shard locked. A failure is not remembered.
-    pub fn get_or_make<E>(&self, key: K, make: impl FnOnce() -> Result<V, E>) -> Result<Arc<V>, E> {
-        let (cell, new_key) = match self.map.entry(key) {
-            Entry::Occupied(entry) => (entry.get().clone(), None),
-            Entry::Vacant(entry) => {
-                let key = entry.key().clone();
-                let cell = Cell { value: OnceLock::new(), making: Mutex::new(()), hit: false.into() };
-                (entry.insert(Arc::new(cell)).clone(), Some(key))
-            }
+    pub fn get_or_make<E: From<Error>>(
+        &self,
+        key: K,
+        make: impl FnOnce() -> Result<V, E>,
+    ) -> Result<Arc<V>, E> {
+        let hash = FxBuildHasher.hash_one(&key);
+        let empty = || Arc::new(Cell { value: Once::new(), making: Turn::default(), hit: false.into() });
+        let cell = {
+            let mut shard = self.shard(hash).write();
+            let entry =
+                shard.entry(hash, |(other, _)| *other == key, |(other, _)| FxBuildHasher.hash_one(other));
+            entry.or_insert_with(|| (key.clone(), empty())).get().1.clone()
         };
-        // The entry joins the clock only afterwards, so that it is not evicted while it is being made.
-        let _admission = Admission { cache: self, entry: new_key.map(|key| (key, cell.clone())) };
-        let _making = lock(&cell.making);
+        let _making = cell.making.take()?;
         if let Some(value) = cell.value.get() {
             cell.hit.store(true, Ordering::Relaxed);
             return Ok(value.clone());
         }
+        let _unless_made = Withdrawal { cache: self, key: &key, cell: &cell };
         let value = Arc::new(make()?);
-        Ok(cell.value.get_or_init(|| value).clone())
+        // The entry joins the clock only now, so that it is not evicted while it is being made.
+        if cell.value.set(value.clone()).is_ok() {
+            self.admit(&key, &cell);
+        }
+        Ok(value)
     }
 
-    /// Puts a new entry on the clock, and returns the one that it displaces.
-    fn admit(&self, key: K, cell: Arc<Cell<V>>) -> Option<Arc<Cell<V>>> {
-        if cell.value.get().is_none() {
-            self.map.remove(&key);
-            return None;
-        }
-        let mut clock = lock(&self.clock);
+    fn shard(&self, hash: u64) -> &Lock<HashTable<Entry<K, V>>> {
+        // A table reads the lowest bits and the highest.
+        &self.shards[(hash >> 32) as usize % SHARDS].0
+    }
+
+    /// Puts a new entry on the clock, and forgets the one that it displaces.
+    fn admit(&self, key: &K, cell: &Arc<Cell<V>>) {
+        let mut clock = self.clock.write();
         let mut evicted = None;
         if clock.len() >= self.capacity {
             for _ in 0..clock.len() {
@@ -83,24 +103,32 @@ impl<K: Clone + Eq + Hash, V> Cache<K, V> {
             }
             evicted = clock.pop_front();
         }
-        clock.push_back((key, cell));
-        evicted.map(|(key, cell)| {
-            self.map.remove(&key);
-            cell
-        })
+        clock.push_back((key.clone(), cell.clone()));
+        drop(clock);
+        if let Some((key, cell)) = evicted {
+            self.remove(&key, &cell);
+        }
+    }
+
+    fn remove(&self, key: &K, cell: &Arc<Cell<V>>) {
+        let hash = FxBuildHasher.hash_one(key);
+        if let Ok(entry) = self.shard(hash).write().find_entry(hash, |(_, other)| Arc::ptr_eq(other, cell)) {
+            entry.remove();
+        }
     }
 }
 
-/// Admits an entry when dropped, which also happens if making it panics.
-struct Admission<'a, K: Clone + Eq + Hash, V> {
+/// Removes an entry that is still empty when this is dropped, as it is after an error or a panic.
+struct Withdrawal<'a, K: Clone + Eq + Hash, V> {
     cache: &'a Cache<K, V>,
-    entry: Option<(K, Arc<Cell<V>>)>,
+    key: &'a K,
+    cell: &'a Arc<Cell<V>>,
 }
 
-impl<K: Clone + Eq + Hash, V> Drop for Admission<'_, K, V> {
+impl<K: Clone + Eq + Hash, V> Drop for Withdrawal<'_, K, V> {
     fn drop(&mut self) {
-        if let Some((key, cell)) = self.entry.take() {
-            drop(self.cache.admit(key, cell));
+        if self.cell.value.get().is_none() {
+            self.cache.remove(self.key, self.cell);
         }
     }
 }
@@ -110,7 +138,11 @@ mod tests {
     use super::*;
 
     fn fill(cache: &Cache<u32, u32>, key: u32) -> Arc<u32> {
-        cache.get_or_make(key, || Ok::<_, ()>(key)).unwrap()
+        cache.get_or_make(key, || Ok::<_, Error>(key)).unwrap()
+    }
+
+    fn len(cache: &Cache<u32, u32>) -> usize {
+        cache.shards.iter().map(|shard| shard.0.read().len()).sum()
     }
 
     #[test]
@@ -121,7 +153,7 @@ mod tests {
             assert!(cache.get(&0).is_some());
             fill(&cache, key);
         }
-        assert_eq!(cache.map.len(), 4);
+        assert_eq!(len(&cache), 4);
     }
 
     #[test]
@@ -137,10 +169,10 @@ mod tests {
     fn failures_and_panics_leave_no_entry() {
         let cache = Cache::new(1);
         fill(&cache, 0);
-        assert!(cache.get_or_make(1, || Err(())).is_err());
-        let panicking = || cache.get_or_make(2, || -> Result<u32, ()> { panic!("in a user's closure") });
+        assert!(cache.get_or_make(1, || Err(Error::Interrupted)).is_err());
+        let panicking = || cache.get_or_make(2, || -> Result<u32, Error> { panic!("in a user's closure") });
         assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(panicking)).is_err());
-        assert_eq!(cache.map.len(), 1);
+        assert_eq!(len(&cache), 1);
         assert_eq!(*fill(&cache, 2), 2);
     }
 }

@@ -5,7 +5,7 @@ mod placement;
 mod signature;
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 
 pub(crate) use history::History;
 use hotfuse_ir::DType;
@@ -17,7 +17,7 @@ pub(crate) use signature::Key;
 pub use signature::{Operand, Signature};
 
 use crate::plan::Plan;
-use crate::sync::lock;
+use crate::sync::{Lock, Once, Turn};
 use crate::{Error, Geometry, Result};
 
 /// How many placements besides the first keep their plans.
@@ -108,9 +108,9 @@ pub struct Call {
     /// The program and its tensors.
     pub shaped: Shaped,
     pub(crate) history: Arc<History>,
-    first: OnceLock<Placed>,
-    others: Mutex<VecDeque<Arc<Placed>>>,
-    planning: Mutex<()>,
+    first: Once<Placed>,
+    others: Lock<VecDeque<Arc<Placed>>>,
+    planning: Turn,
 }
 
 struct Placed {
@@ -120,7 +120,7 @@ struct Placed {
 
 impl Call {
     pub(crate) fn new(shaped: Shaped, history: Arc<History>) -> Self {
-        Self { shaped, history, first: OnceLock::new(), others: Mutex::default(), planning: Mutex::default() }
+        Self { shaped, history, first: Once::new(), others: Lock::default(), planning: Turn::default() }
     }
 
     /// Lends the plan for a placement, which `make` gives on a miss. The first placement takes no lock.
@@ -132,13 +132,13 @@ impl Call {
     ) -> Result<R> {
         let first = || self.first.get().filter(|first| *first.placement == *placement.oddities());
         let other =
-            || lock(&self.others).iter().find(|other| *other.placement == *placement.oddities()).cloned();
+            || self.others.read().iter().find(|other| *other.placement == *placement.oddities()).cloned();
         if let Some(first) = first() {
             return lend(&first.plan);
         }
         let mut found = other();
         if found.is_none() {
-            let _planning = lock(&self.planning);
+            let _planning = self.planning.take()?;
             found = other();
             if found.is_none() && first().is_none() {
                 if self.first.get().is_some() {
@@ -147,7 +147,7 @@ impl Call {
                 if let Err(placed) =
                     self.first.set(Placed { placement: placement.oddities().into(), plan: make()? })
                 {
-                    let mut others = lock(&self.others);
+                    let mut others = self.others.write();
                     others.truncate(OTHER_PLACEMENTS - 1);
                     others.push_front(Arc::new(placed));
                     found = others.front().cloned();

@@ -12,18 +12,24 @@ use hotfuse_ir::fault::Fault;
 use hotfuse_ir::loops::Program;
 use hotfuse_ir::target::{Cpu, Target};
 
-use super::threads::Threads;
+use super::codegen::Stop;
+use super::threads::{Task, Threads};
 use super::{codegen, float_mode};
 use crate::backend::{Backend, Bindings, Code};
 use crate::host::HostBuffer;
 use crate::plan::{Plan, Step};
-use crate::sync::lock;
+use crate::sync::{Once, interrupt, lock, supervised};
 use crate::{Counters, Result, Settings};
 
 /// A helper takes about 11 µs to wake, so each must get several times that.
 const NANOS_A_THREAD: u64 = 40_000;
 /// The shortest claim on the shared counter of blocks.
 const NANOS_A_CLAIM: u64 = 4_000;
+/// A launch that lasts longer leaves its caller free to stop it, at the cost of starting a thread. Estimates are
+/// low, by up to 30 times.
+const NANOS_UNINTERRUPTED: u64 = 5_000_000;
+/// Between two looks at the clock, a plan runs this many launches that are too brief for threads.
+const BRIEF_LAUNCHES: usize = 32;
 /// What one core moves and computes in a nanosecond when its data is in the outer caches.
 const BYTES_A_NANO: u64 = 24;
 const INSTRUCTIONS_A_NANO: u64 = 24;
@@ -50,7 +56,7 @@ impl Drop for Kernel {
 /// The host's processor.
 pub struct CpuBackend {
     cpu: Cpu,
-    model: OnceLock<String>,
+    model: Once<String>,
     threads: Threads,
     counters: Arc<Counters>,
 }
@@ -60,7 +66,7 @@ impl CpuBackend {
     pub fn new(settings: &Settings, counters: Arc<Counters>) -> Self {
         let mut cpu = codegen::host();
         cpu.vector_bytes = cpu.vector_bytes.min(settings.cpu_vector_bytes);
-        Self { cpu, model: OnceLock::new(), threads: Threads::new(settings.threads), counters }
+        Self { cpu, model: Once::new(), threads: Threads::new(settings.threads), counters }
     }
 
     /// Runs a step, and returns the fault of its earliest block that has one, whatever the threads.
@@ -69,20 +75,23 @@ impl CpuBackend {
     /// `words` must be the step's parameters, on memory as [`Backend::run`] asks.
     unsafe fn launch(&self, step: &Step, words: &[u64]) -> Result<Option<Fault>> {
         let Kernel { code, .. } = step.code.loaded()?;
-        let run = |blocks: Range<u64>| {
+        let run = |blocks: Range<u64>, stop: Option<&Stop>| {
             with_spare(&WORKSPACE, code.workspace_bytes(), |workspace| {
                 // SAFETY: the caller vouches for the words, the blocks are the launch's own, and the
                 // workspace is large enough, aligned and this thread's alone.
-                float_mode::by_default(|| unsafe { code.run(words.as_ptr(), workspace as *mut u8, blocks) })
+                float_mode::by_default(|| unsafe {
+                    code.run_until(stop, words.as_ptr(), workspace as *mut u8, blocks)
+                })
             })
         };
         let nanos = (step.bytes / BYTES_A_NANO).max(step.work / INSTRUCTIONS_A_NANO);
         if nanos < 2 * NANOS_A_THREAD {
-            return run(0..step.blocks);
+            return run(0..step.blocks, None);
         }
+        interrupt::check()?;
         let (failure, faults) = (OnceLock::new(), Mutex::new(None));
         let threads = (nanos / NANOS_A_THREAD).min(step.blocks) as usize;
-        let task = |blocks: Range<u64>| match run(blocks.clone()) {
+        let task = |blocks: Range<u64>, stop: Option<&Stop>| match run(blocks.clone(), stop) {
             Ok(None) => {}
             Ok(Some(fault)) => {
                 let mut first = lock(&faults);
@@ -92,7 +101,19 @@ impl CpuBackend {
             }
             Err(error) => _ = failure.get_or_init(|| error),
         };
-        self.threads.run(threads, step.blocks, step.blocks * NANOS_A_CLAIM / nanos, &task);
+        let blocks_in = |time: u64| step.blocks * time / nanos;
+        let spread = |task: &Task<'_>| self.threads.run(threads, step.blocks, blocks_in(NANOS_A_CLAIM), task);
+        if nanos / (threads.clamp(1, self.threads.count()) as u64) < NANOS_UNINTERRUPTED {
+            spread(&|blocks| task(blocks, None));
+        } else {
+            let (stop, piece) = (Stop::default(), blocks_in(NANOS_UNINTERRUPTED).max(1));
+            let in_pieces = |blocks: Range<u64>| {
+                for start in blocks.clone().step_by(piece as usize).take_while(|_| !stop.is_requested()) {
+                    task(start..blocks.end.min(start + piece), Some(&stop));
+                }
+            };
+            supervised(|| spread(&in_pieces), || stop.request())?;
+        }
         failure.into_inner().map_or_else(|| Ok(lock(&faults).take().map(|(_, fault)| fault)), Err)
     }
 }
@@ -142,7 +163,10 @@ impl Backend for CpuBackend {
                 plan,
                 scratch,
                 || 0,
-                |_, step, words| {
+                |index, step, words| {
+                    if index % BRIEF_LAUNCHES == BRIEF_LAUNCHES - 1 {
+                        interrupt::check()?;
+                    }
                     // SAFETY: the caller's promise, and the scratch is the caller's or this call's alone.
                     if let Some(fault) = unsafe { self.launch(step, words) }? {
                         first.get_or_insert(fault);

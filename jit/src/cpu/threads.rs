@@ -4,33 +4,33 @@
 //! work while it waits, so a call may hold locks and still come from a host's own rayon pool.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 use std::thread::{self, Thread};
-use std::{hint, mem, process};
+use std::{hint, mem};
 
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use rayon::{ThreadBuilder, ThreadPool, ThreadPoolBuilder};
 
-use crate::sync::lock;
+use crate::sync::{self, Lock, fork};
 
 /// Work on a range of blocks. It must not panic.
-type Task<'a> = dyn Fn(Range<u64>) + Sync + 'a;
+pub type Task<'a> = dyn Fn(Range<u64>) + Sync + 'a;
 
 /// A device's threads.
 pub struct Threads {
     count: usize,
     /// Started on first use, and again in a forked child, which has none of its parent's threads.
-    helpers: Mutex<Option<Helpers>>,
+    helpers: Lock<Option<Helpers>>,
 }
 
 struct Helpers {
-    process: u32,
+    generation: u32,
     pool: Option<Arc<ThreadPool>>,
 }
 
 impl Drop for Helpers {
     fn drop(&mut self) {
-        if self.process != process::id() {
+        if self.generation != fork::generation() {
             // Stopping the parent's pool would take locks that its threads may have held at the fork.
             mem::forget(self.pool.take());
         }
@@ -40,7 +40,7 @@ impl Drop for Helpers {
 impl Threads {
     /// `count` threads, of which one is the caller's.
     pub fn new(count: usize) -> Self {
-        Self { count, helpers: Mutex::new(None) }
+        Self { count, helpers: Lock::default() }
     }
 
     /// The number of threads, the caller's included.
@@ -77,14 +77,18 @@ impl Threads {
     }
 
     fn pool(&self) -> Option<Arc<ThreadPool>> {
-        let process = process::id();
-        let mut helpers = lock(&self.helpers);
-        helpers.take_if(|helpers| helpers.process != process);
+        let generation = fork::generation();
+        let mut helpers = self.helpers.write();
+        helpers.take_if(|helpers| helpers.generation != generation);
+        let spawn = |helper: ThreadBuilder| {
+            let builder = thread::Builder::new().name(format!("hotfuse-{}", helper.index()));
+            // SAFETY: the thread borrows nothing.
+            unsafe { sync::spawn(builder, || helper.run()) }.map(drop)
+        };
         let start = || {
-            let builder = ThreadPoolBuilder::new().num_threads(self.count - 1);
-            let pool = builder.thread_name(|index| format!("hotfuse-{index}")).build();
+            let pool = ThreadPoolBuilder::new().num_threads(self.count - 1).spawn_handler(spawn).build();
             let pool = pool.inspect_err(|error| tracing::warn!("running on one thread: {error}"));
-            Helpers { process, pool: pool.ok().map(Arc::new) }
+            Helpers { generation, pool: pool.ok().map(Arc::new) }
         };
         helpers.get_or_insert_with(start).pool.clone()
     }

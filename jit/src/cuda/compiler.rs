@@ -26,6 +26,7 @@ pub struct Compiler {
 impl Compiler {
     /// The code for a source.
     pub fn image(&self, source: &str) -> Result<Image> {
+        super::driver::check_process()?;
         let setup = format!("{:?} {}", self.nvrtc.version(), self.nvrtc.options(self.arch)?.join(" "));
         let key = Digest::of_parts(&[setup.as_bytes(), source.as_bytes()]);
         if let Some(payload) = self.disk.as_ref().and_then(|disk| disk.load(Kind::Kernel, key))

@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int};
 use std::ptr;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 use hotfuse_ir::target::Gpu;
@@ -9,11 +10,27 @@ use libloading::Library;
 
 use super::nvrtc::OLDEST_MAJOR;
 use super::sys::{self, CUdevice_attribute as Attribute, CUresult, CUstreamCaptureMode};
-use crate::sync::lock;
+use crate::sync::{fork, lock};
 use crate::{Error, Result};
 
 /// The oldest compute capability that the kernels are written for.
 pub const OLDEST_ARCH: u32 = 75;
+
+/// The generation of the process that began to start the driver, or 0.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+
+/// Fails in a child that was forked after the driver's start. Its state and our own may be locked for good there.
+#[inline]
+pub(super) fn check_process() -> Result<()> {
+    if [0, fork::generation()].contains(&OWNER.load(Ordering::Relaxed)) {
+        return Ok(());
+    }
+    Err(Error::Device(
+        "CUDA cannot be used in a process that was forked after its first use: start the child afresh, as \
+         Python's `spawn` method does"
+            .into(),
+    ))
+}
 
 /// Turns the status of a driver call into a result.
 pub(super) fn check(status: CUresult, doing: &str) -> Result<()> {
@@ -57,6 +74,11 @@ impl Driver {
     /// The process's driver.
     pub fn get() -> Result<&'static Self> {
         static DRIVER: OnceLock<Result<Driver>> = OnceLock::new();
+
+        if DRIVER.get().is_none_or(Result::is_ok) {
+            check_process()?;
+            OWNER.store(fork::generation(), Ordering::SeqCst);
+        }
         DRIVER.get_or_init(Self::load).as_ref().map_err(Error::clone)
     }
 
@@ -155,6 +177,7 @@ pub(super) struct Context(usize);
 impl Context {
     /// Makes this the thread's context until the guard is dropped.
     pub fn enter(self) -> Result<Entered> {
+        check_process()?;
         let mut previous = ptr::null_mut();
         // SAFETY: a context exists only where the driver is loaded, and is never released.
         unsafe {

@@ -4,12 +4,12 @@
 //! allocate instead of 2. Small blocks skip even those 2 µs, through a short list of spares.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::{mem, ptr};
 
 use super::driver::{Context, OwnedStream, check};
 use super::sys::{self, CUresult};
-use crate::sync::lock;
+use crate::sync::Lock;
 use crate::{Error, Result};
 
 const SPARE_BLOCKS: usize = 64;
@@ -22,7 +22,7 @@ pub(super) struct Pool {
     handle: usize,
     device_bytes: usize,
     /// Sizes and addresses. One is reused only at its exact size, so that a sanitizer knows its bounds.
-    spares: Mutex<VecDeque<(usize, usize)>>,
+    spares: Lock<VecDeque<(usize, usize)>>,
 }
 
 impl Pool {
@@ -38,7 +38,7 @@ impl Pool {
             (*properties).location = [sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE.0, ordinal as u32];
             check(sys::cuMemPoolCreate(&mut handle, properties), "make a memory pool")?;
         }
-        let pool = Self { context, stream, handle: handle as usize, device_bytes, spares: Mutex::default() };
+        let pool = Self { context, stream, handle: handle as usize, device_bytes, spares: Lock::default() };
         // What is kept beyond a quarter of the device would be missed by the host's own allocator.
         let mut threshold = device_bytes as u64 / 4;
         let attribute = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
@@ -51,7 +51,7 @@ impl Pool {
     pub fn allocate(self: &Arc<Self>, bytes: usize) -> Result<DeviceBuffer> {
         let bytes = bytes.max(1);
         let spare = {
-            let mut spares = lock(&self.spares);
+            let mut spares = self.spares.write();
             spares.iter().rposition(|&(size, _)| size == bytes).and_then(|index| spares.remove(index))
         };
         let address = match spare {
@@ -108,7 +108,7 @@ impl Pool {
 
     /// Gives all unused memory back to the device.
     fn release(&self) -> Result<()> {
-        let spares = mem::take(&mut *lock(&self.spares));
+        let spares = mem::take(&mut *self.spares.write());
         spares.into_iter().for_each(|(_, address)| self.free(address));
         self.stream.synchronize()?;
         // SAFETY: the pool is alive.
@@ -145,7 +145,7 @@ impl Drop for DeviceBuffer {
         let surplus = if self.bytes > LARGEST_SPARE {
             Some(self.address)
         } else {
-            let mut spares = lock(&self.pool.spares);
+            let mut spares = self.pool.spares.write();
             spares.push_back((self.bytes, self.address));
             (spares.len() > SPARE_BLOCKS).then(|| spares.pop_front()).flatten().map(|(_, address)| address)
         };

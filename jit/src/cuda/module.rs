@@ -7,7 +7,7 @@ use std::{mem, ptr};
 
 use smallvec::SmallVec;
 
-use super::driver::check;
+use super::driver::{check, check_process};
 use super::in_flight::InFlight;
 use super::memory::Pool;
 use super::nvrtc::Image;
@@ -82,7 +82,7 @@ impl Loader {
 
     /// Unloads the dropped modules that no caller's stream may be running, if there are `at_least` so many.
     fn unload(&self, at_least: usize) {
-        if lock(&self.retired).len() < at_least {
+        if check_process().is_err() || lock(&self.retired).len() < at_least {
             return;
         }
         let unloaded = self.pool.context.enter_relaxed().and_then(|_entered| {
@@ -188,7 +188,7 @@ impl Module {
 
 impl Drop for Module {
     fn drop(&mut self) {
-        if !*self.pinned.get_mut() {
+        if !*self.pinned.get_mut() && check_process().is_ok() {
             lock(&self.loader.retired).push(self.handle);
         }
     }

@@ -2,14 +2,14 @@
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::{mem, ptr};
 
 use libloading::Library;
 
 use super::arch::Arch;
 use super::search;
-use crate::sync::lock;
+use crate::sync::Lock;
 use crate::{Error, Result};
 
 /// `nvrtcProgram`.
@@ -51,11 +51,11 @@ pub struct Image {
 impl Nvrtc {
     /// The first NVRTC to be found whose cubins a driver of this major version can load.
     pub fn find(driver_major: Option<u32>) -> Result<Arc<Self>> {
-        static FOUND: Mutex<Vec<Arc<Nvrtc>>> = Mutex::new(Vec::new());
+        static FOUND: Lock<Vec<Arc<Nvrtc>>> = Lock::new(Vec::new());
 
         let suits =
             |nvrtc: &Self| (OLDEST_MAJOR..=driver_major.unwrap_or(u32::MAX)).contains(&nvrtc.version.0);
-        let mut found = lock(&FOUND);
+        let mut found = FOUND.write();
         if let Some(nvrtc) = found.iter().find(|nvrtc| suits(nvrtc)) {
             return Ok(nvrtc.clone());
         }

@@ -2,10 +2,9 @@
 
 use std::ffi::{c_int, c_void};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::{env, fs, iter};
 
-use crate::sync::lock;
+use crate::sync::Lock;
 
 const NAMES: &[&str] = if cfg!(windows) {
     &["nvrtc64_130_0.dll", "nvrtc64_120_0.dll"]
@@ -13,11 +12,11 @@ const NAMES: &[&str] = if cfg!(windows) {
     &["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"]
 };
 
-static PACKAGE_FOLDERS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+static PACKAGE_FOLDERS: Lock<Vec<PathBuf>> = Lock::new(Vec::new());
 
 /// Adds a folder of Python packages to look in, for a binding that knows its interpreter's.
 pub fn add_package_folder(folder: PathBuf) {
-    lock(&PACKAGE_FOLDERS).push(folder);
+    PACKAGE_FOLDERS.write().push(folder);
 }
 
 /// The libraries to try, best first. Folders are listed only if the loader has none.
@@ -82,7 +81,7 @@ fn wheel_folders() -> Vec<PathBuf> {
     prefixes.extend(binaries.filter_map(|folder| Some(folder.parent()?.to_owned())));
     prefixes.extend(env::home_dir().map(|home| home.join(".local")));
 
-    let mut packages = lock(&PACKAGE_FOLDERS).clone();
+    let mut packages = PACKAGE_FOLDERS.read().clone();
     packages.extend(path_list("PYTHONPATH"));
     packages.extend(prefixes.iter().flat_map(|prefix| package_folders(prefix)));
     let inside = ["nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib", "nvidia/cuda_nvrtc/bin", "torch/lib"];

@@ -1,7 +1,8 @@
 //! The most memory that the process could ever fill.
 
 use std::fs;
-use std::sync::OnceLock;
+
+use crate::sync::Once;
 
 /// Smaller requests are not worth the system calls that measure the machine.
 const CHECKS_CAP_FROM: usize = 64 << 20;
@@ -9,7 +10,7 @@ const CHECKS_CAP_FROM: usize = 64 << 20;
 /// Whether a request is larger than all the memory and swap of the machine or the container. A system that
 /// overcommits would grant it, and kill the process once it had written enough.
 pub(super) fn is_beyond_cap(bytes: usize) -> bool {
-    static CAP: OnceLock<Option<u64>> = OnceLock::new();
+    static CAP: Once<Option<u64>> = Once::new();
 
     let measure = || {
         let read = |file| fs::read_to_string(file).ok();

@@ -8,14 +8,13 @@ mod cap;
 use std::alloc::{self, Layout};
 use std::collections::VecDeque;
 use std::ptr::NonNull;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cap::is_beyond_cap;
 use hotfuse_ir::launch::SCRATCH_ALIGNMENT;
 use memmap2::MmapMut;
 
-use crate::sync::lock;
+use crate::sync::Lock;
 use crate::{Error, Result};
 
 const ALIGNMENT: usize = SCRATCH_ALIGNMENT as usize;
@@ -28,11 +27,11 @@ const POOL_BUFFERS: usize = 64;
 const STAGGER: usize = 4096 + ALIGNMENT;
 const STAGGERS: usize = 8;
 
-static POOL: Mutex<VecDeque<Mapping>> = Mutex::new(VecDeque::new());
+static POOL: Lock<VecDeque<Mapping>> = Lock::new(VecDeque::new());
 
 /// Gives the buffers that wait for reuse back to the system.
 pub fn empty_pool() {
-    lock(&POOL).clear();
+    POOL.write().clear();
 }
 
 /// Uninitialised memory, aligned as scratch memory must be.
@@ -75,7 +74,7 @@ impl HostBuffer {
     fn pooled(bytes: usize) -> Option<Self> {
         let fits = |mapping: &Mapping| mapping.bytes >= bytes && mapping.bytes - bytes <= bytes / 8;
         let reused = {
-            let mut pool = lock(&POOL);
+            let mut pool = POOL.write();
             pool.iter().rposition(fits).and_then(|index| pool.remove(index))
         };
         let mapping = reused.or_else(|| Mapping::new(bytes))?;
@@ -99,7 +98,7 @@ impl Drop for HostBuffer {
             // SAFETY: it was allocated with this layout, and is freed once.
             Some(Origin::Heap(start, layout)) => unsafe { alloc::dealloc(start.as_ptr(), layout) },
             Some(Origin::Pool(mapping)) if mapping.bytes <= POOL_BYTES => {
-                let mut pool = lock(&POOL);
+                let mut pool = POOL.write();
                 pool.push_back(mapping);
                 while pool.len() > POOL_BUFFERS
                     || pool.iter().map(|kept| kept.bytes).sum::<usize>() > POOL_BYTES

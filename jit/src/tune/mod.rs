@@ -5,6 +5,7 @@ mod profile;
 mod rig;
 mod winners;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use hotfuse_ir::kernel::Kernel;
@@ -15,6 +16,7 @@ pub(crate) use winners::Winners;
 
 use crate::plan::Plan;
 use crate::planner::{Built, Planner};
+use crate::sync::interrupt;
 use crate::{Result, schedule};
 
 /// A candidate displaces the rules' choice only if it takes at most this share of its time, which is
@@ -33,16 +35,16 @@ pub struct Trial {
 }
 
 /// The fastest schedule.
-pub(crate) fn winner(planner: &Planner, kernel: &Kernel) -> Result<Schedule> {
+pub(crate) fn winner(planner: &Arc<Planner>, kernel: &Kernel) -> Result<Schedule> {
     measure(planner, kernel).map(|(winner, _)| winner)
 }
 
 /// The fastest schedule, and every trial. The first is the rules' choice, and the others' oracle.
-pub(crate) fn measure(planner: &Planner, kernel: &Kernel) -> Result<(Schedule, Vec<Trial>)> {
+pub(crate) fn measure(planner: &Arc<Planner>, kernel: &Kernel) -> Result<(Schedule, Vec<Trial>)> {
     let _span = tracing::debug_span!("tune").entered();
     let mut candidates = schedule::candidates(kernel, &planner.target);
     let requests: Vec<_> = candidates.iter().map(|candidate| (kernel, candidate)).collect();
-    let builds = planner.build(&requests, Extents::Inner);
+    let builds = planner.build(&requests, Extents::Inner)?;
     let launches = builds.iter().flatten().flat_map(|built| &built.launches);
     let rig = Rig::new(&*planner.backend, kernel, launches)?;
 
@@ -54,6 +56,7 @@ pub(crate) fn measure(planner: &Planner, kernel: &Kernel) -> Result<(Schedule, V
     let expected = rig.results(&plan_of(builds[0].as_ref().map_err(Clone::clone)?))?;
     let mut trials = Vec::new();
     for (number, (candidate, built)) in candidates.iter().zip(&builds).enumerate() {
+        interrupt::check()?;
         let (schedule, time) = match built {
             Err(error) => (format!("{candidate:?}"), Err(error.to_string())),
             Ok(built) => {

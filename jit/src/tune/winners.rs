@@ -3,7 +3,7 @@
 //! Their stored form is permanent: docs/cache.md describes it, and the files in tests/data/winners pin it.
 //! A winner is used only if it suits the kernel, so no file can bring in a schedule that is not legal.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::schedule::Schedule;
@@ -16,8 +16,8 @@ use crate::backend::Backend;
 use crate::cache::Digest;
 use crate::cache::disk::{DiskCache, Kind};
 use crate::cache::memory::Cache;
-use crate::sync::lock;
-use crate::{Result, schedule};
+use crate::sync::{Lock, Turn};
+use crate::{Error, Result, schedule};
 
 const VERSION: u32 = 1;
 
@@ -57,14 +57,14 @@ pub(crate) struct Winners {
     backend: Arc<dyn Backend>,
     disk: Option<Arc<DiskCache>>,
     /// A record that cannot be used is remembered as none, so that it is reported once.
-    known: Cache<Digest, Mutex<Option<Schedule>>>,
+    known: Cache<Digest, Lock<Option<Schedule>>>,
     /// Two measurements at once would disturb each other.
-    measuring: Mutex<()>,
+    measuring: Turn,
 }
 
 impl Winners {
     pub fn new(backend: Arc<dyn Backend>, disk: Option<Arc<DiskCache>>, entries: usize) -> Self {
-        Self { backend, disk, known: Cache::new(entries), measuring: Mutex::default() }
+        Self { backend, disk, known: Cache::new(entries), measuring: Turn::default() }
     }
 
     fn subject(&self, kernel: &Kernel, target: &Target) -> Subject {
@@ -86,9 +86,9 @@ impl Winners {
             };
             let schedule = parse(&self.disk.as_ref()?.load(Kind::Winner, key)?).and_then(suited);
             let report = |reason: &String| tracing::warn!("the tuning result {key} is not used: {reason}");
-            Some(Mutex::new(schedule.inspect_err(report).ok()))
+            Some(Lock::new(schedule.inspect_err(report).ok()))
         };
-        let winner = lock(&*self.known.get_or_make(key, || load().ok_or(())).ok()?).clone();
+        let winner = self.known.get_or_make(key, || load().ok_or(None::<Error>)).ok()?.read().clone();
         // It may have been found for another kernel of this profile.
         winner.filter(|winner| winner.suits(kernel, target))
     }
@@ -100,7 +100,7 @@ impl Winners {
         target: &Target,
         tune: impl FnOnce() -> Result<Schedule>,
     ) -> Result<()> {
-        let _measuring = lock(&self.measuring);
+        let _measuring = self.measuring.take()?;
         if self.find(kernel, target).is_none() && schedule::candidates(kernel, target).len() > 1 {
             self.store(kernel, target, tune()?);
         }
@@ -116,8 +116,8 @@ impl Winners {
                 json!({ "version": VERSION, "device": device, "kernel": kernel, "schedule": schedule });
             disk.store(Kind::Winner, key, record.to_string().as_bytes());
         }
-        if let Ok(known) = self.known.get_or_make(key, || Ok::<_, ()>(Mutex::new(None))) {
-            *lock(&known) = Some(schedule);
+        if let Ok(known) = self.known.get_or_make(key, || Ok::<_, Error>(Lock::new(None))) {
+            *known.write() = Some(schedule);
         }
     }
 }

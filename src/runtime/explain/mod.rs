@@ -7,7 +7,7 @@ use hotfuse_ir::problem::Problem;
 use hotfuse_ir::target::{self, Gpu};
 use hotfuse_jit::call::{Shaped, Signature};
 use hotfuse_jit::plan::Outline;
-use hotfuse_jit::schedule;
+use hotfuse_jit::{schedule, sync};
 
 use super::function::for_engine;
 use crate::error::ensure;
@@ -77,8 +77,9 @@ impl DynFunction {
         let (target, outline) = match &target.0 {
             Kind::Device(device) => (device.engine().target()?, device.engine().outline(&shaped.problem)?),
             Kind::Described(gpu) => {
-                let target = target::Target::Gpu(*gpu);
-                (target, Outline::new(&shaped.problem, &target, |kernel| schedule::choose(kernel, &target)))
+                let (target, problem) = (target::Target::Gpu(*gpu), shaped.problem);
+                let choose = move |kernel: &_| schedule::choose(kernel, &target);
+                (target, sync::aside(move || Ok(Outline::new(&problem, &target, choose)))?)
             }
         };
 
@@ -151,7 +152,7 @@ impl Explanation {
     /// The CUDA source or the Cranelift IR of each launch, one after another.
     pub fn source(&self) -> String {
         let source = |info: &LaunchInfo| hotfuse_jit::plan::source(&info.launch.program, &self.target);
-        self.launches.iter().map(source).collect::<Vec<_>>().join("\n")
+        sync::with_room(|| self.launches.iter().map(source).collect::<Vec<_>>().join("\n"))
     }
 
     fn name_of(&self, slot: Slot) -> &str {

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 use std::ptr;
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, RwLockReadGuard, RwLockWriteGuard};
 
 use hotfuse_jit::backend::Buffer;
+use hotfuse_jit::sync::Lock;
 use smallvec::SmallVec;
 
 use crate::{Device, Result};
@@ -13,7 +14,7 @@ pub(crate) struct Storage {
     buffer: Buffer,
     bytes: usize,
     /// On a GPU it is held only while launches are queued, since one stream orders them from there on.
-    lock: RwLock<()>,
+    lock: Lock<()>,
     device: Device,
 }
 
@@ -21,7 +22,7 @@ impl Storage {
     /// Uninitialised memory.
     pub fn new(device: &Device, bytes: usize) -> Result<Arc<Self>> {
         let buffer = device.engine().backend().allocate(bytes)?;
-        Ok(Arc::new(Self { buffer, bytes, lock: RwLock::new(()), device: device.clone() }))
+        Ok(Arc::new(Self { buffer, bytes, lock: Lock::default(), device: device.clone() }))
     }
 
     pub fn device(&self) -> &Device {
@@ -33,11 +34,11 @@ impl Storage {
     }
 
     pub fn read(&self) -> RwLockReadGuard<'_, ()> {
-        self.lock.read().unwrap_or_else(PoisonError::into_inner)
+        self.lock.read()
     }
 
     fn write(&self) -> RwLockWriteGuard<'_, ()> {
-        self.lock.write().unwrap_or_else(PoisonError::into_inner)
+        self.lock.write()
     }
 }
 

@@ -242,6 +242,15 @@ impl Builder {
         self.enter(join, &[], cold);
     }
 
+    /// Returns from the function if the condition holds.
+    pub fn return_if(&self, condition: Value) {
+        let (cold, [yes, no]) = (self.is_cold(), [(); 2].map(|()| self.new_block()));
+        self.branch(condition, (yes, &[]), (no, &[]));
+        self.enter(yes, &[], true);
+        self.with(|at| at.ins().return_(&[]));
+        self.enter(no, &[], cold);
+    }
+
     /// Runs `body` for each number in `start..end`, which is not empty.
     pub fn repeat(&self, start: Value, end: Value, body: impl FnOnce(Value)) {
         let (cold, [head, exit]) = (self.is_cold(), [(); 2].map(|()| self.new_block()));

@@ -1,11 +1,15 @@
 //! Loops and branches. The variables that they change become parameters of Cranelift's blocks.
 
+use std::mem::offset_of;
+
 use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{InstBuilder, Value};
 use hotfuse_ir::loops::{Reg, Stmt};
 
 use super::convert::held_as;
 use super::emit::{Emitter, Place};
+use super::support::Support;
 use super::vector::Vector;
 
 /// The variables from outside these statements that they set.
@@ -75,6 +79,9 @@ impl Emitter<'_> {
         let present = b.enter(head, &first, false);
         self.define(counter, Place::Word(present[0]));
         self.restore(&variables, &present[1..]);
+        if self.program.stoppable {
+            b.return_if(b.load(I64, b.support.plus(offset_of!(Support, stop) as i64)));
+        }
         self.body(body);
         let (saved, step) = (self.save(&variables), self.word(step));
         test(self, &[vec![b.with(|at| at.ins().iadd(present[0], step))], saved].concat());

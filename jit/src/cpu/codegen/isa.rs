@@ -1,10 +1,9 @@
 //! The instruction set to compile for, and which of its features the emitter may count on.
 
-use std::sync::OnceLock;
-
 use cranelift_codegen::isa::{self, CallConv, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 
+use crate::sync::Once;
 use crate::{Error, Result};
 
 /// A Cranelift back end.
@@ -28,7 +27,7 @@ pub struct Features {
 impl Isa {
     /// The instruction set of this machine.
     pub fn host() -> Result<&'static Self> {
-        static HOST: OnceLock<Result<Isa, String>> = OnceLock::new();
+        static HOST: Once<Result<Isa, String>> = Once::new();
         let host = HOST.get_or_init(|| Self::new(cranelift_native::builder()?));
         host.as_ref().map_err(|reason| Error::Compile(format!("no code generator for this CPU: {reason}")))
     }

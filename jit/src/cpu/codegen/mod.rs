@@ -27,6 +27,7 @@ mod widen;
 mod word;
 
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::Function;
@@ -36,16 +37,38 @@ use hotfuse_ir::loops::Program;
 use hotfuse_ir::target::Cpu;
 use memmap2::Mmap;
 
+use crate::sync::Once;
 use crate::{Error, Result};
 use builder::Builder;
 use faults::Record;
 use isa::Isa;
 use special::Special;
-use support::{Entry, SUPPORT};
+use support::{Entry, SUPPORT, Support};
 
 /// This machine, with the widest vectors that it runs.
 pub fn host() -> Cpu {
     Cpu { vector_bytes: if isa::host_widens() { 32 } else { 16 } }
+}
+
+/// A request that the runs which were given it end early, with their results unfinished.
+pub struct Stop(Support);
+
+impl Stop {
+    /// Makes the request.
+    pub fn request(&self) {
+        self.0.stop.store(1, Ordering::Relaxed);
+    }
+
+    /// Whether it has been made.
+    pub fn is_requested(&self) -> bool {
+        self.0.stop.load(Ordering::Relaxed) != 0
+    }
+}
+
+impl Default for Stop {
+    fn default() -> Self {
+        Self(Support::new())
+    }
 }
 
 /// A compiled program. It owns its pages.
@@ -77,6 +100,22 @@ impl Code {
     /// keep all that these blocks read and write in bounds and free of races. `workspace` is aligned to
     /// 64 bytes, and nothing else uses its first [`Self::workspace_bytes`] meanwhile.
     pub unsafe fn run(&self, args: *const u64, workspace: *mut u8, blocks: Range<u64>) -> Option<Fault> {
+        // SAFETY: the caller's promise.
+        unsafe { self.run_until(None, args, workspace, blocks) }
+    }
+
+    /// As [`Self::run`], but a stoppable program ends as soon as `stop` is requested.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::run`].
+    pub unsafe fn run_until(
+        &self,
+        stop: Option<&Stop>,
+        args: *const u64,
+        workspace: *mut u8,
+        blocks: Range<u64>,
+    ) -> Option<Fault> {
         if blocks.is_empty() {
             return None;
         }
@@ -87,7 +126,7 @@ impl Code {
             let record =
                 (!self.checks.is_empty()).then(|| workspace.add(self.record_offset).cast::<Record>());
             record.inspect(|record| record.write(Record::default()));
-            entry(args, workspace, blocks.start, blocks.end, &SUPPORT);
+            entry(args, workspace, blocks.start, blocks.end, stop.map_or(&SUPPORT, |stop| &stop.0));
             (*record?).fault(&self.checks)
         }
     }
@@ -119,6 +158,7 @@ fn compile_for(program: &Program, isa: &Isa, wide: bool) -> Result<Code> {
     let (function, specials) = translate(program, isa, wide)?;
     let compiled = select_instructions(function, isa, wide)?;
     let mapped = if wide {
+        build_iced_tables();
         match widen::widen(&compiled, &specials) {
             Ok(code) => executable::map(&code),
             Err(refusal) => {
@@ -137,6 +177,16 @@ fn compile_for(program: &Program, isa: &Isa, wide: bool) -> Result<Code> {
         record_offset: workspace.record as usize,
         vector_bytes: if wide { 32 } else { 16 },
     })
+}
+
+/// iced makes its tables on first use, under locks that a fork must not find held.
+fn build_iced_tables() {
+    static BUILT: Once<()> = Once::new();
+
+    BUILT.get_or_init(|| {
+        let nop = iced_x86::Decoder::new(64, &[0x90], 0).decode();
+        std::hint::black_box((nop.op_code(), iced_x86::Encoder::new(64).encode(&nop, 0).is_ok()));
+    });
 }
 
 fn translate(program: &Program, isa: &Isa, wide: bool) -> Result<(Function, Vec<Special>)> {

@@ -2,6 +2,7 @@
 //! that it calls for the rare operations with no vector form.
 
 use std::slice;
+use std::sync::atomic::AtomicU64;
 
 use hotfuse_ir::{DType, Scalar, ScalarOp};
 
@@ -60,7 +61,16 @@ pub struct Support {
     pub zeros: [u8; OPERAND_BYTES],
     pub lane_numbers: [i32; 8],
     pub evaluate: Evaluate,
+    /// A stoppable program returns from the middle of a block once this is not zero.
+    pub stop: AtomicU64,
 }
 
-pub static SUPPORT: Support =
-    Support { zeros: [0; OPERAND_BYTES], lane_numbers: [0, 1, 2, 3, 4, 5, 6, 7], evaluate };
+impl Support {
+    pub const fn new() -> Self {
+        let lane_numbers = [0, 1, 2, 3, 4, 5, 6, 7];
+        Self { zeros: [0; OPERAND_BYTES], lane_numbers, evaluate, stop: AtomicU64::new(0) }
+    }
+}
+
+/// The table of the runs that nothing stops.
+pub static SUPPORT: Support = Support::new();
