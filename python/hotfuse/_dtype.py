@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import enum
 import sys
+from typing import Any
 
 
 class DType(enum.Enum):
@@ -33,6 +34,15 @@ class DType(enum.Enum):
         return self.name
 
     __str__ = __repr__
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
+        """Lets it stand for PyTorch's dtype in PyTorch's functions."""
+
+        def theirs(value: object) -> object:
+            return getattr(sys.modules["torch"], value.value) if isinstance(value, DType) else value
+
+        return function(*map(theirs, args), **{key: theirs(value) for key, value in (kwargs or {}).items()})
 
 
 def foreign_dtype(value: object) -> str | None:

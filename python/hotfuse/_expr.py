@@ -2,43 +2,70 @@
 
 from __future__ import annotations
 
+import abc
 import functools
 import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from . import _native
 from ._dtype import DType, foreign_dtype
 from ._native import Error, Handle
 
+if TYPE_CHECKING:
+    from ._tracing.recorder import Recorder
+
+OUTSIDE = "an expression was used outside the trace that made it"
+
+
+class _Active(threading.local):
+    # While a user's body runs, operations go to its recorder, and not to the engine's tape.
+    recorder: Recorder | None = None
+
+
+ACTIVE = _Active()
+
+
+class MissingAttribute(Error, AttributeError):
+    """An error that `hasattr` takes for a no."""
+
 
 def plain_number(value: Any) -> Any:
     """A NumPy scalar or a subclass of float as Python's own number, and anything else as it is."""
-    if isinstance(value, float):
+    if issubclass(type(value), float):
         return float(value)
     numpy = sys.modules.get("numpy")
-    return value.item() if numpy and isinstance(value, numpy.generic) else value
+    return value.item() if numpy and issubclass(type(value), numpy.generic) else value
+
+
+def own_dtype(value: object) -> DType | None:
+    """Our dtype for one of any library, and None for what is no dtype."""
+    if isinstance(value, DType):
+        return value
+    if not (name := foreign_dtype(value)):
+        return None
+    if name not in {dtype.value for dtype in DType}:
+        raise Error(f"the dtype {name} is not supported: use one of {', '.join(DType.__members__)}")
+    return DType(name)
 
 
 def unwrap(value: Any) -> object:
     """A value as the table takes it."""
-    if isinstance(value, Expr):
+    if type(value) is Expr:
         return value._handle
+    if isinstance(value, Expr):
+        raise Error(OUTSIDE)
     if value is None or isinstance(value, int | float | str):
         return value
     if isinstance(value, list | tuple | range):
         return tuple(map(unwrap, value))
-    if isinstance(value, DType):
-        return Handle.dtype(value.name)
-    if name := foreign_dtype(value):
-        if name not in {dtype.value for dtype in DType}:
-            raise Error(f"the dtype {name} is not supported: use one of {', '.join(DType.__members__)}")
-        return Handle.dtype(DType(name).name)
+    if dtype := own_dtype(value):
+        return Handle.dtype(dtype.name)
     value = plain_number(value)
     if hasattr(value, "__dlpack__"):
         raise Error(
-            "operations take expressions, and not arrays: use them inside a function that has "
-            "`@hotfuse.fuse`, and pass each array to it as an argument"
+            "operations take expressions, and not arrays: use them inside a function that has `@hotfuse.fuse`"
         )
     return value
 
@@ -59,11 +86,33 @@ def wrap(value: object) -> Any:
     return DType[value] if isinstance(value, str) else value
 
 
-def call(receiver: Handle | None, name: str, /, *args: object, **kwargs: object) -> Any:
-    """Adds an operation, or a method of `receiver`, to the current trace."""
+def call(name: str, /, *args: object, **kwargs: object) -> Any:
+    """Adds an operation to the current trace."""
+    if recorder := ACTIVE.recorder:
+        return recorder.call(functools.partial(call, name), args, kwargs)
+    return _call(None, name, args, kwargs)
+
+
+def call_method(name: str, receiver: Expr, /, *args: object, **kwargs: object) -> Any:
+    """The same for a method, which may be a habit of PyTorch's such as `view` or `float`."""
+    if recorder := ACTIVE.recorder:
+        return recorder.call(functools.partial(call_method, name), (receiver, *args), kwargs)
+    return _call(unwrap(receiver), name, args, kwargs)
+
+
+def _call(receiver: Any, name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
     keywords = [(keyword, unwrap(value)) for keyword, value in kwargs.items()]
     result = wrap(_native.call(receiver, name, tuple(map(unwrap, args)), keywords))
     return Extreme(*result) if name in ("max", "min") and isinstance(result, tuple) else result
+
+
+def operate(name: str, *operands: object) -> Any:
+    """The same for the operator that Python's `operator` module calls `name`."""
+    if recorder := ACTIVE.recorder:
+        return recorder.operate(name, operands)
+    if name == "abs":
+        return call(name, *operands)
+    return wrap(_native.operate(name, tuple(map(unwrap, operands))))
 
 
 def require_operation(name: str) -> None:
@@ -73,12 +122,25 @@ def require_operation(name: str) -> None:
     try:
         _native.find(name)
     except Error as error:
-        raise AttributeError(str(error)) from None
+        raise MissingAttribute(str(error)) from None
+
+
+# The methods that are not operations of the same name.
+_HABITS = frozenset(
+    "size dim numel contiguous clone view to type type_as astype float double half bfloat16 int long bool".split()  # noqa: SIM905, E501
+)
+
+
+def method(receiver: Any, name: str) -> Callable[..., Any]:
+    """An operation as a method of `receiver`."""
+    if name not in _HABITS:
+        require_operation(name)
+    return functools.partial(call_method, name, receiver)
 
 
 def _operator(name: str) -> Callable[..., Expr]:
     def apply(*operands: object) -> Any:
-        return wrap(_native.operate(name, tuple(map(unwrap, operands))))
+        return operate(name, *operands)
 
     return apply
 
@@ -88,16 +150,15 @@ def _operators(name: str) -> tuple[Callable[[Expr, Any], Expr], Callable[[Expr, 
     return apply, lambda right, left: apply(left, right)
 
 
-class Expr:
+class Expr(metaclass=abc.ABCMeta):  # noqa: B024
     """An array or a run-time scalar inside a function that is being traced. It holds no data.
 
     It has Python's operators, indexing by integers and slices, and each operation as a method.
+    This class itself holds a value on the engine's tape. A user's body gets subclasses, which are recorded.
     """
 
     __module__ = "hotfuse"
     __slots__ = ("_handle",)
-    # NumPy's scalars then leave their operators to us.
-    __array_ufunc__ = None
 
     def __init__(self, handle: Handle) -> None:
         self._handle = handle
@@ -122,13 +183,11 @@ class Expr:
     @property
     def T(self) -> Expr:
         """The same elements, with the axes in reverse order."""
-        transposed: Expr = wrap(_native.attribute(self._handle, "T"))
+        transposed: Expr = call("permute", self, range(self.ndim)[::-1])
         return transposed
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name.startswith("_"):
-            raise AttributeError(f"an expression has no attribute `{name}`")
-        return functools.partial(call, self._handle, name)
+        return method(self, name)
 
     def __getitem__(self, index: object) -> Expr:
         return _operator("getitem")(self, *(index if isinstance(index, tuple) else [index]))
@@ -144,19 +203,20 @@ class Expr:
     def __repr__(self) -> str:
         return f"Expr({self._handle})"
 
-    def _refuse_value(self) -> NoReturn:
-        raise Error(
-            f"the value of {self._handle} is not known while tracing: choose with `where`, or pass an "
-            "int or a bool, which is a constant"
-        )
+    def __bool__(self) -> bool:
+        refuse_value(self)
 
-    __bool__ = __int__ = __float__ = _refuse_value
+    def __int__(self) -> int:
+        refuse_value(self)
+
+    def __float__(self) -> float:
+        refuse_value(self)
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         raise Error("NumPy's functions do not take an expression: use hotfuse's, or its methods")
 
     def __abs__(self) -> Any:
-        return self.abs()
+        return operate("abs", self)
 
     def __matmul__(self, other: object) -> Any:
         return self.matmul(other)
@@ -176,15 +236,9 @@ class Expr:
     __neg__, __pos__, __invert__ = _operator("neg"), _operator("pos"), _operator("invert")
     __hash__ = object.__hash__
 
-    @classmethod
-    def __torch_function__(
-        cls,
-        function: Callable[..., object],
-        types: object,
-        args: Sequence[object] = (),
-        kwargs: Mapping[str, object] | None = None,
-    ) -> Any:
-        """Lets `torch.relu` and `torch.nn.functional.gelu` stand for our operations of those names."""
-        name = function.__name__
-        name = {"log_sigmoid": "logsigmoid", "_threshold": "threshold"}.get(name, name)
-        return call(None, name, *args, **(kwargs or {}))
+
+def refuse_value(expression: object) -> NoReturn:
+    """What asking for the data of an expression comes to."""
+    raise Error(
+        f"the value of {expression!r} is not known while tracing: choose with `where`, or pass a number"
+    )

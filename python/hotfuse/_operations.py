@@ -1,5 +1,6 @@
 """A function for each entry of the operation table. `python -m hotfuse._stubs` writes their stubs."""
 
+import functools
 from collections.abc import Callable
 from inspect import Parameter, Signature
 from typing import Any
@@ -8,11 +9,12 @@ from . import _native
 from ._expr import call
 
 
+@functools.cache
 def named(name: str) -> Callable[..., Any]:
     """The function that adds the operation of this name to the current trace."""
 
     def operation(*args: object, **kwargs: object) -> Any:
-        return call(None, name, *args, **kwargs)
+        return call(name, *args, **kwargs)
 
     operation.__name__ = operation.__qualname__ = name
     operation.__module__ = "hotfuse"

@@ -442,7 +442,7 @@ def binary_cross_entropy_with_logits(input: Any, target: Any, weight: Any = None
     """The cross-entropy of `sigmoid(input)` against the probabilities `target`."""
 
 def nll_loss(input: Any, target: Any, weight: Any = None, size_average: Any = None, ignore_index: Any = -100, reduce: Any = None, reduction: Any = 'mean') -> Expr:
-    """The negated log-probability of each row's class. A class out of range gives NaN."""
+    """The negated log-probability of each row's class."""
 
 def cross_entropy(input: Any, target: Any, weight: Any = None, size_average: Any = None, ignore_index: Any = -100, reduce: Any = None, reduction: Any = 'mean', label_smoothing: Any = 0.0) -> Expr:
     """`nll_loss` of `log_softmax`. `target` holds class indices, or probabilities in the shape of `input`."""

@@ -40,9 +40,10 @@ class Reports(logging.Handler):
 
     def emit(self, record):
         self.lines.append(record.getMessage())
-        self.fused += record.fused
-        self.left += record.left
-        self.regions += record.regions
+        if hasattr(record, "fused"):
+            self.fused += record.fused
+            self.left += record.left
+            self.regions += record.regions
 
     def left_needlessly(self):
         """What stayed with PyTorch, beyond products, convolutions, attention, embeddings and random draws."""

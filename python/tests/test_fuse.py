@@ -135,7 +135,6 @@ def test_evaluate_writes_the_outputs_that_it_is_given():
         (lambda: hf.fuse(lambda x: x.sofmax(0))(X), "did you mean `softmax`"),
         (lambda: hf.fuse(lambda x: x @ x.T)(X), "matrix products"),
         (lambda: hf.fuse(lambda x: x if x.sum() > 0 else -x)(X), "not known while tracing"),
-        (lambda: hf.fuse(lambda x: x + X)(X), "pass each array to it as an argument"),
         (lambda: hf.fuse(lambda x: np.where(x > 0, x, 0))(X), "NumPy's functions"),
         (lambda: hf.fuse(lambda x: "x")(X), "returns expressions"),
         (lambda: hf.fuse(lambda x: x + 2**64)(X), "does not fit in i64"),

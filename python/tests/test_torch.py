@@ -7,7 +7,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import hotfuse as hf
-from hotfuse import _native, _torch
+from hotfuse import _native
+from hotfuse._torch import host
 
 
 def block(x, weight, scale):
@@ -122,7 +123,7 @@ def test_a_forward_mode_tangent_is_not_dropped_in_silence():
 
 
 def test_a_pytorch_without_the_exchange_table_goes_through_capsules(monkeypatch):
-    monkeypatch.setattr(_torch.TORCH, "library", _native.Library(torch._C._to_dlpack, None, None))
+    monkeypatch.setattr(host.TORCH, "library", _native.Library(torch._C._to_dlpack, None, None))
     x = torch.nn.Parameter(torch.randn(3, 4))
     assert_close(hf.fuse(lambda x: x * 2)(x.T), x.T * 2)
 

@@ -1,7 +1,7 @@
 """The `torch.compile` back end.
 
 AOTAutograd gives a forward and a backward graph of ATen operations. For each set of sizes, `graph` makes
-one concrete, `classify` finds the nodes that `lowerings` can express, `grouping` gathers those into
+one concrete, `classify` finds the nodes that the lowerings can express, `grouping` gathers those into
 regions, and `emit` writes a straight-line function that calls the regions and PyTorch in turn.
 """
 
@@ -16,13 +16,15 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch.autograd import forward_ad
 
 from .. import _native
-from .._autograd import in_memory
 from .._native import Error
+from .._torch.host import DTYPES, in_memory
 from . import graph
 from .classify import classify
 from .emit import emit
+from .faithful import Faithful
 from .graph import Kind, Node
 from .grouping import group
 from .joint import partition
@@ -45,7 +47,20 @@ def backend(module: fx.GraphModule, inputs: Sequence[object], **settings: object
         partition_fn=partition,
         keep_inference_input_mutations=True,
     )
-    return compiler(module, inputs)
+    with Faithful():
+        compiled = compiler(module, inputs)
+
+    def run(*args: Any) -> Any:
+        if forward_ad._current_level >= 0 and any(map(_has_tangent, args)):
+            _log.info("forward-mode tangents: the whole graph is left to PyTorch")
+            return module(*args)
+        return compiled(*args)
+
+    return run
+
+
+def _has_tangent(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None
 
 
 def _compile(role: str, module: fx.GraphModule, examples: object) -> Callable[[list[Any]], Any]:
@@ -57,9 +72,14 @@ def _compile(role: str, module: fx.GraphModule, examples: object) -> Callable[[l
     parameters = enumerate(module.graph.find_nodes(op="placeholder"))
     seeds = [position for position, node in parameters if node.name.startswith("tangents")]
 
+    stores = module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+    placeholders = module.graph.find_nodes(op="placeholder")
+    updated = [placeholders.index(store.args[0]) for store in stores if store.args[0] in placeholders]
+    default_float = DTYPES[torch.get_default_dtype()].name
+
     @functools.lru_cache(_MOST_SIZES)
     def specialise(*sizes: int) -> Callable[[list[Any]], Any]:
-        nodes = graph.concrete(module, dict(zip(readers, sizes, strict=True)))
+        nodes = graph.concrete(module, dict(zip(readers, sizes, strict=True)), default_float)
         classify(nodes)
         steps = group(nodes)
         _report(role, nodes, regions=sum(isinstance(step, list) for step in steps))
@@ -68,6 +88,9 @@ def _compile(role: str, module: fx.GraphModule, examples: object) -> Callable[[l
     def run(args: list[Any]) -> Any:
         for position in seeds:
             args[position] = in_memory(args[position])
+        for position in updated:
+            if args[position].is_inference() and not torch.is_inference_mode_enabled():
+                raise Error("Inplace update to inference tensor outside InferenceMode is not allowed")
         return specialise(*[read(args) for read in readers.values()])(args)
 
     # AOTAutograd then hands over its list, so that each saved tensor is freed after its last use.

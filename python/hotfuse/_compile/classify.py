@@ -2,8 +2,15 @@
 
 import operator
 
+import torch
+
+from .._body import replace
+from .._dtype import DType
+from .._native import Error
+from .._torch import eager
+from .._torch.lowerings import LOWERINGS, NEED_STRIDES, VIEWS
+from .faithful import is_asked_about
 from .graph import Kind, Node, Tensor
-from .lowerings import LOWERINGS, VIEWS
 from .region import Region
 
 
@@ -45,7 +52,36 @@ def _refusal(node: Node, allocates: bool) -> str:
         return "more than one kind of memory"
     if allocates and not all(map(_can_allocate, results)):
         return "its result is not a tensor of its own"
-    return Region(node.inputs, [node, *node.parts], results).fault()
+    if node.target in NEED_STRIDES and not _starts_at_its_source(node):
+        return "only a whole tensor is read in another layout"
+    return Region(node.inputs, [node, *node.parts], results).fault() or _eager_refusal(node)
+
+
+def _starts_at_its_source(node: Node) -> bool:
+    """An explicit offset counts from the start of the memory, and nothing guards where an input lies in that."""
+    source, count = node.args[0], 3 if node.operation == "as_strided" else 4
+    offset = node.args[count] if len(node.args) > count else node.kwargs.get("storage_offset")
+    while source.target in VIEWS or source.target is operator.getitem:
+        source = source.args[0]
+    is_fresh = source.op == "call_function" and source.target in LOWERINGS and not mutates(source)
+    return offset is None or (is_fresh and offset == node.args[0].tensor.offset)
+
+
+def _eager_refusal(node: Node) -> str:
+    """A fake kernel checks less than the real one, which is left to say what is wrong."""
+
+    def like(source: Node) -> object:
+        if not (tensor := source.tensor):
+            return int(source.name) if source.kind is Kind.KNOWN else 1.0 if source.scalar == "f64" else 1
+        dtype = getattr(torch, DType[tensor.dtype].value)
+        return eager.Like(dtype, tensor.shape, tensor.strides, torch.device(tensor.device))
+
+    try:
+        if is_asked_about(node.target):
+            eager.results(node.target, *replace((node.args, node.kwargs), Node, like))
+    except Error:
+        return "PyTorch refuses its arguments"
+    return ""
 
 
 def _can_allocate(node: Node) -> bool:
@@ -62,12 +98,7 @@ def _can_allocate(node: Node) -> bool:
 
 
 def _overlaps(tensor: Tensor) -> bool:
-    reach = 0
-    for stride, extent in sorted(zip(tensor.strides, tensor.shape, strict=True)):
-        if extent > 1 and stride <= reach and tensor.count:
-            return True
-        reach += stride * (extent - 1)
-    return False
+    return eager.overlaps(tensor.shape, tensor.strides)
 
 
 def _can_fold(store: Node) -> bool:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
+import threading
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import torch
 
+from .._native import Error
 from .graph import Kind, Node
 from .grouping import Group
 from .region import Region, Shapes, Site
@@ -56,8 +59,26 @@ def _compile_together(sites: list[Site]) -> None:
     """Fills the caches on many threads. Else each region would wait for NVRTC in its turn."""
     gpus = {site.device for site in sites} - {"cpu"}
     streams = {gpu: torch.cuda.current_stream(gpu).cuda_stream for gpu in gpus}
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-        list(pool.map(lambda site: site.prepare(site.inputs, streams.get(site.device)), sites))
+    pending = deque(sites)
+
+    def work() -> None:
+        # A region that fails here fails again when it is called, where the caller gets the error.
+        with contextlib.suppress(IndexError, Error):
+            while site := pending.popleft():
+                site.prepare(site.inputs, streams.get(site.device))
+
+    # Python's pools refuse work once the main thread has ended, and some of its releases refuse threads too.
+    helpers = []
+    with contextlib.suppress(RuntimeError):
+        for _ in range(min(os.cpu_count() or 1, 16, len(sites)) - 1):
+            (helper := threading.Thread(target=work)).start()
+            helpers.append(helper)
+    try:
+        work()
+    finally:
+        pending.clear()
+    for helper in helpers:
+        helper.join()
 
 
 class _Line(NamedTuple):

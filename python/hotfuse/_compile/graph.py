@@ -14,7 +14,8 @@ import torch
 from torch import fx
 from torch.utils._sympy.symbol import SymT, symbol_is_type
 
-from .._torch import DTYPES
+from .._body import replace
+from .._torch.host import DTYPES
 
 if TYPE_CHECKING:
     from .._native import Layout
@@ -62,6 +63,8 @@ class Node:
     name: str
     op: str
     target: Any
+    # PyTorch's default dtype when the graph was traced.
+    default_float: str
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
     tensor: Tensor | None = None
@@ -112,21 +115,6 @@ class Node:
         return self.tensor.layout if self.tensor else (str(self.scalar), None, None)
 
 
-def replace(value: Any, cls: type, substitute: Callable[[Any], object]) -> Any:
-    """An argument, with a substitute for each instance of `cls` in it."""
-    if isinstance(value, cls):
-        return substitute(value)
-    if isinstance(value, list):
-        return [replace(item, cls, substitute) for item in value]
-    if isinstance(value, tuple):
-        return tuple(replace(item, cls, substitute) for item in value)
-    if isinstance(value, dict):
-        return {key: replace(item, cls, substitute) for key, item in value.items()}
-    if isinstance(value, slice):
-        return slice(*replace((value.start, value.stop, value.step), cls, substitute))
-    return value
-
-
 def _is_dense_kind(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.layout is torch.strided and not value.is_nested
 
@@ -162,7 +150,7 @@ def _read(method: Callable[..., Any], position: int, axis: int, args: list[Any])
     return int(method(args[position], axis))
 
 
-def concrete(module: fx.GraphModule, sizes: Sizes) -> list[Node]:
+def concrete(module: fx.GraphModule, sizes: Sizes, default_float: str) -> list[Node]:
     """The graph's nodes in order, for these values of its symbols."""
 
     @functools.cache
@@ -186,7 +174,7 @@ def concrete(module: fx.GraphModule, sizes: Sizes) -> list[Node]:
 
     nodes: dict[fx.Node, Node] = {}
     for index, source in enumerate(module.graph.nodes):
-        node = nodes[source] = Node(index, f"v{index}", source.op, source.target)
+        node = nodes[source] = Node(index, f"v{index}", source.op, source.target, default_float)
         value = source.meta.get("val")
         node.tensor, node.scalar = describe(value), _scalar_dtype(value)
         if source.op == "get_attr":

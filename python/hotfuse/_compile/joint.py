@@ -1,5 +1,6 @@
 """Splits the joint graph into forward and backward, choosing what to save between them."""
 
+import operator
 from typing import Any
 
 import torch
@@ -28,7 +29,35 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
     for node in list(joint.graph.nodes):
         if node.target in _READ_NO_VALUES:
             node.update_arg(1, _stand_in(node.args[1], node))
-    return min_cut_rematerialization_partition(joint, inputs, **options)
+    forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
+    _save_old_values(forward, options["num_fwd_outputs"])
+    return forward, backward
+
+
+def _save_old_values(forward: fx.GraphModule, first_saved: int) -> None:
+    """Where an input that the graph updates is saved, or a view of it, a copy is saved in its place."""
+    graph = forward.graph
+    stores = graph.find_nodes(op="call_function", target=aten.copy_.default)
+    updated = {store.args[0] for store in stores}
+    output = graph.output_node()
+    results = list(output.args[0])  # type: ignore[arg-type]
+    for position, saved in list(enumerate(results))[first_saved:]:
+        if isinstance(value := saved.meta.get("val"), torch.Tensor) and _base(saved) in updated:
+            with graph.inserting_before(min(stores)):
+                results[position] = copy = graph.call_function(aten.clone.default, (saved,))
+            with value.fake_mode:  # type: ignore[attr-defined]
+                copy.meta["val"] = value.clone()
+    output.args = (tuple(results),)
+    graph.lint()
+    forward.recompile()
+
+
+def _base(node: Any) -> Any:
+    while node.op == "call_function" and (
+        node.target is operator.getitem or getattr(node.target, "is_view", False)
+    ):
+        node = node.args[0]
+    return node
 
 
 def _stand_in(source: fx.Node, reader: fx.Node) -> fx.Node:

@@ -4,74 +4,34 @@ from __future__ import annotations
 
 import functools
 import operator
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import torch
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from .. import _native
 from .. import _operations as hf
+from .._body import Body, Ref, Step, replace
 from .._dtype import DType
-from .._expr import Expr, unwrap
 from .._hosts import engine_for
-from .._native import Error, Handle
-from .._torch import TORCH
-from .graph import Kind, Node, replace
-from .lowerings import LOWERINGS
+from .._native import Error
+from .._torch.host import TORCH
+from .._torch.lowerings import LOWERINGS, NEED_STRIDES, without_placement
+from .graph import Kind, Node
 
 if TYPE_CHECKING:
     from .._native import Layout
 
 Shapes = tuple[tuple[int, ...] | None, ...]
 
-# These say where a result goes, which its recorded layout says too.
-_PLACEMENT = {"device", "layout", "memory_format", "non_blocking", "pin_memory"}
-
-
-@dataclass(frozen=True)
-class _Value:
-    """One of a body's inputs, or after those, one of its steps' results."""
-
-    number: int
-
-
-class _Step(NamedTuple):
-    target: Any
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    dtype: str | None
-
-
-@dataclass(frozen=True)
-class _Body:
-    """What a region computes. Regions with equal bodies share their plans."""
-
-    # Comparing the steps themselves would take 1 for 1.0, and 0.0 for -0.0.
-    text: str
-    steps: list[_Step] = field(compare=False)
-    outputs: list[int] = field(compare=False)
-
-    def __call__(self, *handles: Handle) -> list[object]:
-        values: list[Any] = list(map(Expr, handles))
-        for step in self.steps:
-            args, kwargs = replace((step.args, step.kwargs), _Value, lambda value: values[value.number])
-            result = LOWERINGS[step.target](*args, **kwargs)
-            # A lowering may leave the last rounding of a half type to us.
-            if step.dtype in ("f16", "bf16") and result.dtype is DType.f32:
-                result = hf.cast(result, DType[step.dtype])
-            values.append(result)
-        return [unwrap(values[number]) for number in self.outputs]
-
 
 @functools.lru_cache(4096)
-def _function(body: _Body, first_shapes: Shapes) -> _native.Function:
+def _function(body: Body, first_shapes: Shapes) -> _native.Function:
     """A function stops compiling extents in once it has seen a few. That suits a layer whose size changes,
     and not the many layers that each have their own, so those are told apart by their first shapes."""
     return _native.Function()
 
 
 @functools.lru_cache(4096)
-def _fault(body: _Body, inputs: tuple[Layout, ...], outputs: tuple[Layout, ...]) -> str:
+def _fault(body: Body, inputs: tuple[Layout, ...], outputs: tuple[Layout, ...]) -> str:
     try:
         made = _native.Function().prepare(body, "reference", inputs, [], None).outputs
     except (Error, TypeError) as error:
@@ -90,7 +50,7 @@ class Region:
         numbers = {node: number for number, node in enumerate([*inputs, *nodes])}
         steps = [_step(node, numbers) for node in nodes]
         results = [numbers[node] for node in outputs]
-        self._body = _Body(repr((len(inputs), steps, results)), steps, results)
+        self._body = Body.of(len(inputs), steps, results)
 
     @classmethod
     def around(cls, members: list[Node]) -> Region:
@@ -122,23 +82,23 @@ class Region:
         return Site(self._body, first_shapes, device, inputs, tuple(places))
 
 
-def _step(node: Node, numbers: dict[Node, int]) -> _Step:
+def _step(node: Node, numbers: dict[Node, int]) -> Step:
     tensor = node.tensor
     # A norm in evaluation has empty statistics on some devices.
     if tensor and not tensor.count and node.target is operator.getitem:
-        return _Step(torch.ops.aten.zeros.default, (tensor.shape,), {"dtype": DType[tensor.dtype]}, None)
-    kwargs = {key: value for key, value in node.kwargs.items() if key not in _PLACEMENT}
-    if node.operation.startswith("as_strided"):
-        kwargs["recorded"] = node.args[0].tensor
-    args, kwargs = replace((node.args, kwargs), Node, lambda source: _Value(numbers[source]))
-    return _Step(node.target, args, kwargs, tensor.dtype if tensor else None)
+        return Step(hf.zeros, (tensor.shape,), {"dtype": DType[tensor.dtype]})
+    kwargs = without_placement(node.kwargs)
+    if node.target in NEED_STRIDES:
+        kwargs["strides"] = node.args[0].tensor.strides
+    args, kwargs = replace((node.args, kwargs), Node, lambda source: Ref(numbers[source]))
+    return Step(LOWERINGS[node.target], args, kwargs, tensor.dtype if tensor else None, node.default_float)
 
 
 @dataclass(frozen=True)
 class Site:
     """A body with the layouts that were recorded. Each output goes over an input, or has a layout."""
 
-    body: _Body
+    body: Body
     first_shapes: Shapes
     device: str
     inputs: tuple[Layout, ...]

@@ -5,6 +5,16 @@ half type, it may return f32. It raises `Error` for a case that it leaves to PyT
 """
 
 from . import elementwise, norms, pools, reductions, shapes
-from .table import LOWERINGS, VIEWS
+from .table import LOWERINGS, NEED_STRIDES, VIEWS, without_placement
 
-__all__ = ["LOWERINGS", "VIEWS", "elementwise", "norms", "pools", "reductions", "shapes"]
+__all__ = [
+    "LOWERINGS",
+    "NEED_STRIDES",
+    "VIEWS",
+    "elementwise",
+    "norms",
+    "pools",
+    "reductions",
+    "shapes",
+    "without_placement",
+]

@@ -1,7 +1,7 @@
 """The table of lowerings, and what they share."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, overload
 
 import torch
@@ -15,6 +15,16 @@ Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 LOWERINGS: dict[Any, Callable[..., Any]] = {operator.getitem: operator.getitem}
 # The operations whose results share their first argument's memory.
 VIEWS: set[Any] = set()
+# The operations whose lowerings take the `strides` of their first argument too.
+NEED_STRIDES: set[Any] = {torch.ops.aten.as_strided.default, torch.ops.aten.as_strided_scatter.default}
+
+# These say where a result goes, which its layout says too.
+_PLACEMENT = {"device", "layout", "memory_format", "non_blocking", "pin_memory"}
+
+
+def without_placement(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords that a lowering takes."""
+    return {key: value for key, value in kwargs.items() if key not in _PLACEMENT}
 
 
 def _overloads(name: str) -> list[Any]:

@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 from ... import _operations as hf
 from ..._expr import Expr
-from ..._native import Error
-from ..graph import Tensor
+from ..._views import Slice, diagonal, reread, through, written_through
 from .elementwise import cast_as_pytorch
 from .table import as_they_are, lowers
 
@@ -22,13 +19,12 @@ lowers("expand", view=True)(lambda x, size, implicit=False: hf.expand(x, size))
 
 as_they_are("flip cat.default stack.default arange zeros.default ones.default full.default")
 as_they_are("zeros_like ones_like full_like")
-lowers("clone lift_fresh_copy")(lambda x: x)
+lowers("clone lift_fresh_copy")(lambda x: x.clone())
 lowers("constant_pad_nd")(lambda x, pad, value=0: hf.pad(x, pad, value=value))
-lowers("scalar_tensor")(
-    lambda value, dtype=None: hf.full([], value, dtype=dtype or torch.get_default_dtype())
-)
+lowers("scalar_tensor")(lambda value, dtype=None: hf.full([], value, dtype=dtype or hf.zeros([]).dtype))
 lowers("empty_like")(hf.zeros_like)
 lowers("empty.memory_format _efficientzerotensor.default")(hf.zeros)
+lowers("empty_strided.default")(lambda size, strides, dtype=None: hf.zeros(size, dtype=dtype))
 lowers("new_empty_strided")(lambda x, size, strides, dtype=None: hf.zeros(size, dtype=dtype or x.dtype))
 lowers("new_zeros new_empty")(lambda x, size, dtype=None: hf.zeros(size, dtype=dtype or x.dtype))
 lowers("new_ones")(lambda x, size, dtype=None: hf.ones(size, dtype=dtype or x.dtype))
@@ -91,11 +87,7 @@ lowers("slice_backward")(
 def _slice_scatter(
     x: Expr, part: Expr, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
 ) -> Expr:
-    if step != 1:
-        raise Error("a slice with a step is not written in place")
-    start, end, _ = slice(start, end).indices(x.shape[dim])
-    before, after = _slice(x, dim, 0, start), _slice(x, dim, max(start, end))
-    return hf.cat([before, cast_as_pytorch(part, x.dtype), after], dim)
+    return Slice(dim, start, end, step).put(x, cast_as_pytorch(part, x.dtype))
 
 
 @lowers("select_scatter")
@@ -104,38 +96,28 @@ def _select_scatter(x: Expr, part: Expr, dim: int, index: int) -> Expr:
     return _slice_scatter(x, hf.unsqueeze(part, dim % x.ndim), dim, start, start + 1)
 
 
-def _memory_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
-    """The axes of a dense layout, outermost first."""
-    order, count = sorted(range(len(shape)), key=lambda axis: -strides[axis]), 1
-    for axis in reversed(order):
-        if shape[axis] > 1 and strides[axis] != count:
-            raise Error("only a dense layout is read as another")
-        count *= shape[axis]
-    return order
+@lowers("diagonal.default", view=True)
+def _diagonal(x: Expr, *args: int) -> Any:
+    return through(diagonal(x.shape, *args), x)
 
 
-def _reread(x: Expr, own_strides: Sequence[int], shape: Sequence[int], strides: Sequence[int]) -> Expr:
-    """All of a dense tensor's memory in another dense layout, as PyTorch's pools make channels-last."""
-    order = _memory_order(shape, strides)
-    in_memory = hf.reshape(
-        hf.permute(x, _memory_order(x.shape, own_strides)), [shape[axis] for axis in order]
-    )
-    return hf.permute(in_memory, [order.index(axis) for axis in range(len(order))])
+@lowers("diagonal_scatter")
+def _diagonal_scatter(x: Expr, part: Expr, *args: int) -> Expr:
+    return written_through(diagonal(x.shape, *args), x, cast_as_pytorch(part, x.dtype))
 
 
-def _strides_from_start(recorded: Tensor, offset: int | None) -> Sequence[int]:
-    if recorded.offset != 0 or offset:
-        raise Error("only a whole tensor is read in another layout")
-    return recorded.strides
+@lowers("diagonal_backward")
+def _diagonal_backward(g: Expr, shape: Sequence[int], *args: int) -> Expr:
+    return _diagonal_scatter(hf.zeros(shape, dtype=g.dtype), g, *args)
 
 
 @lowers("as_strided", view=True)
-def _as_strided(x: Expr, size: Any, strides: Any, offset: int | None = None, *, recorded: Tensor) -> Expr:
-    return _reread(x, _strides_from_start(recorded, offset), size, strides)
+def _as_strided(x: Expr, size: Any, stride: Any, storage_offset: int | None = None, *, strides: Any) -> Any:
+    return through(reread(x.shape, strides, size, stride), x)
 
 
 @lowers("as_strided_scatter")
 def _as_strided_scatter(
-    x: Expr, part: Expr, size: Any, strides: Any, offset: int | None = None, *, recorded: Tensor
-) -> Expr:
-    return _reread(part, strides, x.shape, _strides_from_start(recorded, offset))
+    x: Expr, part: Expr, size: Any, stride: Any, storage_offset: int | None = None, *, strides: Any
+) -> Any:
+    return through(reread(size, stride, x.shape, strides), part)

@@ -1,5 +1,6 @@
 """Arithmetic, activations, and their backward operations."""
 
+import functools
 from typing import Any
 
 import torch
@@ -7,7 +8,6 @@ import torch
 from ... import _operations as hf
 from ..._dtype import DType
 from ..._expr import Expr
-from ..._native import Error
 from .table import LOWERINGS, as_they_are, gradient_of, lowers, wide
 
 as_they_are(
@@ -23,14 +23,34 @@ lowers("sub")(lambda x, y, alpha=1: hf.sub(x, y, alpha=alpha))
 lowers("rsub")(lambda x, y, alpha=1: hf.sub(y, x, alpha=alpha))
 lowers("true_divide")(hf.div)
 lowers("sgn")(hf.sign)
-lowers("clamp_min")(lambda x, bound: hf.clamp(x, min=bound))
-lowers("clamp_max")(lambda x, bound: hf.clamp(x, max=bound))
+lowers("clamp_min")(lambda input, min: hf.clamp(input, min=min))
+lowers("clamp_max")(lambda input, max: hf.clamp(input, max=max))
 lowers("logical_xor")(lambda x, y: hf.cast(x, DType.bool) ^ hf.cast(y, DType.bool))
-lowers("addcmul")(lambda x, a, b, value=1: wide(x) + value * wide(a) * wide(b))
-lowers("addcdiv")(lambda x, a, b, value=1: wide(x) + value * wide(a) / wide(b))
 lowers("_prelu_kernel")(lambda x, slope: hf.where(x > 0, x, x * slope))
 # The second result is a buffer for PyTorch's own backward kernel.
 lowers("log_sigmoid_forward")(lambda x: (hf.logsigmoid(x), hf.exp(-hf.abs(x))))
+
+
+def _promoted(*operands: Expr) -> list[Expr]:
+    """Some tensors in the dtype that they have in common, and ready to compute with."""
+    # Those with axes decide first, and `where` promotes as arithmetic does.
+    always = hf.full([], True)
+    ranked = [[x for x in operands if bool(x.ndim) == has_axes] for has_axes in (True, False)]
+    choose = functools.partial(functools.reduce, lambda x, y: hf.where(always, x, y))
+    common = choose([choose(rank) for rank in ranked if rank]).dtype
+    return [wide(hf.cast(x, common)) for x in operands]
+
+
+@lowers("addcmul")
+def _addcmul(input: Expr, tensor1: Expr, tensor2: Expr, *, value: Any = 1) -> Expr:
+    x, a, b = _promoted(input, tensor1, tensor2)
+    return x + hf.cast(value, x.dtype) * a * b
+
+
+@lowers("addcdiv")
+def _addcdiv(input: Expr, tensor1: Expr, tensor2: Expr, *, value: Any = 1) -> Expr:
+    x, a, b = _promoted(input, tensor1, tensor2)
+    return x + hf.cast(value, x.dtype) * a / b
 
 
 @lowers("elu")
@@ -67,9 +87,9 @@ def _prelu_backward(g: Expr, x: Expr, slope: Expr) -> tuple[Expr, Expr]:
 
 @lowers("_to_copy")
 def cast_as_pytorch(x: Expr, dtype: Any = None) -> Expr:
-    """A cast, unless ours could differ for values that models use."""
+    """A cast that wraps a float into a byte, where ours would saturate."""
     if "float" in x.dtype.value and dtype in (DType.u8, DType.i8):
-        raise Error("PyTorch wraps a float into a byte, where hotfuse saturates")
+        x = hf.cast(x, DType.i32)
     return hf.cast(x, dtype or x.dtype)
 
 

@@ -1,0 +1,271 @@
+"""Runs a trace on real tensors, as one node of PyTorch's autograd if a gradient is tracked."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+from torch.autograd.graph import GradientEdge, _engine_run_backward, increment_version
+
+from .._body import Ref
+from .._native import Error
+from .._program import Program
+from .._tracing.changes import changes
+from .._tracing.guard import Reader
+from .._tracing.memory import Place
+from .._tracing.reads import Reads
+from .._tracing.recorder import Input
+from .._tracing.recording import Recording
+from .._tracing.scalars import Numbers
+from .._tracing.trace import Runner
+from .._tracing.tracer import complete_guard
+from .host import in_memory
+from .tensor import Traced
+
+if TYPE_CHECKING:
+    from .recorder import TorchRecorder
+
+
+class Update(NamedTuple):
+    """How autograd sees the change to an input."""
+
+    position: int
+    is_tracked: bool
+    # A change through `.data` leaves the version alone.
+    is_seen: bool
+
+
+def runner(
+    recorder: TorchRecorder,
+    program: Callable[[bool], Program],
+    inputs: list[Input],
+    outputs: list[Any],
+    updated: list[int],
+) -> Runner:
+    """What runs a forward trace. The last outputs are the new values of the `updated` inputs."""
+    starts = [(n, inputs[n].traced, recorder.starts[inputs[n]]) for n in updated]
+    updates = [Update(n, x.grad_fn is not start.node, x._version != start.version) for n, x, start in starts]
+    counted = [True] * (len(outputs) - len(updates)) + [update.is_tracked for update in updates]
+    tracked = [y if counts and _is_tracked(y) else None for y, counts in zip(outputs, counted, strict=True)]
+    is_tracked = any(y is not None for y in tracked)
+    if recorder.has_tracked_target or (is_tracked and recorder.has_target):
+        raise Error("`out` cannot take part in autograd: use `torch.no_grad()`, or leave `out` out")
+    if not is_tracked:
+        return _Untracked(program(True), updates)
+    if not any(each.real.requires_grad for each in recorder.starts):
+        raise Error("a result requires a gradient though no input does: call `requires_grad_()` outside")
+    sources = [_sources(recorder, each) for each in inputs]
+    graph = _Graph(recorder.recording, recorder.numbers, recorder.device, list(recorder.users_nodes))
+    graph.buffers += [each.place for each in inputs if each.place]
+    return _Tracked(program(False), updates, graph, [each.ref for each in inputs], sources, tracked)
+
+
+def _is_tracked(value: Any) -> bool:
+    return type(value) is Traced and value.requires_grad
+
+
+def _sources(recorder: TorchRecorder, each: Input) -> list[Any]:
+    """Where an input's gradient arrives. A `Function` that was given the real tensor leads to that."""
+    if each not in recorder.starts or not each.real.requires_grad:
+        return []
+    return [recorder.starts[each].leaf, *recorder.real_edges.get(each, ())]
+
+
+def _require_writable(tensors: Sequence[torch.Tensor]) -> None:
+    if not torch.is_inference_mode_enabled() and any(tensor.is_inference() for tensor in tensors):
+        raise Error("an inference tensor can be updated in place, or be an output, only in inference mode")
+
+
+class _Untracked(Runner):
+    """The kernels write to the inputs themselves."""
+
+    def __init__(self, program: Program, updates: list[Update]) -> None:
+        super().__init__(program)
+        self._seen = [update.position for update in updates if update.is_seen]
+
+    def run(self, inputs: Sequence[Any], out: dict[int, Any] | None) -> Sequence[Any]:
+        written = [inputs[position] for position in self._seen] + list(out.values() if out else ())
+        _require_writable(written)
+        increment_version(written)
+        return self.program.launch(inputs, out)
+
+
+@dataclass
+class _Graph:
+    """What a forward trace and all its derivatives share."""
+
+    recording: Recording
+    numbers: Numbers
+    device: torch.device
+    users_nodes: list[Any]
+    buffers: list[Place] = field(default_factory=list)
+    # By process, since a forked child lacks the thread that may have held its parent's lock.
+    locks: dict[int, threading.RLock] = field(default_factory=dict)
+
+
+class _Derivative(NamedTuple):
+    # Takes the inputs of the forward call, and gives any more that the user's `backward` reads.
+    read: Reader
+    constants: tuple[Any, ...]
+    runner: Runner
+    # For each input, whether it gets a gradient.
+    reached: list[bool]
+
+
+class _Tracked(Runner):
+    """Saves only the inputs. The backward pass is one more fused call, which computes what it needs again.
+
+    It comes from the autograd graph of this very trace, so the body does not run again.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        updates: list[Update],
+        graph: _Graph,
+        refs: list[Ref],
+        sources: list[list[Any]],
+        outputs: list[Any],
+    ) -> None:
+        super().__init__(program)
+        self._updates, self._graph, self._refs, self._sources, self.outputs = (
+            updates,
+            graph,
+            refs,
+            sources,
+            outputs,
+        )
+        self._derivatives: dict[Hashable, list[_Derivative]] = {}
+
+    @property
+    def only_launches(self) -> bool:
+        return False
+
+    def run(self, inputs: Sequence[Any], out: dict[int, Any] | None) -> Sequence[Any]:
+        if not torch.is_grad_enabled():
+            # The body has turned gradients on for itself.
+            with torch.enable_grad():
+                return self.run(inputs, out)
+        kept = list(inputs)
+        for position, _, _ in self._updates:
+            _require_writable([inputs[position]])
+            kept[position] = inputs[position].clone()
+        outputs: Sequence[Any] = _Call.apply(self, *kept)
+        for (position, is_tracked, is_seen), new in zip(self._updates[::-1], outputs[::-1], strict=False):
+            with torch.set_grad_enabled(is_tracked):
+                (inputs[position] if is_seen else inputs[position].data).copy_(new)
+        return outputs
+
+    def gradients(self, inputs: tuple[Any, ...], seeds: Sequence[Any]) -> list[Any]:
+        """The gradient by each input, or None."""
+        if torch.compiler.is_dynamo_compiling():
+            found: list[Any] = torch.compiler.disable(self.gradients)(inputs, seeds)
+            return found
+        key = tuple(None if seed is None else seed.requires_grad for seed in seeds)
+        for derivative in self._derivatives.get(key, ()):
+            if (more := derivative.read(inputs, {}, None)) is not None:
+                break
+        else:
+            with self._graph.locks.setdefault(os.getpid(), threading.RLock()):
+                derivative, more = self._differentiate(inputs, key)
+        given = [in_memory(seed) for seed in seeds if seed is not None]
+        results = iter(derivative.runner.run((*inputs, *given, *more, *derivative.constants), None))
+        return [next(results) if is_reached else None for is_reached in derivative.reached]
+
+    def _differentiate(
+        self, inputs: tuple[Any, ...], key: tuple[bool | None, ...]
+    ) -> tuple[_Derivative, tuple[Any, ...]]:
+        from .recorder import TorchRecorder
+
+        graph, reads, host = self._graph, Reads(), self.program.host
+        recorder = TorchRecorder(host, reads, graph.device)
+        recorder.recording, recorder.numbers = graph.recording, graph.numbers
+        for node in graph.users_nodes:
+            for value in [node._forward_cls, *vars(node).values()]:
+                reads.shared(value)
+        versions = [buffer.version for buffer in graph.buffers]
+        with recorder.active():
+            seeded = [(y, tracks) for y, tracks in zip(self.outputs, key, strict=True) if tracks is not None]
+            refs = [graph.recording.input(y._place.layout) for y, _ in seeded]
+            seeds = [
+                Traced.like(Place(graph.recording, ref), y).requires_grad_(tracks and torch.is_grad_enabled())
+                for ref, (y, tracks) in zip(refs, seeded, strict=True)
+            ]
+            with recorder.running(), reads.watching():
+                gradients = self._backward([y for y, _ in seeded], seeds)
+            recorder.finish()
+            has_updated = any(each.place and each.place.version for each in recorder.inputs)
+            if changes(reads) or has_updated or versions != [buffer.version for buffer in graph.buffers]:
+                raise Error(
+                    "inside a fused function, the `backward` of a `Function` cannot change what is outside it"
+                )
+            more = sorted(recorder.inputs, key=lambda each: each.slot is None)
+            outputs = [gradient for gradient in gradients if gradient is not None]
+            refs = [*self._refs, *refs, *(each.ref for each in more)]
+            body = graph.recording.body(refs, list(map(recorder.read, outputs)))
+        program = Program(host, self.program.functions, body, [None] * len(outputs))
+        run = Runner(program)
+        if any(map(_is_tracked, outputs)):
+            sources = [*self._sources, *([seed] * seed.requires_grad for seed in seeds)]
+            sources += [_sources(recorder, each) for each in more]
+            run = _Tracked(
+                program, [], graph, refs, sources, [y if y.requires_grad else None for y in outputs]
+            )
+
+        complete_guard(reads, recorder, "args")
+        read = reads.guard.reader([each.slot.name for each in more if each.slot])
+        constants = tuple(each.real for each in more if not each.slot)
+        derivative = _Derivative(read, constants, run, [gradient is not None for gradient in gradients])
+        if not reads.fickle:
+            self._derivatives[key] = [derivative, *self._derivatives.get(key, ())][:_MOST_DERIVATIVES]
+        return derivative, tuple(each.real for each in more if each.slot)
+
+    def _backward(self, outputs: list[Any], seeds: list[Any]) -> list[Any]:
+        sources = tuple(source for each in self._sources for source in each)
+        if any(isinstance(each, GradientEdge) and each.node.variable._backward_hooks for each in sources):
+            raise Error(
+                "a tensor with hooks must be an argument of the fused function, to go to a `Function`"
+            )
+        # `torch.autograd.grad` would turn our mode off, and import SymPy to compare shapes.
+        found = iter(
+            _engine_run_backward(
+                tuple(outputs),
+                tuple(seeds),
+                True,
+                torch.is_grad_enabled(),
+                sources,
+                True,
+                accumulate_grad=False,
+            )
+        )
+        parts = [[part for _ in each if (part := next(found)) is not None] for each in self._sources]
+        return [sum(each[1:], each[0]) if each else None for each in parts]
+
+
+_MOST_DERIVATIVES = 16
+
+
+class _Call(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, runner: _Tracked, *inputs: Any) -> tuple[torch.Tensor, ...]:
+        outputs = runner.program.launch(inputs)
+        ctx.runner = runner
+        ctx.numbers = [None if isinstance(value, torch.Tensor) else value for value in inputs]
+        ctx.save_for_backward(*(value for value in inputs if isinstance(value, torch.Tensor)))
+        ctx.mark_non_differentiable(
+            *(y for y, traced in zip(outputs, runner.outputs, strict=True) if traced is None)
+        )
+        ctx.set_materialize_grads(False)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: torch.Tensor | None) -> tuple[Any, ...]:
+        if all(seed is None for seed in seeds):
+            return (None,) * (1 + len(ctx.numbers))
+        saved = iter(ctx.saved_tensors)
+        inputs = tuple(next(saved) if number is None else number for number in ctx.numbers)
+        return None, *ctx.runner.gradients(inputs, seeds)

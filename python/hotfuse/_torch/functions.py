@@ -1,0 +1,131 @@
+"""Sees each function, method and attribute of PyTorch's that a body uses, before autograd does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from .. import _operations as hf
+from .._body import Outcome, instances, replace
+from .._dtype import DType
+from .._expr import refuse_value
+from .._native import Error
+from .._tracing.scalars import Number
+from . import eager
+from .eager import Like
+from .host import DTYPES
+from .lowerings import without_placement
+from .spellings import all_keywords, out_of_place, target_of
+from .tensor import Traced, likes_of
+
+if TYPE_CHECKING:
+    from .recorder import TorchRecorder
+
+_VALUES = {"tolist", "numpy", "__array__", "__dlpack__", "__reduce_ex__", "__deepcopy__", "apply_", "map_"}
+_MEMORY = {"data_ptr", "const_data_ptr", "untyped_storage", "storage", "is_set_to", "is_pinned", "is_shared"}
+_MEMORY |= {"__cuda_array_interface__", "share_memory_"}
+# A stand-in for an input would give answers of its own.
+_HISTORY = {"storage_offset", "_base", "_is_view", "_version", "is_inference", "retains_grad"}
+_HOOKS = {"register_hook", "register_post_accumulate_grad_hook", "retain_grad", "backward"}
+_HALVES = (torch.float16, torch.bfloat16)
+_RESULT_CLASSES = {"max": torch.return_types.max, "min": torch.return_types.min}
+
+
+class Functions(TorchFunctionMode):
+    """Turns real tensors into inputs, and records the functions that the engine has."""
+
+    def __init__(self, recorder: TorchRecorder) -> None:
+        self._recorder = recorder
+
+    def __torch_function__(self, function: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
+        return self.call(function, args, all_keywords(function, args, kwargs or {}))
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """One call, during which this mode is off."""
+        lift = self._recorder.lift
+        given = {id(lift(each)): each for each in instances((args, kwargs), Tensor)}
+        if any(type(each) is not Traced for each in given.values()):
+            args, kwargs = replace((args, kwargs), Tensor, lift)
+        result = self._lifted(function, args, kwargs)
+        # The user's own tensor stays where it is, as after `self.weight -= step`.
+        return given.get(id(result), result)
+
+    def _lifted(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        name = getattr(function, "__name__", "")
+        if args and type(args[0]) is Traced:
+            is_attribute = name in ("__get__", "__set__", "__delete__")
+            attribute = getattr(function.__self__, "__name__", "") if is_attribute else name
+            if (name, attribute) == ("__get__", "grad") and args[0]._slot:
+                return self._recorder.reads.attribute(args[0]._slot, "grad")
+            self._check_question(name, attribute, args[0])
+        if isinstance(out := kwargs.get("out"), Tensor):
+            return _into(out, self._lifted(function, args, {k: v for k, v in kwargs.items() if k != "out"}))
+        has_numbers = bool(instances((args, kwargs), Number))
+        # With constants alone, PyTorch's own node for an update in place will do.
+        plain = out_of_place(function) if has_numbers else None
+        is_update = plain or kwargs.get("inplace")
+        if (target := target_of(plain or function, args, kwargs)) and (has_numbers or not is_update):
+            pure = kwargs | {"inplace": False} if "inplace" in kwargs else kwargs
+            result = self._as_one_step(target, plain or function, args, pure)
+            if result is not None and is_update:
+                # An update in place has rules of its own for dtypes and shapes.
+                eager.results(function, *likes_of((args, kwargs)))
+                return args[0].copy_(result)
+            if result is not None:
+                return result
+        if name == "__setitem__" and type(args[2]) is Number:
+            args = (*args[:2], hf.full([], args[2], dtype=args[0].dtype))
+        if has_numbers:
+            args, kwargs = replace((args, kwargs), Number, Number.ask)
+        return function(*args, **kwargs)
+
+    def _check_question(self, name: str, attribute: str, tensor: Traced) -> None:
+        if attribute in _VALUES:
+            refuse_value(tensor)
+        is_history = attribute in _HISTORY and self._recorder.input_at(tensor._place.buffer) is not None
+        if attribute in _MEMORY or is_history:
+            raise Error(
+                f"`{attribute}` of a tensor is not known while tracing: ask outside the fused function"
+            )
+        if attribute in _HOOKS:
+            raise Error(f"`{attribute}` is not supported inside a fused function: call it on a result")
+        if name in ("__set__", "__delete__") and (attribute == "data" or tensor._slot):
+            raise Error(f"a fused function cannot set a tensor's `{attribute}`: use an update in place")
+
+    def _as_one_step(
+        self, target: Callable[..., Any], function: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        """A call as one operation of the engine, or None unless that gives what PyTorch does."""
+        recorder, ours = self._recorder, without_placement(kwargs)
+        try:
+            proposal = recorder.recording.propose(recorder.step(target, args, ours))
+        except (Error, TypeError):
+            return None
+        layouts = [each.layout for each in instances(proposal.outcome, Outcome)]
+        arguments = likes_of((args, kwargs), tracks=torch.is_grad_enabled())
+        found = eager.results(function, *arguments, [shape for _, shape, _ in layouts])
+        likes = instances(found, Like)
+        if (
+            isinstance(found, Like)
+            and found.dtype in _HALVES
+            and [dtype for dtype, _, _ in layouts] == ["f32"]
+        ):
+            # A lowering may leave the last rounding to us.
+            proposal = recorder.recording.propose(proposal.step._replace(dtype=DTYPES[found.dtype].name))
+        elif [DTYPES.get(like.dtype) for like in likes] != [DType[dtype] for dtype, _, _ in layouts]:
+            return None
+        if not likes or any(like.is_alias for like in likes):
+            return None
+        operands = recorder.operands(args, ours) if any(like.requires_grad for like in likes) else ()
+        results = recorder.whole(proposal, likes, operands)
+        return results if isinstance(found, Like) else _RESULT_CLASSES.get(function.__name__, tuple)(results)
+
+
+def _into(out: Any, result: Any) -> Any:
+    if (out.shape, out.dtype) != (result.shape, result.dtype) or result.requires_grad:
+        raise Error("inside a fused function, `out=` must have its result's shape and dtype, and no gradient")
+    return out.copy_(result)

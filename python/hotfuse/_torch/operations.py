@@ -1,0 +1,177 @@
+"""Sees each of ATen's operations that a body comes to, below autograd."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from .. import _native
+from .. import _operations as hf
+from .._body import Ref, instances, replace
+from .._dtype import DType
+from .._expr import Expr, own_dtype, refuse_value
+from .._native import Error
+from .._tracing.memory import Place
+from . import eager
+from .aten import REWRITES, VIEWERS, without_update
+from .eager import Like
+from .lowerings import LOWERINGS, NEED_STRIDES, without_placement
+from .tensor import Traced, likes_of
+
+if TYPE_CHECKING:
+    from .recorder import TorchRecorder
+
+aten = torch.ops.aten
+
+
+class Operations(TorchDispatchMode):
+    """Records views, updates in place, and the operations that have a lowering."""
+
+    def __init__(self, recorder: TorchRecorder) -> None:
+        super().__init__()
+        self._recorder, self._is_copying = recorder, False
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Dynamo is off while a body is traced, and saying so again would import it.
+        return False
+
+    @contextlib.contextmanager
+    def on_top(self) -> Iterator[None]:
+        """Takes this thread's operations. A mode's own `with` also sets flags that all threads share."""
+        torch._C._push_on_torch_dispatch_stack(self)
+        try:
+            yield
+        finally:
+            torch._C._pop_torch_dispatch_stack(None)
+
+    def copy(self, operand: Any) -> Any:
+        """A tensor with the present value and the gradient of another, which no later update changes."""
+        if type(operand) is not Traced:
+            return operand
+        self._is_copying = True
+        try:
+            return operand.clone()
+        finally:
+            self._is_copying = False
+
+    def __torch_dispatch__(self, operation: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
+        recorder = self._recorder
+        with torch._C.DisableTorchFunction():
+            if self._is_copying and operation is aten.clone.default:
+                return Traced.like(Place(recorder.recording, recorder.read(args[0])), args[0])
+            if operation is aten.lift_fresh.default:
+                return recorder.tensor(recorder.constant(args[0]), Like.of(args[0]))
+            return self._lifted(operation, *replace((args, kwargs or {}), Tensor, recorder.lift))
+
+    def _lifted(self, operation: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if operation in VIEWERS:
+            return self._views(operation, args, kwargs)
+        if operation in LOWERINGS and not operation._schema.is_mutable:
+            return self._lowered(operation, operation, args, kwargs)
+        plain = without_update(operation)
+        if plain in VIEWERS:
+            place = self._views(plain, args, kwargs)._place
+            with torch._C._DisableTorchDispatch():
+                operation(*args, **kwargs)
+            args[0]._place = place
+            return args[0]
+        if plain in LOWERINGS and operation not in REWRITES:
+            args[0]._place.write(self._lowered(operation, plain, args, kwargs)._place.read())
+            return args[0]
+        with self.on_top():
+            rewrite = REWRITES.get(operation)
+            if rewrite or operation.has_kernel_for_dispatch_key(_COMPOSITE):
+                return rewrite(*args, **kwargs) if rewrite else operation._op_dk(_COMPOSITE, *args, **kwargs)
+        _refuse(operation, args)
+
+    def _views(self, operation: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        source, *rest = args
+        offset = kwargs.get("storage_offset", (*rest, None, None, None)[2])
+        if operation is aten.as_strided.default and offset is not None:
+            is_input = self._recorder.input_at(source._place.buffer) is not None
+            if is_input or offset != source.storage_offset():
+                raise Error("`as_strided` with an offset is not supported inside a fused function")
+        try:
+            with torch._C._DisableTorchDispatch():
+                found = operation(*args, **kwargs)
+        except (RuntimeError, IndexError) as error:
+            raise eager.refusal(type(error))(str(error)) from None
+        likes = list(map(Like.of, instances(found, Tensor)))
+        chains = enumerate(VIEWERS[operation](Like.of(source), likes, *rest, **kwargs))
+
+        def made(view: Tensor) -> Traced:
+            position, chain = next(chains)
+            maker = functools.partial(_view, operation, rest, kwargs, torch.is_grad_enabled(), position)
+            place = source._place.view(chain, maker)
+            return Traced.at(
+                place, view.dtype, view.shape, view.stride(), view.device, int(view.storage_offset())
+            )
+
+        return replace(found, Tensor, made)
+
+    def _lowered(self, operation: Any, plain: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Records `plain`, with the results that eager gives for `operation`."""
+        recorder, likes = self._recorder, likes_of((args, kwargs))
+        if plain in NEED_STRIDES:
+            _refuse(operation, args)
+        try:
+            proposal = recorder.recording.propose(
+                recorder.step(LOWERINGS[plain], args, without_placement(kwargs))
+            )
+        except (Error, TypeError) as error:
+            eager.results(operation, *likes)
+            raise Error(str(error)) from None
+        refs = recorder.recording.accept(proposal)
+        found = eager.results(operation, *likes, list(map(recorder.recording.shape, instances(refs, Ref))))
+        if isinstance(found, Like):
+            return self._fitted(refs, found, operation)
+        return tuple(
+            like and self._fitted(ref, like, operation) for ref, like in zip(refs, found, strict=True)
+        )
+
+    def _fitted(self, ref: Ref, like: Like, operation: Any) -> Traced:
+        """A lowering's result with eager's dtype. It may be wider, or one that eager leaves empty."""
+        recording = self._recorder.recording
+        ours, theirs = DType[recording.layout(ref)[0]], own_dtype(like.dtype)
+        if like.shape == (0,):
+            ref = recording.apply(_empty, theirs)
+        elif ours is not theirs:
+            if not operation._schema.is_mutable and like.dtype.is_floating_point != ("float" in ours.value):
+                raise Error(
+                    f"PyTorch's `{operation.overloadpacket.__name__}` gives {theirs}, and hotfuse {ours}"
+                )
+            ref = recording.apply(hf.cast, ref, theirs)
+        return self._recorder.tensor(ref, like)
+
+
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
+
+def _refuse(operation: Any, args: Sequence[Any]) -> NoReturn:
+    if torch.Tag.data_dependent_output in operation.tags:
+        refuse_value(args[0])
+    name = operation.overloadpacket.__name__
+    try:
+        _native.find(name.strip("_"))
+    except Error as error:
+        # The engine says why it lacks some.
+        if "is not supported" in str(error):
+            raise
+    raise Error(f"PyTorch's `{name}` is not supported: call it outside the fused function")
+
+
+def _empty(dtype: DType) -> Expr:
+    return hf.zeros([0], dtype=dtype)
+
+
+def _view(operation: Any, args: Any, kwargs: Any, with_grad: bool, position: int, source: Tensor) -> Any:
+    with torch.set_grad_enabled(with_grad):
+        found = operation(source, *args, **kwargs)
+    return found if isinstance(found, Tensor) else found[position]

@@ -1,0 +1,316 @@
+"""Records a body that works on PyTorch's tensors.
+
+The body gets real tensors with no memory, so PyTorch itself answers its questions, checks its arguments and keeps
+its autograd graph. `functions` records a function that the engine has as one step, with the engine's gradient.
+Any other goes on to ATen, and `operations` lowers what arrives there as the `torch.compile` back end does.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import types
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.autograd.function import BackwardCFunction
+from torch.autograd.graph import GradientEdge
+
+from .. import _operations as hf
+from .._body import Outcome, Ref, instances, replace
+from .._dtype import DType
+from .._hosts import Host
+from .._native import Error
+from .._tracing.memory import Place
+from .._tracing.reads import Reads
+from .._tracing.recorder import Input, Operand, Recorder
+from .._tracing.recording import Proposal
+from .._tracing.scalars import Number
+from .._tracing.trace import Runner
+from .autograd import runner
+from .eager import Like, overlaps, refusal
+from .functions import Functions
+from .host import DTYPES
+from .nodes import Node
+from .operations import Operations
+from .state import require_state
+from .tensor import Traced
+
+if TYPE_CHECKING:
+    from .._native import Layout
+    from .._program import Program
+
+_NO_GRADIENT = {"detach", "zeros_like", "ones_like", "full_like"}
+
+
+class Start(NamedTuple):
+    """An input as it was before the body ran."""
+
+    # What takes its gradient.
+    leaf: Traced
+    # A copy that no update changes.
+    value: Traced
+    node: Any
+    version: int
+
+
+class TorchRecorder(Recorder):
+    """Records one run of a body, or of autograd over what a body has recorded."""
+
+    def __init__(self, host: Host, reads: Reads, device: torch.device | None = None) -> None:
+        super().__init__(host, reads)
+        require_state(reads.guard)
+        self._device = device
+        self.functions, self._operations = Functions(self), Operations(self)
+        self.starts: dict[Input, Start] = {}
+        # The nodes of the user's own `autograd.Function`s, one for each call.
+        self.users_nodes: list[Any] = []
+        self._users_edges: list[Any] = []
+        # Where those nodes send the gradient of a real tensor that they were given.
+        self.real_edges: dict[Input, list[GradientEdge]] = {}
+        self.has_target = self.has_tracked_target = False
+        self._owners: dict[Place, Traced] = {}
+        self._began_with_grad, self._no_grads = torch.is_grad_enabled(), 0
+        self._first_node = torch._C._autograd._get_sequence_nr()
+        reads.observer = self._observe
+        for name, count in [("__enter__", 1), ("__exit__", -1)]:
+            reads.hooks[id(getattr(torch.no_grad, name).__code__)] = functools.partial(
+                self._count_no_grad, count
+            )
+
+    @property
+    def device(self) -> torch.device:
+        """Where the call runs."""
+        devices = (each.traced.device for each in self.starts if each.slot)
+        return self._device or next(devices, torch.device("cpu"))
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        with (
+            super().active(),
+            torch.inference_mode(False),
+            torch.set_grad_enabled(self._began_with_grad),
+            torch.autograd.set_multithreading_enabled(False),
+            torch.autograd.graph.saved_tensors_hooks(self._pack, _unpack),
+            self._operations.on_top(),
+        ):
+            try:
+                yield
+            finally:
+                for each in self.starts:
+                    each.traced._slot = None
+
+    def running(self) -> contextlib.AbstractContextManager[Any]:
+        return self.functions
+
+    def default_float(self) -> str:
+        return DTYPES[torch.get_default_dtype()].name
+
+    def target(self, array: Any) -> None:
+        super().target(array)
+        self.has_target = True
+        self.has_tracked_target |= array.requires_grad and torch.is_grad_enabled()
+
+    def operate(self, name: str, operands: Sequence[Any]) -> Any:
+        # Python then asks the tensor.
+        return NotImplemented if instances(operands, Tensor) else super().operate(name, operands)
+
+    def call(self, target: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        with torch._C.DisableTorchFunction():
+            operands = self.operands(args, kwargs)
+            tensors = instances(operands, Traced)
+            step = self.step(target, args, kwargs)
+            proposal = self.recording.propose(step, {self.read(each): each.stride() for each in tensors})
+            device = tensors[0].device if tensors else self.device
+
+            def like(outcome: Outcome) -> Like | None:
+                dtype, shape, strides = outcome.layout
+                dtype_there = getattr(torch, DType[dtype].value)
+                return None if outcome.is_number else Like(dtype_there, shape or (), strides or (), device)
+
+            likes = list(map(like, instances(proposal.outcome, Outcome)))
+            names = getattr(target, "args", ())
+            if "grad" in names:
+                return self._gradients(proposal, likes)
+            return self.whole(proposal, likes, () if _NO_GRADIENT.intersection(names) else operands)
+
+    def whole(self, proposal: Proposal, likes: Sequence[Like | None], operands: Sequence[Any]) -> Any:
+        """Records an operation of the engine, as one node of autograd if it is given its `operands`."""
+        results = self._accept(proposal, likes)
+        if _tracks(operands):
+            by_value = {self.read(each): each for each in operands}
+            copies = [self._operations.copy(by_value[ref]) for ref in proposal.operands]
+            Node.apply(proposal.body, instances(results, (Traced, Number)), *copies)
+        return results
+
+    def _accept(self, proposal: Proposal, likes: Sequence[Like | None]) -> Any:
+        layouts = iter(likes)
+
+        def made(ref: Ref) -> Any:
+            like = next(layouts)
+            return self.number(ref) if like is None else self.tensor(ref, like)
+
+        return replace(self.recording.accept(proposal), Ref, made)
+
+    def _gradients(self, proposal: Proposal, likes: Sequence[Like | None]) -> Any:
+        """`hotfuse.grad` reads all that leads to its outputs, so to autograd it is a function of the inputs."""
+        if self.users_nodes:
+            raise Error(
+                "`hotfuse.grad` does not see the `backward` of a `Function`: use `torch.autograd.grad`"
+            )
+        results = self._accept(proposal, likes)
+        outputs = instances(results, (Traced, Number))
+        if _tracks([start.value for start in self.starts.values()]):
+            needed = set(self.recording.needed_by(refs := list(map(self.read, outputs))))
+            inputs = [each for each in self.inputs if each.ref in needed]
+            firsts = [self.starts[each].value if each in self.starts else each.traced for each in inputs]
+            Node.apply(self.recording.body([each.ref for each in inputs], refs), outputs, *firsts)
+        return results
+
+    def tensor(self, ref: Ref, like: Like) -> Traced:
+        """A value in memory of its own, whose axes are ordered like those of `like`."""
+        shape = self.recording.shape(ref)
+        if self.recording.layout(ref)[1] is None:
+            ref = self.recording.apply(_as_tensor, ref)
+        # `hotfuse.grad` must not look behind what the body computes with gradients turned off.
+        is_muted = not torch.is_grad_enabled() and (self._began_with_grad or self._no_grads)
+        if is_muted and like.dtype.is_floating_point:
+            ref = self.recording.apply(hf.detach, ref)
+        place = Place(self.recording, ref)
+        tensor = self._owners[place] = Traced.at(
+            place, like.dtype, shape, like.strides_at(shape), like.device
+        )
+        return tensor
+
+    def constant(self, real: Tensor) -> Ref:
+        """The value of a tensor that the body has made from Python's values."""
+        with torch._C._DisableTorchDispatch():
+            if real.ndim == 0 and real.dtype in DTYPES:
+                return self.recording.apply(_scalar, real.item(), DTYPES[real.dtype])
+            kept = real.to(self.device, copy=True)
+        return self._input(kept, None).ref
+
+    def _count_no_grad(self, count: int, frame: types.FrameType) -> None:
+        self._no_grads += count
+
+    def _observe(self, frame: types.FrameType) -> None:
+        """Notices a `Function` of the user's by the node that its methods are given."""
+        code = frame.f_code
+        if code.co_name in ("forward", "setup_context") and code.co_argcount:
+            node = frame.f_locals.get(code.co_varnames[0])
+            if isinstance(node, BackwardCFunction) and node._forward_cls is not Node:  # type: ignore[attr-defined]
+                self.users_nodes.append(node)
+                self._users_edges += [edge for edge, _ in node.next_functions if edge is not None]
+                self.reads.root(cls := node._forward_cls)  # type: ignore[attr-defined]
+                self.reads.expect(cls.backward)
+
+    def _unreached(self, real: Any) -> Any:
+        self.reads.fickle = "it uses a tensor that it does not reach through attributes, items or variables"
+        return self._input(real, self.reads.root(real)).traced
+
+    def _stand_in(self, source: Input, place: Place) -> Any:
+        real = source.real
+        if forward_ad._current_level >= 0:
+            self.reads.fickle = "forward-mode differentiation is on"
+            with torch._C._DisableTorchDispatch():
+                if forward_ad.unpack_dual(real).tangent is not None:
+                    raise refusal(NotImplementedError)(
+                        "a fused function has no `jvp` for forward-mode tangents"
+                    )
+        with torch.inference_mode(False), torch.enable_grad(), self._operations.on_top():
+            traced = leaf = Traced.like(place, real).requires_grad_(real.requires_grad)
+            if not real.is_leaf:
+                traced = self._operations.copy(leaf)
+                traced._place, leaf._place = place, traced._place
+            self.starts[source] = Start(leaf, self._operations.copy(traced), traced.grad_fn, traced._version)
+        if isinstance(real, torch.nn.Parameter):
+            traced._is_param = True
+        traced._slot = source.slot
+        return traced
+
+    def _pack(self, tensor: Tensor) -> Any:
+        """Autograd saves no tensor, so its graph keeps none of the user's alive."""
+        with torch._C.DisableTorchFunction():
+            traced = self.lift(tensor)
+            return traced._place, traced._place.buffer.version, Like.of(traced)
+
+    def finish(self) -> None:
+        for node in self.users_nodes:
+            vars(node).update(replace(vars(node), Operand, self.lift))
+        self._adopt_real_edges()
+        for source in self.starts:
+            traced = source.traced
+            has_new_flag = traced.requires_grad != source.real.requires_grad and not traced._place.version
+            has_new_attribute = vars(traced).keys() - {"_place", "_slot", "_is_param"}
+            if traced._place is not source.place or has_new_flag or has_new_attribute:
+                raise Error(
+                    "a fused function can change the elements of a tensor that it is given, but not its shape, "
+                    "its strides, `requires_grad` or its attributes"
+                )
+
+    def _adopt_real_edges(self) -> None:
+        """`apply` is not one of the functions that a mode sees, so it may be given a real tensor."""
+        for edge in self._users_edges:
+            real = getattr(edge, "variable", None)
+            if real is not None and type(real) is not Traced:
+                self.lift(real)
+                self.real_edges[self._by_identity[id(real)]] = [GradientEdge(edge, 0)]
+            elif real is None and edge._sequence_nr() < self._first_node:
+                raise Error(
+                    "a tensor with a history must be an argument of the fused function, to go to a `Function`"
+                )
+
+    def may_stay_a_view(self, traced: Any) -> bool:
+        if not traced.requires_grad or traced._place is traced._place.buffer:
+            return True
+        # A view that a `Function` gives has a gradient of its own, and so has one that is made a leaf.
+        base, node = traced._base, traced.grad_fn
+        if base is None or not base.requires_grad or base._place is not traced._place.buffer:
+            return False
+        while node not in (None, base.grad_fn) and not isinstance(node, BackwardCFunction):
+            node = node.next_functions[0][0] if node.next_functions else None
+        return node in (None, base.grad_fn)
+
+    def owner(self, buffer: Place) -> Any:
+        owner = self._owners.get(buffer)
+        return owner if owner is not None and owner._place is buffer else None
+
+    def layout(self, traced: Any) -> Layout | None:
+        if type(traced) is Number:
+            return None
+        if traced.device != self.device:
+            raise Error(f"a result is on {traced.device}, but the function's inputs are on {self.device}")
+        strides = None if self.overlaps_itself(traced) else traced.stride()
+        return DTYPES[traced.dtype].name, tuple(traced.shape), strides
+
+    def overlaps_itself(self, traced: Any) -> bool:
+        return overlaps(traced.shape, traced.stride())
+
+    def runner(
+        self, program: Callable[[bool], Program], inputs: list[Input], outputs: list[Any], updated: list[int]
+    ) -> Runner:
+        return runner(self, program, inputs, outputs, updated)
+
+
+def _tracks(operands: Sequence[Any]) -> bool:
+    return torch.is_grad_enabled() and any(type(each) is Traced and each.requires_grad for each in operands)
+
+
+def _as_tensor(number: Any) -> Any:
+    return number.clone()
+
+
+def _scalar(value: Any, dtype: DType) -> Any:
+    return hf.full([], value, dtype=dtype)
+
+
+def _unpack(packed: tuple[Place, int, Like]) -> Traced:
+    place, version, like = packed
+    if place.buffer.version != version:
+        raise Error(
+            "one of the variables needed for gradient computation has been modified by an inplace operation"
+        )
+    return Traced.at(place, like.dtype, like.shape, like.strides, like.device)

@@ -1,0 +1,112 @@
+"""Which of PyTorch's functions are operations of the engine, with the same arguments."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from .. import _native
+from .. import _operations as hf
+from .._expr import ACTIVE, OUTSIDE, operate
+from .._native import Error
+from .lowerings import LOWERINGS
+
+aten = torch.ops.aten
+
+Target = Callable[..., Any]
+
+# Their results may be in an argument's memory, or need no gradient of ours.
+_LEFT_TO_ATEN = """reshape permute transpose squeeze unsqueeze flatten narrow expand chunk split detach zeros ones
+zeros_like ones_like arange cast grad"""
+_OPERATORS = "add sub mul truediv floordiv mod pow and or xor eq ne lt le gt ge"
+
+
+def _reflected(name: str, right: Any, left: Any) -> Any:
+    return operate(name, left, right)
+
+
+def _with_indices(name: str, *args: Any, **kwargs: Any) -> Any:
+    return hf.named(name)(*args, **kwargs | {"return_indices": True})
+
+
+def _filled(x: Any, value: Any) -> Any:
+    return hf.full_like(x, value)
+
+
+@functools.cache
+def _table() -> dict[Any, tuple[Target, bool]]:
+    """For each function its target, and whether that agrees on every positional argument or only on two."""
+    table: dict[Any, tuple[Target, bool]] = {}
+
+    def enter(name: str, target: Target, holders: Sequence[Any], agrees: bool = True) -> None:
+        table.update({getattr(each, name): (target, agrees) for each in holders if hasattr(each, name)})
+
+    tensors = [torch.Tensor, torch._C.TensorBase]
+    for name in {name for name, _, _ in _native.operations()} - set(_LEFT_TO_ATEN.split()):
+        enter(name, hf.named(name), [torch, *tensors * (name != "where")], not hasattr(F, name))
+        enter(name, hf.named(name), [F])
+    for name in _OPERATORS.split():
+        enter(f"__{name}__", functools.partial(operate, name), tensors)
+        enter(f"__r{name}__", functools.partial(_reflected, name), tensors)
+    for name in ["max_pool1d", "max_pool2d", "max_pool3d"]:
+        enter(f"{name}_with_indices", functools.partial(_with_indices, name), [F])
+    for name in ["addcmul", "addcdiv", "clamp_min", "clamp_max"]:
+        enter(name, LOWERINGS[getattr(aten, name).default], [torch, *tensors])
+    enter("clip", hf.clamp, [torch, *tensors])
+    enter("fill", _filled, [torch])
+    return table
+
+
+def target_of(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Target | None:
+    """The engine's operation for a call, if it has one that does all that the call does."""
+    target, agrees = _table().get(function, (None, False))
+    if function is F.batch_norm and kwargs.get("training") and args[1] is not None:
+        return None  # Ours leaves the running statistics as they are.
+    return target if agrees or len(args) <= 2 else None
+
+
+def out_of_place(function: Any) -> Any:
+    """For a method that works in place, the function that gives the same as a new tensor."""
+    name = getattr(function, "__name__", "")
+    if getattr(torch.Tensor, name, None) is not function:
+        return None
+    plain = f"__{name[3:]}" if name.startswith("__i") else name[:-1] if name.endswith("_") else ""
+    found = getattr(torch.Tensor, plain, None) or getattr(torch, plain, None)
+    return found if found in _table() else None
+
+
+def all_keywords(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords of a call that `__torch_function__` is told of.
+
+    A function that PyTorch has written in Python passes its arguments on by hand, and some forget one.
+    """
+    frame: types.FrameType | None = sys._getframe()
+    code = function.__code__ if type(function) is types.FunctionType else None
+    for _ in range(6 if code else 0):
+        if frame is None or (frame := frame.f_back) is None or frame.f_code is code:
+            break
+    if code is None or frame is None or frame.f_code is not code:
+        return dict(kwargs)
+    names = code.co_varnames[len(args) : code.co_argcount + code.co_kwonlyargcount]
+    given = frame.f_locals
+    return {name: given[name] for name in names if given.get(name) is not None} | dict(kwargs)
+
+
+def torch_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """A call of PyTorch's on a run-time number, or on the array of another library."""
+    if (recorder := ACTIVE.recorder) is None:
+        raise Error(OUTSIDE)
+    kwargs = all_keywords(function, args, kwargs)
+    if functions := getattr(recorder, "functions", None):
+        return functions.call(function, args, kwargs)
+    name = function.__name__
+    target, agrees = _table().get(function, (hf.named(name), True))
+    if not agrees and len(args) > 2:
+        raise Error(f"`torch.{name}` orders its arguments otherwise than hotfuse: use `hotfuse.{name}`")
+    return target(*args, **kwargs)

@@ -1,0 +1,50 @@
+"""The state of PyTorch's thread that a trace depends on, or under which there can be none."""
+
+from __future__ import annotations
+
+import torch
+from torch.autograd import forward_ad
+from torch.utils._device import DeviceContext
+
+from .._native import Error
+from .._tracing.guard import Guard
+from .eager import autocasts
+from .host import NO_TRANSFORMS
+
+_C = torch._C
+
+
+def _function_modes() -> tuple[object, ...]:
+    """The default device that each mode sets, and the class of any other."""
+    modes = map(_C._get_function_stack_at, range(_C._len_torch_function_stack()))
+    return tuple(mode.device if type(mode) is DeviceContext else type(mode) for mode in modes)
+
+
+def _is_recorded() -> bool:
+    keys = _C._TorchDispatchModeKey
+    return any(_C._get_dispatch_mode(key) is not None for key in (keys.PROXY, keys.FAKE, keys.FUNCTIONAL))
+
+
+def require_state(guard: Guard) -> None:
+    """Raises if a kernel of ours would go unseen by a tracer or a transform, and else guards the state."""
+    if _C._are_functorch_transforms_active():
+        raise Error(NO_TRANSFORMS)
+    modes = _function_modes()
+    foreign = [mode.__name__ for mode in modes if isinstance(mode, type)]
+    if _C._is_tracing() or _is_recorded() or foreign:
+        under = f"`{foreign[0]}`" if foreign else "`torch.jit.trace`, `make_fx` or a fake mode"
+        raise Error(f"a fused function cannot run under {under}, which would not see its operations")
+
+    def unchanged(question: object, answer: object) -> None:
+        guard.require_answer(f"{guard.constant(question)}()", answer)
+
+    # Each common case is one cheap question.
+    for question in [torch.is_grad_enabled, torch.get_default_dtype, _C._is_tracing]:
+        unchanged(question, question())
+    unchanged(_C._are_functorch_transforms_active, False)
+    unchanged(*((_function_modes, modes) if modes else (_C._len_torch_function_stack, False)))
+    unchanged(*((autocasts, autocasts()) if any(autocasts()) else (_C._is_any_autocast_enabled, False)))
+    unchanged(
+        *((_is_recorded, False) if _C._len_torch_dispatch_stack() else (_C._len_torch_dispatch_stack, False))
+    )
+    guard.require_answer(f"{guard.constant(forward_ad)}._current_level", forward_ad._current_level)

@@ -1,0 +1,299 @@
+"""Stand-ins for the arrays of NumPy, CuPy and JAX."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from .. import _operations as hf
+from .._body import Ref, replace
+from .._dtype import DType
+from .._expr import ACTIVE, OUTSIDE, Expr, call_method, operate, plain_number
+from .._hosts import Host
+from .._native import Error
+from .._views import Permute, Reshape, Slice, View
+from .memory import Place
+from .reads import Reads
+from .recorder import Input, Operand, Recorder
+from .scalars import Number
+from .trace import Runner
+
+if TYPE_CHECKING:
+    from .._native import Layout
+    from .._program import Program
+
+# NumPy's functions behind Python's operators, which it calls when one of its own arrays is on the left.
+_OPERATORS = dict(
+    pair.split(":")
+    for pair in """add:add subtract:sub multiply:mul divide:truediv floor_divide:floordiv remainder:mod power:pow
+    bitwise_and:and bitwise_or:or bitwise_xor:xor less:lt less_equal:le greater:gt greater_equal:ge equal:eq
+    not_equal:ne""".split()  # noqa: SIM905
+)
+
+
+def _recorder() -> Recorder:
+    if ACTIVE.recorder is None:
+        raise Error(OUTSIDE)
+    return ACTIVE.recorder
+
+
+def apply_ufunc(ufunc: Any, method: str, operands: Sequence[Any], options: dict[str, Any]) -> Any:
+    """One of NumPy's functions, of which only those behind operators are taken."""
+    if method != "__call__" or ufunc.__name__ not in _OPERATORS or options.keys() - {"out"}:
+        raise Error(
+            f"NumPy's functions, such as `{ufunc.__name__}`, do not take an expression: use hotfuse's"
+        )
+    # NumPy wraps a scalar of its own in an array before it compares.
+    operands = [each.item() if _is_wrapped_scalar(each) else each for each in operands]
+    result = operate(_OPERATORS[ufunc.__name__], *operands)
+    return _recorder().lift(options["out"][0])._assign(result, "same_kind") if options else result
+
+
+def _is_wrapped_scalar(value: Any) -> bool:
+    is_lone = not isinstance(value, Expr) and getattr(value, "shape", None) == ()
+    return is_lone and _recorder().reads.slot_of(value) is None
+
+
+class _Size(int):
+    """NumPy's number of elements, which can also be called as PyTorch's method."""
+
+    method: Callable[..., Any]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.method(*args, **kwargs)
+
+
+def _updating(name: str) -> Callable[[Array, Any], Array]:
+    def update(array: Array, other: Any) -> Array:
+        result: Array = operate(name, array, other)
+        return array._assign(result, "same_kind") if array._is_mutable else result
+
+    return update
+
+
+def _spread(name: str) -> Callable[..., Any]:
+    def method(array: Array, *args: Any, ddof: Any = None, **kwargs: Any) -> Any:
+        kwargs |= {} if ddof is None else {"correction": ddof}
+        if not (kwargs.keys() & {"correction", "unbiased"} or any(type(each) is bool for each in args)):
+            raise Error(
+                f"`{name}` divides by n as a method of {array._host.name}'s arrays, and by n - 1 in PyTorch: "
+                f"pass `ddof=0`, or use `hotfuse.{name}`"
+            )
+        return call_method(name, array, *args, **kwargs)
+
+    return method
+
+
+class Array(Expr):
+    """An array inside a body. Its views and updates in place are those of its library."""
+
+    __slots__ = ("_host", "_is_mutable", "_is_row_major", "_place")
+
+    def __init__(self, recorder: Recorder, place: Place, is_row_major: bool, is_mutable: bool = True) -> None:
+        self._host, self._place = recorder.host, place
+        # Whether the library would be sure to have it dense and row-major.
+        self._is_row_major = is_row_major
+        self._is_mutable = is_mutable and recorder.host.has_updates
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `isinstance` takes it for, besides an expression."""
+        return self._host.array_class
+
+    @property
+    def _own_dtype(self) -> DType:
+        return DType[self._place.layout[0]]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._place.layout[1] or ()
+
+    @property
+    def dtype(self) -> Any:
+        return self._host.dtype(self._own_dtype)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        size = _Size(math.prod(self.shape))
+        size.method = lambda *args, **kwargs: call_method("size", self, *args, **kwargs)
+        return size
+
+    @property
+    def T(self) -> Expr:
+        return self.transpose()
+
+    def transpose(self, *axes: Any, **named: Any) -> Expr:
+        """Swaps two axes, or takes them all in a new order, by default the reverse."""
+        if len(axes) + len(named) == 2:
+            return self.swapaxes(*axes, *named.values())
+        order = tuple(axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes)
+        order = order or tuple(range(self.ndim))[::-1]
+        return self._view([Permute(order)], operator.methodcaller("transpose", order), self.ndim < 2)
+
+    def swapaxes(self, first: int, second: int) -> Expr:
+        """Swaps two axes."""
+        hf.transpose(self, first, second)
+        return self.transpose(Permute.swapping(self.ndim, first, second).order)
+
+    def reshape(self, *args: Any, **kwargs: Any) -> Expr:
+        """The same elements with another shape."""
+        shape = [(args[0],)] if len(args) == 1 and isinstance(args[0], int) else args
+        return self._reshaped(call_method("reshape", self, *shape, **kwargs).shape)
+
+    def squeeze(self, *args: Any, **kwargs: Any) -> Expr:
+        """Drops axes of extent 1."""
+        return self._reshaped(call_method("squeeze", self, *args, **kwargs).shape)
+
+    def copy(self) -> Expr:
+        """The same elements in memory of their own."""
+        copied: Array = call_method("clone", self)
+        copied._is_row_major, copied._is_mutable = True, self._is_mutable
+        return copied
+
+    def fill(self, value: Any) -> None:
+        """Sets every element."""
+        self[...] = value
+
+    var, std = _spread("var"), _spread("std")
+
+    def __getitem__(self, index: object) -> Expr:
+        indices = [plain_number(each) for each in (index if isinstance(index, tuple) else [index])]
+        taken: Array = operate("getitem", self, *indices)
+        if self._host.has_scalars and not taken.shape and ... not in indices:
+            return taken
+        views = [*self._slices(indices), Reshape(taken.shape)]
+        is_dense = all(isinstance(each, int) for each in indices)
+        return self._view(views, operator.itemgetter(tuple(indices)), is_dense and self._is_row_major)
+
+    def __setitem__(self, index: object, value: Any) -> None:
+        if not self._is_mutable:
+            raise Error(
+                f"{self._host.name}'s {'scalars' if self._host.has_updates else 'arrays'} cannot be changed"
+            )
+        indices = index if isinstance(index, tuple) else (index,)
+        part: Any = self[indices if any(each is ... for each in indices) else (*indices, ...)]
+        part._assign(value, "unsafe")
+
+    __iadd__, __isub__, __imul__ = _updating("add"), _updating("sub"), _updating("mul")
+    __itruediv__, __ifloordiv__, __imod__ = _updating("truediv"), _updating("floordiv"), _updating("mod")
+    __ipow__, __iand__, __ior__, __ixor__ = (
+        _updating("pow"),
+        _updating("and"),
+        _updating("or"),
+        _updating("xor"),
+    )
+
+    def __repr__(self) -> str:
+        return f"Expr({self._own_dtype}{list(self.shape)})"
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        return apply_ufunc(ufunc, method, operands, options)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
+        from .._torch.spellings import torch_function
+
+        return torch_function(function, args, kwargs or {})
+
+    def _slices(self, indices: Sequence[Any]) -> list[View]:
+        named = sum(each is not None and each is not ... for each in indices)
+        axis, views = 0, list[View]()
+        for each in indices:
+            if isinstance(each, slice):
+                views += [] if each == slice(None) else [Slice(axis, each.start, each.stop, each.step)]
+            elif isinstance(each, int):
+                views.append(Slice.at(axis, each))
+            axis += self.ndim - named if each is ... else each is not None
+        return views
+
+    def _reshaped(self, shape: tuple[int, ...]) -> Expr:
+        is_certain = self._is_row_major or [n for n in shape if n != 1] == [n for n in self.shape if n != 1]
+        return self._view(
+            [Reshape(shape)], operator.methodcaller("reshape", shape), self._is_row_major, is_certain
+        )
+
+    def _view(
+        self, views: list[View], maker: Callable[[Any], Any], is_row_major: bool, is_certain: bool = True
+    ) -> Expr:
+        recorder = _recorder()
+        return Array(recorder, recorder.lift(self)._place.view(views, maker, is_certain), is_row_major)
+
+    def _assign(self, value: Any, casting: str) -> Array:
+        """Writes a value that broadcasts to this shape."""
+        own, recorder = self._own_dtype, _recorder()
+        if casting == "same_kind" and _kind(value._own_dtype) > _kind(own):
+            raise Error(f"a result of {value._own_dtype} cannot be written in place to an array of {own}")
+        if isinstance(value, int | float) or not hasattr(value, "shape"):
+            value = hf.full(self.shape, plain_number(value), dtype=own)
+        while len(value.shape) > self.ndim and value.shape[0] == 1:
+            value = value[0, ...]
+        self._place.write(recorder.read(hf.expand(hf.cast(value, own), self.shape)))
+        return self
+
+
+def _kind(dtype: DType) -> int:
+    return 2 if "float" in dtype.value else int(dtype is not DType.bool)
+
+
+class ArrayRecorder(Recorder):
+    """Records a body whose operations are all the engine's."""
+
+    def __init__(self, host: Host, reads: Reads) -> None:
+        super().__init__(host, reads)
+        self._owners: dict[Place, Array] = {}
+        # By identity, each array that the body has made for itself, and the copy that stands for it.
+        self._made: dict[int, tuple[Any, Input]] = {}
+
+    def call(self, target: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        args, kwargs = replace(replace((args, kwargs), _Size, int), Operand, self.lift)
+        result = self.recording.accept(self.recording.propose(self.step(target, args, kwargs)))
+        arrays = [each for each in self.operands(args, kwargs) if type(each) is not Number]
+        is_row_major = all(each._is_row_major or each.ndim < 2 for each in arrays)
+
+        def made(ref: Ref) -> Expr:
+            is_scalar = self.host.has_scalars and not self.recording.shape(ref)
+            if (number := self.number(ref)) is not None:
+                return number
+            place = Place(self.recording, ref)
+            return self._owners.setdefault(place, Array(self, place, is_row_major, not is_scalar))
+
+        return replace(result, Ref, made)
+
+    def _stand_in(self, source: Input, place: Place) -> Any:
+        return Array(self, place, self.host.has_updates and source.real.flags.c_contiguous)
+
+    def _unreached(self, real: Any) -> Any:
+        # The body has made it, from constants or from arrays whose contents are guarded. It may change it
+        # again, so each use takes a copy, until an expression has been written to it.
+        _, copy = self._made.get(id(real), (None, None))
+        if copy is None or not copy.traced._place.version:
+            copy = self._input(real.copy(), None)
+            self._made[id(real)] = real, copy
+        return copy.traced
+
+    def may_stay_a_view(self, traced: Any) -> bool:
+        # Where nothing can be changed, nothing shows that two arrays share memory.
+        return self.host.has_updates
+
+    def layout(self, traced: Any) -> Layout | None:
+        return (
+            None
+            if self.host.has_strides
+            else (self.recording.layout(self.read(traced))[0], traced.shape, None)
+        )
+
+    def finish(self) -> None:
+        for real, copy in self._made.values():
+            if copy.traced._place.version and real.base is not None:
+                raise Error("a view of an array that is not an argument is updated in place: pass the array")
+
+    def owner(self, buffer: Place) -> Any:
+        return self._owners.get(buffer)
+
+    def runner(
+        self, program: Callable[[bool], Program], inputs: list[Input], outputs: list[Any], updated: list[int]
+    ) -> Runner:
+        return Runner(program(True))

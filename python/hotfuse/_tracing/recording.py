@@ -1,0 +1,104 @@
+"""The operations of one trace, in order, as pure steps."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .. import _native
+from .._body import Body, Outcome, Ref, Step, instances, outcomes, replace
+from .._native import Error
+
+if TYPE_CHECKING:
+    from .._native import Layout
+
+
+class Proposal(NamedTuple):
+    """A step that the engine accepts, and that is not recorded yet."""
+
+    step: Step
+    # The step as a body of its own, which takes `operands`.
+    body: Body
+    operands: list[Ref]
+    # Its value, with an `Outcome` for each expression.
+    outcome: Any
+
+
+class Recording:
+    """It only grows, so a gradient can be added to the record of the forward pass."""
+
+    def __init__(self) -> None:
+        # An input has no step.
+        self._steps: list[Step | None] = []
+        self._layouts: list[Layout | None] = []
+
+    def input(self, layout: Layout) -> Ref:
+        """A new value that comes from outside."""
+        return self._append(None, layout)
+
+    def layout(self, ref: Ref) -> Layout:
+        """A value's dtype and shape. A number has no shape."""
+        layout = self._layouts[ref.number]
+        assert layout is not None
+        return layout
+
+    def shape(self, ref: Ref) -> tuple[int, ...]:
+        """A value's shape, taking a number for an array with no axes."""
+        return self.layout(ref)[1] or ()
+
+    def propose(self, step: Step, strides: Mapping[Ref, tuple[int, ...]] | None = None) -> Proposal:
+        """Raises what the engine has against a step. Its results take their order of axes from `strides`."""
+        numbers: dict[Ref, Ref] = {}
+        alone = step.renumbered(lambda ref: numbers.setdefault(ref, Ref(len(numbers))))
+        body = Body.of(len(numbers), [alone], [len(numbers)])
+        layouts = tuple((*self.layout(ref)[:2], strides.get(ref) if strides else None) for ref in numbers)
+        return Proposal(step, body, list(numbers), outcomes(body, layouts))
+
+    def accept(self, proposal: Proposal) -> Any:
+        """Records a step, and gives its value with a `Ref` for each expression."""
+        if not instances(proposal.outcome, Outcome):
+            return proposal.outcome
+        if isinstance(proposal.outcome, Outcome):
+            return self._append(proposal.step, _layout_of(proposal.outcome))
+        whole, positions = self._append(proposal.step, None), iter(range(len(proposal.outcome)))
+
+        def part(outcome: Outcome) -> Ref:
+            return self._append(Step(operator.getitem, (whole, next(positions)), {}), _layout_of(outcome))
+
+        return replace(proposal.outcome, Outcome, part)
+
+    def apply(self, target: Callable[..., Any], *args: object) -> Ref:
+        """Records a step of one result."""
+        result: Ref = self.accept(self.propose(Step(target, args, {})))
+        return result
+
+    def needed_by(self, outputs: Iterable[Ref]) -> list[Ref]:
+        """These values and all that they are computed from, in order."""
+        seen, pending = set(), list(outputs)
+        while pending:
+            if (ref := pending.pop()) not in seen:
+                seen.add(ref)
+                if step := self._steps[ref.number]:
+                    pending += instances((step.args, step.kwargs), Ref)
+        return sorted(seen, key=lambda ref: ref.number)
+
+    def body(self, inputs: Sequence[Ref], outputs: Sequence[Ref]) -> Body:
+        """The steps that lead from `inputs` to `outputs`."""
+        numbers, steps = {ref: Ref(number) for number, ref in enumerate(inputs)}, list[Step]()
+        for ref in self.needed_by(outputs):
+            if step := self._steps[ref.number]:
+                numbers[ref] = Ref(len(inputs) + len(steps))
+                steps.append(step.renumbered(numbers.__getitem__))
+        return Body.of(len(inputs), steps, [numbers[ref].number for ref in outputs])
+
+    def _append(self, step: Step | None, layout: Layout | None) -> Ref:
+        if len(self._steps) >= _native.MOST_STEPS:
+            raise Error(f"the program is past the limit of {_native.MOST_STEPS} primitive steps")
+        self._steps.append(step)
+        self._layouts.append(layout)
+        return Ref(len(self._steps) - 1)
+
+
+def _layout_of(outcome: Outcome) -> Layout:
+    return (outcome.layout[0], None, None) if outcome.is_number else outcome.layout

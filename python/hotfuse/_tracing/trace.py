@@ -1,0 +1,103 @@
+"""What is kept of one run of a body: enough to do the same for another call."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .._native import Error
+from .._program import Pack, Program
+from .changes import Setter
+from .scalars import Arithmetic
+from .tree import Branch, Leaf, Tree, unflatten
+
+
+class Runner:
+    """Runs a program, and does what its array library needs besides."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    @property
+    def only_launches(self) -> bool:
+        """Whether a call that writes to no array of the user's needs nothing besides."""
+        return True
+
+    def run(self, inputs: Sequence[Any], out: dict[int, Any] | None) -> Sequence[Any]:
+        """Gives the outputs, and updates the inputs."""
+        return self.program.launch(inputs, out)
+
+
+class Source(NamedTuple):
+    """Where a call finds one leaf of what the body gave."""
+
+    # The number of the sequence that has it, and its position there.
+    kind: int
+    position: int
+    # What makes it from that, if it is a view.
+    makers: tuple[Callable[[Any], Any], ...] = ()
+
+
+OUTPUT, INPUT, NUMBER, OBJECT = range(4)
+
+
+class Effect(NamedTuple):
+    """A change to one of the objects that a call finds."""
+
+    holder: int
+    setter: Setter
+    key: Any
+    value: Tree
+
+
+@dataclass(eq=False)
+class Trace:
+    """A program, and how a call's result and effects follow from its outputs."""
+
+    runner: Runner
+    # The values of the inputs that follow those of the call.
+    constants: tuple[Any, ...]
+    updated: list[int]
+    # For each array in the result, its output, if the call has `out`.
+    targets: list[int]
+    arithmetic: Arithmetic
+    sources: list[Source]
+    result: Tree
+    effects: list[Effect]
+
+    @property
+    def is_one_launch(self) -> bool:
+        """Whether the outputs are the leaves of the result, and there is nothing else to do."""
+        has_more = self.constants or self.updated or self.targets or self.effects or not self.sources
+        in_order = self.sources == [Source(OUTPUT, number) for number in range(len(self.sources))]
+        return in_order and not has_more and self.runner.only_launches
+
+    def pack(self) -> Pack:
+        """What makes the result from the outputs of one launch. The usual ones run no Python."""
+        if isinstance(self.result, Leaf):
+            return operator.itemgetter(0)
+        is_flat = self.result == Branch(tuple, tuple(map(Leaf, range(len(self.sources)))))
+        return None if is_flat else functools.partial(unflatten, self.result)
+
+    def run(self, inputs: tuple[Any, ...], out: Sequence[Any] | None, objects: Sequence[Any]) -> Any:
+        """Does what the body would. `objects` are those that it gives back or changes."""
+        if self.updated and (pair := self.runner.program.host.library.overlap(inputs, self.updated)):
+            raise Error(
+                f"the function updates its input {pair[0]} in place, which shares memory with its input "
+                f"{pair[1]}: pass a copy of one"
+            )
+        inputs += self.constants
+        given = out and {n: array for n, array in zip(self.targets, out, strict=True) if array is not None}
+        numbers = self.arithmetic(inputs) if self.arithmetic.results else ()
+        found, leaves = (self.runner.run(inputs, given or None), inputs, numbers, objects), []
+        for kind, position, makers in self.sources:
+            leaf = found[kind][position]
+            for maker in makers:
+                leaf = maker(leaf)
+            leaves.append(leaf)
+        for effect in self.effects:
+            effect.setter(objects[effect.holder], effect.key, unflatten(effect.value, leaves))
+        return unflatten(self.result, leaves)

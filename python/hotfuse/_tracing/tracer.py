@@ -1,0 +1,185 @@
+"""Traces one call."""
+
+from __future__ import annotations
+
+import sys
+import types
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from .._expr import Expr
+from .._hosts import Host, common_host
+from .._native import Error
+from .._program import Functions, Program
+from .changes import Change, changes
+from .guard import Guard, tuple_of
+from .reads import Reads
+from .recorder import Recorder
+from .results import Results
+from .trace import INPUT, Effect, Trace
+from .tree import flatten
+
+
+class Traced(NamedTuple):
+    """A trace, the guard for it, and what the guard would find for the call that was traced."""
+
+    trace: Trace
+    guard: Guard
+    # The guard's variables, and their values.
+    input_names: list[str]
+    inputs: tuple[Any, ...]
+    object_names: list[str]
+    objects: list[Any]
+    # Why the trace serves no other call, if that is so.
+    fickle: str
+
+    def fingerprint(self) -> Hashable:
+        """Equal for traces that one guard can serve."""
+        return self.guard.fingerprint(), tuple(self.input_names), tuple(self.object_names)
+
+
+def trace_call(
+    body: Callable[..., Any],
+    run_time: tuple[type, ...],
+    functions: Functions,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    out: Sequence[Any] | None,
+) -> Traced:
+    """Runs the body on expressions. The user's objects are left as they were, unless the result is `fickle`."""
+    reads = Reads()
+    given = [reads.arguments(name, value, run_time) for name, value in [("args", args), ("kwargs", kwargs)]]
+    leaves = list(reads.leaves)
+    reads.arguments("out", out, ())
+    reads.root(body)
+    recorder = _host(body, reads).recorder(reads)
+    for array in (array for array in out or () if array is not None):
+        recorder.target(array)
+    results = Results(recorder)
+    with recorder.active():
+        traced = {slot: recorder.argument(slot) for slot in leaves}
+        args, kwargs = (reads.substitute(slot, traced) for slot in given)
+        try:
+            with recorder.running(), reads.watching():
+                result = body(*args, **kwargs)
+        finally:
+            undone = _undo(changes(reads), results, reads)
+        trace = _trace(recorder, results, functions, result, undone, out)
+
+    inputs = [each for each in recorder.inputs if each.slot]
+    names = [each.slot.name for each in inputs if each.slot]
+    complete_guard(reads, recorder, tuple_of(names))
+    objects = results.objects
+    return Traced(
+        trace,
+        reads.guard,
+        names,
+        tuple(each.real for each in inputs),
+        [slot.name for slot in objects],
+        [slot.value for slot in objects],
+        reads.fickle,
+    )
+
+
+def _host(body: Callable[..., Any], reads: Reads) -> Host:
+    """The library of the arguments. Without one, that of the first array that the body can reach."""
+    if not reads.arrays:
+        reads.expect(body)
+    arrays = [slot.value for slot in reads.arrays if slot in reads.leaves] or [
+        s.value for s in reads.arrays[:1]
+    ]
+    torch = sys.modules.get("torch")
+    uses_torch = any(isinstance(s.value, types.ModuleType) and s.value is torch for s in reads.slots)
+    has_module = torch is not None and any(isinstance(slot.value, torch.nn.Module) for slot in reads.slots)
+    return common_host([torch.empty(0)] if torch and not arrays and (uses_torch or has_module) else arrays)
+
+
+def _undo(found: list[Change], results: Results, reads: Reads) -> list[Change]:
+    """The changes that each call must make. Any other has been made for good, and so the trace is spent."""
+    undone = []
+    for change in found:
+        leaves: list[Any] = []
+        flatten(change.new, results.is_leaf, leaves)
+        if change.is_to_a_copy or any(isinstance(leaf, Expr) for leaf in leaves):
+            change.undo()
+            undone.append(change)
+        else:
+            reads.fickle = "it changes state that it can read"
+    return undone
+
+
+def _trace(
+    recorder: Recorder,
+    results: Results,
+    functions: Functions,
+    result: Any,
+    undone: list[Change],
+    out: Sequence[Any] | None,
+) -> Trace:
+    leaves: list[Any] = []
+    tree = flatten(result, results.is_leaf, leaves)
+    # The arrays that go to `out` are outputs of their own, even where they would be views.
+    sent = [] if out is None else [n for n, leaf in enumerate(leaves) if results.is_array(leaf)]
+    if out is not None and len(out) != len(sent):
+        raise Error(f"`out` has {len(out)} entries, but the function has {len(sent)} outputs")
+    effects = []
+    for change in undone:
+        if isinstance(change.key, Expr):
+            raise Error("an array that is an argument cannot become a key of a dict")
+        value = flatten(change.new, results.is_leaf, leaves)
+        effects.append(Effect(results.object(change.holder), change.setter, change.key, value))
+
+    chosen = {n: results.output(traced := recorder.lift(leaves[n]), recorder.layout(traced)) for n in sent}
+    others = iter(results.sources([leaf for n, leaf in enumerate(leaves) if n not in chosen]))
+    sources = [chosen.get(n) or next(others) for n in range(len(leaves))]
+    recorder.finish()
+
+    # The call's own inputs come first, and then the constants.
+    inputs = sorted(recorder.inputs, key=lambda each: each.slot is None)
+    position = {recorder.inputs.index(each): n for n, each in enumerate(inputs)}
+    sources = [
+        each._replace(position=position[each.position]) if each.kind == INPUT else each for each in sources
+    ]
+    written = [each for each in inputs if each.slot and each.place and each.place.version]
+    updated = [inputs.index(each) for each in written if not any(each.real is array for array in out or ())]
+    for number in updated:
+        results.output(inputs[number].traced, number)
+    if not (leaves or updated or effects) and isinstance(result, str):
+        raise Error(f"a fused function returns expressions, and not only a `{type(result).__name__}`")
+
+    body = recorder.recording.body([each.ref for each in inputs], list(map(recorder.read, results.outputs)))
+
+    def program(in_place: bool) -> Program:
+        places = [None if isinstance(place, int) and not in_place else place for place in results.places]
+        return Program(recorder.host, functions, body, places)
+
+    return Trace(
+        runner=recorder.runner(program, inputs, results.outputs, updated),
+        constants=tuple(each.real for each in inputs if each.slot is None),
+        updated=updated,
+        targets=[chosen[n].position for n in sent],
+        arithmetic=recorder.numbers.arithmetic(results.numbers),
+        sources=sources,
+        result=tree,
+        effects=effects,
+    )
+
+
+def complete_guard(reads: Reads, recorder: Recorder, inputs: str) -> None:
+    """Adds the conditions that are known only once the body has run. `inputs` is the guard's tuple of them."""
+    guard, host = reads.guard, recorder.host
+    guard.require_distinct([slot.name for slot in reads.arrays])
+    for slot, is_same in reads.contents.items():
+        if host.sees_every_read and isinstance(slot.value, host.array_class):
+            continue
+        if is_same is None:
+            reads.fickle = f"it reads a `{type(slot.value).__name__}` of another library"
+        elif not is_same(slot.value):
+            if any(each.slot is slot for each in recorder.inputs):
+                raise Error(f"{host.name} itself has changed an array that the function also computes with")
+            reads.fickle = "it changes an array that it can read"
+        else:
+            guard.require(f"{guard.constant(is_same)}({slot.name})")
+    if asked := recorder.numbers.asked:
+        answers = repr(list(map(recorder.numbers.value, asked)))
+        guard.require_answer(f"repr({guard.constant(recorder.numbers.arithmetic(asked))}({inputs}))", answers)

@@ -1,0 +1,38 @@
+"""Everything about a call that must be as in eager."""
+
+import torch
+from torch.testing import assert_close
+
+
+def significant_strides(x):
+    return [stride for stride, extent in zip(x.stride(), x.shape, strict=True) if extent > 1 and x.numel()]
+
+
+def facts(x):
+    return x.dtype, tuple(x.shape), significant_strides(x), x.requires_grad, x.device
+
+
+def sharing(tensors):
+    """Which of some tensors are in one memory."""
+    return [[bool(x.numel() and y.numel()) and torch._C._is_alias_of(x, y) for y in tensors] for x in tensors]
+
+
+def assert_same(ours, theirs, **tolerances):
+    """Two lists of tensors agree in values, dtypes, shapes, strides, `requires_grad` and shared memory."""
+    assert list(map(facts, ours)) == list(map(facts, theirs))
+    assert sharing(ours) == sharing(theirs)
+    assert_close(ours, theirs, equal_nan=True, **tolerances)
+
+
+def seed_for(y):
+    return ((torch.arange(y.numel(), device=y.device) * 3 % 7 - 3) / 4).reshape(y.shape).to(y.dtype)
+
+
+def gradients(results, leaves, **options):
+    """The gradient by each leaf, or None, for fixed seeds."""
+    tracked = [y for y in results if y.requires_grad]
+    if not tracked or not leaves:
+        return [None] * len(leaves)
+    return list(
+        torch.autograd.grad(tracked, leaves, list(map(seed_for, tracked)), allow_unused=True, **options)
+    )

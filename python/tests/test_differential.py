@@ -1,0 +1,86 @@
+"""Random programs three ways: eager, decorated and compiled. `HOTFUSE_TEST_SEEDS=0..20000` runs more."""
+
+import os
+import warnings
+
+import pytest
+import torch
+from compare import assert_same, gradients
+from programs import Program
+from torch.testing import assert_close
+
+import hotfuse as hf
+
+FIRST, LAST = map(int, os.environ.get("HOTFUSE_TEST_SEEDS", "0..60").split(".."))
+REFUSALS = (RuntimeError, IndexError, ValueError, TypeError)
+
+
+def observe(program, wrap):
+    """Two calls, between which the float argument and all that the function closes over change."""
+    function, settings, change = program.instance()
+    function, calls = wrap(function), []
+    for rate in [0.25, -0.75]:
+        arguments, leaves = program.inputs()
+        results = [*function(*arguments, rate), *arguments]
+        try:
+            calls.append((results, gradients(results, [*leaves, settings.weight])))
+        except RuntimeError as error:
+            calls.append((results, error))
+        change()
+    return calls
+
+
+def check(program, wrap):
+    try:
+        expected = observe(program, lambda function: function)
+    except REFUSALS:
+        with pytest.raises(REFUSALS):
+            observe(program, wrap)
+        return
+    allowance = 8 * program.eps * program.magnitude
+    for (ours, our_gradients), (theirs, their_gradients) in zip(
+        observe(program, wrap), expected, strict=True
+    ):
+        assert_same(ours, theirs, rtol=0, atol=allowance if any(x.is_floating_point() for x in theirs) else 0)
+        if isinstance(their_gradients, RuntimeError):
+            # Eager has lost a value that it saved. We compute ours again, and so may not have.
+            continue
+        if isinstance(our_gradients, RuntimeError):
+            raise our_gradients
+        assert [g is None for g in our_gradients] == [g is None for g in their_gradients]
+        greatest = max([1, *(g.abs().max().item() for g in their_gradients if g is not None and g.numel())])
+        assert_close(our_gradients, their_gradients, rtol=0, atol=allowance * greatest)
+
+
+def compiled(backend):
+    def wrap(function):
+        torch.compiler.reset()
+        return torch.compile(function, backend=backend)
+
+    return wrap
+
+
+def failure(program, wrap):
+    try:
+        check(program, wrap)
+    except (Exception, pytest.fail.Exception) as error:
+        return f"{type(error).__name__}: {str(error)[:600]}"
+    return None
+
+
+@pytest.mark.parametrize("first", range(FIRST, LAST, 10))
+@pytest.mark.parametrize("way", ["decorated", "compiled"])
+def test_random_programs_do_what_they_do_in_eager(way, first, device):
+    failures = []
+    for seed in range(first, min(first + 10, LAST)):
+        program = Program(seed, device)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            found = failure(program, hf.fuse if way == "decorated" else compiled("hotfuse"))
+            # What PyTorch's tracers get wrong before any back end sees the graph is not ours to mend.
+            is_upstream = found and way == "compiled" and failure(program, compiled("aot_eager"))
+        if is_upstream:
+            warnings.warn(f"seed {seed} fails under `aot_eager` too: {is_upstream[:150]}", stacklevel=1)
+        elif found:
+            failures.append(f"seed {seed}: {found}\n{program.source()}")
+    assert not failures, "\n".join(failures)
