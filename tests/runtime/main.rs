@@ -10,6 +10,7 @@ mod disk;
 mod driver;
 mod guest;
 mod host;
+mod in_place;
 mod large_shapes;
 mod needs_gpu;
 mod prepared;

@@ -108,12 +108,13 @@ impl<'a> Memory<'a> {
         let places = |node: NodeId| self.places.get(&node).into_iter().flatten();
         let mut locate = |kernel: &mut Kernel, node: NodeId, _: &[Index]| {
             let (slot, layout) = match graph[node].op {
-                // An input that this kernel overwrites is reached through the output's pointer.
+                // An input that this kernel overwrites is reached through the output's pointer. The buffer is
+                // then the output's in all things: a CPU's call observes no input's alignment.
                 Op::Input(number) => {
                     let same = |slot: &Slot| matches!(slot, Slot::Output(output) if self.problem.outputs[*output].overlap == Overlap::Input(number));
-                    let mut slots =
-                        group.members.iter().flat_map(|member| places(member.node)).map(|place| place.0);
-                    (slots.find(same).unwrap_or(Slot::Input(number)), &self.problem.inputs[number])
+                    let mut stored = group.members.iter().flat_map(|member| places(member.node));
+                    let place = stored.find(|(slot, _)| same(slot)).map(|(slot, layout)| (*slot, layout));
+                    place.unwrap_or((Slot::Input(number), &self.problem.inputs[number]))
                 }
                 _ => (self.places[&node][0].0, &self.places[&node][0].1),
             };

@@ -1,0 +1,22 @@
+//! An output that goes over an input has its own alignment, whether or not that input is read.
+
+use hotfuse::{Config, Device, DeviceId, Tensor, internal};
+
+use crate::support::program;
+
+#[test]
+fn an_output_over_an_unread_input_is_streamed_only_where_it_is_aligned() {
+    // The tuner's first alternative streams at any size, and this is the least that a call lets it.
+    let device = Device::open(DeviceId::Cpu, &internal::with_candidate(Config::default(), 1)).unwrap();
+    let (rows, width) = (256, 2048);
+    let function = program("y = triu(x, 2048) + z");
+    let z = Tensor::from_slice(&device, &vec![2.0_f32; width], [width]).unwrap();
+    for offset in [0, 1, 4] {
+        let storage =
+            Tensor::from_slice(&device, &vec![1.0_f32; rows * width + 4], [rows * width + 4]).unwrap();
+        let x = storage.as_strided([rows, width], [width as isize, 1], offset as isize).unwrap();
+        function.call_into(&[(&x).into(), (&z).into()], &[(&x).into()]).unwrap();
+        let expected = [vec![1.0; offset], vec![2.0; rows * width], vec![1.0; 4 - offset]].concat();
+        assert!(storage.to_vec::<f32>().unwrap() == expected, "at an offset of {offset}");
+    }
+}
