@@ -52,7 +52,7 @@ const EXPRESSIONS: &[&str] = &[
     "permute(x, [2, 0, 1]) * transpose(flip(z, [0, 2]), 0, 1)[0, :, :3]",
     "squeeze(unsqueeze(narrow(x, 2, 1, 2), 0)) * z[..., ::2] * expand(c[:, None], [2, 3, 2])",
     "cat([x, z[:1]]) * stack([x[0], z[1], x[1]])",
-    "chunk(x, 2, 2)[1] * split(z, [1, 2, 1], 2)[1] * cast(pad(x, [1, -3], value=2), f64)",
+    "chunk(x, 2, 2)[1] * split(z, [1, 2, 1], 2)[1] * cast(pad(x, [1, -3], value=c[0]), f64)",
     "cat(split(flatten(x * z), 2)[1:10]) * stack(chunk(flatten(z), 24)[3:21])[:, 0]",
 ];
 
@@ -169,6 +169,31 @@ fn a_product_has_both_gradients_at_zeros(device: &Device) {
     assert_eq!(results(device, program, &[0.0, 2.0, 0.0]), [[0.0, 0.0, 0.0], [2.0, 0.0, 0.0]]);
 }
 
+fn a_padding_value_gets_the_sum_over_the_border_rounded_once(device: &Device) {
+    let program = "_y = pad(x, [1, 1, 0, 2], value=v); dv = grad(_y, v, ones_like(_y))";
+    let x = Host::from_floats(DType::BF16, &[257, 3], [0.0; 771]);
+    for dtype in [DType::BF16, DType::F32] {
+        // 514 at the sides is no bf16, and rounding it before the other 10 are added would give 520.
+        assert_eq!(run(device, program, &[&x, &Host::from_floats(dtype, &[], [7.0])])[0].floats(), [524.0]);
+    }
+}
+
+fn a_max_pool_takes_the_first_of_equal_values_but_the_last_nan(device: &Device) {
+    const NAN: f64 = f64::NAN;
+    let windows =
+        [([NAN, 9.0, NAN, 1.0], 2), ([1.0, 5.0, 5.0, 2.0], 1), ([NAN, 1.0, 2.0, 3.0], 0), ([NAN; 4], 3)];
+    let calls = ["max_pool1d(x, 4", "max_pool2d(reshape(x, [-1, 2, 2]), 2", "max_pool1d(x, 70, 70, 35"];
+    let x = Host::from_floats(DType::F32, &[36, 4], windows.map(|window| window.0).as_flattened().repeat(9));
+    let places: Vec<f64> = windows.map(|window| window.1.into()).repeat(9);
+    let slopes: Vec<f64> =
+        places.iter().flat_map(|&at| (0..4).map(move |i| f64::from(f64::from(i) == at))).collect();
+    for call in calls {
+        let program = format!("_y, at = {call}, return_indices=True); dx = grad({call}), x, 1)");
+        let results: Vec<_> = run(device, &program, &[&x]).iter().map(Host::floats).collect();
+        assert_eq!(results, [&places[..], &slopes], "{call}");
+    }
+}
+
 /// Half types have definitions of their own, which finite differences in f64 never reach.
 fn half_types_have_the_gradients_of_f64(device: &Device) {
     let calls = "gelu(x) gelu(x,approximate='tanh') silu(x) sigmoid(x) mish(x) softplus(x) exp(x) rsqrt(x*x+1) 1/(x+9)";
@@ -195,4 +220,6 @@ on_each_device!(
     many_pieces_add_their_gradients_where_they_lie,
     smooth_functions_have_higher_derivatives_at_zero,
     a_product_has_both_gradients_at_zeros,
+    a_padding_value_gets_the_sum_over_the_border_rounded_once,
+    a_max_pool_takes_the_first_of_equal_values_but_the_last_nan,
 );

@@ -40,6 +40,7 @@ macro_rules! on_each_device {
 }
 
 mod accuracy;
+mod arguments;
 mod budgets;
 mod case;
 #[path = "../common/description.rs"]

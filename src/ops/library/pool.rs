@@ -147,17 +147,16 @@ fn greatest(input: Var, pool: &Pool, return_indices: bool) -> Result<Value> {
     refuse_bool(input.dtype())?;
     let taps = input.wide().unfold(&pool.windows, f64::NEG_INFINITY);
     let positions = pool.tap_positions();
-    let first = taps.locate(Reduction::ArgMax, positions, &pool.tap_axes());
-    let (peaks, kept_shape) = (pool.reduce(taps, Reduction::Max), first.shape());
-    let values = peaks.with_gradient([taps], move |g| [g.reshape(&kept_shape).when(positions.eq(first), 0)]);
+    // PyTorch takes the first of equal values but the last of several NaNs, so those count backwards from -1.
+    let found = taps.locate(Reduction::ArgMax, positions.unless(taps.is_nan(), !positions), &pool.tap_axes());
+    let chosen = found.max(!found);
+    let (peaks, kept_shape) = (pool.reduce(taps, Reduction::Max), chosen.shape());
+    let values = peaks.with_gradient([taps], move |g| [g.reshape(&kept_shape).when(positions.eq(chosen), 0)]);
     let values = values.cast(input.dtype()).ordered_like(input);
     if !return_indices {
         return Ok(values.into());
     }
-    // Of several NaNs in a window, PyTorch names the last.
-    let last_nan = pool.reduce(positions.when(taps.is_nan(), 0), Reduction::Max);
-    let indices = first.reshape(&peaks.shape()).unless(peaks.is_nan(), last_nan);
-    Ok([values, indices.cast(DType::I64).ordered_like(input)].into())
+    Ok([values, chosen.reshape(pool.output()).cast(DType::I64).ordered_like(input)].into())
 }
 
 fn adaptive_average(input: Var, pool: &Pool) -> Result<Var> {

@@ -1,7 +1,7 @@
 //! Operations that only move elements. None of them copies: they become index arithmetic.
 
-use hotfuse_ir::DType;
 use hotfuse_ir::graph::{Shape, element_count};
+use hotfuse_ir::{DType, Scalar};
 
 use crate::error::{bail, ensure};
 use crate::limits::{self, MAX_PIECES};
@@ -137,8 +137,16 @@ operations! {
         // PyTorch takes the value as a float, so a negative one does not wrap into u8.
         value.map_or(Ok(()), |value| require_fit_as(value, input.dtype(), |value| value.cast(DType::F64)))?;
         let fill = value.map_or_else(|| 0.beside(input), |value| value.cast(input.dtype()));
-        let mut sides = (0..input.rank()).rev().zip(pad.chunks(2));
-        sides.try_fold(input, |x, (axis, pair)| pad_axis(x, axis, pair[0], pair[1], fill))?
+        let y = padded(input, &pad, fill)?;
+        match value.filter(|value| value.known().is_none()) {
+            None => y,
+            // One sum over all of the border rounds once, where one for each axis would not.
+            Some(value) => {
+                let [kept, added] = [true, false].map(Scalar::bool);
+                let inside = padded(Var::constant(kept, &input.shape()), &pad, Var::constant(added, &[]))?;
+                y.with_gradient([y, value], move |g| [g, g.unless(inside, 0)])
+            }
+        }
     }
 }
 
@@ -204,6 +212,11 @@ fn even_pieces(x: Var, axis: usize, len: u64, count: u64) -> Result<Vec<Var>> {
     require_few_pieces(count)?;
     let extent = x.shape()[axis];
     Ok(x.split(axis, &(0..count).map(|piece| len.min(extent - piece * len)).collect::<Vec<_>>()))
+}
+
+fn padded(x: Var, pairs: &[i64], fill: Var) -> Result<Var> {
+    let mut sides = (0..x.rank()).rev().zip(pairs.chunks(2));
+    sides.try_fold(x, |x, (axis, pair)| pad_axis(x, axis, pair[0], pair[1], fill))
 }
 
 fn pad_axis(x: Var, axis: usize, before: i64, after: i64, fill: Var) -> Result<Var> {
