@@ -76,6 +76,7 @@ fn checked(result: Value, first_step: Var) -> Result<Value> {
         Value::Expr(expr) => {
             let var = expr.on_tape()?;
             limits::check_shape(&var.shape())?;
+            var.declare_result();
             Ok(if var < first_step && !var.is_number() { var.alias().into() } else { result })
         }
         _ => Ok(result),

@@ -33,7 +33,11 @@ pub(crate) fn gradients(seeded: &[(Var, Var)], sources: &[Var]) -> Result<Vec<Va
         }
         for (input, part) in inputs.into_iter().zip(rule(sums[&var])) {
             if on_path.contains(&input) {
-                accumulate(&mut sums, input, part.sum_to(&input.shape()).cast(input.dtype()));
+                let part = part.sum_to(&input.shape()).cast(input.dtype());
+                if tape::with(|tape| tape.step(input).origin != tape.step(var).origin) {
+                    part.declare_result();
+                }
+                accumulate(&mut sums, input, part);
             }
         }
     }

@@ -64,9 +64,11 @@ pub(crate) fn trace(inputs: &[Input], body: impl FnOnce(&[Expr]) -> Result<Vec<E
         return Err(mistake);
     }
     let outputs = outcome.unwrap_or_else(|payload| panic::resume_unwind(payload))?;
+    let nodes: Vec<NodeId> = outputs.iter().map(|&output| tape.node(output)).collect();
+    tape.graph.declare_results(tape.results.iter().chain(&nodes).copied());
     Ok(Traced {
         follows: outputs.iter().map(|&output| tape.followed_input(output)).collect(),
-        outputs: outputs.iter().map(|&output| tape.node(output)).collect(),
+        outputs: nodes,
         graph: tape.graph,
         origins: tape.origins,
     })

@@ -71,6 +71,8 @@ pub(super) struct Tape {
     pub running: Option<Origin>,
     pub mistake: Option<Error>,
     default_float: DType,
+    /// The values that pass between the user's operations, forward or as gradients.
+    pub results: Vec<NodeId>,
     /// The steps that are slices of consecutive positions.
     pub pieces: FxHashMap<Var, Piece>,
     /// The input whose axis order a result of each shape takes.
@@ -89,6 +91,7 @@ impl Tape {
             origins: Vec::new(),
             running: None,
             mistake: None,
+            results: Vec::new(),
             default_float: DType::F32,
             pieces: FxHashMap::default(),
             order_by_shape: FxHashMap::default(),
@@ -244,6 +247,11 @@ impl Var {
             }
         });
         self
+    }
+
+    /// Notes that this value leaves the operation that made it, so the sums behind it must suit its dtype.
+    pub fn declare_result(self) {
+        with(|tape| tape.results.push(tape.node(self)));
     }
 
     pub(super) fn node(self) -> NodeId {

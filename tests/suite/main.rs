@@ -55,5 +55,6 @@ mod host;
 mod programs;
 mod pytorch;
 mod snapshots;
+mod sums;
 #[cfg(feature = "cli")]
 mod workloads;

@@ -3,15 +3,17 @@
 //! Operands precede their users, so a pass is a loop over ids and never recurses.
 
 mod build;
+mod precision;
 mod preconditions;
 
 use std::ops::Index;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use crate::fault::Check;
 use crate::{DType, Scalar, ScalarOp};
+pub use precision::Precision;
 use preconditions::Precondition;
 pub use preconditions::Preconditions;
 
@@ -199,6 +201,8 @@ pub struct Graph {
     /// By node.
     known_at_launch: Vec<bool>,
     preconditions: Vec<Precondition<NodeId>>,
+    /// The nodes that have [`Precision::Half`].
+    halves: FxHashSet<NodeId>,
 }
 
 impl Graph {

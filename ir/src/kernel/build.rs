@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{AxisSet, Definition, Kernel, Monoid, Reduce, Value, ValueId};
+use super::{AxisSet, Definition, Kernel, Reduce, Value, ValueId};
 use crate::index::{Condition, Index, Mask};
 use crate::{DType, Scalar, ScalarOp};
 
@@ -76,9 +76,8 @@ impl Builder {
         self.apply(ScalarOp::Select, &[test, inside, outside])
     }
 
-    /// One component of the reduction of `of` over some axes.
-    pub fn reduce(&mut self, monoid: Monoid, over: AxisSet, of: &[ValueId], part: usize) -> ValueId {
-        let reduce = Reduce { monoid, over, of: of.into() };
+    /// One component of a reduction's result.
+    pub fn reduce(&mut self, reduce: Reduce, part: usize) -> ValueId {
         let state = self.kernel.state(&reduce);
         let whole = self.add(Value::Reduce(reduce), state[0]);
         self.add(Value::Part(whole, part), state[part])

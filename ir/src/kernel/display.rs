@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{Kernel, Monoid, Value, ValueId};
+use crate::graph::Precision;
 use crate::launch::Slot;
 
 impl fmt::Display for Kernel {
@@ -46,6 +47,9 @@ impl fmt::Display for Kernel {
                         Monoid::Moments => "moments".into(),
                     };
                     write!(f, "reduce {name}({operands}) over {:?}", reduce.over)?;
+                    if reduce.precision == Precision::Half {
+                        f.write_str(" for a half type")?;
+                    }
                 }
                 Value::Part(_, part) => write!(f, "{operands}.{part}")?,
             }

@@ -12,7 +12,7 @@ use std::ops::{self, Range};
 use smallvec::{SmallVec, smallvec};
 
 use crate::fault::Check;
-use crate::graph::NodeId;
+use crate::graph::{NodeId, Precision};
 use crate::index::{Index, Mask, Var};
 use crate::launch::Slot;
 use crate::{DType, Scalar, ScalarOp};
@@ -129,6 +129,8 @@ pub struct Reduce {
     pub over: AxisSet,
     /// The components of the state at each point. For `Moments`, a lone value also does.
     pub of: SmallVec<[ValueId; 3]>,
+    /// How exact it has to be.
+    pub precision: Precision,
 }
 
 /// A reduction's state, and how two of them merge.
@@ -250,9 +252,9 @@ impl Value {
                 needed: checked.needed.substitute(axis),
             })),
             Self::Reduce(reduce) => Self::Reduce(Reduce {
-                monoid: reduce.monoid,
                 over: reduce.over.substitute(axis, extents),
                 of: reduce.of.iter().map(|&id| operand(id)).collect(),
+                ..*reduce
             }),
             Self::Part(reduce, part) => Self::Part(operand(*reduce), *part),
         }
@@ -295,6 +297,21 @@ impl Kernel {
         match reduce.monoid {
             Monoid::Moments => SmallVec::from_elem(self[reduce.of[0]].dtype, 5),
             _ => reduce.of.iter().map(|&id| self[id].dtype).collect(),
+        }
+    }
+
+    /// How much of a buffer's misalignment may decide which elements a thread takes. That is none of it where
+    /// floats are rounded as they merge, since an address must not change the order of a sum.
+    pub fn telling_misalignment(&self, buffer: usize) -> i64 {
+        let shows_order = |(id, reduce): (ValueId, &Reduce)| {
+            matches!(reduce.monoid, Monoid::Plain(ScalarOp::Add | ScalarOp::Mul) | Monoid::Moments)
+                && self[id].dtype.is_float()
+                && !reduce.over.is_within(self.taps)
+        };
+        match self.buffers[buffer].misalignment {
+            0 => 0,
+            _ if self.reductions().any(shows_order) => 0,
+            misalignment => misalignment,
         }
     }
 

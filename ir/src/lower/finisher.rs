@@ -18,8 +18,6 @@ pub(super) struct Part {
     pub schedule: Schedule,
     /// For each store, whether it is of a partial state.
     pub partials: Vec<Option<Partial>>,
-    /// For each value, whether it reaches a result of more than half precision.
-    pub precise: Vec<bool>,
 }
 
 /// The partial states of a reduction: one for each block along the axes that it reduces.
@@ -39,8 +37,6 @@ pub(super) fn split(
     scratch: &mut u64,
     finishers: &mut Vec<Kernel>,
 ) -> Part {
-    let wide = kernel.stores.iter().filter(|store| kernel.buffers[store.buffer].dtype.bytes() > 2);
-    let precise = kernel.reachable(wide.map(|store| store.value), |_| false);
     let count = |over: AxisSet| -> u64 {
         let dims = (0..schedule.dims.len()).filter(|&dim| schedule.dims[dim].axis_set().meets(over));
         dims.map(|dim| deal(&kernel, &schedule, dim, matches!(target, Target::Gpu(_))).blocks).product()
@@ -96,7 +92,7 @@ pub(super) fn split(
     }
     finishers
         .extend(later.iter().map(|((over, _), stores)| finisher(&kernel, stores, &states, count(*over))));
-    Part { kernel: main.kernel, schedule, partials, precise }
+    Part { kernel: main.kernel, schedule, partials }
 }
 
 fn finisher(
@@ -120,9 +116,9 @@ fn finisher(
                     builder.add(Value::Load(load), component.dtype)
                 });
                 Value::Reduce(Reduce {
-                    monoid: reduce.monoid,
                     over: AxisSet::only(kernel.axes.len()),
                     of: loads.collect(),
+                    ..*reduce
                 })
             }
             _ => kernel[id].value.rewritten(

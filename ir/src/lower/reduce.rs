@@ -8,12 +8,13 @@ use super::nest::Nest;
 use super::rounds::Round;
 use super::space::{Position, positions};
 use super::values::INTERLEAVE;
+use crate::graph::Precision;
 use crate::kernel::{AxisSet, Monoid, Reduce, ValueId};
 use crate::loops::{Combine, Inst, Reg, Stmt, Type};
 use crate::schedule::Keep;
 use crate::{Scalar, ScalarOp};
 
-/// The steps after which even a sum that ends in half precision keeps its rounding errors.
+/// The steps after which even a sum for a half type keeps its rounding errors.
 const LONG_SUM: u64 = 2048;
 
 /// Where a reduction's running states are, one for each position of its result's tile.
@@ -98,7 +99,8 @@ impl<'a> Nest<'a> {
         start.truncate(RESIDUE);
         let sums = matches!(reduce.monoid, Monoid::Plain(ScalarOp::Add) | Monoid::Moments)
             && start[0].dtype().is_float();
-        if sums && (self.part.precise[id.index()] || self.space.trip(loops, self.code.gpu).1 > LONG_SUM) {
+        if sums && (reduce.precision == Precision::Full || self.space.trip(loops, self.code.gpu).1 > LONG_SUM)
+        {
             // The unit of moments is no sum.
             start.extend_from_within(..start.len().min(3));
         }
@@ -243,8 +245,8 @@ impl<'a> Nest<'a> {
         let together = if self.code.gpu { 1 } else { INTERLEAVE };
         let mut states: Vec<_> =
             unmerged.chunks(together).flat_map(|groups| self.code.merge(reduce.monoid, groups)).collect();
-        // A result in half precision does not show the residue of a mean.
-        if !self.part.precise[id.index()] {
+        // A half type does not show the residue of a mean.
+        if reduce.precision == Precision::Half {
             for residue in states.iter_mut().filter_map(|state| state.get_mut(RESIDUE)) {
                 *residue = self.code.number(0, *residue);
             }

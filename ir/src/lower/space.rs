@@ -77,7 +77,7 @@ fn row_start(kernel: &Kernel, schedule: &Schedule, gpu: bool) -> Option<(usize, 
     let outer = |var: crate::index::Var| {
         if (axes | kernel.taps).contains(var.id) { 0.into() } else { Index::var(var.id, var.extent) }
     };
-    Some((number, anchor.at.substitute(&outer) + kernel.buffers[anchor.buffer].misalignment))
+    Some((number, anchor.at.substitute(&outer) + kernel.telling_misalignment(anchor.buffer)))
 }
 
 pub(super) struct Dimension {

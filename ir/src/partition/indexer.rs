@@ -1,12 +1,12 @@
 //! Turns graph nodes into kernel values, by pushing coordinates through views and windows.
 
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::stages::Stages;
 use crate::graph::{Graph, NodeId, Op, Reduction, Window};
 use crate::index::{Condition, Index, Mask};
-use crate::kernel::{AxisSet, Builder, Checked, Kernel, Load, Monoid, Value, ValueId};
+use crate::kernel::{AxisSet, Builder, Checked, Kernel, Load, Monoid, Reduce, Value, ValueId};
 use crate::problem::Strides;
 use crate::{DType, Scalar, ScalarOp};
 
@@ -188,7 +188,8 @@ impl<'a> Indexer<'a> {
         let value = self.read(node.operands[0], &inner);
         let zero = self.builder.constant(Scalar::int(node.dtype, 0));
         let term = self.builder.select(hit, value, zero);
-        self.builder.reduce(Monoid::Plain(ScalarOp::Add), over, &[term], 0)
+        let (monoid, precision) = (Monoid::Plain(ScalarOp::Add), self.graph.precision(id));
+        self.builder.reduce(Reduce { monoid, over, of: smallvec![term], precision }, 0)
     }
 
     /// Reads the line as a window would, so that fusion knows that any of its elements may be needed. Then
@@ -223,14 +224,14 @@ impl<'a> Indexer<'a> {
 
     fn reduce(&mut self, id: NodeId, reduction: Reduction, over: AxisSet, coords: &[Index]) -> ValueId {
         let operands = &self.graph[id].operands;
-        let mut of: SmallVec<[_; 2]> = operands.iter().map(|&operand| self.read(operand, coords)).collect();
+        let mut of: SmallVec<_> = operands.iter().map(|&operand| self.read(operand, coords)).collect();
         let (monoid, part) = monoid(reduction);
         if self.stages.parts[id.index()].is_some() {
             let inside = within(coords, &self.graph[operands[0]].shape);
             let nothing = self.builder.constant(monoid.identity(&[self.graph[id].dtype])[0]);
             of[0] = self.builder.select(inside, of[0], nothing);
         }
-        self.builder.reduce(monoid, over, &of, part)
+        self.builder.reduce(Reduce { monoid, over, of, precision: self.graph.precision(id) }, part)
     }
 }
 

@@ -19,6 +19,13 @@ operations! {
         accumulate(Reduction::Sum, input, &Over::new(input, dim, keepdim)?, dtype)
     }
 
+    /// A sum of which only the result is rounded to `dtype`, for a host whose own operation ends so.
+    fn rounded_sum as "_rounded_sum"(input: Expr, dim: Ints, dtype: DType) -> Expr {
+        require_float(input.dtype())?;
+        let over = Over::new(input, Some(dim), false)?;
+        over.finish(input.wide().sum(&over.axes).cast(dtype))
+    }
+
     /// The mean over `dim`, or over every axis.
     pub fn mean(input: Expr) Mean[dim: Ints, keepdim: Flag = false; dtype: DType] -> Expr {
         let (over, dtype) = (Over::new(input, dim, keepdim)?, dtype.unwrap_or(input.dtype()));

@@ -2,9 +2,9 @@
 //!
 //! `$x` is an earlier value, and `$y` and `$z` broadcast against it. `$d` and `$e` are axes, `$D` is a
 //! list of axes, `$P` a permutation, and `$S` another shape of as many elements. `$c` and `$w` are new
-//! inputs with a value for each channel and each column. `$k` is in 1..=4, `$s` in 1..=3, `$o` in 0..=1,
-//! `$i` in -2..=2, `$b` is a bool, `$t` a dtype, and `$N` a number of pooled axes. A form that the
-//! reference refuses for its operands is dropped.
+//! inputs with a value for each channel and each column, and `$n` is one in the shape of `$x`. `$k` is in 1..=4,
+//! `$s` in 1..=3, `$o` in 0..=1, `$i` in -2..=2, `$b` is a bool, `$t` a dtype, and `$N` a number of pooled axes.
+//! A form that the reference refuses for its operands is dropped.
 
 /// How far a back end's result may be from the reference's.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,6 +38,7 @@ pub const VIEWS: &[(Kind, &str)] = &[
     (Kind::Exact, "pad($x, [$o, $o, $i, $s])"),
     (Kind::Exact, "tril($x, $i)"),
     (Kind::Exact, "triu($x, $i)"),
+    (Kind::Exact, "triu($n, $x.shape[-1]) + $x"),
 ];
 
 pub const ELEMENTWISE: &[(Kind, &str)] = &[
@@ -74,6 +75,7 @@ pub const REDUCTIONS: &[(Kind, &str)] = &[
     (Kind::Sum, "sum($x, $D, $b)"),
     (Kind::Sum, "sum($x, $d, True)"),
     (Kind::Sum, "sum($x)"),
+    (Kind::Sum, "cast(sum(cast($x, f32), $D, $b) - $i, f16)"),
     (Kind::Kinked, "amax($x, $D, $b)"),
     (Kind::Kinked, "$x - amin($x, $D, True)"),
     (Kind::Kinked, "max($x, $d, $b)[$o]"),

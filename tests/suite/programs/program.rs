@@ -40,6 +40,7 @@ pub struct Program {
     values: Vec<Value>,
     statements: Vec<String>,
     budget: usize,
+    supplies_outputs: bool,
     /// The forms that went into it.
     pub forms: Vec<&'static str>,
 }
@@ -48,9 +49,16 @@ impl Program {
     pub fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
         let budget = [200, 200, 1000, 1000, 1000, 5000, 20_000][random.usize(..7)];
-        let reference = Device::reference().unwrap();
-        let mut program =
-            Self { random, reference, values: vec![], statements: vec![], budget, forms: vec![] };
+        let (reference, supplies_outputs) = (Device::reference().unwrap(), random.bool());
+        let mut program = Self {
+            random,
+            reference,
+            values: vec![],
+            statements: vec![],
+            budget,
+            supplies_outputs,
+            forms: vec![],
+        };
         let mut shape: Vec<usize> = Vec::new();
         for left in (0..program.pick(&[1, 2, 2, 2, 3, 3, 3, 4, 4, 5])).rev() {
             let room = (budget / shape.iter().product::<usize>()) >> left;
@@ -92,7 +100,10 @@ impl Program {
             strides[axis] = (len * step) as isize;
             len *= (shape[axis] * step + gap).max(1);
         }
-        let (offset, stored) = (if strided { self.random.usize(..4) } else { 0 }, ir_dtype(dtype));
+        let (offset, stored) = (
+            if strided || self.random.usize(..8) == 0 { self.random.usize(..8) } else { 0 },
+            ir_dtype(dtype),
+        );
         let values =
             (0..offset + len).map(|_| Scalar::float(stored, f64::from(self.random.i32(-12..=12)) / 4.0));
         let bytes =
@@ -152,6 +163,7 @@ impl Program {
             'y' | 'z' => self.partner(operands[0]),
             'c' => self.input(dtype, &[*shape.get(1)?]),
             'w' => self.input(dtype, &[*shape.last()?]),
+            'n' => self.input(dtype, &shape),
             'x' => return Some(name),
             'd' if self.random.bool() => return Some("-1".into()),
             'd' | 'e' => return axes.first().map(usize::to_string),
@@ -287,16 +299,42 @@ impl Program {
         self.values.iter().find(|value| value.name == name).unwrap()
     }
 
-    fn run(&self, text: &str, device: &Device) -> Result<Vec<(String, Tensor)>> {
-        let function = DynFunction::parse(text)?;
+    fn inputs(&self, function: &DynFunction, device: &Device) -> Vec<Tensor> {
         let tensor = |name: &String| match self.named(name) {
             Value { storage: Some(storage), tensor, .. } => {
                 view(device, tensor.dtype(), tensor.shape(), storage)
             }
             value => value.tensor.clone(),
         };
-        let tensors: Vec<Tensor> = function.input_names().iter().map(tensor).collect();
-        let outputs = function.call(&tensors.iter().map(Arg::from).collect::<Vec<_>>())?;
+        function.input_names().iter().map(tensor).collect()
+    }
+
+    fn run(&self, text: &str, device: &Device) -> Result<Vec<(String, Tensor)>> {
+        let function = DynFunction::parse(text)?;
+        let outputs = function.call(&args(&self.inputs(&function, device)))?;
+        Ok(function.output_names().iter().cloned().zip(outputs).collect())
+    }
+
+    /// As [`Self::run`], but each output goes over an input that it fits, or else to memory of any alignment.
+    fn run_into(&self, text: &str, device: &Device) -> Result<Vec<(String, Tensor)>> {
+        let (function, mut random) = (DynFunction::parse(text)?.on(device), self.random.clone());
+        let inputs = self.inputs(&function, device);
+        let mut free: Vec<&Tensor> = inputs.iter().filter(|input| !input.strides().contains(&0)).collect();
+        random.shuffle(&mut free);
+        let mut outputs = Vec::new();
+        for name in function.output_names() {
+            let (dtype, shape) = (self.named(name).tensor.dtype(), self.named(name).tensor.shape());
+            let twin = free.iter().position(|input| (input.dtype(), input.shape()) == (dtype, shape));
+            outputs.push(match twin {
+                Some(twin) => free.remove(twin).clone(),
+                None => {
+                    let offset = random.usize(..8);
+                    let bytes = vec![0x7f; (offset + shape.iter().product::<usize>()) * dtype.bytes()];
+                    view(device, dtype, shape, &(bytes, self.named(name).tensor.strides().into(), offset))
+                }
+            });
+        }
+        function.call_into(&args(&inputs), &args(&outputs))?;
         Ok(function.output_names().iter().cloned().zip(outputs).collect())
     }
 
@@ -312,9 +350,12 @@ impl Program {
                     tensor.shape()
                 ))
             });
-            format!("{fault}\n{text}{}", inputs.collect::<String>())
+            let outputs =
+                if self.supplies_outputs { "\n# The outputs go over the inputs that they fit." } else { "" };
+            format!("{fault}\n{text}{}{outputs}", inputs.collect::<String>())
         };
-        for (name, result) in self.run(&text, device).map_err(|error| fail(error.to_string()))? {
+        let run = if self.supplies_outputs { Self::run_into } else { Self::run };
+        for (name, result) in run(self, &text, device).map_err(|error| fail(error.to_string()))? {
             let Value { tensor, numbers: expected, tolerance, .. } = self.named(&name);
             if (result.dtype(), result.shape()) != (tensor.dtype(), tensor.shape()) {
                 return Err(fail(format!("{name} is {}{:?}", result.dtype(), result.shape())));
@@ -329,6 +370,10 @@ impl Program {
         }
         Ok(())
     }
+}
+
+fn args(tensors: &[Tensor]) -> Vec<Arg<'_>> {
+    tensors.iter().map(Arg::from).collect()
 }
 
 fn ir_dtype(dtype: DType) -> hotfuse_ir::DType {

@@ -3,6 +3,8 @@
 //! The class of the innermost axis takes the threads that it needs to read memory in whole lines. The
 //! other classes then take what is left: first the rest of the row, then the reduced ones, then the free.
 
+use hotfuse_ir::ScalarOp;
+use hotfuse_ir::graph::Precision;
 use hotfuse_ir::kernel::{AxisSet, Monoid};
 use hotfuse_ir::schedule::{Ahead, Dim, Keep, Schedule};
 use hotfuse_ir::target::Gpu;
@@ -20,6 +22,9 @@ const VALUES_USUAL: u32 = 40;
 const VALUES_KEPT: u32 = 64;
 /// The columns for which a thread keeps running sums beside its part of a row.
 const COLUMNS_SUMMED: u32 = 12;
+/// The registers for those sums and their rounding errors that leave a thread within 128 in all. A layer norm's
+/// gradients take 118 with this many, and 151 with 64.
+const SUMS_HELD: u32 = 48;
 /// The most elements that a thread computes in one step of any kernel.
 const MAX_TILE: u32 = 64;
 /// The bytes of partial states that any kernel may have, so that a few rows still get a block each.
@@ -140,6 +145,18 @@ impl Rules<'_> {
         self.outline.kernel.reductions().any(|(_, reduce)| reduce.monoid == Monoid::Moments)
     }
 
+    /// The running sums that a thread keeps for each of its columns of a row, and the registers that they take.
+    fn sums_of_a_column(&self) -> (u32, u32) {
+        let kernel = self.outline.kernel;
+        let sums = kernel.reductions().filter(|&(id, _)| kernel[id].axes.meets(kernel.row));
+        sums.fold((0, 0), |(count, registers), (id, reduce)| {
+            let has_error = reduce.monoid == Monoid::Plain(ScalarOp::Add)
+                && reduce.precision == Precision::Full
+                && kernel[id].dtype.is_float();
+            (count + 1, registers + 1 + u32::from(has_error))
+        })
+    }
+
     /// Whether a reduction over this class has a result for each of the innermost class's columns.
     fn is_across(&self, class: usize) -> bool {
         let classes = &self.outline.classes;
@@ -180,7 +197,11 @@ impl Rules<'_> {
         self.widen_short_lines(inner);
 
         let vectors = self.steps(inner);
-        let columns = scaled((COLUMNS_SUMMED / run).max(2), self.knobs.unroll);
+        // Two long runs with all their sums leave room for three small blocks, but for only one that is larger.
+        let (sums, registers) = self.sums_of_a_column();
+        let is_heavy = registers > sums && 2 * run * registers > SUMS_HELD;
+        let fewest = if is_heavy && vectors > (2 * self.threads).into() { 1 } else { 2 };
+        let columns = scaled((COLUMNS_SUMMED / run).max(fewest), self.knobs.unroll);
         let (usual, most) = if has_columns {
             (columns, columns)
         } else {
@@ -359,9 +380,11 @@ impl Rules<'_> {
         }
         // Blocks that also hold a row have many registers, and only half as many are resident. Past 32
         // running sums for a thread, that halves again.
-        let sums = kernel.reductions().filter(|&(id, _)| kernel[id].axes.meets(kernel.row)).count() as u32;
-        let waves = match sums * self.dims.last().map_or(1, |inner| inner.unroll * inner.run) {
+        let (sums, registers) = self.sums_of_a_column();
+        let columns = self.dims.last().map_or(1, |inner| inner.unroll * inner.run);
+        let waves = match sums * columns {
             _ if kernel.row.is_empty() => 8,
+            ..=32 if registers * columns > SUMS_HELD && self.lanes() <= 128 => 3,
             ..=32 => 4,
             _ => 2,
         };

@@ -247,15 +247,18 @@ impl Machine<'_, '_> {
         let bits = if self.bus.gpu { combine.lane_bits as usize & (lanes - 1) } else { lanes - 1 };
         for (&result, &(op, value)) in combine.results.iter().zip(&combine.values) {
             let dtype = self.program.type_of(value).dtype;
-            let mut totals = vec![None; self.width];
             let leader = |lane: usize| (if combine.cluster { lane % lanes } else { lane }) & !bits;
-            for lane in 0..self.width {
-                let (value, total) = (self.get(value).lane(lane), totals[leader(lane)]);
-                totals[leader(lane)] = match leader(lane) == lane {
-                    true => value,
-                    false => total.zip(value).map(|(a, b)| value::evaluate(op, dtype, a, b)),
-                };
-            }
+            let mut groups = vec![Vec::new(); self.width];
+            (0..self.width).for_each(|lane| groups[leader(lane)].push(self.get(value).lane(lane)));
+            // Lanes merge in pairs, as shuffles do. One after another they would lose more of a sum.
+            let merge = |a: Option<u64>, b: Option<u64>| Some(value::evaluate(op, dtype, a?, b?));
+            let total = |mut level: Vec<Option<u64>>| {
+                while level.len() > 1 {
+                    level = level.chunks(2).filter_map(|pair| pair.iter().copied().reduce(merge)).collect();
+                }
+                level.pop().flatten()
+            };
+            let totals: Vec<_> = groups.into_iter().map(total).collect();
             let width = if self.bus.gpu { self.width } else { 1 };
             self.set(result, Value::each(width, |lane| totals[leader(lane)]));
         }

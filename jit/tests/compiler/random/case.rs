@@ -20,12 +20,36 @@ pub struct Case {
     pub memory: Memory,
     /// The numbers that made it.
     pub recipe: Recipe,
+    form: Form,
     outputs: Vec<Value>,
     expected: Vec<Array>,
 }
 
+/// What makes different cases of one recipe.
+#[derive(Clone, Copy, Default)]
+struct Form {
+    has_ending: bool,
+    is_shifted: bool,
+}
+
 impl Case {
     pub fn new(recipe: &Recipe) -> Self {
+        Self::of(recipe, Form::default())
+    }
+
+    /// With one of the [endings](super::endings).
+    pub fn with_ending(recipe: &Recipe) -> Self {
+        Self::of(recipe, Form { has_ending: true, ..Form::default() })
+    }
+
+    /// The same values, with every tensor at another alignment.
+    pub fn shifted(&self) -> Self {
+        let mut shifted = Self::of(&self.recipe, Form { is_shifted: true, ..self.form });
+        shifted.memory.far = self.memory.far;
+        shifted
+    }
+
+    fn of(recipe: &Recipe, form: Form) -> Self {
         let mut steps = recipe.steps();
         let (mut maker, last) = (Maker::default(), steps.len() - 1);
         for (number, draw) in steps.iter_mut().enumerate() {
@@ -34,7 +58,10 @@ impl Case {
                 0 => maker.begin(),
                 _ if number < last => maker.step(),
                 _ => {
-                    let case = Self::finish(maker, draw);
+                    if form.has_ending {
+                        maker.end();
+                    }
+                    let case = Self::finish(maker, draw, form);
                     return Self { recipe: Recipe::taken(steps), ..case };
                 }
             }
@@ -44,8 +71,11 @@ impl Case {
     }
 
     /// Chooses the outputs, and lays everything out.
-    fn finish(maker: Maker, taken: &mut super::recipe::Draw) -> Self {
-        let Maker { graph, mut draw, inputs, params, values, kept, updates, .. } = maker;
+    fn finish(maker: Maker, taken: &mut super::recipe::Draw, form: Form) -> Self {
+        let Maker { mut graph, mut draw, mut inputs, params, values, kept, updates, declared, .. } = maker;
+        // Each step stands for one operation, so a sum that it rounds to a half type may be less exact.
+        let steps = values.iter().map(|(value, _)| value).chain(&kept);
+        graph.declare_results(steps.map(|value| value.node).chain(declared));
         let mut random = fastrand::Rng::with_seed(draw.below(1000));
         let with_specials = draw.one_in(6);
         let chosen =
@@ -80,6 +110,18 @@ impl Case {
             outputs.push(Output { node: result.node, layout, overlap });
         }
         *taken = draw;
+        if form.is_shifted {
+            let mut random = random.clone();
+            inputs
+                .iter_mut()
+                .for_each(|(node, layout)| layout::shift(layout, graph[*node].dtype, &mut random));
+            for output in &mut outputs {
+                match output.overlap {
+                    Overlap::Input(input) => output.layout = inputs[input].1.clone(),
+                    _ => layout::shift(&mut output.layout, graph[output.node].dtype, &mut random),
+                }
+            }
+        }
 
         let mut memory =
             Memory { params, outputs: vec![Region::default(); outputs.len()], ..Memory::default() };
@@ -107,12 +149,16 @@ impl Case {
         let expected = evaluate(&graph, &arrays, &memory.params, &roots).unwrap();
         let problem =
             Problem { graph, inputs: inputs.into_iter().map(|(_, layout)| layout).collect(), outputs };
-        Self { problem, memory, recipe: Recipe::taken(Vec::new()), outputs: results, expected }
+        Self { problem, memory, recipe: Recipe::taken(Vec::new()), form, outputs: results, expected }
     }
 
     /// The problem as a target sees it.
     pub fn problem(&self, target: &Target) -> Problem {
         let mut problem = self.problem.clone();
+        // A CPU loads from any address, so a call does not tell the planner how its inputs are aligned.
+        if matches!(target, Target::Cpu(_)) {
+            problem.inputs.iter_mut().for_each(|layout| layout.misalignment = 0);
+        }
         let layouts =
             problem.inputs.iter_mut().chain(problem.outputs.iter_mut().map(|output| &mut output.layout));
         for layout in layouts {
@@ -129,11 +175,11 @@ impl Case {
     /// The values that depend on the order of sums, leaving out NaN, whose bits are unspecified.
     pub fn inexact_outputs(&self, after: &Memory) -> Vec<Scalar> {
         let inexact = (0..self.outputs.len()).filter(|&number| self.outputs[number].slack > 0.0);
-        let addresses = inexact.flat_map(|number| self.addresses(number));
-        addresses
-            .map(|address| after.read(address, DType::F32))
-            .filter(|value| !value.to_f64().is_nan())
-            .collect()
+        let values = inexact.flat_map(|number| {
+            let dtype = self.expected[number].dtype();
+            self.addresses(number).into_iter().map(move |address| after.read(address, dtype))
+        });
+        values.filter(|value| !value.to_f64().is_nan()).collect()
     }
 
     fn addresses(&self, output: usize) -> Vec<usize> {

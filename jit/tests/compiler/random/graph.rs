@@ -46,6 +46,8 @@ pub struct Maker {
     pub kept: Vec<Value>,
     /// Those of them that go back into an input, as running statistics do, with that input's number.
     pub updates: Vec<(NodeId, usize)>,
+    /// Values within a step that count as results of their own, so their sums are as exact as their dtype.
+    pub declared: Vec<NodeId>,
 }
 
 impl Maker {
@@ -120,7 +122,7 @@ impl Maker {
         self.graph[x.node].dtype
     }
 
-    fn earlier(&mut self) -> Value {
+    pub fn earlier(&mut self) -> Value {
         let back = if self.draw.one_in(4) { self.draw.index(self.values.len()) } else { 0 };
         let (value, used) = self.values.iter_mut().nth_back(back).unwrap();
         *used = true;
@@ -411,7 +413,7 @@ impl Maker {
     }
 
     /// The mean, or the squared deviations taken out of their unit.
-    fn moment(&mut self, kind: Reduction, x: Value, axes: &[usize]) -> Value {
+    pub fn moment(&mut self, kind: Reduction, x: Value, axes: &[usize]) -> Value {
         let [moment, unit] = [kind, Reduction::Unit].map(|kind| {
             let node = self.graph.reduce(kind, &[x.node], axes);
             self.exact(node, 0.0)

@@ -29,9 +29,19 @@ pub fn random(draw: &mut Draw, dtype: DType, shape: &[u64], may_repeat: bool) ->
         }
     }
     if draw.one_in(6) {
-        layout.misalignment = (draw.below(ALIGNMENT / dtype.bytes()) * dtype.bytes()) as u32;
+        layout.misalignment = misalignment(draw, dtype);
     }
     layout
+}
+
+pub fn misalignment(draw: &mut Draw, dtype: DType) -> u32 {
+    (draw.below(ALIGNMENT / dtype.bytes()) * dtype.bytes()) as u32
+}
+
+/// Moves a tensor by a few elements, so that every target sees another alignment.
+pub fn shift(layout: &mut Layout, dtype: DType, random: &mut fastrand::Rng) {
+    let elements = random.u64(1..ALIGNMENT / 2 / dtype.bytes());
+    layout.misalignment = (layout.misalignment + (elements * dtype.bytes()) as u32) % ALIGNMENT as u32;
 }
 
 /// Whether two elements of a layout from [`random`] share an address.

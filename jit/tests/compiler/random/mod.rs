@@ -5,6 +5,7 @@
 mod case;
 #[cfg(feature = "cpu")]
 mod cpu;
+mod endings;
 mod graph;
 mod layout;
 mod plan;
@@ -40,9 +41,10 @@ fn seeds(default: Range<u64>) -> Range<u64> {
     ends.expect("HOTFUSE_TEST_SEEDS must be FIRST..END")
 }
 
-/// Runs a variant. Where the order of sums shows, it must not depend on which extents are compiled in.
+/// Runs a variant. Where the order of sums shows, it must depend neither on which extents are compiled in
+/// nor on alignment.
 fn check(case: &Case, variant: Variant, run: Runner) -> Result<(), String> {
-    let inexact_outputs = |variant: Variant| -> Result<_, String> {
+    let inexact_outputs = |case: &Case, variant: Variant| -> Result<_, String> {
         let launches = variant.launches(case);
         let mut memory = case.memory.with_scratch(&launches);
         run(&launches, &variant.target, &mut memory).and_then(|()| case.check(&memory)).map_err(|fault| {
@@ -52,12 +54,17 @@ fn check(case: &Case, variant: Variant, run: Runner) -> Result<(), String> {
         Ok(case.inexact_outputs(&memory))
     };
     let attempt = || {
-        let values = inexact_outputs(variant)?;
+        let values = inexact_outputs(case, variant)?;
         let extents = if variant.extents == Extents::Inner { Extents::None } else { Extents::Inner };
-        if values.is_empty() || values == inexact_outputs(Variant { extents, ..variant })? {
-            return Ok(());
+        if values.is_empty() {
+            Ok(())
+        } else if values != inexact_outputs(case, Variant { extents, ..variant })? {
+            Err("other bits when extents are not compiled in".to_owned())
+        } else if values != inexact_outputs(&case.shifted(), variant)? {
+            Err("other bits at another alignment".to_owned())
+        } else {
+            Ok(())
         }
-        Err("other bits when extents are not compiled in".to_owned())
     };
     catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|panic| {
         let message =
@@ -136,6 +143,22 @@ fn tensors_that_span_more_than_32_bits_are_indexed_in_64() {
 #[test]
 fn cpu_code_agrees_with_the_reference() {
     explore(seeds(1000..1080), Case::new, |seed| Variant::pair(seed, &cpu::targets()), cpu::run);
+}
+
+/// One of the tuner's schedules, and one that no rule gives.
+fn tuned_and_stray(seed: u64, targets: &[Target]) -> [Variant; 2] {
+    [Variant::pair(seed, targets)[seed as usize % 2], Variant::strays(seed, targets)[0]]
+}
+
+#[test]
+fn gpu_programs_with_endings_agree_with_the_reference() {
+    explore(seeds(6007..6036), Case::with_ending, |seed| tuned_and_stray(seed, &GPUS), interpret::run);
+}
+
+#[cfg(feature = "cpu")]
+#[test]
+fn cpu_code_with_endings_agrees_with_the_reference() {
+    explore(seeds(7000..7040), Case::with_ending, |seed| tuned_and_stray(seed, &cpu::targets()), cpu::run);
 }
 
 #[test]

@@ -1,0 +1,107 @@
+//! Last steps that show what exact values in fresh memory cannot: how accurate a reduction is, in which order
+//! it goes, and what a kernel assumes of an input that it overwrites.
+
+use hotfuse_ir::graph::Reduction;
+use hotfuse_ir::{DType, Scalar, ScalarOp::*};
+
+use super::graph::{Maker, Value};
+use super::layout;
+
+const EPS: f64 = f32::EPSILON as f64;
+
+impl Maker {
+    /// Keeps one more output, which is made from an earlier value.
+    pub fn end(&mut self) {
+        let x = if self.draw.one_in(2) { self.values[0].0 } else { self.earlier() };
+        let output = match self.draw.below(6) {
+            0 | 1 => self.over_unread_input(x),
+            2 => self.inexact_sum(x),
+            3 | 4 => self.narrow_error_of_a_sum(x),
+            _ => self.narrow_error_of_a_variance(x),
+        };
+        self.kept.insert(0, output);
+    }
+
+    /// `x`, to be written over an input that the graph names but that no element comes from.
+    fn over_unread_input(&mut self, x: Value) -> Value {
+        let (shape, dtype, number) = (self.shape(x), self.dtype(x), self.inputs.len());
+        let unread = self.input(dtype, &shape);
+        self.inputs[number].1.misalignment = layout::misalignment(&mut self.draw, dtype);
+        let result = if shape.is_empty() {
+            x
+        } else {
+            let (position, zero) = (self.iota(DType::I32, &shape, 0), self.constant(DType::I32, 0));
+            let never = self.apply(Lt, &[position, zero]);
+            self.apply(Select, &[never, unread, x])
+        };
+        self.updates.push((result.node, number));
+        result
+    }
+
+    /// A sum whose bits tell the order of its terms.
+    fn inexact_sum(&mut self, x: Value) -> Value {
+        let (axes, count) = self.long_axes(x);
+        let terms = self.affine(x, 0.1, 0.0);
+        let sum = self.of(Reduction::Sum, terms, &axes);
+        Value { slack: 4.0 * EPS * 0.6 * count, ..sum }
+    }
+
+    /// The terms are nearly equal, so the roundings of a running sum all fall one way.
+    fn narrow_error_of_a_sum(&mut self, x: Value) -> Value {
+        let (axes, count) = self.long_axes(x);
+        let terms = self.affine(x, EPS / 16.0, 0.1);
+        let wide = self.cast(terms, DType::F64);
+        let sums = [terms, wide].map(|terms| self.of(Reduction::Sum, terms, &axes));
+        self.narrow_difference(sums, 4.0 * EPS * 0.1 * count)
+    }
+
+    /// The mean is so large that rounding it takes much of the spread.
+    fn narrow_error_of_a_variance(&mut self, x: Value) -> Value {
+        let (axes, count) = self.long_axes(x);
+        let values = self.affine(x, 1.0, 1e6);
+        let wide = self.cast(values, DType::F64);
+        let squares = [values, wide].map(|values| self.moment(Reduction::SquaredDeviations, values, &axes));
+        self.narrow_difference(squares, 4.0 * EPS * 36.0 * count)
+    }
+
+    /// How far a result in f32 is from the same in f64: as a half type, or as whether that is within a bound.
+    fn narrow_difference(&mut self, [single, double]: [Value; 2], bound: f64) -> Value {
+        self.declared.extend([single.node, double.node]);
+        let single = self.cast(single, DType::F64);
+        let difference = self.apply(Sub, &[single, double]);
+        match self.draw.pick(&[DType::F16, DType::BF16, DType::Bool]) {
+            DType::Bool => {
+                let operands = [self.apply(Abs, &[difference]), self.float(DType::F64, bound)];
+                self.apply(Le, &operands)
+            }
+            half => Value { slack: bound, ..self.cast(difference, half) },
+        }
+    }
+
+    /// Axes that include the longest, and the number of their positions.
+    fn long_axes(&mut self, x: Value) -> (Vec<usize>, f64) {
+        let shape = self.shape(x);
+        let longest = (0..shape.len()).max_by_key(|&axis| shape[axis]);
+        let axes: Vec<_> =
+            (0..shape.len()).filter(|&axis| Some(axis) == longest || self.draw.one_in(2)).collect();
+        let count = axes.iter().map(|&axis| shape[axis] as f64).product();
+        (axes, count)
+    }
+
+    /// Integers of magnitude up to 6 that come from `x`, in f32, scaled and shifted.
+    fn affine(&mut self, x: Value, scale: f64, shift: f64) -> Value {
+        let single = self.cast(x, DType::F32);
+        let operands = [self.tame(single, 6.0), self.float(DType::F32, scale), self.float(DType::F32, shift)];
+        let product = self.apply(Mul, &operands[..2]);
+        self.apply(Add, &[product, operands[2]])
+    }
+
+    fn of(&mut self, reduction: Reduction, x: Value, axes: &[usize]) -> Value {
+        Value { node: self.graph.reduce(reduction, &[x.node], axes), bound: f64::INFINITY, ..x }
+    }
+
+    fn float(&mut self, dtype: DType, value: f64) -> Value {
+        let node = self.graph.constant(Scalar::float(dtype, value), &[]);
+        Value { node, bound: f64::INFINITY, loose_zero: false, slack: 0.0 }
+    }
+}
