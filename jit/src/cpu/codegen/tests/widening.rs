@@ -6,6 +6,7 @@ use hotfuse_ir::{DType, Scalar, ScalarOp};
 use super::super::builder::Builder;
 use super::super::isa::{self, Isa};
 use super::super::special::{Load, Special, Unary};
+use super::super::vector::Vector;
 use super::super::widen::{Refusal, widen};
 use super::{FUNCTIONS, Mode, Sketch, all_same, exact_ops, random, run};
 
@@ -104,4 +105,59 @@ fn what_is_not_known_to_be_safe_is_refused() {
         b.store(b.with(|at| at.ins().stack_addr(types::I64, slot, 16)), b.scratch);
     };
     assert!(matches!(widen_with(stack_address, |_| ()), Err(Refusal::Stack(_))));
+}
+
+#[test]
+fn an_upper_half_that_may_hold_no_lanes_is_never_used() {
+    use cranelift_codegen::ir::{InstBuilder, Value, types};
+    type Step = for<'a> fn(&'a Builder, Vector<'a>, Vector<'a>) -> Vector<'a>;
+    if !isa::host_widens() {
+        return;
+    }
+    fn vector(b: &Builder, value: Value) -> Vector<'_> {
+        Vector::new(b, types::F32X4, [value])
+    }
+    // Each takes a whole vector and one in doubt, and gives what is then stored.
+    let uses: [Step; 9] = [
+        |_, _, doubtful| doubtful,
+        |_, whole, doubtful| whole * doubtful,
+        |_, whole, doubtful| doubtful.mul_add(whole, whole),
+        |_, _, doubtful| doubtful.reversed(),
+        |b, _, doubtful| vector(b, b.join(b.upper_half(doubtful.part(0)), doubtful.part(0))),
+        |b, whole, doubtful| {
+            b.only_if(doubtful.as_int().none(), || whole.store(b.arguments));
+            whole
+        },
+        // A call sends it through the stack.
+        |b, _, doubtful| {
+            b.call(b.support.base, &[]);
+            doubtful
+        },
+        // Only the path that is out of line has it.
+        |b, whole, doubtful| {
+            vector(b, b.either(b.blocks[0], || vec![whole.part(0)], || vec![doubtful.part(0)])[0])
+        },
+        // Only a loop's second step has it.
+        |b, whole, doubtful| {
+            let [head, exit] = [(); 2].map(|()| b.new_block());
+            b.jump(head, whole.parts());
+            b.store(b.enter(head, whole.parts(), false)[0], b.arguments);
+            b.branch(b.load(types::I64, b.support), (head, doubtful.parts()), (exit, &[]));
+            b.enter(exit, &[], false);
+            whole
+        },
+    ];
+    for (number, step) in uses.into_iter().enumerate() {
+        let widened = |is_joined: bool| {
+            let build = |b: &Builder| {
+                let scalar = b.load(types::F32, b.arguments.plus(32));
+                let half = b.with(|at| at.ins().scalar_to_vector(types::F32X4, scalar));
+                let doubtful = vector(b, if is_joined { b.join(half, half) } else { half });
+                step(b, Vector::load(b, types::F32X4, 1, b.arguments), doubtful).store(b.scratch);
+            };
+            widen_with(build, |_| ())
+        };
+        assert!(matches!(widened(false), Err(Refusal::UpperHalf(_))), "{number}: {:?}", widened(false).err());
+        assert!(widened(true).is_ok(), "{number}: {:?}", widened(true).err());
+    }
 }

@@ -2,10 +2,11 @@
 //!
 //! Vector instructions double their registers, constants and stack slots, and each carrier becomes
 //! its [`Special`]. Anything that is not on a list here is refused, and so is a carrier that is
-//! missing or has no tag.
+//! missing or has no tag. Last, [`halves`] checks that the new code uses no upper half which it has not filled.
 
 mod assembler;
 mod carriers;
+mod halves;
 mod instructions;
 
 use cranelift_codegen::CompiledCode;
@@ -26,6 +27,8 @@ pub enum Refusal {
     Stack(Code),
     #[error("the instructions that stand for {0:?} are not as expected")]
     Carrier(Special),
+    #[error("{0:?} may read the upper half of a register that has lanes only in its lower half")]
+    UpperHalf(Code),
     #[error("an address points outside the code, or into an instruction")]
     Address,
     #[error("cannot encode an instruction: {0}")]
@@ -39,7 +42,9 @@ pub fn widen(compiled: &CompiledCode, specials: &[Special]) -> Result<Vec<u8>, R
     let bytes = compiled.code_buffer();
     let locations = compiled.buffer.get_srclocs_sorted().iter().filter(|range| !range.loc.is_default());
     let tags = locations.map(|range| (range.start.into()..range.end.into(), range.loc.bits() as usize));
-    rewrite(bytes, Carriers::new(specials, tags.collect()))
+    let code = rewrite(bytes, Carriers::new(specials, tags.collect()))?;
+    halves::check(&decode(&code)?)?;
+    Ok(code)
 }
 
 fn rewrite(bytes: &[u8], mut carriers: Carriers) -> Result<Vec<u8>, Refusal> {
