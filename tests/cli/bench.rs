@@ -58,6 +58,14 @@ fn a_failed_workload_is_reported_and_the_rest_still_run() {
 }
 
 #[test]
+fn a_result_that_was_rounded_to_a_narrower_type_on_its_way_passes_the_check() {
+    let folder = Folder::new();
+    let program = "program = 'y = gelu(x) * w; z = cast(exp(x * w), f64)'";
+    folder.write("w.toml", format!("[a]\n{program}\ninputs = {{ x = 'bf16[30,1000]', w = 'f32[1000]' }}"));
+    assert_eq!(folder.hotfuse(&["bench", "w.toml", "--json"]).json()["a"]["kernels"], 1);
+}
+
+#[test]
 fn a_workload_file_reads_the_same_however_it_was_saved() {
     let folder = Folder::new();
     let text = "\u{feff}# é\r\n\t[a]\r\n\tprogram = '''\r\n\t\t_t = -x\r\n\t\ty = _t'''\r\n\r\n\

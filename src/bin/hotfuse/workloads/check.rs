@@ -5,6 +5,8 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use hotfuse::{Config, DType, Device, DeviceId, DynFunction, Tensor, Tune, internal};
+use hotfuse_ir::graph::{Graph, Node, Op};
+use hotfuse_ir::{self as ir, ScalarOp};
 
 use super::Inputs;
 use crate::inputs::Input;
@@ -33,15 +35,15 @@ impl Checker {
 
     pub(super) fn check(&self, function: &DynFunction, inputs: &Inputs, outputs: &[Tensor]) -> Result<()> {
         let (Self { second, called }, reference) = (self, &Device::reference()?);
-        let names = function.output_names();
+        let (names, tolerances) = (function.output_names(), &tolerances(function, inputs)?);
         let run = |inputs: &Inputs, device: &Device| -> Result<Vec<Tensor>> {
             Ok(function.on(device).call(&Input::args(&inputs.make(device)?))?)
         };
         let expected = run(inputs, second).with_context(|| format!("cannot check against {called}"))?;
-        compare_all(names, outputs, &expected)
+        compare_all(names, tolerances, outputs, &expected)
             .with_context(|| format!("the result differs from that of {called}"))?;
         let small = inputs.shrunk(|inputs| has_results(function, inputs, reference))?;
-        compare_all(names, &run(&small, second)?, &run(&small, reference)?)
+        compare_all(names, tolerances, &run(&small, second)?, &run(&small, reference)?)
             .with_context(|| format!("on smaller inputs, {called} differs from the reference"))
     }
 }
@@ -52,8 +54,10 @@ pub(super) fn has_results(function: &DynFunction, inputs: &Inputs, reference: &D
     prepared.is_some_and(|prepared| prepared.outputs().iter().all(|output| !output.shape().contains(&0)))
 }
 
-fn compare_all(names: &[String], found: &[Tensor], expected: &[Tensor]) -> Result<()> {
-    for ((name, found), expected) in names.iter().zip(found).zip(expected) {
+fn compare_all(names: &[String], tolerances: &[f64], found: &[Tensor], expected: &[Tensor]) -> Result<()> {
+    for ((name, &tolerance), (found, expected)) in
+        names.iter().zip(tolerances).zip(found.iter().zip(expected))
+    {
         let dtype = expected.dtype();
         let is_alike = (found.dtype(), found.shape()) == (dtype, expected.shape());
         ensure!(
@@ -70,21 +74,44 @@ fn compare_all(names: &[String], found: &[Tensor], expected: &[Tensor]) -> Resul
         };
         let (found, expected) = (flat(found)?, flat(expected)?);
         internal::with_bytes(&found, |found| {
-            internal::with_bytes(&expected, |expected| compare(dtype, found, expected))
+            internal::with_bytes(&expected, |expected| compare(dtype, tolerance, found, expected))
         })??
         .with_context(|| format!("`{name}`"))?;
     }
     Ok(())
 }
 
+/// The tolerance of each output: that of the coarsest dtype which it is rounded to anywhere on its way.
+fn tolerances(function: &DynFunction, inputs: &Inputs) -> Result<Vec<f64>> {
+    let problem = internal::problem(function, &inputs.specs()?)?;
+    let graph = &problem.graph;
+    let mut carried: Vec<f64> = Vec::with_capacity(graph.ids().len());
+    for node in graph.ids().map(|id| &graph[id]) {
+        let own = if rounds(graph, node) { tolerance(node.dtype) } else { 0.0 };
+        let coarsest = node.operands.iter().map(|operand| carried[operand.index()]).fold(own, f64::max);
+        carried.push(if node.dtype.is_float() { coarsest } else { 0.0 });
+    }
+    Ok(problem.outputs.iter().map(|output| carried[output.node.index()]).collect())
+}
+
+/// Whether a node makes new values, and does not only move, choose or widen those of its operands.
+fn rounds(graph: &Graph, node: &Node) -> bool {
+    match node.op {
+        Op::Apply(ScalarOp::Cast(to)) => graph[node.operands[0]].dtype.bytes() >= to.bytes(),
+        Op::Apply(op) => op != ScalarOp::Select,
+        Op::Reduce(..) | Op::Fold(_) => true,
+        _ => false,
+    }
+}
+
 /// The allowed difference, as a part of an element's size plus the tensor's spread. It covers a sum in
 /// another order, and a few roundings to half precision that fall the other way.
-fn tolerance(dtype: DType) -> f64 {
+fn tolerance(dtype: ir::DType) -> f64 {
     match dtype {
-        DType::F64 => 1e-10,
-        DType::F32 => 1e-4,
-        DType::F16 => 4.0 * half::f16::EPSILON.to_f64(),
-        DType::BF16 => 4.0 * half::bf16::EPSILON.to_f64(),
+        ir::DType::F64 => 1e-10,
+        ir::DType::F32 => 1e-4,
+        ir::DType::F16 => 4.0 * half::f16::EPSILON.to_f64(),
+        ir::DType::BF16 => 4.0 * half::bf16::EPSILON.to_f64(),
         _ => 0.0,
     }
 }
@@ -103,10 +130,10 @@ fn spread(dtype: DType, bytes: &[u8]) -> f64 {
     (sample.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / count).sqrt()
 }
 
-fn compare(dtype: DType, found: &[u8], expected: &[u8]) -> Result<()> {
+fn compare(dtype: DType, tolerance: f64, found: &[u8], expected: &[u8]) -> Result<()> {
     /// Equal runs of this many bytes are passed over without being decoded.
     const RUN: usize = 64;
-    let (size, tolerance, spread) = (dtype.bytes(), tolerance(dtype), spread(dtype, expected));
+    let (size, spread) = (dtype.bytes(), spread(dtype, expected));
     let differs = |&at: &usize| {
         let (a, b) = (elements::read(dtype, &found[at..]), elements::read(dtype, &expected[at..]));
         if !dtype.is_float() {
@@ -155,9 +182,12 @@ mod tests {
         for &dtype in DType::ALL {
             let values = |wrong: usize| (0..1001).map(move |at| f64::from((at % 2 == 0) != (at == wrong)));
             let expected = bytes(dtype, values(usize::MAX));
-            compare(dtype, &expected, &expected).unwrap();
+            let coarsest = tolerance(ir::DType::BF16);
+            compare(dtype, coarsest, &expected, &expected).unwrap();
             for wrong in [0, 499, 1000] {
-                let error = compare(dtype, &bytes(dtype, values(wrong)), &expected).unwrap_err().to_string();
+                let error = compare(dtype, coarsest, &bytes(dtype, values(wrong)), &expected)
+                    .unwrap_err()
+                    .to_string();
                 assert!(
                     error.starts_with(&format!("1 of 1001 elements are wrong; the first, number {wrong},"))
                 );
@@ -166,11 +196,20 @@ mod tests {
     }
 
     #[test]
+    fn an_output_is_held_to_the_coarsest_rounding_on_its_way_and_not_to_its_inputs() {
+        let file = "[a]
+            program = 'a = gelu(x) * w; b = sum(tril(x) * w); c = cast(exp(w), f64); d = exp(cast(x, f64)); e = x[0]'
+            inputs = { x = 'bf16[4,4]', w = 'f32[4]' }";
+        let (function, inputs) = super::super::parse(file).unwrap()[0].program().unwrap();
+        assert_eq!(tolerances(&function, &inputs).unwrap(), [1.0 / 32.0, 1e-4, 1e-4, 1e-10, 0.0]);
+    }
+
+    #[test]
     fn rounding_passes_but_a_stray_nan_or_infinity_does_not() {
         let passes = |found: f64, expected: f64| {
             let [found, expected] =
                 [found, expected].map(|value| bytes(DType::F32, [value, 1.0].into_iter()));
-            compare(DType::F32, &found, &expected).is_ok()
+            compare(DType::F32, tolerance(ir::DType::F32), &found, &expected).is_ok()
         };
         assert!(passes(3.000_001, 3.0) && passes(-f64::NAN, f64::NAN) && passes(-0.0, 0.0));
         assert!(!passes(3.01, 3.0));
