@@ -131,6 +131,17 @@ fn a_failed_run_leaves_the_output_file_as_it_was() {
     assert_eq!(left.filter(|name| name != "cache").count(), 0);
 }
 
+#[cfg(target_os = "linux")]
+fn has_unnamed_files(folder: &Folder) -> bool {
+    use std::os::unix::fs::OpenOptionsExt;
+    std::fs::File::options().write(true).custom_flags(libc::O_TMPFILE).open(folder.path("")).is_ok()
+}
+
+#[cfg(all(unix, not(target_os = "linux")))]
+fn has_unnamed_files(_: &Folder) -> bool {
+    false
+}
+
 #[test]
 #[cfg(unix)]
 fn a_write_that_is_cut_off_leaves_the_output_file_as_it_was() {
@@ -138,11 +149,19 @@ fn a_write_that_is_cut_off_leaves_the_output_file_as_it_was() {
     for name in NAMES {
         folder.write(name, "precious");
         let run = format!("ulimit -f 8; ulimit -c 0; \"$CLI\" run 'y = ones([100000])' --out {name}");
-        folder.shell(&format!("trap '' XFSZ; {run}")).fails(&[name, "too large"]);
+        let failed = folder.shell(&format!("trap '' XFSZ; {run}"));
+        failed.fails(&[name, "too large"]);
+        assert!(failed.err.starts_with("error: ") && failed.err.lines().count() == 1, "{}", failed.err);
         // Here the limit kills the process in the middle of its write.
         assert_eq!(folder.shell(&format!("{run}; kill -l $?")).ok(), "XFSZ\n");
         assert_eq!(folder.read(name), b"precious");
     }
+    // Where a file system has no unnamed files, it is the next run that clears up.
+    if !has_unnamed_files(&folder) {
+        folder.hotfuse(&["run", "y = 1", "--out", NAMES[0]]).ok();
+    }
+    let left = std::fs::read_dir(folder.path("")).unwrap().map(|entry| entry.unwrap().file_name());
+    assert_eq!(left.filter(|name| name != "cache").count(), NAMES.len());
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Tensor files: `.npy`, `.npz` and `.safetensors`. Only the tensors that are asked for are read.
 
+mod draft;
 mod npy;
 mod npz;
 mod safetensors;

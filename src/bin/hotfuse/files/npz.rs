@@ -1,7 +1,7 @@
 //! NumPy's `.npz` format: a zip archive of `.npy` files, compressed or not.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use anyhow::{Context, Result, ensure};
 use hotfuse::{Device, Spec, Tensor};
@@ -60,12 +60,59 @@ impl<R: Read + Seek> Source for File<R> {
 }
 
 pub fn write(to: impl Write + Seek, tensors: &[(&str, &Tensor)]) -> Result<()> {
-    let mut archive = ZipWriter::new(to);
+    let mut to = Deferring { to, outcome: Ok(()), position: 0, end: 0 };
+    let mut archive = ZipWriter::new(&mut to);
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
     for (name, tensor) in tensors {
         archive.start_file(format!("{name}.npy"), options)?;
         npy::write(&mut archive, tensor).with_context(|| format!("output `{name}`"))?;
     }
     archive.finish()?;
-    Ok(())
+    Ok(to.outcome?)
+}
+
+/// An empty file that keeps its first error for later, and from then on only counts. An archive that has seen an
+/// error tries to finish when it is dropped, and prints that second failure to standard error.
+struct Deferring<W> {
+    to: W,
+    outcome: io::Result<()>,
+    position: u64,
+    end: u64,
+}
+
+impl<W> Deferring<W> {
+    fn attempt(&mut self, action: impl FnOnce(&mut W) -> io::Result<()>) {
+        if self.outcome.is_ok() {
+            self.outcome = action(&mut self.to);
+        }
+    }
+}
+
+impl<W: Write> Write for Deferring<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.attempt(|to| to.write_all(bytes));
+        self.position += bytes.len() as u64;
+        self.end = self.end.max(self.position);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.attempt(W::flush);
+        Ok(())
+    }
+}
+
+impl<W: Seek> Seek for Deferring<W> {
+    fn seek(&mut self, from: SeekFrom) -> io::Result<u64> {
+        let position = match from {
+            SeekFrom::Start(position) => position,
+            SeekFrom::Current(distance) => self.position.saturating_add_signed(distance),
+            SeekFrom::End(distance) => self.end.saturating_add_signed(distance),
+        };
+        if position != self.position {
+            self.attempt(|to| to.seek(SeekFrom::Start(position)).map(drop));
+            self.position = position;
+        }
+        Ok(position)
+    }
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use hotfuse::Tensor;
 
+use super::draft::Draft;
 use super::{npy, npz, safetensors};
 
 enum Format {
@@ -52,15 +53,11 @@ impl Destination {
     }
 
     pub fn write(&self, tensors: &[(&str, &Tensor)]) -> Result<()> {
-        // `File::create_new` gives the permissions that the umask allows; a temporary file's own are private.
-        let temporary = tempfile::Builder::new()
-            .prefix(".hotfuse-")
-            .make_in(self.folder(), |path| fs::File::create_new(path))
-            .context("cannot create a file in its folder")?;
+        let draft = Draft::new(self.folder()).context("cannot create a file in its folder")?;
         if let Ok(existing) = fs::metadata(&self.path) {
-            temporary.as_file().set_permissions(existing.permissions())?;
+            draft.file().set_permissions(existing.permissions())?;
         }
-        let mut to = BufWriter::new(temporary.as_file());
+        let mut to = BufWriter::new(draft.file());
         match self.format {
             Format::Npy => tensors.iter().try_for_each(|(_, tensor)| npy::write(&mut to, tensor))?,
             Format::Npz => npz::write(&mut to, tensors)?,
@@ -68,8 +65,6 @@ impl Destination {
         }
         to.flush()?;
         drop(to);
-        temporary.as_file().sync_all()?;
-        temporary.persist(&self.path).map_err(|failure| failure.error)?;
-        Ok(())
+        Ok(draft.publish(&self.path)?)
     }
 }
