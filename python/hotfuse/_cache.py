@@ -6,6 +6,7 @@ import functools
 import logging
 import os
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +28,7 @@ _MOST_ALIKE = 256
 _MOST_SPENT = 16
 
 
-def _no_call(args: object, kwargs: object, out: object) -> None:
+def _no_call(*args: object) -> None:
     return None
 
 
@@ -35,7 +36,7 @@ class Variant:
     """The traces that share a guard."""
 
     def __init__(self, traced: Traced) -> None:
-        self.fingerprint = traced.fingerprint()
+        self.fingerprint: Hashable = traced.fingerprint()
         self.read = traced.guard.reader(traced.input_names)
         self.objects = traced.guard.reader(traced.object_names) if traced.object_names else None
         self.traces: dict[tuple[str, tuple[Layout, ...]], Trace] = {}
@@ -45,9 +46,19 @@ class Variant:
             self.library, functools.partial(_find, self.traces), None
         )
 
+        forget = functools.partial(_forget, weakref.ref(self))
+        self._watchers = [weakref.ref(each, forget) for each in traced.guard.referents() if each is not None]
+
     def run(self, trace: Trace, inputs: tuple[Any, ...], args: Any, kwargs: Any, out: Any) -> Any:
         """Runs one of its traces."""
         return trace.run(inputs, out, (self.objects and self.objects(args, kwargs, out)) or ())
+
+
+def _forget(reference: weakref.ref[Variant], _: object) -> None:
+    """Frees the traces that were for an object which has gone."""
+    if variant := reference():
+        variant.traces.clear()
+        variant.read, variant.call, variant.fingerprint = _no_call, _no_call, None
 
 
 def _find(
@@ -121,9 +132,10 @@ class Cache:
         fingerprint, alike = traced.fingerprint(), self._variants.get(key, [])
         variant = next((each for each in alike if each.fingerprint == fingerprint), None) or Variant(traced)
         variant.traces[variant.library.describe(traced.inputs)] = traced.trace
+        others = [each for each in alike if each is not variant and each.traces]
         # Other threads may be going through the old list.
-        self._variants[key] = [variant, *(each for each in alike if each is not variant)][:_MOST_ALIKE]
-        if len(alike) == _MOST_ALIKE:
+        self._variants[key] = [variant, *others[: _MOST_ALIKE - 1]]
+        if len(others) >= _MOST_ALIKE:
             self._note_spent("a number or an object that it reads keeps changing")
 
     def _note_spent(self, reason: str) -> None:
@@ -135,7 +147,7 @@ class Cache:
 
 def _token(value: object) -> Hashable:
     """What narrows the search for a guard, at little cost."""
-    cls = type(value)
+    cls: Any = type(value)
     if cls is int or cls is str:
         return value
     return id(value) if cls.__eq__ is object.__eq__ and has_identity(value) else cls

@@ -84,9 +84,9 @@ class Function:
 def fuse(body: Callable[..., Any]) -> Function:
     """Makes a function of expressions into one of arrays, compiled once for each set of shapes and dtypes.
 
-    It does what `body` would on the same arguments, or raises an error. Arrays and floats, also inside tuples,
-    lists and dicts, reach `body` as expressions, so a new value of a float compiles nothing. Whatever else
-    `body` reads is a constant, and a new value of it is a new trace.
+    It does what `body` would on the same arguments, or raises an error. Arrays and floats, also inside
+    tuples, lists and dicts, reach `body` as expressions, so a new value of a float compiles nothing. Whatever
+    else `body` reads is a constant, and a new value of it is a new trace.
     """
     return Function(body)
 

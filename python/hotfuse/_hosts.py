@@ -49,7 +49,7 @@ class Host:
             raise _mixed({self, host_of(array) or self})
 
     def answers(self, array: Any) -> dict[str, object]:
-        """By its attribute, each fact about an array that a trace depends on, besides its class and layout."""
+        """The facts about an array that a trace depends on, besides class and layout, by attribute."""
         return {}
 
     def same_contents(self, array: Any) -> Callable[[Any], bool] | None:
@@ -220,7 +220,8 @@ class _Jax(Host):
 _jax_on = functools.cache(_Jax)
 
 
-def _torch() -> Host:
+def torch_host() -> Host:
+    """PyTorch, which must be imported already."""
     from ._torch.host import TORCH
 
     return TORCH
@@ -230,7 +231,7 @@ numpy_host = functools.cache(_NumPy)
 
 # A library's module, its class of arrays, and its host. None is imported unless the user has done so.
 _LIBRARIES: list[tuple[str, str, Callable[[], Host]]] = [
-    ("torch", "Tensor", _torch),
+    ("torch", "Tensor", torch_host),
     ("numpy", "ndarray", numpy_host),
     ("cupy", "ndarray", functools.cache(_CuPy)),
     ("jax", "Array", _jax_on),

@@ -20,9 +20,9 @@ Pack = Callable[[tuple[Any, ...]], object] | None
 class Functions:
     """The engine's functions for the traces of one of the user's.
 
-    The engine knows one body for each set of shapes and dtypes, and stops compiling extents in once a function
-    has met a few. So traces of other shapes share a function, and only those that differ at the same shapes
-    are kept apart.
+    The engine knows one body for each set of shapes and dtypes, and stops compiling extents in once a
+    function has met a few. So traces of other shapes share a function, and only those that differ at the same
+    shapes are kept apart.
     """
 
     def __init__(self) -> None:

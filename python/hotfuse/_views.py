@@ -145,7 +145,7 @@ def _memory_order(shape: Sequence[int], strides: Sequence[int]) -> Permute:
     order, count = sorted(range(len(shape)), key=lambda axis: -strides[axis]), 1
     for axis in reversed(order):
         if shape[axis] > 1 and strides[axis] != count:
-            raise Error("only a dense layout is read as another")
+            raise Error("reading memory in a layout that is not dense is not supported")
         count *= shape[axis]
     return Permute(tuple(order))
 
@@ -154,6 +154,8 @@ def reread(
     own_shape: Sequence[int], own_strides: Sequence[int], shape: Sequence[int], strides: Sequence[int]
 ) -> list[View]:
     """All of a dense array's memory in another dense layout, as PyTorch's pools make channels-last."""
+    if math.prod(shape) != math.prod(own_shape):
+        raise Error("reading part of an array's memory in another layout is not supported")
     order = _memory_order(shape, strides)
     in_memory = Reshape(tuple(shape[axis] for axis in order.order))
     return [_memory_order(own_shape, own_strides), in_memory, order.inverse()]

@@ -17,10 +17,15 @@ def sharing(tensors):
     return [[bool(x.numel() and y.numel()) and torch._C._is_alias_of(x, y) for y in tensors] for x in tensors]
 
 
+def assert_laid_out_alike(ours, theirs):
+    """Two lists of tensors agree in dtypes, shapes, strides, `requires_grad` and shared memory."""
+    for describe in [lambda tensors: list(map(facts, tensors)), sharing]:
+        assert describe(ours) == describe(theirs), f"{describe(ours)} is not {describe(theirs)}"
+
+
 def assert_same(ours, theirs, **tolerances):
-    """Two lists of tensors agree in values, dtypes, shapes, strides, `requires_grad` and shared memory."""
-    assert list(map(facts, ours)) == list(map(facts, theirs))
-    assert sharing(ours) == sharing(theirs)
+    """They agree in values too."""
+    assert_laid_out_alike(ours, theirs)
     assert_close(ours, theirs, equal_nan=True, **tolerances)
 
 

@@ -1,7 +1,7 @@
 """Seeded random PyTorch programs, as source text, with their inputs.
 
-The data are small multiples of a quarter, so that most values are exact in any order. A step, a kink or a tie is
-applied only to values that are, since it would turn a rounding into a difference.
+The data are small multiples of a quarter, so that most values are exact in any order. A step, a kink or a tie
+is applied only to values that are, since it would turn a rounding into a difference.
 """
 
 import random
@@ -17,27 +17,35 @@ OTHERS = [torch.int64, torch.int32, torch.uint8, torch.bool]
 HALVES = [torch.float16, torch.bfloat16]
 
 # In a template, `a`, `b` and `c` are tensors, `d` and `e` axes of `a`, `n` a number and `t` a dtype.
-EXACT = """{a} + {b};{a} - {b};{a} * {b};{a} * {n};{n} - {a};{a} + {n};{n} * {a};-{a};{a} / 2;{a}.square()
-torch.add({a}, {b}, alpha=2);torch.addcmul({a}, {b}, {c});torch.addcmul({a}, {b}, {c}, value={n});{a}.to({t})
-{a}.type_as({b});{a}.clone();{a}.contiguous();{a}.clone(memory_format=torch.contiguous_format);{a}.detach()
-{a}.contiguous(memory_format=torch.channels_last);{a}.sum({d});{a}.sum();{a}.sum({d}, keepdim=True);{a}.flip({d})
-{a}.roll(1, {d});torch.cat([{a}, {b}], {d});torch.stack([{a}, {a} * 2], {d});F.pad({a}, (1, 2), value={n});{a}.tril()
-torch.zeros_like({a});torch.full_like({a}, {n});{a}.new_ones({a}.shape);{a}.repeat([2] + [1] * ({a}.ndim - 1))
-{a} + torch.arange({a}.shape[-1], device={a}.device);{a} * torch.tensor(0.5);Reversed.apply({a});Scaled.apply({a}, {b})
-{a} * 2 if settings.flag else {a} + 1;{a} + {a}.requires_grad;{a} * {a}.is_contiguous();{a} * held;{a} + settings.weight
-{a}.t();{a}.transpose({d}, {e});{a}.movedim({d}, {e});{a}.unsqueeze({d});{a}.squeeze();{a}.reshape(-1);{a}.flatten(1)
-{a}.view({a}.shape);{a}[0];{a}[-1];{a}[1:];{a}[..., ::2];{a}[:, :1];{a}[None];{a}.narrow({d}, 1, 1);{a}.diagonal()
+EXACT = """
+{a} + {b};{a} - {b};{a} * {b};{a} * {n};{n} - {a};{a} + {n};{n} * {a};-{a};{a} / 2;{a}.square()
+torch.add({a}, {b}, alpha=2);torch.addcmul({a}, {b}, {c});torch.addcmul({a}, {b}, {c}, value={n})
+{a}.to({t});{a}.type_as({b});{a}.clone();{a}.contiguous();{a}.clone(memory_format=torch.contiguous_format)
+{a}.detach();{a}.contiguous(memory_format=torch.channels_last);{a}.sum({d});{a}.sum()
+{a}.sum({d}, keepdim=True);{a}.flip({d});{a}.roll(1, {d});torch.cat([{a}, {b}], {d})
+torch.stack([{a}, {a} * 2], {d});F.pad({a}, (1, 2), value={n});{a}.tril();torch.zeros_like({a})
+torch.full_like({a}, {n});{a}.new_ones({a}.shape);{a}.repeat([2] + [1] * ({a}.ndim - 1))
+{a} + torch.arange({a}.shape[-1], device={a}.device);{a} * torch.tensor(0.5);Reversed.apply({a})
+Scaled.apply({a}, {b});{a} * 2 if settings.flag else {a} + 1;{a} + {a}.requires_grad
+{a} * {a}.is_contiguous();{a} * held;{a} + settings.weight;{a}.t();{a}.transpose({d}, {e})
+{a}.movedim({d}, {e});{a}.unsqueeze({d});{a}.squeeze();{a}.reshape(-1);{a}.flatten(1);{a}.view({a}.shape)
+{a}[0];{a}[-1];{a}[1:];{a}[..., ::2];{a}[:, :1];{a}[None];{a}.narrow({d}, 1, 1);{a}.diagonal()
 {a}.expand(2, *{a}.shape);{a}.expand_as({b});{a}.chunk(2, {d})[-1];{a}.unbind({d})[0];{a}.select({d}, 0)"""
-STEPS = """{a}.abs();{a}.relu();F.leaky_relu({a}, {n});{a}.clamp(-1, {n});torch.maximum({a}, {b});{a} > {b};{a} <= {n}
-{a} == {b};torch.where({a} > 0, {b}, {c});torch.where({a} > 0, {b}, {n});{a}.masked_fill({b} > 0, {n});{a}.floor()
-{a}.sign();{a}.amax({d});{a}.max({d}).values;{a}.argmin({d});({a} > 0).any({d});({a} // ({b}.abs() + 1)).detach()
-{a} % 2;F.hardtanh({a});F.max_pool2d({a}, 2, 1);{a}.long();({a} > 0) & ({b} < 1);F.l1_loss({a}, {b}, reduction='none')"""
-ROUNDED = """{a}.sigmoid();{a}.tanh();{a}.sin();F.gelu({a});F.silu({a});F.logsigmoid({a});F.softplus({a});{a}.mean({d})
-{a} / ({b} * {b} + 1);({a} * {a} + 1).sqrt();({a} * {a} + 1).log();{a}.softmax({d});F.log_softmax({a}, {d})
-{a}.logsumexp({d});{a}.var({d}, correction=0);F.layer_norm({a}, {a}.shape[-1:], eps=0.5);F.mse_loss({a}, {b})
-F.rms_norm({a}, {a}.shape[-1:], eps=0.5);F.group_norm({a}, 1, eps=0.5);F.avg_pool2d({a}, 2, 1);torch.lerp({a}, {b}, {n})
+STEPS = """
+{a}.abs();{a}.relu();F.leaky_relu({a}, {n});{a}.clamp(-1, {n});torch.maximum({a}, {b});{a} > {b}
+{a} <= {n};{a} == {b};torch.where({a} > 0, {b}, {c});torch.where({a} > 0, {b}, {n})
+{a}.masked_fill({b} > 0, {n});{a}.floor();{a}.sign();{a}.amax({d});{a}.max({d}).values;{a}.argmin({d})
+({a} > 0).any({d});({a} // ({b}.abs() + 1)).detach();{a} % 2;F.hardtanh({a});F.max_pool2d({a}, 2, 1)
+{a}.long();({a} > 0) & ({b} < 1);F.l1_loss({a}, {b}, reduction='none')"""
+ROUNDED = """
+{a}.sigmoid();{a}.tanh();{a}.sin();F.gelu({a});F.silu({a});F.logsigmoid({a});F.softplus({a});{a}.mean({d})
+{a} / ({b} * {b} + 1);({a} * {a} + 1).sqrt();({a} * {a} + 1).log();{a}.softmax({d})
+F.log_softmax({a}, {d});{a}.logsumexp({d});{a}.var({d}, correction=0)
+F.layer_norm({a}, {a}.shape[-1:], eps=0.5);F.mse_loss({a}, {b});F.rms_norm({a}, {a}.shape[-1:], eps=0.5)
+F.group_norm({a}, 1, eps=0.5);F.avg_pool2d({a}, 2, 1);torch.lerp({a}, {b}, {n})
 F.batch_norm({a}, None, None, training=True, eps=0.5);torch.addcdiv({a}, {b}, {c} * {c} + 1.0)"""
-UPDATES = """{a} += {b};{a} -= {n} * {b};{a} *= {n};{a}.mul_({b});{a}.add_({b}, alpha={n});{a}.neg_();{a}.copy_({b})
+UPDATES = """
+{a} += {b};{a} -= {n} * {b};{a} *= {n};{a}.mul_({b});{a}.add_({b}, alpha={n});{a}.neg_();{a}.copy_({b})
 {a}.zero_();{a}.fill_({n});{a}[0] = {n};{a}[..., -1] = {b}.sum();{a}[1:] *= 2;{a}[..., ::2] += 1
 {a}.addcmul_({b}, {c}, value={n})"""
 STEP_UPDATES = "{a}.relu_();{a}.clamp_(-1, 1);{a}.masked_fill_({b} > 0, {n});F.relu({a}, inplace=True)"
@@ -143,14 +151,15 @@ class Program:
         self._note(variables)
         for _ in range(60):
             kind = rng.choices(*zip(*KINDS, strict=True))[0]
-            template = rng.choice(re.split("[;\n]", kind))
+            template = rng.choice(re.split("[;\n]", kind.strip()))
             # Later variables are likelier, which makes chains.
             a, b, c = rng.choices(self.names, range(1, len(self.names) + 1), k=3)
             used = [name for key, name in zip("abc", (a, b, c), strict=True) if f"{{{key}}}" in template]
             is_update, is_rounded = kind in (UPDATES, STEP_UPDATES, ROUNDED_UPDATES), rounded & set(used)
             shares = {name for name in self.names if torch._C._is_alias_of(variables[name], variables[a])}
             is_step = kind in (STEPS, STEP_UPDATES) or re.search(r"to\(|type_as|copy_|\] = ", template)
-            # Eager's own result is undefined where an update reads what it writes, or writes an element twice.
+            # Eager's own result is undefined where an update reads what it writes, or writes an element
+            # twice.
             is_undefined = is_update and (shares & set(used[1:]) or 0 in variables[a].stride())
             if (is_step and is_rounded) or is_undefined:
                 continue

@@ -1,4 +1,4 @@
-"""PyTorch's own samples and error inputs, through the decorator and the back end, for each operation they take.
+"""PyTorch's samples and error inputs, through the decorator and the back end, for each operation they take.
 
 A few samples of each run by default. `HOTFUSE_TEST_SCALE=20` runs twenty times as many, in more dtypes.
 """
@@ -12,7 +12,7 @@ import warnings
 
 import pytest
 import torch
-from compare import assert_same, gradients
+from compare import assert_laid_out_alike, gradients
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -21,9 +21,10 @@ from hotfuse import _native
 
 SCALE = int(os.environ.get("HOTFUSE_TEST_SCALE", "1"))
 DTYPES = [torch.float32, *[torch.int64, torch.bfloat16, torch.float64, torch.bool, torch.uint8] * (SCALE > 1)]
+TOLERANCES = {torch.bfloat16: 2e-2, torch.float16: 2e-3, torch.float32: 2e-5, torch.float64: 1e-7}
 BATCHES = 4 * min(SCALE, 16)
 # What the decorator says of an operation, a dtype, a size or a question about data that it lacks.
-LACKS = "is not supported|not known while tracing|past the limit|the limit is|only a dense layout|one device"
+LACKS = "is not supported|not known while tracing|past the limit|the limit is|one device"
 # Their results are random, or are whatever was in memory.
 UNDEFINED = (
     "empty|rand|dropout|normal|uniform|bernoulli|multinomial|cauchy|geometric|exponential|rrelu|resize"
@@ -61,17 +62,30 @@ def copied(arguments):
     return tree_map_only(torch.Tensor, copy, arguments)
 
 
+def dtypes_of(op, device):
+    supported = op.supported_dtypes(device)
+    return [dtype for dtype in DTYPES if dtype in supported] or list(supported & {torch.int64})
+
+
 def samples_of(op, dtype, device):
-    if dtype not in op.supported_dtypes(device):
-        return []
     tracks = (
         op.supports_autograd and dtype in op.supported_backward_dtypes(device) and dtype.is_floating_point
     )
     samples = list(itertools.islice(op.sample_inputs(device, dtype, requires_grad=tracks), 30 * SCALE))
-    chosen = random.Random(op.name).sample(samples, min(len(samples), 2 * SCALE))
-    # Every other one is laid out oddly, unless the operation reads strides.
-    is_odd = itertools.cycle([False, "strided" not in op.name and "view" not in op.name])
-    return [arguments_of(sample.noncontiguous() if next(is_odd) else sample) for sample in chosen]
+    chosen = samples[:1] + random.Random(op.name).sample(samples[1:], min(len(samples[1:]), 2 * SCALE))
+    is_odd = itertools.cycle([False, "strided" not in op.name])
+    return [
+        tree_map_only(torch.Tensor, rotated if next(is_odd) else lambda x: x, arguments_of(each))
+        for each in chosen
+    ]
+
+
+def rotated(x):
+    """With the second axis innermost, as in channels-last, or for a matrix transposed."""
+    if x.ndim < 2 or x.layout is not torch.strided:
+        return x
+    axis = int(x.ndim > 2)
+    return x.detach().movedim(axis, -1).contiguous().movedim(-1, axis).requires_grad_(x.requires_grad)
 
 
 def observe(function, arguments):
@@ -87,22 +101,41 @@ def observe(function, arguments):
     )
 
 
-def assert_alike(ours, theirs):
-    dtypes = {x.dtype for x in theirs[0]}
-    tolerance = (
-        5e-2 if dtypes & {torch.bfloat16, torch.float16} else 1e-4 if torch.float32 in dtypes else 1e-7
-    )
-    assert_same(ours[0], theirs[0], rtol=tolerance, atol=tolerance)
+def assert_alike(ours, theirs, exact):
+    """`exact` gives what eager does in f64."""
+    tolerance = max(TOLERANCES.get(x.dtype, 0) for x in theirs[0]) if theirs[0] else 0
+    assert_laid_out_alike(ours[0], theirs[0])
     assert ours[1] == theirs[1]
+    assert_near(ours[0], theirs[0], tolerance, lambda: exact()[0])
     try:
         expected = theirs[2]()
     except RuntimeError:
         return
-    # The terms of a sum are rounded, so its error follows from the greatest of them.
-    greatest = max(
-        [1, *(g.nan_to_num(0, 0, 0).abs().max().item() for g in expected if g is not None and g.numel())]
-    )
-    assert_close(ours[2](), expected, rtol=tolerance, atol=tolerance * greatest, equal_nan=True)
+    assert_near(ours[2](), expected, tolerance, lambda: exact()[2]())
+
+
+def assert_near(ours, theirs, tolerance, exact):
+    """Each value is near eager's, or else no further from the exact one than twice eager's worst."""
+    assert [x is None for x in ours] == [x is None for x in theirs]
+    for number, (mine, eager) in enumerate(zip(ours, theirs, strict=True)):
+        allowed = tolerance if mine is not None and mine.is_floating_point() else 0
+        try:
+            assert_close(mine, eager, rtol=allowed, atol=allowed, equal_nan=True)
+        except AssertionError:
+            if not allowed:
+                raise
+            truth = exact()[number].double()
+            worst = (eager - truth).nan_to_num(0, 0, 0).abs().max().item()
+            assert_close(
+                mine, truth, rtol=allowed, atol=allowed + 2 * worst, equal_nan=True, check_dtype=False
+            )
+
+
+def widened(arguments):
+    def wide(x):
+        return x.detach().double().requires_grad_(x.requires_grad) if x.is_floating_point() else x
+
+    return tree_map_only(torch.Tensor, wide, arguments)
 
 
 def lacks(error):
@@ -117,7 +150,8 @@ def compiled(function, backend="hotfuse"):
 def failure(function, wrapped, arguments):
     """What goes wrong in a call that eager takes, if anything does."""
     try:
-        assert_alike(observe(wrapped, arguments), observe(function, arguments))
+        ours, theirs = (observe(each, arguments) for each in (wrapped, function))
+        assert_alike(ours, theirs, lambda: observe(function, widened(arguments)))
     except Exception as error:
         return error
     return None
@@ -133,7 +167,8 @@ def is_taken_by_eager(function, arguments):
 
 def described(op, error, arguments):
     shapes = tree_map_only(torch.Tensor, lambda x: f"{x.dtype}{list(x.shape)}{x.stride()}", arguments)
-    return f"{op.name}.{op.variant_test_name} {shapes}: {type(error).__name__}: {str(error)[:300]}"
+    message = " ".join(str(error).split())[:300]
+    return f"{op.name}.{op.variant_test_name} {shapes}: {type(error).__name__}: {message}"
 
 
 @pytest.fixture
@@ -148,7 +183,7 @@ def test_samples_give_eager_s_results_and_error_inputs_raise(batch, device, quie
     failures, table, taken = [], {name for name, _, _ in _native.operations()}, []
     for op in operations()[batch::BATCHES]:
         function, cases = function_of(op), []
-        for arguments in (each for dtype in DTYPES for each in samples_of(op, dtype, device)):
+        for arguments in (each for dtype in dtypes_of(op, device) for each in samples_of(op, dtype, device)):
             if not is_taken_by_eager(function, arguments):
                 continue
             error = failure(function, hf.fuse(function), arguments)

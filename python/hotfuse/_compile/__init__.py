@@ -47,7 +47,7 @@ def backend(module: fx.GraphModule, inputs: Sequence[object], **settings: object
         partition_fn=partition,
         keep_inference_input_mutations=True,
     )
-    with Faithful():
+    with Faithful():  # type: ignore[no-untyped-call]
         compiled = compiler(module, inputs)
 
     def run(*args: Any) -> Any:

@@ -58,7 +58,7 @@ def _refusal(node: Node, allocates: bool) -> str:
 
 
 def _starts_at_its_source(node: Node) -> bool:
-    """An explicit offset counts from the start of the memory, and nothing guards where an input lies in that."""
+    """An explicit offset counts from the memory's start, and nothing guards where an input lies in it."""
     source, count = node.args[0], 3 if node.operation == "as_strided" else 4
     offset = node.args[count] if len(node.args) > count else node.kwargs.get("storage_offset")
     while source.target in VIEWS or source.target is operator.getitem:

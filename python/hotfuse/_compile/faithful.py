@@ -61,9 +61,9 @@ class Faithful(TorchDispatchMode):
             return found
         results = list(found) if isinstance(found, list | tuple) else [found]
         try:
-            arguments = replace(replace((args, kwargs), Tensor, _like), _SYMBOLIC, _hint)
+            given, named = replace(replace((args, kwargs), Tensor, _like), _SYMBOLIC, _hint)
             fakes = list(map(_like, results))
-            expected = instances(eager.results(operation, *arguments, [fake.shape for fake in fakes]), Like)
+            expected = instances(eager.results(operation, given, named, [fake.shape for fake in fakes]), Like)
         except (_Unknown, Error):
             # What eager refuses is left to it, so it does so when the graph runs.
             return found

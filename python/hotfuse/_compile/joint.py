@@ -40,7 +40,7 @@ def _save_old_values(forward: fx.GraphModule, first_saved: int) -> None:
     stores = graph.find_nodes(op="call_function", target=aten.copy_.default)
     updated = {store.args[0] for store in stores}
     output = graph.output_node()
-    results = list(output.args[0])  # type: ignore[arg-type]
+    results: list[Any] = list(output.args[0])  # type: ignore[arg-type]
     for position, saved in list(enumerate(results))[first_saved:]:
         if isinstance(value := saved.meta.get("val"), torch.Tensor) and _base(saved) in updated:
             with graph.inserting_before(min(stores)):

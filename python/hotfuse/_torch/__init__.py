@@ -1,1 +1,1 @@
-"""All that knows PyTorch, and that `@hotfuse.fuse` and the `torch.compile` back end share or the former needs."""
+"""PyTorch as a host: how the decorator records and runs its tensors, and what the back end shares."""

@@ -14,7 +14,8 @@ from .eager import Like
 
 aten = torch.ops.aten
 
-# Takes the source, the layouts of the results, and the operation's other arguments. Gives each result's views.
+# Takes the source, the layouts of the results, and the operation's other arguments. Gives each result's
+# views.
 Viewer = Callable[..., list[list[View]]]
 
 
@@ -95,7 +96,7 @@ def _cudnn_batch_norm_backward(x: Any, g: Any, *args: Any) -> Any:
 
 
 # Operations that are recorded as the others that these functions call.
-REWRITES: dict[Any, Callable[..., Any]] = {
+REWRITES: dict[Any, Any] = {
     aten.native_batch_norm.default: _batch_norm,
     aten.cudnn_batch_norm.default: _cudnn_batch_norm,
     aten.cudnn_batch_norm_backward.default: _cudnn_batch_norm_backward,

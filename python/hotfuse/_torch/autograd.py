@@ -154,7 +154,7 @@ class _Tracked(Runner):
         for position, _, _ in self._updates:
             _require_writable([inputs[position]])
             kept[position] = inputs[position].clone()
-        outputs: Sequence[Any] = _Call.apply(self, *kept)
+        outputs: Sequence[Any] = _Call.apply(self, *kept)  # type: ignore[no-untyped-call]
         for (position, is_tracked, is_seen), new in zip(self._updates[::-1], outputs[::-1], strict=False):
             with torch.set_grad_enabled(is_tracked):
                 (inputs[position] if is_seen else inputs[position].data).copy_(new)
@@ -226,7 +226,8 @@ class _Tracked(Runner):
 
     def _backward(self, outputs: list[Any], seeds: list[Any]) -> list[Any]:
         sources = tuple(source for each in self._sources for source in each)
-        if any(isinstance(each, GradientEdge) and each.node.variable._backward_hooks for each in sources):
+        edges: list[Any] = [each for each in sources if isinstance(each, GradientEdge)]
+        if any(edge.node.variable._backward_hooks for edge in edges):
             raise Error(
                 "a tensor with hooks must be an argument of the fused function, to go to a `Function`"
             )

@@ -1,7 +1,8 @@
 """Asks PyTorch's own kernel what it makes of some arguments: whether it takes them, and what it gives.
 
-Fake tensors only imitate that, and differ in strides, in dtypes and in what they refuse. The kernel itself runs on
-tensors that are laid out like the real ones, and that are small unless the operation then refuses them.
+Fake tensors only imitate that, and differ in strides, in dtypes and in what they refuse. The kernel itself
+runs on tensors that are laid out like the real ones, and that are small unless the operation then refuses
+them.
 """
 
 from __future__ import annotations
@@ -70,12 +71,17 @@ def results(
     try:
         return _answer(function, real)
     except (RuntimeError, ValueError, IndexError, TypeError) as error:
-        raise refusal(type(error))(str(error)) from None
+        raise refusal(error) from None
+
+
+def refusal(error: Exception) -> Exception:
+    """PyTorch's error as ours, which can still be caught by its own class."""
+    cls: Any = type(error)
+    return _also_ours(cls)(str(error))
 
 
 @functools.cache
-def refusal(cls: type[Exception]) -> type[Exception]:
-    """Our error, which can also be caught as one of the class that PyTorch raises."""
+def _also_ours(cls: type[Exception]) -> type[Exception]:
     return Error if issubclass(Error, cls) else type("Error", (Error, cls), {"__module__": "hotfuse"})
 
 
@@ -83,7 +89,7 @@ def overlaps(shape: Sequence[int], strides: Sequence[int]) -> bool:
     """Whether two elements may share an address."""
     reach = 0
     for stride, extent in sorted(zip(strides, shape, strict=True)):
-        if extent > 1 and stride <= reach and math.prod(shape):
+        if extent > 1 and stride <= reach and all(shape):
             return True
         reach += stride * (extent - 1)
     return False
@@ -195,7 +201,9 @@ def _run(function: Callable[..., Any], arguments: Any, fill: Callable[..., torch
 
     def described(result: torch.Tensor) -> Like:
         return Like.of(
-            result, result.requires_grad, any(torch._C._is_alias_of(result, each) for each in memories)
+            result,
+            result.requires_grad,
+            any(result.untyped_storage() is each.untyped_storage() for each in memories),
         )
 
     args, kwargs = replace(arguments, Like, made)

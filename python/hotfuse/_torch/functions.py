@@ -106,8 +106,8 @@ class Functions(TorchFunctionMode):
         except (Error, TypeError):
             return None
         layouts = [each.layout for each in instances(proposal.outcome, Outcome)]
-        arguments = likes_of((args, kwargs), tracks=torch.is_grad_enabled())
-        found = eager.results(function, *arguments, [shape for _, shape, _ in layouts])
+        given, named = likes_of((args, kwargs), tracks=torch.is_grad_enabled())
+        found = eager.results(function, given, named, [shape for _, shape, _ in layouts])
         likes = instances(found, Like)
         if (
             isinstance(found, Like)

@@ -95,8 +95,8 @@ def _require_storage(tensor: torch.Tensor) -> None:
         has_memory = False
     if not has_memory:
         raise Error(
-            "a tensor has no memory, as when its storage was freed, it is only marked as zeros, or it is being "
-            "functionalized: pass a `clone()` of it, or call the function outside the transform"
+            "a tensor has no memory, as when its storage was freed, it is only marked as zeros, or it is "
+            "being functionalized: pass a `clone()` of it, or call the function outside the transform"
         )
 
 

@@ -55,3 +55,7 @@ class Node(torch.autograd.Function):
         pullback = Pullback(ctx.body, tuple(wanted), tuple(seed is not None for seed in seeds))
         gradients = iter(ACTIVE.recorder.call(pullback, (*ctx.operands, *given), {}))
         return None, None, *(next(gradients) if is_wanted else None for is_wanted in wanted)
+
+
+# Takes a body, its results and its operands.
+attach: Any = Node.apply

@@ -34,7 +34,7 @@ class Operations(TorchDispatchMode):
     """Records views, updates in place, and the operations that have a lowering."""
 
     def __init__(self, recorder: TorchRecorder) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._recorder, self._is_copying = recorder, False
 
     @classmethod
@@ -87,7 +87,7 @@ class Operations(TorchDispatchMode):
             return args[0]
         with self.on_top():
             rewrite = REWRITES.get(operation)
-            if rewrite or operation.has_kernel_for_dispatch_key(_COMPOSITE):
+            if rewrite or torch._C._dispatch_has_kernel_for_dispatch_key(operation.name(), _COMPOSITE):
                 return rewrite(*args, **kwargs) if rewrite else operation._op_dk(_COMPOSITE, *args, **kwargs)
         _refuse(operation, args)
 
@@ -102,7 +102,7 @@ class Operations(TorchDispatchMode):
             with torch._C._DisableTorchDispatch():
                 found = operation(*args, **kwargs)
         except (RuntimeError, IndexError) as error:
-            raise eager.refusal(type(error))(str(error)) from None
+            raise eager.refusal(error) from None
         likes = list(map(Like.of, instances(found, Tensor)))
         chains = enumerate(VIEWERS[operation](Like.of(source), likes, *rest, **kwargs))
 
@@ -118,7 +118,7 @@ class Operations(TorchDispatchMode):
 
     def _lowered(self, operation: Any, plain: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Records `plain`, with the results that eager gives for `operation`."""
-        recorder, likes = self._recorder, likes_of((args, kwargs))
+        recorder, (given, named) = self._recorder, likes_of((args, kwargs))
         if plain in NEED_STRIDES:
             _refuse(operation, args)
         try:
@@ -126,10 +126,12 @@ class Operations(TorchDispatchMode):
                 recorder.step(LOWERINGS[plain], args, without_placement(kwargs))
             )
         except (Error, TypeError) as error:
-            eager.results(operation, *likes)
+            eager.results(operation, given, named)
             raise Error(str(error)) from None
         refs = recorder.recording.accept(proposal)
-        found = eager.results(operation, *likes, list(map(recorder.recording.shape, instances(refs, Ref))))
+        found = eager.results(
+            operation, given, named, list(map(recorder.recording.shape, instances(refs, Ref)))
+        )
         if isinstance(found, Like):
             return self._fitted(refs, found, operation)
         return tuple(

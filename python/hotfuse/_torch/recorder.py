@@ -1,8 +1,9 @@
 """Records a body that works on PyTorch's tensors.
 
-The body gets real tensors with no memory, so PyTorch itself answers its questions, checks its arguments and keeps
-its autograd graph. `functions` records a function that the engine has as one step, with the engine's gradient.
-Any other goes on to ATen, and `operations` lowers what arrives there as the `torch.compile` back end does.
+The body gets real tensors with no memory, so PyTorch itself answers its questions, checks its arguments and
+keeps its autograd graph. `functions` records a function that the engine has as one step, with the engine's
+gradient. Any other goes on to ATen, and `operations` lowers what arrives there as the `torch.compile` back
+end does.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from torch.autograd.graph import GradientEdge
 from .. import _operations as hf
 from .._body import Outcome, Ref, instances, replace
 from .._dtype import DType
+from .._expr import ACTIVE
 from .._hosts import Host
 from .._native import Error
 from .._tracing.memory import Place
@@ -34,7 +36,7 @@ from .autograd import runner
 from .eager import Like, overlaps, refusal
 from .functions import Functions
 from .host import DTYPES
-from .nodes import Node
+from .nodes import Node, attach
 from .operations import Operations
 from .state import require_state
 from .tensor import Traced
@@ -94,7 +96,7 @@ class TorchRecorder(Recorder):
             torch.inference_mode(False),
             torch.set_grad_enabled(self._began_with_grad),
             torch.autograd.set_multithreading_enabled(False),
-            torch.autograd.graph.saved_tensors_hooks(self._pack, _unpack),
+            torch.autograd.graph.saved_tensors_hooks(_pack, _unpack),
             self._operations.on_top(),
         ):
             try:
@@ -143,7 +145,7 @@ class TorchRecorder(Recorder):
         if _tracks(operands):
             by_value = {self.read(each): each for each in operands}
             copies = [self._operations.copy(by_value[ref]) for ref in proposal.operands]
-            Node.apply(proposal.body, instances(results, (Traced, Number)), *copies)
+            attach(proposal.body, instances(results, (Traced, Number)), *copies)
         return results
 
     def _accept(self, proposal: Proposal, likes: Sequence[Like | None]) -> Any:
@@ -156,7 +158,7 @@ class TorchRecorder(Recorder):
         return replace(self.recording.accept(proposal), Ref, made)
 
     def _gradients(self, proposal: Proposal, likes: Sequence[Like | None]) -> Any:
-        """`hotfuse.grad` reads all that leads to its outputs, so to autograd it is a function of the inputs."""
+        """To autograd, `hotfuse.grad` is a function of the inputs, since it reads all before it."""
         if self.users_nodes:
             raise Error(
                 "`hotfuse.grad` does not see the `backward` of a `Function`: use `torch.autograd.grad`"
@@ -167,7 +169,7 @@ class TorchRecorder(Recorder):
             needed = set(self.recording.needed_by(refs := list(map(self.read, outputs))))
             inputs = [each for each in self.inputs if each.ref in needed]
             firsts = [self.starts[each].value if each in self.starts else each.traced for each in inputs]
-            Node.apply(self.recording.body([each.ref for each in inputs], refs), outputs, *firsts)
+            attach(self.recording.body([each.ref for each in inputs], refs), outputs, *firsts)
         return results
 
     def tensor(self, ref: Ref, like: Like) -> Traced:
@@ -217,11 +219,10 @@ class TorchRecorder(Recorder):
             self.reads.fickle = "forward-mode differentiation is on"
             with torch._C._DisableTorchDispatch():
                 if forward_ad.unpack_dual(real).tangent is not None:
-                    raise refusal(NotImplementedError)(
-                        "a fused function has no `jvp` for forward-mode tangents"
-                    )
+                    raise refusal(NotImplementedError("a fused function has no `jvp` for forward mode"))
         with torch.inference_mode(False), torch.enable_grad(), self._operations.on_top():
-            traced = leaf = Traced.like(place, real).requires_grad_(real.requires_grad)
+            traced = leaf = Traced.like(place, real)
+            leaf.requires_grad = real.requires_grad
             if not real.is_leaf:
                 traced = self._operations.copy(leaf)
                 traced._place, leaf._place = place, traced._place
@@ -230,12 +231,6 @@ class TorchRecorder(Recorder):
             traced._is_param = True
         traced._slot = source.slot
         return traced
-
-    def _pack(self, tensor: Tensor) -> Any:
-        """Autograd saves no tensor, so its graph keeps none of the user's alive."""
-        with torch._C.DisableTorchFunction():
-            traced = self.lift(tensor)
-            return traced._place, traced._place.buffer.version, Like.of(traced)
 
     def finish(self) -> None:
         for node in self.users_nodes:
@@ -247,8 +242,8 @@ class TorchRecorder(Recorder):
             has_new_attribute = vars(traced).keys() - {"_place", "_slot", "_is_param"}
             if traced._place is not source.place or has_new_flag or has_new_attribute:
                 raise Error(
-                    "a fused function can change the elements of a tensor that it is given, but not its shape, "
-                    "its strides, `requires_grad` or its attributes"
+                    "a fused function can change the elements of a tensor that it is given, but not its "
+                    "shape, its strides, `requires_grad` or its attributes"
                 )
 
     def _adopt_real_edges(self) -> None:
@@ -259,20 +254,24 @@ class TorchRecorder(Recorder):
                 self.lift(real)
                 self.real_edges[self._by_identity[id(real)]] = [GradientEdge(edge, 0)]
             elif real is None and edge._sequence_nr() < self._first_node:
-                raise Error(
-                    "a tensor with a history must be an argument of the fused function, to go to a `Function`"
-                )
+                raise Error("only an argument or a leaf can go to a `Function` inside a fused function")
 
     def may_stay_a_view(self, traced: Any) -> bool:
         if not traced.requires_grad or traced._place is traced._place.buffer:
             return True
-        # A view that a `Function` gives has a gradient of its own, and so has one that is made a leaf.
-        base, node = traced._base, traced.grad_fn
-        if base is None or not base.requires_grad or base._place is not traced._place.buffer:
-            return False
-        while node not in (None, base.grad_fn) and not isinstance(node, BackwardCFunction):
-            node = node.next_functions[0][0] if node.next_functions else None
-        return node in (None, base.grad_fn)
+        if traced.grad_fn is None:
+            # It was taken with gradients off, unless the body has made it a leaf.
+            return bool(traced._is_view() and traced._base.requires_grad)
+        position = self.input_at(buffer := traced._place.buffer)
+        owner = self.owner(buffer) if position is None else self.inputs[position].traced
+        # Its gradient must go straight to the buffer, and not through a `Function`.
+        node = traced.grad_fn
+        while owner is not None and not isinstance(node, BackwardCFunction):
+            if node is owner.grad_fn or getattr(node, "variable", None) is owner:
+                return True
+            if not node.next_functions or (node := node.next_functions[0][0]) is None:
+                break
+        return False
 
     def owner(self, buffer: Place) -> Any:
         owner = self._owners.get(buffer)
@@ -307,10 +306,17 @@ def _scalar(value: Any, dtype: DType) -> Any:
     return hf.full([], value, dtype=dtype)
 
 
-def _unpack(packed: tuple[Place, int, Like]) -> Traced:
-    place, version, like = packed
-    if place.buffer.version != version:
-        raise Error(
-            "one of the variables needed for gradient computation has been modified by an inplace operation"
-        )
-    return Traced.at(place, like.dtype, like.shape, like.strides, like.device)
+def _pack(tensor: Tensor) -> tuple[Traced, int]:
+    """Autograd saves no real tensor, so its graph keeps none of the user's alive."""
+    assert ACTIVE.recorder is not None
+    with torch._C.DisableTorchFunction():
+        alias = ACTIVE.recorder.lift(tensor).detach()
+        return alias, alias._version
+
+
+def _unpack(packed: tuple[Traced, int]) -> Traced:
+    alias, version = packed
+    with torch._C.DisableTorchFunction():
+        if alias._version != version:
+            raise Error("a value needed for gradient computation has been modified by an inplace operation")
+    return alias

@@ -22,8 +22,8 @@ aten = torch.ops.aten
 Target = Callable[..., Any]
 
 # Their results may be in an argument's memory, or need no gradient of ours.
-_LEFT_TO_ATEN = """reshape permute transpose squeeze unsqueeze flatten narrow expand chunk split detach zeros ones
-zeros_like ones_like arange cast grad"""
+_LEFT_TO_ATEN = """reshape permute transpose squeeze unsqueeze flatten narrow expand chunk split
+detach zeros ones zeros_like ones_like arange cast grad"""
 _OPERATORS = "add sub mul truediv floordiv mod pow and or xor eq ne lt le gt ge"
 
 

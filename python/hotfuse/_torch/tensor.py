@@ -17,7 +17,7 @@ from .eager import Like
 
 
 class Traced(torch.Tensor):
-    """A real tensor to PyTorch, autograd included, that has a place in a recording where its memory would be."""
+    """A real tensor to PyTorch, autograd included, with a place in a recording for its memory."""
 
     _place: Place
     # For an input, while its body runs.
@@ -38,8 +38,10 @@ class Traced(torch.Tensor):
         """A tensor of this layout."""
         made: Traced = torch.Tensor._make_wrapper_subclass(
             cls, shape, strides, offset, dtype=dtype, device=device
-        )  # type: ignore[assignment]
+        )
         made._place = place
+        # An extension that asks for its memory then gets an error, and not a null pointer.
+        torch._C._set_throw_on_mutable_data_ptr(made)
         return made
 
     @classmethod
@@ -48,7 +50,7 @@ class Traced(torch.Tensor):
         return cls.at(place, tensor.dtype, tensor.shape, tensor.stride(), tensor.device)
 
     @classmethod
-    def __torch_dispatch__(cls, *args: object, **kwargs: object) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, *args: object, **kwargs: object) -> Any:
         # A recorder's mode comes first.
         raise Error(OUTSIDE)
 
@@ -61,10 +63,11 @@ class Traced(torch.Tensor):
         return method(self, name)
 
     def __hash__(self) -> int:
-        # A dict that has the real tensor for a key then compares the two, which raises, and does not just miss.
+        # A dict that has the real tensor for a key then compares the two, which raises, and does not just
+        # miss.
         return id(self._slot.value if self._slot else self)
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> Any:  # type: ignore[override]
         dtype, shape, _ = self._place.layout
         return f"Expr({dtype}{list(shape or ())})"
 

@@ -27,9 +27,9 @@ if TYPE_CHECKING:
 # NumPy's functions behind Python's operators, which it calls when one of its own arrays is on the left.
 _OPERATORS = dict(
     pair.split(":")
-    for pair in """add:add subtract:sub multiply:mul divide:truediv floor_divide:floordiv remainder:mod power:pow
-    bitwise_and:and bitwise_or:or bitwise_xor:xor less:lt less_equal:le greater:gt greater_equal:ge equal:eq
-    not_equal:ne""".split()  # noqa: SIM905
+    for pair in """add:add subtract:sub multiply:mul divide:truediv floor_divide:floordiv remainder:mod
+    power:pow bitwise_and:and bitwise_or:or bitwise_xor:xor less:lt less_equal:le greater:gt
+    greater_equal:ge equal:eq not_equal:ne""".split()  # noqa: SIM905
 )
 
 

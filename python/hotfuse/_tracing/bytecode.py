@@ -24,7 +24,8 @@ class Use(enum.Enum):
 class Names:
     """What a code object and those inside it say."""
 
-    # For each name of an attribute, a global or a closed-over variable: `Use`s, and 1-tuples of constant keys.
+    # For each name of an attribute, a global or a closed-over variable: `Use`s, and 1-tuples of constant
+    # keys.
     uses: dict[str, set[Hashable]] = field(default_factory=dict)
     globals: set[str] = field(default_factory=set)
     imports: set[str] = field(default_factory=set)

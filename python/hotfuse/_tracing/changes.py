@@ -7,7 +7,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from .reads import Reads, contents_of
+from .reach import contents_of
+from .reads import Reads
 from .slots import ABSENT, Slot
 
 # Takes an object, a key and a value. `ABSENT` deletes.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import types
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -61,6 +62,10 @@ class Guard:
         )
         # Python specialises code for the globals that it has met, so each function needs its own.
         return types.FunctionType(_compiled(source).replace(), dict(self._constants))
+
+    def referents(self) -> list[object]:
+        """The objects that it knows without keeping them alive. Once one is gone, no call passes."""
+        return [each() for each in self._constants.values() if type(each) is weakref.ref]
 
     def fingerprint(self) -> Hashable:
         """Equal for guards that are the same, for as long as one of them lives."""

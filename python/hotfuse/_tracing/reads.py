@@ -1,8 +1,8 @@
 """Watches what a body may read, and writes the guard for it.
 
-Python reports each function that starts. Its code names the globals, variables and attributes that it can read,
-and those names are followed from the arguments, the globals and the closures, before the function runs. So a few
-things are guarded that were not read, but nothing is read unguarded.
+Python reports each function that starts. Its code names the globals, variables and attributes that it can
+read, and those names are followed from the arguments, the globals and the closures, before the function runs.
+So a few things are guarded that were not read, but nothing is read unguarded.
 """
 
 from __future__ import annotations
@@ -11,68 +11,29 @@ import contextlib
 import gc
 import sys
 import types
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from .._dtype import DType
 from .._expr import OUTSIDE, Expr, plain_number
 from .._hosts import host_of
 from .._native import Error
 from .bytecode import Names, Use, names_of
-from .guard import Guard
-from .libraries import is_fickle, is_library, is_watched, namespaces
+from .libraries import is_library, is_watched
+from .reach import Reach, public_names
 from .slots import (
-    ABSENT,
-    SEQUENCES,
-    WRAPPERS,
     Slot,
-    has_identity,
-    is_plain,
     rebuilder,
-    require_class,
-    require_identity,
-    require_plain,
 )
 
-# Past this many objects, running the guard would cost more than tracing again.
-_MOST_SLOTS = 50_000
 
-
-class Reads:
+class Reads(Reach):
     """All that one run of a body can see."""
 
     def __init__(self) -> None:
-        self.guard = Guard()
-        self.slots: list[Slot] = []
-        # The arrays and run-time numbers among the arguments, and all arrays.
-        self.leaves: list[Slot] = []
-        self.arrays: list[Slot] = []
-        # For each array that is not an argument, what tells whether another has the same elements.
-        self.contents: dict[Slot, Callable[[Any], bool] | None] = {}
-        # Why the trace can serve only this call, if that is so.
-        self.fickle = ""
+        super().__init__()
         # What to do when some code starts, by its identity, and when any code does.
         self.hooks: dict[int, Callable[[types.FrameType], None]] = {}
         self.observer: Callable[[types.FrameType], None] | None = None
-        self._by_identity: dict[int, Slot] = {}
-        self._uses: dict[str, set[Hashable]] = {}
-        self._codes: dict[int, tuple[types.CodeType, Names | None]] = {}
-        self._globals: dict[int, set[str]] = {}
-        # The code of functions whose closures are watched, or that watched code has defined.
-        self._accounted: set[int] = set()
-
-    def slot_of(self, value: object) -> Slot | None:
-        """The slot of an object that has been reached, or of the body's copy of one."""
-        return self._by_identity.get(id(value))
-
-    def root(self, value: object) -> Slot:
-        """Watches an object that every call shares."""
-        return self.slot_of(value) or self._add(self.guard.constant(value), value, uses={Use.ANY})
-
-    def shared(self, value: object) -> None:
-        """The same for any value, which may also be one that cannot change."""
-        if not (isinstance(value, Expr) or is_plain(value)):
-            self.root(value)
 
     def arguments(self, name: str, value: Any, run_time: tuple[type, ...]) -> Slot:
         """Watches one of the guard's parameters. Numbers of the `run_time` classes in it are inputs."""
@@ -104,19 +65,6 @@ class Reads:
             slot.use(rebuilder(slot.value)(parts.items() if isinstance(slot.value, dict) else parts.values()))
             self._by_identity[id(slot.live)] = slot
         return slot.live
-
-    def attribute(self, holder: Slot, name: str) -> Any:
-        """Watches one attribute of an array, and gives it or `ABSENT`."""
-        value = self._attribute(holder, name).value
-        self._expand_all()
-        return value
-
-    def _attribute(self, holder: Slot, name: str) -> Slot:
-        if name not in holder.children:
-            expression = f"getattr({holder.name}, {self.guard.constant(name)}, {self.guard.constant(ABSENT)})"
-            self._child(holder, name, expression, getattr(holder.value, name, ABSENT), {Use.ANY})
-            holder.members.append(name)
-        return holder.children[name]
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -166,7 +114,7 @@ class Reads:
         if namespace.is_namespace and not namespace.is_whole:
             reads_all = names.uses.keys() & {"globals", "eval", "exec"}
             self._globals.setdefault(id(module), set()).update(
-                _public(module) if reads_all else names.globals
+                public_names(module) if reads_all else names.globals
             )
         for name in names.imports & sys.modules.keys():
             self.root(sys.modules[name])
@@ -179,280 +127,3 @@ class Reads:
                     self.root(function)
             self._expand_all()
         return names
-
-    def _add(self, name: str, value: Any, **fields: Any) -> Slot:
-        slot = self._by_identity[id(value)] = Slot(name, value, **fields)
-        self.slots.append(slot)
-        return slot
-
-    def _reach(
-        self, expression: str, value: Any, is_argument: bool, uses: set[Hashable], is_leaf: bool = False
-    ) -> Slot:
-        """The slot for the value of an expression, whose kind is guarded from now on."""
-        guard = self.guard
-        if isinstance(value, Expr):
-            # An earlier trace has left it here, and any use of it is refused.
-            require_class(guard, guard.bind(expression), value)
-            return Slot(expression, value)
-        name = guard.bind(expression)
-        if is_fickle(value):
-            self.fickle = (
-                f"it reads a `{getattr(value, '__name__', type(value).__name__)}`, which changes unseen"
-            )
-        if is_plain(value):
-            self._check_keys(value if isinstance(value, frozenset) else ())
-            require_plain(guard, name, value)
-            return Slot(name, value)
-        known = self.slot_of(value)
-        if known and not isinstance(value, (tuple, *WRAPPERS)):
-            guard.require(f"{name} is {known.name}")
-            known.uses |= uses
-            return known
-        slot = self._add(name, value, is_argument=is_argument, uses=uses)
-        if not isinstance(value, type | types.ModuleType):
-            require_class(guard, name, value)
-        if hasattr(type(value), "__dlpack__"):
-            self._reach_array(slot, is_leaf)
-        elif type(value) is types.FunctionType and not has_identity(value):
-            guard.require(f"{name}.__code__ is {guard.constant(value.__code__)}")
-            guard.require(f"{name}.__globals__ is {guard.constant(value.__globals__)}")
-        elif isinstance(value, types.BuiltinMethodType):
-            guard.require_answer(name, value)
-            if not isinstance(value.__self__, types.ModuleType | None):
-                self.root(value.__self__)
-        elif has_identity(value):
-            require_identity(guard, name, value)
-        return slot
-
-    def _reach_array(self, slot: Slot, is_leaf: bool) -> None:
-        self.arrays.append(slot)
-        if is_leaf:
-            self.leaves.append(slot)
-            return
-        try:
-            host = host_of(slot.value)
-        except Error:
-            host = None
-        self.contents[slot] = host.same_contents(slot.value) if host else None
-
-    def _items(self, slot: Slot) -> list[tuple[Hashable, str, Any]]:
-        """Guards a container's length or keys, and gives each key with its expression and its item."""
-        guard, container, slot.is_whole = self.guard, slot.value, True
-        items = container if slot.before is None else slot.before
-        if not isinstance(container, dict):
-            guard.require(f"len({slot.name}) == {len(items)}")
-            return [(index, f"{slot.name}[{index}]", item) for index, item in enumerate(items)]
-        self._check_keys(items)
-        if all(map(is_plain, items)):
-            keys = f"tuple({slot.name}) == {guard.constant(tuple(items))}" if items else f"not {slot.name}"
-            guard.require(keys)
-        else:
-            guard.require_answer(f"tuple(map(id, {slot.name}))", tuple(map(id, items)))
-        return [(key, self._lookup(slot, key), item) for key, item in items.items()]
-
-    def _check_keys(self, keys: Any) -> None:
-        if any(hasattr(type(key), "__dlpack__") for key in keys):
-            self.fickle = "it reads a container whose keys are arrays"
-        if any(isinstance(key, DType) for key in keys):
-            raise Error(
-                "an array's dtype is its library's, so it is not found in a set or a dict of hotfuse's dtypes: "
-                "use a tuple, or the library's dtypes"
-            )
-
-    def _lookup(self, slot: Slot, key: Hashable) -> str:
-        constant = self.guard.constant(key)
-        if type(slot.value) in (dict, types.MappingProxyType) and key in slot.before:
-            return f"{slot.name}[{constant}]"
-        # A subclass may make what it lacks.
-        return f"dict.get({slot.name}, {constant}, {self.guard.constant(ABSENT)})"
-
-    def _expand_all(self) -> None:
-        """Follows every name that is known by now, from every object that is reached by now."""
-        progress = None
-        while progress != (progress := (len(self.slots), sum(len(s.uses) + len(s.via) for s in self.slots))):
-            for slot in self.slots:
-                if len(self.slots) > _MOST_SLOTS:
-                    self.fickle = f"it can reach more than {_MOST_SLOTS} objects"
-                    return
-                self._expand(slot)
-
-    def _expand(self, slot: Slot) -> None:
-        value = slot.value
-        uses = slot.uses.union(*(self._uses.get(name, ()) for name in slot.via))
-        inherited: set[Hashable] = {Use.ANY, *(uses & {Use.COMPUTED})}
-        if slot.is_namespace:
-            self._expand_namespace(slot, Use.COMPUTED in uses)
-            return
-        if isinstance(value, (*SEQUENCES, dict)):
-            self._expand_container(slot, uses, inherited)
-        elif isinstance(value, set) and not slot.is_whole:
-            slot.is_whole = True
-            self._check_keys(value)
-            self.guard.require_answer(slot.name, slot.before)
-        elif isinstance(value, types.ModuleType) and is_library(value.__name__):
-            self._expand_library(value)
-        elif type(value) is types.FunctionType:
-            self._expand_function(slot)
-        elif type(value) in WRAPPERS:
-            for part in WRAPPERS[type(value)]:
-                self._child(slot, part, f"{slot.name}.{part}", getattr(value, part), inherited)
-        elif type(value).__module__ == "hotfuse" and hasattr(value, "__wrapped__"):
-            self._child(slot, "", f"{slot.name}.__wrapped__", value.__wrapped__, inherited)
-            return
-        if type(value) not in (*SEQUENCES, dict, set, types.CellType, *WRAPPERS):
-            self._expand_attributes(slot, uses & {Use.COMPUTED})
-
-    def _child(self, parent: Slot, key: Hashable, expression: str, value: Any, uses: set[Hashable]) -> Slot:
-        if key not in parent.children:
-            if key in parent.tallies:
-                self.fickle = "it reads what it has counted in or appended to"
-            parent.children[key] = self._reach(expression, value, parent.is_argument, set(uses))
-        parent.children[key].uses |= uses
-        return parent.children[key]
-
-    def _named(
-        self, parent: Slot, name: str, expression: Callable[[], str], value: Any, is_any: bool
-    ) -> None:
-        """Watches what code gets at by name, unless it is only a tally that is not among the arguments."""
-        if name in parent.children:
-            parent.children[name].uses.update([Use.ANY] * is_any)
-        elif not is_any and not parent.is_argument and _is_tally(self._uses[name], value):
-            parent.tallies.add(name)
-        else:
-            self._child(parent, name, expression(), value, {Use.ANY} if is_any else set()).via.add(name)
-
-    def _expand_container(self, slot: Slot, uses: set[Hashable], inherited: set[Hashable]) -> None:
-        if slot.is_whole:
-            for child in slot.children.values():
-                child.uses |= inherited
-        elif (
-            isinstance(slot.value, dict)
-            and not slot.is_argument
-            and not any(isinstance(u, Use) for u in uses)
-        ):
-            for (key,) in sorted(uses):  # type: ignore[type-var, misc, has-type]
-                if key not in slot.children:
-                    self._child(slot, key, self._lookup(slot, key), slot.before.get(key, ABSENT), inherited)
-        else:
-            for key, expression, item in self._items(slot):
-                self._child(slot, key, expression, item, inherited)
-
-    def _expand_namespace(self, slot: Slot, takes_all: bool) -> None:
-        # Code that has a module's globals for its own names them, and other code names them as attributes.
-        known = self._uses.keys() if slot.is_whole else self._globals[id(slot.value)]
-        names = (slot.before.keys() & known) | (_public(slot.before) if takes_all else set())
-        if slot.owner:
-            names |= {name for name, each in slot.before.items() if self._is_called(each)}
-        for name in sorted(names):
-            is_any = takes_all or name not in self._uses
-            self._named(slot, name, lambda: self._lookup(slot, name), slot.before[name], is_any)  # noqa: B023
-
-    def _is_called(self, value: object) -> bool:
-        return type(value) is types.FunctionType and id(value.__code__) in self._codes
-
-    def _expand_library(self, module: types.ModuleType) -> None:
-        for name in sorted(vars(module).keys() & self._uses.keys()):
-            value = vars(module)[name]
-            if is_fickle(value):
-                self.fickle = f"it reads `{module.__name__}.{name}`, which changes unseen"
-            elif isinstance(value, types.ModuleType) or (module.__name__, name) == ("os", "environ"):
-                self.root(value)
-
-    def _expand_function(self, slot: Slot) -> None:
-        function = slot.value
-        if is_library(function.__globals__.get("__name__")):
-            # A decorator of a library's may hold a function of the user's.
-            if wrapped := vars(function).get("__wrapped__"):
-                self._child(slot, "", f"{slot.name}.__wrapped__", wrapped, {Use.ANY})
-            return
-        if not self._is_called(function):
-            return
-        self._accounted.add(id(function.__code__))
-        for part in ("__defaults__", "__kwdefaults__"):
-            if getattr(function, part):
-                self._child(slot, part, f"{slot.name}.{part}", getattr(function, part), {Use.ANY})
-        for index, (name, cell) in enumerate(zip(function.__code__.co_freevars, function.__closure__ or ())):  # noqa: B905
-            if name in self._uses:
-                if index not in slot.children:
-                    found, known = self.guard.bind(f"{slot.name}.__closure__[{index}]"), self.slot_of(cell)
-                    slot.children[index] = known or self._add(found, cell)
-                    if known:
-                        self.guard.require(f"{found} is {known.name}")
-                self._expand_cell(slot.children[index], name)
-
-    def _expand_cell(self, slot: Slot, name: str) -> None:
-        if slot.before is None:
-            slot.before = {name: contents_of(slot.value)}
-        if slot.before.get(name, ABSENT) is not ABSENT:
-            self._named(slot, name, lambda: f"{slot.name}.cell_contents", slot.before[name], False)
-
-    def _expand_attributes(self, slot: Slot, uses: set[Hashable]) -> None:
-        value = slot.value
-        is_class = isinstance(value, type)
-        for cls in [*(value.__mro__ if is_class else ()), *type(value).__mro__]:
-            if not is_library(cls.__module__):
-                self._class_namespace(cls).uses |= uses
-                self._expand_members(slot, cls, bool(uses))
-        if is_class or (isinstance(value, types.ModuleType) and is_library(value.__name__)):
-            return
-        if not hasattr(value, "__dict__") or slot in self.leaves:
-            return
-        attributes = vars(value)
-        # These seldom have attributes of their own, and are too common to pay for that.
-        is_bare = type(value) is types.FunctionType or slot in self.contents
-        if is_bare and not (
-            attributes.keys() & self._uses.keys() or self._uses.keys() & {"getattr", "hasattr"}
-        ):
-            return
-        own = self._namespace(slot, "__dict__", f"{slot.name}.__dict__", attributes, uses)
-        for name in namespaces(value):
-            self._namespace(slot, (name,), self._lookup(own, name), attributes[name], uses)
-
-    def _expand_members(self, slot: Slot, cls: type, takes_all: bool) -> None:
-        """The attributes that a class keeps in its `__slots__`."""
-        for name, member in vars(cls).items() if isinstance(slot.value, cls) else ():
-            if type(member) is types.MemberDescriptorType and (takes_all or name in self._uses):
-                self._attribute(slot, name)
-
-    def _namespace(
-        self, parent: Slot, key: Hashable, expression: str, value: Any, uses: set[Hashable]
-    ) -> Slot:
-        if key not in parent.children:
-            slot = self._add(
-                self.guard.bind(expression), value, is_argument=parent.is_argument, is_namespace=True
-            )
-            # A new attribute may hide one of the class, or be one that was looked for in vain.
-            self.guard.require(f"len({slot.name}) == {len(value)}")
-            slot.is_whole, parent.children[key] = True, slot
-        parent.children[key].uses |= uses
-        return parent.children[key]
-
-    def names(self) -> Collection[str]:
-        """Every name that watched code has."""
-        return self._uses.keys()
-
-    def _class_namespace(self, cls: type) -> Slot:
-        owner = self.root(cls)
-        if "" not in owner.children:
-            self._namespace(owner, "", self.guard.constant(namespace := vars(cls)), namespace, set())
-            owner.children[""].owner, owner.children[""].is_argument = owner, False
-        return owner.children[""]
-
-
-def contents_of(cell: types.CellType) -> Any:
-    """What a closure's variable holds, or `ABSENT`."""
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return ABSENT
-
-
-def _public(namespace: Mapping[str, Any]) -> set[str]:
-    return {name for name in namespace if isinstance(name, str) and not name.startswith("__")}
-
-
-def _is_tally(uses: set[Hashable], value: Any) -> bool:
-    if uses == {Use.APPEND}:
-        return isinstance(value, list | set)
-    counts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
-    return uses == {Use.COUNT} and all(type(each) is int for each in counts)

@@ -14,9 +14,10 @@ from .._expr import ACTIVE, OUTSIDE, Expr, operate, plain_number
 from .._hosts import Host, host_of
 from .._native import Error
 from .memory import Place
-from .reads import Reads, Slot
+from .reads import Reads
 from .recording import Recording
 from .scalars import Number, Numbers
+from .slots import Slot
 
 if TYPE_CHECKING:
     from .._native import Layout
@@ -132,8 +133,8 @@ class Recorder:
 
     def step(self, target: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Step:
         """An operation on the present values of its arguments."""
-        read = replace((tuple(args), dict(kwargs)), Operand, self.read)
-        return Step(target, *read, default_float=self.default_float())
+        given, named = replace((tuple(args), dict(kwargs)), Operand, self.read)
+        return Step(target, given, named, default_float=self.default_float())
 
     def operate(self, name: str, operands: Sequence[Any]) -> Any:
         """Records one of Python's operators."""
@@ -171,7 +172,7 @@ class Recorder:
         return "f32"
 
     def call(self, target: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """Records one of the engine's operations, and gives its value with a new expression for each result."""
+        """Records one of the engine's operations, and gives a new expression for each result."""
         raise NotImplementedError
 
     def _stand_in(self, source: Input, place: Place) -> Any:
@@ -204,5 +205,8 @@ class Recorder:
     def runner(
         self, program: Callable[[bool], Program], inputs: list[Input], outputs: list[Any], updated: list[int]
     ) -> Runner:
-        """What runs the program, which is given whether to update in place. The updates are its last outputs."""
+        """What runs the program, which is given whether to update in place.
+
+        The updates are its last outputs.
+        """
         raise NotImplementedError

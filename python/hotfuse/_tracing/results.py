@@ -57,7 +57,9 @@ class Results:
     def sources(self, leaves: Sequence[Any]) -> list[Source]:
         """The source of each leaf."""
         lifted = [self._recorder.lift(leaf) if self.is_array(leaf) else leaf for leaf in leaves]
-        arrays = {id(leaf): leaf for leaf in lifted if isinstance(leaf, Expr) and type(leaf) is not Number}
+        arrays: dict[int, Any] = {
+            id(leaf): leaf for leaf in lifted if isinstance(leaf, Expr) and type(leaf) is not Number
+        }
         self._sharers.update(array._place.buffer for array in arrays.values())
         return list(map(self._source, lifted))
 
@@ -68,12 +70,13 @@ class Results:
 
     def _new_source(self, leaf: Any) -> Source:
         recorder = self._recorder
-        if not isinstance(leaf, Expr):
+        if not issubclass(type(leaf), Expr):
             slot = recorder.reads.slot_of(leaf)
             assert slot is not None
             return Source(OBJECT, self.object(slot))
         if type(leaf) is Number:
-            if recorder.lift(leaf).formula is None:
+            recorder.lift(leaf)
+            if leaf.formula is None:
                 return self.output(leaf, None)
             self.numbers.append(leaf.formula)
             return Source(NUMBER, len(self.numbers) - 1)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from .._expr import Expr
-from .._hosts import Host, common_host
+from .._hosts import Host, common_host, torch_host
 from .._native import Error
 from .._program import Functions, Program
 from .changes import Change, changes
@@ -46,7 +45,10 @@ def trace_call(
     kwargs: dict[str, Any],
     out: Sequence[Any] | None,
 ) -> Traced:
-    """Runs the body on expressions. The user's objects are left as they were, unless the result is `fickle`."""
+    """Runs the body on expressions.
+
+    The user's objects are left as they were, unless the result is `fickle`.
+    """
     reads = Reads()
     given = [reads.arguments(name, value, run_time) for name, value in [("args", args), ("kwargs", kwargs)]]
     leaves = list(reads.leaves)
@@ -82,16 +84,21 @@ def trace_call(
 
 
 def _host(body: Callable[..., Any], reads: Reads) -> Host:
-    """The library of the arguments. Without one, that of the first array that the body can reach."""
+    """The library of the arguments. Without one, the first that the body can reach."""
     if not reads.arrays:
         reads.expect(body)
     arrays = [slot.value for slot in reads.arrays if slot in reads.leaves] or [
         s.value for s in reads.arrays[:1]
     ]
-    torch = sys.modules.get("torch")
-    uses_torch = any(isinstance(s.value, types.ModuleType) and s.value is torch for s in reads.slots)
-    has_module = torch is not None and any(isinstance(slot.value, torch.nn.Module) for slot in reads.slots)
-    return common_host([torch.empty(0)] if torch and not arrays and (uses_torch or has_module) else arrays)
+    if not arrays and any(_is_pytorch_s(slot.value) for slot in reads.slots):
+        return torch_host()
+    return common_host(arrays)
+
+
+def _is_pytorch_s(value: object) -> bool:
+    own = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", None)
+    modules = [own, *(cls.__module__ for cls in type(value).__mro__)]
+    return any(str(name).partition(".")[0] == "torch" for name in modules)
 
 
 def _undo(found: list[Change], results: Results, reads: Reads) -> list[Change]:
@@ -166,7 +173,10 @@ def _trace(
 
 
 def complete_guard(reads: Reads, recorder: Recorder, inputs: str) -> None:
-    """Adds the conditions that are known only once the body has run. `inputs` is the guard's tuple of them."""
+    """Adds the conditions that are known only once the body has run.
+
+    `inputs` is the guard's tuple of them.
+    """
     guard, host = reads.guard, recorder.host
     guard.require_distinct([slot.name for slot in reads.arrays])
     for slot, is_same in reads.contents.items():

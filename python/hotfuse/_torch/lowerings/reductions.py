@@ -6,7 +6,6 @@ from typing import Any
 from ... import _operations as hf
 from ..._dtype import DType
 from ..._expr import Expr
-from ..._native import Error
 from .table import as_they_are, gradient_of, lowers, wide
 
 # In the order of ATen's numbers for them.
@@ -21,12 +20,16 @@ as_they_are(
 
 @lowers("linalg_vector_norm")
 def _vector_norm(x: Expr, order: Any = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Expr:
-    x = wide(hf.cast(x, dtype or x.dtype))
+    x, dim = wide(hf.cast(x, dtype or x.dtype)), dim or None
     if order == 2:
         return hf.sqrt(hf.sum(x * x, dim, keepdim))
     if order == 1:
         return hf.sum(hf.abs(x), dim, keepdim)
-    raise Error("only the 1-norm and the 2-norm are fused")
+    if order == 0:
+        return hf.sum(hf.cast(x != 0, x.dtype), dim, keepdim)
+    if math.isinf(order):
+        return (hf.amax if order > 0 else hf.amin)(hf.abs(x), dim, keepdim)
+    return hf.pow(hf.sum(hf.pow(hf.abs(x), order), dim, keepdim), 1 / order)
 
 
 lowers("_softmax")(
