@@ -22,9 +22,9 @@ const VALUES_USUAL: u32 = 40;
 const VALUES_KEPT: u32 = 64;
 /// The columns for which a thread keeps running sums beside its part of a row.
 const COLUMNS_SUMMED: u32 = 12;
-/// The registers for those sums and their rounding errors that leave a thread within 128 in all. A layer norm's
-/// gradients take 118 with this many, and 151 with 64.
-const SUMS_HELD: u32 = 48;
+/// The rounding errors of those sums that leave a thread within 128 registers, and so four warps to a scheduler.
+/// A layer norm's gradients take 118 registers with this many, and 151 with 32.
+const ERRORS_CARRIED: u32 = 24;
 /// The most elements that a thread computes in one step of any kernel.
 const MAX_TILE: u32 = 64;
 /// The bytes of partial states that any kernel may have, so that a few rows still get a block each.
@@ -145,16 +145,15 @@ impl Rules<'_> {
         self.outline.kernel.reductions().any(|(_, reduce)| reduce.monoid == Monoid::Moments)
     }
 
-    /// The running sums that a thread keeps for each of its columns of a row, and the registers that they take.
-    fn sums_of_a_column(&self) -> (u32, u32) {
+    /// How many running sums carry a rounding error for each column of a row.
+    fn errors_of_a_column(&self) -> u32 {
         let kernel = self.outline.kernel;
-        let sums = kernel.reductions().filter(|&(id, _)| kernel[id].axes.meets(kernel.row));
-        sums.fold((0, 0), |(count, registers), (id, reduce)| {
-            let has_error = reduce.monoid == Monoid::Plain(ScalarOp::Add)
-                && reduce.precision == Precision::Full
-                && kernel[id].dtype.is_float();
-            (count + 1, registers + 1 + u32::from(has_error))
-        })
+        let carrying = kernel.reductions().filter(|&(id, reduce)| {
+            (reduce.monoid, reduce.precision) == (Monoid::Plain(ScalarOp::Add), Precision::Full)
+                && kernel[id].dtype.is_float()
+                && kernel[id].axes.meets(kernel.row)
+        });
+        carrying.count() as u32
     }
 
     /// Whether a reduction over this class has a result for each of the innermost class's columns.
@@ -197,10 +196,8 @@ impl Rules<'_> {
         self.widen_short_lines(inner);
 
         let vectors = self.steps(inner);
-        // Two long runs with all their sums leave room for three small blocks, but for only one that is larger.
-        let (sums, registers) = self.sums_of_a_column();
-        let is_heavy = registers > sums && 2 * run * registers > SUMS_HELD;
-        let fewest = if is_heavy && vectors > (2 * self.threads).into() { 1 } else { 2 };
+        // A thread that takes one run of columns keeps its loads in flight by taking more rows in a step.
+        let fewest = if 2 * run * self.errors_of_a_column() > ERRORS_CARRIED { 1 } else { 2 };
         let columns = scaled((COLUMNS_SUMMED / run).max(fewest), self.knobs.unroll);
         let (usual, most) = if has_columns {
             (columns, columns)
@@ -380,11 +377,9 @@ impl Rules<'_> {
         }
         // Blocks that also hold a row have many registers, and only half as many are resident. Past 32
         // running sums for a thread, that halves again.
-        let (sums, registers) = self.sums_of_a_column();
-        let columns = self.dims.last().map_or(1, |inner| inner.unroll * inner.run);
-        let waves = match sums * columns {
+        let sums = kernel.reductions().filter(|&(id, _)| kernel[id].axes.meets(kernel.row)).count() as u32;
+        let waves = match sums * self.dims.last().map_or(1, |inner| inner.unroll * inner.run) {
             _ if kernel.row.is_empty() => 8,
-            ..=32 if registers * columns > SUMS_HELD && self.lanes() <= 128 => 3,
             ..=32 => 4,
             _ => 2,
         };
