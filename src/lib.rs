@@ -91,7 +91,7 @@ pub mod internal {
 
     pub use hotfuse_jit::Trial;
     #[cfg(feature = "cuda")]
-    pub use hotfuse_jit::cuda::add_package_folder;
+    pub use hotfuse_jit::cuda::{add_package_folder, finish_compiling};
     pub use hotfuse_jit::host::empty_pool as empty_host_pool;
 
     pub use crate::error::error;

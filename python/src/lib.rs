@@ -32,6 +32,8 @@ fn cache_entries() -> PyResult<usize> {
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     logging::start()?;
+    // SAFETY: the function needs no interpreter. If the list is full, `exit` still calls it.
+    unsafe { pyo3::ffi::Py_AtExit(Some(hotfuse::internal::finish_compiling)) };
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("MOST_STEPS", hotfuse::internal::MAX_STEPS)?;
     module.add("Error", module.py().get_type::<error::Error>())?;

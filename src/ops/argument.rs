@@ -206,6 +206,7 @@ impl Kind for Exprs {
     fn parse(value: Value) -> Result<Vec<Var>> {
         let Value::List(items) = value else { return mismatch("a list of tensors", &value) };
         ensure!(!items.is_empty(), Argument, "expected at least one tensor");
+        crate::trace::tape::count_listed(items.len())?;
         items.into_iter().map(Expr::parse).collect()
     }
 }

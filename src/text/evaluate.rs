@@ -7,7 +7,7 @@ use crate::ops::{BinaryOperator, Operation, Value};
 use crate::{ErrorKind, Expr};
 
 /// The most list items that a program may build or copy in all. `a = [a, a]` doubles them at each line.
-const MAX_LIST_ITEMS: usize = 1 << 22;
+const MAX_LIST_ITEMS: usize = 1 << 20;
 
 /// How deeply lists may nest. Copying or dropping one recurses, and `a = [a]` deepens at each line.
 const MAX_LIST_DEPTH: usize = 8;
@@ -48,10 +48,12 @@ pub(super) fn run(source: &str, code: &Code, inputs: &[Expr]) -> Outcome<Vec<Exp
             }
             _ => format!("call it `_{name}` to make it a temporary"),
         };
-        value.into_expr().map_err(|error| {
-            span.mistake(format!("the output `{name}` must be a tensor or a number, and is {found}"))
-                .kind(error.kind())
-                .help(help)
+        value.into_expr().map_err(|error| match error.kind() {
+            ErrorKind::Limit => span.blame(error),
+            kind => span
+                .mistake(format!("the output `{name}` must be a tensor or a number, and is {found}"))
+                .kind(kind)
+                .help(help),
         })
     });
     outputs.collect()

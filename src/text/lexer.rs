@@ -4,7 +4,7 @@ use super::diagnostic::{Mistake, Span};
 use crate::{ErrorKind, spelling};
 
 /// A token costs about 70 bytes to hold and parse, so the limit on a program's bytes does not bound its memory well.
-const MAX_TOKENS: usize = 1 << 21;
+const MAX_TOKENS: usize = 1 << 20;
 
 /// Strings only name options, such as `'tanh'`, and a list may copy one many times.
 const MAX_STRING_BYTES: usize = 64;

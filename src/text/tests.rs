@@ -223,7 +223,7 @@ fn long_chains_and_the_deepest_nesting_fit_a_small_stack() {
         let every_level = format!("y = {}1{}", "x < x | x ^ x & x + x * x[".repeat(100), "]".repeat(100));
         assert!(DynFunction::parse(&every_level).is_ok());
     };
-    std::thread::Builder::new().stack_size(1 << 20).spawn(test).unwrap().join().unwrap();
+    std::thread::Builder::new().stack_size(256 << 10).spawn(test).unwrap().join().unwrap();
 }
 
 #[test]
@@ -233,10 +233,11 @@ fn each_limit_is_named() {
         (format!("y = {}1", "-".repeat(100_000)), "100 levels"),
         (format!("y = 1{}", " ** 1".repeat(100_000)), "100 levels"),
         (format!("_a = 1; {} y = 1", "_a = [_a];".repeat(9)), "8 levels"),
-        (format!("_a = [1] * 1000; {} y = 1", "_a = [_a, _a, _a, _a, _a, _a];".repeat(7)), "4194304 items"),
-        ("y = len([1] * 9223372036854775807)".to_owned(), "4194304 items"),
+        (format!("_a = [1] * 1000; {} y = 1", "_a = [_a, _a, _a, _a, _a, _a];".repeat(7)), "1048576 items"),
+        ("y = len([1] * 9223372036854775807)".to_owned(), "1048576 items"),
         (format!("y = float('{}')", "1".repeat(65)), "64 bytes"),
-        (format!("y = [{}]", "1,".repeat(1 << 20)), "2097152 names"),
+        (format!("y = [{}]", "1,".repeat(1 << 19)), "1048576 names"),
+        ("y = stack([x] * 300000)".to_owned(), "262144 primitive steps"),
         (" ".repeat(super::MAX_PROGRAM_BYTES + 1), "16777216 bytes"),
     ] {
         assert_eq!(refusal(&program, &format!("limit of {limit}")).kind(), ErrorKind::Limit);

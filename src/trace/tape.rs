@@ -4,9 +4,9 @@
 //! gradient of `a + b` by `a` must not count `b`.
 
 use std::cell::RefCell;
-use std::fmt;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::{fmt, panic, thread};
 
 use hotfuse_ir::graph::{Graph, NodeId, Shape};
 use hotfuse_ir::{DType, Scalar};
@@ -65,11 +65,14 @@ impl fmt::Display for Origin {
 pub(super) struct Tape {
     id: u64,
     steps: Vec<Step>,
+    /// The tensors that were passed in lists. Each costs about as much as a step.
+    listed: usize,
     pub graph: Graph,
     /// By node.
     pub origins: Vec<Option<Origin>>,
     pub running: Option<Origin>,
     pub mistake: Option<Error>,
+    mistakes: u32,
     default_float: DType,
     /// The values that pass between the user's operations, forward or as gradients.
     pub results: Vec<NodeId>,
@@ -87,11 +90,13 @@ impl Tape {
         Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             steps: Vec::new(),
+            listed: 0,
             graph: Graph::default(),
             origins: Vec::new(),
             running: None,
             mistake: None,
             results: Vec::new(),
+            mistakes: 0,
             default_float: DType::F32,
             pieces: FxHashMap::default(),
             order_by_shape: FxHashMap::default(),
@@ -147,12 +152,22 @@ pub fn set_default_float(dtype: crate::DType) -> Result<()> {
 }
 
 /// Keeps `error` for the trace to return, unless an earlier one is kept.
+///
+/// A closure has no way to learn of it, and may have a billion operations to go. So after many more mistakes,
+/// as every operation past the limit on steps is, this unwinds to the trace. That runs no panic hook.
 pub(crate) fn keep_mistake(error: Error) {
-    CURRENT.with_borrow_mut(|tape| {
-        if let Some(tape) = tape {
+    const MOST_MISTAKES: u32 = 1 << 14;
+
+    let mistakes = CURRENT.with_borrow_mut(|tape| {
+        tape.as_mut().map_or(0, |tape| {
             tape.mistake.get_or_insert(error);
-        }
+            tape.mistakes = tape.mistakes.saturating_add(1);
+            tape.mistakes
+        })
     });
+    if mistakes > MOST_MISTAKES && cfg!(panic = "unwind") && !thread::panicking() {
+        panic::resume_unwind(Box::new(()));
+    }
 }
 
 /// Attributes the steps that follow to the user's operation `name`, and returns the first of them.
@@ -166,11 +181,18 @@ pub(crate) fn begin_operation(name: &'static str) -> Result<Var> {
 
 /// Refuses to go on outside a trace, or with one that has grown too long.
 pub(crate) fn check_room() -> Result<()> {
-    let Some(steps) = CURRENT.with_borrow(|tape| tape.as_ref().map(|tape| tape.steps.len())) else {
+    let Some(steps) = CURRENT.with_borrow(|tape| tape.as_ref().map(|tape| tape.steps.len() + tape.listed))
+    else {
         bail!(Argument, "expressions can be built only inside a function that is being traced");
     };
     ensure!(steps <= MAX_STEPS, Limit, "the program is past the limit of {MAX_STEPS} primitive steps");
     Ok(())
+}
+
+/// Counts a list of tensors against the limit, before an operation spends anything on each.
+pub(crate) fn count_listed(tensors: usize) -> Result<()> {
+    with(|tape| tape.listed += tensors);
+    check_room()
 }
 
 impl Var {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Barrier, OnceLock};
 use std::thread;
 
-use hotfuse::{DType, DeviceId, DynFunction, ErrorKind, Spec, Target, Tensor, fuse, interruptible};
+use hotfuse::{DType, DeviceId, DynFunction, ErrorKind, Expr, Spec, Target, Tensor, fuse, interruptible};
 use hotfuse_ir::target::{self, Gpu};
 
 use crate::stand_in::StandIn;
@@ -152,32 +152,28 @@ fn a_body_that_calls_its_own_function_is_refused() {
     assert!(REFUSAL.get().unwrap().contains("calls itself"));
 }
 
+#[test]
+fn a_closure_without_end_is_refused() {
+    let x = random(&open(DeviceId::Cpu), &[4], 1);
+    // One step may have any number of operands.
+    let endless = fuse(|[x]| (0..u64::MAX).fold(x, |x, _| Expr::cat([x; 256], 0).narrow(0, 1, 4)));
+    assert_refused(endless.call([&x]), ErrorKind::Limit, "primitive steps");
+}
+
+#[test]
+fn ten_thousand_softmaxes_are_within_the_limit_on_steps() {
+    let function = fuse(|[x]| (0..10_000).fold(x, |x, _| x.softmax(0, ())));
+    let problem = hotfuse::internal::problem(&function, &[Spec::tensor(DType::F32, [4]).unwrap()]).unwrap();
+    assert!(problem.graph.ids().len() > 50_000);
+}
+
 #[cfg(target_os = "linux")]
 mod linux {
-    use std::panic::{self, AssertUnwindSafe};
     use std::sync::atomic::AtomicU32;
 
     use hotfuse::internal;
 
     use super::*;
-
-    /// Runs `work` in a forked child, which must neither panic nor hang.
-    fn in_a_fork(work: impl FnOnce()) {
-        let mut status = -1;
-        // SAFETY: this process runs no other test, and its child ends in `_exit`.
-        unsafe {
-            let forked = libc::fork();
-            if forked == 0 {
-                libc::alarm(30);
-                libc::_exit(panic::catch_unwind(AssertUnwindSafe(work)).is_err().into());
-            }
-            libc::waitpid(forked, &mut status, 0);
-        }
-        if status != 0 {
-            eprintln!("a forked child ended with the status {status}");
-            std::process::exit(1);
-        }
-    }
 
     /// The harness's subscriber would write under a lock of the standard library's.
     fn quietly(work: impl FnOnce()) {

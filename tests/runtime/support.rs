@@ -136,3 +136,22 @@ pub fn log_of(output: std::io::Result<Output>) -> String {
     assert!(output.status.success() && done, "the child ended with {}:\n{log}", output.status);
     log
 }
+
+/// Runs `work` in a forked child, which must neither panic nor hang. It is for the body of [`children`].
+#[cfg(target_os = "linux")]
+pub fn in_a_fork(work: impl FnOnce()) {
+    let mut status = -1;
+    // SAFETY: this process runs no other test, and its child ends in `_exit`.
+    unsafe {
+        let forked = libc::fork();
+        if forked == 0 {
+            libc::alarm(30);
+            libc::_exit(std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).is_err().into());
+        }
+        libc::waitpid(forked, &mut status, 0);
+    }
+    if status != 0 {
+        eprintln!("a forked child ended with the status {status}");
+        std::process::exit(1);
+    }
+}

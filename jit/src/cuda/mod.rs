@@ -11,6 +11,8 @@ mod device;
 #[cfg(feature = "cuda")]
 pub mod driver;
 #[cfg(feature = "cuda")]
+mod exit;
+#[cfg(feature = "cuda")]
 mod faults;
 #[cfg(feature = "cuda")]
 mod in_flight;
@@ -28,4 +30,4 @@ mod sys;
 mod timer;
 
 #[cfg(feature = "cuda")]
-pub use {device::CudaBackend, memory::DeviceBuffer, search::add_package_folder};
+pub use {device::CudaBackend, exit::finish_compiling, memory::DeviceBuffer, search::add_package_folder};

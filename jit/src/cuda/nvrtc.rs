@@ -8,7 +8,7 @@ use std::{mem, ptr};
 use libloading::Library;
 
 use super::arch::Arch;
-use super::search;
+use super::{exit, search};
 use crate::sync::Lock;
 use crate::{Error, Result};
 
@@ -61,7 +61,7 @@ impl Nvrtc {
         }
         let mut passed_over = String::new();
         for path in search::candidates() {
-            match Self::open(&path) {
+            match exit::unless_exiting(|| Ok(Self::open(&path)))? {
                 Ok(nvrtc) if suits(&nvrtc) => return Ok(found.push_mut(Arc::new(nvrtc)).clone()),
                 Ok(Self { version: (major, minor), .. }) => {
                     passed_over +=
@@ -152,6 +152,10 @@ impl Nvrtc {
 
     /// Compiles for a GPU of this compute capability. An error has the log and the source.
     pub fn compile(&self, source: &str, arch: u32) -> Result<Image> {
+        exit::unless_exiting(|| self.compile_now(source, arch))
+    }
+
+    fn compile_now(&self, source: &str, arch: u32) -> Result<Image> {
         let failure =
             |what: &str| Error::Compile(format!("NVRTC failed for sm_{arch}: {what}\nThe source:\n{source}"));
         let text = CString::new(source).map_err(|_| failure("the source has a NUL"))?;

@@ -43,11 +43,9 @@ fn floats(value: Value, role: &str) -> Result<Vec<Var>> {
         ensure!(x.dtype().is_float(), DType, "only floating-point values have gradients, not {x}");
         Ok(x)
     };
-    items(value)
-        .into_iter()
-        .map(float)
-        .collect::<Result<_>>()
-        .map_err(|error| error.about(format_args!("`{role}`")))
+    let items = items(value);
+    crate::trace::tape::count_listed(items.len())?;
+    items.into_iter().map(float).collect::<Result<_>>().map_err(|error| error.about(format_args!("`{role}`")))
 }
 
 fn seed_for(y: Var, seed: Value) -> Result<Var> {

@@ -4,9 +4,11 @@
 
 use std::ffi::{CStr, CString, c_void};
 use std::process::Command;
-use std::{fs, mem, ptr};
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{fs, mem, ptr, thread};
 
-use hotfuse::{DType, Device, DeviceId, Prepared, RunOptions, Spec, Stream, fuse};
+use hotfuse::{DType, Device, DeviceId, ErrorKind, Prepared, RunOptions, Spec, Stream, fuse};
 use hotfuse_jit::cuda::nvrtc::Nvrtc;
 use tempfile::TempDir;
 
@@ -78,6 +80,10 @@ fn needs_nvrtc_needs_cxx_kernels_are_unloaded_after_their_launches_and_no_captur
             ask(c"test_finish", stream);
         }
         assert!(ask(c"test_events", 0) <= 66);
+        in_a_fork(|| {
+            let outcome = program("y = -x").prepare(&device, kept.inputs());
+            assert_refused(outcome, ErrorKind::Device, "forked");
+        });
         run(&kept, busy);
         drop((kept, device));
         assert_eq!(ask(c"test_events", 0), 0);
@@ -97,4 +103,31 @@ fn needs_nvrtc_the_builtins_are_found_when_a_host_has_loaded_only_nvrtc() {
         assert_eq!(nvrtc.path().to_str(), Some(path));
     });
     log_of(child(Nvrtc::find(None).unwrap().path().to_str().unwrap()).output());
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn needs_nvrtc_a_process_may_exit_while_its_threads_compile() {
+    let child = children(|_| {
+        let (sender, compiled) = mpsc::channel();
+        for sender in [sender.clone(), sender] {
+            thread::spawn(move || {
+                let nvrtc = Nvrtc::find(None).unwrap();
+                loop {
+                    _ = sender.send(());
+                    _ = nvrtc
+                        .compile("extern \"C\" __global__ void f(double* x) { *x = pow(*x, sin(*x)); }", 90);
+                }
+            });
+        }
+        // A host's own handlers may take a while, during which NVRTC's state is gone.
+        extern "C" fn linger() {
+            thread::sleep(Duration::from_millis(300));
+        }
+        // SAFETY: it only sleeps.
+        unsafe { libc::atexit(linger) };
+        compiled.iter().take(3).for_each(drop);
+        thread::sleep(Duration::from_millis(10));
+    });
+    log_of(child("").output());
 }
