@@ -6,9 +6,13 @@ use std::{ptr, thread};
 use cudarc::driver::sys::{self, CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{CudaContext, CudaStream};
 use hotfuse::{
-    CacheDir, DType, Device, DeviceId, ErrorKind, PrepareOptions, Prepared, RunOptions, Stream, Tensor, Tune,
-    View, fuse, internal,
+    CacheDir, DType, Device, DeviceId, ErrorKind, OnFault, PrepareOptions, Prepared, RunOptions, Stream,
+    Tensor, Tune, View, fuse, internal,
 };
+use hotfuse_ir::target::Target;
+use hotfuse_jit::backend::Backend;
+use hotfuse_jit::cuda::CudaBackend;
+use hotfuse_jit::cuda::nvrtc::Nvrtc;
 
 use crate::support::*;
 
@@ -135,6 +139,73 @@ fn unloading_kernels_leaves_a_capture_on_another_stream_whole() {
         capturing.synchronize().unwrap();
         assert!(floats(&y).into_iter().eq(floats(&x).into_iter().map(|value| value + 100.0)));
     });
+}
+
+/// A loss of four rows and three classes, with its input, its output, and a good and a bad target.
+fn loss_on(device: &Device) -> (Prepared, [Tensor; 4]) {
+    let [good, bad] = [2_i64, 7].map(|class| Tensor::from_slice(device, &[0, 1, class, 0], [4]).unwrap());
+    let (x, y) = (random(device, &[4, 3], 1), random(device, &[], 1));
+    let prepared = program("y = cross_entropy(x, t)").prepare(device, &[x.spec(), good.spec()]).unwrap();
+    (prepared, [x, y, good, bad])
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_fault_in_a_hosts_graph_is_reported_at_each_replay_that_meets_it() {
+    alone(|_| {
+        let (device, stream) = (open(GPU), new_stream());
+        let (prepared, [x, y, good, bad]) = loss_on(&device);
+        let target = good.to_device(&device).unwrap();
+        let options = RunOptions::new().stream(handle(&stream)).on_fault(OnFault::Report);
+        stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL).unwrap();
+        // SAFETY: the tensors are as prepared, and are touched only between synchronisations.
+        unsafe { prepared.run_raw(&[x.as_ptr(), target.as_ptr()], &[], &[y.as_ptr()], &options) }.unwrap();
+        let graph =
+            stream.end_capture(CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH);
+        let graph = graph.unwrap().unwrap();
+        for (classes, is_fault) in [(&good, false), (&bad, true), (&bad, true), (&good, false)] {
+            fuse(|[t]| t + 0).call_into([classes], [&target]).unwrap();
+            device.synchronize().unwrap();
+            graph.launch().unwrap();
+            stream.synchronize().unwrap();
+            let fault = device.take_fault().err().map(|error| error.to_string());
+            assert_eq!(
+                fault.as_deref(),
+                is_fault.then_some("cross_entropy: class 7 is out of range for 3 classes")
+            );
+            assert_eq!(floats(&y)[0].is_nan(), is_fault);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_fault_on_a_hosts_stream_fails_an_assertion_by_default() {
+    let child = children(|_| {
+        let (device, stream) = (open(GPU), new_stream());
+        let (prepared, [x, y, good, bad]) = loss_on(&device);
+        for (target, expected) in [(&good, Ok(())), (&bad, Err(sys::CUresult::CUDA_ERROR_ASSERT))] {
+            let options = RunOptions::new().stream(handle(&stream));
+            // SAFETY: the tensors are as prepared, and nothing else touches them.
+            unsafe { prepared.run_raw(&[x.as_ptr(), target.as_ptr()], &[], &[y.as_ptr()], &options) }
+                .unwrap();
+            assert_eq!(stream.synchronize().map_err(|error| error.0), expected);
+        }
+    });
+    let output = child("").output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout).into_owned();
+    assert!(printed.contains("cross_entropy: class 7 is out of range for 3 classes"), "{printed}");
+    log_of(Ok(output));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_whole_gpu_with_clusters_is_found_to_fit_eight_blocks() {
+    let backend = CudaBackend::new(0, None, Arc::default()).unwrap();
+    let Some(Target::Gpu(gpu)) = backend.target() else { panic!("a GPU plans for a GPU") };
+    let is_whole =
+        gpu.arch >= 90 && gpu.multiprocessors >= 100 && Nvrtc::find(None).unwrap().version() > (12, 0);
+    assert!(gpu.max_cluster == 8 || !is_whole, "{gpu:?}");
 }
 
 #[test]

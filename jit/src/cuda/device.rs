@@ -13,7 +13,7 @@ use super::memory::Pool;
 use super::module::{Grid, Loader, Module};
 use super::nvrtc::Nvrtc;
 use super::sys::{self, CUdeviceptr, CUstreamCaptureStatus};
-use super::{emit, timer};
+use super::{clusters, emit, timer};
 use crate::backend::{Backend, Bindings, Buffer, Code, Stream, Timed};
 use crate::cache::disk::DiskCache;
 use crate::plan::Plan;
@@ -63,9 +63,14 @@ impl CudaBackend {
         }
         let nvrtc = Nvrtc::find(Some(driver.version / 1000))?;
         description.gpu.arch = nvrtc.arch_for(arch)?;
-        let pool = Arc::new(Pool::new(driver.context(ordinal)?, ordinal, description.memory)?);
+        let pool = Arc::new(Pool::new(driver.context(ordinal)?, ordinal, &description)?);
         let loader = Arc::new(Loader::new(pool.clone(), counters.clone()));
         let compiler = Compiler { nvrtc, arch, disk, counters };
+        description.gpu.max_cluster =
+            clusters::largest(&description, &compiler, &pool).unwrap_or_else(|error| {
+                tracing::warn!("cuda:{ordinal} gets no clusters, which slows very wide rows: {error}");
+                1
+            });
         Ok(Self {
             driver,
             description,
@@ -150,7 +155,7 @@ impl Backend for CudaBackend {
                 (None, stream) => {
                     let scratch = self.pool.allocate_on(self.raw(stream), plan.scratch_bytes)?;
                     let launched = self.launch(plan, bindings, scratch);
-                    launched.and(self.pool.free_on(self.raw(stream), scratch))
+                    launched.and(self.pool.free_on(self.raw(stream), scratch, plan.scratch_bytes))
                 }
             }
         }

@@ -66,6 +66,10 @@ pub struct Description {
     pub name: String,
     /// Its memory in bytes.
     pub memory: usize,
+    /// Whether it has stream-ordered memory pools.
+    pub has_pools: bool,
+    /// The most shared memory that a block can ask for at launch.
+    pub all_shared_bytes: u32,
     /// What planning needs.
     pub gpu: Gpu,
 }
@@ -146,11 +150,13 @@ impl Driver {
             multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             resident_threads: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
             shared_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?,
-            // Eight is the size that every GPU with clusters supports.
+            // Eight is the portable size. Whether it fits can be asked only in a context.
             max_cluster: if clusters { 8 } else { 1 },
         };
         let name = CStr::from_bytes_until_nul(&name).map(CStr::to_string_lossy).unwrap_or_default().into();
-        Ok(Description { name, memory, gpu })
+        let has_pools = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0;
+        let all_shared_bytes = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
+        Ok(Description { name, memory, has_pools, all_shared_bytes, gpu })
     }
 
     /// A GPU's primary context, which hosts share. It is retained once and for good, since a captured

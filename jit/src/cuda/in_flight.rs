@@ -97,19 +97,20 @@ impl InFlight {
     }
 }
 
-struct Event(usize);
+/// An event that keeps no time.
+pub(super) struct Event(usize);
 
 impl Event {
     /// # Safety
     /// A context must be current.
-    unsafe fn new() -> Result<Self> {
+    pub unsafe fn new() -> Result<Self> {
         let mut event = ptr::null_mut();
         // SAFETY: the caller's promise, and the pointer is to a local.
         let status = unsafe { sys::cuEventCreate(&mut event, CUevent_flags::CU_EVENT_DISABLE_TIMING.0) };
         check(status, "make an event").map(|()| Self(event as usize))
     }
 
-    fn raw(&self) -> sys::CUevent {
+    pub fn raw(&self) -> sys::CUevent {
         self.0 as sys::CUevent
     }
 }

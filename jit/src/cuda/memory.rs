@@ -7,7 +7,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::{mem, ptr};
 
-use super::driver::{Context, OwnedStream, check};
+use super::driver::{Context, Description, OwnedStream, check};
+use super::recycler::Recycler;
 use super::sys::{self, CUresult};
 use crate::sync::Lock;
 use crate::{Error, Result};
@@ -19,15 +20,28 @@ const LARGEST_SPARE: usize = 2 << 20;
 pub(super) struct Pool {
     pub context: Context,
     pub stream: OwnedStream,
-    handle: usize,
+    source: Source,
     device_bytes: usize,
     /// Sizes and addresses. One is reused only at its exact size, so that a sanitizer knows its bounds.
     spares: Lock<VecDeque<(usize, usize)>>,
 }
 
+/// Where memory comes from.
+enum Source {
+    /// A pool of the driver's, by its handle.
+    Driver(usize),
+    Recycler(Recycler),
+}
+
 impl Pool {
-    pub fn new(context: Context, ordinal: usize, device_bytes: usize) -> Result<Self> {
-        let stream = OwnedStream::new(context)?;
+    pub fn new(context: Context, ordinal: usize, description: &Description) -> Result<Self> {
+        let (stream, device_bytes) = (OwnedStream::new(context)?, description.memory);
+        let pool = |source| Self { context, stream, source, device_bytes, spares: Lock::default() };
+        // What is kept beyond a quarter of the device would be missed by the host's own allocator.
+        let mut threshold = device_bytes as u64 / 4;
+        if !description.has_pools {
+            return Ok(pool(Source::Recycler(Recycler::new(context, threshold as usize))));
+        }
         let _entered = context.enter_relaxed()?;
         let mut properties = mem::MaybeUninit::<sys::CUmemPoolProps>::zeroed();
         let mut handle = ptr::null_mut();
@@ -38,9 +52,7 @@ impl Pool {
             (*properties).location = [sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE.0, ordinal as u32];
             check(sys::cuMemPoolCreate(&mut handle, properties), "make a memory pool")?;
         }
-        let pool = Self { context, stream, handle: handle as usize, device_bytes, spares: Lock::default() };
-        // What is kept beyond a quarter of the device would be missed by the host's own allocator.
-        let mut threshold = device_bytes as u64 / 4;
+        let pool = pool(Source::Driver(handle as usize));
         let attribute = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
         // SAFETY: the pool is alive, and this attribute is a u64.
         let status = unsafe { sys::cuMemPoolSetAttribute(handle, attribute, (&raw mut threshold).cast()) };
@@ -78,29 +90,40 @@ impl Pool {
         if bytes > self.device_bytes {
             return Err(exhausted);
         }
+        let handle = match &self.source {
+            Source::Driver(handle) => *handle as sys::CUmemoryPool,
+            // SAFETY: the caller's promise.
+            Source::Recycler(recycler) => return unsafe { recycler.allocate(stream, bytes) },
+        };
         let mut address = 0;
         // SAFETY: the caller's promise, and the pool is alive.
-        match unsafe {
-            sys::cuMemAllocFromPoolAsync(&mut address, bytes, self.handle as sys::CUmemoryPool, stream)
-        } {
+        match unsafe { sys::cuMemAllocFromPoolAsync(&mut address, bytes, handle, stream) } {
             CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(exhausted),
             status => check(status, "allocate memory").map(|()| address as usize),
         }
     }
 
     /// # Safety
-    /// The context must be current, and the memory from this pool, with its last use queued on `stream`.
-    pub unsafe fn free_on(&self, stream: sys::CUstream, address: usize) -> Result<()> {
+    /// The context must be current, and the memory from this pool and of this size, with its last
+    /// use queued on `stream`.
+    pub unsafe fn free_on(&self, stream: sys::CUstream, address: usize, bytes: usize) -> Result<()> {
         // SAFETY: the caller's promise.
-        check(unsafe { sys::cuMemFreeAsync(address as sys::CUdeviceptr, stream) }, "free memory")
+        unsafe {
+            match &self.source {
+                Source::Driver(_) => {
+                    check(sys::cuMemFreeAsync(address as sys::CUdeviceptr, stream), "free memory")
+                }
+                Source::Recycler(recycler) => recycler.free(stream, address, bytes),
+            }
+        }
     }
 
-    fn free(&self, address: usize) {
+    fn free(&self, (bytes, address): (usize, usize)) {
         // SAFETY: the context is current, and a buffer is only ever used on the pool's stream.
         let freed = self
             .context
             .enter_relaxed()
-            .and_then(|_entered| unsafe { self.free_on(self.stream.raw(), address) });
+            .and_then(|_entered| unsafe { self.free_on(self.stream.raw(), address, bytes) });
         if let Err(error) = freed {
             tracing::debug!(%error, "device memory was not freed");
         }
@@ -109,10 +132,18 @@ impl Pool {
     /// Gives all unused memory back to the device.
     fn release(&self) -> Result<()> {
         let spares = mem::take(&mut *self.spares.write());
-        spares.into_iter().for_each(|(_, address)| self.free(address));
+        spares.into_iter().for_each(|spare| self.free(spare));
         self.stream.synchronize()?;
-        // SAFETY: the pool is alive.
-        check(unsafe { sys::cuMemPoolTrimTo(self.handle as sys::CUmemoryPool, 0) }, "trim the memory pool")
+        match &self.source {
+            Source::Driver(handle) => {
+                // SAFETY: the pool is alive.
+                check(
+                    unsafe { sys::cuMemPoolTrimTo(*handle as sys::CUmemoryPool, 0) },
+                    "trim the memory pool",
+                )
+            }
+            Source::Recycler(recycler) => recycler.trim(0),
+        }
     }
 }
 
@@ -120,8 +151,10 @@ impl Drop for Pool {
     fn drop(&mut self) {
         if let Ok(_entered) = self.context.enter_relaxed() {
             let _ = self.release();
-            // SAFETY: it is destroyed once. The driver waits for frees that are still queued.
-            unsafe { sys::cuMemPoolDestroy(self.handle as sys::CUmemoryPool) };
+            if let Source::Driver(handle) = self.source {
+                // SAFETY: it is destroyed once. The driver waits for frees that are still queued.
+                unsafe { sys::cuMemPoolDestroy(handle as sys::CUmemoryPool) };
+            }
         }
     }
 }
@@ -143,14 +176,14 @@ impl DeviceBuffer {
 impl Drop for DeviceBuffer {
     fn drop(&mut self) {
         let surplus = if self.bytes > LARGEST_SPARE {
-            Some(self.address)
+            Some((self.bytes, self.address))
         } else {
             let mut spares = self.pool.spares.write();
             spares.push_back((self.bytes, self.address));
-            (spares.len() > SPARE_BLOCKS).then(|| spares.pop_front()).flatten().map(|(_, address)| address)
+            (spares.len() > SPARE_BLOCKS).then(|| spares.pop_front()).flatten()
         };
-        if let Some(address) = surplus {
-            self.pool.free(address);
+        if let Some(surplus) = surplus {
+            self.pool.free(surplus);
         }
     }
 }

@@ -5,6 +5,8 @@ pub mod emit;
 #[cfg(feature = "cuda")]
 mod arch;
 #[cfg(feature = "cuda")]
+mod clusters;
+#[cfg(feature = "cuda")]
 pub mod compiler;
 #[cfg(feature = "cuda")]
 mod device;
@@ -22,6 +24,8 @@ mod memory;
 mod module;
 #[cfg(feature = "cuda")]
 pub mod nvrtc;
+#[cfg(feature = "cuda")]
+mod recycler;
 #[cfg(feature = "cuda")]
 mod search;
 #[cfg(feature = "cuda")]

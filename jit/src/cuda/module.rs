@@ -137,13 +137,17 @@ pub(super) struct Grid {
 }
 
 impl Module {
+    pub fn function(&self) -> sys::CUfunction {
+        self.function as sys::CUfunction
+    }
+
     /// # Safety
     /// The context must be current, and `words` must be valid for each of the kernel's parameters.
     pub unsafe fn launch(&self, grid: &Grid, words: &[u64]) -> Result<()> {
         // The driver reads each parameter's own size, and hosts of CUDA are little-endian.
         let mut parameters = SmallVec::<[*mut c_void; 512]>::new();
         parameters.extend(words.iter().map(|word| ptr::from_ref(word).cast_mut().cast()));
-        let (function, parameters) = (self.function as sys::CUfunction, parameters.as_mut_ptr());
+        let (function, parameters) = (self.function(), parameters.as_mut_ptr());
         let &Grid { blocks, threads, stream, early } = grid;
 
         // SAFETY: the caller's promise. All zeros is a valid launch attribute, which is to be ignored.

@@ -54,9 +54,12 @@ enums! {
         CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR = 39,
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
+        CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
+        CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 115,
         CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH = 120,
     }
     CUevent_flags { CU_EVENT_DISABLE_TIMING = 2 }
+    CUfunction_attribute { CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 }
     CUlaunchAttributeID { CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6 }
     CUmemAllocationType { CU_MEM_ALLOCATION_TYPE_PINNED = 1 }
     CUmemLocationType { CU_MEM_LOCATION_TYPE_DEVICE = 1 }
@@ -175,6 +178,7 @@ functions! {
     fn cuEventElapsedTime(milliseconds: *mut f32, start: CUevent, end: CUevent);
     fn cuEventQuery(event: CUevent);
     fn cuEventRecord(event: CUevent, stream: CUstream);
+    fn cuEventSynchronize(event: CUevent);
 
     fn cuGraphDestroy(graph: CUgraph);
     fn cuGraphExecDestroy(replay: CUgraphExec);
@@ -184,6 +188,8 @@ functions! {
     fn cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
     fn cuModuleLoadData(module: *mut CUmodule, image: *const c_void);
     fn cuModuleUnload(module: CUmodule);
+    fn cuFuncSetAttribute(function: CUfunction, attribute: CUfunction_attribute, value: c_int);
+    fn cuOccupancyMaxPotentialClusterSize(blocks: *mut c_int, function: CUfunction, config: *const CUlaunchConfig);
     fn cuLaunchKernel(
         function: CUfunction,
         grid_x: c_uint,
@@ -204,7 +210,9 @@ functions! {
         extra: *mut *mut c_void,
     );
 
+    fn cuMemAlloc_v2(address: *mut CUdeviceptr, bytes: usize);
     fn cuMemAllocFromPoolAsync(address: *mut CUdeviceptr, bytes: usize, pool: CUmemoryPool, stream: CUstream);
+    fn cuMemFree_v2(address: CUdeviceptr);
     fn cuMemFreeAsync(address: CUdeviceptr, stream: CUstream);
     fn cuMemHostAlloc(memory: *mut *mut c_void, bytes: usize, flags: c_uint);
     fn cuMemHostGetDevicePointer_v2(address: *mut CUdeviceptr, memory: *mut c_void, flags: c_uint);

@@ -12,6 +12,7 @@ namespace {
 
 struct Stream {
     long queued = 0, finished = 0;
+    int capturing = 0;
 };
 struct Module {
     std::map<Stream*, long> last_launch;
@@ -21,7 +22,22 @@ struct Event {
     long position = 0;
 };
 
+// `Faults` in `fault.cuh`.
+struct Record {
+    unsigned state, asserts;
+    long value, bound;
+    char format[232];
+};
+
 std::mutex mutex;
+// What the GPU is. A cluster of 0 stands for sm_80.
+long has_pools = 1, cluster;
+// Each plain allocation, with the launches that were given it.
+std::map<size_t, Module> blocks;
+size_t next_block = 1ul << 40;
+// How many of the next launches' parameters to look at, and the record of faults that was last among them.
+long watched;
+Record *records_of_faults, *record;
 long modules, events, records;
 thread_local void* context;
 thread_local int mode;
@@ -46,13 +62,26 @@ void test_finish(Stream* stream) { LOCKED; stream->finished = stream->queued; }
 long test_modules() { return modules; }
 long test_events() { return events; }
 long test_records() { return records; }
+void test_without_pools() { has_pools = 0; }
+void test_fit_clusters(long blocks) { cluster = blocks; }
+void test_watch(long parameters) { watched = parameters; }
+void test_toggle_capture(Stream* stream) { stream->capturing ^= 1; }
+long test_blocks() { return blocks.size(); }
+
+// Does what the last kernel would on a fault. Returns 1 if it records that, 2 if it asserts, and else 0.
+long test_fault(long value) {
+    if (!record || record->state) return 0;
+    if (record->asserts) return 2;
+    *record = {2, 0, value, 3, "%lld is not below %lld"};
+    return 1;
+}
 
 int cuDriverGetVersion(int* version) { *version = 99000; return 0; }
 int cuDeviceGetCount(int* count) { *count = 1; return 0; }
 int cuDeviceGetName(char* name, int, int) { std::strcpy(name, "Stand-in"); return 0; }
 int cuDeviceTotalMem_v2(size_t* bytes, int) { *bytes = 1ul << 34; return 0; }
 int cuDeviceGetAttribute(int* value, int attribute, int) {
-    *value = std::map<int, int>{{8, 49152}, {16, 108}, {39, 2048}, {75, 8}, {115, 1}}[attribute];
+    *value = std::map<int, int>{{8, 49152}, {16, 108}, {39, 2048}, {75, cluster ? 9 : 8}, {115, has_pools}, {120, cluster > 0}}[attribute];
     return 0;
 }
 
@@ -64,16 +93,37 @@ int cuThreadExchangeStreamCaptureMode(int* other) { std::swap(mode, *other); ret
 
 int cuStreamCreate(Stream** stream, unsigned) { *stream = new Stream; return 0; }
 int cuStreamGetId(Stream* stream, Stream** id) { *id = stream; return 0; }
+int cuStreamIsCapturing(Stream* stream, int* status) { *status = stream->capturing; return 0; }
 int cuStreamSynchronize(Stream* stream) { require_relaxed(); test_finish(stream); return 0; }
 
 int cuEventCreate(Event** event, unsigned) { LOCKED; *event = new Event; events++; return 0; }
 int cuEventDestroy_v2(Event* event) { LOCKED; delete event; events--; return 0; }
 int cuEventRecord(Event* event, Stream* stream) { LOCKED; *event = {stream, stream->queued}; records++; return 0; }
+int cuEventSynchronize(Event* event) { require_relaxed(); test_finish(event->stream); return 0; }
 int cuEventQuery(Event* event) {
     LOCKED;
     require_relaxed();
     return event->stream && event->stream->finished < event->position ? 600 : 0;
 }
+
+int cuMemPoolCreate(void**, void*) { return has_pools ? 0 : 801; }
+int cuMemAllocFromPoolAsync(size_t* address, size_t, void*, Stream*) { LOCKED; *address = next_block += 1ul << 34; return has_pools ? 0 : 801; }
+int cuMemFreeAsync(size_t, Stream*) { return has_pools ? 0 : 801; }
+int cuMemAlloc_v2(size_t* address, size_t) { LOCKED; require_relaxed(); blocks[*address = next_block += 1ul << 34]; return 0; }
+int cuMemFree_v2(size_t address) {
+    LOCKED;
+    require_relaxed();
+    for (auto [stream, position] : blocks.at(address).last_launch) require(stream->finished >= position, "memory in use was freed");
+    blocks.erase(address);
+    return 0;
+}
+int cuMemHostAlloc(Record** memory, size_t bytes, unsigned) {
+    require_relaxed();
+    *memory = records_of_faults = (Record*)std::memset(std::malloc(bytes), 1, bytes);
+    return 0;
+}
+int cuMemHostGetDevicePointer_v2(void** address, void* memory, unsigned) { *address = memory; return 0; }
+int cuOccupancyMaxPotentialClusterSize(int* blocks, Module*, void*) { *blocks = cluster; return 0; }
 
 int cuModuleLoadData(Module** module, const void*) { LOCKED; require_relaxed(); *module = new Module; modules++; return 0; }
 int cuModuleGetFunction(Module** function, Module* module, const char*) { *function = module; return 0; }
@@ -85,9 +135,18 @@ int cuModuleUnload(Module* module) {
     modules--;
     return 0;
 }
-int cuLaunchKernel(Module* module, int, int, int, int, int, int, int, Stream* stream, void**, void**) {
+int cuLaunchKernel(Module* module, int, int, int, int, int, int, int, Stream* stream, size_t** parameters, void**) {
     LOCKED;
     module->last_launch[stream] = ++stream->queued;
+    record = nullptr;
+    for (int number = 0; number < watched; number++) {
+        const size_t word = *parameters[number];
+        if (records_of_faults && word - (size_t)records_of_faults < 2 * sizeof(Record)) record = (Record*)word;
+        if (!blocks.count(word)) continue;
+        for (auto [other, position] : blocks[word].last_launch)
+            require(other == stream || other->finished >= position, "two streams were given the same memory");
+        blocks[word].last_launch[stream] = stream->queued;
+    }
     return 0;
 }
 

@@ -2,6 +2,8 @@
 
 #![cfg(target_os = "linux")]
 
+mod features;
+
 use std::ffi::{CStr, CString, c_void};
 use std::process::Command;
 use std::sync::mpsc;
