@@ -82,6 +82,7 @@ pub use runtime::{
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/cache.md")]
 #[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/errors.md")]
 #[doc = include_str!("../docs/operations.md")]
 struct Manual;
 

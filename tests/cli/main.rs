@@ -3,6 +3,7 @@
 mod bench;
 mod docs;
 mod explain;
+mod faults;
 mod files;
 mod run;
 mod support;
