@@ -8,6 +8,7 @@ use hotfuse_ir::reference::{Array, evaluate};
 use hotfuse_ir::target::Target;
 use hotfuse_ir::{DType, Scalar};
 
+use super::checks::Faults;
 use super::graph::{INPUT_BOUND, Maker, Value};
 use super::layout;
 use super::recipe::Recipe;
@@ -23,12 +24,14 @@ pub struct Case {
     form: Form,
     outputs: Vec<Value>,
     expected: Vec<Array>,
+    pub faults: Faults,
 }
 
 /// What makes different cases of one recipe.
 #[derive(Clone, Copy, Default)]
 struct Form {
     has_ending: bool,
+    has_checks: bool,
     is_shifted: bool,
 }
 
@@ -40,6 +43,11 @@ impl Case {
     /// With one of the [endings](super::endings).
     pub fn with_ending(recipe: &Recipe) -> Self {
         Self::of(recipe, Form { has_ending: true, ..Form::default() })
+    }
+
+    /// With [checks](super::checks) among its steps.
+    pub fn with_checks(recipe: &Recipe) -> Self {
+        Self::of(recipe, Form { has_checks: true, ..Form::default() })
     }
 
     /// The same values, with every tensor at another alignment.
@@ -65,6 +73,9 @@ impl Case {
                     return Self { recipe: Recipe::taken(steps), ..case };
                 }
             }
+            if form.has_checks {
+                maker.check_latest();
+            }
             std::mem::swap(&mut maker.draw, draw);
         }
         unreachable!("a recipe has a first and a last step")
@@ -72,7 +83,8 @@ impl Case {
 
     /// Chooses the outputs, and lays everything out.
     fn finish(maker: Maker, taken: &mut super::recipe::Draw, form: Form) -> Self {
-        let Maker { mut graph, mut draw, mut inputs, params, values, kept, updates, declared, .. } = maker;
+        let Maker { mut graph, mut draw, mut inputs, params, values, kept, updates, declared, traps, .. } =
+            maker;
         // Each step stands for one operation, so a sum that it rounds to a half type may be less exact.
         let steps = values.iter().map(|(value, _)| value).chain(&kept);
         graph.declare_results(steps.map(|value| value.node).chain(declared));
@@ -147,9 +159,10 @@ impl Case {
         }
         let roots: Vec<NodeId> = outputs.iter().map(|output| output.node).collect();
         let expected = evaluate(&graph, &arrays, &memory.params, &roots).unwrap();
+        let faults = Faults::new(traps, &graph, &arrays, &memory.params, &roots);
         let problem =
             Problem { graph, inputs: inputs.into_iter().map(|(_, layout)| layout).collect(), outputs };
-        Self { problem, memory, recipe: Recipe::taken(Vec::new()), form, outputs: results, expected }
+        Self { problem, memory, recipe: Recipe::taken(Vec::new()), form, outputs: results, expected, faults }
     }
 
     /// The problem as a target sees it.
@@ -187,8 +200,9 @@ impl Case {
         self.memory.outputs[output].addresses(expected.dtype(), expected.shape(), layout)
     }
 
-    /// Checks that the outputs are right, and that nothing else but scratch memory has changed.
+    /// Checks that the outputs and the fault are right, and that nothing else but scratch memory has changed.
     pub fn check(&self, after: &Memory) -> Result<(), String> {
+        self.faults.check(after.fault.as_ref())?;
         let mut unchanged = self.memory.clone();
         for (number, (value, expected)) in self.outputs.iter().zip(&self.expected).enumerate() {
             let (dtype, addresses) = (expected.dtype(), self.addresses(number));

@@ -4,6 +4,7 @@ use hotfuse_ir::graph::{Graph, NodeId, Reduction, Shape, element_count};
 use hotfuse_ir::problem::Layout;
 use hotfuse_ir::{DType, Scalar, ScalarOp, ScalarOp::*};
 
+use super::checks::Trap;
 use super::layout;
 use super::recipe::Draw;
 
@@ -40,6 +41,7 @@ pub struct Maker {
     pub budget: u64,
     pub inputs: Vec<(NodeId, Layout)>,
     pub params: Vec<Scalar>,
+    pub traps: Vec<Trap>,
     /// The result of each step, and whether a later step has used it.
     pub values: Vec<(Value, bool)>,
     /// Values that are outputs whatever follows.

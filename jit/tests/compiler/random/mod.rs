@@ -3,6 +3,7 @@
 //! `HOTFUSE_TEST_SEEDS` gives other seeds, as `FIRST..END`. A failure is shrunk before it is shown.
 
 mod case;
+mod checks;
 #[cfg(feature = "cpu")]
 mod cpu;
 mod endings;
@@ -162,6 +163,33 @@ fn cpu_code_with_endings_agrees_with_the_reference() {
 }
 
 #[test]
+fn gpu_programs_report_the_faults_that_matter_and_no_others() {
+    explore(seeds(8000..8025), Case::with_checks, |seed| tuned_and_stray(seed, &GPUS), interpret::run);
+}
+
+#[cfg(feature = "cpu")]
+#[test]
+fn cpu_code_reports_the_faults_that_matter_and_no_others() {
+    explore(seeds(9000..9025), Case::with_checks, |seed| tuned_and_stray(seed, &cpu::targets()), cpu::run);
+}
+
+#[test]
+#[ignore = "needs g++"]
+fn needs_cxx_a_fault_is_recorded_or_asserted_by_the_same_kernels() {
+    let mut cases = (0..).map(|seed| Case::with_checks(&Recipe::new(seed)));
+    let case = cases.find(|case| case.faults.is_required).unwrap();
+    let launches = Variant::pair(0, &GPUS)[0].launches(&case);
+    let executable = Executable::build(launches.iter().map(|launch| &launch.program));
+    let [mut recording, mut asserting] = [(); 2].map(|()| case.memory.with_scratch(&launches));
+    asserting.ask_for_assertions();
+    executable.run(&launches, &mut recording).and_then(|()| case.check(&recording)).unwrap();
+    let printed = executable.run(&launches, &mut asserting).unwrap_err();
+    let expected = format!("{}: an assertion failed", recording.fault.take().unwrap());
+    assert!(printed.starts_with(&expected), "{printed}");
+    assert!(case.check(&recording).unwrap_err().starts_with("missed fault"));
+}
+
+#[test]
 fn any_schedule_that_suits_a_gpu_is_right() {
     // The last has aligned rows outside a loop that does not move their start.
     explore(
@@ -204,7 +232,8 @@ fn a_launch_that_is_left_out_or_cut_short_is_noticed() {
 
 /// A case, and one of its plans for a GPU.
 fn gpu_plan(seed: u64, targets: &[Target]) -> (Case, Vec<Launch>) {
-    let case = Case::new(&Recipe::new(seed));
+    let make = if seed.is_multiple_of(5) { Case::with_checks } else { Case::new };
+    let case = make(&Recipe::new(seed));
     let launches = Variant::pair(seed, targets)[seed as usize % 2].launches(&case);
     (case, launches)
 }
