@@ -15,11 +15,16 @@ if TYPE_CHECKING:
     from ._native import Handle, Layout
 
 
-@dataclass(frozen=True)
 class Ref:
-    """One of a body's inputs, or after those, one of its steps' results."""
+    """One of a body's inputs, or after those, one of its steps' results. It equals only itself."""
 
-    number: int
+    __slots__ = ("number",)
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+    def __repr__(self) -> str:
+        return f"%{self.number}"
 
 
 class Step(NamedTuple):
@@ -34,8 +39,8 @@ class Step(NamedTuple):
 
     def renumbered(self, new: Callable[[Ref], object]) -> Step:
         """The same step, on other values."""
-        args, kwargs = replace((self.args, self.kwargs), Ref, new)
-        return self._replace(args=args, kwargs=kwargs)
+        args, kwargs = replace(self.args, Ref, new), self.kwargs and replace(self.kwargs, Ref, new)
+        return Step(self.target, args, kwargs, self.dtype, self.default_float)
 
     def apply(self, values: Sequence[Any]) -> Any:
         """Puts it on the tape."""
@@ -89,7 +94,7 @@ class Outcome(NamedTuple):
     is_number: bool
 
 
-@functools.lru_cache(4096)
+@functools.lru_cache(512)
 def outcomes(body: Body, inputs: tuple[Layout, ...]) -> Any:
     """The value of a body of one output, with an `Outcome` for each expression in it."""
     found: list[Any] = []
@@ -109,24 +114,37 @@ def outcomes(body: Body, inputs: tuple[Layout, ...]) -> Any:
     return replace(found[0], Ref, lambda ref: Outcome(made[ref.number], numbers[ref.number]))
 
 
+# These are most of all arguments, and are never what is looked for.
+_ATOMS = frozenset([int, float, bool, str, type(None)])
+
+
 def replace(value: Any, cls: Any, substitute: Callable[[Any], object]) -> Any:
     """An argument, with a substitute for each instance of `cls` in it."""
+    kind = type(value)
+    if kind is tuple or kind is list:
+        return kind([item if type(item) in _ATOMS else replace(item, cls, substitute) for item in value])
+    if kind is dict:
+        return {key: replace(item, cls, substitute) for key, item in value.items()} if value else {}
     if isinstance(value, cls):
         return substitute(value)
-    if isinstance(value, list):
-        return [replace(item, cls, substitute) for item in value]
-    if isinstance(value, tuple):
-        items = [replace(item, cls, substitute) for item in value]
-        return type(value)(*items) if hasattr(value, "_make") else tuple(items)
-    if isinstance(value, dict):
-        return {key: replace(item, cls, substitute) for key, item in value.items()}
-    if isinstance(value, slice):
+    if isinstance(value, list | tuple | dict):
+        base: Any = next(each for each in (list, tuple, dict) if isinstance(value, each))
+        plain = replace(base(value), cls, substitute)
+        return kind(*plain) if hasattr(kind, "_make") else plain
+    if kind is slice:
         return slice(*replace((value.start, value.stop, value.step), cls, substitute))
     return value
 
 
 def instances(value: Any, cls: Any) -> list[Any]:
     """The instances of `cls` in an argument, in order."""
-    found: list[Any] = []
-    replace(value, cls, found.append)
+    found, pending = list[Any](), [value]
+    while pending:
+        kind = type(value := pending.pop())
+        if kind is tuple or kind is list:
+            pending += value[::-1]
+        elif kind is dict:
+            pending += reversed(value.values())
+        elif kind not in _ATOMS:
+            replace(value, cls, found.append)
     return found

@@ -59,7 +59,7 @@ class Host:
 
     def dtype(self, dtype: DType) -> Any:
         """Its own dtype for one of ours, if it has one."""
-        return dtype if dtype is DType.bf16 else importlib.import_module("numpy").dtype(dtype.value)
+        return dtype if dtype is DType.bf16 else sys.modules["numpy"].dtype(dtype.value)
 
     def allocator(self, device: str, layout: Layout) -> Allocator:
         """A function and its arguments, which give an uninitialised array."""
@@ -97,7 +97,7 @@ def _in_bytes(layout: Layout) -> tuple[Any, Any, tuple[int, ...]]:
     name, shape, strides = layout
     if name == "bf16":
         raise Error("NumPy and CuPy have no bf16: cast the output to another dtype")
-    dtype = importlib.import_module("numpy").dtype(DType[name].value)
+    dtype = numpy_host().dtype(DType[name])
     return shape, dtype, tuple(stride * dtype.itemsize for stride in strides or ())
 
 

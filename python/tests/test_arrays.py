@@ -5,6 +5,7 @@ import importlib
 import numpy as np
 import pytest
 import torch
+from test_fuse import python
 
 import hotfuse as hf
 
@@ -139,3 +140,58 @@ def test_a_call_can_be_captured_in_a_graph():
     x.fill_(1)
     graph.replay()
     assert total.item() == 1 << 22
+
+
+def test_a_stand_in_answers_as_the_library_s_array_does():
+    def questions(x):
+        kinds = (
+            isinstance(x, np.ndarray),
+            torch.is_tensor(x),
+            hasattr(x, "is_cuda"),
+            hasattr(x, "requires_grad"),
+        )
+        return kinds, x.dtype in {np.dtype("float32")}, x.dtype == np.float32, x.dtype.itemsize, x.size + 0
+
+    assert hf.fuse(lambda x: (x + 1, questions(x)))(X)[1] == questions(X)
+
+
+def test_a_method_that_means_something_else_in_numpy_is_refused_unless_it_says_which():
+    with pytest.raises(hf.Error, match="ddof=0"):
+        hf.fuse(lambda x: x.std(0))(X)
+    ours = hf.fuse(lambda x: (x.var(0, ddof=0), hf.var(x, 0)))(X)
+    np.testing.assert_allclose(ours, [X.var(0), X.var(0, ddof=1)], rtol=1e-5)
+    with pytest.raises(hf.Error, match="operations of its own"):
+        hf.fuse(lambda x: x * x)(X[0, :, :8].view(np.matrix))
+
+
+def test_jax_s_results_are_on_its_input_s_device_whatever_the_layout():
+    result = python(
+        """
+        import jax, numpy as np, pytest, hotfuse as hf
+        from jax.experimental.layout import Format, Layout
+        from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+        values, double = np.arange(12, dtype="float32").reshape(4, 3), hf.fuse(lambda x: x * 2)
+        for device in jax.devices():
+            for order in [(0, 1), (1, 0)]:
+                y = double(jax.device_put(values, Format(Layout(order), SingleDeviceSharding(device))))
+                assert y.devices() == {device} and (np.asarray(y) == values * 2).all()
+        with pytest.raises(hf.Error, match="one device"):
+            hf.fuse(lambda x, y: x + y)(*(jax.device_put(values, device) for device in jax.devices()))
+        with pytest.raises(hf.Error, match="spread over 2 devices"):
+            double(jax.device_put(values, NamedSharding(Mesh(jax.devices(), "a"), PartitionSpec("a"))))
+        """,
+        XLA_FLAGS="--xla_force_host_platform_device_count=2",
+        JAX_PLATFORMS="cpu",
+    )
+    assert result.returncode == 0, result.stderr
+
+
+@gpu
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64"])
+def test_cupy_may_have_negative_strides_and_managed_memory(dtype):
+    cupy, values = importlib.import_module("cupy"), np.abs(X * 9).astype(dtype)
+    with cupy.cuda.using_allocator(cupy.cuda.malloc_managed):
+        managed = cupy.array(values)
+    for x in [cupy.array(values), managed]:
+        doubled = hf.fuse(lambda x: x + x)(x[::-1, :, ::-2])
+        np.testing.assert_array_equal(doubled.get(), values[::-1, :, ::-2] * 2)

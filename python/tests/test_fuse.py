@@ -278,3 +278,22 @@ def test_explain_plans_for_a_gpu_that_is_not_here():
 def test_operations_have_the_table_s_signatures_and_the_stubs_are_current():
     assert str(inspect.signature(hf.add)) == "(input, other, *, alpha=1)"
     assert (pathlib.Path(hf.__file__).parent / "_operations.pyi").read_text() == _stubs.stubs()
+
+
+def test_a_function_keeps_no_more_traces_than_the_cache_has_entries():
+    result = python(
+        """
+        import gc, numpy as np, hotfuse as hf
+        f, x = hf.fuse(lambda x, k: x * k), np.ones(99, "float32")
+        def objects_after(extents):
+            for extent in extents:
+                for k in range(16):
+                    assert f(x[:extent], k)[0] == k
+            gc.collect()
+            return len(gc.get_objects())
+        first = objects_after(range(1, 40))
+        assert objects_after(range(40, 70)) < first + 100
+        """,
+        HOTFUSE_CACHE_ENTRIES="16",
+    )
+    assert result.returncode == 0, result.stderr

@@ -11,8 +11,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -23,11 +22,10 @@ from .._native import Error
 _SMALL = 8
 # In a list, an integer above this is taken for an extent even if no tensor has it.
 _SURELY_AN_EXTENT = 64
-_MOST_ANSWERS = 4096
+_MOST_ANSWERS = 1024
 
 
-@dataclass(frozen=True)
-class Like:
+class Like(NamedTuple):
     """All of a tensor but its elements."""
 
     dtype: torch.dtype
@@ -51,7 +49,7 @@ class Like:
         return tuple(math.prod(shape[n] for n in spans if spans[n] <= stride) for stride in self.strides)
 
 
-_answers: dict[tuple[Any, str], Any] = {}
+_answers: dict[tuple[Any, ...], Any] = {}
 
 
 def results(
@@ -61,11 +59,11 @@ def results(
 
     The extents may be smaller than the real ones. If `shapes` has those of the results, the same are above 1.
     """
-    real = (tuple(args), dict(kwargs))
+    real = replace((tuple(args), dict(kwargs)), torch.Size, tuple)
     for arguments in _smaller(real):
         with contextlib.suppress(Exception):
             answer = _answer(function, arguments)
-            pairs = zip(answer if isinstance(answer, list | tuple) else [answer], shapes, strict=False)
+            pairs = zip([answer] if isinstance(answer, Like) else answer, shapes, strict=False)
             if all(_is_alike(like.shape, shape) for like, shape in pairs if like):
                 return answer
     try:
@@ -104,7 +102,7 @@ def _smaller(arguments: Any) -> Iterator[Any]:
     """The same call with smaller extents: first only in tensors and lists, and then wherever they stand."""
     likes = instances(arguments, Like)
     values = [*arguments[0], *arguments[1].values()]
-    listed = [n for each in values if isinstance(each, list | tuple) for n in each if type(n) is int]
+    listed = [n for each in values if type(each) in (list, tuple) for n in each if type(n) is int]
     extents = {n for like in likes for n in like.shape if n > _SMALL} | {
         n for n in listed if n > _SURELY_AN_EXTENT
     }
@@ -123,10 +121,10 @@ def _smaller(arguments: Any) -> Iterator[Any]:
     }
 
     def shrunk(value: Any, integers: Mapping[int, int]) -> Any:
-        if isinstance(value, list | tuple):
-            return [shrunk(each, smaller) for each in value]
         if isinstance(value, Like):
             return _shrunk(value, smaller)
+        if isinstance(value, list | tuple):
+            return [shrunk(each, smaller) for each in value]
         return integers.get(value, value) if type(value) is int else value
 
     for integers in [{}, products | smaller]:
@@ -160,7 +158,9 @@ def autocasts() -> tuple[torch.dtype | None, ...]:
 
 
 def _answer(function: Callable[..., Any], arguments: Any) -> Any:
-    key = function, repr((arguments, torch.get_default_dtype(), autocasts(), torch.get_default_device()))
+    # Only a mode sets a default device.
+    device = torch._C._len_torch_function_stack() and torch.get_default_device()
+    key = function, repr(arguments), torch.get_default_dtype(), autocasts(), device
     if (answer := _answers.get(key)) is None:
         with _as_eager():
             try:

@@ -77,7 +77,7 @@ class TorchRecorder(Recorder):
         self._owners: dict[Place, Traced] = {}
         self._began_with_grad, self._no_grads = torch.is_grad_enabled(), 0
         self._first_node = torch._C._autograd._get_sequence_nr()
-        reads.observer = self._observe
+        reads.observed.update(forward=self._observe, setup_context=self._observe)
         for name, count in [("__enter__", 1), ("__exit__", -1)]:
             reads.hooks[id(getattr(torch.no_grad, name).__code__)] = functools.partial(
                 self._count_no_grad, count
@@ -201,7 +201,7 @@ class TorchRecorder(Recorder):
     def _observe(self, frame: types.FrameType) -> None:
         """Notices a `Function` of the user's by the node that its methods are given."""
         code = frame.f_code
-        if code.co_name in ("forward", "setup_context") and code.co_argcount:
+        if code.co_argcount:
             node = frame.f_locals.get(code.co_varnames[0])
             if isinstance(node, BackwardCFunction) and node._forward_cls is not Node:  # type: ignore[attr-defined]
                 self.users_nodes.append(node)
@@ -266,11 +266,11 @@ class TorchRecorder(Recorder):
         owner = self.owner(buffer) if position is None else self.inputs[position].traced
         # Its gradient must go straight to the buffer, and not through a `Function`.
         node = traced.grad_fn
-        while owner is not None and not isinstance(node, BackwardCFunction):
+        while owner is not None and node is not None:
             if node is owner.grad_fn or getattr(node, "variable", None) is owner:
                 return True
-            if not node.next_functions or (node := node.next_functions[0][0]) is None:
-                break
+            is_view = node.next_functions and not isinstance(node, BackwardCFunction)
+            node = node.next_functions[0][0] if is_view else None
         return False
 
     def owner(self, buffer: Place) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .. import _operations as hf
-from .._body import Ref, replace
+from .._body import Ref, instances, replace
 from .._dtype import DType
 from .._expr import ACTIVE, OUTSIDE, Expr, call_method, operate, plain_number
 from .._hosts import Host
@@ -59,10 +59,10 @@ def _is_wrapped_scalar(value: Any) -> bool:
 class _Size(int):
     """NumPy's number of elements, which can also be called as PyTorch's method."""
 
-    method: Callable[..., Any]
+    extents: tuple[int, ...]
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.method(*args, **kwargs)
+    def __call__(self, dim: int | None = None) -> Any:
+        return self.extents if dim is None else self.extents[dim]
 
 
 def _updating(name: str) -> Callable[[Array, Any], Array]:
@@ -118,7 +118,7 @@ class Array(Expr):
     def size(self) -> int:
         """The number of elements."""
         size = _Size(math.prod(self.shape))
-        size.method = lambda *args, **kwargs: call_method("size", self, *args, **kwargs)
+        size.extents = self.shape
         return size
 
     @property
@@ -248,9 +248,9 @@ class ArrayRecorder(Recorder):
         self._made: dict[int, tuple[Any, Input]] = {}
 
     def call(self, target: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        args, kwargs = replace(replace((args, kwargs), _Size, int), Operand, self.lift)
+        args, kwargs = replace((args, kwargs), Operand, self.lift)
         result = self.recording.accept(self.recording.propose(self.step(target, args, kwargs)))
-        arrays = [each for each in self.operands(args, kwargs) if type(each) is not Number]
+        arrays = [each for each in instances((args, kwargs), Operand) if type(each) is not Number]
         is_row_major = all(each._is_row_major or each.ndim < 2 for each in arrays)
 
         def made(ref: Ref) -> Expr:

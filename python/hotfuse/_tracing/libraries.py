@@ -35,7 +35,10 @@ _OPAQUE = (Iterator, random.Random, bytearray, memoryview, array.array, contextv
 
 def is_library(module: object) -> bool:
     """Whether the module of this name belongs to Python, to an array library or to us."""
-    return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
+    # The code of a named tuple has a module of its own.
+    return isinstance(module, str) and (
+        module.partition(".")[0] in _LIBRARIES or module.startswith("namedtuple_")
+    )
 
 
 def is_watched(code: types.CodeType, module: object) -> bool:

@@ -104,7 +104,8 @@ class Reach:
             known.uses |= uses
             return known
         slot = self._add(name, value, is_argument=is_argument, uses=uses)
-        if not isinstance(value, type | types.ModuleType):
+        # A call's own tuple and dict are always those.
+        if not isinstance(value, type | types.ModuleType) and name not in ("args", "kwargs"):
             require_class(guard, name, value)
         if hasattr(type(value), "__dlpack__"):
             self._reach_array(slot, is_leaf)

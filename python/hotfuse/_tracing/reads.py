@@ -31,9 +31,11 @@ class Reads(Reach):
 
     def __init__(self) -> None:
         super().__init__()
-        # What to do when some code starts, by its identity, and when any code does.
+        # What to do when some code starts, by its identity and by its name.
         self.hooks: dict[int, Callable[[types.FrameType], None]] = {}
-        self.observer: Callable[[types.FrameType], None] | None = None
+        self.observed: dict[str, Callable[[types.FrameType], None]] = {}
+        # The code that needs nothing more when it starts again.
+        self._ignored: set[int] = set()
 
     def arguments(self, name: str, value: Any, run_time: tuple[type, ...]) -> Slot:
         """Watches one of the guard's parameters. Numbers of the `run_time` classes in it are inputs."""
@@ -88,11 +90,15 @@ class Reads(Reach):
 
     def _on_call(self, frame: types.FrameType, event: str, argument: object) -> None:
         code = frame.f_code
+        if id(code) in self._ignored:
+            return
         if hook := self.hooks.get(id(code)):
             hook(frame)
-        if self.observer:
-            self.observer(frame)
+        if observer := self.observed.get(code.co_name):
+            observer(frame)
         names = self._codes[id(code)][1] if id(code) in self._codes else self._watch(code, frame.f_globals)
+        if not (hook or (names and names.computes_names) or code.co_name in self.observed):
+            self._ignored.add(id(code))
         if names and names.computes_names:
             for value in list(frame.f_locals.values()):
                 if slot := self.slot_of(value):

@@ -43,7 +43,7 @@ class Input:
 
 class _Operands(type):
     def __instancecheck__(cls, value: object) -> bool:
-        return isinstance(value, Expr) or hasattr(type(value), "__dlpack__")
+        return hasattr(type(value), "__dlpack__") or Expr in type(value).__mro__
 
 
 class Operand(metaclass=_Operands):

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from .._native import Layout
 
 
+# An operation takes several of the engine's steps, and recording one takes far longer than they do.
+_MOST_STEPS = _native.MOST_STEPS // 8
+
+
 class Proposal(NamedTuple):
     """A step that the engine accepts, and that is not recorded yet."""
 
@@ -57,10 +61,10 @@ class Recording:
 
     def accept(self, proposal: Proposal) -> Any:
         """Records a step, and gives its value with a `Ref` for each expression."""
-        if not instances(proposal.outcome, Outcome):
-            return proposal.outcome
         if isinstance(proposal.outcome, Outcome):
             return self._append(proposal.step, _layout_of(proposal.outcome))
+        if not instances(proposal.outcome, Outcome):
+            return proposal.outcome
         whole, positions = self._append(proposal.step, None), iter(range(len(proposal.outcome)))
 
         def part(outcome: Outcome) -> Ref:
@@ -93,8 +97,8 @@ class Recording:
         return Body.of(len(inputs), steps, [numbers[ref].number for ref in outputs])
 
     def _append(self, step: Step | None, layout: Layout | None) -> Ref:
-        if len(self._steps) >= _native.MOST_STEPS:
-            raise Error(f"the program is past the limit of {_native.MOST_STEPS} primitive steps")
+        if len(self._steps) >= _MOST_STEPS:
+            raise Error(f"the program is past the limit of {_MOST_STEPS} operations")
         self._steps.append(step)
         self._layouts.append(layout)
         return Ref(len(self._steps) - 1)
