@@ -1,5 +1,6 @@
 """Random programs three ways: eager, decorated and compiled. `HOTFUSE_TEST_SEEDS=0..20000` runs more."""
 
+import itertools
 import os
 import warnings
 
@@ -69,18 +70,18 @@ def failure(program, wrap):
 
 
 @pytest.mark.parametrize("first", range(FIRST, LAST, 10))
-@pytest.mark.parametrize("way", ["decorated", "compiled"])
-def test_random_programs_do_what_they_do_in_eager(way, first, device):
-    failures = []
-    for seed in range(first, min(first + 10, LAST)):
-        program = Program(seed, device)
+def test_random_programs_do_what_they_do_in_eager(first, device):
+    failures, programs = [], (Program(seed, device) for seed in range(first, min(first + 10, LAST)))
+    for program, way in itertools.product(programs, ["decorated", "compiled"]):
+        seed = program.seed
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             found = failure(program, hf.fuse if way == "decorated" else compiled("hotfuse"))
             # What PyTorch's tracers get wrong before any back end sees the graph is not ours to mend.
             is_upstream = found and way == "compiled" and failure(program, compiled("aot_eager"))
         if is_upstream:
-            warnings.warn(f"seed {seed} fails under `aot_eager` too: {is_upstream[:150]}", stacklevel=1)
+            reason = " ".join(is_upstream.split())[:150]
+            warnings.warn(f"seed {seed} fails under `aot_eager` too: {reason}", stacklevel=1)
         elif found:
-            failures.append(f"seed {seed}: {found}\n{program.source()}")
+            failures.append(f"seed {seed}, {way}: {found}\n{program.source()}")
     assert not failures, "\n".join(failures)

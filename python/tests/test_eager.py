@@ -55,6 +55,7 @@ def leaf(*shape, device="cpu", dtype=None):
         lambda x: (torch.is_grad_enabled(), x.grad),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The .grad attribute")
 def test_a_question_about_a_tensor_has_eager_s_answer(question, device):
     fused, x = hf.fuse(lambda x: (x + 0, question(x))), torch.randn(20, 30, device=device)
     for each in [x, x.T, x.double(), nn.Parameter(x), nn.Parameter(x) * 1]:
