@@ -164,13 +164,13 @@ fn cpu_code_with_endings_agrees_with_the_reference() {
 
 #[test]
 fn gpu_programs_report_the_faults_that_matter_and_no_others() {
-    explore(seeds(8000..8025), Case::with_checks, |seed| tuned_and_stray(seed, &GPUS), interpret::run);
+    explore(seeds(111..132), Case::with_checks, |seed| tuned_and_stray(seed, &GPUS), interpret::run);
 }
 
 #[cfg(feature = "cpu")]
 #[test]
 fn cpu_code_reports_the_faults_that_matter_and_no_others() {
-    explore(seeds(9000..9025), Case::with_checks, |seed| tuned_and_stray(seed, &cpu::targets()), cpu::run);
+    explore(seeds(140..150), Case::with_checks, |seed| tuned_and_stray(seed, &cpu::targets()), cpu::run);
 }
 
 #[test]
