@@ -12,6 +12,7 @@ import warnings
 import torch
 import torch.nn.functional as F
 
+RATES = [0.25, -0.75]
 FLOATS = [torch.float32] * 5 + [torch.float64] * 2
 OTHERS = [torch.int64, torch.int32, torch.uint8, torch.bool]
 HALVES = [torch.float16, torch.bfloat16]
@@ -138,12 +139,15 @@ class Program:
         return values.to(self.device, dtype).as_strided(shape, strides, offset).detach()
 
     def _variables(self):
-        """All variables after an eager run of the lines so far."""
+        """All variables after an eager run of the lines so far, and after another with other numbers."""
         self.results = self.names
-        function, _, _ = self.instance()
-        values = function(*self.inputs()[0], 0.25)
-        # Autograd refuses some views only when they are used.
-        return {name: (x + x, x.detach())[1] for name, x in zip(self.names, values, strict=True)}
+        (function, _, change), runs = self.instance(), []
+        for rate in RATES:
+            values = function(*self.inputs()[0], rate)
+            # Autograd refuses some views only when they are used.
+            runs.append({name: (x + x, x.detach())[1] for name, x in zip(self.names, values, strict=True)})
+            change()
+        return runs[0] | {f"later {name}": x for name, x in runs[1].items()}
 
     def _write(self, rng):
         variables, rounded, wanted = self._variables(), set(), rng.randint(2, 8)
@@ -173,8 +177,9 @@ class Program:
             self.lines, self.names = self.lines + lines, self.names + new
             try:
                 found = self._variables()
-            except (RuntimeError, IndexError, ValueError, TypeError):
-                if rng.random() < 0.02:
+            except (RuntimeError, IndexError, ValueError, TypeError) as error:
+                # A number that is out of range goes unchecked where no result depends on it.
+                if rng.random() < 0.02 and "overflow" not in str(error):
                     break
                 found = None
             if found is None or not all(map(_is_tame, found.values())):
@@ -182,7 +187,8 @@ class Program:
                 continue
             variables, changed = found, set(new) or shares
             self._note(variables)
-            is_fine = all(torch.equal(x := variables[name].double() * 64, x.round()) for name in changed)
+            checked = [*changed, *(f"later {name}" for name in changed)]
+            is_fine = all(torch.equal(x := variables[name].double() * 64, x.round()) for name in checked)
             if is_rounded or kind in (ROUNDED, ROUNDED_UPDATES) or not is_fine:
                 rounded |= changed
             if len(self.lines) >= wanted:

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+import torch.utils.checkpoint
 from torch.testing import assert_close
 
 import hotfuse as hf
@@ -223,3 +224,23 @@ def test_a_mode_is_refused_by_name(reports):
     with pytest.raises(Exception, match="takes no `mode`") as caught:
         torch.compile(torch.sin, backend="hotfuse", mode="max-autotune")(torch.ones(2))
     assert isinstance(caught.value.inner_exception, hf.Error)
+
+
+def test_checkpointing_and_a_function_of_the_user_s_compile_whole(reports):
+    class Halved(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, g):
+            return g / 2
+
+    def block(x):
+        y = torch.utils.checkpoint.checkpoint(lambda x: F.logsigmoid(x.T).tanh(), x, use_reentrant=False)
+        return Halved.apply(y).sum()
+
+    x = torch.randn(3, 4, requires_grad=True)
+    ours = torch.compile(block, backend="hotfuse", fullgraph=True)
+    assert_close(*(torch.autograd.grad(each(x), x) for each in (ours, block)))
+    assert not reports.left

@@ -7,7 +7,7 @@ import warnings
 import pytest
 import torch
 from compare import assert_same, gradients
-from programs import Program
+from programs import RATES, Program
 from torch.testing import assert_close
 
 import hotfuse as hf
@@ -20,7 +20,7 @@ def observe(program, wrap):
     """Two calls, between which the float argument and all that the function closes over change."""
     function, settings, change = program.instance()
     function, calls = wrap(function), []
-    for rate in [0.25, -0.75]:
+    for rate in RATES:
         arguments, leaves = program.inputs()
         results = [*function(*arguments, rate), *arguments]
         try:
@@ -65,8 +65,16 @@ def failure(program, wrap):
     try:
         check(program, wrap)
     except (Exception, pytest.fail.Exception) as error:
-        return f"{type(error).__name__}: {str(error)[:600]}"
+        return error
     return None
+
+
+def is_pytorch_s(program, error):
+    """Whether the graph was wrong before any back end saw it, or AOTAutograd has refused it with an error."""
+    is_refusal = isinstance(error, RuntimeError) or "ViewMeta" in str(error)
+    if is_refusal and type(failure(program, compiled("aot_eager"))) is type(error):
+        return True
+    return failure(program, compiled("eager")) is not None
 
 
 @pytest.mark.parametrize("first", range(FIRST, LAST, 10))
@@ -76,12 +84,11 @@ def test_random_programs_do_what_they_do_in_eager(first, device):
         seed = program.seed
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            found = failure(program, hf.fuse if way == "decorated" else compiled("hotfuse"))
-            # What PyTorch's tracers get wrong before any back end sees the graph is not ours to mend.
-            is_upstream = found and way == "compiled" and failure(program, compiled("aot_eager"))
-        if is_upstream:
-            reason = " ".join(is_upstream.split())[:150]
-            warnings.warn(f"seed {seed} fails under `aot_eager` too: {reason}", stacklevel=1)
-        elif found:
-            failures.append(f"seed {seed}, {way}: {found}\n{program.source()}")
+            error = failure(program, hf.fuse if way == "decorated" else compiled("hotfuse"))
+            is_excused = error and way == "compiled" and is_pytorch_s(program, error)
+        message = f"seed {seed}, {way}: {type(error).__name__}: {' '.join(str(error).split())[:500]}"
+        if is_excused:
+            warnings.warn(f"with PyTorch's own back end too, {message[:200]}", stacklevel=1)
+        elif error:
+            failures.append(f"{message}\n{program.source()}")
     assert not failures, "\n".join(failures)

@@ -391,3 +391,49 @@ def test_an_explicit_offset_counts_from_the_memory_of_each_call_s_input():
     function, memory = compiled(body), torch.arange(8.0)
     for x in [memory[:4], memory[3:7]]:
         assert_close(function(x), body(x))
+
+
+def updates_a_scalar(x, y):
+    x.add_(y)
+    return y * 2
+
+
+def returns_an_input_updated_without_gradient(x, y):
+    with torch.no_grad():
+        y /= 3
+    x -= 2 * y
+    return y
+
+
+def uses_a_view_taken_without_gradient(x, y):
+    with torch.no_grad():
+        view = y[1:]
+    return view[1:], view.sin()
+
+
+def clears_a_transposed_input(x, y):
+    return x.zero_() + 1
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("body", "x", "y"),
+    [
+        (updates_a_scalar, torch.tensor(1.0, dtype=torch.float64), torch.tensor(2.0)),
+        (returns_an_input_updated_without_gradient, torch.arange(3.0), leaf(1)),
+        (uses_a_view_taken_without_gradient, torch.ones(1), leaf(4)),
+        (clears_a_transposed_input, torch.ones(2, 3, 4).permute(2, 0, 1), torch.ones(1)),
+    ],
+)
+def test_what_pytorch_s_tracers_would_get_wrong(wrap, body, x, y):
+    check(wrap, body, x, y)
+
+
+@both_ways
+def test_a_refusal_is_eager_s_even_where_the_result_is_not_used(wrap):
+    def body(x):
+        x.long().mul_(0.5)
+        return x + 1
+
+    with pytest.raises(RuntimeError, match="can't be cast"):
+        wrap(body)(torch.ones(2))

@@ -21,7 +21,7 @@ from torch.autograd import forward_ad
 from .. import _native
 from .._native import Error
 from .._torch.host import DTYPES, in_memory
-from . import graph
+from . import graph, pitfalls
 from .classify import classify
 from .emit import emit
 from .faithful import Faithful
@@ -40,6 +40,20 @@ def backend(module: fx.GraphModule, inputs: Sequence[object], **settings: object
     """What `torch.compile(model, backend="hotfuse")` calls."""
     if settings:
         raise Error(f"the hotfuse back end takes no {' or '.join(f'`{name}`' for name in settings)}")
+    restore = pitfalls.without_returned_inputs(module)
+    compiled = _through_autograd(module, inputs)
+
+    def run(*args: Any) -> Any:
+        has_tangents = forward_ad._current_level >= 0 and any(map(_has_tangent, args))
+        results = (_left_whole(module, "it has forward-mode tangents") if has_tangents else compiled)(*args)
+        return restore(results, args) if restore else results
+
+    return run
+
+
+def _through_autograd(module: fx.GraphModule, inputs: Sequence[object]) -> Callable[..., Any]:
+    if pitfalls.uses_untracked_view(module):
+        return _left_whole(module, "autograd meets a view that was taken under `no_grad`")
     compiler = aot_autograd(
         fw_compiler=functools.partial(_compile, "forward"),
         bw_compiler=functools.partial(_compile, "backward"),
@@ -47,16 +61,16 @@ def backend(module: fx.GraphModule, inputs: Sequence[object], **settings: object
         partition_fn=partition,
         keep_inference_input_mutations=True,
     )
-    with Faithful():  # type: ignore[no-untyped-call]
-        compiled = compiler(module, inputs)
+    with pitfalls.keeping_updates_of_scalars(module), Faithful() as faithful:
+        compiled: Callable[..., Any] = compiler(module, inputs)
+    # Eager then raises its own error, at the point where it would.
+    return _left_whole(module, f"eager refuses {faithful.refused}") if faithful.refused else compiled
 
-    def run(*args: Any) -> Any:
-        if forward_ad._current_level >= 0 and any(map(_has_tangent, args)):
-            _log.info("forward-mode tangents: the whole graph is left to PyTorch")
-            return module(*args)
-        return compiled(*args)
 
-    return run
+def _left_whole(module: fx.GraphModule, reason: str) -> Callable[..., Any]:
+    _log.info("%s", line := f"a whole graph is left to PyTorch, since {reason}")
+    _native.log_info(line)
+    return module
 
 
 def _has_tangent(value: object) -> bool:

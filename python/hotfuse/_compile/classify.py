@@ -2,14 +2,8 @@
 
 import operator
 
-import torch
-
-from .._body import replace
-from .._dtype import DType
-from .._native import Error
 from .._torch import eager
 from .._torch.lowerings import LOWERINGS, NEED_STRIDES, VIEWS
-from .faithful import is_asked_about
 from .graph import Kind, Node, Tensor
 from .region import Region
 
@@ -54,7 +48,7 @@ def _refusal(node: Node, allocates: bool) -> str:
         return "its result is not a tensor of its own"
     if node.target in NEED_STRIDES and not _starts_at_its_source(node):
         return "only a whole tensor is read in another layout"
-    return Region(node.inputs, [node, *node.parts], results).fault() or _eager_refusal(node)
+    return Region(node.inputs, [node, *node.parts], results).fault()
 
 
 def _starts_at_its_source(node: Node) -> bool:
@@ -65,23 +59,6 @@ def _starts_at_its_source(node: Node) -> bool:
         source = source.args[0]
     is_fresh = source.op == "call_function" and source.target in LOWERINGS and not mutates(source)
     return offset is None or (is_fresh and offset == node.args[0].tensor.offset)
-
-
-def _eager_refusal(node: Node) -> str:
-    """A fake kernel checks less than the real one, which is left to say what is wrong."""
-
-    def like(source: Node) -> object:
-        if not (tensor := source.tensor):
-            return int(source.name) if source.kind is Kind.KNOWN else 1.0 if source.scalar == "f64" else 1
-        dtype = getattr(torch, DType[tensor.dtype].value)
-        return eager.Like(dtype, tensor.shape, tensor.strides, torch.device(tensor.device))
-
-    try:
-        if is_asked_about(node.target):
-            eager.results(node.target, *replace((node.args, node.kwargs), Node, like))
-    except Error:
-        return "PyTorch refuses its arguments"
-    return ""
 
 
 def _can_allocate(node: Node) -> bool:

@@ -7,28 +7,28 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass
 
 from .._body import instances, replace
 from .._native import Error
 from .._torch import eager
+from .._torch.aten import without_update
 from .._torch.eager import Like
 from .._torch.lowerings import LOWERINGS, NEED_STRIDES, VIEWS
+
+aten = torch.ops.aten
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _HALVES = (torch.float16, torch.bfloat16)
 
 
-def is_asked_about(operation: Any) -> bool:
-    """Whether eager's answer for an operation of a forward pass is worth having."""
+def _is_asked_about(operation: Any) -> bool:
+    """Whether an operation is one that we may take, and does more than lay memory out."""
+    if not isinstance(operation, torch._ops.OpOverload) or operation in VIEWS or operation in NEED_STRIDES:
+        return False
     # This one becomes its functional twin only further down.
-    is_taken = operation in LOWERINGS or operation is torch.ops.aten._native_batch_norm_legit.default
-    is_layout = operation in VIEWS or operation in NEED_STRIDES or operation is torch.ops.aten.copy_.default
-    return (
-        is_taken
-        and not is_layout
-        and isinstance(operation, torch._ops.OpOverload)
-        and "backward" not in str(operation)
+    return operation is aten._native_batch_norm_legit.default or (
+        operation in LOWERINGS and operation is not aten.copy_.default
     )
 
 
@@ -44,7 +44,8 @@ def _hint(number: Any) -> Any:
 
 
 def _like(tensor: Tensor) -> Like:
-    if tensor.layout is not torch.strided or tensor.is_nested or tensor.device.type not in ("cpu", "cuda"):
+    is_dense = isinstance(tensor, Tensor) and tensor.layout is torch.strided and not tensor.is_nested
+    if not is_dense or tensor.device.type not in ("cpu", "cuda") or is_traceable_wrapper_subclass(tensor):
         raise _Unknown
     return Like(
         tensor.dtype, tuple(map(_hint, tensor.shape)), tuple(map(_hint, tensor.stride())), tensor.device
@@ -54,26 +55,48 @@ def _like(tensor: Tensor) -> Like:
 class Faithful(TorchDispatchMode):
     """On while AOTAutograd traces, so that all that follows an operation is traced from eager's result."""
 
+    supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        # The name of an operation whose arguments eager refuses, though its fake kernel takes them.
+        self.refused = ""
+
     def __torch_dispatch__(self, operation: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        found = operation(*args, **kwargs)
-        if not is_asked_about(operation) or torch._C._current_autograd_node() is not None:
-            return found
+        # A gradient is promised no strides, and its arguments come from a forward pass that was taken.
+        if torch._C._current_autograd_node() is not None:
+            return operation(*args, **kwargs)
+        is_update = isinstance(operation, torch._ops.OpOverload) and operation._schema.is_mutable
+        if is_update and _is_asked_about(plain := without_update(operation)):
+            is_taken = self._eager_results(operation, args, kwargs, [args[0]]) is not None
+            # Its functional twin would lay the new value out otherwise.
+            if is_taken and not args[0].is_contiguous():
+                return aten.copy_.default(args[0], plain(*args, **kwargs))
+        if not _is_asked_about(operation):
+            return operation(*args, **kwargs)
+        # What changes its arguments must run on them once, so it is tried on copies.
+        found = operation(*(replace(args, Tensor, Tensor.clone) if is_update else args), **kwargs)
         results = list(found) if isinstance(found, list | tuple) else [found]
+        expected = self._eager_results(operation, args, kwargs, results)
+        pairs = zip(results, expected or (), strict=False)
+        if expected and any(x.dtype in _HALVES and real.dtype is torch.float32 for x, real in pairs):
+            results = _from_wide(operation, args, kwargs, expected)
+        elif is_update:
+            results = list(operation(*args, **kwargs))
+        if expected:
+            results = [_laid_out(result, real) for result, real in zip(results, expected, strict=True)]
+        return type(found)(results) if isinstance(found, list | tuple) else results[0]
+
+    def _eager_results(self, operation: Any, args: Any, kwargs: Any, fakes: list[Any]) -> list[Like] | None:
         try:
             given, named = replace(replace((args, kwargs), Tensor, _like), _SYMBOLIC, _hint)
-            fakes = list(map(_like, results))
-            expected = instances(eager.results(operation, given, named, [fake.shape for fake in fakes]), Like)
-        except (_Unknown, Error):
-            # What eager refuses is left to it, so it does so when the graph runs.
-            return found
-        if any(
-            fake.dtype in _HALVES and real.dtype is torch.float32
-            for fake, real in zip(fakes, expected, strict=True)
-        ):
-            results = _from_wide(operation, args, kwargs, expected)
-        results = [_laid_out(result, real) for result, real in zip(results, expected, strict=True)]
-        return type(found)(results) if isinstance(found, list | tuple) else results[0]
+            return instances(eager.results(operation, given, named, [_like(x).shape for x in fakes]), Like)
+        except (_Unknown, torch.OutOfMemoryError):
+            return None
+        except Error as error:
+            self.refused = f"`{operation.overloadpacket.__name__}`: {error}"
+            return None
 
 
 def _from_wide(operation: Any, args: Any, kwargs: Any, expected: Sequence[Like]) -> list[Tensor]:
@@ -86,7 +109,7 @@ def _from_wide(operation: Any, args: Any, kwargs: Any, expected: Sequence[Like])
 
 
 def _cast(x: Tensor, dtype: torch.dtype) -> Tensor:
-    cast: Tensor = x if x.dtype == dtype else torch.ops.aten._to_copy.default(x, dtype=dtype)
+    cast: Tensor = x if x.dtype == dtype else aten._to_copy.default(x, dtype=dtype)
     return cast
 
 
@@ -94,8 +117,8 @@ def _laid_out(result: Tensor, real: Like) -> Tensor:
     fake = _like(result)
     if len(real.shape) != result.ndim or real.shape == (0,) or real.strides_at(fake.shape) == fake.strides:
         return result
-    empty = torch.ops.aten.empty_strided.default(
+    empty = aten.empty_strided.default(
         result.shape, real.strides_at(result.shape), dtype=result.dtype, device=result.device
     )
-    moved: Tensor = torch.ops.aten.copy.default(empty, result)
+    moved: Tensor = aten.copy.default(empty, result)
     return moved

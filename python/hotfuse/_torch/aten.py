@@ -100,5 +100,4 @@ REWRITES: dict[Any, Any] = {
     aten.native_batch_norm.default: _batch_norm,
     aten.cudnn_batch_norm.default: _cudnn_batch_norm,
     aten.cudnn_batch_norm_backward.default: _cudnn_batch_norm_backward,
-    aten.zero_.default: lambda x: x.fill_(0),
 }

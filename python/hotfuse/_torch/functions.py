@@ -62,6 +62,7 @@ class Functions(TorchFunctionMode):
             if (name, attribute) == ("__get__", "grad") and args[0]._slot:
                 return self._recorder.reads.attribute(args[0]._slot, "grad")
             self._check_question(name, attribute, args[0])
+            self._recorder.has_new_leaves |= name != "__get__" and attribute.startswith("requires_grad")
         if isinstance(out := kwargs.get("out"), Tensor):
             return _into(out, self._lifted(function, args, {k: v for k, v in kwargs.items() if k != "out"}))
         has_numbers = bool(instances((args, kwargs), Number))

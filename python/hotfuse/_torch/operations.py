@@ -82,7 +82,7 @@ class Operations(TorchDispatchMode):
                 operation(*args, **kwargs)
             args[0]._place = place
             return args[0]
-        if plain in LOWERINGS and operation not in REWRITES:
+        if plain in LOWERINGS:
             args[0]._place.write(self._lowered(operation, plain, args, kwargs)._place.read())
             return args[0]
         with self.on_top():

@@ -73,7 +73,7 @@ class TorchRecorder(Recorder):
         self._users_edges: list[Any] = []
         # Where those nodes send the gradient of a real tensor that they were given.
         self.real_edges: dict[Input, list[GradientEdge]] = {}
-        self.has_target = self.has_tracked_target = False
+        self.has_target = self.has_tracked_target = self.has_new_leaves = False
         self._owners: dict[Place, Traced] = {}
         self._began_with_grad, self._no_grads = torch.is_grad_enabled(), 0
         self._first_node = torch._C._autograd._get_sequence_nr()
@@ -257,21 +257,18 @@ class TorchRecorder(Recorder):
                 raise Error("only an argument or a leaf can go to a `Function` inside a fused function")
 
     def may_stay_a_view(self, traced: Any) -> bool:
-        if not traced.requires_grad or traced._place is traced._place.buffer:
+        if not (self.users_nodes or self.has_new_leaves) or not traced.requires_grad:
             return True
-        if traced.grad_fn is None:
-            # It was taken with gradients off, unless the body has made it a leaf.
-            return bool(traced._is_view() and traced._base.requires_grad)
+        # Its gradient must go straight to the buffer: not through a `Function`, nor to a leaf on the way.
         position = self.input_at(buffer := traced._place.buffer)
         owner = self.owner(buffer) if position is None else self.inputs[position].traced
-        # Its gradient must go straight to the buffer, and not through a `Function`.
-        node = traced.grad_fn
-        while owner is not None and node is not None:
-            if node is owner.grad_fn or getattr(node, "variable", None) is owner:
-                return True
-            is_view = node.next_functions and not isinstance(node, BackwardCFunction)
-            node = node.next_functions[0][0] if is_view else None
-        return False
+        if owner is None or owner is traced or (node := traced.grad_fn) is None:
+            return owner is traced or (traced._is_view() and traced._base.requires_grad)
+        while node is not None and node is not owner.grad_fn:
+            if isinstance(node, BackwardCFunction) or not node.next_functions:
+                return getattr(node, "variable", None) is owner
+            node = node.next_functions[0][0]
+        return True
 
     def owner(self, buffer: Place) -> Any:
         owner = self._owners.get(buffer)

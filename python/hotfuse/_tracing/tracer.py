@@ -60,6 +60,8 @@ def trace_call(
     results = Results(recorder)
     with recorder.active():
         traced = {slot: recorder.argument(slot) for slot in leaves}
+        # This refuses arguments on several devices.
+        recorder.host.library.describe(tuple(each.real for each in recorder.inputs))
         args, kwargs = (reads.substitute(slot, traced) for slot in given)
         try:
             with recorder.running(), reads.watching():

@@ -11,7 +11,7 @@ from ..._expr import Expr
 from .table import LOWERINGS, as_they_are, gradient_of, lowers, wide
 
 as_they_are(
-    """mul div floor_divide remainder fmod pow neg abs sign square reciprocal sqrt rsqrt maximum minimum clamp
+    """mul div floor_divide remainder fmod pow neg sign square reciprocal sqrt rsqrt maximum minimum clamp
     lerp floor ceil round trunc exp exp2 expm1 log log2 log10 log1p sin cos tanh erf eq ne lt le gt ge
     logical_and logical_or logical_not bitwise_and bitwise_or bitwise_xor bitwise_not isnan isinf where.self
     masked_fill nan_to_num relu relu6 leaky_relu gelu silu mish sigmoid softplus hardtanh hardsigmoid
@@ -22,6 +22,8 @@ lowers("add")(lambda x, y, alpha=1: hf.add(x, y, alpha=alpha))
 lowers("sub")(lambda x, y, alpha=1: hf.sub(x, y, alpha=alpha))
 lowers("rsub")(lambda x, y, alpha=1: hf.sub(y, x, alpha=alpha))
 lowers("true_divide")(hf.div)
+# A GPU's kernel takes bools too.
+lowers("abs")(lambda x: x if x.dtype is DType.bool else hf.abs(x))
 lowers("sgn")(hf.sign)
 lowers("clamp_min")(lambda input, min: hf.clamp(input, min=min))
 lowers("clamp_max")(lambda input, max: hf.clamp(input, max=max))

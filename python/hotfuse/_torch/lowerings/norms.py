@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ... import _operations as hf
+from ..._dtype import DType
 from ..._expr import Expr
 from .table import lowers, wide
 
@@ -24,7 +25,10 @@ def _centred_gradient(g: Expr, unit: Expr, axes: Sequence[int]) -> Expr:
     return g - hf.mean(g, axes, True) - unit * hf.mean(g * unit, axes, True)
 
 
-def _sum(x: Expr, axes: Sequence[int]) -> Expr:
+def _sum(x: Expr, axes: Sequence[int], parameter: Expr | None) -> Any:
+    """The gradient by a parameter. One of a half type needs no more than a plain sum in f32."""
+    if axes and parameter is not None and parameter.dtype in (DType.f16, DType.bf16):
+        return hf.named("_rounded_sum")(x, axes, parameter.dtype)
     return hf.sum(x, axes) if axes else x
 
 
@@ -103,7 +107,7 @@ def _layer_norm_backward(
     outer, inner = _outer_and_inner(x, shape)
     g, unit = wide(g), (wide(x) - wide(mean)) * wide(scale)
     dx = _centred_gradient(g if weight is None else g * wide(weight), unit, inner) * wide(scale)
-    return dx, _sum(g * unit, outer), _sum(g, outer)
+    return dx, _sum(g * unit, outer, weight), _sum(g, outer, bias)
 
 
 @lowers("_fused_rms_norm")
@@ -122,7 +126,7 @@ def _rms_norm_backward(
     outer, inner = _outer_and_inner(x, shape)
     g, unit = wide(g), wide(x) * scale
     weighted = g if weight is None else g * wide(weight)
-    return (weighted - unit * hf.mean(weighted * unit, inner, True)) * scale, _sum(g * unit, outer)
+    return (weighted - unit * hf.mean(weighted * unit, inner, True)) * scale, _sum(g * unit, outer, weight)
 
 
 def _grouped(x: Expr, groups: int) -> Expr:
