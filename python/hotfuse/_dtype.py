@@ -28,7 +28,11 @@ class DType(enum.Enum):
         return self is other or self.value == foreign_dtype(other)
 
     def __hash__(self) -> int:
-        return hash(self.name)
+        # Inside a body, an array's dtype is its library's, and must be found in a set of these.
+        from ._expr import ACTIVE
+
+        theirs = ACTIVE.recorder.host.dtype(self) if ACTIVE.recorder else self
+        return hash(self.name if theirs is self else theirs)
 
     def __repr__(self) -> str:
         return self.name

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import abc
+import dis
+import enum
 import functools
 import sys
 import threading
@@ -33,7 +35,7 @@ class MissingAttribute(Error, AttributeError):
 
 def plain_number(value: Any) -> Any:
     """A NumPy scalar or a subclass of float as Python's own number, and anything else as it is."""
-    if issubclass(type(value), float):
+    if issubclass(type(value), float) and not isinstance(value, enum.Enum):
         return float(value)
     numpy = sys.modules.get("numpy")
     return value.item() if numpy and issubclass(type(value), numpy.generic) else value
@@ -131,8 +133,18 @@ _HABITS = frozenset(
 )
 
 
+_CALLS = ("CALL", "CALL_FUNCTION")
+
+
 def method(receiver: Any, name: str) -> Callable[..., Any]:
     """An operation as a method of `receiver`."""
+    # Code that asks `hasattr` wants to know which library it has. Its frame is that of `__getattr__`'s
+    # caller.
+    asker = sys._getframe(2)
+    if "hasattr" in asker.f_code.co_names and dis.opname[asker.f_code.co_code[asker.f_lasti]].endswith(
+        _CALLS
+    ):
+        raise MissingAttribute(f"`{name}` is an operation of hotfuse's, and no attribute of the array")
     if name not in _HABITS:
         require_operation(name)
     return functools.partial(call_method, name, receiver)

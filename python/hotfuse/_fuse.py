@@ -39,6 +39,8 @@ class Function:
 
     # Pickles name it, so they must not depend on this file's name.
     __module__ = "hotfuse"
+    # A body may read attributes that the user has given it, and ours are not among those.
+    __slots__ = ("__dict__", "__weakref__", "_body", "_cache")
 
     def __init__(self, body: Callable[..., Any]) -> None:
         if _has_out(body):

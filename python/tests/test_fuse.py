@@ -186,10 +186,10 @@ def test_a_body_s_own_exception_comes_through_and_is_not_remembered():
 
 
 def test_an_expression_cannot_leave_its_trace():
-    kept = []
-    hf.fuse(lambda x: kept.append(x) or x)(X)
-    with pytest.raises(hf.Error, match="outside the trace"):
-        hf.fuse(lambda x: x + kept[0])(X)
+    _, later = hf.fuse(lambda x: (x + 1, lambda: x))(X)
+    for use in [lambda: later() + 1, lambda: hf.fuse(lambda x: x + later())(X)]:
+        with pytest.raises(hf.Error, match="outside the trace"):
+            use()
 
 
 def test_threads_that_miss_together_trace_once():

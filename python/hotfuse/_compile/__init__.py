@@ -43,9 +43,15 @@ def backend(module: fx.GraphModule, inputs: Sequence[object], **settings: object
     restore = pitfalls.without_returned_inputs(module)
     compiled = _through_autograd(module, inputs)
 
+    has_new_overlap = pitfalls.overlap_test(module, inputs)
+
     def run(*args: Any) -> Any:
-        has_tangents = forward_ad._current_level >= 0 and any(map(_has_tangent, args))
-        results = (_left_whole(module, "it has forward-mode tangents") if has_tangents else compiled)(*args)
+        function = compiled
+        if forward_ad._current_level >= 0 and any(map(_has_tangent, args)):
+            function = _left_whole(module, "it has forward-mode tangents")
+        elif has_new_overlap and has_new_overlap(args):
+            function = _left_whole(module, "an input that it updates now shares memory with another")
+        results = function(*args)
         return restore(results, args) if restore else results
 
     return run
@@ -54,10 +60,12 @@ def backend(module: fx.GraphModule, inputs: Sequence[object], **settings: object
 def _through_autograd(module: fx.GraphModule, inputs: Sequence[object]) -> Callable[..., Any]:
     if pitfalls.uses_untracked_view(module):
         return _left_whole(module, "autograd meets a view that was taken under `no_grad`")
+    # The backward pass is compiled later, when the default may be another.
+    default_float = DTYPES[torch.get_default_dtype()].name
     compiler = aot_autograd(
-        fw_compiler=functools.partial(_compile, "forward"),
-        bw_compiler=functools.partial(_compile, "backward"),
-        inference_compiler=functools.partial(_compile, "inference"),
+        fw_compiler=functools.partial(_compile, "forward", default_float=default_float),
+        bw_compiler=functools.partial(_compile, "backward", default_float=default_float),
+        inference_compiler=functools.partial(_compile, "inference", default_float=default_float),
         partition_fn=partition,
         keep_inference_input_mutations=True,
     )
@@ -77,7 +85,9 @@ def _has_tangent(value: object) -> bool:
     return isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None
 
 
-def _compile(role: str, module: fx.GraphModule, examples: object) -> Callable[[list[Any]], Any]:
+def _compile(
+    role: str, module: fx.GraphModule, examples: object, default_float: str = "f32"
+) -> Callable[[list[Any]], Any]:
     # Unless it hears that no saved tensor is overwritten, AOTAutograd refuses a later `retain_graph`.
     if (context := torch._guards.TracingContext.try_get()) and context.fw_metadata:
         context.fw_metadata.bw_donated_idxs = []
@@ -89,7 +99,6 @@ def _compile(role: str, module: fx.GraphModule, examples: object) -> Callable[[l
     stores = module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
     placeholders = module.graph.find_nodes(op="placeholder")
     updated = [placeholders.index(store.args[0]) for store in stores if store.args[0] in placeholders]
-    default_float = DTYPES[torch.get_default_dtype()].name
 
     @functools.lru_cache(_MOST_SIZES)
     def specialise(*sizes: int) -> Callable[[list[Any]], Any]:

@@ -30,20 +30,28 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
         if node.target in _READ_NO_VALUES:
             node.update_arg(1, _stand_in(node.args[1], node))
     forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
-    _save_old_values(forward, options["num_fwd_outputs"])
+    _save_old_values(forward, _updated_inputs(joint), options["num_fwd_outputs"])
     return forward, backward
 
 
-def _save_old_values(forward: fx.GraphModule, first_saved: int) -> None:
+def _updated_inputs(joint: fx.GraphModule) -> set[str]:
+    """The names of the inputs that the graph updates, and of those that AOTAutograd updates after it."""
+    graph = joint.graph
+    stores = graph.find_nodes(op="call_function", target=aten.copy_.default)
+    later = [getattr(each, "mutated_input", None) for each in graph.output_node().meta.get("desc", ())]
+    inputs = [node for node in graph.find_nodes(op="placeholder") if node.meta.get("desc", node) in later]
+    return {node.name for node in [*inputs, *(store.args[0] for store in stores)]}
+
+
+def _save_old_values(forward: fx.GraphModule, updated: set[str], first_saved: int) -> None:
     """Where an input that the graph updates is saved, or a view of it, a copy is saved in its place."""
     graph = forward.graph
     stores = graph.find_nodes(op="call_function", target=aten.copy_.default)
-    updated = {store.args[0] for store in stores}
     output = graph.output_node()
     results: list[Any] = list(output.args[0])  # type: ignore[arg-type]
     for position, saved in list(enumerate(results))[first_saved:]:
-        if isinstance(value := saved.meta.get("val"), torch.Tensor) and _base(saved) in updated:
-            with graph.inserting_before(min(stores)):
+        if isinstance(value := saved.meta.get("val"), torch.Tensor) and _base(saved).name in updated:
+            with graph.inserting_before(min(stores, default=output)):
                 results[position] = copy = graph.call_function(aten.clone.default, (saved,))
             with value.fake_mode:  # type: ignore[attr-defined]
                 copy.meta["val"] = value.clone()

@@ -36,6 +36,27 @@ def without_returned_inputs(module: fx.GraphModule) -> Callable[[Sequence[Any], 
     return restore
 
 
+def overlap_test(module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[[Sequence[Any]], bool] | None:
+    """What tells whether an updated input is in another's storage, where none was when the graph was traced.
+
+    AOTAutograd guards how such inputs overlap only if they did so then.
+    """
+    examples = list(map(_example, module.graph.find_nodes(op="placeholder")))
+    tensors = [
+        n
+        for n, x in enumerate(inputs)
+        if type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout is torch.strided
+    ]
+    updated = [n for n in tensors if not examples[n].is_inference() and examples[n]._version]
+    others = [n for n in tensors if n not in updated]
+
+    def overlaps(args: Sequence[Any]) -> bool:
+        written = {args[n].untyped_storage()._cdata for n in updated}
+        return len(written) < len(updated) or any(args[n].untyped_storage()._cdata in written for n in others)
+
+    return overlaps if updated and len(tensors) > 1 and not overlaps(inputs) else None
+
+
 def uses_untracked_view(module: fx.GraphModule) -> bool:
     """Whether autograd meets a view that was taken under `no_grad` of a tensor which requires a gradient.
 

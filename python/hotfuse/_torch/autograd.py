@@ -20,9 +20,11 @@ from .._tracing.memory import Place
 from .._tracing.reads import Reads
 from .._tracing.recorder import Input
 from .._tracing.recording import Recording
+from .._tracing.results import Results
 from .._tracing.scalars import Numbers
 from .._tracing.trace import Runner
 from .._tracing.tracer import complete_guard
+from .contexts import Context, restored
 from .host import in_memory
 from .tensor import Traced
 
@@ -59,7 +61,7 @@ def runner(
     if not any(each.real.requires_grad for each in recorder.starts):
         raise Error("a result requires a gradient though no input does: call `requires_grad_()` outside")
     sources = [_sources(recorder, each) for each in inputs]
-    graph = _Graph(recorder.recording, recorder.numbers, recorder.device, list(recorder.users_nodes))
+    graph = _Graph(recorder.recording, recorder.numbers, recorder.device, recorder.contexts)
     graph.buffers += [each.place for each in inputs if each.place]
     return _Tracked(program(False), updates, graph, [each.ref for each in inputs], sources, tracked)
 
@@ -87,7 +89,7 @@ class _Untracked(Runner):
         super().__init__(program)
         self._seen = [update.position for update in updates if update.is_seen]
 
-    def run(self, inputs: Sequence[Any], out: dict[int, Any] | None) -> Sequence[Any]:
+    def run(self, inputs: Sequence[Any], out: dict[int, Any] | None, objects: Sequence[Any]) -> Sequence[Any]:
         written = [inputs[position] for position in self._seen] + list(out.values() if out else ())
         _require_writable(written)
         increment_version(written)
@@ -101,14 +103,15 @@ class _Graph:
     recording: Recording
     numbers: Numbers
     device: torch.device
-    users_nodes: list[Any]
+    contexts: list[Context]
     buffers: list[Place] = field(default_factory=list)
     # By process, since a forked child lacks the thread that may have held its parent's lock.
     locks: dict[int, threading.RLock] = field(default_factory=dict)
 
 
 class _Derivative(NamedTuple):
-    # Takes the inputs of the forward call, and gives any more that the user's `backward` reads.
+    # Takes the inputs and the objects of the forward call, and gives any more that the user's `backward`
+    # reads.
     read: Reader
     constants: tuple[Any, ...]
     runner: Runner
@@ -145,48 +148,47 @@ class _Tracked(Runner):
     def only_launches(self) -> bool:
         return False
 
-    def run(self, inputs: Sequence[Any], out: dict[int, Any] | None) -> Sequence[Any]:
+    def run(self, inputs: Sequence[Any], out: dict[int, Any] | None, objects: Sequence[Any]) -> Sequence[Any]:
         if not torch.is_grad_enabled():
             # The body has turned gradients on for itself.
             with torch.enable_grad():
-                return self.run(inputs, out)
+                return self.run(inputs, out, objects)
         kept = list(inputs)
         for position, _, _ in self._updates:
             _require_writable([inputs[position]])
             kept[position] = inputs[position].clone()
-        outputs: Sequence[Any] = _Call.apply(self, *kept)  # type: ignore[no-untyped-call]
+        outputs: Sequence[Any] = _Call.apply((self, objects), *kept)  # type: ignore[no-untyped-call]
         for (position, is_tracked, is_seen), new in zip(self._updates[::-1], outputs[::-1], strict=False):
             with torch.set_grad_enabled(is_tracked):
                 (inputs[position] if is_seen else inputs[position].data).copy_(new)
         return outputs
 
-    def gradients(self, inputs: tuple[Any, ...], seeds: Sequence[Any]) -> list[Any]:
+    def gradients(self, inputs: tuple[Any, ...], objects: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
         """The gradient by each input, or None."""
         if torch.compiler.is_dynamo_compiling():
-            found: list[Any] = torch.compiler.disable(self.gradients)(inputs, seeds)
+            found: list[Any] = torch.compiler.disable(self.gradients)(inputs, objects, seeds)
             return found
         key = tuple(None if seed is None else seed.requires_grad for seed in seeds)
         for derivative in self._derivatives.get(key, ()):
-            if (more := derivative.read(inputs, {}, None)) is not None:
+            if (more := derivative.read(inputs, {}, tuple(objects))) is not None:
                 break
         else:
             with self._graph.locks.setdefault(os.getpid(), threading.RLock()):
-                derivative, more = self._differentiate(inputs, key)
+                derivative, more = self._differentiate(inputs, tuple(objects), key)
         given = [in_memory(seed) for seed in seeds if seed is not None]
-        results = iter(derivative.runner.run((*inputs, *given, *more, *derivative.constants), None))
+        results = iter(derivative.runner.run((*inputs, *given, *more, *derivative.constants), None, objects))
         return [next(results) if is_reached else None for is_reached in derivative.reached]
 
     def _differentiate(
-        self, inputs: tuple[Any, ...], key: tuple[bool | None, ...]
+        self, inputs: tuple[Any, ...], objects: tuple[Any, ...], key: tuple[bool | None, ...]
     ) -> tuple[_Derivative, tuple[Any, ...]]:
         from .recorder import TorchRecorder
 
         graph, reads, host = self._graph, Reads(), self.program.host
         recorder = TorchRecorder(host, reads, graph.device)
         recorder.recording, recorder.numbers = graph.recording, graph.numbers
-        for node in graph.users_nodes:
-            for value in [node._forward_cls, *vars(node).values()]:
-                reads.shared(value)
+        if graph.contexts:
+            reads.parameter("out", objects)
         versions = [buffer.version for buffer in graph.buffers]
         with recorder.active():
             seeded = [(y, tracks) for y, tracks in zip(self.outputs, key, strict=True) if tracks is not None]
@@ -195,9 +197,10 @@ class _Tracked(Runner):
                 Traced.like(Place(graph.recording, ref), y).requires_grad_(tracks and torch.is_grad_enabled())
                 for ref, (y, tracks) in zip(refs, seeded, strict=True)
             ]
-            with recorder.running(), reads.watching():
+            with restored(graph.contexts, recorder, objects), recorder.running(), reads.watching():
                 gradients = self._backward([y for y, _ in seeded], seeds)
-            recorder.finish()
+            recorder.finish(Results(recorder))
+            graph.contexts += recorder.contexts
             has_updated = any(each.place and each.place.version for each in recorder.inputs)
             if changes(reads) or has_updated or versions != [buffer.version for buffer in graph.buffers]:
                 raise Error(
@@ -216,7 +219,7 @@ class _Tracked(Runner):
                 program, [], graph, refs, sources, [y if y.requires_grad else None for y in outputs]
             )
 
-        complete_guard(reads, recorder, "args")
+        complete_guard(reads, recorder, [f"args[{position}]" for position in range(len(inputs))])
         read = reads.guard.reader([each.slot.name for each in more if each.slot])
         constants = tuple(each.real for each in more if not each.slot)
         derivative = _Derivative(read, constants, run, [gradient is not None for gradient in gradients])
@@ -252,7 +255,8 @@ _MOST_DERIVATIVES = 16
 
 class _Call(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, runner: _Tracked, *inputs: Any) -> tuple[torch.Tensor, ...]:
+    def forward(ctx: Any, call: tuple[_Tracked, Any], *inputs: Any) -> tuple[torch.Tensor, ...]:
+        runner, ctx.objects = call
         outputs = runner.program.launch(inputs)
         ctx.runner = runner
         ctx.numbers = [None if isinstance(value, torch.Tensor) else value for value in inputs]
@@ -269,4 +273,4 @@ class _Call(torch.autograd.Function):
             return (None,) * (1 + len(ctx.numbers))
         saved = iter(ctx.saved_tensors)
         inputs = tuple(next(saved) if number is None else number for number in ctx.numbers)
-        return None, *ctx.runner.gradients(inputs, seeds)
+        return None, *ctx.runner.gradients(inputs, ctx.objects, seeds)

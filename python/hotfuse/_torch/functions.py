@@ -50,12 +50,19 @@ class Functions(TorchFunctionMode):
         given = {id(lift(each)): each for each in instances((args, kwargs), Tensor)}
         if any(type(each) is not Traced for each in given.values()):
             args, kwargs = replace((args, kwargs), Tensor, lift)
+        if DType in map(type, [*args, *kwargs.values()]):
+            args, kwargs = replace((args, kwargs), DType, self._recorder.host.dtype)
         result = self._lifted(function, args, kwargs)
         # The user's own tensor stays where it is, as after `self.weight -= step`.
         return given.get(id(result), result)
 
     def _lifted(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = getattr(function, "__name__", "")
+        if function is torch.autograd.grad:
+            self._check_gradient(args[1])
+        if function in (torch.tensor, torch.as_tensor) and isinstance(args[0], list | tuple):
+            for each in instances(args[0], Traced):
+                refuse_value(each)
         if args and type(args[0]) is Traced:
             is_attribute = name in ("__get__", "__set__", "__delete__")
             attribute = getattr(function.__self__, "__name__", "") if is_attribute else name
@@ -84,6 +91,16 @@ class Functions(TorchFunctionMode):
             args, kwargs = replace((args, kwargs), Number, Number.ask)
         return function(*args, **kwargs)
 
+    def _check_gradient(self, sources: Sequence[Any]) -> None:
+        inputs = self._recorder.starts
+        has_history = [each.traced for each in inputs if not each.real.is_leaf]
+        for source in sources:
+            if any(source is each.traced for each in inputs) and any(x is not source for x in has_history):
+                raise Error(
+                    "`torch.autograd.grad` by an argument cannot see whether another argument was computed "
+                    "from it: differentiate by a `clone()` of it, or call it outside the fused function"
+                )
+
     def _check_question(self, name: str, attribute: str, tensor: Traced) -> None:
         if attribute in _VALUES:
             refuse_value(tensor)
@@ -93,7 +110,7 @@ class Functions(TorchFunctionMode):
                 f"`{attribute}` of a tensor is not known while tracing: ask outside the fused function"
             )
         if attribute in _HOOKS:
-            raise Error(f"`{attribute}` is not supported inside a fused function: call it on a result")
+            raise Error(f"`{attribute}` is not supported inside a fused function")
         if name in ("__set__", "__delete__") and (attribute == "data" or tensor._slot):
             raise Error(f"a fused function cannot set a tensor's `{attribute}`: use an update in place")
 

@@ -52,6 +52,9 @@ class _Torch(Host):
         answers = {"requires_grad": array.requires_grad, "is_neg()": False}
         return answers | {"is_leaf": array.is_leaf} if array.requires_grad else answers
 
+    def dtype(self, dtype: DType) -> Any:
+        return getattr(torch, dtype.value)
+
     def same_contents(self, array: Any) -> None:
         return None
 
@@ -78,7 +81,9 @@ def _export(tensor: torch.Tensor) -> object:
     try:
         return torch._C._to_dlpack(tensor)
     except (RuntimeError, BufferError):
-        if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        if torch._C._functorch.is_functorch_wrapped_tensor(
+            tensor
+        ) or torch._C._functorch.is_legacy_batchedtensor(tensor):
             raise Error(NO_TRANSFORMS) from None
         kind = (
             f"{'nested' if tensor.is_nested else tensor.layout} tensor of {tensor.dtype} on {tensor.device}"

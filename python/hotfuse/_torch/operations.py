@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 
 aten = torch.ops.aten
 
+with torch.inference_mode(False), torch._C._DisableTorchDispatch():
+    _NO = torch.zeros((), dtype=torch.bool, device="cpu")
+
 
 class Operations(TorchDispatchMode):
     """Records views, updates in place, and the operations that have a lowering."""
@@ -67,7 +70,16 @@ class Operations(TorchDispatchMode):
             if self._is_copying and operation is aten.clone.default:
                 return Traced.like(Place(recorder.recording, recorder.read(args[0])), args[0])
             if operation is aten.lift_fresh.default:
-                return recorder.tensor(recorder.constant(args[0]), Like.of(args[0]))
+                made = recorder.tensor(recorder.constant(args[0]), Like.of(args[0]))
+                recorder.borrowed += [] if args[0].untyped_storage().resizable() else [made._place]
+                return made
+            if operation.namespace == "profiler":
+                return operation(*args, **kwargs or {})
+            # Anomaly detection looks for NaN in each gradient. It sees the real ones later.
+            if operation is aten._is_any_true.default and torch.is_anomaly_enabled():
+                return _NO
+            if args and args[0] is _NO:
+                return False
             return self._lifted(operation, *replace((args, kwargs or {}), Tensor, recorder.lift))
 
     def _lifted(self, operation: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -28,11 +28,13 @@ from .._hosts import Host
 from .._native import Error
 from .._tracing.memory import Place
 from .._tracing.reads import Reads
-from .._tracing.recorder import Input, Operand, Recorder
+from .._tracing.recorder import Input, Recorder
 from .._tracing.recording import Proposal
+from .._tracing.results import Results
 from .._tracing.scalars import Number
 from .._tracing.trace import Runner
 from .autograd import runner
+from .contexts import Context
 from .eager import Like, overlaps, refusal
 from .functions import Functions
 from .host import DTYPES
@@ -70,12 +72,16 @@ class TorchRecorder(Recorder):
         self.starts: dict[Input, Start] = {}
         # The nodes of the user's own `autograd.Function`s, one for each call.
         self.users_nodes: list[Any] = []
+        self.contexts: list[Context] = []
+        # The tensors that the body has made over the memory of other libraries' arrays.
+        self.borrowed: list[Place] = []
         self._users_edges: list[Any] = []
         # Where those nodes send the gradient of a real tensor that they were given.
         self.real_edges: dict[Input, list[GradientEdge]] = {}
         self.has_target = self.has_tracked_target = self.has_new_leaves = False
         self._owners: dict[Place, Traced] = {}
         self._began_with_grad, self._no_grads = torch.is_grad_enabled(), 0
+        self._began_in_inference = torch.is_inference_mode_enabled()
         self._first_node = torch._C._autograd._get_sequence_nr()
         reads.observed.update(forward=self._observe, setup_context=self._observe)
         for name, count in [("__enter__", 1), ("__exit__", -1)]:
@@ -144,7 +150,7 @@ class TorchRecorder(Recorder):
         results = self._accept(proposal, likes)
         if _tracks(operands):
             by_value = {self.read(each): each for each in operands}
-            copies = [self._operations.copy(by_value[ref]) for ref in proposal.operands]
+            copies = [self.copy(by_value[ref]) for ref in proposal.operands]
             attach(proposal.body, instances(results, (Traced, Number)), *copies)
         return results
 
@@ -232,9 +238,21 @@ class TorchRecorder(Recorder):
         traced._slot = source.slot
         return traced
 
-    def finish(self) -> None:
-        for node in self.users_nodes:
-            vars(node).update(replace(vars(node), Operand, self.lift))
+    def copy(self, operand: Any) -> Any:
+        """An expression with the present value and the gradient of another, which no later update changes."""
+        return self._operations.copy(operand)
+
+    def finish(self, results: Results) -> None:
+        if "is_inference_mode_enabled" in self.reads.names():
+            self.reads.guard.require(f"not {self.reads.guard.constant(torch.is_inference_mode_enabled)}()")
+            if self._began_in_inference:
+                raise Error("`torch.is_inference_mode_enabled` is not known while tracing: ask outside")
+        self.contexts = [Context.take(node, self, results) for node in self.users_nodes]
+        if any(place.version for place in self.borrowed):
+            raise Error("a tensor that is made from another library's array cannot be updated here: pass it")
+        for traced in instances(results.outputs, Traced) if self.has_new_leaves else ():
+            if traced.requires_grad and traced.is_leaf and not traced._is_view():
+                raise Error("a fused function cannot give a new parameter or leaf: make it outside")
         self._adopt_real_edges()
         for source in self.starts:
             traced = source.traced

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from .._views import Permute, Reshape, Slice, View
 from .memory import Place
 from .reads import Reads
 from .recorder import Input, Operand, Recorder
+from .results import Results
 from .scalars import Number
 from .trace import Runner
 
@@ -76,12 +78,27 @@ def _updating(name: str) -> Callable[[Array, Any], Array]:
 def _spread(name: str) -> Callable[..., Any]:
     def method(array: Array, *args: Any, ddof: Any = None, **kwargs: Any) -> Any:
         kwargs |= {} if ddof is None else {"correction": ddof}
-        if not (kwargs.keys() & {"correction", "unbiased"} or any(type(each) is bool for each in args)):
+        if not (
+            kwargs.keys() & {"correction", "unbiased", "dim", "keepdim"}
+            or any(type(each) is bool for each in args)
+        ):
             raise Error(
                 f"`{name}` divides by n as a method of {array._host.name}'s arrays, and by n - 1 in PyTorch: "
                 f"pass `ddof=0`, or use `hotfuse.{name}`"
             )
         return call_method(name, array, *args, **kwargs)
+
+    return method
+
+
+def _extreme(name: str) -> Callable[..., Any]:
+    def method(array: Array, *args: Any, **kwargs: Any) -> Any:
+        found = call_method(name, array, *args, **kwargs)
+        if not isinstance(found, tuple) or kwargs.keys() & {"dim", "keepdim"}:
+            return found
+        values = _Extremes(_recorder(), found[0]._place, found[0]._is_row_major, found[0]._is_mutable)
+        values.values, values.indices = found
+        return values
 
     return method
 
@@ -127,6 +144,10 @@ class Array(Expr):
 
     def transpose(self, *axes: Any, **named: Any) -> Expr:
         """Swaps two axes, or takes them all in a new order, by default the reverse."""
+        if self.ndim == 2 and axes in [(0, 1), (-2, -1)]:
+            raise Error(
+                f"`transpose{axes}` swaps the axes in PyTorch, and not in {self._host.name}: use `.T`"
+            )
         if len(axes) + len(named) == 2:
             return self.swapaxes(*axes, *named.values())
         order = tuple(axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes)
@@ -157,7 +178,7 @@ class Array(Expr):
         """Sets every element."""
         self[...] = value
 
-    var, std = _spread("var"), _spread("std")
+    var, std, max, min = _spread("var"), _spread("std"), _extreme("max"), _extreme("min")
 
     def __getitem__(self, index: object) -> Expr:
         indices = [plain_number(each) for each in (index if isinstance(index, tuple) else [index])]
@@ -234,6 +255,22 @@ class Array(Expr):
         return self
 
 
+class _Extremes(Array):
+    """What `max` or `min` gives along an axis: NumPy's array, and also the parts of PyTorch's pair."""
+
+    __slots__ = ("indices", "values")
+    values: Array
+    indices: Array
+
+    def __getitem__(self, index: object) -> Expr:
+        if isinstance(index, int):
+            raise Error(
+                f"an item of this result is a row in {self._host.name}, and a part of a pair in PyTorch: "
+                "use `.values` or `.indices`"
+            )
+        return super().__getitem__(index)
+
+
 def _kind(dtype: DType) -> int:
     return 2 if "float" in dtype.value else int(dtype is not DType.bool)
 
@@ -244,8 +281,9 @@ class ArrayRecorder(Recorder):
     def __init__(self, host: Host, reads: Reads) -> None:
         super().__init__(host, reads)
         self._owners: dict[Place, Array] = {}
-        # By identity, each array that the body has made for itself, and the copy that stands for it.
-        self._made: dict[int, tuple[Any, Input]] = {}
+        # Each array that the body has made for itself with the copy that stands for it, and those of views.
+        self._made: list[tuple[weakref.ref[Any], Input]] = []
+        self._views: list[Input] = []
 
     def call(self, target: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         args, kwargs = replace((args, kwargs), Operand, self.lift)
@@ -268,11 +306,26 @@ class ArrayRecorder(Recorder):
     def _unreached(self, real: Any) -> Any:
         # The body has made it, from constants or from arrays whose contents are guarded. It may change it
         # again, so each use takes a copy, until an expression has been written to it.
-        _, copy = self._made.get(id(real), (None, None))
-        if copy is None or not copy.traced._place.version:
-            copy = self._input(real.copy(), None)
-            self._made[id(real)] = real, copy
+        for reference, copy in self._made:
+            if reference() is real and copy.traced._place.version:
+                return copy.traced
+        if any(each.place and each.place.version and self._has_other_names(each) for each in self.inputs):
+            raise Error(
+                f"{self.host.name} itself may have read an array after an expression was written to it: "
+                "pass that array as an argument, and use it by that name alone"
+            )
+        self._made.append((weakref.ref(real), copy := self._input(real.copy(), None)))
+        self._views += [copy] * (getattr(real, "base", None) is not None)
         return copy.traced
+
+    def _has_other_names(self, each: Input) -> bool:
+        if each.slot:
+            return each.slot.is_shared or each.slot not in self.reads.leaves
+        return any(copy is each and reference() is not None for reference, copy in self._made)
+
+    def finish(self, results: Results) -> None:
+        if any(copy.traced._place.version for copy in self._views):
+            raise Error("a view of an array that is not an argument is updated in place: pass the array")
 
     def may_stay_a_view(self, traced: Any) -> bool:
         # Where nothing can be changed, nothing shows that two arrays share memory.
@@ -284,11 +337,6 @@ class ArrayRecorder(Recorder):
             if self.host.has_strides
             else (self.recording.layout(self.read(traced))[0], traced.shape, None)
         )
-
-    def finish(self) -> None:
-        for real, copy in self._made.values():
-            if copy.traced._place.version and real.base is not None:
-                raise Error("a view of an array that is not an argument is updated in place: pass the array")
 
     def owner(self, buffer: Place) -> Any:
         return self._owners.get(buffer)

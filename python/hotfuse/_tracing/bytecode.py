@@ -28,9 +28,14 @@ class Names:
     # keys.
     uses: dict[str, set[Hashable]] = field(default_factory=dict)
     globals: set[str] = field(default_factory=set)
+    # The modules that it imports, with a leading dot for each level.
     imports: set[str] = field(default_factory=set)
     nested: list[types.CodeType] = field(default_factory=list)
     computes_names: bool = False
+    # Whether it uses `is` on anything but a constant.
+    compares_identity: bool = False
+    # Its own variables whose `id` it takes, or whose exact `type` it compares.
+    examined: dict[str, str] = field(default_factory=dict)
 
 
 _READS = {
@@ -92,7 +97,13 @@ def _scan(code: types.CodeType, names: Names) -> None:
                 name in _BY_NAME and not _is_given_name(following)
             )
         elif instruction.opname == "IMPORT_NAME":
-            names.imports.add(name)
+            names.imports.add("." * instructions[position - 2].argval + name)
+        elif instruction.opname == "MATCH_CLASS":
+            names.computes_names = True
+        elif instruction.opname == "IS_OP":
+            names.compares_identity |= instructions[position - 1].opname not in _CONSTANTS
+        if instruction.opname == "LOAD_GLOBAL" and _examines(name, following) and code not in names.nested:
+            names.examined[following[0].argval] = name
     if any(name in _BY_NAME for name in code.co_names):
         for constant in code.co_consts:
             if isinstance(constant, str):
@@ -135,6 +146,15 @@ def _adds_constant(following: Sequence[dis.Instruction]) -> bool:
 def _counts(name: str, following: Sequence[dis.Instruction]) -> bool:
     """Whether a constant is added to the value, and the sum stored under the same name."""
     return _adds_constant(following) and following[2].opname in _WRITES and following[2].argval == name
+
+
+def _examines(name: str, following: Sequence[dis.Instruction]) -> bool:
+    """Whether the function of this name is `id` or `type`, of a variable, and a type is then compared."""
+    if name not in ("id", "type") or len(following) < 3 or not following[1].opname.startswith("CALL"):
+        return False
+    rest = itertools.dropwhile(lambda each: each.opname.startswith(("LOAD_", "BUILD_")), following[2:])
+    is_compared = next(rest, following[0]).opname in ("IS_OP", "COMPARE_OP", "CONTAINS_OP")
+    return following[0].opname.startswith(("LOAD_FAST", "LOAD_DEREF")) and (name == "id" or is_compared)
 
 
 def _is_given_name(following: Sequence[dis.Instruction]) -> bool:

@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from .._body import instances
+from .._expr import Expr
 from .reach import contents_of
 from .reads import Reads
 from .slots import ABSENT, Slot
@@ -52,13 +54,29 @@ def _set_attribute(holder: Any, name: str, value: Any) -> None:
 
 def _set_items(holder: Any, _: None, items: Any) -> None:
     holder.clear()
-    (holder.update if isinstance(holder, set) else holder.extend)(items)
+    (holder.update if isinstance(holder, set | dict) else holder.extend)(items)
+
+
+def _append(holder: Any, _: None, items: Any) -> None:
+    # A slice undoes it.
+    holder.__delitem__(items) if isinstance(items, slice) else holder.extend(items)
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    if isinstance(old, tuple) and type(old) is type(new):
+        return len(old) == len(new) and all(map(_is_same, old, new))
+    return old is new or (
+        type(old) is type(new) and type(old) in (int, float, str) and repr(old) == repr(new)
+    )
 
 
 def changes(reads: Reads) -> list[Change]:
     """All differences from what the body was given."""
     return [
-        change for slot in reads.slots for change in _differences(slot, reads) if change.old is not change.new
+        change
+        for slot in reads.slots
+        for change in _differences(slot, reads)
+        if not _is_same(change.old, change.new)
     ]
 
 
@@ -66,13 +84,20 @@ def _differences(slot: Slot, reads: Reads) -> Iterator[Change]:
     live, before = slot.live, slot.before
     for name in slot.members:
         yield Change(slot, _set_attribute, name, slot.children[name].value, getattr(slot.value, name, ABSENT))
-    if isinstance(live, types.CellType):
+    if slot.is_log:
+        if instances(live[len(before) :], Expr):
+            yield Change(slot, _append, None, slice(len(before), None), live[len(before) :])
+    elif isinstance(live, types.CellType):
         for name in slot.before.keys() - slot.tallies:
             yield Change(slot, _set_attribute, "cell_contents", before[name], contents_of(live))
     elif isinstance(live, dict | types.MappingProxyType):
         now = dict(live.items())
+        if live is not slot.value and [key for key in before | now if key in now] != list(now):
+            yield Change(slot, _set_items, None, list(before.items()), list(now.items()))
+            return
         for key in before | now:
             is_read = key in slot.children or (key in reads.names() if slot.is_namespace else slot.is_whole)
+            is_read |= slot.is_namespace and bool(slot.uses) and isinstance(now.get(key), Expr)
             if is_read and key not in slot.tallies:
                 holder, setter = (slot.owner, _set_attribute) if slot.owner else (slot, _set_item)
                 yield Change(holder, setter, key, before.get(key, ABSENT), now.get(key, ABSENT))

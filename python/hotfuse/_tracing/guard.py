@@ -8,8 +8,6 @@ import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from .scalars import Arithmetic
-
 # Takes a call's `args`, `kwargs` and `out`. Gives None if the call is not alike.
 Reader = Callable[[tuple[Any, ...], dict[str, Any], Any], tuple[Any, ...] | None]
 
@@ -56,7 +54,7 @@ class Guard:
     def reader(self, results: Sequence[str]) -> Reader:
         """The function, which gives these variables in a tuple."""
         lines = "".join(f"        {line}\n" for line in [*self._lines, f"return {tuple_of(results)}"])
-        failures = "(LookupError, AttributeError, ValueError, ArithmeticError)"
+        failures = "(LookupError, AttributeError, ValueError, ArithmeticError, TypeError)"
         source = (
             f"def read(args, kwargs, out):\n    try:\n{lines}    except {failures}:\n        return None\n"
         )
@@ -81,8 +79,8 @@ def _token(value: object) -> Hashable:
     if type(value) in (tuple, frozenset):
         return type(value), type(value)(map(_token, value))  # type: ignore[call-arg, call-overload]
     if type(value) in (int, str, bytes, bool, float):
-        return type(value), value
-    return repr(value) if isinstance(value, Arithmetic) else id(value)
+        return repr(value)
+    return id(value)
 
 
 @functools.lru_cache(256)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import gc
 import types
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import Any
 
 from .._dtype import DType
@@ -15,6 +17,7 @@ from .guard import Guard
 from .libraries import is_fickle, is_library, namespaces
 from .slots import (
     ABSENT,
+    MAPPINGS,
     SEQUENCES,
     WRAPPERS,
     Slot,
@@ -27,6 +30,8 @@ from .slots import (
 
 # Past this many objects, running the guard would cost more than tracing again.
 _MOST_SLOTS = 50_000
+
+MEMOISED = type(functools.cache(print))
 
 
 class Reach:
@@ -42,6 +47,7 @@ class Reach:
         self.contents: dict[Slot, Callable[[Any], bool] | None] = {}
         # Why the trace can serve only this call, if that is so.
         self.fickle = ""
+        self._is_watching = False
         self._by_identity: dict[int, Slot] = {}
         self._uses: dict[str, set[Hashable]] = {}
         self._codes: dict[int, tuple[types.CodeType, Names | None]] = {}
@@ -53,14 +59,33 @@ class Reach:
         """The slot of an object that has been reached, or of the body's copy of one."""
         return self._by_identity.get(id(value))
 
-    def root(self, value: object) -> Slot:
+    def root(self, value: object, is_argument: bool = False) -> Slot:
         """Watches an object that every call shares."""
-        return self.slot_of(value) or self._add(self.guard.constant(value), value, uses={Use.ANY})
+        if slot := self.slot_of(value):
+            return slot
+        slot = self._add(self.guard.constant(value), value, is_argument=is_argument, uses={Use.ANY})
+        if hasattr(type(value), "__dlpack__"):
+            self._reach_array(slot, is_leaf=False)
+        return slot
 
-    def shared(self, value: object) -> None:
-        """The same for any value, which may also be one that cannot change."""
-        if not (isinstance(value, Expr) or is_plain(value)):
-            self.root(value)
+    def parameter(self, name: str, value: object) -> Slot:
+        """Watches one of the guard's parameters, none of whose parts is a leaf."""
+        return self._reach(name, value, False, {Use.ANY})
+
+    def _hold(self, values: Iterable[Any]) -> None:
+        """Watches objects that a container has in a way that no guard can follow."""
+        for value in values:
+            if not (isinstance(value, Expr) or is_plain(value)):
+                self.root(value)
+
+    def require_distinct(self) -> None:
+        """Objects that are told by their parts must also be as many as they were."""
+        classes: dict[type, list[str]] = {}
+        for slot in self.slots:
+            if slot in self.arrays or not is_library(type(slot.value).__module__):
+                classes.setdefault(object if slot in self.arrays else type(slot.value), []).append(slot.name)
+        for names in classes.values():
+            self.guard.require_distinct(names)
 
     def attribute(self, holder: Slot, name: str) -> Any:
         """Watches one attribute of an array, and gives it or `ABSENT`."""
@@ -101,7 +126,9 @@ class Reach:
         known = self.slot_of(value)
         if known and not isinstance(value, (tuple, *WRAPPERS)):
             guard.require(f"{name} is {known.name}")
+            known.is_log = False
             known.uses |= uses
+            known.is_shared |= known.is_argument and self._is_watching
             return known
         slot = self._add(name, value, is_argument=is_argument, uses=uses)
         # A call's own tuple and dict are always those.
@@ -135,7 +162,7 @@ class Reach:
         """Guards a container's length or keys, and gives each key with its expression and its item."""
         guard, container, slot.is_whole = self.guard, slot.value, True
         items = container if slot.before is None else slot.before
-        if not isinstance(container, dict):
+        if not isinstance(container, MAPPINGS):
             guard.require(f"len({slot.name}) == {len(items)}")
             return [(index, f"{slot.name}[{index}]", item) for index, item in enumerate(items)]
         self._check_keys(items)
@@ -147,6 +174,7 @@ class Reach:
         return [(key, self._lookup(slot, key), item) for key, item in items.items()]
 
     def _check_keys(self, keys: Any) -> None:
+        self._hold(keys)
         if any(hasattr(type(key), "__dlpack__") for key in keys):
             self.fickle = "it reads a container whose keys are arrays"
         if any(isinstance(key, DType) for key in keys):
@@ -180,7 +208,9 @@ class Reach:
             # Code that gets at the dictionary itself may read any of it.
             self._expand_namespace(slot, takes_all=bool(uses))
             return
-        if isinstance(value, (*SEQUENCES, dict)):
+        if slot.is_log:
+            return
+        if isinstance(value, (*SEQUENCES, *MAPPINGS)):
             self._expand_container(slot, uses, inherited)
         elif isinstance(value, set) and not slot.is_whole:
             slot.is_whole = True
@@ -195,7 +225,9 @@ class Reach:
                 self._child(slot, part, f"{slot.name}.{part}", getattr(value, part), inherited)
         elif type(value).__module__ == "hotfuse" and hasattr(value, "__wrapped__"):
             self._child(slot, "", f"{slot.name}.__wrapped__", value.__wrapped__, inherited)
-            return
+        elif isinstance(value, MEMOISED) and not slot.is_whole:
+            slot.is_whole = True
+            self._hold(remembered_by(value))
         if type(value) not in (*SEQUENCES, dict, set, types.CellType, *WRAPPERS):
             self._expand_attributes(slot, uses & {Use.COMPUTED})
 
@@ -211,12 +243,18 @@ class Reach:
         self, parent: Slot, name: str, expression: Callable[[], str], value: Any, is_any: bool
     ) -> None:
         """Watches what code gets at by name, unless it is only a tally that is not among the arguments."""
-        if name in parent.children:
-            parent.children[name].uses.update([Use.ANY] * is_any)
-        elif not is_any and not parent.is_argument and _is_tally(self._uses[name], value):
+        is_tally = not is_any and not parent.is_argument and _is_tally(self._uses[name], value)
+        if child := parent.children.get(name):
+            child.uses.update([Use.ANY] * is_any)
+            if child.is_log and not is_tally:
+                child.is_log, self.fickle = False, "it reads what it has appended to"
+        elif is_tally and not (self._uses[name] == {Use.APPEND} and type(value) is list):
             parent.tallies.add(name)
         else:
-            self._child(parent, name, expression(), value, {Use.ANY} if is_any else set()).via.add(name)
+            is_new = not self.slot_of(value)
+            child = self._child(parent, name, expression(), value, {Use.ANY} if is_any else set())
+            child.via.add(name)
+            child.is_log = is_tally and (is_new or child.is_log)
 
     def _expand_container(self, slot: Slot, uses: set[Hashable], inherited: set[Hashable]) -> None:
         if slot.is_whole:
@@ -294,7 +332,8 @@ class Reach:
             return
         if not hasattr(value, "__dict__") or slot in self.leaves:
             return
-        attributes = vars(value)
+        if (attributes := vars(value)) is value:
+            return
         # These seldom have attributes of their own, and are too common to pay for that.
         is_bare = type(value) is types.FunctionType or slot in self.contents
         if is_bare and not (
@@ -319,7 +358,10 @@ class Reach:
                 self.guard.bind(expression), value, is_argument=parent.is_argument, is_namespace=True
             )
             # A new attribute may hide one of the class, or be one that was looked for in vain.
-            self.guard.require(f"len({slot.name}) == {len(value)}")
+            if has_identity(parent.value):
+                self.guard.require(f"len({slot.name}) == {len(value)}")
+            else:
+                self.guard.require_answer(f"tuple({slot.name})", tuple(value))
             slot.is_whole, parent.children[key] = True, slot
         parent.children[key].uses |= uses
         return parent.children[key]
@@ -334,6 +376,13 @@ class Reach:
             self._namespace(owner, "", self.guard.constant(namespace := vars(cls)), namespace, set())
             owner.children[""].owner, owner.children[""].is_argument = owner, False
         return owner.children[""]
+
+
+def remembered_by(function: Any) -> list[Any]:
+    """The keys and results that `functools.lru_cache` has kept, which only the collector can list."""
+    parts = [each for each in gc.get_referents(function) if each is not vars(function)]
+    found = [item for each in parts for item in (each.values() if type(each) is dict else [each])]
+    return [each for each in found if not callable(each) or hasattr(each, "__dlpack__")]
 
 
 def contents_of(cell: types.CellType) -> Any:

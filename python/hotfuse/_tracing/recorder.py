@@ -22,6 +22,7 @@ from .slots import Slot
 if TYPE_CHECKING:
     from .._native import Layout
     from .._program import Program
+    from .results import Results
     from .trace import Runner
 
 
@@ -142,6 +143,9 @@ class Recorder:
         result = self.call(functools.partial(operate, name), operands, {})
         formulas = [each.formula if type(each) is Number else each for each in operands]
         if type(result) is Number and None not in formulas:
+            if name in ("truediv", "floordiv", "mod") and isinstance(formulas[1], Ref):
+                # Python raises where a kernel would not.
+                self.numbers.ask(bool, formulas[1])
             result.formula = self.numbers.compute(getattr(operator, f"__{name}__"), *formulas)
         return result
 
@@ -183,7 +187,7 @@ class Recorder:
         """The expression for a real array that no guard can find again."""
         raise NotImplementedError
 
-    def finish(self) -> None:
+    def finish(self, results: Results) -> None:
         """Raises if the body has done to its inputs what a call cannot repeat."""
 
     def may_stay_a_view(self, traced: Any) -> bool:

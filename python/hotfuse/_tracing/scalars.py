@@ -10,7 +10,9 @@ from typing import Any
 from .._body import Ref
 from .._dtype import DType
 from .._expr import Expr, refuse_value
+from .guard import Guard
 from .recording import Recording
+from .slots import require_plain
 
 # A function, and its arguments, in which a `Ref` is an earlier result. Without a function, an input's number.
 Formula = tuple[Callable[..., Any] | None, tuple[Any, ...]]
@@ -56,6 +58,27 @@ class Numbers:
         """A function of a number. The trace then serves only the calls that give the same answer."""
         self.asked.append(self.compute(function, ref))
         return self.value(self.asked[-1])
+
+    def require_answers(self, guard: Guard, inputs: Sequence[str]) -> None:
+        """Adds the condition that the body would get the same answers from these inputs."""
+        needed = {ref.number for ref in self.asked}
+        for number in reversed(range(len(self._formulas))):
+            needed.update(
+                each.number
+                for each in self._formulas[number][1]
+                if number in needed and isinstance(each, Ref)
+            )
+        names: dict[int, str] = {}
+        for number in sorted(needed):
+            function, args = self._formulas[number]
+            operands = (
+                names[each.number] if isinstance(each, Ref) else guard.constant(each) for each in args
+            )
+            names[number] = guard.bind(
+                f"{guard.constant(function)}({', '.join(operands)})" if function else inputs[args[0]]
+            )
+        for ref in self.asked:
+            require_plain(guard, names[ref.number], self.value(ref))
 
     def arithmetic(self, results: Sequence[Ref]) -> Arithmetic:
         """What computes these numbers from any call's inputs."""
@@ -109,6 +132,9 @@ class Number(Expr):
 
     def __repr__(self) -> str:
         return f"Expr(a run-time {self.dtype} scalar)"
+
+    def __str__(self) -> str:
+        return repr(self) if self.formula is None else str(self.ask())
 
     def __format__(self, spec: str) -> str:
         return format(self.ask(), spec)

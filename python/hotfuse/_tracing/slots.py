@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 import enum
 import functools
 import numbers
 import types
 import weakref
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +19,7 @@ from .libraries import is_library
 ABSENT: Any = object()
 
 SEQUENCES = (list, tuple, deque)
+MAPPINGS = (dict, types.MappingProxyType)
 # These are told apart by their parts, so a new one with the same parts is the same.
 WRAPPERS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
@@ -57,6 +57,10 @@ class Slot:
     live: Any = ABSENT
     # The items of `live` at first, if it is a dictionary or a mutable sequence.
     before: Any = None
+    # Whether it is a list that is only appended to, so that its items are not watched.
+    is_log: bool = False
+    # Whether it is an argument that the body can also reach in another way.
+    is_shared: bool = False
     # The class whose namespace it is.
     owner: Slot | None = None
 
@@ -66,7 +70,7 @@ class Slot:
     def use(self, live: Any) -> None:
         """Notes what the body has for it."""
         self.live = live
-        if isinstance(live, dict | types.MappingProxyType):
+        if isinstance(live, MAPPINGS):
             self.before = dict(live.items())
         elif isinstance(live, list | deque):
             self.before = list(live)
@@ -83,7 +87,7 @@ def is_plain(value: object) -> bool:
     ):
         return True
     cls = type(value)
-    is_compound = isinstance(value, (*SEQUENCES, dict, types.BuiltinMethodType, *WRAPPERS))
+    is_compound = isinstance(value, (*SEQUENCES, *MAPPINGS, types.BuiltinMethodType, *WRAPPERS))
     has_equality = cls.__eq__ is not object.__eq__ and cls.__hash__ is not None
     return has_equality and is_library(cls.__module__) and not is_compound and not hasattr(cls, "__dlpack__")
 
@@ -108,9 +112,12 @@ def require_class(guard: Guard, name: str, value: object) -> None:
 
 
 def has_identity(value: object) -> bool:
-    """Whether an object equals only itself."""
-    is_users_function = type(value) is types.FunctionType and not is_library(value.__module__)
-    return type(value).__eq__ is object.__eq__ and not is_users_function and type(value) not in WRAPPERS
+    """Whether only this very object will do. Any other of the user's is told by its parts."""
+    cls = type(value)
+    if cls is types.FunctionType:
+        return is_library(value.__module__)
+    has_library_state = any(is_library(each.__module__) for each in cls.__mro__[:-1])
+    return cls.__eq__ is object.__eq__ and cls not in WRAPPERS and (has_library_state or cls is object)
 
 
 def require_identity(guard: Guard, name: str, value: object) -> None:
@@ -119,28 +126,5 @@ def require_identity(guard: Guard, name: str, value: object) -> None:
         guard.require(f"{name} is {guard.constant(value)}")
     elif type(value).__weakrefoffset__:
         guard.require(f"{name} is {guard.constant(weakref.ref(value))}()")
-    elif is_library(type(value).__module__):
-        guard.require(f"{name} is {guard.constant(value)}")
     else:
-        guard.require_answer(f"id({name})", id(value))
-
-
-def rebuilder(container: Any) -> Callable[[Any], Any]:
-    """What makes a container of the same class from items, or for a dictionary from pairs."""
-    cls = type(container)
-    if cls in (dict, list) or isinstance(container, tuple):
-        maker: Callable[[Any], Any] = getattr(cls, "_make", cls)
-        return maker
-    empty = copy.copy(container)
-    empty.clear()
-
-    def rebuild(items: Any) -> Any:
-        made = copy.copy(empty)
-        if isinstance(made, dict):
-            for key, value in items:
-                made[key] = value
-        else:
-            made.extend(items)
-        return made
-
-    return rebuild
+        guard.require(f"{name} is {guard.constant(value)}")

@@ -26,7 +26,7 @@ class Runner:
         """Whether a call that writes to no array of the user's needs nothing besides."""
         return True
 
-    def run(self, inputs: Sequence[Any], out: dict[int, Any] | None) -> Sequence[Any]:
+    def run(self, inputs: Sequence[Any], out: dict[int, Any] | None, objects: Sequence[Any]) -> Sequence[Any]:
         """Gives the outputs, and updates the inputs."""
         return self.program.launch(inputs, out)
 
@@ -83,7 +83,10 @@ class Trace:
         return None if is_flat else functools.partial(unflatten, self.result)
 
     def run(self, inputs: tuple[Any, ...], out: Sequence[Any] | None, objects: Sequence[Any]) -> Any:
-        """Does what the body would. `objects` are those that it gives back or changes."""
+        """Does what the body would.
+
+        `objects` are those that it gives back, changes or keeps for its gradient.
+        """
         if self.updated and (pair := self.runner.program.host.library.overlap(inputs, self.updated)):
             raise Error(
                 f"the function updates its input {pair[0]} in place, which shares memory with its input "
@@ -92,7 +95,7 @@ class Trace:
         inputs += self.constants
         given = out and {n: array for n, array in zip(self.targets, out, strict=True) if array is not None}
         numbers = self.arithmetic(inputs) if self.arithmetic.results else ()
-        found, leaves = (self.runner.run(inputs, given or None), inputs, numbers, objects), []
+        found, leaves = (self.runner.run(inputs, given or None, objects), inputs, numbers, objects), []
         for kind, position, makers in self.sources:
             leaf = found[kind][position]
             for maker in makers:

@@ -11,7 +11,7 @@ from .._hosts import Host, common_host, torch_host
 from .._native import Error
 from .._program import Functions, Program
 from .changes import Change, changes
-from .guard import Guard, tuple_of
+from .guard import Guard
 from .reads import Reads
 from .recorder import Recorder
 from .results import Results
@@ -53,7 +53,8 @@ def trace_call(
     given = [reads.arguments(name, value, run_time) for name, value in [("args", args), ("kwargs", kwargs)]]
     leaves = list(reads.leaves)
     reads.arguments("out", out, ())
-    reads.root(body)
+    # An object that is called, or whose method is, counts as an argument.
+    reads.root(body, is_argument=type(body) is not types.FunctionType)
     recorder = _host(body, reads).recorder(reads)
     for array in (array for array in out or () if array is not None):
         recorder.target(array)
@@ -66,13 +67,21 @@ def trace_call(
         try:
             with recorder.running(), reads.watching():
                 result = body(*args, **kwargs)
+        except TypeError as error:
+            # A library that does not know our stand-ins names them, and not the cause.
+            if "Expr(" not in str(error) and "hotfuse._" not in str(error):
+                raise
+            raise Error(
+                f"a function of {recorder.host.name}'s does not take an expression: {error}"
+            ) from error
         finally:
             undone = _undo(changes(reads), results, reads)
+        _check_sharing(reads, undone)
         trace = _trace(recorder, results, functions, result, undone, out)
 
     inputs = [each for each in recorder.inputs if each.slot]
     names = [each.slot.name for each in inputs if each.slot]
-    complete_guard(reads, recorder, tuple_of(names))
+    complete_guard(reads, recorder, names)
     objects = results.objects
     return Traced(
         trace,
@@ -117,6 +126,16 @@ def _undo(found: list[Change], results: Results, reads: Reads) -> list[Change]:
     return undone
 
 
+def _check_sharing(reads: Reads, undone: list[Change]) -> None:
+    """The body has a stand-in or a copy for an argument, and the real one wherever else it finds that."""
+    is_compared = reads.compares_identity and any(slot.is_shared for slot in reads.leaves)
+    if is_compared or any(change.is_to_a_copy and change.holder.is_shared for change in undone):
+        raise Error(
+            "an argument is also an attribute, a global or a closed-over variable, and the function "
+            f"{'compares objects with `is`' if is_compared else 'changes it'}: reach it in one way only"
+        )
+
+
 def _trace(
     recorder: Recorder,
     results: Results,
@@ -141,7 +160,7 @@ def _trace(
     chosen = {n: results.output(traced := recorder.lift(leaves[n]), recorder.layout(traced)) for n in sent}
     others = iter(results.sources([leaf for n, leaf in enumerate(leaves) if n not in chosen]))
     sources = [chosen.get(n) or next(others) for n in range(len(leaves))]
-    recorder.finish()
+    recorder.finish(results)
 
     # The call's own inputs come first, and then the constants.
     inputs = sorted(recorder.inputs, key=lambda each: each.slot is None)
@@ -174,13 +193,13 @@ def _trace(
     )
 
 
-def complete_guard(reads: Reads, recorder: Recorder, inputs: str) -> None:
+def complete_guard(reads: Reads, recorder: Recorder, inputs: Sequence[str]) -> None:
     """Adds the conditions that are known only once the body has run.
 
-    `inputs` is the guard's tuple of them.
+    `inputs` are the guard's expressions for the call's inputs.
     """
     guard, host = reads.guard, recorder.host
-    guard.require_distinct([slot.name for slot in reads.arrays])
+    reads.require_distinct()
     for slot, is_same in reads.contents.items():
         if host.sees_every_read and isinstance(slot.value, host.array_class):
             continue
@@ -192,6 +211,4 @@ def complete_guard(reads: Reads, recorder: Recorder, inputs: str) -> None:
             reads.fickle = "it changes an array that it can read"
         else:
             guard.require(f"{guard.constant(is_same)}({slot.name})")
-    if asked := recorder.numbers.asked:
-        answers = repr(list(map(recorder.numbers.value, asked)))
-        guard.require_answer(f"repr({guard.constant(recorder.numbers.arithmetic(asked))}({inputs}))", answers)
+    recorder.numbers.require_answers(guard, inputs)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import functools
+import numbers
 import types
-from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from .slots import rebuilder
+from .._native import Error
+from .copies import CONTAINERS, attributes_of, items_of, rebuilder
+from .libraries import is_library
 
 
 class Leaf(NamedTuple):
@@ -46,31 +47,25 @@ def flatten(
     def parts(items: Iterable[Any]) -> tuple[Tree, ...]:
         return tuple(flatten(item, is_leaf, leaves, (*within, id(value))) for item in items)
 
+    cls, count = type(value), len(leaves)
+    if isinstance(value, type | enum.Enum | types.ModuleType | types.FunctionType | types.MethodType):
+        return Constant(value)
+    is_ours = isinstance(value, (*CONTAINERS, types.SimpleNamespace)) or not is_library(cls.__module__)
     if id(value) in within:
+        if is_ours:
+            raise Error(f"a fused function cannot give a `{cls.__name__}` that holds itself")
         return Constant(value)
-    if isinstance(value, dict):
-        return Branch(rebuilder(value), parts(value.items()))
-    if isinstance(value, tuple | list | deque | set):
-        return Branch(set if isinstance(value, set) else rebuilder(value), parts(value))
-    attributes, count = _attributes(value), len(leaves)
-    children = parts(attributes.values())
-    if len(leaves) == count:
+    items, attributes = parts(items_of(value)), parts(attributes_of(value).items())
+    if cls in (dict, list, tuple, set):
+        return Branch(cls, items)
+    # An object of a library's may have state besides, so it is made anew only if it must be.
+    if len(leaves) == count and (not is_ours or isinstance(value, numbers.Number | str | bytes)):
         return Constant(value)
-    return Branch(functools.partial(_instance, type(value), list(attributes)), children)
+    return Branch(functools.partial(_made, rebuilder(value), len(items)), items + attributes)
 
 
-def _attributes(value: Any) -> dict[str, Any]:
-    if isinstance(value, type | enum.Enum | types.ModuleType | types.FunctionType):
-        return {}
-    fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
-    return {each.name: getattr(value, each.name) for each in fields} | getattr(value, "__dict__", {})
-
-
-def _instance(cls: Any, names: list[str], values: list[Any]) -> Any:
-    made = cls.__new__(cls)
-    for name, value in zip(names, values, strict=True):
-        object.__setattr__(made, name, value)
-    return made
+def _made(rebuild: Callable[..., Any], count: int, parts: list[Any]) -> Any:
+    return rebuild(parts[:count], parts[count:])
 
 
 def unflatten(tree: Tree, leaves: Sequence[Any]) -> Any:
