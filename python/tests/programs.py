@@ -33,7 +33,7 @@ Scaled.apply({a}, {b});{a} * 2 if settings.flag else {a} + 1;{a} + {a}.requires_
 {a}[0];{a}[-1];{a}[1:];{a}[..., ::2];{a}[:, :1];{a}[None];{a}.narrow({d}, 1, 1);{a}.diagonal()
 {a}.expand(2, *{a}.shape);{a}.expand_as({b});{a}.chunk(2, {d})[-1];{a}.unbind({d})[0];{a}.select({d}, 0)"""
 STEPS = """
-{a}.abs();{a}.relu();F.leaky_relu({a}, {n});{a}.clamp(-1, {n});torch.maximum({a}, {b});{a} > {b}
+{a}.abs();{a}.relu();F.leaky_relu({a}, {n});{a}.clamp(0, {n});torch.maximum({a}, {b});{a} > {b}
 {a} <= {n};{a} == {b};torch.where({a} > 0, {b}, {c});torch.where({a} > 0, {b}, {n})
 {a}.masked_fill({b} > 0, {n});{a}.floor();{a}.sign();{a}.amax({d});{a}.max({d}).values;{a}.argmin({d})
 ({a} > 0).any({d});({a} // ({b}.abs() + 1)).detach();{a} % 2;F.hardtanh({a});F.max_pool2d({a}, 2, 1)
@@ -49,7 +49,7 @@ UPDATES = """
 {a} += {b};{a} -= {n} * {b};{a} *= {n};{a}.mul_({b});{a}.add_({b}, alpha={n});{a}.neg_();{a}.copy_({b})
 {a}.zero_();{a}.fill_({n});{a}[0] = {n};{a}[..., -1] = {b}.sum();{a}[1:] *= 2;{a}[..., ::2] += 1
 {a}.addcmul_({b}, {c}, value={n})"""
-STEP_UPDATES = "{a}.relu_();{a}.clamp_(-1, 1);{a}.masked_fill_({b} > 0, {n});F.relu({a}, inplace=True)"
+STEP_UPDATES = "{a}.relu_();{a}.clamp_(0, 1);{a}.masked_fill_({b} > 0, {n});F.relu({a}, inplace=True)"
 ROUNDED_UPDATES = "{a}.tanh_();{a}.sigmoid_();{a} /= 3"
 KINDS = [(EXACT, 9), (STEPS, 3), (ROUNDED, 3), (UPDATES, 4), (STEP_UPDATES, 1), (ROUNDED_UPDATES, 1)]
 

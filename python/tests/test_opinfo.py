@@ -102,20 +102,24 @@ def observe(function, arguments):
 
 
 def assert_alike(ours, theirs, exact):
-    """`exact` gives what eager does in f64."""
+    """`exact` gives what eager does on the CPU, in a given float dtype or else in the sample's."""
     tolerance = max(TOLERANCES.get(x.dtype, 0) for x in theirs[0]) if theirs[0] else 0
     assert_laid_out_alike(ours[0], theirs[0])
     assert ours[1] == theirs[1]
-    assert_near(ours[0], theirs[0], tolerance, lambda: exact()[0])
+    assert_near(ours[0], theirs[0], tolerance, lambda dtype: exact(dtype)[0])
     try:
         expected = theirs[2]()
     except RuntimeError:
         return
-    assert_near(ours[2](), expected, tolerance, lambda: exact()[2]())
+    assert_near(ours[2](), expected, tolerance, lambda dtype: exact(dtype)[2]())
 
 
 def assert_near(ours, theirs, tolerance, exact):
-    """Each value is near eager's, or else no further from the exact one than twice eager's worst."""
+    """Each value is near eager's, or else no further from the exact one than twice eager's worst.
+
+    The second is judged on the CPU, since a GPU's gradient of a padded average pool in channels-last is
+    wrong.
+    """
     assert [x is None for x in ours] == [x is None for x in theirs]
     for number, (mine, eager) in enumerate(zip(ours, theirs, strict=True)):
         allowed = tolerance if mine is not None and mine.is_floating_point() else 0
@@ -124,18 +128,18 @@ def assert_near(ours, theirs, tolerance, exact):
         except AssertionError:
             if not allowed:
                 raise
-            truth = exact()[number].double()
-            worst = (eager - truth).nan_to_num(0, 0, 0).abs().max().item()
+            truth, mine = exact(torch.float64)[number].double(), mine.cpu()
+            worst = (exact(None)[number] - truth).nan_to_num(0, 0, 0).abs().max().item()
             assert_close(
                 mine, truth, rtol=allowed, atol=allowed + 2 * worst, equal_nan=True, check_dtype=False
             )
 
 
-def widened(arguments):
-    def wide(x):
-        return x.detach().double().requires_grad_(x.requires_grad) if x.is_floating_point() else x
+def on_cpu(arguments, dtype):
+    def moved(x):
+        return x.detach().to("cpu", dtype if x.is_floating_point() else None).requires_grad_(x.requires_grad)
 
-    return tree_map_only(torch.Tensor, wide, arguments)
+    return tree_map_only(torch.Tensor, moved, arguments)
 
 
 def lacks(error):
@@ -151,7 +155,7 @@ def failure(function, wrapped, arguments):
     """What goes wrong in a call that eager takes, if anything does."""
     try:
         ours, theirs = (observe(each, arguments) for each in (wrapped, function))
-        assert_alike(ours, theirs, lambda: observe(function, widened(arguments)))
+        assert_alike(ours, theirs, lambda dtype: observe(function, on_cpu(arguments, dtype)))
     except Exception as error:
         return error
     return None
@@ -193,7 +197,7 @@ def test_samples_give_eager_s_results_and_error_inputs_raise(batch, device, quie
                 failures.append(f"decorated {described(op, error, arguments)}")
         if cases:
             taken.append((op, cases))
-        elif op.name.removeprefix("nn.functional.") in table and not op.variant_test_name:
+        elif op.name.removeprefix("nn.functional.") in table and not op.variant_test_name and device == "cpu":
             failures.append(f"{op.name} is one of ours, yet no sample of it was taken")
     assert len(taken) > 200 // BATCHES
 

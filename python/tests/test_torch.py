@@ -100,11 +100,15 @@ def test_a_tensor_that_is_not_its_memory_is_refused():
         f(torch.eye(3).to_sparse())
 
 
-@pytest.mark.parametrize(
-    "transform", [torch.vmap, torch.func.grad, make_fx, lambda f: lambda x: torch.jit.trace(f, x)]
-)
+def traced(f):
+    return lambda x: torch.jit.trace(f, x)
+
+
+@pytest.mark.parametrize("transform", [torch.vmap, torch.func.grad, make_fx, traced])
 @pytest.mark.filterwarnings("ignore:`torch.jit")
 def test_a_transform_that_cannot_see_into_a_fused_function_is_refused(transform):
+    if transform is traced and not hasattr(torch.jit, "trace"):
+        pytest.skip("this PyTorch has no `torch.jit.trace`")
     f = hf.fuse(torch.relu)
     with pytest.raises(hf.Error, match="a fused function"):
         transform(lambda x: (f(x) * x).sum())(torch.ones(2, 3))

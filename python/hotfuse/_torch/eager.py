@@ -162,7 +162,7 @@ def _answer(function: Callable[..., Any], arguments: Any) -> Any:
     device = torch._C._len_torch_function_stack() and torch.get_default_device()
     key = function, repr(arguments), torch.get_default_dtype(), autocasts(), device
     if (answer := _answers.get(key)) is None:
-        with _as_eager():
+        with as_eager():
             try:
                 answer = _run(function, arguments, torch.zeros)
             except RuntimeError as error:
@@ -177,7 +177,7 @@ def _answer(function: Callable[..., Any], arguments: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _as_eager() -> Iterator[None]:
+def as_eager() -> Iterator[None]:
     """Leaves every tracer behind."""
     functionalize = torch._C.DispatchKeySet(torch._C.DispatchKey.Functionalize)
     with (

@@ -296,7 +296,7 @@ class TorchRecorder(Recorder):
         if type(traced) is Number:
             return None
         if traced.device != self.device:
-            raise Error(f"a result is on {traced.device}, but the function's inputs are on {self.device}")
+            raise Error(f"a result on {traced.device} is not supported in a call that runs on {self.device}")
         strides = None if self.overlaps_itself(traced) else traced.stride()
         return DTYPES[traced.dtype].name, tuple(traced.shape), strides
 

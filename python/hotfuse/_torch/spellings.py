@@ -13,8 +13,10 @@ import torch.nn.functional as F
 
 from .. import _native
 from .. import _operations as hf
+from .._body import instances
 from .._expr import ACTIVE, OUTSIDE, operate
 from .._native import Error
+from .eager import as_eager
 from .lowerings import LOWERINGS
 
 aten = torch.ops.aten
@@ -53,12 +55,13 @@ def _table() -> dict[Any, tuple[Target, bool]]:
         enter(name, hf.named(name), [F])
     for name in _OPERATORS.split():
         enter(f"__{name}__", functools.partial(operate, name), tensors)
-        enter(f"__r{name}__", functools.partial(_reflected, name), tensors)
+        # PyTorch multiplies by the reciprocal.
+        enter(f"__r{name}__", functools.partial(_reflected, name), tensors * (name != "truediv"))
     for name in ["max_pool1d", "max_pool2d", "max_pool3d"]:
         enter(f"{name}_with_indices", functools.partial(_with_indices, name), [F])
-    for name in ["addcmul", "addcdiv", "clamp_min", "clamp_max"]:
+    for name in ["addcmul", "addcdiv", "clamp", "clamp_min", "clamp_max"]:
         enter(name, LOWERINGS[getattr(aten, name).default], [torch, *tensors])
-    enter("clip", hf.clamp, [torch, *tensors])
+    enter("clip", LOWERINGS[aten.clamp.default], [torch, *tensors])
     enter("fill", _filled, [torch])
     return table
 
@@ -68,7 +71,21 @@ def target_of(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     target, agrees = _table().get(function, (None, False))
     if function is F.batch_norm and kwargs.get("training") and args[1] is not None:
         return None  # Ours leaves the running statistics as they are.
+    is_tracked = torch.is_grad_enabled() and any(
+        x.requires_grad for x in instances((args, kwargs), torch.Tensor)
+    )
+    if target and is_tracked and function.__name__.startswith(("clamp", "clip")) and not _clamps_as_we_do():
+        return None
     return target if agrees or len(args) <= 2 else None
+
+
+@functools.cache
+def _clamps_as_we_do() -> bool:
+    """Whether `clamp` passes the gradient at a bound, which depends on PyTorch's release."""
+    with as_eager():
+        x = torch.zeros((), device="cpu", requires_grad=True)
+        with torch.autograd.graph.saved_tensors_hooks(torch.detach, torch.detach):
+            return bool(torch.autograd.grad(x.clamp(min=0), x)[0])
 
 
 def out_of_place(function: Any) -> Any:

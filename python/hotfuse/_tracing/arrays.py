@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dis
 import math
 import operator
-import weakref
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -50,7 +51,17 @@ def apply_ufunc(ufunc: Any, method: str, operands: Sequence[Any], options: dict[
     # NumPy wraps a scalar of its own in an array before it compares.
     operands = [each.item() if _is_wrapped_scalar(each) else each for each in operands]
     result = operate(_OPERATORS[ufunc.__name__], *operands)
-    return _recorder().lift(options["out"][0])._assign(result, "same_kind") if options else result
+    if not options:
+        return result
+    recorder, target = _recorder(), options["out"][0]
+    # `x += y` gives the name `x` to the expression, and any other name keeps the array as it was.
+    user = sys._getframe(2)
+    is_call = "CALL" in dis.opname[user.f_code.co_code[user.f_lasti]]
+    if not isinstance(target, Expr) and (
+        is_call or sum(each is target for each in user.f_locals.values()) > 1
+    ):
+        recorder.still_named.add(id(target))
+    return recorder.lift(target)._assign(result, "same_kind")
 
 
 def _is_wrapped_scalar(value: Any) -> bool:
@@ -282,7 +293,7 @@ class ArrayRecorder(Recorder):
         super().__init__(host, reads)
         self._owners: dict[Place, Array] = {}
         # Each array that the body has made for itself with the copy that stands for it, and those of views.
-        self._made: list[tuple[weakref.ref[Any], Input]] = []
+        self._made: list[tuple[Any, Input]] = []
         self._views: list[Input] = []
 
     def call(self, target: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -306,22 +317,22 @@ class ArrayRecorder(Recorder):
     def _unreached(self, real: Any) -> Any:
         # The body has made it, from constants or from arrays whose contents are guarded. It may change it
         # again, so each use takes a copy, until an expression has been written to it.
-        for reference, copy in self._made:
-            if reference() is real and copy.traced._place.version:
+        for made, copy in self._made:
+            if made is real and copy.traced._place.version:
                 return copy.traced
         if any(each.place and each.place.version and self._has_other_names(each) for each in self.inputs):
             raise Error(
                 f"{self.host.name} itself may have read an array after an expression was written to it: "
                 "pass that array as an argument, and use it by that name alone"
             )
-        self._made.append((weakref.ref(real), copy := self._input(real.copy(), None)))
+        self._made.append((real, copy := self._input(real.copy(), None)))
         self._views += [copy] * (getattr(real, "base", None) is not None)
         return copy.traced
 
     def _has_other_names(self, each: Input) -> bool:
         if each.slot:
             return each.slot.is_shared or each.slot not in self.reads.leaves
-        return any(copy is each and reference() is not None for reference, copy in self._made)
+        return any(copy is each and id(made) in self.still_named for made, copy in self._made)
 
     def finish(self, results: Results) -> None:
         if any(copy.traced._place.version for copy in self._views):

@@ -59,6 +59,9 @@ class Recorder:
         self.recording, self.numbers = Recording(), Numbers()
         self.inputs: list[Input] = []
         self._by_identity: dict[int, Input] = {}
+        # By identity, the real arrays that the body can still name after it has written an expression to
+        # them.
+        self.still_named: set[int] = set()
         self._depth = 0
 
     @contextlib.contextmanager

@@ -18,6 +18,9 @@ from .results import Results
 from .trace import INPUT, Effect, Trace
 from .tree import flatten
 
+# What the errors of other libraries say when they meet an expression in place of an array.
+_SIGNS_OF_A_STAND_IN = ("Expr(", "hotfuse._", "access data pointer", "is not allocated yet")
+
 
 class Traced(NamedTuple):
     """A trace, the guard for it, and what the guard would find for the call that was traced."""
@@ -67,13 +70,10 @@ def trace_call(
         try:
             with recorder.running(), reads.watching():
                 result = body(*args, **kwargs)
-        except TypeError as error:
-            # A library that does not know our stand-ins names them, and not the cause.
-            if "Expr(" not in str(error) and "hotfuse._" not in str(error):
+        except (TypeError, RuntimeError) as error:
+            if isinstance(error, Error) or not any(sign in str(error) for sign in _SIGNS_OF_A_STAND_IN):
                 raise
-            raise Error(
-                f"a function of {recorder.host.name}'s does not take an expression: {error}"
-            ) from error
+            raise Error(f"a function that needs real data is not supported while tracing: {error}") from error
         finally:
             undone = _undo(changes(reads), results, reads)
         _check_sharing(reads, undone)

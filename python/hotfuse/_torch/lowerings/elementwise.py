@@ -8,10 +8,11 @@ import torch
 from ... import _operations as hf
 from ..._dtype import DType
 from ..._expr import Expr
+from ..._native import Error
 from .table import LOWERINGS, as_they_are, gradient_of, lowers, wide
 
 as_they_are(
-    """mul div floor_divide remainder fmod pow neg sign square reciprocal sqrt rsqrt maximum minimum clamp
+    """mul div floor_divide remainder fmod pow neg sign square reciprocal sqrt rsqrt maximum minimum
     lerp floor ceil round trunc exp exp2 expm1 log log2 log10 log1p sin cos tanh erf eq ne lt le gt ge
     logical_and logical_or logical_not bitwise_and bitwise_or bitwise_xor bitwise_not isnan isinf where.self
     masked_fill nan_to_num relu relu6 leaky_relu gelu silu mish sigmoid softplus hardtanh hardsigmoid
@@ -25,12 +26,20 @@ lowers("true_divide")(hf.div)
 # A GPU's kernel takes bools too.
 lowers("abs")(lambda x: x if x.dtype is DType.bool else hf.abs(x))
 lowers("sgn")(hf.sign)
-lowers("clamp_min")(lambda input, min: hf.clamp(input, min=min))
-lowers("clamp_max")(lambda input, max: hf.clamp(input, max=max))
+lowers("clamp_min")(lambda input, min: clamp(input, min=min))
+lowers("clamp_max")(lambda input, max: clamp(input, max=max))
 lowers("logical_xor")(lambda x, y: hf.cast(x, DType.bool) ^ hf.cast(y, DType.bool))
 lowers("_prelu_kernel")(lambda x, slope: hf.where(x > 0, x, x * slope))
 # The second result is a buffer for PyTorch's own backward kernel.
 lowers("log_sigmoid_forward")(lambda x: (hf.logsigmoid(x), hf.exp(-hf.abs(x))))
+
+
+@lowers("clamp")
+def clamp(input: Expr, min: Any = None, max: Any = None) -> Expr:
+    """Ours, but for a case on which PyTorch's releases differ."""
+    if input.dtype is DType.u8 and any(type(bound) is int and bound < 0 for bound in (min, max)):
+        raise Error("a negative bound for a tensor of bytes is not supported: cast it first")
+    return hf.clamp(input, min, max)
 
 
 def _promoted(*operands: Expr) -> list[Expr]:
