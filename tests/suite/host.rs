@@ -145,7 +145,10 @@ pub fn run(device: &Device, program: &str, inputs: &[&Host]) -> Vec<Host> {
 pub fn try_run(device: &Device, program: &str, inputs: &[&Host]) -> hotfuse::Result<Vec<Host>> {
     let tensors: Vec<Tensor> = inputs.iter().map(|input| input.to(device)).collect();
     let args: Vec<Arg> = tensors.iter().map(Arg::from).collect();
-    Ok(DynFunction::parse(program)?.on(device).call(&args)?.iter().map(Host::of).collect())
+    let outputs = DynFunction::parse(program)?.on(device).call(&args)?;
+    // A GPU reports a fault in the data only now.
+    device.synchronize()?;
+    Ok(outputs.iter().map(Host::of).collect())
 }
 
 /// What `check` finds in each item, in order, using every core.

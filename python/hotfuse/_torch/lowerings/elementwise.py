@@ -26,8 +26,6 @@ lowers("true_divide")(hf.div)
 # A GPU's kernel takes bools too.
 lowers("abs")(lambda x: x if x.dtype is DType.bool else hf.abs(x))
 lowers("sgn")(hf.sign)
-lowers("clamp_min")(lambda input, min: clamp(input, min=min))
-lowers("clamp_max")(lambda input, max: clamp(input, max=max))
 lowers("logical_xor")(lambda x, y: hf.cast(x, DType.bool) ^ hf.cast(y, DType.bool))
 lowers("_prelu_kernel")(lambda x, slope: hf.where(x > 0, x, x * slope))
 # The second result is a buffer for PyTorch's own backward kernel.
@@ -40,6 +38,10 @@ def clamp(input: Expr, min: Any = None, max: Any = None) -> Expr:
     if input.dtype is DType.u8 and any(type(bound) is int and bound < 0 for bound in (min, max)):
         raise Error("a negative bound for a tensor of bytes is not supported: cast it first")
     return hf.clamp(input, min, max)
+
+
+lowers("clamp_min")(lambda input, min: clamp(input, min=min))
+lowers("clamp_max")(lambda input, max: clamp(input, max=max))
 
 
 def _promoted(*operands: Expr) -> list[Expr]:
