@@ -54,6 +54,8 @@ mod gradients;
 mod host;
 mod programs;
 mod pytorch;
+#[cfg(all(feature = "cli", feature = "cpu"))]
+mod replay;
 mod snapshots;
 mod sums;
 #[cfg(feature = "cli")]

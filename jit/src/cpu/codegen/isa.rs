@@ -17,11 +17,19 @@ pub struct Isa {
 /// What Cranelift would otherwise turn into a call, or refuse.
 #[derive(Clone, Copy, Debug)]
 pub struct Features {
+    /// Fused multiply-add.
     pub fma: bool,
+    /// Rounding a float to a whole number.
     pub rounding: bool,
     /// x86's selection by the sign of each lane.
     pub blend: bool,
+    /// How the kernel is called.
     pub convention: CallConv,
+}
+
+impl Features {
+    /// Those of an x86-64 processor with AVX2 and FMA.
+    pub const AVX2: Self = Self { fma: true, rounding: true, blend: true, convention: CallConv::SystemV };
 }
 
 impl Isa {

@@ -41,6 +41,7 @@ use crate::sync::Once;
 use crate::{Error, Result};
 use builder::Builder;
 use faults::Record;
+pub use isa::Features;
 use isa::Isa;
 use special::Special;
 use support::{Entry, SUPPORT, Support};
@@ -137,17 +138,20 @@ pub fn compile(program: &Program, cpu: &Cpu) -> Result<Code> {
     compile_for(program, Isa::host()?, is_wide(program, cpu) && isa::host_widens())
 }
 
-/// The program in Cranelift's IR, for people to read.
+/// The program in Cranelift's IR as this machine compiles it, for people to read.
 pub fn clif(program: &Program, cpu: &Cpu) -> String {
+    let text = Isa::host().and_then(|isa| clif_for(program, cpu, isa.features));
+    text.unwrap_or_else(|error| format!("; {error}\n"))
+}
+
+/// The program in Cranelift's IR for a machine with these features, which need not be this one.
+pub fn clif_for(program: &Program, cpu: &Cpu, features: Features) -> Result<String> {
     let wide = is_wide(program, cpu);
-    let (function, specials) = match Isa::host().and_then(|isa| translate(program, isa, wide)) {
-        Ok(translated) => translated,
-        Err(error) => return format!("; {error}\n"),
-    };
+    let (function, specials) = translate(program, features, wide)?;
     let heading = if wide { "; Each vector is widened to 256 bits after register allocation.\n" } else { "" };
     let legend =
         specials.iter().enumerate().map(|(tag, special)| format!("; @{tag:04x} becomes {special:?}\n"));
-    format!("{heading}{}{}", function.display(), legend.collect::<String>())
+    Ok(format!("{heading}{}{}", function.display(), legend.collect::<String>()))
 }
 
 fn is_wide(program: &Program, cpu: &Cpu) -> bool {
@@ -155,7 +159,7 @@ fn is_wide(program: &Program, cpu: &Cpu) -> bool {
 }
 
 fn compile_for(program: &Program, isa: &Isa, wide: bool) -> Result<Code> {
-    let (function, specials) = translate(program, isa, wide)?;
+    let (function, specials) = translate(program, isa.features, wide)?;
     let compiled = select_instructions(function, isa, wide)?;
     let mapped = if wide {
         build_iced_tables();
@@ -189,11 +193,11 @@ fn build_iced_tables() {
     });
 }
 
-fn translate(program: &Program, isa: &Isa, wide: bool) -> Result<(Function, Vec<Special>)> {
+fn translate(program: &Program, features: Features, wide: bool) -> Result<(Function, Vec<Special>)> {
     if !matches!(program.lanes, 4 | 8) && program.registers.iter().any(|ty| ty.vector) {
         return Err(Error::Compile(format!("a CPU's vectors have 4 or 8 lanes, not {}", program.lanes)));
     }
-    let builder = Builder::new(isa.features, wide);
+    let builder = Builder::new(features, wide);
     emit::emit(&builder, program);
     Ok(builder.finish())
 }

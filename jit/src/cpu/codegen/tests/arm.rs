@@ -12,5 +12,5 @@ pub fn check_compiles(program: &Program) {
     static ARM: OnceLock<Isa> = OnceLock::new();
     let builder = || cranelift_codegen::isa::lookup_by_name("aarch64-unknown-linux-gnu").unwrap();
     let isa = ARM.get_or_init(|| Isa::new(builder()).unwrap());
-    select_instructions(translate(program, isa, false).unwrap().0, isa, false).unwrap();
+    select_instructions(translate(program, isa.features, false).unwrap().0, isa, false).unwrap();
 }

@@ -46,7 +46,7 @@ impl Mode {
             arm::check_compiles(program);
         }
         if self == Self::Wide {
-            let (function, specials) = super::translate(program, isa, true).unwrap();
+            let (function, specials) = super::translate(program, isa.features, true).unwrap();
             let compiled = super::select_instructions(function, isa, true).unwrap();
             super::widen::widen(&compiled, &specials).unwrap();
         }
