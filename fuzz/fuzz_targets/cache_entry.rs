@@ -8,13 +8,13 @@ use std::sync::LazyLock;
 
 use hotfuse::{DType, DynFunction, Spec, internal};
 use hotfuse_ir::kernel::Kernel;
-use hotfuse_ir::lower::Extents;
-use hotfuse_ir::partition::partition;
+use hotfuse_compiler::lower::{Extents, lower};
+use hotfuse_compiler::partition::partition;
 use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::{Cpu, Gpu, Target};
 use hotfuse_jit::cache::Digest;
 use hotfuse_jit::cache::disk::{DiskCache, Kind};
-use hotfuse_jit::schedule;
+use hotfuse_compiler::schedule;
 use libfuzzer_sys::arbitrary::{self, Arbitrary};
 use serde_json::Value;
 
@@ -102,6 +102,6 @@ fn damage_winner(which: u16, changes: &[(u8, u8, u8)], bytes: &[(u16, u8)]) {
     if let Ok(stored) = serde_json::from_slice::<Schedule>(&text)
         && stored.suits(kernel, target)
     {
-        assert!(!schedule::launches(kernel, &stored, target, Extents::Inner).is_empty());
+        assert!(!lower(kernel, &stored, target, Extents::Inner).is_empty());
     }
 }

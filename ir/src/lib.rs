@@ -1,5 +1,5 @@
-//! The compiler's middle: a tensor [`graph`], its partition into kernels, and their lowering to
-//! [`loops`], which both back ends emit.
+//! The data that the compiler's passes hand on: a tensor [`graph`], a fused [`kernel`], its [`schedule`], and the
+//! [`loops`] that both back ends emit. The [`mod@reference`] interpreter says what a graph means.
 //!
 //! This crate is internal to `hotfuse`. Its interface changes without notice.
 
@@ -12,8 +12,6 @@ pub mod index;
 pub mod kernel;
 pub mod launch;
 pub mod loops;
-pub mod lower;
-pub mod partition;
 pub mod problem;
 pub mod reference;
 pub mod scalar;

@@ -1,6 +1,5 @@
 //! What a kind of device does for the engine: compile, launch, hold memory and keep time.
 
-use std::any::Any;
 use std::ptr;
 use std::time::{Duration, Instant};
 
@@ -11,7 +10,7 @@ use hotfuse_ir::target::Target;
 use smallvec::SmallVec;
 
 use crate::host::HostBuffer;
-use crate::plan::{Plan, Step};
+use crate::plan::{Code, CompiledPlan, Step};
 use crate::{Error, Result};
 
 /// Where a GPU's launches are queued. Other devices run them at once.
@@ -57,7 +56,7 @@ pub struct Bindings<'a> {
 
 impl Bindings<'_> {
     /// The caller's scratch memory, if it is enough for the plan.
-    pub fn scratch_for(&self, plan: &Plan) -> Option<usize> {
+    pub fn scratch_for(&self, plan: &CompiledPlan) -> Option<usize> {
         match self.scratch {
             Some((address, bytes)) if bytes >= plan.scratch_bytes => Some(address),
             _ => (plan.scratch_bytes == 0).then_some(0),
@@ -73,7 +72,7 @@ impl Bindings<'_> {
     /// address of [`Slot::Faults`].
     pub fn for_each_step(
         &self,
-        plan: &Plan,
+        plan: &CompiledPlan,
         scratch: usize,
         faults: impl Fn() -> u64,
         mut launch: impl FnMut(usize, &Step, &[u64]) -> Result<()>,
@@ -102,21 +101,6 @@ impl Bindings<'_> {
             launch(index, step, words)?;
         }
         Ok(())
-    }
-}
-
-/// A compiled program. Dropping it frees the code as soon as no launch can be using it.
-pub struct Code {
-    /// The bytes of registers that a GPU's compiler moved to memory.
-    pub spilled_bytes: u32,
-    /// What the back end that compiled it needs to launch it.
-    pub loaded: Box<dyn Any + Send + Sync>,
-}
-
-impl Code {
-    /// The loaded code, for the back end whose type of code this is.
-    pub fn loaded<T: Any>(&self) -> Result<&T> {
-        self.loaded.downcast_ref().ok_or_else(|| Error::Argument("the plan is for another device".into()))
     }
 }
 
@@ -159,7 +143,7 @@ pub trait Backend: Send + Sync {
     /// # Safety
     /// The bindings must be valid memory of this device, laid out as the plan was made for, that
     /// nothing else writes (nor, for outputs and scratch, reads) until the launches are done.
-    unsafe fn run(&self, plan: &Plan, bindings: &Bindings<'_>) -> Result<()>;
+    unsafe fn run(&self, plan: &CompiledPlan, bindings: &Bindings<'_>) -> Result<()>;
 
     /// The time of a plain copy that moves `bytes`, half read and half written.
     fn copy_time(&self, bytes: usize) -> Result<Duration>;

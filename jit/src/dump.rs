@@ -3,15 +3,14 @@
 use std::path::Path;
 use std::{fs, io};
 
-use hotfuse_ir::launch::Launch;
-use hotfuse_ir::partition::Partition;
+use hotfuse_compiler::plan::{Plan, PlannedKernel};
 use hotfuse_ir::target::Target;
 
 use crate::cache::Digest;
-use crate::plan::source;
+use crate::source::source;
 
 /// Files are named by their content, so processes may share the folder. A failure is a warning.
-pub(crate) fn write(folder: &Path, partition: &Partition, launches: &[Vec<Launch>], target: &Target) {
+pub(crate) fn write(folder: &Path, plan: &Plan, target: &Target) {
     let save = |kind: &str, extension: &str, text: &str| -> io::Result<String> {
         let name = format!("{kind}-{:.16}.{extension}", Digest::of_parts(&[text.as_bytes()]));
         fs::write(folder.join(&name), text).map(|()| name)
@@ -20,7 +19,7 @@ pub(crate) fn write(folder: &Path, partition: &Partition, launches: &[Vec<Launch
         fs::create_dir_all(folder)?;
         let extension = if matches!(target, Target::Gpu(_)) { "cu" } else { "clif" };
         let mut listing = format!("{target:?}\n");
-        for (kernel, launches) in partition.kernels.iter().zip(launches) {
+        for PlannedKernel { kernel, launches, .. } in &plan.kernels {
             listing += &format!("\n{kernel}\n");
             for launch in launches {
                 let file = save("kernel", extension, &source(&launch.program, target))?;
@@ -28,7 +27,7 @@ pub(crate) fn write(folder: &Path, partition: &Partition, launches: &[Vec<Launch
                 listing += &format!("  buffers {:?}\n  arguments {:?}\n", launch.buffers, launch.args);
             }
         }
-        for cut in &partition.cuts {
+        for cut in &plan.cuts {
             listing += &format!("cut at node {}: {}\n", cut.node.index(), cut.reason);
         }
         save("plan", "txt", &listing)

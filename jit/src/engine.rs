@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use hotfuse_compiler::lower::Extents;
+use hotfuse_compiler::plan::{Plan, fuse};
+use hotfuse_compiler::schedule;
 use hotfuse_ir::launch::SCRATCH_ALIGNMENT;
-use hotfuse_ir::partition::partition;
 use hotfuse_ir::problem::Problem;
 use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::Target;
@@ -13,12 +15,13 @@ use crate::backend::{Backend, Bindings, Stream};
 use crate::cache::disk::DiskCache;
 use crate::cache::memory::Cache;
 use crate::call::{Call, History, Key, Placement, Shaped, Signature, Traced};
-use crate::plan::{Outline, Plan};
+use crate::codes::Codes;
+use crate::plan::CompiledPlan;
 use crate::planner::Planner;
 use crate::reference::{self, Reference};
 use crate::sync::{aside, has_room, with_room};
 use crate::tune::{self, Trial, Winners};
-use crate::{Counters, Error, Result, Settings, Tuning, schedule};
+use crate::{Counters, Error, Result, Settings, Tuning};
 
 /// A graph of more nodes may take long enough to partition that its caller must be free to interrupt that.
 const FEW_NODES: usize = 1024;
@@ -90,10 +93,8 @@ impl Engine {
         let planner = backend.target().map(|target| {
             Arc::new(Planner {
                 winners: Winners::new(backend.clone(), disk, entries),
-                codes: Cache::new(entries),
-                backend: backend.clone(),
+                codes: Codes::new(backend.clone(), target, &settings),
                 counters: counters.clone(),
-                target,
                 settings,
             })
         });
@@ -135,7 +136,8 @@ impl Engine {
         let Some(planner) = &self.planner else { return Ok(Needs::default()) };
         let mut placement = Placement::default();
         placement.expect(&call.shaped, in_place);
-        let needs = |plan: &Plan| Ok(Needs { launches: plan.steps.len(), scratch_bytes: plan.scratch_bytes });
+        let needs =
+            |plan: &CompiledPlan| Ok(Needs { launches: plan.steps.len(), scratch_bytes: plan.scratch_bytes });
         call.with_plan(&placement, || self.plan(planner, call, &placement, stream), needs)
     }
 
@@ -165,7 +167,7 @@ impl Engine {
         let mut placement = Placement::default();
         placement.observe(
             shaped,
-            self.planner.as_ref().map(|planner| &planner.target),
+            self.planner.as_ref().map(|planner| &planner.codes.target),
             bindings.inputs,
             bindings.outputs,
         )?;
@@ -173,7 +175,7 @@ impl Engine {
             // SAFETY: the caller's promise.
             return unsafe { reference::run(shaped, bindings) };
         };
-        let launch = |plan: &Plan| {
+        let launch = |plan: &CompiledPlan| {
             let _span = tracing::trace_span!("launch", launches = plan.steps.len()).entered();
             self.counters.launches.add(plan.steps.len() as u64);
             // SAFETY: the caller's promise, and the plan is for this placement.
@@ -189,11 +191,11 @@ impl Engine {
         call: &Call,
         placement: &Placement,
         stream: Stream,
-    ) -> Result<Plan> {
+    ) -> Result<CompiledPlan> {
         let (problem, capturing) = (placement.problem(&call.shaped), self.backend.is_capturing(stream));
         let is_brief = problem.graph.ids().len() <= FEW_NODES && planner.settings.tuning != Tuning::On;
         let (planner, history, class) = (planner.clone(), call.history.clone(), History::class(&call.shaped));
-        let plan = move || planner.plan(&problem, |kernels| history.extents(class, kernels), capturing);
+        let plan = move || planner.compile(&problem, |kernels| history.extents(class, kernels), capturing);
         let plan = self.timed(|| if is_brief && has_room() { plan() } else { aside(plan) })?;
         self.counters.plans.add(1);
         Ok(plan)
@@ -212,19 +214,19 @@ impl Engine {
 
     /// What the engine plans for.
     pub fn target(&self) -> Result<Target> {
-        Ok(self.planner()?.target)
+        Ok(self.planner()?.codes.target)
     }
 
     /// The plan that a problem would get, with stored winners but with nothing compiled or measured.
-    pub fn outline(&self, problem: &Problem) -> Result<Outline> {
+    pub fn explain(&self, problem: &Problem) -> Result<Plan> {
         let (planner, problem) = (self.planner()?.clone(), problem.clone());
-        aside(move || Ok(Outline::new(&problem, &planner.target, |kernel| planner.schedule(kernel))))
+        aside(move || planner.plan(&problem, |_| Extents::Inner, false))
     }
 
     /// The tuner's candidates for each of a problem's kernels.
     pub fn candidates(&self, problem: &Problem) -> Result<Vec<Vec<Schedule>>> {
         let target = self.target()?;
-        let kernels = with_room(|| partition(problem, &schedule::limits(&target))).kernels;
+        let kernels = with_room(|| fuse(problem, &target)).kernels;
         Ok(kernels.iter().map(|kernel| schedule::candidates(kernel, &target)).collect())
     }
 
@@ -232,11 +234,11 @@ impl Engine {
     pub fn tune(&self, problem: &Problem) -> Result<Vec<Vec<Trial>>> {
         let planner = self.planner()?;
         let tune = |kernel| {
-            let (winner, trials) = tune::measure(planner, kernel)?;
-            planner.winners.store(kernel, &planner.target, winner);
+            let (winner, trials) = tune::measure(&planner.codes, &self.counters, kernel)?;
+            planner.winners.store(kernel, &planner.codes.target, winner);
             Ok(trials)
         };
-        let partition = with_room(|| partition(problem, &schedule::limits(&planner.target)));
+        let partition = with_room(|| fuse(problem, &planner.codes.target));
         let trials = self.timed(|| with_room(|| partition.kernels.iter().map(tune).collect()));
         self.backend.collect();
         trials

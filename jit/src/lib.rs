@@ -6,6 +6,7 @@
 pub mod backend;
 pub mod cache;
 pub mod call;
+mod codes;
 mod counters;
 #[cfg(feature = "cpu")]
 pub mod cpu;
@@ -18,8 +19,8 @@ pub mod host;
 pub mod plan;
 mod planner;
 mod reference;
-pub mod schedule;
 mod settings;
+mod source;
 pub mod sync;
 mod tune;
 
@@ -28,4 +29,5 @@ pub use engine::{Engine, Hardware, Needs};
 pub use error::{Error, Result};
 pub use geometry::{Geometry, MAX_AXES, MAX_ELEMENTS};
 pub use settings::{Settings, Tuning};
+pub use source::source;
 pub use tune::Trial;

@@ -1,26 +1,30 @@
-//! Plans: the launches of one call, first as an outline and then with their code.
+//! A plan with the machine code of each launch, ready to run.
 
+use std::any::Any;
 use std::sync::Arc;
 
-use hotfuse_ir::kernel::{Buffer, Kernel};
 use hotfuse_ir::launch::{Arg, Launch, Slot};
-use hotfuse_ir::loops::{Program, Stmt};
-use hotfuse_ir::lower::Extents;
-use hotfuse_ir::partition::{Cut, partition};
-use hotfuse_ir::problem::Problem;
-use hotfuse_ir::schedule::Schedule;
-use hotfuse_ir::target::Target;
 
-use crate::backend::Code;
-use crate::call::CPU_ALIGNS_FROM;
-use crate::schedule;
+use crate::{Error, Result};
 
-/// The instructions of a block that takes a CPU some milliseconds at the least, and perhaps a hundred.
-const LONG_BLOCK: u64 = 1 << 27;
+/// A compiled program. Dropping it frees the code as soon as no launch can be using it.
+pub struct Code {
+    /// The bytes of registers that a GPU's compiler moved to memory.
+    pub spilled_bytes: u32,
+    /// What the back end that compiled it needs to launch it.
+    pub loaded: Box<dyn Any + Send + Sync>,
+}
+
+impl Code {
+    /// The loaded code, for the back end whose type of code this is.
+    pub fn loaded<T: Any>(&self) -> Result<&T> {
+        self.loaded.downcast_ref().ok_or_else(|| Error::Argument("the plan is for another device".into()))
+    }
+}
 
 /// Launches that are ready to run, in order.
 #[derive(Default)]
-pub struct Plan {
+pub struct CompiledPlan {
     /// The launches.
     pub steps: Vec<Step>,
     /// The scratch memory that a run needs.
@@ -45,7 +49,7 @@ pub struct Step {
     pub work: u64,
 }
 
-impl Plan {
+impl CompiledPlan {
     /// Adds launches, each with the code of its program.
     pub fn extend(&mut self, launches: &[Launch], codes: &[Arc<Code>]) {
         for (launch, code) in launches.iter().zip(codes) {
@@ -60,55 +64,5 @@ impl Plan {
                 work: launch.work,
             });
         }
-    }
-}
-
-/// A plan before anything is compiled.
-pub struct Outline {
-    /// Each kernel, with its launches.
-    pub kernels: Vec<(Kernel, Vec<Launch>)>,
-    /// Why values go through memory.
-    pub cuts: Vec<Cut>,
-}
-
-impl Outline {
-    /// Plans with the schedules that `choose` gives.
-    pub fn new(problem: &Problem, target: &Target, choose: impl Fn(&Kernel) -> Schedule) -> Self {
-        let partition = partition(problem, &schedule::limits(target));
-        let lower = |kernel| {
-            let launches = launches(&kernel, &choose(&kernel), target, Extents::Inner);
-            (kernel, launches)
-        };
-        Self { kernels: partition.kernels.into_iter().map(lower).collect(), cuts: partition.cuts }
-    }
-}
-
-/// The launches of a kernel, which rely on no more alignment than a run checks.
-pub(crate) fn launches(kernel: &Kernel, chosen: &Schedule, target: &Target, extents: Extents) -> Vec<Launch> {
-    let may_stream = |slot: Slot| {
-        let bytes = |buffer: &Buffer| buffer.span.end.abs_diff(buffer.span.start) * buffer.dtype.bytes();
-        let mut own = kernel.buffers.iter().filter(|buffer| buffer.slot == slot);
-        matches!(slot, Slot::Scratch(_)) || own.all(|buffer| bytes(buffer) >= CPU_ALIGNS_FROM as u64)
-    };
-    let mut launches = schedule::launches(kernel, chosen, target, extents);
-    for Launch { program, buffers, work, blocks, .. } in &mut launches {
-        program.stoppable = matches!(target, Target::Cpu(_)) && *work / (*blocks).max(1) > LONG_BLOCK;
-        Stmt::walk(&mut program.body, &mut |stmt| {
-            if let Stmt::Store(store) = stmt {
-                store.streams = store.streams && may_stream(buffers[store.to.buffer]);
-            }
-        });
-    }
-    launches
-}
-
-/// A program as CUDA source or as Cranelift IR.
-pub fn source(program: &Program, target: &Target) -> String {
-    match target {
-        Target::Gpu(_) => crate::cuda::emit::source(program),
-        #[cfg(feature = "cpu")]
-        Target::Cpu(cpu) => crate::cpu::codegen::clif(program, cpu),
-        #[cfg(not(feature = "cpu"))]
-        Target::Cpu(_) => "; this build has no `cpu` feature\n".into(),
     }
 }

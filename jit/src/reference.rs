@@ -8,10 +8,10 @@ use hotfuse_ir::loops::Program;
 use hotfuse_ir::reference::{Array, evaluate_with_checks};
 use hotfuse_ir::target::Target;
 
-use crate::backend::{Backend, Bindings, Code};
+use crate::backend::{Backend, Bindings};
 use crate::call::Shaped;
 use crate::host::vec_with_room;
-use crate::plan::Plan;
+use crate::plan::{Code, CompiledPlan};
 use crate::{Error, Geometry, Result};
 
 /// Host memory, and nothing to compile.
@@ -34,7 +34,7 @@ impl Backend for Reference {
         Err(no_kernels())
     }
 
-    unsafe fn run(&self, _: &Plan, _: &Bindings<'_>) -> Result<()> {
+    unsafe fn run(&self, _: &CompiledPlan, _: &Bindings<'_>) -> Result<()> {
         Err(no_kernels())
     }
 

@@ -1,9 +1,9 @@
 //! Schedules for tensors that are too large for any test to run: each must be one that its device can launch.
 
 use hotfuse::{DType, Spec, internal};
-use hotfuse_ir::partition::partition;
+use hotfuse_compiler::partition::partition;
+use hotfuse_compiler::schedule;
 use hotfuse_ir::target::{Cpu, Gpu, Target};
-use hotfuse_jit::schedule;
 
 use crate::support::program;
 

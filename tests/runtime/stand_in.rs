@@ -8,9 +8,9 @@ use hotfuse::{DType, Spec, internal};
 use hotfuse_ir::loops::Program;
 use hotfuse_ir::problem::Problem;
 use hotfuse_ir::target::Target;
-use hotfuse_jit::backend::{Backend, Bindings, Code, Timed};
+use hotfuse_jit::backend::{Backend, Bindings, Timed};
 use hotfuse_jit::call::{Operand, Signature, Traced};
-use hotfuse_jit::plan::Plan;
+use hotfuse_jit::plan::{Code, CompiledPlan};
 use hotfuse_jit::{Engine, Geometry, Result, Settings, Tuning};
 
 use crate::support::program;
@@ -37,7 +37,7 @@ impl Backend for Pretender {
         Ok(Code { spilled_bytes: (self.spills)(program), loaded: Box::new(program.clone()) })
     }
 
-    unsafe fn run(&self, plan: &Plan, _: &Bindings<'_>) -> Result<()> {
+    unsafe fn run(&self, plan: &CompiledPlan, _: &Bindings<'_>) -> Result<()> {
         let code = &plan.steps[0].code;
         self.launched.lock().unwrap().push((code.loaded::<Program>()?.clone(), code.spilled_bytes));
         Ok(())

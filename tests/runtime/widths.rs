@@ -5,11 +5,11 @@
 use std::collections::HashSet;
 
 use hotfuse::{Spec, internal};
-use hotfuse_ir::lower::Extents;
-use hotfuse_ir::partition::partition;
+use hotfuse_compiler::lower::{Extents, lower};
+use hotfuse_compiler::partition::partition;
+use hotfuse_compiler::schedule;
 use hotfuse_ir::target::Target;
 use hotfuse_jit::cpu::codegen;
-use hotfuse_jit::schedule;
 
 use crate::support::program;
 
@@ -34,8 +34,7 @@ fn every_workload_gets_the_widest_vectors_of_this_cpu() {
         let problem = internal::problem(&function, &specs).unwrap();
         for kernel in partition(&problem, &schedule::limits(&target)).kernels {
             let chosen = schedule::choose(&kernel, &target);
-            let forms = [Extents::Inner, Extents::None]
-                .map(|form| schedule::launches(&kernel, &chosen, &target, form));
+            let forms = [Extents::Inner, Extents::None].map(|form| lower(&kernel, &chosen, &target, form));
             for launch in forms.into_iter().flatten().filter(|launch| seen.insert(launch.program.clone())) {
                 let code = codegen::compile(&launch.program, &cpu).unwrap();
                 assert_eq!(code.vector_bytes(), cpu.vector_bytes, "{name}, under {}", launch.schedule);

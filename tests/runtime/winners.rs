@@ -33,7 +33,7 @@ pub fn replace_schedule(folder: &Path, version: u32, schedule: &Value) {
 }
 
 fn schedule_of(device: &StandIn, text: &str, dtype: DType, shape: &[usize]) -> String {
-    device.engine.outline(&problem(text, dtype, shape)).unwrap().kernels[0].1[0].schedule.clone()
+    device.engine.explain(&problem(text, dtype, shape)).unwrap().kernels[0].launches[0].schedule.clone()
 }
 
 /// Loops that are both unrolled three times, which no rule gives.

@@ -2,9 +2,8 @@
 
 use hotfuse::DType::{BF16, F16, F32, F64, I8, I32, I64, U8};
 use hotfuse::{Arg, Config, DType, Device, DeviceId, DynFunction, ErrorKind, Scalar, Spec, Tensor, internal};
+use hotfuse_compiler::plan::by_rules;
 use hotfuse_ir::target::{Cpu, Gpu, Target};
-use hotfuse_jit::plan::Outline;
-use hotfuse_jit::schedule;
 
 use crate::host::{Host, try_run};
 
@@ -318,12 +317,8 @@ fn a_kernel_has_no_check_that_it_does_not_need() {
     let has_check = |target: Target, program: &str| {
         let (function, spec) = (DynFunction::parse(program).unwrap(), Spec::tensor(I32, [1000]).unwrap());
         let problem = internal::problem(&function, &vec![spec; function.input_names().len()]).unwrap();
-        let outline = Outline::new(&problem, &target, |kernel| schedule::choose(kernel, &target));
-        outline
-            .kernels
-            .iter()
-            .flat_map(|(_, launches)| launches)
-            .any(|launch| !launch.program.checks.is_empty())
+        let plan = by_rules(&problem, &target);
+        plan.launches().any(|launch| !launch.program.checks.is_empty())
     };
     assert!(has_check(cpu, "y = a // b") && !has_check(gpu, "y = a // b"));
     assert!(!has_check(cpu, "y = a // 3 + a % -1 + cast(cast(a, f32) // cast(b, f32), i32)"));

@@ -6,13 +6,13 @@
 use std::fmt::Write;
 
 use hotfuse::{DynFunction, Spec};
+use hotfuse_compiler::plan::by_rules;
 use hotfuse_ir::launch::Launch;
 use hotfuse_ir::problem::{Layout, Problem};
 use hotfuse_ir::target::{Cpu, Gpu, Target};
 use hotfuse_jit::cache::Digest;
 use hotfuse_jit::cpu::codegen;
-use hotfuse_jit::plan::Outline;
-use hotfuse_jit::{cuda, schedule};
+use hotfuse_jit::cuda;
 use rayon::prelude::*;
 
 /// Both are descriptions, so the hashes are the same on every machine.
@@ -50,9 +50,9 @@ fn problem(workload: &toml::Value) -> Problem {
 
 /// Covers each launch's source and all that it is launched with.
 fn digest(problem: &Problem, target: &Target) -> Digest {
-    let outline = Outline::new(problem, target, |kernel| schedule::choose(kernel, target));
+    let plan = by_rules(problem, target);
     let mut text = String::new();
-    for launch in outline.kernels.iter().flat_map(|(_, launches)| launches) {
+    for launch in plan.launches() {
         let Launch { program, blocks, buffers, args, scratch_bytes, .. } = launch;
         let source = match target {
             Target::Gpu(_) => cuda::emit::source(program),

@@ -8,14 +8,13 @@ mod host;
 mod memory;
 
 use hotfuse::{DType, DynFunction, Spec};
+use hotfuse_compiler::plan::by_rules;
 use hotfuse_ir::Scalar;
 use hotfuse_ir::graph::Op;
 use hotfuse_ir::launch::Launch;
 use hotfuse_ir::problem::Problem;
 use hotfuse_ir::reference::{Array, evaluate};
 use hotfuse_ir::target::{Gpu, Target};
-use hotfuse_jit::plan::Outline;
-use hotfuse_jit::schedule;
 
 use self::host::Executable;
 use self::memory::Memory;
@@ -160,8 +159,8 @@ fn needs_cxx_the_workloads_cuda_agrees_with_the_reference() {
     let plan = |(name, entry)| {
         let workload = Workload::read(entry).shrunk();
         let problem = workload.problem().unwrap();
-        let outline = Outline::new(&problem, &TARGET, |kernel| schedule::choose(kernel, &TARGET));
-        let launches: Vec<Launch> = outline.kernels.into_iter().flat_map(|(_, launches)| launches).collect();
+        let plan = by_rules(&problem, &TARGET);
+        let launches: Vec<Launch> = plan.launches().cloned().collect();
         (name, workload, problem, launches)
     };
     let plans: Vec<_> = table.iter().map(plan).collect();

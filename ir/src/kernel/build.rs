@@ -12,7 +12,8 @@ const INDEX_LIMIT: i64 = 1 << 31;
 
 /// A kernel under construction.
 #[derive(Default)]
-pub(crate) struct Builder {
+pub struct Builder {
+    /// The kernel so far.
     pub kernel: Kernel,
     interned: FxHashMap<(Value, DType), ValueId>,
 }
@@ -29,6 +30,7 @@ impl Builder {
         Self { kernel, interned }
     }
 
+    /// The id of a value, which may be that of an equal or a simpler one.
     pub fn add(&mut self, value: Value, dtype: DType) -> ValueId {
         let value = match value {
             Value::Index(index) if index.as_constant().is_some() => {
@@ -61,10 +63,12 @@ impl Builder {
         })
     }
 
+    /// A constant.
     pub fn constant(&mut self, value: Scalar) -> ValueId {
         self.add(Value::Const(value), value.dtype())
     }
 
+    /// A scalar operation.
     pub fn apply(&mut self, op: ScalarOp, operands: &[ValueId]) -> ValueId {
         let dtype = op.result(self.kernel[operands[operands.len() - 1]].dtype);
         self.add(Value::Apply(op, operands.into()), dtype)
@@ -83,7 +87,8 @@ impl Builder {
         self.add(Value::Part(whole, part), state[part])
     }
 
-    pub(super) fn test(&mut self, mask: Mask) -> ValueId {
+    /// Whether a mask holds, as a bool.
+    pub fn test(&mut self, mask: Mask) -> ValueId {
         self.add(Value::Test(mask), DType::Bool)
     }
 

@@ -3,9 +3,6 @@
 mod axes;
 mod build;
 mod display;
-mod gather;
-mod needed;
-mod tidy;
 
 use std::ops::{self, Range};
 
@@ -17,11 +14,10 @@ use crate::index::{Index, Mask, Var};
 use crate::launch::Slot;
 use crate::{DType, Scalar, ScalarOp};
 pub use axes::AxisSet;
-pub(crate) use build::Builder;
-pub(crate) use tidy::split_that_removes_division;
+pub use build::Builder;
 
 /// A gather takes an instruction or two for each lane, where an operation takes one for all.
-pub(crate) const GATHER_COST: u32 = 16;
+pub const GATHER_COST: u32 = 16;
 
 /// Values over a space of axes, and where some of them are stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -188,7 +184,7 @@ pub struct Access<'a> {
 
 impl Monoid {
     /// The state of no elements, given its components' dtypes.
-    pub(crate) fn identity(self, dtypes: &[DType]) -> SmallVec<[Scalar; 5]> {
+    pub fn identity(self, dtypes: &[DType]) -> SmallVec<[Scalar; 5]> {
         let neutral = |op, dtype| match op {
             ScalarOp::Max => Scalar::lowest(dtype),
             ScalarOp::Min => Scalar::highest(dtype),
@@ -227,7 +223,7 @@ impl Value {
     }
 
     /// The same value over other axes, with other operands.
-    pub(crate) fn rewritten(
+    pub fn rewritten(
         &self,
         axis: &impl Fn(Var) -> Index,
         operand: &impl Fn(ValueId) -> ValueId,
@@ -263,7 +259,7 @@ impl Value {
 
 impl AxisSet {
     /// The axes that stand for these after a change of axes. `extents` are the old ones.
-    pub(crate) fn substitute(self, axis: &impl Fn(Var) -> Index, extents: &[u64]) -> Self {
+    pub fn substitute(self, axis: &impl Fn(Var) -> Index, extents: &[u64]) -> Self {
         self.iter().fold(Self::default(), |axes, id| axes | Self::of(&axis(Var { id, extent: extents[id] })))
     }
 }

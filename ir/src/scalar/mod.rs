@@ -104,7 +104,7 @@ impl Scalar {
     }
 
     /// The reciprocal of a power of two, by which multiplying is the same as dividing.
-    pub(crate) fn exact_reciprocal(self) -> Option<Self> {
+    pub fn exact_reciprocal(self) -> Option<Self> {
         const MANTISSA: u64 = (1 << 52) - 1;
         let value = self.to_f64();
         let inverse = Self::float(self.dtype(), 1.0 / value);

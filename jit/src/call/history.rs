@@ -2,8 +2,8 @@
 
 use std::hash::BuildHasher;
 
+use hotfuse_compiler::lower::Extents;
 use hotfuse_ir::kernel::Kernel;
-use hotfuse_ir::lower::Extents;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 

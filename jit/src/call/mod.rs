@@ -12,11 +12,11 @@ use hotfuse_ir::DType;
 use hotfuse_ir::graph::{Graph, NodeId, Preconditions};
 use hotfuse_ir::problem::{Output, Overlap, Problem};
 use placement::Oddity;
-pub(crate) use placement::{CPU_ALIGNS_FROM, Placement};
+pub(crate) use placement::Placement;
 pub(crate) use signature::Key;
 pub use signature::{Operand, Signature};
 
-use crate::plan::Plan;
+use crate::plan::CompiledPlan;
 use crate::sync::{Lock, Once, Turn};
 use crate::{Error, Geometry, Result};
 
@@ -115,7 +115,7 @@ pub struct Call {
 
 struct Placed {
     placement: Box<[Oddity]>,
-    plan: Plan,
+    plan: CompiledPlan,
 }
 
 impl Call {
@@ -127,8 +127,8 @@ impl Call {
     pub(crate) fn with_plan<R>(
         &self,
         placement: &Placement,
-        make: impl FnOnce() -> Result<Plan>,
-        lend: impl FnOnce(&Plan) -> Result<R>,
+        make: impl FnOnce() -> Result<CompiledPlan>,
+        lend: impl FnOnce(&CompiledPlan) -> Result<R>,
     ) -> Result<R> {
         let first = || self.first.get().filter(|first| *first.placement == *placement.oddities());
         let other =

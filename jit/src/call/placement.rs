@@ -1,15 +1,12 @@
 //! What a plan depends on in the addresses of a run: alignment, and which tensors overlap.
 
+use hotfuse_compiler::plan::STREAMS_FROM;
 use hotfuse_ir::problem::{Overlap, Problem};
 use hotfuse_ir::target::Target;
 use smallvec::SmallVec;
 
 use super::Shaped;
 use crate::{Error, Geometry, Result};
-
-/// A CPU's loads and ordinary stores take any address, but streaming stores fault unless they are aligned.
-/// Outputs that span fewer bytes than this get none, so that one plan serves them at any address.
-pub(crate) const CPU_ALIGNS_FROM: usize = 2 << 20;
 
 /// The tensors that are misaligned or overlap an input. For most runs there is none.
 #[derive(Default)]
@@ -79,7 +76,7 @@ impl Placement {
                     overlap == Overlap::None && input.0 == output.0 && input.1.coincides_with(output.1);
                 overlap = if exact { Overlap::Input(number) } else { Overlap::Other };
             }
-            let aligns = gpu || output.1.span().len() >= CPU_ALIGNS_FROM;
+            let aligns = gpu || output.1.span().len() >= STREAMS_FROM;
             self.note(
                 shaped.inputs.len() + index,
                 if aligns { output.misalignment(mask) } else { 0 },

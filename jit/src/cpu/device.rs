@@ -15,9 +15,9 @@ use hotfuse_ir::target::{Cpu, Target};
 use super::codegen::Stop;
 use super::threads::{Task, Threads};
 use super::{codegen, float_mode};
-use crate::backend::{Backend, Bindings, Code};
+use crate::backend::{Backend, Bindings};
 use crate::host::HostBuffer;
-use crate::plan::{Plan, Step};
+use crate::plan::{Code, CompiledPlan, Step};
 use crate::sync::{Once, interrupt, lock, supervised};
 use crate::{Counters, Result, Settings};
 
@@ -156,7 +156,7 @@ impl Backend for CpuBackend {
         Ok(Code { spilled_bytes: 0, loaded: Box::new(Kernel { code, counters: self.counters.clone() }) })
     }
 
-    unsafe fn run(&self, plan: &Plan, bindings: &Bindings<'_>) -> Result<()> {
+    unsafe fn run(&self, plan: &CompiledPlan, bindings: &Bindings<'_>) -> Result<()> {
         let run = |scratch| {
             let mut first = None;
             bindings.for_each_step(

@@ -14,9 +14,9 @@ use super::module::{Grid, Loader, Module};
 use super::nvrtc::Nvrtc;
 use super::sys::{self, CUdeviceptr, CUstreamCaptureStatus};
 use super::{clusters, emit, timer};
-use crate::backend::{Backend, Bindings, Buffer, Code, Stream, Timed};
+use crate::backend::{Backend, Bindings, Buffer, Stream, Timed};
 use crate::cache::disk::DiskCache;
-use crate::plan::Plan;
+use crate::plan::{Code, CompiledPlan};
 use crate::{Counters, Error, Result};
 
 /// The first driver whose graphs keep the early start of a dependent launch.
@@ -101,7 +101,7 @@ impl CudaBackend {
 
     /// # Safety
     /// As for [`Backend::run`], with the context current and enough scratch memory.
-    unsafe fn launch(&self, plan: &Plan, bindings: &Bindings<'_>, scratch: usize) -> Result<()> {
+    unsafe fn launch(&self, plan: &CompiledPlan, bindings: &Bindings<'_>, scratch: usize) -> Result<()> {
         // SAFETY: the caller's promise.
         let capturing = unsafe { self.capturing(bindings.stream)? };
         let early =
@@ -141,7 +141,7 @@ impl Backend for CudaBackend {
         Ok(Code { spilled_bytes: image.spilled_bytes, loaded: Box::new(module) })
     }
 
-    unsafe fn run(&self, plan: &Plan, bindings: &Bindings<'_>) -> Result<()> {
+    unsafe fn run(&self, plan: &CompiledPlan, bindings: &Bindings<'_>) -> Result<()> {
         let _entered = self.pool.context.enter()?;
         // SAFETY: the caller's promise, and the context is current. Scratch memory belongs to one call
         // until its stream has passed the last launch, so calls on different streams never share any.

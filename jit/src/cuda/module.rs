@@ -12,7 +12,7 @@ use super::in_flight::InFlight;
 use super::memory::Pool;
 use super::nvrtc::Image;
 use super::sys::{self, CUresult};
-use crate::plan::Plan;
+use crate::plan::CompiledPlan;
 use crate::sync::lock;
 use crate::{Counters, Error, Result};
 
@@ -57,7 +57,7 @@ impl Loader {
     ///
     /// # Safety
     /// The context must be current, and the stream one of its own.
-    pub unsafe fn note_callers_run(&self, plan: &Plan, stream: sys::CUstream, captured: bool) {
+    pub unsafe fn note_callers_run(&self, plan: &CompiledPlan, stream: sys::CUstream, captured: bool) {
         let modules = || plan.steps.iter().filter_map(|step| step.code.loaded::<Module>().ok());
         if !captured {
             let mut in_flight = lock(&self.in_flight);

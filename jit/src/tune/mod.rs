@@ -8,16 +8,17 @@ mod winners;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hotfuse_compiler::lower::Extents;
+use hotfuse_compiler::schedule;
 use hotfuse_ir::kernel::Kernel;
-use hotfuse_ir::lower::Extents;
 use hotfuse_ir::schedule::Schedule;
+
+use crate::codes::{Built, Codes};
+use crate::plan::CompiledPlan;
+use crate::sync::interrupt;
+use crate::{Counters, Result};
 use rig::Rig;
 pub(crate) use winners::Winners;
-
-use crate::plan::Plan;
-use crate::planner::{Built, Planner};
-use crate::sync::interrupt;
-use crate::{Result, schedule};
 
 /// A candidate displaces the rules' choice only if it takes at most this share of its time, which is
 /// outside the noise of a measurement.
@@ -34,22 +35,20 @@ pub struct Trial {
     pub chosen: bool,
 }
 
-/// The fastest schedule.
-pub(crate) fn winner(planner: &Arc<Planner>, kernel: &Kernel) -> Result<Schedule> {
-    measure(planner, kernel).map(|(winner, _)| winner)
-}
-
 /// The fastest schedule, and every trial. The first is the rules' choice, and the others' oracle.
-pub(crate) fn measure(planner: &Arc<Planner>, kernel: &Kernel) -> Result<(Schedule, Vec<Trial>)> {
+pub(crate) fn measure(
+    codes: &Arc<Codes>,
+    counters: &Counters,
+    kernel: &Kernel,
+) -> Result<(Schedule, Vec<Trial>)> {
     let _span = tracing::debug_span!("tune").entered();
-    let mut candidates = schedule::candidates(kernel, &planner.target);
-    let requests: Vec<_> = candidates.iter().map(|candidate| (kernel, candidate)).collect();
-    let builds = planner.build(&requests, Extents::Inner)?;
+    let mut candidates = schedule::candidates(kernel, &codes.target);
+    let builds = codes.build(kernel, &candidates, Extents::Inner)?;
     let launches = builds.iter().flatten().flat_map(|built| &built.launches);
-    let rig = Rig::new(&*planner.backend, kernel, launches)?;
+    let rig = Rig::new(&*codes.backend, kernel, launches)?;
 
     let plan_of = |built: &Built| {
-        let mut plan = Plan::default();
+        let mut plan = CompiledPlan::default();
         plan.extend(&built.launches, &built.codes);
         plan
     };
@@ -81,6 +80,6 @@ pub(crate) fn measure(planner: &Arc<Planner>, kernel: &Kernel) -> Result<(Schedu
     };
     let winner = (0..trials.len()).min_by_key(|&number| score(number)).unwrap_or(0);
     trials[winner].chosen = true;
-    planner.counters.tuned.add(1);
+    counters.tuned.add(1);
     Ok((candidates.swap_remove(winner), trials))
 }

@@ -9,7 +9,7 @@ use hotfuse_ir::{DType, Scalar};
 use crate::Result;
 use crate::backend::{Backend, Bindings, Buffer, OnFault, Stream};
 use crate::host::vec_with_room;
-use crate::plan::Plan;
+use crate::plan::CompiledPlan;
 
 /// Data repeats after this many elements: a prime, so that no wrong stride lands on equal values.
 const PERIOD: usize = 262_139;
@@ -120,7 +120,7 @@ impl<'a> Rig<'a> {
         Ok(())
     }
 
-    fn run(&self, plan: &Plan, set: usize, stream: Stream) -> Result<()> {
+    fn run(&self, plan: &CompiledPlan, set: usize, stream: Stream) -> Result<()> {
         let Set { inputs, outputs, scratch, .. } = &self.sets[set];
         let scratch = Some((scratch.address(), self.scratch_bytes));
         let (scalars, on_fault) = (&self.scalars[..], OnFault::Ignore);
@@ -133,7 +133,7 @@ impl<'a> Rig<'a> {
     }
 
     /// What a plan writes, starting from the same data each time.
-    pub fn results(&self, plan: &Plan) -> Result<Vec<Vec<u8>>> {
+    pub fn results(&self, plan: &CompiledPlan) -> Result<Vec<Vec<u8>>> {
         self.written().try_for_each(|(number, _)| self.fill(number))?;
         self.run(plan, 0, Stream::Own)?;
         let read = |(_, buffer)| {
@@ -150,13 +150,13 @@ impl<'a> Rig<'a> {
     }
 
     /// Whether a plan's results are the expected ones, but for the order of its sums.
-    pub fn agrees(&self, plan: &Plan, expected: &[Vec<u8>]) -> Result<bool> {
+    pub fn agrees(&self, plan: &CompiledPlan, expected: &[Vec<u8>]) -> Result<bool> {
         let results = self.results(plan)?;
         let mut pairs = self.written().zip(results.iter().zip(expected));
         Ok(pairs.all(|((_, buffer), (actual, expected))| close(buffer.dtype, actual, expected)))
     }
 
-    pub fn time(&self, plan: &Plan) -> Result<Duration> {
+    pub fn time(&self, plan: &CompiledPlan) -> Result<Duration> {
         self.backend.time(self.sets.len(), &mut |set, stream| self.run(plan, set, stream))
     }
 }

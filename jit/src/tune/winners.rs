@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use hotfuse_compiler::schedule;
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::Target;
@@ -17,7 +18,7 @@ use crate::cache::Digest;
 use crate::cache::disk::{DiskCache, Kind};
 use crate::cache::memory::Cache;
 use crate::sync::{Lock, Turn};
-use crate::{Error, Result, schedule};
+use crate::{Error, Result};
 
 const VERSION: u32 = 1;
 

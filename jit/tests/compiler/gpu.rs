@@ -9,7 +9,7 @@ use hotfuse_jit::Error;
 use hotfuse_jit::backend::{Backend, Bindings};
 use hotfuse_jit::cuda::nvrtc::Nvrtc;
 use hotfuse_jit::cuda::{CudaBackend, emit};
-use hotfuse_jit::plan::Plan;
+use hotfuse_jit::plan::CompiledPlan;
 
 use crate::memory::{Memory, Region};
 
@@ -35,7 +35,7 @@ pub fn run(launches: &[Launch], memory: &mut Memory) -> Result<(), String> {
 
 fn try_run(launches: &[Launch], memory: &mut Memory) -> hotfuse_jit::Result<()> {
     let codes = launches.iter().map(|launch| GPU.compile(&launch.program).map(Arc::new));
-    let mut plan = Plan::default();
+    let mut plan = CompiledPlan::default();
     plan.extend(launches, &codes.collect::<Result<Vec<_>, _>>()?);
     let arena = GPU.allocate(memory.bytes.len())?;
     let start = arena.address();

@@ -2,12 +2,12 @@
 
 mod render;
 
+use hotfuse_compiler::plan::{self, PlannedKernel};
 use hotfuse_ir::launch::{Launch, Slot};
 use hotfuse_ir::problem::Problem;
 use hotfuse_ir::target::{self, Gpu};
 use hotfuse_jit::call::{Shaped, Signature};
-use hotfuse_jit::plan::Outline;
-use hotfuse_jit::{schedule, sync};
+use hotfuse_jit::sync;
 
 use super::function::for_engine;
 use crate::error::ensure;
@@ -74,24 +74,23 @@ impl DynFunction {
     /// The plan for these inputs, when they are aligned and the outputs are new.
     pub fn explain(&self, target: &Target, inputs: &[Spec]) -> Result<Explanation> {
         let (traced, shaped) = self.shape(inputs)?;
-        let (target, outline) = match &target.0 {
-            Kind::Device(device) => (device.engine().target()?, device.engine().outline(&shaped.problem)?),
+        let (target, plan) = match &target.0 {
+            Kind::Device(device) => (device.engine().target()?, device.engine().explain(&shaped.problem)?),
             Kind::Described(gpu) => {
                 let (target, problem) = (target::Target::Gpu(*gpu), shaped.problem);
-                let choose = move |kernel: &_| schedule::choose(kernel, &target);
-                (target, sync::aside(move || Ok(Outline::new(&problem, &target, choose)))?)
+                (target, sync::aside(move || Ok(plan::by_rules(&problem, &target)))?)
             }
         };
 
         let mut launches = Vec::new();
-        for (kernel, lowered) in outline.kernels {
+        for PlannedKernel { kernel, launches: lowered, .. } in plan.kernels {
             launches.extend(lowered.into_iter().enumerate().map(|(index, launch)| LaunchInfo {
                 operations: if index == 0 { traced.operations(&kernel.nodes) } else { Vec::new() },
                 finishes: index > 0,
                 launch,
             }));
         }
-        let cuts = outline.cuts.iter().map(|cut| {
+        let cuts = plan.cuts.iter().map(|cut| {
             let node = &traced.graph[cut.node];
             let operation = traced.operations(&[cut.node]).pop().unwrap_or_else(|| "a value".into());
             CutInfo {
@@ -151,7 +150,7 @@ impl Explanation {
 
     /// The CUDA source or the Cranelift IR of each launch, one after another.
     pub fn source(&self) -> String {
-        let source = |info: &LaunchInfo| hotfuse_jit::plan::source(&info.launch.program, &self.target);
+        let source = |info: &LaunchInfo| hotfuse_jit::source(&info.launch.program, &self.target);
         sync::with_room(|| self.launches.iter().map(source).collect::<Vec<_>>().join("\n"))
     }
 

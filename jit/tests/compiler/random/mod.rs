@@ -19,8 +19,8 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 
+use hotfuse_compiler::lower::Extents;
 use hotfuse_ir::launch::Launch;
-use hotfuse_ir::lower::Extents;
 use hotfuse_ir::target::Target;
 
 use self::case::Case;

@@ -1,10 +1,10 @@
 //! The ways in which one problem can be compiled.
 
+use hotfuse_compiler::lower::{Extents, lower};
+use hotfuse_compiler::partition::{Limits, partition};
+use hotfuse_compiler::schedule;
 use hotfuse_ir::launch::Launch;
-use hotfuse_ir::lower::Extents;
-use hotfuse_ir::partition::{Limits, partition};
 use hotfuse_ir::target::{Cpu, Gpu, Target};
-use hotfuse_jit::schedule;
 
 use super::case::Case;
 use super::stray;
@@ -63,7 +63,7 @@ impl Variant {
             if let Some(seed) = self.stray {
                 chosen = stray::from(chosen, kernel, target, seed);
             }
-            schedule::launches(kernel, &chosen, target, self.extents)
+            lower(kernel, &chosen, target, self.extents)
         };
         partition.kernels.iter().flat_map(launches).collect()
     }

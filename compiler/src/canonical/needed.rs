@@ -1,0 +1,41 @@
+//! Pushes the conditions of selects down to loads and checks, so that what a mask hides is neither read nor
+//! tested.
+
+use hotfuse_ir::ScalarOp;
+use hotfuse_ir::index::Mask;
+use hotfuse_ir::kernel::{AxisSet, Kernel, Value};
+
+pub(super) fn push_down(mut kernel: Kernel) -> Kernel {
+    let mut needs: Vec<Option<Mask>> = vec![None; kernel.values.len()];
+    kernel.stores.iter().for_each(|store| needs[store.value.index()] = Some(Mask::default()));
+    for id in kernel.ids().rev() {
+        let Some(need) = needs[id.index()].take() else { continue };
+        // A value is shared by all points of the axes that it does not vary over.
+        let need = need.filter(|condition| AxisSet::of(condition.index()).is_within(kernel[id].axes));
+        let test = match &kernel[id].value {
+            Value::Apply(ScalarOp::Select, operands) => match &kernel[operands[0]].value {
+                Value::Test(mask) => Some(mask),
+                _ => None,
+            },
+            _ => None,
+        };
+        for (position, operand) in kernel[id].value.operands().iter().enumerate() {
+            let here = match (position, test) {
+                (1, Some(test)) => need.and(test),
+                (2, Some(test)) if test.conditions().len() == 1 => {
+                    need.and(&test.conditions()[0].negated().into())
+                }
+                _ => need.clone(),
+            };
+            let all = &mut needs[operand.index()];
+            *all = Some(all.as_ref().map_or_else(|| here.clone(), |elsewhere| elsewhere.or(&here)));
+        }
+        let (valid, needed) = match &mut kernel.values[id.index()].value {
+            Value::Load(load) => (&load.valid, &mut load.needed),
+            Value::Check(checked) => (&checked.valid, &mut checked.needed),
+            _ => continue,
+        };
+        *needed = need.filter(|condition| !valid.implies(&condition.clone().into()));
+    }
+    kernel
+}

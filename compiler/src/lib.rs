@@ -1,0 +1,14 @@
+//! The passes from a graph to the programs that run it. They are pure: none touches a device, a file or a clock.
+//!
+//! [`plan`] runs them in order. [`partition`] fuses the graph into kernels, [`schedule`] maps each kernel on to the
+//! target, and [`lower`] turns a kernel and its schedule into loops.
+//!
+//! This crate is internal to `hotfuse`. Its interface changes without notice.
+
+#![forbid(unsafe_code)]
+
+mod canonical;
+pub mod lower;
+pub mod partition;
+pub mod plan;
+pub mod schedule;

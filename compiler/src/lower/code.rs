@@ -1,0 +1,296 @@
+//! Writes a program. A pure instruction is folded, shared with an equal one, and placed in the
+//! outermost scope that has its operands.
+
+use hotfuse_ir::launch::{Arg, Slot};
+use hotfuse_ir::loops::{Array, Buffer, Check, Inst, Program, Reg, Stmt, Type};
+use hotfuse_ir::target::Target;
+use hotfuse_ir::{DType, Scalar, ScalarOp, fault, kernel};
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use super::Extents;
+use super::indices::Purpose;
+
+pub(super) struct Code {
+    pub gpu: bool,
+    /// The type of indices.
+    pub index: DType,
+    pub extents: Extents,
+    /// Whether some index does not fit that type.
+    pub overflowed: bool,
+    program: Program,
+    slots: Vec<Slot>,
+    args: Vec<Arg>,
+    facts: Vec<Facts>,
+    scopes: Vec<Scope>,
+    /// The register behind each variable of an index.
+    pub(super) vars: Vec<Option<Reg>>,
+    /// The variable that counts a vector's lanes, and how many there are.
+    pub(super) lane: Option<(usize, u32)>,
+    /// Numbers that are passed at launch, by their use and value.
+    pub(super) passed: FxHashMap<(Option<Reg>, Purpose, i64), Reg>,
+}
+
+#[derive(Clone, Copy)]
+struct Facts {
+    depth: usize,
+    /// Whether it depends on no loaded value, so that a load which needs only such registers can go first.
+    early: bool,
+    constant: Option<Scalar>,
+}
+
+/// A block of statements under construction: `done`, then `early`, then `late`.
+#[derive(Default)]
+struct Scope {
+    done: Vec<Stmt>,
+    early: Vec<Stmt>,
+    late: Vec<Stmt>,
+    known: FxHashMap<Inst, Reg>,
+    checked: FxHashSet<Check>,
+    /// Whether it is a branch, out of which nothing is hoisted merely to run before the test.
+    branch: bool,
+}
+
+impl Scope {
+    fn flush(&mut self) {
+        self.done.append(&mut self.early);
+        self.done.append(&mut self.late);
+    }
+}
+
+impl Code {
+    pub fn new(target: &Target, index: DType, extents: Extents) -> Self {
+        Self {
+            gpu: matches!(target, Target::Gpu(_)),
+            index,
+            extents,
+            overflowed: false,
+            program: Program::default(),
+            slots: Vec::new(),
+            args: Vec::new(),
+            facts: Vec::new(),
+            scopes: vec![Scope::default()],
+            vars: Vec::new(),
+            lane: None,
+            passed: FxHashMap::default(),
+        }
+    }
+
+    pub fn finish(mut self, lanes: u32, cluster: u32) -> (Program, Vec<Slot>, Vec<Arg>) {
+        let body = self.close();
+        (Program { body, lanes, cluster, ..self.program }, self.slots, self.args)
+    }
+
+    /// The program's number for a kernel's buffer.
+    pub fn buffer(&mut self, buffer: &kernel::Buffer) -> usize {
+        self.pointer(buffer.slot, buffer.dtype, buffer.written)
+    }
+
+    fn pointer(&mut self, slot: Slot, dtype: DType, written: bool) -> usize {
+        let number = self.slots.iter().position(|&other| other == slot).unwrap_or_else(|| {
+            self.slots.push(slot);
+            self.program.buffers.push(Buffer { dtype, written: false });
+            self.slots.len() - 1
+        });
+        self.program.buffers[number].written |= written;
+        number
+    }
+
+    pub fn array(&mut self, entry: Type, len: u64) -> usize {
+        self.program.arrays.push(Array { entry, len });
+        self.program.arrays.len() - 1
+    }
+
+    pub fn arg_count(&self) -> usize {
+        self.args.len()
+    }
+
+    /// A register that holds an argument, and is visible everywhere.
+    pub fn arg(&mut self, arg: Arg, dtype: DType) -> Reg {
+        let again = self.args.iter().position(|&other| other == arg && matches!(arg, Arg::Param(_)));
+        let number = again.unwrap_or_else(|| {
+            self.args.push(arg);
+            self.program.args.push(dtype);
+            self.args.len() - 1
+        });
+        self.place(Inst::Arg(number), Type { dtype, vector: false }, 0, true)
+    }
+
+    pub fn type_of(&self, reg: Reg) -> Type {
+        self.program.type_of(reg)
+    }
+
+    pub fn known(&self, reg: Reg) -> Option<Scalar> {
+        self.facts[reg.0 as usize].constant
+    }
+
+    pub fn depth_of(&self, reg: Reg) -> usize {
+        self.facts[reg.0 as usize].depth
+    }
+
+    pub fn depth(&self) -> usize {
+        self.scopes.len() - 1
+    }
+
+    pub fn constant(&mut self, value: Scalar) -> Reg {
+        let reg = self.place(Inst::Const(value), Type { dtype: value.dtype(), vector: false }, 0, true);
+        self.facts[reg.0 as usize].constant = Some(value);
+        reg
+    }
+
+    /// An integer as a constant of the same dtype as `like`.
+    pub fn number(&mut self, value: i64, like: Reg) -> Reg {
+        self.constant(Scalar::int(self.type_of(like).dtype, value))
+    }
+
+    pub fn apply(&mut self, op: ScalarOp, operands: &[Reg]) -> Reg {
+        let known: SmallVec<[_; 3]> = operands.iter().map(|&reg| self.known(reg)).collect();
+        // Whether an operand is known depends on what is compiled in, which must not change a result.
+        if op.is_exact()
+            && let Some(values) = known.iter().copied().collect::<Option<SmallVec<[_; 3]>>>()
+        {
+            return self.constant(op.eval(&values));
+        }
+        let last = operands[operands.len() - 1];
+        let dtype = self.type_of(last).dtype;
+        if op == ScalarOp::Cast(dtype) || op == ScalarOp::Select && operands[1] == last {
+            return last;
+        }
+        if let Some(operand) = op.passes_through(&known) {
+            return operands[operand];
+        }
+        let vector = operands.iter().any(|&reg| self.type_of(reg).vector);
+        let operands = operands.iter().map(|&reg| self.widened(reg, vector)).collect();
+        self.pure(Inst::Apply(op, operands), Type { dtype: op.result(dtype), vector }, 0)
+    }
+
+    /// The register as a vector, if one is wanted.
+    pub fn widened(&mut self, reg: Reg, vector: bool) -> Reg {
+        let Type { dtype, vector: already } = self.type_of(reg);
+        if vector && !already { self.pure(Inst::Splat(reg), Type { dtype, vector }, 0) } else { reg }
+    }
+
+    /// An instruction whose value depends on its operands alone, in a scope no shallower than `floor`.
+    pub fn pure(&mut self, mut inst: Inst, ty: Type, floor: usize) -> Reg {
+        let (mut depth, mut early) = (floor, true);
+        inst.visit(&mut |reg| {
+            let facts = self.facts[reg.0 as usize];
+            (depth, early) = (depth.max(facts.depth), early && facts.early);
+        });
+        self.place(inst, ty, self.within_branches(depth), early)
+    }
+
+    /// The innermost of the branches that open directly in the scope at `depth`, or else that scope.
+    fn within_branches(&self, depth: usize) -> usize {
+        depth + self.scopes[depth + 1..].iter().take_while(|scope| scope.branch).count()
+    }
+
+    /// Reports a value and its bound where the first register holds. It is shared and hoisted as a pure
+    /// instruction is, since to make a check again changes nothing.
+    pub fn check(&mut self, check: &fault::Check, [fails, value, bound]: [Reg; 3], floor: usize) {
+        if self.known(fails) == Some(Scalar::bool(false)) {
+            return;
+        }
+        let checks = &mut self.program.checks;
+        let number = checks.iter().position(|other| other == check).unwrap_or_else(|| {
+            checks.push(check.clone());
+            checks.len() - 1
+        });
+        let record = self.gpu.then(|| self.pointer(Slot::Faults, DType::I64, true));
+        let check = Check { number, fails, value, bound, record };
+        if !self.scopes.iter().any(|scope| scope.checked.contains(&check)) {
+            let depth =
+                [fails, value, bound].into_iter().map(|reg| self.depth_of(reg)).fold(floor, usize::max);
+            let depth = self.within_branches(depth);
+            self.scopes[depth].checked.insert(check);
+            self.scopes[depth].late.push(Stmt::Check(check));
+        }
+    }
+
+    fn place(&mut self, inst: Inst, ty: Type, depth: usize, early: bool) -> Reg {
+        if let Some(&reg) = self.scopes.iter().rev().find_map(|scope| scope.known.get(&inst)) {
+            return reg;
+        }
+        let reg = self.register(ty, depth, early && !matches!(inst, Inst::Load(_) | Inst::Gather(_)));
+        let scope = &mut self.scopes[depth];
+        // A GPU wants all loads in flight before the first use. A CPU has too few registers for that.
+        let list = if early && self.gpu { &mut scope.early } else { &mut scope.late };
+        list.push(Stmt::Let(reg, inst.clone()));
+        scope.known.insert(inst, reg);
+        reg
+    }
+
+    /// An instruction that reads a variable or an array, and so stays where it is.
+    pub fn read(&mut self, inst: Inst, ty: Type) -> Reg {
+        let reg = self.fresh(ty);
+        self.push(Stmt::Let(reg, inst));
+        reg
+    }
+
+    /// A variable, with its first value.
+    pub fn declare(&mut self, first: Reg) -> Reg {
+        let variable = self.fresh(self.type_of(first));
+        self.push(Stmt::Var(variable, first));
+        variable
+    }
+
+    pub fn get(&mut self, variable: Reg) -> Reg {
+        self.read(Inst::Get(variable), self.type_of(variable))
+    }
+
+    pub fn set(&mut self, variable: Reg, value: Reg) {
+        let value = self.widened(value, self.type_of(variable).vector);
+        self.push(Stmt::Set(variable, value));
+    }
+
+    /// A register that the next statement defines.
+    pub fn fresh(&mut self, ty: Type) -> Reg {
+        self.register(ty, self.depth(), false)
+    }
+
+    fn register(&mut self, ty: Type, depth: usize, early: bool) -> Reg {
+        self.program.registers.push(ty);
+        self.facts.push(Facts { depth, early, constant: None });
+        Reg(self.facts.len() as u32 - 1)
+    }
+
+    pub fn push(&mut self, stmt: Stmt) {
+        self.innermost().late.push(stmt);
+    }
+
+    /// Adds a statement that no later load moves above.
+    pub fn fence(&mut self, stmt: Stmt) {
+        self.push(stmt);
+        self.innermost().flush();
+    }
+
+    /// Starts a loop's body, and returns its counter.
+    pub fn open_loop(&mut self) -> Reg {
+        self.scopes.push(Scope::default());
+        self.register(Type { dtype: self.index, vector: false }, self.depth(), true)
+    }
+
+    pub fn close_loop(&mut self, counter: Reg, [start, end, step]: [Reg; 3]) {
+        let body = self.close();
+        self.fence(Stmt::For { counter, start, end, step, body });
+    }
+
+    pub fn open_branch(&mut self) {
+        self.scopes.push(Scope { branch: true, ..Scope::default() });
+    }
+
+    pub fn close(&mut self) -> Vec<Stmt> {
+        let mut scope = self.scopes.pop().unwrap_or_default();
+        scope.flush();
+        scope.done
+    }
+
+    pub fn branch(&mut self, condition: Reg, then: Vec<Stmt>, otherwise: Vec<Stmt>) {
+        self.fence(Stmt::If(condition, then, otherwise));
+    }
+
+    fn innermost(&mut self) -> &mut Scope {
+        let depth = self.depth();
+        &mut self.scopes[depth]
+    }
+}

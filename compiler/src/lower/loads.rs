@@ -1,0 +1,343 @@
+//! Covers the positions of a tile with as few loads as it can.
+//!
+//! A GPU's thread loads aligned runs of up to 16 bytes. A CPU loads a vector across its lanes, and where
+//! those are not adjacent in memory, a short run for each lane, which the emitter transposes.
+
+use std::collections::BTreeMap;
+
+use hotfuse_ir::index::{Condition, Index, Mask};
+use hotfuse_ir::kernel::{self, Buffer, ValueId};
+use hotfuse_ir::loops::{Gather, Inst, Load, Reg, Type};
+use hotfuse_ir::target::Gpu;
+use hotfuse_ir::{Scalar, ScalarOp};
+use rustc_hash::FxHashMap;
+
+use super::code::Code;
+use super::indices::Purpose;
+use super::nest::Nest;
+use super::space::{Position, positions};
+
+/// The distance from which the lanes of a CPU's vector may compete for a set of its first cache.
+const FAR_BYTES: i64 = 1024;
+
+/// The loads of one value in one scope.
+#[derive(Default)]
+pub(super) struct Runs {
+    runs: Vec<Run>,
+    /// For each position, its run and its place in that.
+    places: FxHashMap<Position, (usize, u32)>,
+    /// For a run whose elements start some way into it and go on in the next: how far.
+    shifts: FxHashMap<usize, Index>,
+}
+
+struct Run {
+    /// The first element, in the first lane.
+    at: Index,
+    stride: i64,
+    len: u32,
+    when: Mask,
+    /// Whether it may reach before the buffer's start, and past its end.
+    clip: [bool; 2],
+    reg: Option<Reg>,
+}
+
+/// What one position reads.
+struct Element {
+    position: Position,
+    offset: i64,
+    valid: Mask,
+    wanted: Mask,
+}
+
+impl Runs {
+    /// Covers a vector's worth of elements by the two aligned runs that they may lie in.
+    fn add_shifted(&mut self, buffer: &Buffer, line: &Index, elements: &[Element]) {
+        let (first, len) = (line.clone() + elements[0].offset, elements.len() as i64);
+        let shift = (first.clone() + buffer.misalignment).div_mod(len).1;
+        let when = elements.iter().fold(elements[0].wanted.clone(), |any, element| any.or(&element.wanted));
+        let number = self.runs.len();
+        self.places
+            .extend(elements.iter().zip(0..).map(|(element, place)| (element.position, (number, place))));
+        self.runs.extend([0, len].map(|start| {
+            let at = first.clone() - shift.clone() + start;
+            Run { at, stride: 0, len: len as u32, when: when.clone(), clip: [true; 2], reg: None }
+        }));
+        self.shifts.insert(number, shift);
+    }
+
+    /// Swaps each loaded run for a copy that the compiler does not know to be equal.
+    pub fn hide(&mut self, code: &mut Code) {
+        for run in self.runs.iter_mut().filter(|run| run.len > 1) {
+            run.reg = run.reg.map(|reg| code.read(Inst::Opaque(reg), code.type_of(reg)));
+        }
+    }
+}
+
+/// The longest aligned run that an element lies in, and its place there.
+pub(super) fn aligned_run(buffer: &Buffer, at: &Index) -> (i64, i64) {
+    let address = at.clone() + buffer.misalignment;
+    let lens =
+        std::iter::successors(Some(i64::from(Gpu::WIDEST_ACCESS) / buffer.dtype.bytes() as i64), |len| {
+            (*len > 1).then_some(len / 2)
+        });
+    lens.into_iter().find_map(|len| Some((len, address.residue(len)?))).unwrap_or((1, 0))
+}
+
+impl Nest<'_> {
+    pub fn load(&mut self, id: ValueId, load: &kernel::Load, position: Position) -> Reg {
+        let buffer = &self.kernel.buffers[load.buffer];
+        if !self.frame().runs.contains_key(&id) {
+            let (mut runs, floor) = (self.cover(id, load), self.floor());
+            // Lanes that are far apart may share a set of the cache, so each line is read all at once.
+            let far =
+                |run: &&mut Run| run.len > 1 && run.stride.abs() * buffer.dtype.bytes() as i64 >= FAR_BYTES;
+            runs.runs
+                .iter_mut()
+                .filter(far)
+                .for_each(|run| run.reg = Some(emit(self.code, buffer, run, floor)));
+            self.frame().runs.insert(id, runs);
+        }
+        let runs = &self.frame().runs[&id];
+        let Some(&(run, place)) = runs.places.get(&position) else {
+            return self.load_lane_by_lane(id, load, position);
+        };
+        match runs.shifts.get(&run).cloned() {
+            Some(shift) => self.shifted(id, buffer, run, place, &shift, 1),
+            None => self.element_of(id, buffer, run, place),
+        }
+    }
+
+    /// The element of a buffer that an i64 names.
+    pub fn gather(&mut self, buffer: usize, at: Reg) -> Reg {
+        let (code, buffer) = (&mut *self.code, &self.kernel.buffers[buffer]);
+        let (number, at) = (code.buffer(buffer), code.apply(ScalarOp::Cast(code.index), &[at]));
+        let bounds = [buffer.span.start, buffer.span.end - 1].map(|end| match end {
+            0 => code.index_constant(0),
+            _ => code.passed(end, Purpose::Limit(number), None),
+        });
+        let ty = Type { dtype: buffer.dtype, ..code.type_of(at) };
+        code.pure(Inst::Gather(Gather { buffer: number, at, bounds }), ty, 0)
+    }
+
+    /// An element of a run, or of the one after it.
+    fn element_of(&mut self, id: ValueId, buffer: &Buffer, run: usize, place: u32) -> Reg {
+        let (floor, last) = (self.floor(), self.frames.len() - 1);
+        let runs = &mut self.frames[last].runs.entry(id).or_default().runs;
+        let len = runs[run].len;
+        let run = &mut runs[run + (place / len) as usize];
+        let reg = run.reg.unwrap_or_else(|| emit(self.code, buffer, run, floor));
+        run.reg = Some(reg);
+        if len == 1 {
+            reg
+        } else {
+            self.code.pure(Inst::Element(reg, place % len), self.code.type_of(reg), 0)
+        }
+    }
+
+    /// The element `shift` past `place`, picked by the shift's bits from `bit` up. Neighbours share most selects.
+    fn shifted(
+        &mut self,
+        id: ValueId,
+        buffer: &Buffer,
+        run: usize,
+        place: u32,
+        shift: &Index,
+        bit: u32,
+    ) -> Reg {
+        if i64::from(bit) > shift.range().1 {
+            return self.element_of(id, buffer, run, place);
+        }
+        let [near, far] =
+            [place, place + bit].map(|place| self.shifted(id, buffer, run, place, shift, 2 * bit));
+        let operands = [self.code.index(shift), self.code.index_constant(bit.into())];
+        let set = self.code.apply(ScalarOp::And, &operands);
+        let is_set = self.code.apply(ScalarOp::Eq, &[set, operands[1]]);
+        self.code.apply(ScalarOp::Select, &[is_set, far, near])
+    }
+
+    /// Where each of a load's runs begins, but for those that are too short to ask for one by one.
+    pub fn run_starts(&self, id: ValueId, load: &kernel::Load) -> Vec<Index> {
+        self.cover(id, load).runs.into_iter().filter(|run| run.len > 1).map(|run| run.at).collect()
+    }
+
+    /// Where a position reads, where that element exists, and where it is also needed.
+    fn element(&self, id: ValueId, load: &kernel::Load, position: Position) -> (Index, Mask, Mask) {
+        let point = self.space.point(position);
+        let valid = self.instance(&load.valid, position).and(&self.inside(self.axes_of(id), position));
+        let wanted = valid.and(&self.instance(&load.needed, position));
+        (load.at.substitute(&|var| point.coords[var.id].clone()), valid, wanted)
+    }
+
+    /// For a position that is in no run: its lanes are not evenly spaced, or it is never needed.
+    fn load_lane_by_lane(&mut self, id: ValueId, load: &kernel::Load, position: Position) -> Reg {
+        let (buffer, floor) = (&self.kernel.buffers[load.buffer], self.floor());
+        let (at, _, wanted) = self.element(id, load, position);
+        if wanted.is_never() {
+            return self.code.constant(Scalar::int(buffer.dtype, 0));
+        }
+        let lanes = (0..self.code.vector_lanes()).map(|lane| {
+            let in_lane =
+                |condition: &Condition| Condition::non_negative(self.code.in_lane(condition.index(), lane));
+            let when = wanted.conditions().iter().map(in_lane).collect();
+            let run = Run {
+                at: self.code.in_lane(&at, lane),
+                stride: 0,
+                len: 1,
+                when,
+                clip: [false; 2],
+                reg: None,
+            };
+            emit(self.code, buffer, &run, floor)
+        });
+        let lanes = lanes.collect();
+        self.code.pure(Inst::Pack(lanes), Type { dtype: buffer.dtype, vector: true }, 0)
+    }
+
+    fn cover(&self, id: ValueId, load: &kernel::Load) -> Runs {
+        let buffer = &self.kernel.buffers[load.buffer];
+        let mut lines: BTreeMap<Index, Vec<Element>> = BTreeMap::new();
+        for position in positions(&self.space.digits(self.axes_of(id))) {
+            let (at, valid, wanted) = self.element(id, load, position);
+            if !wanted.is_never() && self.code.lane_stride(&at).is_some() {
+                lines.entry(at.varying()).or_default().push(Element {
+                    position,
+                    offset: at.offset(),
+                    valid,
+                    wanted,
+                });
+            }
+        }
+        let mut runs = Runs::default();
+        for (line, mut elements) in lines {
+            elements.sort_by_key(|element| element.offset);
+            let stride = self.code.lane_stride(&line).unwrap_or(0);
+            let mut taken = 0;
+            while taken < elements.len() {
+                if let Some(vector) =
+                    unaligned_vector(buffer, &line, &elements[taken..]).filter(|_| self.code.gpu)
+                {
+                    runs.add_shifted(buffer, &line, vector);
+                    taken += vector.len();
+                    continue;
+                }
+                let (start, len) = match self.code.gpu {
+                    true => shortest_aligned_run(buffer, &line, &elements[taken..]),
+                    false => run_between_lanes(stride, &elements, taken),
+                };
+                let within = |element: &&Element| (start..start + len).contains(&element.offset);
+                let members: Vec<_> = elements.iter().filter(within).collect();
+                for element in elements[taken..].iter().take_while(within) {
+                    runs.places.insert(element.position, (runs.runs.len(), (element.offset - start) as u32));
+                    taken += 1;
+                }
+                runs.runs.push(self.run(buffer, line.clone() + start, stride, len, &members));
+            }
+        }
+        runs
+    }
+
+    /// A run is read if any of its elements is wanted, and clipped unless that proves it inside the buffer.
+    fn run(&self, buffer: &Buffer, at: Index, stride: i64, len: i64, members: &[&Element]) -> Run {
+        let any = members[1..].iter().fold(members[0].wanted.clone(), |any, member| any.or(&member.wanted));
+        let in_any_lane = |condition: &Condition| match self.code.lane_stride(condition.index())? {
+            0 => Some(condition.clone()),
+            _ if members.iter().any(|member| member.valid.implies(&condition.clone().into())) => None,
+            stride => {
+                let best = if stride > 0 { self.code.vector_lanes() - 1 } else { 0 };
+                Some(Condition::non_negative(self.code.in_lane(condition.index(), best)))
+            }
+        };
+        let when: Mask = any.conditions().iter().filter_map(in_any_lane).collect();
+
+        let exists = |member: &&&Element| when.implies(&member.valid);
+        // What is proved from the size of one call would make different code for the next.
+        let sized = members.iter().flat_map(|member| member.valid.conditions()).any(|condition| {
+            self.is_bounded_at_launch(condition) && !when.implies(&condition.clone().into())
+        });
+        let aligned = |end: i64| {
+            self.code.gpu
+                && (end + buffer.misalignment) % len == 0
+                && members.iter().any(|member| exists(&member))
+        };
+        let safe = |offset: i64, end: i64, in_range: bool| {
+            members.iter().filter(exists).any(|member| member.offset == offset)
+                || !sized && (in_range || aligned(end))
+        };
+        let (low, high) = at.range();
+        let clip = [
+            !safe(at.offset(), buffer.span.start, low >= buffer.span.start),
+            !safe(at.offset() + len - 1, buffer.span.end, high + len <= buffer.span.end),
+        ];
+        Run { at: self.code.in_lane(&at, 0), stride, len: len as u32, when, clip, reg: None }
+    }
+}
+
+/// The first elements, if they are as many in a row as a vector of half types or bytes has, and nothing is
+/// known of their alignment. Wider elements are few enough to load one by one.
+fn unaligned_vector<'a>(buffer: &Buffer, line: &Index, elements: &'a [Element]) -> Option<&'a [Element]> {
+    let vector = elements.get(..(u64::from(Gpu::WIDEST_ACCESS) / buffer.dtype.bytes()) as usize)?;
+    let in_a_row = vector.windows(2).all(|pair| pair[0].offset + 1 == pair[1].offset);
+    (in_a_row && buffer.dtype.bytes() <= 2 && aligned_run(buffer, line).0 == 1).then_some(vector)
+}
+
+/// The start and length of the shortest aligned run that holds as many of the first elements as one can.
+fn shortest_aligned_run(buffer: &Buffer, line: &Index, elements: &[Element]) -> (i64, i64) {
+    let first = elements[0].offset;
+    let (mut len, place) = aligned_run(buffer, &(line.clone() + first));
+    let mut start = first - place;
+    let last = elements
+        .iter()
+        .map(|element| element.offset)
+        .take_while(|&offset| offset < start + len)
+        .last()
+        .unwrap_or(first);
+    while len > 1 && (last < start + len / 2 || first >= start + len / 2) {
+        len /= 2;
+        start += if first >= start + len { len } else { 0 };
+    }
+    (start, len)
+}
+
+/// The start and length of a run for each lane that holds the element `next`. It reaches back rather
+/// than past the last element, which might be past the buffer's end.
+fn run_between_lanes(stride: i64, elements: &[Element], next: usize) -> (i64, i64) {
+    let first = elements[next].offset;
+    let reach = elements[next..]
+        .iter()
+        .map(|element| element.offset - first)
+        .take_while(|&reach| reach < 4)
+        .last()
+        .unwrap_or(0);
+    let len = match (stride.abs(), reach) {
+        (0 | 1, _) => 1,
+        (2, _) => 2,
+        (4, _) | (_, 2..) => 4,
+        _ => reach + 1,
+    };
+    let last = elements[elements.len() - 1].offset;
+    (first.min(last + 1 - len).max(elements[0].offset).max(first + 1 - len), len)
+}
+
+fn emit(code: &mut Code, buffer: &Buffer, run: &Run, floor: usize) -> Reg {
+    let number = code.buffer(buffer);
+    let from = code.address(number, &run.at, run.stride, run.len);
+    let clip = run.clip.contains(&true).then(|| {
+        // A CPU saves the test of a bound that is as far away as can be.
+        let [before, past] = run.clip.map(|side| side || code.gpu);
+        let start = match (before, buffer.span.start) {
+            (false, _) => code.index_constant(i64::MIN),
+            (true, 0) => code.index_constant(0),
+            (true, start) => code.passed(start, Purpose::Limit(number), None),
+        };
+        [
+            start,
+            if past {
+                code.passed(buffer.span.end, Purpose::Limit(number), None)
+            } else {
+                code.index_constant(i64::MAX)
+            },
+        ]
+    });
+    let load = Load { from, when: code.guard(&run.when), clip };
+    code.pure(Inst::Load(load), Type { dtype: buffer.dtype, vector: run.stride != 0 }, floor)
+}

@@ -1,0 +1,150 @@
+//! Lowers a kernel and its schedule to loops, in one way for both back ends.
+//!
+//! [`finisher`] first moves what follows a reduction that is spread over the grid into a second kernel.
+//! [`space`] writes the axes in the schedule's digits. [`nest`] then opens loops and orders reductions into
+//! passes, and asks [`values`], [`reduce`], [`loads`], [`checks`] and [`stores`] for each position of a tile.
+//! [`keep`], [`rounds`], [`lines`] and [`traffic`] fit a row's passes to the caches.
+//! All write through [`code`] and [`indices`], which share and hoist, and [`prune`] drops what is unused.
+
+mod checks;
+mod code;
+mod finisher;
+mod indices;
+mod interior;
+mod keep;
+mod lines;
+mod loads;
+mod moments;
+mod monoid;
+mod nest;
+mod prune;
+mod reduce;
+mod rounds;
+mod space;
+mod stores;
+mod traffic;
+mod values;
+
+use hotfuse_ir::DType;
+use hotfuse_ir::kernel::{AxisSet, Kernel, Value};
+use hotfuse_ir::launch::Launch;
+use hotfuse_ir::schedule::Schedule;
+use hotfuse_ir::target::Target;
+
+use crate::schedule;
+use code::Code;
+use finisher::Part;
+use nest::Nest;
+
+/// Which extents are compiled in. Either way the same operations are done in the same order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Extents {
+    /// All but the outermost, so that a new batch size needs no new code.
+    Inner,
+    /// None, for a program that meets many inner extents.
+    None,
+}
+
+/// The launches that run a kernel: its own, and a finishing one if a reduction is spread over the grid.
+pub fn lower(kernel: &Kernel, schedule: &Schedule, target: &Target, extents: Extents) -> Vec<Launch> {
+    let mut launches = Vec::new();
+    let mut round = vec![(kernel.clone(), schedule.clone())];
+    let mut scratch = kernel.free_scratch;
+    while !round.is_empty() {
+        let mut finishers = Vec::new();
+        let split =
+            |(kernel, schedule)| finisher::split(kernel, schedule, target, &mut scratch, &mut finishers);
+        let parts: Vec<Part> = round.into_iter().map(split).collect();
+        let alike = |a: &Part, b: &Part| {
+            a.schedule.lanes() == b.schedule.lanes() && a.schedule.cluster() == 1 && b.schedule.cluster() == 1
+        };
+        launches.extend(parts.chunk_by(alike).map(|parts| launch(parts, target, extents, scratch)));
+        round = finishers
+            .into_iter()
+            .map(|kernel| (schedule::finisher(&kernel, target), kernel))
+            .map(|(schedule, kernel)| (kernel, schedule))
+            .collect();
+    }
+    launches
+}
+
+/// One launch whose blocks are those of each part in turn.
+fn launch(parts: &[Part], target: &Target, extents: Extents, scratch_bytes: u64) -> Launch {
+    let attempt = |index: DType| {
+        let mut code = Code::new(target, index, extents);
+        let blocks = emit(&mut code, parts, 0);
+        (code, blocks)
+    };
+    let (code, blocks) = match target {
+        Target::Gpu(_) => Some(attempt(DType::I32)).filter(|(code, _)| !code.overflowed),
+        Target::Cpu(_) => None,
+    }
+    .unwrap_or_else(|| attempt(DType::I64));
+
+    let schedule = &parts[0].schedule;
+    let lanes = match target {
+        Target::Gpu(_) => schedule.lanes(),
+        Target::Cpu(cpu) => cpu.vector_bytes / 4,
+    };
+    let (mut program, buffers, mut args) = code.finish(lanes, schedule.cluster());
+    prune::prune(&mut program, &mut args);
+    let traffic = |writes| parts.iter().map(|part| traffic(part, writes)).fold(0, u64::saturating_add);
+    Launch {
+        program,
+        blocks,
+        buffers,
+        args,
+        scratch_bytes,
+        bytes_read: traffic(false),
+        bytes_written: traffic(true),
+        work: parts.iter().map(|part| part.kernel.work()).fold(0, u64::saturating_add),
+        schedule: parts.iter().map(|part| part.schedule.to_string()).collect::<Vec<_>>().join(" | "),
+    }
+}
+
+/// Emits the parts whose blocks start at `first`, and returns where they end.
+fn emit(code: &mut Code, parts: &[Part], first: u64) -> u64 {
+    let [part, rest @ ..] = parts else { return first };
+    let end = first.saturating_add(space::blocks(&part.kernel, &part.schedule, code.gpu));
+    if rest.is_empty() {
+        Nest::emit(code, part, first);
+        return end;
+    }
+    let mine = code.block_is_below(end);
+    code.open_branch();
+    Nest::emit(code, part, first);
+    let then = code.close();
+    code.open_branch();
+    let end = emit(code, rest, end);
+    let otherwise = code.close();
+    code.branch(mine, then, otherwise);
+    end
+}
+
+/// The bytes that a part reads or writes, with each element counted once and masked ones left out.
+fn traffic(part: &Part, writes: bool) -> u64 {
+    let kernel = &part.kernel;
+    let mut bytes = vec![0_u64; kernel.buffers.len()];
+    let mut count = |buffer: usize, elements: f64| {
+        let (whole, width) = (&kernel.buffers[buffer].span, kernel.buffers[buffer].dtype.bytes());
+        let most = whole.end.abs_diff(whole.start).saturating_mul(width);
+        bytes[buffer] =
+            bytes[buffer].saturating_add((elements.round() as u64).saturating_mul(width)).min(most);
+    };
+    let volume = |at| AxisSet::of(at).volume(&kernel.axes) as f64;
+    if writes {
+        for (store, partial) in kernel.stores.iter().zip(&part.partials) {
+            count(store.buffer, volume(&store.at) * partial.map_or(1, |partial| partial.count) as f64);
+        }
+    } else {
+        for (_, load) in kernel.loads() {
+            count(load.buffer, volume(&load.at) * load.valid.and(&load.needed).share());
+        }
+        for definition in &kernel.values {
+            if let Value::Gather(buffer, _) = definition.value {
+                count(buffer, definition.axes.volume(&kernel.axes) as f64);
+            }
+        }
+    }
+    bytes.into_iter().fold(0, u64::saturating_add)
+}

@@ -1,0 +1,447 @@
+//! Writes a kernel's axes in the digits of its schedule: blocks, steps, lanes, and the positions of a
+//! lane's tile.
+
+use std::cell::RefCell;
+use std::cmp::Reverse;
+use std::rc::Rc;
+
+use hotfuse_ir::ScalarOp;
+use hotfuse_ir::index::{Atom, Condition, Index, Mask, gcd};
+use hotfuse_ir::kernel::{AxisSet, Kernel};
+use hotfuse_ir::loops::{Inst, Reg, Type};
+use hotfuse_ir::schedule::{Dim, Schedule};
+use rustc_hash::FxHashMap;
+
+use super::Extents;
+use super::code::Code;
+
+/// A position in a lane's tile: the values of all its digits, side by side.
+pub(super) type Position = u128;
+
+/// One digit of a [`Position`].
+#[derive(Clone, Copy)]
+pub(super) struct Digit {
+    shift: u32,
+    pub extent: u32,
+}
+
+impl Digit {
+    fn bits(self) -> Position {
+        (Position::from(self.extent.next_power_of_two()) - 1) << self.shift
+    }
+
+    fn of(self, position: Position) -> i64 {
+        ((position & self.bits()) >> self.shift) as i64
+    }
+}
+
+/// Every position that differs from zero only in these digits. The last digit runs fastest.
+pub(super) fn positions(digits: &[Digit]) -> Vec<Position> {
+    digits.iter().fold(vec![0], |outer, digit| {
+        let values = 0..Position::from(digit.extent);
+        outer.iter().flat_map(|base| values.clone().map(move |value| base | value << digit.shift)).collect()
+    })
+}
+
+/// How the steps of a dimension are dealt out.
+#[derive(Clone, Copy)]
+pub(super) struct Deal {
+    pub steps: u64,
+    pub blocks: u64,
+    /// The most steps that one block takes.
+    pub trips: u64,
+}
+
+pub(super) fn deal(kernel: &Kernel, schedule: &Schedule, number: usize, gpu: bool) -> Deal {
+    let dim = &schedule.dims[number];
+    let slack = row_start(kernel, schedule, gpu)
+        .filter(|start| start.0 == number)
+        .map_or(0, |(_, start)| start.div_mod(dim.run.into()).1.range().1 as u64);
+    let steps = (schedule.len(kernel, dim) + slack).div_ceil(dim.reach());
+    let trips = steps.div_ceil(dim.grid);
+    Deal { steps, trips, blocks: if gpu { dim.grid.min(steps) } else { steps.div_ceil(trips) } }
+}
+
+pub(super) fn blocks(kernel: &Kernel, schedule: &Schedule, gpu: bool) -> u64 {
+    let each = (0..schedule.dims.len()).map(|dim| deal(kernel, schedule, dim, gpu).blocks);
+    each.fold(schedule.cluster().into(), u64::saturating_mul)
+}
+
+/// For a GPU's aligned rows: their dimension, and where each starts in the buffer that moves most.
+fn row_start(kernel: &Kernel, schedule: &Schedule, gpu: bool) -> Option<(usize, Index)> {
+    let number = schedule.innermost(kernel).filter(|_| schedule.align && gpu)?;
+    let axes = schedule.dims[number].axis_set();
+    let inner = axes.iter().next_back()?;
+    let contiguous = kernel.accesses().filter(|access| access.at.stride(inner) == Some(1));
+    let anchor = contiguous.max_by_key(|access| (access.bytes, access.writes))?;
+    let outer = |var: hotfuse_ir::index::Var| {
+        if (axes | kernel.taps).contains(var.id) { 0.into() } else { Index::var(var.id, var.extent) }
+    };
+    Some((number, anchor.at.substitute(&outer) + kernel.telling_misalignment(anchor.buffer)))
+}
+
+pub(super) struct Dimension {
+    pub axes: AxisSet,
+    pub deal: Deal,
+    pub looped: bool,
+    /// The variable of its loop.
+    counter: usize,
+    pub step: Index,
+    pub block: Index,
+    pub rank: Index,
+    pub lane: Index,
+    /// The bits of a lane's number that belong to it.
+    pub lane_bits: u32,
+    /// The number of its tiles, unless no step reaches past them.
+    bound: Option<Index>,
+    pub bound_is_passed: bool,
+    unroll: Digit,
+    run: Digit,
+}
+
+/// The coordinates of one position, and for each dimension whether the position is inside it.
+pub(super) struct Point {
+    pub coords: Vec<Index>,
+    inside: Vec<Mask>,
+}
+
+/// The part of a dimension that is being walked.
+pub(super) enum Stretch {
+    /// The tiles before this one, which take one step.
+    Before(Index),
+    From(Index),
+}
+
+pub(super) struct Space<'a> {
+    kernel: &'a Kernel,
+    schedule: &'a Schedule,
+    pub dims: Vec<Dimension>,
+    tiles: Vec<Digit>,
+    /// For each axis, its extent if a tile may reach past it.
+    ends: Vec<Option<Index>>,
+    row_start: Option<(usize, Index)>,
+    /// The dimension that is not walked whole, if there is one.
+    stretch: Option<(usize, Stretch)>,
+    /// The variables that hold bounds which are passed at launch.
+    pub bounds: Vec<usize>,
+    points: RefCell<FxHashMap<Position, Rc<Point>>>,
+}
+
+impl<'a> Space<'a> {
+    /// Also computes where the block and the lane are. The kernel's blocks start at `first_block`.
+    pub fn new(code: &mut Code, kernel: &'a Kernel, schedule: &'a Schedule, first_block: u64) -> Self {
+        let mut shift = 0;
+        let mut digit = |extent: u32| {
+            let digit = Digit { shift, extent };
+            shift += extent.next_power_of_two().ilog2();
+            digit
+        };
+        code.lane = None;
+        let tiles = schedule.tiles.iter().map(|&tile| digit(tile)).collect();
+        let row_start = row_start(kernel, schedule, code.gpu);
+        let mut space = Self {
+            kernel,
+            schedule,
+            dims: Vec::new(),
+            tiles,
+            ends: Vec::new(),
+            row_start,
+            stretch: None,
+            bounds: Vec::new(),
+            points: RefCell::default(),
+        };
+        for (number, dim) in schedule.dims.iter().enumerate() {
+            let deal = deal(kernel, schedule, number, code.gpu);
+            let unrolled = deal.steps == 1 && dim.lanes * dim.cluster == 1 && dim.grid == 1;
+            let outermost = dim.axes[0] == 0 && !unrolled;
+            let passed = !dim.axis_set().meets(kernel.taps) && (outermost || code.extents == Extents::None);
+            let looped = deal.trips > 1 || passed && 1 < dim.grid && dim.grid < Dim::WHOLE_GRID;
+            let counter = code.variable();
+            let dimension = Dimension {
+                axes: dim.axis_set(),
+                deal,
+                looped,
+                counter,
+                step: Index::var(
+                    counter,
+                    deal.steps.max(if looped || passed && dim.grid > 1 { 2 } else { 1 }),
+                ),
+                block: 0.into(),
+                rank: 0.into(),
+                lane: 0.into(),
+                lane_bits: 0,
+                bound: (dim.reach() > 1).then(|| space.bound(code, dim, passed)),
+                bound_is_passed: passed,
+                unroll: digit(dim.unroll),
+                run: digit(dim.run),
+            };
+            space.dims.push(dimension);
+        }
+        for (axis, (&extent, &tile)) in kernel.axes.iter().zip(&schedule.tiles).enumerate() {
+            let end = if tile > 1 && (axis == 0 || code.extents == Extents::None) {
+                Some(space.passed_bound(code, extent as i64, 1))
+            } else {
+                (!extent.is_multiple_of(tile.into())).then(|| (extent as i64).into())
+            };
+            space.ends.push(end);
+        }
+        space.locate(code, first_block);
+        space
+    }
+
+    /// A bound that is passed at launch is still known to be a multiple of something, which keeps the
+    /// elements of a run together.
+    fn bound(&mut self, code: &mut Code, dim: &Dim, passed: bool) -> Index {
+        let len = self.schedule.len(self.kernel, dim) as i64;
+        if !passed {
+            return len.into();
+        }
+        let inner = Dim { axes: dim.axes[usize::from(dim.axes[0] == 0)..].into(), ..*dim };
+        let known = if code.extents == Extents::None { dim.run.into() } else { dim.reach() as i64 };
+        let multiple = gcd(self.schedule.len(self.kernel, &inner) as i64, known);
+        self.passed_bound(code, len, multiple)
+    }
+
+    fn passed_bound(&mut self, code: &mut Code, len: i64, multiple: i64) -> Index {
+        let id = code.variable();
+        code.vars[id] = Some(code.index_arg(len / multiple));
+        self.bounds.push(id);
+        // A generous range keeps the code the same for small sizes as for large.
+        Index::var(id, (len.max(1 << 24) / multiple) as u64 + 1) * multiple
+    }
+
+    /// Takes the block's and the lane's numbers apart. What is innermost in memory varies fastest.
+    fn locate(&mut self, code: &mut Code, first_block: u64) {
+        let bind = |code: &mut Code, reg: Reg, extent: u64| {
+            let id = code.variable();
+            code.vars[id] = Some(reg);
+            Index::var(id, extent)
+        };
+        let mut order: Vec<_> = (0..self.dims.len()).collect();
+        // An axis that a run covers whole says nothing about where the next lane reads.
+        let stepped = |dim: &Dim| {
+            let covered = |axis: &usize| {
+                dim.axes.len() > 1
+                    && dim.axes.last() == Some(axis)
+                    && self.kernel.axes[*axis] == u64::from(dim.run)
+            };
+            dim.axes.iter().copied().rfind(|axis| !covered(axis))
+        };
+        order.sort_by_key(|&number| Reverse(stepped(&self.schedule.dims[number])));
+
+        let (lanes, mut below) = (self.schedule.lanes(), 1);
+        for &number in order.iter().filter(|&&number| self.schedule.dims[number].lanes > 1) {
+            let mine = self.schedule.dims[number].lanes;
+            self.dims[number].lane_bits = (mine - 1) * below;
+            self.dims[number].lane = if code.gpu {
+                let thread = code.pure(Inst::Lane, Type { dtype: code.index, vector: false }, 0);
+                let above =
+                    if below > 1 { code.divide(thread, lanes.into(), below.into(), false).0 } else { thread };
+                let lane = if below * mine < lanes {
+                    code.divide(above, lanes.into(), mine.into(), false).1
+                } else {
+                    above
+                };
+                bind(code, lane, mine.into())
+            } else {
+                let id = code.variable();
+                code.lane = Some((id, mine));
+                Index::var(id, mine.into())
+            };
+            below *= mine;
+        }
+
+        let most = i64::from(i32::MAX);
+        let mut rest = code.block();
+        if first_block > 0 {
+            let first = code.index_arg(first_block as i64);
+            rest = code.apply(ScalarOp::Sub, &[rest, first]);
+        }
+        for (dim, factors) in
+            self.dims.iter_mut().zip(&self.schedule.dims).filter(|(_, factors)| factors.cluster > 1)
+        {
+            let (others, rank) = code.divide(rest, most, factors.cluster.into(), false);
+            (rest, dim.rank) = (others, bind(code, rank, factors.cluster.into()));
+        }
+        order.retain(|&number| {
+            self.schedule.dims[number].grid > 1 && self.dims[number].step.as_constant().is_none()
+        });
+        for (turn, &number) in order.iter().enumerate() {
+            let dim = &mut self.dims[number];
+            let block = if turn + 1 == order.len() {
+                rest
+            } else {
+                let (others, block) = code.divide(rest, most, dim.deal.blocks as i64, true);
+                rest = others;
+                block
+            };
+            dim.block = bind(code, block, dim.deal.blocks.max(2));
+            if !dim.looped {
+                dim.step = dim.block.clone();
+            }
+        }
+    }
+
+    /// Runs `body` in the loop over a dimension's steps. A GPU's blocks take turns, so that they read
+    /// neighbouring memory at one time. A CPU's each take a stretch.
+    pub fn open_loop(&self, code: &mut Code, number: usize) -> (Reg, [Reg; 3]) {
+        let dim = &self.dims[number];
+        let shared = dim.block.as_constant().is_none();
+        let count = |code: &mut Code, count: u64| match dim.bound_is_passed || shared {
+            true => code.index_arg(count as i64),
+            false => code.index_constant(count as i64),
+        };
+        let block = code.index(&dim.block);
+        let steps = match (self.stretch_of(number), &dim.bound) {
+            (Some(Stretch::From(start)), Some(bound)) => {
+                let reach = self.schedule.dims[number].reach() as i64;
+                code.index(&(bound.clone() - start.clone() + (reach - 1)).div_mod(reach).0)
+            }
+            _ => count(code, dim.deal.steps),
+        };
+        let one = code.index_constant(1);
+        let range = if !shared {
+            [block, steps, one]
+        } else if code.gpu {
+            code.check_range((0, (dim.deal.steps + dim.deal.blocks) as i64));
+            [block, steps, count(code, dim.deal.blocks)]
+        } else {
+            let trips = count(code, dim.deal.trips);
+            let start = code.apply(ScalarOp::Mul, &[block, trips]);
+            let end = code.apply(ScalarOp::Add, &[start, trips]);
+            [start, code.apply(ScalarOp::Min, &[end, steps]), one]
+        };
+        let counter = code.open_loop();
+        code.vars[dim.counter] = Some(counter);
+        (counter, range)
+    }
+
+    pub fn set_stretch(&mut self, stretch: Option<(usize, Stretch)>) {
+        self.stretch = stretch;
+        self.points.get_mut().clear();
+    }
+
+    pub fn stretch_of(&self, number: usize) -> Option<&Stretch> {
+        self.stretch.as_ref().filter(|(dim, _)| *dim == number).map(|(_, stretch)| stretch)
+    }
+
+    pub fn is_stretched(&self) -> bool {
+        self.stretch.is_some()
+    }
+
+    /// Numbers the trips of some open loops within this block, and counts them.
+    pub fn trip(&self, loops: AxisSet, gpu: bool) -> (Index, u64) {
+        loops.iter().map(|number| &self.dims[number]).fold((0.into(), 1), |(outer, count), dim| {
+            let Deal { blocks, trips, .. } = dim.deal;
+            let trip = if gpu {
+                dim.step.div_mod(blocks as i64).0
+            } else {
+                dim.step.clone() - dim.block.clone() * trips as i64
+            };
+            (outer * trips as i64 + trip, count * trips)
+        })
+    }
+
+    /// These axes, and those that their coordinates depend on.
+    pub fn closure(&self, axes: AxisSet) -> AxisSet {
+        match &self.row_start {
+            Some((number, start)) if axes.meets(self.dims[*number].axes) => {
+                axes | AxisSet::of(&start.div_mod(self.schedule.dims[*number].run.into()).1)
+            }
+            _ => axes,
+        }
+    }
+
+    /// The dimensions that hold some of these axes.
+    pub fn dims_of(&self, axes: AxisSet) -> AxisSet {
+        (0..self.dims.len()).filter(|&number| self.dims[number].axes.meets(axes)).collect()
+    }
+
+    /// Those of them that have a loop.
+    pub fn loops_of(&self, axes: AxisSet) -> AxisSet {
+        self.dims_of(axes).iter().filter(|&number| self.dims[number].looped).collect()
+    }
+
+    /// The digits that the coordinates of these axes depend on, with what is innermost in memory last.
+    pub fn digits(&self, axes: AxisSet) -> Vec<Digit> {
+        let mut dims: Vec<_> = self.dims_of(axes).iter().map(|number| &self.dims[number]).collect();
+        dims.sort_by_key(|dim| dim.axes.iter().next_back());
+        let digits = dims.into_iter().flat_map(|dim| {
+            [dim.unroll, dim.run].into_iter().chain((dim.axes & axes).iter().map(|axis| self.tiles[axis]))
+        });
+        digits.filter(|digit| digit.extent > 1).collect()
+    }
+
+    /// The bits of those digits.
+    pub fn bits(&self, axes: AxisSet) -> Position {
+        self.digits(axes).into_iter().fold(0, |bits, digit| bits | digit.bits())
+    }
+
+    /// Whether a position is inside the kernel's space, as far as these axes go.
+    pub fn inside(&self, axes: AxisSet, position: Position) -> Mask {
+        let point = self.point(position);
+        let mut inside =
+            self.dims_of(axes).iter().fold(Mask::default(), |inside, dim| inside.and(&point.inside[dim]));
+        for axis in axes.iter() {
+            if let Some(end) = self.ends[axis].as_ref().filter(|_| self.tiles[axis].of(position) > 0) {
+                inside.require(Condition::less(point.coords[axis].clone(), end.clone()));
+            }
+        }
+        inside
+    }
+
+    pub fn point(&self, position: Position) -> Rc<Point> {
+        self.points.borrow_mut().entry(position).or_insert_with(|| Rc::new(self.place(position))).clone()
+    }
+
+    fn place(&self, position: Position) -> Point {
+        let mut point = Point {
+            coords: vec![0.into(); self.kernel.axes.len()],
+            inside: vec![Mask::default(); self.dims.len()],
+        };
+        let aligned = self.row_start.as_ref().map(|start| start.0);
+        for number in (0..self.dims.len()).filter(|&number| Some(number) != aligned).chain(aligned) {
+            let (dim, factors) = (&self.dims[number], &self.schedule.dims[number]);
+            let digits = [
+                (dim.rank.clone(), factors.cluster),
+                (dim.unroll.of(position).into(), factors.unroll),
+                (dim.lane.clone(), factors.lanes),
+                (dim.run.of(position).into(), factors.run),
+            ];
+            let (step, origin, bound) = match self.stretch_of(number) {
+                None => (dim.step.clone(), 0.into(), dim.bound.as_ref()),
+                Some(Stretch::Before(end)) => (0.into(), 0.into(), Some(end)),
+                Some(Stretch::From(start)) => (dim.step.clone(), start.clone(), dim.bound.as_ref()),
+            };
+            let mut flat =
+                digits.into_iter().fold(step, |flat, (digit, extent)| flat * extent.into() + digit) + origin;
+            if let Some((_, start)) = self.row_start.as_ref().filter(|start| start.0 == number) {
+                // A loop that does not move the remainder may be closed where that is needed.
+                let in_scope =
+                    self.loops_of(AxisSet::of(start)).is_within(self.loops_of(self.closure(dim.axes)));
+                let start = start.substitute(&|var| point.coords[var.id].clone());
+                // Left as it is, the remainder makes the same code for every width.
+                let general =
+                    dim.bound_is_passed && in_scope && start.as_constant().is_none() && start.range().0 >= 0;
+                let run = factors.run.into();
+                flat =
+                    flat - if general { Atom::Mod(start.into(), run).into() } else { start.div_mod(run).1 };
+            }
+            if let Some(bound) = bound {
+                point.inside[number] = Mask::from_iter([
+                    Condition::non_negative(flat.clone()),
+                    Condition::less(flat.clone(), bound.clone()),
+                ]);
+            }
+            let counts: Vec<_> = factors
+                .axes
+                .iter()
+                .map(|&axis| self.kernel.axes[axis].div_ceil(self.tiles[axis].extent.into()))
+                .collect();
+            for (&axis, tile) in factors.axes.iter().zip(flat.unflatten(&counts)) {
+                point.coords[axis] = tile * self.tiles[axis].extent.into() + self.tiles[axis].of(position);
+            }
+        }
+        point
+    }
+}

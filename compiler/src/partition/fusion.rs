@@ -1,0 +1,184 @@
+//! Merges stages into groups, those that save the most bytes first, and keeps the groups in an order
+//! in which they can run.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use hotfuse_ir::graph::NodeId;
+use hotfuse_ir::problem::Problem;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::group::Group;
+use super::matching::overlay;
+use super::stages::Stages;
+use super::{CutReason, Limits};
+
+/// How many earlier readers of a tensor each reader is tried with.
+const SIBLINGS: usize = 3;
+/// Stages of up to this many elements cost little more than their launch, so they share one.
+const SMALL: u64 = 1 << 16;
+/// The most groups that a search for paths between two others visits. This keeps fusion linear.
+const MAX_SEARCH: usize = 256;
+/// The most groups between two others that are taken along when those merge.
+const MAX_BETWEEN: usize = 12;
+
+pub(super) struct Fused {
+    /// In the order in which they run.
+    pub groups: Vec<Group>,
+    /// Why a stage was last kept from one of its users.
+    pub refusals: FxHashMap<NodeId, CutReason>,
+}
+
+/// Groups are named by one of their stages' numbers.
+struct Fusion<'a> {
+    problem: &'a Problem,
+    stages: &'a Stages,
+    limits: &'a Limits,
+    groups: Vec<Group>,
+    /// For each stage, its group.
+    owner: Vec<usize>,
+    /// For each group, its place in the running order.
+    turn: Vec<usize>,
+    /// For each stage, the stages that it reads, and those that read it.
+    links: Vec<[Vec<usize>; 2]>,
+}
+
+const BACKWARD: usize = 0;
+const FORWARD: usize = 1;
+
+pub(super) fn fuse(problem: &Problem, stages: &Stages, limits: &Limits) -> Fused {
+    let count = stages.roots.len();
+    let groups = stages.roots.iter().map(|&root| Group::of(&problem.graph, stages, root)).collect();
+    let (owner, turn) = ((0..count).collect(), (0..count).collect());
+    let mut fusion =
+        Fusion { problem, stages, limits, groups, owner, turn, links: vec![Default::default(); count] };
+    let pairs = fusion.link();
+    let mut refusals = FxHashMap::default();
+    // A refusal holds for the two groups as they are; either may grow and then be accepted.
+    let mut refused = FxHashMap::default();
+    for &(first, second) in pairs.iter().chain(&pairs) {
+        let (a, b) = (fusion.owner[first], fusion.owner[second]);
+        if a == b {
+            continue;
+        }
+        let state = [a, b].map(|group| (group, fusion.groups[group].members.len()));
+        if let Err(reason) = *refused.entry(state).or_insert_with(|| fusion.merge(a, b))
+            && fusion.links[first][FORWARD].binary_search(&second).is_ok()
+        {
+            refusals.insert(stages.roots[first], reason);
+        }
+    }
+    let mut groups: Vec<_> =
+        fusion.turn.into_iter().zip(fusion.groups).filter(|(_, group)| !group.members.is_empty()).collect();
+    groups.sort_by_key(|(turn, _)| *turn);
+    Fused { groups: groups.into_iter().map(|(_, group)| group).collect(), refusals }
+}
+
+impl Fusion<'_> {
+    fn stage_of(&self, node: NodeId) -> Option<usize> {
+        self.stages.roots.binary_search(&node).ok()
+    }
+
+    /// Records which stage reads which, and lists the pairs that could save traffic, best first.
+    fn link(&mut self) -> Vec<(usize, usize)> {
+        let mut savings: BTreeMap<(usize, usize), u64> = BTreeMap::new();
+        let mut readers: FxHashMap<NodeId, Vec<usize>> = FxHashMap::default();
+        let mut latest_small = FxHashMap::default();
+        for stage in 0..self.groups.len() {
+            let (volume, reduces) = (self.groups[stage].volume(), self.groups[stage].reduces());
+            if volume <= SMALL && !reduces {
+                savings.extend(latest_small.insert(volume, stage).map(|other| ((other, stage), 0)));
+            }
+            let sources: BTreeSet<_> = self.groups[stage].reads.iter().map(|read| read.source).collect();
+            for source in sources {
+                let bytes = self.problem.graph[source].bytes();
+                let mut save = |other: usize, bytes: u64| {
+                    let saving = savings.entry((other, stage)).or_default();
+                    *saving = saving.saturating_add(bytes);
+                };
+                if let Some(producer) = self.stage_of(source).filter(|_| self.stages.shared[source.index()]) {
+                    self.links[stage][BACKWARD].push(producer);
+                    self.links[producer][FORWARD].push(stage);
+                    save(producer, bytes.saturating_mul(2));
+                }
+                let earlier = readers.entry(source).or_default();
+                for &other in earlier.iter().rev().take(SIBLINGS) {
+                    // A small tensor in common is not worth forcing a reduction's schedule on other work.
+                    let pair = [&self.groups[other], &self.groups[stage]];
+                    if pair.iter().all(|group| !group.reduces())
+                        || pair.iter().any(|group| group.volume() / 16 <= bytes)
+                    {
+                        save(other, bytes);
+                    }
+                }
+                earlier.push(stage);
+            }
+        }
+        let mut pairs: Vec<_> = savings.into_iter().collect();
+        pairs.sort_by_key(|&((first, second), bytes)| (Reverse(bytes), second, Reverse(first)));
+        pairs.into_iter().map(|(pair, _)| pair).collect()
+    }
+
+    /// Merges two groups, and with them all that lie on a path between them.
+    fn merge(&mut self, a: usize, b: usize) -> Result<(), CutReason> {
+        let (early, late) = if self.turn[a] < self.turn[b] { (a, b) } else { (b, a) };
+        if !self.groups[early].has_room_for(&self.groups[late]) {
+            return Err(CutReason::Budget);
+        }
+        let turns = self.turn[early]..=self.turn[late];
+        let after = self.search(early, FORWARD, &turns).ok_or(CutReason::Order)?;
+        let before = self.search(late, BACKWARD, &turns).ok_or(CutReason::Order)?;
+        let between: Vec<_> = after.iter().copied().filter(|group| before.contains(group)).collect();
+        if between.len() > MAX_BETWEEN + 2 {
+            return Err(CutReason::Order);
+        }
+        let parts = if between.is_empty() { vec![early, late] } else { between };
+        let mut merged = self.groups[parts[0]].clone();
+        for &part in &parts[1..] {
+            if !merged.has_room_for(&self.groups[part]) {
+                return Err(CutReason::Budget);
+            }
+            merged = overlay(&self.problem.graph, &merged, &self.groups[part])?;
+        }
+        let merged = merged.checked(self.problem, self.stages, self.limits)?;
+
+        // What must precede the new group takes the earliest of the turns involved, and what must follow it the latest.
+        let others = |groups: Vec<usize>| groups.into_iter().filter(|group| !parts.contains(group));
+        let mut turns: Vec<_> = before.iter().chain(&after).map(|&group| self.turn[group]).collect();
+        turns.sort_unstable();
+        turns.dedup();
+        others(before).chain([early]).zip(&turns).for_each(|(group, &turn)| self.turn[group] = turn);
+        others(after).rev().zip(turns.iter().rev()).for_each(|(group, &turn)| self.turn[group] = turn);
+        parts.iter().for_each(|&part| self.groups[part] = Group::default());
+        for member in &merged.members {
+            if let Some(stage) = self.stage_of(member.node) {
+                self.owner[stage] = early;
+            }
+        }
+        self.groups[early] = merged;
+        Ok(())
+    }
+
+    /// The groups with one of these turns that can be reached from `start`, itself included, in running order.
+    fn search(
+        &self,
+        start: usize,
+        direction: usize,
+        turns: &std::ops::RangeInclusive<usize>,
+    ) -> Option<Vec<usize>> {
+        let (mut found, mut seen) = (vec![start], FxHashSet::from_iter([start]));
+        let mut next = 0;
+        while let Some(&group) = found.get(next) {
+            next += 1;
+            let stages = self.groups[group].members.iter().filter_map(|member| self.stage_of(member.node));
+            let neighbours =
+                stages.flat_map(|stage| &self.links[stage][direction]).map(|&stage| self.owner[stage]);
+            found.extend(neighbours.filter(|&other| turns.contains(&self.turn[other]) && seen.insert(other)));
+            if found.len() > MAX_SEARCH {
+                return None;
+            }
+        }
+        found.sort_by_key(|&group| self.turn[group]);
+        Some(found)
+    }
+}

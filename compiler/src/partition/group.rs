@@ -1,0 +1,292 @@
+//! Stages that share one space of axes, and the rules for which of those can be one kernel.
+
+use std::collections::BTreeSet;
+
+use hotfuse_ir::graph::{Graph, NodeId, Op};
+use hotfuse_ir::index::{Atom, Index, Var};
+use hotfuse_ir::kernel::{AxisSet, Kernel, Value};
+use hotfuse_ir::problem::{Layout, Problem};
+
+use super::indexer::Indexer;
+use super::stages::Stages;
+use super::{CutReason, Limits, parts};
+use crate::canonical::split_that_removes_division;
+
+/// What a kernel may hold. Compile time grows with its values, and a launch has room for few arguments.
+const MAX_VALUES: usize = 512;
+const MAX_ARGUMENTS: usize = 160;
+const MAX_MEMBERS: usize = 64;
+const MAX_WINDOWS: usize = 6;
+const MAX_REDUCTIONS: usize = 16;
+/// The different sets of axes that are reduced.
+const MAX_DIRECTIONS: usize = 3;
+
+#[derive(Clone, Default)]
+pub(super) struct Group {
+    pub axes: Vec<u64>,
+    /// In the graph's order.
+    pub members: Vec<Member>,
+    pub reads: Vec<Read>,
+    /// See [`Kernel::row`].
+    pub row: AxisSet,
+}
+
+/// A stage, placed on a group's axes.
+#[derive(Clone)]
+pub(super) struct Member {
+    pub node: NodeId,
+    /// The coordinates of its result, or for a reduction of its operands.
+    pub coords: Vec<Index>,
+    /// The row-major position in its result.
+    pub at: Index,
+    /// The axes that it reduces.
+    pub over: AxisSet,
+    values: usize,
+    scalars: usize,
+    /// Gathers count too, since each may take an axis.
+    windows: usize,
+}
+
+/// A member's use of an input or of another stage.
+#[derive(Clone)]
+pub(super) struct Read {
+    pub reader: NodeId,
+    pub source: NodeId,
+    /// The row-major position, at the first tap.
+    pub at: Index,
+    pub through_window: bool,
+}
+
+impl Member {
+    fn free(&self) -> AxisSet {
+        AxisSet::of(&self.at)
+    }
+}
+
+impl Group {
+    /// A stage on its own.
+    pub fn of(graph: &Graph, stages: &Stages, node: NodeId) -> Self {
+        let (domain, reduced) = match &graph[node].op {
+            Op::Reduce(_, axes) if !stages.window[node.index()] => {
+                (&graph[graph[node].operands[0]].shape, &axes[..])
+            }
+            _ => (&graph[node].shape, &[][..]),
+        };
+        let mut axes = Vec::new();
+        let mut place = |&extent: &u64| {
+            axes.extend((extent > 1).then_some(extent));
+            Index::var(axes.len().saturating_sub(1), extent)
+        };
+        let mut coords: Vec<Index> = domain.iter().map(&mut place).collect();
+        let mut kept = coords.clone();
+        let over = reduced
+            .iter()
+            .fold(AxisSet::default(), |over, &axis| over | AxisSet::of(&std::mem::take(&mut kept[axis])));
+        let (at, row) = match stages.parts[node.index()] {
+            Some(parts) => (parts::cut(&mut axes, &mut coords, domain, parts), over),
+            None => (Index::flatten(&kept, &graph[node].shape), AxisSet::default()),
+        };
+
+        let mut sources = Vec::new();
+        let mut locate = |_: &mut Kernel, source: NodeId, coords: &[Index]| {
+            sources.push((source, Index::flatten(coords, &graph[source].shape)));
+            (sources.len() - 1, Layout::dense(&graph[source].shape).strides)
+        };
+        let mut indexer = Indexer::new(graph, stages, &axes, &mut locate);
+        indexer.stage(node, &coords, over);
+        let kernel = indexer.builder.kernel;
+
+        let first_tap =
+            |var: Var| if kernel.taps.contains(var.id) { 0.into() } else { Atom::Var(var).into() };
+        let reads = sources.into_iter().map(|(source, at)| Read {
+            reader: node,
+            source,
+            at: at.substitute(&first_tap),
+            through_window: AxisSet::of(&at).meets(kernel.taps),
+        });
+        let member = Member {
+            node,
+            at,
+            coords,
+            over,
+            values: kernel.values.len(),
+            scalars: kernel
+                .values
+                .iter()
+                .filter(|it| matches!(it.value, Value::Param(_) | Value::Size(_)))
+                .count(),
+            windows: kernel.reductions().filter(|(_, reduce)| reduce.over.meets(kernel.taps)).count()
+                + kernel.nodes.iter().filter(|&&node| matches!(graph[node].op, Op::Gather(_))).count(),
+        };
+        let mut group = Self { axes, members: vec![member], reads: reads.collect(), row };
+        while let Some((axis, minor)) =
+            group.reads.iter().find_map(|read| split_that_removes_division(&read.at, AxisSet::default()))
+        {
+            group.split(axis, minor);
+        }
+        group
+    }
+
+    pub fn volume(&self) -> u64 {
+        self.all().volume(&self.axes)
+    }
+
+    pub fn all(&self) -> AxisSet {
+        (0..self.axes.len()).collect()
+    }
+
+    pub fn member(&self, node: NodeId) -> Option<&Member> {
+        self.position(node).map(|position| &self.members[position])
+    }
+
+    pub fn reduces(&self) -> bool {
+        self.members.iter().any(|member| !member.over.is_empty())
+    }
+
+    fn position(&self, node: NodeId) -> Option<usize> {
+        self.members.binary_search_by_key(&node, |member| member.node).ok()
+    }
+
+    /// Splits an axis. Its major part keeps the number, and its minor part is a new last axis.
+    pub fn split(&mut self, axis: usize, minor: u64) {
+        let both =
+            Index::var(axis, self.axes[axis] / minor) * minor as i64 + Index::var(self.axes.len(), minor);
+        self.substitute(&|var| if var.id == axis { both.clone() } else { Atom::Var(var).into() });
+        self.axes[axis] /= minor;
+        self.axes.push(minor);
+    }
+
+    /// Puts everything on other axes, and leaves `axes` for the caller to set.
+    pub fn substitute(&mut self, axis: &impl Fn(Var) -> Index) {
+        self.row = self.row.substitute(axis, &self.axes);
+        for member in &mut self.members {
+            member.over = member.over.substitute(axis, &self.axes);
+            member
+                .coords
+                .iter_mut()
+                .chain([&mut member.at])
+                .for_each(|index| *index = index.substitute(axis));
+        }
+        self.reads.iter_mut().for_each(|read| read.at = read.at.substitute(axis));
+    }
+
+    /// Whether two groups together are within the budgets that need no look at their axes.
+    pub fn has_room_for(&self, other: &Self) -> bool {
+        let members = || self.members.iter().chain(&other.members);
+        let sources: BTreeSet<_> = self.reads.iter().chain(&other.reads).map(|read| read.source).collect();
+        members().count() <= MAX_MEMBERS
+            && members().map(|member| member.values).sum::<usize>() <= MAX_VALUES
+            && members().map(|member| member.scalars + 1).sum::<usize>() + sources.len() <= MAX_ARGUMENTS
+            && members().map(|member| member.windows).sum::<usize>() <= MAX_WINDOWS
+            && members().filter(|member| !member.over.is_empty()).count() <= MAX_REDUCTIONS
+    }
+
+    /// Checks that the members can be one kernel, and finds its row.
+    pub fn checked(mut self, problem: &Problem, stages: &Stages, limits: &Limits) -> Result<Self, CutReason> {
+        if self.members.iter().any(|member| stages.parts[member.node.index()].is_some()) {
+            return Err(CutReason::Spread);
+        }
+        // For each member, the reductions that it depends on, as a set of members.
+        let mut upstream = vec![AxisSet::default(); self.members.len()];
+        for (position, member) in self.members.iter().enumerate() {
+            for read in self
+                .reads
+                .iter()
+                .filter(|read| read.reader == member.node && stages.shared[read.source.index()])
+            {
+                let Some(source) = self.position(read.source) else { continue };
+                if read.through_window || read.at != self.members[source].at {
+                    return Err(CutReason::Elsewhere);
+                }
+                let itself = if self.members[source].over.is_empty() {
+                    AxisSet::default()
+                } else {
+                    AxisSet::only(source)
+                };
+                upstream[position] = upstream[position] | upstream[source] | itself;
+            }
+        }
+        self.row = AxisSet::default();
+        for (member, upstream) in self.members.iter().zip(&upstream) {
+            for reduction in upstream.iter().map(|position| &self.members[position]) {
+                if member.over.is_empty() && member.free() == reduction.free() {
+                    continue;
+                }
+                if reduction.free() | reduction.over != self.all()
+                    || !self.row.is_empty() && self.row != reduction.over
+                {
+                    return Err(CutReason::Nesting);
+                }
+                self.row = reduction.over;
+            }
+        }
+        // What follows a reduction may move to a finishing kernel, which has no other reduction at hand.
+        let direction = |position: usize| self.members[position].over;
+        let mixed = |upstream: &AxisSet| {
+            let direct = upstream.iter().filter(|&position| direction(position) != self.row);
+            direct.map(direction).collect::<BTreeSet<_>>().len() > 1
+        };
+        let directions: BTreeSet<_> =
+            self.members.iter().map(|member| member.over).filter(|over| !over.is_empty()).collect();
+        if upstream.iter().any(mixed)
+            || self.mixes_row_and_finisher(&upstream)
+            || directions.len() > MAX_DIRECTIONS
+        {
+            return Err(CutReason::Nesting);
+        }
+        if !self.row.is_empty() && !self.row_fits(problem, limits) {
+            return Err(CutReason::Spread);
+        }
+        Ok(self)
+    }
+
+    /// Whether some member reads the result of a row's reduction beside that of another reduction.
+    fn mixes_row_and_finisher(&self, upstream: &[AxisSet]) -> bool {
+        let has = |position: usize, in_row: bool| {
+            let own = self.members[position].over;
+            let of_row = |over: AxisSet| over == self.row;
+            match own.is_empty() {
+                true => {
+                    upstream[position].iter().all(|other| of_row(self.members[other].over)) == in_row
+                        && !upstream[position].is_empty()
+                }
+                false => of_row(own) == in_row,
+            }
+        };
+        self.members.iter().any(|member| {
+            let reads = self.reads.iter().filter(|read| read.reader == member.node);
+            let sources: Vec<_> = reads.filter_map(|read| self.position(read.source)).collect();
+            [true, false].iter().all(|&in_row| sources.iter().any(|&source| has(source, in_row)))
+        })
+    }
+
+    /// Whether it pays to keep each row within one block or cluster.
+    fn row_fits(&self, problem: &Problem, limits: &Limits) -> bool {
+        let (width, rows) = (self.row.volume(&self.axes), (self.all() - self.row).volume(&self.axes));
+        let strided = self.innermost(problem).filter(|&axis| !self.row.contains(axis));
+        let together = strided.map_or(1, |_| rows.min(limits.strided_rows));
+        let across = |member: &Member| !member.over.is_within(self.row) && member.free().meets(self.row);
+        let columns = self
+            .members
+            .iter()
+            .filter(|member| across(member))
+            .map(|member| (member.free() & self.row).volume(&self.axes));
+        (width * together <= limits.row_elements || rows / together >= limits.enough_rows)
+            && columns.max().unwrap_or(0) <= limits.row_with_columns
+    }
+
+    /// The axis along which the largest tensor that is read lies in memory.
+    fn innermost(&self, problem: &Problem) -> Option<usize> {
+        let outside = self.reads.iter().filter(|read| self.member(read.source).is_none());
+        let read = outside.max_by_key(|read| problem.graph[read.source].bytes())?;
+        let source = &problem.graph[read.source];
+        let at = match source.op {
+            Op::Input(number) => {
+                Index::dot(&read.at.unflatten(&source.shape), &problem.inputs[number].strides)
+            }
+            _ => read.at.clone(),
+        };
+        // A division hides the strides only where the tensor's own innermost axis is merged with others.
+        at.linear().min_by_key(|(_, stride)| stride.abs()).map(|(var, _)| var.id)
+    }
+}

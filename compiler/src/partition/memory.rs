@@ -1,0 +1,246 @@
+//! Decides where each stored value lives, and binds the groups' kernels to that memory.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use hotfuse_ir::graph::{NodeId, Op};
+use hotfuse_ir::index::{Index, Mask};
+use hotfuse_ir::kernel::{AxisSet, Buffer, Builder, Kernel, Load, Store, Value};
+use hotfuse_ir::launch::{SCRATCH_ALIGNMENT, Slot};
+use hotfuse_ir::problem::{Layout, Overlap, Problem};
+use rustc_hash::FxHashMap;
+
+use super::group::Group;
+use super::indexer::Indexer;
+use super::stages::Stages;
+use crate::canonical::canonicalize;
+
+pub(super) struct Memory<'a> {
+    problem: &'a Problem,
+    stages: &'a Stages,
+    /// Where each stage is stored. Readers use the first place.
+    places: FxHashMap<NodeId, Vec<(Slot, Layout)>>,
+    /// The outputs that wait in scratch memory until the end.
+    delayed: Vec<usize>,
+    /// For each group, where the scratch memory that it leaves alone begins.
+    free_scratch: Vec<u64>,
+    /// The stages that a later group reads.
+    pub passed: Vec<NodeId>,
+}
+
+impl<'a> Memory<'a> {
+    pub fn assign(problem: &'a Problem, stages: &'a Stages, groups: &[Group]) -> Self {
+        let graph = &problem.graph;
+        let (mut born, mut last_read, mut inputs) =
+            (FxHashMap::default(), FxHashMap::default(), FxHashMap::default());
+        for (turn, group) in groups.iter().enumerate() {
+            born.extend(group.members.iter().map(|member| (member.node, turn)));
+            for read in &group.reads {
+                last_read.insert(read.source, turn);
+                if let Op::Input(number) = graph[read.source].op {
+                    inputs.insert(number, read.source);
+                }
+            }
+        }
+        let mut memory = Self {
+            problem,
+            stages,
+            places: FxHashMap::default(),
+            delayed: Vec::new(),
+            free_scratch: Vec::new(),
+            passed: Vec::new(),
+        };
+        // The last turn in which each value in scratch memory is needed.
+        let mut until = FxHashMap::default();
+        for (number, output) in problem.outputs.iter().enumerate() {
+            let Some(&turn) = born.get(&output.node) else { continue };
+            let direct = match output.overlap {
+                Overlap::None => true,
+                Overlap::Input(input) => inputs.get(&input).is_none_or(|&input| {
+                    last_read[&input] < turn
+                        || last_read[&input] == turn && can_overwrite(&groups[turn], output.node, input)
+                }),
+                Overlap::Other => false,
+            };
+            if direct {
+                memory
+                    .places
+                    .entry(output.node)
+                    .or_default()
+                    .push((Slot::Output(number), output.layout.clone()));
+            } else {
+                memory.delayed.push(number);
+                until.insert(output.node, groups.len());
+            }
+        }
+
+        let orders = axis_orders(problem, inputs.values().copied());
+        let mut scratch = Scratch::default();
+        for (turn, group) in groups.iter().enumerate() {
+            scratch.taken.retain(|_, (_, until)| *until >= turn);
+            for node in group.members.iter().map(|member| member.node) {
+                let passed = last_read
+                    .get(&node)
+                    .copied()
+                    .filter(|&last| last > turn && !matches!(graph[node].op, Op::Input(_)));
+                memory.passed.extend(passed.map(|_| node));
+                let until =
+                    until.get(&node).copied().or(passed.filter(|_| !memory.places.contains_key(&node)));
+                if let Some(until) = until {
+                    let shape = &graph[node].shape;
+                    let layout = orders.get(&shape.len()).map_or_else(
+                        || Layout::dense(shape),
+                        |order| Layout::in_order(shape, order.iter().copied()),
+                    );
+                    let slot = Slot::Scratch(
+                        scratch.take(graph[node].bytes() * stages.parts[node.index()].unwrap_or(1), until),
+                    );
+                    memory.places.entry(node).or_default().insert(0, (slot, layout));
+                }
+            }
+            memory.free_scratch.push(scratch.end());
+        }
+        memory
+    }
+
+    /// The kernel of the group that runs in this turn.
+    pub fn kernel(&self, group: &Group, turn: usize) -> Kernel {
+        let graph = &self.problem.graph;
+        let places = |node: NodeId| self.places.get(&node).into_iter().flatten();
+        let mut locate = |kernel: &mut Kernel, node: NodeId, _: &[Index]| {
+            let (slot, layout) = match graph[node].op {
+                // An input that this kernel overwrites is reached through the output's pointer. The buffer is
+                // then the output's in all things: a CPU's call observes no input's alignment.
+                Op::Input(number) => {
+                    let same = |slot: &Slot| matches!(slot, Slot::Output(output) if self.problem.outputs[*output].overlap == Overlap::Input(number));
+                    let mut stored = group.members.iter().flat_map(|member| places(member.node));
+                    let place = stored.find(|(slot, _)| same(slot)).map(|(slot, layout)| (*slot, layout));
+                    place.unwrap_or((Slot::Input(number), &self.problem.inputs[number]))
+                }
+                _ => (self.places[&node][0].0, &self.places[&node][0].1),
+            };
+            (self.buffer(kernel, node, slot, layout), layout.strides.clone())
+        };
+        let mut indexer = Indexer::new(graph, self.stages, &group.axes, &mut locate);
+        for member in &group.members {
+            let value = indexer.stage(member.node, &member.coords, member.over);
+            let kernel = &mut indexer.builder.kernel;
+            for (slot, layout) in places(member.node) {
+                let buffer = self.buffer(kernel, member.node, *slot, layout);
+                kernel.buffers[buffer].written = true;
+                let long = graph[member.node].shape.iter().zip(&layout.strides);
+                let strides: Vec<_> =
+                    long.map(|(&extent, &stride)| if extent == 1 { 0 } else { stride }).collect();
+                let in_parts = self.stages.parts[member.node.index()].is_some();
+                let at = if in_parts { member.at.clone() } else { Index::dot(&member.coords, &strides) };
+                kernel.stores.push(Store { buffer, at, value });
+            }
+        }
+        let mut kernel =
+            Kernel { row: group.row, free_scratch: self.free_scratch[turn], ..indexer.builder.kernel };
+        kernel.nodes.sort_unstable();
+        kernel.nodes.dedup();
+        canonicalize(kernel)
+    }
+
+    /// The kernels that move delayed outputs to where they belong.
+    pub fn final_copies(&self) -> impl Iterator<Item = (NodeId, Kernel)> {
+        self.delayed.iter().map(|&number| {
+            let output = &self.problem.outputs[number];
+            let node = &self.problem.graph[output.node];
+            let axes: Vec<_> = (0..node.shape.len()).filter(|&axis| node.shape[axis] > 1).collect();
+            let at = |layout: &Layout| {
+                let steps = axes
+                    .iter()
+                    .enumerate()
+                    .map(|(id, &axis)| Index::var(id, node.shape[axis]) * layout.strides[axis]);
+                steps.fold(Index::default(), |at, step| at + step)
+            };
+            let free_scratch = self.free_scratch.last().copied().unwrap_or(0);
+            let extents = axes.iter().map(|&axis| node.shape[axis]).collect();
+            let mut builder = Builder::new(Kernel { axes: extents, free_scratch, ..Kernel::default() });
+            let (slot, layout) = &self.places[&output.node][0];
+            let from = self.buffer(&mut builder.kernel, output.node, *slot, layout);
+            let to = self.buffer(&mut builder.kernel, output.node, Slot::Output(number), &output.layout);
+            builder.kernel.buffers[to].written = true;
+            let load = Load { buffer: from, at: at(layout), valid: Mask::default(), needed: Mask::default() };
+            let value = builder.add(Value::Load(load), node.dtype);
+            builder.kernel.stores.push(Store { buffer: to, at: at(&output.layout), value });
+            (output.node, canonicalize(builder.kernel))
+        })
+    }
+
+    fn buffer(&self, kernel: &mut Kernel, node: NodeId, slot: Slot, layout: &Layout) -> usize {
+        kernel.buffers.iter().position(|buffer| buffer.slot == slot).unwrap_or_else(|| {
+            let (parts, node) = (self.stages.parts[node.index()], &self.problem.graph[node]);
+            let misalignment = i64::from(layout.misalignment) / node.dtype.bytes() as i64;
+            kernel.buffers.push(Buffer {
+                slot,
+                dtype: node.dtype,
+                span: parts.map_or_else(|| layout.span(&node.shape), |parts| 0..parts as i64),
+                misalignment,
+                written: false,
+            });
+            kernel.buffers.len() - 1
+        })
+    }
+}
+
+/// Whether each element of `input` is used only by the lane that then writes `output` over it.
+fn can_overwrite(group: &Group, output: NodeId, input: NodeId) -> bool {
+    group.member(output).is_some_and(|member| {
+        // Where other lanes hold the same element, they may read it late, so they must have no use for it.
+        let is_shared = AxisSet::of(&member.at) != group.all();
+        let is_last = member.over.is_empty() && group.reads.iter().all(|read| read.source != output);
+        let mut reads = group.reads.iter().filter(|read| read.source == input);
+        reads.all(|read| {
+            !read.through_window && read.at == member.at && (!is_shared || is_last && read.reader == output)
+        })
+    })
+}
+
+/// For each rank, the axis order of the largest input. Temporaries take it, so that a channels-last
+/// program stays channels-last between its kernels.
+fn axis_orders(problem: &Problem, inputs: impl Iterator<Item = NodeId>) -> FxHashMap<usize, Vec<usize>> {
+    let mut inputs: Vec<_> = inputs.collect();
+    inputs.sort_by_key(|&input| (problem.graph[input].len(), Reverse(input)));
+    let orders = inputs.into_iter().filter_map(|input| {
+        let Op::Input(number) = problem.graph[input].op else { return None };
+        let strides = &problem.inputs[number].strides;
+        let mut order: Vec<_> = (0..strides.len()).collect();
+        order.sort_by_key(|&axis| Reverse(strides[axis].abs()));
+        let telling = problem.graph[input]
+            .shape
+            .iter()
+            .zip(strides)
+            .all(|(&extent, &stride)| extent == 1 || stride != 0);
+        telling.then_some((order.len(), order))
+    });
+    orders.collect()
+}
+
+/// First-fit allocation of scratch memory.
+#[derive(Default)]
+struct Scratch {
+    /// From where each piece starts, to where it ends and the last turn that needs it.
+    taken: BTreeMap<u64, (u64, usize)>,
+}
+
+impl Scratch {
+    fn take(&mut self, bytes: u64, until: usize) -> u64 {
+        let size = bytes.next_multiple_of(SCRATCH_ALIGNMENT);
+        let mut offset = 0;
+        for (&start, &(end, _)) in &self.taken {
+            if start - offset >= size {
+                break;
+            }
+            offset = end;
+        }
+        self.taken.insert(offset, (offset.saturating_add(size), until));
+        offset
+    }
+
+    fn end(&self) -> u64 {
+        self.taken.last_key_value().map_or(0, |(_, &(end, _))| end)
+    }
+}

@@ -1,0 +1,109 @@
+//! Splits a graph into kernels.
+//!
+//! [`stages`] picks the nodes that are worth computing once: outputs, reductions, and whatever a budget
+//! forces. All else is recomputed where it is used. [`fusion`] then merges stages into [`group`]s, greedily
+//! by the bytes that this saves, [`memory`] places what passes between groups, and [`indexer`] turns each
+//! group into a kernel.
+
+mod fusion;
+mod gather;
+mod group;
+mod indexer;
+mod matching;
+mod memory;
+mod parts;
+mod stages;
+
+use std::fmt;
+
+use hotfuse_ir::graph::NodeId;
+use hotfuse_ir::kernel::Kernel;
+use hotfuse_ir::problem::Problem;
+
+/// The kernels that compute a problem.
+#[derive(Clone, Debug)]
+pub struct Partition {
+    /// The kernels, in the order in which they run.
+    pub kernels: Vec<Kernel>,
+    /// The values that one kernel stores and another reads.
+    pub cuts: Vec<Cut>,
+}
+
+/// A place where fusion stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cut {
+    /// The value that goes through memory.
+    pub node: NodeId,
+    /// Why.
+    pub reason: CutReason,
+}
+
+/// Why a value and its user are in different kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CutReason {
+    /// One kernel would have too many operations, arguments, windows or reductions.
+    Budget,
+    /// The user reads it at other positions than the one being computed.
+    Elsewhere,
+    /// The two iterate over spaces of which neither holds the other.
+    Shapes,
+    /// The user needs all of a reduction that is spread over the device.
+    Spread,
+    /// The reductions of the two do not nest.
+    Nesting,
+    /// Another kernel has to run in between.
+    Order,
+    /// It is an output that overlaps an input which is still to be read.
+    Overlap,
+}
+
+impl fmt::Display for CutReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Budget => {
+                "one kernel would be over its budget of operations, arguments, windows or reductions"
+            }
+            Self::Elsewhere => {
+                "it is read at other positions, and computing it again for each would cost too much"
+            }
+            Self::Shapes => "it and its user iterate over different shapes",
+            Self::Spread => "its user needs all of a reduction that is spread over the device",
+            Self::Nesting => "its reductions and its user's are over axes that do not nest",
+            Self::Order => "another kernel has to run between it and its user",
+            Self::Overlap => "it overlaps an input that is still to be read",
+        })
+    }
+}
+
+/// What a device can fuse with profit. A row is what a reduction that feeds later work reduces.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The most instructions to spend again on an element, rather than store it.
+    pub recompute: u32,
+    /// The most elements for one block or cluster, where there are too few rows to fill the device.
+    pub row_elements: u64,
+    /// The number of blocks or clusters that fill the device.
+    pub enough_rows: u64,
+    /// How many rows go together when they are not contiguous in memory.
+    pub strided_rows: u64,
+    /// The widest row for which reductions across rows join in.
+    pub row_with_columns: u64,
+    /// The most elements that a schedule reduces to one value without spreading them.
+    pub short_total: u64,
+}
+
+/// Splits a problem into kernels.
+pub fn partition(problem: &Problem, limits: &Limits) -> Partition {
+    let stages = stages::choose(problem, limits);
+    let fused = fusion::fuse(problem, &stages, limits);
+    let memory = memory::Memory::assign(problem, &stages, &fused.groups);
+    let groups = fused.groups.iter().enumerate();
+    let mut kernels: Vec<_> = groups.map(|(turn, group)| memory.kernel(group, turn)).collect();
+    let reason = |node| fused.refusals.get(&node).copied().unwrap_or(CutReason::Order);
+    let mut cuts: Vec<_> = memory.passed.iter().map(|&node| Cut { node, reason: reason(node) }).collect();
+    for (node, copy) in memory.final_copies() {
+        cuts.push(Cut { node, reason: CutReason::Overlap });
+        kernels.push(copy);
+    }
+    Partition { kernels, cuts }
+}

@@ -1,0 +1,264 @@
+//! Picks the nodes that are computed once. Every other node is computed again by each of its users.
+
+use hotfuse_ir::graph::{Graph, Node, NodeId, Op, element_count};
+use hotfuse_ir::problem::Problem;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{Limits, parts};
+
+/// The nodes that a stage takes before it is cut. It also bounds how deep the indexer recurses.
+const MAX_NODES: u32 = 192;
+/// The arguments that a stage takes before it is cut.
+const MAX_ARGUMENTS: u32 = 32;
+/// The windows and gathers in a stage.
+const MAX_WINDOWS: u32 = 4;
+/// The taps of windows within windows.
+const MAX_NESTED_TAPS: u64 = 64;
+/// The ways in which one node is indexed.
+const MAX_USES: usize = 8;
+/// The reshapes along one path that may each double the size of an index.
+const MAX_RESHAPES: u32 = 4;
+/// One lane walks a window of up to this many taps, or of no more taps than there are windows.
+const FEW_TAPS: u64 = 32;
+/// From this stride on, lanes that each walk a window would read memory too far apart.
+const LONG_STRIDE: u64 = 8;
+/// A tree of up to this many nodes is never worth a cut.
+const TINY: u32 = 6;
+
+/// The stages of a problem.
+pub(super) struct Stages {
+    /// Their roots, in the graph's order.
+    pub roots: Vec<NodeId>,
+    /// For each node, whether its users read it rather than compute it.
+    pub shared: Vec<bool>,
+    /// For each node, whether it reduces over taps, which one lane walks.
+    pub window: Vec<bool>,
+    /// For each node, the number of its [`parts`] if it has any.
+    pub parts: Vec<Option<u64>>,
+}
+
+/// What it takes to compute a node from inputs and reductions, with nothing shared.
+#[derive(Clone, Copy, Default)]
+struct Tree {
+    nodes: u32,
+    cost: u32,
+    after_reduction: bool,
+    /// The axes that are taps, as bits.
+    taps: u64,
+    /// The most of those that one lane should walk. A larger window is reduced like any row.
+    lane_taps: u64,
+}
+
+/// One way in which a stage indexes a node.
+#[derive(Clone, Copy)]
+struct Use {
+    stage: usize,
+    /// Names the views between the stage's root and the node.
+    path: usize,
+    /// How many windows ask for each element.
+    repeats: f32,
+    taps: u64,
+    reshapes: u32,
+    broadcast: bool,
+    /// Whether the node has an element for each tap of a fold.
+    unfolded: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Spent {
+    nodes: u32,
+    arguments: u32,
+    windows: u32,
+}
+
+pub(super) fn choose(problem: &Problem, limits: &Limits) -> Stages {
+    let graph = &problem.graph;
+    let mut is_output = vec![false; graph.ids().len()];
+    let outputs = || problem.outputs.iter().map(|output| output.node).filter(|&node| !graph[node].is_empty());
+    outputs().for_each(|node| is_output[node.index()] = true);
+    let parts = parts::choose(graph, &is_output, limits);
+    let (trees, window) = survey(graph, &is_output, &parts);
+
+    let mut stages = Stages { roots: Vec::new(), shared: vec![false; is_output.len()], window, parts };
+    let mut spent: Vec<Spent> = Vec::new();
+    let mut paths = FxHashMap::default();
+    let mut all_uses: Vec<SmallVec<[Use; 1]>> = vec![SmallVec::new(); is_output.len()];
+    for id in graph.ids().rev() {
+        let (node, tree, window) = (&graph[id], trees[id.index()], stages.window[id.index()]);
+        let mut uses = std::mem::take(&mut all_uses[id.index()]);
+        let cut = if is_output[id.index()] {
+            tree.cost > 0 || tree.nodes > TINY || is_reduction(node, window)
+        } else {
+            !uses.is_empty()
+                && (is_reduction(node, window) || must_cut(graph, id, tree, window, &uses, &spent, limits))
+        };
+        if cut {
+            stages.shared[id.index()] = true;
+            uses.clear();
+        } else if !matches!(node.op, Op::Input(_) | Op::Param(_) | Op::Size(_)) {
+            // It was counted as an argument while it could still be cut.
+            uses.iter().for_each(|user| spent[user.stage].arguments -= 1);
+        }
+        if cut || is_output[id.index()] {
+            let stage = spent.len();
+            uses.push(Use {
+                stage,
+                path: 0,
+                repeats: 1.0,
+                taps: 1,
+                reshapes: 0,
+                broadcast: false,
+                unfolded: false,
+            });
+            spent.push(Spent::default());
+            stages.roots.push(id);
+        }
+        let positions = matches!(node.op, Op::Gather(_)).then(|| node.operands[1]);
+        for user in uses {
+            spent[user.stage].nodes += 1;
+            spent[user.stage].windows += u32::from(window || positions.is_some());
+            for (number, operand) in node.operands.iter().enumerate() {
+                let mut next = user;
+                if !node.op.is_elementwise() && !matches!((&node.op, number), (Op::Gather(_), 1)) {
+                    let (step, fresh) =
+                        ((user.path, &node.op, &node.shape, number, positions), paths.len() + 1);
+                    next =
+                        Use { path: *paths.entry(step).or_insert(fresh), ..through(graph, id, window, user) };
+                }
+                let theirs = &mut all_uses[operand.index()];
+                // Looking only at the latest keeps this linear for a node that has very many users.
+                if !theirs
+                    .iter()
+                    .rev()
+                    .take(4 * MAX_USES)
+                    .any(|seen| (seen.stage, seen.path) == (next.stage, next.path))
+                {
+                    theirs.push(next);
+                    spent[user.stage].arguments += 1;
+                }
+            }
+        }
+    }
+    stages.roots.reverse();
+    stages
+}
+
+fn is_reduction(node: &Node, window: bool) -> bool {
+    matches!(node.op, Op::Reduce(..)) && !window
+}
+
+/// Each node's tree, and whether the node is a window.
+fn survey(graph: &Graph, is_output: &[bool], parts: &[Option<u64>]) -> (Vec<Tree>, Vec<bool>) {
+    let (mut trees, mut windows) = (Vec::<Tree>::new(), Vec::new());
+    for id in graph.ids() {
+        let node = &graph[id];
+        let mut tree = Tree { nodes: 1, ..Tree::default() };
+        for &operand in &node.operands {
+            let inner = trees[operand.index()];
+            let reduction = is_reduction(&graph[operand], windows[operand.index()]);
+            let read = reduction || is_output[operand.index()] && inner.cost > 0;
+            tree.nodes = tree.nodes.saturating_add(if read { 1 } else { inner.nodes });
+            tree.cost = tree.cost.saturating_add(if read { 0 } else { inner.cost });
+            tree.after_reduction |=
+                reduction && parts[operand.index()].is_none() || inner.after_reduction && !read;
+            (tree.taps, tree.lane_taps) = (tree.taps | inner.taps, tree.lane_taps.max(inner.lane_taps));
+        }
+        let window = match &node.op {
+            Op::Reduce(_, axes) if axes.iter().all(|&axis| axis < 64 && tree.taps >> axis & 1 == 1) => {
+                taps_of(graph, id) <= tree.lane_taps
+            }
+            op => matches!(op, Op::Fold(_)),
+        };
+        match &node.op {
+            Op::Apply(op) => tree.cost = tree.cost.saturating_add(op.cost()),
+            Op::Check(_) => {}
+            Op::Unfold(slides) => {
+                tree.taps =
+                    (node.shape.len() - slides.len()..node.shape.len().min(64)).map(|axis| 1 << axis).sum();
+                let windows = slides.iter().fold(1, |count: u64, slide| count.saturating_mul(slide.count));
+                let far_apart =
+                    slides.last().is_some_and(|slide| slide.taps.min(slide.num / slide.den) >= LONG_STRIDE);
+                tree.lane_taps = if far_apart { 0 } else { windows.max(FEW_TAPS) };
+            }
+            op => {
+                let computes = matches!(op, Op::Concat(_) | Op::Fold(_) | Op::Gather(_) | Op::Reduce(..));
+                (tree.taps, tree.cost) = (0, tree.cost.saturating_add(computes.into()));
+            }
+        }
+        trees.push(tree);
+        windows.push(window);
+    }
+    (trees, windows)
+}
+
+/// How many values a window reduces for each element of its result.
+fn taps_of(graph: &Graph, id: NodeId) -> u64 {
+    match &graph[id].op {
+        Op::Fold(slides) => slides.iter().map(|slide| slide.overlap().min(slide.taps)).product(),
+        _ => graph[graph[id].operands[0]].len() / graph[id].len().max(1),
+    }
+}
+
+fn must_cut(
+    graph: &Graph,
+    id: NodeId,
+    tree: Tree,
+    window: bool,
+    uses: &[Use],
+    spent: &[Spent],
+    limits: &Limits,
+) -> bool {
+    let node = &graph[id];
+    let repeats: f32 = uses.iter().map(|user| user.repeats).sum();
+    let takes_axes = window || matches!(node.op, Op::Gather(_));
+    if takes_axes && uses.iter().any(|user| spent[user.stage].windows >= MAX_WINDOWS) {
+        return true;
+    }
+    let nested = |user: &Use| user.taps > 1 && user.taps.saturating_mul(taps_of(graph, id)) > MAX_NESTED_TAPS;
+    if window && (repeats > 1.0 || uses.iter().any(|user| user.broadcast || nested(user))) {
+        return true;
+    }
+    if tree.nodes <= TINY && !tree.after_reduction || matches!(node.op, Op::Broadcast | Op::Unfold(_)) {
+        return false;
+    }
+    let over_budget = |user: &Use| {
+        let Spent { nodes, arguments, .. } = spent[user.stage];
+        let widens = node.operands.len() > 1 && arguments + node.operands.len() as u32 > MAX_ARGUMENTS;
+        nodes >= MAX_NODES || widens || node.op == Op::Reshape && user.reshapes >= MAX_RESHAPES
+    };
+    if tree.nodes > TINY && (uses.len() > MAX_USES || uses.iter().any(over_budget)) {
+        return true;
+    }
+    let unfolded = tree.taps != 0 || uses.iter().any(|user| user.unfolded);
+    // What follows from a reduction and is then broadcast had better go with the reduction.
+    let epilogue = tree.after_reduction && uses.iter().any(|user| user.broadcast);
+    let costly = (repeats - 1.0) * tree.cost as f32 > limits.recompute as f32;
+    node.op.is_elementwise() && !unfolded && (epilogue || costly)
+}
+
+/// How the operands of a node are used, when the node is used like this.
+fn through(graph: &Graph, id: NodeId, window: bool, mut user: Use) -> Use {
+    let node = &graph[id];
+    let source = &graph[node.operands[0]];
+    match &node.op {
+        Op::Broadcast if user.unfolded => {
+            user.repeats *= (node.len() / source.len().max(1)).min(user.taps) as f32;
+            user.unfolded = false;
+        }
+        Op::Broadcast => user.broadcast = true,
+        Op::Unfold(_) => user.repeats *= (element_count(&node.shape) as f32 / source.len() as f32).max(1.0),
+        Op::Gather(axis) => user.repeats /= source.shape[*axis] as f32,
+        Op::Reshape => {
+            let long =
+                |node: &Node| node.shape.iter().copied().filter(|&extent| extent != 1).collect::<Vec<_>>();
+            user.reshapes += u32::from(long(node) != long(source));
+        }
+        op if window => {
+            user.taps = user.taps.saturating_mul(taps_of(graph, id));
+            user.unfolded = matches!(op, Op::Fold(_));
+        }
+        _ => {}
+    }
+    user
+}

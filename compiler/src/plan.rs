@@ -1,0 +1,100 @@
+//! Planning: runs the passes in order, from a problem to its launches.
+
+use std::convert::Infallible;
+
+use hotfuse_ir::kernel::{Buffer, Kernel};
+use hotfuse_ir::launch::{Launch, Slot};
+use hotfuse_ir::loops::Stmt;
+use hotfuse_ir::problem::Problem;
+use hotfuse_ir::schedule::Schedule;
+use hotfuse_ir::target::Target;
+
+use crate::lower::{Extents, lower};
+use crate::partition::{Cut, Partition, partition};
+use crate::schedule;
+
+/// A CPU's loads and ordinary stores take any address, but streaming stores fault unless they are aligned.
+/// Outputs that span fewer bytes than this get none, so that one plan serves them at any address.
+pub const STREAMS_FROM: usize = 2 << 20;
+
+/// The instructions of a block that takes a CPU some milliseconds at the least, and perhaps a hundred.
+const LONG_BLOCK: u64 = 1 << 27;
+
+/// What each pass made of a problem.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The kernels, in the order in which they run.
+    pub kernels: Vec<PlannedKernel>,
+    /// Why values go through memory.
+    pub cuts: Vec<Cut>,
+    /// Which extents the programs have compiled in.
+    pub extents: Extents,
+}
+
+/// A kernel, its schedule, and what the two were lowered to.
+#[derive(Clone, Debug)]
+pub struct PlannedKernel {
+    /// What it computes.
+    pub kernel: Kernel,
+    /// How that is mapped on to the target.
+    pub schedule: Schedule,
+    /// Its own launch, and then those that finish its split reductions.
+    pub launches: Vec<Launch>,
+}
+
+impl Plan {
+    /// Every launch, in order.
+    pub fn launches(&self) -> impl Iterator<Item = &Launch> {
+        self.kernels.iter().flat_map(|planned| &planned.launches)
+    }
+}
+
+/// Plans a problem. The result follows from the arguments alone.
+///
+/// `extents` sees the kernels, and says which of their extents to compile in. `winner` is asked for each kernel's
+/// stored schedule just before that kernel is lowered. Where it has none the rules choose, and its error ends planning.
+pub fn plan<E>(
+    problem: &Problem,
+    target: &Target,
+    extents: impl FnOnce(&[Kernel]) -> Extents,
+    mut winner: impl FnMut(&Kernel) -> Result<Option<Schedule>, E>,
+) -> Result<Plan, E> {
+    let Partition { kernels, cuts } = fuse(problem, target);
+    let extents = extents(&kernels);
+    let planned = kernels.into_iter().map(|kernel| {
+        let schedule = winner(&kernel)?.unwrap_or_else(|| schedule::choose(&kernel, target));
+        Ok(PlannedKernel { launches: launches(&kernel, &schedule, target, extents), kernel, schedule })
+    });
+    Ok(Plan { kernels: planned.collect::<Result<_, E>>()?, cuts, extents })
+}
+
+/// The plan of a function's first call, where no winner is stored.
+pub fn by_rules(problem: &Problem, target: &Target) -> Plan {
+    let Ok(plan) = plan(problem, target, |_| Extents::Inner, |_| Ok::<_, Infallible>(None));
+    plan
+}
+
+/// A problem's kernels, within the limits of a target.
+pub fn fuse(problem: &Problem, target: &Target) -> Partition {
+    tracing::debug_span!("fuse").in_scope(|| partition(problem, &schedule::limits(target)))
+}
+
+/// The launches of a kernel, which rely on no more alignment than a run checks.
+pub fn launches(kernel: &Kernel, chosen: &Schedule, target: &Target, extents: Extents) -> Vec<Launch> {
+    let _span = tracing::debug_span!("lower").entered();
+    let may_stream = |slot: Slot| {
+        let bytes = |buffer: &Buffer| buffer.span.end.abs_diff(buffer.span.start) * buffer.dtype.bytes();
+        let mut own = kernel.buffers.iter().filter(|buffer| buffer.slot == slot);
+        matches!(slot, Slot::Scratch(_)) || own.all(|buffer| bytes(buffer) >= STREAMS_FROM as u64)
+    };
+    let mut launches = lower(kernel, chosen, target, extents);
+    for Launch { program, buffers, work, blocks, .. } in &mut launches {
+        program.stoppable = matches!(target, Target::Cpu(_)) && *work / (*blocks).max(1) > LONG_BLOCK;
+        Stmt::walk(&mut program.body, &mut |stmt| {
+            if let Stmt::Store(store) = stmt {
+                store.streams = store.streams && may_stream(buffers[store.to.buffer]);
+            }
+        });
+    }
+    launches
+}

@@ -1,0 +1,256 @@
+//! Schedules for a CPU. One axis has the vector's lanes, and loops follow memory.
+
+mod tasks;
+mod traffic;
+
+use hotfuse_ir::DType;
+use hotfuse_ir::kernel::{AxisSet, Kernel, Monoid};
+use hotfuse_ir::schedule::{Dim, Keep, Schedule};
+use hotfuse_ir::target::Cpu;
+
+use super::outline::{Outline, power_of_two};
+use crate::partition::Limits;
+use traffic::Hints;
+
+pub(super) const LIMITS: Limits = Limits {
+    recompute: 200,
+    row_elements: 1 << 18,
+    enough_rows: 8,
+    strided_rows: 1024,
+    row_with_columns: 1 << 17,
+    short_total: 1 << 15,
+};
+
+/// The longest row that is taken to stay in the cache, with its costly values.
+const KEPT_ROW: u64 = 1 << 18;
+/// The most vectors of a row that is unrolled whole.
+const UNROLLED_VECTORS: u64 = 8;
+/// The vectors from which a row is so long that a slow end does not matter.
+const LONG_ROW: u64 = 128;
+/// The instructions in a long step, which bound the time to compile it.
+const STEP_WORK: u64 = 2048;
+/// The rows whose short pieces a step takes side by side. Four made channels-last group norms a third faster.
+const INTERLEAVED_ROWS: u64 = 4;
+/// The rows from which that leaves enough tasks.
+const MANY_ROWS: u64 = 64;
+/// The side of a transposed tile: a cache line of f32, which is then used all at once.
+const TRANSPOSED_TILE: u32 = 16;
+
+/// What the tuner may choose in place of the rules.
+#[derive(Clone, Copy, Default)]
+struct Choices {
+    unroll: Option<u32>,
+    hints: Option<Hints>,
+}
+
+/// The axes that have a part of their own in a schedule.
+struct Axes {
+    /// The one with the lanes.
+    vector: usize,
+    /// Those inside it, which are short and are unrolled whole.
+    within: AxisSet,
+    /// The other side of a transposed tile.
+    across: Option<usize>,
+    /// The one just outside it, if that counts rows whose short pieces alternate in memory.
+    interleaved: Option<usize>,
+}
+
+pub(super) fn choose(kernel: &Kernel, host: &Cpu) -> Schedule {
+    schedule(&Outline::of(kernel), host, Choices::default(), true)
+}
+
+pub(super) fn finisher(kernel: &Kernel, host: &Cpu) -> Schedule {
+    schedule(&Outline::of(kernel), host, Choices { unroll: Some(1), hints: None }, false)
+}
+
+pub(super) fn candidates(kernel: &Kernel, host: &Cpu) -> Vec<Schedule> {
+    let outline = Outline::of(kernel);
+    let hints = [true, false]
+        .map(|both| Choices { unroll: None, hints: Some(Hints { stream: both, prefetch: both }) });
+    let unrolls = [1, 2, 4].map(|unroll| Choices { unroll: Some(unroll), hints: None });
+    let all = [Choices::default()].into_iter().chain(hints).chain(unrolls);
+    all.map(|choices| schedule(&outline, host, choices, true)).collect()
+}
+
+fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) -> Schedule {
+    let (kernel, lanes) = (outline.kernel, host.vector_bytes / 4);
+    let Some(inner) = outline.inner() else { return outline.schedule(Vec::new()) };
+    let vector = vector_axis(outline, inner, lanes);
+    let axes = Axes {
+        vector,
+        within: kernel.shared().iter().filter(|&axis| axis > vector).collect(),
+        across: outline.transposed().map(|(axis, _)| axis).filter(|_| vector == inner && !outline.reduces()),
+        interleaved: interleaved_rows(outline, inner, lanes).filter(|_| vector == inner),
+    };
+    let alone =
+        axes.across.into_iter().chain(axes.interleaved).chain([vector]).collect::<AxisSet>() | axes.within;
+
+    let classes = outline.classes.iter().map(|class| class.axes - alone).filter(|axes| !axes.is_empty());
+    let mut dims: Vec<_> = classes.chain(alone.iter().map(AxisSet::only)).map(Dim::serial).collect();
+    for dim in &mut dims {
+        let axis = dim.axes[0];
+        if axes.within.contains(axis) {
+            // Steps past a compiled-in extent cost nothing, and this lets other extents share their code.
+            dim.unroll = kernel.axes[axis].next_multiple_of(if axis == inner { 4 } else { 1 }) as u32;
+        } else if Some(axis) == axes.across {
+            dim.run = TRANSPOSED_TILE;
+        } else if axis == vector {
+            let (run, unroll) = vectors_of_a_step(outline, &axes, lanes);
+            (dim.lanes, dim.run, dim.unroll) = (lanes, run, choices.unroll.unwrap_or(unroll));
+        } else if only_reduces_columns(outline, dim.axis_set(), vector) {
+            dim.unroll = 4;
+        }
+    }
+    lengthen_moments(outline, &mut dims, vector);
+    if let Some(axis) = axes.interleaved {
+        let step: u64 = dims.iter().map(|dim| u64::from(dim.unroll * dim.run)).product();
+        let rows = (affordable_step(outline) / step).min(kernel.axes[axis]).clamp(1, INTERLEAVED_ROWS);
+        dims.iter_mut().filter(|dim| dim.axes[0] == axis).for_each(|dim| dim.unroll = 1 << rows.ilog2());
+    }
+    let in_row = |dim: &Dim| dim.axis_set().meets(kernel.row);
+    let reduced =
+        |dim: &Dim| outline.classes.iter().any(|class| class.reduced && class.axes.meets(dim.axis_set()));
+    dims.sort_by_key(|dim| (in_row(dim), reduced(dim) || dim.lanes > 1, dim.axes.last().copied()));
+
+    let mut schedule = outline.schedule(dims);
+    for axis in (kernel.shared() - alone).iter() {
+        schedule.tiles[axis] = outline.period(axis, 2);
+    }
+    // Two rows of windows at once are two streams, which pays only if they share most of their taps.
+    let mut sliding = outline.overlapping().filter(|&axis| slides_by_one(outline, axis));
+    if let Some(axis) = sliding.rfind(|&axis| !alone.contains(axis) && schedule.tiles[axis] == 1) {
+        schedule.tiles[axis] = 2;
+    }
+    if keeps_row(kernel) {
+        schedule.keep = Keep::Arrays;
+    }
+    tasks::deal(outline, &mut schedule, &axes, may_split);
+    choices.hints.unwrap_or_else(|| Hints::by_size(outline)).add_to(&mut schedule, outline);
+    schedule
+}
+
+/// The innermost axis, unless it is so short that lanes had better go across it.
+fn vector_axis(outline: &Outline, inner: usize, lanes: u32) -> usize {
+    let is_interleaved = interleaved_rows(outline, inner, lanes).is_some();
+    let (axes, lanes) = (&outline.kernel.axes, u64::from(lanes));
+    if is_interleaved && axes[inner] == lanes {
+        // Its lanes are merged only once, at the end of the whole row.
+        return inner;
+    }
+    let reduced = outline.classes.last().is_some_and(|class| class.reduced);
+    let mut inside = 1;
+    for axis in (0..=inner).rev() {
+        let short = if reduced && axis == inner { 2 * lanes } else { lanes };
+        if axes[axis] >= short || axis == 0 || inside * axes[axis] > 2 * lanes {
+            return if axes[axis] > axes[inner] { axis } else { inner };
+        }
+        inside *= axes[axis];
+    }
+    inner
+}
+
+/// The axis next to the innermost, if it counts rows that come in short pieces, as the groups of a channels-last
+/// image do. One such row alone would use only part of each line that it reads.
+fn interleaved_rows(outline: &Outline, inner: usize, lanes: u32) -> Option<usize> {
+    let (kernel, [rows, row]) = (outline.kernel, &outline.classes[..]) else { return None };
+    let axis = inner.checked_sub(1).filter(|&axis| rows.axes.contains(axis))?;
+    let suits = (rows.reduced, row.in_row) == (false, true)
+        && row.reduced
+        && row.axes != AxisSet::only(inner)
+        && kernel.taps.is_empty()
+        && kernel.axes[inner] <= UNROLLED_VECTORS * u64::from(lanes)
+        && rows.len >= MANY_ROWS;
+    suits.then_some(axis)
+}
+
+/// The run and the unrolling of the axis with the lanes.
+fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
+    let (kernel, axis) = (outline.kernel, axes.vector);
+    let period = outline.period(axis, 4);
+    if axes.across.is_some() {
+        return (period, (TRANSPOSED_TILE / lanes).div_ceil(period));
+    }
+    if !axes.within.is_empty() {
+        return (period, 1);
+    }
+    let len = kernel.axes[axis];
+    if !kernel.taps.is_empty() {
+        // In a whole row the masks of its ends are constants, and its stores are in the order of memory.
+        let (steps, taps) =
+            (len.div_ceil((lanes * period).into()), kernel.taps.volume(&kernel.axes) * u64::from(period));
+        let unroll = match steps {
+            _ if steps.saturating_mul(taps) <= 64 => steps,
+            _ if taps <= 16 && steps >= 8 => 2,
+            _ => 1,
+        };
+        return (period, unroll as u32);
+    }
+    let vectors = len.div_ceil(lanes.into());
+    let fills = |step: u64| len.is_multiple_of(step * u64::from(lanes)) || vectors >= LONG_ROW;
+    // Two bf16 values fill a lane without a shuffle.
+    let mut along = outline.heavy.iter().filter(|access| access.at.mentions(axis));
+    let pairs =
+        along.all(|it| kernel.buffers[it.buffer].dtype == DType::BF16 && it.at.stride(axis) == Some(1));
+    let run = if period == 1 && pairs && fills(2) { 2 } else { period };
+    let step = match vectors {
+        // Such a step is long enough with its rows alone.
+        _ if !has_moments_over(kernel, axis) && (0..axis).any(|outer| has_moments_over(kernel, outer)) => 1,
+        ..=UNROLLED_VECTORS => vectors.next_power_of_two() as u32,
+        _ if has_moments_over(kernel, axis) => {
+            let suits = |step: u64| len.is_multiple_of(step * u64::from(lanes)) || vectors >= 16 * step;
+            let longest = longest_step(outline);
+            [32, 16, 8].into_iter().find(|&step| step <= longest && suits(step.into())).unwrap_or(4)
+        }
+        _ if traffic::only_sweeps(outline) && (vectors.is_multiple_of(8) || vectors >= LONG_ROW) => 8,
+        _ => 4,
+    };
+    (run, step.div_ceil(run))
+}
+
+/// The most vectors in a step of moments. It should be long, since merging it into the running state takes
+/// about 40 cycles, but a row that is kept merges nothing.
+fn longest_step(outline: &Outline) -> u32 {
+    let most = if keeps_row(outline.kernel) { UNROLLED_VECTORS } else { STEP_WORK };
+    affordable_step(outline).clamp(4, most) as u32
+}
+
+/// The most vectors in a step that still compiles quickly.
+fn affordable_step(outline: &Outline) -> u64 {
+    STEP_WORK / outline.kernel.work().div_ceil(outline.volume()).max(1)
+}
+
+fn keeps_row(kernel: &Kernel) -> bool {
+    !kernel.row.is_empty() && kernel.row.volume(&kernel.axes) <= KEPT_ROW
+}
+
+/// Where the inner axes give moments only a short step, unrolls the next axis that they are over.
+fn lengthen_moments(outline: &Outline, dims: &mut [Dim], vector: usize) {
+    // Each position of that axis is one more stream from memory.
+    let (kernel, longest) = (outline.kernel, longest_step(outline).min(16));
+    let over = dims.iter_mut().filter(|dim| has_moments_over(kernel, dim.axes[0]));
+    let (outer, inner): (Vec<_>, Vec<_>) = over.partition(|dim| dim.axes[0] < vector);
+    let step: u32 = inner.iter().map(|dim| dim.unroll * dim.run).product();
+    if let Some(dim) = outer.into_iter().last().filter(|_| step < longest / 2) {
+        dim.unroll = power_of_two(dim.axis_set().volume(&kernel.axes), 1 << (longest / step).ilog2());
+    }
+}
+
+fn has_moments_over(kernel: &Kernel, axis: usize) -> bool {
+    kernel.reductions().any(|(_, it)| it.monoid == Monoid::Moments && it.over.contains(axis))
+}
+
+fn slides_by_one(outline: &Outline, axis: usize) -> bool {
+    outline.heavy.iter().any(|access| {
+        let step = access.at.coefficient(axis).abs();
+        access.at.linear().any(|(var, scale)| outline.kernel.taps.contains(var.id) && scale.abs() == step)
+    })
+}
+
+/// Whether running states for each column are all that the kernel writes as it goes down these axes.
+/// Taking several rows at once then saves most of the stores; otherwise it only adds streams.
+fn only_reduces_columns(outline: &Outline, axes: AxisSet, vector: usize) -> bool {
+    let kernel = outline.kernel;
+    outline.reduces_across(axes, AxisSet::only(vector))
+        && kernel.row.is_empty()
+        && !kernel.stores.iter().any(|store| AxisSet::of(&store.at).meets(axes))
+}
