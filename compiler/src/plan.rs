@@ -89,7 +89,7 @@ pub fn launches(kernel: &Kernel, chosen: &Schedule, target: &Target, extents: Ex
     };
     let mut launches = lower(kernel, chosen, target, extents);
     for Launch { program, buffers, work, blocks, .. } in &mut launches {
-        program.stoppable = matches!(target, Target::Cpu(_)) && *work / (*blocks).max(1) > LONG_BLOCK;
+        program.stoppable = target.capabilities().can_stop && *work / (*blocks).max(1) > LONG_BLOCK;
         Stmt::walk(&mut program.body, &mut |stmt| {
             if let Stmt::Store(store) = stmt {
                 store.streams = store.streams && may_stream(buffers[store.to.buffer]);

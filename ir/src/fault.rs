@@ -11,8 +11,8 @@ use crate::{DType, Scalar};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Check {
     format: String,
-    /// Whether a GPU makes the check too. PyTorch's own kernels leave some out there.
-    pub on_gpu: bool,
+    /// Whether every device makes the check. PyTorch's own kernels leave some out on a GPU, and ours do the same.
+    pub is_required: bool,
 }
 
 impl Check {
@@ -26,7 +26,7 @@ impl Check {
         assert!(message.chars().all(|c| matches!(c, ' '..='~') && !"%\"\\".contains(c)), "{message}");
         let format = message.replace("{}", if shown == DType::I64 { INTEGER } else { FLOAT });
         assert!(format.len() <= Self::LONGEST_FORMAT);
-        Self { format, on_gpu: true }
+        Self { format, is_required: true }
     }
 
     /// The message as a format for C's `printf`, which needs no escapes in a string literal.

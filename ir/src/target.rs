@@ -1,5 +1,7 @@
 //! Plain descriptions of devices: all that planning knows about where a kernel will run.
 
+use crate::DType;
+
 /// A device to plan for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
@@ -17,6 +19,113 @@ impl Target {
             Self::Cpu(cpu) => cpu.vector_bytes,
         }
     }
+
+    /// All that the lowering knows of the device.
+    pub const fn capabilities(&self) -> Capabilities {
+        match self {
+            Self::Gpu(_) => Capabilities {
+                lanes: Lanes::Threads,
+                narrowest_index: DType::I32,
+                distribution: Distribution::Cyclic,
+                aligned_access_bytes: Some(Gpu::WIDEST_ACCESS),
+                row_alignment: RowAlignment::Masked,
+                prefetch: Prefetch::Runs,
+                has_predication: true,
+                hides_latency: true,
+                hoists_loads: true,
+                makes_optional_checks: false,
+                has_fault_buffer: true,
+                can_stop: false,
+            },
+            Self::Cpu(cpu) => Capabilities {
+                lanes: Lanes::Vector(cpu.vector_bytes / 4),
+                narrowest_index: DType::I64,
+                distribution: Distribution::Blocked,
+                aligned_access_bytes: None,
+                row_alignment: RowAlignment::Peeled,
+                prefetch: Prefetch::CacheLines,
+                has_predication: false,
+                hides_latency: false,
+                hoists_loads: false,
+                makes_optional_checks: true,
+                has_fault_buffer: false,
+                can_stop: true,
+            },
+        }
+    }
+}
+
+/// What a device can do, and how it likes that done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capabilities {
+    /// What the lanes of a block are.
+    pub lanes: Lanes,
+    /// The type of a program's indices, unless one of them needs an i64.
+    pub narrowest_index: DType,
+    /// How the steps of a dimension are dealt out to blocks.
+    pub distribution: Distribution,
+    /// The widest access, where each lane makes aligned accesses of its own and the hardware coalesces them.
+    /// Otherwise an access is of a vector across the lanes, at any address.
+    pub aligned_access_bytes: Option<u32>,
+    /// How a row is aligned, if its schedule asks for that.
+    pub row_alignment: RowAlignment,
+    /// What is prefetched, if the schedule asks for that.
+    pub prefetch: Prefetch,
+    /// Whether a mask costs next to nothing, so that a body needs no version without masks.
+    pub has_predication: bool,
+    /// Whether other warps run while one waits for a result. If not, the code interleaves independent chains.
+    pub hides_latency: bool,
+    /// Whether there are registers enough to have all of a scope's loads in flight before the first use.
+    pub hoists_loads: bool,
+    /// Whether checks are made that are not [required](crate::fault::Check::is_required).
+    pub makes_optional_checks: bool,
+    /// Whether a program takes a pointer to where it records a fault.
+    pub has_fault_buffer: bool,
+    /// Whether a long block can look for a request to stop.
+    pub can_stop: bool,
+}
+
+/// What the lanes of a block are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lanes {
+    /// SIMT: as many threads as the schedule says, each of which runs the program on scalars.
+    Threads,
+    /// SIMD: one thread, whose vector registers have this many lanes.
+    Vector(u32),
+}
+
+impl Lanes {
+    /// Whether a value that varies across lanes is a vector.
+    pub const fn are_simd(self) -> bool {
+        matches!(self, Self::Vector(_))
+    }
+}
+
+/// How the steps of a dimension are dealt out to blocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Distribution {
+    /// A grid-stride loop: blocks take steps in turn, so that they read neighbouring memory at one time.
+    Cyclic,
+    /// Each block takes consecutive steps, so that it reads one stream.
+    Blocked,
+}
+
+/// How a row that starts at an odd address is aligned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RowAlignment {
+    /// The row starts at its address rounded down to a run, and both its ends are masked.
+    Masked,
+    /// A pass that only stores peels off the elements before the row's first whole cache line.
+    Peeled,
+}
+
+/// What is fetched before it is needed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Prefetch {
+    /// The runs that a lane will load, once a row's first pass is done.
+    Runs,
+    /// Each cache line that a tile will touch, in every step.
+    CacheLines,
 }
 
 /// A CUDA GPU.

@@ -70,7 +70,7 @@ impl Var {
     pub fn checked_divisor(self) -> Self {
         let zero = Self::constant(Scalar::int(DType::I64, 0), &[]);
         let mut check = Check::new(&format!("{}integer division by zero", subject()), DType::I64);
-        check.on_gpu = false;
+        check.is_required = false;
         self.with_check(check, [self.ne(0), zero, zero])
     }
 

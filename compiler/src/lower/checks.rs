@@ -11,7 +11,7 @@ impl Nest<'_> {
     /// Makes the check at one position. `operands` are the registers of [`Checked::operands`].
     pub fn check(&mut self, id: ValueId, checked: &Checked, position: Position, operands: [Reg; 4]) -> Reg {
         let [passed, holds, value, bound] = operands;
-        if self.code.gpu && !checked.check.on_gpu {
+        if !self.code.target.makes_optional_checks && !checked.check.is_required {
             return passed;
         }
         // Other lanes that hold the same element may have read it after an in-place store overwrote it.

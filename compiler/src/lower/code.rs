@@ -3,7 +3,7 @@
 
 use hotfuse_ir::launch::{Arg, Slot};
 use hotfuse_ir::loops::{Array, Buffer, Check, Inst, Program, Reg, Stmt, Type};
-use hotfuse_ir::target::Target;
+use hotfuse_ir::target::Capabilities;
 use hotfuse_ir::{DType, Scalar, ScalarOp, fault, kernel};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -12,7 +12,7 @@ use super::Extents;
 use super::indices::Purpose;
 
 pub(super) struct Code {
-    pub gpu: bool,
+    pub target: Capabilities,
     /// The type of indices.
     pub index: DType,
     pub extents: Extents,
@@ -59,9 +59,9 @@ impl Scope {
 }
 
 impl Code {
-    pub fn new(target: &Target, index: DType, extents: Extents) -> Self {
+    pub fn new(target: Capabilities, index: DType, extents: Extents) -> Self {
         Self {
-            gpu: matches!(target, Target::Gpu(_)),
+            target,
             index,
             extents,
             overflowed: false,
@@ -196,7 +196,7 @@ impl Code {
             checks.push(check.clone());
             checks.len() - 1
         });
-        let record = self.gpu.then(|| self.pointer(Slot::Faults, DType::I64, true));
+        let record = self.target.has_fault_buffer.then(|| self.pointer(Slot::Faults, DType::I64, true));
         let check = Check { number, fails, value, bound, record };
         if !self.scopes.iter().any(|scope| scope.checked.contains(&check)) {
             let depth =
@@ -213,8 +213,7 @@ impl Code {
         }
         let reg = self.register(ty, depth, early && !matches!(inst, Inst::Load(_) | Inst::Gather(_)));
         let scope = &mut self.scopes[depth];
-        // A GPU wants all loads in flight before the first use. A CPU has too few registers for that.
-        let list = if early && self.gpu { &mut scope.early } else { &mut scope.late };
+        let list = if early && self.target.hoists_loads { &mut scope.early } else { &mut scope.late };
         list.push(Stmt::Let(reg, inst.clone()));
         scope.known.insert(inst, reg);
         reg

@@ -7,7 +7,7 @@ use hotfuse_ir::index::{Atom, Index, Mask};
 use hotfuse_ir::kernel::{AxisSet, Buffer, Builder, Kernel, Load, Reduce, Store, Value, ValueId};
 use hotfuse_ir::launch::{SCRATCH_ALIGNMENT, Slot};
 use hotfuse_ir::schedule::Schedule;
-use hotfuse_ir::target::Target;
+use hotfuse_ir::target::Capabilities;
 use rustc_hash::FxHashMap;
 
 use super::space::deal;
@@ -34,13 +34,13 @@ pub(super) struct Partial {
 pub(super) fn split(
     kernel: Kernel,
     schedule: Schedule,
-    target: &Target,
+    target: &Capabilities,
     scratch: &mut u64,
     finishers: &mut Vec<Kernel>,
 ) -> Part {
     let count = |over: AxisSet| -> u64 {
         let dims = (0..schedule.dims.len()).filter(|&dim| schedule.dims[dim].axis_set().meets(over));
-        dims.map(|dim| deal(&kernel, &schedule, dim, matches!(target, Target::Gpu(_))).blocks).product()
+        dims.map(|dim| deal(&kernel, &schedule, dim, target).blocks).product()
     };
     let spread: Vec<_> = kernel.reductions().filter(|(_, reduce)| count(reduce.over) > 1).collect();
 

@@ -165,7 +165,7 @@ impl Code {
         (quotient, remainder)
     }
 
-    /// What one step across a vector's lanes adds to an index: 0 on a GPU, and `None` if it varies.
+    /// What one step across a vector's lanes adds to an index: 0 where lanes are threads, and `None` if it varies.
     pub fn lane_stride(&self, index: &Index) -> Option<i64> {
         self.lane.map_or(Some(0), |(lane, _)| index.stride(lane))
     }

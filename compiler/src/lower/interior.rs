@@ -11,15 +11,16 @@ use super::space::{Position, positions};
 impl Nest<'_> {
     /// Emits `body`, more than once if that pays. `pending` are the reductions that it finishes.
     pub fn with_interior(&mut self, sinks: &[Sink], pending: &[ValueId], body: impl Fn(&mut Self)) {
-        let conditions = if self.code.gpu { self.tails(sinks, pending) } else { self.edges(sinks) };
+        let conditions =
+            if self.code.target.has_predication { self.tails(sinks, pending) } else { self.edges(sinks) };
         let mut versions = vec![conditions];
-        if let Some(divide) = (!self.code.gpu).then(|| self.divide(sinks)).flatten() {
+        if let Some(divide) = (!self.code.target.has_predication).then(|| self.divide(sinks)).flatten() {
             let [inside, outside] = [divide.clone(), divide.negated()].map(|side| self.instances(&side));
             let others =
                 versions.remove(0).into_iter().filter(|it| !inside.contains(it) && !outside.contains(it));
             let others: Vec<_> = others.collect();
             versions = [inside, outside].map(|side| [side, others.clone()].concat()).into();
-        } else if !self.code.gpu {
+        } else if !self.code.target.has_predication {
             // The ends of a window's rows are common, and need none of the tests on other axes.
             let (uniform, varying): (Vec<_>, Vec<_>) =
                 versions[0].iter().cloned().partition(|it| self.is_along_other_axes(it));
@@ -89,8 +90,8 @@ impl Nest<'_> {
         masks.flat_map(|mask| mask.conditions().to_vec()).collect()
     }
 
-    /// A GPU predicates most masks for free. It needs a second version only for a bound that may fall
-    /// within a run, and cannot have one around a barrier.
+    /// With predication, most masks are free. A second version is needed only for a bound that may fall
+    /// within a run, and there can be none around a barrier.
     fn tails(&self, sinks: &[Sink], pending: &[ValueId]) -> Vec<Condition> {
         let run = |dim: usize| i64::from(self.part.schedule.dims[dim].run);
         let cuts_a_run = |condition: &Condition| {
@@ -107,7 +108,7 @@ impl Nest<'_> {
         with_runs.flat_map(|axes| self.overhangs(axes)).filter(cuts_a_run).collect()
     }
 
-    /// A CPU has no predicates, so its interior is free of every mask that it can be.
+    /// Without predication, the interior is free of every mask that it can be.
     fn edges(&self, sinks: &[Sink]) -> Vec<Condition> {
         let reached = self.reachable(sinks);
         let masks = reached.iter().filter_map(|&id| match &self.kernel[id].value {

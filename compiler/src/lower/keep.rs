@@ -80,8 +80,7 @@ impl Nest<'_> {
 
     /// Where a value's position goes in its array, and the array's length.
     fn entry(&mut self, id: ValueId, position: Position) -> (Reg, u64) {
-        let (trip, trips) =
-            self.space.trip(self.space.loops_of(self.axes_of(id)) & self.row_loops(), self.code.gpu);
+        let (trip, trips) = self.space.trip(self.space.loops_of(self.axes_of(id)) & self.row_loops());
         let tile = positions(&self.space.digits(self.axes_of(id)));
         let slot = tile.iter().position(|&other| other == position).unwrap_or(0);
         (self.code.index(&(trip * tile.len() as i64 + slot as i64)), trips * tile.len() as u64)

@@ -4,6 +4,7 @@
 
 use hotfuse_ir::index::{Condition, Index, Mask};
 use hotfuse_ir::kernel::{AxisSet, Store, ValueId};
+use hotfuse_ir::target::RowAlignment;
 
 use super::nest::{Nest, Sink};
 use super::space::Stretch;
@@ -26,7 +27,7 @@ impl Nest<'_> {
             .dims
             .iter()
             .position(|dim| dim.lanes > 1)
-            .filter(|_| schedule.align && !self.code.gpu)?;
+            .filter(|_| schedule.align && self.code.target.row_alignment == RowAlignment::Peeled)?;
         let (dim, axis) = (&schedule.dims[number], schedule.dims[number].axes[0]);
         let (own, loops) = (AxisSet::only(axis), self.space.loops_of(kernel.shared()));
         if dim.grid > 1 || loops.iter().next_back() != Some(number) {

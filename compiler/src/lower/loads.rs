@@ -1,14 +1,13 @@
 //! Covers the positions of a tile with as few loads as it can.
 //!
-//! A GPU's thread loads aligned runs of up to 16 bytes. A CPU loads a vector across its lanes, and where
-//! those are not adjacent in memory, a short run for each lane, which the emitter transposes.
+//! Where the hardware coalesces accesses, each lane loads aligned runs of its own. Otherwise a load is of a vector
+//! across the lanes, and if those are not adjacent in memory, of a short run for each, which the emitter transposes.
 
 use std::collections::BTreeMap;
 
 use hotfuse_ir::index::{Condition, Index, Mask};
 use hotfuse_ir::kernel::{self, Buffer, ValueId};
 use hotfuse_ir::loops::{Gather, Inst, Load, Reg, Type};
-use hotfuse_ir::target::Gpu;
 use hotfuse_ir::{Scalar, ScalarOp};
 use rustc_hash::FxHashMap;
 
@@ -74,12 +73,11 @@ impl Runs {
 }
 
 /// The longest aligned run that an element lies in, and its place there.
-pub(super) fn aligned_run(buffer: &Buffer, at: &Index) -> (i64, i64) {
+pub(super) fn aligned_run(buffer: &Buffer, at: &Index, widest: u32) -> (i64, i64) {
     let address = at.clone() + buffer.misalignment;
-    let lens =
-        std::iter::successors(Some(i64::from(Gpu::WIDEST_ACCESS) / buffer.dtype.bytes() as i64), |len| {
-            (*len > 1).then_some(len / 2)
-        });
+    let lens = std::iter::successors(Some(i64::from(widest) / buffer.dtype.bytes() as i64), |len| {
+        (*len > 1).then_some(len / 2)
+    });
     lens.into_iter().find_map(|len| Some((len, address.residue(len)?))).unwrap_or((1, 0))
 }
 
@@ -207,22 +205,22 @@ impl Nest<'_> {
                 });
             }
         }
-        let mut runs = Runs::default();
+        let (mut runs, widest) = (Runs::default(), self.code.target.aligned_access_bytes);
         for (line, mut elements) in lines {
             elements.sort_by_key(|element| element.offset);
             let stride = self.code.lane_stride(&line).unwrap_or(0);
             let mut taken = 0;
             while taken < elements.len() {
                 if let Some(vector) =
-                    unaligned_vector(buffer, &line, &elements[taken..]).filter(|_| self.code.gpu)
+                    widest.and_then(|widest| unaligned_vector(buffer, &line, &elements[taken..], widest))
                 {
                     runs.add_shifted(buffer, &line, vector);
                     taken += vector.len();
                     continue;
                 }
-                let (start, len) = match self.code.gpu {
-                    true => shortest_aligned_run(buffer, &line, &elements[taken..]),
-                    false => run_between_lanes(stride, &elements, taken),
+                let (start, len) = match widest {
+                    Some(widest) => shortest_aligned_run(buffer, &line, &elements[taken..], widest),
+                    None => run_between_lanes(stride, &elements, taken),
                 };
                 let within = |element: &&Element| (start..start + len).contains(&element.offset);
                 let members: Vec<_> = elements.iter().filter(within).collect();
@@ -255,7 +253,7 @@ impl Nest<'_> {
             self.is_bounded_at_launch(condition) && !when.implies(&condition.clone().into())
         });
         let aligned = |end: i64| {
-            self.code.gpu
+            self.code.target.aligned_access_bytes.is_some()
                 && (end + buffer.misalignment) % len == 0
                 && members.iter().any(|member| exists(&member))
         };
@@ -274,16 +272,21 @@ impl Nest<'_> {
 
 /// The first elements, if they are as many in a row as a vector of half types or bytes has, and nothing is
 /// known of their alignment. Wider elements are few enough to load one by one.
-fn unaligned_vector<'a>(buffer: &Buffer, line: &Index, elements: &'a [Element]) -> Option<&'a [Element]> {
-    let vector = elements.get(..(u64::from(Gpu::WIDEST_ACCESS) / buffer.dtype.bytes()) as usize)?;
+fn unaligned_vector<'a>(
+    buffer: &Buffer,
+    line: &Index,
+    elements: &'a [Element],
+    widest: u32,
+) -> Option<&'a [Element]> {
+    let vector = elements.get(..(u64::from(widest) / buffer.dtype.bytes()) as usize)?;
     let in_a_row = vector.windows(2).all(|pair| pair[0].offset + 1 == pair[1].offset);
-    (in_a_row && buffer.dtype.bytes() <= 2 && aligned_run(buffer, line).0 == 1).then_some(vector)
+    (in_a_row && buffer.dtype.bytes() <= 2 && aligned_run(buffer, line, widest).0 == 1).then_some(vector)
 }
 
 /// The start and length of the shortest aligned run that holds as many of the first elements as one can.
-fn shortest_aligned_run(buffer: &Buffer, line: &Index, elements: &[Element]) -> (i64, i64) {
+fn shortest_aligned_run(buffer: &Buffer, line: &Index, elements: &[Element], widest: u32) -> (i64, i64) {
     let first = elements[0].offset;
-    let (mut len, place) = aligned_run(buffer, &(line.clone() + first));
+    let (mut len, place) = aligned_run(buffer, &(line.clone() + first), widest);
     let mut start = first - place;
     let last = elements
         .iter()
@@ -322,8 +325,8 @@ fn emit(code: &mut Code, buffer: &Buffer, run: &Run, floor: usize) -> Reg {
     let number = code.buffer(buffer);
     let from = code.address(number, &run.at, run.stride, run.len);
     let clip = run.clip.contains(&true).then(|| {
-        // A CPU saves the test of a bound that is as far away as can be.
-        let [before, past] = run.clip.map(|side| side || code.gpu);
+        // A bound that is as far away as can be is not tested, which pays where a test is a branch.
+        let [before, past] = run.clip.map(|side| side || code.target.has_predication);
         let start = match (before, buffer.span.start) {
             (false, _) => code.index_constant(i64::MIN),
             (true, 0) => code.index_constant(0),

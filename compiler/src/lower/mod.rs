@@ -29,7 +29,7 @@ use hotfuse_ir::DType;
 use hotfuse_ir::kernel::{AxisSet, Kernel, Value};
 use hotfuse_ir::launch::Launch;
 use hotfuse_ir::schedule::Schedule;
-use hotfuse_ir::target::Target;
+use hotfuse_ir::target::{Capabilities, Lanes, Target};
 
 use crate::schedule;
 use code::Code;
@@ -47,18 +47,19 @@ pub enum Extents {
 
 /// The launches that run a kernel: its own, and a finishing one if a reduction is spread over the grid.
 pub fn lower(kernel: &Kernel, schedule: &Schedule, target: &Target, extents: Extents) -> Vec<Launch> {
-    let mut launches = Vec::new();
+    let (capabilities, mut launches) = (target.capabilities(), Vec::new());
     let mut round = vec![(kernel.clone(), schedule.clone())];
     let mut scratch = kernel.free_scratch;
     while !round.is_empty() {
         let mut finishers = Vec::new();
-        let split =
-            |(kernel, schedule)| finisher::split(kernel, schedule, target, &mut scratch, &mut finishers);
+        let split = |(kernel, schedule)| {
+            finisher::split(kernel, schedule, &capabilities, &mut scratch, &mut finishers)
+        };
         let parts: Vec<Part> = round.into_iter().map(split).collect();
         let alike = |a: &Part, b: &Part| {
             a.schedule.lanes() == b.schedule.lanes() && a.schedule.cluster() == 1 && b.schedule.cluster() == 1
         };
-        launches.extend(parts.chunk_by(alike).map(|parts| launch(parts, target, extents, scratch)));
+        launches.extend(parts.chunk_by(alike).map(|parts| launch(parts, capabilities, extents, scratch)));
         round = finishers
             .into_iter()
             .map(|kernel| (schedule::finisher(&kernel, target), kernel))
@@ -69,22 +70,20 @@ pub fn lower(kernel: &Kernel, schedule: &Schedule, target: &Target, extents: Ext
 }
 
 /// One launch whose blocks are those of each part in turn.
-fn launch(parts: &[Part], target: &Target, extents: Extents, scratch_bytes: u64) -> Launch {
+fn launch(parts: &[Part], target: Capabilities, extents: Extents, scratch_bytes: u64) -> Launch {
     let attempt = |index: DType| {
         let mut code = Code::new(target, index, extents);
         let blocks = emit(&mut code, parts, 0);
         (code, blocks)
     };
-    let (code, blocks) = match target {
-        Target::Gpu(_) => Some(attempt(DType::I32)).filter(|(code, _)| !code.overflowed),
-        Target::Cpu(_) => None,
-    }
-    .unwrap_or_else(|| attempt(DType::I64));
+    let (code, blocks) = Some(attempt(target.narrowest_index))
+        .filter(|(code, _)| !code.overflowed)
+        .unwrap_or_else(|| attempt(DType::I64));
 
     let schedule = &parts[0].schedule;
-    let lanes = match target {
-        Target::Gpu(_) => schedule.lanes(),
-        Target::Cpu(cpu) => cpu.vector_bytes / 4,
+    let lanes = match target.lanes {
+        Lanes::Threads => schedule.lanes(),
+        Lanes::Vector(lanes) => lanes,
     };
     let (mut program, buffers, mut args) = code.finish(lanes, schedule.cluster());
     prune::prune(&mut program, &mut args);
@@ -105,7 +104,7 @@ fn launch(parts: &[Part], target: &Target, extents: Extents, scratch_bytes: u64)
 /// Emits the parts whose blocks start at `first`, and returns where they end.
 fn emit(code: &mut Code, parts: &[Part], first: u64) -> u64 {
     let [part, rest @ ..] = parts else { return first };
-    let end = first.saturating_add(space::blocks(&part.kernel, &part.schedule, code.gpu));
+    let end = first.saturating_add(space::blocks(&part.kernel, &part.schedule, &code.target));
     if rest.is_empty() {
         Nest::emit(code, part, first);
         return end;

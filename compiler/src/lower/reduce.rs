@@ -6,6 +6,7 @@ use hotfuse_ir::graph::Precision;
 use hotfuse_ir::kernel::{AxisSet, Monoid, Reduce, ValueId};
 use hotfuse_ir::loops::{Combine, Inst, Reg, Stmt, Type};
 use hotfuse_ir::schedule::Keep;
+use hotfuse_ir::target::Distribution;
 use hotfuse_ir::{Scalar, ScalarOp};
 
 use super::moments::RESIDUE;
@@ -73,7 +74,8 @@ impl<'a> Nest<'a> {
 
     /// Whether what varies over these axes is a vector.
     pub fn has_vector_lanes(&self, axes: AxisSet) -> bool {
-        !self.code.gpu && self.space.dims_of(axes).iter().any(|dim| self.space.dims[dim].lane_bits != 0)
+        self.code.target.lanes.are_simd()
+            && self.space.dims_of(axes).iter().any(|dim| self.space.dims[dim].lane_bits != 0)
     }
 
     pub fn accumulator(&self, id: ValueId) -> Option<&Accumulator> {
@@ -100,8 +102,7 @@ impl<'a> Nest<'a> {
         start.truncate(RESIDUE);
         let sums = matches!(reduce.monoid, Monoid::Plain(ScalarOp::Add) | Monoid::Moments)
             && start[0].dtype().is_float();
-        if sums && (reduce.precision == Precision::Full || self.space.trip(loops, self.code.gpu).1 > LONG_SUM)
-        {
+        if sums && (reduce.precision == Precision::Full || self.space.trip(loops).1 > LONG_SUM) {
             // The unit of moments is no sum.
             start.extend_from_within(..start.len().min(3));
         }
@@ -113,7 +114,7 @@ impl<'a> Nest<'a> {
             let mut variable = |&first: &Reg| self.code.declare(first);
             Accumulator::Variables((0..tile).map(|_| start.iter().map(&mut variable).collect()).collect())
         } else {
-            let len = self.space.trip(self.inner_loops(id), self.code.gpu).1 * tile as u64;
+            let len = self.space.trip(self.inner_loops(id)).1 * tile as u64;
             let range =
                 [self.code.index_constant(0), self.code.index_arg(len as i64), self.code.index_constant(1)];
             let index = self.code.open_loop();
@@ -173,7 +174,8 @@ impl<'a> Nest<'a> {
         let (reduce, schedule) = (self.reduction(id), &self.part.schedule);
         // Tasks get a loop for extents that are passed at launch, which must not change the order of a sum.
         let is_whole = |dim: usize| {
-            self.space.dims[dim].deal.steps == 1 && (self.code.gpu || schedule.dims[dim].grid == 1)
+            self.space.dims[dim].deal.steps == 1
+                && (self.code.target.distribution == Distribution::Cyclic || schedule.dims[dim].grid == 1)
         };
         (reduce.monoid, reduce.of.len()) == (Monoid::Moments, 1)
             && self.space.dims_of(reduce.over).iter().all(is_whole)
@@ -188,7 +190,7 @@ impl<'a> Nest<'a> {
     }
 
     fn slot(&mut self, id: ValueId, slot: usize, slots: usize) -> Reg {
-        let trip = self.space.trip(self.inner_loops(id), self.code.gpu).0;
+        let trip = self.space.trip(self.inner_loops(id)).0;
         self.code.index(&(trip * slots as i64 + slot as i64))
     }
 
@@ -242,8 +244,8 @@ impl<'a> Nest<'a> {
             }
         }
         let unmerged: Vec<_> = levels.into_iter().filter_map(|mut levels| levels.pop()).collect();
-        // A GPU has other warps to run meanwhile, and was a fifth slower on narrow norms with rounds in common.
-        let together = if self.code.gpu { 1 } else { INTERLEAVE };
+        // Where other warps hide latency, interleaving these made narrow norms a fifth slower.
+        let together = if self.code.target.hides_latency { 1 } else { INTERLEAVE };
         let mut states: Vec<_> =
             unmerged.chunks(together).flat_map(|groups| self.code.merge(reduce.monoid, groups)).collect();
         // A half type does not show the residue of a mean.
@@ -364,7 +366,7 @@ impl<'a> Nest<'a> {
                 let lanes = Scalar::int(dtype, i64::from(blocks) << lane_bits.count_ones());
                 return self.code.constant(ScalarOp::Mul.eval(&[each, lanes]));
             }
-            let value = (op, self.code.widened(reg, !self.code.gpu));
+            let value = (op, self.code.widened(reg, self.code.target.lanes.are_simd()));
             let place = combine.values.iter().position(|&other| other == value).unwrap_or_else(|| {
                 combine.values.push(value);
                 combine.results.push(self.code.fresh(Type { dtype, vector: false }));

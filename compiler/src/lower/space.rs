@@ -10,6 +10,7 @@ use hotfuse_ir::index::{Atom, Condition, Index, Mask, gcd};
 use hotfuse_ir::kernel::{AxisSet, Kernel};
 use hotfuse_ir::loops::{Inst, Reg, Type};
 use hotfuse_ir::schedule::{Dim, Schedule};
+use hotfuse_ir::target::{Capabilities, Distribution, Lanes, RowAlignment};
 use rustc_hash::FxHashMap;
 
 use super::Extents;
@@ -52,24 +53,30 @@ pub(super) struct Deal {
     pub trips: u64,
 }
 
-pub(super) fn deal(kernel: &Kernel, schedule: &Schedule, number: usize, gpu: bool) -> Deal {
+pub(super) fn deal(kernel: &Kernel, schedule: &Schedule, number: usize, target: &Capabilities) -> Deal {
     let dim = &schedule.dims[number];
-    let slack = row_start(kernel, schedule, gpu)
+    let slack = row_start(kernel, schedule, target)
         .filter(|start| start.0 == number)
         .map_or(0, |(_, start)| start.div_mod(dim.run.into()).1.range().1 as u64);
     let steps = (schedule.len(kernel, dim) + slack).div_ceil(dim.reach());
     let trips = steps.div_ceil(dim.grid);
-    Deal { steps, trips, blocks: if gpu { dim.grid.min(steps) } else { steps.div_ceil(trips) } }
+    let blocks = match target.distribution {
+        Distribution::Cyclic => dim.grid.min(steps),
+        Distribution::Blocked => steps.div_ceil(trips),
+    };
+    Deal { steps, blocks, trips }
 }
 
-pub(super) fn blocks(kernel: &Kernel, schedule: &Schedule, gpu: bool) -> u64 {
-    let each = (0..schedule.dims.len()).map(|dim| deal(kernel, schedule, dim, gpu).blocks);
+pub(super) fn blocks(kernel: &Kernel, schedule: &Schedule, target: &Capabilities) -> u64 {
+    let each = (0..schedule.dims.len()).map(|dim| deal(kernel, schedule, dim, target).blocks);
     each.fold(schedule.cluster().into(), u64::saturating_mul)
 }
 
-/// For a GPU's aligned rows: their dimension, and where each starts in the buffer that moves most.
-fn row_start(kernel: &Kernel, schedule: &Schedule, gpu: bool) -> Option<(usize, Index)> {
-    let number = schedule.innermost(kernel).filter(|_| schedule.align && gpu)?;
+/// For rows that are aligned by masks: their dimension, and where each starts in the buffer that moves most.
+fn row_start(kernel: &Kernel, schedule: &Schedule, target: &Capabilities) -> Option<(usize, Index)> {
+    let number = schedule
+        .innermost(kernel)
+        .filter(|_| schedule.align && target.row_alignment == RowAlignment::Masked)?;
     let axes = schedule.dims[number].axis_set();
     let inner = axes.iter().next_back()?;
     let contiguous = kernel.accesses().filter(|access| access.at.stride(inner) == Some(1));
@@ -115,6 +122,7 @@ pub(super) enum Stretch {
 pub(super) struct Space<'a> {
     kernel: &'a Kernel,
     schedule: &'a Schedule,
+    distribution: Distribution,
     pub dims: Vec<Dimension>,
     tiles: Vec<Digit>,
     /// For each axis, its extent if a tile may reach past it.
@@ -138,10 +146,11 @@ impl<'a> Space<'a> {
         };
         code.lane = None;
         let tiles = schedule.tiles.iter().map(|&tile| digit(tile)).collect();
-        let row_start = row_start(kernel, schedule, code.gpu);
+        let row_start = row_start(kernel, schedule, &code.target);
         let mut space = Self {
             kernel,
             schedule,
+            distribution: code.target.distribution,
             dims: Vec::new(),
             tiles,
             ends: Vec::new(),
@@ -151,7 +160,7 @@ impl<'a> Space<'a> {
             points: RefCell::default(),
         };
         for (number, dim) in schedule.dims.iter().enumerate() {
-            let deal = deal(kernel, schedule, number, code.gpu);
+            let deal = deal(kernel, schedule, number, &code.target);
             let unrolled = deal.steps == 1 && dim.lanes * dim.cluster == 1 && dim.grid == 1;
             let outermost = dim.axes[0] == 0 && !unrolled;
             let passed = !dim.axis_set().meets(kernel.taps) && (outermost || code.extents == Extents::None);
@@ -233,7 +242,7 @@ impl<'a> Space<'a> {
         for &number in order.iter().filter(|&&number| self.schedule.dims[number].lanes > 1) {
             let mine = self.schedule.dims[number].lanes;
             self.dims[number].lane_bits = (mine - 1) * below;
-            self.dims[number].lane = if code.gpu {
+            self.dims[number].lane = if code.target.lanes == Lanes::Threads {
                 let thread = code.pure(Inst::Lane, Type { dtype: code.index, vector: false }, 0);
                 let above =
                     if below > 1 { code.divide(thread, lanes.into(), below.into(), false).0 } else { thread };
@@ -282,8 +291,7 @@ impl<'a> Space<'a> {
         }
     }
 
-    /// Runs `body` in the loop over a dimension's steps. A GPU's blocks take turns, so that they read
-    /// neighbouring memory at one time. A CPU's each take a stretch.
+    /// Opens the loop over this block's steps of a dimension, and returns its counter and its range.
     pub fn open_loop(&self, code: &mut Code, number: usize) -> (Reg, [Reg; 3]) {
         let dim = &self.dims[number];
         let shared = dim.block.as_constant().is_none();
@@ -302,7 +310,7 @@ impl<'a> Space<'a> {
         let one = code.index_constant(1);
         let range = if !shared {
             [block, steps, one]
-        } else if code.gpu {
+        } else if self.distribution == Distribution::Cyclic {
             code.check_range((0, (dim.deal.steps + dim.deal.blocks) as i64));
             [block, steps, count(code, dim.deal.blocks)]
         } else {
@@ -330,10 +338,10 @@ impl<'a> Space<'a> {
     }
 
     /// Numbers the trips of some open loops within this block, and counts them.
-    pub fn trip(&self, loops: AxisSet, gpu: bool) -> (Index, u64) {
+    pub fn trip(&self, loops: AxisSet) -> (Index, u64) {
         loops.iter().map(|number| &self.dims[number]).fold((0.into(), 1), |(outer, count), dim| {
             let Deal { blocks, trips, .. } = dim.deal;
-            let trip = if gpu {
+            let trip = if self.distribution == Distribution::Cyclic {
                 dim.step.div_mod(blocks as i64).0
             } else {
                 dim.step.clone() - dim.block.clone() * trips as i64

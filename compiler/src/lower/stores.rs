@@ -6,6 +6,7 @@ use hotfuse_ir::ScalarOp;
 use hotfuse_ir::index::{Condition, Index, Mask};
 use hotfuse_ir::kernel::{AxisSet, ValueId};
 use hotfuse_ir::loops::{Reg, Stmt, Store};
+use hotfuse_ir::target::Lanes;
 
 use super::loads::aligned_run;
 use super::nest::{Nest, Sink};
@@ -76,7 +77,7 @@ impl<'a> Nest<'a> {
                 (dim.axes - own).iter().for_each(|axis| at_first(&point.coords[axis]));
                 continue;
             }
-            if self.code.gpu {
+            if self.code.target.lanes == Lanes::Threads {
                 at_first(&dim.lane);
                 at_first(&dim.rank);
             }
@@ -107,18 +108,20 @@ impl<'a> Nest<'a> {
         }
         let mut runs = Vec::new();
         while let Some((at, alone)) = elements.pop_first() {
-            let longest = match self.code.lane_stride(&at) {
-                _ if self.code.gpu => {
-                    let (len, place) = aligned_run(buffer, &at);
+            let longest = match (self.code.target.aligned_access_bytes, self.code.lane_stride(&at)) {
+                (Some(widest), _) => {
+                    let (len, place) = aligned_run(buffer, &at, widest);
                     if place == 0 { len } else { 1 << place.trailing_zeros() }
                 }
-                Some(stride) if stride.abs() > 1 => 4,
+                (None, Some(stride)) if stride.abs() > 1 => 4,
                 _ => 1,
             };
             let follows = |step: &i64| {
                 let next = elements.get(&(at.clone() + *step));
                 next.is_some_and(|next| {
-                    next.len() == 1 && alone.len() == 1 && (self.code.gpu || next[0].1 == alone[0].1)
+                    next.len() == 1
+                        && alone.len() == 1
+                        && (self.code.target.has_predication || next[0].1 == alone[0].1)
                 })
             };
             let len = 1 << (1 + (1..longest).take_while(follows).count()).ilog2();

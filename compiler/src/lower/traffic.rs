@@ -8,6 +8,7 @@ use hotfuse_ir::index::{Index, Mask};
 use hotfuse_ir::kernel::AxisSet;
 use hotfuse_ir::loops::{Address, Stmt};
 use hotfuse_ir::schedule::{Ahead, Dim};
+use hotfuse_ir::target::Prefetch;
 
 use super::indices::Purpose;
 use super::nest::{Nest, Sink};
@@ -68,10 +69,12 @@ impl<'a> Nest<'a> {
         loads.chain(stores).filter(|fetch| ahead.buffers.contains(&fetch.buffer)).collect()
     }
 
-    /// On a CPU: asks for what the tile will touch further on, if these sinks are the place for that.
+    /// Asks for the cache lines that the tile will touch further on, if these sinks are the place for that.
     pub fn prefetch(&mut self, sinks: &[Sink]) {
         let (kernel, Some(ahead)) = (self.kernel, &self.part.schedule.ahead) else { return };
-        if self.code.gpu || !sinks.iter().any(|&sink| kernel.shared().is_within(self.sink_axes(sink))) {
+        if self.code.target.prefetch != Prefetch::CacheLines
+            || !sinks.iter().any(|&sink| kernel.shared().is_within(self.sink_axes(sink)))
+        {
             return;
         }
         let mut rows: BTreeMap<(usize, Index), BTreeSet<i64>> = BTreeMap::new();
@@ -110,12 +113,13 @@ impl<'a> Nest<'a> {
         LINE_BYTES / self.kernel.buffers[buffer].dtype.bytes() as i64
     }
 
-    /// On a GPU, after a row's first pass: asks for the runs that this thread will load further on.
+    /// After a row's first pass: asks for the runs that this thread will load further on.
     pub fn prefetch_runs(&mut self) {
         let (kernel, Some(ahead)) = (self.kernel, &self.part.schedule.ahead) else { return };
         for (id, load) in kernel.loads().filter(|(_, load)| ahead.buffers.contains(&load.buffer)) {
             let axes = self.axes_of(id);
-            if !self.code.gpu || !self.space.loops_of(axes).is_within(self.open) {
+            if self.code.target.prefetch != Prefetch::Runs || !self.space.loops_of(axes).is_within(self.open)
+            {
                 continue;
             }
             let buffer = &kernel.buffers[load.buffer];
