@@ -8,6 +8,9 @@
 #![forbid(unsafe_code)]
 
 mod canonical;
+mod code;
+mod combiner;
+mod cost;
 pub mod lower;
 pub mod partition;
 pub mod plan;

@@ -1,12 +1,13 @@
 //! Carries a row's values from one pass to the next.
 
-use hotfuse_ir::kernel::{AxisSet, GATHER_COST, Value, ValueId};
+use hotfuse_ir::kernel::{AxisSet, Value, ValueId};
 use hotfuse_ir::loops::{Inst, Reg, Stmt, Type};
 use hotfuse_ir::schedule::Keep;
 use rustc_hash::FxHashMap;
 
 use super::nest::Nest;
 use super::space::{Position, positions};
+use crate::cost::GATHER_COST;
 
 /// The cost from which a store and a load beat computing a value again.
 const WORTH_KEEPING: u32 = 10;

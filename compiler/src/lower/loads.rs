@@ -11,10 +11,9 @@ use hotfuse_ir::loops::{Gather, Inst, Load, Reg, Type};
 use hotfuse_ir::{Scalar, ScalarOp};
 use rustc_hash::FxHashMap;
 
-use super::code::Code;
-use super::indices::Purpose;
 use super::nest::Nest;
 use super::space::{Position, positions};
+use crate::code::{Code, Purpose};
 
 /// The distance from which the lanes of a CPU's vector may compete for a set of its first cache.
 const FAR_BYTES: i64 = 1024;

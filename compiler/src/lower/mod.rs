@@ -7,15 +7,11 @@
 //! All write through [`code`] and [`indices`], which share and hoist, and [`prune`] drops what is unused.
 
 mod checks;
-mod code;
 mod finisher;
-mod indices;
 mod interior;
 mod keep;
 mod lines;
 mod loads;
-mod moments;
-mod monoid;
 mod nest;
 mod prune;
 mod reduce;
@@ -31,19 +27,11 @@ use hotfuse_ir::launch::Launch;
 use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::{Capabilities, Lanes, Target};
 
-use crate::schedule;
-use code::Code;
+use crate::code::Code;
+pub use crate::code::Extents;
+use crate::{cost, schedule};
 use finisher::Part;
 use nest::Nest;
-
-/// Which extents are compiled in. Either way the same operations are done in the same order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Extents {
-    /// All but the outermost, so that a new batch size needs no new code.
-    Inner,
-    /// None, for a program that meets many inner extents.
-    None,
-}
 
 /// The launches that run a kernel: its own, and a finishing one if a reduction is spread over the grid.
 pub fn lower(kernel: &Kernel, schedule: &Schedule, target: &Target, extents: Extents) -> Vec<Launch> {
@@ -96,7 +84,7 @@ fn launch(parts: &[Part], target: Capabilities, extents: Extents, scratch_bytes:
         scratch_bytes,
         bytes_read: traffic(false),
         bytes_written: traffic(true),
-        work: parts.iter().map(|part| part.kernel.work()).fold(0, u64::saturating_add),
+        work: parts.iter().map(|part| cost::work(&part.kernel)).fold(0, u64::saturating_add),
         schedule: parts.iter().map(|part| part.schedule.to_string()).collect::<Vec<_>>().join(" | "),
     }
 }

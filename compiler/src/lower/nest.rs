@@ -5,14 +5,14 @@ use hotfuse_ir::kernel::{AxisSet, Kernel, ValueId};
 use hotfuse_ir::loops::Reg;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::code::Code;
 use super::finisher::Part;
 use super::keep::Keeping;
 use super::lines::Lines;
 use super::loads::Runs;
-use super::monoid::State;
 use super::reduce::Accumulator;
 use super::space::{Position, Space};
+use crate::code::Code;
+use crate::combiner::State;
 
 /// The lowering of one kernel.
 pub(super) struct Nest<'a> {

@@ -3,18 +3,17 @@
 use std::collections::BTreeMap;
 
 use hotfuse_ir::graph::Precision;
-use hotfuse_ir::kernel::{AxisSet, Monoid, Reduce, ValueId};
+use hotfuse_ir::kernel::{AxisSet, Reduce, ValueId};
 use hotfuse_ir::loops::{Combine, Inst, Reg, Stmt, Type};
 use hotfuse_ir::schedule::Keep;
 use hotfuse_ir::target::Distribution;
 use hotfuse_ir::{Scalar, ScalarOp};
 
-use super::moments::RESIDUE;
-use super::monoid::{State, Terms};
 use super::nest::Nest;
 use super::rounds::Round;
 use super::space::{Position, positions};
 use super::values::INTERLEAVE;
+use crate::combiner::{self, Combiner, State, Terms};
 
 /// The steps after which even a sum for a half type keeps its rounding errors.
 const LONG_SUM: u64 = 2048;
@@ -29,7 +28,7 @@ pub(super) enum Accumulator {
     Variables(Vec<Vec<Reg>>),
     /// Its result varies over loops inside its own. There is an array for each component.
     Arrays(Vec<(usize, Type)>),
-    /// It is moments with a pass for each round.
+    /// It has a pass for each round.
     Rounds(Vec<Round>),
 }
 
@@ -37,15 +36,24 @@ pub(super) enum Accumulator {
 struct Job {
     id: ValueId,
     position: Position,
-    monoid: Monoid,
+    combiner: &'static dyn Combiner,
     states: Vec<State>,
-    /// If the states are single elements of moments: how many there are in all lanes.
+    /// If the states are bare elements: how many there are in all lanes.
     count: Option<Reg>,
 }
 
 impl<'a> Nest<'a> {
     pub fn reduction(&self, id: ValueId) -> &'a Reduce {
         self.kernel.reduction(id).expect("only a reduction accumulates")
+    }
+
+    pub fn combiner(&self, id: ValueId) -> &'static dyn Combiner {
+        combiner::of(self.reduction(id).monoid)
+    }
+
+    /// Says so if a value is a two-pass reduction of elements, and not one of partial states.
+    pub fn two_pass(&self, id: ValueId) -> Option<combiner::TwoPass> {
+        combiner::of(self.kernel.reduction(id).filter(|reduce| reduce.of.len() == 1)?.monoid).two_pass()
     }
 
     /// Whether a value is a reduction with a pass of its own. An unrolled window is computed on demand.
@@ -98,14 +106,8 @@ impl<'a> Nest<'a> {
         if loops.is_empty() || self.accumulator(id).is_some() {
             return;
         }
-        let mut start = reduce.monoid.identity(&self.kernel.state(reduce)).to_vec();
-        start.truncate(RESIDUE);
-        let sums = matches!(reduce.monoid, Monoid::Plain(ScalarOp::Add) | Monoid::Moments)
-            && start[0].dtype().is_float();
-        if sums && (reduce.precision == Precision::Full || self.space.trip(loops).1 > LONG_SUM) {
-            // The unit of moments is no sum.
-            start.extend_from_within(..start.len().min(3));
-        }
+        let compensated = reduce.precision == Precision::Full || self.space.trip(loops).1 > LONG_SUM;
+        let start = self.combiner(id).start(&combiner::state_dtypes(self.kernel, reduce), compensated);
         let vector = self.has_vector_lanes(self.axes_of(id) | reduce.over);
         let start: Vec<_> = start.into_iter().map(|value| self.code.constant(value)).collect();
         let start: Vec<_> = start.into_iter().map(|reg| self.code.widened(reg, vector)).collect();
@@ -133,7 +135,7 @@ impl<'a> Nest<'a> {
 
     /// Adds the tile to a reduction's running states.
     pub fn accumulate(&mut self, id: ValueId) {
-        let (tile, monoid) = (self.tile(id), self.reduction(id).monoid);
+        let (tile, combiner) = (self.tile(id), self.combiner(id));
         let Some(accumulator) = self.accumulator(id).cloned() else {
             let accumulator = if self.merges_at_once(id) {
                 Accumulator::Elements(tile.iter().map(|&position| self.elements_of(id, position)).collect())
@@ -151,7 +153,7 @@ impl<'a> Nest<'a> {
         for (number, batch) in tile.chunks(INTERLEAVE).enumerate() {
             for (slot, state) in (number * INTERLEAVE..).zip(self.reduce_tile(id, batch)) {
                 let running = self.running(id, &accumulator, slot, tile.len());
-                for (place, value) in self.code.advance(monoid, &running, &state).into_iter().enumerate() {
+                for (place, value) in combiner.update(self.code, &running, &state).into_iter().enumerate() {
                     let value = self.code.widened(value, self.code.type_of(running[place]).vector);
                     let update = match &accumulator {
                         Accumulator::Arrays(arrays) => Stmt::Keep {
@@ -168,7 +170,7 @@ impl<'a> Nest<'a> {
         }
     }
 
-    /// Whether the lanes hold all the elements of some moments in registers that can stay as they are.
+    /// Whether the lanes hold all the elements of a two-pass reduction in registers that can stay as they are.
     /// Merging within each lane first would then only repeat the work.
     fn merges_at_once(&self, id: ValueId) -> bool {
         let (reduce, schedule) = (self.reduction(id), &self.part.schedule);
@@ -177,7 +179,7 @@ impl<'a> Nest<'a> {
             self.space.dims[dim].deal.steps == 1
                 && (self.code.target.distribution == Distribution::Cyclic || schedule.dims[dim].grid == 1)
         };
-        (reduce.monoid, reduce.of.len()) == (Monoid::Moments, 1)
+        self.two_pass(id).is_some()
             && self.space.dims_of(reduce.over).iter().all(is_whole)
             && schedule.keep != Keep::Packed
             && self.crosses_lanes(id)
@@ -222,12 +224,12 @@ impl<'a> Nest<'a> {
 
     /// For each position of the result, the state of all the tile's positions that are reduced into it.
     fn reduce_tile(&mut self, id: ValueId, batch: &[Position]) -> Vec<State> {
-        let reduce = self.reduction(id);
+        let (reduce, combiner) = (self.reduction(id), self.combiner(id));
         let digits = self.space.digits(reduce.over);
-        // A plain reduction goes digit by digit, so that neighbouring windows share the totals of their rows.
-        let is_plain = matches!(reduce.monoid, Monoid::Plain(_));
+        // A scalar state goes digit by digit, so that neighbouring windows share the totals of their rows.
+        let is_scalar = combiner.is_scalar();
         let sizes: Vec<_> =
-            digits.iter().rev().filter(|_| is_plain).map(|digit| digit.extent as usize).collect();
+            digits.iter().rev().filter(|_| is_scalar).map(|digit| digit.extent as usize).collect();
         let mut levels = vec![vec![Vec::new(); sizes.len() + 1]; batch.len()];
         for steps in positions(&digits).chunks((INTERLEAVE / batch.len()).max(1)) {
             let points: Vec<_> =
@@ -237,7 +239,8 @@ impl<'a> Nest<'a> {
                 levels[0].push(state);
                 for (level, &size) in sizes.iter().enumerate() {
                     if levels[level].len() == size {
-                        let total = self.code.merge(reduce.monoid, &[std::mem::take(&mut levels[level])]);
+                        let total =
+                            combiner::merge(combiner, self.code, &[std::mem::take(&mut levels[level])]);
                         levels[level + 1].extend(total);
                     }
                 }
@@ -246,14 +249,11 @@ impl<'a> Nest<'a> {
         let unmerged: Vec<_> = levels.into_iter().filter_map(|mut levels| levels.pop()).collect();
         // Where other warps hide latency, interleaving these made narrow norms a fifth slower.
         let together = if self.code.target.hides_latency { 1 } else { INTERLEAVE };
-        let mut states: Vec<_> =
-            unmerged.chunks(together).flat_map(|groups| self.code.merge(reduce.monoid, groups)).collect();
-        // A half type does not show the residue of a mean.
-        if reduce.precision == Precision::Half {
-            for residue in states.iter_mut().filter_map(|state| state.get_mut(RESIDUE)) {
-                *residue = self.code.number(0, *residue);
-            }
-        }
+        let mut states: Vec<_> = unmerged
+            .chunks(together)
+            .flat_map(|groups| combiner::merge(combiner, self.code, groups))
+            .collect();
+        states.iter_mut().for_each(|state| combiner.relax(self.code, state, reduce.precision));
         states
     }
 
@@ -266,18 +266,12 @@ impl<'a> Nest<'a> {
     /// The state of the one element at each point, or of none where the point is outside.
     fn elements(&mut self, reduce: &Reduce, points: &[Position]) -> Vec<State> {
         let operands: Vec<_> = reduce.of.iter().map(|&operand| self.values(operand, points)).collect();
-        let empty = reduce.monoid.identity(&self.kernel.state(reduce));
+        let combiner = combiner::of(reduce.monoid);
+        let identity = combiner.identity(&combiner::state_dtypes(self.kernel, reduce));
         let state = |(number, &point): (usize, &Position)| {
             let state: State = operands.iter().map(|regs| regs[number]).collect();
             let inside = self.code.test(&self.inside(reduce.over, point));
-            if let (Monoid::Moments, &[value]) = (reduce.monoid, &state[..]) {
-                return State::from_slice(&[inside, value]);
-            }
-            let masked = state.iter().zip(&empty).map(|(&reg, &empty)| {
-                let empty = self.code.constant(empty);
-                self.code.apply(ScalarOp::Select, &[inside, reg, empty])
-            });
-            masked.collect()
+            combiner.element(self.code, inside, &state, &identity)
         };
         points.iter().enumerate().map(state).collect()
     }
@@ -292,23 +286,17 @@ impl<'a> Nest<'a> {
                 self.finish_rounds(id);
                 continue;
             }
-            let (tile, reduce) = (self.tile(id), self.reduction(id));
+            let (tile, combiner) = (self.tile(id), self.combiner(id));
             for (slot, &position) in tile.iter().enumerate() {
                 let (states, count) = match &accumulator {
                     Accumulator::Elements(elements) => (elements[slot].clone(), Some(self.count(id))),
                     Accumulator::Values(states) => (vec![states[slot].clone()], None),
                     _ => {
                         let running = self.running(id, &accumulator, slot, tile.len());
-                        (vec![self.code.settled(reduce.monoid, &running)], None)
+                        (vec![combiner.settle(self.code, &running)], None)
                     }
                 };
-                jobs.entry(self.across(id)).or_default().push(Job {
-                    id,
-                    position,
-                    monoid: reduce.monoid,
-                    states,
-                    count,
-                });
+                jobs.entry(self.across(id)).or_default().push(Job { id, position, combiner, states, count });
             }
         }
         for (across, jobs) in jobs {
@@ -328,7 +316,7 @@ impl<'a> Nest<'a> {
 
     fn merge_lanes(&mut self, jobs: &[Job], across: (u32, u32)) -> Vec<State> {
         let terms = jobs.iter().map(|job| {
-            let mut terms = self.code.first_round(job.monoid, &job.states);
+            let mut terms = job.combiner.first_round(self.code, &job.states);
             terms.drain(..job.count.iter().len());
             terms
         });
@@ -337,20 +325,16 @@ impl<'a> Nest<'a> {
         jobs.iter().zip(&mut first).for_each(|(job, totals)| totals.insert_many(0, job.count));
         let rounds = || jobs.iter().zip(&first);
         let terms =
-            rounds().map(|(job, first)| self.code.second_round(job.monoid, &job.states, first)).collect();
+            rounds().map(|(job, first)| job.combiner.second_round(self.code, &job.states, first)).collect();
         let second = self.combine(terms, across);
         rounds()
             .zip(&second)
-            .map(|((job, first), second)| self.code.merged(job.monoid, first, second))
+            .map(|((job, first), second)| job.combiner.merged(self.code, first, second))
             .collect()
     }
 
-    pub fn conclude(&mut self, id: ValueId, position: Position, mut state: State) {
-        if self.reduction(id).monoid == Monoid::Plain(ScalarOp::Add) {
-            // A sum starts from +0, so it is never -0.
-            let zero = self.code.number(0, state[0]);
-            state[0] = self.code.apply(ScalarOp::Add, &[state[0], zero]);
-        }
+    pub fn conclude(&mut self, id: ValueId, position: Position, state: State) {
+        let state = self.combiner(id).result(self.code, state);
         self.frame().results.insert((id, position), state);
     }
 

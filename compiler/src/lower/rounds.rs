@@ -1,25 +1,24 @@
-//! Takes the moments of a row that stays in the cache in two passes, one for each of their rounds.
+//! Takes a two-pass reduction, such as the moments, of a row that stays in the cache in two passes, one for each round.
 //!
 //! Each pass then only adds to a few running totals. In one pass, every step would go through both rounds and
 //! a merge, and hold all its values meanwhile.
 
 use hotfuse_ir::Scalar;
 use hotfuse_ir::ScalarOp::{Add, Max};
-use hotfuse_ir::kernel::{Monoid, ValueId};
+use hotfuse_ir::kernel::ValueId;
 use hotfuse_ir::loops::Reg;
 use hotfuse_ir::schedule::Keep;
 
-use super::moments::MOST_TERMS;
-use super::monoid::{State, Terms};
 use super::nest::{Nest, Sink};
 use super::reduce::Accumulator;
+use crate::combiner::{State, Terms, kahan};
 
 /// A round under way, at one position of the result.
 #[derive(Clone)]
 pub(super) struct Round {
     /// In the second round, the totals of the first.
     first: Option<State>,
-    totals: [Total; 2],
+    totals: Vec<Total>,
 }
 
 /// The variables of a running total.
@@ -31,14 +30,12 @@ enum Total {
 }
 
 impl Nest<'_> {
-    /// Whether a value is moments that take two passes.
+    /// Whether a value is a reduction that takes a pass for each round.
     pub fn has_rounds_apart(&self, id: ValueId) -> bool {
         let kernel = self.kernel;
-        kernel
-            .reduction(id)
-            .is_some_and(|it| (it.monoid, it.of.len(), it.over) == (Monoid::Moments, 1, kernel.row))
+        self.two_pass(id).is_some_and(|it| kernel.row.volume(&kernel.axes) <= it.most_elements)
+            && self.reduction(id).over == kernel.row
             && self.part.schedule.keep == Keep::Arrays
-            && kernel.row.volume(&kernel.axes) <= MOST_TERMS
             && !self.space.loops_of(kernel.row).is_empty()
     }
 
@@ -64,11 +61,14 @@ impl Nest<'_> {
     fn start_round(&mut self, id: ValueId, first: Vec<Option<State>>) {
         let zero = self.code.constant(Scalar::int(self.kernel[id].dtype, 0));
         let zero = self.code.widened(zero, self.has_vector_lanes(self.sink_axes(Sink::Accumulate(id))));
+        let ops = self.two_pass(id).expect("only a two-pass reduction has rounds apart").rounds;
         let mut variable = || self.code.declare(zero);
         let rounds = first.into_iter().map(|first| {
-            let other =
-                if first.is_none() { Total::Peak(variable()) } else { Total::Sum([variable(), variable()]) };
-            Round { first, totals: [Total::Sum([variable(), variable()]), other] }
+            let total =
+                |&op| if op == Add { Total::Sum([variable(), variable()]) } else { Total::Peak(variable()) };
+            let mut totals: Vec<_> = ops[usize::from(first.is_some())].iter().rev().map(total).collect();
+            totals.reverse();
+            Round { first, totals }
         });
         let rounds = Accumulator::Rounds(rounds.collect());
         self.frame().accumulators.insert(id, rounds);
@@ -77,16 +77,17 @@ impl Nest<'_> {
     /// Adds the tile to the running totals.
     pub fn advance_rounds(&mut self, id: ValueId, rounds: &[Round]) {
         for (position, round) in self.tile(id).into_iter().zip(rounds) {
-            let (elements, code) = (self.elements_of(id, position), &mut *self.code);
+            let (elements, combiner, code) =
+                (self.elements_of(id, position), self.combiner(id), &mut *self.code);
             let terms: Terms = match &round.first {
-                None => code.first_moments(&elements)[1..].into(),
-                Some(first) => code.second_moments(&elements, first),
+                None => combiner.first_round(code, &elements)[1..].into(),
+                Some(first) => combiner.second_round(code, &elements, first),
             };
-            for (total, (_, term)) in round.totals.into_iter().zip(terms) {
+            for (total, (_, term)) in round.totals.iter().copied().zip(terms) {
                 match total {
                     Total::Sum(variables) => {
                         let [sum, error] = variables.map(|variable| code.get(variable));
-                        let values = code.added(&[sum], &[error], &[term]);
+                        let values = kahan::add(code, &[sum], &[error], &[term]);
                         variables.into_iter().zip(values).for_each(|(to, value)| code.set(to, value));
                     }
                     Total::Peak(variable) => {
@@ -106,11 +107,12 @@ impl Nest<'_> {
         let mut read = |total: Total| match total {
             Total::Sum(variables) => {
                 let [sum, error] = variables.map(|variable| code.get(variable));
-                (Add, code.corrected(sum, error))
+                (Add, kahan::corrected(code, sum, error))
             }
             Total::Peak(variable) => (Max, code.get(variable)),
         };
-        let terms = rounds.iter().map(|round| round.totals.map(&mut read).into_iter().collect()).collect();
+        let terms =
+            rounds.iter().map(|round| round.totals.iter().copied().map(&mut read).collect()).collect();
         let totals = self.combine(terms, self.across(id));
         rounds.into_iter().map(|round| round.first).zip(totals).collect()
     }
@@ -118,7 +120,8 @@ impl Nest<'_> {
     /// Turns the second round's totals into results.
     pub fn finish_rounds(&mut self, id: ValueId) {
         for (position, (first, second)) in self.tile(id).into_iter().zip(self.end_round(id)) {
-            let state = self.code.merged_moments(&first.expect("the first round has ended"), &second);
+            let state =
+                self.combiner(id).merged(self.code, &first.expect("the first round has ended"), &second);
             self.conclude(id, position, state);
         }
     }

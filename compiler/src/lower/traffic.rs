@@ -10,9 +10,9 @@ use hotfuse_ir::loops::{Address, Stmt};
 use hotfuse_ir::schedule::{Ahead, Dim};
 use hotfuse_ir::target::Prefetch;
 
-use super::indices::Purpose;
 use super::nest::{Nest, Sink};
 use super::space::positions;
+use crate::code::Purpose;
 
 const LINE_BYTES: i64 = 64;
 

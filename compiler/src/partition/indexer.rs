@@ -10,6 +10,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::gather::at_position;
 use super::stages::Stages;
+use crate::combiner;
 
 /// Is told of each read of a node at some coordinates. It gives the number of the kernel's buffer that
 /// holds the node, and the node's strides in it.
@@ -75,7 +76,9 @@ impl<'a> Indexer<'a> {
     }
 
     fn merge_parts(&mut self, buffer: usize, parts: u64, reduction: Reduction, dtype: DType) -> ValueId {
-        let (Monoid::Plain(op), _) = monoid(reduction) else { unreachable!("only plain totals have parts") };
+        let (Monoid::Plain(op), _) = combiner::for_reduction(reduction) else {
+            unreachable!("only plain totals have parts")
+        };
         let load = |part: u64| {
             let load =
                 Load { buffer, at: (part as i64).into(), valid: Mask::default(), needed: Mask::default() };
@@ -190,7 +193,7 @@ impl<'a> Indexer<'a> {
         let zero = self.builder.constant(Scalar::int(node.dtype, 0));
         let term = self.builder.select(hit, value, zero);
         let (monoid, precision) = (Monoid::Plain(ScalarOp::Add), self.graph.precision(id));
-        self.builder.reduce(Reduce { monoid, over, of: smallvec![term], precision }, 0)
+        self.component(Reduce { monoid, over, of: smallvec![term], precision }, 0)
     }
 
     /// Reads the line as a window would, so that fusion knows that any of its elements may be needed. Then
@@ -226,13 +229,20 @@ impl<'a> Indexer<'a> {
     fn reduce(&mut self, id: NodeId, reduction: Reduction, over: AxisSet, coords: &[Index]) -> ValueId {
         let operands = &self.graph[id].operands;
         let mut of: SmallVec<_> = operands.iter().map(|&operand| self.read(operand, coords)).collect();
-        let (monoid, part) = monoid(reduction);
+        let (monoid, part) = combiner::for_reduction(reduction);
         if self.stages.parts[id.index()].is_some() {
             let inside = within(coords, &self.graph[operands[0]].shape);
-            let nothing = self.builder.constant(monoid.identity(&[self.graph[id].dtype])[0]);
+            let nothing = self.builder.constant(combiner::of(monoid).identity(&[self.graph[id].dtype])[0]);
             of[0] = self.builder.select(inside, of[0], nothing);
         }
-        self.builder.reduce(Reduce { monoid, over, of, precision: self.graph.precision(id) }, part)
+        self.component(Reduce { monoid, over, of, precision: self.graph.precision(id) }, part)
+    }
+
+    /// One component of a reduction's result.
+    fn component(&mut self, reduce: Reduce, part: usize) -> ValueId {
+        let dtypes = combiner::state_dtypes(&self.builder.kernel, &reduce);
+        let whole = self.builder.add(Value::Reduce(reduce), dtypes[0]);
+        self.builder.add(Value::Part(whole, part), dtypes[part])
     }
 }
 
@@ -242,21 +252,6 @@ fn within(coords: &[Index], shape: &[u64]) -> Mask {
         .iter()
         .zip(shape)
         .fold(Mask::default(), |inside, (at, &extent)| inside.and(&Mask::within(at, extent)))
-}
-
-/// How a reduction's states merge, and which of their components is its result.
-fn monoid(reduction: Reduction) -> (Monoid, usize) {
-    match reduction {
-        Reduction::Sum => (Monoid::Plain(ScalarOp::Add), 0),
-        Reduction::Prod => (Monoid::Plain(ScalarOp::Mul), 0),
-        Reduction::Max => (Monoid::Plain(ScalarOp::Max), 0),
-        Reduction::Min => (Monoid::Plain(ScalarOp::Min), 0),
-        Reduction::ArgMax => (Monoid::Arg(ScalarOp::Max), 1),
-        Reduction::ArgMin => (Monoid::Arg(ScalarOp::Min), 1),
-        Reduction::Mean => (Monoid::Moments, 1),
-        Reduction::SquaredDeviations => (Monoid::Moments, 2),
-        Reduction::Unit => (Monoid::Moments, 3),
-    }
 }
 
 /// Where a view's element at `coords` lies in its first operand.

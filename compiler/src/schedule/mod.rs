@@ -4,10 +4,11 @@ mod cpu;
 mod gpu;
 mod outline;
 
-use hotfuse_ir::kernel::Kernel;
+use hotfuse_ir::kernel::{Kernel, Reduce, ValueId};
 use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::Target;
 
+use crate::combiner;
 use crate::partition::Limits;
 
 /// What the device's schedules can fuse with profit.
@@ -54,5 +55,20 @@ pub(crate) fn finisher(kernel: &Kernel, target: &Target) -> Schedule {
     match target {
         Target::Gpu(device) => gpu::finisher(kernel, device),
         Target::Cpu(host) => cpu::finisher(kernel, host),
+    }
+}
+
+/// How much of a buffer's misalignment may decide which elements a thread takes. That is none of it where
+/// floats are rounded as they merge, since an address must not change the order of a sum.
+pub(crate) fn telling_misalignment(kernel: &Kernel, buffer: usize) -> i64 {
+    let shows_order = |(id, reduce): (ValueId, &Reduce)| {
+        combiner::of(reduce.monoid).rounds_floats()
+            && kernel[id].dtype.is_float()
+            && !reduce.over.is_within(kernel.taps)
+    };
+    match kernel.buffers[buffer].misalignment {
+        0 => 0,
+        _ if kernel.reductions().any(shows_order) => 0,
+        misalignment => misalignment,
     }
 }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{AxisSet, Definition, Kernel, Reduce, Value, ValueId};
+use super::{AxisSet, Definition, Kernel, Value, ValueId};
 use crate::index::{Condition, Index, Mask};
 use crate::{DType, Scalar, ScalarOp};
 
@@ -78,13 +78,6 @@ impl Builder {
     pub fn select(&mut self, mask: Mask, inside: ValueId, outside: ValueId) -> ValueId {
         let test = self.test(mask);
         self.apply(ScalarOp::Select, &[test, inside, outside])
-    }
-
-    /// One component of a reduction's result.
-    pub fn reduce(&mut self, reduce: Reduce, part: usize) -> ValueId {
-        let state = self.kernel.state(&reduce);
-        let whole = self.add(Value::Reduce(reduce), state[0]);
-        self.add(Value::Part(whole, part), state[part])
     }
 
     /// Whether a mask holds, as a bool.

@@ -41,12 +41,7 @@ impl fmt::Display for Kernel {
                     }
                 }
                 Value::Reduce(reduce) => {
-                    let name = match reduce.monoid {
-                        Monoid::Plain(op) => lower_case(&op),
-                        Monoid::Arg(op) => format!("arg{}", lower_case(&op)),
-                        Monoid::Moments => "moments".into(),
-                    };
-                    write!(f, "reduce {name}({operands}) over {:?}", reduce.over)?;
+                    write!(f, "reduce {}({operands}) over {:?}", reduce.monoid, reduce.over)?;
                     if reduce.precision == Precision::Half {
                         f.write_str(" for a half type")?;
                     }
@@ -63,6 +58,17 @@ impl fmt::Display for Kernel {
 
 fn lower_case(name: &impl fmt::Debug) -> String {
     format!("{name:?}").to_lowercase()
+}
+
+/// Tuning results are stored under these names, so they are permanent.
+impl fmt::Display for Monoid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Plain(op) => f.write_str(&lower_case(op)),
+            Self::Arg(op) => write!(f, "arg{}", lower_case(op)),
+            Self::Moments => f.write_str("moments"),
+        }
+    }
 }
 
 impl fmt::Display for ValueId {

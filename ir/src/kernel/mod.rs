@@ -6,7 +6,7 @@ mod display;
 
 use std::ops::{self, Range};
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::fault::Check;
 use crate::graph::{NodeId, Precision};
@@ -15,9 +15,6 @@ use crate::launch::Slot;
 use crate::{DType, Scalar, ScalarOp};
 pub use axes::AxisSet;
 pub use build::Builder;
-
-/// A gather takes an instruction or two for each lane, where an operation takes one for all.
-pub const GATHER_COST: u32 = 16;
 
 /// Values over a space of axes, and where some of them are stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -123,21 +120,20 @@ pub struct Reduce {
     pub monoid: Monoid,
     /// The axes: all shared, or all taps.
     pub over: AxisSet,
-    /// The components of the state at each point. For `Moments`, a lone value also does.
+    /// What is reduced: an element at each point, or the components of a whole state.
     pub of: SmallVec<[ValueId; 3]>,
     /// How exact it has to be.
     pub precision: Precision,
 }
 
-/// A reduction's state, and how two of them merge.
+/// The name of a reduction. The compiler's combiner of that name defines it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Monoid {
     /// One value, merged by `Add`, `Mul`, `Max` or `Min`.
     Plain(ScalarOp),
     /// The `Max` or `Min` value, and its least position.
     Arg(ScalarOp),
-    /// A count, a mean, the sum of the squared distances from it, the unit of those distances, and what
-    /// rounding took from the mean.
+    /// A mean and a variance.
     Moments,
 }
 
@@ -180,22 +176,6 @@ pub struct Access<'a> {
     pub bytes: u64,
     /// Whether it is a store.
     pub writes: bool,
-}
-
-impl Monoid {
-    /// The state of no elements, given its components' dtypes.
-    pub fn identity(self, dtypes: &[DType]) -> SmallVec<[Scalar; 5]> {
-        let neutral = |op, dtype| match op {
-            ScalarOp::Max => Scalar::lowest(dtype),
-            ScalarOp::Min => Scalar::highest(dtype),
-            _ => Scalar::int(dtype, (op == ScalarOp::Mul).into()),
-        };
-        match self {
-            Self::Plain(op) => smallvec![neutral(op, dtypes[0])],
-            Self::Arg(op) => smallvec![neutral(op, dtypes[0]), neutral(ScalarOp::Min, dtypes[1])],
-            Self::Moments => smallvec![neutral(ScalarOp::Add, dtypes[0]); dtypes.len()],
-        }
-    }
 }
 
 impl Value {
@@ -288,29 +268,6 @@ impl Kernel {
         }
     }
 
-    /// The dtype of each component of a reduction's state.
-    pub fn state(&self, reduce: &Reduce) -> SmallVec<[DType; 5]> {
-        match reduce.monoid {
-            Monoid::Moments => SmallVec::from_elem(self[reduce.of[0]].dtype, 5),
-            _ => reduce.of.iter().map(|&id| self[id].dtype).collect(),
-        }
-    }
-
-    /// How much of a buffer's misalignment may decide which elements a thread takes. That is none of it where
-    /// floats are rounded as they merge, since an address must not change the order of a sum.
-    pub fn telling_misalignment(&self, buffer: usize) -> i64 {
-        let shows_order = |(id, reduce): (ValueId, &Reduce)| {
-            matches!(reduce.monoid, Monoid::Plain(ScalarOp::Add | ScalarOp::Mul) | Monoid::Moments)
-                && self[id].dtype.is_float()
-                && !reduce.over.is_within(self.taps)
-        };
-        match self.buffers[buffer].misalignment {
-            0 => 0,
-            _ if self.reductions().any(shows_order) => 0,
-            misalignment => misalignment,
-        }
-    }
-
     /// Every load.
     pub fn loads(&self) -> impl Iterator<Item = (ValueId, &Load)> {
         self.ids().filter_map(|id| match &self[id].value {
@@ -365,22 +322,6 @@ impl Kernel {
             used.iter().for_each(|operand| only[operand.index()] = false);
         }
         only
-    }
-
-    /// A rough count of the scalar instructions that the whole kernel takes.
-    pub fn work(&self) -> u64 {
-        let costs = self.values.iter().map(|definition| {
-            let (cost, axes) = match &definition.value {
-                Value::Apply(op, _) => (op.cost(), definition.axes),
-                Value::Gather(..) => (GATHER_COST, definition.axes),
-                Value::Reduce(Reduce { monoid: Monoid::Moments, over, .. }) => (10, definition.axes | *over),
-                Value::Reduce(reduce) => (reduce.of.len() as u32, definition.axes | reduce.over),
-                _ => (1, definition.axes),
-            };
-            axes.volume(&self.axes).saturating_mul(cost.into())
-        });
-        let stores = self.stores.iter().map(|store| AxisSet::of(&store.at).volume(&self.axes));
-        costs.chain(stores).fold(0, u64::saturating_add)
     }
 }
 

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use hotfuse_ir::ScalarOp;
 use hotfuse_ir::index::Index;
-use hotfuse_ir::kernel::{AxisSet, Kernel, Monoid, Value};
+use hotfuse_ir::kernel::{AxisSet, Kernel, Value};
 
 /// The axes and the buffers in their order, since a schedule names them by number, and then how often the
 /// kernel does each kind of thing.
@@ -43,13 +43,9 @@ pub(super) fn profile(kernel: &Kernel) -> Vec<String> {
                     format!("{dtype} {} along {}", name(op), list(definition.axes))
                 }
                 Value::Reduce(reduce) => {
-                    let monoid = match reduce.monoid {
-                        Monoid::Plain(op) => name(&op),
-                        Monoid::Arg(op) => format!("arg{}", name(&op)),
-                        Monoid::Moments => "moments".into(),
-                    };
                     format!(
-                        "{dtype} reduce {monoid} over {} along {}",
+                        "{dtype} reduce {} over {} along {}",
+                        reduce.monoid,
                         list(reduce.over),
                         list(definition.axes)
                     )
@@ -82,6 +78,13 @@ fn name(op: &ScalarOp) -> String {
 mod tests {
     use hotfuse_ir::DType;
     use hotfuse_ir::ScalarOp::*;
+    use hotfuse_ir::kernel::Monoid::{Arg, Moments, Plain};
+
+    #[test]
+    fn reductions_keep_the_names_that_winners_are_stored_under() {
+        let all = [Plain(Add), Plain(Mul), Plain(Max), Plain(Min), Arg(Max), Arg(Min), Moments];
+        assert_eq!(all.map(|monoid| monoid.to_string()).join(" "), "add mul max min argmax argmin moments");
+    }
 
     /// To rename a variant, give it its old name in `name`, or its kernels' winners are lost.
     #[test]

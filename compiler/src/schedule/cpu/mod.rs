@@ -4,12 +4,13 @@ mod tasks;
 mod traffic;
 
 use hotfuse_ir::DType;
-use hotfuse_ir::kernel::{AxisSet, Kernel, Monoid};
+use hotfuse_ir::kernel::{AxisSet, Kernel};
 use hotfuse_ir::schedule::{Dim, Keep, Schedule};
 use hotfuse_ir::target::Cpu;
 
 use super::outline::{Outline, power_of_two};
 use crate::partition::Limits;
+use crate::{combiner, cost};
 use traffic::Hints;
 
 pub(super) const LIMITS: Limits = Limits {
@@ -194,9 +195,13 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
     let run = if period == 1 && pairs && fills(2) { 2 } else { period };
     let step = match vectors {
         // Such a step is long enough with its rows alone.
-        _ if !has_moments_over(kernel, axis) && (0..axis).any(|outer| has_moments_over(kernel, outer)) => 1,
+        _ if !has_costly_merge_over(kernel, axis)
+            && (0..axis).any(|outer| has_costly_merge_over(kernel, outer)) =>
+        {
+            1
+        }
         ..=UNROLLED_VECTORS => vectors.next_power_of_two() as u32,
-        _ if has_moments_over(kernel, axis) => {
+        _ if has_costly_merge_over(kernel, axis) => {
             let suits = |step: u64| len.is_multiple_of(step * u64::from(lanes)) || vectors >= 16 * step;
             let longest = longest_step(outline);
             [32, 16, 8].into_iter().find(|&step| step <= longest && suits(step.into())).unwrap_or(4)
@@ -216,7 +221,7 @@ fn longest_step(outline: &Outline) -> u32 {
 
 /// The most vectors in a step that still compiles quickly.
 fn affordable_step(outline: &Outline) -> u64 {
-    STEP_WORK / outline.kernel.work().div_ceil(outline.volume()).max(1)
+    STEP_WORK / cost::work(outline.kernel).div_ceil(outline.volume()).max(1)
 }
 
 fn keeps_row(kernel: &Kernel) -> bool {
@@ -227,7 +232,7 @@ fn keeps_row(kernel: &Kernel) -> bool {
 fn lengthen_moments(outline: &Outline, dims: &mut [Dim], vector: usize) {
     // Each position of that axis is one more stream from memory.
     let (kernel, longest) = (outline.kernel, longest_step(outline).min(16));
-    let over = dims.iter_mut().filter(|dim| has_moments_over(kernel, dim.axes[0]));
+    let over = dims.iter_mut().filter(|dim| has_costly_merge_over(kernel, dim.axes[0]));
     let (outer, inner): (Vec<_>, Vec<_>) = over.partition(|dim| dim.axes[0] < vector);
     let step: u32 = inner.iter().map(|dim| dim.unroll * dim.run).product();
     if let Some(dim) = outer.into_iter().last().filter(|_| step < longest / 2) {
@@ -235,8 +240,8 @@ fn lengthen_moments(outline: &Outline, dims: &mut [Dim], vector: usize) {
     }
 }
 
-fn has_moments_over(kernel: &Kernel, axis: usize) -> bool {
-    kernel.reductions().any(|(_, it)| it.monoid == Monoid::Moments && it.over.contains(axis))
+fn has_costly_merge_over(kernel: &Kernel, axis: usize) -> bool {
+    kernel.reductions().any(|(_, it)| combiner::of(it.monoid).two_pass().is_some() && it.over.contains(axis))
 }
 
 fn slides_by_one(outline: &Outline, axis: usize) -> bool {

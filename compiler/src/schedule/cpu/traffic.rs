@@ -1,9 +1,10 @@
 //! How a kernel that does not fit the caches keeps memory busy: what it streams and prefetches.
 
-use hotfuse_ir::kernel::{AxisSet, Monoid};
+use hotfuse_ir::kernel::AxisSet;
 use hotfuse_ir::schedule::{Ahead, Schedule};
 
 use crate::schedule::outline::Outline;
+use crate::{combiner, cost};
 
 /// The bytes of a kernel from which its outputs would not stay in the cache anyway. Streaming then
 /// saves reading them first: a copy on two Zen 3 cores went from 24 to 49 GB/s.
@@ -35,7 +36,7 @@ impl Hints {
         let is_plain = (kernel.row | kernel.taps).is_empty()
             && outline.transposed().is_none()
             && kernel.loads().all(|(_, load)| load.needed.is_always())
-            && kernel.work() <= bytes / 4 * 5;
+            && cost::work(kernel) <= bytes / 4 * 5;
         let is_followed = is_plain || only_sweeps(outline);
         Self { stream: bytes >= STREAM_FROM, prefetch: bytes >= PREFETCH_FROM && !is_followed }
     }
@@ -82,11 +83,11 @@ pub(super) fn only_sweeps(outline: &Outline) -> bool {
         && outline.reduces()
         && kernel
             .reductions()
-            .all(|(_, it)| matches!(it.monoid, Monoid::Plain(_)) && it.over == AxisSet::only(inner))
+            .all(|(_, it)| combiner::of(it.monoid).is_scalar() && it.over == AxisSet::only(inner))
         && kernel.axes[inner] >= SWEPT_ROW
         && outline.heavy.iter().all(|it| !it.writes && it.at.stride(inner) == Some(1))
         && kernel.loads().all(|(_, load)| load.needed.is_always())
-        && kernel.work() <= outline.volume().saturating_mul(LIGHT_WORK)
+        && cost::work(kernel) <= outline.volume().saturating_mul(LIGHT_WORK)
 }
 
 /// The innermost loop that is long enough to look ahead in, and how far.

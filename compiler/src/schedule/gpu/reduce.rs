@@ -10,6 +10,7 @@ use hotfuse_ir::schedule::{Ahead, Dim, Keep, Schedule};
 use hotfuse_ir::target::Gpu;
 
 use super::{Knobs, largest_tile, runs, scaled};
+use crate::combiner;
 use crate::schedule::outline::{Class, Outline, power_of_two};
 
 const MAX_THREADS: u32 = 1024;
@@ -141,8 +142,8 @@ impl Rules<'_> {
     }
 
     /// Whether merging a state takes so many instructions and registers that it should happen seldom.
-    fn has_moments(&self) -> bool {
-        self.outline.kernel.reductions().any(|(_, reduce)| reduce.monoid == Monoid::Moments)
+    fn has_costly_merge(&self) -> bool {
+        self.outline.kernel.reductions().any(|(_, reduce)| combiner::of(reduce.monoid).two_pass().is_some())
     }
 
     /// How many running sums carry a rounding error for each column of a row.
@@ -188,7 +189,7 @@ impl Rules<'_> {
             && class.len > 16
             && (long && !weighted) != self.knobs.other_form;
         // Sharing a very short row among lanes keeps stores whole, but repeats the work for each row.
-        let crowded = ragged && (ideal > 4 && class.len <= 8 || self.has_moments());
+        let crowded = ragged && (ideal > 4 && class.len <= 8 || self.has_costly_merge());
         if class.len <= 16 && inner == 1 && contiguous && crowded != self.knobs.other_form {
             return self.whole_rows(inner);
         }
@@ -282,7 +283,7 @@ impl Rules<'_> {
     fn across_columns(&mut self, inner: usize) {
         let (outline, class) = (self.outline, self.outline.classes[inner]);
         // Running moments take many registers, so a thread keeps them for few columns.
-        let most = if self.has_moments() && outline.kernel.row.is_empty() {
+        let most = if self.has_costly_merge() && outline.kernel.row.is_empty() {
             (8 / outline.heavy[0].width as u32).min(4)
         } else {
             16
@@ -348,7 +349,7 @@ impl Rules<'_> {
         let (steps, each) = (self.steps(class), self.in_flight());
         let whole = steps <= u64::from(2 * each).min((self.most / self.tile()).into());
         // Lanes that combine, or merge moments, at every step do so for more rows at once.
-        let merges = self.outline.classes[self.dims.len() - 1].reduced || self.has_moments();
+        let merges = self.outline.classes[self.dims.len() - 1].reduced || self.has_costly_merge();
         let combines = merges && self.outline.kernel.row.is_empty();
         self.dims[class].unroll = if whole {
             steps as u32

@@ -5,8 +5,7 @@ use hotfuse_ir::launch::Arg;
 use hotfuse_ir::loops::{Address, Inst, Reg, Type};
 use hotfuse_ir::{DType, Scalar, ScalarOp};
 
-use super::Extents;
-use super::code::Code;
+use super::{Code, Extents};
 
 /// Past this many arguments, numbers are compiled in: a launch has room for only so many.
 const MAX_ARGS: usize = 256;
@@ -14,7 +13,7 @@ const MAX_ARGS: usize = 256;
 /// What a number that is passed at launch is for. Equal numbers share an argument only within one
 /// use, so that a coincidence between two extents does not make different code.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Purpose {
+pub(crate) enum Purpose {
     Scale,
     Offset,
     Divisor,

@@ -1,6 +1,8 @@
 //! Writes a program. A pure instruction is folded, shared with an equal one, and placed in the
 //! outermost scope that has its operands.
 
+mod indices;
+
 use hotfuse_ir::launch::{Arg, Slot};
 use hotfuse_ir::loops::{Array, Buffer, Check, Inst, Program, Reg, Stmt, Type};
 use hotfuse_ir::target::Capabilities;
@@ -8,10 +10,19 @@ use hotfuse_ir::{DType, Scalar, ScalarOp, fault, kernel};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::Extents;
-use super::indices::Purpose;
+pub(crate) use indices::Purpose;
 
-pub(super) struct Code {
+/// Which extents are compiled in. Either way the same operations are done in the same order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Extents {
+    /// All but the outermost, so that a new batch size needs no new code.
+    Inner,
+    /// None, for a program that meets many inner extents.
+    None,
+}
+
+/// A program under construction.
+pub(crate) struct Code {
     pub target: Capabilities,
     /// The type of indices.
     pub index: DType,
@@ -24,11 +35,11 @@ pub(super) struct Code {
     facts: Vec<Facts>,
     scopes: Vec<Scope>,
     /// The register behind each variable of an index.
-    pub(super) vars: Vec<Option<Reg>>,
+    pub vars: Vec<Option<Reg>>,
     /// The variable that counts a vector's lanes, and how many there are.
-    pub(super) lane: Option<(usize, u32)>,
+    pub lane: Option<(usize, u32)>,
     /// Numbers that are passed at launch, by their use and value.
-    pub(super) passed: FxHashMap<(Option<Reg>, Purpose, i64), Reg>,
+    passed: FxHashMap<(Option<Reg>, Purpose, i64), Reg>,
 }
 
 #[derive(Clone, Copy)]
@@ -162,6 +173,32 @@ impl Code {
         let vector = operands.iter().any(|&reg| self.type_of(reg).vector);
         let operands = operands.iter().map(|&reg| self.widened(reg, vector)).collect();
         self.pure(Inst::Apply(op, operands), Type { dtype: op.result(dtype), vector }, 0)
+    }
+
+    /// Reduces registers as a balanced tree. Adding a zero is skipped, since a sum's sign is settled at
+    /// its end, but the zero keeps its place: a mask that is tested instead must give the same order.
+    pub fn tree(&mut self, op: ScalarOp, regs: &[Reg]) -> Reg {
+        let mut level = regs.to_vec();
+        while level.len() > 1 {
+            let join = |pair: &[Reg]| match *pair {
+                [zero, b] if op == ScalarOp::Add && self.is_zero(zero) => b,
+                [a, zero] if op == ScalarOp::Add && self.is_zero(zero) => a,
+                [a] => a,
+                _ => self.apply(op, pair),
+            };
+            level = level.chunks(2).map(join).collect();
+        }
+        level[0]
+    }
+
+    pub fn is_zero(&self, reg: Reg) -> bool {
+        self.known(reg).is_some_and(|value| value.to_f64() == 0.0)
+    }
+
+    pub fn is_finite(&mut self, value: Reg) -> Reg {
+        let size = self.apply(ScalarOp::Abs, &[value]);
+        let infinity = self.constant(Scalar::highest(self.type_of(value).dtype));
+        self.apply(ScalarOp::Lt, &[size, infinity])
     }
 
     /// The register as a vector, if one is wanted.

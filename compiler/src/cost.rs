@@ -1,0 +1,25 @@
+//! Estimates of what a kernel costs.
+
+use hotfuse_ir::kernel::{AxisSet, Kernel, Value};
+
+use crate::combiner;
+
+/// A gather takes an instruction or two for each lane, where an operation takes one for all.
+pub(crate) const GATHER_COST: u32 = 16;
+
+/// A rough count of the scalar instructions that the whole kernel takes.
+pub(crate) fn work(kernel: &Kernel) -> u64 {
+    let costs = kernel.values.iter().map(|definition| {
+        let (cost, axes) = match &definition.value {
+            Value::Apply(op, _) => (op.cost(), definition.axes),
+            Value::Gather(..) => (GATHER_COST, definition.axes),
+            Value::Reduce(reduce) => {
+                (combiner::of(reduce.monoid).cost(reduce.of.len()), definition.axes | reduce.over)
+            }
+            _ => (1, definition.axes),
+        };
+        axes.volume(&kernel.axes).saturating_mul(cost.into())
+    });
+    let stores = kernel.stores.iter().map(|store| AxisSet::of(&store.at).volume(&kernel.axes));
+    costs.chain(stores).fold(0, u64::saturating_add)
+}
