@@ -1,11 +1,13 @@
 //! Carries a row's values from one pass to the next.
 
-use hotfuse_ir::kernel::{AxisSet, Value, ValueId};
+use hotfuse_ir::kernel::{Value, ValueId};
 use hotfuse_ir::loops::{Inst, Reg, Stmt, Type};
 use hotfuse_ir::schedule::Keep;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::nest::Nest;
+use super::mapping::Mapping;
+use super::scoped::Scoped;
+use super::site::Site;
 use super::space::{Position, positions};
 use crate::cost::GATHER_COST;
 
@@ -18,13 +20,15 @@ pub(super) struct Keeping {
     arrays: FxHashMap<ValueId, Option<usize>>,
     /// Those that the open loops are filling.
     filling: Vec<ValueId>,
+    /// Those that an earlier pass has left in their arrays.
+    pub kept: Scoped<FxHashSet<ValueId>>,
 }
 
 impl Keeping {
     /// Picks the costly values that a later pass would otherwise compute again.
-    pub fn new(nest: &Nest) -> Self {
-        let (mut keeping, kernel, after) = (Self::default(), nest.kernel, &nest.passes);
-        if nest.part.schedule.keep != Keep::Arrays {
+    pub fn new(map: &Mapping) -> Self {
+        let (mut keeping, kernel, after) = (Self::default(), map.kernel, &map.passes);
+        if map.schedule.keep != Keep::Arrays {
             return keeping;
         }
         // For each value, the first and the last pass that need it.
@@ -32,7 +36,7 @@ impl Keeping {
         let mut needed = vec![(u32::MAX, 0); kernel.values.len()];
         kernel.stores.iter().for_each(|store| needed[store.value.index()] = (last, last));
         for id in kernel.ids().rev() {
-            let own = nest.passes_of(id);
+            let own = map.passes_of(id);
             let pass = if own > 0 { after[id.index()] } else { needed[id.index()].0 };
             for operand in kernel[id].value.operands().iter().filter(|_| pass != u32::MAX) {
                 let (first, latest) = &mut needed[operand.index()];
@@ -63,72 +67,55 @@ impl Keeping {
         keeping
     }
 
+    /// Whether a value goes into an array.
     pub fn has(&self, id: ValueId) -> bool {
         self.arrays.contains_key(&id)
     }
-}
 
-impl Nest<'_> {
+    /// Whether a value can be read from its array here.
     pub fn is_kept(&self, id: ValueId) -> bool {
-        self.frames.iter().any(|frame| frame.kept.contains(&id))
-    }
-
-    /// The loops from the row's first one inwards.
-    fn row_loops(&self) -> AxisSet {
-        let first = self.space.loops_of(self.kernel.row).iter().next();
-        first.map(|first| (first..self.space.dims.len()).collect()).unwrap_or_default()
-    }
-
-    /// Where a value's position goes in its array, and the array's length.
-    fn entry(&mut self, id: ValueId, position: Position) -> (Reg, u64) {
-        let (trip, trips) = self.space.trip(self.space.loops_of(self.axes_of(id)) & self.row_loops());
-        let tile = positions(&self.space.digits(self.axes_of(id)));
-        let slot = tile.iter().position(|&other| other == position).unwrap_or(0);
-        (self.code.index(&(trip * tile.len() as i64 + slot as i64)), trips * tile.len() as u64)
-    }
-
-    fn kept_type(&self, id: ValueId) -> Type {
-        Type { dtype: self.kernel[id].dtype, vector: self.has_vector_lanes(self.axes_of(id)) }
+        self.kept.visible().any(|kept| kept.contains(&id))
     }
 
     /// Puts a value that has just been computed into its array, if it has one.
-    pub fn offer_to_keep(&mut self, id: ValueId, position: Position, reg: Reg) {
-        let Some(&array) = self.keeping.arrays.get(&id) else { return };
-        if self.is_kept(id) || !self.open.meets(self.row_loops()) {
+    pub fn offer_to_keep(&mut self, site: &mut Site, id: ValueId, position: Position, reg: Reg) {
+        let Some(&array) = self.arrays.get(&id) else { return };
+        if self.is_kept(id) || !site.open.meets(site.map.row_loops()) {
             return;
         }
-        let (ty, (index, len)) = (self.kept_type(id), self.entry(id, position));
+        let (ty, (index, len)) = (kept_type(site, id), entry(site, id, position));
         // Rounding the length up lets nearby widths share their code.
-        let array = array.unwrap_or_else(|| self.code.array(ty, len.next_power_of_two()));
-        self.keeping.arrays.insert(id, Some(array));
-        self.keeping.filling.push(id);
-        let value = self.code.widened(reg, ty.vector);
-        self.code.push(Stmt::Keep { array, index, value });
+        let array = array.unwrap_or_else(|| site.code.array(ty, len.next_power_of_two()));
+        self.arrays.insert(id, Some(array));
+        self.filling.push(id);
+        let value = site.code.widened(reg, ty.vector);
+        site.code.push(Stmt::Keep { array, index, value });
     }
 
     /// After a loop: if it ended a pass, what that pass put into arrays can now be read.
-    pub fn note_kept(&mut self) {
-        if !self.open.meets(self.row_loops()) {
-            let filled = std::mem::take(&mut self.keeping.filling);
-            self.frame().kept.extend(filled);
+    pub fn note_kept(&mut self, site: &mut Site) {
+        if !site.open.meets(site.map.row_loops()) {
+            let filled = std::mem::take(&mut self.filling);
+            self.kept.current_mut().extend(filled);
         }
     }
 
-    pub fn fetch_kept(&mut self, id: ValueId, position: Position) -> Reg {
-        let array = self.keeping.arrays[&id].expect("a kept value has an array");
-        let (index, _) = self.entry(id, position);
-        self.code.read(Inst::Kept(array, index), self.kept_type(id))
+    pub fn fetch_kept(&mut self, site: &mut Site, id: ValueId, position: Position) -> Reg {
+        let array = self.arrays[&id].expect("a kept value has an array");
+        let (index, _) = entry(site, id, position);
+        site.code.read(Inst::Kept(array, index), kept_type(site, id))
     }
+}
 
-    /// Forgets what was computed from the loaded runs, so that only those stay in registers.
-    pub fn keep_only_runs(&mut self) {
-        let (kernel, last) = (self.kernel, self.frames.len() - 1);
-        let frame = &mut self.frames[last];
-        frame.values.retain(|(id, _), _| !kernel[*id].axes.meets(kernel.row));
-        for id in kernel.ids() {
-            if let Some(runs) = frame.runs.get_mut(&id) {
-                runs.hide(self.code);
-            }
-        }
-    }
+/// Where a value's position goes in its array, and the array's length.
+fn entry(site: &mut Site, id: ValueId, position: Position) -> (Reg, u64) {
+    let (trip, trips) =
+        site.map.space.trip(site.map.space.loops_of(site.map.axes_of(id)) & site.map.row_loops());
+    let tile = positions(&site.map.space.digits(site.map.axes_of(id)));
+    let slot = tile.iter().position(|&other| other == position).unwrap_or(0);
+    (site.code.index(&(trip * tile.len() as i64 + slot as i64)), trips * tile.len() as u64)
+}
+
+fn kept_type(site: &Site, id: ValueId) -> Type {
+    Type { dtype: site.map.kernel[id].dtype, vector: site.map.has_vector_lanes(site.map.axes_of(id)) }
 }

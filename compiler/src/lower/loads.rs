@@ -11,7 +11,8 @@ use hotfuse_ir::loops::{Gather, Inst, Load, Reg, Type};
 use hotfuse_ir::{Scalar, ScalarOp};
 use rustc_hash::FxHashMap;
 
-use super::nest::Nest;
+use super::scoped::Scoped;
+use super::site::Site;
 use super::space::{Position, positions};
 use crate::code::{Code, Purpose};
 
@@ -64,7 +65,7 @@ impl Runs {
     }
 
     /// Swaps each loaded run for a copy that the compiler does not know to be equal.
-    pub fn hide(&mut self, code: &mut Code) {
+    fn hide(&mut self, code: &mut Code) {
         for run in self.runs.iter_mut().filter(|run| run.len > 1) {
             run.reg = run.reg.map(|reg| code.read(Inst::Opaque(reg), code.type_of(reg)));
         }
@@ -80,193 +81,203 @@ pub(super) fn aligned_run(buffer: &Buffer, at: &Index, widest: u32) -> (i64, i64
     lens.into_iter().find_map(|len| Some((len, address.residue(len)?))).unwrap_or((1, 0))
 }
 
-impl Nest<'_> {
-    pub fn load(&mut self, id: ValueId, load: &kernel::Load, position: Position) -> Reg {
-        let buffer = &self.kernel.buffers[load.buffer];
-        if !self.frame().runs.contains_key(&id) {
-            let (mut runs, floor) = (self.cover(id, load), self.floor());
+/// The runs that have been loaded, which the positions of a tile share.
+#[derive(Default)]
+pub(super) struct Loads {
+    pub scopes: Scoped<FxHashMap<ValueId, Runs>>,
+}
+
+impl Loads {
+    /// A load's element at one position.
+    pub fn load(&mut self, site: &mut Site, id: ValueId, load: &kernel::Load, position: Position) -> Reg {
+        let buffer = &site.map.kernel.buffers[load.buffer];
+        if !self.scopes.current().contains_key(&id) {
+            let (mut runs, floor) = (cover(site, id, load), site.floor());
             // Lanes that are far apart may share a set of the cache, so each line is read all at once.
             let far =
                 |run: &&mut Run| run.len > 1 && run.stride.abs() * buffer.dtype.bytes() as i64 >= FAR_BYTES;
             runs.runs
                 .iter_mut()
                 .filter(far)
-                .for_each(|run| run.reg = Some(emit(self.code, buffer, run, floor)));
-            self.frame().runs.insert(id, runs);
+                .for_each(|run| run.reg = Some(emit(site.code, buffer, run, floor)));
+            self.scopes.current_mut().insert(id, runs);
         }
-        let runs = &self.frame().runs[&id];
+        let runs = &self.scopes.current()[&id];
         let Some(&(run, place)) = runs.places.get(&position) else {
-            return self.load_lane_by_lane(id, load, position);
+            return load_lane_by_lane(site, id, load, position);
         };
         match runs.shifts.get(&run).cloned() {
-            Some(shift) => self.shifted(id, buffer, run, place, &shift, 1),
-            None => self.element_of(id, buffer, run, place),
+            Some(shift) => self.shifted(site, id, buffer, (run, place), &shift, 1),
+            None => self.element_of(site, id, buffer, run, place),
         }
-    }
-
-    /// The element of a buffer that an i64 names.
-    pub fn gather(&mut self, buffer: usize, at: Reg) -> Reg {
-        let (code, buffer) = (&mut *self.code, &self.kernel.buffers[buffer]);
-        let (number, at) = (code.buffer(buffer), code.apply(ScalarOp::Cast(code.index), &[at]));
-        let bounds = [buffer.span.start, buffer.span.end - 1].map(|end| match end {
-            0 => code.index_constant(0),
-            _ => code.passed(end, Purpose::Limit(number), None),
-        });
-        let ty = Type { dtype: buffer.dtype, ..code.type_of(at) };
-        code.pure(Inst::Gather(Gather { buffer: number, at, bounds }), ty, 0)
     }
 
     /// An element of a run, or of the one after it.
-    fn element_of(&mut self, id: ValueId, buffer: &Buffer, run: usize, place: u32) -> Reg {
-        let (floor, last) = (self.floor(), self.frames.len() - 1);
-        let runs = &mut self.frames[last].runs.entry(id).or_default().runs;
+    fn element_of(&mut self, site: &mut Site, id: ValueId, buffer: &Buffer, run: usize, place: u32) -> Reg {
+        let floor = site.floor();
+        let runs = &mut self.scopes.current_mut().entry(id).or_default().runs;
         let len = runs[run].len;
         let run = &mut runs[run + (place / len) as usize];
-        let reg = run.reg.unwrap_or_else(|| emit(self.code, buffer, run, floor));
+        let reg = run.reg.unwrap_or_else(|| emit(site.code, buffer, run, floor));
         run.reg = Some(reg);
         if len == 1 {
             reg
         } else {
-            self.code.pure(Inst::Element(reg, place % len), self.code.type_of(reg), 0)
+            site.code.pure(Inst::Element(reg, place % len), site.code.type_of(reg), 0)
         }
     }
 
     /// The element `shift` past `place`, picked by the shift's bits from `bit` up. Neighbours share most selects.
     fn shifted(
         &mut self,
+        site: &mut Site,
         id: ValueId,
         buffer: &Buffer,
-        run: usize,
-        place: u32,
+        (run, place): (usize, u32),
         shift: &Index,
         bit: u32,
     ) -> Reg {
         if i64::from(bit) > shift.range().1 {
-            return self.element_of(id, buffer, run, place);
+            return self.element_of(site, id, buffer, run, place);
         }
         let [near, far] =
-            [place, place + bit].map(|place| self.shifted(id, buffer, run, place, shift, 2 * bit));
-        let operands = [self.code.index(shift), self.code.index_constant(bit.into())];
-        let set = self.code.apply(ScalarOp::And, &operands);
-        let is_set = self.code.apply(ScalarOp::Eq, &[set, operands[1]]);
-        self.code.apply(ScalarOp::Select, &[is_set, far, near])
+            [place, place + bit].map(|place| self.shifted(site, id, buffer, (run, place), shift, 2 * bit));
+        let operands = [site.code.index(shift), site.code.index_constant(bit.into())];
+        let set = site.code.apply(ScalarOp::And, &operands);
+        let is_set = site.code.apply(ScalarOp::Eq, &[set, operands[1]]);
+        site.code.apply(ScalarOp::Select, &[is_set, far, near])
     }
 
-    /// Where each of a load's runs begins, but for those that are too short to ask for one by one.
-    pub fn run_starts(&self, id: ValueId, load: &kernel::Load) -> Vec<Index> {
-        self.cover(id, load).runs.into_iter().filter(|run| run.len > 1).map(|run| run.at).collect()
-    }
-
-    /// Where a position reads, where that element exists, and where it is also needed.
-    fn element(&self, id: ValueId, load: &kernel::Load, position: Position) -> (Index, Mask, Mask) {
-        let point = self.space.point(position);
-        let valid = self.instance(&load.valid, position).and(&self.inside(self.axes_of(id), position));
-        let wanted = valid.and(&self.instance(&load.needed, position));
-        (load.at.substitute(&|var| point.coords[var.id].clone()), valid, wanted)
-    }
-
-    /// For a position that is in no run: its lanes are not evenly spaced, or it is never needed.
-    fn load_lane_by_lane(&mut self, id: ValueId, load: &kernel::Load, position: Position) -> Reg {
-        let (buffer, floor) = (&self.kernel.buffers[load.buffer], self.floor());
-        let (at, _, wanted) = self.element(id, load, position);
-        if wanted.is_never() {
-            return self.code.constant(Scalar::int(buffer.dtype, 0));
+    /// Makes later code unpack this scope's runs again, so that what was unpacked before need not stay in registers.
+    pub fn hide(&mut self, site: &mut Site) {
+        for id in site.map.kernel.ids() {
+            if let Some(runs) = self.scopes.current_mut().get_mut(&id) {
+                runs.hide(site.code);
+            }
         }
-        let lanes = (0..self.code.vector_lanes()).map(|lane| {
-            let in_lane =
-                |condition: &Condition| Condition::non_negative(self.code.in_lane(condition.index(), lane));
-            let when = wanted.conditions().iter().map(in_lane).collect();
-            let run = Run {
-                at: self.code.in_lane(&at, lane),
-                stride: 0,
-                len: 1,
-                when,
-                clip: [false; 2],
-                reg: None,
+    }
+}
+
+/// The element of a buffer that an i64 names.
+pub(super) fn gather(site: &mut Site, buffer: usize, at: Reg) -> Reg {
+    let (code, buffer) = (&mut *site.code, &site.map.kernel.buffers[buffer]);
+    let (number, at) = (code.buffer(buffer), code.apply(ScalarOp::Cast(code.index), &[at]));
+    let bounds = [buffer.span.start, buffer.span.end - 1].map(|end| match end {
+        0 => code.index_constant(0),
+        _ => code.passed(end, Purpose::Limit(number), None),
+    });
+    let ty = Type { dtype: buffer.dtype, ..code.type_of(at) };
+    code.pure(Inst::Gather(Gather { buffer: number, at, bounds }), ty, 0)
+}
+
+/// Where each of a load's runs begins, but for those that are too short to ask for one by one.
+pub(super) fn run_starts(site: &Site, id: ValueId, load: &kernel::Load) -> Vec<Index> {
+    cover(site, id, load).runs.into_iter().filter(|run| run.len > 1).map(|run| run.at).collect()
+}
+
+/// Where a position reads, where that element exists, and where it is also needed.
+fn element(site: &Site, id: ValueId, load: &kernel::Load, position: Position) -> (Index, Mask, Mask) {
+    let point = site.map.space.point(position);
+    let valid = site.instance(&load.valid, position).and(&site.inside(site.map.axes_of(id), position));
+    let wanted = valid.and(&site.instance(&load.needed, position));
+    (load.at.substitute(&|var| point.coords[var.id].clone()), valid, wanted)
+}
+
+/// For a position that is in no run: its lanes are not evenly spaced, or it is never needed.
+fn load_lane_by_lane(site: &mut Site, id: ValueId, load: &kernel::Load, position: Position) -> Reg {
+    let (buffer, floor) = (&site.map.kernel.buffers[load.buffer], site.floor());
+    let (at, _, wanted) = element(site, id, load, position);
+    if wanted.is_never() {
+        return site.code.constant(Scalar::int(buffer.dtype, 0));
+    }
+    let lanes = (0..site.code.vector_lanes()).map(|lane| {
+        let in_lane =
+            |condition: &Condition| Condition::non_negative(site.code.in_lane(condition.index(), lane));
+        let when = wanted.conditions().iter().map(in_lane).collect();
+        let run =
+            Run { at: site.code.in_lane(&at, lane), stride: 0, len: 1, when, clip: [false; 2], reg: None };
+        emit(site.code, buffer, &run, floor)
+    });
+    let lanes = lanes.collect();
+    site.code.pure(Inst::Pack(lanes), Type { dtype: buffer.dtype, vector: true }, 0)
+}
+
+fn cover(site: &Site, id: ValueId, load: &kernel::Load) -> Runs {
+    let buffer = &site.map.kernel.buffers[load.buffer];
+    let mut lines: BTreeMap<Index, Vec<Element>> = BTreeMap::new();
+    for position in positions(&site.map.space.digits(site.map.axes_of(id))) {
+        let (at, valid, wanted) = element(site, id, load, position);
+        if !wanted.is_never() && site.code.lane_stride(&at).is_some() {
+            lines.entry(at.varying()).or_default().push(Element {
+                position,
+                offset: at.offset(),
+                valid,
+                wanted,
+            });
+        }
+    }
+    let (mut runs, widest) = (Runs::default(), site.code.target.aligned_access_bytes);
+    for (line, mut elements) in lines {
+        elements.sort_by_key(|element| element.offset);
+        let stride = site.code.lane_stride(&line).unwrap_or(0);
+        let mut taken = 0;
+        while taken < elements.len() {
+            if let Some(vector) =
+                widest.and_then(|widest| unaligned_vector(buffer, &line, &elements[taken..], widest))
+            {
+                runs.add_shifted(buffer, &line, vector);
+                taken += vector.len();
+                continue;
+            }
+            let (start, len) = match widest {
+                Some(widest) => shortest_aligned_run(buffer, &line, &elements[taken..], widest),
+                None => run_between_lanes(stride, &elements, taken),
             };
-            emit(self.code, buffer, &run, floor)
-        });
-        let lanes = lanes.collect();
-        self.code.pure(Inst::Pack(lanes), Type { dtype: buffer.dtype, vector: true }, 0)
-    }
-
-    fn cover(&self, id: ValueId, load: &kernel::Load) -> Runs {
-        let buffer = &self.kernel.buffers[load.buffer];
-        let mut lines: BTreeMap<Index, Vec<Element>> = BTreeMap::new();
-        for position in positions(&self.space.digits(self.axes_of(id))) {
-            let (at, valid, wanted) = self.element(id, load, position);
-            if !wanted.is_never() && self.code.lane_stride(&at).is_some() {
-                lines.entry(at.varying()).or_default().push(Element {
-                    position,
-                    offset: at.offset(),
-                    valid,
-                    wanted,
-                });
+            let within = |element: &&Element| (start..start + len).contains(&element.offset);
+            let members: Vec<_> = elements.iter().filter(within).collect();
+            for element in elements[taken..].iter().take_while(within) {
+                runs.places.insert(element.position, (runs.runs.len(), (element.offset - start) as u32));
+                taken += 1;
             }
+            runs.runs.push(run(site, buffer, line.clone() + start, stride, len, &members));
         }
-        let (mut runs, widest) = (Runs::default(), self.code.target.aligned_access_bytes);
-        for (line, mut elements) in lines {
-            elements.sort_by_key(|element| element.offset);
-            let stride = self.code.lane_stride(&line).unwrap_or(0);
-            let mut taken = 0;
-            while taken < elements.len() {
-                if let Some(vector) =
-                    widest.and_then(|widest| unaligned_vector(buffer, &line, &elements[taken..], widest))
-                {
-                    runs.add_shifted(buffer, &line, vector);
-                    taken += vector.len();
-                    continue;
-                }
-                let (start, len) = match widest {
-                    Some(widest) => shortest_aligned_run(buffer, &line, &elements[taken..], widest),
-                    None => run_between_lanes(stride, &elements, taken),
-                };
-                let within = |element: &&Element| (start..start + len).contains(&element.offset);
-                let members: Vec<_> = elements.iter().filter(within).collect();
-                for element in elements[taken..].iter().take_while(within) {
-                    runs.places.insert(element.position, (runs.runs.len(), (element.offset - start) as u32));
-                    taken += 1;
-                }
-                runs.runs.push(self.run(buffer, line.clone() + start, stride, len, &members));
-            }
+    }
+    runs
+}
+
+/// A run is read if any of its elements is wanted, and clipped unless that proves it inside the buffer.
+fn run(site: &Site, buffer: &Buffer, at: Index, stride: i64, len: i64, members: &[&Element]) -> Run {
+    let any = members[1..].iter().fold(members[0].wanted.clone(), |any, member| any.or(&member.wanted));
+    let in_any_lane = |condition: &Condition| match site.code.lane_stride(condition.index())? {
+        0 => Some(condition.clone()),
+        _ if members.iter().any(|member| member.valid.implies(&condition.clone().into())) => None,
+        stride => {
+            let best = if stride > 0 { site.code.vector_lanes() - 1 } else { 0 };
+            Some(Condition::non_negative(site.code.in_lane(condition.index(), best)))
         }
-        runs
-    }
+    };
+    let when: Mask = any.conditions().iter().filter_map(in_any_lane).collect();
 
-    /// A run is read if any of its elements is wanted, and clipped unless that proves it inside the buffer.
-    fn run(&self, buffer: &Buffer, at: Index, stride: i64, len: i64, members: &[&Element]) -> Run {
-        let any = members[1..].iter().fold(members[0].wanted.clone(), |any, member| any.or(&member.wanted));
-        let in_any_lane = |condition: &Condition| match self.code.lane_stride(condition.index())? {
-            0 => Some(condition.clone()),
-            _ if members.iter().any(|member| member.valid.implies(&condition.clone().into())) => None,
-            stride => {
-                let best = if stride > 0 { self.code.vector_lanes() - 1 } else { 0 };
-                Some(Condition::non_negative(self.code.in_lane(condition.index(), best)))
-            }
-        };
-        let when: Mask = any.conditions().iter().filter_map(in_any_lane).collect();
-
-        let exists = |member: &&&Element| when.implies(&member.valid);
-        // What is proved from the size of one call would make different code for the next.
-        let sized = members.iter().flat_map(|member| member.valid.conditions()).any(|condition| {
-            self.is_bounded_at_launch(condition) && !when.implies(&condition.clone().into())
-        });
-        let aligned = |end: i64| {
-            self.code.target.aligned_access_bytes.is_some()
-                && (end + buffer.misalignment) % len == 0
-                && members.iter().any(|member| exists(&member))
-        };
-        let safe = |offset: i64, end: i64, in_range: bool| {
-            members.iter().filter(exists).any(|member| member.offset == offset)
-                || !sized && (in_range || aligned(end))
-        };
-        let (low, high) = at.range();
-        let clip = [
-            !safe(at.offset(), buffer.span.start, low >= buffer.span.start),
-            !safe(at.offset() + len - 1, buffer.span.end, high + len <= buffer.span.end),
-        ];
-        Run { at: self.code.in_lane(&at, 0), stride, len: len as u32, when, clip, reg: None }
-    }
+    let exists = |member: &&&Element| when.implies(&member.valid);
+    // What is proved from the size of one call would make different code for the next.
+    let sized = members.iter().flat_map(|member| member.valid.conditions()).any(|condition| {
+        site.map.is_bounded_at_launch(condition) && !when.implies(&condition.clone().into())
+    });
+    let aligned = |end: i64| {
+        site.code.target.aligned_access_bytes.is_some()
+            && (end + buffer.misalignment) % len == 0
+            && members.iter().any(|member| exists(&member))
+    };
+    let safe = |offset: i64, end: i64, in_range: bool| {
+        members.iter().filter(exists).any(|member| member.offset == offset)
+            || !sized && (in_range || aligned(end))
+    };
+    let (low, high) = at.range();
+    let clip = [
+        !safe(at.offset(), buffer.span.start, low >= buffer.span.start),
+        !safe(at.offset() + len - 1, buffer.span.end, high + len <= buffer.span.end),
+    ];
+    Run { at: site.code.in_lane(&at, 0), stride, len: len as u32, when, clip, reg: None }
 }
 
 /// The first elements, if they are as many in a row as a vector of half types or bytes has, and nothing is

@@ -1,25 +1,36 @@
 //! Lowers a kernel and its schedule to loops, in one way for both back ends.
 //!
-//! [`finisher`] first moves what follows a reduction that is spread over the grid into a second kernel.
-//! [`space`] writes the axes in the schedule's digits. [`nest`] then opens loops and orders reductions into
-//! passes, and asks [`values`], [`reduce`], [`loads`], [`checks`] and [`stores`] for each position of a tile.
-//! [`keep`], [`rounds`], [`lines`] and [`traffic`] fit a row's passes to the caches.
-//! All write through [`code`] and [`indices`], which share and hoist, and [`prune`] drops what is unused.
+//! | Module | Job |
+//! |---|---|
+//! | `finisher` | splits a reduction that is spread over the grid into two kernels |
+//! | `space`, `mapping` | write the axes in the schedule's digits, and say where that puts each value |
+//! | `nest`, `versions`, `peel` | open the loops, order reductions into passes, and treat the edges |
+//! | `values`, `loads`, `checks`, `keep`, `stores` | compute and store the positions of a tile |
+//! | `accumulators`, `rounds`, `collective` | carry reductions along loops and across lanes |
+//! | `prefetch`, `streaming` | keep memory busy, and go past the caches |
+//! | `prune` | drops dead code |
+//!
+//! Each job owns its state. All write at one `site`, through a builder that folds, shares and hoists.
 
+mod accumulators;
 mod checks;
+mod collective;
 mod finisher;
-mod interior;
 mod keep;
-mod lines;
 mod loads;
+mod mapping;
 mod nest;
+mod peel;
+mod prefetch;
 mod prune;
-mod reduce;
 mod rounds;
+mod scoped;
+mod site;
 mod space;
 mod stores;
-mod traffic;
+mod streaming;
 mod values;
+mod versions;
 
 use hotfuse_ir::DType;
 use hotfuse_ir::kernel::{AxisSet, Kernel, Value};
@@ -31,7 +42,6 @@ use crate::code::Code;
 pub use crate::code::Extents;
 use crate::{cost, schedule};
 use finisher::Part;
-use nest::Nest;
 
 /// The launches that run a kernel: its own, and a finishing one if a reduction is spread over the grid.
 pub fn lower(kernel: &Kernel, schedule: &Schedule, target: &Target, extents: Extents) -> Vec<Launch> {
@@ -94,12 +104,12 @@ fn emit(code: &mut Code, parts: &[Part], first: u64) -> u64 {
     let [part, rest @ ..] = parts else { return first };
     let end = first.saturating_add(space::blocks(&part.kernel, &part.schedule, &code.target));
     if rest.is_empty() {
-        Nest::emit(code, part, first);
+        nest::emit(code, part, first);
         return end;
     }
     let mine = code.block_is_below(end);
     code.open_branch();
-    Nest::emit(code, part, first);
+    nest::emit(code, part, first);
     let then = code.close();
     code.open_branch();
     let end = emit(code, rest, end);

@@ -1,160 +1,91 @@
-//! Opens a kernel's loops, and orders its reductions into passes.
+//! Opens a kernel's loops, and orders its reductions into passes. What goes inside the loops is the other modules' job.
 
 use hotfuse_ir::index::Condition;
-use hotfuse_ir::kernel::{AxisSet, Kernel, ValueId};
-use hotfuse_ir::loops::Reg;
-use rustc_hash::{FxHashMap, FxHashSet};
+use hotfuse_ir::kernel::{AxisSet, ValueId};
+use rustc_hash::FxHashSet;
 
+use super::accumulators::Accumulators;
 use super::finisher::Part;
-use super::keep::Keeping;
-use super::lines::Lines;
-use super::loads::Runs;
-use super::reduce::Accumulator;
-use super::space::{Position, Space};
+use super::mapping::{Mapping, Sink};
+use super::peel::Peel;
+use super::scoped::Scoped;
+use super::site::Site;
+use super::space::{Space, Stretch};
+use super::values::Values;
+use super::versions::{self, Body};
+use super::{prefetch, stores};
 use crate::code::Code;
-use crate::combiner::State;
 
-/// The lowering of one kernel.
-pub(super) struct Nest<'a> {
-    pub code: &'a mut Code,
-    pub part: &'a Part,
-    pub kernel: &'a Kernel,
-    pub space: Space<'a>,
-    /// For each value, the axes that it varies over under this schedule, and the digits of those.
-    pub varies: Vec<(AxisSet, Position)>,
-    /// One for each open scope.
-    pub frames: Vec<Frame>,
-    /// For each value, the passes over the row that come before it.
-    pub passes: Vec<u32>,
-    pub keeping: Keeping,
-    pub lines: Option<Lines>,
-    /// The dimensions whose loops are open.
-    pub open: AxisSet,
+/// Writes the code of one part, whose blocks start at `first_block`.
+pub(super) fn emit(code: &mut Code, part: &Part, first_block: u64) {
+    let space = Space::new(code, &part.kernel, &part.schedule, first_block);
+    let map = Mapping::new(part, space, code.target);
+    let values = Values::new(&map);
+    let site = Site { code, map, open: AxisSet::default(), assumed: Scoped::default() };
+    let peel = Peel::find(&site, &values.keeping);
+    let mut nest =
+        Nest { site, values, accumulators: Accumulators::default(), peel, row_passes: Scoped::default() };
+    nest.body((0..part.kernel.stores.len()).map(Sink::Store).collect());
 }
 
-/// What has been computed in one scope.
-#[derive(Default)]
-pub(super) struct Frame {
-    pub values: FxHashMap<(ValueId, Position), Reg>,
-    pub results: FxHashMap<(ValueId, Position), State>,
-    pub accumulators: FxHashMap<ValueId, Accumulator>,
-    pub finished: FxHashSet<ValueId>,
-    pub runs: FxHashMap<ValueId, Runs>,
-    /// The values that an earlier pass has left in arrays.
-    pub kept: FxHashSet<ValueId>,
-    /// The conditions that are known to hold here.
-    pub assumed: FxHashSet<Condition>,
+/// A walk down the loops of one kernel.
+struct Nest<'a> {
+    site: Site<'a>,
+    values: Values,
+    accumulators: Accumulators,
+    peel: Option<Peel>,
     /// The passes over the row that are done.
-    pub row_passes: u32,
+    row_passes: Scoped<u32>,
 }
 
-/// Something to do at every point of some axes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Sink {
-    Accumulate(ValueId),
-    Store(usize),
-}
-
-impl<'a> Nest<'a> {
-    pub fn emit(code: &'a mut Code, part: &'a Part, first_block: u64) {
-        let kernel = &part.kernel;
-        let space = Space::new(code, kernel, &part.schedule, first_block);
-        let mut varies: Vec<(AxisSet, Position)> = Vec::new();
-        for id in kernel.ids() {
-            let over = kernel.reduction(id).map(|reduce| reduce.over).unwrap_or_default();
-            let operands = kernel[id].value.operands().iter().map(|operand| varies[operand.index()].0);
-            let axes = space.closure(operands.fold(kernel[id].axes | over, |a, b| a | b)) - over;
-            varies.push((axes, space.bits(axes)));
-        }
-        let mut nest = Self {
-            code,
-            part,
-            kernel,
-            space,
-            varies,
-            frames: vec![Frame::default()],
-            passes: Vec::new(),
-            keeping: Keeping::default(),
-            lines: None,
-            open: AxisSet::default(),
-        };
-        for id in kernel.ids() {
-            let after = |operand: &ValueId| nest.passes[operand.index()] + nest.passes_of(*operand);
-            nest.passes.push(kernel[id].value.operands().iter().map(after).max().unwrap_or(0));
-        }
-        nest.keeping = Keeping::new(&nest);
-        nest.lines = nest.find_lines();
-        nest.body((0..kernel.stores.len()).map(Sink::Store).collect());
-    }
-
-    pub fn frame(&mut self) -> &mut Frame {
-        let last = self.frames.len() - 1;
-        &mut self.frames[last]
-    }
-
-    pub fn axes_of(&self, id: ValueId) -> AxisSet {
-        self.varies[id.index()].0
-    }
-
-    /// The passes over the row that a value itself takes.
-    pub fn passes_of(&self, id: ValueId) -> u32 {
-        let is_row = self.kernel.reduction(id).is_some_and(|reduce| reduce.over == self.kernel.row);
-        u32::from(is_row) + u32::from(self.has_rounds_apart(id))
-    }
-
-    pub fn sink_axes(&self, sink: Sink) -> AxisSet {
-        match sink {
-            Sink::Accumulate(id) => self.axes_of(id) | self.reduction(id).over,
-            Sink::Store(number) => self.space.closure(AxisSet::of(&self.kernel.stores[number].at)),
-        }
-    }
-
-    /// The loops that a sink still has to be put in.
-    fn unopened(&self, sink: Sink) -> AxisSet {
-        self.space.loops_of(self.sink_axes(sink)) - self.open
-    }
-
-    /// The values that some sinks need, down to the reductions that have been accumulated.
-    pub fn reachable(&self, sinks: &[Sink]) -> Vec<ValueId> {
-        let roots = sinks.iter().flat_map(|&sink| match sink {
-            Sink::Accumulate(id) => self.kernel[id].value.operands(),
-            Sink::Store(number) => std::slice::from_ref(&self.kernel.stores[number].value),
-        });
-        let reached =
-            self.kernel.reachable(roots.copied(), |id| self.accumulator(id).is_some() || self.is_kept(id));
-        self.kernel.ids().filter(|id| reached[id.index()]).collect()
-    }
-
-    /// The reductions that these sinks need, which have a pass of their own and are not finished.
-    pub fn pending(&self, sinks: &[Sink]) -> Vec<ValueId> {
-        let mut pending = self.reachable(sinks);
-        pending
-            .retain(|&id| self.has_pass(id) && !self.frames.iter().any(|frame| frame.finished.contains(&id)));
-        pending
-    }
-
+impl Nest<'_> {
     /// The whole of a scope: the kernel's, or a loop's.
     fn body(&mut self, sinks: Vec<Sink>) {
         let pending = self.pending(&sinks);
-        let waiting =
-            pending.iter().filter(|&&id| self.accumulator(id).is_none()).map(|&id| Sink::Accumulate(id));
-        if waiting.chain(sinks.iter().copied()).all(|sink| self.unopened(sink).is_empty()) {
-            self.with_interior(&sinks, &pending, |nest| nest.passes(sinks.clone()));
-        } else {
-            self.passes(sinks);
+        let is_started = |id: &ValueId| self.accumulators.is_started(*id);
+        let waiting = pending.iter().filter(|id| !is_started(id)).map(|&id| Sink::Accumulate(id));
+        if !waiting.chain(sinks.iter().copied()).all(|sink| self.unopened(sink).is_empty()) {
+            return self.passes(sinks);
         }
+        let reached = self.reachable(&sinks);
+        let started: Vec<_> = reached.iter().copied().filter(is_started).collect();
+        let body = Body { sinks: &sinks, reached: &reached, started: &started, pending: &pending };
+        self.versions(&versions::choose(&self.site, &body), &sinks);
+    }
+
+    /// Does the sinks for the tiles that meet the first conditions, else the second, and so on, else any.
+    fn versions(&mut self, versions: &[Vec<Condition>], sinks: &[Sink]) {
+        let [conditions, rest @ ..] = versions else { return self.passes(sinks.to_vec()) };
+        let (interior, assumed) = versions::guard(self.site.code, conditions);
+        if assumed.is_empty() {
+            return self.versions(rest, sinks);
+        }
+        let inside = self.site.code.test(&interior);
+        let [then, otherwise] = [(assumed, &[][..]), (FxHashSet::default(), rest)].map(|(assumed, rest)| {
+            self.site.code.open_branch();
+            self.scope(|nest| {
+                *nest.site.assumed.current_mut() = assumed;
+                nest.versions(rest, sinks);
+            });
+            self.site.code.close()
+        });
+        self.site.code.branch(inside, then, otherwise);
     }
 
     /// Runs the reductions that belong in this scope, a pass for each level of their dependencies, and then the sinks.
-    pub fn passes(&mut self, mut sinks: Vec<Sink>) {
+    fn passes(&mut self, mut sinks: Vec<Sink>) {
         loop {
             let (accumulated, mut ready): (Vec<_>, Vec<_>) =
-                self.pending(&sinks).into_iter().partition(|&id| self.accumulator(id).is_some());
-            let placed = |id: &ValueId| self.space.loops_of(self.axes_of(*id)).is_within(self.open);
-            self.finish(&accumulated.into_iter().filter(placed).collect::<Vec<_>>());
+                self.pending(&sinks).into_iter().partition(|&id| self.accumulators.is_started(id));
+            let placed = |id: &ValueId| {
+                self.site.map.space.loops_of(self.site.map.axes_of(*id)).is_within(self.site.open)
+            };
+            let done: Vec<_> = accumulated.into_iter().filter(placed).collect();
+            self.accumulators.finish(&mut self.site, &mut self.values, &done);
 
             ready.retain(|&id| {
-                (self.space.loops_of(self.axes_of(id)) - self.inner_loops(id)).is_within(self.open)
+                (self.site.map.space.loops_of(self.site.map.axes_of(id)) - self.site.map.inner_loops(id))
+                    .is_within(self.site.open)
             });
             let needs_any =
                 |nest: &Self, sink: Sink| nest.reachable(&[sink]).iter().any(|id| ready.contains(id));
@@ -174,61 +105,122 @@ impl<'a> Nest<'a> {
                 sinks.retain(|sink| !work.contains(sink));
             }
             self.first_rounds(&pass);
-            pass.iter().for_each(|&id| self.declare(id));
-            self.pass(work, pass.iter().any(|&id| self.reduction(id).over == self.kernel.row));
+            pass.iter().for_each(|&id| self.accumulators.declare(&mut self.site, id));
+            self.pass(
+                work,
+                pass.iter().any(|&id| self.site.map.reduction(id).over == self.site.map.kernel.row),
+            );
         }
         self.descend(sinks);
     }
 
-    pub fn pass(&mut self, work: Vec<Sink>, over_row: bool) {
-        self.descend(work);
-        self.frame().row_passes += u32::from(over_row);
-        if over_row && self.frame().row_passes == 1 {
-            self.prefetch_runs();
+    /// Runs the first round of those reductions that have a pass for it, and starts their second.
+    fn first_rounds(&mut self, ids: &[ValueId]) {
+        let ids: Vec<_> = ids.iter().copied().filter(|&id| self.site.map.has_rounds_apart(id)).collect();
+        if !ids.is_empty() {
+            ids.iter().for_each(|&id| self.accumulators.next_round(&mut self.site, id));
+            self.pass(ids.iter().map(|&id| Sink::Accumulate(id)).collect(), true);
+            ids.iter().for_each(|&id| self.accumulators.next_round(&mut self.site, id));
         }
     }
 
-    fn overwrites_what_is_needed(&self, sink: Sink, later: &[Sink]) -> bool {
-        let Sink::Store(number) = sink else { return false };
-        let everywhere = |other: &Sink| self.kernel.shared().is_within(self.sink_axes(*other));
-        self.overwritten(number).next().is_some() && later.iter().any(everywhere)
+    fn pass(&mut self, work: Vec<Sink>, over_row: bool) {
+        self.descend(work);
+        *self.row_passes.current_mut() += u32::from(over_row);
+        if over_row && *self.row_passes.current() == 1 {
+            prefetch::runs(&mut self.site);
+        }
     }
 
     /// Does the sinks that need no further loop, and puts the others in their next one.
     fn descend(&mut self, mut sinks: Vec<Sink>) {
         let here: Vec<_> = sinks.extract_if(.., |sink| self.unopened(*sink).is_empty()).collect();
-        self.prefetch(&here);
+        prefetch::cache_lines(&mut self.site, &here, self.row_passes.visible().sum(), self.peel.as_ref());
         for &sink in &here {
             if let Sink::Accumulate(id) = sink {
-                self.accumulate(id);
+                self.accumulators.accumulate(&mut self.site, &mut self.values, id);
             }
         }
         let stores =
             here.iter().filter_map(|sink| if let Sink::Store(number) = sink { Some(*number) } else { None });
-        self.store(&stores.collect::<Vec<_>>());
+        stores::store(&mut self.site, &mut self.values, &stores.collect::<Vec<_>>());
 
         let next = |nest: &Self, sink: Sink| nest.unopened(sink).iter().next();
         // An in-place store either is in every loop, so that any sink that reads what it overwrites shares
         // its nest, or is the only user of what it overwrites.
         while let Some(dim) = sinks.iter().filter_map(|&sink| next(self, sink)).min() {
             let inside: Vec<_> = sinks.extract_if(.., |sink| next(self, *sink) == Some(dim)).collect();
-            self.start_at_line(dim, &inside);
-            let (counter, range) = self.space.open_loop(self.code, dim);
+            self.peel_head(dim, &inside);
+            let (counter, range) = self.site.map.space.open_loop(self.site.code, dim);
             self.within(dim, |nest| nest.body(inside));
-            self.code.close_loop(counter, range);
-            if self.space.stretch_of(dim).is_some() {
-                self.space.set_stretch(None);
+            self.site.code.close_loop(counter, range);
+            if self.site.map.space.stretch_of(dim).is_some() {
+                self.site.map.space.set_stretch(None);
             }
-            self.note_kept();
+            self.values.keeping.note_kept(&mut self.site);
         }
     }
 
+    /// If these sinks' loop over `dim` can start at a cache line: does what comes before that, and moves the start.
+    fn peel_head(&mut self, dim: usize, sinks: &[Sink]) {
+        let applies = |peel: &&Peel| peel.applies(&self.site.map, &self.values.keeping, dim, sinks);
+        let Some(Peel { store, axis, head, .. }) = self.peel.as_ref().filter(applies).cloned() else {
+            return;
+        };
+        prefetch::row_end(&mut self.site, store, axis);
+        self.site.map.space.set_stretch(Some((dim, Stretch::Before(head.clone()))));
+        self.within(dim, |nest| nest.passes(sinks.to_vec()));
+        self.site.map.space.set_stretch(Some((dim, Stretch::From(head))));
+    }
+
     /// Does some work in one step of a dimension.
-    pub fn within(&mut self, dim: usize, work: impl FnOnce(&mut Self)) {
-        self.open |= AxisSet::only(dim);
-        self.frames.push(Frame::default());
+    fn within(&mut self, dim: usize, work: impl FnOnce(&mut Self)) {
+        self.site.open |= AxisSet::only(dim);
+        self.scope(work);
+        self.site.open = self.site.open - AxisSet::only(dim);
+    }
+
+    /// Does some work whose registers are not visible afterwards.
+    fn scope(&mut self, work: impl FnOnce(&mut Self)) {
+        self.site.assumed.enter();
+        self.values.enter();
+        self.accumulators.scopes.enter();
+        self.row_passes.enter();
         work(self);
-        self.frames.pop();
-        self.open = self.open - AxisSet::only(dim);
+        self.row_passes.leave();
+        self.accumulators.scopes.leave();
+        self.values.leave();
+        self.site.assumed.leave();
+    }
+
+    /// The loops that a sink still has to be put in.
+    fn unopened(&self, sink: Sink) -> AxisSet {
+        self.site.map.space.loops_of(self.site.map.sink_axes(sink)) - self.site.open
+    }
+
+    /// The values that some sinks need, down to the reductions that have been accumulated.
+    fn reachable(&self, sinks: &[Sink]) -> Vec<ValueId> {
+        let roots = sinks.iter().flat_map(|&sink| match sink {
+            Sink::Accumulate(id) => self.site.map.kernel[id].value.operands(),
+            Sink::Store(number) => std::slice::from_ref(&self.site.map.kernel.stores[number].value),
+        });
+        let reached = self.site.map.kernel.reachable(roots.copied(), |id| {
+            self.accumulators.is_started(id) || self.values.keeping.is_kept(id)
+        });
+        self.site.map.kernel.ids().filter(|id| reached[id.index()]).collect()
+    }
+
+    /// The reductions that these sinks need, which have a pass of their own and are not finished.
+    fn pending(&self, sinks: &[Sink]) -> Vec<ValueId> {
+        let mut pending = self.reachable(sinks);
+        pending.retain(|&id| self.site.map.has_pass(id) && !self.accumulators.is_finished(id));
+        pending
+    }
+
+    fn overwrites_what_is_needed(&self, sink: Sink, later: &[Sink]) -> bool {
+        let Sink::Store(number) = sink else { return false };
+        let everywhere =
+            |other: &Sink| self.site.map.kernel.shared().is_within(self.site.map.sink_axes(*other));
+        self.site.map.overwritten(number).next().is_some() && later.iter().any(everywhere)
     }
 }

@@ -1,0 +1,210 @@
+//! Carries reductions along a loop's steps, and then has the lanes merge them.
+
+use std::collections::BTreeMap;
+
+use hotfuse_ir::graph::Precision;
+use hotfuse_ir::kernel::ValueId;
+use hotfuse_ir::loops::{Inst, Reg, Stmt, Type};
+use hotfuse_ir::schedule::Keep;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::collective::{Job, merge_lanes};
+use super::rounds::{self, Round};
+use super::scoped::Scoped;
+use super::site::Site;
+use super::values::{INTERLEAVE, Values};
+use crate::combiner::{self, State};
+
+/// The steps after which even a sum for a half type keeps its rounding errors.
+const LONG_SUM: u64 = 2048;
+
+/// Where a reduction's running states are, one for each position of its result's tile.
+#[derive(Clone)]
+enum Accumulator {
+    /// It has no loop, so each is computed at once.
+    Values(Vec<State>),
+    /// The same, but the tile's elements wait, to be merged with those of the other lanes in one go.
+    Elements(Vec<Vec<State>>),
+    Variables(Vec<Vec<Reg>>),
+    /// Its result varies over loops inside its own. There is an array for each component.
+    Arrays(Vec<(usize, Type)>),
+    /// It has a pass for each round.
+    Rounds(Vec<Round>),
+}
+
+/// The reductions that are under way or done.
+#[derive(Default)]
+pub(super) struct Accumulators {
+    pub scopes: Scoped<Progress>,
+}
+
+/// What has happened to reductions in one scope.
+#[derive(Default)]
+pub(super) struct Progress {
+    started: FxHashMap<ValueId, Accumulator>,
+    finished: FxHashSet<ValueId>,
+}
+
+impl Accumulators {
+    pub fn is_started(&self, id: ValueId) -> bool {
+        self.accumulator(id).is_some()
+    }
+
+    pub fn is_finished(&self, id: ValueId) -> bool {
+        self.scopes.visible().any(|scope| scope.finished.contains(&id))
+    }
+
+    fn accumulator(&self, id: ValueId) -> Option<&Accumulator> {
+        self.scopes.visible().find_map(|scope| scope.started.get(&id))
+    }
+
+    /// Starts the next round of a reduction that has a pass for each.
+    pub fn next_round(&mut self, site: &mut Site, id: ValueId) {
+        let started = &mut self.scopes.current_mut().started;
+        let rounds = match started.remove(&id) {
+            Some(Accumulator::Rounds(first)) => rounds::second(site, id, first),
+            _ => rounds::first(site, id),
+        };
+        started.insert(id, Accumulator::Rounds(rounds));
+    }
+
+    /// Makes room for a reduction's running states, before its loops.
+    pub fn declare(&mut self, site: &mut Site, id: ValueId) {
+        let reduce = site.map.reduction(id);
+        let loops = site.map.space.loops_of(reduce.over);
+        if loops.is_empty() || self.accumulator(id).is_some() {
+            return;
+        }
+        let compensated = reduce.precision == Precision::Full || site.map.space.trip(loops).1 > LONG_SUM;
+        let start =
+            site.map.combiner(id).start(&combiner::state_dtypes(site.map.kernel, reduce), compensated);
+        let vector = site.map.has_vector_lanes(site.map.axes_of(id) | reduce.over);
+        let start: Vec<_> = start.into_iter().map(|value| site.code.constant(value)).collect();
+        let start: Vec<_> = start.into_iter().map(|reg| site.code.widened(reg, vector)).collect();
+        let tile = site.map.tile(id).len();
+        let accumulator = if site.map.inner_loops(id).is_empty() {
+            let mut variable = |&first: &Reg| site.code.declare(first);
+            Accumulator::Variables((0..tile).map(|_| start.iter().map(&mut variable).collect()).collect())
+        } else {
+            let len = site.map.space.trip(site.map.inner_loops(id)).1 * tile as u64;
+            let range =
+                [site.code.index_constant(0), site.code.index_arg(len as i64), site.code.index_constant(1)];
+            let index = site.code.open_loop();
+            let arrays = start.iter().map(|&value| {
+                let ty = site.code.type_of(value);
+                let array = site.code.array(ty, len.next_power_of_two());
+                site.code.push(Stmt::Keep { array, index, value });
+                (array, ty)
+            });
+            let arrays = arrays.collect();
+            site.code.close_loop(index, range);
+            Accumulator::Arrays(arrays)
+        };
+        self.scopes.current_mut().started.insert(id, accumulator);
+    }
+
+    /// Adds the tile to a reduction's running states.
+    pub fn accumulate(&mut self, site: &mut Site, values: &mut Values, id: ValueId) {
+        let (tile, combiner) = (site.map.tile(id), site.map.combiner(id));
+        let Some(accumulator) = self.accumulator(id).cloned() else {
+            let accumulator = if site.map.merges_at_once(id) {
+                Accumulator::Elements(
+                    tile.iter().map(|&position| values.elements_of(site, id, position)).collect(),
+                )
+            } else {
+                Accumulator::Values(
+                    tile.chunks(INTERLEAVE).flat_map(|batch| values.reduce_tile(site, id, batch)).collect(),
+                )
+            };
+            self.scopes.current_mut().started.insert(id, accumulator);
+            return;
+        };
+        if let Accumulator::Rounds(rounds) = &accumulator {
+            return rounds::advance(site, values, id, rounds);
+        }
+        for (number, batch) in tile.chunks(INTERLEAVE).enumerate() {
+            for (slot, state) in (number * INTERLEAVE..).zip(values.reduce_tile(site, id, batch)) {
+                let running = running(site, id, &accumulator, slot, tile.len());
+                for (place, value) in combiner.update(site.code, &running, &state).into_iter().enumerate() {
+                    let value = site.code.widened(value, site.code.type_of(running[place]).vector);
+                    let update = match &accumulator {
+                        Accumulator::Arrays(arrays) => Stmt::Keep {
+                            array: arrays[place].0,
+                            index: array_index(site, id, slot, tile.len()),
+                            value,
+                        },
+                        Accumulator::Variables(variables) => Stmt::Set(variables[slot][place], value),
+                        _ => unreachable!("a reduction with no loop accumulates once"),
+                    };
+                    site.code.push(update);
+                }
+            }
+        }
+    }
+
+    /// Turns running states into results. Reductions that cross the same lanes do so together.
+    pub fn finish(&mut self, site: &mut Site, values: &mut Values, ids: &[ValueId]) {
+        let mut jobs: BTreeMap<_, Vec<Job>> = BTreeMap::new();
+        for &id in ids {
+            let Some(accumulator) = self.accumulator(id).cloned() else { continue };
+            self.scopes.current_mut().finished.insert(id);
+            if let Accumulator::Rounds(rounds) = accumulator {
+                rounds::finish(site, values, id, rounds);
+                continue;
+            }
+            let (tile, combiner) = (site.map.tile(id), site.map.combiner(id));
+            for (slot, &position) in tile.iter().enumerate() {
+                let (states, count) = match &accumulator {
+                    Accumulator::Elements(elements) => (elements[slot].clone(), Some(site.count(id))),
+                    Accumulator::Values(states) => (vec![states[slot].clone()], None),
+                    _ => {
+                        let running = running(site, id, &accumulator, slot, tile.len());
+                        (vec![combiner.settle(site.code, &running)], None)
+                    }
+                };
+                jobs.entry(site.map.across(id)).or_default().push(Job {
+                    id,
+                    position,
+                    combiner,
+                    states,
+                    count,
+                });
+            }
+        }
+        for (across, jobs) in jobs {
+            let results = if across == (0, 1) {
+                jobs.iter().map(|job| job.states[0].clone()).collect()
+            } else {
+                merge_lanes(site.code, &jobs, across)
+            };
+            jobs.iter()
+                .zip(results)
+                .for_each(|(job, state)| values.conclude(site, job.id, job.position, state));
+        }
+        if site.map.schedule.keep == Keep::Packed
+            && ids.iter().any(|&id| site.map.reduction(id).over == site.map.kernel.row)
+        {
+            values.keep_only_runs(site);
+        }
+    }
+}
+
+/// Where one of a tile's running states lies in its arrays.
+fn array_index(site: &mut Site, id: ValueId, slot: usize, slots: usize) -> Reg {
+    let trip = site.map.space.trip(site.map.inner_loops(id)).0;
+    site.code.index(&(trip * slots as i64 + slot as i64))
+}
+
+/// Reads one of a tile's running states.
+fn running(site: &mut Site, id: ValueId, accumulator: &Accumulator, slot: usize, slots: usize) -> Vec<Reg> {
+    match accumulator {
+        Accumulator::Values(_) | Accumulator::Elements(_) | Accumulator::Rounds(_) => {
+            unreachable!("these hold no running state")
+        }
+        Accumulator::Variables(variables) => variables[slot].iter().map(|&it| site.code.get(it)).collect(),
+        Accumulator::Arrays(arrays) => {
+            let index = array_index(site, id, slot, slots);
+            arrays.iter().map(|&(array, ty)| site.code.read(Inst::Kept(array, index), ty)).collect()
+        }
+    }
+}

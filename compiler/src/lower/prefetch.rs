@@ -1,0 +1,146 @@
+//! Keeps memory busy during arithmetic and barriers, by asking for data before it is needed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hotfuse_ir::ScalarOp;
+use hotfuse_ir::index::{Index, Mask};
+use hotfuse_ir::kernel::{AxisSet, Store};
+use hotfuse_ir::loops::{Address, Stmt};
+use hotfuse_ir::schedule::{Ahead, Dim};
+use hotfuse_ir::target::Prefetch;
+
+use super::loads::run_starts;
+use super::mapping::Sink;
+use super::peel::Peel;
+use super::site::Site;
+use super::space::positions;
+use super::stores::is_streamed;
+use super::streaming::line_of;
+use crate::code::Purpose;
+
+/// An access to fetch ahead of.
+struct Fetch<'a> {
+    buffer: usize,
+    at: &'a Index,
+    wanted: Mask,
+    distance: u64,
+}
+
+/// What this pass fetches ahead. Loads go in the first pass that would otherwise leave memory idle, which
+/// follows the row's first reduction. What a later pass stores goes in the pass before it, a step less far.
+fn due<'a>(site: &Site<'a>, ahead: &Ahead, now: u32, peel: Option<&Peel>) -> Vec<Fetch<'a>> {
+    let kernel = site.map.kernel;
+    let first = kernel.reductions().filter(|(id, _)| site.map.passes[id.index()] == 0);
+    let idle =
+        first.map(|(id, _)| site.map.passes_of(id)).max().unwrap_or(0).max((!kernel.row.is_empty()).into());
+    let dim = site.map.schedule.dims.iter().find(|dim| dim.axes.contains(&ahead.axis));
+    let nearer = ahead.distance.saturating_sub(dim.map_or(0, Dim::reach));
+
+    let loads = kernel.loads().filter(|_| now == idle).map(|(_, load)| Fetch {
+        buffer: load.buffer,
+        at: &load.at,
+        wanted: load.valid.and(&load.needed),
+        distance: ahead.distance,
+    });
+    let stores = kernel.stores.iter().enumerate().filter_map(|(number, store)| {
+        let pass = site.map.passes[store.value.index()].checked_sub(1);
+        let (pass, distance) = pass.map_or((idle, ahead.distance), |before| (before, nearer));
+        let is_peeled = peel.is_some_and(|peel| peel.store == number);
+        (now == pass && !is_peeled && !is_streamed(site, number)).then(|| Fetch {
+            buffer: store.buffer,
+            at: &store.at,
+            wanted: Mask::default(),
+            distance,
+        })
+    });
+    loads.chain(stores).filter(|fetch| ahead.buffers.contains(&fetch.buffer)).collect()
+}
+
+/// Asks for the cache lines that the tile will touch further on, if these sinks are the place for that.
+/// `now` counts the passes over the row that are done.
+pub(super) fn cache_lines(site: &mut Site, sinks: &[Sink], now: u32, peel: Option<&Peel>) {
+    let (kernel, Some(ahead)) = (site.map.kernel, &site.map.schedule.ahead) else { return };
+    if site.code.target.prefetch != Prefetch::CacheLines
+        || !sinks.iter().any(|&sink| kernel.shared().is_within(site.map.sink_axes(sink)))
+    {
+        return;
+    }
+    let mut rows: BTreeMap<(usize, Index), BTreeSet<i64>> = BTreeMap::new();
+    for Fetch { buffer, at, wanted, distance } in due(site, ahead, now, peel) {
+        let axes = AxisSet::of(at) | AxisSet::of_mask(&wanted);
+        if !site.map.space.loops_of(axes).is_within(site.open) {
+            continue;
+        }
+        let further = |axis: usize| if axis == ahead.axis { distance as i64 } else { 0 };
+        for position in positions(&site.map.space.digits(axes)) {
+            let point = site.map.space.point(position);
+            let at = at.substitute(&|var| point.coords[var.id].clone() + further(var.id));
+            let Some(stride) = site.code.lane_stride(&at) else { continue };
+            if !site.instance(&wanted, position).is_never() {
+                let lanes = (0..i64::from(site.code.vector_lanes())).map(|lane| at.offset() + lane * stride);
+                rows.entry((buffer, site.code.in_lane(&at.varying(), 0))).or_default().extend(lanes);
+            }
+        }
+    }
+    for ((buffer, row), offsets) in rows {
+        for offset in one_in_each_line(&offsets, line_of(site, buffer)) {
+            prefetch_at(site, buffer, &(row.clone() + offset));
+        }
+    }
+}
+
+/// After a row's first pass: asks for the runs that this thread will load further on.
+pub(super) fn runs(site: &mut Site) {
+    let (kernel, Some(ahead)) = (site.map.kernel, &site.map.schedule.ahead) else { return };
+    for (id, load) in kernel.loads().filter(|(_, load)| ahead.buffers.contains(&load.buffer)) {
+        let axes = site.map.axes_of(id);
+        if site.code.target.prefetch != Prefetch::Runs || !site.map.space.loops_of(axes).is_within(site.open)
+        {
+            continue;
+        }
+        let buffer = &kernel.buffers[load.buffer];
+        let further = load.at.coefficient(ahead.axis) * ahead.distance as i64;
+        let number = site.code.buffer(buffer);
+        let [further, first, last] = [further, buffer.span.start, buffer.span.end - 1]
+            .map(|value| site.code.passed(value, Purpose::Ahead(number), None));
+        for start in run_starts(site, id, load) {
+            let start = site.code.index(&start);
+            let index = site.code.apply(ScalarOp::Add, &[start, further]);
+            let index = site.code.apply(ScalarOp::Min, &[index, last]);
+            let index = site.code.apply(ScalarOp::Max, &[index, first]);
+            site.code.push(Stmt::Prefetch(Address {
+                buffer: number,
+                index,
+                offset: 0,
+                stride: None,
+                run: 1,
+            }));
+        }
+    }
+}
+
+/// The line that two rows share cannot be streamed, and streaming stores would queue behind its miss.
+pub(super) fn row_end(site: &mut Site, store: usize, axis: usize) {
+    let (Store { buffer, at, .. }, point) = (&site.map.kernel.stores[store], site.map.space.point(0));
+    let last = at.with(axis, &(site.map.kernel.axes[axis] as i64 - 1).into());
+    prefetch_at(site, *buffer, &last.substitute(&|var| point.coords[var.id].clone()));
+}
+
+fn prefetch_at(site: &mut Site, buffer: usize, at: &Index) {
+    let number = site.code.buffer(&site.map.kernel.buffers[buffer]);
+    let address = site.code.address(number, at, 0, 1);
+    site.code.push(Stmt::Prefetch(address));
+}
+
+/// Offsets a line apart that cover the others, except for a window's overhang, which the next tile covers.
+fn one_in_each_line(offsets: &BTreeSet<i64>, line: i64) -> Vec<i64> {
+    let mut picked: Vec<i64> = Vec::new();
+    for &offset in offsets {
+        let overhang = offsets.range(offset + line / 8..offset + line).next().is_none();
+        match picked.last().map(|last| offset - last) {
+            Some(gap) if gap < line || overhang && gap < line + line / 8 => {}
+            _ => picked.push(offset),
+        }
+    }
+    picked
+}

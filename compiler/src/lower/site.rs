@@ -1,0 +1,85 @@
+//! The place in the loop nest at which code is being written, and the masks that are left to test there.
+
+use hotfuse_ir::ScalarOp;
+use hotfuse_ir::index::{Condition, Index, Mask};
+use hotfuse_ir::kernel::{AxisSet, ValueId};
+use hotfuse_ir::loops::Reg;
+use hotfuse_ir::target::Lanes;
+use rustc_hash::FxHashSet;
+
+use super::mapping::Mapping;
+use super::scoped::Scoped;
+use super::space::Position;
+use crate::code::Code;
+
+/// The insertion point, which each job of the lowering is handed.
+pub(super) struct Site<'a> {
+    pub code: &'a mut Code,
+    pub map: Mapping<'a>,
+    /// The dimensions whose loops are open.
+    pub open: AxisSet,
+    /// The conditions that a branch has shown to hold.
+    pub assumed: Scoped<FxHashSet<Condition>>,
+}
+
+impl Site<'_> {
+    /// A mask of the kernel at one position of the tile, less what is known to hold.
+    pub fn instance(&self, mask: &Mask, position: Position) -> Mask {
+        let point = self.map.space.point(position);
+        let conditions = mask
+            .conditions()
+            .iter()
+            .map(|condition| condition.index().substitute(&|var| point.coords[var.id].clone()));
+        let open = conditions.map(Condition::non_negative).filter(|condition| !self.is_assumed(condition));
+        open.map(|it| if self.is_assumed(&it.negated()) { Condition::non_negative((-1).into()) } else { it })
+            .collect()
+    }
+
+    /// Whether a position is inside the kernel's space along these axes, less what is known to hold.
+    pub fn inside(&self, axes: AxisSet, position: Position) -> Mask {
+        self.map.space.inside(axes, position).filter(|condition| !self.is_assumed(condition))
+    }
+
+    /// Whether a position is inside, and this is the first of all lanes and blocks that hold its value. That
+    /// value varies over `own`, which is within `axes`. Blocks along `spread` each hold a different one.
+    pub fn first_holder(
+        &self,
+        own: AxisSet,
+        axes: AxisSet,
+        spread: Option<AxisSet>,
+        position: Position,
+    ) -> Mask {
+        let point = self.map.space.point(position);
+        let mut when = self.inside(axes, position);
+        let mut at_first = |index: &Index| when.require(Condition::less(index.clone(), 1.into()));
+        for dim in self.map.space.dims.iter().filter(|dim| !dim.axes.meets(self.map.kernel.taps)) {
+            if dim.axes.meets(axes) {
+                (dim.axes - own).iter().for_each(|axis| at_first(&point.coords[axis]));
+                continue;
+            }
+            if self.code.target.lanes == Lanes::Threads {
+                at_first(&dim.lane);
+                at_first(&dim.rank);
+            }
+            if !spread.is_some_and(|over| over.meets(dim.axes)) {
+                at_first(&dim.block);
+            }
+        }
+        when
+    }
+
+    fn is_assumed(&self, condition: &Condition) -> bool {
+        self.assumed.current().contains(condition)
+    }
+
+    /// The shallowest scope in which what relies on the assumptions may stand.
+    pub fn floor(&self) -> usize {
+        if self.assumed.current().is_empty() { 0 } else { self.code.depth() }
+    }
+
+    /// The number of elements that a reduction is over, in its dtype.
+    pub fn count(&mut self, id: ValueId) -> Reg {
+        let count = self.code.size(self.map.reduction(id).over.volume(&self.map.kernel.axes));
+        self.code.apply(ScalarOp::Cast(self.map.kernel[id].dtype), &[count])
+    }
+}

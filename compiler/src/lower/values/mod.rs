@@ -1,0 +1,157 @@
+//! Computes a kernel's values at positions of a lane's tile.
+
+mod tile;
+
+use hotfuse_ir::kernel::{Value, ValueId};
+use hotfuse_ir::launch::Arg;
+use hotfuse_ir::loops::Reg;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::checks::check;
+use super::keep::Keeping;
+use super::loads::{Loads, gather};
+use super::mapping::Mapping;
+use super::scoped::Scoped;
+use super::site::Site;
+use super::space::Position;
+use crate::combiner::State;
+
+/// How many positions are computed side by side. Independent chains hide each other's latency on a
+/// CPU, and more than this would not fit its registers.
+pub(super) const INTERLEAVE: usize = 4;
+
+/// The registers that hold a kernel's values.
+pub(super) struct Values {
+    pub keeping: Keeping,
+    loads: Loads,
+    scopes: Scoped<Computed>,
+}
+
+/// What has been computed in one scope.
+#[derive(Default)]
+struct Computed {
+    values: FxHashMap<(ValueId, Position), Reg>,
+    results: FxHashMap<(ValueId, Position), State>,
+}
+
+impl Values {
+    pub fn new(map: &Mapping) -> Self {
+        Self { keeping: Keeping::new(map), loads: Loads::default(), scopes: Scoped::default() }
+    }
+
+    pub fn enter(&mut self) {
+        self.scopes.enter();
+        self.loads.scopes.enter();
+        self.keeping.kept.enter();
+    }
+
+    pub fn leave(&mut self) {
+        self.scopes.leave();
+        self.loads.scopes.leave();
+        self.keeping.kept.leave();
+    }
+
+    /// The value at each of these positions.
+    pub fn at(&mut self, site: &mut Site, root: ValueId, positions: &[Position]) -> Vec<Reg> {
+        for batch in positions.chunks(INTERLEAVE) {
+            for id in self.missing(site, root, batch) {
+                self.compute(site, id, batch);
+            }
+        }
+        positions.iter().map(|&position| self.value(site, root, position)).collect()
+    }
+
+    /// What has to be computed for `root`, operands first, each just before its user.
+    fn missing(&self, site: &Site, root: ValueId, batch: &[Position]) -> Vec<ValueId> {
+        let (mut order, mut stack) = (Vec::new(), vec![(root, false)]);
+        let mut seen = vec![false; site.map.kernel.values.len()];
+        while let Some((id, expanded)) = stack.pop() {
+            if expanded {
+                order.push(id);
+            } else if !std::mem::replace(&mut seen[id.index()], true)
+                && batch.iter().any(|&at| self.computed(site, id, at).is_none())
+            {
+                stack.push((id, true));
+                let value = &site.map.kernel[id].value;
+                if matches!(value, Value::Apply(..) | Value::Gather(..) | Value::Check(_))
+                    && !self.keeping.is_kept(id)
+                {
+                    stack.extend(value.operands().iter().rev().map(|&operand| (operand, false)));
+                }
+            }
+        }
+        order
+    }
+
+    fn computed(&self, site: &Site, id: ValueId, position: Position) -> Option<Reg> {
+        let key = (id, site.map.own(id, position));
+        self.scopes.visible().find_map(|scope| scope.values.get(&key).copied())
+    }
+
+    fn value(&self, site: &Site, id: ValueId, position: Position) -> Reg {
+        self.computed(site, id, position).expect("operands are computed before their users")
+    }
+
+    fn compute(&mut self, site: &mut Site, id: ValueId, batch: &[Position]) {
+        let kernel = site.map.kernel;
+        if let (Value::Part(reduce, _), false) = (&kernel[id].value, self.keeping.is_kept(id)) {
+            self.reduce_window(site, *reduce, batch);
+        }
+        let mut computed = SmallVec::<[_; INTERLEAVE]>::new();
+        for &position in batch {
+            if self.computed(site, id, position).is_some() {
+                continue;
+            }
+            let (position, dtype) = (site.map.own(id, position), kernel[id].dtype);
+            let reg = match &kernel[id].value {
+                _ if self.keeping.is_kept(id) => self.keeping.fetch_kept(site, id, position),
+                Value::Const(value) => site.code.constant(*value),
+                Value::Param(number) => site.code.arg(Arg::Param(*number), dtype),
+                Value::Size(count) => site.code.size(*count),
+                Value::Index(index) => {
+                    let point = site.map.space.point(position);
+                    site.code.index_value(&index.substitute(&|var| point.coords[var.id].clone()), dtype)
+                }
+                Value::Test(mask) => site.code.test(&site.instance(mask, position)),
+                Value::Apply(op, operands) => {
+                    let operands: SmallVec<[_; 3]> =
+                        operands.iter().map(|&operand| self.value(site, operand, position)).collect();
+                    site.code.apply(*op, &operands)
+                }
+                Value::Load(load) => self.loads.load(site, id, load, position),
+                Value::Gather(buffer, at) => gather(site, *buffer, self.value(site, *at, position)),
+                Value::Check(checked) => {
+                    let operands = checked.operands.map(|operand| self.value(site, operand, position));
+                    check(site, id, checked, position, operands)
+                }
+                Value::Part(reduce, part) => self
+                    .result(site, *reduce, position)
+                    .expect("a reduction is finished before its users")[*part],
+                Value::Reduce(_) => unreachable!("a reduction is read through its parts"),
+            };
+            self.scopes.current_mut().values.insert((id, position), reg);
+            computed.push((position, reg));
+        }
+        // Only now, so that nothing stands between the batch's instructions.
+        computed.into_iter().for_each(|(position, reg)| self.keeping.offer_to_keep(site, id, position, reg));
+    }
+
+    fn result(&self, site: &Site, id: ValueId, position: Position) -> Option<&State> {
+        let key = (id, site.map.own(id, position));
+        self.scopes.visible().find_map(|scope| scope.results.get(&key))
+    }
+
+    /// Gives a reduction its last state, at one position.
+    pub fn conclude(&mut self, site: &mut Site, id: ValueId, position: Position, state: State) {
+        let state = site.map.combiner(id).result(site.code, state);
+        self.scopes.current_mut().results.insert((id, position), state);
+    }
+
+    /// Forgets what was computed from the loaded runs, so that only those stay in registers.
+    pub fn keep_only_runs(&mut self, site: &mut Site) {
+        let kernel = site.map.kernel;
+        self.scopes.current_mut().values.retain(|(id, _), _| !kernel[*id].axes.meets(kernel.row));
+        self.loads.hide(site);
+    }
+}
