@@ -52,6 +52,7 @@ mod faults;
 mod fusion;
 mod gradients;
 mod host;
+mod imports;
 mod programs;
 mod pytorch;
 #[cfg(all(feature = "cli", feature = "cpu"))]

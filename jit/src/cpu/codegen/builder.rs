@@ -12,7 +12,7 @@ use cranelift_codegen::ir::{
 use rustc_hash::FxHashMap;
 
 use super::isa::Features;
-use super::special::Special;
+use super::special::{Load, Special, Store, Unary};
 
 /// Addresses are valid, but need not be aligned.
 pub const ACCESS: MemFlagsData = MemFlagsData::new().with_notrap();
@@ -265,4 +265,33 @@ impl Builder {
 
 fn block_args(values: &[Value]) -> Vec<BlockArg> {
     values.iter().map(|&value| value.into()).collect()
+}
+
+/// The carriers of the special instructions.
+impl Builder {
+    pub fn special(&self, unary: Unary, value: Value) -> Value {
+        let value = self.bytes(value);
+        self.carrier(Special::Unary(unary), |at| at.ins().iabs(value))
+    }
+
+    pub fn special_join(&self, lower: Value, upper: Value) -> Value {
+        let (lower, upper) = (self.bytes(lower), self.bytes(upper));
+        self.carrier(Special::Join, |at| at.ins().avg_round(lower, upper))
+    }
+
+    pub fn special_join_uppers(&self, lower: Value, upper: Value) -> Value {
+        let (lower, upper) = (self.bytes(lower), self.bytes(upper));
+        self.carrier(Special::JoinUppers, |at| at.ins().avg_round(lower, upper))
+    }
+
+    pub fn special_load(&self, load: Load, from: Pointer) -> Value {
+        let (base, offset) = self.operands(from);
+        // Cranelift never merges an extending load into the instruction that uses it.
+        self.carrier(Special::Load(load), |at| at.ins().sload8x8(ACCESS, base, offset))
+    }
+
+    pub fn special_store(&self, store: Store, value: Value, to: Pointer) {
+        let (value, (base, offset)) = (self.bytes(value), self.operands(to));
+        self.carrier(Special::Store(store), |at| at.ins().store(ACCESS, value, base, offset));
+    }
 }

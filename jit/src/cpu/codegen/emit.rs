@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::apply::{Input, apply};
 use super::builder::{Builder, Pointer};
 use super::convert::{self, Held, held_as, lane_bits};
-use super::faults::Record;
+use super::record::Record;
 use super::support::{SCRATCH_BYTES, Support};
 use super::vector::Vector;
 use super::{magnitudes, nans, word};

@@ -1,36 +1,14 @@
-//! Checks, and the record in the workspace that keeps the first one to fail.
+//! Checks: a test in line, and cold code that fills in the [`Record`].
 
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
-use hotfuse_ir::fault::{self, Fault};
 use hotfuse_ir::loops::{Check, Reg};
 
 use super::emit::{Emitter, workspace_layout};
-
-const MOST_LANES: usize = 8;
-
-/// A failed check's registers, whole. Picking the lane is left to [`Record::fault`], which keeps the code short.
-#[derive(Default)]
-#[repr(C)]
-pub struct Record {
-    fails: [u32; MOST_LANES],
-    values: [u64; MOST_LANES],
-    bounds: [u64; MOST_LANES],
-    /// One more than the check's number, or 0 while none has failed.
-    check: u64,
-}
-
-impl Record {
-    /// What was recorded by a program with these checks.
-    pub fn fault(&self, checks: &[fault::Check]) -> Option<Fault> {
-        let check = &checks[self.check.checked_sub(1)? as usize];
-        let lane = self.fails.iter().position(|&fails| fails != 0)?;
-        Some(check.fault(self.values[lane], self.bounds[lane]))
-    }
-}
+use super::record::Record;
 
 impl Emitter<'_> {
     /// `Stmt::Check`. All but the test is out of line, and calls nothing, so no register is spilled for it.

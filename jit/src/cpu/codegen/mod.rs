@@ -17,6 +17,7 @@ mod lanes;
 mod magnitudes;
 mod math;
 mod nans;
+mod record;
 mod special;
 mod support;
 #[cfg(test)]
@@ -40,9 +41,9 @@ use memmap2::Mmap;
 use crate::sync::Once;
 use crate::{Error, Result};
 use builder::Builder;
-use faults::Record;
 pub use isa::Features;
 use isa::Isa;
+use record::Record;
 use special::Special;
 use support::{Entry, SUPPORT, Support};
 

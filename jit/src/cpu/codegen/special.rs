@@ -3,10 +3,6 @@
 //! Each is emitted as a *carrier*: an ordinary instruction with the same operands, so that Cranelift
 //! allocates its registers. The carrier's source location says what widening puts in its place.
 
-use cranelift_codegen::ir::{InstBuilder, Value};
-
-use super::builder::{ACCESS, Builder, Pointer};
-
 /// An instruction, or a short sequence that needs no register but its result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Special {
@@ -55,32 +51,4 @@ pub enum Store {
     Stream,
     /// Its lower half, likewise.
     StreamHalf,
-}
-
-impl Builder {
-    pub fn special(&self, unary: Unary, value: Value) -> Value {
-        let value = self.bytes(value);
-        self.carrier(Special::Unary(unary), |at| at.ins().iabs(value))
-    }
-
-    pub fn special_join(&self, lower: Value, upper: Value) -> Value {
-        let (lower, upper) = (self.bytes(lower), self.bytes(upper));
-        self.carrier(Special::Join, |at| at.ins().avg_round(lower, upper))
-    }
-
-    pub fn special_join_uppers(&self, lower: Value, upper: Value) -> Value {
-        let (lower, upper) = (self.bytes(lower), self.bytes(upper));
-        self.carrier(Special::JoinUppers, |at| at.ins().avg_round(lower, upper))
-    }
-
-    pub fn special_load(&self, load: Load, from: Pointer) -> Value {
-        let (base, offset) = self.operands(from);
-        // Cranelift never merges an extending load into the instruction that uses it.
-        self.carrier(Special::Load(load), |at| at.ins().sload8x8(ACCESS, base, offset))
-    }
-
-    pub fn special_store(&self, store: Store, value: Value, to: Pointer) {
-        let (value, (base, offset)) = (self.bytes(value), self.operands(to));
-        self.carrier(Special::Store(store), |at| at.ins().store(ACCESS, value, base, offset));
-    }
 }

@@ -7,7 +7,7 @@
 use hotfuse_templates::Template;
 
 use super::Emitter;
-use super::combine::{Partial, WARP_BITS};
+use super::warp::{Partial, WARP_BITS};
 use super::writer::Writer;
 
 /// The most that one trip puts in a block's own memory. With two halves and the inbox, that is 40 KB.

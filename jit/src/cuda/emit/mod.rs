@@ -9,6 +9,7 @@ mod memory;
 mod rounding;
 mod scalar;
 mod statements;
+mod warp;
 mod writer;
 
 use std::collections::BTreeSet;
