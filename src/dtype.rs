@@ -4,35 +4,42 @@ use std::fmt;
 
 use hotfuse_ir as ir;
 
-/// The type of a tensor's elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum DType {
-    /// One byte: false or true.
-    Bool,
-    /// An unsigned byte.
-    U8,
-    /// A signed byte.
-    I8,
-    /// A signed 32-bit integer.
-    I32,
-    /// A signed 64-bit integer.
-    I64,
-    /// IEEE binary16.
-    F16,
-    /// bfloat16, the upper half of an f32.
-    BF16,
-    /// IEEE binary32.
-    F32,
-    /// IEEE binary64.
-    F64,
+macro_rules! define {
+    ($($(#[$doc:meta])* $variant:ident, $name:literal, $element:ident, $kind:expr;)+) => {
+        /// The type of a tensor's elements.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum DType {
+            $($(#[$doc])* $variant,)+
+        }
+
+        impl DType {
+            /// Every dtype.
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            pub(crate) const fn to_ir(self) -> ir::DType {
+                match self {
+                    $(Self::$variant => ir::DType::$variant,)+
+                }
+            }
+
+            pub(crate) const fn from_ir(dtype: ir::DType) -> Self {
+                match dtype {
+                    $(ir::DType::$variant => Self::$variant,)+
+                }
+            }
+        }
+    };
+}
+
+ir::dtype_table!(define);
+
+/// A dtype's twin in the compiler.
+pub const fn ir_dtype(dtype: DType) -> ir::DType {
+    dtype.to_ir()
 }
 
 impl DType {
-    /// Every dtype.
-    pub const ALL: &[Self] =
-        &[Self::Bool, Self::U8, Self::I8, Self::I32, Self::I64, Self::F16, Self::BF16, Self::F32, Self::F64];
-
     /// The size of one element in bytes.
     pub const fn bytes(self) -> usize {
         self.to_ir().bytes() as usize
@@ -51,34 +58,6 @@ impl DType {
     /// Whether this is a floating-point type.
     pub const fn is_float(self) -> bool {
         self.to_ir().is_float()
-    }
-
-    pub(crate) const fn to_ir(self) -> ir::DType {
-        match self {
-            Self::Bool => ir::DType::Bool,
-            Self::U8 => ir::DType::U8,
-            Self::I8 => ir::DType::I8,
-            Self::I32 => ir::DType::I32,
-            Self::I64 => ir::DType::I64,
-            Self::F16 => ir::DType::F16,
-            Self::BF16 => ir::DType::BF16,
-            Self::F32 => ir::DType::F32,
-            Self::F64 => ir::DType::F64,
-        }
-    }
-
-    pub(crate) const fn from_ir(dtype: ir::DType) -> Self {
-        match dtype {
-            ir::DType::Bool => Self::Bool,
-            ir::DType::U8 => Self::U8,
-            ir::DType::I8 => Self::I8,
-            ir::DType::I32 => Self::I32,
-            ir::DType::I64 => Self::I64,
-            ir::DType::F16 => Self::F16,
-            ir::DType::BF16 => Self::BF16,
-            ir::DType::F32 => Self::F32,
-            ir::DType::F64 => Self::F64,
-        }
     }
 }
 

@@ -95,6 +95,7 @@ pub mod internal {
     pub use hotfuse_jit::cuda::{add_package_folder, finish_compiling};
     pub use hotfuse_jit::host::empty_pool as empty_host_pool;
 
+    pub use crate::dtype::ir_dtype;
     pub use crate::error::error;
     pub use crate::limits::MAX_STEPS;
     pub use crate::ops::{BinaryOperator, Operation, Parameter, UnaryOperator, Value};

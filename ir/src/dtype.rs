@@ -1,84 +1,166 @@
-//! Element types.
+//! Element types. Every fact about one stands in the table at the top.
 
 use std::fmt;
 
-/// The type of a tensor's elements, or of a register.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum DType {
-    /// One byte. Zero is false and anything else is true; kernels store 0 or 1.
-    Bool,
-    /// An unsigned byte.
-    U8,
-    /// A signed byte.
-    I8,
-    /// A signed 32-bit integer.
-    I32,
-    /// A signed 64-bit integer.
-    I64,
-    /// IEEE binary16.
-    F16,
-    /// The upper half of an f32.
-    BF16,
-    /// IEEE binary32.
-    F32,
-    /// IEEE binary64.
-    F64,
+use half::{bf16, f16};
+
+/// Gives the table of dtypes to a macro. A row is the variant, its name, the Rust type of an element, and its kind.
+#[macro_export]
+macro_rules! dtype_table {
+    ($reader:ident) => {
+        $reader! {
+            /// One byte. Zero is false and anything else is true.
+            Bool, "bool", bool, Kind::Bool;
+            /// An unsigned byte.
+            U8, "u8", u8, Kind::Unsigned;
+            /// A signed byte.
+            I8, "i8", i8, Kind::Signed;
+            /// A signed 32-bit integer.
+            I32, "i32", i32, Kind::Signed;
+            /// A signed 64-bit integer.
+            I64, "i64", i64, Kind::Signed;
+            /// IEEE binary16.
+            F16, "f16", f16, Kind::Float(FloatFormat {
+                computed_in: DType::F32,
+                epsilon: f16::EPSILON.to_f64_const(),
+                least_normal: f16::MIN_POSITIVE.to_f64_const(),
+                encode: |value| f16::from_f32(value as f32).to_bits().into(),
+                decode: |bits| f16::from_bits(bits as u16).to_f64(),
+            });
+            /// bfloat16, the upper half of an f32.
+            BF16, "bf16", bf16, Kind::Float(FloatFormat {
+                computed_in: DType::F32,
+                epsilon: bf16::EPSILON.to_f64_const(),
+                least_normal: bf16::MIN_POSITIVE.to_f64_const(),
+                encode: |value| bf16::from_f32(value as f32).to_bits().into(),
+                decode: |bits| bf16::from_bits(bits as u16).to_f64(),
+            });
+            /// IEEE binary32.
+            F32, "f32", f32, Kind::Float(FloatFormat {
+                computed_in: DType::F32,
+                epsilon: f32::EPSILON as f64,
+                least_normal: f32::MIN_POSITIVE as f64,
+                encode: |value| (value as f32).to_bits().into(),
+                decode: |bits| f32::from_bits(bits as u32).into(),
+            });
+            /// IEEE binary64.
+            F64, "f64", f64, Kind::Float(FloatFormat {
+                computed_in: DType::F64,
+                epsilon: f64::EPSILON,
+                least_normal: f64::MIN_POSITIVE,
+                encode: f64::to_bits,
+                decode: f64::from_bits,
+            });
+        }
+    };
 }
 
-impl DType {
-    /// Every dtype.
-    pub const ALL: [Self; 9] =
-        [Self::Bool, Self::U8, Self::I8, Self::I32, Self::I64, Self::F16, Self::BF16, Self::F32, Self::F64];
+/// What a dtype's bits mean.
+#[derive(Clone, Copy, Debug)]
+pub enum Kind {
+    /// A truth value, which kernels store as 0 or 1.
+    Bool,
+    /// An integer that is never negative.
+    Unsigned,
+    /// An integer in two's complement.
+    Signed,
+    /// A floating-point number.
+    Float(FloatFormat),
+}
 
-    /// The size of one element in bytes.
-    pub const fn bytes(self) -> u64 {
-        match self {
-            Self::Bool | Self::U8 | Self::I8 => 1,
-            Self::F16 | Self::BF16 => 2,
-            Self::I32 | Self::F32 => 4,
-            Self::I64 | Self::F64 => 8,
+/// A floating-point format.
+#[derive(Clone, Copy, Debug)]
+pub struct FloatFormat {
+    /// The dtype that its arithmetic is done in, and that a conversion to it rounds through.
+    pub computed_in: DType,
+    /// The distance from 1 to the next number.
+    pub epsilon: f64,
+    /// The least positive number that is not subnormal.
+    pub least_normal: f64,
+    /// The bits of a number, rounded to the nearest.
+    pub encode: fn(f64) -> u64,
+    /// The number that some bits stand for.
+    pub decode: fn(u64) -> f64,
+}
+
+macro_rules! define {
+    ($($(#[$doc:meta])* $variant:ident, $name:literal, $element:ident, $kind:expr;)+) => {
+        /// The type of a tensor's elements, or of a register.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub enum DType {
+            $($(#[$doc])* $variant,)+
+        }
+
+        impl DType {
+            /// Every dtype.
+            pub const ALL: [Self; [$($name),+].len()] = [$(Self::$variant),+];
+
+            /// The size of one element in bytes.
+            pub const fn bytes(self) -> u64 {
+                match self {
+                    $(Self::$variant => size_of::<$element>() as u64,)+
+                }
+            }
+
+            /// The name in the text language.
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)+
+                }
+            }
+
+            /// What its bits mean.
+            pub const fn kind(self) -> &'static Kind {
+                match self {
+                    $(Self::$variant => const { &$kind },)+
+                }
+            }
+        }
+    };
+}
+
+dtype_table!(define);
+
+impl DType {
+    /// The format of a floating-point type.
+    pub const fn float_format(self) -> Option<&'static FloatFormat> {
+        match self.kind() {
+            Kind::Float(format) => Some(format),
+            _ => None,
         }
     }
 
-    /// The name in the text language.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Bool => "bool",
-            Self::U8 => "u8",
-            Self::I8 => "i8",
-            Self::I32 => "i32",
-            Self::I64 => "i64",
-            Self::F16 => "f16",
-            Self::BF16 => "bf16",
-            Self::F32 => "f32",
-            Self::F64 => "f64",
+    /// The dtype that values of this one are computed in.
+    pub const fn computed_in(self) -> Self {
+        match self.kind() {
+            Kind::Float(format) => format.computed_in,
+            _ => self,
         }
     }
 
     /// Whether this is a floating-point type.
     pub const fn is_float(self) -> bool {
-        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+        matches!(self.kind(), Kind::Float(_))
     }
 
-    /// Whether this is f16 or bf16, which are stored, selected and cast but never computed in.
+    /// Whether this is a float that is stored, selected and cast but never computed in.
     pub const fn is_half(self) -> bool {
-        matches!(self, Self::F16 | Self::BF16)
+        self.computed_in().bytes() > self.bytes()
     }
 
     /// Whether this is an integer type. `Bool` is not.
     pub const fn is_int(self) -> bool {
-        matches!(self, Self::U8 | Self::I8 | Self::I32 | Self::I64)
+        matches!(self.kind(), Kind::Unsigned | Kind::Signed)
     }
 
     /// The least and the greatest value of an integer type or of `Bool`.
     pub const fn int_range(self) -> Option<(i64, i64)> {
-        match self {
-            Self::Bool => Some((0, 1)),
-            Self::U8 => Some((0, u8::MAX as i64)),
-            Self::I8 => Some((i8::MIN as i64, i8::MAX as i64)),
-            Self::I32 => Some((i32::MIN as i64, i32::MAX as i64)),
-            Self::I64 => Some((i64::MIN, i64::MAX)),
-            Self::F16 | Self::BF16 | Self::F32 | Self::F64 => None,
+        let unused = 64 - 8 * self.bytes();
+        match self.kind() {
+            Kind::Bool => Some((0, 1)),
+            Kind::Unsigned => Some((0, (u64::MAX >> unused) as i64)),
+            Kind::Signed => Some((i64::MIN >> unused, i64::MAX >> unused)),
+            Kind::Float(_) => None,
         }
     }
 }
@@ -86,5 +168,35 @@ impl DType {
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::DType::{self, *};
+    use crate::Scalar;
+
+    #[test]
+    fn integers_saturate_and_wrap_as_rusts_own_do() {
+        for value in [f64::NAN, f64::NEG_INFINITY, -3e9, -129.0, -1.9, 0.5, 127.9, 256.0, 3e9, 1e30] {
+            let own = |dtype| Scalar::float(dtype, value).to_i64();
+            let expected = [(value as u8).into(), (value as i8).into(), (value as i32).into(), value as i64];
+            assert_eq!([U8, I8, I32, I64].map(own), expected, "{value}");
+            let whole = value as i64;
+            let expected = [(whole as u8).into(), (whole as i8).into(), (whole as i32).into(), whole];
+            assert_eq!(
+                [U8, I8, I32, I64].map(|dtype| Scalar::int(dtype, whole).to_i64()),
+                expected,
+                "{whole}"
+            );
+        }
+    }
+
+    #[test]
+    fn each_formats_epsilon_agrees_with_its_encoding() {
+        for format in DType::ALL.into_iter().filter_map(DType::float_format) {
+            assert_eq!((format.decode)((format.encode)(1.0) + 1), 1.0 + format.epsilon);
+            assert_eq!((format.decode)(1), format.least_normal * format.epsilon);
+        }
     }
 }

@@ -18,18 +18,18 @@ pub trait Sealed {}
 
 /// The elements as they lie in memory.
 pub(super) fn bytes_of<T: Element>(elements: &[T]) -> &[u8] {
-    // SAFETY: each of the types below is one number or a bool, with no padding.
+    // SAFETY: each type in the table of dtypes is one number or a bool, with no padding.
     unsafe { slice::from_raw_parts(elements.as_ptr().cast(), size_of_val(elements)) }
 }
 
 macro_rules! elements {
-    ($($rust:ty => $dtype:ident),+) => {$(
-        impl Sealed for $rust {}
+    ($($(#[$doc:meta])* $variant:ident, $name:literal, $element:ident, $kind:expr;)+) => {$(
+        impl Sealed for $element {}
 
-        impl Element for $rust {
-            const DTYPE: DType = DType::$dtype;
+        impl Element for $element {
+            const DTYPE: DType = DType::$variant;
         }
     )+};
 }
 
-elements!(bool => Bool, u8 => U8, i8 => I8, i32 => I32, i64 => I64, f16 => F16, bf16 => BF16, f32 => F32, f64 => F64);
+hotfuse_ir::dtype_table!(elements);

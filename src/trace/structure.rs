@@ -9,7 +9,7 @@ use super::tape::{self, Var};
 
 /// The dtype that values of `dtype` are computed in.
 pub(crate) fn wide_dtype(dtype: DType) -> DType {
-    if dtype.is_half() { DType::F32 } else { dtype }
+    dtype.computed_in()
 }
 
 /// The narrowest dtype for positions up to `extent`, with room to add two of them.

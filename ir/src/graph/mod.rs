@@ -188,8 +188,8 @@ pub enum Reduction {
 impl Reduction {
     /// A unit that is a normal number, and in which the least subnormal number has a normal square.
     pub fn least_unit(dtype: DType) -> Scalar {
-        let single = (f32::MIN_POSITIVE / f32::EPSILON).into();
-        Scalar::float(dtype, if dtype == DType::F32 { single } else { f64::MIN_POSITIVE / f64::EPSILON })
+        let format = dtype.float_format().expect("moments are of floats");
+        Scalar::float(dtype, format.least_normal / format.epsilon)
     }
 }
 

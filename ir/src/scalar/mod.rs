@@ -4,9 +4,8 @@ mod op;
 
 use std::fmt;
 
-use half::{bf16, f16};
-
 use crate::DType;
+use crate::dtype::Kind;
 pub use op::ScalarOp;
 
 /// One value of any dtype. It compares and hashes by its bits, so `0.0` and `-0.0` differ.
@@ -33,26 +32,23 @@ impl Scalar {
 
     /// `value` cast to `dtype`: integers wrap, and half types round through f32.
     pub fn int(dtype: DType, value: i64) -> Self {
-        match dtype {
-            DType::Bool => Self::bool(value != 0),
-            DType::F64 => Self::float(dtype, value as f64),
-            DType::F16 | DType::BF16 | DType::F32 => Self::float(dtype, (value as f32).into()),
-            DType::U8 | DType::I8 | DType::I32 | DType::I64 => Self::from_bits(dtype, value as u64),
+        match dtype.kind() {
+            Kind::Bool => Self::bool(value != 0),
+            Kind::Unsigned | Kind::Signed => Self::from_bits(dtype, value as u64),
+            Kind::Float(format) if format.computed_in == DType::F32 => {
+                Self::float(dtype, (value as f32).into())
+            }
+            Kind::Float(_) => Self::float(dtype, value as f64),
         }
     }
 
     /// `value` cast to `dtype`: integers saturate, NaN gives 0, and half types round through f32.
     pub fn float(dtype: DType, value: f64) -> Self {
-        let bits = match dtype {
-            DType::Bool => (value != 0.0).into(),
-            DType::U8 => (value as u8).into(),
-            DType::I8 => value as i8 as u64,
-            DType::I32 => value as i32 as u64,
-            DType::I64 => value as i64 as u64,
-            DType::F16 => f16::from_f32(value as f32).to_bits().into(),
-            DType::BF16 => bf16::from_f32(value as f32).to_bits().into(),
-            DType::F32 => (value as f32).to_bits().into(),
-            DType::F64 => value.to_bits(),
+        let saturated = |(least, most)| (value as i64).clamp(least, most) as u64;
+        let bits = match dtype.kind() {
+            Kind::Bool => (value != 0.0).into(),
+            Kind::Unsigned | Kind::Signed => dtype.int_range().map_or(0, saturated),
+            Kind::Float(format) => (format.encode)(value),
         };
         Self::from_bits(dtype, bits)
     }
@@ -79,22 +75,19 @@ impl Scalar {
 
     /// The value as an i64. A float is truncated and saturates.
     pub fn to_i64(self) -> i64 {
-        match self.dtype {
-            DType::Bool | DType::U8 | DType::I64 => self.bits as i64,
-            DType::I8 => (self.bits as i8).into(),
-            DType::I32 => (self.bits as i32).into(),
-            DType::F16 | DType::BF16 | DType::F32 | DType::F64 => self.to_f64() as i64,
+        let unused = 64 - 8 * self.dtype.bytes();
+        match self.dtype.kind() {
+            Kind::Bool | Kind::Unsigned => self.bits as i64,
+            Kind::Signed => (self.bits << unused) as i64 >> unused,
+            Kind::Float(_) => self.to_f64() as i64,
         }
     }
 
     /// The value as an f64, which is exact for all but a large i64.
     pub fn to_f64(self) -> f64 {
-        match self.dtype {
-            DType::F16 => f16::from_bits(self.bits as u16).to_f64(),
-            DType::BF16 => bf16::from_bits(self.bits as u16).to_f64(),
-            DType::F32 => f32::from_bits(self.bits as u32).into(),
-            DType::F64 => f64::from_bits(self.bits),
-            DType::Bool | DType::U8 | DType::I8 | DType::I32 | DType::I64 => self.to_i64() as f64,
+        match self.dtype.kind() {
+            Kind::Float(format) => (format.decode)(self.bits),
+            _ => self.to_i64() as f64,
         }
     }
 

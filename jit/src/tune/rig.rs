@@ -182,7 +182,7 @@ fn close(dtype: DType, actual: &[u8], expected: &[u8]) -> bool {
     const NEIGHBOURS: usize = 1024;
 
     let tolerance = match dtype {
-        DType::F16 | DType::BF16 => 1.0 / 64.0,
+        _ if dtype.is_half() => 1.0 / 64.0,
         DType::F32 => 1e-3,
         DType::F64 => 1e-9,
         _ => return actual == expected,

@@ -8,7 +8,7 @@ use super::Emitter;
 
 /// The type of a register. A half type is held as the f32 of the same value.
 pub(super) fn value_type(dtype: DType) -> &'static str {
-    if dtype.is_half() { "f32" } else { dtype.name() }
+    dtype.computed_in().name()
 }
 
 /// A constant of the register's exact type, which needs no brackets as an operand.

@@ -110,9 +110,7 @@ fn tolerance(dtype: ir::DType) -> f64 {
     match dtype {
         ir::DType::F64 => 1e-10,
         ir::DType::F32 => 1e-4,
-        ir::DType::F16 => 4.0 * half::f16::EPSILON.to_f64(),
-        ir::DType::BF16 => 4.0 * half::bf16::EPSILON.to_f64(),
-        _ => 0.0,
+        _ => dtype.float_format().map_or(0.0, |format| 4.0 * format.epsilon),
     }
 }
 
