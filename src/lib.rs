@@ -74,8 +74,8 @@ pub use half;
 pub use ops::{argument, options};
 pub use runtime::{
     Arg, Args, CacheDir, Config, Counters, CutInfo, Device, DeviceId, DynFunction, Element, Explanation,
-    Function, LaunchInfo, OnFault, Outputs, PrepareOptions, Prepared, RunOptions, Spec, Stream, Target,
-    Tensor, Tune, View, fuse, interruptible,
+    Function, LaunchInfo, OnFault, Outputs, PrepareOptions, Prepared, RunOptions, Spec, Stage, Stream,
+    Target, Tensor, Tune, View, fuse, interruptible,
 };
 
 #[cfg(all(doctest, feature = "cpu"))]

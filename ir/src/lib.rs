@@ -17,6 +17,17 @@ pub mod reference;
 pub mod scalar;
 pub mod schedule;
 pub mod target;
+pub mod verify;
 
 pub use dtype::DType;
 pub use scalar::{Scalar, ScalarOp};
+
+/// A variant's name, as the listings spell it.
+fn lower_case(name: &impl std::fmt::Debug) -> String {
+    format!("{name:?}").to_lowercase()
+}
+
+/// Some things with commas between them.
+fn list(things: impl IntoIterator<Item: ToString>) -> String {
+    things.into_iter().map(|thing| thing.to_string()).collect::<Vec<_>>().join(", ")
+}

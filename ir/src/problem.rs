@@ -1,8 +1,10 @@
 //! What a plan is made for: a graph, and where its inputs and outputs lie in memory.
 
+use std::fmt;
+
 use smallvec::SmallVec;
 
-use crate::graph::{Graph, NodeId};
+use crate::graph::{Graph, NodeId, Op};
 
 /// The distance in elements between neighbours along each axis. It may be zero or negative.
 pub type Strides = SmallVec<[i64; 6]>;
@@ -16,6 +18,28 @@ pub struct Problem {
     pub inputs: Vec<Layout>,
     /// What to store. Two outputs may be one node, and an output may be an input.
     pub outputs: Vec<Output>,
+}
+
+/// The nodes that some output needs, and then the outputs.
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let live = self.graph.live(self.outputs.iter().map(|output| output.node));
+        for id in self.graph.ids().filter(|id| live[id.index()]) {
+            write!(f, "{id}: {}", self.graph[id])?;
+            match self.graph[id].op {
+                Op::Input(number) => writeln!(f, ", {}", self.inputs[number])?,
+                _ => writeln!(f)?,
+            }
+        }
+        self.outputs.iter().enumerate().try_for_each(|(number, Output { node, layout, overlap })| {
+            write!(f, "output{number} = {node}, {layout}")?;
+            match overlap {
+                Overlap::None => writeln!(f),
+                Overlap::Input(input) => writeln!(f, ", in place of input{input}"),
+                Overlap::Other => writeln!(f, ", overlapping an input"),
+            }
+        })
+    }
 }
 
 /// Where a tensor's elements lie, relative to the one whose coordinates are all zero.
@@ -51,6 +75,16 @@ impl Layout {
         let reaches =
             || shape.iter().zip(&self.strides).map(|(&extent, stride)| (extent as i64 - 1) * stride);
         reaches().map(|reach| reach.min(0)).sum()..reaches().map(|reach| reach.max(0)).sum::<i64>() + 1
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "strides {:?}", self.strides)?;
+        match self.misalignment {
+            0 => Ok(()),
+            bytes => write!(f, ", misaligned by {bytes} bytes"),
+        }
     }
 }
 

@@ -22,7 +22,7 @@ pub use arg::{Arg, Args};
 pub use config::{CacheDir, Config, Tune};
 pub use device::{Counters, Device, DeviceId};
 pub use element::Element;
-pub use explain::{CutInfo, Explanation, LaunchInfo, Target};
+pub use explain::{CutInfo, Explanation, LaunchInfo, Stage, Target};
 pub use function::{DynFunction, Function, Outputs, fuse};
 use hotfuse_jit as jit;
 pub use interrupt::interruptible;

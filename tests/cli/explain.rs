@@ -33,6 +33,25 @@ fn each_form_shows_the_plan_and_the_source_has_none_of_the_users_names() {
 }
 
 #[test]
+fn each_stage_is_listed_for_a_plan_with_windows_loops_and_a_finisher() {
+    let folder = Folder::new();
+    let program = ["explain", "y = sum(avg_pool2d(x, 3, stride=2, padding=1))", "x=f32[64,64,200,200]"];
+    let stages = [
+        ("graph", &["unfold(n0, ", "along 2 at o * 2 / 1 + t * 1 + -1 for t < 3"][..]),
+        ("kernels", &["(taps)", "reduce add("]),
+        ("schedules", &["grid"]),
+        ("loops", &["= scratch+0", "\nfor r", "var r", "= combine add("]),
+    ];
+    for (target, (stage, parts)) in TARGETS.into_iter().flat_map(|target| stages.map(|stage| (target, stage)))
+    {
+        let listing = folder.hotfuse(&[&program, target, &["--stage", stage]].concat()).ok();
+        assert!(parts.iter().all(|part| listing.contains(part)), "{parts:?} in {listing}");
+    }
+    let refusal = folder.hotfuse(&["explain", "y = 1", "--stage", "tiles"]).err;
+    assert!(refusal.contains("expected graph, kernels, schedules or loops"), "{refusal}");
+}
+
+#[test]
 fn an_architecture_that_cannot_be_planned_for_is_refused() {
     let folder = Folder::new();
     folder.hotfuse(&["explain", "y = 1", "--arch", "sm_90", "--device", "cpu"]).fails(&["--arch", "cpu"]);

@@ -53,6 +53,7 @@ fn digest(problem: &Problem, target: &Target) -> Digest {
     let plan = by_rules(problem, target);
     let mut text = String::new();
     for launch in plan.launches() {
+        hotfuse_ir::verify::launch(launch, target).unwrap();
         let Launch { program, blocks, buffers, args, scratch_bytes, .. } = launch;
         let source = match target {
             Target::Gpu(_) => cuda::emit::source(program),

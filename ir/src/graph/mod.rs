@@ -3,6 +3,7 @@
 //! Operands precede their users, so a pass is a loop over ids and never recurses.
 
 mod build;
+mod display;
 mod precision;
 mod preconditions;
 

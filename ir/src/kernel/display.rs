@@ -5,6 +5,7 @@ use std::fmt;
 use super::{Kernel, Monoid, Value, ValueId};
 use crate::graph::Precision;
 use crate::launch::Slot;
+use crate::{list, lower_case};
 
 impl fmt::Display for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -15,8 +16,7 @@ impl fmt::Display for Kernel {
         writeln!(f, "for {}:", if axes.is_empty() { "one point".into() } else { axes.join(", ") })?;
         for id in self.ids() {
             write!(f, "  {id}: {} = ", self[id].dtype)?;
-            let operands: Vec<_> = self[id].value.operands().iter().map(ValueId::to_string).collect();
-            let operands = operands.join(", ");
+            let operands = list(self[id].value.operands());
             match &self[id].value {
                 Value::Const(value) => write!(f, "{value}")?,
                 Value::Param(number) => write!(f, "scalar{number}")?,
@@ -54,10 +54,6 @@ impl fmt::Display for Kernel {
             writeln!(f, "  {}[{}] = {}", self.buffers[store.buffer].slot, store.at, store.value)
         })
     }
-}
-
-fn lower_case(name: &impl fmt::Debug) -> String {
-    format!("{name:?}").to_lowercase()
 }
 
 /// Tuning results are stored under these names, so they are permanent.

@@ -1,14 +1,17 @@
 //! What a call would launch, found with nothing compiled and nothing allocated.
 
 mod render;
+mod stages;
 
 use hotfuse_compiler::plan::{self, PlannedKernel};
+use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::launch::{Launch, Slot};
 use hotfuse_ir::problem::Problem;
 use hotfuse_ir::target::{self, Gpu};
 use hotfuse_jit::call::{Shaped, Signature};
 use hotfuse_jit::sync;
 
+pub use self::stages::Stage;
 use super::function::for_engine;
 use crate::error::ensure;
 use crate::trace::Traced;
@@ -47,6 +50,8 @@ impl Target {
 #[derive(Clone, Debug)]
 pub struct Explanation {
     target: target::Target,
+    problem: Problem,
+    kernels: Vec<Kernel>,
     /// The name and the description of each input tensor, and of each output.
     inputs: Vec<(String, Spec)>,
     outputs: Vec<(String, Spec)>,
@@ -74,21 +79,24 @@ impl DynFunction {
     /// The plan for these inputs, when they are aligned and the outputs are new.
     pub fn explain(&self, target: &Target, inputs: &[Spec]) -> Result<Explanation> {
         let (traced, shaped) = self.shape(inputs)?;
-        let (target, plan) = match &target.0 {
-            Kind::Device(device) => (device.engine().target()?, device.engine().explain(&shaped.problem)?),
+        let (target, plan, problem) = match &target.0 {
+            Kind::Device(device) => {
+                (device.engine().target()?, device.engine().explain(&shaped.problem)?, shaped.problem)
+            }
             Kind::Described(gpu) => {
                 let (target, problem) = (target::Target::Gpu(*gpu), shaped.problem);
-                (target, sync::aside(move || Ok(plan::by_rules(&problem, &target)))?)
+                sync::aside(move || Ok((target, plan::by_rules(&problem, &target), problem)))?
             }
         };
 
-        let mut launches = Vec::new();
+        let (mut kernels, mut launches) = (Vec::new(), Vec::new());
         for PlannedKernel { kernel, launches: lowered, .. } in plan.kernels {
             launches.extend(lowered.into_iter().enumerate().map(|(index, launch)| LaunchInfo {
                 operations: if index == 0 { traced.operations(&kernel.nodes) } else { Vec::new() },
                 finishes: index > 0,
                 launch,
             }));
+            kernels.push(kernel);
         }
         let cuts = plan.cuts.iter().map(|cut| {
             let node = &traced.graph[cut.node];
@@ -105,6 +113,8 @@ impl DynFunction {
         let outputs = shaped.outputs.into_iter().map(Spec::of).enumerate();
         Ok(Explanation {
             target,
+            problem,
+            kernels,
             inputs: tensors.map(|input| named(self.input_names(), "input", input)).collect(),
             outputs: outputs.map(|output| named(self.output_names(), "output", output)).collect(),
             launches,

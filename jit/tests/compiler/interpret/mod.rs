@@ -5,14 +5,13 @@
 
 mod access;
 mod value;
-mod verify;
 
 use std::rc::Rc;
 
-use hotfuse_ir::Scalar;
 use hotfuse_ir::launch::Launch;
 use hotfuse_ir::loops::{Check, Combine, Inst, Program, Reg, Stmt};
 use hotfuse_ir::target::Target;
+use hotfuse_ir::{Scalar, verify};
 
 use self::access::Bus;
 use self::value::Value;

@@ -250,20 +250,6 @@ fn fill(memory: &mut Memory, region: &Region, dtype: DType, with_specials: bool,
 
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Problem { graph, inputs, outputs } = &self.problem;
-        let place = |layout: &Layout| format!("strides {:?} + {} bytes", layout.strides, layout.misalignment);
-        let live = graph.live(outputs.iter().map(|output| output.node));
-        for id in graph.ids().filter(|id| live[id.index()]) {
-            let node = &graph[id];
-            let operands: Vec<usize> = node.operands.iter().map(|operand| operand.index()).collect();
-            write!(f, "  {}: {}{:?} = {:?} {operands:?}", id.index(), node.dtype, node.shape, node.op)?;
-            match node.op {
-                hotfuse_ir::graph::Op::Input(number) => writeln!(f, " {}", place(&inputs[number]))?,
-                _ => writeln!(f)?,
-            }
-        }
-        outputs.iter().try_for_each(|Output { node, layout, overlap }| {
-            writeln!(f, "  output {}: {}, overlap {overlap:?}", node.index(), place(layout))
-        })
+        self.problem.fmt(f)
     }
 }

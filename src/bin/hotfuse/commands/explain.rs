@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::{Context, Result, bail};
-use hotfuse::{DeviceId, Target};
+use hotfuse::{DeviceId, Stage, Target};
 use serde_json::json;
 
 use super::DeviceArgs;
@@ -30,6 +30,10 @@ pub struct Args {
     #[arg(long, group = "form")]
     source: bool,
 
+    /// Print the compiler's listing of one stage: graph, kernels, schedules or loops
+    #[arg(long, group = "form", value_parser = stage)]
+    stage: Option<Stage>,
+
     /// Print a Graphviz graph
     #[arg(long, group = "form")]
     dot: bool,
@@ -38,6 +42,16 @@ pub struct Args {
 fn architecture(text: &str) -> Result<u32, &'static str> {
     let number = text.strip_prefix("sm_").unwrap_or(text);
     number.strip_suffix('a').unwrap_or(number).parse().map_err(|_| "expected an architecture such as sm_90")
+}
+
+fn stage(name: &str) -> Result<Stage, &'static str> {
+    match name {
+        "graph" => Ok(Stage::Graph),
+        "kernels" => Ok(Stage::Kernels),
+        "schedules" => Ok(Stage::Schedules),
+        "loops" => Ok(Stage::Loops),
+        _ => Err("expected graph, kernels, schedules or loops"),
+    }
 }
 
 pub fn execute(args: &Args, out: &mut impl Write) -> Result<()> {
@@ -65,6 +79,8 @@ pub fn execute(args: &Args, out: &mut impl Write) -> Result<()> {
         format!("{:#}", json!({ "kernels": kernels, "scratch_bytes": explanation.scratch_bytes() }))
     } else if args.source {
         explanation.source()
+    } else if let Some(stage) = args.stage {
+        explanation.listing(stage)
     } else if args.dot {
         explanation.dot()
     } else {

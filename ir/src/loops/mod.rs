@@ -4,6 +4,8 @@
 //! of its thread. On a CPU a block is a task, and its lanes are those of the vector registers.
 //! Values are already shared, hoisted and unrolled, so an emitter translates one statement at a time.
 
+mod display;
+
 use smallvec::SmallVec;
 
 use crate::{DType, Scalar, ScalarOp, fault};

@@ -1,11 +1,9 @@
-//! The rules of [`hotfuse_ir::loops`] that hold or fail without running anything.
+//! The rules of [`crate::loops`] that hold or fail without running anything.
 
-use hotfuse_ir::launch::Launch;
-use hotfuse_ir::loops::{Address, Inst, Program, Reg, Stmt, Type};
-use hotfuse_ir::target::Target;
-use hotfuse_ir::{DType, ScalarOp};
-
-use super::Fault;
+use crate::launch::Launch;
+use crate::loops::{Address, Inst, Program, Reg, Stmt, Type};
+use crate::target::Target;
+use crate::{DType, ScalarOp};
 
 /// What a register is, where it is visible.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,7 +22,8 @@ struct Verifier<'a> {
     visible: Vec<Reg>,
 }
 
-pub fn launch(launch: &Launch, target: &Target) -> Result<(), Fault> {
+/// Checks a launch's types, scopes and limits, and says what is wrong if it breaks a rule.
+pub fn launch(launch: &Launch, target: &Target) -> Result<(), String> {
     let program = &launch.program;
     let fits = match target {
         Target::Gpu(gpu) => {
@@ -90,7 +89,7 @@ impl Verifier<'_> {
         sound.then_some(Type { dtype, vector: place.stride.is_some() })
     }
 
-    fn block(&mut self, body: &[Stmt]) -> Result<(), Fault> {
+    fn block(&mut self, body: &[Stmt]) -> Result<(), String> {
         let outer = self.visible.len();
         for stmt in body {
             if !self.statement(stmt)? {
@@ -101,7 +100,7 @@ impl Verifier<'_> {
         Ok(())
     }
 
-    fn statement(&mut self, stmt: &Stmt) -> Result<bool, Fault> {
+    fn statement(&mut self, stmt: &Stmt) -> Result<bool, String> {
         let program = self.program;
         Ok(match stmt {
             Stmt::Let(reg, inst) => {
