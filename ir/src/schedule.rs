@@ -12,8 +12,8 @@ use crate::target::{Cpu, Gpu, Target};
 const MAX_TILE: u32 = 4096;
 /// The most threads of a block.
 const MAX_LANES: u32 = 1024;
-/// How far ahead a fetch may look along an axis that is shorter than this. Times any stride, it fits an index.
-const MAX_AHEAD: u64 = 1 << 19;
+/// How far ahead a prefetch may look along an axis that is shorter than this. Times any stride, it fits an index.
+const MAX_DISTANCE: u64 = 1 << 19;
 
 /// A factoring of a kernel's axes. Tuning results store it, so a new field needs a default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -29,15 +29,16 @@ pub struct Schedule {
     /// address rounded down to a run, with both ends masked, which makes vectors. On a CPU, a pass that only
     /// stores takes its steps from a row's first whole line, which lets it stream.
     pub align: bool,
-    /// The buffers that are written past the caches, where their alignment allows. Only on a CPU.
+    /// The buffers that are written by non-temporal stores, past the caches, where their alignment allows. Only on a CPU.
     pub streamed: Vec<usize>,
     /// What is fetched before it is needed.
-    pub ahead: Option<Ahead>,
+    #[serde(rename = "ahead")]
+    pub prefetch: Option<Prefetch>,
 }
 
-/// At each point, fetch what some buffers have `distance` positions further along `axis`.
+/// At each point, prefetch what some buffers have `distance` positions further along `axis`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Ahead {
+pub struct Prefetch {
     /// The buffers' numbers.
     pub buffers: Vec<usize>,
     /// The axis.
@@ -154,8 +155,11 @@ impl Schedule {
         };
         let tile = shared().flat_map(|dim| [dim.unroll, dim.run]).chain(self.tiles.iter().copied());
         let is_buffer = |buffer: &usize| *buffer < kernel.buffers.len();
-        let is_near = |ahead: &Ahead| {
-            kernel.axes.get(ahead.axis).is_some_and(|&extent| ahead.distance <= extent.max(MAX_AHEAD))
+        let is_near = |prefetch: &Prefetch| {
+            kernel
+                .axes
+                .get(prefetch.axis)
+                .is_some_and(|&extent| prefetch.distance <= extent.max(MAX_DISTANCE))
         };
         // Loops go from the free axes through the row's to the taps, which are in their own order.
         let depth =
@@ -165,7 +169,10 @@ impl Schedule {
             && at_most(&mut tile.into_iter(), MAX_TILE)
             && at_most(&mut self.dims.iter().map(|dim| dim.lanes), MAX_LANES)
             && self.streamed.iter().all(is_buffer)
-            && self.ahead.iter().all(|ahead| is_near(ahead) && ahead.buffers.iter().all(is_buffer))
+            && self
+                .prefetch
+                .iter()
+                .all(|prefetch| is_near(prefetch) && prefetch.buffers.iter().all(is_buffer))
             && match target {
                 Target::Gpu(gpu) => self.suits_gpu(kernel, gpu),
                 Target::Cpu(cpu) => self.suits_cpu(cpu),
@@ -229,7 +236,9 @@ impl fmt::Display for Schedule {
         parts.extend(self.align.then(|| "aligned rows".into()));
         parts.extend((self.keep != Keep::Registers).then(|| format!("keep {:?}", self.keep).to_lowercase()));
         parts.extend(
-            self.ahead.as_ref().map(|ahead| format!("prefetch i{} + {}", ahead.axis, ahead.distance)),
+            self.prefetch
+                .as_ref()
+                .map(|prefetch| format!("prefetch i{} + {}", prefetch.axis, prefetch.distance)),
         );
         parts.extend((!self.streamed.is_empty()).then(|| "streaming stores".into()));
         f.write_str(&if parts.is_empty() { "one point".into() } else { parts.join("; ") })

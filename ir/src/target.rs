@@ -29,7 +29,7 @@ impl Target {
                 distribution: Distribution::Cyclic,
                 aligned_access_bytes: Some(Gpu::WIDEST_ACCESS),
                 row_alignment: RowAlignment::Masked,
-                prefetch: Prefetch::Runs,
+                prefetch: PrefetchUnit::Runs,
                 has_predication: true,
                 hides_latency: true,
                 hoists_loads: true,
@@ -43,7 +43,7 @@ impl Target {
                 distribution: Distribution::Blocked,
                 aligned_access_bytes: None,
                 row_alignment: RowAlignment::Peeled,
-                prefetch: Prefetch::CacheLines,
+                prefetch: PrefetchUnit::CacheLines,
                 has_predication: false,
                 hides_latency: false,
                 hoists_loads: false,
@@ -70,7 +70,7 @@ pub struct Capabilities {
     /// How a row is aligned, if its schedule asks for that.
     pub row_alignment: RowAlignment,
     /// What is prefetched, if the schedule asks for that.
-    pub prefetch: Prefetch,
+    pub prefetch: PrefetchUnit,
     /// Whether a mask costs next to nothing, so that a body needs no version without masks.
     pub has_predication: bool,
     /// Whether other warps run while one waits for a result. If not, the code interleaves independent chains.
@@ -121,7 +121,7 @@ pub enum RowAlignment {
 
 /// What is fetched before it is needed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Prefetch {
+pub enum PrefetchUnit {
     /// The runs that a lane will load, once a row's first pass is done.
     Runs,
     /// Each cache line that a tile will touch, in every step.
@@ -135,7 +135,7 @@ pub struct Gpu {
     pub arch: u32,
     /// The number of multiprocessors.
     pub multiprocessors: u32,
-    /// The most threads that one multiprocessor holds.
+    /// The most threads that one multiprocessor holds, at full occupancy.
     pub resident_threads: u32,
     /// The most shared memory that a block may declare, in bytes.
     pub shared_bytes: u32,

@@ -1,7 +1,7 @@
 //! The back ends, the cache and the tuner. This crate is internal to `hotfuse`.
 //!
-//! An [`Engine`] looks a [`call`] up by its signature, has the planner make a [`plan`] where it finds
-//! none, and runs that on a [`backend`].
+//! An [`Engine`] looks a [`call`] up by its signature, has `hotfuse_compiler` plan it where it finds none,
+//! compiles the [`plan`], and runs that on a [`backend`].
 
 pub mod backend;
 pub mod cache;

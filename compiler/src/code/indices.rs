@@ -20,7 +20,7 @@ pub(crate) enum Purpose {
     Multiplier,
     Shift,
     Limit(usize),
-    Ahead(usize),
+    Prefetch(usize),
     Size,
 }
 
@@ -147,7 +147,8 @@ impl Code {
         let quotient = if most.max(divisor) > i32::MAX.into() {
             self.apply(ScalarOp::Div, &[value, by])
         } else {
-            // Rounding 2^(31 + bits) / divisor up gives exact quotients of all values below 2^31.
+            // Division by a magic multiplier: rounding 2^(31 + bits) / divisor up gives
+            // exact quotients of all values below 2^31.
             let (multiplier, shift) =
                 if shifts { (1, bits) } else { ((1_u64 << (31 + bits)).div_ceil(divisor as u64), 31 + bits) };
             let multiplier = number(self, (multiplier as i32).into(), Purpose::Multiplier);

@@ -1,5 +1,5 @@
-//! Writes a program. A pure instruction is folded, shared with an equal one, and placed in the
-//! outermost scope that has its operands.
+//! Writes a program. Constant folding, common subexpression elimination and loop-invariant code motion happen on
+//! the way: a pure instruction is folded, shared with an equal one, and put in the outermost scope with its operands.
 
 mod indices;
 

@@ -15,7 +15,7 @@ use super::site::Site;
 use super::values::{INTERLEAVE, Values};
 use crate::combiner::{self, State};
 
-/// The steps after which even a sum for a half type keeps its rounding errors.
+/// The steps after which even a sum for a half type gets Kahan compensation.
 const LONG_SUM: u64 = 2048;
 
 /// Where a reduction's running states are, one for each position of its result's tile.

@@ -1,5 +1,5 @@
-//! Splits a kernel whose reductions are spread over the grid. Each block stores a partial state, and
-//! a finishing kernel merges those in a fixed order and does what follows.
+//! Split reductions. Where a reduction is spread over the grid, each block stores a partial state, and a
+//! finishing kernel merges those in a fixed order and runs the epilogue.
 
 use std::collections::BTreeMap;
 

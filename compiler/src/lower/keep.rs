@@ -1,4 +1,4 @@
-//! Carries a row's values from one pass to the next.
+//! Carries a row's costly values from one pass to the next in arrays, where the rest are rematerialised.
 
 use hotfuse_ir::kernel::{Value, ValueId};
 use hotfuse_ir::loops::{Inst, Reg, Stmt, Type};

@@ -6,8 +6,8 @@ use hotfuse_ir::ScalarOp;
 use hotfuse_ir::index::{Index, Mask};
 use hotfuse_ir::kernel::{AxisSet, Store};
 use hotfuse_ir::loops::{Address, Stmt};
-use hotfuse_ir::schedule::{Ahead, Dim};
-use hotfuse_ir::target::Prefetch;
+use hotfuse_ir::schedule::{Dim, Prefetch};
+use hotfuse_ir::target::PrefetchUnit;
 
 use super::loads::run_starts;
 use super::mapping::Sink;
@@ -18,7 +18,7 @@ use super::stores::is_streamed;
 use super::streaming::line_of;
 use crate::code::Purpose;
 
-/// An access to fetch ahead of.
+/// An access to prefetch.
 struct Fetch<'a> {
     buffer: usize,
     at: &'a Index,
@@ -26,25 +26,25 @@ struct Fetch<'a> {
     distance: u64,
 }
 
-/// What this pass fetches ahead. Loads go in the first pass that would otherwise leave memory idle, which
+/// What this pass prefetches. Loads go in the first pass that would otherwise leave memory idle, which
 /// follows the row's first reduction. What a later pass stores goes in the pass before it, a step less far.
-fn due<'a>(site: &Site<'a>, ahead: &Ahead, now: u32, peel: Option<&Peel>) -> Vec<Fetch<'a>> {
+fn due<'a>(site: &Site<'a>, prefetch: &Prefetch, now: u32, peel: Option<&Peel>) -> Vec<Fetch<'a>> {
     let kernel = site.map.kernel;
     let first = kernel.reductions().filter(|(id, _)| site.map.passes[id.index()] == 0);
     let idle =
         first.map(|(id, _)| site.map.passes_of(id)).max().unwrap_or(0).max((!kernel.row.is_empty()).into());
-    let dim = site.map.schedule.dims.iter().find(|dim| dim.axes.contains(&ahead.axis));
-    let nearer = ahead.distance.saturating_sub(dim.map_or(0, Dim::reach));
+    let dim = site.map.schedule.dims.iter().find(|dim| dim.axes.contains(&prefetch.axis));
+    let nearer = prefetch.distance.saturating_sub(dim.map_or(0, Dim::reach));
 
     let loads = kernel.loads().filter(|_| now == idle).map(|(_, load)| Fetch {
         buffer: load.buffer,
         at: &load.at,
         wanted: load.valid.and(&load.needed),
-        distance: ahead.distance,
+        distance: prefetch.distance,
     });
     let stores = kernel.stores.iter().enumerate().filter_map(|(number, store)| {
         let pass = site.map.passes[store.value.index()].checked_sub(1);
-        let (pass, distance) = pass.map_or((idle, ahead.distance), |before| (before, nearer));
+        let (pass, distance) = pass.map_or((idle, prefetch.distance), |before| (before, nearer));
         let is_peeled = peel.is_some_and(|peel| peel.store == number);
         (now == pass && !is_peeled && !is_streamed(site, number)).then(|| Fetch {
             buffer: store.buffer,
@@ -53,25 +53,25 @@ fn due<'a>(site: &Site<'a>, ahead: &Ahead, now: u32, peel: Option<&Peel>) -> Vec
             distance,
         })
     });
-    loads.chain(stores).filter(|fetch| ahead.buffers.contains(&fetch.buffer)).collect()
+    loads.chain(stores).filter(|fetch| prefetch.buffers.contains(&fetch.buffer)).collect()
 }
 
 /// Asks for the cache lines that the tile will touch further on, if these sinks are the place for that.
 /// `now` counts the passes over the row that are done.
 pub(super) fn cache_lines(site: &mut Site, sinks: &[Sink], now: u32, peel: Option<&Peel>) {
-    let (kernel, Some(ahead)) = (site.map.kernel, &site.map.schedule.ahead) else { return };
-    if site.code.target.prefetch != Prefetch::CacheLines
+    let (kernel, Some(prefetch)) = (site.map.kernel, &site.map.schedule.prefetch) else { return };
+    if site.code.target.prefetch != PrefetchUnit::CacheLines
         || !sinks.iter().any(|&sink| kernel.shared().is_within(site.map.sink_axes(sink)))
     {
         return;
     }
     let mut rows: BTreeMap<(usize, Index), BTreeSet<i64>> = BTreeMap::new();
-    for Fetch { buffer, at, wanted, distance } in due(site, ahead, now, peel) {
+    for Fetch { buffer, at, wanted, distance } in due(site, prefetch, now, peel) {
         let axes = AxisSet::of(at) | AxisSet::of_mask(&wanted);
         if !site.map.space.loops_of(axes).is_within(site.open) {
             continue;
         }
-        let further = |axis: usize| if axis == ahead.axis { distance as i64 } else { 0 };
+        let further = |axis: usize| if axis == prefetch.axis { distance as i64 } else { 0 };
         for position in positions(&site.map.space.digits(axes)) {
             let point = site.map.space.point(position);
             let at = at.substitute(&|var| point.coords[var.id].clone() + further(var.id));
@@ -91,18 +91,19 @@ pub(super) fn cache_lines(site: &mut Site, sinks: &[Sink], now: u32, peel: Optio
 
 /// After a row's first pass: asks for the runs that this thread will load further on.
 pub(super) fn runs(site: &mut Site) {
-    let (kernel, Some(ahead)) = (site.map.kernel, &site.map.schedule.ahead) else { return };
-    for (id, load) in kernel.loads().filter(|(_, load)| ahead.buffers.contains(&load.buffer)) {
+    let (kernel, Some(prefetch)) = (site.map.kernel, &site.map.schedule.prefetch) else { return };
+    for (id, load) in kernel.loads().filter(|(_, load)| prefetch.buffers.contains(&load.buffer)) {
         let axes = site.map.axes_of(id);
-        if site.code.target.prefetch != Prefetch::Runs || !site.map.space.loops_of(axes).is_within(site.open)
+        if site.code.target.prefetch != PrefetchUnit::Runs
+            || !site.map.space.loops_of(axes).is_within(site.open)
         {
             continue;
         }
         let buffer = &kernel.buffers[load.buffer];
-        let further = load.at.coefficient(ahead.axis) * ahead.distance as i64;
+        let further = load.at.coefficient(prefetch.axis) * prefetch.distance as i64;
         let number = site.code.buffer(buffer);
         let [further, first, last] = [further, buffer.span.start, buffer.span.end - 1]
-            .map(|value| site.code.passed(value, Purpose::Ahead(number), None));
+            .map(|value| site.code.passed(value, Purpose::Prefetch(number), None));
         for start in run_starts(site, id, load) {
             let start = site.code.index(&start);
             let index = site.code.apply(ScalarOp::Add, &[start, further]);

@@ -1,5 +1,5 @@
-//! Drops the registers and arguments that nothing uses, and numbers the rest in order, so that
-//! programs which do the same compare equal.
+//! Dead code elimination. Drops the registers and arguments that nothing uses, and numbers the rest in order,
+//! so that programs which do the same compare equal.
 
 use hotfuse_ir::launch::Arg;
 use hotfuse_ir::loops::{Inst, Program, Reg, Stmt};

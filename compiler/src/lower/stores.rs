@@ -1,4 +1,4 @@
-//! Covers exactly the positions of a tile with as few stores as it can.
+//! Covers exactly the positions of a tile with as few vectorised stores as it can.
 
 use std::collections::BTreeMap;
 

@@ -211,7 +211,7 @@ pub struct Store {
     pub streams: bool,
 }
 
-/// A reduction across lanes, in an order that is fixed, and the same for all that get the result.
+/// An all-reduce across lanes, in an order that is fixed, and the same for all that get the result.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Combine {
     /// The registers that it defines, one for each value. They are scalars.

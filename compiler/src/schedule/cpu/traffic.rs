@@ -1,7 +1,7 @@
 //! How a kernel that does not fit the caches keeps memory busy: what it streams and prefetches.
 
 use hotfuse_ir::kernel::AxisSet;
-use hotfuse_ir::schedule::{Ahead, Schedule};
+use hotfuse_ir::schedule::{Prefetch, Schedule};
 
 use crate::schedule::outline::Outline;
 use crate::{combiner, cost};
@@ -52,8 +52,8 @@ impl Hints {
             schedule.align = has_long_odd_rows(outline, schedule);
         }
         if self.prefetch {
-            schedule.ahead =
-                lookahead(outline, schedule).map(|(axis, distance)| Ahead { buffers, axis, distance });
+            schedule.prefetch =
+                lookahead(outline, schedule).map(|(axis, distance)| Prefetch { buffers, axis, distance });
         }
     }
 }

@@ -22,9 +22,17 @@ struct Knobs {
     run: i32,
     /// The blocks that a reduction is spread over, or the size of a tile.
     spread: i32,
-    /// Takes the rule's second choice of form.
-    other_form: bool,
-    /// Leaves out fetching ahead.
+    /// Aligns the rows of odd width that the rule would not, and the reverse.
+    flip_alignment: bool,
+    /// Gives a thread whole rows where the rule would share a very short one among lanes, and the reverse.
+    flip_whole_rows: bool,
+    /// Lets lanes share a short strided row, which the rule leaves with one thread.
+    share_strided_rows: bool,
+    /// Lets lanes share a few contiguous columns, which the rule leaves with one thread.
+    share_few_columns: bool,
+    /// Tiles a pointwise kernel along the axis of the rule's second choice.
+    second_tile_axis: bool,
+    /// Leaves out prefetching.
     no_prefetch: bool,
 }
 
@@ -73,6 +81,15 @@ pub(super) fn finisher(kernel: &Kernel, _: &Gpu) -> Schedule {
 
 pub(super) fn candidates(kernel: &Kernel, device: &Gpu) -> Vec<Schedule> {
     let rule = Knobs::default();
+    // Each candidate costs a compile, so the choices of form are turned together.
+    let other_form = Knobs {
+        flip_alignment: true,
+        flip_whole_rows: true,
+        share_strided_rows: true,
+        share_few_columns: true,
+        second_tile_axis: true,
+        ..rule
+    };
     let knobs = [
         rule,
         Knobs { threads: -1, ..rule },
@@ -84,21 +101,21 @@ pub(super) fn candidates(kernel: &Kernel, device: &Gpu) -> Vec<Schedule> {
         Knobs { spread: -1, ..rule },
         Knobs { spread: 1, ..rule },
         Knobs { spread: 2, ..rule },
-        Knobs { other_form: true, ..rule },
+        other_form,
         Knobs { no_prefetch: true, ..rule },
         Knobs { threads: -1, unroll: 1, ..rule },
         Knobs { threads: 1, unroll: -1, ..rule },
-        Knobs { other_form: true, unroll: 1, ..rule },
+        Knobs { unroll: 1, ..other_form },
         Knobs { spread: 1, unroll: -1, ..rule },
     ];
     let outline = Outline::of(kernel);
     knobs.into_iter().map(|knobs| with_knobs(&outline, device, knobs)).collect()
 }
 
-/// Fewer threads get more registers each. After that, the largest factor of a thread's tile is halved, and
+/// Lowers register pressure. Fewer threads get more registers each. After that, the largest factor of a thread's tile is halved, and
 /// more steps cover what it did. The row's factors go last, since more steps there mean more reads.
 pub(super) fn step_down(kernel: &Kernel, schedule: &Schedule, _: &Gpu) -> Option<Schedule> {
-    let mut smaller = Schedule { keep: Keep::Registers, ahead: None, ..schedule.clone() };
+    let mut smaller = Schedule { keep: Keep::Registers, prefetch: None, ..schedule.clone() };
     if schedule.lanes() > 256 {
         smaller.dims.iter_mut().filter(|dim| dim.lanes % 2 == 0).max_by_key(|dim| dim.lanes)?.lanes /= 2;
         return Some(smaller);

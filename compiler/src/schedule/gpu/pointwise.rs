@@ -8,7 +8,7 @@ use hotfuse_ir::target::Gpu;
 use super::{Knobs, largest_tile, runs, scaled};
 use crate::schedule::outline::{Outline, power_of_two};
 
-/// The bytes that a thread asks for before it waits. On an H200 a copy is 2% slower with twice this.
+/// The bytes that a thread has in flight before it waits. On an H200 a copy is 2% slower with twice this.
 const BYTES_IN_FLIGHT: u64 = 16;
 /// The bytes that a thread stores, where it loads too few to matter.
 const BYTES_STORED: u64 = 64;
@@ -46,7 +46,7 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu, knobs: Knobs) -> Schedul
             tile *= period;
         }
     }
-    // Threads of a small kernel do little each, so that there are enough of them.
+    // Threads of a small kernel do little each, so that there are enough of them for full occupancy.
     let fills_device =
         outline.volume() / u64::from(run) >= u64::from(device.multiprocessors * device.resident_threads) * 2;
     let wanted = BYTES_IN_FLIGHT.div_ceil(outline.bytes_loaded()).min(BYTES_STORED / outline.heavy[0].width);
@@ -65,7 +65,7 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu, knobs: Knobs) -> Schedul
     let batch =
         tiled.iter().find(|&axis| !outline.is_flat() && kernel.axes[axis] >= 8 && schedule.tiles[axis] == 1);
     let choices = [overlapping, repeating.filter(|&axis| tiled.contains(axis)), batch];
-    match choices.into_iter().flatten().nth(knobs.other_form.into()) {
+    match choices.into_iter().flatten().nth(knobs.second_tile_axis.into()) {
         Some(axis) => {
             let copies = scaled(if Some(axis) == overlapping { copies.max(2) } else { copies }, knobs.spread);
             let extent = kernel.axes[axis].div_ceil(schedule.tiles[axis].into());

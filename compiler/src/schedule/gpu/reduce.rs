@@ -1,12 +1,12 @@
 //! Schedules for kernels that reduce over shared axes.
 //!
-//! The class of the innermost axis takes the threads that it needs to read memory in whole lines. The
+//! The class of the innermost axis takes the threads that it needs for coalesced accesses. The
 //! other classes then take what is left: first the rest of the row, then the reduced ones, then the free.
 
 use hotfuse_ir::ScalarOp;
 use hotfuse_ir::graph::Precision;
 use hotfuse_ir::kernel::{AxisSet, Monoid};
-use hotfuse_ir::schedule::{Ahead, Dim, Keep, Schedule};
+use hotfuse_ir::schedule::{Dim, Keep, Prefetch, Schedule};
 use hotfuse_ir::target::Gpu;
 
 use super::{Knobs, largest_tile, runs, scaled};
@@ -15,7 +15,7 @@ use crate::schedule::outline::{Class, Outline, power_of_two};
 
 const MAX_THREADS: u32 = 1024;
 const WARP: u32 = 32;
-/// The bytes that a thread asks for before it waits.
+/// The bytes that a thread has in flight before it waits.
 const BYTES_IN_FLIGHT: u32 = 64;
 /// The values of a row that a thread keeps: many, since each thread repeats the work for the row as a whole.
 const VALUES_USUAL: u32 = 40;
@@ -23,7 +23,7 @@ const VALUES_USUAL: u32 = 40;
 const VALUES_KEPT: u32 = 64;
 /// The columns for which a thread keeps running sums beside its part of a row.
 const COLUMNS_SUMMED: u32 = 12;
-/// The rounding errors of those sums that leave a thread within 128 registers, and so four warps to a scheduler.
+/// The Kahan compensations of those sums that leave a thread 128 registers, an occupancy of four warps a scheduler.
 /// A layer norm's gradients take 118 registers with this many, and 151 with 32.
 const ERRORS_CARRIED: u32 = 24;
 /// The most elements that a thread computes in one step of any kernel.
@@ -119,7 +119,7 @@ impl Rules<'_> {
         blocks.fold(1, u64::saturating_mul)
     }
 
-    /// The threads that keep memory busy.
+    /// The threads that keep memory busy: half of full occupancy.
     fn enough_threads(&self) -> u64 {
         u64::from(self.device.multiprocessors * self.device.resident_threads / 2)
     }
@@ -146,8 +146,8 @@ impl Rules<'_> {
         self.outline.kernel.reductions().any(|(_, reduce)| combiner::of(reduce.monoid).two_pass().is_some())
     }
 
-    /// How many running sums carry a rounding error for each column of a row.
-    fn errors_of_a_column(&self) -> u32 {
+    /// How many running sums carry a Kahan compensation for each column of a row.
+    fn compensations_of_a_column(&self) -> u32 {
         let kernel = self.outline.kernel;
         let carrying = kernel.reductions().filter(|&(id, reduce)| {
             (reduce.monoid, reduce.precision) == (Monoid::Plain(ScalarOp::Add), Precision::Full)
@@ -187,10 +187,10 @@ impl Rules<'_> {
             && contiguous
             && !has_columns
             && class.len > 16
-            && (long && !weighted) != self.knobs.other_form;
+            && (long && !weighted) != self.knobs.flip_alignment;
         // Sharing a very short row among lanes keeps stores whole, but repeats the work for each row.
         let crowded = ragged && (ideal > 4 && class.len <= 8 || self.has_costly_merge());
-        if class.len <= 16 && inner == 1 && contiguous && crowded != self.knobs.other_form {
+        if class.len <= 16 && inner == 1 && contiguous && crowded != self.knobs.flip_whole_rows {
             return self.whole_rows(inner);
         }
         self.dims[inner].run = if self.align { ideal } else { run };
@@ -198,14 +198,14 @@ impl Rules<'_> {
 
         let vectors = self.steps(inner);
         // A thread that takes one run of columns keeps its loads in flight by taking more rows in a step.
-        let fewest = if 2 * run * self.errors_of_a_column() > ERRORS_CARRIED { 1 } else { 2 };
+        let fewest = if 2 * run * self.compensations_of_a_column() > ERRORS_CARRIED { 1 } else { 2 };
         let columns = scaled((COLUMNS_SUMMED / run).max(fewest), self.knobs.unroll);
         let (usual, most) = if has_columns {
             (columns, columns)
         } else {
             (self.keepable(VALUES_USUAL), self.keepable(VALUES_KEPT))
         };
-        // Single elements make whole lines only across many lanes, which a short row has few of.
+        // Single elements coalesce into whole lines only across many lanes, which a short row has few of.
         let singles = scaled(if class.in_row { 10 } else { 5 }, self.knobs.unroll);
         let usual = if run == 1 && !self.align && vectors <= 512 { usual.min(singles) } else { usual };
         let lanes = power_of_two(vectors.div_ceil(usual.into()), MAX_THREADS).max(power_of_two(vectors, 8));
@@ -282,7 +282,7 @@ impl Rules<'_> {
     /// The innermost class, when it is not reduced.
     fn across_columns(&mut self, inner: usize) {
         let (outline, class) = (self.outline, self.outline.classes[inner]);
-        // Running moments take many registers, so a thread keeps them for few columns.
+        // Welford accumulators take many registers, so a thread keeps them for few columns.
         let most = if self.has_costly_merge() && outline.kernel.row.is_empty() {
             (8 / outline.heavy[0].width as u32).min(4)
         } else {
@@ -293,12 +293,12 @@ impl Rules<'_> {
             / outline.classes.iter().filter(|class| !class.reduced).map(|class| class.len).product::<u64>();
         let row = outline.kernel.row.volume(&outline.kernel.axes);
         // A short row stays with one thread, which takes fewer columns for it.
-        let alone = (2..=32).contains(&row) && !self.knobs.other_form;
+        let alone = (2..=32).contains(&row) && !self.knobs.share_strided_rows;
         while alone && run > 1 && u64::from(run) * row > 48 {
             run /= 2;
         }
         self.dims[inner] = Dim { run, grid: Dim::WHOLE_GRID, ..Dim::serial(class.axes) };
-        if run == 1 && class.len <= 8 && inner == 1 && row == 1 && !self.knobs.other_form {
+        if run == 1 && class.len <= 8 && inner == 1 && row == 1 && !self.knobs.share_few_columns {
             return self.whole_rows(inner);
         }
         let columns = outline.volume() / height / u64::from(run);
@@ -376,7 +376,7 @@ impl Rules<'_> {
         if threads >= self.enough_threads() * 3 / 4 || self.steps(class) <= if small { 16 } else { 4 } {
             return 1;
         }
-        // Blocks that also hold a row have many registers, and only half as many are resident. Past 32
+        // Blocks that also hold a row have many registers, which halves their occupancy. Past 32
         // running sums for a thread, that halves again.
         let sums = kernel.reductions().filter(|&(id, _)| kernel[id].axes.meets(kernel.row)).count() as u32;
         let waves = match sums * self.dims.last().map_or(1, |inner| inner.unroll * inner.run) {
@@ -425,7 +425,7 @@ impl Rules<'_> {
             && (0..=inner).all(|class| !outline.classes[class].in_row || self.steps(class) == 1);
         let crowded = self.tile() >= VALUES_USUAL || self.lanes() >= MAX_THREADS / 2;
         let packed = half && held && crowded && self.dims[inner].run > 1;
-        let ahead = (held && !self.knobs.no_prefetch).then(|| self.ahead()).flatten();
+        let prefetch = (held && !self.knobs.no_prefetch).then(|| self.prefetch()).flatten();
         self.dims[inner].unroll = self.roomy_unroll.unwrap_or(self.dims[inner].unroll);
         let mut dims: Vec<_> = self.dims.into_iter().zip(&outline.classes).collect();
         dims.sort_by_key(|(_, class)| (class.in_row, class.reduced));
@@ -433,14 +433,14 @@ impl Rules<'_> {
         Schedule {
             align: self.align,
             keep,
-            ahead,
+            prefetch,
             ..outline.schedule(dims.into_iter().map(|(dim, _)| dim).collect())
         }
     }
 
-    /// A block that loops over rows has no loads in flight while it reduces one, so it first asks the cache
-    /// for its next. Asking on behalf of blocks that have yet to start was slower on an H200.
-    fn ahead(&self) -> Option<Ahead> {
+    /// A persistent block, which loops over rows, has no loads in flight while it reduces one, so it first
+    /// prefetches its next. Prefetching on behalf of blocks that have yet to start was slower on an H200.
+    fn prefetch(&self) -> Option<Prefetch> {
         let (outline, classes) = (self.outline, &self.outline.classes);
         let class = (0..classes.len())
             .rfind(|&class| !classes[class].in_row && self.dims[class].grid < Dim::WHOLE_GRID)?;
@@ -450,6 +450,6 @@ impl Rules<'_> {
         let buffers = loads.map(|access| access.buffer).collect();
         // Rows that need no barrier overlap well enough between warps.
         let waits = self.dims[classes.len() - 1].lanes > WARP && self.dims[classes.len() - 1].run > 1;
-        waits.then_some(Ahead { buffers, axis, distance: dim.grid * dim.reach() })
+        waits.then_some(Prefetch { buffers, axis, distance: dim.grid * dim.reach() })
     }
 }

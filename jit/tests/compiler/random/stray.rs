@@ -1,7 +1,7 @@
 //! Schedules that no rule gives. A stored winner may be any that suits its kernel, so all must be right.
 
 use hotfuse_ir::kernel::{AxisSet, Kernel};
-use hotfuse_ir::schedule::{Ahead, Dim, Keep, Schedule};
+use hotfuse_ir::schedule::{Dim, Keep, Prefetch, Schedule};
 use hotfuse_ir::target::Target;
 
 /// The most positions of a lane's tile, taps included. Larger ones only take longer.
@@ -48,7 +48,7 @@ fn change(schedule: &mut Schedule, kernel: &Kernel, random: &mut fastrand::Rng) 
         8 => schedule.streamed = buffers,
         9 => {
             let distance = random.choice([0, 1, 1000, 1 << 19, 1 << 62, u64::MAX]).unwrap();
-            schedule.ahead = Some(Ahead { buffers, axis, distance });
+            schedule.prefetch = Some(Prefetch { buffers, axis, distance });
         }
         10 => dims.swap(one, other),
         11 => {
