@@ -3,6 +3,7 @@
 mod arg;
 pub(crate) mod config;
 mod device;
+mod device_id;
 pub(crate) mod disk_cache;
 pub(crate) mod doctor;
 mod element;
@@ -20,7 +21,8 @@ mod view;
 
 pub use arg::{Arg, Args};
 pub use config::{CacheDir, Config, Tune};
-pub use device::{Counters, Device, DeviceId};
+pub use device::{Counters, Device};
+pub use device_id::DeviceId;
 pub use element::Element;
 pub use explain::{CutInfo, Explanation, LaunchInfo, Stage, Target};
 pub use function::{DynFunction, Function, Outputs, fuse};

@@ -7,18 +7,10 @@ use std::collections::BinaryHeap;
 use hotfuse_ir::Scalar;
 use rustc_hash::FxHashMap;
 
-use super::tape::{self, Var};
+use super::tape::{self, Piece, Var};
 
 /// A few padded pieces cost only a few masks, in whichever kernel needs their sum.
 const MOST_PADDED: usize = 8;
-
-/// Where a slice of consecutive positions lies.
-#[derive(Clone, Copy)]
-pub(super) struct Piece {
-    pub whole: Var,
-    pub axis: usize,
-    pub start: u64,
-}
 
 /// The gradients of pieces, which wait until that of their whole is needed.
 pub(super) struct Pieces {

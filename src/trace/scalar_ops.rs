@@ -6,7 +6,6 @@ use std::ops;
 use hotfuse_ir::{DType, Scalar, ScalarOp};
 use smallvec::smallvec;
 
-use super::structure::wide_dtype;
 use super::tape::{Var, Vars};
 
 /// An operand in a definition: a `Var`, or a literal that takes the dtype of the `Var` beside it.
@@ -84,7 +83,7 @@ impl Var {
 
     /// The value in the dtype that it is computed in: f32 for a half type.
     pub fn wide(self) -> Self {
-        self.cast(wide_dtype(self.dtype()))
+        self.cast(self.dtype().computed_in())
     }
 
     /// The value where `condition` holds, else `other`.

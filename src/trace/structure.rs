@@ -4,8 +4,7 @@ use hotfuse_ir::graph::{Reduction, Shape, Window};
 use hotfuse_ir::{DType, Scalar};
 
 use super::Term;
-use super::pieces::Piece;
-use super::tape::{self, Var};
+use super::tape::{self, Piece, Var};
 
 /// The dtype that values of `dtype` are computed in.
 pub(crate) fn wide_dtype(dtype: DType) -> DType {

@@ -13,7 +13,6 @@ use hotfuse_ir::{DType, Scalar};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::pieces::Piece;
 use crate::error::{bail, ensure};
 use crate::limits::MAX_STEPS;
 use crate::{Error, Result};
@@ -60,6 +59,14 @@ impl fmt::Display for Origin {
         let name = self.name.trim_start_matches('_');
         if self.is_gradient { write!(f, "grad({name})") } else { f.write_str(name) }
     }
+}
+
+/// Where a slice of consecutive positions lies.
+#[derive(Clone, Copy)]
+pub(super) struct Piece {
+    pub whole: Var,
+    pub axis: usize,
+    pub start: u64,
 }
 
 pub(super) struct Tape {

@@ -1,4 +1,4 @@
-//! Imports go one way: no files of the compiler's crates import one another in a circle. A file may use what its
+//! Imports go one way: no files import one another in a circle. A file may use what its
 //! ancestors define.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,12 +15,12 @@ fn read(folder: &Path, module: &Name, sources: &mut Sources) {
     for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
         let stem = path.file_stem().unwrap().to_str().unwrap();
         let child = [&module[..], &[stem.to_owned()]].concat();
-        if stem == "tests" {
+        if matches!(stem, "tests" | "bin") {
             continue;
         } else if path.is_dir() {
             read(&path, &child, sources);
         } else if path.extension().is_some_and(|extension| extension == "rs") {
-            let name = if matches!(stem, "mod" | "lib") { module.clone() } else { child };
+            let name = if matches!(stem, "mod" | "lib" | "main") { module.clone() } else { child };
             sources.insert(name, fs::read_to_string(path).unwrap());
         }
     }
@@ -91,11 +91,14 @@ fn in_circles(sources: &Sources) -> Vec<String> {
 
 #[test]
 fn no_files_import_one_another_in_a_circle() {
-    for folder in ["ir/src", "compiler/src", "jit/src"] {
+    for folder in ["ir/src", "compiler/src", "jit/src", "src", "src/bin/hotfuse"] {
         let mut sources = Sources::new();
         read(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder), &Name::new(), &mut sources);
         assert!(sources.len() > 10, "{folder} was not read");
-        assert_eq!(in_circles(&sources), [""; 0], "in {folder}");
+        let mut circles = in_circles(&sources);
+        // Operations are methods of `Expr`, and are written in terms of one another.
+        circles.retain(|module| folder != "src" || module != "expr" && !module.starts_with("ops::"));
+        assert_eq!(circles, [""; 0], "in {folder}");
     }
 }
 
