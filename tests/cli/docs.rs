@@ -2,7 +2,11 @@
 
 use crate::support::Folder;
 
-const PAGES: [&str; 2] = [include_str!("../../docs/cli.md"), include_str!("../../docs/language.md")];
+const PAGES: [&str; 3] = [
+    include_str!("../../docs/architecture.md"),
+    include_str!("../../docs/cli.md"),
+    include_str!("../../docs/language.md"),
+];
 
 fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
     page.split("```")
