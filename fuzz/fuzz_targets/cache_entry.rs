@@ -7,14 +7,14 @@ use std::fs;
 use std::sync::LazyLock;
 
 use hotfuse::{DType, DynFunction, Spec, internal};
-use hotfuse_ir::kernel::Kernel;
 use hotfuse_compiler::lower::{Extents, lower};
 use hotfuse_compiler::partition::partition;
+use hotfuse_compiler::schedule;
+use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::{Cpu, Gpu, Target};
 use hotfuse_jit::cache::Digest;
 use hotfuse_jit::cache::disk::{DiskCache, Kind};
-use hotfuse_compiler::schedule;
 use libfuzzer_sys::arbitrary::{self, Arbitrary};
 use serde_json::Value;
 

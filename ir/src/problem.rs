@@ -14,7 +14,7 @@ pub type Strides = SmallVec<[i64; 6]>;
 pub struct Problem {
     /// The program.
     pub graph: Graph,
-    /// The layout of each [`Op::Input`](crate::graph::Op::Input), by its number.
+    /// The layout of each [`Op::Input`], by its number.
     pub inputs: Vec<Layout>,
     /// What to store. Two outputs may be one node, and an output may be an input.
     pub outputs: Vec<Output>,

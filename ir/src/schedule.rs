@@ -29,7 +29,8 @@ pub struct Schedule {
     /// address rounded down to a run, with both ends masked, which makes vectors. On a CPU, a pass that only
     /// stores takes its steps from a row's first whole line, which lets it stream.
     pub align: bool,
-    /// The buffers that are written by non-temporal stores, past the caches, where their alignment allows. Only on a CPU.
+    /// The buffers that are written by non-temporal stores, past the caches, where their alignment allows. Only on
+    /// a CPU.
     pub streamed: Vec<usize>,
     /// What is fetched before it is needed.
     #[serde(rename = "ahead")]

@@ -28,7 +28,8 @@ pub(crate) struct Planner {
 }
 
 impl Planner {
-    /// Plans and compiles a problem. While a graph is being captured, nothing is measured and nothing waits for the GPU.
+    /// Plans and compiles a problem. While a graph is being captured, nothing is measured and nothing waits for
+    /// the GPU.
     pub fn compile(
         &self,
         problem: &Problem,

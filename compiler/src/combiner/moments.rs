@@ -1,7 +1,7 @@
 //! Mean and variance. A merge is the corrected two-pass algorithm, and a loop adds states by Welford's update.
 //!
-//! A state is a count, a mean, the sum of the squared distances from it, the unit of
-//! those distances, and the mean's residue. That of one element is only whether it is there, and its value.
+//! A state is a count, a mean, the sum of the squared distances from it, the unit of those distances, and the
+//! mean's residue. That of one element is only whether it is there, and its value.
 //!
 //! The unit is the power of two at or below the largest magnitude, so that no square leaves the dtype's
 //! range, and scaling by it is exact. The residue is what rounding took from the mean. Without it, the

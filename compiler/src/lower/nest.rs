@@ -41,13 +41,13 @@ struct Nest<'a> {
 impl Nest<'_> {
     /// The whole of a scope: the kernel's, or a loop's.
     fn body(&mut self, sinks: Vec<Sink>) {
-        let pending = self.pending(&sinks);
+        let reached = self.reachable(&sinks);
+        let pending = self.pending(&reached);
         let is_started = |id: &ValueId| self.accumulators.is_started(*id);
         let waiting = pending.iter().filter(|id| !is_started(id)).map(|&id| Sink::Accumulate(id));
         if !waiting.chain(sinks.iter().copied()).all(|sink| self.unopened(sink).is_empty()) {
             return self.passes(sinks);
         }
-        let reached = self.reachable(&sinks);
         let started: Vec<_> = reached.iter().copied().filter(is_started).collect();
         let body = Body { sinks: &sinks, reached: &reached, started: &started, pending: &pending };
         self.versions(&versions::choose(&self.site, &body), &sinks);
@@ -75,8 +75,10 @@ impl Nest<'_> {
     /// Runs the reductions that belong in this scope, a pass for each level of their dependencies, and then the sinks.
     fn passes(&mut self, mut sinks: Vec<Sink>) {
         loop {
-            let (accumulated, mut ready): (Vec<_>, Vec<_>) =
-                self.pending(&sinks).into_iter().partition(|&id| self.accumulators.is_started(id));
+            let (accumulated, mut ready): (Vec<_>, Vec<_>) = self
+                .pending(&self.reachable(&sinks))
+                .into_iter()
+                .partition(|&id| self.accumulators.is_started(id));
             let placed = |id: &ValueId| {
                 self.site.map.space.loops_of(self.site.map.axes_of(*id)).is_within(self.site.open)
             };
@@ -124,6 +126,7 @@ impl Nest<'_> {
         }
     }
 
+    /// Does some sinks in one trip through their loops.
     fn pass(&mut self, work: Vec<Sink>, over_row: bool) {
         self.descend(work);
         *self.row_passes.current_mut() += u32::from(over_row);
@@ -210,13 +213,16 @@ impl Nest<'_> {
         self.site.map.kernel.ids().filter(|id| reached[id.index()]).collect()
     }
 
-    /// The reductions that these sinks need, which have a pass of their own and are not finished.
-    fn pending(&self, sinks: &[Sink]) -> Vec<ValueId> {
-        let mut pending = self.reachable(sinks);
-        pending.retain(|&id| self.site.map.has_pass(id) && !self.accumulators.is_finished(id));
-        pending
+    /// The reductions among these values that have a pass of their own and are not finished.
+    fn pending(&self, values: &[ValueId]) -> Vec<ValueId> {
+        values
+            .iter()
+            .copied()
+            .filter(|&id| self.site.map.has_pass(id) && !self.accumulators.is_finished(id))
+            .collect()
     }
 
+    /// Whether a sink is an in-place store of data that a later one still has to read.
     fn overwrites_what_is_needed(&self, sink: Sink, later: &[Sink]) -> bool {
         let Sink::Store(number) = sink else { return false };
         let everywhere =

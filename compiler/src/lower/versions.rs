@@ -40,25 +40,24 @@ pub(super) fn guard(code: &Code, conditions: &[Condition]) -> (Mask, FxHashSet<C
 
 /// The conditions of each version that pays, in the order in which they are tested. One more version assumes nothing.
 pub(super) fn choose(site: &Site, body: &Body) -> Vec<Vec<Condition>> {
-    let conditions = if site.code.target.has_predication { tails(site, body) } else { edges(site, body) };
-    let mut versions = vec![conditions];
-    if let Some(divide) = (!site.code.target.has_predication).then(|| divide(site, body)).flatten() {
-        let [inside, outside] = [divide.clone(), divide.negated()].map(|side| instances(site, &side));
-        let others =
-            versions.remove(0).into_iter().filter(|it| !inside.contains(it) && !outside.contains(it));
-        let others: Vec<_> = others.collect();
-        versions = [inside, outside].map(|side| [side, others.clone()].concat()).into();
-    } else if !site.code.target.has_predication {
-        // The ends of a window's rows are common, and need none of the tests on other axes.
-        let (uniform, varying): (Vec<_>, Vec<_>) =
-            versions[0].iter().cloned().partition(|it| is_along_other_axes(site, it));
-        let steps =
-            site.map.space.dims.iter().any(|dim| dim.lane_bits != 0 && dim.step.as_constant().is_none());
-        if !site.map.kernel.taps.is_empty() && steps && !varying.is_empty() {
-            versions.push(uniform);
-        }
+    if site.code.target.has_predication {
+        return vec![tails(site, body)];
     }
-    versions
+    let edges = edges(site, body);
+    if let Some(divide) = divide(site, body) {
+        let [inside, outside] = [divide.clone(), divide.negated()].map(|side| instances(site, &side));
+        let others: Vec<_> =
+            edges.into_iter().filter(|it| !inside.contains(it) && !outside.contains(it)).collect();
+        return [inside, outside].map(|side| [side, others.clone()].concat()).into();
+    }
+    // The ends of a window's rows are common, and need none of the tests on other axes.
+    let uniform: Vec<_> = edges.iter().filter(|it| is_along_other_axes(site, it)).cloned().collect();
+    let steps = site.map.space.dims.iter().any(|dim| dim.lane_bits != 0 && dim.step.as_constant().is_none());
+    if !site.map.kernel.taps.is_empty() && steps && uniform.len() < edges.len() {
+        vec![edges, uniform]
+    } else {
+        vec![edges]
+    }
 }
 
 /// A test with many points on each side, as that of a triangle or a concatenation has.
@@ -73,24 +72,24 @@ fn divide(site: &Site, body: &Body) -> Option<Condition> {
 /// With predication, most masks are free. A second version is needed only for a bound that may fall
 /// within a run, and there can be none around a barrier.
 fn tails(site: &Site, body: &Body) -> Vec<Condition> {
+    let space = &site.map.space;
     let run = |dim: usize| i64::from(site.map.schedule.dims[dim].run);
     let cuts_a_run = |condition: &Condition| {
-        let steps = condition.index().linear().filter(|(var, _)| !site.map.space.bounds.contains(&var.id));
+        let steps = condition.index().linear().filter(|(var, _)| !space.bounds.contains(&var.id));
         site.map.is_bounded_at_launch(condition) && steps.map(|(_, scale)| scale.abs()).min() > Some(1)
     };
-    let dims = site
-        .map
-        .space
+    let dims = space
         .dims_of(body.sinks.iter().fold(AxisSet::default(), |axes, &sink| axes | site.map.sink_axes(sink)));
     if body.pending.iter().any(|&id| site.map.crosses_lanes(id)) || site.map.schedule.align {
         return Vec::new();
     }
-    let with_runs = dims.iter().filter(|&dim| run(dim) > 1).map(|dim| site.map.space.dims[dim].axes);
+    let with_runs = dims.iter().filter(|&dim| run(dim) > 1).map(|dim| space.dims[dim].axes);
     with_runs.flat_map(|axes| overhangs(site, axes)).filter(cuts_a_run).collect()
 }
 
 /// Without predication, the interior is free of every mask that it can be.
 fn edges(site: &Site, body: &Body) -> Vec<Condition> {
+    let space = &site.map.space;
     let masks = body.reached.iter().filter_map(|&id| match &site.map.kernel[id].value {
         Value::Test(mask) => Some(mask.clone()),
         Value::Load(load) => Some(load.valid.and(&load.needed)),
@@ -110,13 +109,8 @@ fn edges(site: &Site, body: &Body) -> Vec<Condition> {
         .filter(|id| !body.started.contains(id))
         .filter_map(|&id| site.map.kernel.reduction(id));
     let axes = sinks.chain(reduced.map(|reduce| reduce.over)).fold(AxisSet::default(), |a, b| a | b);
-    let mut conditions: Vec<_> = site
-        .map
-        .space
-        .dims_of(axes)
-        .iter()
-        .flat_map(|dim| overhangs(site, site.map.space.dims[dim].axes & axes))
-        .collect();
+    let mut conditions: Vec<_> =
+        space.dims_of(axes).iter().flat_map(|dim| overhangs(site, space.dims[dim].axes & axes)).collect();
     conditions.extend(one_sided.flat_map(|condition| instances(site, condition)));
     conditions
 }
@@ -136,9 +130,9 @@ fn instances(site: &Site, condition: &Condition) -> Vec<Condition> {
     masks.flat_map(|mask| mask.conditions().to_vec()).collect()
 }
 
+/// The conditions under which the tile's positions are inside the kernel's space along these axes.
 fn overhangs(site: &Site, axes: AxisSet) -> Vec<Condition> {
-    let masks = positions(&site.map.space.digits(axes))
-        .into_iter()
-        .map(|position| site.map.space.inside(axes, position));
+    let space = &site.map.space;
+    let masks = positions(&space.digits(axes)).into_iter().map(|position| space.inside(axes, position));
     masks.flat_map(|mask| mask.conditions().to_vec()).collect()
 }

@@ -112,8 +112,9 @@ pub(super) fn candidates(kernel: &Kernel, device: &Gpu) -> Vec<Schedule> {
     knobs.into_iter().map(|knobs| with_knobs(&outline, device, knobs)).collect()
 }
 
-/// Lowers register pressure. Fewer threads get more registers each. After that, the largest factor of a thread's tile is halved, and
-/// more steps cover what it did. The row's factors go last, since more steps there mean more reads.
+/// Lowers register pressure. Fewer threads get more registers each. After that, the largest factor of a thread's
+/// tile is halved, and more steps cover what it did. The row's factors go last, since more steps there mean more
+/// reads.
 pub(super) fn step_down(kernel: &Kernel, schedule: &Schedule, _: &Gpu) -> Option<Schedule> {
     let mut smaller = Schedule { keep: Keep::Registers, prefetch: None, ..schedule.clone() };
     if schedule.lanes() > 256 {

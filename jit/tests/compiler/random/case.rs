@@ -3,7 +3,7 @@
 use std::fmt;
 
 use hotfuse_ir::graph::NodeId;
-use hotfuse_ir::problem::{Layout, Output, Overlap, Problem};
+use hotfuse_ir::problem::{Output, Overlap, Problem};
 use hotfuse_ir::reference::{Array, evaluate};
 use hotfuse_ir::target::Target;
 use hotfuse_ir::{DType, Scalar};
