@@ -1,8 +1,8 @@
 //! Splits a graph into kernels.
 //!
-//! [`stages`] picks the nodes that are worth computing once: outputs, reductions, and whatever a budget
-//! forces. All else is recomputed where it is used. [`fusion`] then merges stages into [`group`]s, greedily
-//! by the bytes that this saves, [`memory`] places what passes between groups, and [`indexer`] turns each
+//! `stages` picks the nodes that are worth computing once: outputs, reductions, and whatever a budget
+//! forces. All else is recomputed where it is used. `fusion` then merges stages into `group`s, greedily
+//! by the bytes that this saves, `memory` places what passes between groups, and `indexer` turns each
 //! group into a kernel.
 
 mod fusion;
