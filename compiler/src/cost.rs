@@ -2,8 +2,6 @@
 
 use hotfuse_ir::kernel::{AxisSet, Kernel, Value};
 
-use crate::combiner;
-
 /// A gather takes an instruction or two for each lane, where an operation takes one for all.
 pub(crate) const GATHER_COST: u32 = 16;
 
@@ -14,7 +12,7 @@ pub(crate) fn work(kernel: &Kernel) -> u64 {
             Value::Apply(op, _) => (op.cost(), definition.axes),
             Value::Gather(..) => (GATHER_COST, definition.axes),
             Value::Reduce(reduce) => {
-                (combiner::of(reduce.monoid).cost(reduce.of.len()), definition.axes | reduce.over)
+                (reduce.monoid.combiner().cost(reduce.of.len()), definition.axes | reduce.over)
             }
             _ => (1, definition.axes),
         };

@@ -7,9 +7,9 @@
 
 #![forbid(unsafe_code)]
 
+mod arithmetic;
 mod canonical;
 mod code;
-mod combiner;
 mod cost;
 pub mod lower;
 pub mod partition;

@@ -1,5 +1,6 @@
 //! The data that the compiler's passes hand on: a tensor [`graph`], a fused [`kernel`], its [`schedule`], and the
-//! [`loops`] that both back ends emit. The [`mod@reference`] interpreter says what a graph means.
+//! [`loops`] that both back ends emit. The [`mod@reference`] interpreter says what a graph means, and each
+//! [`reduction`] is defined once for all of them.
 //!
 //! This crate is internal to `hotfuse`. Its interface changes without notice.
 
@@ -13,6 +14,7 @@ pub mod kernel;
 pub mod launch;
 pub mod loops;
 pub mod problem;
+pub mod reduction;
 pub mod reference;
 pub mod scalar;
 pub mod schedule;

@@ -20,7 +20,7 @@ pub(crate) struct Moments {
 impl Var {
     pub fn moments(self, axes: &[usize]) -> Moments {
         let node = self.node();
-        let [mean, squares, unit] = [Reduction::Mean, Reduction::SquaredDeviations, Reduction::Unit]
+        let [mean, squares, unit] = [Reduction::MEAN, Reduction::SQUARED_DEVIATIONS, Reduction::UNIT]
             .map(|reduction| Self::leaf(|graph| graph.reduce(reduction, &[node], axes)));
         let count = self.size_of(axes);
         let mean = mean.with_gradient([self], move |g| [(g / count).broadcast(&self.shape())]);

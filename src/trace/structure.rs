@@ -139,14 +139,14 @@ impl Var {
         Self::record(&[self], |graph, x| graph.reduce(reduction, x, axes), rule)
     }
 
-    /// The least of `positions` where `ArgMax` or `ArgMin` finds its value.
+    /// The least of `positions` where `ARG_MAX` or `ARG_MIN` finds its value.
     pub fn locate(self, reduction: Reduction, positions: Var, axes: &[usize]) -> Self {
         let operands = [self.node(), positions.node()];
         Self::leaf(|graph| graph.reduce(reduction, &operands, axes))
     }
 
     pub fn sum(self, axes: &[usize]) -> Self {
-        self.reduce(Reduction::Sum, axes)
+        self.reduce(Reduction::SUM, axes)
     }
 
     /// The sum over the count. [`Self::moments`] is for where the variance is wanted too.
@@ -174,16 +174,16 @@ impl Var {
     }
 
     fn reduction_gradient(self, reduction: Reduction, axes: &[usize], y: Var, g: Var) -> Var {
-        match reduction {
-            Reduction::Sum => g,
-            Reduction::Prod if axes.is_empty() => g,
-            Reduction::Prod => g * self.product_of_others(axes),
-            Reduction::Max | Reduction::Min => {
-                let ties = self.eq(y);
-                let count = ties.cast(index_dtype(self.count())).sum(axes).max(1);
-                (g / count.cast(g.dtype())).when(ties, 0.0)
-            }
-            _ => unreachable!("{reduction:?} is recorded by `locate` or `moments`"),
+        if reduction == Reduction::SUM || reduction == Reduction::PROD && axes.is_empty() {
+            g
+        } else if reduction == Reduction::PROD {
+            g * self.product_of_others(axes)
+        } else if [Reduction::MAX, Reduction::MIN].contains(&reduction) {
+            let ties = self.eq(y);
+            let count = ties.cast(index_dtype(self.count())).sum(axes).max(1);
+            (g / count.cast(g.dtype())).when(ties, 0.0)
+        } else {
+            unreachable!("the operation that uses {reduction} gives its gradient, by `with_gradient`")
         }
     }
 
@@ -191,7 +191,7 @@ impl Var {
     fn product_of_others(self, axes: &[usize]) -> Var {
         let is_zero = self.eq(0);
         let nonzero = self.unless(is_zero, 1.0);
-        let others = nonzero.reduce(Reduction::Prod, axes) / nonzero;
+        let others = nonzero.reduce(Reduction::PROD, axes) / nonzero;
         let flags = is_zero.cast(index_dtype(self.count()));
         let other_zeros = flags.sum(axes) - flags;
         // A lone other zero stays a factor, which keeps the second derivative right.

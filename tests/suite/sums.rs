@@ -106,7 +106,7 @@ fn only_an_operation_that_ends_in_a_half_type_sums_for_one() {
         let (graph, outputs) = (&problem.graph, problem.outputs.iter().map(|output| output.node));
         let live = graph.live(outputs);
         let sums = graph.ids().filter(|&id| {
-            live[id.index()] && matches!(graph[id].op, Op::Reduce(Reduction::Sum | Reduction::Mean, _))
+            live[id.index()] && matches!(graph[id].op, Op::Reduce(it, _) if [Reduction::SUM, Reduction::MEAN].contains(&it))
         });
         sums.map(|id| graph.precision(id) == Precision::Half).collect()
     };

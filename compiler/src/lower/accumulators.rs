@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use hotfuse_ir::graph::Precision;
 use hotfuse_ir::kernel::ValueId;
 use hotfuse_ir::loops::{Inst, Reg, Stmt, Type};
+use hotfuse_ir::reduction::State;
 use hotfuse_ir::schedule::Keep;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -13,7 +14,6 @@ use super::rounds::{self, Round};
 use super::scoped::Scoped;
 use super::site::Site;
 use super::values::{INTERLEAVE, Values};
-use crate::combiner::{self, State};
 
 /// The steps after which even a sum for a half type gets Kahan compensation.
 const LONG_SUM: u64 = 2048;
@@ -76,8 +76,7 @@ impl Accumulators {
             return;
         }
         let compensated = reduce.precision == Precision::Full || site.map.space.trip(loops).1 > LONG_SUM;
-        let start =
-            site.map.combiner(id).start(&combiner::state_dtypes(site.map.kernel, reduce), compensated);
+        let start = site.map.combiner(id).start(&site.map.kernel.state_dtypes(reduce), compensated);
         let vector = site.map.has_vector_lanes(site.map.axes_of(id) | reduce.over);
         let start: Vec<_> = start.into_iter().map(|value| site.code.constant(value)).collect();
         let start: Vec<_> = start.into_iter().map(|reg| site.code.widened(reg, vector)).collect();

@@ -2,11 +2,11 @@
 
 use hotfuse_ir::kernel::ValueId;
 use hotfuse_ir::loops::{Combine, Reg, Stmt, Type};
+use hotfuse_ir::reduction::{Combiner, State, Terms};
 use hotfuse_ir::{Scalar, ScalarOp};
 
 use super::space::Position;
 use crate::code::Code;
-use crate::combiner::{Combiner, State, Terms};
 
 /// What a lane holds of one position of a reduction's result.
 pub(super) struct Job {

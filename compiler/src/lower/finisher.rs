@@ -12,7 +12,6 @@ use rustc_hash::FxHashMap;
 
 use super::space::deal;
 use crate::canonical::canonicalize;
-use crate::combiner;
 
 /// A kernel that needs no finishing but that of its partial states.
 pub(super) struct Part {
@@ -62,7 +61,7 @@ pub(super) fn split(
             stride: kernel[id].axes.volume(&kernel.axes) as i64,
         };
         let mut components = Vec::new();
-        for (part, dtype) in combiner::state_dtypes(&kernel, reduce).into_iter().enumerate() {
+        for (part, dtype) in kernel.state_dtypes(reduce).into_iter().enumerate() {
             let len = partial.count * partial.stride as u64;
             let buffer = Buffer {
                 slot: Slot::Scratch(*scratch),

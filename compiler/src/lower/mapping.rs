@@ -3,12 +3,12 @@
 
 use hotfuse_ir::index::Condition;
 use hotfuse_ir::kernel::{AxisSet, Kernel, Reduce, ValueId};
+use hotfuse_ir::reduction::{Combiner, TwoPass};
 use hotfuse_ir::schedule::{Keep, Schedule};
 use hotfuse_ir::target::{Capabilities, Distribution};
 
 use super::finisher::{Part, Partial};
 use super::space::{Position, Space, positions};
-use crate::combiner::{self, Combiner};
 
 /// Something to do at every point of some axes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -99,12 +99,12 @@ impl<'a> Mapping<'a> {
     }
 
     pub fn combiner(&self, id: ValueId) -> &'static dyn Combiner {
-        combiner::of(self.reduction(id).monoid)
+        self.reduction(id).monoid.combiner()
     }
 
     /// Says so if a value is a two-pass reduction of elements, and not one of partial states.
-    pub fn two_pass(&self, id: ValueId) -> Option<combiner::TwoPass> {
-        combiner::of(self.kernel.reduction(id).filter(|reduce| reduce.of.len() == 1)?.monoid).two_pass()
+    pub fn two_pass(&self, id: ValueId) -> Option<TwoPass> {
+        self.kernel.reduction(id).filter(|reduce| reduce.of.len() == 1)?.monoid.combiner().two_pass()
     }
 
     /// Whether a value is a reduction with a pass of its own. An unrolled window is computed on demand.

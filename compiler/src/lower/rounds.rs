@@ -7,12 +7,12 @@ use hotfuse_ir::Scalar;
 use hotfuse_ir::ScalarOp::{Add, Max};
 use hotfuse_ir::kernel::ValueId;
 use hotfuse_ir::loops::Reg;
+use hotfuse_ir::reduction::{State, Terms, kahan};
 
 use super::collective::all_reduce;
 use super::mapping::Sink;
 use super::site::Site;
 use super::values::Values;
-use crate::combiner::{State, Terms, kahan};
 
 /// A round under way, at one position of the result.
 #[derive(Clone)]

@@ -2,15 +2,14 @@
 
 use hotfuse_ir::graph::{Graph, NodeId, Op, Reduction, Window};
 use hotfuse_ir::index::{Condition, Index, Mask};
-use hotfuse_ir::kernel::{AxisSet, Builder, Checked, Kernel, Load, Monoid, Reduce, Value, ValueId};
+use hotfuse_ir::kernel::{AxisSet, Builder, Checked, Kernel, Load, Reduce, Value, ValueId};
 use hotfuse_ir::problem::Strides;
-use hotfuse_ir::{DType, Scalar, ScalarOp};
+use hotfuse_ir::{DType, Scalar};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::gather::at_position;
 use super::stages::Stages;
-use crate::combiner;
 
 /// Is told of each read of a node at some coordinates. It gives the number of the kernel's buffer that
 /// holds the node, and the node's strides in it.
@@ -76,9 +75,7 @@ impl<'a> Indexer<'a> {
     }
 
     fn merge_parts(&mut self, buffer: usize, parts: u64, reduction: Reduction, dtype: DType) -> ValueId {
-        let (Monoid::Plain(op), _) = combiner::for_reduction(reduction) else {
-            unreachable!("only plain totals have parts")
-        };
+        let op = reduction.monoid.combiner().scalar_op().expect("only plain totals have parts");
         let load = |part: u64| {
             let load =
                 Load { buffer, at: (part as i64).into(), valid: Mask::default(), needed: Mask::default() };
@@ -192,7 +189,7 @@ impl<'a> Indexer<'a> {
         let value = self.read(node.operands[0], &inner);
         let zero = self.builder.constant(Scalar::int(node.dtype, 0));
         let term = self.builder.select(hit, value, zero);
-        let (monoid, precision) = (Monoid::Plain(ScalarOp::Add), self.graph.precision(id));
+        let (monoid, precision) = (Reduction::SUM.monoid, self.graph.precision(id));
         self.component(Reduce { monoid, over, of: smallvec![term], precision }, 0)
     }
 
@@ -229,10 +226,10 @@ impl<'a> Indexer<'a> {
     fn reduce(&mut self, id: NodeId, reduction: Reduction, over: AxisSet, coords: &[Index]) -> ValueId {
         let operands = &self.graph[id].operands;
         let mut of: SmallVec<_> = operands.iter().map(|&operand| self.read(operand, coords)).collect();
-        let (monoid, part) = combiner::for_reduction(reduction);
+        let (monoid, part) = (reduction.monoid, reduction.part);
         if self.stages.parts[id.index()].is_some() {
             let inside = within(coords, &self.graph[operands[0]].shape);
-            let nothing = self.builder.constant(combiner::of(monoid).identity(&[self.graph[id].dtype])[0]);
+            let nothing = self.builder.constant(monoid.combiner().identity(&[self.graph[id].dtype])[0]);
             of[0] = self.builder.select(inside, of[0], nothing);
         }
         self.component(Reduce { monoid, over, of, precision: self.graph.precision(id) }, part)
@@ -240,7 +237,7 @@ impl<'a> Indexer<'a> {
 
     /// One component of a reduction's result.
     fn component(&mut self, reduce: Reduce, part: usize) -> ValueId {
-        let dtypes = combiner::state_dtypes(&self.builder.kernel, &reduce);
+        let dtypes = self.builder.kernel.state_dtypes(&reduce);
         let whole = self.builder.add(Value::Reduce(reduce), dtypes[0]);
         self.builder.add(Value::Part(whole, part), dtypes[part])
     }

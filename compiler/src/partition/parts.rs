@@ -2,7 +2,7 @@
 //!
 //! A long reduction to one value otherwise takes two launches, and a kernel that needs it waits for both.
 
-use hotfuse_ir::graph::{Graph, NodeId, Op, Reduction};
+use hotfuse_ir::graph::{Graph, NodeId, Op};
 use hotfuse_ir::index::Index;
 
 use super::Limits;
@@ -24,8 +24,8 @@ pub(super) fn choose(graph: &Graph, is_output: &[bool], limits: &Limits) -> Vec<
         }
     }
     let parts = |id: NodeId| {
-        use Reduction::{Max, Min, Prod, Sum};
-        let Op::Reduce(Sum | Prod | Max | Min, _) = graph[id].op else { return None };
+        let Op::Reduce(reduction, _) = graph[id].op else { return None };
+        reduction.monoid.combiner().scalar_op()?;
         let (len, waiting) = (graph[graph[id].operands[0]].len(), result[id.index()]);
         let wanted = len.div_ceil(limits.row_elements);
         // It shares its pass with nothing, and so few parts may leave much of the device idle. That is

@@ -8,7 +8,6 @@ use hotfuse_ir::kernel::{Kernel, Reduce, ValueId};
 use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::Target;
 
-use crate::combiner;
 use crate::partition::Limits;
 
 /// What the device's schedules can fuse with profit.
@@ -62,7 +61,7 @@ pub(crate) fn finisher(kernel: &Kernel, target: &Target) -> Schedule {
 /// floats are rounded as they merge, since an address must not change the order of a sum.
 pub(crate) fn telling_misalignment(kernel: &Kernel, buffer: usize) -> i64 {
     let shows_order = |(id, reduce): (ValueId, &Reduce)| {
-        combiner::of(reduce.monoid).rounds_floats()
+        reduce.monoid.combiner().rounds_floats()
             && kernel[id].dtype.is_float()
             && !reduce.over.is_within(kernel.taps)
     };

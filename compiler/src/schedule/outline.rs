@@ -4,8 +4,6 @@ use hotfuse_ir::index::{Atom, Index, gcd};
 use hotfuse_ir::kernel::{Access, AxisSet, Kernel, Value};
 use hotfuse_ir::schedule::{Dim, Schedule};
 
-use crate::combiner;
-
 /// The most taps of one window that are unrolled, and the most along one axis.
 const UNROLLED_TAPS: u64 = 64;
 const UNROLLED_TAPS_AN_AXIS: u64 = 16;
@@ -91,7 +89,7 @@ impl<'a> Outline<'a> {
         let kernel = self.kernel;
         let shared = kernel.reductions().filter(|(_, reduce)| reduce.over.meets(axes));
         let each = shared.map(|(id, reduce)| {
-            let state: u64 = combiner::state_dtypes(kernel, reduce).iter().map(|dtype| dtype.bytes()).sum();
+            let state: u64 = kernel.state_dtypes(reduce).iter().map(|dtype| dtype.bytes()).sum();
             kernel[id].axes.volume(&kernel.axes).saturating_mul(state)
         });
         let each = each.fold(0, u64::saturating_add).max(1);

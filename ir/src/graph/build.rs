@@ -6,6 +6,8 @@ use smallvec::SmallVec;
 
 use super::{Graph, NodeId, Op, Reduction, Shape, Window, element_count};
 use crate::fault::Check;
+use crate::loops::Reg;
+use crate::reduction::Arithmetic;
 use crate::{DType, Scalar, ScalarOp};
 
 /// A kernel tests every part of a concatenation at each position, so long ones become trees.
@@ -263,46 +265,53 @@ impl Graph {
         }
     }
 
-    /// Reduces `axes` of the operands, and keeps them with extent 1. Only `ArgMax` and `ArgMin` have
-    /// a second operand, which is broadcast to the first.
+    /// Reduces `axes` of the operands, and keeps them with extent 1. Later operands are broadcast to the first.
     pub fn reduce(&mut self, reduction: Reduction, operands: &[NodeId], axes: &[usize]) -> NodeId {
         let full = self[operands[0]].shape.clone();
         let operands: SmallVec<[NodeId; 2]> = operands.iter().map(|&x| self.broadcast(x, &full)).collect();
-        let last = operands[operands.len() - 1];
-        let dtype = self[last].dtype;
+        let combiner = reduction.monoid.combiner();
+        let dtype = combiner.dtypes(operands.iter().map(|&x| self[x].dtype).collect())[reduction.part];
         debug_assert!(!self[operands[0]].dtype.is_half());
         let axes: SmallVec<_> =
             (0..full.len()).filter(|axis| axes.contains(axis) && full[*axis] != 1).collect();
         let shape: Shape =
             (0..full.len()).map(|axis| if axes.contains(&axis) { 1 } else { full[axis] }).collect();
         if full.contains(&0) {
-            let value = match reduction {
-                Reduction::Prod | Reduction::Unit => Scalar::int(dtype, 1),
-                Reduction::Max => Scalar::lowest(dtype),
-                Reduction::Min => Scalar::highest(dtype),
-                Reduction::Mean => Scalar::float(dtype, f64::NAN),
-                _ => Scalar::int(dtype, 0),
-            };
-            return self.constant(value, &shape);
+            return self.constant((reduction.empty)(dtype), &shape);
         }
         if !axes.is_empty() {
             return self.intern(Op::Reduce(reduction, axes), &operands, dtype, &shape);
         }
-        match reduction {
-            Reduction::Sum => {
-                let zero = self.constant(Scalar::int(dtype, 0), &[]);
-                self.apply(ScalarOp::Add, &[last, zero])
-            }
-            // Zero, or NaN for a value that is not finite.
-            Reduction::SquaredDeviations => self.apply(ScalarOp::Sub, &[last, last]),
-            Reduction::Unit => self.constant(Scalar::int(dtype, 1), &shape),
-            _ => last,
-        }
+        let operands: SmallVec<[Reg; 2]> = operands.iter().map(|x| Reg(x.0)).collect();
+        let result = combiner.of_one(&mut Elementwise(self), &operands)[reduction.part];
+        self.broadcast(NodeId(result.0), &shape)
     }
 
     fn resized(&self, x: NodeId, axis: usize, extent: u64) -> Shape {
         let mut shape = self[x].shape.clone();
         shape[axis] = extent;
         shape
+    }
+}
+
+/// A graph as a combiner sees it, where a register's number is that of a node.
+struct Elementwise<'a>(&'a mut Graph);
+
+impl Arithmetic for Elementwise<'_> {
+    fn constant(&mut self, value: Scalar) -> Reg {
+        Reg(self.0.constant(value, &[]).0)
+    }
+
+    fn apply(&mut self, op: ScalarOp, operands: &[Reg]) -> Reg {
+        let operands: SmallVec<[NodeId; 3]> = operands.iter().map(|reg| NodeId(reg.0)).collect();
+        Reg(self.0.apply(op, &operands).0)
+    }
+
+    fn dtype(&self, value: Reg) -> DType {
+        self.0[NodeId(value.0)].dtype
+    }
+
+    fn known(&self, value: Reg) -> Option<Scalar> {
+        self.0.as_constant(NodeId(value.0))
     }
 }

@@ -13,8 +13,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use crate::fault::Check;
+pub use crate::reduction::{Precision, Reduction};
 use crate::{DType, Scalar, ScalarOp};
-pub use precision::Precision;
 use preconditions::Precondition;
 pub use preconditions::Preconditions;
 
@@ -159,38 +159,6 @@ impl Window {
     /// The most windows whose span covers one element.
     pub fn overlap(&self) -> u64 {
         (self.span() * self.den).div_ceil(self.num).min(self.count)
-    }
-}
-
-/// What a [`Op::Reduce`] computes. None takes a half type, and the result has the last operand's dtype.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Reduction {
-    /// The sum of numbers, starting from +0.
-    Sum,
-    /// The product of numbers.
-    Prod,
-    /// The greatest value, or NaN if there is one. On bools, "any".
-    Max,
-    /// The least value, or NaN if there is one. On bools, "all".
-    Min,
-    /// Of values and their i32 or i64 positions: the least position of a NaN, else of the maximum.
-    ArgMax,
-    /// As `ArgMax`, for the minimum.
-    ArgMin,
-    /// The mean of floats. It shares its pass over the data with the next two.
-    Mean,
-    /// The sum of the squared distances of floats from their mean, each measured in their `Unit`.
-    SquaredDeviations,
-    /// The power of two at or below the largest magnitude, but at least [`Self::least_unit`]. It is
-    /// infinite unless all values are finite, and 1 for fewer than two values.
-    Unit,
-}
-
-impl Reduction {
-    /// A unit that is a normal number, and in which the least subnormal number has a normal square.
-    pub fn least_unit(dtype: DType) -> Scalar {
-        let format = dtype.float_format().expect("moments are of floats");
-        Scalar::float(dtype, format.least_normal / format.epsilon)
     }
 }
 

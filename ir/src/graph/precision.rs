@@ -3,16 +3,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Graph, NodeId, Op, Reduction};
-
-/// What the result of a sum, or of moments, is good for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Precision {
-    /// Every bit of the dtype that it is computed in.
-    Full,
-    /// An operation that rounds it to a half type before anything else can see it.
-    Half,
-}
+use super::{Graph, NodeId, Op, Precision};
 
 impl Graph {
     /// Names every value that passes from one of the user's operations to another, or out of the program.
@@ -26,11 +17,11 @@ impl Graph {
                 self[id].operands.iter().for_each(|operand| is_seen[operand.index()] = true);
             }
         }
-        // The moments of one tensor come from one pass, so they go together.
+        // The components of one state, such as a tensor's moments, come from one pass, so they go together.
         let pass = |id: NodeId| match &self[id].op {
-            Op::Reduce(Reduction::Sum, _) | Op::Fold(_) => Some((id, &[][..])),
-            Op::Reduce(Reduction::Mean | Reduction::SquaredDeviations | Reduction::Unit, axes) => {
-                Some((self[id].operands[0], &axes[..]))
+            Op::Fold(_) => Some((id, None)),
+            Op::Reduce(reduction, axes) if reduction.monoid.combiner().has_precision() => {
+                Some((self[id].operands[0], Some((reduction.monoid, axes))))
             }
             _ => None,
         };

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Kernel, Monoid, Value, ValueId};
+use super::{Kernel, Value, ValueId};
 use crate::graph::Precision;
 use crate::launch::Slot;
 use crate::{list, lower_case};
@@ -53,17 +53,6 @@ impl fmt::Display for Kernel {
         self.stores.iter().try_for_each(|store| {
             writeln!(f, "  {}[{}] = {}", self.buffers[store.buffer].slot, store.at, store.value)
         })
-    }
-}
-
-/// Tuning results are stored under these names, so they are permanent.
-impl fmt::Display for Monoid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Plain(op) => f.write_str(&lower_case(op)),
-            Self::Arg(op) => write!(f, "arg{}", lower_case(op)),
-            Self::Moments => f.write_str("moments"),
-        }
     }
 }
 

@@ -9,9 +9,10 @@ use std::ops::{self, Range};
 use smallvec::SmallVec;
 
 use crate::fault::Check;
-use crate::graph::{NodeId, Precision};
+use crate::graph::NodeId;
 use crate::index::{Index, Mask, Var};
 use crate::launch::Slot;
+use crate::reduction::{Components, Monoid, Precision};
 use crate::{DType, Scalar, ScalarOp};
 pub use axes::AxisSet;
 pub use build::Builder;
@@ -124,17 +125,6 @@ pub struct Reduce {
     pub of: SmallVec<[ValueId; 3]>,
     /// How exact it has to be.
     pub precision: Precision,
-}
-
-/// The name of a reduction. The compiler's combiner of that name defines it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Monoid {
-    /// One value, merged by `Add`, `Mul`, `Max` or `Min`.
-    Plain(ScalarOp),
-    /// The `Max` or `Min` value, and its least position.
-    Arg(ScalarOp),
-    /// A mean and a variance.
-    Moments,
 }
 
 /// A write of every element of a tensor.
@@ -266,6 +256,11 @@ impl Kernel {
             Value::Reduce(reduce) => Some(reduce),
             _ => None,
         }
+    }
+
+    /// The dtype of each component of a reduction's state.
+    pub fn state_dtypes(&self, reduce: &Reduce) -> Components<DType> {
+        reduce.monoid.combiner().dtypes(reduce.of.iter().map(|&operand| self[operand].dtype).collect())
     }
 
     /// Every load.

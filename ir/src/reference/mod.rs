@@ -191,7 +191,7 @@ mod tests {
         let mut graph = Graph::default();
         let x = graph.input(0, DType::F32, &[2, 3]);
         let positions = graph.iota(DType::I32, &[2, 3], 1);
-        let found = graph.reduce(Reduction::ArgMax, &[x, positions], &[1]);
+        let found = graph.reduce(Reduction::ARG_MAX, &[x, positions], &[1]);
         let input = floats(&[2, 3], &[7., f64::NAN, f64::NAN, 5., 1., 5.]);
         let results = evaluate(&graph, &[input], &[], &[found]).unwrap();
         assert_eq!(results[0].scalars().map(Scalar::to_i64).collect::<Vec<_>>(), [1, 0]);

@@ -78,12 +78,12 @@ fn name(op: &ScalarOp) -> String {
 mod tests {
     use hotfuse_ir::DType;
     use hotfuse_ir::ScalarOp::*;
-    use hotfuse_ir::kernel::Monoid::{Arg, Moments, Plain};
+    use hotfuse_ir::reduction::Reduction as R;
 
     #[test]
     fn reductions_keep_the_names_that_winners_are_stored_under() {
-        let all = [Plain(Add), Plain(Mul), Plain(Max), Plain(Min), Arg(Max), Arg(Min), Moments];
-        assert_eq!(all.map(|monoid| monoid.to_string()).join(" "), "add mul max min argmax argmin moments");
+        let all = [R::SUM, R::PROD, R::MAX, R::MIN, R::ARG_MAX, R::ARG_MIN, R::MEAN];
+        assert_eq!(all.map(|it| it.monoid.to_string()).join(" "), "add mul max min argmax argmin moments");
     }
 
     /// To rename a variant, give it its old name in `name`, or its kernels' winners are lost.

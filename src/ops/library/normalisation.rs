@@ -128,7 +128,7 @@ pub(super) struct Exponentials {
 impl Exponentials {
     pub fn new(input: Var, axes: Vec<usize>) -> Self {
         let x = input.wide();
-        let peak = x.reduce(Reduction::Max, &axes).detach();
+        let peak = x.reduce(Reduction::MAX, &axes).detach();
         let terms = exp_term(x - peak, input.dtype());
         Self { x, peak, terms, total: terms.sum(&axes), axes }
     }
@@ -239,8 +239,8 @@ fn vector_norm(x: Var, p: f64, axes: &[usize]) -> Var {
         2.0 => root_of_squares((x * x).sum(axes)),
         1.0 => x.abs().sum(axes),
         0.0 => x.ne(0).cast(x.dtype()).sum(axes),
-        f64::INFINITY => x.abs().reduce(Reduction::Max, axes),
-        f64::NEG_INFINITY => x.abs().reduce(Reduction::Min, axes),
+        f64::INFINITY => x.abs().reduce(Reduction::MAX, axes),
+        f64::NEG_INFINITY => x.abs().reduce(Reduction::MIN, axes),
         // At 0 either power may have an infinite slope, where PyTorch takes the subgradient 0.
         _ => {
             let power =

@@ -112,7 +112,7 @@ fn average(input: Var, pool: &Pool, count_include_pad: bool, divisor_override: O
         require_float(input.dtype())?;
     }
     ensure!(divisor_override != Some(0), Argument, "`divisor_override` cannot be 0");
-    let sums = pool.reduce(input.wide().unfold(&pool.windows, 0), Reduction::Sum);
+    let sums = pool.reduce(input.wide().unfold(&pool.windows, 0), Reduction::SUM);
     let divisor = divisor_override.map_or_else(
         || product(pool.windows.iter().map(|window| counted_taps(pool, window, count_include_pad)), sums),
         |divisor| divisor.beside(sums),
@@ -148,9 +148,10 @@ fn greatest(input: Var, pool: &Pool, return_indices: bool) -> Result<Value> {
     let taps = input.wide().unfold(&pool.windows, f64::NEG_INFINITY);
     let positions = pool.tap_positions();
     // PyTorch takes the first of equal values but the last of several NaNs, so those count backwards from -1.
-    let found = taps.locate(Reduction::ArgMax, positions.unless(taps.is_nan(), !positions), &pool.tap_axes());
+    let found =
+        taps.locate(Reduction::ARG_MAX, positions.unless(taps.is_nan(), !positions), &pool.tap_axes());
     let chosen = found.max(!found);
-    let (peaks, kept_shape) = (pool.reduce(taps, Reduction::Max), chosen.shape());
+    let (peaks, kept_shape) = (pool.reduce(taps, Reduction::MAX), chosen.shape());
     let values = peaks.with_gradient([taps], move |g| [g.reshape(&kept_shape).when(positions.eq(chosen), 0)]);
     let values = values.cast(input.dtype()).ordered_like(input);
     if !return_indices {
@@ -169,7 +170,7 @@ fn adaptive_average(input: Var, pool: &Pool) -> Result<Var> {
         {
             taps = taps.when(pool.tap_numbers(number).lt(pool.beside_taps(*length)), 0);
         }
-        x = pool.reduce(taps, Reduction::Sum) * (1.0 / product(lengths.into_iter(), x));
+        x = pool.reduce(taps, Reduction::SUM) * (1.0 / product(lengths.into_iter(), x));
     }
     if !pool.whole_axes.is_empty() {
         x = x.mean(&pool.whole_axes);

@@ -16,7 +16,7 @@ use crate::{Expr, Result};
 operations! {
     /// The sum over `dim`, or over every axis. Integers and bools sum to i64.
     pub fn sum(input: Expr) Sum[dim: Ints, keepdim: Flag = false; dtype: DType] -> Expr {
-        accumulate(Reduction::Sum, input, &Over::new(input, dim, keepdim)?, dtype)
+        accumulate(Reduction::SUM, input, &Over::new(input, dim, keepdim)?, dtype)
     }
 
     /// A sum of which only the result is rounded to `dtype`, for a host whose own operation ends so.
@@ -36,47 +36,47 @@ operations! {
 
     /// The product over `dim`, or over every axis. Integers and bools multiply to i64.
     pub fn prod(input: Expr) Prod[dim: Ints, keepdim: Flag = false; dtype: DType] -> Expr {
-        accumulate(Reduction::Prod, input, &Over::new(input, dim, keepdim)?, dtype)
+        accumulate(Reduction::PROD, input, &Over::new(input, dim, keepdim)?, dtype)
     }
 
     /// The greatest value, or NaN if there is one. Values that tie share the gradient.
     pub fn amax(input: Expr) Amax[dim: Ints, keepdim: Flag = false] -> Expr {
-        extreme(Reduction::Max, input, &Over::new(input, dim, keepdim)?)?
+        extreme(Reduction::MAX, input, &Over::new(input, dim, keepdim)?)?
     }
 
     /// The least value, or NaN if there is one. Values that tie share the gradient.
     pub fn amin(input: Expr) Amin[dim: Ints, keepdim: Flag = false] -> Expr {
-        extreme(Reduction::Min, input, &Over::new(input, dim, keepdim)?)?
+        extreme(Reduction::MIN, input, &Over::new(input, dim, keepdim)?)?
     }
 
     /// With `dim`, the greatest values and their first positions. Without, `amax`; with a tensor, `maximum`.
     fn any_max as "max"(input: Expr)[dim: Untyped, keepdim: Flag = false] -> Expr {
-        overloaded_extreme((ScalarOp::Max, Reduction::Max, Reduction::ArgMax), input, dim, keepdim)?
+        overloaded_extreme((ScalarOp::Max, Reduction::MAX, Reduction::ARG_MAX), input, dim, keepdim)?
     }
 
     /// With `dim`, the least values and their first positions. Without, `amin`; with a tensor, `minimum`.
     fn any_min as "min"(input: Expr)[dim: Untyped, keepdim: Flag = false] -> Expr {
-        overloaded_extreme((ScalarOp::Min, Reduction::Min, Reduction::ArgMin), input, dim, keepdim)?
+        overloaded_extreme((ScalarOp::Min, Reduction::MIN, Reduction::ARG_MIN), input, dim, keepdim)?
     }
 
     /// The position of the first NaN, else of the first maximum. Without `dim`, in the flattened tensor.
     pub fn argmax(input: Expr) Argmax[dim: Int, keepdim: Flag = false] -> Expr {
-        position_of(Reduction::ArgMax, input, dim, keepdim)?
+        position_of(Reduction::ARG_MAX, input, dim, keepdim)?
     }
 
     /// The position of the first NaN, else of the first minimum. Without `dim`, in the flattened tensor.
     pub fn argmin(input: Expr) Argmin[dim: Int, keepdim: Flag = false] -> Expr {
-        position_of(Reduction::ArgMin, input, dim, keepdim)?
+        position_of(Reduction::ARG_MIN, input, dim, keepdim)?
     }
 
     /// Whether any value is nonzero.
     pub fn any(input: Expr) Any[dim: Ints, keepdim: Flag = false] -> Expr {
-        quantify(Reduction::Max, input, dim, keepdim)?
+        quantify(Reduction::MAX, input, dim, keepdim)?
     }
 
     /// Whether every value is nonzero.
     pub fn all(input: Expr) All[dim: Ints, keepdim: Flag = false] -> Expr {
-        quantify(Reduction::Min, input, dim, keepdim)?
+        quantify(Reduction::MIN, input, dim, keepdim)?
     }
 
     /// The variance: the squared deviations over the count less `correction`, which is 1 by default.
@@ -107,7 +107,7 @@ operations! {
     pub fn logsumexp(input: Expr, dim: Ints) Logsumexp[keepdim: Flag = false] -> Expr {
         let (over, common) = (Over::new(input, Some(dim), keepdim)?, promote(&[input])?.floating());
         let x = common.wide(input);
-        let peak = x.reduce(Reduction::Max, &over.axes).detach();
+        let peak = x.reduce(Reduction::MAX, &over.axes).detach();
         let shift = peak.when(is_finite(peak), 0.0);
         over.finish(common.finish((x - shift).exp().sum(&over.axes).log() + shift))
     }
@@ -158,9 +158,9 @@ impl Over {
 
 fn accumulate(reduction: Reduction, input: Var, over: &Over, dtype: Option<DType>) -> Var {
     let dtype = dtype.unwrap_or(if input.dtype().is_float() { input.dtype() } else { DType::I64 });
-    let reduction = match (dtype, reduction) {
-        (DType::Bool, Reduction::Sum) => Reduction::Max,
-        (DType::Bool, _) => Reduction::Min,
+    let reduction = match dtype {
+        DType::Bool if reduction == Reduction::SUM => Reduction::MAX,
+        DType::Bool => Reduction::MIN,
         _ => reduction,
     };
     over.finish(input.cast(dtype).wide().reduce(reduction, &over.axes).cast(dtype))

@@ -5,6 +5,7 @@ mod tile;
 use hotfuse_ir::kernel::{Value, ValueId};
 use hotfuse_ir::launch::Arg;
 use hotfuse_ir::loops::Reg;
+use hotfuse_ir::reduction::State;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -15,7 +16,6 @@ use super::mapping::Mapping;
 use super::scoped::Scoped;
 use super::site::Site;
 use super::space::Position;
-use crate::combiner::State;
 
 /// How many positions are computed side by side. Independent chains hide each other's latency on a
 /// CPU, and more than this would not fit its registers.

@@ -1,9 +1,9 @@
 //! Reduces the positions of one lane's tile, in registers.
 
 use hotfuse_ir::kernel::{Reduce, ValueId};
+use hotfuse_ir::reduction::{self, State};
 
 use super::{INTERLEAVE, Values};
-use crate::combiner::{self, State};
 use crate::lower::site::Site;
 use crate::lower::space::{Position, positions};
 
@@ -30,7 +30,7 @@ impl Values {
         let (reduce, combiner) = (site.map.reduction(id), site.map.combiner(id));
         let digits = site.map.space.digits(reduce.over);
         // A scalar state goes digit by digit, so that neighbouring windows share the totals of their rows.
-        let is_scalar = combiner.is_scalar();
+        let is_scalar = combiner.scalar_op().is_some();
         let sizes: Vec<_> =
             digits.iter().rev().filter(|_| is_scalar).map(|digit| digit.extent as usize).collect();
         let mut levels = vec![vec![Vec::new(); sizes.len() + 1]; batch.len()];
@@ -43,7 +43,7 @@ impl Values {
                 for (level, &size) in sizes.iter().enumerate() {
                     if levels[level].len() == size {
                         let total =
-                            combiner::merge(combiner, site.code, &[std::mem::take(&mut levels[level])]);
+                            reduction::merge(combiner, site.code, &[std::mem::take(&mut levels[level])]);
                         levels[level + 1].extend(total);
                     }
                 }
@@ -54,7 +54,7 @@ impl Values {
         let together = if site.code.target.hides_latency { 1 } else { INTERLEAVE };
         let mut states: Vec<_> = unmerged
             .chunks(together)
-            .flat_map(|groups| combiner::merge(combiner, site.code, groups))
+            .flat_map(|groups| reduction::merge(combiner, site.code, groups))
             .collect();
         states.iter_mut().for_each(|state| combiner.relax(site.code, state, reduce.precision));
         states
@@ -73,8 +73,8 @@ impl Values {
     /// The state of the one element at each point, or of none where the point is outside.
     fn elements(&mut self, site: &mut Site, reduce: &Reduce, points: &[Position]) -> Vec<State> {
         let operands: Vec<_> = reduce.of.iter().map(|&operand| self.at(site, operand, points)).collect();
-        let combiner = combiner::of(reduce.monoid);
-        let identity = combiner.identity(&combiner::state_dtypes(site.map.kernel, reduce));
+        let combiner = reduce.monoid.combiner();
+        let identity = combiner.identity(&site.map.kernel.state_dtypes(reduce));
         let state = |(number, &point): (usize, &Position)| {
             let state: State = operands.iter().map(|regs| regs[number]).collect();
             let inside = site.code.test(&site.inside(reduce.over, point));

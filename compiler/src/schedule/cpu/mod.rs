@@ -9,8 +9,8 @@ use hotfuse_ir::schedule::{Dim, Keep, Schedule};
 use hotfuse_ir::target::Cpu;
 
 use super::outline::{Outline, power_of_two};
+use crate::cost;
 use crate::partition::Limits;
-use crate::{combiner, cost};
 use traffic::Hints;
 
 pub(super) const LIMITS: Limits = Limits {
@@ -241,7 +241,7 @@ fn lengthen_moments(outline: &Outline, dims: &mut [Dim], vector: usize) {
 }
 
 fn has_costly_merge_over(kernel: &Kernel, axis: usize) -> bool {
-    kernel.reductions().any(|(_, it)| combiner::of(it.monoid).two_pass().is_some() && it.over.contains(axis))
+    kernel.reductions().any(|(_, it)| it.monoid.combiner().two_pass().is_some() && it.over.contains(axis))
 }
 
 fn slides_by_one(outline: &Outline, axis: usize) -> bool {

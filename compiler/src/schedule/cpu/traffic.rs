@@ -3,8 +3,8 @@
 use hotfuse_ir::kernel::AxisSet;
 use hotfuse_ir::schedule::{Prefetch, Schedule};
 
+use crate::cost;
 use crate::schedule::outline::Outline;
-use crate::{combiner, cost};
 
 /// The bytes of a kernel from which its outputs would not stay in the cache anyway. Streaming then
 /// saves reading them first: a copy on two Zen 3 cores went from 24 to 49 GB/s.
@@ -83,7 +83,7 @@ pub(super) fn only_sweeps(outline: &Outline) -> bool {
         && outline.reduces()
         && kernel
             .reductions()
-            .all(|(_, it)| combiner::of(it.monoid).is_scalar() && it.over == AxisSet::only(inner))
+            .all(|(_, it)| it.monoid.combiner().scalar_op().is_some() && it.over == AxisSet::only(inner))
         && kernel.axes[inner] >= SWEPT_ROW
         && outline.heavy.iter().all(|it| !it.writes && it.at.stride(inner) == Some(1))
         && kernel.loads().all(|(_, load)| load.needed.is_always())

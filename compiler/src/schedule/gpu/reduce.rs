@@ -3,14 +3,12 @@
 //! The class of the innermost axis takes the threads that it needs for coalesced accesses. The
 //! other classes then take what is left: first the rest of the row, then the reduced ones, then the free.
 
-use hotfuse_ir::ScalarOp;
-use hotfuse_ir::graph::Precision;
-use hotfuse_ir::kernel::{AxisSet, Monoid};
+use hotfuse_ir::kernel::AxisSet;
+use hotfuse_ir::reduction::{Precision, Reduction};
 use hotfuse_ir::schedule::{Dim, Keep, Prefetch, Schedule};
 use hotfuse_ir::target::Gpu;
 
 use super::{Knobs, largest_tile, runs, scaled};
-use crate::combiner;
 use crate::schedule::outline::{Class, Outline, power_of_two};
 
 const MAX_THREADS: u32 = 1024;
@@ -143,14 +141,14 @@ impl Rules<'_> {
 
     /// Whether merging a state takes so many instructions and registers that it should happen seldom.
     fn has_costly_merge(&self) -> bool {
-        self.outline.kernel.reductions().any(|(_, reduce)| combiner::of(reduce.monoid).two_pass().is_some())
+        self.outline.kernel.reductions().any(|(_, reduce)| reduce.monoid.combiner().two_pass().is_some())
     }
 
     /// How many running sums carry a Kahan compensation for each column of a row.
     fn compensations_of_a_column(&self) -> u32 {
         let kernel = self.outline.kernel;
         let carrying = kernel.reductions().filter(|&(id, reduce)| {
-            (reduce.monoid, reduce.precision) == (Monoid::Plain(ScalarOp::Add), Precision::Full)
+            (reduce.monoid, reduce.precision) == (Reduction::SUM.monoid, Precision::Full)
                 && kernel[id].dtype.is_float()
                 && kernel[id].axes.meets(kernel.row)
         });

@@ -42,7 +42,7 @@ impl Maker {
     fn inexact_sum(&mut self, x: Value) -> Value {
         let (axes, count) = self.long_axes(x);
         let terms = self.affine(x, 0.1, 0.0);
-        let sum = self.of(Reduction::Sum, terms, &axes);
+        let sum = self.of(Reduction::SUM, terms, &axes);
         Value { slack: 4.0 * EPS * 0.6 * count, ..sum }
     }
 
@@ -51,7 +51,7 @@ impl Maker {
         let (axes, count) = self.long_axes(x);
         let terms = self.affine(x, EPS / 16.0, 0.1);
         let wide = self.cast(terms, DType::F64);
-        let sums = [terms, wide].map(|terms| self.of(Reduction::Sum, terms, &axes));
+        let sums = [terms, wide].map(|terms| self.of(Reduction::SUM, terms, &axes));
         self.narrow_difference(sums, 4.0 * EPS * 0.1 * count)
     }
 
@@ -60,7 +60,7 @@ impl Maker {
         let (axes, count) = self.long_axes(x);
         let values = self.affine(x, 1.0, 1e6);
         let wide = self.cast(values, DType::F64);
-        let squares = [values, wide].map(|values| self.moment(Reduction::SquaredDeviations, values, &axes));
+        let squares = [values, wide].map(|values| self.moment(Reduction::SQUARED_DEVIATIONS, values, &axes));
         self.narrow_difference(squares, 4.0 * EPS * 36.0 * count)
     }
 

@@ -358,24 +358,23 @@ impl Maker {
 
     /// Any reduction of these axes, which stay with extent 1.
     pub fn reduced(&mut self, x: Value, axes: &[usize]) -> Value {
-        use Reduction::{ArgMax, ArgMin, Mean, Prod, SquaredDeviations, Sum};
+        use Reduction as R;
         let (shape, dtype) = (self.shape(x), self.dtype(x));
         let count: u64 = axes.iter().map(|&axis| shape[axis]).product();
-        let kinds =
-            [Sum, Sum, Sum, Sum, Reduction::Max, Reduction::Max, Reduction::Min, ArgMax, ArgMin, Prod];
+        let kinds = [R::SUM, R::SUM, R::SUM, R::SUM, R::MAX, R::MAX, R::MIN, R::ARG_MAX, R::ARG_MIN, R::PROD];
         let kind = if self.draw.one_in(6) {
-            self.draw.pick(&[Mean, SquaredDeviations])
+            self.draw.pick(&[R::MEAN, R::SQUARED_DEVIATIONS])
         } else {
             self.draw.pick(&kinds)
         };
         let ordered = if dtype.is_half() { self.numeric(x) } else { x };
-        let result = match kind {
-            Sum => {
+        let result = match kind.name {
+            "sum" => {
                 let terms = self.summable(x, count);
                 let node = self.graph.reduce(kind, &[terms.node], axes);
                 self.exact(node, terms.bound * count as f64)
             }
-            Prod => {
+            "prod" => {
                 let wide = self.numeric(x);
                 let [zero, one, minus_one] = [0, 1, -1].map(|value| self.constant(self.dtype(wide), value));
                 let factors = match self.dtype(wide).is_float() {
@@ -392,12 +391,12 @@ impl Maker {
                     ..self.exact(node, factors.bound.max(1.0).powf(count as f64))
                 }
             }
-            Reduction::Max | Reduction::Min => {
+            "max" | "min" => {
                 let node = self.graph.reduce(kind, &[ordered.node], axes);
                 let bound = if count == 0 { f64::INFINITY } else { x.bound };
                 Value { loose_zero: dtype.is_float(), ..self.exact(node, bound) }
             }
-            ArgMax | ArgMin => {
+            "argmax" | "argmin" => {
                 let index = self.draw.pick(&[DType::I64, DType::I32]);
                 let mut position = self.constant(index, 0);
                 for &axis in axes {
@@ -409,18 +408,18 @@ impl Maker {
                 let node = self.graph.reduce(kind, &[ordered.node, position.node], axes);
                 return self.exact(node, count as f64);
             }
-            Mean | SquaredDeviations | Reduction::Unit => self.whole_moment(kind, x, axes, count),
+            _ => self.whole_moment(kind, x, axes, count),
         };
         self.restored(result, dtype)
     }
 
     /// The mean, or the squared deviations taken out of their unit.
     pub fn moment(&mut self, kind: Reduction, x: Value, axes: &[usize]) -> Value {
-        let [moment, unit] = [kind, Reduction::Unit].map(|kind| {
+        let [moment, unit] = [kind, Reduction::UNIT].map(|kind| {
             let node = self.graph.reduce(kind, &[x.node], axes);
             self.exact(node, 0.0)
         });
-        let powers = if kind == Reduction::Mean { 0 } else { 2 };
+        let powers = if kind == Reduction::MEAN { 0 } else { 2 };
         (0..powers).fold(moment, |moment, _| self.apply(Mul, &[moment, unit]))
     }
 
@@ -440,7 +439,7 @@ impl Maker {
         let (shape, single) = (self.shape(x), self.cast(x, DType::F32));
         let (axes, values) = (self.axes(shape.len()), self.tame(single, 6.0));
         let [mean, squares] =
-            [Reduction::Mean, Reduction::SquaredDeviations].map(|kind| self.moment(kind, values, &axes));
+            [Reduction::MEAN, Reduction::SQUARED_DEVIATIONS].map(|kind| self.moment(kind, values, &axes));
         let count = self.constant(DType::F32, axes.iter().map(|&axis| shape[axis] as i64).product());
         let (centred, variance) = (self.apply(Sub, &[values, mean]), self.apply(Div, &[squares, count]));
         let result = self.apply(Add, &[centred, variance]);
