@@ -41,23 +41,30 @@ impl Expr {
     }
 
     /// The extent of each axis.
+    ///
+    /// A function that reads its outer size is traced and planned again for each one. [`size`](Self::size) reads
+    /// only the extent that it is asked for.
     #[track_caller]
     pub fn shape(self) -> Vec<usize> {
-        keep(self.on_tape()).iter().flat_map(|var| var.shape()).map(|extent| extent as usize).collect()
+        keep(self.on_tape())
+            .iter()
+            .flat_map(|var| var.shape())
+            .map(|extent| extent.exact() as usize)
+            .collect()
     }
 
     /// The number of axes.
     #[track_caller]
     pub fn ndim(self) -> usize {
-        self.shape().len()
+        keep(self.on_tape()).map_or(0, Var::rank)
     }
 
     /// The extent of one axis. A negative `dim` counts from the end.
     #[track_caller]
     pub fn size(self, dim: i64) -> usize {
-        let shape = self.shape();
+        let shape = keep(self.on_tape()).map(Var::shape).unwrap_or_default();
         let axis = crate::ops::existing_axis(dim, shape.len()).map_err(|error| error.about("size"));
-        keep(axis).map_or(1, |axis| shape[axis])
+        keep(axis).map_or(1, |axis| shape[axis].exact() as usize)
     }
 
     /// The type of the elements.

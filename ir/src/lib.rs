@@ -18,6 +18,7 @@ pub mod reduction;
 pub mod reference;
 pub mod scalar;
 pub mod schedule;
+pub mod size;
 pub mod target;
 pub mod verify;
 

@@ -1,10 +1,8 @@
 //! Checks the axes and shapes that users name.
 
-use hotfuse_ir::graph::Shape;
-
+use crate::Result;
 use crate::error::ensure;
-use crate::trace::Var;
-use crate::{Result, limits};
+use crate::trace::{Extent, Shape, Var, check_shape};
 
 /// The axis that `dim` names. As in PyTorch, a 0-d tensor takes 0 and -1.
 pub(super) fn axis(dim: i64, rank: usize) -> Result<usize> {
@@ -40,14 +38,14 @@ pub(super) fn axes(dims: &[i64], rank: usize) -> Result<Vec<usize>> {
 /// A shape within the limits.
 pub(super) fn shape(extents: &[i64]) -> Result<Shape> {
     ensure!(extents.iter().all(|&extent| extent >= 0), Shape, "the shape {extents:?} has a negative extent");
-    let shape: Shape = extents.iter().map(|&extent| extent as u64).collect();
-    limits::check_shape(&shape)?;
+    let shape: Shape = extents.iter().map(|&extent| Extent::from(extent as u64)).collect();
+    check_shape(&shape)?;
     Ok(shape)
 }
 
 /// The shape that the operands broadcast to.
 pub(super) fn broadcast_shape(operands: &[Var]) -> Result<Shape> {
-    let mut common = Shape::from_elem(1, operands.iter().map(|x| x.rank()).max().unwrap_or(0));
+    let mut common = Shape::from_elem(Extent::ONE, operands.iter().map(|x| x.rank()).max().unwrap_or(0));
     for x in operands {
         for (common, &extent) in common.iter_mut().rev().zip(x.shape().iter().rev()) {
             ensure!(
@@ -61,7 +59,7 @@ pub(super) fn broadcast_shape(operands: &[Var]) -> Result<Shape> {
             }
         }
     }
-    limits::check_shape(&common)?;
+    check_shape(&common)?;
     Ok(common)
 }
 

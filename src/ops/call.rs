@@ -2,10 +2,10 @@
 
 use super::argument::Kind;
 use super::{Operation, Parameter, Value};
+use crate::Result;
 use crate::error::{bail, ensure};
 use crate::spelling::suggestion;
-use crate::trace::{Var, tape};
-use crate::{Result, limits};
+use crate::trace::{Var, check_shape, tape};
 
 /// Other keywords that PyTorch takes for ours.
 const KEYWORD_SYNONYMS: &[(&str, &str)] = &[("axis", "dim"), ("keepdims", "keepdim"), ("x", "input")];
@@ -75,7 +75,7 @@ fn checked(result: Value, first_step: Var) -> Result<Value> {
         }
         Value::Expr(expr) => {
             let var = expr.on_tape()?;
-            limits::check_shape(&var.shape())?;
+            check_shape(&var.shape())?;
             var.declare_result();
             Ok(if var < first_step && !var.is_number() { var.alias().into() } else { result })
         }

@@ -1,11 +1,9 @@
 //! Python's indexing, of tensors and of lists.
 
-use hotfuse_ir::graph::Shape;
-
 use super::Value;
+use crate::Result;
 use crate::error::{bail, ensure};
-use crate::trace::{Var, tape};
-use crate::{Result, limits};
+use crate::trace::{Extent, Shape, Var, check_shape, tape};
 
 impl Value {
     /// `self[indices]`, by integers, slices with positive steps, `None` and `...`.
@@ -39,25 +37,29 @@ fn index_tensor(x: Var, indices: &[Value]) -> Result<Var> {
     let (mut view, mut axis, mut result) = (x, 0, Shape::new());
     for index in indices {
         match *index {
-            Value::None => result.push(1),
+            Value::None => result.push(Extent::ONE),
             Value::Ellipsis => {
                 let skipped = shape.len() - named;
                 result.extend_from_slice(&shape[axis..axis + skipped]);
                 axis += skipped;
             }
             Value::Int(index) => {
-                let at =
-                    position(index, shape[axis]).map_err(|e| e.about(format_args!("axis {axis} of {x}")))?;
+                let at = position(index, shape[axis].exact())
+                    .map_err(|e| e.about(format_args!("axis {axis} of {x}")))?;
                 view = view.slice(axis, at, 1, 1);
                 axis += 1;
             }
+            Value::Slice { start: None | Some(0), stop: None, step: None | Some(1) } => {
+                result.push(shape[axis]);
+                axis += 1;
+            }
             Value::Slice { start, stop, step } => {
-                let (start, step, len) = resolve(start, stop, step, shape[axis])?;
+                let (start, step, len) = resolve(start, stop, step, shape[axis].exact())?;
                 // With no step for `:`, each `x[:, t]` is a piece of `x` itself, and their gradients can be joined.
-                if len < shape[axis] {
+                if shape[axis] > len {
                     view = view.slice(axis, start, step, len);
                 }
-                result.push(len);
+                result.push(len.into());
                 axis += 1;
             }
             Value::Expr(_) | Value::List(_) | Value::Bool(_) => {
@@ -71,7 +73,7 @@ fn index_tensor(x: Var, indices: &[Value]) -> Result<Var> {
         }
     }
     result.extend_from_slice(&shape[axis..]);
-    limits::check_shape(&result)?;
+    check_shape(&result)?;
     Ok(view.reshape(&result))
 }
 

@@ -9,7 +9,7 @@ impl Value {
     pub fn attribute(self, name: &str) -> Result<Value> {
         match (&self, name) {
             (Self::Expr(x), "shape") => {
-                Ok(Self::list(x.on_tape()?.shape().iter().map(|&extent| extent as i64)))
+                Ok(Self::list(x.on_tape()?.shape().iter().map(|extent| extent.exact() as i64)))
             }
             (Self::Expr(x), "ndim") => Ok(x.on_tape()?.rank().into()),
             (Self::Expr(x), "dtype") => Ok(DType::from_ir(x.on_tape()?.dtype()).into()),
@@ -25,6 +25,20 @@ impl Value {
             }
             _ => bail!(Name, "{} has no attribute `{name}`", self.describe()),
         }
+    }
+
+    /// `self.shape[indices]`. It reads only the extents that it gives, so that the outer size can stay a symbol.
+    pub(crate) fn extent(self, indices: Vec<Value>) -> Result<Value> {
+        let Self::Expr(x) = self else { return self.attribute("shape")?.index(indices) };
+        let shape = x.on_tape()?.shape();
+        let read = |axis: Value| match axis {
+            Self::Int(axis) => Self::Int(shape[axis as usize].exact() as i64),
+            other => other,
+        };
+        Ok(match Self::list(0..shape.len()).index(indices)? {
+            Self::List(axes) => Self::list(axes.into_iter().map(read)),
+            axis => read(axis),
+        })
     }
 
     /// Whether this is a number, known now or at run time, and not a tensor.
@@ -51,13 +65,13 @@ impl Value {
         };
         let name = match (name, &mut positional[..]) {
             ("size", []) if keywords.is_empty() => return self.attribute("shape"),
-            ("size", [_]) if keywords.is_empty() => return self.attribute("shape")?.index(positional),
+            ("size", [_]) if keywords.is_empty() => return self.extent(positional),
             ("size", []) if matches!(keywords[..], [("dim", _)]) => {
-                return self.attribute("shape")?.index(vec![keywords[0].1.clone()]);
+                return self.extent(vec![keywords[0].1.clone()]);
             }
             ("dim", []) if keywords.is_empty() => return self.attribute("ndim"),
             ("numel", []) if keywords.is_empty() => {
-                return Ok(Self::Int(self.into_expr()?.on_tape()?.count() as i64));
+                return Ok(Self::Int(self.into_expr()?.on_tape()?.count().exact() as i64));
             }
             ("contiguous" | "clone", []) if keywords.is_empty() => {
                 return Ok(self.into_expr()?.on_tape()?.alias().into());

@@ -1,12 +1,12 @@
 //! The geometry of pools: checks their arguments, and gives their windows and the positions of their taps.
 
-use hotfuse_ir::graph::{Reduction, Shape, Window, element_count};
+use hotfuse_ir::graph::{Reduction, Window, element_count};
 use hotfuse_ir::{DType, Scalar};
 
 use crate::Result;
 use crate::error::ensure;
-use crate::limits::{self, MAX_WINDOW};
-use crate::trace::{Term, Var, index_dtype};
+use crate::limits::MAX_WINDOW;
+use crate::trace::{Extent, Shape, Term, Var, check_shape, index_dtype};
 
 /// A pool's arguments, each with one value or one an axis.
 pub(super) struct Geometry {
@@ -41,7 +41,8 @@ impl Geometry {
         let dilation = sizes("dilation", &self.dilation, dims, 1)?;
         let mut windows = Vec::new();
         for i in 0..dims {
-            let (extent, taps, num, pad) = (shape[first + i] as i64, kernel[i], stride[i], padding[i]);
+            let (extent, taps, num, pad) =
+                (shape[first + i].exact() as i64, kernel[i], stride[i], padding[i]);
             ensure!(pad <= taps / 2, Argument, "`padding` {pad} is more than half of `kernel_size` {taps}");
             let room = extent + 2 * pad - dilation[i] * (taps - 1) - 1;
             let mut count = (room + if self.ceil_mode { num - 1 } else { 0 }).div_euclid(num) + 1;
@@ -63,12 +64,13 @@ impl Pool {
         let shape = pooled_shape(input, dims)?;
         let (mut windows, mut whole_axes) = (Vec::new(), Vec::new());
         for (axis, count) in (shape.len() - dims..).zip(per_axis("output_size", output_size, dims)?) {
-            let count = count.map_or(Ok(shape[axis] as i64), |count| size("output_size", count, 0))? as u64;
+            let extent = shape[axis].exact();
+            let count = count.map_or(Ok(extent as i64), |count| size("output_size", count, 0))? as u64;
             if count == 1 {
                 whole_axes.push(axis);
-            } else if count != shape[axis] {
-                let shared = greatest_common_divisor(shape[axis], count);
-                let (num, den) = (shape[axis] / shared, (count / shared).max(1));
+            } else if count != extent {
+                let shared = greatest_common_divisor(extent, count);
+                let (num, den) = (extent / shared, (count / shared).max(1));
                 // The longest window is the one that starts furthest into an element.
                 let taps = (num + den - 1).div_ceil(den);
                 windows.push(Window { axis, count, taps, num, den, dilation: 1, pad: 0 });
@@ -78,13 +80,14 @@ impl Pool {
     }
 
     fn new(input: Shape, windows: Vec<Window>, whole_axes: Vec<usize>) -> Result<Self> {
-        let taps = element_count(&windows.iter().map(|window| window.taps).collect::<Shape>());
+        let taps = element_count(&windows.iter().map(|window| window.taps).collect::<Vec<_>>());
         ensure!(taps <= MAX_WINDOW, Limit, "a window of {taps} taps is past the limit of {MAX_WINDOW}");
         let mut output = input.clone();
-        windows.iter().for_each(|window| output[window.axis] = window.count);
-        limits::check_shape(&output)?;
+        windows.iter().for_each(|window| output[window.axis] = window.count.into());
+        check_shape(&output)?;
         let reach = |window: &Window| window.count.saturating_mul(window.num).saturating_add(window.span());
-        let reaches: Shape = windows.iter().map(|window| reach(window).max(input[window.axis])).collect();
+        let reaches: Vec<_> =
+            windows.iter().map(|window| reach(window).max(input[window.axis].exact())).collect();
         ensure!(
             reaches.iter().all(|&reach| reach < 1 << 62),
             Limit,
@@ -95,7 +98,7 @@ impl Pool {
 
     /// The extent of the input along the window's axis.
     pub fn extent(&self, window: &Window) -> u64 {
-        self.input[window.axis]
+        self.input[window.axis].exact()
     }
 
     /// The shape of the result.
@@ -125,7 +128,7 @@ impl Pool {
     /// A value for each window, lined up with the taps.
     pub fn beside_taps(&self, x: Var) -> Var {
         let mut shape = x.shape();
-        shape.resize(self.input.len() + self.windows.len(), 1);
+        shape.resize(self.input.len() + self.windows.len(), Extent::ONE);
         x.reshape(&shape)
     }
 
@@ -149,7 +152,7 @@ impl Pool {
     }
 
     fn taps_shape(&self) -> Shape {
-        self.output.iter().copied().chain(self.windows.iter().map(|window| window.taps)).collect()
+        self.output.iter().copied().chain(self.windows.iter().map(|window| window.taps.into())).collect()
     }
 }
 
@@ -157,7 +160,7 @@ fn pooled_shape(input: Var, dims: usize) -> Result<Shape> {
     let shape = input.shape();
     let (least, most) = (dims + 1, dims + 2);
     ensure!((least..=most).contains(&shape.len()), Shape, "expected {least} or {most} axes, not {input}");
-    ensure!(!shape[shape.len() - dims..].contains(&0), Shape, "{input} is empty along a pooled axis");
+    ensure!(!shape[shape.len() - dims..].contains(&0.into()), Shape, "{input} is empty along a pooled axis");
     Ok(shape)
 }
 

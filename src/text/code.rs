@@ -43,6 +43,8 @@ pub(super) enum Step {
     /// From a value and this many subscripts.
     Index(usize),
     Attribute,
+    /// `value.shape[...]` with this many subscripts, which must not read the other extents.
+    Extent(usize),
     Call(Call),
     /// A call whose receiver lies under its arguments.
     Method(Call),

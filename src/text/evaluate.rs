@@ -139,6 +139,10 @@ impl<'a> Machine<'a> {
                     .index(subscripts)
                     .map_err(blame)?
             }
+            Step::Extent(count) => {
+                let subscripts = self.take(*count);
+                self.pop().value.extent(subscripts).map_err(blame)?
+            }
             Step::Attribute => self.pop().value.attribute(text).map_err(blame)?,
             Step::Call(call) => self.call(call, span)?,
             Step::Method(call) => {

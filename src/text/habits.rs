@@ -74,7 +74,7 @@ pub(super) fn builtin(name: &str) -> Option<fn(&Value) -> Option<Value>> {
     Some(match name {
         "len" => |value| match value {
             Value::List(items) => Some(Value::Int(items.len() as i64)),
-            Value::Expr(tensor) => tensor.shape().first().map(|&extent| Value::Int(extent as i64)),
+            Value::Expr(tensor) => (tensor.ndim() > 0).then(|| Value::Int(tensor.size(0) as i64)),
             _ => None,
         },
         "float" => |value| match value {

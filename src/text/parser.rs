@@ -247,6 +247,15 @@ impl<'a> Parser<'a> {
         Ok(span)
     }
 
+    /// The number of subscripts between brackets, and where those stand.
+    fn subscripts(&mut self) -> Parsed<(usize, Span)> {
+        let (count, _, brackets) = self.items("]", Self::subscript)?;
+        if count == 0 {
+            return Err(brackets.mistake("expected an index between the brackets"));
+        }
+        Ok((count, brackets))
+    }
+
     fn power(&mut self) -> Parsed {
         let mut span = self.atom()?;
         loop {
@@ -255,14 +264,14 @@ impl<'a> Parser<'a> {
                 span = span.to(if self.at("(") {
                     let (call, end) = self.arguments()?;
                     self.emit(Step::Method(call), name).to(end)
+                } else if name.text(self.source) == "shape" && self.at("[") {
+                    let (count, brackets) = self.subscripts()?;
+                    self.emit(Step::Extent(count), name.to(brackets))
                 } else {
                     self.emit(Step::Attribute, name)
                 });
             } else if self.at("[") {
-                let (count, _, brackets) = self.items("]", Self::subscript)?;
-                if count == 0 {
-                    return Err(brackets.mistake("expected an index between the brackets"));
-                }
+                let (count, brackets) = self.subscripts()?;
                 let step = match self.code.steps[..] {
                     [.., (Step::Load(slot), _), (Step::Literal(Literal::Int(index @ 0..)), _)]
                         if count == 1 =>

@@ -1,8 +1,10 @@
 //! Runs a program's body once, on shapes and dtypes alone, and collects the graph that it builds.
 
 mod checks;
+mod extent;
 mod grad;
 mod moments;
+mod order;
 mod pieces;
 mod scalar_ops;
 mod structure;
@@ -10,10 +12,11 @@ pub(crate) mod tape;
 
 use std::panic::{self, AssertUnwindSafe};
 
-use hotfuse_ir::graph::{Graph, NodeId, Shape};
+use hotfuse_ir::graph::{Graph, NodeId};
 
 use crate::{DType, Expr, Result};
 pub(crate) use checks::require_of_numbers;
+pub(crate) use extent::{Extent, Shape, check_shape};
 pub(crate) use grad::gradients;
 pub(crate) use scalar_ops::Term;
 pub(crate) use structure::{index_dtype, wide_dtype};
@@ -23,8 +26,8 @@ use tape::{Origin, Tape};
 /// What is known of one argument while tracing.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Input {
-    /// A tensor. Tensors are numbered among themselves.
-    Tensor { dtype: DType, shape: Vec<usize> },
+    /// A tensor, with its axis that has the call's outer size. Tensors are numbered among themselves.
+    Tensor { dtype: DType, shape: Vec<usize>, outer_axis: Option<usize> },
     /// A run-time scalar: `Bool`, `I64` or `F64`. Scalars are numbered among themselves.
     Scalar(DType),
 }
@@ -54,7 +57,11 @@ impl Traced {
 /// Calls `body` with one expression for each input. The first mistake that it makes is the error.
 pub(crate) fn trace(inputs: &[Input], body: impl FnOnce(&[Expr]) -> Result<Vec<Expr>>) -> Result<Traced> {
     let _span = tracing::debug_span!("trace", inputs = inputs.len()).entered();
-    let outer = tape::replace(Some(Tape::new()));
+    let size = inputs.iter().find_map(|input| match input {
+        Input::Tensor { shape, outer_axis, .. } => outer_axis.map(|axis| shape[axis] as u64),
+        Input::Scalar(_) => None,
+    });
+    let outer = tape::replace(Some(Tape::new(size.unwrap_or(1))));
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
         body(&declare(inputs)?)?.into_iter().map(Expr::on_tape).collect::<Result<Vec<Var>>>()
     }));
@@ -67,7 +74,7 @@ pub(crate) fn trace(inputs: &[Input], body: impl FnOnce(&[Expr]) -> Result<Vec<E
     let nodes: Vec<NodeId> = outputs.iter().map(|&output| tape.node(output)).collect();
     tape.graph.declare_results(tape.results.iter().chain(&nodes).copied());
     Ok(Traced {
-        follows: outputs.iter().map(|&output| tape.followed_input(output)).collect(),
+        follows: nodes.iter().map(|&node| tape.orders.followed_input(&mut tape.graph, node)).collect(),
         outputs: nodes,
         graph: tape.graph,
         origins: tape.origins,
@@ -79,10 +86,9 @@ fn declare(inputs: &[Input]) -> Result<Vec<Expr>> {
     let mut declared = Vec::with_capacity(inputs.len());
     for (position, input) in inputs.iter().enumerate() {
         declared.push(Expr::from(match input {
-            Input::Tensor { dtype, shape } => {
-                let shape: Shape = shape.iter().map(|&extent| extent as u64).collect();
-                crate::limits::check_shape(&shape)
-                    .map_err(|error| error.about(format!("input {position}")))?;
+            Input::Tensor { dtype, shape, outer_axis } => {
+                let shape = Extent::declared(shape, *outer_axis);
+                check_shape(&shape).map_err(|error| error.about(format!("input {position}")))?;
                 tensors += 1;
                 Var::input(tensors - 1, dtype.to_ir(), &shape)
             }

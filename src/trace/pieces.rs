@@ -49,7 +49,7 @@ fn join(whole: Var, pieces: &[(Piece, Var)]) -> Vec<Var> {
     let (axis, shape) = (pieces[0].0.axis, whole.shape());
     let zeros = |len: u64| {
         let mut gap = shape.clone();
-        gap[axis] = len;
+        gap[axis] = len.into();
         Var::constant(Scalar::float(whole.dtype(), 0.0), &gap)
     };
     let mut layers: Vec<Vec<Var>> = Vec::new();
@@ -66,10 +66,10 @@ fn join(whole: Var, pieces: &[(Piece, Var)]) -> Vec<Var> {
             }
         };
         layers[layer].extend([zeros(start - end), gradient]);
-        ends.push(Reverse((start + gradient.shape()[axis], layer)));
+        ends.push(Reverse((start + gradient.shape()[axis].exact(), layer)));
     }
     for Reverse((end, layer)) in ends.into_sorted_vec() {
-        layers[layer].push(zeros(shape[axis] - end));
+        layers[layer].push(zeros(shape[axis].exact() - end));
     }
     layers.iter().map(|parts| Var::concat(parts, axis)).collect()
 }

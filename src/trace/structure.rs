@@ -1,9 +1,10 @@
 //! The primitives on the tape that make, move and reduce elements, each with its gradient.
 
-use hotfuse_ir::graph::{Reduction, Shape, Window};
+use hotfuse_ir::graph::{Reduction, Window};
 use hotfuse_ir::{DType, Scalar};
 
 use super::Term;
+use super::extent::{Extent, Shape};
 use super::tape::{self, Piece, Var};
 
 /// The dtype that values of `dtype` are computed in.
@@ -12,12 +13,12 @@ pub(crate) fn wide_dtype(dtype: DType) -> DType {
 }
 
 /// The narrowest dtype for positions up to `extent`, with room to add two of them.
-pub(crate) fn index_dtype(extent: u64) -> DType {
-    if extent < 1 << 30 { DType::I32 } else { DType::I64 }
+pub(crate) fn index_dtype(extent: impl Into<Extent>) -> DType {
+    if extent.into() < 1 << 30 { DType::I32 } else { DType::I64 }
 }
 
 impl Var {
-    pub fn constant(value: Scalar, shape: &[u64]) -> Self {
+    pub fn constant(value: Scalar, shape: &[Extent]) -> Self {
         Self::leaf(|graph| graph.constant(value, shape))
     }
 
@@ -26,21 +27,21 @@ impl Var {
     }
 
     /// A count that follows from shapes. It is passed at launch, so that one kernel serves many shapes.
-    pub fn size(count: u64, dtype: DType) -> Self {
+    pub fn size(count: Extent, dtype: DType) -> Self {
         Self::leaf(|graph| graph.size(count)).cast(dtype)
     }
 
     /// Each position's coordinate along `axis`, with extent 1 along the other axes of `shape`.
-    pub fn iota(dtype: DType, shape: &[u64], axis: usize) -> Self {
-        let line: Shape = (0..shape.len()).map(|i| if i == axis { shape[i] } else { 1 }).collect();
+    pub fn iota(dtype: DType, shape: &[Extent], axis: usize) -> Self {
+        let line: Shape = (0..shape.len()).map(|i| if i == axis { shape[i] } else { Extent::ONE }).collect();
         Self::leaf(|graph| graph.iota(dtype, &line, axis))
     }
 
-    pub fn broadcast(self, shape: &[u64]) -> Self {
+    pub fn broadcast(self, shape: &[Extent]) -> Self {
         Self::record(&[self], |graph, x| graph.broadcast(x[0], shape), |_, g| [g])
     }
 
-    pub fn reshape(self, shape: &[u64]) -> Self {
+    pub fn reshape(self, shape: &[Extent]) -> Self {
         Self::record(&[self], |graph, x| graph.reshape(x[0], shape), move |_, g| [g.reshape(&self.shape())])
     }
 
@@ -55,12 +56,12 @@ impl Var {
         let rule = move |_, g: Var| {
             let shape = self.shape();
             if step == 1 || len <= 1 {
-                return [g.pad(axis, start, shape[axis] - start - len, 0.0)];
+                return [g.pad(axis, start, shape[axis].exact() - start - len, 0.0)];
             }
             let window =
                 Window { axis, count: len, taps: 1, num: step, den: 1, dilation: 1, pad: -(start as i64) };
             let mut with_tap = g.shape();
-            with_tap.push(1);
+            with_tap.push(Extent::ONE);
             [g.wide().reshape(&with_tap).fold(&[window], &shape)]
         };
         let slice = Self::record(&[self], |graph, x| graph.slice(x[0], axis, start, step as i64, len), rule);
@@ -71,20 +72,20 @@ impl Var {
     }
 
     pub fn flip(self, axis: usize) -> Self {
-        let len = self.shape()[axis];
+        let len = self.shape()[axis].exact();
         let last = len.saturating_sub(1);
         Self::record(&[self], |graph, x| graph.slice(x[0], axis, last, -1, len), move |_, g| [g.flip(axis)])
     }
 
     /// The 0-d `fill` gets no gradient.
     pub fn pad(self, axis: usize, before: u64, after: u64, fill: impl Term) -> Self {
-        let (fill, len) = (fill.beside(self).node(), self.shape()[axis]);
+        let (fill, len) = (fill.beside(self).node(), self.shape()[axis].exact());
         let rule = move |_, g: Var| [g.slice(axis, before, 1, len)];
         Self::record(&[self], |graph, x| graph.pad(x[0], axis, before, after, fill), rule)
     }
 
     pub fn concat(parts: &[Var], axis: usize) -> Self {
-        let lens: Vec<u64> = parts.iter().map(|part| part.shape()[axis]).collect();
+        let lens: Vec<u64> = parts.iter().map(|part| part.shape()[axis].exact()).collect();
         Self::record(parts, |graph, x| graph.concat(x, axis), move |_, g| g.split(axis, &lens))
     }
 
@@ -102,7 +103,7 @@ impl Var {
     }
 
     /// Adds the taps of `windows` back onto a tensor of `shape`.
-    pub fn fold(self, windows: &[Window], shape: &[u64]) -> Self {
+    pub fn fold(self, windows: &[Window], shape: &[Extent]) -> Self {
         let saved = windows.to_vec();
         Self::record(
             &[self],
@@ -121,12 +122,12 @@ impl Var {
     }
 
     /// Whether this i64 is a position on an axis of that extent.
-    pub fn is_below(self, extent: u64) -> Self {
-        self.ge(0) & self.lt(extent as i64)
+    pub fn is_below(self, extent: Extent) -> Self {
+        self.ge(0) & self.lt(extent.exact() as i64)
     }
 
     /// For each position along `axis`, whether this i64, which has extent 1 there, names it.
-    pub fn one_hot(self, axis: usize, extent: u64) -> Self {
+    pub fn one_hot(self, axis: usize, extent: Extent) -> Self {
         let (dtype, mut shape) = (index_dtype(extent), self.shape());
         shape[axis] = extent;
         Self::iota(dtype, &shape, axis).eq(self.when(self.is_below(extent), -1).cast(dtype))
@@ -161,14 +162,14 @@ impl Var {
     }
 
     /// Undoes a broadcast from `shape`. A sum of half values stays wide.
-    pub fn sum_to(self, shape: &[u64]) -> Self {
+    pub fn sum_to(self, shape: &[Extent]) -> Self {
         let full = self.shape();
         if full[..] == *shape {
             return self;
         }
         let added = full.len() - shape.len();
         let axes: Vec<usize> = (0..full.len())
-            .filter(|&axis| full[axis] != axis.checked_sub(added).map_or(1, |i| shape[i]))
+            .filter(|&axis| full[axis] != axis.checked_sub(added).map_or(Extent::ONE, |i| shape[i]))
             .collect();
         if axes.is_empty() { self } else { self.wide().sum(&axes) }.reshape(shape)
     }

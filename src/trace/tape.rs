@@ -8,11 +8,12 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{fmt, panic, thread};
 
-use hotfuse_ir::graph::{Graph, NodeId, Shape};
+use hotfuse_ir::graph::{AsSizes, Graph, NodeId};
 use hotfuse_ir::{DType, Scalar};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::order::Orders;
 use crate::error::{bail, ensure};
 use crate::limits::MAX_STEPS;
 use crate::{Error, Result};
@@ -85,20 +86,18 @@ pub(super) struct Tape {
     pub results: Vec<NodeId>,
     /// The steps that are slices of consecutive positions.
     pub pieces: FxHashMap<Var, Piece>,
-    /// The input whose axis order a result of each shape takes.
-    order_by_shape: FxHashMap<Shape, usize>,
-    /// The same for the results of pools, which win over an input that happens to have their shape.
-    order_by_node: FxHashMap<NodeId, usize>,
+    pub orders: Orders,
 }
 
 impl Tape {
-    pub fn new() -> Self {
+    /// A tape for inputs of this outer size.
+    pub fn new(size: u64) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             steps: Vec::new(),
             listed: 0,
-            graph: Graph::default(),
+            graph: Graph::with_outer(size),
             origins: Vec::new(),
             running: None,
             mistake: None,
@@ -106,8 +105,7 @@ impl Tape {
             mistakes: 0,
             default_float: DType::F32,
             pieces: FxHashMap::default(),
-            order_by_shape: FxHashMap::default(),
-            order_by_node: FxHashMap::default(),
+            orders: Orders::default(),
         }
     }
 
@@ -117,11 +115,6 @@ impl Tape {
 
     pub fn node(&self, var: Var) -> NodeId {
         self.step(var).node
-    }
-
-    pub fn followed_input(&self, var: Var) -> Option<usize> {
-        let node = self.node(var);
-        self.order_by_node.get(&node).or_else(|| self.order_by_shape.get(&self.graph[node].shape)).copied()
     }
 
     fn push(&mut self, node: NodeId, inputs: &[Var], rule: Option<Rule>) -> Var {
@@ -228,11 +221,10 @@ impl Var {
         })
     }
 
-    pub(super) fn input(number: usize, dtype: DType, shape: &[u64]) -> Self {
-        with(|tape| {
-            tape.order_by_shape.entry(shape.into()).or_insert(number);
-        });
-        Self::leaf(|graph| graph.input(number, dtype, shape))
+    pub(super) fn input(number: usize, dtype: DType, shape: &impl AsSizes) -> Self {
+        let input = Self::leaf(|graph| graph.input(number, dtype, shape));
+        with(|tape| tape.orders.note_input(shape.sizes(), number));
+        input
     }
 
     /// The same value, differentiated by `rule` and not through its definition.
@@ -269,11 +261,8 @@ impl Var {
     /// Notes that this result, if we allocate it, takes the axis order of `source`.
     pub fn ordered_like(self, source: Var) -> Self {
         with(|tape| {
-            if let Some(input) = tape.followed_input(source) {
-                let node = tape.node(self);
-                tape.order_by_node.entry(node).or_insert(input);
-                tape.order_by_shape.entry(tape.graph[node].shape.clone()).or_insert(input);
-            }
+            let (node, source) = (tape.node(self), tape.node(source));
+            tape.orders.note_like(&mut tape.graph, node, source);
         });
         self
     }
@@ -301,17 +290,8 @@ impl Var {
         with(|tape| tape.graph[tape.node(self)].dtype)
     }
 
-    pub fn shape(self) -> Shape {
-        with(|tape| tape.graph[tape.node(self)].shape.clone())
-    }
-
     pub fn rank(self) -> usize {
-        self.shape().len()
-    }
-
-    /// The number of elements.
-    pub fn count(self) -> u64 {
-        with(|tape| tape.graph[tape.node(self)].len())
+        with(|tape| tape.graph[tape.node(self)].shape.len())
     }
 }
 
@@ -321,7 +301,9 @@ impl fmt::Display for Var {
         match self.known() {
             Some(value) => crate::Scalar::from_ir(value).fmt(f),
             None if self.is_number() => write!(f, "a run-time {} scalar", self.dtype()),
-            None => write!(f, "{}{:?}", self.dtype(), self.shape()),
+            None => {
+                write!(f, "{}{:?}", self.dtype(), with(|tape| tape.graph[tape.node(*self)].shape.clone()))
+            }
         }
     }
 }
@@ -334,7 +316,7 @@ mod tests {
 
     #[test]
     fn a_gradient_that_outgrows_the_tape_is_refused() {
-        let input = Input::Tensor { dtype: crate::DType::F32, shape: vec![2] };
+        let input = Input::Tensor { dtype: crate::DType::F32, shape: vec![2], outer_axis: None };
         let outcome = trace(&[input], |inputs| {
             let y = inputs[0].sigmoid().sigmoid();
             let node = y.on_tape()?.node();

@@ -4,19 +4,22 @@
 
 use smallvec::SmallVec;
 
-use super::{Graph, NodeId, Op, Reduction, Shape, Window, element_count};
+use super::{AsSizes, Graph, NodeId, Op, Reduction, Sizes, Window};
 use crate::fault::Check;
 use crate::loops::Reg;
 use crate::reduction::Arithmetic;
+use crate::size::Size;
 use crate::{DType, Scalar, ScalarOp};
 
 /// A kernel tests every part of a concatenation at each position, so long ones become trees.
 const MAX_CONCAT_PARTS: usize = 16;
 
+const ONE: Size = Size { value: 1, varies: false };
+
 impl Graph {
     /// The call's tensor number `index`.
-    pub fn input(&mut self, index: usize, dtype: DType, shape: &[u64]) -> NodeId {
-        self.intern(Op::Input(index), &[], dtype, shape)
+    pub fn input(&mut self, index: usize, dtype: DType, shape: &(impl AsSizes + ?Sized)) -> NodeId {
+        self.intern(Op::Input(index), &[], dtype, &shape.sizes())
     }
 
     /// The call's run-time scalar number `index`.
@@ -26,13 +29,13 @@ impl Graph {
     }
 
     /// A count that follows from shapes, as a 0-d i64 that is not compiled in.
-    pub fn size(&mut self, count: u64) -> NodeId {
-        self.intern(Op::Size(count), &[], DType::I64, &[])
+    pub fn size(&mut self, count: impl Into<Size>) -> NodeId {
+        self.intern(Op::Size(count.into()), &[], DType::I64, &[])
     }
 
     /// `value` at every position of `shape`.
-    pub fn constant(&mut self, value: Scalar, shape: &[u64]) -> NodeId {
-        self.intern(Op::Const(value), &[], value.dtype(), shape)
+    pub fn constant(&mut self, value: Scalar, shape: &(impl AsSizes + ?Sized)) -> NodeId {
+        self.intern(Op::Const(value), &[], value.dtype(), &shape.sizes())
     }
 
     /// The value of a constant node.
@@ -44,12 +47,13 @@ impl Graph {
     }
 
     /// Each position's coordinate along `axis` of `shape`, as i32 or i64.
-    pub fn iota(&mut self, dtype: DType, shape: &[u64], axis: usize) -> NodeId {
+    pub fn iota(&mut self, dtype: DType, shape: &(impl AsSizes + ?Sized), axis: usize) -> NodeId {
         debug_assert!(matches!(dtype, DType::I32 | DType::I64));
+        let shape = shape.sizes();
         let line = self.intern(Op::Iota, &[], dtype, &shape[axis..=axis]);
-        let upright: Shape = (0..shape.len()).map(|i| if i == axis { shape[i] } else { 1 }).collect();
+        let upright: Sizes = (0..shape.len()).map(|i| if i == axis { shape[i] } else { ONE }).collect();
         let line = self.reshape(line, &upright);
-        self.broadcast(line, shape)
+        self.broadcast(line, &shape)
     }
 
     /// `x` converted to `dtype`.
@@ -116,12 +120,12 @@ impl Graph {
         }
     }
 
-    fn common_shape(&self, operands: &[NodeId]) -> Shape {
+    fn common_shape(&self, operands: &[NodeId]) -> Sizes {
         let rank = operands.iter().map(|&x| self[x].shape.len()).max().unwrap_or(0);
-        let mut shape = Shape::from_elem(1, rank);
+        let mut shape = Sizes::from_elem(ONE, rank);
         for &x in operands {
-            for (common, &extent) in shape.iter_mut().rev().zip(self[x].shape.iter().rev()) {
-                if extent != 1 {
+            for (common, extent) in shape.iter_mut().rev().zip(self[x].sizes().into_iter().rev()) {
+                if extent.value != 1 {
                     *common = extent;
                 }
             }
@@ -138,7 +142,7 @@ impl Graph {
     }
 
     /// A node that only moves the elements of its operands about.
-    fn view(&mut self, op: Op, operands: &[NodeId], shape: &[u64]) -> NodeId {
+    fn view(&mut self, op: Op, operands: &[NodeId], shape: &[Size]) -> NodeId {
         let dtype = self[operands[0]].dtype;
         debug_assert!(operands.iter().all(|&x| self[x].dtype == dtype));
         match self.as_constant(operands[0]) {
@@ -150,28 +154,31 @@ impl Graph {
     }
 
     /// `x` stretched to `shape`, with axes added in front as needed.
-    pub fn broadcast(&mut self, x: NodeId, shape: &[u64]) -> NodeId {
-        if self[x].shape[..] == *shape {
+    pub fn broadcast(&mut self, x: NodeId, shape: &(impl AsSizes + ?Sized)) -> NodeId {
+        let shape = shape.sizes();
+        if self.has_sizes(x, &shape) {
             return x;
         }
         let core = self.unbroadcast(x);
-        let mut aligned = Shape::from_elem(1, shape.len() - self[core].shape.len());
-        aligned.extend_from_slice(&self[core].shape);
-        debug_assert!(aligned.iter().zip(shape).all(|(from, to)| from == to || *from == 1));
+        let mut aligned = Sizes::from_elem(ONE, shape.len() - self[core].shape.len());
+        aligned.extend(self[core].sizes());
+        debug_assert!(aligned.iter().zip(&shape).all(|(from, to)| from.value == to.value || from.value == 1));
         let core = self.reshape(core, &aligned);
-        if aligned[..] == *shape { core } else { self.view(Op::Broadcast, &[core], shape) }
+        if self.has_sizes(core, &shape) { core } else { self.view(Op::Broadcast, &[core], &shape) }
     }
 
     /// The elements of `x` in row-major order, with another shape.
-    pub fn reshape(&mut self, x: NodeId, shape: &[u64]) -> NodeId {
-        debug_assert_eq!(self[x].len(), element_count(shape));
+    pub fn reshape(&mut self, x: NodeId, shape: &(impl AsSizes + ?Sized)) -> NodeId {
+        let shape = shape.sizes();
+        debug_assert_eq!(self[x].len(), shape.iter().fold(1, |len: u64, it| len.saturating_mul(it.value)));
         let source = if self[x].op == Op::Reshape { self[x].operands[0] } else { x };
-        if self[source].shape[..] == *shape { source } else { self.view(Op::Reshape, &[source], shape) }
+        if self.has_sizes(source, &shape) { source } else { self.view(Op::Reshape, &[source], &shape) }
     }
 
     /// `x` with axis `order[i]` as its axis `i`.
     pub fn permute(&mut self, x: NodeId, order: &[usize]) -> NodeId {
-        let shape: Shape = order.iter().map(|&axis| self[x].shape[axis]).collect();
+        let sizes = self[x].sizes();
+        let shape: Sizes = order.iter().map(|&axis| sizes[axis]).collect();
         let (source, order): (_, SmallVec<_>) = match &self[x].op {
             Op::Permute(inner) => (self[x].operands[0], order.iter().map(|&axis| inner[axis]).collect()),
             _ => (x, order.into()),
@@ -182,8 +189,8 @@ impl Graph {
     /// `len` positions of `x` along `axis`, from `start` on, `step` apart.
     pub fn slice(&mut self, x: NodeId, axis: usize, start: u64, step: i64, len: u64) -> NodeId {
         let step = if len <= 1 { 1 } else { step };
-        let shape = self.resized(x, axis, len);
-        if shape == self[x].shape && step == 1 {
+        let shape = self.with_extent(x, axis, len);
+        if self.has_sizes(x, &shape) && step == 1 {
             x
         } else {
             self.view(Op::Slice { axis, start, step }, &[x], &shape)
@@ -192,8 +199,8 @@ impl Graph {
 
     /// `x` with the 0-d `fill` before and after it along `axis`.
     pub fn pad(&mut self, x: NodeId, axis: usize, before: u64, after: u64, fill: NodeId) -> NodeId {
-        let shape = self.resized(x, axis, before + self[x].shape[axis] + after);
-        if shape == self[x].shape {
+        let shape = self.with_extent(x, axis, before + self[x].shape[axis] + after);
+        if self.has_sizes(x, &shape) {
             x
         } else if self[x].is_empty() {
             self.broadcast(fill, &shape)
@@ -209,7 +216,8 @@ impl Graph {
             0 => parts[0],
             1 => filled[0],
             2..=MAX_CONCAT_PARTS => {
-                let shape = self.resized(filled[0], axis, filled.iter().map(|&x| self[x].shape[axis]).sum());
+                let extent = filled.iter().map(|&x| self.exact_extent(x, axis)).sum();
+                let shape = self.with_extent(filled[0], axis, extent);
                 self.view(Op::Concat(axis), &filled, &shape)
             }
             _ => {
@@ -222,10 +230,11 @@ impl Graph {
 
     /// The taps of `windows` over `x`, with the 0-d `fill` outside it. See [`Op::Unfold`].
     pub fn unfold(&mut self, x: NodeId, windows: &[Window], fill: NodeId) -> NodeId {
-        let mut shape = self[x].shape.clone();
+        let mut shape = self[x].sizes();
         for window in windows {
-            shape[window.axis] = window.count;
-            shape.push(window.taps);
+            self.exact_extent(x, window.axis);
+            shape[window.axis] = window.count.into();
+            shape.push(window.taps.into());
         }
         if self[x].is_empty() {
             self.broadcast(fill, &shape)
@@ -235,8 +244,8 @@ impl Graph {
     }
 
     /// Adds the `taps` of `windows` back onto a tensor of `shape`. See [`Op::Fold`].
-    pub fn fold(&mut self, taps: NodeId, windows: &[Window], shape: &[u64]) -> NodeId {
-        let dtype = self[taps].dtype;
+    pub fn fold(&mut self, taps: NodeId, windows: &[Window], shape: &(impl AsSizes + ?Sized)) -> NodeId {
+        let (dtype, shape) = (self[taps].dtype, &shape.sizes());
         debug_assert!(ScalarOp::Add.accepts(dtype) && self[taps].shape.len() == shape.len() + windows.len());
         if self[taps].is_empty() {
             return self.constant(Scalar::int(dtype, 0), shape);
@@ -250,7 +259,8 @@ impl Graph {
         debug_assert!(self[positions].dtype == DType::I64 && self[positions].shape[axis] == 1);
         let (dtype, mut shape) = (self[x].dtype, self.common_shape(&[x, positions]));
         let x = self.broadcast(x, &shape);
-        let extent = std::mem::replace(&mut shape[axis], 1);
+        let extent = self.exact_extent(x, axis);
+        shape[axis] = ONE;
         match (extent, self.as_constant(x)) {
             (0, _) => self.constant(Scalar::int(dtype, 0), &shape),
             (1, _) => x,
@@ -267,16 +277,16 @@ impl Graph {
 
     /// Reduces `axes` of the operands, and keeps them with extent 1. Later operands are broadcast to the first.
     pub fn reduce(&mut self, reduction: Reduction, operands: &[NodeId], axes: &[usize]) -> NodeId {
-        let full = self[operands[0]].shape.clone();
+        let full = self[operands[0]].sizes();
         let operands: SmallVec<[NodeId; 2]> = operands.iter().map(|&x| self.broadcast(x, &full)).collect();
         let combiner = reduction.monoid.combiner();
         let dtype = combiner.dtypes(operands.iter().map(|&x| self[x].dtype).collect())[reduction.part];
         debug_assert!(!self[operands[0]].dtype.is_half());
         let axes: SmallVec<_> =
-            (0..full.len()).filter(|axis| axes.contains(axis) && full[*axis] != 1).collect();
-        let shape: Shape =
-            (0..full.len()).map(|axis| if axes.contains(&axis) { 1 } else { full[axis] }).collect();
-        if full.contains(&0) {
+            (0..full.len()).filter(|axis| axes.contains(axis) && full[*axis].value != 1).collect();
+        let shape: Sizes =
+            (0..full.len()).map(|axis| if axes.contains(&axis) { ONE } else { full[axis] }).collect();
+        if self[operands[0]].is_empty() {
             return self.constant((reduction.empty)(dtype), &shape);
         }
         if !axes.is_empty() {
@@ -287,9 +297,12 @@ impl Graph {
         self.broadcast(NodeId(result.0), &shape)
     }
 
-    fn resized(&self, x: NodeId, axis: usize, extent: u64) -> Shape {
-        let mut shape = self[x].shape.clone();
-        shape[axis] = extent;
+    /// The shape of `x` with another extent along an axis. That is no multiple of the outer size, so the old one
+    /// must not vary either.
+    fn with_extent(&mut self, x: NodeId, axis: usize, extent: u64) -> Sizes {
+        self.exact_extent(x, axis);
+        let mut shape = self[x].sizes();
+        shape[axis] = extent.into();
         shape
     }
 }

@@ -4,6 +4,7 @@
 
 mod build;
 mod display;
+mod outer;
 mod precision;
 mod preconditions;
 
@@ -14,7 +15,9 @@ use smallvec::SmallVec;
 
 use crate::fault::Check;
 pub use crate::reduction::{Precision, Reduction};
+use crate::size::{Outer, Size};
 use crate::{DType, Scalar, ScalarOp};
+pub use outer::{AsSizes, Sizes};
 use preconditions::Precondition;
 pub use preconditions::Preconditions;
 
@@ -43,6 +46,8 @@ pub struct Node {
     pub dtype: DType,
     /// The result's shape.
     pub shape: Shape,
+    /// The axis whose extent is a multiple of the outer size, if there is one.
+    pub outer_axis: Option<usize>,
 }
 
 impl Node {
@@ -76,7 +81,7 @@ pub enum Op {
     Param(usize),
     /// A 0-d i64 that follows from shapes, such as a mean's count. It is passed at launch, so that
     /// one kernel serves many shapes.
-    Size(u64),
+    Size(Size),
     /// One value at every position.
     Const(Scalar),
     /// `0, 1, 2, ...` along the only axis, as i32 or i64.
@@ -165,6 +170,8 @@ impl Window {
 /// A program over tensors. Building one interns nodes and applies the rewrites that are exact.
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
+    /// The outer size, and the values of it that the graph holds for.
+    pub outer: Outer,
     nodes: Vec<Node>,
     interned: FxHashMap<Node, NodeId>,
     /// By node.
@@ -194,8 +201,8 @@ impl Graph {
         live
     }
 
-    fn intern(&mut self, op: Op, operands: &[NodeId], dtype: DType, shape: &[u64]) -> NodeId {
-        let node = Node { op, operands: operands.into(), dtype, shape: shape.into() };
+    fn intern(&mut self, op: Op, operands: &[NodeId], dtype: DType, shape: &[Size]) -> NodeId {
+        let node = self.node(op, operands, dtype, shape);
         *self.interned.entry(node).or_insert_with_key(|node| {
             let is_arithmetic = matches!(node.op, Op::Param(_) | Op::Size(_) | Op::Const(_) | Op::Apply(_));
             let of_known = operands.iter().all(|operand| self.known_at_launch[operand.index()]);

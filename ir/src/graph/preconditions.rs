@@ -59,8 +59,8 @@ pub struct Preconditions {
 }
 
 impl Preconditions {
-    /// Those of a graph.
-    pub fn of(graph: &Graph) -> Self {
+    /// Those of a graph. One that reads the outer size pins that.
+    pub fn of(graph: &mut Graph) -> Self {
         if graph.preconditions.is_empty() {
             return Self::default();
         }
@@ -69,7 +69,12 @@ impl Preconditions {
         for id in graph.ids().filter(|id| live[id.index()]) {
             let source = match graph[id].op {
                 Op::Const(value) => Source::Const(value),
-                Op::Size(count) => Source::Const(Scalar::int(DType::I64, count as i64)),
+                Op::Size(count) => {
+                    if count.varies {
+                        graph.outer.pin();
+                    }
+                    Source::Const(Scalar::int(DType::I64, count.value as i64))
+                }
                 Op::Param(number) => Source::Param(number, graph[id].dtype),
                 Op::Apply(op) => {
                     steps.push((op, graph[id].operands.iter().map(|operand| sources[operand]).collect()));

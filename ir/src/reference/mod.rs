@@ -93,7 +93,7 @@ fn compute(node: &Node, operands: &[&Array], params: &[Scalar]) -> Result<Array,
     match &node.op {
         Op::Input(_) => unreachable!("inputs are borrowed"),
         Op::Param(number) => by_index(&|_| params[*number]),
-        Op::Size(count) => by_index(&|_| Scalar::int(DType::I64, *count as i64)),
+        Op::Size(count) => by_index(&|_| Scalar::int(DType::I64, count.value as i64)),
         Op::Const(value) => by_index(&|_| *value),
         Op::Iota => by_index(&|i| Scalar::int(dtype, i as i64)),
         Op::Apply(op) => by_index(&|i| match operands {

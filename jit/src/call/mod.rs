@@ -80,12 +80,12 @@ impl Shaped {
             layout: geometry.layout(),
             overlap: Overlap::None,
         };
-        let problem = Problem {
+        let mut problem = Problem {
             inputs: inputs.iter().map(Geometry::layout).collect(),
             outputs: traced.outputs.into_iter().zip(&outputs).map(output).collect(),
             graph: traced.graph,
         };
-        Ok(Self { preconditions: Preconditions::of(&problem.graph), problem, inputs, scalars, outputs })
+        Ok(Self { preconditions: Preconditions::of(&mut problem.graph), problem, inputs, scalars, outputs })
     }
 }
 

@@ -78,7 +78,7 @@ operations! {
     pub fn glu(input: Expr) Glu[dim: Int = -1] -> Expr {
         require_float(input.dtype())?;
         let axis = existing_axis(dim, input.rank())?;
-        let extent = input.shape()[axis];
+        let extent = input.shape()[axis].exact();
         ensure!(extent.is_multiple_of(2), Shape, "axis {axis} of {input} is odd, so it cannot be halved");
         let halves = input.split(axis, &[extent / 2; 2]);
         (halves[0].wide() * logistic(halves[1].wide(), input.dtype()).0).cast(input.dtype())

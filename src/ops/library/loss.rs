@@ -1,7 +1,6 @@
 //! Losses.
 
 use hotfuse_ir::DType;
-use hotfuse_ir::graph::Shape;
 
 use super::activation::{logistic, soft_ramps};
 use super::normalisation::{Exponentials, require_shape};
@@ -10,7 +9,7 @@ use crate::error::ensure;
 use crate::ops::argument::LossReduction;
 use crate::ops::axes::broadcast_shape;
 use crate::ops::promote::{join, require_float};
-use crate::trace::{Term, Var, wide_dtype};
+use crate::trace::{Extent, Shape, Term, Var, wide_dtype};
 use crate::{Expr, Result};
 
 operations! {
@@ -135,7 +134,7 @@ fn logistic_loss(x: Var, t: Var, boost: Option<Var>, dtype: DType) -> Var {
 /// The class axis of a loss's input, with each class's weight lined up along it.
 struct Classes {
     axis: usize,
-    count: u64,
+    count: Extent,
     weight: Option<Var>,
 }
 
@@ -153,7 +152,7 @@ impl Classes {
                 "{input} and `weight` {weight} must have one dtype"
             );
         }
-        let line: Shape = (0..input.rank()).map(|i| if i == axis { count } else { 1 }).collect();
+        let line: Shape = (0..input.rank()).map(|i| if i == axis { count } else { Extent::ONE }).collect();
         Ok(Self { axis, count, weight: weight.map(|weight| weight.wide().reshape(&line)) })
     }
 
@@ -184,7 +183,7 @@ impl Targets {
     ) -> Result<Self> {
         let is_index = target.dtype() == DType::I64 || (target.dtype() == DType::U8 && input.rank() <= 2);
         // PyTorch does not look at the dtype of an empty target that it reduces.
-        let unread = target.shape().contains(&0) && !matches!(reduction, LossReduction::None);
+        let unread = target.is_empty() && !matches!(reduction, LossReduction::None);
         ensure!(is_index || unread, DType, "class indices must be i64, not {target}");
         let (axis, mut shape) = (classes.axis, input.shape());
         shape.remove(axis);
@@ -192,14 +191,14 @@ impl Targets {
         let target = if shape.is_empty() && target.shape()[..] == [1] { target.reshape(&[]) } else { target };
         ensure!(target.shape() == shape, Shape, "{input} needs a target of shape {shape:?}, not {target}");
         // Without classes a target can only be ignored, and PyTorch allows that at some ranks alone.
-        let allowed = classes.count > 0 || shape.contains(&0) || matches!(input.rank(), 1 | 2 | 4);
+        let allowed = classes.count > 0 || target.is_empty() || matches!(input.rank(), 1 | 2 | 4);
         ensure!(allowed, Shape, "{input} has no classes for the target {target}");
         let class = with_axis(target, axis).cast(DType::I64);
         let (counted, in_range) = (class.ne(ignore_index), class.is_below(classes.count));
         // An ignored row's gradient of 0 must not meet an infinite weight.
         let weight = classes.weight.map(|weight| weight.gather(axis, class).when(counted, 0));
         let weight = weight.unwrap_or_else(|| 1.beside(input.wide()));
-        let (is_valid, count) = (in_range | !counted, classes.count as i64);
+        let (is_valid, count) = (in_range | !counted, classes.count.exact() as i64);
         let is_valid = is_valid.checked(is_valid, "class {} is out of range for {} classes", class, count);
         Ok(Self { shape, class, counted, weight, factor: weight.when(is_valid, f64::NAN), reduction })
     }

@@ -1,7 +1,7 @@
 //! Softmax and the norms. Each reduces its rows and then works on their elements, in one kernel.
 
 use hotfuse_ir::DType;
-use hotfuse_ir::graph::{Reduction, Shape};
+use hotfuse_ir::graph::Reduction;
 
 use super::rectifier::along_channels;
 use super::reduction::Over;
@@ -9,7 +9,7 @@ use super::transcendental::exp_term;
 use crate::error::{bail, ensure};
 use crate::ops::promote::require_float;
 use crate::ops::{Value, axes};
-use crate::trace::{Term, Var};
+use crate::trace::{Extent, Shape, Term, Var};
 use crate::{Expr, Result};
 
 operations! {
@@ -56,15 +56,15 @@ operations! {
         let (shape, channels) = (input.shape(), channel_count(input)?);
         let groups = num_groups as u64;
         ensure!(
-            num_groups > 0 && channels.is_multiple_of(groups),
+            num_groups > 0 && channels.exact().is_multiple_of(groups),
             Shape,
             "the {channels} channels of {input} do not make {num_groups} equal groups"
         );
         ensure!(input.count() != groups, Shape, "{input} has only one value in each group");
         let mut grouped = shape.clone();
-        grouped[1] = channels / groups;
-        grouped.insert(1, groups);
-        let per_channel: Shape = (1..grouped.len()).map(|axis| if axis <= 2 { grouped[axis] } else { 1 }).collect();
+        grouped[1] = channels / groups.into();
+        grouped.insert(1, groups.into());
+        let per_channel: Shape = (1..grouped.len()).map(|axis| if axis <= 2 { grouped[axis] } else { Extent::ONE }).collect();
         let halves = [Some(input), weight].into_iter().flatten().all(|x| x.dtype().is_half());
         let [weight, bias] = parameters(input, [("weight", weight), ("bias", bias)], &[channels])?
             .map(|parameter| parameter.map(|parameter| parameter.reshape(&per_channel)));
@@ -157,12 +157,12 @@ fn trailing_axes(input: Var, normalized_shape: &[i64]) -> Result<(Vec<usize>, Sh
     Ok(((input.rank() - shape.len()..input.rank()).collect(), shape))
 }
 
-fn channel_count(input: Var) -> Result<u64> {
+fn channel_count(input: Var) -> Result<Extent> {
     ensure!(input.rank() >= 2, Shape, "{input} needs a batch axis and a channel axis");
     Ok(input.shape()[1])
 }
 
-pub(super) fn require_shape(name: &str, parameter: Option<Var>, shape: &[u64]) -> Result<()> {
+pub(super) fn require_shape(name: &str, parameter: Option<Var>, shape: &[Extent]) -> Result<()> {
     match parameter {
         Some(x) if x.shape()[..] != *shape => {
             bail!(Shape, "`{name}` must have the shape {shape:?}, but is {x}")
@@ -175,7 +175,7 @@ pub(super) fn require_shape(name: &str, parameter: Option<Var>, shape: &[u64]) -
 fn parameters<const N: usize>(
     input: Var,
     named: [(&str, Option<Var>); N],
-    shape: &[u64],
+    shape: &[Extent],
 ) -> Result<[Option<Var>; N]> {
     require_float(input.dtype())?;
     let first = named.iter().find_map(|(_, parameter)| *parameter).map(Var::dtype);
@@ -227,8 +227,9 @@ fn standardise(
 /// The gradient by `x` of `unit * weight`, where `unit = (x - mean) * scale`.
 fn standardised_gradient(g: Var, unit: Var, scale: Var, weight: Var, axes: &[usize]) -> Var {
     // A weight that is constant along the axes stays outside the sums, which its own gradient then shares.
-    let extent_along =
-        |axis: usize| (axis + weight.rank()).checked_sub(unit.rank()).map_or(1, |i| weight.shape()[i]);
+    let extent_along = |axis: usize| {
+        (axis + weight.rank()).checked_sub(unit.rank()).map_or(Extent::ONE, |i| weight.shape()[i])
+    };
     let is_outside = axes.iter().all(|&axis| extent_along(axis) == 1);
     let (g, scale) = if is_outside { (g, scale * weight) } else { (g * weight, scale) };
     unit.fma(-(g * unit).mean(axes), g - g.mean(axes)) * scale

@@ -1,12 +1,11 @@
 //! The activations that are made of straight pieces. Each passes NaN on.
 
-use hotfuse_ir::graph::Shape;
 use hotfuse_ir::{DType, Scalar, ScalarOp};
 
 use super::activation::activation;
 use crate::error::ensure;
 use crate::ops::promote::{promote, require_fit, require_fit_as, require_float, require_wide_fit};
-use crate::trace::{Term, Var};
+use crate::trace::{Extent, Shape, Term, Var};
 use crate::{Expr, Result};
 
 operations! {
@@ -43,7 +42,7 @@ operations! {
     pub fn prelu(input: Expr, weight: Expr) -> Expr {
         require_float(input.dtype())?;
         ensure!(weight.dtype() == input.dtype(), DType, "{input} and the weight {weight} must have one dtype");
-        let (channels, slopes) = (input.shape().get(1).copied().unwrap_or(1), weight.count());
+        let (channels, slopes) = (input.shape().get(1).copied().unwrap_or(Extent::ONE), weight.count());
         ensure!(
             weight.rank() <= 1 && (slopes == 1 || slopes == channels),
             Shape,
@@ -98,7 +97,9 @@ operations! {
 
 /// A vector of one value a channel, or a single value, shaped to broadcast along axis 1 of `rank` axes.
 pub(super) fn along_channels(values: Var, rank: usize) -> Var {
-    values.reshape(&(0..rank).map(|axis| if axis == 1 { values.count() } else { 1 }).collect::<Shape>())
+    values.reshape(
+        &(0..rank).map(|axis| if axis == 1 { values.count() } else { Extent::ONE }).collect::<Shape>(),
+    )
 }
 
 fn bounded(input: Var, low: Var, high: Var) -> Result<Var> {

@@ -1,6 +1,6 @@
 //! Reductions over axes.
 
-use hotfuse_ir::graph::{Reduction, Shape};
+use hotfuse_ir::graph::Reduction;
 use hotfuse_ir::{DType, ScalarOp};
 
 use super::arithmetic::extreme_of_two;
@@ -10,7 +10,7 @@ use crate::expr::invoke;
 use crate::ops::argument::{Argument, Int, Kind};
 use crate::ops::promote::{promote, refuse_bool, require_float};
 use crate::ops::{Value, axes};
-use crate::trace::{Term, Var, index_dtype, wide_dtype};
+use crate::trace::{Extent, Shape, Term, Var, index_dtype, wide_dtype};
 use crate::{Expr, Result};
 
 operations! {
@@ -140,7 +140,8 @@ impl Over {
             Some(dims) if !dims.is_empty() => axes::axes(&dims, x.rank())?,
             _ => (0..x.rank()).collect(),
         };
-        let kept = |(axis, extent)| if axes.contains(&axis) { keepdim.then_some(1) } else { Some(extent) };
+        let kept =
+            |(axis, extent)| if axes.contains(&axis) { keepdim.then_some(Extent::ONE) } else { Some(extent) };
         Ok(Self { shape: x.shape().into_iter().enumerate().filter_map(kept).collect(), axes })
     }
 

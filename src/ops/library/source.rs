@@ -6,7 +6,7 @@ use crate::error::{bail, ensure};
 use crate::ops::axes;
 use crate::ops::promote::{promote, require_fit};
 use crate::trace::tape::default_float;
-use crate::trace::{Var, index_dtype};
+use crate::trace::{Extent, Var, index_dtype};
 use crate::{Expr, Result};
 
 operations! {
@@ -60,7 +60,7 @@ operations! {
     }
 }
 
-fn filled(value: Var, dtype: DType, shape: &[u64]) -> Result<Var> {
+fn filled(value: Var, dtype: DType, shape: &[Extent]) -> Result<Var> {
     require_fit(value, dtype)?;
     Ok(value.cast(dtype).broadcast(shape))
 }
@@ -71,7 +71,9 @@ fn triangle(input: Var, diagonal: i64, keeps: fn(Var, Var) -> Var) -> Result<Var
     ensure!(shape.len() >= 2, Shape, "{input} has fewer than 2 axes");
     let matrix = &shape[shape.len() - 2..];
     let dtype = index_dtype(matrix[0].max(matrix[1]));
-    let diagonal = diagonal.clamp(-(matrix[0] as i64), matrix[1] as i64);
+    let side = matrix[usize::from(diagonal > 0)];
+    let diagonal =
+        if side < diagonal.unsigned_abs() { side.exact() as i64 * diagonal.signum() } else { diagonal };
     Ok(input.when(keeps(Var::iota(dtype, matrix, 1), Var::iota(dtype, matrix, 0) + diagonal), 0))
 }
 

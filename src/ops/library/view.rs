@@ -1,15 +1,14 @@
 //! Operations that only move elements. None of them copies: they become index arithmetic.
 
-use hotfuse_ir::graph::{Shape, element_count};
 use hotfuse_ir::{DType, Scalar};
 
 use crate::error::{bail, ensure};
-use crate::limits::{self, MAX_PIECES};
+use crate::limits::MAX_PIECES;
 use crate::ops::Value;
 use crate::ops::argument::{Argument, Ints, Kind, PadMode};
 use crate::ops::axes::{self, axis, existing_axis};
 use crate::ops::promote::{join, require_fit_as};
-use crate::trace::{Term, Var};
+use crate::trace::{Extent, Shape, Term, Var, check_shape};
 use crate::{Expr, Result};
 
 operations! {
@@ -62,7 +61,7 @@ operations! {
     /// `length` positions along `dim`, from `start` on.
     pub fn narrow(input: Expr, dim: Int, start: Int, length: Int) -> Expr {
         let axis = existing_axis(dim, input.rank())?;
-        let extent = input.shape()[axis] as i64;
+        let extent = input.shape()[axis].exact() as i64;
         let first = if start < 0 { start + extent } else { start };
         ensure!(
             (0..=extent).contains(&first) && (0..=extent - first).contains(&length),
@@ -74,15 +73,18 @@ operations! {
 
     /// Stretches axes of extent 1, and adds axes in front. An extent of -1 keeps its axis as it is.
     pub fn expand(input: Expr, size: Ints) -> Expr {
-        let mut target = size.clone();
         ensure!(size.len() >= input.rank(), Shape, "{size:?} has fewer axes than {input}");
-        for (wanted, &extent) in target.iter_mut().rev().zip(input.shape().iter().rev()) {
-            if *wanted == -1 {
-                *wanted = extent as i64;
-            }
-            ensure!(extent == 1 || *wanted == extent as i64, Shape, "{input} cannot be expanded to {size:?}");
+        let (shape, added) = (input.shape(), size.len() - input.rank());
+        for (&wanted, &extent) in size[added..].iter().zip(&shape) {
+            let fits = wanted == -1 || extent == 1 || extent == wanted as u64;
+            ensure!(fits, Shape, "{input} cannot be expanded to {size:?}");
         }
-        input.broadcast(&axes::shape(&target)?)
+        let is_kept = |axis: usize| axis >= added && size[axis] == -1;
+        let given: Vec<_> = (0..size.len()).map(|axis| if is_kept(axis) { 1 } else { size[axis] }).collect();
+        let mut target = axes::shape(&given)?;
+        (0..size.len()).filter(|&axis| is_kept(axis)).for_each(|axis| target[axis] = shape[axis - added]);
+        check_shape(&target)?;
+        input.broadcast(&target)
     }
 
     /// Joins tensors along an axis that they have.
@@ -108,7 +110,7 @@ operations! {
     pub fn chunk(input: Expr, chunks: Int) Chunk[dim: Int = 0] -> Vec<Expr> {
         let axis = existing_axis(dim, input.rank())?;
         ensure!(chunks > 0, Argument, "`chunks` must be positive, not {chunks}");
-        let extent = input.shape()[axis];
+        let extent = input.shape()[axis].exact();
         let len = extent.div_ceil(chunks as u64);
         even_pieces(input, axis, len, if extent == 0 { chunks as u64 } else { extent.div_ceil(len) })?
     }
@@ -116,7 +118,7 @@ operations! {
     /// Pieces of one length, apart from the last, or of each length in a list.
     fn any_split as "split"(tensor: Expr, split_size_or_sections: Untyped)[dim: Int = 0] -> Vec<Expr> {
         let axis = existing_axis(dim, tensor.rank())?;
-        let extent = tensor.shape()[axis];
+        let extent = tensor.shape()[axis].exact();
         if let Value::Int(len) = split_size_or_sections {
             ensure!(len > 0 || (len == 0 && extent == 0), Argument, "the length must be positive, not {len}");
             even_pieces(tensor, axis, len as u64, extent.div_ceil(len.max(1) as u64).max(1))?
@@ -167,11 +169,11 @@ fn inferred_shape(x: Var, wanted: Vec<i64>) -> Result<Shape> {
     }
     let mut shape = axes::shape(&extents)?;
     if let Some(open) = open {
-        ensure!(!shape.contains(&0), Shape, "the -1 of {wanted:?} could be any extent");
-        shape[open] = x.count() / element_count(&shape);
+        ensure!(!extents.contains(&0), Shape, "the -1 of {wanted:?} could be any extent");
+        shape[open] = x.count() / shape.iter().copied().product();
     }
     ensure!(
-        element_count(&shape) == x.count(),
+        x.count() == shape.iter().copied().product::<Extent>(),
         Shape,
         "{x} has {} elements, which do not fill {wanted:?}",
         x.count()
@@ -181,7 +183,7 @@ fn inferred_shape(x: Var, wanted: Vec<i64>) -> Result<Shape> {
 
 pub(super) fn with_axis(x: Var, axis: usize) -> Var {
     let mut shape = x.shape();
-    shape.insert(axis, 1);
+    shape.insert(axis, Extent::ONE);
     x.reshape(&shape)
 }
 
@@ -197,8 +199,8 @@ fn concat(parts: &[Var], axis: usize) -> Result<Var> {
         let fits =
             shape.len() == joined.len() && (0..shape.len()).all(|i| i == axis || shape[i] == joined[i]);
         ensure!(fits, Shape, "{} and {part} must agree on every axis but {axis}", parts[0]);
-        joined[axis] += shape[axis];
-        limits::check_shape(&joined)?;
+        joined[axis] = (joined[axis].exact() + shape[axis].exact()).into();
+        check_shape(&joined)?;
     }
     Ok(Var::concat(parts, axis))
 }
@@ -210,7 +212,7 @@ fn require_few_pieces(count: u64) -> Result<()> {
 
 fn even_pieces(x: Var, axis: usize, len: u64, count: u64) -> Result<Vec<Var>> {
     require_few_pieces(count)?;
-    let extent = x.shape()[axis];
+    let extent = x.shape()[axis].exact();
     Ok(x.split(axis, &(0..count).map(|piece| len.min(extent - piece * len)).collect::<Vec<_>>()))
 }
 
@@ -223,10 +225,10 @@ fn pad_axis(x: Var, axis: usize, before: i64, after: i64, fill: Var) -> Result<V
     let cut = |amount: i64| amount.min(0).unsigned_abs();
     let added = |amount: i64| amount.max(0) as u64;
     let mut shape = x.shape();
-    let Some(kept) = shape[axis].checked_sub(cut(before).saturating_add(cut(after))) else {
+    let Some(kept) = shape[axis].exact().checked_sub(cut(before).saturating_add(cut(after))) else {
         bail!(Shape, "padding by {before} and {after} cuts more than axis {axis} of {x} has");
     };
-    shape[axis] = kept.saturating_add(added(before)).saturating_add(added(after));
-    limits::check_shape(&shape)?;
+    shape[axis] = kept.saturating_add(added(before)).saturating_add(added(after)).into();
+    check_shape(&shape)?;
     Ok(x.slice(axis, cut(before), 1, kept).pad(axis, added(before), added(after), fill))
 }

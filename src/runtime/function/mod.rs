@@ -180,9 +180,11 @@ impl DynFunction {
             );
         }
         let declare = |operand: &Operand<'_>| match *operand {
-            Operand::Tensor(geometry) => {
-                Input::Tensor { dtype: DType::from_ir(geometry.dtype()), shape: geometry.shape().into() }
-            }
+            Operand::Tensor(geometry) => Input::Tensor {
+                dtype: DType::from_ir(geometry.dtype()),
+                shape: geometry.shape().into(),
+                outer_axis: None,
+            },
             Operand::Scalar(dtype) => Input::Scalar(DType::from_ir(dtype)),
         };
         trace::trace(&inputs.iter().map(declare).collect::<Vec<_>>(), body)
