@@ -1,5 +1,6 @@
 //! A device with its caches: finds or makes the plan for a call, and runs it.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -14,7 +15,7 @@ use hotfuse_ir::target::Target;
 use crate::backend::{Backend, Bindings, Stream};
 use crate::cache::disk::DiskCache;
 use crate::cache::memory::Cache;
-use crate::call::{Call, History, Key, Placement, Shaped, Signature, Traced};
+use crate::call::{Call, Family, History, Key, OuterSize, Placement, Shaped, Signature, Traced};
 use crate::codes::Codes;
 use crate::plan::CompiledPlan;
 use crate::planner::Planner;
@@ -53,6 +54,7 @@ pub struct Engine {
     /// The reference interpreter has none.
     planner: Option<Arc<Planner>>,
     calls: Cache<Box<[u64]>, Call>,
+    families: Cache<Box<[u64]>, Family>,
     histories: Cache<u64, History>,
 }
 
@@ -98,7 +100,8 @@ impl Engine {
                 settings,
             })
         });
-        Self { backend, counters, planner, calls: Cache::new(entries), histories: Cache::new(entries) }
+        let (calls, families, histories) = (Cache::new(entries), Cache::new(entries), Cache::new(entries));
+        Self { backend, counters, planner, calls, families, histories }
     }
 
     /// The back end, for memory and timing.
@@ -111,7 +114,8 @@ impl Engine {
         &self.counters
     }
 
-    /// The cache's entry for a signature. Threads that miss on one call `trace` once between them.
+    /// The cache's entry for a signature. Threads that miss on one call `trace` once between them, or not at all
+    /// if a trace for another outer size holds for this one. `trace` must take [`OuterSize::of`] the inputs as its symbol.
     pub fn call<E: From<Error>>(
         &self,
         signature: &Signature<'_>,
@@ -123,11 +127,24 @@ impl Engine {
             return Ok(call);
         }
         self.calls.get_or_make(key[..].into(), || {
-            let history =
-                self.histories.get_or_make(signature.function, || Ok::<_, E>(History::default()))?;
+            let history = self.histories.get_or_default(&signature.function)?;
+            // The reference interpreter checks the compiler, so it relies on no trace for another size.
+            let outer = OuterSize::of(signature.inputs).filter(|_| self.planner.is_some());
+            if let Some(outer) = &outer {
+                key.clear();
+                signature.write_family(outer, &mut key);
+                let family = self.families.get(&key[..]).filter(|_| signature.has_one_body);
+                if let Some(shared) = family.and_then(|family| family.find(outer.value)) {
+                    let shaped = Shaped::resized(signature, shared.program.clone(), outer.value)?;
+                    return Ok(Call::new(shaped, history, Some(shared)));
+                }
+            }
             history.trace_miss(signature);
-            let traced = self.timed(trace)?;
-            Ok(Call::new(Shaped::new(signature, traced)?, history))
+            let shaped = Shaped::new(signature, self.timed(trace)?)?;
+            let is_shared = outer.is_some() && !shaped.program.traced.graph.outer.is_pinned();
+            let family = is_shared.then(|| self.families.get_or_default(&key[..].into())).transpose()?;
+            let shared = family.map(|family| family.admit(&shaped.program));
+            Ok(Call::new(shaped, history, shared))
         })
     }
 
@@ -156,7 +173,7 @@ impl Engine {
                 "the call takes {needed:?} tensors, scalars and outputs, but got {bound:?}"
             )));
         }
-        shaped.preconditions.test(bindings.scalars).map_err(Error::Argument)?;
+        shaped.program.preconditions.test(bindings.scalars).map_err(Error::Argument)?;
         if let Some((address, 1..)) = bindings.scratch
             && (address == 0 || !address.is_multiple_of(SCRATCH_ALIGNMENT as usize))
         {
@@ -192,13 +209,27 @@ impl Engine {
         placement: &Placement,
         stream: Stream,
     ) -> Result<CompiledPlan> {
+        let (size, make) = (call.shaped.size, || self.new_plan(planner, call, placement, stream));
+        match &call.shared {
+            Some(shared) => shared.plan(placement, size, make),
+            None => Ok(make()?.0),
+        }
+    }
+
+    fn new_plan(
+        &self,
+        planner: &Arc<Planner>,
+        call: &Call,
+        placement: &Placement,
+        stream: Stream,
+    ) -> Result<(CompiledPlan, RangeInclusive<u64>)> {
         let (problem, capturing) = (placement.problem(&call.shaped), self.backend.is_capturing(stream));
         let is_brief = problem.graph.ids().len() <= FEW_NODES && planner.settings.tuning != Tuning::On;
         let (planner, history, class) = (planner.clone(), call.history.clone(), History::class(&call.shaped));
         let plan = move || planner.compile(&problem, |kernels| history.extents(class, kernels), capturing);
         let plan = self.timed(|| if is_brief && has_room() { plan() } else { aside(plan) })?;
         self.counters.plans.add(1);
-        Ok(plan)
+        Ok((plan, call.shaped.size..=call.shaped.size))
     }
 
     fn timed<R>(&self, work: impl FnOnce() -> R) -> R {

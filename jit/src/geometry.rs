@@ -158,6 +158,15 @@ impl Geometry {
         order
     }
 
+    /// The first axis that is longer than 1, if it is the outermost in memory or is broadcast. No other stride then
+    /// has to change with its extent.
+    pub fn leading_axis(&self) -> Option<usize> {
+        let axis = self.shape.iter().position(|&extent| extent > 1).filter(|_| !self.is_empty())?;
+        let (stride, span) =
+            (usize::try_from(self.strides[axis]).ok()?, self.span.len() / self.element_bytes());
+        (stride == 0 || span <= self.shape[axis] * stride).then_some(axis)
+    }
+
     /// Calls `visit` with each element's byte offset, in row-major order.
     pub fn for_each_offset(&self, mut visit: impl FnMut(isize)) {
         let size = self.element_bytes() as isize;

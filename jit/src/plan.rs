@@ -23,7 +23,7 @@ impl Code {
 }
 
 /// Launches that are ready to run, in order.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct CompiledPlan {
     /// The launches.
     pub steps: Vec<Step>,
@@ -32,6 +32,7 @@ pub struct CompiledPlan {
 }
 
 /// What a run needs of a [`Launch`].
+#[derive(Clone)]
 pub struct Step {
     /// The code, which this keeps loaded.
     pub code: Arc<Code>,

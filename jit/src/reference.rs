@@ -9,7 +9,7 @@ use hotfuse_ir::reference::{Array, evaluate_with_checks};
 use hotfuse_ir::target::Target;
 
 use crate::backend::{Backend, Bindings};
-use crate::call::Shaped;
+use crate::call::{Shaped, Traced};
 use crate::host::vec_with_room;
 use crate::plan::{Code, CompiledPlan};
 use crate::{Error, Geometry, Result};
@@ -60,10 +60,9 @@ pub(crate) unsafe fn run(shaped: &Shaped, bindings: &Bindings<'_>) -> Result<()>
     let inputs: Vec<Array> = shaped.inputs.iter().zip(bindings.inputs).map(read).collect::<Result<_>>()?;
     let scalars =
         shaped.scalars.iter().zip(bindings.scalars).map(|(&dtype, &bits)| Scalar::from_bits(dtype, bits));
-    let nodes: Vec<_> = shaped.problem.outputs.iter().map(|output| output.node).collect();
-    let (results, fault) =
-        evaluate_with_checks(&shaped.problem.graph, &inputs, &scalars.collect::<Vec<_>>(), &nodes)
-            .map_err(|error| Error::OutOfMemory { memory: "host", bytes: error.bytes })?;
+    let Traced { graph, outputs: nodes, .. } = &shaped.program.traced;
+    let (results, fault) = evaluate_with_checks(graph, &inputs, &scalars.collect::<Vec<_>>(), nodes)
+        .map_err(|error| Error::OutOfMemory { memory: "host", bytes: error.bytes })?;
 
     for ((result, geometry), &address) in results.iter().zip(&shaped.outputs).zip(bindings.outputs) {
         let (size, mut values) = (geometry.element_bytes(), result.scalars());

@@ -73,13 +73,13 @@ pub fn copy_time(device: &Device, bytes: u64) -> Result<Duration> {
 /// Measures the candidate schedules of each of a function's kernels, and stores the winners.
 pub fn tune(function: &DynFunction, device: &Device, inputs: &[Spec]) -> Result<Vec<Vec<Trial>>> {
     let call = function.find(device, &inputs.iter().map(Spec::operand).collect::<Vec<_>>(), &[])?;
-    Ok(device.engine().tune(&call.shaped.problem)?)
+    Ok(device.engine().tune(&call.shaped.problem())?)
 }
 
 /// The candidate schedules of each of a function's kernels.
 pub fn candidates(function: &DynFunction, device: &Device, inputs: &[Spec]) -> Result<Vec<Vec<Schedule>>> {
     let call = function.find(device, &inputs.iter().map(Spec::operand).collect::<Vec<_>>(), &[])?;
-    Ok(device.engine().candidates(&call.shaped.problem)?)
+    Ok(device.engine().candidates(&call.shaped.problem())?)
 }
 
 /// Settings under which each kernel gets the tuner's candidate of this number, or its last one.

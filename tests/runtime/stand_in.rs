@@ -81,7 +81,8 @@ impl StandIn {
     /// Calls a program of one f32 input and one output. Returns what it launched first, and that one's spills.
     pub fn call(&self, text: &str, shape: &[usize]) -> Result<(Program, u32)> {
         let input = Geometry::dense(hotfuse_ir::DType::F32, shape)?;
-        let signature = Signature { function: 0, inputs: &[Operand::Tensor(&input)], outputs: &[] };
+        let signature =
+            Signature { function: 0, has_one_body: true, inputs: &[Operand::Tensor(&input)], outputs: &[] };
         let call = self.engine.call(&signature, || -> Result<_> {
             let Problem { graph, outputs, .. } = problem(text, DType::F32, shape);
             Ok(Traced { graph, outputs: vec![outputs[0].node], follows: vec![None] })

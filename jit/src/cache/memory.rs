@@ -85,6 +85,14 @@ impl<K: Clone + Eq + Hash, V> Cache<K, V> {
         Ok(value)
     }
 
+    /// The value, which starts as the default.
+    pub fn get_or_default(&self, key: &K) -> Result<Arc<V>, Error>
+    where
+        V: Default,
+    {
+        self.get(key).map_or_else(|| self.get_or_make(key.clone(), || Ok(V::default())), Ok)
+    }
+
     fn shard(&self, hash: u64) -> &Lock<HashTable<Entry<K, V>>> {
         // A table reads the lowest bits and the highest.
         &self.shards[(hash >> 32) as usize % SHARDS].0

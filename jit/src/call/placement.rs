@@ -88,7 +88,7 @@ impl Placement {
 
     /// The problem that has this placement.
     pub fn problem(&self, shaped: &Shaped) -> Problem {
-        let mut problem = shaped.problem.clone();
+        let mut problem = shaped.problem();
         for &Oddity { tensor, misalignment, overlap } in &self.0 {
             match (tensor as usize).checked_sub(shaped.inputs.len()) {
                 None => problem.inputs[tensor as usize].misalignment = misalignment,

@@ -79,12 +79,11 @@ impl DynFunction {
     /// The plan for these inputs, when they are aligned and the outputs are new.
     pub fn explain(&self, target: &Target, inputs: &[Spec]) -> Result<Explanation> {
         let (traced, shaped) = self.shape(inputs)?;
+        let problem = shaped.problem();
         let (target, plan, problem) = match &target.0 {
-            Kind::Device(device) => {
-                (device.engine().target()?, device.engine().explain(&shaped.problem)?, shaped.problem)
-            }
+            Kind::Device(device) => (device.engine().target()?, device.engine().explain(&problem)?, problem),
             Kind::Described(gpu) => {
-                let (target, problem) = (target::Target::Gpu(*gpu), shaped.problem);
+                let target = target::Target::Gpu(*gpu);
                 sync::aside(move || Ok((target, plan::by_rules(&problem, &target), problem)))?
             }
         };
@@ -126,7 +125,7 @@ impl DynFunction {
     fn shape(&self, inputs: &[Spec]) -> Result<(Traced, Shaped)> {
         let operands: Vec<_> = inputs.iter().map(Spec::operand).collect();
         let traced = self.trace(&operands)?;
-        let signature = Signature { function: 0, inputs: &operands, outputs: &[] };
+        let signature = Signature { function: 0, has_one_body: true, inputs: &operands, outputs: &[] };
         let shaped = Shaped::new(&signature, for_engine(traced.clone()))?;
         Ok((traced, shaped))
     }
@@ -134,7 +133,7 @@ impl DynFunction {
 
 /// What the compiler is given for these inputs, when they are aligned and the outputs are new.
 pub fn problem(function: &DynFunction, inputs: &[Spec]) -> Result<Problem> {
-    Ok(function.shape(inputs)?.1.problem)
+    Ok(function.shape(inputs)?.1.problem())
 }
 
 impl Explanation {

@@ -9,8 +9,9 @@ use crate::{Args, Device, Expr, Result, Tensor};
 
 /// Makes a fused function of a closure, which takes an array of expressions and returns one or an array.
 ///
-/// The closure runs once for each new combination of dtypes, shapes and strides, so what it builds should
-/// depend only on its inputs. A number that changes between calls belongs among those.
+/// The closure runs for each new combination of dtypes, shapes and strides, except that one run serves a range of
+/// batch sizes if it does not read that size. So what it builds should depend only on its inputs. A number that changes
+/// between calls belongs among those.
 ///
 /// ```
 /// use hotfuse::{Device, Tensor};

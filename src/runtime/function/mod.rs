@@ -1,4 +1,4 @@
-//! Fused functions: traced and compiled once for each signature, and then called.
+//! Fused functions: traced and compiled once for each signature or range of them, and then called.
 
 mod fixed;
 
@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub use fixed::{Function, Outputs, fuse};
 use hotfuse_jit::Geometry;
 use hotfuse_jit::backend::OnFault;
-use hotfuse_jit::call::{self, Call, Operand, Signature};
+use hotfuse_jit::call::{self, Call, Operand, OuterSize, Signature};
 use smallvec::{Array, SmallVec};
 
 use super::arg::{Few, Source};
@@ -47,10 +47,20 @@ struct Definition {
     inputs: Vec<String>,
     outputs: Vec<String>,
     body: Box<Body>,
+    /// See [`Signature::has_one_body`].
+    has_one_body: bool,
+}
+
+impl Definition {
+    fn new(body: Box<Body>) -> Self {
+        static DEFINED: AtomicU64 = AtomicU64::new(0);
+        let number = DEFINED.fetch_add(1, Ordering::Relaxed);
+        Self { number, arity: None, inputs: Vec::new(), outputs: Vec::new(), body, has_one_body: true }
+    }
 }
 
 impl DynFunction {
-    /// A function of any number of inputs. `body` runs once for each new signature, so what it builds
+    /// A function of any number of inputs. `body` runs as the closure of [`fuse`] does, so what it builds
     /// should depend only on its inputs' shapes and dtypes.
     pub fn new(body: impl Fn(&[Expr]) -> Vec<Expr> + Send + Sync + 'static) -> Self {
         Self::define(None, Vec::new(), Vec::new(), Box::new(move |inputs| Ok(body(inputs))))
@@ -66,13 +76,11 @@ impl DynFunction {
     }
 
     fn define(arity: Option<usize>, inputs: Vec<String>, outputs: Vec<String>, body: Box<Body>) -> Self {
-        static DEFINED: AtomicU64 = AtomicU64::new(0);
-        let number = DEFINED.fetch_add(1, Ordering::Relaxed);
-        Self {
-            definition: Arc::new(Definition { number, arity, inputs, outputs, body }),
-            device: None,
-            on_fault: OnFault::Report,
-        }
+        Self::of(Definition { arity, inputs, outputs, ..Definition::new(body) })
+    }
+
+    fn of(definition: Definition) -> Self {
+        Self { definition: Arc::new(definition), device: None, on_fault: OnFault::Report }
     }
 
     /// The same function, running on this device.
@@ -164,7 +172,12 @@ impl DynFunction {
         inputs: &[Operand<'_>],
         outputs: &[Option<&Geometry>],
     ) -> Result<Arc<Call>> {
-        let signature = Signature { function: self.definition.number, inputs, outputs };
+        let signature = Signature {
+            function: self.definition.number,
+            has_one_body: self.definition.has_one_body,
+            inputs,
+            outputs,
+        };
         device.engine().call(&signature, || self.trace(inputs).map(for_engine))
     }
 
@@ -179,15 +192,16 @@ impl DynFunction {
                 inputs.len()
             );
         }
-        let declare = |operand: &Operand<'_>| match *operand {
+        let outer = OuterSize::of(inputs);
+        let declare = |(number, operand): (usize, &Operand<'_>)| match *operand {
             Operand::Tensor(geometry) => Input::Tensor {
                 dtype: DType::from_ir(geometry.dtype()),
                 shape: geometry.shape().into(),
-                outer_axis: None,
+                outer_axis: outer.as_ref().and_then(|outer| outer.axes[number]),
             },
             Operand::Scalar(dtype) => Input::Scalar(DType::from_ir(dtype)),
         };
-        trace::trace(&inputs.iter().map(declare).collect::<Vec<_>>(), body)
+        trace::trace(&inputs.iter().enumerate().map(declare).collect::<Vec<_>>(), body)
     }
 }
 
@@ -205,9 +219,9 @@ impl fmt::Debug for DynFunction {
     }
 }
 
-/// A function of any number of inputs whose body can fail.
+/// A function of any number of inputs whose body can fail, and may be another at each shape, as a host's is.
 pub fn fallible_function(body: impl Fn(&[Expr]) -> Result<Vec<Expr>> + Send + Sync + 'static) -> DynFunction {
-    DynFunction::define(None, Vec::new(), Vec::new(), Box::new(body))
+    DynFunction::of(Definition { has_one_body: false, ..Definition::new(Box::new(body)) })
 }
 
 /// The same function and kernels, for calls on made-up data, whose faults are no errors.

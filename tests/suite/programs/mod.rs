@@ -6,6 +6,7 @@ mod forms;
 mod program;
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
@@ -14,12 +15,17 @@ use hotfuse::Device;
 
 use self::program::Program;
 
-/// Runs programs until the count is reached, and returns the forms that they used.
-fn check_programs(device: &Device, default_count: u64) -> BTreeSet<&'static str> {
+fn seeds(default_count: u64) -> Range<u64> {
     let seeds = std::env::var("HOTFUSE_TEST_PROGRAMS").unwrap_or_else(|_| default_count.to_string());
     let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
     let [first, end] =
         [first, end].map(|seed| seed.parse().expect("HOTFUSE_TEST_PROGRAMS must be a count, or FIRST..END"));
+    first..end
+}
+
+/// Runs programs until the count is reached, and returns the forms that they used.
+fn check_programs(device: &Device, default_count: u64) -> BTreeSet<&'static str> {
+    let Range { start: first, end } = seeds(default_count);
     let next = AtomicU64::new(first);
     let work = || {
         let (mut forms, mut failed) = (BTreeSet::new(), Vec::new());
@@ -57,6 +63,15 @@ fn random_programs_agree_with_the_reference_on_the_cpu() {
     let all = [VIEWS, ELEMENTWISE, REDUCTIONS, WINDOWS].concat();
     let unused: Vec<_> = all.iter().map(|&(_, form)| form).filter(|form| !used.contains(form)).collect();
     assert!(unused.is_empty(), "the reference refused these every time: {unused:#?}");
+}
+
+#[test]
+fn a_trace_holds_for_every_outer_size_that_it_claims() {
+    let seeds: Vec<u64> = seeds(300).collect();
+    let shared = crate::host::in_parallel(&seeds, |&seed| {
+        (Program::new(seed).check_other_sizes() > 0).then_some(seed)
+    });
+    assert!(shared.len() > seeds.len() / 10, "only {} programs hold for more than one size", shared.len());
 }
 
 #[cfg(feature = "cuda")]

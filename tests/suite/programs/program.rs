@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use hotfuse::{Arg, DType, Device, DynFunction, Result, Tensor};
+use hotfuse::{Arg, DType, Device, DynFunction, Result, Spec, Tensor, internal};
 use hotfuse_ir::Scalar;
+use hotfuse_ir::graph::{Graph, Op};
 
 use super::forms::{ELEMENTWISE, Kind, REDUCTIONS, VIEWS, WINDOWS};
 
@@ -336,6 +337,37 @@ impl Program {
         }
         function.call_into(&args(&inputs), &args(&outputs))?;
         Ok(function.output_names().iter().cloned().zip(outputs).collect())
+    }
+
+    /// Checks that the trace is the one that any other outer size within its bounds gives. Returns how many it tried.
+    pub fn check_other_sizes(&self) -> usize {
+        let text = self.with_temporaries(&self.statements.join("\n"), |value| !value.is_output);
+        let function = DynFunction::parse(&text).unwrap();
+        let specs: Vec<Spec> = self.inputs(&function, &self.reference).iter().map(Tensor::spec).collect();
+        let graph = internal::problem(&function, &specs).unwrap().graph;
+        let outer_axes = |graph: &Graph| -> Vec<_> {
+            graph
+                .ids()
+                .filter(|&id| matches!(graph[id].op, Op::Input(_)))
+                .map(|id| graph[id].outer_axis)
+                .collect()
+        };
+        let others = graph.outer.range().rev().filter(|&size| size != graph.outer.value());
+        let is_tried = |&size: &u64| {
+            let resized = |(spec, axis): (&Spec, Option<usize>)| {
+                let mut shape = spec.shape().to_vec();
+                axis.into_iter().for_each(|axis| shape[axis] = size as usize);
+                Spec::tensor(spec.dtype(), shape).unwrap().with_strides(spec.strides()).unwrap()
+            };
+            let specs: Vec<Spec> = specs.iter().zip(outer_axes(&graph)).map(resized).collect();
+            let other =
+                internal::problem(&function, &specs).unwrap_or_else(|error| panic!("{error}\n{text}")).graph;
+            // Where another extent equals this size, the call is of another family.
+            let is_kin = outer_axes(&other) == outer_axes(&graph);
+            assert!(!is_kin || graph.resizes_to(&other), "another graph at {size}:\n{text}\n{specs:?}");
+            is_kin
+        };
+        others.step_by(1 + graph.outer.value() as usize / 16).filter(is_tried).count()
     }
 
     /// Runs the whole program on a device. The error has its text and its inputs.
