@@ -10,7 +10,7 @@ pub(crate) fn work(kernel: &Kernel) -> u64 {
     let costs = kernel.values.iter().map(|definition| {
         let (cost, axes) = match &definition.value {
             Value::Apply(op, _) => (op.cost(), definition.axes),
-            Value::Gather(..) => (GATHER_COST, definition.axes),
+            Value::Load(load) if load.at.is_scattered() => (GATHER_COST, definition.axes),
             Value::Reduce(reduce) => {
                 (reduce.monoid.combiner().cost(reduce.of.len()), definition.axes | reduce.over)
             }

@@ -44,7 +44,7 @@ fn rewritten(kernel: &Kernel, extents: Vec<u64>, axis: impl Fn(Var) -> Index) ->
     let mut ids = kernel.ids().collect::<Vec<_>>();
     for id in kernel.ids().filter(|id| live[id.index()]) {
         let mut value = kernel[id].value.rewritten(&axis, &|old| ids[old.index()], &kernel.axes);
-        if let Value::Load(Load { buffer, .. }) | Value::Gather(buffer, _) = &mut value {
+        if let Value::Load(Load { buffer, .. }) = &mut value {
             *buffer = renumber(&mut builder, *buffer);
         }
         ids[id.index()] = builder.add(value, kernel[id].dtype);

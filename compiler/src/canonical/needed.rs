@@ -10,8 +10,9 @@ pub(super) fn push_down(mut kernel: Kernel) -> Kernel {
     kernel.stores.iter().for_each(|store| needs[store.value.index()] = Some(Mask::default()));
     for id in kernel.ids().rev() {
         let Some(need) = needs[id.index()].take() else { continue };
-        // A value is shared by all points of the axes that it does not vary over.
-        let need = need.filter(|condition| AxisSet::of(condition.index()).is_within(kernel[id].axes));
+        // A value is shared by all points of the axes that it does not vary over, and it may come before a datum.
+        let need =
+            need.filter(|it| AxisSet::of(it.index()).is_within(kernel[id].axes) && !it.index().has_data());
         let test = match &kernel[id].value {
             Value::Apply(ScalarOp::Select, operands) => match &kernel[operands[0]].value {
                 Value::Test(mask) => Some(mask),

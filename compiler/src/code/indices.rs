@@ -1,6 +1,6 @@
 //! Computes indices and masks in registers, and decides which of their numbers are passed at launch.
 
-use hotfuse_ir::index::{Atom, Condition, Index, Mask};
+use hotfuse_ir::index::{Atom, Condition, Datum, Index, Mask, Var};
 use hotfuse_ir::launch::Arg;
 use hotfuse_ir::loops::{Address, Inst, Reg, Type};
 use hotfuse_ir::{DType, Scalar, ScalarOp};
@@ -29,6 +29,24 @@ impl Code {
     pub fn variable(&mut self) -> usize {
         self.vars.push(None);
         self.vars.len() - 1
+    }
+
+    /// A register whose value is in `0..extent`, as a term of indices. One register always gives one term, so
+    /// the addresses of a row that it names differ only by constants.
+    pub fn datum(&mut self, reg: Reg, extent: u64) -> Index {
+        let reg = self.apply(ScalarOp::Cast(self.index), &[reg]);
+        let id = self.vars.iter().position(|&var| var == Some(reg)).unwrap_or_else(|| self.variable());
+        self.vars[id] = Some(reg);
+        let lane = self.lane.filter(|_| self.type_of(reg).vector);
+        Datum { id, extent, along: Vec::from_iter(lane.map(|(id, lanes)| Var { id, extent: lanes.into() })) }
+            .into()
+    }
+
+    /// Whether an index depends on data that differs between a vector's lanes.
+    pub fn has_data_in_lanes(index: &Index) -> bool {
+        let mut found = false;
+        index.each_datum(&mut |datum| found |= !datum.along.is_empty());
+        found
     }
 
     pub fn index_constant(&mut self, value: i64) -> Reg {
@@ -112,20 +130,23 @@ impl Code {
         let mut terms: Vec<_> = index.terms().iter().map(|(atom, scale)| (self.atom(atom), *scale)).collect();
         terms.sort_by_key(|&(reg, scale)| (self.depth_of(reg), scale < 0));
         let zero = self.index_constant(0);
-        terms.into_iter().fold(zero, |sum, (reg, scale)| {
-            let factor = if scale.abs() == 1 {
-                self.index_constant(1)
-            } else {
-                self.extent(scale.abs(), Purpose::Scale, reg)
-            };
-            let term = self.apply(ScalarOp::Mul, &[reg, factor]);
-            self.apply(if scale < 0 { ScalarOp::Sub } else { ScalarOp::Add }, &[sum, term])
-        })
+        terms.into_iter().fold(zero, |sum, (reg, scale)| self.add_term(sum, reg, scale))
+    }
+
+    fn add_term(&mut self, sum: Reg, reg: Reg, scale: i64) -> Reg {
+        let factor = if scale.abs() == 1 {
+            self.index_constant(1)
+        } else {
+            self.extent(scale.abs(), Purpose::Scale, reg)
+        };
+        let term = self.apply(ScalarOp::Mul, &[reg, factor]);
+        self.apply(if scale < 0 { ScalarOp::Sub } else { ScalarOp::Add }, &[sum, term])
     }
 
     fn atom(&mut self, atom: &Atom) -> Reg {
         match atom {
             Atom::Var(var) => self.vars[var.id].expect("a variable's loop is open where it is used"),
+            Atom::Data(datum) => self.vars[datum.id].expect("a datum has a register"),
             Atom::Div(dividend, divisor) | Atom::Mod(dividend, divisor) => {
                 let value = self.index(dividend);
                 let (quotient, remainder) =
@@ -192,12 +213,36 @@ impl Code {
                 let steps = self.lane_steps(stride, index.offset(), dtype);
                 self.apply(ScalarOp::Add, &[uniform, steps])
             }
+            None if Self::has_data_in_lanes(index) => {
+                let vector = self.with_data_in_lanes(index);
+                self.apply(ScalarOp::Cast(dtype), &[vector])
+            }
             None => {
                 let lanes =
                     (0..self.vector_lanes()).map(|lane| scalar(self, &self.in_lane(index, lane))).collect();
                 self.pure(Inst::Pack(lanes), Type { dtype, vector: true }, 0)
             }
         }
+    }
+
+    /// Adds the terms that such data changes to the others, with arithmetic on whole vectors.
+    fn with_data_in_lanes(&mut self, index: &Index) -> Reg {
+        let term = |(atom, scale): &(Atom, i64)| Index::from(atom.clone()) * *scale;
+        let data: Vec<_> = index.terms().iter().filter(|it| Self::has_data_in_lanes(&term(it))).collect();
+        let others = data.iter().fold(index.clone(), |others, it| others - term(it));
+        let others = self.index_value(&others, self.index);
+        data.into_iter().fold(others, |sum, (atom, scale)| {
+            let reg = match atom {
+                Atom::Div(dividend, divisor) | Atom::Mod(dividend, divisor) => {
+                    let dividend = self.with_data_in_lanes(dividend);
+                    let divisor = self.extent(*divisor, Purpose::Divisor, dividend);
+                    let op = if matches!(atom, Atom::Div(..)) { ScalarOp::Div } else { ScalarOp::Rem };
+                    self.apply(op, &[dividend, divisor])
+                }
+                _ => self.atom(atom),
+            };
+            self.add_term(sum, reg, *scale)
+        })
     }
 
     /// `first + lane * stride`, which no loop changes.

@@ -47,7 +47,7 @@ impl Keeping {
         for id in kernel.ids().filter(|&id| kernel[id].axes.meets(kernel.row)) {
             let own = match &kernel[id].value {
                 Value::Apply(op, _) => op.cost(),
-                Value::Gather(..) => GATHER_COST,
+                Value::Load(load) if load.at.is_scattered() => GATHER_COST,
                 Value::Reduce(reduce) => reduce.over.volume(&kernel.axes).min(1 << 16) as u32,
                 _ => 1,
             };

@@ -2,6 +2,7 @@
 //!
 //! Where the hardware coalesces accesses, each lane loads aligned runs of its own. Otherwise a load is of a vector
 //! across the lanes, and if those are not adjacent in memory, of a short run for each, which the emitter transposes.
+//! An address that depends on data is treated like any other, unless that data differs between a vector's lanes.
 
 use std::collections::BTreeMap;
 
@@ -94,11 +95,12 @@ impl Loads {
         if !self.scopes.current().contains_key(&id) {
             let (mut runs, floor) = (cover(site, id, load), site.floor());
             // Lanes that are far apart may share a set of the cache, so each line is read all at once.
-            let far =
-                |run: &&mut Run| run.len > 1 && run.stride.abs() * buffer.dtype.bytes() as i64 >= FAR_BYTES;
+            let far = |run: &Run| run.len > 1 && run.stride.abs() * buffer.dtype.bytes() as i64 >= FAR_BYTES;
+            // A load that waits for data cannot move up with the others, but its runs can be in flight together.
+            let waits = site.code.target.hoists_loads && load.at.has_data();
             runs.runs
                 .iter_mut()
-                .filter(far)
+                .filter(|run| waits || far(run))
                 .for_each(|run| run.reg = Some(emit(site.code, buffer, run, floor)));
             self.scopes.current_mut().insert(id, runs);
         }
@@ -158,16 +160,19 @@ impl Loads {
     }
 }
 
-/// The element of a buffer that an i64 names.
-pub(super) fn gather(site: &mut Site, buffer: usize, at: Reg) -> Reg {
-    let (code, buffer) = (&mut *site.code, &site.map.kernel.buffers[buffer]);
-    let (number, at) = (code.buffer(buffer), code.apply(ScalarOp::Cast(code.index), &[at]));
+/// A vector whose lanes each have data of their own in their address. The buffer's bounds stand in for masks.
+fn gather(code: &mut Code, buffer: &Buffer, at: &Index) -> Reg {
+    let (number, at) = (code.buffer(buffer), code.index_value(at, code.index));
+    let at = code.widened(at, true);
     let bounds = [buffer.span.start, buffer.span.end - 1].map(|end| match end {
         0 => code.index_constant(0),
         _ => code.passed(end, Purpose::Limit(number), None),
     });
-    let ty = Type { dtype: buffer.dtype, ..code.type_of(at) };
-    code.pure(Inst::Gather(Gather { buffer: number, at, bounds }), ty, 0)
+    code.pure(
+        Inst::Gather(Gather { buffer: number, at, bounds }),
+        Type { dtype: buffer.dtype, vector: true },
+        0,
+    )
 }
 
 /// Where each of a load's runs begins, but for those that are too short to ask for one by one.
@@ -177,10 +182,9 @@ pub(super) fn run_starts(site: &Site, id: ValueId, load: &kernel::Load) -> Vec<I
 
 /// Where a position reads, where that element exists, and where it is also needed.
 fn element(site: &Site, id: ValueId, load: &kernel::Load, position: Position) -> (Index, Mask, Mask) {
-    let point = site.map.space.point(position);
     let valid = site.instance(&load.valid, position).and(&site.inside(site.map.axes_of(id), position));
     let wanted = valid.and(&site.instance(&load.needed, position));
-    (load.at.substitute(&|var| point.coords[var.id].clone()), valid, wanted)
+    (site.locate(&load.at, position), valid, wanted)
 }
 
 /// For a position that is in no run: its lanes are not evenly spaced, or it is never needed.
@@ -189,6 +193,9 @@ fn load_lane_by_lane(site: &mut Site, id: ValueId, load: &kernel::Load, position
     let (at, _, wanted) = element(site, id, load, position);
     if wanted.is_never() {
         return site.code.constant(Scalar::int(buffer.dtype, 0));
+    }
+    if wanted.conditions().iter().map(Condition::index).chain([&at]).any(Code::has_data_in_lanes) {
+        return gather(site.code, buffer, &at);
     }
     let lanes = (0..site.code.vector_lanes()).map(|lane| {
         let in_lane =

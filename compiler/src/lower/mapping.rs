@@ -37,7 +37,7 @@ impl<'a> Mapping<'a> {
         let mut varies: Vec<(AxisSet, Position)> = Vec::new();
         for id in kernel.ids() {
             let over = kernel.reduction(id).map(|reduce| reduce.over).unwrap_or_default();
-            let operands = kernel[id].value.operands().iter().map(|operand| varies[operand.index()].0);
+            let operands = kernel[id].value.operands().into_iter().map(|operand| varies[operand.index()].0);
             let axes = space.closure(operands.fold(kernel[id].axes | over, |a, b| a | b)) - over;
             varies.push((axes, space.bits(axes)));
         }

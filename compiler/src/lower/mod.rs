@@ -33,7 +33,7 @@ mod values;
 mod versions;
 
 use hotfuse_ir::DType;
-use hotfuse_ir::kernel::{AxisSet, Kernel, Value};
+use hotfuse_ir::kernel::{AxisSet, Kernel};
 use hotfuse_ir::launch::Launch;
 use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::{Capabilities, Lanes, Target};
@@ -136,11 +136,6 @@ fn traffic(part: &Part, writes: bool) -> u64 {
     } else {
         for (_, load) in kernel.loads() {
             count(load.buffer, volume(&load.at) * load.valid.and(&load.needed).share());
-        }
-        for definition in &kernel.values {
-            if let Value::Gather(buffer, _) = definition.value {
-                count(buffer, definition.axes.volume(&kernel.axes) as f64);
-            }
         }
     }
     bytes.into_iter().fold(0, u64::saturating_add)

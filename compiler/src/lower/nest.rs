@@ -2,7 +2,7 @@
 
 use hotfuse_ir::index::Condition;
 use hotfuse_ir::kernel::{AxisSet, ValueId};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::accumulators::Accumulators;
 use super::finisher::Part;
@@ -21,7 +21,8 @@ pub(super) fn emit(code: &mut Code, part: &Part, first_block: u64) {
     let space = Space::new(code, &part.kernel, &part.schedule, first_block);
     let map = Mapping::new(part, space, code.target);
     let values = Values::new(&map);
-    let site = Site { code, map, open: AxisSet::default(), assumed: Scoped::default() };
+    let site =
+        Site { code, map, open: AxisSet::default(), assumed: Scoped::default(), data: FxHashMap::default() };
     let peel = Peel::find(&site, &values.keeping);
     let mut nest =
         Nest { site, values, accumulators: Accumulators::default(), peel, row_passes: Scoped::default() };
@@ -205,11 +206,13 @@ impl Nest<'_> {
     fn reachable(&self, sinks: &[Sink]) -> Vec<ValueId> {
         let roots = sinks.iter().flat_map(|&sink| match sink {
             Sink::Accumulate(id) => self.site.map.kernel[id].value.operands(),
-            Sink::Store(number) => std::slice::from_ref(&self.site.map.kernel.stores[number].value),
+            Sink::Store(number) => [self.site.map.kernel.stores[number].value][..].into(),
         });
-        let reached = self.site.map.kernel.reachable(roots.copied(), |id| {
-            self.accumulators.is_started(id) || self.values.keeping.is_kept(id)
-        });
+        let reached = self
+            .site
+            .map
+            .kernel
+            .reachable(roots, |id| self.accumulators.is_started(id) || self.values.keeping.is_kept(id));
         self.site.map.kernel.ids().filter(|id| reached[id.index()]).collect()
     }
 

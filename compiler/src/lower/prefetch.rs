@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hotfuse_ir::ScalarOp;
 use hotfuse_ir::index::{Index, Mask};
-use hotfuse_ir::kernel::{AxisSet, Store};
+use hotfuse_ir::kernel::{AxisSet, Kernel, Load, Store, ValueId};
 use hotfuse_ir::loops::{Address, Stmt};
 use hotfuse_ir::schedule::{Dim, Prefetch};
 use hotfuse_ir::target::PrefetchUnit;
@@ -26,6 +26,11 @@ struct Fetch<'a> {
     distance: u64,
 }
 
+/// The loads whose addresses further on are known here, which leaves out those that depend on data.
+fn predictable(kernel: &Kernel) -> impl Iterator<Item = (ValueId, &Load)> {
+    kernel.loads().filter(|&(id, _)| kernel[id].value.operands().is_empty())
+}
+
 /// What this pass prefetches. Loads go in the first pass that would otherwise leave memory idle, which
 /// follows the row's first reduction. What a later pass stores goes in the pass before it, a step less far.
 fn due<'a>(site: &Site<'a>, prefetch: &Prefetch, now: u32, peel: Option<&Peel>) -> Vec<Fetch<'a>> {
@@ -36,7 +41,7 @@ fn due<'a>(site: &Site<'a>, prefetch: &Prefetch, now: u32, peel: Option<&Peel>) 
     let dim = site.map.schedule.dims.iter().find(|dim| dim.axes.contains(&prefetch.axis));
     let nearer = prefetch.distance.saturating_sub(dim.map_or(0, Dim::reach));
 
-    let loads = kernel.loads().filter(|_| now == idle).map(|(_, load)| Fetch {
+    let loads = predictable(kernel).filter(|_| now == idle).map(|(_, load)| Fetch {
         buffer: load.buffer,
         at: &load.at,
         wanted: load.valid.and(&load.needed),
@@ -92,7 +97,7 @@ pub(super) fn cache_lines(site: &mut Site, sinks: &[Sink], now: u32, peel: Optio
 /// After a row's first pass: asks for the runs that this thread will load further on.
 pub(super) fn runs(site: &mut Site) {
     let (kernel, Some(prefetch)) = (site.map.kernel, &site.map.schedule.prefetch) else { return };
-    for (id, load) in kernel.loads().filter(|(_, load)| prefetch.buffers.contains(&load.buffer)) {
+    for (id, load) in predictable(kernel).filter(|(_, load)| prefetch.buffers.contains(&load.buffer)) {
         let axes = site.map.axes_of(id);
         if site.code.target.prefetch != PrefetchUnit::Runs
             || !site.map.space.loops_of(axes).is_within(site.open)

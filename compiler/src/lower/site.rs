@@ -5,7 +5,7 @@ use hotfuse_ir::index::{Condition, Index, Mask};
 use hotfuse_ir::kernel::{AxisSet, ValueId};
 use hotfuse_ir::loops::Reg;
 use hotfuse_ir::target::Lanes;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::mapping::Mapping;
 use super::scoped::Scoped;
@@ -20,16 +20,23 @@ pub(super) struct Site<'a> {
     pub open: AxisSet,
     /// The conditions that a branch has shown to hold.
     pub assumed: Scoped<FxHashSet<Condition>>,
+    /// The term for each value that stands in an index, at each of its positions. It is set just before each use.
+    pub data: FxHashMap<(ValueId, Position), Index>,
 }
 
 impl Site<'_> {
+    /// An index of the kernel at one position of the tile.
+    pub fn locate(&self, index: &Index, position: Position) -> Index {
+        let point = self.map.space.point(position);
+        index.rewritten(&|var| point.coords[var.id].clone(), &|datum| {
+            let id = ValueId::of(datum);
+            self.data[&(id, self.map.own(id, position))].clone()
+        })
+    }
+
     /// A mask of the kernel at one position of the tile, less what is known to hold.
     pub fn instance(&self, mask: &Mask, position: Position) -> Mask {
-        let point = self.map.space.point(position);
-        let conditions = mask
-            .conditions()
-            .iter()
-            .map(|condition| condition.index().substitute(&|var| point.coords[var.id].clone()));
+        let conditions = mask.conditions().iter().map(|condition| self.locate(condition.index(), position));
         let open = conditions.map(Condition::non_negative).filter(|condition| !self.is_assumed(condition));
         open.map(|it| if self.is_assumed(&it.negated()) { Condition::non_negative((-1).into()) } else { it })
             .collect()

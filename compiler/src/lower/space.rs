@@ -79,7 +79,8 @@ fn row_start(kernel: &Kernel, schedule: &Schedule, target: &Capabilities) -> Opt
         .filter(|_| schedule.align && target.row_alignment == RowAlignment::Masked)?;
     let axes = schedule.dims[number].axis_set();
     let inner = axes.iter().next_back()?;
-    let contiguous = kernel.accesses().filter(|access| access.at.stride(inner) == Some(1));
+    // Data must not decide which elements a lane takes.
+    let contiguous = kernel.accesses().filter(|it| it.at.stride(inner) == Some(1) && !it.at.has_data());
     let anchor = contiguous.max_by_key(|access| (access.bytes, access.writes))?;
     let outer = |var: hotfuse_ir::index::Var| {
         if (axes | kernel.taps).contains(var.id) { 0.into() } else { Index::var(var.id, var.extent) }

@@ -1,5 +1,6 @@
 //! Loop versioning. An innermost body gets one version for tiles in which every mask holds, perhaps one for
-//! tiles that a mask leaves out altogether, and one for the edges.
+//! tiles that a mask leaves out altogether, and one for the edges. A version is chosen before any value is computed,
+//! so conditions on data have no part in that.
 
 use hotfuse_ir::index::{Condition, Mask};
 use hotfuse_ir::kernel::{AxisSet, Value, ValueId};
@@ -66,7 +67,8 @@ fn divide(site: &Site, body: &Body) -> Option<Condition> {
         Value::Test(mask) if !site.map.kernel[id].axes.meets(site.map.kernel.taps) => Some(mask.conditions()),
         _ => None,
     });
-    tests.flatten().find(|&condition| (0.2..0.8).contains(&Mask::from(condition.clone()).share())).cloned()
+    let mut conditions = tests.flatten().filter(|condition| !condition.index().has_data());
+    conditions.find(|&condition| (0.2..0.8).contains(&Mask::from(condition.clone()).share())).cloned()
 }
 
 /// With predication, most masks are free. A second version is needed only for a bound that may fall
@@ -97,6 +99,7 @@ fn edges(site: &Site, body: &Body) -> Vec<Condition> {
         _ => None,
     });
     let mut all: Vec<Condition> = masks.flat_map(|mask| mask.conditions().to_vec()).collect();
+    all.retain(|condition| !condition.index().has_data());
     all.sort_unstable();
     all.dedup();
     // Neither side of a choice between two sources is the usual one.

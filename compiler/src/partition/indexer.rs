@@ -8,7 +8,6 @@ use hotfuse_ir::{DType, Scalar};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
-use super::gather::at_position;
 use super::stages::Stages;
 
 /// Is told of each read of a node at some coordinates. It gives the number of the kernel's buffer that
@@ -200,9 +199,11 @@ impl<'a> Indexer<'a> {
             unreachable!("a gather has two operands")
         };
         let (mut inner, mut over) = (coords.to_vec(), AxisSet::default());
-        inner[axis] = self.tap(self.graph[source].shape[axis], coords, &mut over);
+        let extent = self.graph[source].shape[axis];
+        inner[axis] = self.tap(extent, coords, &mut over);
         let (line, position) = (self.read(source, &inner), self.read(positions, coords));
-        over.iter().fold(line, |line, tap| at_position(&mut self.builder, line, tap, position))
+        let position = self.builder.position(position, extent);
+        over.iter().fold(line, |line, tap| self.builder.at(line, tap, &position))
     }
 
     /// An axis of taps for a window at `coords`, which is added to `over`. Windows side by side share

@@ -6,7 +6,6 @@
 //! group into a kernel.
 
 mod fusion;
-mod gather;
 mod group;
 mod indexer;
 mod matching;

@@ -248,7 +248,10 @@ fn through(graph: &Graph, id: NodeId, window: bool, mut user: Use) -> Use {
         }
         Op::Broadcast => user.broadcast = true,
         Op::Unfold(_) => user.repeats *= (element_count(&node.shape) as f32 / source.len() as f32).max(1.0),
-        Op::Gather(axis) => user.repeats /= source.shape[*axis] as f32,
+        Op::Gather(axis) => {
+            user.repeats /= source.shape[*axis] as f32;
+            user.broadcast |= source.len() / source.shape[*axis] < node.len();
+        }
         Op::Reshape => {
             let long =
                 |node: &Node| node.shape.iter().copied().filter(|&extent| extent != 1).collect::<Vec<_>>();

@@ -12,7 +12,8 @@ pub(super) struct Outline<'a> {
     pub kernel: &'a Kernel,
     /// The shared axes, grouped by which reductions are over them. The group of the innermost is last.
     pub classes: Vec<Class>,
-    /// The accesses that move a good part of the bytes, the largest first.
+    /// The accesses that move a good part of the bytes, the largest first. No schedule can help one that is
+    /// scattered, so those are left out.
     pub heavy: Vec<Access<'a>>,
 }
 
@@ -43,7 +44,7 @@ impl<'a> Outline<'a> {
             );
             rest = rest - axes;
         }
-        let mut heavy: Vec<_> = kernel.accesses().collect();
+        let mut heavy: Vec<_> = kernel.accesses().filter(|access| !access.at.is_scattered()).collect();
         heavy.sort_by_key(|access| std::cmp::Reverse((access.bytes, access.writes)));
         let most = heavy.first().map_or(0, |access| access.bytes);
         heavy.retain(|access| access.bytes >= most / 8);

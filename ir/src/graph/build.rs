@@ -257,20 +257,17 @@ impl Graph {
     /// positions have extent 1 there, and along the other axes both are broadcast.
     pub fn gather(&mut self, x: NodeId, axis: usize, positions: NodeId) -> NodeId {
         debug_assert!(self[positions].dtype == DType::I64 && self[positions].shape[axis] == 1);
+        debug_assert_eq!(self[x].shape.len(), self[positions].shape.len());
         let (dtype, mut shape) = (self[x].dtype, self.common_shape(&[x, positions]));
-        let x = self.broadcast(x, &shape);
         let extent = self.exact_extent(x, axis);
         shape[axis] = ONE;
         match (extent, self.as_constant(x)) {
             (0, _) => self.constant(Scalar::int(dtype, 0), &shape),
-            (1, _) => x,
+            (1, _) => self.broadcast(x, &shape),
             (_, Some(value)) => self.constant(value, &shape),
             _ => {
-                let (first, last) = (self.constant(Scalar::int(DType::I64, 0), &[]), self.size(extent - 1));
-                let inside = self.apply(ScalarOp::Max, &[positions, first]);
-                let inside = self.apply(ScalarOp::Min, &[inside, last]);
-                let inside = self.broadcast(inside, &shape);
-                self.intern(Op::Gather(axis), &[x, inside], dtype, &shape)
+                let positions = self.broadcast(positions, &shape);
+                self.intern(Op::Gather(axis), &[x, positions], dtype, &shape)
             }
         }
     }

@@ -121,8 +121,9 @@ pub enum Op {
     Unfold(Vec<Window>),
     /// The adjoint of `Unfold`: each element is the sum of the taps that lie on it.
     Fold(Vec<Window>),
-    /// From each line of the first operand along this axis, the element that the second names. That is an
-    /// i64 of the result's shape, which has extent 1 there, and lies inside the axis.
+    /// From each line of the first operand along this axis, the element that the second names, or the nearest one.
+    /// The second is an i64 of the result's shape, which has extent 1 there. Along another axis the first may have
+    /// extent 1, and then all positions share its line.
     Gather(usize),
     /// Reduces these axes, which are sorted, and keeps them with extent 1.
     Reduce(Reduction, SmallVec<[usize; 6]>),

@@ -154,9 +154,9 @@ impl Mask {
         Self(self.0.iter().filter(|condition| keep(condition)).cloned().collect())
     }
 
-    /// The mask with each variable replaced.
-    pub fn substitute(&self, replace: &impl Fn(Var) -> Index) -> Self {
-        self.0.iter().map(|condition| Condition::non_negative(condition.0.substitute(replace))).collect()
+    /// The mask with each condition's index replaced.
+    pub fn map(&self, replace: impl Fn(&Index) -> Index) -> Self {
+        self.0.iter().map(|condition| Condition::non_negative(replace(&condition.0))).collect()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Integer index expressions that know their ranges. Views, windows and tilings dissolve into them.
+//! Integer index expressions that know their ranges. Views, windows, tilings and gathers dissolve into them.
 
 mod mask;
 #[cfg(test)]
@@ -21,6 +21,28 @@ pub struct Var {
     pub extent: u64,
 }
 
+/// An integer in `0..extent` that is known only at run time, such as the row of a table that a token names.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Datum {
+    /// In a kernel, the number of the value that gives it.
+    pub id: usize,
+    /// One more than its greatest value. Whoever makes a datum has clamped it.
+    pub extent: u64,
+    /// The variables that it may change with, in their order.
+    pub along: Vec<Var>,
+}
+
+impl Datum {
+    /// The same datum with each variable replaced.
+    pub fn substitute(&self, replace: &impl Fn(Var) -> Index) -> Self {
+        let mut along = Vec::new();
+        self.along.iter().for_each(|&var| replace(var).each_var(&mut |var| along.push(var)));
+        along.sort_unstable();
+        along.dedup();
+        Self { along, ..*self }
+    }
+}
+
 /// A term of an [`Index`]. A dividend is never negative.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Atom {
@@ -30,6 +52,8 @@ pub enum Atom {
     Div(Arc<Index>, i64),
     /// A remainder.
     Mod(Arc<Index>, i64),
+    /// A position that comes from data.
+    Data(Arc<Datum>),
 }
 
 impl Atom {
@@ -41,6 +65,16 @@ impl Atom {
                 (low / divisor, high / divisor)
             }
             Self::Mod(_, divisor) => (0, divisor - 1),
+            Self::Data(datum) => (0, datum.extent as i64 - 1),
+        }
+    }
+
+    /// Whether it changes with a variable, other than by being that variable.
+    fn hides(&self, id: usize) -> bool {
+        match self {
+            Self::Var(_) => false,
+            Self::Div(dividend, _) | Self::Mod(dividend, _) => dividend.mentions(id),
+            Self::Data(datum) => datum.along.iter().any(|var| var.id == id),
         }
     }
 }
@@ -61,6 +95,12 @@ impl From<i64> for Index {
 impl From<Atom> for Index {
     fn from(atom: Atom) -> Self {
         Self { terms: SmallVec::from_iter([(atom, 1)]), constant: 0 }
+    }
+}
+
+impl From<Datum> for Index {
+    fn from(datum: Datum) -> Self {
+        Atom::Data(datum.into()).into()
     }
 }
 
@@ -135,6 +175,41 @@ impl Index {
         }
     }
 
+    /// Calls `visit` on every variable that the index changes with, perhaps more than once.
+    pub fn each_var(&self, visit: &mut impl FnMut(Var)) {
+        for (atom, _) in &self.terms {
+            match atom {
+                Atom::Var(var) => visit(*var),
+                Atom::Div(dividend, _) | Atom::Mod(dividend, _) => dividend.each_var(visit),
+                Atom::Data(datum) => datum.along.iter().copied().for_each(&mut *visit),
+            }
+        }
+    }
+
+    /// Calls `visit` on every datum, perhaps more than once.
+    pub fn each_datum(&self, visit: &mut impl FnMut(&Datum)) {
+        for (atom, _) in &self.terms {
+            match atom {
+                Atom::Var(_) => {}
+                Atom::Div(dividend, _) | Atom::Mod(dividend, _) => dividend.each_datum(visit),
+                Atom::Data(datum) => visit(datum),
+            }
+        }
+    }
+
+    /// Whether it depends on data.
+    pub fn has_data(&self) -> bool {
+        let mut found = false;
+        self.each_datum(&mut |_| found = true);
+        found
+    }
+
+    /// Whether it depends on data, and has a stride along none of its variables. Then no two elements that it
+    /// names are known to be neighbours.
+    pub fn is_scattered(&self) -> bool {
+        self.has_data() && self.linear().all(|(var, _)| self.stride(var.id).is_none())
+    }
+
     /// The variables that stand outside any quotient or remainder, with their coefficients.
     pub fn linear(&self) -> impl Iterator<Item = (Var, i64)> {
         self.terms.iter().filter_map(|(atom, scale)| match atom {
@@ -153,28 +228,33 @@ impl Index {
         self.coefficient(id) != 0 || self.stride(id).is_none()
     }
 
-    /// What one step of a variable adds, unless it occurs in a quotient or remainder.
+    /// What one step of a variable adds, unless a quotient, a remainder or a datum changes with it.
     pub fn stride(&self, id: usize) -> Option<i64> {
-        let divides =
-            |(atom, _): &(Atom, i64)| matches!(atom, Atom::Div(x, _) | Atom::Mod(x, _) if x.mentions(id));
-        (!self.terms.iter().any(divides)).then(|| self.coefficient(id))
+        (!self.terms.iter().any(|(atom, _)| atom.hides(id))).then(|| self.coefficient(id))
     }
 
-    /// The value for these values of the variables.
+    /// The value for these values of the variables, with each datum in the middle of its range.
     pub fn evaluate(&self, value: &impl Fn(Var) -> i64) -> i64 {
         self.terms.iter().fold(self.constant, |sum, (atom, scale)| match atom {
             Atom::Var(var) => sum + value(*var) * scale,
             Atom::Div(dividend, divisor) => sum + dividend.evaluate(value) / divisor * scale,
             Atom::Mod(dividend, divisor) => sum + dividend.evaluate(value) % divisor * scale,
+            Atom::Data(datum) => sum + datum.extent as i64 / 2 * scale,
         })
     }
 
     /// The index with each variable replaced, and simplified again.
     pub fn substitute(&self, replace: &impl Fn(Var) -> Self) -> Self {
+        self.rewritten(replace, &|datum| datum.substitute(replace).into())
+    }
+
+    /// The index with each variable and each datum replaced, and simplified again.
+    pub fn rewritten(&self, var: &impl Fn(Var) -> Self, datum: &impl Fn(&Datum) -> Self) -> Self {
         let parts = self.terms.iter().map(|(atom, scale)| match atom {
-            Atom::Var(var) => replace(*var) * *scale,
-            Atom::Div(dividend, divisor) => dividend.substitute(replace).div_mod(*divisor).0 * *scale,
-            Atom::Mod(dividend, divisor) => dividend.substitute(replace).div_mod(*divisor).1 * *scale,
+            Atom::Var(old) => var(*old) * *scale,
+            Atom::Div(dividend, divisor) => dividend.rewritten(var, datum).div_mod(*divisor).0 * *scale,
+            Atom::Mod(dividend, divisor) => dividend.rewritten(var, datum).div_mod(*divisor).1 * *scale,
+            Atom::Data(old) => datum(old) * *scale,
         });
         parts.fold(Self::from(self.constant), Add::add).recombined()
     }
@@ -348,6 +428,7 @@ impl fmt::Display for Index {
                 Atom::Var(var) => write!(f, "i{}", var.id)?,
                 Atom::Div(dividend, divisor) => write!(f, "div({dividend}, {divisor})")?,
                 Atom::Mod(dividend, divisor) => write!(f, "mod({dividend}, {divisor})")?,
+                Atom::Data(datum) => write!(f, "v{}", datum.id)?,
             }
         }
         match self.constant {

@@ -1,6 +1,6 @@
 //! Checks the algebra against plain arithmetic.
 
-use super::{Condition, Index, Mask};
+use super::{Condition, Datum, Index, Mask, Var};
 
 const EXTENTS: [u64; 3] = [4, 6, 5];
 
@@ -64,6 +64,19 @@ fn elements_of_an_aligned_vector_share_their_bound() {
     let inside = |element| Mask::within(&(Index::var(0, 32) * 4 + element), 112);
     assert_eq!(inside(0), inside(3));
     assert!(!inside(0).is_always());
+}
+
+#[test]
+fn a_row_that_data_names_keeps_its_bounds_its_alignment_and_its_stride() {
+    let row = Index::from(Datum { id: 7, extent: 100, along: vec![Var { id: 0, extent: 30 }] });
+    let at = row.clone() * 64 + Index::var(1, 16) * 4;
+    assert!(Mask::within(&at, 6400).is_always());
+    assert_eq!((at.residue(4), at.div_mod(64).0), (Some(0), row.clone()));
+    assert_eq!([at.stride(0), at.stride(1)], [None, Some(4)]);
+    assert!(!at.is_scattered() && (row + Index::var(0, 30) * 100).is_scattered());
+
+    let split = at.with(0, &(Index::var(2, 5) * 6 + Index::var(3, 6)));
+    assert_eq!([0, 2, 3].map(|id| split.mentions(id)), [false, true, true]);
 }
 
 #[test]

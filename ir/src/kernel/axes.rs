@@ -13,7 +13,7 @@ impl AxisSet {
     /// The axes that an index mentions.
     pub fn of(index: &Index) -> Self {
         let mut axes = Self::default();
-        index.walk(&mut |part| axes |= part.linear().map(|(var, _)| var.id).collect());
+        index.each_var(&mut |var| axes |= Self::only(var.id));
         axes
     }
 

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{AxisSet, Definition, Kernel, Value, ValueId};
-use crate::index::{Condition, Index, Mask};
+use crate::index::{Atom, Condition, Datum, Index, Mask, Var};
 use crate::{DType, Scalar, ScalarOp};
 
 /// Indices stay below this, so that a product of two fits the algebra's 64 bits.
@@ -54,7 +54,7 @@ impl Builder {
         };
         let values = &mut self.kernel.values;
         *self.interned.entry((value, dtype)).or_insert_with_key(|(value, _)| {
-            let inherited = value.operands().iter().map(|operand| values[operand.index()].axes);
+            let inherited = value.operands().into_iter().map(|operand| values[operand.index()].axes);
             let axes =
                 inherited.chain(value.indices().map(AxisSet::of)).fold(AxisSet::default(), |a, b| a | b);
             let axes = if let Value::Reduce(reduce) = value { axes - reduce.over } else { axes };
@@ -83,6 +83,32 @@ impl Builder {
     /// Whether a mask holds, as a bool.
     pub fn test(&mut self, mask: Mask) -> ValueId {
         self.add(Value::Test(mask), DType::Bool)
+    }
+
+    /// An i64 as an index in `0..extent`. It is clamped here, in the kernel that uses it, so that the range holds
+    /// whatever the value is, even where a mask has left it unspecified.
+    pub fn position(&mut self, value: ValueId, extent: u64) -> Index {
+        let first = self.constant(Scalar::int(DType::I64, 0));
+        let last = self.add(Value::Size(extent - 1), DType::I64);
+        let value = self.apply(ScalarOp::Max, &[value, first]);
+        let value = self.apply(ScalarOp::Min, &[value, last]);
+        let along =
+            self.kernel[value].axes.iter().map(|id| Var { id, extent: self.kernel.axes[id] }).collect();
+        Datum { id: value.index(), extent, along }.into()
+    }
+
+    /// `value` where `axis` is at `position`, which lies inside it.
+    pub fn at(&mut self, value: ValueId, axis: usize, position: &Index) -> ValueId {
+        let varies = |id: ValueId| self.kernel[id].axes.contains(axis);
+        let reached = self.kernel.reachable([value], |id| !varies(id));
+        let varying: Vec<_> = self.kernel.ids().filter(|&id| reached[id.index()] && varies(id)).collect();
+        let place = |var: Var| if var.id == axis { position.clone() } else { Atom::Var(var).into() };
+        let mut ids: Vec<_> = self.kernel.ids().collect();
+        for id in varying {
+            let moved = self.kernel[id].value.rewritten(&place, &|old| ids[old.index()], &self.kernel.axes);
+            ids[id.index()] = self.add(moved, self.kernel[id].dtype);
+        }
+        ids[value.index()]
     }
 
     fn simplify(&mut self, op: ScalarOp, operands: &[ValueId]) -> Option<ValueId> {

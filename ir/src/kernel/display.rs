@@ -32,9 +32,8 @@ impl fmt::Display for Kernel {
                         write!(f, " if {mask}")?;
                     }
                 }
-                Value::Gather(buffer, _) => write!(f, "{}[{operands}]", self.buffers[*buffer].slot)?,
                 Value::Check(checked) => {
-                    write!(f, "check({operands}) \"{}\"", checked.check.format())?;
+                    write!(f, "check({}) \"{}\"", list(checked.operands), checked.check.format())?;
                     let mask = checked.valid.and(&checked.needed);
                     if !mask.is_always() {
                         write!(f, " if {mask}")?;

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use crate::fault::Check;
 use crate::graph::NodeId;
-use crate::index::{Index, Mask, Var};
+use crate::index::{Datum, Index, Mask, Var};
 use crate::launch::Slot;
 use crate::reduction::{Components, Monoid, Precision};
 use crate::{DType, Scalar, ScalarOp};
@@ -44,6 +44,11 @@ pub struct Kernel {
 pub struct ValueId(u32);
 
 impl ValueId {
+    /// The value that gives a datum.
+    pub fn of(datum: &Datum) -> Self {
+        Self(datum.id as u32)
+    }
+
     /// The value's position in its kernel.
     pub fn index(self) -> usize {
         self.0 as usize
@@ -78,8 +83,6 @@ pub enum Value {
     Apply(ScalarOp, SmallVec<[ValueId; 3]>),
     /// An element of a buffer.
     Load(Load),
-    /// The element of the buffer of this number that an i64 value names. Where there is none, it is unspecified.
-    Gather(usize, ValueId),
     /// Another value, which is tested on its way.
     Check(Box<Checked>),
     /// A reduction. Only `Part` uses it.
@@ -93,7 +96,7 @@ pub enum Value {
 pub struct Load {
     /// The buffer's number.
     pub buffer: usize,
-    /// The element.
+    /// The element, which may depend on data.
     pub at: Index,
     /// Where the element exists.
     pub valid: Mask,
@@ -169,14 +172,29 @@ pub struct Access<'a> {
 }
 
 impl Value {
-    /// The values that it is computed from.
-    pub fn operands(&self) -> &[ValueId] {
-        match self {
+    /// The values that it is computed from: its own operands, and then its [`data`](Self::data).
+    pub fn operands(&self) -> SmallVec<[ValueId; 4]> {
+        let own: &[ValueId] = match self {
             Self::Apply(_, operands) | Self::Reduce(Reduce { of: operands, .. }) => operands,
             Self::Check(checked) => &checked.operands,
-            Self::Part(operand, _) | Self::Gather(_, operand) => std::slice::from_ref(operand),
+            Self::Part(operand, _) => std::slice::from_ref(operand),
             _ => &[],
+        };
+        let mut operands = SmallVec::from_slice(own);
+        if !matches!(self, Self::Apply(..)) {
+            operands.extend(self.data().into_iter().map(|(id, _)| id));
         }
+        operands
+    }
+
+    /// The values that stand in its indices, each with its extent.
+    pub fn data(&self) -> Vec<(ValueId, u64)> {
+        let mut data = Vec::new();
+        self.indices()
+            .for_each(|it| it.each_datum(&mut |datum| data.push((ValueId::of(datum), datum.extent))));
+        data.sort_unstable();
+        data.dedup();
+        data
     }
 
     /// Every index in it, those of masks included.
@@ -199,23 +217,25 @@ impl Value {
         operand: &impl Fn(ValueId) -> ValueId,
         extents: &[u64],
     ) -> Self {
+        let datum =
+            |old: &Datum| Datum { id: operand(ValueId::of(old)).index(), ..old.substitute(axis) }.into();
+        let index = |old: &Index| old.rewritten(axis, &datum);
         match self {
             Self::Const(_) | Self::Param(_) | Self::Size(_) => self.clone(),
-            Self::Index(index) => Self::Index(index.substitute(axis)),
-            Self::Test(mask) => Self::Test(mask.substitute(axis)),
+            Self::Index(old) => Self::Index(index(old)),
+            Self::Test(mask) => Self::Test(mask.map(index)),
             Self::Apply(op, operands) => Self::Apply(*op, operands.iter().map(|&id| operand(id)).collect()),
             Self::Load(load) => Self::Load(Load {
                 buffer: load.buffer,
-                at: load.at.substitute(axis),
-                valid: load.valid.substitute(axis),
-                needed: load.needed.substitute(axis),
+                at: index(&load.at),
+                valid: load.valid.map(index),
+                needed: load.needed.map(index),
             }),
-            Self::Gather(buffer, at) => Self::Gather(*buffer, operand(*at)),
             Self::Check(checked) => Self::Check(Box::new(Checked {
                 check: checked.check.clone(),
                 operands: checked.operands.map(operand),
-                valid: checked.valid.substitute(axis),
-                needed: checked.needed.substitute(axis),
+                valid: checked.valid.map(index),
+                needed: checked.needed.map(index),
             })),
             Self::Reduce(reduce) => Self::Reduce(Reduce {
                 over: reduce.over.substitute(axis, extents),
@@ -310,8 +330,8 @@ impl Kernel {
         self.stores.iter().for_each(|store| only[store.value.index()] = false);
         for id in self.ids().rev() {
             let used = match &self[id].value {
-                _ if only[id.index()] => &[],
-                Value::Check(checked) => &checked.operands[..1],
+                _ if only[id.index()] => continue,
+                Value::Check(checked) => checked.operands[..1].into(),
                 value => value.operands(),
             };
             used.iter().for_each(|operand| only[operand.index()] = false);

@@ -90,6 +90,10 @@ fn compute(node: &Node, operands: &[&Array], params: &[Scalar]) -> Result<Array,
         });
         Array::from_scalars(dtype, shape, values)
     };
+    let nearest = |from: &mut Shape| {
+        from.iter_mut().zip(operands[0].shape()).for_each(|(at, extent)| *at = (*at).min(extent - 1));
+        operands[0].at(from)
+    };
     match &node.op {
         Op::Input(_) => unreachable!("inputs are borrowed"),
         Op::Param(number) => by_index(&|_| params[*number]),
@@ -102,10 +106,7 @@ fn compute(node: &Node, operands: &[&Array], params: &[Scalar]) -> Result<Array,
             _ => op.eval(&[operands[0].get(i), operands[1].get(i), operands[2].get(i)]),
         }),
         Op::Reshape | Op::Check(_) => operands[0].reshaped(shape),
-        Op::Broadcast => by_position(&|_, from| {
-            from.iter_mut().zip(operands[0].shape()).for_each(|(at, extent)| *at = (*at).min(extent - 1));
-            operands[0].at(from)
-        }),
+        Op::Broadcast => by_position(&|_, from| nearest(from)),
         Op::Permute(order) => by_position(&|at, from| {
             order.iter().zip(at).for_each(|(&axis, &at)| from[axis] = at);
             operands[0].at(from)
@@ -132,8 +133,8 @@ fn compute(node: &Node, operands: &[&Array], params: &[Scalar]) -> Result<Array,
         }),
         Op::Fold(windows) => fold(operands[0], windows, shape),
         Op::Gather(axis) => by_position(&|at, from| {
-            from[*axis] = operands[1].at(at).to_i64() as u64;
-            operands[0].at(from)
+            from[*axis] = operands[1].at(at).to_i64().max(0) as u64;
+            nearest(from)
         }),
         Op::Reduce(reduction, axes) => reduce::reduce(*reduction, axes, operands, node),
     }

@@ -4,11 +4,11 @@
 //! release may well change without changing the best schedule: the order and the numbers of values, the
 //! values of constants, arithmetic on scalars alone, checks, where scratch memory lies, and the form of an index.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use hotfuse_ir::ScalarOp;
-use hotfuse_ir::index::Index;
+use hotfuse_ir::index::{Atom, Index, Mask};
 use hotfuse_ir::kernel::{AxisSet, Kernel, Value};
+use hotfuse_ir::{DType, ScalarOp};
 
 /// The axes and the buffers in their order, since a schedule names them by number, and then how often the
 /// kernel does each kind of thing.
@@ -33,12 +33,14 @@ pub(super) fn profile(kernel: &Kernel) -> Vec<String> {
         kernel.values.iter().zip(kernel.only_for_checks()).filter_map(|(definition, only_for_checks)| {
             let dtype = definition.dtype.name();
             Some(match &definition.value {
+                Value::Load(load) if load.at.has_data() => {
+                    format!("gather {} along {}", load.buffer, list(AxisSet::of(&load.at)))
+                }
                 Value::Load(load) => {
                     let is_masked = !load.valid.is_always() || !load.needed.is_always();
                     let verb = if is_masked { "masked load" } else { "load" };
                     format!("{verb} {}", access(kernel, load.buffer, &load.at))
                 }
-                Value::Gather(buffer, _) => format!("gather {buffer} along {}", list(definition.axes)),
                 Value::Apply(op, _) if !definition.axes.is_empty() && !only_for_checks => {
                     format!("{dtype} {} along {}", name(op), list(definition.axes))
                 }
@@ -54,9 +56,71 @@ pub(super) fn profile(kernel: &Kernel) -> Vec<String> {
             })
         });
     let mut counts = BTreeMap::<String, usize>::new();
-    stores.chain(values).for_each(|line| *counts.entry(line).or_default() += 1);
+    stores
+        .chain(values)
+        .chain(DataArithmetic::of(kernel))
+        .for_each(|line| *counts.entry(line).or_default() += 1);
     let counts = counts.into_iter().map(|(line, count)| format!("{count} x {line}"));
     axes.chain(buffers).chain(counts).collect()
+}
+
+/// The distinct operations that put data into a kernel's indices and masks. They count as operations on values.
+#[derive(Default)]
+struct DataArithmetic(BTreeSet<(&'static str, Vec<Index>)>);
+
+impl DataArithmetic {
+    fn of(kernel: &Kernel) -> impl Iterator<Item = String> + use<> {
+        let mut all = Self::default();
+        for (definition, _) in kernel.values.iter().zip(kernel.only_for_checks()).filter(|(_, only)| !only) {
+            match &definition.value {
+                Value::Load(load) => all.index(&load.at),
+                Value::Index(index) if index.has_data() => {
+                    all.index(index);
+                    all.0.extend((definition.dtype == DType::I32).then(|| ("i32 cast", vec![index.clone()])));
+                }
+                Value::Test(mask) => all.mask(mask),
+                _ => {}
+            }
+        }
+        all.0.into_iter().filter_map(|(name, indices)| {
+            let axes = indices.iter().fold(AxisSet::default(), |axes, index| axes | AxisSet::of(index));
+            (!axes.is_empty()).then(|| format!("{name} along {}", list(axes)))
+        })
+    }
+
+    /// Each term with data is scaled, and added to the sum of the others.
+    fn index(&mut self, index: &Index) {
+        let terms = index.terms().iter().map(|(atom, scale)| (atom, Index::from(atom.clone()), *scale));
+        let data: Vec<_> = terms.filter(|(_, term, _)| term.has_data()).collect();
+        let mut sum = data.iter().fold(index.clone(), |sum, (_, term, scale)| sum - term.clone() * *scale);
+        for (atom, term, scale) in data {
+            if let Atom::Div(dividend, _) | Atom::Mod(dividend, _) = atom {
+                self.index(dividend);
+                self.0.insert((
+                    if matches!(atom, Atom::Div(..)) { "i64 div" } else { "i64 rem" },
+                    vec![term.clone()],
+                ));
+            }
+            self.0.extend((scale.abs() != 1).then(|| ("i64 mul", vec![term.clone() * scale.abs()])));
+            let is_free = scale > 0 && sum.as_constant() == Some(0);
+            sum = sum + term * scale;
+            self.0.extend(
+                (!is_free).then(|| (if scale > 0 { "i64 add" } else { "i64 sub" }, vec![sum.clone()])),
+            );
+        }
+    }
+
+    /// Each condition on data is tested, and joined to the others.
+    fn mask(&mut self, mask: &Mask) {
+        let (data, mut all): (Vec<_>, Vec<_>) =
+            mask.conditions().iter().map(|condition| condition.index().clone()).partition(Index::has_data);
+        for index in data {
+            self.index(&index);
+            self.0.insert(("bool le", vec![index.clone()]));
+            all.push(index);
+            self.0.extend((all.len() > 1).then(|| ("bool and", all.clone())));
+        }
+    }
 }
 
 /// The buffer, and the stride along each axis, or `?` where there is no one stride.

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::checks::check;
 use super::keep::Keeping;
-use super::loads::{Loads, gather};
+use super::loads::Loads;
 use super::mapping::Mapping;
 use super::scoped::Scoped;
 use super::site::Site;
@@ -74,10 +74,8 @@ impl Values {
             {
                 stack.push((id, true));
                 let value = &site.map.kernel[id].value;
-                if matches!(value, Value::Apply(..) | Value::Gather(..) | Value::Check(_))
-                    && !self.keeping.is_kept(id)
-                {
-                    stack.extend(value.operands().iter().rev().map(|&operand| (operand, false)));
+                if matches!(value, Value::Apply(..) | Value::Check(_)) && !self.keeping.is_kept(id) {
+                    stack.extend(value.operands().into_iter().rev().map(|operand| (operand, false)));
                 }
             }
         }
@@ -95,8 +93,10 @@ impl Values {
 
     fn compute(&mut self, site: &mut Site, id: ValueId, batch: &[Position]) {
         let kernel = site.map.kernel;
-        if let (Value::Part(reduce, _), false) = (&kernel[id].value, self.keeping.is_kept(id)) {
-            self.reduce_window(site, *reduce, batch);
+        match kernel[id].value {
+            _ if self.keeping.is_kept(id) => {}
+            Value::Part(reduce, _) => self.reduce_window(site, reduce, batch),
+            _ => self.bind_data(site, id),
         }
         let mut computed = SmallVec::<[_; INTERLEAVE]>::new();
         for &position in batch {
@@ -109,10 +109,7 @@ impl Values {
                 Value::Const(value) => site.code.constant(*value),
                 Value::Param(number) => site.code.arg(Arg::Param(*number), dtype),
                 Value::Size(count) => site.code.size(*count),
-                Value::Index(index) => {
-                    let point = site.map.space.point(position);
-                    site.code.index_value(&index.substitute(&|var| point.coords[var.id].clone()), dtype)
-                }
+                Value::Index(index) => site.code.index_value(&site.locate(index, position), dtype),
                 Value::Test(mask) => site.code.test(&site.instance(mask, position)),
                 Value::Apply(op, operands) => {
                     let operands: SmallVec<[_; 3]> =
@@ -120,7 +117,6 @@ impl Values {
                     site.code.apply(*op, &operands)
                 }
                 Value::Load(load) => self.loads.load(site, id, load, position),
-                Value::Gather(buffer, at) => gather(site, *buffer, self.value(site, *at, position)),
                 Value::Check(checked) => {
                     let operands = checked.operands.map(|operand| self.value(site, operand, position));
                     check(site, id, checked, position, operands)
@@ -135,6 +131,16 @@ impl Values {
         }
         // Only now, so that nothing stands between the batch's instructions.
         computed.into_iter().for_each(|(position, reg)| self.keeping.offer_to_keep(site, id, position, reg));
+    }
+
+    /// Computes the data in a value's indices. It does so for the whole tile, since that is what loads cover.
+    fn bind_data(&mut self, site: &mut Site, id: ValueId) {
+        for (datum, extent) in site.map.kernel[id].value.data() {
+            let tile = site.map.tile(datum);
+            for (&position, reg) in tile.iter().zip(self.at(site, datum, &tile)) {
+                site.data.insert((datum, position), site.code.datum(reg, extent));
+            }
+        }
     }
 
     fn result(&self, site: &Site, id: ValueId, position: Position) -> Option<&State> {

@@ -47,7 +47,8 @@ fn largest_tile(kernel: &Kernel, most: u32) -> u32 {
     const LOADED: usize = 256;
     let varies = kernel.values.iter().filter(|value| !value.axes.is_empty()).count();
     let by_code = INSTRUCTIONS / varies.max(1);
-    let loads = kernel.loads().filter(|&(id, _)| !kernel[id].axes.is_empty()).count();
+    let loads =
+        kernel.loads().filter(|&(id, load)| !kernel[id].axes.is_empty() && !load.at.is_scattered()).count();
     (by_code.min(LOADED / loads.max(1)) as u32).clamp(1, most)
 }
 

@@ -4,19 +4,27 @@ use std::rc::Rc;
 
 use hotfuse_ir::{DType, DType::*, Scalar, ScalarOp, ScalarOp::*};
 
-/// One entry stands for all lanes.
 #[derive(Clone)]
-pub struct Value(Rc<[Option<u64>]>);
+pub struct Value {
+    /// One entry stands for all lanes.
+    lanes: Rc<[Option<u64>]>,
+    /// Whether it is an i64 that is nowhere negative, even where it is unspecified.
+    is_natural: bool,
+}
 
 impl Default for Value {
     fn default() -> Self {
-        Self(Rc::new([None]))
+        Self::of(Rc::new([None]))
     }
 }
 
 impl Value {
+    fn of(lanes: Rc<[Option<u64>]>) -> Self {
+        Self { lanes, is_natural: false }
+    }
+
     pub fn all(bits: u64) -> Self {
-        Self(Rc::new([Some(bits)]))
+        Self::of(Rc::new([Some(bits)]))
     }
 
     pub fn each(width: usize, mut bits: impl FnMut(usize) -> Option<u64>) -> Self {
@@ -26,15 +34,15 @@ impl Value {
             lanes[lane] = bits(lane);
             lane += 1;
         }
-        Self(result.into())
+        Self::of(result.into())
     }
 
     pub fn width(&self) -> usize {
-        self.0.len()
+        self.lanes.len()
     }
 
     pub fn lane(&self, lane: usize) -> Option<u64> {
-        self.0[if self.0.len() == 1 { 0 } else { lane }]
+        self.lanes[if self.lanes.len() == 1 { 0 } else { lane }]
     }
 
     pub fn holds(&self, lane: usize) -> bool {
@@ -43,7 +51,7 @@ impl Value {
 
     /// `a` where this holds, and `b` where it does not.
     pub fn select(&self, a: &Self, b: &Self) -> Self {
-        match *self.0 {
+        match *self.lanes {
             [Some(1)] => a.clone(),
             [Some(0)] => b.clone(),
             _ => Self::each(
@@ -81,6 +89,14 @@ impl Value {
             (Add, I64) => first.zip(last, u64::wrapping_add),
             (Mul, I64) => first.zip(last, u64::wrapping_mul),
             (Le, I64) => first.zip(last, |a, b| (a as i64 <= b as i64) as u64),
+            // Whatever is clamped lies within its bounds, so it may steer a load. The upper one stands for it here.
+            (Max, I64) if *last.lanes == [Some(0)] => {
+                Self { is_natural: true, ..first.zip(last, |a, _| (a as i64).max(0) as u64) }
+            }
+            (Min, I64) if first.is_natural => Self::each(width, |lane| {
+                let most = last.lane(lane)?;
+                Some(first.lane(lane).map_or(most, |bits| evaluate(op, dtype, bits, most)))
+            }),
             (Add, F32) => first.zip(last, |a, b| (single(a) + single(b)).to_bits() as u64),
             (Sub, F32) => first.zip(last, |a, b| (single(a) - single(b)).to_bits() as u64),
             (Mul, F32) => first.zip(last, |a, b| (single(a) * single(b)).to_bits() as u64),
@@ -90,7 +106,7 @@ impl Value {
 
     /// A plain loop, since iterators are slow in an unoptimised build.
     fn zip(&self, other: &Self, op: impl Fn(u64, u64) -> u64) -> Self {
-        let (a, b) = (&*self.0, &*other.0);
+        let (a, b) = (&*self.lanes, &*other.lanes);
         let (a_step, b_step) = (usize::from(a.len() > 1), usize::from(b.len() > 1));
         let mut result = vec![None; a.len().max(b.len())];
         let (lanes, mut lane) = (&mut result[..], 0);
@@ -100,7 +116,7 @@ impl Value {
             }
             lane += 1;
         }
-        Self(result.into())
+        Self::of(result.into())
     }
 }
 

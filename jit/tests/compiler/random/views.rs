@@ -82,14 +82,24 @@ impl Maker {
     }
 
     /// One element of each line, at positions of any origin, of which some are outside.
-    pub fn gathered(&mut self, x: Value) -> Value {
+    pub fn gathered(&mut self, mut x: Value) -> Value {
         let mut shape = self.shape(x);
         if shape.is_empty() {
             return x;
         }
-        let axis = self.draw.index(shape.len());
+        let mut axis = self.draw.index(shape.len());
         let extent = std::mem::replace(&mut shape[axis], 1);
-        let seeds = match self.draw.below(4) {
+        let seeds = match self.draw.below(6) {
+            // Whole rows of a table, as an embedding takes.
+            4 | 5 => {
+                let count = self.extent((self.budget / element_count(&shape).max(1)).max(1));
+                let mut table = self.shape(x);
+                table.insert(0, 1);
+                (x.node, axis) = (self.graph.reshape(x.node, &table), axis + 1);
+                table.fill(1);
+                table[0] = count;
+                self.input(DType::I64, &table)
+            }
             0 => self.reduced(x, &[axis]),
             1 => {
                 let line = self.input(DType::I64, &shape);
