@@ -7,7 +7,7 @@ use super::rectifier::along_channels;
 use super::reduction::Over;
 use super::transcendental::exp_term;
 use crate::error::{bail, ensure};
-use crate::ops::promote::require_float;
+use crate::ops::promote::{join, require_float};
 use crate::ops::{Value, axes};
 use crate::trace::{Extent, Shape, Term, Var};
 use crate::{Expr, Result};
@@ -17,7 +17,7 @@ operations! {
     pub fn softmax(input: Expr, dim: Int) Softmax[_stacklevel: Untyped = 3, dtype: DType] -> Expr {
         let (rows, dtype) = softmax_rows(input, dim, _stacklevel, dtype)?;
         let y = rows.terms * (1.0 / rows.total);
-        y.with_gradient([rows.x], move |g| [y * (g - (g * y).sum(&rows.axes))]).cast(dtype)
+        y.with_gradient([rows.x], move |g| [softmax_gradient(g, y, &rows.axes)]).cast(dtype)
     }
 
     /// `log(softmax(input, dim))`, without underflow.
@@ -46,7 +46,7 @@ operations! {
         let scale = 1.0 / ((x * x).mean(&axes) + eps).sqrt();
         let unit = x * scale;
         let y = unit.with_gradient([x, eps], move |g| {
-            [unit.fma(-(g * unit).mean(&axes), g) * scale, g * unit * (scale * scale * -0.5)]
+            [norm_gradient([g, unit, scale], &axes, Centre::Zero, Rounding::Fused), g * unit * (scale * scale * -0.5)]
         });
         weight.map_or(y, |weight| y * weight.cast(x.dtype())).cast(input.dtype())
     }
@@ -112,6 +112,18 @@ operations! {
         let norm = norm.unless(norm.lt(eps), eps);
         // A 2-norm is a square root, so its reciprocal is always in range.
         if p == 2.0 { x * (1.0 / norm) } else { x / norm }.cast(input.dtype())
+    }
+
+    /// The gradient of `softmax`, for a host that has kept its `output`. It is not rounded to a half type.
+    fn softmax_backward as "_softmax_backward"(seed: Expr, output: Expr, dim: Int) -> Expr {
+        let ([g, y], axes) = backward_operands([seed, output], &[dim])?;
+        softmax_gradient(g, y, &axes)
+    }
+
+    /// The same for a norm along `dim`, given its `unit = (x - mean) * scale`. Unless it is `centred`, the mean is 0.
+    fn norm_backward as "_norm_backward"(seed: Expr, unit: Expr, scale: Expr, dim: Ints)[centred: Flag = true] -> Expr {
+        let (operands, axes) = backward_operands([seed, unit, scale], &dim)?;
+        norm_gradient(operands, &axes, if centred { Centre::Mean } else { Centre::Zero }, Rounding::Apart)
     }
 }
 
@@ -232,7 +244,50 @@ fn standardised_gradient(g: Var, unit: Var, scale: Var, weight: Var, axes: &[usi
     };
     let is_outside = axes.iter().all(|&axis| extent_along(axis) == 1);
     let (g, scale) = if is_outside { (g, scale * weight) } else { (g * weight, scale) };
-    unit.fma(-(g * unit).mean(axes), g - g.mean(axes)) * scale
+    norm_gradient([g, unit, scale], axes, Centre::Mean, Rounding::Fused)
+}
+
+/// What a norm measures its values from.
+#[derive(Clone, Copy, PartialEq)]
+enum Centre {
+    Mean,
+    Zero,
+}
+
+/// Whether a product is rounded before it is subtracted. Each caller keeps to one, since the tuner's stored winners
+/// are found by a kernel's operations.
+#[derive(Clone, Copy, PartialEq)]
+enum Rounding {
+    Fused,
+    Apart,
+}
+
+/// The gradient by `x` of `unit = (x - centre) * scale`, where `scale` gives `unit` a mean square of about 1.
+fn norm_gradient([g, unit, scale]: [Var; 3], axes: &[usize], centre: Centre, rounding: Rounding) -> Var {
+    let along_unit = (g * unit).mean(axes);
+    let centred = if centre == Centre::Mean { g - g.mean(axes) } else { g };
+    let rest = if rounding == Rounding::Fused {
+        unit.fma(-along_unit, centred)
+    } else {
+        centred - unit * along_unit
+    };
+    rest * scale
+}
+
+fn softmax_gradient(g: Var, y: Var, axes: &[usize]) -> Var {
+    y * (g - (g * y).sum(axes))
+}
+
+/// A seed and what was saved for it, in one wide dtype, and the axes of their rows. The first two have one shape, to
+/// which any others broadcast.
+fn backward_operands<const N: usize>(operands: [Var; N], dims: &[i64]) -> Result<([Var; N], Vec<usize>)> {
+    operands.iter().try_for_each(|x| require_float(x.dtype()))?;
+    let shape = axes::broadcast_shape(&operands)?;
+    for x in &operands[..2] {
+        ensure!(x.shape() == shape, Shape, "{x} must have the shape {shape:?}");
+    }
+    let dtype = operands.iter().map(|x| x.dtype()).fold(DType::F32, join);
+    Ok((operands.map(|x| x.cast(dtype)), axes::axes(dims, shape.len())?))
 }
 
 fn vector_norm(x: Var, p: f64, axes: &[usize]) -> Var {

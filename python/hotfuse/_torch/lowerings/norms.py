@@ -13,16 +13,13 @@ from ..._dtype import DType
 from ..._expr import Expr
 from .table import lowers, wide
 
+_norm_backward = hf.named("_norm_backward")
+
 
 def _statistics(x: Expr, axes: Sequence[int], eps: Any, keepdim: bool = False) -> tuple[Expr, Expr]:
     """The mean, and the reciprocal of the standard deviation."""
     variance, mean = hf.var_mean(x, axes, keepdim=keepdim, correction=0)
     return mean, 1 / hf.sqrt(variance + eps)
-
-
-def _centred_gradient(g: Expr, unit: Expr, axes: Sequence[int]) -> Expr:
-    """The gradient by `x` of `unit = (x - mean) * scale`, still to be multiplied by `scale`."""
-    return g - hf.mean(g, axes, True) - unit * hf.mean(g * unit, axes, True)
 
 
 def _sum(x: Expr, axes: Sequence[int], parameter: Expr | None) -> Any:
@@ -85,7 +82,7 @@ def _batch_norm_backward(
     g, axes, scale = wide(g), _all_but_channels(x), along_channels(scale)
     unit = (wide(x) - along_channels(mean)) * scale
     factor = scale if weight is None else scale * along_channels(weight)
-    dx = (_centred_gradient(g, unit, axes) if training else g) * factor
+    dx = _norm_backward(g, unit, factor, axes) if training else g * factor
     return dx, hf.sum(g * unit, axes), hf.sum(g, axes)
 
 
@@ -106,7 +103,7 @@ def _layer_norm_backward(
 ) -> tuple[Expr, ...]:
     outer, inner = _outer_and_inner(x, shape)
     g, unit = wide(g), (wide(x) - wide(mean)) * wide(scale)
-    dx = _centred_gradient(g if weight is None else g * wide(weight), unit, inner) * wide(scale)
+    dx = _norm_backward(g if weight is None else g * wide(weight), unit, scale, inner)
     return dx, _sum(g * unit, outer, weight), _sum(g, outer, bias)
 
 
@@ -126,7 +123,7 @@ def _rms_norm_backward(
     outer, inner = _outer_and_inner(x, shape)
     g, unit = wide(g), wide(x) * scale
     weighted = g if weight is None else g * wide(weight)
-    return (weighted - unit * hf.mean(weighted * unit, inner, True)) * scale, _sum(g * unit, outer, weight)
+    return _norm_backward(weighted, unit, scale, inner, centred=False), _sum(g * unit, outer, weight)
 
 
 def _grouped(x: Expr, groups: int) -> Expr:
@@ -158,6 +155,6 @@ def _group_norm_backward(
     mean, scale = (hf.reshape(wide(each), [samples, groups, 1, *ones]) for each in (mean, scale))
     g, unit = _grouped(g, groups), (_grouped(x, groups) - mean) * scale
     weighted = g if weight is None else g * hf.reshape(wide(weight), [groups, -1, *ones])
-    dx = _centred_gradient(weighted, unit, [2, *spatial]) * scale
+    dx = _norm_backward(weighted, unit, scale, [2, *spatial])
     by_channel = (hf.reshape(hf.sum(terms, [0, *spatial]), [channels]) for terms in (g * unit, g))
     return hf.reshape(dx, x.shape), *by_channel

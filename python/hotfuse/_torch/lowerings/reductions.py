@@ -47,8 +47,7 @@ def _safe_softmax(x: Expr, dim: int, dtype: Any = None) -> Expr:
 
 @lowers("_softmax_backward_data")
 def _softmax_backward(g: Expr, y: Expr, dim: int, input_dtype: Any) -> Expr:
-    g, y = wide(g), wide(y)
-    return y * (g - hf.sum(g * y, dim, True))
+    return hf.named("_softmax_backward")(g, y, dim)
 
 
 @lowers("_log_softmax_backward_data")
