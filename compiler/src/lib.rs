@@ -1,7 +1,8 @@
 //! The passes from a graph to the programs that run it. They are pure: none touches a device, a file or a clock.
 //!
 //! [`plan`] runs them in order. [`partition`] fuses the graph into kernels, [`schedule`] maps each kernel on to the
-//! target, and [`lower`] turns a kernel and its schedule into loops.
+//! target, [`online_softmax`] saves a trip over a long row, and [`lower`] turns a kernel and its schedule
+//! into loops.
 //!
 //! This crate is internal to `hotfuse`. Its interface changes without notice.
 
@@ -12,6 +13,7 @@ mod canonical;
 mod code;
 mod cost;
 pub mod lower;
+pub mod online_softmax;
 pub mod partition;
 pub mod plan;
 pub mod schedule;

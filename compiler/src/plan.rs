@@ -11,7 +11,7 @@ use hotfuse_ir::target::Target;
 
 use crate::lower::{Extents, lower};
 use crate::partition::{Cut, Partition, partition};
-use crate::schedule;
+use crate::{online_softmax, schedule};
 
 /// A CPU's loads and ordinary stores take any address, but streaming stores fault unless they are aligned.
 /// Outputs that span fewer bytes than this get none, so that one plan serves them at any address.
@@ -87,7 +87,8 @@ pub fn launches(kernel: &Kernel, chosen: &Schedule, target: &Target, extents: Ex
         let mut own = kernel.buffers.iter().filter(|buffer| buffer.slot == slot);
         matches!(slot, Slot::Scratch(_)) || own.all(|buffer| bytes(buffer) >= STREAMS_FROM as u64)
     };
-    let mut launches = lower(kernel, chosen, target, extents);
+    let merged = online_softmax::merge_passes(kernel, chosen, &target.capabilities());
+    let mut launches = lower(&merged, chosen, target, extents);
     for Launch { program, buffers, work, blocks, .. } in &mut launches {
         program.stoppable = target.capabilities().can_stop && *work / (*blocks).max(1) > LONG_BLOCK;
         Stmt::walk(&mut program.body, &mut |stmt| {

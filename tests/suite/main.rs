@@ -58,6 +58,7 @@ mod pytorch;
 #[cfg(all(feature = "cli", feature = "cpu"))]
 mod replay;
 mod snapshots;
+mod softmax;
 mod sums;
 #[cfg(feature = "cli")]
 mod workloads;

@@ -13,6 +13,7 @@ mod fold;
 pub mod kahan;
 mod moments;
 mod row;
+mod softmax;
 mod sum;
 
 use std::fmt;

@@ -30,7 +30,7 @@ pub struct Case {
 /// What makes different cases of one recipe.
 #[derive(Clone, Copy, Default)]
 struct Form {
-    has_ending: bool,
+    ending: Option<fn(&mut Maker)>,
     has_checks: bool,
     is_shifted: bool,
 }
@@ -42,7 +42,12 @@ impl Case {
 
     /// With one of the [endings](super::endings).
     pub fn with_ending(recipe: &Recipe) -> Self {
-        Self::of(recipe, Form { has_ending: true, ..Form::default() })
+        Self::of(recipe, Form { ending: Some(Maker::end), ..Form::default() })
+    }
+
+    /// With a softmax, or one of its kin, at the end.
+    pub fn with_softmax(recipe: &Recipe) -> Self {
+        Self::of(recipe, Form { ending: Some(Maker::end_in_softmax), ..Form::default() })
     }
 
     /// With [checks](super::checks) among its steps.
@@ -66,8 +71,8 @@ impl Case {
                 0 => maker.begin(),
                 _ if number < last => maker.step(),
                 _ => {
-                    if form.has_ending {
-                        maker.end();
+                    if let Some(end) = form.ending {
+                        end(&mut maker);
                     }
                     let case = Self::finish(maker, draw, form);
                     return Self { recipe: Recipe::taken(steps), ..case };

@@ -22,6 +22,57 @@ impl Maker {
         self.kept.insert(0, output);
     }
 
+    /// Keeps a softmax, a `logsumexp`, or the logarithm of a running pair's sum.
+    pub fn end_in_softmax(&mut self) {
+        let x = if self.draw.one_in(2) { self.values[0].0 } else { self.earlier() };
+        let (axes, x) = (self.long_axes(x).0, self.logits(x));
+        let peak = self.of(Reduction::MAX, x, &axes);
+        let output = match self.draw.below(3) {
+            0 => {
+                let [terms, total] = self.exponentials(x, peak, &axes);
+                Value { slack: 8.0 * EPS, ..self.apply(Div, &[terms, total]) }
+            }
+            1 => {
+                let [infinity, zero] = [f64::INFINITY, 0.0].map(|value| self.float(DType::F32, value));
+                let size = self.apply(Abs, &[peak]);
+                let is_finite = self.apply(Lt, &[size, infinity]);
+                let shift = self.apply(Select, &[is_finite, peak, zero]);
+                let total = self.exponentials(x, shift, &axes)[1];
+                Value { slack: 32.0 * EPS, ..self.apply(Log, &[total]) }
+            }
+            _ => {
+                let [peak, total] =
+                    [Reduction::EXP_PEAK, Reduction::EXP_SUM].map(|part| self.of(part, x, &axes));
+                self.kept.insert(0, Value { loose_zero: true, ..peak });
+                Value { slack: 32.0 * EPS, ..self.apply(Log, &[total]) }
+            }
+        };
+        self.kept.insert(0, output);
+    }
+
+    /// Values from `x`, of which none, some or all are masked by -inf or by the least float. A few may be +inf.
+    fn logits(&mut self, x: Value) -> Value {
+        let (whole, scale) = (self.affine(x, 1.0, 0.0), self.draw.pick(&[0.3, 0.3, 2.0, 40.0]));
+        let least = self.draw.pick(&[-9.0, -9.0, 0.0, 0.0, 5.0, 9.0]);
+        let fill = self.draw.pick(&[f64::NEG_INFINITY, f64::NEG_INFINITY, f32::MIN.into()]);
+        let [least, fill] = [least, fill].map(|value| self.float(DType::F32, value));
+        let (is_masked, scaled) = (self.apply(Lt, &[whole, least]), self.affine(x, scale, 1.0));
+        let masked = self.apply(Select, &[is_masked, fill, scaled]);
+        if !self.draw.one_in(8) {
+            return masked;
+        }
+        let [five, infinity] = [5.0, f64::INFINITY].map(|value| self.float(DType::F32, value));
+        let is_five = self.apply(Eq, &[whole, five]);
+        self.apply(Select, &[is_five, infinity, masked])
+    }
+
+    /// `exp(x - shift)`, and its sum.
+    fn exponentials(&mut self, x: Value, shift: Value, axes: &[usize]) -> [Value; 2] {
+        let distance = self.apply(Sub, &[x, shift]);
+        let terms = self.apply(Exp, &[distance]);
+        [terms, self.of(Reduction::SUM, terms, axes)]
+    }
+
     /// `x`, to be written over an input that the graph names but that no element comes from.
     fn over_unread_input(&mut self, x: Value) -> Value {
         let (shape, dtype, number) = (self.shape(x), self.dtype(x), self.inputs.len());

@@ -163,6 +163,17 @@ fn cpu_code_with_endings_agrees_with_the_reference() {
 }
 
 #[test]
+fn gpu_programs_with_a_softmax_agree_with_the_reference() {
+    explore(seeds(8000..8020), Case::with_softmax, |seed| Variant::strays(seed, &GPUS), interpret::run);
+}
+
+#[cfg(feature = "cpu")]
+#[test]
+fn cpu_code_with_a_softmax_agrees_with_the_reference() {
+    explore(seeds(9000..9015), Case::with_softmax, |seed| Variant::strays(seed, &cpu::targets()), cpu::run);
+}
+
+#[test]
 fn gpu_programs_report_the_faults_that_matter_and_no_others() {
     explore(seeds(111..132), Case::with_checks, |seed| tuned_and_stray(seed, &GPUS), interpret::run);
 }

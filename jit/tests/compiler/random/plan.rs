@@ -2,8 +2,10 @@
 
 use hotfuse_compiler::lower::{Extents, lower};
 use hotfuse_compiler::partition::{Limits, partition};
-use hotfuse_compiler::schedule;
+use hotfuse_compiler::{online_softmax, schedule};
+use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::launch::Launch;
+use hotfuse_ir::schedule::{Keep, Schedule};
 use hotfuse_ir::target::{Cpu, Gpu, Target};
 
 use super::case::Case;
@@ -61,10 +63,21 @@ impl Variant {
             }
             let mut chosen = schedules.swap_remove(self.candidate % schedules.len());
             if let Some(seed) = self.stray {
-                chosen = stray::from(chosen, kernel, target, seed);
+                chosen = with_online_softmax(stray::from(chosen, kernel, target, seed), kernel, target);
             }
-            lower(kernel, &chosen, target, self.extents)
+            let merged = online_softmax::merge_passes(kernel, &chosen, &target.capabilities());
+            lower(&merged, &chosen, target, self.extents)
         };
         partition.kernels.iter().flat_map(launches).collect()
     }
+}
+
+/// The schedule with a loop over its row, if a softmax then runs online. Rows as short as these seldom get one.
+fn with_online_softmax(schedule: Schedule, kernel: &Kernel, target: &Target) -> Schedule {
+    let mut looped = Schedule { keep: Keep::Registers, ..schedule.clone() };
+    for dim in looped.dims.iter_mut().filter(|dim| dim.axis_set().meets(kernel.row)) {
+        (dim.lanes, dim.unroll) = ((dim.lanes / 2).max(1), dim.unroll.div_ceil(4));
+    }
+    let is_online = *online_softmax::merge_passes(kernel, &looped, &target.capabilities()) != *kernel;
+    if is_online { looped } else { schedule }
 }
