@@ -52,7 +52,7 @@ fn trips(kernel: &Kernel) -> u32 {
     // For each value, the passes that have ended when it is known.
     let mut after: Vec<u32> = Vec::new();
     for id in kernel.ids() {
-        let operands = kernel[id].value.operands().iter().map(|operand| after[operand.index()]);
+        let operands = kernel[id].value.operands().into_iter().map(|operand| after[operand.index()]);
         after.push(operands.max().unwrap_or(0) + u32::from(over_row(kernel, id).is_some()));
     }
     let along_row = kernel.ids().filter(|&id| live[id.index()] && kernel[id].axes.meets(kernel.row));
@@ -101,7 +101,7 @@ fn with_pairs(kernel: &Kernel, pairs: &[Pair]) -> Kernel {
         ids[id.index()] = match pair_behind(id) {
             Some(pair) => {
                 let [peak, total] = running(&mut builder, kernel, pair, ids[pair.x.index()]);
-                if value.operands() == [pair.maximum] { peak } else { total }
+                if value.operands()[..] == [pair.maximum] { peak } else { total }
             }
             None => {
                 let value =
