@@ -5,6 +5,7 @@ use std::fmt;
 use smallvec::SmallVec;
 
 use crate::graph::{Graph, NodeId, Op};
+use crate::size::Outer;
 
 /// The distance in elements between neighbours along each axis. It may be zero or negative.
 pub type Strides = SmallVec<[i64; 6]>;
@@ -18,6 +19,13 @@ pub struct Problem {
     pub inputs: Vec<Layout>,
     /// What to store. Two outputs may be one node, and an output may be an input.
     pub outputs: Vec<Output>,
+}
+
+impl Problem {
+    /// The same problem with another outer size, or other bounds on it. No stride may depend on that size.
+    pub fn resized(&self, outer: Outer) -> Self {
+        Self { graph: self.graph.resized(outer), inputs: self.inputs.clone(), outputs: self.outputs.clone() }
+    }
 }
 
 /// The nodes that some output needs, and then the outputs.

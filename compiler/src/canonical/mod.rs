@@ -30,6 +30,12 @@ fn rewritten(kernel: &Kernel, extents: Vec<u64>, axis: impl Fn(Var) -> Index) ->
         row,
         nodes: kernel.nodes.clone(),
         free_scratch: kernel.free_scratch,
+        outer: kernel.outer,
+        // It stays the major part of whatever it is split into.
+        outer_axis: kernel.outer_axis.and_then(|id| {
+            let parts = axis(Var { id, extent: kernel.axes[id] });
+            parts.linear().max_by_key(|&(_, scale)| scale).map(|(var, _)| var.id)
+        }),
         ..Kernel::default()
     };
     let mut builder = Builder::new(shell);
@@ -57,7 +63,10 @@ fn rewritten(kernel: &Kernel, extents: Vec<u64>, axis: impl Fn(Var) -> Index) ->
 }
 
 fn splittable(kernel: &Kernel) -> Option<(usize, u64)> {
-    kernel.indices().find_map(|index| split_that_removes_division(index, kernel.taps))
+    let is_even = |&(axis, minor): &(usize, u64)| {
+        kernel.outer_axis != Some(axis) || (kernel.axes[axis] / minor).is_multiple_of(kernel.outer.value())
+    };
+    kernel.indices().find_map(|index| split_that_removes_division(index, kernel.taps).filter(is_even))
 }
 
 fn split(kernel: &Kernel, axis: usize, minor: u64) -> Kernel {
@@ -74,6 +83,7 @@ fn mergeable(kernel: &Kernel) -> Option<(usize, usize)> {
     let mut pairs = used.iter().flat_map(|major| used.iter().map(move |minor| (major, minor)));
     pairs.find(|&(major, minor)| {
         let mut agree = major != minor
+            && kernel.outer_axis != Some(minor)
             && kernel.row.contains(major) == kernel.row.contains(minor)
             && kernel
                 .reductions()
@@ -92,7 +102,8 @@ fn mergeable(kernel: &Kernel) -> Option<(usize, usize)> {
 fn merged(kernel: &Kernel, major: usize, minor: usize) -> Kernel {
     let mut extents = kernel.axes.clone();
     extents[minor] *= std::mem::replace(&mut extents[major], 1);
-    rewritten(kernel, extents.clone(), |var| Index::var(var.id, extents[var.id]))
+    let outer_axis = kernel.outer_axis.map(|axis| if axis == major { minor } else { axis });
+    Kernel { outer_axis, ..rewritten(kernel, extents.clone(), |var| Index::var(var.id, extents[var.id])) }
 }
 
 fn used(kernel: &Kernel) -> AxisSet {

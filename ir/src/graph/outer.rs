@@ -126,11 +126,13 @@ impl Graph {
         let from = source.outer_axis;
         let operands_agree = node.operands.iter().all(|&operand| self[operand].outer_axis == from);
         let is_beside = |axis: usize| from == to && to != Some(axis);
+        let is_stretched =
+            from == to || from.is_none() && to.is_some_and(|axis| source.shape.get(axis) == Some(&1));
         match &node.op {
             _ if to.is_some() && node.is_empty() => false,
             Op::Input(_) | Op::Param(_) | Op::Size(_) | Op::Const(_) | Op::Iota => true,
             Op::Apply(_) | Op::Check(_) => operands_agree && from == to,
-            Op::Broadcast => from == to || from.is_none() && to.is_some_and(|axis| source.shape[axis] == 1),
+            Op::Broadcast => is_stretched,
             Op::Permute(order) => from == to.map(|axis| order[axis]),
             // The axis must come first among those that are merged or split with it.
             Op::Reshape => {
@@ -138,7 +140,8 @@ impl Graph {
                 before(source) == before(node)
             }
             Op::Slice { axis, .. } | Op::Pad { axis, .. } => is_beside(*axis),
-            Op::Concat(axis) | Op::Gather(axis) => operands_agree && is_beside(*axis),
+            Op::Concat(axis) => operands_agree && is_beside(*axis),
+            Op::Gather(axis) => self[node.operands[1]].outer_axis == to && is_stretched && to != Some(*axis),
             Op::Unfold(windows) | Op::Fold(windows) => {
                 from == to && windows.iter().all(|window| is_beside(window.axis))
             }

@@ -13,6 +13,7 @@ use crate::graph::NodeId;
 use crate::index::{Datum, Index, Mask, Var};
 use crate::launch::Slot;
 use crate::reduction::{Components, Monoid, Precision};
+use crate::size::{Outer, Size};
 use crate::{DType, Scalar, ScalarOp};
 pub use axes::AxisSet;
 pub use build::Builder;
@@ -37,6 +38,10 @@ pub struct Kernel {
     pub nodes: Vec<NodeId>,
     /// Where the scratch memory that is free during this kernel begins.
     pub free_scratch: u64,
+    /// The outer sizes that it holds for. Its extents, indices and spans are those of the largest.
+    pub outer: Outer,
+    /// The axis whose extent is a multiple of the outer size, if there is one.
+    pub outer_axis: Option<usize>,
 }
 
 /// A value of a [`Kernel`].
@@ -258,6 +263,19 @@ impl Kernel {
     /// Every value, operands before their users.
     pub fn ids(&self) -> impl DoubleEndedIterator<Item = ValueId> + use<> {
         (0..self.values.len() as u32).map(ValueId)
+    }
+
+    /// The extent of an axis.
+    pub fn extent(&self, axis: usize) -> Size {
+        self.volume(AxisSet::only(axis))
+    }
+
+    /// The product of some axes' extents.
+    pub fn volume(&self, axes: AxisSet) -> Size {
+        Size {
+            value: axes.volume(&self.axes),
+            varies: self.outer_axis.is_some_and(|axis| axes.contains(axis)),
+        }
     }
 
     /// The axes that are not taps.
