@@ -34,11 +34,6 @@ macro_rules! define {
 
 ir::dtype_table!(define);
 
-/// A dtype's twin in the compiler.
-pub const fn ir_dtype(dtype: DType) -> ir::DType {
-    dtype.to_ir()
-}
-
 impl DType {
     /// The size of one element in bytes.
     pub const fn bytes(self) -> usize {

@@ -73,9 +73,9 @@ pub use expr::Expr;
 pub use half;
 pub use ops::{argument, options};
 pub use runtime::{
-    Arg, Args, CacheDir, Config, Counters, CutInfo, Device, DeviceId, DynFunction, Element, Explanation,
-    Function, LaunchInfo, OnFault, Outputs, PrepareOptions, Prepared, RunOptions, Spec, Stage, Stream,
-    Target, Tensor, Tune, View, fuse, interruptible,
+    Arg, Args, CacheDir, CacheStats, Config, Counters, CutInfo, Device, DeviceId, DynFunction, Element,
+    Explanation, Function, LaunchInfo, OnFault, Outputs, PrepareOptions, Prepared, RunOptions, Spec, Stage,
+    Stream, Target, Tensor, Tune, View, fuse, interruptible,
 };
 
 #[cfg(all(doctest, feature = "cpu"))]
@@ -88,25 +88,21 @@ struct Manual;
 
 #[doc(hidden)]
 pub mod internal {
-    //! What the CLI, the benchmarks, the tests and the Python binding need. It changes without notice.
+    //! What the workspace's other programs need of this crate's private parts. It changes without notice.
 
-    pub use hotfuse_jit::Trial;
-    #[cfg(feature = "cuda")]
-    pub use hotfuse_jit::cuda::{add_package_folder, finish_compiling};
-    pub use hotfuse_jit::host::empty_pool as empty_host_pool;
-
-    pub use crate::dtype::ir_dtype;
+    // The Python binding traces a host's function, one operation of the table at a time.
     pub use crate::error::error;
     pub use crate::limits::MAX_STEPS;
     pub use crate::ops::{BinaryOperator, Operation, Parameter, UnaryOperator, Value};
     pub use crate::runtime::config::cache_entries;
-    pub use crate::runtime::disk_cache::{CacheStats, cache_clear, cache_stats};
-    pub use crate::runtime::doctor::doctor;
-    pub use crate::runtime::explain::problem;
-    pub use crate::runtime::function::{fallible_function, ignoring_faults, inline};
-    pub use crate::runtime::measure::{candidates, copy_time, time_call, tune, with_candidate};
-    pub use crate::runtime::tensor::{tensor_with, with_bytes};
-    pub use crate::spelling::{look_alike_in, nearest};
-    pub use crate::text::MAX_PROGRAM_BYTES;
+    pub use crate::runtime::function::{fallible_function, inline};
     pub use crate::trace::tape::set_default_float;
+
+    // The CLI, the benchmarks and the tests reach the compiler and the tuner from a function.
+    pub use crate::runtime::explain::problem;
+    pub use crate::runtime::function::ignoring_faults;
+    pub use crate::runtime::measure::{candidates, copy_time, time_call, tune, with_candidate};
+
+    // The CLI words its hints as the library does.
+    pub use crate::spelling::{look_alike_in, nearest};
 }

@@ -45,7 +45,7 @@ pub fn report_memory(id: DeviceId) -> Result<()> {
     let (plans_a_kernel, entries) = if id == DeviceId::Cpu { (16, 1024) } else { (1250, 16) };
     let mut config = config(CacheDir::Off);
     config.cache_entries = Some(entries);
-    hotfuse::internal::empty_host_pool();
+    hotfuse_jit::host::empty_pool();
     let device = Device::open(id, &config)?;
     let x = Tensor::zeros(&device, DType::F32, [32_768])?;
     let mut sizes = Vec::new();

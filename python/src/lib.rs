@@ -20,7 +20,7 @@ use pyo3::prelude::*;
 /// Looks for NVRTC in these folders of Python packages too.
 #[pyfunction]
 fn add_package_folders(folders: Vec<PathBuf>) {
-    folders.into_iter().for_each(hotfuse::internal::add_package_folder);
+    folders.into_iter().for_each(hotfuse_jit::cuda::add_package_folder);
 }
 
 /// How many plans a device keeps in memory. The package bounds its own caches by it.
@@ -33,7 +33,7 @@ fn cache_entries() -> PyResult<usize> {
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     logging::start()?;
     // SAFETY: the function needs no interpreter. If the list is full, `exit` still calls it.
-    unsafe { pyo3::ffi::Py_AtExit(Some(hotfuse::internal::finish_compiling)) };
+    unsafe { pyo3::ffi::Py_AtExit(Some(hotfuse_jit::cuda::finish_compiling)) };
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("MOST_STEPS", hotfuse::internal::MAX_STEPS)?;
     module.add("Error", module.py().get_type::<error::Error>())?;

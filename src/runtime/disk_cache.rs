@@ -1,4 +1,4 @@
-//! Measures and clears the disk cache, for the command line.
+//! Measures and clears the disk cache.
 
 use std::path::PathBuf;
 
@@ -9,6 +9,7 @@ use crate::{Config, Result};
 
 /// What a disk cache holds, or held before it was cleared.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct CacheStats {
     /// The folder, unless the cache is off.
     pub folder: Option<PathBuf>,
@@ -22,14 +23,16 @@ pub struct CacheStats {
     pub max_bytes: u64,
 }
 
-/// What the disk cache holds.
-pub fn cache_stats(config: &Config) -> Result<CacheStats> {
-    with_cache(config, DiskCache::usage)
-}
+impl Config {
+    /// What the disk cache of these settings holds.
+    pub fn cache_stats(&self) -> Result<CacheStats> {
+        with_cache(self, DiskCache::usage)
+    }
 
-/// Deletes the disk cache's entries and no other file, and says what there was.
-pub fn cache_clear(config: &Config) -> Result<CacheStats> {
-    with_cache(config, DiskCache::clear)
+    /// Deletes the disk cache's entries and no other file, and says what there was.
+    pub fn clear_cache(&self) -> Result<CacheStats> {
+        with_cache(self, DiskCache::clear)
+    }
 }
 
 fn with_cache(

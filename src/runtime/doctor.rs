@@ -6,71 +6,75 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use hotfuse_jit::Tuning;
 
-use super::disk_cache::{CacheStats, cache_stats};
+use super::disk_cache::CacheStats;
 use crate::{Config, Device, DeviceId, Result};
 
 const VARIABLES: [&str; 9] =
     ["DEVICE", "THREADS", "CACHE_DIR", "CACHE_SIZE", "CACHE_ENTRIES", "TUNE", "CPU_VECTOR", "DUMP", "LOG"];
 
-/// What was found on this machine, which settings are in force, and what to install. A bad setting is an
-/// error.
-pub fn doctor(config: &Config) -> Result<String> {
-    let settings = config.resolve()?;
-    let device = config.auto_device()?;
-    let mut rows = vec![("hotfuse", env!("CARGO_PKG_VERSION").to_owned())];
-    rows.extend(cpu());
-    rows.extend(cuda());
-    rows.push(match Device::open(DeviceId::Auto, config) {
-        Ok(device) => ("auto", format!("{device} ({})", device.name())),
-        Err(error) => ("auto", error.to_string()),
-    });
-    rows.push(match cache_stats(config) {
-        Ok(CacheStats { folder: Some(folder), kernels, winners, bytes, .. }) => (
-            "cache",
-            format!(
-                "{}: {kernels} kernels and {winners} tuning results, {}",
-                folder.display(),
-                ByteSize(bytes)
+impl Config {
+    /// What was found on this machine, which settings are in force, and what to install. It is the text of
+    /// `hotfuse doctor`, for people to read. A bad setting is an error.
+    pub fn doctor(&self) -> Result<String> {
+        let settings = self.resolve()?;
+        let device = self.auto_device()?;
+        let mut rows = vec![("hotfuse", env!("CARGO_PKG_VERSION").to_owned())];
+        rows.extend(cpu());
+        rows.extend(cuda());
+        rows.push(match Device::open(DeviceId::Auto, self) {
+            Ok(device) => ("auto", format!("{device} ({})", device.name())),
+            Err(error) => ("auto", error.to_string()),
+        });
+        rows.push(match self.cache_stats() {
+            Ok(CacheStats { folder: Some(folder), kernels, winners, bytes, .. }) => (
+                "cache",
+                format!(
+                    "{}: {kernels} kernels and {winners} tuning results, {}",
+                    folder.display(),
+                    ByteSize(bytes)
+                ),
             ),
-        ),
-        Ok(_) => ("cache", "off".into()),
-        Err(error) => ("cache", error.to_string()),
-    });
-    let mut report = String::new();
-    for (subject, finding) in rows {
-        report += &format!("{subject:<9}{}\n", finding.replace('\n', "\n       "));
-    }
-
-    let path =
-        |path: Option<PathBuf>, absent: &str| path.map_or(absent.into(), |path| path.display().to_string());
-    let tuning = match settings.tuning {
-        Tuning::Off | Tuning::Candidate(_) => "off",
-        Tuning::Cached => "cached",
-        Tuning::On => "on",
-    };
-    let values = [
-        device.to_string(),
-        settings.threads.to_string(),
-        path(settings.cache_dir, "off"),
-        ByteSize(settings.cache_bytes).to_string(),
-        settings.cache_entries.to_string(),
-        tuning.into(),
-        (8 * settings.cpu_vector_bytes).to_string(),
-        path(settings.dump, "none"),
-        env::var("HOTFUSE_LOG").ok().filter(|filter| !filter.is_empty()).unwrap_or_else(|| "warn".into()),
-    ];
-    report += "\nsettings\n";
-    for (name, value) in VARIABLES.into_iter().zip(values) {
-        let is_set = env::var_os(format!("HOTFUSE_{name}")).is_some_and(|value| !value.is_empty());
-        let origin = if is_set { " (set)" } else { "" };
-        report += &format!("  HOTFUSE_{name:<15}{value}{origin}\n");
-    }
-    for (name, _) in env::vars_os() {
-        if name.to_string_lossy().strip_prefix("HOTFUSE_").is_some_and(|name| !VARIABLES.contains(&name)) {
-            report += &format!("  {} is set, but hotfuse has no such setting\n", name.display());
+            Ok(_) => ("cache", "off".into()),
+            Err(error) => ("cache", error.to_string()),
+        });
+        let mut report = String::new();
+        for (subject, finding) in rows {
+            report += &format!("{subject:<9}{}\n", finding.replace('\n', "\n       "));
         }
+
+        let path = |path: Option<PathBuf>, absent: &str| {
+            path.map_or(absent.into(), |path| path.display().to_string())
+        };
+        let tuning = match settings.tuning {
+            Tuning::Off | Tuning::Candidate(_) => "off",
+            Tuning::Cached => "cached",
+            Tuning::On => "on",
+        };
+        let values = [
+            device.to_string(),
+            settings.threads.to_string(),
+            path(settings.cache_dir, "off"),
+            ByteSize(settings.cache_bytes).to_string(),
+            settings.cache_entries.to_string(),
+            tuning.into(),
+            (8 * settings.cpu_vector_bytes).to_string(),
+            path(settings.dump, "none"),
+            env::var("HOTFUSE_LOG").ok().filter(|filter| !filter.is_empty()).unwrap_or_else(|| "warn".into()),
+        ];
+        report += "\nsettings\n";
+        for (name, value) in VARIABLES.into_iter().zip(values) {
+            let is_set = env::var_os(format!("HOTFUSE_{name}")).is_some_and(|value| !value.is_empty());
+            let origin = if is_set { " (set)" } else { "" };
+            report += &format!("  HOTFUSE_{name:<15}{value}{origin}\n");
+        }
+        for (name, _) in env::vars_os() {
+            if name.to_string_lossy().strip_prefix("HOTFUSE_").is_some_and(|name| !VARIABLES.contains(&name))
+            {
+                report += &format!("  {} is set, but hotfuse has no such setting\n", name.display());
+            }
+        }
+        Ok(report)
     }
-    Ok(report)
 }
 
 #[cfg(feature = "cpu")]

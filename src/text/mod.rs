@@ -14,13 +14,13 @@ use std::str::FromStr;
 use crate::error::ensure;
 use crate::{DynFunction, Error, Result};
 
-/// The most bytes in a program.
-pub const MAX_PROGRAM_BYTES: usize = 16 << 20;
-
 /// How deeply brackets, signs and powers may nest. It bounds the parser's use of the stack.
 const MAX_NESTING: usize = 100;
 
 impl DynFunction {
+    /// The most bytes in a program that [`parse`](Self::parse) takes.
+    pub const MAX_TEXT_BYTES: usize = 16 << 20;
+
     /// A function from a program in the text language.
     ///
     /// A name that is read before it is assigned is an input. An assigned name is an output, unless it
@@ -44,12 +44,8 @@ impl DynFunction {
     /// A mistake in the syntax or an unknown function is found here. One that depends on shapes or dtypes
     /// comes from the call. Both show the line, with a caret under the place.
     pub fn parse(text: &str) -> Result<Self> {
-        let bytes = text.len();
-        ensure!(
-            bytes <= MAX_PROGRAM_BYTES,
-            Limit,
-            "the program is longer than the limit of {MAX_PROGRAM_BYTES} bytes"
-        );
+        let (bytes, most) = (text.len(), Self::MAX_TEXT_BYTES);
+        ensure!(bytes <= most, Limit, "the program is longer than the limit of {most} bytes");
         let source = text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n").replace('\r', "\n");
         let code = hotfuse_jit::sync::with_room(|| parser::parse(&source))
             .and_then(|code| evaluate::check_functions(&source, &code).map(|()| code))

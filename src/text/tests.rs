@@ -238,7 +238,7 @@ fn each_limit_is_named() {
         (format!("y = float('{}')", "1".repeat(65)), "64 bytes"),
         (format!("y = [{}]", "1,".repeat(1 << 19)), "1048576 names"),
         ("y = stack([x] * 300000)".to_owned(), "262144 primitive steps"),
-        (" ".repeat(super::MAX_PROGRAM_BYTES + 1), "16777216 bytes"),
+        (" ".repeat(crate::DynFunction::MAX_TEXT_BYTES + 1), "16777216 bytes"),
     ] {
         assert_eq!(refusal(&program, &format!("limit of {limit}")).kind(), ErrorKind::Limit);
     }

@@ -197,11 +197,7 @@ fn kernels_store_only_zero_and_one_as_bools() {
         "y = m[3, 3]",
     ] {
         let y = program(text).call(&args([&mask])).unwrap().remove(0);
-        assert_eq!(
-            hotfuse::internal::with_bytes(&y, |bytes| bytes.iter().copied().max()).unwrap(),
-            Some(1),
-            "{text}"
-        );
+        assert_eq!(y.with_bytes(|bytes| bytes.iter().copied().max()).unwrap(), Some(1), "{text}");
     }
 }
 

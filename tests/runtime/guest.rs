@@ -171,8 +171,6 @@ fn ten_thousand_softmaxes_are_within_the_limit_on_steps() {
 mod linux {
     use std::sync::atomic::AtomicU32;
 
-    use hotfuse::internal;
-
     use super::*;
 
     /// The harness's subscriber would write under a lock of the standard library's.
@@ -223,7 +221,7 @@ mod linux {
         let child = children(|_| {
             let (barrier, x) = (Barrier::new(2), random(&open(DeviceId::Cpu), &[4], 1));
             thread::scope(|scope| {
-                scope.spawn(|| internal::with_bytes(&x, |_| (barrier.wait(), barrier.wait())).unwrap());
+                scope.spawn(|| x.with_bytes(|_| (barrier.wait(), barrier.wait())).unwrap());
                 barrier.wait();
                 in_a_fork(|| {
                     fuse(|[x]| -x).call_into([&x], [&x]).unwrap();

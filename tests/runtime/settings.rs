@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use hotfuse::{CacheDir, Config, DType, Device, DeviceId, ErrorKind, Spec, Target, Tune, internal};
+use hotfuse::{CacheDir, Config, DType, Device, DeviceId, ErrorKind, Spec, Target, Tune};
 
 use crate::support::*;
 
@@ -51,7 +51,7 @@ fn every_variable_takes_effect() {
             check(function, &[&x]);
         }
         assert_eq!(device.counters().plans, 3);
-        eprintln!("{}", internal::doctor(&Config::default()).unwrap());
+        eprintln!("{}", Config::default().doctor().unwrap());
     });
     let folder = tempfile::tempdir().unwrap();
     let settings = [
@@ -105,5 +105,5 @@ fn a_miss_is_traced_with_its_reason() {
 fn a_cache_that_is_off_has_no_folder() {
     let mut config = Config::default();
     config.cache_dir = Some(CacheDir::Off);
-    assert_eq!(internal::cache_stats(&config).unwrap().folder, None);
+    assert_eq!(config.cache_stats().unwrap().folder, None);
 }

@@ -45,7 +45,7 @@ fn every_candidate_is_checked_and_the_winner_is_used(id: DeviceId) {
     let trials =
         internal::tune(&program(SUMS), &open_in(id, folder.path(), Tune::Off), &specs).unwrap().remove(0);
     let sound =
-        |trial: &internal::Trial| trial.time.as_ref().err().is_none_or(|reason| reason.contains("spills"));
+        |trial: &hotfuse_jit::Trial| trial.time.as_ref().err().is_none_or(|reason| reason.contains("spills"));
     assert!(trials.len() > 1 && trials.iter().all(sound), "{trials:#?}");
     let winner = trials.iter().find(|trial| trial.chosen).unwrap();
 

@@ -223,3 +223,27 @@ on_each_device!(
     a_padding_value_gets_the_sum_over_the_border_rounded_once,
     a_max_pool_takes_the_first_of_equal_values_but_the_last_nan,
 );
+
+#[test]
+fn a_gradient_from_what_a_host_saved_refuses_tensors_that_do_not_fit() {
+    use hotfuse::Spec;
+    use hotfuse::internal::{Value, fallible_function, problem};
+
+    let backward = fallible_function(|inputs| {
+        let arguments = inputs.iter().map(|&input| Value::from(input)).chain([Value::Int(1)]).collect();
+        Ok(vec![Operation::find("_norm_backward")?.call(arguments, Vec::new())?.into_expr()?])
+    });
+    let call = |dtype, unit: &[usize], scale: &[usize]| {
+        let specs = [(DType::BF16, &[3, 5][..]), (dtype, unit), (DType::F32, scale)];
+        problem(&backward, &specs.map(|(dtype, shape)| Spec::tensor(dtype, shape).unwrap()))
+    };
+    call(DType::F32, &[3, 5], &[3, 1]).unwrap();
+    for (outcome, cause) in [
+        (call(DType::F32, &[5], &[3, 1]), "must have the shape [3, 5]"),
+        (call(DType::F32, &[3, 5], &[2, 1]), "do not broadcast"),
+        (call(DType::I32, &[3, 5], &[3, 1]), "i32"),
+    ] {
+        let error = outcome.unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}

@@ -1,8 +1,12 @@
 //! Single elements, to and from the bytes that hold them.
 
 use hotfuse::DType;
-use hotfuse::internal::ir_dtype;
 use hotfuse_ir::Scalar;
+
+/// Both enums are made from one table, so their variants are in one order.
+fn ir_dtype(dtype: DType) -> hotfuse_ir::DType {
+    hotfuse_ir::DType::ALL[dtype as usize]
+}
 
 fn first(dtype: DType, bytes: &[u8]) -> Scalar {
     let bits = bytes[..dtype.bytes()].iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));

@@ -17,7 +17,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use hotfuse::{Config, internal};
+use hotfuse::Config;
 
 use crate::commands::{bench, cache, explain, run, tune};
 
@@ -78,7 +78,7 @@ fn execute(command: Command, out: &mut impl Write) -> Result<()> {
         Command::Bench(args) => bench::execute(&args, out)?,
         Command::Tune(args) => tune::execute(&args, out)?,
         Command::Cache(action) => cache::execute(action, out)?,
-        Command::Doctor => writeln!(out, "{}", internal::doctor(&Config::default())?.trim_end())?,
+        Command::Doctor => writeln!(out, "{}", Config::default().doctor()?.trim_end())?,
     }
     Ok(out.flush()?)
 }

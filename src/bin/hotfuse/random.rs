@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, bail, ensure};
-use hotfuse::{DType, Device, Spec, Tensor, internal};
+use hotfuse::{DType, Device, Spec, Tensor};
 
 use crate::{elements, threads};
 
@@ -109,7 +109,7 @@ impl Random {
     /// The tensor that is called `name`. Its values depend on nothing else, and not on the device.
     pub fn tensor(&self, name: &str, values: Values, device: &Device) -> Result<Tensor> {
         let offset = usize::from(self.misaligned);
-        let storage = internal::tensor_with(device, self.dense.dtype(), [self.count() + offset], |bytes| {
+        let storage = Tensor::from_fill(device, self.dense.dtype(), [self.count() + offset], |bytes| {
             self.fill(name, values, bytes)
         })?;
         Ok(storage.as_strided(self.dense.shape(), self.strides(), offset as isize)?)

@@ -5,15 +5,17 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use hotfuse::internal::MAX_PROGRAM_BYTES;
+use hotfuse::DynFunction;
+
+const MAX_BYTES: usize = DynFunction::MAX_TEXT_BYTES;
 
 pub fn read(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| file.take(MAX_PROGRAM_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read `{}`", path.display()))?;
-    let fits = bytes.len() <= MAX_PROGRAM_BYTES;
-    ensure!(fits, "`{}` is longer than the limit of {MAX_PROGRAM_BYTES} bytes", path.display());
+    let fits = bytes.len() <= MAX_BYTES;
+    ensure!(fits, "`{}` is longer than the limit of {MAX_BYTES} bytes", path.display());
     let text = decode(&bytes);
     ensure!(!text.contains('\0'), "`{}` is not a text file", path.display());
     Ok(text)

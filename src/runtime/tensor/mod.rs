@@ -46,6 +46,37 @@ impl Tensor {
         Self::upload(device, geometry, bytes)
     }
 
+    /// A row-major tensor whose bytes `fill` writes, starting from zeros. On the host there is no copy.
+    ///
+    /// ```
+    /// use hotfuse::{DType, Device, Error, Tensor};
+    ///
+    /// let x = Tensor::from_fill(&Device::reference()?, DType::U8, [3], |bytes| {
+    ///     bytes[1] = 7;
+    ///     Ok::<(), Error>(())
+    /// })?;
+    /// assert!(x.with_bytes(|bytes| bytes == [0, 7, 0])?);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`zeros`](Self::zeros), and whatever `fill` returns.
+    pub fn from_fill<E: From<Error>>(
+        device: &Device,
+        dtype: DType,
+        shape: impl AsRef<[usize]>,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<Self, E> {
+        if !device.is_host() {
+            return Ok(Self::from_fill(&Device::reference()?, dtype, shape, fill)?.to_device(device)?);
+        }
+        let tensor = Self::zeros(device, dtype, shape)?;
+        // SAFETY: the memory is the host's and initialised, and nothing else has the tensor yet.
+        fill(unsafe { slice::from_raw_parts_mut(tensor.as_ptr(), tensor.geometry.bytes()) })?;
+        Ok(tensor)
+    }
+
     /// A row-major tensor of zeros.
     pub fn zeros(device: &Device, dtype: DType, shape: impl AsRef<[usize]>) -> Result<Self> {
         let geometry = Geometry::dense(dtype.to_ir(), shape.as_ref())?;
@@ -122,9 +153,20 @@ impl Tensor {
         self.read()
     }
 
+    /// Lends the row-major bytes, with no copy if they lie so on the host. `read` must not use the tensor,
+    /// whose memory may be locked meanwhile.
+    pub fn with_bytes<R>(&self, read: impl FnOnce(&[u8]) -> R) -> Result<R> {
+        if !self.device().is_host() || !self.geometry.is_row_major() {
+            return Ok(read(&self.to_bytes()?));
+        }
+        let _reading = self.storage.read();
+        // SAFETY: the memory is the host's, initialised and dense, and is locked against writes.
+        Ok(read(unsafe { slice::from_raw_parts(self.as_ptr(), self.geometry.bytes()) }))
+    }
+
     /// A row-major copy on a device, which may be its own.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
-        with_bytes(self, |bytes| Self::from_bytes(device, self.dtype(), bytes, self.shape()))?
+        self.with_bytes(|bytes| Self::from_bytes(device, self.dtype(), bytes, self.shape()))?
     }
 
     /// `T` is the tensor's own type or `u8`.
@@ -179,30 +221,4 @@ impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Tensor({} on {})", self.geometry, self.device())
     }
-}
-
-/// A row-major tensor whose bytes `fill` writes, starting from zeros. On the host there is no copy.
-pub fn tensor_with<E: From<Error>>(
-    device: &Device,
-    dtype: DType,
-    shape: impl AsRef<[usize]>,
-    fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
-) -> Result<Tensor, E> {
-    if !device.is_host() {
-        return Ok(tensor_with(&Device::reference()?, dtype, shape, fill)?.to_device(device)?);
-    }
-    let tensor = Tensor::zeros(device, dtype, shape)?;
-    // SAFETY: the memory is the host's and initialised, and nothing else has the tensor yet.
-    fill(unsafe { slice::from_raw_parts_mut(tensor.as_ptr(), tensor.geometry.bytes()) })?;
-    Ok(tensor)
-}
-
-/// Lends a tensor's row-major bytes, with no copy if they lie so on the host. `read` must not use the tensor.
-pub fn with_bytes<R>(tensor: &Tensor, read: impl FnOnce(&[u8]) -> R) -> Result<R> {
-    if !tensor.device().is_host() || !tensor.geometry.is_row_major() {
-        return Ok(read(&tensor.to_bytes()?));
-    }
-    let _reading = tensor.storage.read();
-    // SAFETY: the memory is the host's, initialised and dense, and is locked against writes.
-    Ok(read(unsafe { slice::from_raw_parts(tensor.as_ptr(), tensor.geometry.bytes()) }))
 }

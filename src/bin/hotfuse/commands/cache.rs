@@ -3,8 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
-use hotfuse::Config;
-use hotfuse::internal::{self, CacheStats};
+use hotfuse::{CacheStats, Config};
 use indicatif::BinaryBytes;
 
 #[derive(Clone, Copy, clap::Subcommand)]
@@ -16,9 +15,9 @@ pub enum Action {
 }
 
 pub fn execute(action: Action, out: &mut impl Write) -> Result<()> {
-    let (CacheStats { folder, kernels, winners, bytes, max_bytes }, verb) = match action {
-        Action::Stats => (internal::cache_stats(&Config::default())?, "holds"),
-        Action::Clear => (internal::cache_clear(&Config::default())?, "was cleared of"),
+    let (CacheStats { folder, kernels, winners, bytes, max_bytes, .. }, verb) = match action {
+        Action::Stats => (Config::default().cache_stats()?, "holds"),
+        Action::Clear => (Config::default().clear_cache()?, "was cleared of"),
     };
     let Some(folder) = folder else { return Ok(writeln!(out, "the disk cache is off")?) };
     let (folder, size, bound) = (folder.display(), BinaryBytes(bytes), BinaryBytes(max_bytes));

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use hotfuse::internal::{self, Trial};
-use hotfuse::{Config, Device};
+use hotfuse::{Config, Device, internal};
+use hotfuse_jit::Trial;
 use serde_json::{Value, json};
 
 pub use super::batch::BatchArgs as Args;
@@ -14,7 +14,7 @@ use crate::workloads::Workload;
 
 pub fn execute(args: &Args, out: &mut impl Write) -> Result<()> {
     let batch = args.open()?;
-    if internal::cache_stats(&Config::default()).is_ok_and(|cache| cache.folder.is_none()) {
+    if Config::default().cache_stats().is_ok_and(|cache| cache.folder.is_none()) {
         tracing::warn!("the disk cache is off, so the winners will not be stored");
     }
     batch.run(Tune, out)

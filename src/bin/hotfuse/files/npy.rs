@@ -3,7 +3,7 @@
 use std::io::{self, BufReader, Read, Seek, Write};
 
 use anyhow::{Context, Result, bail, ensure};
-use hotfuse::{DType, Device, Spec, Tensor, internal};
+use hotfuse::{DType, Device, Spec, Tensor};
 use py_literal::Value;
 
 use super::Source;
@@ -112,7 +112,7 @@ impl Stored {
     /// Reads the data. Every layout becomes the plain one, so that it gives the plain file's very bits.
     pub fn data(self, mut from: impl Read, device: &Device) -> Result<Tensor> {
         let Self { spec, big_endian, fortran_order } = self;
-        internal::tensor_with(device, spec.dtype(), spec.shape(), |bytes| {
+        Tensor::from_fill(device, spec.dtype(), spec.shape(), |bytes| {
             if fortran_order { read_column_major(from, &spec, bytes) } else { from.read_exact(bytes) }
                 .context("its data is cut short or damaged")?;
             if big_endian {
@@ -173,5 +173,5 @@ pub fn write(to: &mut impl Write, tensor: &Tensor) -> Result<()> {
     to.write_all(&[1, 0])?;
     to.write_all(&u16::try_from(length)?.to_le_bytes())?;
     writeln!(to, "{text:width$}", width = length - 1)?;
-    Ok(internal::with_bytes(tensor, |bytes| to.write_all(bytes))??)
+    Ok(tensor.with_bytes(|bytes| to.write_all(bytes))??)
 }

@@ -4,7 +4,7 @@
 use std::io::{Read, Seek, SeekFrom, Write};
 
 use anyhow::{Context, Result, ensure};
-use hotfuse::{DType, Device, Spec, Tensor, internal};
+use hotfuse::{DType, Device, Spec, Tensor};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
@@ -76,7 +76,7 @@ impl<R: Read + Seek> Source for File<R> {
         let spec = self.spec(name)?;
         let start = self.data_start + self.info(name)?.data_offsets.0 as u64;
         self.file.seek(SeekFrom::Start(start))?;
-        internal::tensor_with(device, spec.dtype(), spec.shape(), |bytes| Ok(self.file.read_exact(bytes)?))
+        Tensor::from_fill(device, spec.dtype(), spec.shape(), |bytes| Ok(self.file.read_exact(bytes)?))
     }
 }
 
@@ -97,5 +97,5 @@ pub fn write(to: &mut impl Write, tensors: &[(&str, &Tensor)]) -> Result<()> {
     header.resize(header.len().next_multiple_of(8), b' ');
     to.write_all(&(header.len() as u64).to_le_bytes())?;
     to.write_all(&header)?;
-    tensors.iter().try_for_each(|(_, tensor)| Ok(internal::with_bytes(tensor, |bytes| to.write_all(bytes))??))
+    tensors.iter().try_for_each(|(_, tensor)| Ok(tensor.with_bytes(|bytes| to.write_all(bytes))??))
 }

@@ -73,10 +73,9 @@ fn compare_all(names: &[String], tolerances: &[f64], found: &[Tensor], expected:
             false => Ok(tensor.clone()),
         };
         let (found, expected) = (flat(found)?, flat(expected)?);
-        internal::with_bytes(&found, |found| {
-            internal::with_bytes(&expected, |expected| compare(dtype, tolerance, found, expected))
-        })??
-        .with_context(|| format!("`{name}`"))?;
+        found
+            .with_bytes(|found| expected.with_bytes(|expected| compare(dtype, tolerance, found, expected)))??
+            .with_context(|| format!("`{name}`"))?;
     }
     Ok(())
 }

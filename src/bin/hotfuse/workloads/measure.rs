@@ -75,7 +75,7 @@ pub fn measure(workload: &Workload, device: &Device, checker: Option<&Checker>) 
 /// Restarts Linux's record of this process's peak size, and gives the size now.
 fn reset_peak() -> Option<u64> {
     // Pooled buffers are resident already, and would hide what the workload takes.
-    internal::empty_host_pool();
+    hotfuse_jit::host::empty_pool();
     fs::write("/proc/self/clear_refs", "5").ok()?;
     process_bytes("VmRSS:")
 }
