@@ -7,8 +7,16 @@ use hotfuse_ir::reduction::{Combiner, TwoPass};
 use hotfuse_ir::schedule::{Keep, Schedule};
 use hotfuse_ir::target::{Capabilities, Distribution};
 
-use super::finisher::{Part, Partial};
 use super::space::{Position, Space, positions};
+use crate::partition::decompose::Partial;
+
+/// A kernel whose blocks need nothing of each other, with its schedule.
+pub(super) struct Part {
+    pub kernel: Kernel,
+    pub schedule: Schedule,
+    /// For each store, whether it is of a partial state.
+    pub partials: Vec<Option<Partial>>,
+}
 
 /// Something to do at every point of some axes.
 #[derive(Clone, Copy, PartialEq, Eq)]

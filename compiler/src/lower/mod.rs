@@ -2,7 +2,6 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `finisher` | splits a reduction that is spread over the grid into two kernels |
 //! | `space`, `mapping` | write the axes in the schedule's digits, and say where that puts each value |
 //! | `nest`, `versions`, `peel` | open the loops, order reductions into passes, and treat the edges |
 //! | `values`, `loads`, `checks`, `keep`, `stores` | compute and store the positions of a tile |
@@ -15,7 +14,6 @@
 mod accumulators;
 mod checks;
 mod collective;
-mod finisher;
 mod keep;
 mod loads;
 mod mapping;
@@ -40,8 +38,9 @@ use hotfuse_ir::target::{Capabilities, Lanes, Target};
 
 use crate::code::Code;
 pub use crate::code::Extents;
+use crate::partition::decompose::{self, Spread};
 use crate::{cost, schedule};
-use finisher::Part;
+use mapping::Part;
 
 /// The launches that run a kernel: its own, and a finishing one if a reduction is spread over the grid.
 pub fn lower(kernel: &Kernel, schedule: &Schedule, target: &Target, extents: Extents) -> Vec<Launch> {
@@ -50,8 +49,12 @@ pub fn lower(kernel: &Kernel, schedule: &Schedule, target: &Target, extents: Ext
     let mut scratch = kernel.free_scratch;
     while !round.is_empty() {
         let mut finishers = Vec::new();
-        let split = |(kernel, schedule)| {
-            finisher::split(kernel, schedule, &capabilities, &mut scratch, &mut finishers)
+        let split = |(kernel, schedule): (Kernel, Schedule)| {
+            let blocks = |axes| space::blocks_along(&kernel, &schedule, axes, &capabilities);
+            let Spread { kernel, partials, finishers: more } =
+                decompose::over_blocks(&kernel, blocks, &mut scratch);
+            finishers.extend(more);
+            Part { kernel, schedule, partials }
         };
         let parts: Vec<Part> = round.into_iter().map(split).collect();
         let alike = |a: &Part, b: &Part| {

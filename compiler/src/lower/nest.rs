@@ -5,8 +5,7 @@ use hotfuse_ir::kernel::{AxisSet, ValueId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::accumulators::Accumulators;
-use super::finisher::Part;
-use super::mapping::{Mapping, Sink};
+use super::mapping::{Mapping, Part, Sink};
 use super::peel::Peel;
 use super::scoped::Scoped;
 use super::site::Site;

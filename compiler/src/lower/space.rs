@@ -53,7 +53,7 @@ pub(super) struct Deal {
     pub trips: u64,
 }
 
-pub(super) fn deal(kernel: &Kernel, schedule: &Schedule, number: usize, target: &Capabilities) -> Deal {
+fn deal(kernel: &Kernel, schedule: &Schedule, number: usize, target: &Capabilities) -> Deal {
     let dim = &schedule.dims[number];
     let slack = row_start(kernel, schedule, target)
         .filter(|start| start.0 == number)
@@ -70,6 +70,17 @@ pub(super) fn deal(kernel: &Kernel, schedule: &Schedule, number: usize, target: 
 pub(super) fn blocks(kernel: &Kernel, schedule: &Schedule, target: &Capabilities) -> u64 {
     let each = (0..schedule.dims.len()).map(|dim| deal(kernel, schedule, dim, target).blocks);
     each.fold(schedule.cluster().into(), u64::saturating_mul)
+}
+
+/// The blocks, or clusters, that share out some axes.
+pub(super) fn blocks_along(
+    kernel: &Kernel,
+    schedule: &Schedule,
+    axes: AxisSet,
+    target: &Capabilities,
+) -> u64 {
+    let dims = (0..schedule.dims.len()).filter(|&dim| schedule.dims[dim].axis_set().meets(axes));
+    dims.map(|dim| deal(kernel, schedule, dim, target).blocks).product()
 }
 
 /// For rows that are aligned by masks: their dimension, and where each starts in the buffer that moves most.

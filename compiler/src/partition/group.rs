@@ -9,7 +9,7 @@ use hotfuse_ir::problem::{Layout, Problem};
 
 use super::indexer::Indexer;
 use super::stages::Stages;
-use super::{CutReason, Limits, parts};
+use super::{CutReason, Limits};
 use crate::canonical::split_that_removes_division;
 
 /// What a kernel may hold. Compile time grows with its values, and a launch has room for few arguments.
@@ -77,15 +77,12 @@ impl Group {
             axes.extend((extent > 1).then_some(extent));
             Index::var(axes.len().saturating_sub(1), extent)
         };
-        let mut coords: Vec<Index> = domain.iter().map(&mut place).collect();
+        let coords: Vec<Index> = domain.iter().map(&mut place).collect();
         let mut kept = coords.clone();
         let over = reduced
             .iter()
             .fold(AxisSet::default(), |over, &axis| over | AxisSet::of(&std::mem::take(&mut kept[axis])));
-        let (at, row) = match stages.parts[node.index()] {
-            Some(parts) => (parts::cut(&mut axes, &mut coords, domain, parts), over),
-            None => (Index::flatten(&kept, &graph[node].shape), AxisSet::default()),
-        };
+        let at = Index::flatten(&kept, &graph[node].shape);
 
         let mut sources = Vec::new();
         let mut locate = |_: &mut Kernel, source: NodeId, coords: &[Index]| {
@@ -118,9 +115,11 @@ impl Group {
             windows: kernel.reductions().filter(|(_, reduce)| reduce.over.meets(kernel.taps)).count()
                 + kernel.nodes.iter().filter(|&&node| matches!(graph[node].op, Op::Gather(_))).count(),
         };
-        let mut group = Self { axes, members: vec![member], reads: reads.collect(), row };
-        while let Some((axis, minor)) =
-            group.reads.iter().find_map(|read| split_that_removes_division(&read.at, AxisSet::default()))
+        let mut group = Self { axes, members: vec![member], reads: reads.collect(), row: AxisSet::default() };
+        // Finer axes serve only to match those of other stages.
+        while stages.stretches[node.index()].is_none()
+            && let Some((axis, minor)) =
+                group.reads.iter().find_map(|read| split_that_removes_division(&read.at, AxisSet::default()))
         {
             group.split(axis, minor);
         }
@@ -183,7 +182,7 @@ impl Group {
 
     /// Checks that the members can be one kernel, and finds its row.
     pub fn checked(mut self, problem: &Problem, stages: &Stages, limits: &Limits) -> Result<Self, CutReason> {
-        if self.members.iter().any(|member| stages.parts[member.node.index()].is_some()) {
+        if self.members.iter().any(|member| stages.stretches[member.node.index()].is_some()) {
             return Err(CutReason::Spread);
         }
         // For each member, the reductions that it depends on, as a set of members.

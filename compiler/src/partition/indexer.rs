@@ -1,10 +1,10 @@
 //! Turns graph nodes into kernel values, by pushing coordinates through views and windows.
 
+use hotfuse_ir::Scalar;
 use hotfuse_ir::graph::{Graph, NodeId, Op, Reduction, Window};
 use hotfuse_ir::index::{Condition, Index, Mask};
 use hotfuse_ir::kernel::{AxisSet, Builder, Checked, Kernel, Load, Reduce, Value, ValueId};
 use hotfuse_ir::problem::Strides;
-use hotfuse_ir::{DType, Scalar};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -63,28 +63,11 @@ impl<'a> Indexer<'a> {
     fn load(&mut self, id: NodeId, coords: &[Index]) -> ValueId {
         let node = &self.graph[id];
         let (buffer, strides) = (self.locate)(&mut self.builder.kernel, id, coords);
-        if let (Some(parts), Op::Reduce(reduction, _)) = (self.stages.parts[id.index()], &node.op) {
-            return self.merge_parts(buffer, parts, *reduction, node.dtype);
-        }
         let moving = (0..coords.len()).filter(|&axis| strides[axis] != 0);
         let valid = moving
             .fold(Mask::default(), |valid, axis| valid.and(&Mask::within(&coords[axis], node.shape[axis])));
         let load = Load { buffer, at: Index::dot(coords, &strides), valid, needed: Mask::default() };
         self.builder.add(Value::Load(load), node.dtype)
-    }
-
-    fn merge_parts(&mut self, buffer: usize, parts: u64, reduction: Reduction, dtype: DType) -> ValueId {
-        let op = reduction.monoid.combiner().scalar_op().expect("only plain totals have parts");
-        let load = |part: u64| {
-            let load =
-                Load { buffer, at: (part as i64).into(), valid: Mask::default(), needed: Mask::default() };
-            self.builder.add(Value::Load(load), dtype)
-        };
-        let mut level: Vec<_> = (0..parts).map(load).collect();
-        while level.len() > 1 {
-            level = level.chunks(2).map(|pair| self.builder.apply(op, pair)).collect();
-        }
-        level[0]
     }
 
     fn compute(&mut self, id: NodeId, coords: &[Index]) -> ValueId {
@@ -226,13 +209,8 @@ impl<'a> Indexer<'a> {
 
     fn reduce(&mut self, id: NodeId, reduction: Reduction, over: AxisSet, coords: &[Index]) -> ValueId {
         let operands = &self.graph[id].operands;
-        let mut of: SmallVec<_> = operands.iter().map(|&operand| self.read(operand, coords)).collect();
+        let of = operands.iter().map(|&operand| self.read(operand, coords)).collect();
         let (monoid, part) = (reduction.monoid, reduction.part);
-        if self.stages.parts[id.index()].is_some() {
-            let inside = within(coords, &self.graph[operands[0]].shape);
-            let nothing = self.builder.constant(monoid.combiner().identity(&[self.graph[id].dtype])[0]);
-            of[0] = self.builder.select(inside, of[0], nothing);
-        }
         self.component(Reduce { monoid, over, of, precision: self.graph.precision(id) }, part)
     }
 

@@ -13,7 +13,6 @@ use rustc_hash::FxHashMap;
 use super::group::Group;
 use super::indexer::Indexer;
 use super::stages::Stages;
-use crate::canonical::canonicalize;
 
 pub(super) struct Memory<'a> {
     problem: &'a Problem,
@@ -92,9 +91,7 @@ impl<'a> Memory<'a> {
                         || Layout::dense(shape),
                         |order| Layout::in_order(shape, order.iter().copied()),
                     );
-                    let slot = Slot::Scratch(
-                        scratch.take(graph[node].bytes() * stages.parts[node.index()].unwrap_or(1), until),
-                    );
+                    let slot = Slot::Scratch(scratch.take(graph[node].bytes(), until));
                     memory.places.entry(node).or_default().insert(0, (slot, layout));
                 }
             }
@@ -131,16 +128,14 @@ impl<'a> Memory<'a> {
                 let long = graph[member.node].shape.iter().zip(&layout.strides);
                 let strides: Vec<_> =
                     long.map(|(&extent, &stride)| if extent == 1 { 0 } else { stride }).collect();
-                let in_parts = self.stages.parts[member.node.index()].is_some();
-                let at = if in_parts { member.at.clone() } else { Index::dot(&member.coords, &strides) };
-                kernel.stores.push(Store { buffer, at, value });
+                kernel.stores.push(Store { buffer, at: Index::dot(&member.coords, &strides), value });
             }
         }
         let mut kernel =
             Kernel { row: group.row, free_scratch: self.free_scratch[turn], ..indexer.builder.kernel };
         kernel.nodes.sort_unstable();
         kernel.nodes.dedup();
-        canonicalize(kernel)
+        kernel
     }
 
     /// The kernels that move delayed outputs to where they belong.
@@ -166,18 +161,18 @@ impl<'a> Memory<'a> {
             let load = Load { buffer: from, at: at(layout), valid: Mask::default(), needed: Mask::default() };
             let value = builder.add(Value::Load(load), node.dtype);
             builder.kernel.stores.push(Store { buffer: to, at: at(&output.layout), value });
-            (output.node, canonicalize(builder.kernel))
+            (output.node, builder.kernel)
         })
     }
 
     fn buffer(&self, kernel: &mut Kernel, node: NodeId, slot: Slot, layout: &Layout) -> usize {
         kernel.buffers.iter().position(|buffer| buffer.slot == slot).unwrap_or_else(|| {
-            let (parts, node) = (self.stages.parts[node.index()], &self.problem.graph[node]);
+            let node = &self.problem.graph[node];
             let misalignment = i64::from(layout.misalignment) / node.dtype.bytes() as i64;
             kernel.buffers.push(Buffer {
                 slot,
                 dtype: node.dtype,
-                span: parts.map_or_else(|| layout.span(&node.shape), |parts| 0..parts as i64),
+                span: layout.span(&node.shape),
                 misalignment,
                 written: false,
             });

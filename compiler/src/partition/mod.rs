@@ -3,21 +3,24 @@
 //! `stages` picks the nodes that are worth computing once: outputs, reductions, and whatever a budget
 //! forces. All else is recomputed where it is used. `fusion` then merges stages into `group`s, greedily
 //! by the bytes that this saves, `memory` places what passes between groups, and `indexer` turns each
-//! group into a kernel.
+//! group into a kernel. The few `totals` that stand alone are then split by `decompose`.
 
+pub(crate) mod decompose;
 mod fusion;
 mod group;
 mod indexer;
 mod matching;
 mod memory;
-mod parts;
 mod stages;
+mod totals;
 
 use std::fmt;
 
 use hotfuse_ir::graph::NodeId;
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::problem::Problem;
+
+use crate::canonical::canonicalize;
 
 /// The kernels that compute a problem.
 #[derive(Clone, Debug)]
@@ -97,12 +100,14 @@ pub fn partition(problem: &Problem, limits: &Limits) -> Partition {
     let fused = fusion::fuse(problem, &stages, limits);
     let memory = memory::Memory::assign(problem, &stages, &fused.groups);
     let groups = fused.groups.iter().enumerate();
-    let mut kernels: Vec<_> = groups.map(|(turn, group)| memory.kernel(group, turn)).collect();
+    let kernels =
+        groups.map(|(turn, it)| (memory.kernel(it, turn), stages.stretches[it.members[0].node.index()]));
+    let mut kernels: Vec<_> = decompose::into_stretches(kernels).map(canonicalize).collect();
     let reason = |node| fused.refusals.get(&node).copied().unwrap_or(CutReason::Order);
     let mut cuts: Vec<_> = memory.passed.iter().map(|&node| Cut { node, reason: reason(node) }).collect();
     for (node, copy) in memory.final_copies() {
         cuts.push(Cut { node, reason: CutReason::Overlap });
-        kernels.push(copy);
+        kernels.push(canonicalize(copy));
     }
     Partition { kernels, cuts }
 }

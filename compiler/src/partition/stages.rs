@@ -5,7 +5,7 @@ use hotfuse_ir::problem::Problem;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Limits, parts};
+use super::{Limits, totals};
 
 /// The nodes that a stage takes before it is cut. It also bounds how deep the indexer recurses.
 const MAX_NODES: u32 = 192;
@@ -34,8 +34,8 @@ pub(super) struct Stages {
     pub shared: Vec<bool>,
     /// For each node, whether it reduces over taps, which one lane walks.
     pub window: Vec<bool>,
-    /// For each node, the number of its [`parts`] if it has any.
-    pub parts: Vec<Option<u64>>,
+    /// For each node, the number of its stretches if it is one of the [`totals`] that stand alone.
+    pub stretches: Vec<Option<u64>>,
 }
 
 /// What it takes to compute a node from inputs and reductions, with nothing shared.
@@ -77,10 +77,10 @@ pub(super) fn choose(problem: &Problem, limits: &Limits) -> Stages {
     let mut is_output = vec![false; graph.ids().len()];
     let outputs = || problem.outputs.iter().map(|output| output.node).filter(|&node| !graph[node].is_empty());
     outputs().for_each(|node| is_output[node.index()] = true);
-    let parts = parts::choose(graph, &is_output, limits);
-    let (trees, window) = survey(graph, &is_output, &parts);
+    let stretches = totals::choose(graph, &is_output, limits);
+    let (trees, window) = survey(graph, &is_output, &stretches);
 
-    let mut stages = Stages { roots: Vec::new(), shared: vec![false; is_output.len()], window, parts };
+    let mut stages = Stages { roots: Vec::new(), shared: vec![false; is_output.len()], window, stretches };
     let mut spent: Vec<Spent> = Vec::new();
     let mut paths = FxHashMap::default();
     let mut all_uses: Vec<SmallVec<[Use; 1]>> = vec![SmallVec::new(); is_output.len()];
@@ -149,7 +149,7 @@ fn is_reduction(node: &Node, window: bool) -> bool {
 }
 
 /// Each node's tree, and whether the node is a window.
-fn survey(graph: &Graph, is_output: &[bool], parts: &[Option<u64>]) -> (Vec<Tree>, Vec<bool>) {
+fn survey(graph: &Graph, is_output: &[bool], stretches: &[Option<u64>]) -> (Vec<Tree>, Vec<bool>) {
     let (mut trees, mut windows) = (Vec::<Tree>::new(), Vec::new());
     for id in graph.ids() {
         let node = &graph[id];
@@ -161,7 +161,7 @@ fn survey(graph: &Graph, is_output: &[bool], parts: &[Option<u64>]) -> (Vec<Tree
             tree.nodes = tree.nodes.saturating_add(if read { 1 } else { inner.nodes });
             tree.cost = tree.cost.saturating_add(if read { 0 } else { inner.cost });
             tree.after_reduction |=
-                reduction && parts[operand.index()].is_none() || inner.after_reduction && !read;
+                reduction && stretches[operand.index()].is_none() || inner.after_reduction && !read;
             (tree.taps, tree.lane_taps) = (tree.taps | inner.taps, tree.lane_taps.max(inner.lane_taps));
         }
         let window = match &node.op {
