@@ -58,7 +58,7 @@ impl States {
         let stride = free.volume(&kernel.axes);
         let buffer = |dtype| {
             let (slot, span) = (Slot::Scratch(*scratch), 0..(count * stride) as i64);
-            let buffer = Buffer { slot, dtype, span, misalignment: 0, written: false };
+            let buffer = Buffer { slot, dtype, span, growth: 0, misalignment: 0, written: false };
             *scratch += (count * stride * dtype.bytes()).next_multiple_of(SCRATCH_ALIGNMENT);
             buffer
         };

@@ -76,7 +76,7 @@ impl<'a> Indexer<'a> {
         let value = match &node.op {
             Op::Input(_) => return self.load(id, coords),
             Op::Param(number) => Value::Param(*number),
-            Op::Size(count) => Value::Size(count.value),
+            Op::Size(count) => Value::Size(*count),
             Op::Const(value) => Value::Const(*value),
             Op::Iota => Value::Index(coords[0].clone()),
             Op::Apply(op) => {

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::group::Group;
 use super::indexer::Indexer;
+use super::outer::{self, Pinned};
 use super::stages::Stages;
 
 pub(super) struct Memory<'a> {
@@ -101,8 +102,9 @@ impl<'a> Memory<'a> {
     }
 
     /// The kernel of the group that runs in this turn.
-    pub fn kernel(&self, group: &Group, turn: usize) -> Kernel {
+    pub fn kernel(&self, group: &Group, turn: usize) -> Result<Kernel, Pinned> {
         let graph = &self.problem.graph;
+        let outer_axis = outer::axis_of(graph, self.stages, group)?;
         let places = |node: NodeId| self.places.get(&node).into_iter().flatten();
         let mut locate = |kernel: &mut Kernel, node: NodeId, _: &[Index]| {
             let (slot, layout) = match graph[node].op {
@@ -131,11 +133,16 @@ impl<'a> Memory<'a> {
                 kernel.stores.push(Store { buffer, at: Index::dot(&member.coords, &strides), value });
             }
         }
-        let mut kernel =
-            Kernel { row: group.row, free_scratch: self.free_scratch[turn], ..indexer.builder.kernel };
+        let mut kernel = Kernel {
+            row: group.row,
+            free_scratch: self.free_scratch[turn],
+            outer: graph.outer,
+            outer_axis,
+            ..indexer.builder.kernel
+        };
         kernel.nodes.sort_unstable();
         kernel.nodes.dedup();
-        kernel
+        Ok(kernel)
     }
 
     /// The kernels that move delayed outputs to where they belong.
@@ -153,7 +160,13 @@ impl<'a> Memory<'a> {
             };
             let free_scratch = self.free_scratch.last().copied().unwrap_or(0);
             let extents = axes.iter().map(|&axis| node.shape[axis]).collect();
-            let mut builder = Builder::new(Kernel { axes: extents, free_scratch, ..Kernel::default() });
+            let mut builder = Builder::new(Kernel {
+                axes: extents,
+                free_scratch,
+                outer: self.problem.graph.outer,
+                outer_axis: axes.iter().position(|&axis| node.outer_axis == Some(axis)),
+                ..Kernel::default()
+            });
             let (slot, layout) = &self.places[&output.node][0];
             let from = self.buffer(&mut builder.kernel, output.node, *slot, layout);
             let to = self.buffer(&mut builder.kernel, output.node, Slot::Output(number), &output.layout);
@@ -173,6 +186,7 @@ impl<'a> Memory<'a> {
                 slot,
                 dtype: node.dtype,
                 span: layout.span(&node.shape),
+                growth: outer::growth(&self.problem.graph, node, slot, layout),
                 misalignment,
                 written: false,
             });

@@ -3,7 +3,8 @@
 //! `stages` picks the nodes that are worth computing once: outputs, reductions, and whatever a budget
 //! forces. All else is recomputed where it is used. `fusion` then merges stages into `group`s, greedily
 //! by the bytes that this saves, `memory` places what passes between groups, and `indexer` turns each
-//! group into a kernel. The few `totals` that stand alone are then split by `decompose`.
+//! group into a kernel. The few `totals` that stand alone are then split by `decompose`, and `outer`
+//! establishes which outer sizes the kernels serve.
 
 pub(crate) mod decompose;
 mod fusion;
@@ -11,6 +12,7 @@ mod group;
 mod indexer;
 mod matching;
 mod memory;
+mod outer;
 mod stages;
 mod totals;
 
@@ -21,6 +23,7 @@ use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::problem::Problem;
 
 use crate::canonical::canonicalize;
+use outer::Pinned;
 
 /// The kernels that compute a problem.
 #[derive(Clone, Debug)]
@@ -96,18 +99,26 @@ pub struct Limits {
 
 /// Splits a problem into kernels.
 pub fn partition(problem: &Problem, limits: &Limits) -> Partition {
+    let mut outer = problem.graph.outer;
+    outer.pin();
+    split(&problem.resized(outer), limits).unwrap_or_else(|Pinned| unreachable!("nothing varies"))
+}
+
+fn split(problem: &Problem, limits: &Limits) -> Result<Partition, Pinned> {
     let stages = stages::choose(problem, limits);
     let fused = fusion::fuse(problem, &stages, limits);
     let memory = memory::Memory::assign(problem, &stages, &fused.groups);
     let groups = fused.groups.iter().enumerate();
-    let kernels =
-        groups.map(|(turn, it)| (memory.kernel(it, turn), stages.stretches[it.members[0].node.index()]));
-    let mut kernels: Vec<_> = decompose::into_stretches(kernels).map(canonicalize).collect();
+    let kernels: Vec<_> = groups.map(|(turn, group)| memory.kernel(group, turn)).collect::<Result<_, _>>()?;
+    let stretches = fused.groups.iter().map(|group| stages.stretches[group.members[0].node.index()]);
+    let mut kernels: Vec<_> =
+        decompose::into_stretches(kernels.into_iter().zip(stretches)).map(canonicalize).collect();
     let reason = |node| fused.refusals.get(&node).copied().unwrap_or(CutReason::Order);
     let mut cuts: Vec<_> = memory.passed.iter().map(|&node| Cut { node, reason: reason(node) }).collect();
     for (node, copy) in memory.final_copies() {
         cuts.push(Cut { node, reason: CutReason::Overlap });
         kernels.push(canonicalize(copy));
     }
-    Partition { kernels, cuts }
+    kernels.iter().try_for_each(outer::check)?;
+    Ok(Partition { kernels, cuts })
 }

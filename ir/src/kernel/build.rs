@@ -89,7 +89,7 @@ impl Builder {
     /// whatever the value is, even where a mask has left it unspecified.
     pub fn position(&mut self, value: ValueId, extent: u64) -> Index {
         let first = self.constant(Scalar::int(DType::I64, 0));
-        let last = self.add(Value::Size(extent - 1), DType::I64);
+        let last = self.add(Value::Size((extent - 1).into()), DType::I64);
         let value = self.apply(ScalarOp::Max, &[value, first]);
         let value = self.apply(ScalarOp::Min, &[value, last]);
         let along =

@@ -13,7 +13,7 @@ use crate::graph::NodeId;
 use crate::index::{Datum, Index, Mask, Var};
 use crate::launch::Slot;
 use crate::reduction::{Components, Monoid, Precision};
-use crate::size::{Outer, Size};
+use crate::size::{Formula, Outer, Size};
 use crate::{DType, Scalar, ScalarOp};
 pub use axes::AxisSet;
 pub use build::Builder;
@@ -79,7 +79,7 @@ pub enum Value {
     /// The call's run-time scalar of this number.
     Param(usize),
     /// A count that is passed at launch.
-    Size(u64),
+    Size(Size),
     /// An index as a number.
     Index(Index),
     /// Whether a mask holds.
@@ -155,6 +155,8 @@ pub struct Buffer {
     pub dtype: DType,
     /// The positions that may be touched.
     pub span: Range<i64>,
+    /// How far their end moves with each step of the outer size.
+    pub growth: i64,
     /// How many elements position 0 lies past an aligned address.
     pub misalignment: i64,
     /// Whether the kernel stores to it.
@@ -276,6 +278,12 @@ impl Kernel {
             value: axes.volume(&self.axes),
             varies: self.outer_axis.is_some_and(|axis| axes.contains(axis)),
         }
+    }
+
+    /// The end of a buffer's span.
+    pub fn end_of(&self, buffer: &Buffer) -> Formula {
+        let part = buffer.growth * self.outer.value() as i64;
+        self.outer.formula(Size { value: part as u64, varies: part > 0 }) + (buffer.span.end - part)
     }
 
     /// The axes that are not taps.
