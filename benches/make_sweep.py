@@ -110,8 +110,29 @@ def layouts() -> Iterator[str]:
     yield case("misaligned_avg_pool", "y = avg_pool2d(x, 2)", {"x": "f32[32,64,112,112]:misaligned"})
 
 
+def lookups() -> Iterator[str]:
+    # Indices come from the low digits of random floats, since random integers are below 10.
+    lookup = "embedding(cast(t * t * 1e7, i64) % e.shape[0], e)"
+    for width, dtype in ((33, "f32"), (1024, "bf16")):
+        count = batch(dtype, 2 * width)
+        inputs = {"t": tensor("f32", count), "e": tensor(dtype, 4 * count, width)}
+        moved = count * (4 + 2 * width * SIZES[dtype])
+        yield case(f"embedding_{width}_{dtype}", f"y = {lookup}", inputs, f"bytes = {moved}\n")
+    inputs = {
+        "t": "f32[40,1024]",
+        "e": "f16[200000,768]",
+        "p": "f16[1024,768]",
+        "w": "f16[768]",
+        "b": "f16[768]",
+    }
+    moved = 40 * 1024 * 4 + (2 * 40 * 1024 + 1024 + 2) * 768 * 2
+    yield case(
+        "embedding_layer_norm", f"y = layer_norm({lookup} + p, [768], w, b)", inputs, f"bytes = {moved}\n"
+    )
+
+
 if __name__ == "__main__":
     print(
         "# Written by `python benches/make_sweep.py > benches/sweep.toml`. Each case moves 100 MB or more.\n"
     )
-    print("\n".join([*widths(), *pools(), *layouts()]), end="")
+    print("\n".join([*widths(), *pools(), *layouts(), *lookups()]), end="")

@@ -98,6 +98,7 @@ VOCABULARY: dict[str, Any] = {
     "batch_norm": batch_norm,
     "cast": lambda x, dtype: x.astype(dtype),
     "cat": lambda tensors, dim=0: jnp.concatenate(tensors, dim),
+    "embedding": lambda indices, weight: weight[indices],
     "gelu": lambda x, approximate="none": jax.nn.gelu(x, approximate == "tanh"),
     "group_norm": group_norm,
     "hardshrink": lambda x, lambd=0.5: jnp.where(jnp.abs(x) <= lambd, 0, x),

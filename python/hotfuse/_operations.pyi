@@ -41,6 +41,7 @@ __all__ = [
     "detach",
     "div",
     "elu",
+    "embedding",
     "eq",
     "erf",
     "exp",
@@ -500,6 +501,9 @@ def ones_like(input: Any, *, dtype: Any = None) -> Expr:
 
 def full_like(input: Any, fill_value: Any, *, dtype: Any = None) -> Expr:
     """One value in the shape of `input`, and by default its dtype."""
+
+def embedding(input: Any, weight: Any, padding_idx: Any = None, max_norm: Any = None, norm_type: Any = 2.0, scale_grad_by_freq: Any = False, sparse: Any = False) -> Expr:
+    """The row of the matrix `weight` that each index names. There is no gradient by `weight` yet, so the options, which shape only that, change nothing."""
 
 def reshape(input: Any, shape: Any) -> Expr:
     """The same elements in row-major order, with another shape. One extent may be -1."""

@@ -62,6 +62,13 @@ def test_a_class_out_of_range_raises_and_the_next_call_works(way, loss):
 
 
 @WAYS
+def test_an_index_that_names_no_row_raises(way):
+    ours = way(lambda tokens, weight: F.embedding(tokens, weight) * 2)
+    with pytest.raises(hf.Error, match="index -1 is out of range for 4 rows"):
+        ours(torch.tensor([0, -1]), torch.randn(4, 3))
+
+
+@WAYS
 @pytest.mark.parametrize(
     "divide",
     [torch.floor_divide, torch.remainder, torch.fmod, lambda a, b: a.div(b, rounding_mode="trunc")],

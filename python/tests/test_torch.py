@@ -136,3 +136,34 @@ def test_a_fused_function_works_inside_a_compiled_one():
     f, (x,) = hf.fuse(lambda x: x * x), leaves("cpu", (4,))
     torch.compile(lambda x: f(x + 1).sum(), backend="hotfuse")(x).backward()
     assert_close(x.grad, 2 * (x + 1))
+
+
+def embedded(tokens, table, positions, weight):
+    """The table is used three times: as it is, through an operation, and as an output layer ties it."""
+    x = F.embedding(tokens, table, padding_idx=1) + torch.embedding(table.sin(), tokens.flip(0), -1, True)
+    x = x + F.embedding(torch.arange(tokens.shape[1], device=tokens.device), positions)
+    return F.layer_norm(x, x.shape[-1:], weight) * table[0]
+
+
+@pytest.mark.parametrize("way", ["fuse", "compile"])
+def test_embeddings_are_fused_and_pytorch_scatters_their_gradients(way, device, reports):
+    ours = hf.fuse(embedded) if way == "fuse" else torch.compile(embedded, backend="hotfuse", fullgraph=True)
+    for _ in range(2):
+        tokens, inputs = torch.randint(6, (3, 5), device=device), leaves(device, (6, 8), (7, 8), (8,))
+        results = [function(tokens, *inputs) for function in (ours, embedded)]
+        seed = torch.randn_like(results[0])
+        assert_close(*results)
+        assert_close(*[torch.autograd.grad(y, inputs, seed) for y in results])
+    assert not reports.left_needlessly(), reports.lines
+
+
+def test_what_an_embedding_lacks_is_refused(device):
+    tokens, (table,) = torch.tensor([0, 2], device=device), leaves(device, (3, 4))
+    with pytest.raises(hf.Error, match="`embedding_renorm_` is not supported"):
+        hf.fuse(lambda t, w: F.embedding(t, w, max_norm=1.0))(tokens, table)
+    with pytest.raises(hf.Error, match="`create_graph` is not supported"):
+        y = hf.fuse(lambda t, w: F.embedding(t, w).sin().sum())(tokens, table)
+        torch.autograd.grad(y, table, create_graph=True)
+    for lookup in [hf.embedding, lambda t, w: F.embedding(t, w, sparse=True)]:
+        with pytest.raises(hf.Error, match="is not supported"):
+            hf.fuse(lookup)(tokens, table).sum().backward()

@@ -89,6 +89,7 @@ fn refuse(name: &str, value: &Value) -> Result<()> {
         ("out" | "inplace", _) => {
             bail!(Unsupported, "`{name}` is refused: the caller chooses where outputs go")
         }
+        ("max_norm", _) => bail!(Unsupported, "`{name}` is refused: it would change `weight` in place"),
         _ => bail!(Unsupported, "`{name}` is refused: use `reduction`"),
     }
 }

@@ -45,7 +45,7 @@ const ABSENT: &[(&str, &str)] = &[
     (
         "gathers and scatters are not here yet",
         "gather scatter scatter_add scatter_reduce index_select index_add index_put take take_along_dim \
-         embedding masked_select nonzero",
+         embedding_bag masked_select nonzero",
     ),
     (
         "random numbers are not here yet; pass them in as an input",

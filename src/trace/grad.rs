@@ -31,7 +31,7 @@ pub(crate) fn gradients(seeded: &[(Var, Var)], sources: &[Var]) -> Result<Vec<Va
         if pieces.keep(var, sums[&var]) {
             continue;
         }
-        for (input, part) in inputs.into_iter().zip(rule(sums[&var])) {
+        for (input, part) in inputs.into_iter().zip(rule(sums[&var])?) {
             if on_path.contains(&input) {
                 let part = part.sum_to(&input.shape()).cast(input.dtype());
                 if tape::with(|tape| tape.step(input).origin != tape.step(var).origin) {

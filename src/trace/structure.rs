@@ -115,10 +115,14 @@ impl Var {
     /// From each line along `axis`, the element that an i64 names, or 0 if there is none. `positions` has
     /// extent 1 there, and along the other axes both are broadcast.
     pub fn gather(self, axis: usize, positions: Var) -> Self {
+        self.nearest(axis, positions).when(positions.is_below(self.shape()[axis]), 0)
+    }
+
+    /// The same, but a position outside the line takes the nearer end, with no gradient.
+    pub fn nearest(self, axis: usize, positions: Var) -> Self {
         let (extent, at) = (self.shape()[axis], positions.node());
         let rule = move |_, g: Var| [g.when(positions.one_hot(axis, extent), 0)];
         Self::record(&[self], |graph, x| graph.gather(x[0], axis, at), rule)
-            .when(positions.is_below(extent), 0)
     }
 
     /// Whether this i64 is a position on an axis of that extent.

@@ -30,7 +30,7 @@ pub(crate) struct Var(u32);
 pub(super) type Vars = SmallVec<[Var; 3]>;
 
 /// Maps the gradient of a step's result to that of each input.
-pub(super) type Rule = Rc<dyn Fn(Var) -> Vars>;
+pub(super) type Rule = Rc<dyn Fn(Var) -> Result<Vars>>;
 
 pub(super) struct Step {
     node: NodeId,
@@ -217,7 +217,7 @@ impl Var {
                 return tape.push(node, &[], None);
             }
             let result = Var(tape.steps.len() as u32);
-            tape.push(node, inputs, Some(Rc::new(move |g| rule(result, g).into_iter().collect())))
+            tape.push(node, inputs, Some(Rc::new(move |g| Ok(rule(result, g).into_iter().collect()))))
         })
     }
 
@@ -238,6 +238,16 @@ impl Var {
     ) -> Self {
         let node = self.node();
         Self::record(&inputs, |_, _| node, move |_, g| rule(g))
+    }
+
+    /// The same value, whose gradient by `input` is an error with this message.
+    pub fn refusing_gradient(self, input: Var, message: &'static str) -> Self {
+        if !self.dtype().is_float() {
+            return self;
+        }
+        with(|tape| {
+            tape.push(tape.node(self), &[input], Some(Rc::new(move |_| bail!(Unsupported, "{message}"))))
+        })
     }
 
     /// The same value, with no gradient.

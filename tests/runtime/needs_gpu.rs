@@ -297,6 +297,8 @@ fn small_schedules() {
         ("dx, da = grad(prelu(x, a), [x, a], g)", &[&[4, 6, 20, 21], &[6], &[4, 6, 20, 21]]),
         ("dx, dw = grad(layer_norm(x, [264], w), [x, w], g)", &[&[150, 264], &[264], &[150, 264]]),
         ("y = nll_loss(x, argmax(x, 1), w, reduction='none')", &[&[301, 21], &[21]]),
+        ("y = embedding(argmax(x, 1), w)", &[&[301, 21], &[21, 33]]),
+        ("y = layer_norm(embedding(argmax(x, 1), w) + p, [264])", &[&[150, 21], &[21, 264], &[150, 264]]),
         ("y = max_pool2d(x, 3, stride=2, padding=1)", &[&[2, 3, 23, 28]]),
         ("dx = grad(avg_pool2d(x, 3, stride=2, padding=1), [x], g)", &[&[2, 3, 24, 28], &[2, 3, 12, 14]]),
     ];

@@ -40,6 +40,7 @@ const CALLS: &[(&str, &str, &str)] = &[
     ("nll_loss cross_entropy", "target=reshape(arange(8) % 3, [2, 4])", "$"),
     ("cross_entropy", "label_smoothing=0.25", "$"),
     ("avg_pool3d max_pool3d adaptive_avg_pool3d", "input=x[None]", "$"),
+    ("embedding", "input=arange(2); weight=x[0]", "$"),
     ("arange", "start=0; end=3", "$"),
     ("reshape", "shape=[-1]", "$"),
     ("permute", "dims=[2, 0, 1]", "$"),
@@ -58,9 +59,9 @@ const FLAT: &str = "sign floor ceil round trunc floor_divide eq ne lt le gt ge l
     isnan isinf isfinite argmax argmin any all zeros_like ones_like full_like.input hardshrink.lambd \
     threshold.threshold softplus.threshold batch_norm.momentum grad.outputs grad.sources";
 
-/// Those that look at a tensor, and then refuse floats.
+/// Those that look at a tensor, and then refuse floats or a gradient.
 const REFUSING: &str = "bitwise_and bitwise_or bitwise_xor bitwise_not where.condition masked_fill.mask nll_loss.target arange.start \
-    arange.end arange.step split.split_size_or_sections";
+    arange.end arange.step split.split_size_or_sections embedding";
 
 /// How the tensor `t` is passed, and its shape.
 const OFFERS: [(&str, &[usize]); 6] = [

@@ -143,6 +143,26 @@ fn a_loss_takes_only_its_class_from_a_row_and_from_the_weights(device: &Device) 
     }
 }
 
+fn an_index_that_names_no_row_is_an_error_and_spoils_only_its_own(device: &Device) {
+    let device = &private(device);
+    // The last three would be far outside any buffer, and the very last is 1 in its low 32 bits.
+    for bad in [-1.0, 3.0, 4e18, -4e18, 4_294_967_297.0] {
+        for (dtype, width, missing) in [(F32, 1, NAN), (BF16, 40, NAN), (F64, 33, NAN), (I8, 64, 0.0)] {
+            let table = Host::from_floats(dtype, &[3, width], (0..3 * width).map(|i| (i / width + 5) as f64));
+            let indices = vector(I64, &[2.0, bad, 0.0].repeat(11));
+            let (results, fault) = outcome(device, "y = embedding(t, w)", &[&indices, &table]);
+            assert_eq!(fault, Some(format!("embedding: index {bad} is out of range for 3 rows")));
+            assert_repeats(&results[0], &[7.0, missing, 5.0].map(|value| vec![value; width]).concat());
+        }
+    }
+    // A table of one row, or of one value, needs no index to be read.
+    for table in ["w[:1]", "ones_like(w)"] {
+        let (program, inputs) =
+            (format!("y = embedding(t, {table})"), [&vector(I32, &[0.0, 3.0]), &filled(F32, &[3, 2], 1.0)]);
+        assert!(outcome(device, &program, &inputs).1.is_some(), "{program}");
+    }
+}
+
 fn integer_division_by_zero_gives_zero_and_is_an_error_on_the_host(device: &Device) {
     let program =
         "q = a // b; t = div(a, b, rounding_mode='trunc'); r = a % b; f = fmod(a, b); z = a // 0 + a % 0";
@@ -287,6 +307,7 @@ on_each_device!(
     only_the_ignored_class_may_be_out_of_range,
     a_class_out_of_range_spoils_only_its_row,
     a_loss_takes_only_its_class_from_a_row_and_from_the_weights,
+    an_index_that_names_no_row_is_an_error_and_spoils_only_its_own,
     integer_division_by_zero_gives_zero_and_is_an_error_on_the_host,
     each_division_names_itself_wherever_the_zero_lies,
     a_number_that_divides_is_zero_in_the_tensors_dtype,

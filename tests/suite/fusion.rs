@@ -1,6 +1,6 @@
 //! What fuses into one kernel, as `explain` tells it for the CPU and for a GPU that need not be there.
 
-use hotfuse::{DynFunction, Explanation, Spec, Target};
+use hotfuse::{DynFunction, Explanation, Spec, Stage, Target};
 
 fn targets() -> Vec<(&'static str, Target)> {
     vec![
@@ -143,6 +143,30 @@ fn a_loss_on_log_probabilities_reads_one_of_each_row() {
         let (explanation, _) = explain(&target, "y = nll_loss(x * 2, t, w)", inputs);
         let read: u64 = explanation.launches().iter().map(|launch| launch.bytes_read()).sum();
         assert!(read <= 4096 * 16, "{name}: {explanation}");
+    }
+}
+
+#[test]
+fn an_embedding_is_one_kernel_with_its_neighbours_and_reads_its_rows_in_vectors() {
+    let inputs = "t=i64[8,512] e=bf16[50000,768] p=bf16[512,768] w=bf16[768]";
+    let programs = [
+        "y = embedding(t, e)",
+        "y = layer_norm(embedding(t, e) + p, [768], w, w)",
+        "y = rms_norm(embedding(t % 50000, e * 2) + embedding(arange(512), p), [768], w)",
+    ];
+    for (name, target) in targets() {
+        for program in programs {
+            let (explanation, _) = explain(&target, program, inputs);
+            let [launch] = explanation.launches() else { panic!("{name}: {explanation}") };
+            assert!(launch.bytes_read() <= 10 * 512 * 768 * 2, "{name}: {explanation}");
+            // A GPU moves 16 bytes, and a CPU's vectors are read whole, with a stride between their lanes.
+            let loops = explanation.listing(Stage::Loops);
+            let loads: Vec<_> =
+                loops.lines().filter(|line| line.contains("bf16") && line.contains("load")).collect();
+            let wide = if name == "cpu" { "+ lane *" } else { " x 8" };
+            assert!(!loads.is_empty() && loads.iter().all(|load| load.contains(wide)), "{name}: {loops}");
+            assert!(!loops.contains("gather"), "{name}: {loops}");
+        }
     }
 }
 

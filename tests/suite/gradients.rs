@@ -43,6 +43,7 @@ const EXPRESSIONS: &[&str] = &[
     "nll_loss(x, reshape(arange(8) % 3, [2, 4]), c, ignore_index=1)",
     "cross_entropy(x, reshape(arange(8) % 3, [2, 4]), c, ignore_index=1, label_smoothing=0.25)",
     "cross_entropy(x, z, reduction='none')",
+    "x * embedding(arange(3) * 2 % 3, reshape(arange(12, dtype=f64), [3, 4]))",
     "avg_pool1d(x, 3, 2, 1, True, False) + adaptive_avg_pool1d(z, 3)",
     "avg_pool2d(x, 2, 1, 1)[:, :2, :3] + adaptive_avg_pool2d(z, [2, 3])",
     "avg_pool3d(x[None], 2, ceil_mode=True) + adaptive_avg_pool3d(z[None], [1, 2, 2])",

@@ -25,6 +25,7 @@ from .._tracing.scalars import Numbers
 from .._tracing.trace import Runner
 from .._tracing.tracer import complete_guard
 from .contexts import Context, restored
+from .detours import Detour, WithDetours
 from .host import in_memory
 from .tensor import Traced
 
@@ -187,6 +188,7 @@ class _Tracked(Runner):
         graph, reads, host = self._graph, Reads(), self.program.host
         recorder = TorchRecorder(host, reads, graph.device)
         recorder.recording, recorder.numbers = graph.recording, graph.numbers
+        recorder.detours = detours = list[Detour]()
         if graph.contexts:
             reads.parameter("out", objects)
         versions = [buffer.version for buffer in graph.buffers]
@@ -209,14 +211,21 @@ class _Tracked(Runner):
             more = sorted(recorder.inputs, key=lambda each: each.slot is None)
             outputs = [gradient for gradient in gradients if gradient is not None]
             refs = [*self._refs, *refs, *(each.ref for each in more)]
-            body = graph.recording.body(refs, list(map(recorder.read, outputs)))
-        program = Program(host, self.program.functions, body, [None] * len(outputs))
-        run = Runner(program)
+            results = list(map(recorder.read, outputs))
+
+        def between(starts: Sequence[Ref], ends: Sequence[Ref]) -> Program:
+            return Program(
+                host, self.program.functions, graph.recording.body(starts, ends), [None] * len(ends)
+            )
+
+        run = WithDetours(between, refs, detours, results) if detours else Runner(between(refs, results))
         if any(map(_is_tracked, outputs)):
+            if detours:
+                raise Error("`create_graph` is not supported for the gradient of a fused embedding's weight")
             sources = [*self._sources, *([seed] * seed.requires_grad for seed in seeds)]
             sources += [_sources(recorder, each) for each in more]
             run = _Tracked(
-                program, [], graph, refs, sources, [y if y.requires_grad else None for y in outputs]
+                run.program, [], graph, refs, sources, [y if y.requires_grad else None for y in outputs]
             )
 
         complete_guard(reads, recorder, [f"args[{position}]" for position in range(len(inputs))])

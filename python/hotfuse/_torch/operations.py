@@ -20,6 +20,7 @@ from .._native import Error
 from .._tracing.memory import Place
 from . import eager
 from .aten import REWRITES, VIEWERS, without_update
+from .detours import Detour
 from .eager import Like
 from .lowerings import LOWERINGS, NEED_STRIDES, without_placement
 from .tensor import Traced, likes_of
@@ -87,6 +88,8 @@ class Operations(TorchDispatchMode):
             return self._views(operation, args, kwargs)
         if operation in LOWERINGS and not operation._schema.is_mutable:
             return self._lowered(operation, operation, args, kwargs)
+        if operation is aten.embedding_dense_backward.default and self._recorder.detours is not None:
+            return self._scattered(operation, args, self._recorder.detours)
         plain = without_update(operation)
         if plain in VIEWERS:
             place = self._views(plain, args, kwargs)._place
@@ -102,6 +105,14 @@ class Operations(TorchDispatchMode):
             if rewrite or torch._C._dispatch_has_kernel_for_dispatch_key(operation.name(), _COMPOSITE):
                 return rewrite(*args, **kwargs) if rewrite else operation._op_dk(_COMPOSITE, *args, **kwargs)
         _refuse(operation, args)
+
+    def _scattered(self, operation: Any, args: Sequence[Any], detours: list[Detour]) -> Traced:
+        """The gradient of an embedding's weight, which PyTorch is to compute from what comes before it."""
+        recorder, (seed, _, rows, *_) = self._recorder, args
+        like = Like(seed.dtype, (rows, seed.shape[-1]), (seed.shape[-1], 1), seed.device)
+        result = recorder.recording.input((own_dtype(like.dtype).name, like.shape, like.strides))
+        detours.append(Detour(operation, replace(args, Traced, recorder.read), result))
+        return recorder.tensor(result, like)
 
     def _views(self, operation: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         source, *rest = args

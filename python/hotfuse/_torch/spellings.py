@@ -62,6 +62,7 @@ def _table() -> dict[Any, tuple[Target, bool]]:
     for name in ["addcmul", "addcdiv", "clamp", "clamp_min", "clamp_max"]:
         enter(name, LOWERINGS[getattr(aten, name).default], [torch, *tensors])
     enter("clip", LOWERINGS[aten.clamp.default], [torch, *tensors])
+    enter("embedding", LOWERINGS[aten.embedding.default], [torch])
     enter("fill", _filled, [torch])
     return table
 
@@ -74,6 +75,8 @@ def target_of(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     is_tracked = torch.is_grad_enabled() and any(
         x.requires_grad for x in instances((args, kwargs), torch.Tensor)
     )
+    if target and is_tracked and function.__name__ == "embedding":
+        return None  # Ours has no gradient, so this needs PyTorch's node.
     if target and is_tracked and function.__name__.startswith(("clamp", "clip")) and not _clamps_as_we_do():
         return None
     return target if agrees or len(args) <= 2 else None

@@ -4,6 +4,7 @@ mod activation;
 mod arithmetic;
 mod division;
 mod logic;
+mod lookup;
 mod loss;
 mod normalisation;
 mod pool;
@@ -28,6 +29,7 @@ pub(super) static GROUPS: &[(&str, &[Operation])] = &[
     ("Losses", loss::OPERATIONS),
     ("Windows", pool::OPERATIONS),
     ("Masks and sources", source::OPERATIONS),
+    ("Lookups", lookup::OPERATIONS),
     ("Views", view::OPERATIONS),
     ("Casts and gradients", program::OPERATIONS),
 ];
@@ -50,6 +52,7 @@ pub mod options {
     pub use super::arithmetic::*;
     pub use super::division::*;
     pub use super::logic::*;
+    pub use super::lookup::*;
     pub use super::loss::*;
     pub use super::normalisation::*;
     pub use super::pool::*;

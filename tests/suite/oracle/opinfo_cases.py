@@ -42,7 +42,7 @@ def call_of(operation, sample):
     keywords = {key: value for key, value in sample.kwargs.items() if key not in ("device", "requires_grad")}
     # We refuse these on purpose.
     if keywords.get("inplace") or any(
-        keywords.get(key) is not None for key in ("out", "size_average", "reduce")
+        keywords.get(key) is not None for key in ("out", "size_average", "reduce", "max_norm")
     ):
         raise NotOurs
     # A start that is data makes it a gather.
@@ -51,11 +51,14 @@ def call_of(operation, sample):
     inputs = {}
     arguments = [spell(value, inputs) for value in (sample.input, *sample.args)]
     arguments += [f"{key}={spell(value, inputs)}" for key, value in keywords.items()]
-    if operation == "where":
+    # PyTorch's samples of an embedding have the weight first.
+    if operation in ("where", "embedding"):
         arguments[:2] = arguments[1::-1]
     # Running statistics and a loss's weights have no gradient in PyTorch.
     frozen = {"batch_norm": arguments[1:3], "nll_loss": list(inputs)[1:], "cross_entropy": list(inputs)[1:]}
     frozen["binary_cross_entropy_with_logits"] = list(inputs)[2:]
+    # An embedding's weight has none here.
+    frozen["embedding"] = list(inputs)
     return Call(operation, f"{operation}({', '.join(arguments)})", inputs, tuple(frozen.get(operation, ())))
 
 

@@ -315,6 +315,17 @@ def class_loss(d, name):
     return f"{name}({x}, {d.given(target)}, ignore_index={ignored}{d.options(**options)})"
 
 
+@generates("embedding")
+def embedding(d, name):
+    rows = d.choice([1, 2, 5, 33])
+    indices = torch.randint(rows, d.shape(0, 2)).to(
+        d.choice([torch.int64] * 5 + [torch.int32] * 4 + [torch.uint8])
+    )
+    given, weight = d.given(indices), d.tensor([rows, *d.shape(1, 1)][: 1 if d.chance(0.05) else 2])
+    d.frozen = (weight,)
+    return f"{name}({given}, {weight}{d.options(padding_idx=[0, -1, -rows, rows - 1, rows], sparse=FLAG)})"
+
+
 @generates(" ".join(f"{kind}_pool{n}d" for kind in ("avg", "max", "adaptive_avg") for n in (1, 2, 3)))
 def pool(d, name):
     dims = int(name[-2])

@@ -36,6 +36,8 @@ pub const VIEWS: &[(Kind, &str)] = &[
     (Kind::Exact, "stack([$x, $x * $y], $d)"),
     (Kind::Exact, "pad($x, [$k, $i], value=$i)"),
     (Kind::Exact, "pad($x, [$o, $o, $i, $s])"),
+    (Kind::Exact, "embedding(arange(3 * $k) * $s % $x.shape[0], detach(flatten($x, 1)))"),
+    (Kind::Kinked, "embedding(argmax($x, -1), detach(reshape($x, [$x.shape[-1], -1])[:, :2 * $k]))"),
     (Kind::Exact, "tril($x, $i)"),
     (Kind::Exact, "triu($x, $i)"),
     (Kind::Exact, "triu($n, $x.shape[-1]) + $x"),

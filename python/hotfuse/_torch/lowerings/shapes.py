@@ -1,4 +1,4 @@
-"""Views, copies, and tensors made from numbers."""
+"""Views, copies, lookups, and tensors made from numbers."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -121,3 +121,11 @@ def _as_strided_scatter(
     x: Expr, part: Expr, size: Any, stride: Any, storage_offset: int | None = None, *, strides: Any
 ) -> Any:
     return through(reread(size, stride, x.shape, strides), part)
+
+
+@lowers("embedding.default")
+def _embedding(
+    weight: Expr, indices: Expr, padding_idx: int = -1, scale_grad_by_freq: bool = False, sparse: bool = False
+) -> Expr:
+    # The options shape only the gradient, which stays with PyTorch.
+    return hf.embedding(indices, weight)
