@@ -1,8 +1,8 @@
 //! The passes from a graph to the programs that run it. They are pure: none touches a device, a file or a clock.
 //!
 //! [`plan`] runs them in order. [`partition`] fuses the graph into kernels, [`schedule`] maps each kernel on to the
-//! target, [`online_softmax`] saves a trip over a long row, and [`lower`] turns a kernel and its schedule
-//! into loops.
+//! target, [`online_softmax`] saves a trip over a long row, [`lower`] turns a kernel and its schedule into loops, and
+//! [`collectives`] builds their reductions across threads from shuffles and shared memory.
 //!
 //! This crate is internal to `hotfuse`. Its interface changes without notice.
 
@@ -11,6 +11,7 @@
 mod arithmetic;
 mod canonical;
 mod code;
+pub mod collectives;
 mod cost;
 pub mod lower;
 pub mod online_softmax;

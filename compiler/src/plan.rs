@@ -11,7 +11,7 @@ use hotfuse_ir::target::Target;
 
 use crate::lower::{Extents, lower};
 use crate::partition::{Cut, Partition, partition};
-use crate::{online_softmax, schedule};
+use crate::{collectives, online_softmax, schedule};
 
 /// A CPU's loads and ordinary stores take any address, but streaming stores fault unless they are aligned.
 /// Outputs that span fewer bytes than this get none, so that one plan serves them at any address.
@@ -82,6 +82,15 @@ pub fn fuse(problem: &Problem, target: &Target) -> Partition {
 /// The launches of a kernel, which rely on no more alignment than a run checks.
 pub fn launches(kernel: &Kernel, chosen: &Schedule, target: &Target, extents: Extents) -> Vec<Launch> {
     let _span = tracing::debug_span!("lower").entered();
+    let expand = |launch: Launch| Launch {
+        program: collectives::expand(launch.program, target.capabilities()),
+        ..launch
+    };
+    loops(kernel, chosen, target, extents).into_iter().map(expand).collect()
+}
+
+/// The same launches, before their collectives are expanded.
+pub fn loops(kernel: &Kernel, chosen: &Schedule, target: &Target, extents: Extents) -> Vec<Launch> {
     let may_stream = |slot: Slot| {
         let bytes = |buffer: &Buffer| buffer.span.end.abs_diff(buffer.span.start) * buffer.dtype.bytes();
         let mut own = kernel.buffers.iter().filter(|buffer| buffer.slot == slot);

@@ -23,8 +23,9 @@ impl Target {
     /// All that the lowering knows of the device.
     pub const fn capabilities(&self) -> Capabilities {
         match self {
-            Self::Gpu(_) => Capabilities {
+            Self::Gpu(gpu) => Capabilities {
                 lanes: Lanes::Threads,
+                shared_bytes: gpu.shared_bytes,
                 narrowest_index: DType::I32,
                 distribution: Distribution::Cyclic,
                 aligned_access_bytes: Some(Gpu::WIDEST_ACCESS),
@@ -39,6 +40,7 @@ impl Target {
             },
             Self::Cpu(cpu) => Capabilities {
                 lanes: Lanes::Vector(cpu.vector_bytes / 4),
+                shared_bytes: 0,
                 narrowest_index: DType::I64,
                 distribution: Distribution::Blocked,
                 aligned_access_bytes: None,
@@ -60,6 +62,8 @@ impl Target {
 pub struct Capabilities {
     /// What the lanes of a block are.
     pub lanes: Lanes,
+    /// The most shared memory of a block, in bytes.
+    pub shared_bytes: u32,
     /// The type of a program's indices, unless one of them needs an i64.
     pub narrowest_index: DType,
     /// How the steps of a dimension are dealt out to blocks.

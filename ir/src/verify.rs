@@ -1,7 +1,7 @@
 //! The rules of [`crate::loops`] that hold or fail without running anything.
 
 use crate::launch::Launch;
-use crate::loops::{Address, Inst, Program, Reg, Stmt, Type};
+use crate::loops::{Address, Exchange, Inst, Program, Reg, Scope, Space, Stmt, Type, WARP};
 use crate::target::Target;
 use crate::{DType, ScalarOp};
 
@@ -27,12 +27,17 @@ pub fn launch(launch: &Launch, target: &Target) -> Result<(), String> {
     let program = &launch.program;
     let fits = match target {
         Target::Gpu(gpu) => {
+            let resident = u64::from(gpu.multiprocessors * (gpu.resident_threads / program.lanes.max(1)));
             program.lanes <= 1024
+                && program.shared_bytes() <= gpu.shared_bytes
+                && (!program.is_cooperative() || program.cluster == 1 && launch.blocks <= resident)
                 && program.cluster <= gpu.max_cluster
                 && 8 * (program.buffers.len() + program.args.len()) <= 4096
                 && program.registers.iter().all(|register| !register.vector)
         }
-        Target::Cpu(_) => program.lanes.is_power_of_two() && program.cluster == 1,
+        Target::Cpu(_) => {
+            program.lanes.is_power_of_two() && program.cluster == 1 && program.shared.is_empty()
+        }
     };
     let sound = fits
         && program.lanes >= 1
@@ -75,7 +80,7 @@ impl Verifier<'_> {
 
     /// The type of what is moved, if the access is well formed.
     fn moved(&self, place: &Address, when: Option<Reg>) -> Option<Type> {
-        let dtype = self.program.buffers[place.buffer].dtype;
+        let dtype = self.program.dtype_at(place);
         let longest = match (self.gpu, place.stride) {
             (true, None) => 16 / dtype.bytes() as u32,
             (true, Some(_)) => 0,
@@ -85,6 +90,7 @@ impl Verifier<'_> {
         let sound = place.run.is_power_of_two()
             && place.run <= longest
             && place.stride.into_iter().chain([place.index]).all(|reg| self.is_index(reg))
+            && !matches!(place.space, Space::Remote(rank) if !self.is_index(rank) || self.program.cluster == 1)
             && when.is_none_or(|when| self.is(when, CONDITION));
         sound.then_some(Type { dtype, vector: place.stride.is_some() })
     }
@@ -120,12 +126,16 @@ impl Verifier<'_> {
             Stmt::Keep { array, index, value } => {
                 self.is_index(*index) && self.is(*value, program.arrays[*array].entry)
             }
-            Stmt::Prefetch(address) => self.is_index(address.index) && address.stride.is_none(),
+            Stmt::Prefetch(address) => {
+                self.is_index(address.index) && address.stride.is_none() && address.space == Space::Global
+            }
+            Stmt::Barrier(scope) => self.gpu && (*scope != Scope::Cluster || program.cluster > 1),
+            Stmt::Exchange(step) => program.cluster > 1 && self.exchange(step),
             Stmt::Store(store) => {
                 self.moved(&store.to, store.when)
                     .is_some_and(|ty| store.values.iter().all(|&value| self.is(value, ty)))
                     && store.values.len() == store.to.run as usize
-                    && program.buffers[store.to.buffer].written
+                    && (store.to.space != Space::Global || program.buffers[store.to.buffer].written)
                     && store.lanes.is_none_or(|lanes| self.is_index(lanes))
             }
             Stmt::For { counter, start, end, step, body } => {
@@ -167,6 +177,19 @@ impl Verifier<'_> {
         })
     }
 
+    fn exchange(&self, step: &Exchange) -> bool {
+        match step {
+            Exchange::Open | Exchange::AwaitOpen => true,
+            Exchange::Send { to, value, turn } => {
+                self.moved(to, None).is_some_and(|ty| self.is(*value, ty) && ty.dtype.bytes() >= 4)
+                    && matches!(to.space, Space::Remote(_))
+                    && to.run == 1
+                    && self.is_index(*turn)
+            }
+            Exchange::Receive { turn, .. } => self.is_index(*turn),
+        }
+    }
+
     fn instruction(&self, ty: Type, inst: &Inst) -> bool {
         let program = self.program;
         let scalar = Type { vector: false, ..ty };
@@ -198,6 +221,7 @@ impl Verifier<'_> {
             }
             Inst::Load(load) => {
                 self.moved(&load.from, load.when) == Some(ty)
+                    && (load.from.space == Space::Global || (load.when, load.clip) == (None, None))
                     && load.clip.iter().flatten().all(|&end| self.is_index(end))
             }
             Inst::Gather(gather) => {
@@ -209,6 +233,13 @@ impl Verifier<'_> {
             }
             Inst::Element(run, k) => *k < run_of(*run),
             Inst::Opaque(run) => self.gpu && run_of(*run) > 0,
+            Inst::Shuffle(value, bits) => {
+                self.gpu
+                    && self.is(*value, ty)
+                    && ty.dtype.bytes() >= 4
+                    && program.lanes.is_power_of_two()
+                    && *bits < program.lanes.min(WARP)
+            }
             Inst::Get(variable) => self.is_variable(*variable, ty),
             Inst::Kept(array, index) => self.is_index(*index) && program.arrays[*array].entry == ty,
         }

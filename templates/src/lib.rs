@@ -20,6 +20,8 @@ pub enum Template {
     Block,
     /// Distributed shared memory and the cluster's barrier.
     Cluster,
+    /// The barrier of a cooperative launch.
+    Grid,
     /// What a kernel needs to tell the host of a fault.
     Signal,
     /// Loads that may cross the end of a tensor.
@@ -40,10 +42,10 @@ pub enum Template {
 
 impl Template {
     /// Every file, in order.
-    pub const ALL: [Self; 15] = {
+    pub const ALL: [Self; 16] = {
         use Template::*;
         [
-            Base, Start, Memory, Convert, Math, Block, Cluster, Signal, Clip, Half, Integer, Saturate,
+            Base, Start, Memory, Convert, Math, Block, Cluster, Grid, Signal, Clip, Half, Integer, Saturate,
             Extremum, Divide, Fault,
         ]
     };
@@ -58,6 +60,7 @@ impl Template {
             Self::Math => include_str!("ptx/math.cuh"),
             Self::Block => include_str!("ptx/block.cuh"),
             Self::Cluster => include_str!("ptx/cluster.cuh"),
+            Self::Grid => include_str!("ptx/grid.cuh"),
             Self::Signal => include_str!("ptx/signal.cuh"),
             Self::Fault => include_str!("fault.cuh"),
             Self::Clip => include_str!("clip.cuh"),
@@ -84,6 +87,6 @@ impl Template {
     /// Whether the file is plain C++, which a host's compiler can build.
     pub const fn is_portable(self) -> bool {
         use Template::*;
-        !matches!(self, Start | Memory | Convert | Math | Block | Cluster | Signal)
+        !matches!(self, Start | Memory | Convert | Math | Block | Cluster | Grid | Signal)
     }
 }

@@ -40,6 +40,8 @@ fn each_stage_is_listed_for_a_plan_with_windows_loops_and_a_finisher() {
         ("graph", &["unfold(n0, ", "along 2 at o * 2 / 1 + t * 1 + -1 for t < 3"][..]),
         ("kernels", &["(taps)", "reduce add("]),
         ("schedules", &["grid"]),
+        ("decomposed", &["  scratch+0[", "= scratch+0["]),
+        ("collectives", &["= scratch+0", "\nfor r"]),
         ("loops", &["= scratch+0", "\nfor r", "var r", "= combine add("]),
     ];
     for (target, (stage, parts)) in TARGETS.into_iter().flat_map(|target| stages.map(|stage| (target, stage)))
@@ -48,7 +50,10 @@ fn each_stage_is_listed_for_a_plan_with_windows_loops_and_a_finisher() {
         assert!(parts.iter().all(|part| listing.contains(part)), "{parts:?} in {listing}");
     }
     let refusal = folder.hotfuse(&["explain", "y = 1", "--stage", "tiles"]).err;
-    assert!(refusal.contains("expected graph, kernels, schedules or loops"), "{refusal}");
+    assert!(
+        refusal.contains("expected graph, kernels, schedules, decomposed, loops or collectives"),
+        "{refusal}"
+    );
 }
 
 #[test]

@@ -309,6 +309,6 @@ impl Code {
             -4..=4 => Some(self.index_constant(stride)),
             _ => Some(self.extent(stride, Purpose::Scale, sum)),
         };
-        Address { buffer, index, offset, stride, run }
+        Address { offset, stride, run, ..Address::of(buffer, index) }
     }
 }

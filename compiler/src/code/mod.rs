@@ -2,6 +2,7 @@
 //! the way: a pure instruction is folded, shared with an equal one, and put in the outermost scope with its operands.
 
 mod indices;
+mod shared;
 
 use hotfuse_ir::launch::{Arg, Slot};
 use hotfuse_ir::loops::{Array, Buffer, Check, Inst, Program, Reg, Stmt, Type};
@@ -85,6 +86,20 @@ impl Code {
             lane: None,
             passed: FxHashMap::default(),
         }
+    }
+
+    /// Starts to write a finished program again, and returns its statements, for the caller to put back.
+    pub fn reopen(mut program: Program, target: Capabilities) -> (Self, Vec<Stmt>) {
+        let body = std::mem::take(&mut program.body);
+        let facts = vec![Facts { depth: 0, early: false, constant: None }; program.registers.len()];
+        // The statements are in their order already.
+        let target = Capabilities { hoists_loads: false, ..target };
+        (Self { program, facts, ..Self::new(target, target.narrowest_index, Extents::Inner) }, body)
+    }
+
+    /// Says that a register of the reopened program is in use here, so that nothing which needs it is hoisted.
+    pub fn pin(&mut self, reg: Reg) {
+        self.facts[reg.0 as usize].depth = self.depth();
     }
 
     pub fn finish(mut self, lanes: u32, cluster: u32) -> (Program, Vec<Slot>, Vec<Arg>) {
@@ -300,9 +315,13 @@ impl Code {
         self.innermost().flush();
     }
 
+    pub fn open_body(&mut self) {
+        self.scopes.push(Scope::default());
+    }
+
     /// Starts a loop's body, and returns its counter.
     pub fn open_loop(&mut self) -> Reg {
-        self.scopes.push(Scope::default());
+        self.open_body();
         self.register(Type { dtype: self.index, vector: false }, self.depth(), true)
     }
 

@@ -9,7 +9,7 @@ use hotfuse_ir::reduction::State;
 use hotfuse_ir::schedule::Keep;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::collective::{Job, merge_lanes};
+use super::collective::{Across, Job, merge_lanes};
 use super::rounds::{self, Round};
 use super::scoped::Scoped;
 use super::site::Site;
@@ -171,7 +171,7 @@ impl Accumulators {
             }
         }
         for (across, jobs) in jobs {
-            let results = if across == (0, 1) {
+            let results = if across == Across::ONE_LANE {
                 jobs.iter().map(|job| job.states[0].clone()).collect()
             } else {
                 merge_lanes(site.code, &jobs, across)

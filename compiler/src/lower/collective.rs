@@ -8,6 +8,21 @@ use hotfuse_ir::{Scalar, ScalarOp};
 use super::space::Position;
 use crate::code::Code;
 
+/// The lanes and blocks that hold the states of one result.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Across {
+    /// The bits in which their lanes' numbers differ.
+    pub lane_bits: u32,
+    /// The blocks of a cluster.
+    pub blocks: u32,
+    /// See [`Combine::agreeing`].
+    pub agreeing: u32,
+}
+
+impl Across {
+    pub const ONE_LANE: Self = Self { lane_bits: 0, blocks: 1, agreeing: 0 };
+}
+
 /// What a lane holds of one position of a reduction's result.
 pub(super) struct Job {
     pub id: ValueId,
@@ -19,7 +34,7 @@ pub(super) struct Job {
 }
 
 /// Merges each job's states over the lanes and blocks of `across`. All jobs share one exchange a round.
-pub(super) fn merge_lanes(code: &mut Code, jobs: &[Job], across: (u32, u32)) -> Vec<State> {
+pub(super) fn merge_lanes(code: &mut Code, jobs: &[Job], across: Across) -> Vec<State> {
     let terms = jobs.iter().map(|job| {
         let mut terms = job.combiner.first_round(code, &job.states);
         terms.drain(..job.count.iter().len());
@@ -35,10 +50,12 @@ pub(super) fn merge_lanes(code: &mut Code, jobs: &[Job], across: (u32, u32)) -> 
 }
 
 /// Reduces every term across lanes, in one statement.
-pub(super) fn all_reduce(code: &mut Code, terms: Vec<Terms>, (lane_bits, blocks): (u32, u32)) -> Vec<State> {
-    let mut combine = Combine { results: Vec::new(), values: Vec::new(), lane_bits, cluster: blocks > 1 };
+pub(super) fn all_reduce(code: &mut Code, terms: Vec<Terms>, across: Across) -> Vec<State> {
+    let Across { lane_bits, blocks, agreeing } = across;
+    let mut combine =
+        Combine { results: Vec::new(), values: Vec::new(), lane_bits, agreeing, cluster: blocks > 1 };
     let mut total = |(op, reg): (ScalarOp, Reg)| {
-        if (lane_bits, blocks) == (0, 1) {
+        if across == Across::ONE_LANE {
             return reg;
         }
         let dtype = code.type_of(reg).dtype;

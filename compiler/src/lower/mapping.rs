@@ -7,6 +7,7 @@ use hotfuse_ir::reduction::{Combiner, TwoPass};
 use hotfuse_ir::schedule::{Keep, Schedule};
 use hotfuse_ir::target::{Capabilities, Distribution};
 
+use super::collective::Across;
 use super::space::{Position, Space, positions};
 use crate::partition::decompose::Partial;
 
@@ -157,15 +158,16 @@ impl<'a> Mapping<'a> {
         self.space.loops_of(self.axes_of(id)).iter().filter(|&dim| dim > first).collect()
     }
 
-    /// The bits of a lane's number, and the blocks of a cluster, that a reduction is spread over.
-    pub fn across(&self, id: ValueId) -> (u32, u32) {
-        let dims = self.space.dims_of(self.reduction(id).over);
-        dims.iter().fold((0, 1), |(bits, cluster), dim| {
-            (bits | self.space.dims[dim].lane_bits, cluster * self.schedule.dims[dim].cluster)
+    /// The lanes and blocks that a reduction is spread over.
+    pub fn across(&self, id: ValueId) -> Across {
+        self.space.dims_of(self.reduction(id).over).iter().fold(Across::ONE_LANE, |across, dim| Across {
+            lane_bits: across.lane_bits | self.space.dims[dim].lane_bits,
+            blocks: across.blocks * self.schedule.dims[dim].cluster,
+            ..across
         })
     }
 
     pub fn crosses_lanes(&self, id: ValueId) -> bool {
-        self.across(id) != (0, 1)
+        self.across(id) != Across::ONE_LANE
     }
 }

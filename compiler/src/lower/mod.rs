@@ -44,7 +44,28 @@ use mapping::Part;
 
 /// The launches that run a kernel: its own, and a finishing one if a reduction is spread over the grid.
 pub fn lower(kernel: &Kernel, schedule: &Schedule, target: &Target, extents: Extents) -> Vec<Launch> {
-    let (capabilities, mut launches) = (target.capabilities(), Vec::new());
+    let alike = |a: &Part, b: &Part| {
+        a.schedule.lanes() == b.schedule.lanes() && a.schedule.cluster() == 1 && b.schedule.cluster() == 1
+    };
+    let rounds = rounds(kernel, schedule, target);
+    let launches = rounds.iter().flat_map(|(parts, scratch)| {
+        parts.chunk_by(alike).map(|parts| launch(parts, target.capabilities(), extents, *scratch))
+    });
+    launches.collect()
+}
+
+/// The kernels that those launches compute: the first stores partial states, and the others finish them.
+pub fn split(kernel: &Kernel, schedule: &Schedule, target: &Target) -> Vec<Kernel> {
+    rounds(kernel, schedule, target)
+        .into_iter()
+        .flat_map(|(parts, _)| parts)
+        .map(|part| part.kernel)
+        .collect()
+}
+
+/// The parts that can run side by side, round by round, each with the scratch memory that is needed so far.
+fn rounds(kernel: &Kernel, schedule: &Schedule, target: &Target) -> Vec<(Vec<Part>, u64)> {
+    let (capabilities, mut rounds) = (target.capabilities(), Vec::new());
     let mut round = vec![(kernel.clone(), schedule.clone())];
     let mut scratch = kernel.free_scratch;
     while !round.is_empty() {
@@ -56,18 +77,14 @@ pub fn lower(kernel: &Kernel, schedule: &Schedule, target: &Target, extents: Ext
             finishers.extend(more);
             Part { kernel, schedule, partials }
         };
-        let parts: Vec<Part> = round.into_iter().map(split).collect();
-        let alike = |a: &Part, b: &Part| {
-            a.schedule.lanes() == b.schedule.lanes() && a.schedule.cluster() == 1 && b.schedule.cluster() == 1
-        };
-        launches.extend(parts.chunk_by(alike).map(|parts| launch(parts, capabilities, extents, scratch)));
+        rounds.push((round.into_iter().map(split).collect(), scratch));
         round = finishers
             .into_iter()
             .map(|kernel| (schedule::finisher(&kernel, target), kernel))
             .map(|(schedule, kernel)| (kernel, schedule))
             .collect();
     }
-    launches
+    rounds
 }
 
 /// One launch whose blocks are those of each part in turn.

@@ -114,13 +114,7 @@ pub(super) fn runs(site: &mut Site) {
             let index = site.code.apply(ScalarOp::Add, &[start, further]);
             let index = site.code.apply(ScalarOp::Min, &[index, last]);
             let index = site.code.apply(ScalarOp::Max, &[index, first]);
-            site.code.push(Stmt::Prefetch(Address {
-                buffer: number,
-                index,
-                offset: 0,
-                stride: None,
-                run: 1,
-            }));
+            site.code.push(Stmt::Prefetch(Address::of(number, index)));
         }
     }
 }

@@ -51,6 +51,8 @@ fn sweep(block: &mut Vec<Stmt>, used: &mut [bool]) {
             | Stmt::Keep { .. }
             | Stmt::Store(_)
             | Stmt::Prefetch(_)
+            | Stmt::Barrier(_)
+            | Stmt::Exchange(_)
             | Stmt::Check(_) => true,
         };
         if needed {

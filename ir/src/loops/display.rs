@@ -2,13 +2,16 @@
 
 use std::fmt;
 
-use super::{Address, Check, Combine, Gather, Inst, Load, Program, Reg, Stmt, Store, Type};
+use super::{Address, Check, Combine, Exchange, Gather, Inst, Load, Program, Reg, Space, Stmt, Store, Type};
 use crate::{ScalarOp, list, lower_case};
 
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (number, array) in self.arrays.iter().enumerate() {
             writeln!(f, "array{number}: {} of {}", array.len, array.entry)?;
+        }
+        for (number, shared) in self.shared.iter().enumerate() {
+            writeln!(f, "shared{number}: {} of {} at byte {}", shared.len, shared.dtype, shared.start)?;
         }
         let names = (0..self.registers.len()).map(|number| format!("r{number}")).collect();
         Printer { program: self, names }.block(f, &self.body, 0)
@@ -85,12 +88,21 @@ impl Printer<'_> {
                 format!("for {} in {}..{} by {}:", name(counter), name(start), name(end), name(step))
             }
             Stmt::If(condition, ..) => format!("if {}:", name(condition)),
-            Stmt::Combine(Combine { results, values, lane_bits, cluster }) => format!(
+            Stmt::Combine(Combine { results, values, lane_bits, cluster, .. }) => format!(
                 "{} = combine {} over lane bits {lane_bits:#b}{}",
                 list(results.iter().map(typed)),
                 list(values.iter().map(|(op, value)| format!("{}({})", lower_case(op), name(value)))),
                 if *cluster { " and the cluster" } else { "" }
             ),
+            Stmt::Barrier(scope) => format!("barrier of the {}", lower_case(scope)),
+            Stmt::Exchange(Exchange::Open) => "open the inbox".into(),
+            Stmt::Exchange(Exchange::AwaitOpen) => "await the other inboxes".into(),
+            Stmt::Exchange(Exchange::Send { to, value, turn }) => {
+                format!("send {} = {} in turn {}", self.address(to), name(value), name(turn))
+            }
+            Stmt::Exchange(Exchange::Receive { turn, bytes }) => {
+                format!("receive {bytes} bytes in turn {}", name(turn))
+            }
             Stmt::Check(Check { number, fails, value, bound, .. }) => {
                 let message = self.program.checks[*number].format();
                 format!("fault({}) \"{message}\" if {}", self.names([value, bound]), name(fails))
@@ -127,14 +139,20 @@ impl Printer<'_> {
             }
             Inst::Element(run, place) => format!("{}.{place}", name(run)),
             Inst::Opaque(run) => format!("opaque({})", name(run)),
+            Inst::Shuffle(value, bits) => format!("shuffle {} from lane xor {bits}", name(value)),
             Inst::Get(variable) => format!("get {}", name(variable)),
             Inst::Kept(array, index) => format!("array{array}[{}]", name(index)),
         }
     }
 
-    fn address(&self, Address { buffer, index, offset, stride, run }: &Address) -> String {
+    fn address(&self, Address { space, buffer, index, offset, stride, run }: &Address) -> String {
+        let buffer = match space {
+            Space::Global => format!("buffer{buffer}"),
+            Space::Shared => format!("shared{buffer}"),
+            Space::Remote(rank) => format!("rank {}'s shared{buffer}", self.name(rank)),
+        };
         let offset = if *offset == 0 { String::new() } else { format!(" + {offset}") };
         let run = if *run == 1 { String::new() } else { format!(" x {run}") };
-        format!("buffer{buffer}[{}{offset}{}]{run}", self.name(index), self.clause("+ lane *", stride))
+        format!("{buffer}[{}{offset}{}]{run}", self.name(index), self.clause("+ lane *", stride))
     }
 }

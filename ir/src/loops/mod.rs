@@ -4,11 +4,13 @@
 //! of its thread. On a CPU a block is a task, and its lanes are those of the vector registers.
 //! Values are already shared, hoisted and unrolled, so an emitter translates one statement at a time.
 
+mod cooperation;
 mod display;
 
 use smallvec::SmallVec;
 
 use crate::{DType, Scalar, ScalarOp, fault};
+pub use cooperation::{Exchange, Scope, Shared, Space, WARP};
 
 /// The code of one launch. Two launches with equal programs share their machine code.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -21,7 +23,9 @@ pub struct Program {
     pub registers: Vec<Type>,
     /// Memory that is private to a GPU thread or a CPU task, and starts undefined.
     pub arrays: Vec<Array>,
-    /// The lanes of a block: a power of two on a CPU, and wherever there is a [`Stmt::Combine`].
+    /// Memory that the threads of a block have in common.
+    pub shared: Vec<Shared>,
+    /// The lanes of a block: a power of two on a CPU, and wherever lanes combine or shuffle values.
     pub lanes: u32,
     /// The blocks of a cluster: 1 for none.
     pub cluster: u32,
@@ -37,6 +41,24 @@ impl Program {
     /// The type of a register.
     pub fn type_of(&self, reg: Reg) -> Type {
         self.registers[reg.0 as usize]
+    }
+
+    /// The type of the elements at an address.
+    pub fn dtype_at(&self, address: &Address) -> DType {
+        match address.space {
+            Space::Global => self.buffers[address.buffer].dtype,
+            Space::Shared | Space::Remote(_) => self.shared[address.buffer].dtype,
+        }
+    }
+
+    /// The shared memory that a block needs, in whole widest accesses.
+    pub fn shared_bytes(&self) -> u32 {
+        self.shared.iter().map(Shared::end).max().unwrap_or(0).next_multiple_of(16)
+    }
+
+    /// Whether it has a barrier of the grid, so that all its blocks have to run at once.
+    pub fn is_cooperative(&self) -> bool {
+        self.body.iter().any(|stmt| stmt.any(&|stmt| *stmt == Stmt::Barrier(Scope::Grid)))
     }
 }
 
@@ -108,8 +130,13 @@ pub enum Stmt {
     },
     /// Runs the first statements if the condition holds, which it usually does, else the second.
     If(Reg, Vec<Stmt>, Vec<Stmt>),
-    /// Reduces values across lanes. Every lane of the block, and of the cluster, gets here together.
+    /// Reduces values across lanes. Every lane of the block, and of the cluster, gets here together. Where lanes are
+    /// threads, a pass expands it into shuffles and shared memory, so only an emitter of vectors sees one.
     Combine(Combine),
+    /// Waits until every thread of a scope is here.
+    Barrier(Scope),
+    /// Takes a step in a cluster's exchange.
+    Exchange(Exchange),
     /// Records a fault, unless the run has recorded one already, and goes on.
     Check(Check),
 }
@@ -150,6 +177,9 @@ pub enum Inst {
     /// A copy of a loaded run that the GPU's compiler cannot see through, so that it keeps the run
     /// packed and computes from it again, instead of keeping wider values. Only on a GPU.
     Opaque(Reg),
+    /// A value of 4 or 8 bytes, from the thread whose lane's number is this one's exclusive or the given bits. Those
+    /// stay within a warp, all of whose threads get here together.
+    Shuffle(Reg, u32),
     /// A variable's present value.
     Get(Reg),
     /// An entry of the array of this number.
@@ -160,7 +190,9 @@ pub enum Inst {
 /// `index + offset + l * stride + k`, counted in elements from the buffer's pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
-    /// The buffer's number.
+    /// The memory that the buffer is in.
+    pub space: Space,
+    /// The buffer's number there.
     pub buffer: usize,
     /// The part of the position that varies.
     pub index: Reg,
@@ -171,6 +203,20 @@ pub struct Address {
     /// On a GPU, a power of two of at most 16 bytes, to which the address is aligned. On a CPU, 1 for
     /// scalars, and 1, 2 or 4 for vectors, which may have any alignment.
     pub run: u32,
+}
+
+impl Address {
+    /// The element of a global buffer at an index.
+    pub fn of(buffer: usize, index: Reg) -> Self {
+        Self { space: Space::Global, buffer, index, offset: 0, stride: None, run: 1 }
+    }
+
+    fn visit(&mut self, visit: &mut impl FnMut(&mut Reg)) {
+        std::iter::once(&mut self.index).chain(&mut self.stride).for_each(&mut *visit);
+        if let Space::Remote(rank) = &mut self.space {
+            visit(rank);
+        }
+    }
 }
 
 /// A read. What is not read has an unspecified value, which is never a reason to trap.
@@ -220,6 +266,8 @@ pub struct Combine {
     pub values: Vec<(ScalarOp, Reg)>,
     /// Lanes whose numbers differ only in these bits are combined. On a CPU, that is all of them.
     pub lane_bits: u32,
+    /// Lanes whose numbers differ only in these other bits are known to have the same values.
+    pub agreeing: u32,
     /// Whether the same lanes of the cluster's other blocks are combined too.
     pub cluster: bool,
 }
@@ -240,6 +288,17 @@ pub struct Check {
 }
 
 impl Stmt {
+    /// Whether a test holds for this statement, or for one within it.
+    pub fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
+        let within = |block: &[Self]| block.iter().any(|stmt| stmt.any(test));
+        test(self)
+            || match self {
+                Self::For { body, .. } => within(body),
+                Self::If(_, then, otherwise) => within(then) || within(otherwise),
+                _ => false,
+            }
+    }
+
     /// Calls `visit` on each statement of a block, and then on those within it.
     pub fn walk(block: &mut [Self], visit: &mut impl FnMut(&mut Self)) {
         for stmt in block {
@@ -265,17 +324,19 @@ impl Stmt {
                 [a, b].into_iter().for_each(visit)
             }
             Self::Store(Store { to, values, when, lanes, .. }) => {
-                std::iter::once(&mut to.index)
-                    .chain(&mut to.stride)
-                    .chain(values)
-                    .chain(when)
-                    .chain(lanes)
-                    .for_each(visit);
+                to.visit(visit);
+                values.iter_mut().chain(when).chain(lanes).for_each(visit);
             }
             Self::For { counter, start, end, step, .. } => {
                 [start, end, step, counter].into_iter().for_each(visit)
             }
-            Self::If(reg, ..) | Self::Prefetch(Address { index: reg, .. }) => visit(reg),
+            Self::If(reg, ..) | Self::Exchange(Exchange::Receive { turn: reg, .. }) => visit(reg),
+            Self::Prefetch(address) => address.visit(visit),
+            Self::Exchange(Exchange::Send { to, value, turn }) => {
+                to.visit(visit);
+                [value, turn].into_iter().for_each(visit);
+            }
+            Self::Barrier(_) | Self::Exchange(Exchange::Open | Exchange::AwaitOpen) => {}
             Self::Check(Check { fails, value, bound, .. }) => {
                 [fails, value, bound].into_iter().for_each(visit)
             }
@@ -297,16 +358,14 @@ impl Inst {
             }
             Self::Pack(lanes) => lanes.iter_mut().for_each(visit),
             Self::Load(Load { from, when, clip }) => {
-                std::iter::once(&mut from.index)
-                    .chain(&mut from.stride)
-                    .chain(when)
-                    .chain(clip.iter_mut().flatten())
-                    .for_each(visit);
+                from.visit(visit);
+                when.iter_mut().chain(clip.iter_mut().flatten()).for_each(visit);
             }
             Self::Gather(Gather { at, bounds, .. }) => std::iter::once(at).chain(bounds).for_each(visit),
             Self::Splat(reg)
             | Self::Element(reg, _)
             | Self::Opaque(reg)
+            | Self::Shuffle(reg, _)
             | Self::Get(reg)
             | Self::Kept(_, reg) => visit(reg),
         }

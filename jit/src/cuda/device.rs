@@ -137,7 +137,8 @@ impl Backend for CudaBackend {
             self.faults.prepare(self.pool.context)?;
         }
         let image = self.compiler.image(&emit::source(program))?;
-        let module = self.loader.load(&image, emit::ENTRY)?;
+        let mut module = self.loader.load(&image, emit::ENTRY)?;
+        module.is_cooperative = program.is_cooperative();
         Ok(Code { spilled_bytes: image.spilled_bytes, loaded: Box::new(module) })
     }
 

@@ -45,8 +45,13 @@ impl Loader {
             }
             status => check(status, "load a kernel")?,
         }
-        let mut module =
-            Module { loader: self.clone(), handle: handle as usize, function: 0, pinned: false.into() };
+        let mut module = Module {
+            loader: self.clone(),
+            handle: handle as usize,
+            function: 0,
+            is_cooperative: false,
+            pinned: false.into(),
+        };
         // SAFETY: the module was just loaded.
         check(unsafe { sys::cuModuleGetFunction(&mut function, handle, entry.as_ptr()) }, "find a kernel")?;
         module.function = function as usize;
@@ -123,6 +128,8 @@ pub(super) struct Module {
     loader: Arc<Loader>,
     handle: usize,
     function: usize,
+    /// Whether all of a launch's blocks must run at once.
+    pub is_cooperative: bool,
     /// Whether it has launches whose end cannot be known, such as a graph's.
     pinned: AtomicBool,
 }
@@ -150,13 +157,17 @@ impl Module {
         let (function, parameters) = (self.function(), parameters.as_mut_ptr());
         let &Grid { blocks, threads, stream, early } = grid;
 
+        let wanted = match self.is_cooperative {
+            true => Some(sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE),
+            false => early
+                .then_some(sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION),
+        };
+
         // SAFETY: the caller's promise. All zeros is a valid launch attribute, which is to be ignored.
         let status = unsafe {
-            if early {
+            if let Some(id) = wanted {
                 let mut attribute: sys::CUlaunchAttribute = mem::zeroed();
-                attribute.id =
-                    sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-                attribute.value.programmaticStreamSerializationAllowed = 1;
+                (attribute.id, attribute.value.flag) = (id, 1);
                 let config = sys::CUlaunchConfig {
                     gridDimX: blocks,
                     gridDimY: 1,

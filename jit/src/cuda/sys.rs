@@ -60,7 +60,10 @@ enums! {
     }
     CUevent_flags { CU_EVENT_DISABLE_TIMING = 2 }
     CUfunction_attribute { CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 }
-    CUlaunchAttributeID { CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6 }
+    CUlaunchAttributeID {
+        CU_LAUNCH_ATTRIBUTE_COOPERATIVE = 2,
+        CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
+    }
     CUmemAllocationType { CU_MEM_ALLOCATION_TYPE_PINNED = 1 }
     CUmemLocationType { CU_MEM_LOCATION_TYPE_DEVICE = 1 }
     CUmemPool_attribute { CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4 }
@@ -78,7 +81,8 @@ pub struct CUlaunchAttribute {
 #[repr(C, align(8))]
 pub union CUlaunchAttributeValue {
     pad: [u8; 64],
-    pub programmaticStreamSerializationAllowed: c_int,
+    /// Each attribute that hotfuse sets has one `int`, which turns it on.
+    pub flag: c_int,
 }
 
 #[repr(C)]

@@ -83,7 +83,13 @@ impl Builder {
     pub fn combine(&mut self, values: &[(ScalarOp, Reg)], lane_bits: u32, cluster: bool) -> Vec<Reg> {
         let results: Vec<Reg> = values.iter().map(|&(_, value)| self.register(self.dtype(value))).collect();
         let values = values.into();
-        self.push(Stmt::Combine(Combine { results: results.clone(), values, lane_bits, cluster }));
+        self.push(Stmt::Combine(Combine {
+            results: results.clone(),
+            values,
+            lane_bits,
+            agreeing: 0,
+            cluster,
+        }));
         results
     }
 
@@ -105,5 +111,5 @@ impl Builder {
 
 /// The place of a thread's run.
 pub fn at(buffer: usize, index: Reg, offset: i64, run: u32) -> Address {
-    Address { buffer, index, offset, stride: None, run }
+    Address { offset, run, ..Address::of(buffer, index) }
 }

@@ -1,107 +1,13 @@
 //! The CUDA emitter alone, on programs that are written by hand to reach all of it.
 
-use hotfuse_ir::launch::{Arg, Launch, Slot};
-use hotfuse_ir::loops::{Array, Inst, Reg, Stmt, Type};
-use hotfuse_ir::problem::Layout;
-use hotfuse_ir::target::{Gpu, Target};
+use hotfuse_ir::launch::Arg;
+use hotfuse_ir::loops::{Array, Inst, Stmt, Type};
 use hotfuse_ir::{DType, Scalar, ScalarOp, ScalarOp::*};
 
-use crate::builder::{Builder, at};
+use crate::builder::at;
+use crate::cooperation;
 use crate::host::Executable;
-use crate::interpret;
-use crate::memory::Memory;
-
-/// A program with the memory that it runs on.
-struct Sample {
-    code: Builder,
-    memory: Memory,
-    slots: Vec<Slot>,
-    args: Vec<Arg>,
-    blocks: u64,
-    /// The error that each output may have, in units of its epsilon.
-    ulps: Vec<f64>,
-}
-
-impl Sample {
-    fn new(blocks: u64, lanes: u32, cluster: u32) -> Self {
-        let code = Builder::new(lanes, cluster);
-        Self { code, memory: Memory::default(), slots: vec![], args: vec![], blocks, ulps: vec![] }
-    }
-
-    fn threads(&self) -> u64 {
-        self.blocks * u64::from(self.code.program.lanes)
-    }
-
-    /// A buffer of values, whose first lies `skew` elements past an aligned address.
-    fn input(&mut self, values: &[Scalar], skew: u32) -> usize {
-        let (dtype, shape) = (values[0].dtype(), [values.len() as u64]);
-        let layout = Layout { misalignment: skew * dtype.bytes() as u32, ..Layout::dense(&shape) };
-        let region = self.memory.place(dtype, &shape, &layout);
-        for (address, &value) in region.addresses(dtype, &shape, &layout).into_iter().zip(values) {
-            self.memory.write(address, value);
-        }
-        self.slots.push(Slot::Input(self.memory.inputs.len()));
-        self.memory.inputs.push(region);
-        self.code.buffer(dtype, false)
-    }
-
-    /// Each thread's own value.
-    fn operand(&mut self, value: impl FnMut(u64) -> Scalar) -> Reg {
-        let buffer = self.input(&(0..self.threads()).map(value).collect::<Vec<_>>(), 0);
-        let index = self.code.thread(1);
-        self.code.load(at(buffer, index, 0, 1), None, None)
-    }
-
-    /// Stores a run for each thread to a buffer of its own.
-    fn result(&mut self, values: &[Reg], when: Option<Reg>, ulps: f64) {
-        let (dtype, run) = (self.code.dtype(values[0]), values.len() as u32);
-        let shape = [self.threads() * u64::from(run)];
-        let region = self.memory.place(dtype, &shape, &Layout::dense(&shape));
-        self.slots.push(Slot::Output(self.memory.outputs.len()));
-        self.memory.outputs.push(region);
-        self.ulps.push(ulps);
-        let (buffer, index) = (self.code.buffer(dtype, true), self.code.thread(run));
-        self.code.store(at(buffer, index, 0, run), values, when);
-    }
-
-    fn launch(&self) -> [Launch; 1] {
-        [Launch {
-            program: self.code.program.clone(),
-            blocks: self.blocks,
-            buffers: self.slots.clone(),
-            args: self.args.clone(),
-            scratch_bytes: 0,
-            bytes_read: 0,
-            bytes_written: 0,
-            work: 0,
-            schedule: "by hand".into(),
-        }]
-    }
-
-    /// Checks what `run` leaves in memory against the interpreter.
-    fn check(&self, name: &str, run: impl FnOnce(&[Launch], &mut Memory) -> Result<(), String>) {
-        let launch = self.launch();
-        let mut expected = self.memory.with_scratch(&launch);
-        let mut actual = expected.clone();
-        interpret::run(&launch, &Target::Gpu(Gpu::typical(90)), &mut expected).unwrap();
-        run(&launch, &mut actual).unwrap_or_else(|fault| panic!("{name}: {fault}"));
-        let written = self.code.program.buffers.iter().filter(|buffer| buffer.written);
-        for (output, (buffer, region)) in written.zip(&self.memory.outputs).enumerate() {
-            let epsilon = if buffer.dtype == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
-            for (i, address) in region.bytes.clone().step_by(buffer.dtype.bytes() as usize).enumerate() {
-                let (got, wanted) =
-                    (actual.read(address, buffer.dtype), expected.read(address, buffer.dtype));
-                let (a, b, ulps) = (got.to_f64(), wanted.to_f64(), self.ulps[output]);
-                let near =
-                    ulps > 0.0 && (a - b).abs() <= ulps * epsilon * b.abs() + f64::from(f32::MIN_POSITIVE);
-                assert!(
-                    got == wanted || (a.is_nan() && b.is_nan()) || near,
-                    "{name}: element {i} of output {output} is {got:?}, not {wanted:?}"
-                );
-            }
-        }
-    }
-}
+use crate::sample::Sample;
 
 /// Values at which conversions round, wrap or saturate.
 fn edge(dtype: DType, number: u64) -> Scalar {
@@ -267,48 +173,6 @@ fn control_flow() -> Sample {
     sample
 }
 
-/// `Combine`s of this many values of mixed types over each of `masks`, in a loop.
-fn combines(lanes: u32, cluster: u32, values: usize, masks: &[u32]) -> Sample {
-    use DType::*;
-    const KINDS: [(ScalarOp, DType); 9] = [
-        (Add, F32),
-        (Max, F32),
-        (Add, F64),
-        (Min, I64),
-        (Add, U8),
-        (Max, Bool),
-        (Mul, I32),
-        (Min, I8),
-        (Add, F32),
-    ];
-    let mut sample = Sample::new(cluster.into(), lanes, cluster);
-    let mut random = fastrand::Rng::with_seed(lanes.into());
-    let seed = sample.operand(|_| Scalar::int(I32, random.i64(-500..500)));
-    let code = &mut sample.code;
-    let digest = code.register(I32);
-    code.push(Stmt::Var(digest, seed));
-    code.repeat(3, |code, turn| {
-        for (number, &mask) in masks.iter().enumerate() {
-            let partials = (0..values).map(|k| {
-                let (op, dtype) = KINDS[k % KINDS.len()];
-                let (value, one) = (code.affine(turn, 2 * k as i64 + 2, seed), code.index(1));
-                let odd = code.apply(Or, &[value, one]);
-                (op, code.apply(Cast(dtype), &[if op == Mul { odd } else { value }]))
-            });
-            let partials: Vec<_> = partials.collect();
-            let mut mixed = code.define(I32, Inst::Get(digest));
-            for total in code.combine(&partials, mask, number != 1) {
-                let total = code.apply(Cast(I32), &[total]);
-                mixed = code.affine(mixed, 31, total);
-            }
-            code.push(Stmt::Set(digest, mixed));
-        }
-    });
-    let digest = code.define(I32, Inst::Get(digest));
-    sample.result(&[digest], None, 0.0);
-    sample
-}
-
 /// Quotients that lie as near to halfway between two f32 values as any can, among zeros and extremes.
 fn hard_divisions(blocks: u64) -> Sample {
     let mut sample = Sample::new(blocks, 256, 1);
@@ -347,27 +211,7 @@ fn samples() -> Vec<(String, Sample)> {
         samples.push((format!("operations on {dtype}"), operations(dtype)));
         samples.push((format!("accesses to {dtype}"), accesses(dtype)));
     }
-    let shapes: [(u32, u32, usize, &[u32]); 15] = [
-        (1, 1, 2, &[0]),
-        (8, 1, 9, &[7, 5, 2]),
-        (64, 1, 1, &[63]),
-        (256, 1, 2, &[255, 127, 0xe0, 0xa5]),
-        (1024, 1, 3, &[1023, 0x3f8, 0x3e0, 0x201]),
-        (512, 1, 20, &[0x1e0, 511, 0x1f0]),
-        (128, 1, 64, &[0x60]),
-        (256, 8, 1, &[255]),
-        (256, 4, 3, &[255, 255, 127]),
-        (4, 8, 2, &[3, 1, 0]),
-        (64, 3, 9, &[63, 32, 31]),
-        (256, 2, 12, &[0xe0, 255, 255]),
-        (128, 4, 9, &[127, 127, 0x7c]),
-        (64, 8, 5, &[0, 63, 63]),
-        (1024, 2, 3, &[0]),
-    ];
-    for (lanes, cluster, values, masks) in shapes {
-        let name = format!("{values} values over {masks:x?} of {cluster} x {lanes} lanes");
-        samples.push((name, combines(lanes, cluster, values, masks)));
-    }
+    samples.extend(cooperation::samples());
     samples
 }
 
@@ -375,30 +219,10 @@ fn samples() -> Vec<(String, Sample)> {
 #[ignore = "needs g++"]
 fn needs_cxx_emitted_kernels_do_what_their_programs_say() {
     let samples = samples();
-    let executable = Executable::build(samples.iter().map(|(_, sample)| &sample.code.program));
+    let programs: Vec<_> = samples.iter().map(|(_, sample)| sample.program()).collect();
+    let executable = Executable::build(&programs);
     for (name, sample) in &samples {
         sample.check(name, |launches, memory| executable.run(launches, memory));
-    }
-}
-
-#[test]
-#[ignore = "needs g++"]
-fn needs_cxx_the_host_reports_broken_kernels() {
-    let (block, cluster) = (|| combines(64, 1, 1, &[63]), || combines(32, 8, 1, &[31]));
-    let breakages = [
-        (block(), "sync_block();", "", "race"),
-        (block(), "stage_turns++", "0", "race"),
-        (block(), "sync_block();", "if (threadIdx.x == 1) return; sync_block();", "deadlock"),
-        (block(), "(in0 + ", "(in0 + 1 + ", "out of bounds"),
-        (block(), "load<4>(in0 + ", "load<4>((const u8*)in0 + 1 + ", "misaligned"),
-        (cluster(), "turn % 2 *", "0 *", "race"),
-        (cluster(), "await_cluster();", "", "before it has started"),
-    ];
-    for (sample, from, to, wanted) in breakages {
-        let executable = Executable::build_edited([&sample.code.program], |kernel| kernel.replace(from, to));
-        let launch = sample.launch();
-        let fault = executable.run(&launch, &mut sample.memory.with_scratch(&launch)).unwrap_err();
-        assert!(fault.contains(wanted), "with {to:?} for {from:?}: {fault}");
     }
 }
 
@@ -406,11 +230,13 @@ fn needs_cxx_the_host_reports_broken_kernels() {
 #[test]
 #[ignore = "needs NVRTC"]
 fn needs_nvrtc_every_template_compiles_for_every_architecture() {
+    use cooperation::{combines, grid_barriers, shared_runs};
     let mut samples = vec![control_flow(), combines(1024, 1, 9, &[1023, 0x3e0]), combines(8, 1, 2, &[5])];
     samples.extend([DType::F32, DType::F64, DType::I8, DType::I64].map(operations));
     samples.extend([DType::Bool, DType::F16, DType::BF16, DType::F64].map(accesses));
-    samples.push(combines(256, 4, 9, &[31, 255, 0]));
-    let jobs = samples.iter().flat_map(|sample| [75, 80, 90, 100].map(|arch| (&sample.code.program, arch)));
+    samples.extend([combines(256, 4, 9, &[31, 255, 0]), grid_barriers(4), shared_runs(DType::U8)]);
+    let programs: Vec<_> = samples.iter().map(Sample::program).collect();
+    let jobs = programs.iter().flat_map(|program| [75, 80, 90, 100].map(|arch| (program, arch)));
     crate::parallel::for_each(
         jobs.filter(|&(program, arch)| program.cluster == 1 || arch >= 90),
         |(program, arch)| {
@@ -423,7 +249,9 @@ fn needs_nvrtc_every_template_compiles_for_every_architecture() {
 #[test]
 #[ignore = "needs a GPU"]
 fn needs_gpu_emitted_kernels_do_what_their_programs_say() {
-    let Target::Gpu(gpu) = crate::gpu::target() else { unreachable!("the device is a GPU") };
+    let hotfuse_ir::target::Target::Gpu(gpu) = crate::gpu::target() else {
+        unreachable!("the device is a GPU")
+    };
     let runnable = samples().into_iter().filter(|(_, sample)| sample.code.program.cluster <= gpu.max_cluster);
     crate::parallel::for_each(runnable, |(name, sample)| sample.check(&name, crate::gpu::run));
 }

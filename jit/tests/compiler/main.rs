@@ -1,6 +1,7 @@
 //! Tests that find faults of the compiler, most of them with no GPU.
 
 mod builder;
+mod cooperation;
 mod emitter;
 #[cfg(feature = "cuda")]
 mod gpu;
@@ -9,3 +10,4 @@ mod interpret;
 mod memory;
 mod parallel;
 mod random;
+mod sample;

@@ -7,6 +7,7 @@ use hotfuse_compiler::plan::{self, PlannedKernel};
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::launch::{Launch, Slot};
 use hotfuse_ir::problem::Problem;
+use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::{self, Gpu};
 use hotfuse_jit::call::{Shaped, Signature};
 use hotfuse_jit::sync;
@@ -51,7 +52,7 @@ impl Target {
 pub struct Explanation {
     target: target::Target,
     problem: Problem,
-    kernels: Vec<Kernel>,
+    kernels: Vec<(Kernel, Schedule)>,
     /// The name and the description of each input tensor, and of each output.
     inputs: Vec<(String, Spec)>,
     outputs: Vec<(String, Spec)>,
@@ -89,13 +90,13 @@ impl DynFunction {
         };
 
         let (mut kernels, mut launches) = (Vec::new(), Vec::new());
-        for PlannedKernel { kernel, launches: lowered, .. } in plan.kernels {
+        for PlannedKernel { kernel, schedule, launches: lowered } in plan.kernels {
             launches.extend(lowered.into_iter().enumerate().map(|(index, launch)| LaunchInfo {
                 operations: if index == 0 { traced.operations(&kernel.nodes) } else { Vec::new() },
                 finishes: index > 0,
                 launch,
             }));
-            kernels.push(kernel);
+            kernels.push((kernel, schedule));
         }
         let cuts = plan.cuts.iter().map(|cut| {
             let node = &traced.graph[cut.node];

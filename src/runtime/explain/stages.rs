@@ -1,6 +1,9 @@
 //! The listing of what each pass of the compiler made.
 
+use hotfuse_compiler::lower::{self, Extents};
+use hotfuse_compiler::{online_softmax, plan};
 use hotfuse_ir::launch::{Arg, Launch};
+use hotfuse_jit::sync;
 
 use super::Explanation;
 
@@ -14,20 +17,36 @@ pub enum Stage {
     Kernels,
     /// How each launch is mapped on to the device.
     Schedules,
+    /// The kernels that those schedules call for: with split reductions in two, and softmax's passes merged.
+    Decomposed,
     /// The loops that each launch is lowered to.
     Loops,
+    /// The same, with each reduction across threads built from shuffles, shared memory and barriers.
+    Collectives,
 }
 
 impl Explanation {
     /// The compiler's own listing of a stage.
     pub fn listing(&self, stage: Stage) -> String {
-        let launches = self.launches.iter().map(|info| &info.launch);
-        let parts: Vec<_> = match stage {
+        let (launches, kernels) = (self.launches.iter().map(|info| &info.launch), self.kernels.iter());
+        let target = &self.target;
+        let parts: Vec<_> = sync::with_room(|| match stage {
             Stage::Graph => vec![self.problem.to_string()],
-            Stage::Kernels => self.kernels.iter().map(ToString::to_string).collect(),
+            Stage::Kernels => kernels.map(|(kernel, _)| kernel.to_string()).collect(),
             Stage::Schedules => launches.map(|launch| format!("{}\n", launch.schedule)).collect(),
-            Stage::Loops => launches.map(loops).collect(),
-        };
+            Stage::Decomposed => kernels
+                .flat_map(|(kernel, schedule)| {
+                    let merged = online_softmax::merge_passes(kernel, schedule, &target.capabilities());
+                    lower::split(&merged, schedule, target)
+                })
+                .map(|kernel| kernel.to_string())
+                .collect(),
+            Stage::Loops => kernels
+                .flat_map(|(kernel, schedule)| plan::loops(kernel, schedule, target, Extents::Inner))
+                .map(|launch| loops(&launch))
+                .collect(),
+            Stage::Collectives => launches.map(loops).collect(),
+        });
         parts.join("\n")
     }
 }

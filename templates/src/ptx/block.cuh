@@ -9,7 +9,23 @@ template <int Bytes> DEVICE u8* shared_memory() {
     return memory;
 }
 
-template <class T> DEVICE void put(T* slot, T value) { *slot = value; }
-template <class T> DEVICE T get(const T* slot) { return *slot; }
+// A run as one aligned value.
+template <int Bytes> struct __align__(Bytes) Packed { u32 word[Bytes / 4]; };
+template <> struct Packed<2> { u16 word[1]; };
+template <> struct Packed<1> { u8 word[1]; };
+
+template <int Bytes> DEVICE Run<Bytes> load_shared(const void* at) {
+    const Packed<Bytes> packed = *(const Packed<Bytes>*)at;
+    Run<Bytes> run;
+    for (int k = 0; k < (Bytes + 3) / 4; ++k) run.word[k] = packed.word[k];
+    return run;
+}
+
+template <int Bytes> DEVICE void store_shared(void* at, Run<Bytes> run, bool when = true) {
+    Packed<Bytes> packed;
+    for (int k = 0; k < (Bytes + 3) / 4; ++k) packed.word[k] = run.word[k];
+    if (when) *(Packed<Bytes>*)at = packed;
+}
+
 DEVICE void sync_warp(u32 members = 0xffffffff) { __syncwarp(members); }
 DEVICE void sync_block() { __syncthreads(); }

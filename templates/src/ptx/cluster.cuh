@@ -1,9 +1,3 @@
-DEVICE u32 cluster_rank() {
-    u32 rank;
-    asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
-    return rank;
-}
-
 // The same slot in the shared memory of the cluster's block number `rank`.
 template <class T> DEVICE T* remote(T* slot, u32 rank) {
     asm("mapa.u64 %0, %0, %1;" : "+l"(slot) : "r"(rank));

@@ -174,6 +174,7 @@ impl<'a> Emitter<'a> {
                 }
                 Stmt::If(condition, yes, no) => self.choose(*condition, [yes, no]),
                 Stmt::Check(check) => self.check(check),
+                Stmt::Barrier(_) | Stmt::Exchange(_) => unreachable!("a CPU's lanes are not threads"),
                 Stmt::Combine(combine) => {
                     for (&result, &(op, value)) in combine.results.iter().zip(&combine.values) {
                         let dtype = self.program.type_of(value).dtype;
@@ -212,6 +213,7 @@ impl<'a> Emitter<'a> {
             }
             Inst::Load(load) => return self.load(load),
             Inst::Gather(gather) => return self.gather(gather),
+            Inst::Shuffle(..) => unreachable!("a CPU's lanes are not threads"),
             Inst::Get(from) | Inst::Opaque(from) => return self.place(*from).clone(),
             Inst::Element(run, element) => match self.place(*run) {
                 Place::Run(elements) => elements[*element as usize],

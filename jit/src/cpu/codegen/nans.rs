@@ -56,6 +56,8 @@ impl Search<'_> {
                 | Stmt::Keep { .. }
                 | Stmt::Store(_)
                 | Stmt::Prefetch(_)
+                | Stmt::Barrier(_)
+                | Stmt::Exchange(_)
                 | Stmt::Check(_) => {}
             }
         }

@@ -1,7 +1,7 @@
 //! Loads and stores. A run of elements moves as 32-bit words, and is unpacked where it is used.
 
 use hotfuse_ir::DType;
-use hotfuse_ir::loops::{Address, Gather, Load, Reg, Store};
+use hotfuse_ir::loops::{Address, Gather, Load, Reg, Space, Store};
 use hotfuse_templates::Template;
 
 use super::Emitter;
@@ -38,14 +38,29 @@ impl Emitter<'_> {
     }
 
     /// The offset is added to the pointer, not to the index, so that it folds into the instruction.
+    pub(super) fn local_pointer(&self, address: &Address) -> String {
+        let buffer = match address.space {
+            Space::Global => self.buffer_name(address.buffer),
+            Space::Shared | Space::Remote(_) => format!("shared{}", address.buffer),
+        };
+        format!("{buffer} + {}{}", self.name(address.index), plus(address.offset))
+    }
+
     fn pointer(&self, address: &Address) -> String {
-        format!("{} + {}{}", self.buffer_name(address.buffer), self.name(address.index), plus(address.offset))
+        match address.space {
+            Space::Global | Space::Shared => self.local_pointer(address),
+            Space::Remote(rank) => format!("remote({}, {})", self.local_pointer(address), self.name(rank)),
+        }
     }
 
     /// The dtype and the bytes of an access.
     fn access(&mut self, address: &Address) -> (DType, u64) {
-        let dtype = self.program.buffers[address.buffer].dtype;
-        self.include(Template::Memory);
+        let dtype = self.program.dtype_at(address);
+        self.include(match address.space {
+            Space::Global => Template::Memory,
+            Space::Shared => Template::Block,
+            Space::Remote(_) => Template::Cluster,
+        });
         if dtype.is_half() {
             self.include(Template::Half);
         }
@@ -57,6 +72,7 @@ impl Emitter<'_> {
         let pointer = self.pointer(&load.from);
         let when = load.when.map_or(String::new(), |when| format!(", {}", self.name(when)));
         let call = match load.clip {
+            None if load.from.space != Space::Global => format!("load_shared<{bytes}>({pointer})"),
             None => format!("load<{bytes}>({pointer}{when})"),
             Some([low, high]) => {
                 self.include(Template::Clip);
@@ -75,7 +91,7 @@ impl Emitter<'_> {
     }
 
     pub(super) fn gather(&mut self, reg: Reg, &Gather { buffer, at, bounds }: &Gather) {
-        let (dtype, bytes) = self.access(&Address { buffer, index: at, offset: 0, stride: None, run: 1 });
+        let (dtype, bytes) = self.access(&Address::of(buffer, at));
         let [at, first, last] = [at, bounds[0], bounds[1]].map(|reg| self.name(reg));
         let inside = format!("({at} < {first} ? {first} : {at} > {last} ? {last} : {at})");
         let call = format!("load<{bytes}>({} + {inside})", self.buffer_name(buffer));
@@ -136,8 +152,9 @@ impl Emitter<'_> {
             .collect();
         let when =
             if conditions.is_empty() { String::new() } else { format!(", {}", conditions.join(" & ")) };
+        let function = if store.to.space == Space::Global { "store" } else { "store_shared" };
         self.out.line(format!(
-            "store<{bytes}>({}, {{{{{}}}}}{when});",
+            "{function}<{bytes}>({}, {{{{{}}}}}{when});",
             self.pointer(&store.to),
             words.join(", ")
         ));

@@ -3,13 +3,11 @@
 //! The kernel takes one pointer for each buffer, then 64 bits for each argument. It runs on a grid of
 //! one dimension, in blocks of [`Program::lanes`] threads, and is compiled with `--fmad=false`.
 
-mod combine;
-mod exchange;
+mod cooperation;
 mod memory;
 mod rounding;
 mod scalar;
 mod statements;
-mod warp;
 mod writer;
 
 use std::collections::BTreeSet;
@@ -18,7 +16,6 @@ use hotfuse_ir::loops::{Program, Reg};
 use hotfuse_templates::Template;
 use rustc_hash::FxHashMap;
 
-use self::exchange::SharedMemory;
 use self::memory::Run;
 use self::writer::Writer;
 
@@ -28,7 +25,8 @@ pub const ENTRY: &str = "hotfuse_kernel";
 /// The source of the program's kernel, after the helpers that it calls.
 pub fn source(program: &Program) -> String {
     let mut emitter = Emitter::new(program);
-    emitter.body();
+    emitter.declare_shared();
+    emitter.statements(&program.body);
     let kernel = emitter.kernel();
     let mut source = String::new();
     for template in &emitter.templates {
@@ -53,7 +51,6 @@ struct Emitter<'a> {
     copies: FxHashMap<Reg, u32>,
     /// The counters of the loops around the present statement.
     counters: Vec<Reg>,
-    shared: SharedMemory,
 }
 
 impl<'a> Emitter<'a> {
@@ -67,7 +64,6 @@ impl<'a> Emitter<'a> {
             runs: FxHashMap::default(),
             copies: FxHashMap::default(),
             counters: Vec::new(),
-            shared: SharedMemory::default(),
         }
     }
 
@@ -80,7 +76,7 @@ impl<'a> Emitter<'a> {
         &self.names[reg.0 as usize]
     }
 
-    /// The whole function, once the body has shown what must be declared ahead of it.
+    /// The whole function, around its body.
     fn kernel(&self) -> String {
         let program = self.program;
         let mut out = Writer::indented(0);
@@ -97,7 +93,6 @@ impl<'a> Emitter<'a> {
         let args = (0..program.args.len()).map(|number| format!("u64 arg{number}"));
         out.open(format_args!("{ENTRY}({})", pointers.chain(args).collect::<Vec<_>>().join(", ")));
         out.line("begin_kernel();");
-        self.shared.declare(&mut out);
         for (number, array) in program.arrays.iter().enumerate() {
             out.line(format_args!("{} kept{number}[{}];", scalar::value_type(array.entry.dtype), array.len));
         }

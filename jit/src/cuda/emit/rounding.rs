@@ -19,7 +19,6 @@ fn mark(body: &[Stmt], observed: &mut [bool]) {
             Stmt::Var(_, value) | Stmt::Set(_, value) | Stmt::Keep { value, .. } => {
                 std::slice::from_ref(value)
             }
-            Stmt::Prefetch(_) => &[],
             Stmt::For { body, .. } => {
                 mark(body, observed);
                 &[]
@@ -29,7 +28,8 @@ fn mark(body: &[Stmt], observed: &mut [bool]) {
                 mark(otherwise, observed);
                 &[]
             }
-            Stmt::Let(..) | Stmt::Store(_) | Stmt::Combine(_) | Stmt::Check(_) => &[],
+            // Whatever else takes a half type stores it.
+            _ => &[],
         };
         seen.iter().for_each(|reg| observed[reg.0 as usize] = true);
     }

@@ -5,26 +5,10 @@ use hotfuse_ir::{DType, ScalarOp};
 use hotfuse_templates::Template;
 
 use super::Emitter;
-use super::exchange::Route;
 use super::scalar::{from_bits, literal, value_type};
 
 impl Emitter<'_> {
-    /// Writes the program's statements.
-    pub(super) fn body(&mut self) {
-        // A block's shared memory may be written only once it has started. The wait for that must run
-        // exactly once, so it stands outside all loops and branches, but as late as it can.
-        let body = &self.program.body;
-        let pushes = body.iter().any(|stmt| self.takes_route(stmt, |route| route == Route::Push));
-        let first = body.iter().position(|stmt| self.takes_route(stmt, |route| route != Route::Local));
-        let (before, after) = body.split_at(first.filter(|_| pushes).unwrap_or(body.len()));
-        self.statements(before);
-        if pushes {
-            self.out.line("await_cluster();");
-        }
-        self.statements(after);
-    }
-
-    fn statements(&mut self, mut body: &[Stmt]) {
+    pub(super) fn statements(&mut self, mut body: &[Stmt]) {
         while let [first, ..] = body {
             let divisions = self.leading_divisions(body);
             if divisions.is_empty() {
@@ -84,7 +68,9 @@ impl Emitter<'_> {
                 }
                 self.out.close();
             }
-            Stmt::Combine(combine) => self.combine(combine),
+            Stmt::Barrier(scope) => self.barrier(*scope),
+            Stmt::Exchange(step) => self.exchange(step),
+            Stmt::Combine(_) => unreachable!("an all-reduce across threads is expanded before it is emitted"),
             Stmt::Check(check) => self.check(check),
         }
     }
@@ -134,6 +120,7 @@ impl Emitter<'_> {
                 self.define(reg, "x", value);
             }
             Inst::Opaque(run) => self.opaque(reg, *run),
+            Inst::Shuffle(value, bits) => self.shuffle(reg, *value, *bits),
             Inst::Get(variable) => self.define(reg, "now", self.name(*variable).to_owned()),
             Inst::Kept(array, index) => {
                 self.define(reg, "kept", format!("kept{array}[{}]", self.name(*index)))

@@ -32,7 +32,6 @@ void await_inbox(unsigned turn, unsigned bytes);
 void sync_block();
 void arrive(bool releases);
 void await_cluster();
-unsigned cluster_rank();
 void fail_assertion(const char* format, unsigned long long value, unsigned long long bound);
 float from_f16(unsigned bits);
 unsigned to_f16(float x);
@@ -102,8 +101,15 @@ template <class T> DEVICE T shuffle(T value, int bit, u32 members = 0xffffffff) 
     return value;
 }
 template <int Bytes> DEVICE u8* shared_memory() { return host::shared_memory(Bytes); }
-template <class T> DEVICE void put(T* slot, T value) { host::access_shared(slot, sizeof(T), true); *slot = value; }
-template <class T> DEVICE T get(const T* slot) { host::access_shared(slot, sizeof(T), false); return *slot; }
+template <int Bytes> DEVICE Run<Bytes> load_shared(const void* at) {
+    Run<Bytes> run = {};
+    host::access_shared(at, Bytes, false);
+    __builtin_memcpy(run.word, at, Bytes);
+    return run;
+}
+template <int Bytes> DEVICE void store_shared(void* at, Run<Bytes> run, bool when = true) {
+    if (when) host::access_shared(at, Bytes, true), __builtin_memcpy(at, run.word, Bytes);
+}
 DEVICE void sync_warp(u32 members = 0xffffffff) { shuffle(0, 0, members); }
 DEVICE void sync_block() { host::sync_block(); }
 
@@ -111,7 +117,6 @@ DEVICE bool claim(u32* word) { return *word == 0 && (*word = 1); }
 DEVICE void publish() {}
 DEVICE void fail_assertion(const char* format, u64 value, u64 bound) { host::fail_assertion(format, value, bound); }
 
-DEVICE u32 cluster_rank() { return host::cluster_rank(); }
 template <class T> DEVICE T* remote(T* slot, u32 rank) { return (T*)host::remote(slot, rank); }
 DEVICE void open_inbox(u64*) { host::arrive(false); }
 template <class T> DEVICE void push(T* slot, T value, u32 rank, u64*, u32 turn) {
@@ -120,3 +125,5 @@ template <class T> DEVICE void push(T* slot, T value, u32 rank, u64*, u32 turn) 
 DEVICE void await_inbox(u64*, u32 turn, u32 bytes) { host::await_inbox(turn, bytes); }
 DEVICE void await_cluster() { host::await_cluster(); }
 DEVICE void sync_cluster() { host::arrive(true); host::await_cluster(); }
+// A cooperative launch runs here as one cluster.
+DEVICE void sync_grid() { sync_cluster(); }

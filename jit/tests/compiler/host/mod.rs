@@ -70,7 +70,8 @@ impl Executable {
         let mut words = vec![launches.len() as u64];
         for launch in launches {
             let program = &launch.program;
-            words.extend([self.numbers[program] as u64, program.lanes.into(), program.cluster.into()]);
+            let together = if program.is_cooperative() { launch.blocks } else { program.cluster.into() };
+            words.extend([self.numbers[program] as u64, program.lanes.into(), together]);
             words.extend([launch.blocks, program.buffers.len() as u64]);
             for (region, buffer) in memory.regions(launch).iter().zip(&program.buffers) {
                 words.extend([region.origin, region.bytes.start, region.bytes.end].map(|at| at as u64));

@@ -29,9 +29,9 @@ struct Thread {
     u64 offered[2];
 };
 
-// An access to a word of shared memory, with the barriers that came before it.
+// An access to a byte of shared memory, with the barriers that came before it.
 struct Access { u32 thread, block, block_syncs, arrivals; };
-// `pushed` counts the inbox's turns up to the one that brought the word, if a push did.
+// `pushed` counts the inbox's turns up to the one that brought the byte, if a push did.
 struct History { Access write, own_read, remote_read; u32 pushed; };
 
 // A phase of a signal ends once its bytes have been announced, and have all arrived.
@@ -48,7 +48,7 @@ struct Signal {
 
 struct Block {
     alignas(16) u8 shared[SHARED_BYTES];
-    History history[SHARED_BYTES / 4];
+    History history[SHARED_BYTES];
     Barrier barrier, warps[MAX_LANES / 32];
     Signal signals[2];
     // The cluster barriers that its threads must pass before others have done with its memory.
@@ -64,6 +64,8 @@ void* scheduler[5];
 u32 launch, kernel, lanes, cluster, first_block, shared_bytes, buffer_count, relaxed_arrivals;
 Buffer buffers[512];
 host::Word words[512];
+
+u32 cluster_rank() { return current->number / lanes; }
 
 [[noreturn]] void fail(const char* fault) {
     fprintf(stderr, "%s, in launch %u, block %u, thread %u", fault, launch, blockIdx.x, threadIdx.x);
@@ -106,7 +108,7 @@ void run_cluster() {
     static u32 order[MAX_LANES * MAX_CLUSTER];
     const u32 count = lanes * cluster;
     for (Block* block = blocks; block < blocks + cluster; ++block) {
-        memset(block->history, 0, shared_bytes / 4 * sizeof(History));
+        memset(block->history, 0, shared_bytes * sizeof(History));
         memset(block->warps, 0, sizeof block->warps);
         block->barrier = {}, block->signals[0] = block->signals[1] = {}, block->needed_waits = 0;
     }
@@ -187,7 +189,7 @@ void shuffle(void* value, int bytes, int bit, u32 members) {
 u8* shared_memory(int bytes) {
     if ((u32)bytes > SHARED_BYTES) fail("too much shared memory");
     if ((u32)bytes > shared_bytes)
-        for (u32 rank = 0; rank < cluster; ++rank) memset(blocks[rank].history, 0, bytes / 4 * sizeof(History));
+        for (u32 rank = 0; rank < cluster; ++rank) memset(blocks[rank].history, 0, bytes * sizeof(History));
     shared_bytes = bytes;
     return blocks[cluster_rank()].shared;
 }
@@ -205,16 +207,16 @@ void access_shared(const void* slot, int bytes, bool write) {
     if (!own && current->waits == 0) fail("a block's shared memory is accessed before it has started");
     if (!own && block.needed_waits <= current->arrivals) block.needed_waits = current->arrivals + 1;
     const Access now = {current->number + 1, cluster_rank(), current->block_syncs, current->arrivals};
-    for (History* word = block.history + offset / 4; word < block.history + (offset + bytes) / 4; ++word) {
-        if (word->pushed && word->pushed != current->inbox_turns) fail("race: a push is read out of its turn");
-        if (!write && !word->pushed && word->write.thread == NOBODY) fail("race: shared memory is read before it is written");
-        if (!is_ordered(word->write)) fail("race: no barrier follows a write to shared memory");
+    for (History* byte = block.history + offset; byte < block.history + offset + bytes; ++byte) {
+        if (byte->pushed && byte->pushed != current->inbox_turns) fail("race: a push is read out of its turn");
+        if (!write && !byte->pushed && byte->write.thread == NOBODY) fail("race: shared memory is read before it is written");
+        if (!is_ordered(byte->write)) fail("race: no barrier follows a write to shared memory");
         if (write) {
-            if (!is_ordered(word->own_read) || !is_ordered(word->remote_read))
+            if (!is_ordered(byte->own_read) || !is_ordered(byte->remote_read))
                 fail("race: no barrier follows a read of shared memory");
-            word->write = now;
+            byte->write = now;
         } else {
-            Access& read = own ? word->own_read : word->remote_read;
+            Access& read = own ? byte->own_read : byte->remote_read;
             const bool alone = is_ordered(read);
             read = now;
             if (!alone) read.thread = SEVERAL;
@@ -230,7 +232,7 @@ void push(void* slot, const void* value, int bytes, u32 rank, u32 turn) {
     const size_t offset = to - block.shared;
     if (offset + bytes > shared_bytes || offset % bytes) fail("bad address in shared memory");
     if (block.signals[turn % 2].phases.passed != turn / 2) fail("race: a push counts towards another turn");
-    for (int byte = 0; byte < bytes; byte += 4) block.history[(offset + byte) / 4] = {{}, {}, {}, turn + 1};
+    for (int byte = 0; byte < bytes; ++byte) block.history[offset + byte] = {{}, {}, {}, turn + 1};
     memcpy(to, value, bytes);
     block.signals[turn % 2].count(-bytes);
 }
@@ -261,8 +263,6 @@ void await_cluster() {
     wait_for(cluster_barrier, current->arrivals);
     ++current->waits;
 }
-
-u32 cluster_rank() { return current->number / lanes; }
 
 void fail_assertion(const char* format, u64 value, u64 bound) {
     fprintf(stderr, format, value, bound);

@@ -4,8 +4,10 @@ use std::rc::Rc;
 
 use hotfuse_ir::Scalar;
 use hotfuse_ir::launch::Launch;
-use hotfuse_ir::loops::{Address, Gather, Inst, Load, Reg, Stmt, Store};
+use hotfuse_ir::loops::{Address, Gather, Inst, Load, Reg, Scope, Space, Stmt, Store};
 
+use super::order::{Epochs, Moment};
+use super::shared::Place;
 use super::value::Value;
 use super::{Fault, Machine};
 use crate::memory::{FAR, Memory, Region};
@@ -15,17 +17,15 @@ use crate::memory::{FAR, Memory, Region};
 struct Access {
     buffer: usize,
     first_block: u64,
-    /// The thread within its cluster, or 0 on a CPU.
-    thread: usize,
-    /// The number of `Combine`s that came before. They order the threads that take part.
-    epoch: u32,
+    /// On a CPU, that of the first lane.
+    moment: Moment,
 }
 
 impl Access {
     fn is_ordered_with(&self, other: &Self) -> bool {
         self.buffer == other.buffer
             && self.first_block == other.first_block
-            && (self.thread == other.thread || self.epoch != other.epoch)
+            && self.moment.is_ordered_with(&other.moment)
     }
 }
 
@@ -39,21 +39,23 @@ pub struct Bus<'a> {
     /// For each address, the launch's write to it, and whether that has happened yet.
     writes: rustc_hash::FxHashMap<usize, (Access, bool)>,
     first_block: u64,
-    epoch: u32,
+    epochs: Epochs,
 }
 
 impl<'a> Bus<'a> {
     pub fn new(launch: &'a Launch, gpu: bool, memory: &'a mut Memory, defined: &'a mut [bool]) -> Self {
         let regions = memory.regions(launch);
-        Self { memory, defined, gpu, launch, regions, writes: Default::default(), first_block: 0, epoch: 0 }
+        let (writes, epochs) = Default::default();
+        Self { memory, defined, gpu, launch, regions, writes, first_block: 0, epochs }
     }
 
     pub fn start(&mut self, first_block: u64) {
-        (self.first_block, self.epoch) = (first_block, 0);
+        (self.first_block, self.epochs) = (first_block, Epochs::default());
     }
 
-    pub fn barrier(&mut self) {
-        self.epoch += 1;
+    /// A thread has its loaded values before it passes anything on, so shuffles and exchanges count here too.
+    pub fn barrier(&mut self, scope: Scope) {
+        self.epochs.pass(scope);
     }
 
     /// Keeps who writes where, for a second run from the start.
@@ -73,12 +75,9 @@ impl<'a> Bus<'a> {
     }
 
     fn access(&self, buffer: usize, lane: usize) -> Access {
-        Access {
-            buffer,
-            first_block: self.first_block,
-            thread: if self.gpu { lane } else { 0 },
-            epoch: self.epoch,
-        }
+        let (thread, lanes) = (if self.gpu { lane } else { 0 }, self.launch.program.lanes as usize);
+        let moment = Moment { block: thread / lanes, lane: thread % lanes, epochs: self.epochs };
+        Access { buffer, first_block: self.first_block, moment }
     }
 
     /// The address of element `k` of the run at `position`.
@@ -130,7 +129,7 @@ impl<'a> Bus<'a> {
 
 fn loads(body: &[Stmt], buffer: usize) -> bool {
     body.iter().any(|stmt| match stmt {
-        Stmt::Let(_, Inst::Load(load)) => load.from.buffer == buffer,
+        Stmt::Let(_, Inst::Load(load)) => (load.from.space, load.from.buffer) == (Space::Global, buffer),
         Stmt::Let(_, Inst::Gather(gather)) => gather.buffer == buffer,
         Stmt::For { body, .. } => loads(body, buffer),
         Stmt::If(_, then, otherwise) => loads(then, buffer) || loads(otherwise, buffer),
@@ -157,7 +156,46 @@ impl Machine<'_, '_> {
         (0..width).map(position).collect()
     }
 
-    pub(super) fn load(&self, load: &Load, active: &Value) -> Result<Rc<[Value]>, Fault> {
+    /// Each thread that accesses shared memory, with the place of element `k` of its run.
+    pub(super) fn shared_places(
+        &self,
+        address: &Address,
+        when: Option<Reg>,
+        active: &Value,
+        k: u32,
+    ) -> Result<Vec<(usize, Place)>, Fault> {
+        let place = |(thread, position): (usize, i64)| {
+            let block = match address.space {
+                Space::Remote(rank) => self.index(rank, thread)?,
+                _ => (thread / self.program.lanes as usize) as i64,
+            };
+            Ok((thread, self.shared.place(address, block, position, k)?))
+        };
+        let positions = self.positions(address, when, active)?.into_iter().enumerate();
+        positions.filter_map(|(thread, position)| Some((thread, position?))).map(place).collect()
+    }
+
+    fn load_shared(&mut self, from: &Address, active: &Value, k: u32) -> Result<Value, Fault> {
+        let mut lanes = vec![None; self.width];
+        for (thread, place) in self.shared_places(from, None, active, k)? {
+            lanes[thread] = self.shared.load(place, thread)?;
+        }
+        Ok(Value::each(self.width, |lane| lanes[lane]))
+    }
+
+    fn store_shared(&mut self, store: &Store, active: &Value) -> Result<(), Fault> {
+        for (&value, k) in store.values.iter().zip(0..) {
+            for (thread, place) in self.shared_places(&store.to, store.when, active, k)? {
+                self.shared.store(place, thread, self.get(value).lane(thread))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn load(&mut self, load: &Load, active: &Value) -> Result<Rc<[Value]>, Fault> {
+        if load.from.space != Space::Global {
+            return (0..load.from.run).map(|k| self.load_shared(&load.from, active, k)).collect();
+        }
         let positions = self.positions(&load.from, load.when, active)?;
         let read = |lane: usize, k: u32| -> Result<Option<u64>, Fault> {
             let Some(position) = positions[lane] else { return Ok(None) };
@@ -186,7 +224,7 @@ impl Machine<'_, '_> {
         &Gather { buffer, at, bounds }: &Gather,
         active: &Value,
     ) -> Result<Value, Fault> {
-        let place = Address { buffer, index: at, offset: 0, stride: None, run: 1 };
+        let place = Address::of(buffer, at);
         let read = |lane: usize| -> Result<Option<u64>, Fault> {
             if !active.holds(lane) {
                 return Ok(None);
@@ -206,6 +244,9 @@ impl Machine<'_, '_> {
     }
 
     pub(super) fn store(&mut self, store: &Store, active: &Value) -> Result<(), Fault> {
+        if store.to.space != Space::Global {
+            return self.store_shared(store, active);
+        }
         for (lane, position) in self.positions(&store.to, store.when, active)?.into_iter().enumerate() {
             let Some(position) = position else { continue };
             if store.streams && lane == 0 {

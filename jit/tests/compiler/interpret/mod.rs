@@ -1,19 +1,22 @@
 //! Runs [`Launch`]es directly, for either kind of target, and holds them to the contract of
 //! [`hotfuse_ir::loops`]: types, bounds, alignment, races, and no use of an unspecified value.
 //!
-//! The lanes of a block, and the blocks of a cluster, advance together, one statement at a time.
+//! The lanes of a block, and the blocks of a cluster or of a cooperative launch, advance together, one statement at a time.
 
 mod access;
+mod order;
+mod shared;
 mod value;
 
 use std::rc::Rc;
 
 use hotfuse_ir::launch::Launch;
-use hotfuse_ir::loops::{Check, Combine, Inst, Program, Reg, Stmt};
+use hotfuse_ir::loops::{Check, Combine, Exchange, Inst, Program, Reg, Scope, Stmt};
 use hotfuse_ir::target::Target;
 use hotfuse_ir::{Scalar, verify};
 
 use self::access::Bus;
+use self::shared::SharedMemory;
 use self::value::Value;
 use crate::memory::Memory;
 
@@ -37,8 +40,10 @@ fn run_launch(launch: &Launch, gpu: bool, memory: &mut Memory, defined: &mut [bo
     let run_blocks = |bus: &mut Bus| {
         let program = &launch.program;
         let args = bus.memory.args(launch);
-        let width = (program.lanes * program.cluster) as usize;
-        (0..launch.blocks).step_by(program.cluster as usize).try_for_each(|first_block| {
+        let together =
+            if program.is_cooperative() { launch.blocks as usize } else { program.cluster as usize };
+        let width = program.lanes as usize * together;
+        (0..launch.blocks).step_by(together).try_for_each(|first_block| {
             bus.start(first_block);
             let mut machine = Machine {
                 program,
@@ -53,8 +58,10 @@ fn run_launch(launch: &Launch, gpu: bool, memory: &mut Memory, defined: &mut [bo
                     .map(|array| vec![Value::default(); array.len as usize])
                     .collect(),
                 bus,
+                shared: SharedMemory::new(program, together),
             };
-            machine.statements(&program.body, &Value::all(1))
+            machine.statements(&program.body, &Value::all(1))?;
+            machine.shared.end()
         })
     };
     let mut bus = Bus::new(launch, gpu, memory, defined);
@@ -69,7 +76,7 @@ fn run_launch(launch: &Launch, gpu: bool, memory: &mut Memory, defined: &mut [bo
     run_blocks(&mut bus)
 }
 
-/// One block, or one cluster.
+/// The blocks that run together.
 struct Machine<'a, 'b> {
     program: &'a Program,
     args: &'a [u64],
@@ -79,6 +86,7 @@ struct Machine<'a, 'b> {
     runs: Vec<Option<Rc<[Value]>>>,
     arrays: Vec<Vec<Value>>,
     bus: &'a mut Bus<'b>,
+    shared: SharedMemory<'a>,
 }
 
 impl Machine<'_, '_> {
@@ -119,6 +127,31 @@ impl Machine<'_, '_> {
 
     fn statement(&mut self, stmt: &Stmt, active: &Value) -> Result<(), Fault> {
         match stmt {
+            Stmt::Exchange(Exchange::Send { to, value, turn }) => {
+                for (thread, place) in self.shared_places(to, None, active, 0)? {
+                    self.shared.send(
+                        place,
+                        thread,
+                        self.get(*value).lane(thread),
+                        self.index(*turn, thread)?,
+                    )?;
+                }
+            }
+            Stmt::Combine(_) | Stmt::Barrier(_) | Stmt::Exchange(_) | Stmt::Let(_, Inst::Shuffle(..))
+                if active.width() > 1 =>
+            {
+                return Err(format!("deadlock: only some lanes reach {stmt:?}"));
+            }
+            Stmt::Barrier(scope) => {
+                self.shared.barrier(*scope)?;
+                self.bus.barrier(*scope);
+            }
+            Stmt::Exchange(Exchange::Open) => self.shared.open()?,
+            Stmt::Exchange(Exchange::AwaitOpen) => self.shared.await_open()?,
+            Stmt::Exchange(Exchange::Receive { turn, bytes }) => {
+                self.shared.receive(self.index(*turn, 0)?, *bytes)?;
+                self.bus.barrier(Scope::Cluster);
+            }
             Stmt::Let(reg, inst) => {
                 let value = self.instruction(*reg, inst, active)?;
                 self.set(*reg, value);
@@ -164,7 +197,6 @@ impl Machine<'_, '_> {
                     }
                 }
             }
-            Stmt::Combine(_) if active.width() > 1 => return Err("only some lanes reach a Combine".into()),
             Stmt::Combine(combine) => self.combine(combine),
             Stmt::Check(check) => self.check(check, active)?,
         }
@@ -214,6 +246,10 @@ impl Machine<'_, '_> {
                 let run = self.run(*run);
                 self.runs[reg.0 as usize].insert(run)[0].clone()
             }
+            Inst::Shuffle(value, bits) => {
+                self.bus.barrier(Scope::Warp);
+                Value::each(self.width, |lane| self.get(*value).lane(lane ^ *bits as usize))
+            }
             Inst::Kept(array, index) => (self.entries(*array, *index, active)?.iter())
                 .fold(Value::default(), |rest, (entry, lanes)| {
                     lanes.select(&self.arrays[*array][*entry], &rest)
@@ -261,6 +297,6 @@ impl Machine<'_, '_> {
             let width = if self.bus.gpu { self.width } else { 1 };
             self.set(result, Value::each(width, |lane| totals[leader(lane)]));
         }
-        self.bus.barrier();
+        self.bus.barrier(if combine.cluster { Scope::Cluster } else { Scope::Block });
     }
 }

@@ -1,5 +1,6 @@
 //! The ways in which one problem can be compiled.
 
+use hotfuse_compiler::collectives;
 use hotfuse_compiler::lower::{Extents, lower};
 use hotfuse_compiler::partition::{Limits, partition};
 use hotfuse_compiler::{online_softmax, schedule};
@@ -68,7 +69,11 @@ impl Variant {
             let merged = online_softmax::merge_passes(kernel, &chosen, &target.capabilities());
             lower(&merged, &chosen, target, self.extents)
         };
-        partition.kernels.iter().flat_map(launches).collect()
+        let expand = |launch: Launch| Launch {
+            program: collectives::expand(launch.program, target.capabilities()),
+            ..launch
+        };
+        partition.kernels.iter().flat_map(launches).map(expand).collect()
     }
 }
 

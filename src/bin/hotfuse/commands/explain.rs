@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(long, group = "form")]
     source: bool,
 
-    /// Print the compiler's listing of one stage: graph, kernels, schedules or loops
+    /// Print the compiler's listing of one stage: graph, kernels, schedules, decomposed, loops or collectives
     #[arg(long, group = "form", value_parser = stage)]
     stage: Option<Stage>,
 
@@ -49,8 +49,10 @@ fn stage(name: &str) -> Result<Stage, &'static str> {
         "graph" => Ok(Stage::Graph),
         "kernels" => Ok(Stage::Kernels),
         "schedules" => Ok(Stage::Schedules),
+        "decomposed" => Ok(Stage::Decomposed),
         "loops" => Ok(Stage::Loops),
-        _ => Err("expected graph, kernels, schedules or loops"),
+        "collectives" => Ok(Stage::Collectives),
+        _ => Err("expected graph, kernels, schedules, decomposed, loops or collectives"),
     }
 }
 

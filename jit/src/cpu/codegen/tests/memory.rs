@@ -86,7 +86,7 @@ fn loads_read_what_they_may_and_nothing_else() {
             let (index, when, zero) = (sketch.arg(DType::I64), sketch.arg(DType::Bool), sketch.index(0));
             let [step, low, high] =
                 [stride, 0, input.len()].map(|value| number(&mut sketch, &mut args, value, known));
-            let from = Address { buffer, index, offset: -5, stride: Some(step), run };
+            let from = Address { offset: -5, stride: Some(step), run, ..Address::of(buffer, index) };
             let load = Load { from, when: Some(when), clip: guarded.then_some([low, high]) };
             let loaded = sketch.define(dtype, true, Inst::Load(load));
             for element in 0..run {
@@ -157,7 +157,7 @@ fn stores_write_their_lanes_and_nothing_else() {
                     [90, stride, count].map(|value| number(&mut sketch, &mut args, value, known));
                 let values =
                     (0..run as usize).map(|element| sketch.load(from, zero, element * 8, true)).collect();
-                let to = Address { buffer, index, offset: 3, stride: Some(step), run };
+                let to = Address { offset: 3, stride: Some(step), run, ..Address::of(buffer, index) };
                 sketch.0.body.push(Stmt::Store(Store {
                     to,
                     values,
@@ -220,8 +220,7 @@ fn streaming_stores_and_prefetches_change_no_result() {
         let beyond = sketch.address(from, zero, input.len() as usize, false);
         sketch.0.body.push(Stmt::Prefetch(beyond));
         let values = (0..run as usize).map(|element| sketch.load(from, zero, element * 8, true)).collect();
-        let to =
-            Address { buffer: to, index: zero, offset: 0, stride: Some(sketch.index(run)), run: run as u32 };
+        let to = Address { stride: Some(sketch.index(run)), run: run as u32, ..Address::of(to, zero) };
         sketch.0.body.push(Stmt::Store(Store { to, values, when: None, lanes: None, streams: true }));
         run_raw(&mode.compile(&sketch.0), &[input.address(), output.as_mut_ptr() as u64], 1);
 

@@ -107,7 +107,7 @@ impl Sketch {
     }
 
     fn address(&mut self, buffer: usize, index: Reg, offset: usize, vector: bool) -> Address {
-        Address { buffer, index, offset: offset as i64, stride: vector.then(|| self.index(1)), run: 1 }
+        Address { offset: offset as i64, stride: vector.then(|| self.index(1)), ..Address::of(buffer, index) }
     }
 
     fn load(&mut self, buffer: usize, index: Reg, offset: usize, vector: bool) -> Reg {

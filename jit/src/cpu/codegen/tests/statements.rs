@@ -109,6 +109,7 @@ fn lanes_combine_in_one_order_at_every_width() {
             results: vec![result],
             values: vec![(op, value)],
             lane_bits: lanes as u32 - 1,
+            agreeing: 0,
             cluster: false,
         };
         sketch.0.body.push(Stmt::Combine(combine));

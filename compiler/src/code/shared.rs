@@ -1,0 +1,54 @@
+//! Writes what threads do together: accesses to shared memory, shuffles and barriers. None of it is shared or hoisted.
+
+use hotfuse_ir::index::Index;
+use hotfuse_ir::loops::{Address, Inst, Load, Reg, Scope, Shared, Space, Stmt, Store, Type};
+
+use super::Code;
+
+impl Code {
+    /// A register in `0..extent`, as an index.
+    pub fn bind(&mut self, reg: Reg, extent: u64) -> Index {
+        let id = self.variable();
+        self.vars[id] = Some(reg);
+        Index::var(id, extent)
+    }
+
+    /// Where the shared memory that no buffer has yet begins.
+    pub fn free_shared(&self) -> u32 {
+        self.program.shared_bytes()
+    }
+
+    /// The number of a buffer in shared memory.
+    pub fn shared(&mut self, buffer: Shared) -> usize {
+        let all = &mut self.program.shared;
+        all.iter().position(|&other| other == buffer).unwrap_or_else(|| {
+            all.push(buffer);
+            all.len() - 1
+        })
+    }
+
+    /// The address of one element of this block's shared memory.
+    pub fn shared_address(&mut self, buffer: usize, at: &Index) -> Address {
+        let index = self.index(&at.varying());
+        Address { space: Space::Shared, offset: at.offset(), ..Address::of(buffer, index) }
+    }
+
+    pub fn load_shared(&mut self, from: Address) -> Reg {
+        let dtype = self.program.dtype_at(&from);
+        self.read(Inst::Load(Load { from, when: None, clip: None }), Type { dtype, vector: false })
+    }
+
+    pub fn store_shared(&mut self, to: Address, value: Reg) {
+        let values = [value].into_iter().collect();
+        self.push(Stmt::Store(Store { to, values, when: None, lanes: None, streams: false }));
+    }
+
+    /// The value of the lane whose number differs from this one's in `bits`.
+    pub fn shuffle(&mut self, value: Reg, bits: u32) -> Reg {
+        self.read(Inst::Shuffle(value, bits), self.type_of(value))
+    }
+
+    pub fn barrier(&mut self, scope: Scope) {
+        self.fence(Stmt::Barrier(scope));
+    }
+}

@@ -1,0 +1,68 @@
+//! Shared memory, shuffles, barriers and a cluster's exchange.
+
+use hotfuse_ir::loops::{Exchange, Reg, Scope, Space, Stmt, WARP};
+use hotfuse_templates::Template;
+
+use super::Emitter;
+use super::memory::element_type;
+
+/// The two `mbarrier`s that count what a block receives. They lie after the program's own shared memory.
+const SIGNAL_BYTES: u32 = 16;
+
+impl Emitter<'_> {
+    pub(super) fn declare_shared(&mut self) {
+        let (program, end) = (self.program, self.program.shared_bytes());
+        if end == 0 {
+            return;
+        }
+        self.include(Template::Block);
+        let receives = program.body.contains(&Stmt::Exchange(Exchange::Open));
+        let bytes = if receives { end + SIGNAL_BYTES } else { end };
+        self.out.line(format_args!("u8* const shared = shared_memory<{bytes}>();"));
+        for (number, buffer) in program.shared.iter().enumerate() {
+            let ty = element_type(buffer.dtype);
+            self.out.line(format_args!("{ty}* const shared{number} = ({ty}*)(shared + {});", buffer.start));
+        }
+        if receives {
+            self.out.line(format_args!("u64* const signals = (u64*)(shared + {end});"));
+        }
+    }
+
+    pub(super) fn shuffle(&mut self, reg: Reg, value: Reg, bits: u32) {
+        self.include(Template::Block);
+        let members = self.members().map_or(String::new(), |members| format!(", {members}"));
+        self.define(reg, "other", format!("shuffle({}, {bits}{members})", self.name(value)));
+    }
+
+    pub(super) fn barrier(&mut self, scope: Scope) {
+        let (template, call) = match scope {
+            Scope::Warp => (Template::Block, format!("sync_warp({});", self.members().unwrap_or_default())),
+            Scope::Block => (Template::Block, "sync_block();".into()),
+            Scope::Cluster => (Template::Cluster, "sync_cluster();".into()),
+            Scope::Grid => (Template::Grid, "sync_grid();".into()),
+        };
+        self.include(template);
+        self.out.line(call);
+    }
+
+    pub(super) fn exchange(&mut self, step: &Exchange) {
+        self.include(Template::Cluster);
+        self.out.line(match *step {
+            Exchange::Open => "open_inbox(signals);".into(),
+            Exchange::AwaitOpen => "await_cluster();".into(),
+            Exchange::Send { to, value, turn } => {
+                let Space::Remote(rank) = to.space else { unreachable!("a send goes to another block") };
+                let [value, rank, turn] = [value, rank, turn].map(|reg| self.name(reg));
+                format!("push({}, {value}, {rank}, signals, {turn});", self.local_pointer(&to))
+            }
+            Exchange::Receive { turn, bytes } => {
+                format!("await_inbox(signals, {}, {bytes});", self.name(turn))
+            }
+        });
+    }
+
+    /// The mask of a warp's threads, as a last argument, unless it is the default.
+    fn members(&self) -> Option<String> {
+        (self.program.lanes < WARP).then(|| format!("{:#x}", (1_u32 << self.program.lanes) - 1))
+    }
+}
