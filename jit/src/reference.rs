@@ -8,7 +8,7 @@ use hotfuse_ir::loops::Program;
 use hotfuse_ir::reference::{Array, evaluate_with_checks};
 use hotfuse_ir::target::Target;
 
-use crate::backend::{Backend, Bindings};
+use crate::backend::{Bindings, Codegen, Executor, Memory, Timer};
 use crate::call::{Shaped, Traced};
 use crate::host::vec_with_room;
 use crate::plan::{Code, CompiledPlan};
@@ -21,7 +21,7 @@ pub(crate) fn no_kernels() -> Error {
     Error::Device("the reference device interprets a program, and has no kernels: use cpu or cuda".into())
 }
 
-impl Backend for Reference {
+impl Codegen for Reference {
     fn model(&self) -> &str {
         "reference interpreter"
     }
@@ -33,11 +33,17 @@ impl Backend for Reference {
     fn compile(&self, _: &Program) -> Result<Code> {
         Err(no_kernels())
     }
+}
 
+impl Executor for Reference {
     unsafe fn run(&self, _: &CompiledPlan, _: &Bindings<'_>) -> Result<()> {
         Err(no_kernels())
     }
+}
 
+impl Memory for Reference {}
+
+impl Timer for Reference {
     fn copy_time(&self, _: usize) -> Result<Duration> {
         Err(no_kernels())
     }

@@ -10,7 +10,7 @@ use hotfuse::{
     Tensor, Tune, View, fuse, internal,
 };
 use hotfuse_ir::target::Target;
-use hotfuse_jit::backend::Backend;
+use hotfuse_jit::backend::Codegen;
 use hotfuse_jit::cuda::CudaBackend;
 use hotfuse_jit::cuda::nvrtc::Nvrtc;
 

@@ -8,7 +8,7 @@ use hotfuse::{DType, Spec, internal};
 use hotfuse_ir::loops::Program;
 use hotfuse_ir::problem::Problem;
 use hotfuse_ir::target::Target;
-use hotfuse_jit::backend::{Backend, Bindings, Timed};
+use hotfuse_jit::backend::{Bindings, Codegen, Executor, Memory, Timed, Timer};
 use hotfuse_jit::call::{Operand, Signature, Traced};
 use hotfuse_jit::plan::{Code, CompiledPlan};
 use hotfuse_jit::{Engine, Geometry, Result, Settings, Tuning};
@@ -24,7 +24,7 @@ struct Pretender {
     launched: Mutex<Vec<(Program, u32)>>,
 }
 
-impl Backend for Pretender {
+impl Codegen for Pretender {
     fn model(&self) -> &str {
         "Stand-in"
     }
@@ -36,20 +36,26 @@ impl Backend for Pretender {
     fn compile(&self, program: &Program) -> Result<Code> {
         Ok(Code { spilled_bytes: (self.spills)(program), loaded: Box::new(program.clone()) })
     }
+}
 
+impl Executor for Pretender {
     unsafe fn run(&self, plan: &CompiledPlan, _: &Bindings<'_>) -> Result<()> {
         let code = &plan.steps[0].code;
         self.launched.lock().unwrap().push((code.loaded::<Program>()?.clone(), code.spilled_bytes));
         Ok(())
     }
+}
 
-    fn copy_time(&self, _: usize) -> Result<Duration> {
-        unreachable!("planning times no copy")
-    }
+impl Memory for Pretender {}
 
+impl Timer for Pretender {
     /// Each candidate is faster than those before it.
     fn time(&self, _: usize, _: &mut Timed<'_>) -> Result<Duration> {
         Ok(Duration::from_secs(1) / (1 + self.launched.lock().unwrap().len() as u32))
+    }
+
+    fn copy_time(&self, _: usize) -> Result<Duration> {
+        unreachable!("planning times no copy")
     }
 }
 

@@ -15,7 +15,7 @@ use hotfuse_ir::target::{Cpu, Target};
 use super::codegen::Stop;
 use super::threads::{Task, Threads};
 use super::{codegen, float_mode};
-use crate::backend::{Backend, Bindings};
+use crate::backend::{Bindings, Codegen, Executor, Memory, Timer};
 use crate::host::HostBuffer;
 use crate::plan::{Code, CompiledPlan, Step};
 use crate::sync::{Once, interrupt, lock, supervised};
@@ -72,7 +72,7 @@ impl CpuBackend {
     /// Runs a step, and returns the fault of its earliest block that has one, whatever the threads.
     ///
     /// # Safety
-    /// `words` must be the step's parameters, on memory as [`Backend::run`] asks.
+    /// `words` must be the step's parameters, on memory as [`Executor::run`] asks.
     unsafe fn launch(&self, step: &Step, words: &[u64]) -> Result<Option<Fault>> {
         let Kernel { code, .. } = step.code.loaded()?;
         let run = |blocks: Range<u64>, stop: Option<&Stop>| {
@@ -141,7 +141,7 @@ fn with_spare<R>(spare: &'static Spare, bytes: usize, work: impl FnOnce(usize) -
     Ok(result)
 }
 
-impl Backend for CpuBackend {
+impl Codegen for CpuBackend {
     fn model(&self) -> &str {
         self.model.get_or_init(super::model)
     }
@@ -155,7 +155,9 @@ impl Backend for CpuBackend {
         self.counters.compiled.add(1);
         Ok(Code { spilled_bytes: 0, loaded: Box::new(Kernel { code, counters: self.counters.clone() }) })
     }
+}
 
+impl Executor for CpuBackend {
     unsafe fn run(&self, plan: &CompiledPlan, bindings: &Bindings<'_>) -> Result<()> {
         let run = |scratch| {
             let mut first = None;
@@ -181,7 +183,11 @@ impl Backend for CpuBackend {
             None => with_spare(&SCRATCH, plan.scratch_bytes, run)?,
         }
     }
+}
 
+impl Memory for CpuBackend {}
+
+impl Timer for CpuBackend {
     fn copy_time(&self, bytes: usize) -> Result<Duration> {
         const LINE: usize = 64;
 

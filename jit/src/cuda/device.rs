@@ -14,7 +14,7 @@ use super::module::{Grid, Loader, Module};
 use super::nvrtc::Nvrtc;
 use super::sys::{self, CUdeviceptr, CUstreamCaptureStatus};
 use super::{clusters, emit, timer};
-use crate::backend::{Backend, Bindings, Buffer, Stream, Timed};
+use crate::backend::{Bindings, Buffer, Codegen, Executor, Memory, Stream, Timed, Timer};
 use crate::cache::disk::DiskCache;
 use crate::plan::{Code, CompiledPlan};
 use crate::{Counters, Error, Result};
@@ -100,7 +100,7 @@ impl CudaBackend {
     }
 
     /// # Safety
-    /// As for [`Backend::run`], with the context current and enough scratch memory.
+    /// As for [`Executor::run`], with the context current and enough scratch memory.
     unsafe fn launch(&self, plan: &CompiledPlan, bindings: &Bindings<'_>, scratch: usize) -> Result<()> {
         // SAFETY: the caller's promise.
         let capturing = unsafe { self.capturing(bindings.stream)? };
@@ -123,7 +123,7 @@ impl CudaBackend {
     }
 }
 
-impl Backend for CudaBackend {
+impl Codegen for CudaBackend {
     fn model(&self) -> &str {
         &self.description.name
     }
@@ -142,6 +142,12 @@ impl Backend for CudaBackend {
         Ok(Code { spilled_bytes: image.spilled_bytes, loaded: Box::new(module) })
     }
 
+    fn collect(&self) {
+        self.loader.collect();
+    }
+}
+
+impl Executor for CudaBackend {
     unsafe fn run(&self, plan: &CompiledPlan, bindings: &Bindings<'_>) -> Result<()> {
         let _entered = self.pool.context.enter()?;
         // SAFETY: the caller's promise, and the context is current. Scratch memory belongs to one call
@@ -167,10 +173,6 @@ impl Backend for CudaBackend {
         self.pool.context.enter().and_then(|_entered| unsafe { self.capturing(stream) }).unwrap_or(true)
     }
 
-    fn collect(&self) {
-        self.loader.collect();
-    }
-
     fn synchronize(&self) -> Result<()> {
         self.pool.stream.synchronize()
     }
@@ -178,7 +180,9 @@ impl Backend for CudaBackend {
     fn take_fault(&self) -> Result<()> {
         self.faults.take().map_or(Ok(()), |fault| Err(Error::Data(fault)))
     }
+}
 
+impl Memory for CudaBackend {
     fn allocate(&self, bytes: usize) -> Result<Buffer> {
         self.pool.allocate(bytes).map(Buffer::Cuda)
     }
@@ -218,7 +222,9 @@ impl Backend for CudaBackend {
             unsafe { sys::cuMemcpyDtoDAsync_v2(to as CUdeviceptr, from as CUdeviceptr, bytes, stream) };
         check(status, "copy within the GPU")
     }
+}
 
+impl Timer for CudaBackend {
     fn timing_sets(&self, bytes: usize) -> usize {
         // With 600 MB in turn, L2 serves none of it. A tensor that fills the device needs no second set.
         let affordable = self.description.memory / 4 / bytes.max(1);

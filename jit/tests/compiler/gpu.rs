@@ -6,7 +6,7 @@ use hotfuse_ir::launch::Launch;
 use hotfuse_ir::loops::Program;
 use hotfuse_ir::target::Target;
 use hotfuse_jit::Error;
-use hotfuse_jit::backend::{Backend, Bindings};
+use hotfuse_jit::backend::{Bindings, Codegen, Executor, Memory as _};
 use hotfuse_jit::cuda::nvrtc::Nvrtc;
 use hotfuse_jit::cuda::{CudaBackend, emit};
 use hotfuse_jit::plan::CompiledPlan;
