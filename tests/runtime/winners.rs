@@ -106,6 +106,32 @@ fn the_winners_of_the_first_release_are_still_found_and_used() {
     }
 }
 
+/// The file has the profiles under which kernels with gathers, and with a total in stretches, have been stored. It
+/// must never be written again either.
+#[test]
+fn the_losses_keep_the_profiles_that_their_winners_are_stored_under() {
+    let folder = tempfile::tempdir().unwrap();
+    let device = StandIn::new(GPU, Some(folder.path()), |_| 0);
+    for (text, dtype, [rows, classes]) in [
+        ("y = nll_loss(x * 2, t, w, reduction='none')", DType::F32, [8192, 1000]),
+        ("dx = grad(cross_entropy(x, t, w), x)", DType::F16, [1_000_003, 5]),
+    ] {
+        let inputs = [(dtype, &[rows, classes][..]), (DType::I64, &[rows]), (dtype, &[classes])];
+        let specs = inputs.map(|(dtype, shape)| Spec::tensor(dtype, shape).unwrap());
+        device.engine.tune(&internal::problem(&program(text), &specs).unwrap()).unwrap();
+    }
+    let profile = |path: PathBuf| {
+        let bytes = fs::read(&path).ok().filter(|_| path.extension().unwrap() == "hotfuse-tuning")?;
+        let text = String::from_utf8_lossy(&bytes);
+        let record: Value = serde_json::from_str(&text[text.find("{\"version\"")?..]).unwrap();
+        Some(serde_json::from_value::<Vec<String>>(record["kernel"].clone()).unwrap().join("\n"))
+    };
+    let mut profiles: Vec<_> =
+        fs::read_dir(folder.path()).unwrap().filter_map(|it| profile(it.unwrap().path())).collect();
+    profiles.sort();
+    assert_eq!(profiles.join("\n\n"), include_str!("../data/loss_profiles.txt").trim_end());
+}
+
 #[test]
 fn a_winner_serves_kernels_of_its_profile_and_no_others() {
     let folder = tempfile::tempdir().unwrap();
