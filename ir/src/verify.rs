@@ -226,7 +226,7 @@ impl Verifier<'_> {
             }
             Inst::Gather(gather) => {
                 let index = program.type_of(gather.bounds[0]);
-                ty.dtype == program.buffers[gather.buffer].dtype
+                ty == Type { dtype: program.buffers[gather.buffer].dtype, vector: true }
                     && self.is_index_type(index)
                     && gather.bounds.iter().all(|&bound| self.is(bound, index))
                     && self.is(gather.at, Type { dtype: index.dtype, ..ty })

@@ -170,7 +170,7 @@ pub enum Inst {
     Pack(Vec<Reg>),
     /// Reads memory. With a `run` above 1, only `Element` and `Opaque` use the register.
     Load(Load),
-    /// Reads one element for each lane, wherever they lie.
+    /// Reads one element for each lane of a vector, wherever they lie. Only on a CPU.
     Gather(Gather),
     /// One element of a loaded run.
     Element(Reg, u32),
@@ -219,7 +219,8 @@ impl Address {
     }
 }
 
-/// A read. What is not read has an unspecified value, which is never a reason to trap.
+/// A read. What is not read has an unspecified value, which is never a reason to trap. Clamping an
+/// unspecified i64, by a `Max` with 0 and then a `Min`, gives a value within those bounds, on which an address may depend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Load {
     /// Where from.
@@ -230,12 +231,12 @@ pub struct Load {
     pub clip: Option<[Reg; 2]>,
 }
 
-/// A read at a position that comes from data. Whatever that is, only an element within the bounds is read.
+/// A read at positions that come from data. Whatever those are, only an element within the bounds is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Gather {
     /// The buffer's number.
     pub buffer: usize,
-    /// The position, in the dtype of an index. It is a vector if the result is.
+    /// The positions, a vector in the dtype of an index.
     pub at: Reg,
     /// The first and the last position that may be read. Outside them the value is unspecified.
     pub bounds: [Reg; 2],

@@ -73,9 +73,6 @@ impl<'a> Emitter<'a> {
             });
             b.element(self.buffers[buffer], inside, dtype.bytes() as usize)
         };
-        if !self.program.type_of(at).vector {
-            return self.load_scalar(dtype, element(self.word(at)));
-        }
         self.held(at).lanes.store(b.scratch);
         let lane = |lane: usize| element(b.load(I64, b.scratch.plus(8 * lane as i64)));
         Place::Lanes(Vector::collect(b, dtype, self.program.lanes as usize, lane).into())

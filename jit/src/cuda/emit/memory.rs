@@ -1,7 +1,7 @@
 //! Loads and stores. A run of elements moves as 32-bit words, and is unpacked where it is used.
 
 use hotfuse_ir::DType;
-use hotfuse_ir::loops::{Address, Gather, Load, Reg, Space, Store};
+use hotfuse_ir::loops::{Address, Load, Reg, Space, Store};
 use hotfuse_templates::Template;
 
 use super::Emitter;
@@ -86,15 +86,6 @@ impl Emitter<'_> {
                 format!("load_clipped<{bytes}, {ty}>({pointer}, {first}, {count}{when})")
             }
         };
-        self.out.line(format_args!("const Run<{bytes}> run_{} = {call};", reg.0));
-        self.add_run(reg, Run { load: reg, dtype, key: None });
-    }
-
-    pub(super) fn gather(&mut self, reg: Reg, &Gather { buffer, at, bounds }: &Gather) {
-        let (dtype, bytes) = self.access(&Address::of(buffer, at));
-        let [at, first, last] = [at, bounds[0], bounds[1]].map(|reg| self.name(reg));
-        let inside = format!("({at} < {first} ? {first} : {at} > {last} ? {last} : {at})");
-        let call = format!("load<{bytes}>({} + {inside})", self.buffer_name(buffer));
         self.out.line(format_args!("const Run<{bytes}> run_{} = {call};", reg.0));
         self.add_run(reg, Run { load: reg, dtype, key: None });
     }

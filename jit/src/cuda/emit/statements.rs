@@ -114,7 +114,6 @@ impl Emitter<'_> {
                 self.define(reg, "div", format!("({}){scaled}", value_type(dtype)));
             }
             Inst::Load(load) => self.load(reg, load),
-            Inst::Gather(gather) => self.gather(reg, gather),
             Inst::Element(run, k) => {
                 let value = self.element(*run, *k);
                 self.define(reg, "x", value);
@@ -125,7 +124,9 @@ impl Emitter<'_> {
             Inst::Kept(array, index) => {
                 self.define(reg, "kept", format!("kept{array}[{}]", self.name(*index)))
             }
-            Inst::Splat(_) | Inst::Pack(_) => unreachable!("a GPU's program has no vector registers"),
+            Inst::Splat(_) | Inst::Pack(_) | Inst::Gather(_) => {
+                unreachable!("a GPU's program has no vector registers")
+            }
         }
     }
 

@@ -238,9 +238,8 @@ impl Machine<'_, '_> {
             let address = position.and_then(|position| self.bus.address(&place, position, 0).ok());
             Ok(address.and_then(|address| self.bus.read(buffer, address, lane)))
         };
-        let width = if self.bus.gpu || self.program.type_of(at).vector { self.width } else { 1 };
-        let lanes = (0..width).map(read).collect::<Result<Vec<_>, _>>()?;
-        Ok(Value::each(width, |lane| lanes[lane]))
+        let lanes = (0..self.width).map(read).collect::<Result<Vec<_>, _>>()?;
+        Ok(Value::each(self.width, |lane| lanes[lane]))
     }
 
     pub(super) fn store(&mut self, store: &Store, active: &Value) -> Result<(), Fault> {

@@ -117,13 +117,13 @@ fn loads_read_what_they_may_and_nothing_else() {
 
 #[test]
 fn a_gather_stays_within_its_bounds_whatever_the_positions() {
-    for ((mode, dtype), vector) in cases().flat_map(|case| [(case, true), (case, false)]) {
-        let (mut input, lanes) = (Fenced::new(dtype), if vector { mode.lanes() } else { 1 });
+    for (mode, dtype) in cases() {
+        let (mut input, lanes) = (Fenced::new(dtype), mode.lanes());
         let mut sketch = Sketch::new(mode);
         let (buffer, listed) = (sketch.buffer(dtype, false), sketch.buffer(DType::I64, false));
         let (zero, len) = (sketch.index(0), input.len());
-        let (at, bounds) = (sketch.load(listed, zero, 0, vector), [zero, sketch.index(len - 1)]);
-        let value = sketch.define(dtype, vector, Inst::Gather(Gather { buffer, at, bounds }));
+        let (at, bounds) = (sketch.load(listed, zero, 0, true), [zero, sketch.index(len - 1)]);
+        let value = sketch.define(dtype, true, Inst::Gather(Gather { buffer, at, bounds }));
         sketch.output(zero, value);
         let code = mode.compile(&sketch.0);
 
