@@ -4,6 +4,7 @@
 
 mod first_calls;
 mod many_plans;
+mod new_sizes;
 mod small_calls;
 
 use std::fmt::Display;
@@ -40,6 +41,7 @@ fn main() -> Result<()> {
     let device = Device::open(id, &config(CacheDir::Off))?;
     println!("| What | {} |\n|---|---|", device.name());
     small_calls::report(&device)?;
+    new_sizes::report(device.id())?;
     first_calls::report(device.id())?;
     many_plans::report_compiles(device.id())?;
     many_plans::report_memory(device.id())

@@ -3,10 +3,11 @@
 use std::convert::Infallible;
 
 use hotfuse_ir::kernel::{Buffer, Kernel};
-use hotfuse_ir::launch::{Launch, Slot};
+use hotfuse_ir::launch::{self, Launch, Slot};
 use hotfuse_ir::loops::Stmt;
 use hotfuse_ir::problem::Problem;
 use hotfuse_ir::schedule::Schedule;
+use hotfuse_ir::size::Outer;
 use hotfuse_ir::target::Target;
 
 use crate::lower::{Extents, lower};
@@ -29,6 +30,8 @@ pub struct Plan {
     pub cuts: Vec<Cut>,
     /// Which extents the programs have compiled in.
     pub extents: Extents,
+    /// The outer sizes that fusion decides alike for, with the problem's as the present one.
+    fused_for: Outer,
 }
 
 /// A kernel, its schedule, and what the two were lowered to.
@@ -47,9 +50,23 @@ impl Plan {
     pub fn launches(&self) -> impl Iterator<Item = &Launch> {
         self.kernels.iter().flat_map(|planned| &planned.launches)
     }
+
+    /// The outer sizes that the plan holds for, with the problem's as the present one.
+    pub fn sizes(&self) -> Outer {
+        self.launches().fold(self.fused_for, |sizes, launch| sizes.meet(launch.formulas.sizes))
+    }
+
+    /// Gives every launch its numbers at the problem's own size.
+    pub fn bind(&mut self) {
+        launch::resize(
+            self.kernels.iter_mut().flat_map(|planned| &mut planned.launches),
+            self.fused_for.value(),
+        );
+    }
 }
 
-/// Plans a problem. The result follows from the arguments alone.
+/// Plans a problem. The result follows from the arguments alone, and any of its [sizes](Plan::sizes) gives the same
+/// schedules.
 ///
 /// `extents` sees the kernels, and says which of their extents to compile in. `winner` is asked for each kernel's
 /// stored schedule just before that kernel is lowered. Where it has none the rules choose, and its error ends planning.
@@ -59,13 +76,15 @@ pub fn plan<E>(
     extents: impl FnOnce(&[Kernel]) -> Extents,
     mut winner: impl FnMut(&Kernel) -> Result<Option<Schedule>, E>,
 ) -> Result<Plan, E> {
-    let Partition { kernels, cuts } = fuse(problem, target);
+    let Partition { kernels, cuts, sizes } = fuse(problem, target);
     let extents = extents(&kernels);
     let planned = kernels.into_iter().map(|kernel| {
         let schedule = winner(&kernel)?.unwrap_or_else(|| schedule::choose(&kernel, target));
         Ok(PlannedKernel { launches: launches(&kernel, &schedule, target, extents), kernel, schedule })
     });
-    Ok(Plan { kernels: planned.collect::<Result<_, E>>()?, cuts, extents })
+    let mut plan = Plan { kernels: planned.collect::<Result<_, E>>()?, cuts, extents, fused_for: sizes };
+    plan.bind();
+    Ok(plan)
 }
 
 /// The plan of a function's first call, where no winner is stored.
@@ -74,9 +93,12 @@ pub fn by_rules(problem: &Problem, target: &Target) -> Plan {
     plan
 }
 
-/// A problem's kernels, within the limits of a target.
+/// A problem's kernels, within the limits of a target. Each is for the outer sizes that share its schedule.
 pub fn fuse(problem: &Problem, target: &Target) -> Partition {
-    tracing::debug_span!("fuse").in_scope(|| partition(problem, &schedule::limits(target)))
+    let _span = tracing::debug_span!("fuse").entered();
+    let mut fused = partition(problem, &schedule::limits(target));
+    fused.kernels.iter_mut().for_each(|kernel| schedule::sizes::narrow(kernel, fused.sizes.value(), target));
+    fused
 }
 
 /// The launches of a kernel, which rely on no more alignment than a run checks.
@@ -92,7 +114,8 @@ pub fn launches(kernel: &Kernel, chosen: &Schedule, target: &Target, extents: Ex
 /// The same launches, before their collectives are expanded.
 pub fn loops(kernel: &Kernel, chosen: &Schedule, target: &Target, extents: Extents) -> Vec<Launch> {
     let may_stream = |slot: Slot| {
-        let bytes = |buffer: &Buffer| buffer.span.end.abs_diff(buffer.span.start) * buffer.dtype.bytes();
+        let least_end = |buffer: &Buffer| kernel.end_of(buffer).at(*kernel.outer.range().start());
+        let bytes = |buffer: &Buffer| least_end(buffer).abs_diff(buffer.span.start) * buffer.dtype.bytes();
         let mut own = kernel.buffers.iter().filter(|buffer| buffer.slot == slot);
         matches!(slot, Slot::Scratch(_)) || own.all(|buffer| bytes(buffer) >= STREAMS_FROM as u64)
     };

@@ -1,11 +1,19 @@
 //! A program bound to the memory and the numbers of one plan.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::formula::Formula;
 use crate::loops::Program;
+use crate::size::Outer;
 
 /// Scratch memory, and every offset into it, is aligned to this many bytes.
 pub const SCRATCH_ALIGNMENT: u64 = 256;
 
-/// One launch of a plan. Its blocks may run in any order, or all at once.
+/// One launch of a plan, at one outer size. Its blocks may run in any order, or all at once.
 #[derive(Clone, Debug)]
 pub struct Launch {
     /// The code.
@@ -16,7 +24,7 @@ pub struct Launch {
     pub buffers: Vec<Slot>,
     /// The value of each of the program's arguments.
     pub args: Vec<Arg>,
-    /// How much scratch memory the call must have for this launch.
+    /// How much scratch memory the call must have, for this launch at the least.
     pub scratch_bytes: u64,
     /// The bytes that it reads, with each element counted once.
     pub bytes_read: u64,
@@ -26,6 +34,99 @@ pub struct Launch {
     pub work: u64,
     /// The schedule, in a line for people to read.
     pub schedule: String,
+    /// What gives its numbers at other outer sizes.
+    pub formulas: Arc<Formulas>,
+}
+
+/// The numbers of a [`Launch`], as expressions of the outer size.
+#[derive(Debug, Default)]
+pub struct Formulas {
+    /// The sizes that they and the program hold for.
+    pub sizes: Outer,
+    /// The number of blocks.
+    pub blocks: Formula,
+    /// The memory behind each buffer, with scratch memory laid out for the largest size.
+    pub buffers: Vec<Slot>,
+    /// The value of each argument.
+    pub args: Vec<Arg<Formula>>,
+    /// The offset and the bytes of each piece of scratch memory that is touched.
+    pub scratch: Vec<(u64, Formula)>,
+    /// The bytes that are read.
+    pub bytes_read: Formula,
+    /// The bytes that are written.
+    pub bytes_written: Formula,
+    /// The rough count of instructions.
+    pub work: Formula,
+}
+
+impl Formulas {
+    /// The arguments at an outer size.
+    pub fn args_at(&self, size: u64) -> Vec<Arg> {
+        let at = |arg: &Arg<Formula>| match arg {
+            Arg::Fixed(formula) => Arg::Fixed(formula.at(size)),
+            Arg::Param(number) => Arg::Param(*number),
+        };
+        self.args.iter().map(at).collect()
+    }
+}
+
+/// Moves all the launches of a plan to an outer size that they hold for.
+pub fn resize<'a>(launches: impl IntoIterator<Item = &'a mut Launch>, size: u64) {
+    let launches = Vec::from_iter(launches);
+    let packing = Packing::new(launches.iter().map(|launch| &*launch.formulas), size);
+    for launch in launches {
+        let formulas = &*launch.formulas;
+        (launch.buffers, launch.scratch_bytes) = (packing.buffers(formulas), packing.bytes);
+        (launch.blocks, launch.args) = (formulas.blocks.at(size) as u64, formulas.args_at(size));
+        [launch.bytes_read, launch.bytes_written, launch.work] =
+            [&formulas.bytes_read, &formulas.bytes_written, &formulas.work].map(|it| it.at(size) as u64);
+    }
+}
+
+/// A plan's scratch memory at one outer size, with the gaps closed that its pieces leave by being shorter than planned.
+///
+/// Pieces that are in use together were planned apart. So it is enough that each still lies after those that it did.
+pub struct Packing {
+    /// Each planned offset, in order, and where that is now.
+    offsets: SmallVec<[(u64, u64); 8]>,
+    /// The memory that a run needs.
+    pub bytes: u64,
+}
+
+impl Packing {
+    /// Packs the pieces of all of a plan's launches.
+    pub fn new<'a>(launches: impl Iterator<Item = &'a Formulas>, size: u64) -> Self {
+        let length = |bytes: &Formula| (bytes.at(size) as u64).next_multiple_of(SCRATCH_ALIGNMENT);
+        let mut pieces: SmallVec<[(u64, u64); 8]> =
+            launches.flat_map(|it| &it.scratch).map(|(offset, bytes)| (*offset, length(bytes))).collect();
+        pieces.sort_unstable();
+        pieces.dedup();
+        // The pieces that reach past the present offset, by their planned ends, each with its new end.
+        let (mut open, mut floor, mut bytes) = (BinaryHeap::new(), 0, 0);
+        for (offset, place) in &mut pieces {
+            while let Some(&Reverse((end, new_end))) = open.peek()
+                && end <= *offset
+            {
+                floor = u64::max(floor, new_end);
+                open.pop();
+            }
+            let length = std::mem::replace(place, floor);
+            open.push(Reverse((offset.saturating_add(length), floor.saturating_add(length))));
+            bytes = u64::max(bytes, floor.saturating_add(length));
+        }
+        Self { offsets: pieces, bytes }
+    }
+
+    /// The memory behind each buffer of one of those launches.
+    pub fn buffers(&self, launch: &Formulas) -> Vec<Slot> {
+        let place = |&slot: &Slot| match slot {
+            Slot::Scratch(offset) => {
+                Slot::Scratch(self.offsets[self.offsets.partition_point(|&(planned, _)| planned < offset)].1)
+            }
+            _ => slot,
+        };
+        launch.buffers.iter().map(place).collect()
+    }
 }
 
 /// A piece of a call's memory.
@@ -43,9 +144,9 @@ pub enum Slot {
 
 /// Where an argument's 64 bits come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Arg {
+pub enum Arg<Number = i64> {
     /// A number that follows from the plan's shapes.
-    Fixed(i64),
+    Fixed(Number),
     /// The call's run-time scalar of this number.
     Param(usize),
 }

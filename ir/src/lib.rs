@@ -8,6 +8,7 @@
 
 pub mod dtype;
 pub mod fault;
+pub mod formula;
 pub mod graph;
 pub mod index;
 pub mod kernel;

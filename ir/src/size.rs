@@ -5,8 +5,9 @@
 
 use std::cmp::Ordering;
 use std::fmt;
-use std::ops::{Add, Mul, RangeInclusive};
-use std::sync::Arc;
+use std::ops::RangeInclusive;
+
+use crate::formula::Formula;
 
 /// An extent or a count: a constant, or a whole multiple of the outer size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,6 +36,8 @@ pub struct Outer {
     value: u64,
     least: u64,
     most: u64,
+    /// A power of two that divides each size that is run.
+    divisor: u64,
 }
 
 /// That of a program in which nothing varies.
@@ -52,7 +55,7 @@ impl Outer {
     pub fn new(value: u64) -> Self {
         debug_assert!(value > 0);
         let most = value.next_power_of_two();
-        Self { value, least: most / 2 + 1, most }
+        Self { value, least: most / 2 + 1, most, divisor: 1 }
     }
 
     /// The present value.
@@ -63,6 +66,32 @@ impl Outer {
     /// The bounds.
     pub fn range(self) -> RangeInclusive<u64> {
         self.least..=self.most
+    }
+
+    /// The same bounds, with the largest size as the present one.
+    pub fn top(self) -> Self {
+        self.at(self.most)
+    }
+
+    /// The power of two that each size is known to be a multiple of.
+    pub fn divisor(self) -> u64 {
+        self.divisor
+    }
+
+    /// The same bounds, for the multiples of a power of two within them.
+    pub fn in_multiples_of(self, divisor: u64) -> Self {
+        Self { divisor, ..self }
+    }
+
+    /// Whether a size is within the bounds, and a multiple of the divisor.
+    pub fn admits(self, size: u64) -> bool {
+        self.range().contains(&size) && size.is_multiple_of(self.divisor)
+    }
+
+    /// The sizes that both admit. The present value must be one of them.
+    pub fn meet(self, other: Self) -> Self {
+        let (least, most) = (self.least.max(other.least), self.most.min(other.most));
+        Self { value: self.value, least, most, divisor: self.divisor.max(other.divisor) }
     }
 
     /// Whether only the present value is left.
@@ -103,6 +132,32 @@ impl Outer {
         a.value.cmp(&b.value)
     }
 
+    /// Narrows the bounds to sizes at which a heuristic makes one choice, by bisection. The place where the choice
+    /// changes is found to within `slack` sizes.
+    ///
+    /// Two sizes with equal choices are taken to have that choice between them too, so nothing but speed may depend
+    /// on it. The present value only picks a side, so every size within the new bounds gives those same bounds.
+    pub fn narrow<T: PartialEq>(&mut self, slack: u64, mut choice: impl FnMut(u64) -> T) {
+        if self.is_pinned() {
+            return;
+        }
+        let (mut below, mut above) = (self.least, self.most);
+        let (mut low, mut high) = (choice(below), choice(above));
+        if low == high {
+            return;
+        }
+        while above - below > slack + 1 {
+            let middle = below.midpoint(above);
+            match choice(middle) {
+                found if found == low => below = middle,
+                found if found == high => above = middle,
+                found if self.value <= middle => (self.most, above, high) = (middle, middle, found),
+                found => (self.least, below, low) = (middle + 1, middle, found),
+            }
+        }
+        if self.value <= below { self.most = below } else { self.least = below + 1 }
+    }
+
     /// The product, saturating. One that is no multiple of the outer size pins that.
     pub fn multiply(&mut self, a: Size, b: Size) -> Size {
         let value = a.value.saturating_mul(b.value);
@@ -126,105 +181,10 @@ impl Outer {
     /// A size as a formula.
     pub fn formula(self, size: Size) -> Formula {
         if size.varies && !self.is_pinned() {
-            let outer = Formula { value: self.value as i64, term: Some(Arc::new(Term::Outer)) };
-            outer * (size.value / self.value) as i64
+            Formula::outer(self.value) * (size.value / self.value) as i64
         } else {
             (size.value as i64).into()
         }
-    }
-}
-
-/// A number that is not smaller at a larger outer size, with its value at the size that was planned for.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Formula {
-    value: i64,
-    /// A constant has none.
-    term: Option<Arc<Term>>,
-}
-
-#[derive(Debug, PartialEq, Eq, Hash)]
-enum Term {
-    Outer,
-    Sum(Formula, Formula),
-    /// Times the first number and over the second, rounded up.
-    Scaled(Formula, i64, i64),
-    AtMost(Formula, i64),
-}
-
-impl Term {
-    fn evaluate(&self, outer: i64, operand: impl Fn(&Formula) -> i64) -> i64 {
-        match self {
-            Self::Outer => outer,
-            Self::Sum(a, b) => operand(a).saturating_add(operand(b)),
-            Self::Scaled(a, times, 1) => operand(a).saturating_mul(*times),
-            Self::Scaled(a, times, over) => {
-                let scaled = (operand(a) as u128 * *times as u128).div_ceil(*over as u128);
-                scaled.try_into().unwrap_or(i64::MAX)
-            }
-            Self::AtMost(a, most) => operand(a).min(*most),
-        }
-    }
-}
-
-impl Formula {
-    fn of(term: Term, varies: bool) -> Self {
-        Self { value: term.evaluate(0, Self::value), term: varies.then(|| Arc::new(term)) }
-    }
-
-    /// The value at the size that was planned for.
-    pub fn value(&self) -> i64 {
-        self.value
-    }
-
-    /// Whether it depends on the outer size.
-    pub fn varies(&self) -> bool {
-        self.term.is_some()
-    }
-
-    /// The value at an outer size.
-    pub fn at(&self, outer: u64) -> i64 {
-        self.term.as_ref().map_or(self.value, |term| term.evaluate(outer as i64, |operand| operand.at(outer)))
-    }
-
-    /// This number times `times` over `over`, rounded up. None of the three is negative.
-    pub fn scaled(self, times: i64, over: i64) -> Self {
-        let varies = self.varies();
-        if times == over { self } else { Self::of(Term::Scaled(self, times, over), varies) }
-    }
-
-    /// The quotient, rounded up.
-    pub fn div_ceil(self, divisor: u64) -> Self {
-        self.scaled(1, divisor as i64)
-    }
-
-    /// The lesser of this number and `most`.
-    pub fn at_most(self, most: u64) -> Self {
-        let varies = self.varies();
-        Self::of(Term::AtMost(self, most as i64), varies)
-    }
-}
-
-impl From<i64> for Formula {
-    fn from(value: i64) -> Self {
-        Self { value, term: None }
-    }
-}
-
-impl<T: Into<Formula>> Add<T> for Formula {
-    type Output = Self;
-
-    fn add(self, other: T) -> Self {
-        let other = other.into();
-        let varies = self.varies() || other.varies();
-        if other == 0.into() { self } else { Self::of(Term::Sum(self, other), varies) }
-    }
-}
-
-impl Mul<i64> for Formula {
-    type Output = Self;
-
-    fn mul(self, factor: i64) -> Self {
-        self.scaled(factor, 1)
     }
 }
 
@@ -266,11 +226,30 @@ mod tests {
     }
 
     #[test]
-    fn a_formula_gives_what_its_arithmetic_would() {
-        let formula = (Outer::new(32).formula(multiple(7, 32)).div_ceil(4) * 3 + 5).at_most(150);
-        assert_eq!(formula.value(), formula.at(32));
-        for outer in 17..=32 {
-            assert_eq!(formula.at(outer) as u64, ((7 * outer).div_ceil(4) * 3 + 5).min(150));
+    fn every_size_of_a_narrowed_range_gives_that_range() {
+        let choices: [fn(u64) -> u64; 4] = [|_| 0, |n| u64::from(n >= 200), |n| n / 24, |n| n * n % 7];
+        for (choice, slack) in choices.into_iter().flat_map(|choice| [(choice, 0), (choice, 5)]) {
+            let narrowed = |value| {
+                let mut outer = Outer::new(value);
+                outer.narrow(slack, choice);
+                outer.range()
+            };
+            for value in 129..=256 {
+                let range = narrowed(value);
+                assert!(range.contains(&value) && range.clone().all(|other| narrowed(other) == range));
+            }
+        }
+    }
+
+    #[test]
+    fn a_threshold_splits_a_range_in_two() {
+        for threshold in 130..=256 {
+            let [below, above] = [129, 256].map(|value| {
+                let mut outer = Outer::new(value);
+                outer.narrow(0, |size| size >= threshold);
+                outer.range()
+            });
+            assert_eq!((below, above), (129..=threshold - 1, threshold..=256));
         }
     }
 }

@@ -82,10 +82,12 @@ impl Codes {
         let mut codes = codes.into_iter();
         let join = |launches: Vec<Launch>| {
             let codes: Vec<_> = codes.by_ref().take(launches.len()).collect();
-            if let Some(launch) = launches.iter().find(|launch| launch.blocks > MOST_BLOCKS) {
+            let most_blocks = |launch: &Launch| launch.formulas.blocks.value() as u64;
+            if let Some(launch) = launches.iter().find(|launch| most_blocks(launch) > MOST_BLOCKS) {
                 return Err(Error::Limit(format!(
                     "a kernel needs {} blocks under the schedule `{}`, and the limit is 2^31 - 1",
-                    launch.blocks, launch.schedule
+                    most_blocks(launch),
+                    launch.schedule
                 )));
             }
             Ok(Built { launches, codes: codes.into_iter().collect::<Result<_>>()? })

@@ -18,7 +18,7 @@ pub(crate) fn write(folder: &Path, plan: &Plan, target: &Target) {
     let write_all = || {
         fs::create_dir_all(folder)?;
         let extension = if matches!(target, Target::Gpu(_)) { "cu" } else { "clif" };
-        let mut listing = format!("{target:?}\n");
+        let mut listing = format!("{target:?}\nouter sizes {:?}\n", plan.sizes().range());
         for PlannedKernel { kernel, launches, .. } in &plan.kernels {
             listing += &format!("\n{kernel}\n");
             for launch in launches {

@@ -1,15 +1,16 @@
 //! A device with its caches: finds or makes the plan for a call, and runs it.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Instant;
 
 use hotfuse_compiler::lower::Extents;
 use hotfuse_compiler::plan::{Plan, fuse};
 use hotfuse_compiler::schedule;
+use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::launch::SCRATCH_ALIGNMENT;
 use hotfuse_ir::problem::Problem;
 use hotfuse_ir::schedule::Schedule;
+use hotfuse_ir::size::Outer;
 use hotfuse_ir::target::Target;
 
 use crate::backend::{Backend, Bindings, Stream};
@@ -222,14 +223,14 @@ impl Engine {
         call: &Call,
         placement: &Placement,
         stream: Stream,
-    ) -> Result<(CompiledPlan, RangeInclusive<u64>)> {
+    ) -> Result<(CompiledPlan, Outer)> {
         let (problem, capturing) = (placement.problem(&call.shaped), self.backend.is_capturing(stream));
         let is_brief = problem.graph.ids().len() <= FEW_NODES && planner.settings.tuning != Tuning::On;
         let (planner, history, class) = (planner.clone(), call.history.clone(), History::class(&call.shaped));
         let plan = move || planner.compile(&problem, |kernels| history.extents(class, kernels), capturing);
         let plan = self.timed(|| if is_brief && has_room() { plan() } else { aside(plan) })?;
         self.counters.plans.add(1);
-        Ok((plan, call.shaped.size..=call.shaped.size))
+        Ok(plan)
     }
 
     fn timed<R>(&self, work: impl FnOnce() -> R) -> R {
@@ -264,8 +265,9 @@ impl Engine {
     /// Measures the candidates for each of a problem's kernels afresh, and stores the winners.
     pub fn tune(&self, problem: &Problem) -> Result<Vec<Vec<Trial>>> {
         let planner = self.planner()?;
-        let tune = |kernel| {
-            let (winner, trials) = tune::measure(&planner.codes, &self.counters, kernel)?;
+        let tune = |kernel: &Kernel| {
+            let present = kernel.at(problem.graph.outer.value());
+            let (winner, trials) = tune::measure(&planner.codes, &self.counters, &present)?;
             planner.winners.store(kernel, &planner.codes.target, winner);
             Ok(trials)
         };

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use hotfuse_ir::launch::{Arg, Launch, Slot};
+use hotfuse_ir::launch::{Arg, Formulas, Launch, Packing, Slot};
 
 use crate::{Error, Result};
 
@@ -48,6 +48,7 @@ pub struct Step {
     pub bytes: u64,
     /// A rough count of its scalar instructions.
     pub work: u64,
+    formulas: Arc<Formulas>,
 }
 
 impl CompiledPlan {
@@ -63,7 +64,24 @@ impl CompiledPlan {
                 args: launch.args.clone(),
                 bytes: launch.bytes_read.saturating_add(launch.bytes_written),
                 work: launch.work,
+                formulas: launch.formulas.clone(),
             });
         }
+    }
+
+    /// The same plan at another of the outer sizes that it holds for.
+    pub fn at(&self, size: u64) -> Self {
+        let packing = Packing::new(self.steps.iter().map(|step| &*step.formulas), size);
+        let step = |Step { code, lanes, formulas, .. }: &Step| Step {
+            code: code.clone(),
+            blocks: formulas.blocks.at(size) as u64,
+            lanes: *lanes,
+            buffers: packing.buffers(formulas),
+            args: formulas.args_at(size),
+            bytes: formulas.bytes_read.at(size) as u64 + formulas.bytes_written.at(size) as u64,
+            work: formulas.work.at(size) as u64,
+            formulas: formulas.clone(),
+        };
+        Self { steps: self.steps.iter().map(step).collect(), scratch_bytes: packing.bytes as usize }
     }
 }

@@ -9,6 +9,7 @@ use hotfuse_compiler::schedule;
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::problem::Problem;
 use hotfuse_ir::schedule::Schedule;
+use hotfuse_ir::size::Outer;
 
 use crate::codes::{Built, Codes};
 use crate::plan::CompiledPlan;
@@ -28,29 +29,36 @@ pub(crate) struct Planner {
 }
 
 impl Planner {
-    /// Plans and compiles a problem. While a graph is being captured, nothing is measured and nothing waits for
-    /// the GPU.
+    /// Plans and compiles a problem, and says which outer sizes the result holds for. While a graph is being captured,
+    /// nothing is measured and nothing waits for the GPU.
     pub fn compile(
         &self,
         problem: &Problem,
         extents: impl FnOnce(&[Kernel]) -> Extents,
         capturing: bool,
-    ) -> Result<CompiledPlan> {
+    ) -> Result<(CompiledPlan, Outer)> {
         let mut plan = self.plan(problem, extents, self.settings.tuning == Tuning::On && !capturing)?;
         let lowered = plan.kernels.iter_mut().map(|planned| mem::take(&mut planned.launches)).collect();
-        let mut compiled = CompiledPlan::default();
+        let mut codes = Vec::new();
         for (built, planned) in self.codes.compile(lowered)?.into_iter().zip(&mut plan.kernels) {
             let built = self.without_spills(built?, &planned.kernel, &planned.schedule, plan.extents)?;
-            compiled.extend(&built.launches, &built.codes);
+            codes.push(built.codes);
             planned.launches = built.launches;
         }
+        // A kernel that spilled has new launches.
+        plan.bind();
+        let mut compiled = CompiledPlan::default();
+        plan.kernels
+            .iter()
+            .zip(&codes)
+            .for_each(|(planned, codes)| compiled.extend(&planned.launches, codes));
         if let Some(folder) = &self.settings.dump {
             dump::write(folder, &plan, &self.codes.target);
         }
         if !capturing {
             self.codes.backend.collect();
         }
-        Ok(compiled)
+        Ok((compiled, plan.sizes()))
     }
 
     /// Plans a problem with the stored winners. If it `measures`, a kernel that has none is tuned first.
@@ -62,15 +70,16 @@ impl Planner {
     ) -> Result<Plan> {
         plan::plan(problem, &self.codes.target, extents, |kernel| {
             if measures {
-                self.tune(kernel)?;
+                self.tune(kernel, problem.graph.outer.value())?;
             }
             interrupt::check().map(|()| self.winner(kernel))
         })
     }
 
     /// Makes sure that a winner is stored. An untuned kernel is still right, so only an interrupt fails the call.
-    fn tune(&self, kernel: &Kernel) -> Result<()> {
-        let measure = || tune::measure(&self.codes, &self.counters, kernel).map(|(winner, _)| winner);
+    fn tune(&self, kernel: &Kernel, size: u64) -> Result<()> {
+        let measure =
+            || tune::measure(&self.codes, &self.counters, &kernel.at(size)).map(|(winner, _)| winner);
         match self.winners.find_or_tune(kernel, &self.codes.target, measure) {
             Ok(()) => {}
             Err(Error::Interrupted) => return Err(Error::Interrupted),

@@ -16,6 +16,7 @@ mod needs_gpu;
 mod prepared;
 mod settings;
 mod sharing;
+mod sizes;
 mod spills;
 mod stand_in;
 mod tuner;

@@ -285,7 +285,7 @@ fn a_tensor_of_more_than_two_to_the_31_elements_is_right() {
 #[test]
 #[ignore = "needs a GPU"]
 fn small_schedules() {
-    let cases: [(&str, &[&[usize]]); 13] = [
+    let cases: [(&str, &[&[usize]]); 15] = [
         ("y = tril(x) * 2 + b", &[&[3, 37, 52], &[52]]),
         ("y = transpose(x, 0, 1) + z", &[&[70, 132], &[132, 70]]),
         ("y = sum(x * x)", &[&[100_003]]),

@@ -64,7 +64,7 @@ fn rewritten(kernel: &Kernel, extents: Vec<u64>, axis: impl Fn(Var) -> Index) ->
 
 fn splittable(kernel: &Kernel) -> Option<(usize, u64)> {
     let is_even = |&(axis, minor): &(usize, u64)| {
-        kernel.outer_axis != Some(axis) || (kernel.axes[axis] / minor).is_multiple_of(kernel.outer.value())
+        kernel.outer_axis != Some(axis) || kernel.axes[axis].is_multiple_of(minor * kernel.outer.value())
     };
     kernel.indices().find_map(|index| split_that_removes_division(index, kernel.taps).filter(is_even))
 }

@@ -1,5 +1,6 @@
 //! Computes indices and masks in registers, and decides which of their numbers are passed at launch.
 
+use hotfuse_ir::formula::Formula;
 use hotfuse_ir::index::{Atom, Condition, Datum, Index, Mask, Var};
 use hotfuse_ir::launch::Arg;
 use hotfuse_ir::loops::{Address, Inst, Reg, Type};
@@ -55,26 +56,27 @@ impl Code {
     }
 
     /// An index that is passed at launch.
-    pub fn index_arg(&mut self, value: i64) -> Reg {
-        self.check_range((value, value));
+    pub fn index_arg(&mut self, value: impl Into<Formula>) -> Reg {
+        let value = value.into();
+        self.check_range((value.value(), value.value()));
         self.arg(Arg::Fixed(value), self.index)
     }
 
     /// A number that is passed at launch, once for each purpose and register that it goes with.
-    pub fn passed(&mut self, value: i64, purpose: Purpose, with: Option<Reg>) -> Reg {
-        if let Some(&reg) = self.passed.get(&(with, purpose, value)) {
+    pub fn passed(&mut self, value: impl Into<Formula>, purpose: Purpose, with: Option<Reg>) -> Reg {
+        let key = (with, purpose, value.into());
+        if let Some(&reg) = self.passed.get(&key) {
             return reg;
         }
-        let reg = self.index_arg(value);
-        self.passed.insert((with, purpose, value), reg);
+        let reg = self.index_arg(key.2.clone());
+        self.passed.insert(key, reg);
         reg
     }
 
     /// A count as an i64 that is passed at launch.
-    pub fn size(&mut self, count: u64) -> Reg {
-        let key = (None, Purpose::Size, count as i64);
-        let reg =
-            self.passed.get(&key).copied().unwrap_or_else(|| self.arg(Arg::Fixed(count as i64), DType::I64));
+    pub fn size(&mut self, count: Formula) -> Reg {
+        let key = (None, Purpose::Size, count.clone());
+        let reg = self.passed.get(&key).copied().unwrap_or_else(|| self.arg(Arg::Fixed(count), DType::I64));
         self.passed.insert(key, reg);
         reg
     }
@@ -101,8 +103,8 @@ impl Code {
         self.pure(Inst::Block, Type { dtype: self.index, vector: false }, 0)
     }
 
-    pub fn block_is_below(&mut self, end: u64) -> Reg {
-        let operands = [self.block(), self.index_arg(end as i64)];
+    pub fn block_is_below(&mut self, end: Formula) -> Reg {
+        let operands = [self.block(), self.index_arg(end)];
         self.apply(ScalarOp::Lt, &operands)
     }
 
@@ -156,24 +158,24 @@ impl Code {
         }
     }
 
-    /// The quotient and remainder of a value in `0..=most`, by a divisor that is compiled in or passed.
-    pub fn divide(&mut self, value: Reg, most: i64, divisor: i64, passed: bool) -> (Reg, Reg) {
-        let number = |code: &mut Self, number: i64, purpose| match passed {
+    /// The quotient and remainder of a value in `0..=most`, by a divisor that is compiled in or passed. One that
+    /// follows from the outer size is always passed.
+    pub fn divide(&mut self, value: Reg, most: i64, divisor: impl Into<Formula>, passed: bool) -> (Reg, Reg) {
+        let formula = divisor.into();
+        let (divisor, passed) = (formula.value(), passed || formula.varies());
+        let number = |code: &mut Self, number: Formula, purpose| match passed {
             true => code.passed(number, purpose, Some(value)),
-            false => code.index_constant(number),
+            false => code.index_constant(number.value()),
         };
-        let by = number(self, divisor, Purpose::Divisor);
-        let bits = u64::BITS - (divisor as u64 - 1).leading_zeros();
+        let by = number(self, formula.clone(), Purpose::Divisor);
         let shifts = !passed && divisor.count_ones() == 1;
         let quotient = if most.max(divisor) > i32::MAX.into() {
             self.apply(ScalarOp::Div, &[value, by])
         } else {
-            // Division by a magic multiplier: rounding 2^(31 + bits) / divisor up gives
-            // exact quotients of all values below 2^31.
-            let (multiplier, shift) =
-                if shifts { (1, bits) } else { ((1_u64 << (31 + bits)).div_ceil(divisor as u64), 31 + bits) };
-            let multiplier = number(self, (multiplier as i32).into(), Purpose::Multiplier);
-            let shift = number(self, shift.into(), Purpose::Shift);
+            let [multiplier, shift] =
+                if shifts { [1, divisor.ilog2().into()].map(Formula::from) } else { formula.reciprocal() };
+            let multiplier = number(self, multiplier, Purpose::Multiplier);
+            let shift = number(self, shift, Purpose::Shift);
             self.pure(Inst::Scale { value, multiplier, shift }, self.type_of(value), 0)
         };
         let remainder = if shifts {

@@ -4,6 +4,7 @@
 mod indices;
 mod shared;
 
+use hotfuse_ir::formula::Formula;
 use hotfuse_ir::launch::{Arg, Slot};
 use hotfuse_ir::loops::{Array, Buffer, Check, Inst, Program, Reg, Stmt, Type};
 use hotfuse_ir::target::Capabilities;
@@ -30,9 +31,11 @@ pub(crate) struct Code {
     pub extents: Extents,
     /// Whether some index does not fit that type.
     pub overflowed: bool,
+    /// The power of two that the code needs the outer size to be a multiple of.
+    pub divisor: u64,
     program: Program,
     slots: Vec<Slot>,
-    args: Vec<Arg>,
+    args: Vec<Arg<Formula>>,
     facts: Vec<Facts>,
     scopes: Vec<Scope>,
     /// The register behind each variable of an index.
@@ -40,7 +43,7 @@ pub(crate) struct Code {
     /// The variable that counts a vector's lanes, and how many there are.
     pub lane: Option<(usize, u32)>,
     /// Numbers that are passed at launch, by their use and value.
-    passed: FxHashMap<(Option<Reg>, Purpose, i64), Reg>,
+    passed: FxHashMap<(Option<Reg>, Purpose, Formula), Reg>,
 }
 
 #[derive(Clone, Copy)]
@@ -77,6 +80,7 @@ impl Code {
             index,
             extents,
             overflowed: false,
+            divisor: 1,
             program: Program::default(),
             slots: Vec::new(),
             args: Vec::new(),
@@ -102,7 +106,7 @@ impl Code {
         self.facts[reg.0 as usize].depth = self.depth();
     }
 
-    pub fn finish(mut self, lanes: u32, cluster: u32) -> (Program, Vec<Slot>, Vec<Arg>) {
+    pub fn finish(mut self, lanes: u32, cluster: u32) -> (Program, Vec<Slot>, Vec<Arg<Formula>>) {
         let body = self.close();
         (Program { body, lanes, cluster, ..self.program }, self.slots, self.args)
     }
@@ -132,8 +136,8 @@ impl Code {
     }
 
     /// A register that holds an argument, and is visible everywhere.
-    pub fn arg(&mut self, arg: Arg, dtype: DType) -> Reg {
-        let again = self.args.iter().position(|&other| other == arg && matches!(arg, Arg::Param(_)));
+    pub fn arg(&mut self, arg: Arg<Formula>, dtype: DType) -> Reg {
+        let again = self.args.iter().position(|other| matches!(arg, Arg::Param(_)) && *other == arg);
         let number = again.unwrap_or_else(|| {
             self.args.push(arg);
             self.program.args.push(dtype);

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use hotfuse_ir::index::{Condition, Index, Mask};
+use hotfuse_ir::index::{Condition, Index, Mask, gcd};
 use hotfuse_ir::kernel::{self, Buffer, ValueId};
 use hotfuse_ir::loops::{Gather, Inst, Load, Reg, Type};
 use hotfuse_ir::{Scalar, ScalarOp};
@@ -38,6 +38,8 @@ struct Run {
     when: Mask,
     /// Whether it may reach before the buffer's start, and past its end.
     clip: [bool; 2],
+    /// What the outer size must be a multiple of, for it not to reach past that end.
+    divisor: u64,
     reg: Option<Reg>,
 }
 
@@ -60,7 +62,7 @@ impl Runs {
             .extend(elements.iter().zip(0..).map(|(element, place)| (element.position, (number, place))));
         self.runs.extend([0, len].map(|start| {
             let at = first.clone() - shift.clone() + start;
-            Run { at, stride: 0, len: len as u32, when: when.clone(), clip: [true; 2], reg: None }
+            Run { at, stride: 0, len: len as u32, when: when.clone(), clip: [true; 2], divisor: 1, reg: None }
         }));
         self.shifts.insert(number, shift);
     }
@@ -101,7 +103,7 @@ impl Loads {
             runs.runs
                 .iter_mut()
                 .filter(|run| waits || far(run))
-                .for_each(|run| run.reg = Some(emit(site.code, buffer, run, floor)));
+                .for_each(|run| run.reg = Some(emit(site, buffer, run, floor)));
             self.scopes.current_mut().insert(id, runs);
         }
         let runs = &self.scopes.current()[&id];
@@ -120,7 +122,7 @@ impl Loads {
         let runs = &mut self.scopes.current_mut().entry(id).or_default().runs;
         let len = runs[run].len;
         let run = &mut runs[run + (place / len) as usize];
-        let reg = run.reg.unwrap_or_else(|| emit(site.code, buffer, run, floor));
+        let reg = run.reg.unwrap_or_else(|| emit(site, buffer, run, floor));
         run.reg = Some(reg);
         if len == 1 {
             reg
@@ -161,12 +163,13 @@ impl Loads {
 }
 
 /// A vector whose lanes each have data of their own in their address. The buffer's bounds stand in for masks.
-fn gather(code: &mut Code, buffer: &Buffer, at: &Index) -> Reg {
+fn gather(site: &mut Site, buffer: &Buffer, at: &Index) -> Reg {
+    let (code, end) = (&mut *site.code, site.map.kernel.end_of(buffer));
     let (number, at) = (code.buffer(buffer), code.index_value(at, code.index));
     let at = code.widened(at, true);
-    let bounds = [buffer.span.start, buffer.span.end - 1].map(|end| match end {
-        0 => code.index_constant(0),
-        _ => code.passed(end, Purpose::Limit(number), None),
+    let bounds = [buffer.span.start.into(), end + -1].map(|end| match end == 0.into() {
+        true => code.index_constant(0),
+        false => code.passed(end, Purpose::Limit(number), None),
     });
     code.pure(
         Inst::Gather(Gather { buffer: number, at, bounds }),
@@ -195,15 +198,22 @@ fn load_lane_by_lane(site: &mut Site, id: ValueId, load: &kernel::Load, position
         return site.code.constant(Scalar::int(buffer.dtype, 0));
     }
     if wanted.conditions().iter().map(Condition::index).chain([&at]).any(Code::has_data_in_lanes) {
-        return gather(site.code, buffer, &at);
+        return gather(site, buffer, &at);
     }
     let lanes = (0..site.code.vector_lanes()).map(|lane| {
         let in_lane =
             |condition: &Condition| Condition::non_negative(site.code.in_lane(condition.index(), lane));
         let when = wanted.conditions().iter().map(in_lane).collect();
-        let run =
-            Run { at: site.code.in_lane(&at, lane), stride: 0, len: 1, when, clip: [false; 2], reg: None };
-        emit(site.code, buffer, &run, floor)
+        let run = Run {
+            at: site.code.in_lane(&at, lane),
+            stride: 0,
+            len: 1,
+            when,
+            clip: [false; 2],
+            divisor: 1,
+            reg: None,
+        };
+        emit(site, buffer, &run, floor)
     });
     let lanes = lanes.collect();
     site.code.pure(Inst::Pack(lanes), Type { dtype: buffer.dtype, vector: true }, 0)
@@ -246,14 +256,15 @@ fn cover(site: &Site, id: ValueId, load: &kernel::Load) -> Runs {
                 runs.places.insert(element.position, (runs.runs.len(), (element.offset - start) as u32));
                 taken += 1;
             }
-            runs.runs.push(run(site, buffer, line.clone() + start, stride, len, &members));
+            runs.runs.push(run(site, load, line.clone() + start, stride, len, &members));
         }
     }
     runs
 }
 
 /// A run is read if any of its elements is wanted, and clipped unless that proves it inside the buffer.
-fn run(site: &Site, buffer: &Buffer, at: Index, stride: i64, len: i64, members: &[&Element]) -> Run {
+fn run(site: &Site, load: &kernel::Load, at: Index, stride: i64, len: i64, members: &[&Element]) -> Run {
+    let (buffer, outer) = (&site.map.kernel.buffers[load.buffer], site.map.kernel.outer);
     let any = members[1..].iter().fold(members[0].wanted.clone(), |any, member| any.or(&member.wanted));
     let in_any_lane = |condition: &Condition| match site.code.lane_stride(condition.index())? {
         0 => Some(condition.clone()),
@@ -275,16 +286,41 @@ fn run(site: &Site, buffer: &Buffer, at: Index, stride: i64, len: i64, members: 
             && (end + buffer.misalignment) % len == 0
             && members.iter().any(|member| exists(&member))
     };
-    let safe = |offset: i64, end: i64, in_range: bool| {
-        members.iter().filter(exists).any(|member| member.offset == offset)
-            || !sized && (in_range || aligned(end))
+    let is_member = |offset: i64| members.iter().filter(exists).any(|member| member.offset == offset);
+    let ((low, high), last) = (at.range(), at.offset() + len - 1);
+    let starts_inside =
+        is_member(at.offset()) || !sized && (low >= buffer.span.start || aligned(buffer.span.start));
+
+    let growth = if outer.is_pinned() { 0 } else { buffer.growth };
+    let in_range = || {
+        high + len <= buffer.span.end
+            && (growth == 0 || stays_inside_at_every_size(site, load, members[0], last))
     };
-    let (low, high) = at.range();
-    let clip = [
-        !safe(at.offset(), buffer.span.start, low >= buffer.span.start),
-        !safe(at.offset() + len - 1, buffer.span.end, high + len <= buffer.span.end),
-    ];
-    Run { at: site.code.in_lane(&at, 0), stride, len: len as u32, when, clip, reg: None }
+    // An end that moves with the outer size is aligned only at the multiples of some number.
+    let period = len / gcd(growth, len);
+    let end_is_aligned = || {
+        outer.divisor().is_multiple_of(period as u64)
+            && aligned(buffer.span.end - growth * outer.value() as i64)
+    };
+    let divisor = match is_member(last) || !sized && in_range() {
+        true => Some(1),
+        false => (!sized && end_is_aligned()).then_some(period as u64),
+    };
+    let (clip, divisor) = ([!starts_inside, divisor.is_none()], divisor.unwrap_or(1));
+    Run { at: site.code.in_lane(&at, 0), stride, len: len as u32, when, clip, divisor, reg: None }
+}
+
+/// Whether a run that ends at the offset `last` is inside its buffer even if this member of it lies at the end of the
+/// outer axis. At some size, any position of a tile may.
+fn stays_inside_at_every_size(site: &Site, load: &kernel::Load, member: &Element, last: i64) -> bool {
+    let (kernel, buffer) = (site.map.kernel, &site.map.kernel.buffers[load.buffer]);
+    kernel.outer_axis.is_some_and(|axis| {
+        let (extent, size) = (kernel.axes[axis] as i64, kernel.outer.value() as i64);
+        load.at.stride(axis).is_some_and(|stride| stride * (extent / size) == buffer.growth) && {
+            let at_end = site.locate(&load.at.with(axis, &(extent - 1).into()), member.position);
+            at_end.range().1 + last - member.offset < buffer.span.end
+        }
+    })
 }
 
 /// The first elements, if they are as many in a row as a vector of half types or bytes has, and nothing is
@@ -338,7 +374,9 @@ fn run_between_lanes(stride: i64, elements: &[Element], next: usize) -> (i64, i6
     (first.min(last + 1 - len).max(elements[0].offset).max(first + 1 - len), len)
 }
 
-fn emit(code: &mut Code, buffer: &Buffer, run: &Run, floor: usize) -> Reg {
+fn emit(site: &mut Site, buffer: &Buffer, run: &Run, floor: usize) -> Reg {
+    let (code, kernel) = (&mut *site.code, site.map.kernel);
+    code.divisor = code.divisor.max(run.divisor);
     let number = code.buffer(buffer);
     let from = code.address(number, &run.at, run.stride, run.len);
     let clip = run.clip.contains(&true).then(|| {
@@ -352,7 +390,7 @@ fn emit(code: &mut Code, buffer: &Buffer, run: &Run, floor: usize) -> Reg {
         [
             start,
             if past {
-                code.passed(buffer.span.end, Purpose::Limit(number), None)
+                code.passed(kernel.end_of(buffer), Purpose::Limit(number), None)
             } else {
                 code.index_constant(i64::MAX)
             },

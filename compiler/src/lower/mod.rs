@@ -8,12 +8,14 @@
 //! | `accumulators`, `rounds`, `collective` | carry reductions along loops and across lanes |
 //! | `prefetch`, `streaming` | keep memory busy, and go past the caches |
 //! | `prune` | drops dead code |
+//! | `footprint` | counts the traffic, work and scratch memory of a launch |
 //!
 //! Each job owns its state. All write at one `site`, through a builder that folds, shares and hoists.
 
 mod accumulators;
 mod checks;
 mod collective;
+mod footprint;
 mod keep;
 mod loads;
 mod mapping;
@@ -30,19 +32,23 @@ mod streaming;
 mod values;
 mod versions;
 
+use std::sync::Arc;
+
 use hotfuse_ir::DType;
-use hotfuse_ir::kernel::{AxisSet, Kernel};
-use hotfuse_ir::launch::Launch;
+use hotfuse_ir::formula::Formula;
+use hotfuse_ir::kernel::Kernel;
+use hotfuse_ir::launch::{Formulas, Launch};
 use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::{Capabilities, Lanes, Target};
 
 use crate::code::Code;
 pub use crate::code::Extents;
 use crate::partition::decompose::{self, Spread};
-use crate::{cost, schedule};
+use crate::schedule;
 use mapping::Part;
 
-/// The launches that run a kernel: its own, and a finishing one if a reduction is spread over the grid.
+/// The launches that run a kernel: its own, and a finishing one if a reduction is spread over the grid. Their
+/// numbers are those of its largest outer size.
 pub fn lower(kernel: &Kernel, schedule: &Schedule, target: &Target, extents: Extents) -> Vec<Launch> {
     let alike = |a: &Part, b: &Part| {
         a.schedule.lanes() == b.schedule.lanes() && a.schedule.cluster() == 1 && b.schedule.cluster() == 1
@@ -91,7 +97,7 @@ fn rounds(kernel: &Kernel, schedule: &Schedule, target: &Target) -> Vec<(Vec<Par
 fn launch(parts: &[Part], target: Capabilities, extents: Extents, scratch_bytes: u64) -> Launch {
     let attempt = |index: DType| {
         let mut code = Code::new(target, index, extents);
-        let blocks = emit(&mut code, parts, 0);
+        let blocks = emit(&mut code, parts, 0.into());
         (code, blocks)
     };
     let (code, blocks) = Some(attempt(target.narrowest_index))
@@ -103,31 +109,42 @@ fn launch(parts: &[Part], target: Capabilities, extents: Extents, scratch_bytes:
         Lanes::Threads => schedule.lanes(),
         Lanes::Vector(lanes) => lanes,
     };
+    let sizes = parts[0].kernel.outer.in_multiples_of(code.divisor);
     let (mut program, buffers, mut args) = code.finish(lanes, schedule.cluster());
     prune::prune(&mut program, &mut args);
-    let traffic = |writes| parts.iter().map(|part| traffic(part, writes)).fold(0, u64::saturating_add);
+    let formulas = Formulas {
+        sizes,
+        blocks,
+        buffers: buffers.clone(),
+        args,
+        scratch: footprint::scratch(parts),
+        bytes_read: footprint::traffic(parts, false),
+        bytes_written: footprint::traffic(parts, true),
+        work: footprint::work(parts),
+    };
     Launch {
         program,
-        blocks,
+        blocks: formulas.blocks.value() as u64,
         buffers,
-        args,
+        args: formulas.args_at(sizes.value()),
         scratch_bytes,
-        bytes_read: traffic(false),
-        bytes_written: traffic(true),
-        work: parts.iter().map(|part| cost::work(&part.kernel)).fold(0, u64::saturating_add),
+        bytes_read: formulas.bytes_read.value() as u64,
+        bytes_written: formulas.bytes_written.value() as u64,
+        work: formulas.work.value() as u64,
+        formulas: Arc::new(formulas),
         schedule: parts.iter().map(|part| part.schedule.to_string()).collect::<Vec<_>>().join(" | "),
     }
 }
 
 /// Emits the parts whose blocks start at `first`, and returns where they end.
-fn emit(code: &mut Code, parts: &[Part], first: u64) -> u64 {
+fn emit(code: &mut Code, parts: &[Part], first: Formula) -> Formula {
     let [part, rest @ ..] = parts else { return first };
-    let end = first.saturating_add(space::blocks(&part.kernel, &part.schedule, &code.target));
+    let end = space::blocks(&part.kernel, &part.schedule, &code.target) + first.clone();
     if rest.is_empty() {
         nest::emit(code, part, first);
         return end;
     }
-    let mine = code.block_is_below(end);
+    let mine = code.block_is_below(end.clone());
     code.open_branch();
     nest::emit(code, part, first);
     let then = code.close();
@@ -136,27 +153,4 @@ fn emit(code: &mut Code, parts: &[Part], first: u64) -> u64 {
     let otherwise = code.close();
     code.branch(mine, then, otherwise);
     end
-}
-
-/// The bytes that a part reads or writes, with each element counted once and masked ones left out.
-fn traffic(part: &Part, writes: bool) -> u64 {
-    let kernel = &part.kernel;
-    let mut bytes = vec![0_u64; kernel.buffers.len()];
-    let mut count = |buffer: usize, elements: f64| {
-        let (whole, width) = (&kernel.buffers[buffer].span, kernel.buffers[buffer].dtype.bytes());
-        let most = whole.end.abs_diff(whole.start).saturating_mul(width);
-        bytes[buffer] =
-            bytes[buffer].saturating_add((elements.round() as u64).saturating_mul(width)).min(most);
-    };
-    let volume = |at| AxisSet::of(at).volume(&kernel.axes) as f64;
-    if writes {
-        for (store, partial) in kernel.stores.iter().zip(&part.partials) {
-            count(store.buffer, volume(&store.at) * partial.map_or(1, |partial| partial.count) as f64);
-        }
-    } else {
-        for (_, load) in kernel.loads() {
-            count(load.buffer, volume(&load.at) * load.valid.and(&load.needed).share());
-        }
-    }
-    bytes.into_iter().fold(0, u64::saturating_add)
 }

@@ -1,5 +1,6 @@
 //! Opens a kernel's loops, and orders its reductions into passes. What goes inside the loops is the other modules' job.
 
+use hotfuse_ir::formula::Formula;
 use hotfuse_ir::index::Condition;
 use hotfuse_ir::kernel::{AxisSet, ValueId};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -16,7 +17,7 @@ use super::{prefetch, stores};
 use crate::code::Code;
 
 /// Writes the code of one part, whose blocks start at `first_block`.
-pub(super) fn emit(code: &mut Code, part: &Part, first_block: u64) {
+pub(super) fn emit(code: &mut Code, part: &Part, first_block: Formula) {
     let space = Space::new(code, &part.kernel, &part.schedule, first_block);
     let map = Mapping::new(part, space, code.target);
     let values = Values::new(&map);

@@ -41,6 +41,8 @@ impl Peel {
             let line = line_of(site, *buffer);
             let has_one_row = site.map.space.digits(AxisSet::of(at) - own).is_empty();
             let fits = at.stride(axis) == Some(1) && has_one_row && dim.reach().is_multiple_of(line as u64);
+            // What comes before the first line is done whole, so even the shortest row must reach that far.
+            let fits = fits && kernel.extent(axis).at(*kernel.outer.range().start()) >= line;
             if !fits || !schedule.streamed.contains(buffer) || !can_shift(&site.map, keeping, store, axis) {
                 return None;
             }

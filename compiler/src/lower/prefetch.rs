@@ -107,7 +107,7 @@ pub(super) fn runs(site: &mut Site) {
         let buffer = &kernel.buffers[load.buffer];
         let further = load.at.coefficient(prefetch.axis) * prefetch.distance as i64;
         let number = site.code.buffer(buffer);
-        let [further, first, last] = [further, buffer.span.start, buffer.span.end - 1]
+        let [further, first, last] = [further.into(), buffer.span.start.into(), kernel.end_of(buffer) + -1]
             .map(|value| site.code.passed(value, Purpose::Prefetch(number), None));
         for start in run_starts(site, id, load) {
             let start = site.code.index(&start);

@@ -1,10 +1,11 @@
 //! Dead code elimination. Drops the registers and arguments that nothing uses, and numbers the rest in order,
 //! so that programs which do the same compare equal.
 
+use hotfuse_ir::formula::Formula;
 use hotfuse_ir::launch::Arg;
 use hotfuse_ir::loops::{Inst, Program, Reg, Stmt};
 
-pub(super) fn prune(program: &mut Program, args: &mut Vec<Arg>) {
+pub(super) fn prune(program: &mut Program, args: &mut Vec<Arg<Formula>>) {
     sweep(&mut program.body, &mut vec![false; program.registers.len()]);
 
     let (types, mut registers) = (std::mem::take(&mut program.registers), Vec::new());
@@ -13,7 +14,7 @@ pub(super) fn prune(program: &mut Program, args: &mut Vec<Arg>) {
     Stmt::walk(&mut program.body, &mut |stmt| {
         if let Stmt::Let(_, Inst::Arg(number)) = stmt {
             dtypes.push(program.args[*number]);
-            kept.push(args[*number]);
+            kept.push(args[*number].clone());
             *number = kept.len() - 1;
         }
         stmt.visit(&mut |reg| {

@@ -86,7 +86,7 @@ impl Site<'_> {
 
     /// The number of elements that a reduction is over, in its dtype.
     pub fn count(&mut self, id: ValueId) -> Reg {
-        let count = self.code.size(self.map.reduction(id).over.volume(&self.map.kernel.axes));
+        let count = self.code.size(self.map.kernel.volume(self.map.reduction(id).over));
         self.code.apply(ScalarOp::Cast(self.map.kernel[id].dtype), &[count])
     }
 }

@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 use std::rc::Rc;
 
 use hotfuse_ir::ScalarOp;
+use hotfuse_ir::formula::Formula;
 use hotfuse_ir::index::{Atom, Condition, Index, Mask, gcd};
 use hotfuse_ir::kernel::{AxisSet, Kernel};
 use hotfuse_ir::loops::{Inst, Reg, Type};
@@ -46,41 +47,64 @@ pub(super) fn positions(digits: &[Digit]) -> Vec<Position> {
 
 /// How the steps of a dimension are dealt out.
 #[derive(Clone, Copy)]
-pub(super) struct Deal {
-    pub steps: u64,
-    pub blocks: u64,
+pub(super) struct Deal<Count = u64> {
+    pub steps: Count,
+    pub blocks: Count,
     /// The most steps that one block takes.
-    pub trips: u64,
+    pub trips: Count,
 }
 
-fn deal(kernel: &Kernel, schedule: &Schedule, number: usize, target: &Capabilities) -> Deal {
+/// The outer axis, if it comes first in this dimension. The dimension then just ends earlier at a smaller size.
+fn leading_outer_axis(kernel: &Kernel, dim: &Dim) -> Option<usize> {
+    kernel.outer_axis.filter(|&axis| dim.axes[0] == axis && !kernel.outer.is_pinned())
+}
+
+/// The number of tiles along a dimension.
+fn tiles_along(kernel: &Kernel, schedule: &Schedule, dim: &Dim) -> Formula {
+    let len = schedule.len(kernel, dim);
+    let Some(axis) = leading_outer_axis(kernel, dim) else { return Formula::count(len) };
+    let tile = schedule.tiles[axis];
+    let inner = len / kernel.axes[axis].div_ceil(tile.into());
+    kernel.extent(axis).div_ceil(i64::from(tile)) * Formula::count(inner)
+}
+
+/// The most that each count is at any outer size, and what it is at each.
+fn deal(kernel: &Kernel, schedule: &Schedule, number: usize, target: &Capabilities) -> (Deal, Deal<Formula>) {
     let dim = &schedule.dims[number];
     let slack = row_start(kernel, schedule, target)
         .filter(|start| start.0 == number)
-        .map_or(0, |(_, start)| start.div_mod(dim.run.into()).1.range().1 as u64);
-    let steps = (schedule.len(kernel, dim) + slack).div_ceil(dim.reach());
-    let trips = steps.div_ceil(dim.grid);
-    let blocks = match target.distribution {
-        Distribution::Cyclic => dim.grid.min(steps),
-        Distribution::Blocked => steps.div_ceil(trips),
+        .map_or(0, |(_, start)| start.div_mod(dim.run.into()).1.range().1);
+    let most = (schedule.len(kernel, dim) + slack as u64).div_ceil(dim.reach());
+    let steps = match most {
+        1 => 1.into(),
+        _ => (tiles_along(kernel, schedule, dim) + slack).div_ceil(dim.reach() as i64),
     };
-    Deal { steps, blocks, trips }
+    let trips = if most <= dim.grid { 1.into() } else { steps.clone().div_ceil(dim.grid as i64) };
+    let blocks = match target.distribution {
+        _ if dim.grid == 1 => 1.into(),
+        Distribution::Cyclic => steps.clone().min(dim.grid as i64),
+        Distribution::Blocked => steps.clone().div_ceil(trips.clone()),
+    };
+    // Fewer steps may make more tasks, if each then takes one step less.
+    let most_blocks = if blocks.varies() { dim.grid.min(most) } else { blocks.value() as u64 };
+    (Deal { steps: most, blocks: most_blocks, trips: most.div_ceil(dim.grid) }, Deal { steps, blocks, trips })
 }
 
-pub(super) fn blocks(kernel: &Kernel, schedule: &Schedule, target: &Capabilities) -> u64 {
-    let each = (0..schedule.dims.len()).map(|dim| deal(kernel, schedule, dim, target).blocks);
-    each.fold(schedule.cluster().into(), u64::saturating_mul)
+pub(super) fn blocks(kernel: &Kernel, schedule: &Schedule, target: &Capabilities) -> Formula {
+    let each = (0..schedule.dims.len()).map(|dim| deal(kernel, schedule, dim, target).1.blocks);
+    each.fold(i64::from(schedule.cluster()).into(), |all, blocks| blocks * all)
 }
 
-/// The blocks, or clusters, that share out some axes.
+/// The blocks, or clusters, that share out some axes: the most at any outer size, and those at each.
 pub(super) fn blocks_along(
     kernel: &Kernel,
     schedule: &Schedule,
     axes: AxisSet,
     target: &Capabilities,
-) -> u64 {
+) -> (u64, Formula) {
     let dims = (0..schedule.dims.len()).filter(|&dim| schedule.dims[dim].axis_set().meets(axes));
-    dims.map(|dim| deal(kernel, schedule, dim, target).blocks).product()
+    let deals = dims.map(|dim| deal(kernel, schedule, dim, target));
+    deals.fold((1, 1.into()), |(most, all), (deal, dealt)| (most * deal.blocks, dealt.blocks * all))
 }
 
 /// For rows that are aligned by masks: their dimension, and where each starts in the buffer that moves most.
@@ -101,10 +125,15 @@ fn row_start(kernel: &Kernel, schedule: &Schedule, target: &Capabilities) -> Opt
 
 pub(super) struct Dimension {
     pub axes: AxisSet,
+    /// The most steps, blocks and trips at any outer size.
     pub deal: Deal,
+    /// Those of each size.
+    pub dealt: Deal<Formula>,
     pub looped: bool,
     /// The variable of its loop.
     counter: usize,
+    /// The variable of a task's first step, where that depends on the outer size.
+    first_step: Option<usize>,
     pub step: Index,
     pub block: Index,
     pub rank: Index,
@@ -139,6 +168,8 @@ pub(super) struct Space<'a> {
     tiles: Vec<Digit>,
     /// For each axis, its extent if a tile may reach past it.
     ends: Vec<Option<Index>>,
+    /// The outer axis, if it lies within a dimension. That is then walked whole, and masked past the axis's end.
+    masked: Option<usize>,
     row_start: Option<(usize, Index)>,
     /// The dimension that is not walked whole, if there is one.
     stretch: Option<(usize, Stretch)>,
@@ -149,7 +180,7 @@ pub(super) struct Space<'a> {
 
 impl<'a> Space<'a> {
     /// Also computes where the block and the lane are. The kernel's blocks start at `first_block`.
-    pub fn new(code: &mut Code, kernel: &'a Kernel, schedule: &'a Schedule, first_block: u64) -> Self {
+    pub fn new(code: &mut Code, kernel: &'a Kernel, schedule: &'a Schedule, first_block: Formula) -> Self {
         let mut shift = 0;
         let mut digit = |extent: u32| {
             let digit = Digit { shift, extent };
@@ -166,21 +197,26 @@ impl<'a> Space<'a> {
             dims: Vec::new(),
             tiles,
             ends: Vec::new(),
+            masked: kernel.outer_axis.filter(|&axis| {
+                !kernel.outer.is_pinned() && schedule.dims.iter().all(|dim| dim.axes[0] != axis)
+            }),
             row_start,
             stretch: None,
             bounds: Vec::new(),
             points: RefCell::default(),
         };
         for (number, dim) in schedule.dims.iter().enumerate() {
-            let deal = deal(kernel, schedule, number, &code.target);
+            let (deal, dealt) = deal(kernel, schedule, number, &code.target);
             let unrolled = deal.steps == 1 && dim.lanes * dim.cluster == 1 && dim.grid == 1;
-            let outermost = dim.axes[0] == 0 && !unrolled;
+            let outermost = dim.axes[0] == 0 && !unrolled || leading_outer_axis(kernel, dim).is_some();
             let passed = !dim.axis_set().meets(kernel.taps) && (outermost || code.extents == Extents::None);
             let looped = deal.trips > 1 || passed && 1 < dim.grid && dim.grid < Dim::WHOLE_GRID;
             let counter = code.variable();
             let dimension = Dimension {
                 axes: dim.axis_set(),
+                first_step: (dealt.trips.varies() && dim.grid > 1).then(|| code.variable()),
                 deal,
+                dealt,
                 looped,
                 counter,
                 step: Index::var(
@@ -199,8 +235,9 @@ impl<'a> Space<'a> {
             space.dims.push(dimension);
         }
         for (axis, (&extent, &tile)) in kernel.axes.iter().zip(&schedule.tiles).enumerate() {
-            let end = if tile > 1 && (axis == 0 || code.extents == Extents::None) {
-                Some(space.passed_bound(code, extent as i64, 1))
+            let is_passed = axis == 0 || kernel.outer_axis == Some(axis) || code.extents == Extents::None;
+            let end = if tile > 1 && is_passed || space.masked == Some(axis) {
+                Some(space.passed_bound(code, kernel.extent(axis), extent as i64, 1))
             } else {
                 (!extent.is_multiple_of(tile.into())).then(|| (extent as i64).into())
             };
@@ -217,22 +254,36 @@ impl<'a> Space<'a> {
         if !passed {
             return len.into();
         }
-        let inner = Dim { axes: dim.axes[usize::from(dim.axes[0] == 0)..].into(), ..*dim };
+        let fixed = match leading_outer_axis(self.kernel, dim) {
+            // In a finisher, the outer axis comes after that of the states.
+            Some(axis @ 1..) if self.kernel.states.is_none() => {
+                let factor = self.kernel.axes[axis] / self.kernel.outer.value();
+                self.inner_len(dim) * if self.schedule.tiles[axis] == 1 { factor as i64 } else { 1 }
+            }
+            None if dim.axes[0] > 0 => len,
+            _ => self.inner_len(dim),
+        };
         let known = if code.extents == Extents::None { dim.run.into() } else { dim.reach() as i64 };
-        let multiple = gcd(self.schedule.len(self.kernel, &inner) as i64, known);
-        self.passed_bound(code, len, multiple)
+        let multiple = gcd(fixed, known);
+        self.passed_bound(code, tiles_along(self.kernel, self.schedule, dim), len, multiple)
     }
 
-    fn passed_bound(&mut self, code: &mut Code, len: i64, multiple: i64) -> Index {
+    /// The tiles along all but the first axis of a dimension.
+    fn inner_len(&self, dim: &Dim) -> i64 {
+        self.schedule.len(self.kernel, &Dim { axes: dim.axes[1..].into(), ..*dim }) as i64
+    }
+
+    /// A bound that is always a multiple of `multiple`, and `len` at the most.
+    fn passed_bound(&mut self, code: &mut Code, bound: Formula, len: i64, multiple: i64) -> Index {
         let id = code.variable();
-        code.vars[id] = Some(code.index_arg(len / multiple));
+        code.vars[id] = Some(code.index_arg(bound.div_ceil(multiple)));
         self.bounds.push(id);
         // A generous range keeps the code the same for small sizes as for large.
         Index::var(id, (len.max(1 << 24) / multiple) as u64 + 1) * multiple
     }
 
     /// Takes the block's and the lane's numbers apart. What is innermost in memory varies fastest.
-    fn locate(&mut self, code: &mut Code, first_block: u64) {
+    fn locate(&mut self, code: &mut Code, first_block: Formula) {
         let bind = |code: &mut Code, reg: Reg, extent: u64| {
             let id = code.variable();
             code.vars[id] = Some(reg);
@@ -256,10 +307,13 @@ impl<'a> Space<'a> {
             self.dims[number].lane_bits = (mine - 1) * below;
             self.dims[number].lane = if code.target.lanes == Lanes::Threads {
                 let thread = code.pure(Inst::Lane, Type { dtype: code.index, vector: false }, 0);
-                let above =
-                    if below > 1 { code.divide(thread, lanes.into(), below.into(), false).0 } else { thread };
+                let above = if below > 1 {
+                    code.divide(thread, lanes.into(), i64::from(below), false).0
+                } else {
+                    thread
+                };
                 let lane = if below * mine < lanes {
-                    code.divide(above, lanes.into(), mine.into(), false).1
+                    code.divide(above, lanes.into(), i64::from(mine), false).1
                 } else {
                     above
                 };
@@ -274,14 +328,14 @@ impl<'a> Space<'a> {
 
         let most = i64::from(i32::MAX);
         let mut rest = code.block();
-        if first_block > 0 {
-            let first = code.index_arg(first_block as i64);
+        if first_block.value() > 0 {
+            let first = code.index_arg(first_block);
             rest = code.apply(ScalarOp::Sub, &[rest, first]);
         }
         for (dim, factors) in
             self.dims.iter_mut().zip(&self.schedule.dims).filter(|(_, factors)| factors.cluster > 1)
         {
-            let (others, rank) = code.divide(rest, most, factors.cluster.into(), false);
+            let (others, rank) = code.divide(rest, most, i64::from(factors.cluster), false);
             (rest, dim.rank) = (others, bind(code, rank, factors.cluster.into()));
         }
         order.retain(|&number| {
@@ -292,7 +346,7 @@ impl<'a> Space<'a> {
             let block = if turn + 1 == order.len() {
                 rest
             } else {
-                let (others, block) = code.divide(rest, most, dim.deal.blocks as i64, true);
+                let (others, block) = code.divide(rest, most, dim.dealt.blocks.clone(), true);
                 rest = others;
                 block
             };
@@ -307,9 +361,9 @@ impl<'a> Space<'a> {
     pub fn open_loop(&self, code: &mut Code, number: usize) -> (Reg, [Reg; 3]) {
         let dim = &self.dims[number];
         let shared = dim.block.as_constant().is_none();
-        let count = |code: &mut Code, count: u64| match dim.bound_is_passed || shared {
-            true => code.index_arg(count as i64),
-            false => code.index_constant(count as i64),
+        let count = |code: &mut Code, count: &Formula| match dim.bound_is_passed || shared {
+            true => code.index_arg(count.clone()),
+            false => code.index_constant(count.value()),
         };
         let block = code.index(&dim.block);
         let steps = match (self.stretch_of(number), &dim.bound) {
@@ -317,22 +371,25 @@ impl<'a> Space<'a> {
                 let reach = self.schedule.dims[number].reach() as i64;
                 code.index(&(bound.clone() - start.clone() + (reach - 1)).div_mod(reach).0)
             }
-            _ => count(code, dim.deal.steps),
+            _ => count(code, &dim.dealt.steps),
         };
         let one = code.index_constant(1);
         let range = if !shared {
             [block, steps, one]
         } else if self.distribution == Distribution::Cyclic {
             code.check_range((0, (dim.deal.steps + dim.deal.blocks) as i64));
-            [block, steps, count(code, dim.deal.blocks)]
+            [block, steps, count(code, &dim.dealt.blocks)]
         } else {
-            let trips = count(code, dim.deal.trips);
+            let trips = count(code, &dim.dealt.trips);
             let start = code.apply(ScalarOp::Mul, &[block, trips]);
             let end = code.apply(ScalarOp::Add, &[start, trips]);
             [start, code.apply(ScalarOp::Min, &[end, steps]), one]
         };
         let counter = code.open_loop();
         code.vars[dim.counter] = Some(counter);
+        if let Some(first) = dim.first_step {
+            code.vars[first] = Some(range[0]);
+        }
         (counter, range)
     }
 
@@ -354,7 +411,10 @@ impl<'a> Space<'a> {
         loops.iter().map(|number| &self.dims[number]).fold((0.into(), 1), |(outer, count), dim| {
             let Deal { blocks, trips, .. } = dim.deal;
             let trip = if self.distribution == Distribution::Cyclic {
+                // A size that has fewer blocks has one step for each, so this is right for it too.
                 dim.step.div_mod(blocks as i64).0
+            } else if let Some(first) = dim.first_step {
+                dim.step.clone() - Index::var(first, dim.deal.steps)
             } else {
                 dim.step.clone() - dim.block.clone() * trips as i64
             };
@@ -403,7 +463,8 @@ impl<'a> Space<'a> {
         let mut inside =
             self.dims_of(axes).iter().fold(Mask::default(), |inside, dim| inside.and(&point.inside[dim]));
         for axis in axes.iter() {
-            if let Some(end) = self.ends[axis].as_ref().filter(|_| self.tiles[axis].of(position) > 0) {
+            let may_overhang = self.tiles[axis].of(position) > 0 || self.masked == Some(axis);
+            if let Some(end) = self.ends[axis].as_ref().filter(|_| may_overhang) {
                 inside.require(Condition::less(point.coords[axis].clone(), end.clone()));
             }
         }

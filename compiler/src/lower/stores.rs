@@ -42,13 +42,16 @@ pub(super) fn store(site: &mut Site, values: &mut Values, stores: &[usize]) {
 
 /// Where a position goes, and whether this lane writes it.
 fn destination(site: &Site, number: usize, position: Position) -> (Index, Mask) {
-    let (point, partial) = (site.map.space.point(position), site.map.partials[number]);
+    let (point, partial) = (site.map.space.point(position), site.map.partials[number].as_ref());
     let (own, axes) =
         (AxisSet::of(&site.map.kernel.stores[number].at), site.map.sink_axes(Sink::Store(number)));
     let spread = partial.map(|partial| partial.over);
     let dims = site.map.space.dims.iter().filter(|dim| !dim.axes.meets(site.map.kernel.taps | axes));
+    let mut dims: Vec<_> = dims.filter(|dim| spread.is_some_and(|over| over.meets(dim.axes))).collect();
+    // A number of blocks that varies goes first, so that the states of a smaller size have no gaps between them.
+    dims.sort_by_key(|dim| !dim.dealt.blocks.varies());
     let block = dims
-        .filter(|dim| spread.is_some_and(|over| over.meets(dim.axes)))
+        .into_iter()
         .fold(Index::default(), |block, dim| block * dim.deal.blocks as i64 + dim.block.clone());
     let at = site.map.kernel.stores[number].at.substitute(&|var| point.coords[var.id].clone());
     let when = site.first_holder(own, axes, spread, position);

@@ -7,6 +7,7 @@
 
 use std::collections::BTreeMap;
 
+use hotfuse_ir::formula::Formula;
 use hotfuse_ir::index::{Atom, Index, Mask, Var};
 use hotfuse_ir::kernel::{AxisSet, Buffer, Builder, Kernel, Load, Reduce, Store, Value, ValueId};
 use hotfuse_ir::launch::{SCRATCH_ALIGNMENT, Slot};
@@ -20,12 +21,14 @@ pub(crate) const MAX_STRETCHES: u64 = 16;
 const _: () = assert!(MAX_STRETCHES * size_of::<u64>() as u64 <= SCRATCH_ALIGNMENT);
 
 /// How the partial states of a reduction lie in memory.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Partial {
     /// The axes that they share out.
     pub over: AxisSet,
-    /// How many there are for each element of the result.
+    /// How many there is room for, for each element of the result.
     pub count: u64,
+    /// How many of those a launch stores, which are the first.
+    pub present: Formula,
     /// The distance between neighbours among those.
     pub stride: i64,
 }
@@ -51,7 +54,7 @@ enum Merger {
 
 impl States {
     /// Room for `count` states for each element of a reduction's result, from `scratch` on.
-    fn new(kernel: &Kernel, id: ValueId, count: u64, scratch: &mut u64) -> Self {
+    fn new(kernel: &Kernel, id: ValueId, (count, present): (u64, Formula), scratch: &mut u64) -> Self {
         let (reduce, free) = (kernel.reduction(id).expect("only a reduction has states"), kernel[id].axes);
         let (coords, extents): (Vec<_>, Vec<_>) =
             free.iter().map(|axis| (Index::var(axis, kernel.axes[axis]), kernel.axes[axis])).unzip();
@@ -64,7 +67,7 @@ impl States {
         };
         Self {
             reduce: reduce.clone(),
-            partial: Partial { over: reduce.over, count, stride: stride as i64 },
+            partial: Partial { over: reduce.over, count, present, stride: stride as i64 },
             buffers: kernel.state_dtypes(reduce).into_iter().map(buffer).collect(),
             first: Index::flatten(&coords, &extents),
         }
@@ -148,17 +151,22 @@ pub(crate) struct Spread {
     pub finishers: Vec<Kernel>,
 }
 
-/// Splits each reduction whose axes are shared by several `blocks`. States take memory from `scratch` on.
-pub(crate) fn over_blocks(kernel: &Kernel, blocks: impl Fn(AxisSet) -> u64, scratch: &mut u64) -> Spread {
+/// Splits each reduction whose axes are shared by several `blocks`, which gives their most and their number at each
+/// outer size. States take memory from `scratch` on.
+pub(crate) fn over_blocks(
+    kernel: &Kernel,
+    blocks: impl Fn(AxisSet) -> (u64, Formula),
+    scratch: &mut u64,
+) -> Spread {
     let counts =
-        kernel.reductions().map(|(id, reduce)| (id, blocks(reduce.over))).filter(|&(_, count)| count > 1);
+        kernel.reductions().map(|(id, reduce)| (id, blocks(reduce.over))).filter(|(_, count)| count.0 > 1);
     let split: Vec<_> = counts.map(|(id, count)| (id, States::new(kernel, id, count, scratch))).collect();
 
     let mut main = Builder::resume(Kernel { stores: Vec::new(), ..kernel.clone() });
     let mut partials = Vec::new();
     for (id, states) in &split {
         states.store(&mut main, *id, &0.into());
-        partials.resize(main.kernel.stores.len(), Some(states.partial));
+        partials.resize(main.kernel.stores.len(), Some(states.partial.clone()));
     }
     let mut later: BTreeMap<(AxisSet, AxisSet), Vec<Store>> = BTreeMap::new();
     for store in &kernel.stores {
@@ -174,8 +182,12 @@ pub(crate) fn over_blocks(kernel: &Kernel, blocks: impl Fn(AxisSet) -> u64, scra
     let states = split.iter().map(|(id, states)| (*id, states)).collect();
     let finishers = later.iter().map(|((over, _), stores)| {
         let mut finisher = merging(kernel, stores, &states, Merger::Finisher(kernel.axes.len()));
-        finisher.axes.push(blocks(*over));
-        canonicalize(Kernel { row: AxisSet::default(), ..finisher })
+        let (count, present) = blocks(*over);
+        finisher.axes.push(count);
+        // Where the outer axis was reduced, its place goes to the axis of the states.
+        let states = present.varies().then_some(present);
+        let outer_axis = if states.is_some() { Some(kernel.axes.len()) } else { kernel.outer_axis };
+        Kernel { states, ..canonicalize(Kernel { row: AxisSet::default(), outer_axis, ..finisher }) }
     });
     Spread { kernel: main.kernel, partials, finishers: finishers.collect() }
 }
@@ -203,7 +215,7 @@ pub(crate) fn into_stretches(
             else {
                 unreachable!("a total is a reduction that only later kernels need")
             };
-            let states = States::new(&kernel, *id, count, &mut place);
+            let states = States::new(&kernel, *id, (count, Formula::count(count)), &mut place);
             kernel = in_stretches(&kernel, *id, &states);
             split.push(states);
         }

@@ -6,8 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hotfuse_ir::graph::NodeId;
 use hotfuse_ir::problem::Problem;
+use hotfuse_ir::size::Size;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::bounds::Bounds;
 use super::group::Group;
 use super::matching::overlay;
 use super::stages::Stages;
@@ -34,6 +36,7 @@ struct Fusion<'a> {
     problem: &'a Problem,
     stages: &'a Stages,
     limits: &'a Limits,
+    bounds: &'a Bounds,
     groups: Vec<Group>,
     /// For each stage, its group.
     owner: Vec<usize>,
@@ -46,12 +49,20 @@ struct Fusion<'a> {
 const BACKWARD: usize = 0;
 const FORWARD: usize = 1;
 
-pub(super) fn fuse(problem: &Problem, stages: &Stages, limits: &Limits) -> Fused {
+pub(super) fn fuse(problem: &Problem, stages: &Stages, limits: &Limits, bounds: &Bounds) -> Fused {
     let count = stages.roots.len();
     let groups = stages.roots.iter().map(|&root| Group::of(&problem.graph, stages, root)).collect();
     let (owner, turn) = ((0..count).collect(), (0..count).collect());
-    let mut fusion =
-        Fusion { problem, stages, limits, groups, owner, turn, links: vec![Default::default(); count] };
+    let mut fusion = Fusion {
+        problem,
+        stages,
+        limits,
+        bounds,
+        groups,
+        owner,
+        turn,
+        links: vec![Default::default(); count],
+    };
     let pairs = fusion.link();
     let mut refusals = FxHashMap::default();
     // A refusal holds for the two groups as they are; either may grow and then be accepted.
@@ -83,15 +94,21 @@ impl Fusion<'_> {
     fn link(&mut self) -> Vec<(usize, usize)> {
         let mut savings: BTreeMap<(usize, usize), u64> = BTreeMap::new();
         let mut readers: FxHashMap<NodeId, Vec<usize>> = FxHashMap::default();
-        let mut latest_small = FxHashMap::default();
+        let mut latest_alike = FxHashMap::default();
+        let (graph, bounds) = (&self.problem.graph, self.bounds);
+        let volume = |group: &Group| group.size(graph, group.all());
         for stage in 0..self.groups.len() {
-            let (volume, reduces) = (self.groups[stage].volume(), self.groups[stage].reduces());
-            if volume <= SMALL && !reduces {
-                savings.extend(latest_small.insert(volume, stage).map(|other| ((other, stage), 0)));
+            let own = volume(&self.groups[stage]);
+            if !self.groups[stage].reduces()
+                && let Some(other) = latest_alike.insert(own, stage)
+                && bounds.decide([own], |[volume]| volume <= SMALL)
+            {
+                savings.insert((other, stage), 0);
             }
             let sources: BTreeSet<_> = self.groups[stage].reads.iter().map(|read| read.source).collect();
             for source in sources {
-                let bytes = self.problem.graph[source].bytes();
+                let bytes = graph[source].bytes();
+                let size = Size { value: bytes, ..graph[source].count() };
                 let mut save = |other: usize, bytes: u64| {
                     let saving = savings.entry((other, stage)).or_default();
                     *saving = saving.saturating_add(bytes);
@@ -105,8 +122,9 @@ impl Fusion<'_> {
                 for &other in earlier.iter().rev().take(SIBLINGS) {
                     // A small tensor in common is not worth forcing a reduction's schedule on other work.
                     let pair = [&self.groups[other], &self.groups[stage]];
+                    let is_large = |[a, b, bytes]: [u64; 3]| a.min(b) / 16 <= bytes;
                     if pair.iter().all(|group| !group.reduces())
-                        || pair.iter().any(|group| group.volume() / 16 <= bytes)
+                        || bounds.decide([volume(pair[0]), volume(pair[1]), size], is_large)
                     {
                         save(other, bytes);
                     }
@@ -140,7 +158,7 @@ impl Fusion<'_> {
             }
             merged = overlay(&self.problem.graph, &merged, &self.groups[part])?;
         }
-        let merged = merged.checked(self.problem, self.stages, self.limits)?;
+        let merged = merged.checked(self.problem, self.stages, self.limits, self.bounds)?;
 
         // What must precede the new group takes the earliest of the turns involved, and what must follow it the latest.
         let others = |groups: Vec<usize>| groups.into_iter().filter(|group| !parts.contains(group));

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use hotfuse_ir::graph::{Graph, NodeId, Op};
+use hotfuse_ir::graph::{Graph, Node, NodeId, Op};
 use hotfuse_ir::index::{Atom, Index, Var};
 use hotfuse_ir::kernel::{AxisSet, Kernel, Value};
 use hotfuse_ir::problem::{Layout, Problem};
+use hotfuse_ir::size::Size;
 
+use super::bounds::Bounds;
 use super::indexer::Indexer;
 use super::stages::Stages;
 use super::{CutReason, Limits};
@@ -60,6 +62,12 @@ pub(super) struct Read {
 impl Member {
     fn free(&self) -> AxisSet {
         AxisSet::of(&self.at)
+    }
+
+    /// The node that it has the coordinates of.
+    pub fn domain<'a>(&self, graph: &'a Graph) -> &'a Node {
+        let node = &graph[self.node];
+        if self.over.is_empty() { node } else { &graph[node.operands[0]] }
     }
 }
 
@@ -130,6 +138,19 @@ impl Group {
         self.all().volume(&self.axes)
     }
 
+    /// A member's coordinate along the outer size, if any has one.
+    pub fn outer_coord(&self, graph: &Graph) -> Option<&Index> {
+        self.members.iter().find_map(|member| Some(&member.coords[member.domain(graph).outer_axis?]))
+    }
+
+    /// The product of some axes' extents.
+    pub fn size(&self, graph: &Graph, axes: AxisSet) -> Size {
+        let major = self.outer_coord(graph).and_then(|coord| coord.linear().max_by_key(|&(_, scale)| scale));
+        let value = axes.volume(&self.axes);
+        let varies = major.is_some_and(|(var, _)| axes.contains(var.id));
+        Size { value, varies: varies && value.is_multiple_of(graph.outer.value()) }
+    }
+
     pub fn all(&self) -> AxisSet {
         (0..self.axes.len()).collect()
     }
@@ -181,7 +202,13 @@ impl Group {
     }
 
     /// Checks that the members can be one kernel, and finds its row.
-    pub fn checked(mut self, problem: &Problem, stages: &Stages, limits: &Limits) -> Result<Self, CutReason> {
+    pub fn checked(
+        mut self,
+        problem: &Problem,
+        stages: &Stages,
+        limits: &Limits,
+        bounds: &Bounds,
+    ) -> Result<Self, CutReason> {
         if self.members.iter().any(|member| stages.stretches[member.node.index()].is_some()) {
             return Err(CutReason::Spread);
         }
@@ -233,7 +260,7 @@ impl Group {
         {
             return Err(CutReason::Nesting);
         }
-        if !self.row.is_empty() && !self.row_fits(problem, limits) {
+        if !self.row.is_empty() && !self.row_fits(problem, limits, bounds) {
             return Err(CutReason::Spread);
         }
         Ok(self)
@@ -260,18 +287,18 @@ impl Group {
     }
 
     /// Whether it pays to keep each row within one block or cluster.
-    fn row_fits(&self, problem: &Problem, limits: &Limits) -> bool {
-        let (width, rows) = (self.row.volume(&self.axes), (self.all() - self.row).volume(&self.axes));
+    fn row_fits(&self, problem: &Problem, limits: &Limits, bounds: &Bounds) -> bool {
         let strided = self.innermost(problem).filter(|&axis| !self.row.contains(axis));
-        let together = strided.map_or(1, |_| rows.min(limits.strided_rows));
         let across = |member: &Member| !member.over.is_within(self.row) && member.free().meets(self.row);
-        let columns = self
-            .members
-            .iter()
-            .filter(|member| across(member))
-            .map(|member| (member.free() & self.row).volume(&self.axes));
-        (width * together <= limits.row_elements || rows / together >= limits.enough_rows)
-            && columns.max().unwrap_or(0) <= limits.row_with_columns
+        let columns =
+            self.members.iter().filter(|member| across(member)).map(|member| member.free() & self.row);
+        let columns = columns.max_by_key(|axes| axes.volume(&self.axes)).unwrap_or_default();
+        let sizes = [self.row, self.all() - self.row, columns].map(|axes| self.size(&problem.graph, axes));
+        bounds.decide(sizes, |[width, rows, columns]| {
+            let together = strided.map_or(1, |_| rows.min(limits.strided_rows));
+            (width * together <= limits.row_elements || rows / together >= limits.enough_rows)
+                && columns <= limits.row_with_columns
+        })
     }
 
     /// The axis along which the largest tensor that is read lies in memory.

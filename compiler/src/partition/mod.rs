@@ -4,8 +4,9 @@
 //! forces. All else is recomputed where it is used. `fusion` then merges stages into `group`s, greedily
 //! by the bytes that this saves, `memory` places what passes between groups, and `indexer` turns each
 //! group into a kernel. The few `totals` that stand alone are then split by `decompose`, and `outer`
-//! establishes which outer sizes the kernels serve.
+//! establishes that the kernels serve all outer sizes within the `bounds` that those decisions leave.
 
+mod bounds;
 pub(crate) mod decompose;
 mod fusion;
 mod group;
@@ -21,8 +22,10 @@ use std::fmt;
 use hotfuse_ir::graph::NodeId;
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::problem::Problem;
+use hotfuse_ir::size::Outer;
 
 use crate::canonical::canonicalize;
+use bounds::Bounds;
 use outer::Pinned;
 
 /// The kernels that compute a problem.
@@ -32,6 +35,8 @@ pub struct Partition {
     pub kernels: Vec<Kernel>,
     /// The values that one kernel stores and another reads.
     pub cuts: Vec<Cut>,
+    /// The outer sizes that the kernels hold for, with the problem's as the present one.
+    pub sizes: Outer,
 }
 
 /// A place where fusion stopped.
@@ -97,16 +102,20 @@ pub struct Limits {
     pub short_total: u64,
 }
 
-/// Splits a problem into kernels.
+/// Splits a problem into kernels, for as many of its outer sizes as they can be shown to hold for.
 pub fn partition(problem: &Problem, limits: &Limits) -> Partition {
     let mut outer = problem.graph.outer;
-    outer.pin();
-    split(&problem.resized(outer), limits).unwrap_or_else(|Pinned| unreachable!("nothing varies"))
+    split(problem, outer, limits).unwrap_or_else(|Pinned| {
+        outer.pin();
+        split(problem, outer, limits).unwrap_or_else(|Pinned| unreachable!("nothing varies"))
+    })
 }
 
-fn split(problem: &Problem, limits: &Limits) -> Result<Partition, Pinned> {
-    let stages = stages::choose(problem, limits);
-    let fused = fusion::fuse(problem, &stages, limits);
+/// Indices are simplified by their ranges, so the kernels are made for the largest size and then cut down.
+fn split(problem: &Problem, outer: Outer, limits: &Limits) -> Result<Partition, Pinned> {
+    let (problem, bounds) = (&problem.resized(outer.top()), Bounds::new(outer));
+    let stages = stages::choose(problem, limits, &bounds);
+    let fused = fusion::fuse(problem, &stages, limits, &bounds);
     let memory = memory::Memory::assign(problem, &stages, &fused.groups);
     let groups = fused.groups.iter().enumerate();
     let kernels: Vec<_> = groups.map(|(turn, group)| memory.kernel(group, turn)).collect::<Result<_, _>>()?;
@@ -120,5 +129,7 @@ fn split(problem: &Problem, limits: &Limits) -> Result<Partition, Pinned> {
         kernels.push(canonicalize(copy));
     }
     kernels.iter().try_for_each(outer::check)?;
-    Ok(Partition { kernels, cuts })
+    let (sizes, divisor) = (bounds.left(), 1 << outer.value().trailing_zeros());
+    kernels.iter_mut().for_each(|kernel| kernel.resize(sizes.top().in_multiples_of(divisor)));
+    Ok(Partition { kernels, cuts, sizes })
 }

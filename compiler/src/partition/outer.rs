@@ -18,15 +18,10 @@ pub(super) struct Pinned;
 /// The group's axis that ends earlier at a smaller size, if there is one. Cutting it short must leave out exactly the
 /// points that each member then lacks.
 pub(super) fn axis_of(graph: &Graph, stages: &Stages, group: &Group) -> Result<Option<usize>, Pinned> {
-    let domain = |member: &Member| match member.over.is_empty() {
-        true => &graph[member.node],
-        false => &graph[graph[member.node].operands[0]],
-    };
-    let varying = group.members.iter().find_map(|member| Some(&member.coords[domain(member).outer_axis?]));
-    let Some(varying) = varying else { return Ok(None) };
+    let Some(varying) = group.outer_coord(graph) else { return Ok(None) };
     let (var, _) = varying.linear().max_by_key(|&(_, scale)| scale).ok_or(Pinned)?;
     let follows = |member: &Member| {
-        let Node { shape, outer_axis, .. } = domain(member);
+        let Node { shape, outer_axis, .. } = member.domain(graph);
         let is_right = |(axis, coord): (usize, &Index)| {
             if *outer_axis != Some(axis) {
                 return !coord.mentions(var.id);
@@ -43,9 +38,11 @@ pub(super) fn axis_of(graph: &Graph, stages: &Stages, group: &Group) -> Result<O
     if holds { Ok(Some(var.id)) } else { Err(Pinned) }
 }
 
-/// The elements that a tensor's span gains with each step of the outer size. Scratch memory keeps its largest.
+/// The elements that a tensor's span gains with each step of the outer size. Scratch memory keeps its largest strides,
+/// so it gains none unless that size is outermost in it.
 pub(super) fn growth(graph: &Graph, node: &Node, slot: Slot, layout: &Layout) -> i64 {
-    let axis = node.outer_axis.filter(|_| !matches!(slot, Slot::Scratch(_)));
+    let is_outermost = |axis: usize| layout.strides[axis] as u64 * node.shape[axis] == node.len();
+    let axis = node.outer_axis.filter(|&axis| !matches!(slot, Slot::Scratch(_)) || is_outermost(axis));
     axis.map_or(0, |axis| layout.strides[axis] * (node.shape[axis] / graph.outer.value()) as i64)
 }
 

@@ -5,6 +5,7 @@ use hotfuse_ir::problem::Problem;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::bounds::Bounds;
 use super::{Limits, totals};
 
 /// The nodes that a stage takes before it is cut. It also bounds how deep the indexer recurses.
@@ -72,12 +73,12 @@ struct Spent {
     windows: u32,
 }
 
-pub(super) fn choose(problem: &Problem, limits: &Limits) -> Stages {
+pub(super) fn choose(problem: &Problem, limits: &Limits, bounds: &Bounds) -> Stages {
     let graph = &problem.graph;
     let mut is_output = vec![false; graph.ids().len()];
     let outputs = || problem.outputs.iter().map(|output| output.node).filter(|&node| !graph[node].is_empty());
     outputs().for_each(|node| is_output[node.index()] = true);
-    let stretches = totals::choose(graph, &is_output, limits);
+    let stretches = totals::choose(graph, &is_output, limits, bounds);
     let (trees, window) = survey(graph, &is_output, &stretches);
 
     let mut stages = Stages { roots: Vec::new(), shared: vec![false; is_output.len()], window, stretches };

@@ -3,6 +3,7 @@
 mod cpu;
 mod gpu;
 mod outline;
+pub(crate) mod sizes;
 
 use hotfuse_ir::kernel::{Kernel, Reduce, ValueId};
 use hotfuse_ir::schedule::Schedule;

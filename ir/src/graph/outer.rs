@@ -49,6 +49,13 @@ impl AsSizes for Node {
     }
 }
 
+impl Node {
+    /// The number of its elements.
+    pub fn count(&self) -> Size {
+        Size { value: self.len(), varies: self.outer_axis.is_some() }
+    }
+}
+
 impl Graph {
     /// A graph whose sizes may be multiples of an outer size that has this value now.
     pub fn with_outer(value: u64) -> Self {

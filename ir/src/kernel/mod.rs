@@ -9,11 +9,12 @@ use std::ops::{self, Range};
 use smallvec::SmallVec;
 
 use crate::fault::Check;
+use crate::formula::Formula;
 use crate::graph::NodeId;
 use crate::index::{Datum, Index, Mask, Var};
 use crate::launch::Slot;
 use crate::reduction::{Components, Monoid, Precision};
-use crate::size::{Formula, Outer, Size};
+use crate::size::{Outer, Size};
 use crate::{DType, Scalar, ScalarOp};
 pub use axes::AxisSet;
 pub use build::Builder;
@@ -38,10 +39,13 @@ pub struct Kernel {
     pub nodes: Vec<NodeId>,
     /// Where the scratch memory that is free during this kernel begins.
     pub free_scratch: u64,
-    /// The outer sizes that it holds for. Its extents, indices and spans are those of the largest.
+    /// The outer sizes that it holds for. Its extents and spans are those of the largest, and the ranges in its indices
+    /// cover those.
     pub outer: Outer,
-    /// The axis whose extent is a multiple of the outer size, if there is one.
+    /// The axis that ends earlier at a smaller outer size, if there is one.
     pub outer_axis: Option<usize>,
+    /// That axis's extent, if it counts the partial states of a split reduction. Otherwise it is a multiple of the size.
+    pub states: Option<Formula>,
 }
 
 /// A value of a [`Kernel`].
@@ -268,16 +272,41 @@ impl Kernel {
     }
 
     /// The extent of an axis.
-    pub fn extent(&self, axis: usize) -> Size {
-        self.volume(AxisSet::only(axis))
+    pub fn extent(&self, axis: usize) -> Formula {
+        let size = Size { value: self.axes[axis], varies: self.outer_axis == Some(axis) };
+        self.states.clone().filter(|_| size.varies).unwrap_or_else(|| self.outer.formula(size))
     }
 
     /// The product of some axes' extents.
-    pub fn volume(&self, axes: AxisSet) -> Size {
-        Size {
-            value: axes.volume(&self.axes),
-            varies: self.outer_axis.is_some_and(|axis| axes.contains(axis)),
+    pub fn volume(&self, axes: AxisSet) -> Formula {
+        match self.outer_axis.filter(|&axis| axes.contains(axis)) {
+            Some(axis) => self.extent(axis) * Formula::count((axes - AxisSet::only(axis)).volume(&self.axes)),
+            None => Formula::count(axes.volume(&self.axes)),
         }
+    }
+
+    /// Moves the kernel to other bounds, within those that its indices were made for.
+    pub fn resize(&mut self, outer: Outer) {
+        let (old, size) = (std::mem::replace(&mut self.outer, outer), outer.value());
+        if let Some(axis) = self.outer_axis {
+            self.axes[axis] = old.resize(Size { value: self.axes[axis], varies: true }, size);
+        }
+        for buffer in &mut self.buffers {
+            buffer.span.end += buffer.growth * (size as i64 - old.value() as i64);
+        }
+        for definition in &mut self.values {
+            if let Value::Size(count) = &mut definition.value {
+                count.value = old.resize(*count, size);
+            }
+        }
+    }
+
+    /// The kernel for one of its sizes alone.
+    pub fn at(&self, size: u64) -> Self {
+        let (mut kernel, mut outer) = (self.clone(), self.outer.at(size));
+        outer.pin();
+        kernel.resize(outer);
+        kernel
     }
 
     /// The end of a buffer's span.

@@ -1,8 +1,9 @@
 //! What the calls of a function share when they differ only in their outer size: a trace, and its plans.
 
 use std::collections::VecDeque;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
+
+use hotfuse_ir::size::Outer;
 
 use super::Program;
 use super::placement::{Oddity, Placement};
@@ -28,7 +29,7 @@ pub(crate) struct Shared {
 
 struct Ranged {
     placement: Box<[Oddity]>,
-    sizes: RangeInclusive<u64>,
+    sizes: Outer,
     plan: CompiledPlan,
 }
 
@@ -61,10 +62,10 @@ impl Shared {
         &self,
         placement: &Placement,
         size: u64,
-        make: impl FnOnce() -> Result<(CompiledPlan, RangeInclusive<u64>)>,
+        make: impl FnOnce() -> Result<(CompiledPlan, Outer)>,
     ) -> Result<CompiledPlan> {
-        let serves = |it: &&Ranged| it.sizes.contains(&size) && *it.placement == *placement.oddities();
-        let find = || self.plans.read().iter().find(serves).map(|ranged| ranged.plan.clone());
+        let serves = |it: &&Ranged| it.sizes.admits(size) && *it.placement == *placement.oddities();
+        let find = || self.plans.read().iter().find(serves).map(|ranged| ranged.plan.at(size));
         if let Some(plan) = find() {
             return Ok(plan);
         }
@@ -74,7 +75,7 @@ impl Shared {
         }
         let (plan, sizes) = make()?;
         let own = plan.clone();
-        if sizes.start() < sizes.end() {
+        if !sizes.is_pinned() {
             let mut plans = self.plans.write();
             plans.truncate(MOST_PLANS - 1);
             plans.push_front(Ranged { placement: placement.oddities().into(), sizes, plan });

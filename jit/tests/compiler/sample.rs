@@ -82,6 +82,7 @@ impl Sample {
             bytes_written: 0,
             work: 0,
             schedule: "by hand".into(),
+            formulas: Default::default(),
         }]
     }
 

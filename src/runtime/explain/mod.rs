@@ -3,11 +3,14 @@
 mod render;
 mod stages;
 
+use std::ops::RangeInclusive;
+
 use hotfuse_compiler::plan::{self, PlannedKernel};
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::launch::{Launch, Slot};
 use hotfuse_ir::problem::Problem;
 use hotfuse_ir::schedule::Schedule;
+use hotfuse_ir::size::Outer;
 use hotfuse_ir::target::{self, Gpu};
 use hotfuse_jit::call::{Shaped, Signature};
 use hotfuse_jit::sync;
@@ -52,6 +55,8 @@ impl Target {
 pub struct Explanation {
     target: target::Target,
     problem: Problem,
+    /// The outer sizes that the plan holds for, with the call's as the present one.
+    sizes: Outer,
     kernels: Vec<(Kernel, Schedule)>,
     /// The name and the description of each input tensor, and of each output.
     inputs: Vec<(String, Spec)>,
@@ -89,7 +94,7 @@ impl DynFunction {
             }
         };
 
-        let (mut kernels, mut launches) = (Vec::new(), Vec::new());
+        let (sizes, mut kernels, mut launches) = (plan.sizes(), Vec::new(), Vec::new());
         for PlannedKernel { kernel, schedule, launches: lowered } in plan.kernels {
             launches.extend(lowered.into_iter().enumerate().map(|(index, launch)| LaunchInfo {
                 operations: if index == 0 { traced.operations(&kernel.nodes) } else { Vec::new() },
@@ -114,6 +119,7 @@ impl DynFunction {
         Ok(Explanation {
             target,
             problem,
+            sizes,
             kernels,
             inputs: tensors.map(|input| named(self.input_names(), "input", input)).collect(),
             outputs: outputs.map(|output| named(self.output_names(), "output", output)).collect(),
@@ -141,6 +147,18 @@ impl Explanation {
     /// The launches, in order.
     pub fn launches(&self) -> &[LaunchInfo] {
         &self.launches
+    }
+
+    /// The outer sizes, such as batch sizes, whose calls share this plan. There are none if it is for these inputs alone.
+    /// Some plans serve only the [multiples of a number](Self::outer_multiple) among them.
+    pub fn outer_sizes(&self) -> Option<RangeInclusive<usize>> {
+        let (least, most) = self.sizes.range().into_inner();
+        (least < most).then_some(least as usize..=most as usize)
+    }
+
+    /// What those sizes must be multiples of. It is 1 unless the plan relies on a tensor's end being aligned.
+    pub fn outer_multiple(&self) -> usize {
+        self.sizes.divisor() as usize
     }
 
     /// Where fusion stopped, and why.

@@ -46,6 +46,13 @@ impl fmt::Display for Explanation {
         for (role, tensors) in [("input ", &self.inputs), ("output", &self.outputs)] {
             tensors.iter().try_for_each(|(name, spec)| writeln!(f, "  {role}   {name}: {spec}"))?;
         }
+        if let Some(sizes) = self.outer_sizes() {
+            write!(f, "  serves   outer sizes from {} to {}", sizes.start(), sizes.end())?;
+            match self.outer_multiple() {
+                1 => writeln!(f)?,
+                multiple => writeln!(f, " that are multiples of {multiple}")?,
+            }
+        }
         for (index, launch) in self.launches.iter().enumerate() {
             writeln!(f, "\nkernel {}: {}", index + 1, work_of(launch))?;
             writeln!(f, "  schedule {}", launch.schedule())?;

@@ -2,7 +2,7 @@
 
 use hotfuse_compiler::lower::{self, Extents};
 use hotfuse_compiler::{online_softmax, plan};
-use hotfuse_ir::launch::{Arg, Launch};
+use hotfuse_ir::launch::{self, Arg, Launch};
 use hotfuse_jit::sync;
 
 use super::Explanation;
@@ -29,22 +29,26 @@ impl Explanation {
     /// The compiler's own listing of a stage.
     pub fn listing(&self, stage: Stage) -> String {
         let (launches, kernels) = (self.launches.iter().map(|info| &info.launch), self.kernels.iter());
-        let target = &self.target;
+        let (target, size) = (&self.target, self.sizes.value());
         let parts: Vec<_> = sync::with_room(|| match stage {
             Stage::Graph => vec![self.problem.to_string()],
-            Stage::Kernels => kernels.map(|(kernel, _)| kernel.to_string()).collect(),
+            Stage::Kernels => kernels.map(|(kernel, _)| kernel.at(size).to_string()).collect(),
             Stage::Schedules => launches.map(|launch| format!("{}\n", launch.schedule)).collect(),
             Stage::Decomposed => kernels
                 .flat_map(|(kernel, schedule)| {
-                    let merged = online_softmax::merge_passes(kernel, schedule, &target.capabilities());
+                    let kernel = kernel.at(size);
+                    let merged = online_softmax::merge_passes(&kernel, schedule, &target.capabilities());
                     lower::split(&merged, schedule, target)
                 })
                 .map(|kernel| kernel.to_string())
                 .collect(),
-            Stage::Loops => kernels
-                .flat_map(|(kernel, schedule)| plan::loops(kernel, schedule, target, Extents::Inner))
-                .map(|launch| loops(&launch))
-                .collect(),
+            Stage::Loops => {
+                let lowered =
+                    |(kernel, schedule): &(_, _)| plan::loops(kernel, schedule, target, Extents::Inner);
+                let mut launches: Vec<_> = kernels.flat_map(lowered).collect();
+                launch::resize(&mut launches, size);
+                launches.iter().map(loops).collect()
+            }
             Stage::Collectives => launches.map(loops).collect(),
         });
         parts.join("\n")

@@ -108,7 +108,7 @@ impl Values {
                 _ if self.keeping.is_kept(id) => self.keeping.fetch_kept(site, id, position),
                 Value::Const(value) => site.code.constant(*value),
                 Value::Param(number) => site.code.arg(Arg::Param(*number), dtype),
-                Value::Size(count) => site.code.size(count.value),
+                Value::Size(count) => site.code.size(kernel.outer.formula(*count)),
                 Value::Index(index) => site.code.index_value(&site.locate(index, position), dtype),
                 Value::Test(mask) => site.code.test(&site.instance(mask, position)),
                 Value::Apply(op, operands) => {

@@ -10,8 +10,8 @@ use hotfuse_ir::{DType, Scalar};
 
 use super::checks::Faults;
 use super::graph::{INPUT_BOUND, Maker, Value};
-use super::layout;
 use super::recipe::Recipe;
+use super::{layout, sizes};
 use crate::memory::{FAR, Memory, Region};
 
 const MAX_OUTPUTS: usize = 5;
@@ -32,6 +32,7 @@ pub struct Case {
 struct Form {
     ending: Option<fn(&mut Maker)>,
     has_checks: bool,
+    has_outer_size: bool,
     is_shifted: bool,
 }
 
@@ -55,6 +56,12 @@ impl Case {
         Self::of(recipe, Form { has_checks: true, ..Form::default() })
     }
 
+    /// With an [outer size](super::sizes), and for some recipes an ending.
+    pub fn with_outer_size(recipe: &Recipe) -> Self {
+        let ending = recipe.steps().len().is_multiple_of(3).then_some(Maker::end as fn(&mut Maker));
+        Self::of(recipe, Form { has_outer_size: true, ending, ..Form::default() })
+    }
+
     /// The same values, with every tensor at another alignment.
     pub fn shifted(&self) -> Self {
         let mut shifted = Self::of(&self.recipe, Form { is_shifted: true, ..self.form });
@@ -64,7 +71,8 @@ impl Case {
 
     fn of(recipe: &Recipe, form: Form) -> Self {
         let mut steps = recipe.steps();
-        let (mut maker, last) = (Maker::default(), steps.len() - 1);
+        let (mut maker, last) =
+            (Maker { has_outer_size: form.has_outer_size, ..Maker::default() }, steps.len() - 1);
         for (number, draw) in steps.iter_mut().enumerate() {
             std::mem::swap(&mut maker.draw, draw);
             match number {
@@ -165,8 +173,10 @@ impl Case {
         let roots: Vec<NodeId> = outputs.iter().map(|output| output.node).collect();
         let expected = evaluate(&graph, &arrays, &memory.params, &roots).unwrap();
         let faults = Faults::new(traps, &graph, &arrays, &memory.params, &roots);
+        let size = form.has_outer_size.then(|| graph[inputs[0].0].shape[0]);
         let problem =
             Problem { graph, inputs: inputs.into_iter().map(|(_, layout)| layout).collect(), outputs };
+        let problem = size.map(|size| sizes::with_outer(&problem, size)).unwrap_or(problem);
         Self { problem, memory, recipe: Recipe::taken(Vec::new()), form, outputs: results, expected, faults }
     }
 

@@ -7,6 +7,7 @@ use hotfuse_ir::{DType, Scalar, ScalarOp, ScalarOp::*};
 use super::checks::Trap;
 use super::layout;
 use super::recipe::Draw;
+use super::sizes::SIZES;
 
 const DTYPES: [DType; 13] = {
     use DType::*;
@@ -39,6 +40,8 @@ pub struct Maker {
     pub draw: Draw,
     /// About the most elements that a tensor may have.
     pub budget: u64,
+    /// Whether the first input starts with one of the [outer sizes](super::sizes).
+    pub has_outer_size: bool,
     pub inputs: Vec<(NodeId, Layout)>,
     pub params: Vec<Scalar>,
     pub traps: Vec<Trap>,
@@ -58,10 +61,13 @@ impl Maker {
             self.draw.pick(&[200, 200, 200, 200, 1200, 1200, 1200, 1200, 5000, 5000, 17_000, 55_000]);
         let mut shape = Shape::new();
         let rank = self.draw.pick(&[1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 5, 0]);
-        for left in (0..rank).rev() {
+        let fitting = SIZES.partition_point(|&size| size <= self.budget >> rank.max(1) >> 1);
+        shape.extend(self.has_outer_size.then(|| self.draw.pick(&SIZES[..fitting.max(1)])));
+        let outer = shape.len();
+        for left in (0..rank).rev().skip(outer) {
             let room = self.budget / element_count(&shape).max(1) / (1 << left);
             let extent = self.extent(room);
-            shape.insert(self.draw.index(shape.len() + 1), extent);
+            shape.insert(outer + self.draw.index(shape.len() + 1 - outer), extent);
         }
         let dtype = self.draw.pick(&DTYPES);
         let first = self.input(dtype, &shape);

@@ -11,6 +11,7 @@ mod graph;
 mod layout;
 mod plan;
 mod recipe;
+mod sizes;
 mod stray;
 mod views;
 
@@ -20,6 +21,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 
 use hotfuse_compiler::lower::Extents;
+use hotfuse_compiler::partition::partition;
+use hotfuse_compiler::schedule;
 use hotfuse_ir::launch::Launch;
 use hotfuse_ir::target::Target;
 
@@ -171,6 +174,29 @@ fn gpu_programs_with_a_softmax_agree_with_the_reference() {
 #[test]
 fn cpu_code_with_a_softmax_agrees_with_the_reference() {
     explore(seeds(9000..9015), Case::with_softmax, |seed| Variant::strays(seed, &cpu::targets()), cpu::run);
+}
+
+/// Explores the cases whose plans are for a larger outer size than they run at. Most random programs pin theirs.
+fn explore_smaller_sizes(seeds: Range<u64>, targets: &[Target], run: Runner) {
+    let is_cut_short = |&seed: &u64| {
+        let problem = Case::with_outer_size(&Recipe::new(seed)).problem(&targets[0]);
+        let kernels = partition(&problem, &schedule::limits(&targets[0])).kernels;
+        kernels.iter().any(|it| it.outer_axis.is_some() && it.outer.value() > problem.graph.outer.value())
+    };
+    let chosen: Vec<u64> = seeds.clone().filter(is_cut_short).collect();
+    assert!(chosen.len() >= seeds.count() / 8, "only {chosen:?} run at a smaller size");
+    explore(chosen.into_iter(), Case::with_outer_size, |seed| tuned_and_stray(seed, targets), run);
+}
+
+#[test]
+fn gpu_programs_are_right_at_a_smaller_size_than_planned() {
+    explore_smaller_sizes(seeds(11_000..11_040), &GPUS, interpret::run);
+}
+
+#[cfg(feature = "cpu")]
+#[test]
+fn cpu_code_is_right_at_a_smaller_size_than_planned() {
+    explore_smaller_sizes(seeds(12_000..12_040), &cpu::targets(), cpu::run);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use hotfuse_compiler::lower::{Extents, lower};
 use hotfuse_compiler::partition::{Limits, partition};
 use hotfuse_compiler::{online_softmax, schedule};
 use hotfuse_ir::kernel::Kernel;
-use hotfuse_ir::launch::Launch;
+use hotfuse_ir::launch::{self, Launch};
 use hotfuse_ir::schedule::{Keep, Schedule};
 use hotfuse_ir::target::{Cpu, Gpu, Target};
 
@@ -73,7 +73,9 @@ impl Variant {
             program: collectives::expand(launch.program, target.capabilities()),
             ..launch
         };
-        partition.kernels.iter().flat_map(launches).map(expand).collect()
+        let mut launches: Vec<_> = partition.kernels.iter().flat_map(launches).map(expand).collect();
+        launch::resize(&mut launches, partition.sizes.value());
+        launches
     }
 }
 

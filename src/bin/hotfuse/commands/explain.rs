@@ -78,7 +78,13 @@ pub fn execute(args: &Args, out: &mut impl Write) -> Result<()> {
             })
         });
         let kernels: Vec<_> = kernels.collect();
-        format!("{:#}", json!({ "kernels": kernels, "scratch_bytes": explanation.scratch_bytes() }))
+        let sizes = explanation.outer_sizes().map(|sizes| {
+            json!({ "least": sizes.start(), "most": sizes.end(), "multiple_of": explanation.outer_multiple() })
+        });
+        format!(
+            "{:#}",
+            json!({ "kernels": kernels, "scratch_bytes": explanation.scratch_bytes(), "outer_sizes": sizes })
+        )
     } else if args.source {
         explanation.source()
     } else if let Some(stage) = args.stage {
