@@ -50,7 +50,11 @@ pub fn report_memory(id: DeviceId) -> Result<()> {
     let x = Tensor::zeros(&device, DType::F32, [32_768])?;
     let mut sizes = Vec::new();
     let call_function = |number: usize| -> hotfuse::Result<()> {
-        let function = fuse(move |[x]| x + number as f64);
+        let function = fuse(move |[x]| {
+            // Reading the size gives each its own plan.
+            x.size(0);
+            x + number as f64
+        });
         (0..plans_a_kernel)
             .try_for_each(|step| function.call([&x.narrow(0, 0, 32_768 - 8 * step)?]).map(drop))
     };

@@ -22,7 +22,7 @@ struct Opened {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
-    /// Plans made: one for each new function, shape, layout or overlap.
+    /// Plans made: one for each new function, layout or overlap, and for each new shape that no earlier plan serves.
     pub plans: u64,
     /// Kernels compiled.
     pub compiled: u64,
