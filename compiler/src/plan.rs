@@ -76,10 +76,10 @@ pub fn plan<E>(
     extents: impl FnOnce(&[Kernel]) -> Extents,
     mut winner: impl FnMut(&Kernel) -> Result<Option<Schedule>, E>,
 ) -> Result<Plan, E> {
-    let Partition { kernels, cuts, sizes } = fuse(problem, target);
+    let (Partition { kernels, cuts, sizes }, by_rules) = fuse_and_choose(problem, target);
     let extents = extents(&kernels);
-    let planned = kernels.into_iter().map(|kernel| {
-        let schedule = winner(&kernel)?.unwrap_or_else(|| schedule::choose(&kernel, target));
+    let planned = kernels.into_iter().zip(by_rules).map(|(kernel, by_rules)| {
+        let schedule = winner(&kernel)?.unwrap_or(by_rules);
         Ok(PlannedKernel { launches: launches(&kernel, &schedule, target, extents), kernel, schedule })
     });
     let mut plan = Plan { kernels: planned.collect::<Result<_, E>>()?, cuts, extents, fused_for: sizes };
@@ -95,10 +95,15 @@ pub fn by_rules(problem: &Problem, target: &Target) -> Plan {
 
 /// A problem's kernels, within the limits of a target. Each is for the outer sizes that share its schedule.
 pub fn fuse(problem: &Problem, target: &Target) -> Partition {
-    let _span = tracing::debug_span!("fuse").entered();
-    let mut fused = partition(problem, &schedule::limits(target));
-    fused.kernels.iter_mut().for_each(|kernel| schedule::sizes::narrow(kernel, fused.sizes.value(), target));
-    fused
+    fuse_and_choose(problem, target).0
+}
+
+/// The same, with the schedule that the rules give each kernel.
+fn fuse_and_choose(problem: &Problem, target: &Target) -> (Partition, Vec<Schedule>) {
+    let mut fused = tracing::debug_span!("fuse").in_scope(|| partition(problem, &schedule::limits(target)));
+    let narrow = |kernel| schedule::sizes::narrow(kernel, fused.sizes.value(), target);
+    let schedules = fused.kernels.iter_mut().map(narrow).collect();
+    (fused, schedules)
 }
 
 /// The launches of a kernel, which rely on no more alignment than a run checks.

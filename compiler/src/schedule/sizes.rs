@@ -6,6 +6,7 @@
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::{Distribution, Target};
+use rustc_hash::FxHashMap;
 
 use super::choose;
 
@@ -14,22 +15,24 @@ const PRECISION: u64 = 64;
 /// Below this many elements, indices fit 32 bits with their overhang.
 const NARROW_ELEMENTS: u64 = (1 << 31) - (1 << 24);
 
-/// Cuts a kernel down to the sizes that are scheduled as `size` is.
-pub(crate) fn narrow(kernel: &mut Kernel, size: u64, target: &Target) {
-    let (whole, Some(axis)) = (kernel.outer, kernel.outer_axis) else { return };
+/// Cuts a kernel down to the sizes that are scheduled as `size` is, and returns the rules' schedule for them.
+pub(crate) fn narrow(kernel: &mut Kernel, size: u64, target: &Target) -> Schedule {
+    let (whole, Some(axis)) = (kernel.outer, kernel.outer_axis) else { return choose(kernel, target) };
     let (mut left, extent) = (whole.at(size), kernel.extent(axis));
     // The tuner stores a winner for each power of two of this extent.
     left.narrow(0, |size| (extent.at(size) as u64).next_power_of_two());
+    let mut chosen = FxHashMap::default();
     left.narrow(whole.value() / PRECISION, |size| {
         kernel.resize(whole.at(size));
-        shape_of_code(kernel, target)
+        let schedule = chosen.entry(size).or_insert_with(|| choose(kernel, target));
+        shape_of_code(kernel, schedule.clone(), target)
     });
     kernel.resize(left.top());
+    chosen.remove(&kernel.outer.value()).unwrap_or_else(|| choose(kernel, target))
 }
 
-/// The rules' schedule, which of its dimensions take several steps, and whether indices are narrow.
-fn shape_of_code(kernel: &Kernel, target: &Target) -> (Schedule, Vec<bool>, bool) {
-    let mut schedule = choose(kernel, target);
+/// A schedule, which of its dimensions take several steps, and whether indices are narrow.
+fn shape_of_code(kernel: &Kernel, mut schedule: Schedule, target: &Target) -> (Schedule, Vec<bool>, bool) {
     if target.capabilities().distribution == Distribution::Blocked {
         // The number of tasks grows steadily with the size. More of them cost next to nothing, unless each stores a
         // partial state.
