@@ -131,8 +131,16 @@ def lookups() -> Iterator[str]:
     )
 
 
+def scans() -> Iterator[str]:
+    for width, dtype in ((100, "f32"), (4096, "f32"), (32000, "bf16")):
+        x = tensor(dtype, batch(dtype, 2 * width), width)
+        yield case(f"cumsum_{width}_{dtype}", "y = cumsum(x, -1)", {"x": x})
+    yield case("cumsum_columns", "y = cumsum(x, 1)", {"x": "f32[8,2048,1024]"})
+    yield case("cumsum_one_line", "y = cumsum(x, 0)", {"x": "f32[16777216]"})
+
+
 if __name__ == "__main__":
     print(
         "# Written by `python benches/make_sweep.py > benches/sweep.toml`. Each case moves 100 MB or more.\n"
     )
-    print("\n".join([*widths(), *pools(), *layouts(), *lookups()]), end="")
+    print("\n".join([*widths(), *pools(), *layouts(), *lookups(), *scans()]), end="")

@@ -98,6 +98,7 @@ VOCABULARY: dict[str, Any] = {
     "batch_norm": batch_norm,
     "cast": lambda x, dtype: x.astype(dtype),
     "cat": lambda tensors, dim=0: jnp.concatenate(tensors, dim),
+    "cumsum": lambda x, dim: jnp.cumsum(x, dim),
     "embedding": lambda indices, weight: weight[indices],
     "gelu": lambda x, approximate="none": jax.nn.gelu(x, approximate == "tanh"),
     "group_norm": group_norm,

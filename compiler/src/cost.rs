@@ -5,6 +5,9 @@ use hotfuse_ir::kernel::{AxisSet, Kernel, Value};
 /// A gather takes an instruction or two for each lane, where an operation takes one for all.
 pub(crate) const GATHER_COST: u32 = 16;
 
+/// Each element is merged twice, and has a share in what its lane exchanges with the others.
+pub(crate) const SCAN_COST: u32 = 12;
+
 /// A rough count of the scalar instructions that the whole kernel takes.
 pub(crate) fn work(kernel: &Kernel) -> u64 {
     let costs = kernel.values.iter().map(|definition| {
@@ -14,6 +17,7 @@ pub(crate) fn work(kernel: &Kernel) -> u64 {
             Value::Reduce(reduce) => {
                 (reduce.monoid.combiner().cost(reduce.of.len()), definition.axes | reduce.over)
             }
+            Value::Scan(_) => (SCAN_COST, definition.axes),
             _ => (1, definition.axes),
         };
         axes.volume(&kernel.axes).saturating_mul(cost.into())

@@ -58,7 +58,7 @@ pub struct Dim {
     pub axes: Vec<usize>,
     /// The most blocks, or clusters. It is 1 for a row's axes and for taps.
     pub grid: u64,
-    /// The blocks of a cluster.
+    /// The blocks of a cluster. It is 1 for the axis of a scan.
     pub cluster: u32,
     /// The copies of the body in one step.
     pub unroll: u32,
@@ -109,7 +109,7 @@ impl Dim {
             && sets.all(|set| axes.is_within(set) || !axes.meets(set))
             && (1..=if axes.meets(kernel.row) { 1 } else { Self::WHOLE_GRID }).contains(&self.grid)
             && self.lanes.is_power_of_two()
-            && self.cluster >= 1
+            && (self.cluster == 1 || self.cluster > 1 && !axes.meets(kernel.scanned()))
             && (!axes.meets(kernel.taps) || plain_tap())
     }
 
@@ -181,12 +181,14 @@ impl Schedule {
     }
 
     fn suits_gpu(&self, kernel: &Kernel, gpu: &Gpu) -> bool {
-        // Shifting each row by its own amount would mix up the columns of a reduction across rows.
+        // Shifting each row by its own amount would mix up the columns of a reduction or a scan across rows.
         let shifts = |dim: &Dim| {
             let across = |(id, reduce): (_, &Reduce)| {
                 !reduce.over.is_within(kernel.taps) && kernel[id].axes.meets(dim.axis_set())
             };
-            dim.run.is_power_of_two() && !kernel.reductions().any(across)
+            dim.run.is_power_of_two()
+                && !kernel.reductions().any(across)
+                && kernel.scanned().is_within(dim.axis_set())
         };
         self.dims.iter().filter(|dim| dim.cluster > 1).count() <= 1
             && self.cluster() <= gpu.max_cluster

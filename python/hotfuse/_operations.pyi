@@ -38,6 +38,7 @@ __all__ = [
     "clamp",
     "cos",
     "cross_entropy",
+    "cumsum",
     "detach",
     "div",
     "elu",
@@ -408,6 +409,9 @@ def var_mean(input: Any, dim: Any = None, unbiased: Any = None, keepdim: Any = F
 
 def logsumexp(input: Any, dim: Any, keepdim: Any = False) -> Expr:
     """`log(sum(exp(input)))`, without overflow."""
+
+def cumsum(input: Any, dim: Any, *, dtype: Any = None) -> Expr:
+    """The running sum along `dim`. Integers and bools sum to i64."""
 
 def softmax(input: Any, dim: Any, _stacklevel: Any = 3, dtype: Any = None) -> Expr:
     """`exp(input)` over its sum along `dim`, without overflow."""

@@ -106,11 +106,11 @@ def test_outputs_alias_as_they_do_in_eager(reports):
 
 def test_what_we_lack_stays_with_pytorch_and_the_log_says_so(device, reports):
     def mixed(x, index):
-        y = (x * 2).sort(-1).values.cumsum(0)[index] + torch.tensor(3.0)
+        y = (x * 2).sort(-1).values.cumprod(0)[index] + torch.tensor(3.0)
         return torch.fft.rfft(y).abs() + 1, (index.short() * 2).float().exp(), (y * 9).to(torch.int8)
 
     check(mixed, torch.randn(5, 8, device=device), torch.tensor([3, 0], device=device))
-    assert {"sort", "cumsum", "index", "_fft_r2c"} <= reports.left.keys()
+    assert {"sort", "cumprod", "index", "_fft_r2c"} <= reports.left.keys()
     assert "left to PyTorch" in reports.lines[0] and "mul (a dtype" in reports.lines[0]
     assert reports.fused["exp"] == 1
 

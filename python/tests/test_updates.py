@@ -144,10 +144,10 @@ def test_nothing_changes_when_the_body_raises():
     def step(state, p):
         state.m = state.m + 1
         p += 1
-        return p.cumsum(0)
+        return p.cumprod(0)
 
     state, p = State(m := torch.zeros(2)), torch.zeros(2)
-    with pytest.raises(hf.Error, match="cumsum"):
+    with pytest.raises(hf.Error, match="cumprod"):
         step(state, p)
     assert state.m is m and not p.any()
 

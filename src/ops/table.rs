@@ -41,7 +41,7 @@ const ABSENT: &[(&str, &str)] = &[
          conv_transpose1d conv_transpose2d conv_transpose3d scaled_dot_product_attention",
     ),
     ("sorting is not here yet", "sort argsort topk kthvalue median quantile mode unique searchsorted"),
-    ("scans are not here yet", "cumsum cumprod cummax cummin logcumsumexp"),
+    ("scans other than `cumsum` are not here yet", "cumprod cummax cummin logcumsumexp"),
     (
         "gathers and scatters are not here yet",
         "gather scatter scatter_add scatter_reduce index_select index_add index_put take take_along_dim \

@@ -154,6 +154,13 @@ impl Var {
         self.reduce(Reduction::SUM, axes)
     }
 
+    /// The running results along `axis` of `SUM`, or of a reduction of values that have no gradient.
+    pub fn scan(self, reduction: Reduction, axis: usize) -> Self {
+        debug_assert!(reduction == Reduction::SUM || !self.dtype().is_float());
+        let rule = move |_, g: Var| [g.flip(axis).scan(reduction, axis).flip(axis)];
+        Self::record(&[self], |graph, x| graph.scan(reduction, x[0], axis), rule)
+    }
+
     /// The sum over the count. [`Self::moments`] is for where the variance is wanted too.
     pub fn mean(self, axes: &[usize]) -> Self {
         self.sum(axes) / self.size_of(axes)

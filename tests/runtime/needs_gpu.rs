@@ -285,7 +285,7 @@ fn a_tensor_of_more_than_two_to_the_31_elements_is_right() {
 #[test]
 #[ignore = "needs a GPU"]
 fn small_schedules() {
-    let cases: [(&str, &[&[usize]]); 15] = [
+    let cases: &[(&str, &[&[usize]])] = &[
         ("y = tril(x) * 2 + b", &[&[3, 37, 52], &[52]]),
         ("y = transpose(x, 0, 1) + z", &[&[70, 132], &[132, 70]]),
         ("y = sum(x * x)", &[&[100_003]]),
@@ -299,6 +299,8 @@ fn small_schedules() {
         ("y = nll_loss(x, argmax(x, 1), w, reduction='none')", &[&[301, 21], &[21]]),
         ("y = embedding(argmax(x, 1), w)", &[&[301, 21], &[21, 33]]),
         ("y = layer_norm(embedding(argmax(x, 1), w) + p, [264])", &[&[150, 21], &[21, 264], &[150, 264]]),
+        ("y = cumsum(softmax(x, -1), -1)", &[&[19, 3000]]),
+        ("y = cumsum(abs(x), 0)", &[&[700, 36]]),
         ("y = max_pool2d(x, 3, stride=2, padding=1)", &[&[2, 3, 23, 28]]),
         ("dx = grad(avg_pool2d(x, 3, stride=2, padding=1), [x], g)", &[&[2, 3, 24, 28], &[2, 3, 12, 14]]),
     ];
@@ -318,7 +320,7 @@ fn small_schedules() {
         }
     };
     thread::scope(|scope| {
-        for case in cases {
+        for &case in cases {
             thread::Builder::new().name(case.0.into()).spawn_scoped(scope, move || run(case)).unwrap();
         }
     });

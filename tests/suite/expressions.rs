@@ -108,7 +108,7 @@ fn refusals_name_their_cause() {
         ("grad(sum(embedding(arange(2), x[0])), x)", Unsupported, "`embedding` by `weight`"),
         ("sofmax(x, 1)", Name, "`softmax`"),
         ("matmul(x, x)", Unsupported, "host's libraries"),
-        ("cumsum(x, 0)", Unsupported, "not here yet"),
+        ("cumprod(x, 0)", Unsupported, "not here yet"),
         ("x[x > 0]", Unsupported, "gather"),
         ("x[::-1]", Argument, "`flip`"),
         ("maximum(x, 0)", Argument, "`clamp`"),

@@ -171,6 +171,22 @@ fn an_embedding_is_one_kernel_with_its_neighbours_and_reads_its_rows_in_vectors(
 }
 
 #[test]
+fn a_scan_is_one_kernel_with_the_work_on_its_row() {
+    let programs = [
+        "y = cumsum(x, 0)",
+        "_p = softmax(x, -1); y = where(cumsum(_p, -1) - _p < 0.9, x, -inf)",
+        "_c = cumsum(exp(x), -1); y = _c / amax(_c, -1, True)",
+        "y = cumsum(cumsum(x > 0, -1), -1) - 1",
+    ];
+    for (name, target) in targets() {
+        for program in programs {
+            let (explanation, _) = explain(&target, program, "x=f32[2048,4096]");
+            assert_eq!(explanation.launches().len(), 1, "{name}: {explanation}");
+        }
+    }
+}
+
+#[test]
 fn the_gradients_of_channel_norms_and_pools_fuse() {
     let inputs = "x=f32[32,256,56,56] g=f32[32,256,56,56] h=f32[32,256,28,28] w=f32[256] b=f32[256]";
     let programs = [

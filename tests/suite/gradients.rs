@@ -26,6 +26,7 @@ const EXPRESSIONS: &[&str] = &[
     "silu(x) + mish(z)",
     "sigmoid(x) + logsigmoid(z) + softplus(x, c[0], 1.0)",
     "glu(x) * glu(z, 0)[..., 2:]",
+    "cumsum(x * z, 1) * cumsum(x, -1)",
     "sum(x, 1) * mean(z, 1) + prod(x, 1)",
     "amax(x, 2) * amin(z, 2) + max(x, 2)[0] * min(z, 2)[0] + max(x * z)",
     "var(x, 1) + std(z, 1) + var_mean(x * z, 1)[1] + logsumexp(x, 1)",

@@ -61,6 +61,26 @@ fn a_narrow_result_leaves_a_variance_as_exact_as_its_dtype(device: &Device) {
     }
 }
 
+fn a_running_sum_is_as_exact_at_its_end_as_at_its_start(device: &Device) {
+    // The last three are cut into chunks: of a size that divides them, and of one that does not.
+    for (shape, dim) in
+        [(&[2, 50_000][..], 1), (&[9000, 3], 0), (&[81_920], 0), (&[66_001], 0), (&[70_000, 2], 0)]
+    {
+        let (x, across) = (random(F32, shape, 0.1..0.1), shape[dim + 1..].iter().product::<usize>());
+        let outputs = run(device, &format!("y = cumsum(x, {dim}); dx = grad(y, x, x)"), &[&x]);
+        for (number, (y, dx)) in outputs[0].floats().into_iter().zip(outputs[1].floats()).enumerate() {
+            let before = number / across % shape[dim];
+            for (got, count) in [(y, before + 1), (dx, shape[dim] - before)] {
+                let exact = f64::from(0.1_f32) * count as f64;
+                assert!(
+                    (got - exact).abs() <= 4.0 * EPS * exact,
+                    "{shape:?} at {number}: {got}, not {exact}"
+                );
+            }
+        }
+    }
+}
+
 /// A copy that starts `offset` elements past an aligned address.
 fn placed(device: &Device, x: &Host, offset: usize) -> Tensor {
     let values = std::iter::repeat_n(0.0, offset).chain(x.floats());
@@ -72,6 +92,7 @@ fn alignment_changes_no_bit_of_a_sum(device: &Device) {
     for (program, dtype, shape) in [
         ("y = sum(x)", F32, &[40_000][..]),
         ("y = sum(cast(x, f32) * 0.1, 1)", F16, &[7, 1031]),
+        ("y = cumsum(x, 1)", F32, &[3, 1031]),
         ("y = var(x, 1)", F32, &[9, 1024]),
         ("y = softmax(x, 1)", F32, &[5, 2051]),
         ("y = sum(cast(x, f32) * 0.1, 0)", BF16, &[300, 64]),
@@ -91,6 +112,7 @@ on_each_device!(
     compiled: a_narrow_result_leaves_a_sum_as_exact_as_its_dtype,
     a_cast_to_a_half_type_is_an_operation_of_its_own,
     a_narrow_result_leaves_a_variance_as_exact_as_its_dtype,
+    a_running_sum_is_as_exact_at_its_end_as_at_its_start,
     alignment_changes_no_bit_of_a_sum,
 );
 

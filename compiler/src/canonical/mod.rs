@@ -66,7 +66,8 @@ fn splittable(kernel: &Kernel) -> Option<(usize, u64)> {
     let is_even = |&(axis, minor): &(usize, u64)| {
         kernel.outer_axis != Some(axis) || kernel.axes[axis].is_multiple_of(minor * kernel.outer.value())
     };
-    kernel.indices().find_map(|index| split_that_removes_division(index, kernel.taps).filter(is_even))
+    let whole = kernel.taps | kernel.scanned();
+    kernel.indices().find_map(|index| split_that_removes_division(index, whole).filter(is_even))
 }
 
 fn split(kernel: &Kernel, axis: usize, minor: u64) -> Kernel {
@@ -139,8 +140,9 @@ fn reordered(kernel: &Kernel) -> Kernel {
     rewritten(kernel, extents, |var| position(var).map_or(0.into(), |id| Index::var(id, var.extent)))
 }
 
-/// An axis, and the extent of a minor part of it, such that a division in `index` falls between the parts.
-pub(crate) fn split_that_removes_division(index: &Index, taps: AxisSet) -> Option<(usize, u64)> {
+/// An axis, and the extent of a minor part of it, such that a division in `index` falls between the parts. The axes
+/// in `whole` stay as they are.
+pub(crate) fn split_that_removes_division(index: &Index, whole: AxisSet) -> Option<(usize, u64)> {
     let mut found = None;
     index.walk(&mut |part| {
         for (atom, _) in part.terms() {
@@ -148,7 +150,7 @@ pub(crate) fn split_that_removes_division(index: &Index, taps: AxisSet) -> Optio
             let splits = dividend.linear().filter_map(|(var, scale)| {
                 let minor = (scale > 0 && divisor % scale == 0).then_some((divisor / scale) as u64)?;
                 let even = 1 < minor && minor < var.extent && var.extent.is_multiple_of(minor);
-                (even && dividend.offset() == 0 && !taps.contains(var.id)).then_some((var.id, minor))
+                (even && dividend.offset() == 0 && !whole.contains(var.id)).then_some((var.id, minor))
             });
             found = found.or(splits.min());
         }

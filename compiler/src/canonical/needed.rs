@@ -13,6 +13,11 @@ pub(super) fn push_down(mut kernel: Kernel) -> Kernel {
         // A value is shared by all points of the axes that it does not vary over, and it may come before a datum.
         let need =
             need.filter(|it| AxisSet::of(it.index()).is_within(kernel[id].axes) && !it.index().has_data());
+        // A scan needs elements at which its own result is not needed.
+        let need = match &kernel[id].value {
+            Value::Scan(scan) => need.filter(|it| !AxisSet::of(it.index()).meets(scan.over)),
+            _ => need,
+        };
         let test = match &kernel[id].value {
             Value::Apply(ScalarOp::Select, operands) => match &kernel[operands[0]].value {
                 Value::Test(mask) => Some(mask),

@@ -143,7 +143,7 @@ impl Accumulators {
 
     /// Turns running states into results. Reductions that cross the same lanes do so together.
     pub fn finish(&mut self, site: &mut Site, values: &mut Values, ids: &[ValueId]) {
-        let mut jobs: BTreeMap<_, Vec<Job>> = BTreeMap::new();
+        let mut jobs: BTreeMap<_, (Vec<_>, Vec<_>)> = BTreeMap::new();
         for &id in ids {
             let Some(accumulator) = self.accumulator(id).cloned() else { continue };
             self.scopes.current_mut().finished.insert(id);
@@ -161,24 +161,19 @@ impl Accumulators {
                         (vec![combiner.settle(site.code, &running)], None)
                     }
                 };
-                jobs.entry(site.map.across(id)).or_default().push(Job {
-                    id,
-                    position,
-                    combiner,
-                    states,
-                    count,
-                });
+                let job = Job { combiner, states, count };
+                jobs.entry(site.map.across(id)).or_default().extend([((id, position), job)]);
             }
         }
-        for (across, jobs) in jobs {
+        for (across, (places, jobs)) in jobs {
             let results = if across == Across::ONE_LANE {
                 jobs.iter().map(|job| job.states[0].clone()).collect()
             } else {
                 merge_lanes(site.code, &jobs, across)
             };
-            jobs.iter()
-                .zip(results)
-                .for_each(|(job, state)| values.conclude(site, job.id, job.position, state));
+            for ((id, position), state) in places.into_iter().zip(results) {
+                values.conclude(site, id, position, state);
+            }
         }
         if site.map.schedule.keep == Keep::Packed
             && ids.iter().any(|&id| site.map.reduction(id).over == site.map.kernel.row)

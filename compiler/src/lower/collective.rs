@@ -1,11 +1,9 @@
 //! Merges states across the lanes of a block and the blocks of a cluster, so that every lane has the result.
 
-use hotfuse_ir::kernel::ValueId;
 use hotfuse_ir::loops::{Combine, Reg, Stmt, Type};
 use hotfuse_ir::reduction::{Combiner, State, Terms};
 use hotfuse_ir::{Scalar, ScalarOp};
 
-use super::space::Position;
 use crate::code::Code;
 
 /// The lanes and blocks that hold the states of one result.
@@ -23,10 +21,8 @@ impl Across {
     pub const ONE_LANE: Self = Self { lane_bits: 0, blocks: 1, agreeing: 0 };
 }
 
-/// What a lane holds of one position of a reduction's result.
+/// What a lane holds of one result.
 pub(super) struct Job {
-    pub id: ValueId,
-    pub position: Position,
     pub combiner: &'static dyn Combiner,
     pub states: Vec<State>,
     /// If the states are bare elements: how many there are in all lanes.

@@ -9,7 +9,7 @@ use super::mapping::Mapping;
 use super::scoped::Scoped;
 use super::site::Site;
 use super::space::{Position, positions};
-use crate::cost::GATHER_COST;
+use crate::cost::{GATHER_COST, SCAN_COST};
 
 /// The cost from which a store and a load beat computing a value again.
 const WORTH_KEEPING: u32 = 10;
@@ -49,6 +49,7 @@ impl Keeping {
                 Value::Apply(op, _) => op.cost(),
                 Value::Load(load) if load.at.is_scattered() => GATHER_COST,
                 Value::Reduce(reduce) => reduce.over.volume(&kernel.axes).min(1 << 16) as u32,
+                Value::Scan(_) => SCAN_COST,
                 _ => 1,
             };
             let cost = kernel[id]

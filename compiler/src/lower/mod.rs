@@ -6,6 +6,7 @@
 //! | `nest`, `versions`, `peel` | open the loops, order reductions into passes, and treat the edges |
 //! | `values`, `loads`, `checks`, `keep`, `stores` | compute and store the positions of a tile |
 //! | `accumulators`, `rounds`, `collective` | carry reductions along loops and across lanes |
+//! | `values::scan` | does the same for scans |
 //! | `prefetch`, `streaming` | keep memory busy, and go past the caches |
 //! | `prune` | drops dead code |
 //! | `footprint` | counts the traffic, work and scratch memory of a launch |

@@ -11,7 +11,7 @@ use super::peel::Peel;
 use super::scoped::Scoped;
 use super::site::Site;
 use super::space::{Space, Stretch};
-use super::values::Values;
+use super::values::{Carries, Values};
 use super::versions::{self, Body};
 use super::{prefetch, stores};
 use crate::code::Code;
@@ -155,14 +155,25 @@ impl Nest<'_> {
         while let Some(dim) = sinks.iter().filter_map(|&sink| next(self, sink)).min() {
             let inside: Vec<_> = sinks.extract_if(.., |sink| next(self, *sink) == Some(dim)).collect();
             self.peel_head(dim, &inside);
+            let carries = self.carries(dim, &inside);
             let (counter, range) = self.site.map.space.open_loop(self.site.code, dim);
-            self.within(dim, |nest| nest.body(inside));
+            self.within(dim, |nest| {
+                nest.values.begin_step(&mut nest.site, carries);
+                nest.body(inside)
+            });
             self.site.code.close_loop(counter, range);
             if self.site.map.space.stretch_of(dim).is_some() {
                 self.site.map.space.set_stretch(None);
             }
             self.values.keeping.note_kept(&mut self.site);
         }
+    }
+
+    /// Declares what the scans of these sinks carry from one step of `dim` to the next.
+    fn carries(&mut self, dim: usize, sinks: &[Sink]) -> Carries {
+        let is_scanned = self.site.map.space.dims[dim].axes.meets(self.site.map.kernel.scanned());
+        let reached = if is_scanned { self.reachable(sinks) } else { Vec::new() };
+        self.values.declare_carries(&mut self.site, &reached)
     }
 
     /// If these sinks' loop over `dim` can start at a cache line: does what comes before that, and moves the start.

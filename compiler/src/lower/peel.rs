@@ -63,12 +63,14 @@ impl Peel {
     }
 }
 
-/// Whether a store comes after all reductions, and reads nothing from arrays, which are laid out by steps.
+/// Whether a store comes after all reductions, and needs no array and no scan, both of which go by steps.
 fn can_shift(map: &Mapping, keeping: &Keeping, store: usize, axis: usize) -> bool {
     let (kernel, root) = (map.kernel, map.kernel.stores[store].value);
     let is_shared = |id: ValueId| kernel.reduction(id).is_some_and(|it| !it.over.is_within(kernel.taps));
     let reached = kernel.reachable([root], is_shared);
     let is_in_array = |id: ValueId| kernel[id].axes.contains(axis) && (is_shared(id) || keeping.has(id));
     let is_last = !kernel.ids().any(is_shared) || map.passes[root.index()] > 0;
-    is_last && !kernel.ids().any(|id| reached[id.index()] && is_in_array(id))
+    is_last
+        && !kernel.scanned().contains(axis)
+        && !kernel.ids().any(|id| reached[id.index()] && is_in_array(id))
 }

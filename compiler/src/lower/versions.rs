@@ -82,7 +82,8 @@ fn tails(site: &Site, body: &Body) -> Vec<Condition> {
     };
     let dims = space
         .dims_of(body.sinks.iter().fold(AxisSet::default(), |axes, &sink| axes | site.map.sink_axes(sink)));
-    if body.pending.iter().any(|&id| site.map.crosses_lanes(id)) || site.map.schedule.align {
+    let scans = !site.map.kernel.scanned().is_empty();
+    if scans || body.pending.iter().any(|&id| site.map.crosses_lanes(id)) || site.map.schedule.align {
         return Vec::new();
     }
     let with_runs = dims.iter().filter(|&dim| run(dim) > 1).map(|dim| space.dims[dim].axes);

@@ -43,6 +43,8 @@ pub(super) struct Member {
     pub at: Index,
     /// The axes that it reduces.
     pub over: AxisSet,
+    /// The axis that it scans.
+    scanned: AxisSet,
     values: usize,
     scalars: usize,
     /// Gathers count too, since each may take an axis.
@@ -109,11 +111,13 @@ impl Group {
             at: at.substitute(&first_tap),
             through_window: AxisSet::of(&at).meets(kernel.taps),
         });
+        let scanned = kernel.scanned();
         let member = Member {
             node,
             at,
             coords,
             over,
+            scanned,
             values: kernel.values.len(),
             scalars: kernel
                 .values
@@ -123,11 +127,11 @@ impl Group {
             windows: kernel.reductions().filter(|(_, reduce)| reduce.over.meets(kernel.taps)).count()
                 + kernel.nodes.iter().filter(|&&node| matches!(graph[node].op, Op::Gather(_))).count(),
         };
-        let mut group = Self { axes, members: vec![member], reads: reads.collect(), row: AxisSet::default() };
+        let mut group = Self { axes, members: vec![member], reads: reads.collect(), row: scanned };
         // Finer axes serve only to match those of other stages.
         while stages.stretches[node.index()].is_none()
             && let Some((axis, minor)) =
-                group.reads.iter().find_map(|read| split_that_removes_division(&read.at, AxisSet::default()))
+                group.reads.iter().find_map(|read| split_that_removes_division(&read.at, scanned))
         {
             group.split(axis, minor);
         }
@@ -160,7 +164,7 @@ impl Group {
     }
 
     pub fn reduces(&self) -> bool {
-        self.members.iter().any(|member| !member.over.is_empty())
+        self.members.iter().any(|member| !(member.over | member.scanned).is_empty())
     }
 
     fn position(&self, node: NodeId) -> Option<usize> {
@@ -181,6 +185,7 @@ impl Group {
         self.row = self.row.substitute(axis, &self.axes);
         for member in &mut self.members {
             member.over = member.over.substitute(axis, &self.axes);
+            member.scanned = member.scanned.substitute(axis, &self.axes);
             member
                 .coords
                 .iter_mut()
@@ -198,7 +203,7 @@ impl Group {
             && members().map(|member| member.values).sum::<usize>() <= MAX_VALUES
             && members().map(|member| member.scalars + 1).sum::<usize>() + sources.len() <= MAX_ARGUMENTS
             && members().map(|member| member.windows).sum::<usize>() <= MAX_WINDOWS
-            && members().filter(|member| !member.over.is_empty()).count() <= MAX_REDUCTIONS
+            && members().filter(|member| !(member.over | member.scanned).is_empty()).count() <= MAX_REDUCTIONS
     }
 
     /// Checks that the members can be one kernel, and finds its row.
@@ -232,7 +237,7 @@ impl Group {
                 upstream[position] = upstream[position] | upstream[source] | itself;
             }
         }
-        self.row = AxisSet::default();
+        self.row = self.scanned()?;
         for (member, upstream) in self.members.iter().zip(&upstream) {
             for reduction in upstream.iter().map(|position| &self.members[position]) {
                 if member.over.is_empty() && member.free() == reduction.free() {
@@ -264,6 +269,17 @@ impl Group {
             return Err(CutReason::Spread);
         }
         Ok(self)
+    }
+
+    /// The one axis of the members' scans, if they have any. Every reduction beside them must be over it too.
+    fn scanned(&self) -> Result<AxisSet, CutReason> {
+        let axes = self.members.iter().fold(AxisSet::default(), |axes, member| axes | member.scanned);
+        let is_alike = |member: &Member| member.over.is_empty() || member.over == axes;
+        match axes.iter().count() {
+            0 => Ok(axes),
+            1 if self.members.iter().all(is_alike) => Ok(axes),
+            _ => Err(CutReason::Nesting),
+        }
     }
 
     /// Whether some member reads the result of a row's reduction beside that of another reduction.

@@ -92,6 +92,12 @@ impl<'a> Indexer<'a> {
             Op::Fold(windows) => return self.fold(id, windows, coords),
             Op::Gather(axis) => return self.gather(id, *axis, coords),
             Op::Reduce(reduction, axes) => return self.window(id, *reduction, axes, coords),
+            Op::Scan(reduction, axis) => Value::Scan(Reduce {
+                monoid: reduction.monoid,
+                over: AxisSet::of(&coords[*axis]),
+                of: smallvec![self.read(node.operands[0], coords)],
+                precision: self.graph.precision(id),
+            }),
             _ => return self.view(id, coords),
         };
         self.builder.add(value, node.dtype)

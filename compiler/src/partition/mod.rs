@@ -1,6 +1,6 @@
 //! Splits a graph into kernels.
 //!
-//! `stages` picks the nodes that are worth computing once: outputs, reductions, and whatever a budget
+//! `stages` picks the nodes that are worth computing once: outputs, reductions, scans, and whatever a budget
 //! forces. All else is recomputed where it is used. `fusion` then merges stages into `group`s, greedily
 //! by the bytes that this saves, `memory` places what passes between groups, and `indexer` turns each
 //! group into a kernel. The few `totals` that stand alone are then split by `decompose`, and `outer`

@@ -145,8 +145,9 @@ pub(super) fn choose(problem: &Problem, limits: &Limits, bounds: &Bounds) -> Sta
     stages
 }
 
+/// Whether lanes have to work together on a node, as they do on a scan.
 fn is_reduction(node: &Node, window: bool) -> bool {
-    matches!(node.op, Op::Reduce(..)) && !window
+    matches!(node.op, Op::Reduce(..) | Op::Scan(..)) && !window
 }
 
 /// Each node's tree, and whether the node is a window.

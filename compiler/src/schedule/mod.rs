@@ -68,7 +68,7 @@ pub(crate) fn telling_misalignment(kernel: &Kernel, buffer: usize) -> i64 {
     };
     match kernel.buffers[buffer].misalignment {
         0 => 0,
-        _ if kernel.reductions().any(shows_order) => 0,
+        _ if kernel.reductions().chain(kernel.scans()).any(shows_order) => 0,
         misalignment => misalignment,
     }
 }

@@ -103,22 +103,24 @@ impl<'a> Outline<'a> {
         loads.map(|access| access.bytes).sum::<u64>().div_ceil(self.volume()).max(1)
     }
 
-    /// How many large tensors the row's reductions read, each of which a row has to keep.
+    /// How many large tensors the row's reductions and scans read, each of which a row has to keep.
     pub fn values_kept(&self) -> u64 {
         let kernel = self.kernel;
-        let rows = kernel.reductions().filter(|(_, reduce)| kernel.row.is_within(reduce.over));
+        let rows =
+            kernel.reductions().chain(kernel.scans()).filter(|(_, reduce)| kernel.row.is_within(reduce.over));
         let reached = kernel.reachable(rows.map(|(id, _)| id), |_| false);
         let large = |buffer| self.heavy.iter().any(|access| access.buffer == buffer);
         kernel.loads().filter(|(id, load)| reached[id.index()] && large(load.buffer)).count().max(1) as u64
     }
 
-    /// Whether anything varies along the row after a reduction over it.
+    /// Whether anything varies along the row after a reduction over it, or the row is scanned.
     pub fn revisits_row(&self) -> bool {
         let kernel = self.kernel;
         let along = kernel.ids().filter(|&id| kernel[id].axes.meets(kernel.row));
         let stores = kernel.stores.iter().filter(|store| AxisSet::of(&store.at).meets(kernel.row));
         let reached = kernel.reachable(along.chain(stores.map(|store| store.value)), |_| false);
-        kernel.reductions().any(|(id, reduce)| reached[id.index()] && reduce.over.meets(kernel.row))
+        let mut all = kernel.reductions().chain(kernel.scans());
+        all.any(|(id, reduce)| reached[id.index()] && reduce.over.meets(kernel.row))
     }
 
     /// Whether there is no window and no mask, so that an element's coordinates serve only to find it.

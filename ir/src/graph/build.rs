@@ -294,6 +294,16 @@ impl Graph {
         self.broadcast(NodeId(result.0), &shape)
     }
 
+    /// The running results of a reduction along `axis`. See [`Op::Scan`].
+    pub fn scan(&mut self, reduction: Reduction, x: NodeId, axis: usize) -> NodeId {
+        debug_assert!(reduction.monoid.combiner().scalar_op().is_some() && !self[x].dtype.is_half());
+        if self[x].is_empty() || self.exact_extent(x, axis) == 1 {
+            return self.reduce(reduction, &[x], &[]);
+        }
+        let shape = self[x].sizes();
+        self.intern(Op::Scan(reduction, axis), &[x], self[x].dtype, &shape)
+    }
+
     /// The shape of `x` with another extent along an axis. That is no multiple of the outer size, so the old one
     /// must not vary either.
     fn with_extent(&mut self, x: NodeId, axis: usize, extent: u64) -> Sizes {

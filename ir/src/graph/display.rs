@@ -38,6 +38,7 @@ impl fmt::Display for Node {
             Op::Reduce(reduction, axes) => {
                 write!(f, "reduce {}({operands}) over {axes:?}", lower_case(reduction))
             }
+            Op::Scan(reduction, axis) => write!(f, "scan {reduction}({operands}) along {axis}"),
         }
     }
 }

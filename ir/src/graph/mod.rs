@@ -127,6 +127,9 @@ pub enum Op {
     Gather(usize),
     /// Reduces these axes, which are sorted, and keeps them with extent 1.
     Reduce(Reduction, SmallVec<[usize; 6]>),
+    /// An inclusive scan: at each position, the reduction of the elements along this axis up to there. The
+    /// reduction's state must be one value.
+    Scan(Reduction, usize),
 }
 
 impl Op {

@@ -57,7 +57,11 @@ impl Builder {
             let inherited = value.operands().into_iter().map(|operand| values[operand.index()].axes);
             let axes =
                 inherited.chain(value.indices().map(AxisSet::of)).fold(AxisSet::default(), |a, b| a | b);
-            let axes = if let Value::Reduce(reduce) = value { axes - reduce.over } else { axes };
+            let axes = match value {
+                Value::Reduce(reduce) => axes - reduce.over,
+                Value::Scan(scan) => axes | scan.over,
+                _ => axes,
+            };
             values.push(Definition { value: value.clone(), dtype, axes });
             ValueId(values.len() as u32 - 1)
         })

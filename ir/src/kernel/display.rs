@@ -45,6 +45,7 @@ impl fmt::Display for Kernel {
                         f.write_str(" for a half type")?;
                     }
                 }
+                Value::Scan(scan) => write!(f, "scan {}({operands}) along {:?}", scan.monoid, scan.over)?,
                 Value::Part(_, part) => write!(f, "{operands}.{part}")?,
             }
             writeln!(f)?;

@@ -27,7 +27,7 @@ pub struct Kernel {
     pub axes: Vec<u64>,
     /// The axes that run over a window's taps. Each is private to the reductions over it.
     pub taps: AxisSet,
-    /// The axes of the reductions that feed later work, which therefore stay within a block or cluster.
+    /// The axes of the scans, and of the reductions that feed later work, which therefore stay within a block or cluster.
     pub row: AxisSet,
     /// The values, operands before their users.
     pub values: Vec<Definition>,
@@ -98,6 +98,8 @@ pub enum Value {
     Reduce(Reduce),
     /// One component of a reduction's result.
     Part(ValueId, usize),
+    /// The running result of a reduction whose state is one value. It is over the kernel's row, which is one axis.
+    Scan(Reduce),
 }
 
 /// A read. Outside either mask its value is unspecified.
@@ -186,7 +188,8 @@ impl Value {
     /// The values that it is computed from: its own operands, and then its [`data`](Self::data).
     pub fn operands(&self) -> SmallVec<[ValueId; 4]> {
         let own: &[ValueId] = match self {
-            Self::Apply(_, operands) | Self::Reduce(Reduce { of: operands, .. }) => operands,
+            Self::Apply(_, operands) => operands,
+            Self::Reduce(reduce) | Self::Scan(reduce) => &reduce.of,
             Self::Check(checked) => &checked.operands,
             Self::Part(operand, _) => std::slice::from_ref(operand),
             _ => &[],
@@ -231,6 +234,11 @@ impl Value {
         let datum =
             |old: &Datum| Datum { id: operand(ValueId::of(old)).index(), ..old.substitute(axis) }.into();
         let index = |old: &Index| old.rewritten(axis, &datum);
+        let reduce = |old: &Reduce| Reduce {
+            over: old.over.substitute(axis, extents),
+            of: old.of.iter().map(|&id| operand(id)).collect(),
+            ..*old
+        };
         match self {
             Self::Const(_) | Self::Param(_) | Self::Size(_) => self.clone(),
             Self::Index(old) => Self::Index(index(old)),
@@ -248,11 +256,8 @@ impl Value {
                 valid: checked.valid.map(index),
                 needed: checked.needed.map(index),
             })),
-            Self::Reduce(reduce) => Self::Reduce(Reduce {
-                over: reduce.over.substitute(axis, extents),
-                of: reduce.of.iter().map(|&id| operand(id)).collect(),
-                ..*reduce
-            }),
+            Self::Reduce(old) => Self::Reduce(reduce(old)),
+            Self::Scan(old) => Self::Scan(reduce(old)),
             Self::Part(reduce, part) => Self::Part(operand(*reduce), *part),
         }
     }
@@ -331,6 +336,19 @@ impl Kernel {
             Value::Reduce(reduce) => Some(reduce),
             _ => None,
         }
+    }
+
+    /// Every scan.
+    pub fn scans(&self) -> impl Iterator<Item = (ValueId, &Reduce)> {
+        self.ids().filter_map(|id| match &self[id].value {
+            Value::Scan(scan) => Some((id, scan)),
+            _ => None,
+        })
+    }
+
+    /// The axis that is scanned, if one is. Its order matters, so it is never split.
+    pub fn scanned(&self) -> AxisSet {
+        self.scans().next().map(|(_, scan)| scan.over).unwrap_or_default()
     }
 
     /// The dtype of each component of a reduction's state.

@@ -52,6 +52,14 @@ pub(super) fn profile(kernel: &Kernel) -> Vec<String> {
                         list(definition.axes)
                     )
                 }
+                Value::Scan(scan) => {
+                    format!(
+                        "{dtype} scan {} over {} along {}",
+                        scan.monoid,
+                        list(scan.over),
+                        list(definition.axes)
+                    )
+                }
                 _ => return None,
             })
         });

@@ -11,6 +11,7 @@ mod pool;
 mod program;
 mod rectifier;
 mod reduction;
+mod scan;
 mod source;
 mod transcendental;
 mod view;
@@ -25,6 +26,7 @@ pub(super) static GROUPS: &[(&str, &[Operation])] = &[
     ("Piecewise linear activations", rectifier::OPERATIONS),
     ("Smooth activations", activation::OPERATIONS),
     ("Reductions", reduction::OPERATIONS),
+    ("Scans", scan::OPERATIONS),
     ("Normalisation", normalisation::OPERATIONS),
     ("Losses", loss::OPERATIONS),
     ("Windows", pool::OPERATIONS),
@@ -58,6 +60,7 @@ pub mod options {
     pub use super::pool::*;
     pub use super::rectifier::*;
     pub use super::reduction::*;
+    pub use super::scan::*;
     pub use super::source::*;
     pub use super::view::*;
 }

@@ -42,9 +42,9 @@ ULP = words("""
 """)
 TAIL = words("gelu silu mish softplus")
 SUM = words("""
-    sum mean prod var std var_mean logsumexp softmax log_softmax layer_norm rms_norm group_norm batch_norm
-    normalize mse_loss l1_loss smooth_l1_loss binary_cross_entropy_with_logits nll_loss cross_entropy
-    avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d
+    sum cumsum mean prod var std var_mean logsumexp softmax log_softmax layer_norm rms_norm group_norm
+    batch_norm normalize mse_loss l1_loss smooth_l1_loss binary_cross_entropy_with_logits nll_loss
+    cross_entropy avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d
 """)
 # Where zeros tie, or a zero is a bound, either sign may come out.
 EITHER_ZERO = words("""

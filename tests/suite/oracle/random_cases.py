@@ -225,6 +225,13 @@ def reduction(d, name):
     return f"{name}({x}, dim={dim}{d.options(**options)})"
 
 
+@generates("cumsum")
+def scan(d, name):
+    shape = d.shape()
+    options = {"dtype": ["f32", "f64"]} if d.chance(0.3) else {}
+    return f"{name}({d.tensor(shape)}, {d.dim(len(shape))}{d.options(**options)})"
+
+
 @generates("softmax log_softmax glu normalize")
 def along_a_dim(d, name):
     shape = d.shape(1) if d.chance(0.9) else []

@@ -77,6 +77,8 @@ pub const REDUCTIONS: &[(Kind, &str)] = &[
     (Kind::Sum, "sum($x, $D, $b)"),
     (Kind::Sum, "sum($x, $d, True)"),
     (Kind::Sum, "sum($x)"),
+    (Kind::Sum, "cumsum($x, $d)"),
+    (Kind::Sum, "cumsum($x, -1) - sum($x, -1, True)"),
     (Kind::Sum, "cast(sum(cast($x, f32), $D, $b) - $i, f16)"),
     (Kind::Kinked, "amax($x, $D, $b)"),
     (Kind::Kinked, "$x - amin($x, $D, True)"),

@@ -1,5 +1,6 @@
 //! Computes a kernel's values at positions of a lane's tile.
 
+mod scan;
 mod tile;
 
 use hotfuse_ir::kernel::{Value, ValueId};
@@ -16,6 +17,8 @@ use super::mapping::Mapping;
 use super::scoped::Scoped;
 use super::site::Site;
 use super::space::Position;
+pub(super) use scan::Carries;
+use scan::Carry;
 
 /// How many positions are computed side by side. Independent chains hide each other's latency on a
 /// CPU, and more than this would not fit its registers.
@@ -33,6 +36,7 @@ pub(super) struct Values {
 struct Computed {
     values: FxHashMap<(ValueId, Position), Reg>,
     results: FxHashMap<(ValueId, Position), State>,
+    carries: FxHashMap<(ValueId, Position), Carry>,
 }
 
 impl Values {
@@ -96,6 +100,7 @@ impl Values {
         match kernel[id].value {
             _ if self.keeping.is_kept(id) => {}
             Value::Part(reduce, _) => self.reduce_window(site, reduce, batch),
+            Value::Scan(ref scan) => self.scan_tile(site, id, scan),
             _ => self.bind_data(site, id),
         }
         let mut computed = SmallVec::<[_; INTERLEAVE]>::new();
@@ -124,6 +129,9 @@ impl Values {
                 Value::Part(reduce, part) => self
                     .result(site, *reduce, position)
                     .expect("a reduction is finished before its users")[*part],
+                Value::Scan(_) => {
+                    self.result(site, id, position).expect("the whole tile has been scanned")[0]
+                }
                 Value::Reduce(_) => unreachable!("a reduction is read through its parts"),
             };
             self.scopes.current_mut().values.insert((id, position), reg);

@@ -71,7 +71,7 @@ impl Values {
     }
 
     /// The state of the one element at each point, or of none where the point is outside.
-    fn elements(&mut self, site: &mut Site, reduce: &Reduce, points: &[Position]) -> Vec<State> {
+    pub(super) fn elements(&mut self, site: &mut Site, reduce: &Reduce, points: &[Position]) -> Vec<State> {
         let operands: Vec<_> = reduce.of.iter().map(|&operand| self.at(site, operand, points)).collect();
         let combiner = reduce.monoid.combiner();
         let identity = combiner.identity(&site.map.kernel.state_dtypes(reduce));

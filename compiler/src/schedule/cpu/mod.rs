@@ -37,6 +37,9 @@ const MANY_ROWS: u64 = 64;
 /// The side of a transposed tile: a cache line of f32, which is then used all at once.
 const TRANSPOSED_TILE: u32 = 16;
 
+/// The consecutive elements of a scan that a lane takes.
+const SCANNED_RUN: u32 = 4;
+
 /// What the tuner may choose in place of the rules.
 #[derive(Clone, Copy, Default)]
 struct Choices {
@@ -173,6 +176,10 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
     }
     if !axes.within.is_empty() {
         return (period, 1);
+    }
+    // The lanes of a scan exchange a total for each run, which costs several instructions a lane.
+    if kernel.scanned().contains(axis) {
+        return (SCANNED_RUN, 1);
     }
     let len = kernel.axes[axis];
     if !kernel.taps.is_empty() {

@@ -161,6 +161,10 @@ impl Rules<'_> {
         self.outline.reduces_across(classes[class].axes, classes[classes.len() - 1].axes)
     }
 
+    fn is_scanned(&self, class: usize) -> bool {
+        self.outline.kernel.scanned().meets(self.outline.classes[class].axes)
+    }
+
     fn ideal_run(&self) -> u32 {
         scaled(runs::ideal(self.outline), self.knobs.run.min(0))
     }
@@ -265,7 +269,7 @@ impl Rules<'_> {
         // Small blocks overlap one row's loads with another's arithmetic, so a cluster comes before a large block.
         let block = |threads: u32| lanes.min((threads / others).max(1));
         let large = block(2 * self.threads);
-        let alone = self.dims.iter().any(|dim| dim.cluster > 1);
+        let alone = self.dims.iter().any(|dim| dim.cluster > 1) || self.is_scanned(class);
         let cluster = if alone { 1 } else { power_of_two(needed(large, most), self.device.max_cluster) };
         // Clusters of a power of two pack best onto the device, unless much of one would be idle.
         let idle = needed(large, cluster) * u64::from(large * cluster) * 6 > steps * 7;
@@ -336,6 +340,10 @@ impl Rules<'_> {
             self.dims[class].unroll = len as u32;
         } else {
             self.hold(class, power_of_two(len.div_ceil(each.into()), MAX_THREADS), each);
+        }
+        // A scan's lanes exchange a total for each run. Across columns, a long one costs no coalescing.
+        if self.is_scanned(class) {
+            self.dims[class].run = std::mem::replace(&mut self.dims[class].unroll, 1);
         }
     }
 

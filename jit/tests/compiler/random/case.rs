@@ -51,6 +51,11 @@ impl Case {
         Self::of(recipe, Form { ending: Some(Maker::end_in_softmax), ..Form::default() })
     }
 
+    /// With [scans](super::scans) at the end.
+    pub fn with_scan(recipe: &Recipe) -> Self {
+        Self::of(recipe, Form { ending: Some(Maker::end_in_scan), ..Form::default() })
+    }
+
     /// With [checks](super::checks) among its steps.
     pub fn with_checks(recipe: &Recipe) -> Self {
         Self::of(recipe, Form { has_checks: true, ..Form::default() })

@@ -140,7 +140,7 @@ impl Maker {
     }
 
     /// Integers of magnitude up to 6 that come from `x`, in f32, scaled and shifted.
-    fn affine(&mut self, x: Value, scale: f64, shift: f64) -> Value {
+    pub fn affine(&mut self, x: Value, scale: f64, shift: f64) -> Value {
         let single = self.cast(x, DType::F32);
         let operands = [self.tame(single, 6.0), self.float(DType::F32, scale), self.float(DType::F32, shift)];
         let product = self.apply(Mul, &operands[..2]);

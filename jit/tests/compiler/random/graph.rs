@@ -137,7 +137,7 @@ impl Maker {
         *value
     }
 
-    fn exact(&self, node: NodeId, bound: f64) -> Value {
+    pub fn exact(&self, node: NodeId, bound: f64) -> Value {
         let bound = match self.graph[node].dtype.int_range() {
             Some((low, high)) if low == 0 || bound >= high as f64 => (high as f64).max(-(low as f64)),
             _ => bound,
@@ -289,7 +289,7 @@ impl Maker {
         self.combined(x, other)
     }
 
-    fn combined(&mut self, x: Value, other: Value) -> Value {
+    pub fn combined(&mut self, x: Value, other: Value) -> Value {
         let wide = if self.dtype(x) == DType::Bool { x } else { self.numeric(x) };
         let other = self.cast(other, self.dtype(wide));
         let mut ops = vec![Add, Add, Sub, Sub, Mul, Mul, Max, Min, Div, Rem, Xor, And, Lt, Eq, CopySign, Fma];
@@ -312,7 +312,7 @@ impl Maker {
     }
 
     /// A choice between `x` and something else, by position or by value.
-    fn masked(&mut self, x: Value) -> Value {
+    pub fn masked(&mut self, x: Value) -> Value {
         let shape = self.shape(x);
         let op = self.draw.pick(&[Le, Lt, Eq, Ne]);
         let mut condition = if shape.is_empty() || self.draw.one_in(4) {
@@ -357,7 +357,7 @@ impl Maker {
         }
     }
 
-    fn reduction(&mut self, x: Value) -> Value {
+    pub fn reduction(&mut self, x: Value) -> Value {
         let axes = self.axes(self.shape(x).len());
         self.reduced(x, &axes)
     }

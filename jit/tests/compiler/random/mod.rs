@@ -11,6 +11,7 @@ mod graph;
 mod layout;
 mod plan;
 mod recipe;
+mod scans;
 mod sizes;
 mod stray;
 mod views;
@@ -200,6 +201,17 @@ fn cpu_code_is_right_at_a_smaller_size_than_planned() {
 }
 
 #[test]
+fn gpu_programs_with_scans_agree_with_the_reference() {
+    explore(seeds(11_000..11_020), Case::with_scan, |seed| tuned_and_stray(seed, &GPUS), interpret::run);
+}
+
+#[cfg(feature = "cpu")]
+#[test]
+fn cpu_code_with_scans_agrees_with_the_reference() {
+    explore(seeds(12_000..12_020), Case::with_scan, |seed| tuned_and_stray(seed, &cpu::targets()), cpu::run);
+}
+
+#[test]
 fn gpu_programs_report_the_faults_that_matter_and_no_others() {
     explore(seeds(111..132), Case::with_checks, |seed| tuned_and_stray(seed, &GPUS), interpret::run);
 }
@@ -269,7 +281,11 @@ fn a_launch_that_is_left_out_or_cut_short_is_noticed() {
 
 /// A case, and one of its plans for a GPU.
 fn gpu_plan(seed: u64, targets: &[Target]) -> (Case, Vec<Launch>) {
-    let make = if seed.is_multiple_of(5) { Case::with_checks } else { Case::new };
+    let make = match seed % 10 {
+        0 | 5 => Case::with_checks,
+        3 => Case::with_scan,
+        _ => Case::new,
+    };
     let case = make(&Recipe::new(seed));
     let launches = Variant::pair(seed, targets)[seed as usize % 2].launches(&case);
     (case, launches)

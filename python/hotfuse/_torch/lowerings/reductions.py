@@ -1,4 +1,4 @@
-"""Reductions, softmax and losses."""
+"""Reductions, scans, softmax and losses."""
 
 import math
 from typing import Any
@@ -14,7 +14,7 @@ _REDUCTIONS = ["none", "mean", "sum"]
 as_they_are(
     """sum.default sum.dim_IntList mean.default mean.dim prod.default prod.dim_int amax amin max.default
     max.dim min.default min.dim argmax argmin any.default any.dim any.dims all.default all.dim all.dims
-    var.correction std.correction var_mean.correction logsumexp.default"""
+    var.correction std.correction var_mean.correction logsumexp.default cumsum.default"""
 )
 
 

@@ -1,0 +1,185 @@
+//! Scans a tile, with the combiner of the reduction whose running results it gives.
+//!
+//! A step of the row is written in the digits `[unroll, lanes, run]`. Each lane scans its runs by itself. It then puts
+//! before each of them all that precedes it: the earlier steps, the earlier copies of the body, and the earlier lanes.
+
+use hotfuse_ir::ScalarOp;
+use hotfuse_ir::index::{Condition, Index};
+use hotfuse_ir::kernel::{Reduce, ValueId};
+use hotfuse_ir::loops::{Inst, Reg, Type};
+use hotfuse_ir::reduction::{self, Combiner, State};
+
+use super::Values;
+use crate::code::Code;
+use crate::lower::collective::{Across, Job, merge_lanes};
+use crate::lower::site::Site;
+use crate::lower::space::{Dimension, Position, positions};
+
+/// The variables of each line that a loop scans, by the scan and the line's first position.
+pub(in crate::lower) struct Carries(Vec<((ValueId, Position), Vec<Reg>)>);
+
+/// The accumulator of one line's earlier steps.
+pub(super) struct Carry {
+    variables: Vec<Reg>,
+    /// What they held when this step began. A step may scan its tile more than once, as within a loop over taps.
+    before: Vec<Reg>,
+}
+
+impl Values {
+    /// Before a loop along the row: makes an accumulator for each line of the scans among these values.
+    pub fn declare_carries(&self, site: &mut Site, reached: &[ValueId]) -> Carries {
+        let (kernel, mut carries) = (site.map.kernel, Vec::new());
+        for (id, scan) in kernel.scans().filter(|(id, _)| reached.contains(id) && !self.keeping.is_kept(*id))
+        {
+            let vector = site.map.has_vector_lanes(site.map.axes_of(id) - scan.over);
+            let start = scan.monoid.combiner().start(&kernel.state_dtypes(scan), true);
+            for line in lines(site, id, scan) {
+                let variables = start.iter().map(|&value| {
+                    let first = site.code.constant(value);
+                    let first = site.code.widened(first, vector);
+                    site.code.declare(first)
+                });
+                carries.push(((id, line), variables.collect()));
+            }
+        }
+        Carries(carries)
+    }
+
+    /// At the start of that loop's body: reads the accumulators.
+    pub fn begin_step(&mut self, site: &mut Site, carries: Carries) {
+        for (key, variables) in carries.0 {
+            let before = variables.iter().map(|&variable| site.code.get(variable)).collect();
+            self.scopes.current_mut().carries.insert(key, Carry { variables, before });
+        }
+    }
+
+    /// Computes a scan's results at all positions of the tile, unless they are there.
+    pub(super) fn scan_tile(&mut self, site: &mut Site, id: ValueId, scan: &Reduce) {
+        if self.result(site, id, 0).is_some() {
+            return;
+        }
+        let number = site.map.space.dims_of(scan.over).iter().next().expect("a scan has an axis");
+        let (lines, along) = (lines(site, id, scan), positions(&site.map.space.digits(scan.over)));
+        let copies = site.map.schedule.dims[number].unroll as usize;
+        let points: Vec<_> = lines.iter().flat_map(|line| along.iter().map(move |at| line | at)).collect();
+        let elements = self.elements(site, scan, &points);
+
+        let combiner = scan.monoid.combiner();
+        let identity = combiner.identity(&site.map.kernel.state_dtypes(scan));
+        let identity = identity.into_iter().map(|value| site.code.constant(value)).collect();
+        let mut scanner = Scanner { code: site.code, combiner, identity };
+        let runs: Vec<_> = elements.chunks(along.len() / copies).map(|run| scanner.inclusive(run)).collect();
+        let totals = runs.iter().map(|run| run[run.len() - 1].clone()).collect();
+        let lanes = scanner.across_lanes(totals, &site.map.space.dims[number]);
+
+        let mut results = Vec::with_capacity(points.len());
+        for ((&line, runs), lanes) in lines.iter().zip(runs.chunks(copies)).zip(lanes.chunks(copies)) {
+            let carry = self.scopes.visible().find_map(|scope| scope.carries.get(&(id, line)));
+            let steps = carry.map(|carry| combiner.settle(scanner.code, &carry.before));
+            let mut so_far = None;
+            for (run, Lanes { earlier, all }) in runs.iter().zip(lanes) {
+                // The small parts are merged first, which rounds least.
+                let in_step = scanner.join(so_far.as_ref(), earlier.as_ref());
+                let before = scanner.join(steps.as_ref(), in_step.as_ref());
+                results.extend(run.iter().filter_map(|own| scanner.join(before.as_ref(), Some(own))));
+                so_far = scanner.join(so_far.as_ref(), Some(all));
+            }
+            if let (Some(carry), Some(step)) = (carry, so_far) {
+                let after = combiner.update(scanner.code, &carry.before, &step);
+                carry
+                    .variables
+                    .iter()
+                    .zip(after)
+                    .for_each(|(&variable, value)| scanner.code.set(variable, value));
+            }
+        }
+        for (point, state) in points.into_iter().zip(results) {
+            let state = combiner.result(site.code, state);
+            self.scopes.current_mut().results.insert((id, point), state);
+        }
+    }
+}
+
+/// The first position of each of the tile's lines.
+fn lines(site: &Site, id: ValueId, scan: &Reduce) -> Vec<Position> {
+    positions(&site.map.space.digits(site.map.axes_of(id) - scan.over))
+}
+
+/// What the lanes along a line make of one state from each.
+struct Lanes {
+    /// That of the lanes before this one, unless there is only one.
+    earlier: Option<State>,
+    all: State,
+}
+
+struct Scanner<'a> {
+    code: &'a mut Code,
+    combiner: &'static dyn Combiner,
+    identity: State,
+}
+
+impl Scanner<'_> {
+    /// Merges the states that there are.
+    fn join(&mut self, first: Option<&State>, second: Option<&State>) -> Option<State> {
+        let states: Vec<_> = first.into_iter().chain(second).cloned().collect();
+        (!states.is_empty()).then(|| reduction::merge(self.combiner, self.code, &[states]).remove(0))
+    }
+
+    fn inclusive(&mut self, run: &[State]) -> Vec<State> {
+        let mut results = Vec::with_capacity(run.len());
+        for state in run {
+            let next = self.join(results.last(), Some(state));
+            results.extend(next);
+        }
+        results
+    }
+
+    /// A state where `index < bound`, and otherwise the identity.
+    fn if_below(&mut self, index: &Index, bound: &Index, state: &State) -> State {
+        let holds = self.code.test(&Condition::less(index.clone(), bound.clone()).into());
+        let select = |(&reg, &empty)| self.code.apply(ScalarOp::Select, &[holds, reg, empty]);
+        state.iter().zip(&self.identity).map(select).collect()
+    }
+
+    fn merge_lanes(&mut self, states: Vec<State>, across: Across) -> Vec<State> {
+        let job = |state| Job { combiner: self.combiner, states: vec![state], count: None };
+        merge_lanes(self.code, &states.into_iter().map(job).collect::<Vec<_>>(), across)
+    }
+
+    fn across_lanes(&mut self, totals: Vec<State>, dim: &Dimension) -> Vec<Lanes> {
+        if dim.lane_bits != 0 && self.code.target.lanes.are_simd() {
+            return totals.iter().map(|total| self.across_vector(total, dim)).collect();
+        }
+        // A butterfly: each bit doubles the group of lanes, whose upper half learns the total of its lower one.
+        let mut lanes: Vec<_> = totals.into_iter().map(|all| Lanes { earlier: None, all }).collect();
+        for place in 0..dim.lane_bits.count_ones() {
+            let bit = 1 << (dim.lane_bits.trailing_zeros() + place);
+            let half = dim.lane.div_mod(1 << place).0.div_mod(2).1;
+            let both = |lanes: &Lanes| [self.if_below(&half, &1.into(), &lanes.all), lanes.all.clone()];
+            let states = lanes.iter().flat_map(both).collect();
+            let across = Across { lane_bits: bit, agreeing: dim.lane_bits & (bit - 1), ..Across::ONE_LANE };
+            for (lanes, merged) in lanes.iter_mut().zip(self.merge_lanes(states, across).chunks(2)) {
+                let lower = self.if_below(&0.into(), &half, &merged[0]);
+                *lanes = Lanes {
+                    earlier: self.join(Some(&lower), lanes.earlier.as_ref()),
+                    all: merged[1].clone(),
+                };
+            }
+        }
+        lanes
+    }
+
+    /// A vector's lanes merge only all at once, so each lane's prefix is a reduction of its own.
+    fn across_vector(&mut self, total: &State, dim: &Dimension) -> Lanes {
+        let ends = 1..=i64::from(self.code.vector_lanes());
+        let masked = ends.map(|end| self.if_below(&dim.lane, &end.into(), total)).collect();
+        let mut prefixes = self.merge_lanes(masked, Across { lane_bits: dim.lane_bits, ..Across::ONE_LANE });
+        let all = prefixes.pop().expect("a vector has lanes");
+        prefixes.insert(0, self.identity.clone());
+        let pack = |part: usize| {
+            let ty = Type { vector: true, ..self.code.type_of(all[part]) };
+            self.code.pure(Inst::Pack(prefixes.iter().map(|prefix| prefix[part]).collect()), ty, 0)
+        };
+        Lanes { earlier: Some((0..all.len()).map(pack).collect()), all }
+    }
+}

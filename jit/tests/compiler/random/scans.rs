@@ -1,0 +1,65 @@
+//! Last steps with scans: alone, of each other, and among the reductions, masks and windows that they fuse with.
+
+use hotfuse_ir::ScalarOp::Or;
+use hotfuse_ir::graph::Reduction;
+
+use super::graph::{Maker, Value};
+
+impl Maker {
+    /// Keeps one more output, which a scan has gone into.
+    pub fn end_in_scan(&mut self) {
+        let x = if self.draw.one_in(2) { self.values[0].0 } else { self.earlier() };
+        let shape = self.shape(x);
+        let Some(longest) = (0..shape.len()).max_by_key(|&axis| shape[axis]) else { return };
+        let axis = if self.draw.one_in(2) { longest } else { self.draw.index(shape.len()) };
+        let mut y = self.scanned(x, axis);
+        for _ in 0..self.draw.below(3) {
+            y = match self.draw.below(6) {
+                0 => self.scanned(y, axis),
+                1 => self.masked(y),
+                2 => self.combined(y, x),
+                3 => {
+                    let reduced = self.reduced(y, &[axis]);
+                    self.combined(y, reduced)
+                }
+                4 => {
+                    let reduced = self.reduced(x, &[axis]);
+                    let shifted = self.combined(y, reduced);
+                    self.scanned(shifted, axis)
+                }
+                _ => {
+                    let reduced = self.reduction(y);
+                    self.kept.insert(0, reduced);
+                    y
+                }
+            };
+        }
+        if self.draw.one_in(4) {
+            y = self.inexact_scan(y, axis);
+        }
+        self.kept.insert(0, y);
+    }
+
+    /// Any scan whose values are exact.
+    fn scanned(&mut self, x: Value, axis: usize) -> Value {
+        let (count, wide) = (self.shape(x)[axis], self.numeric(x));
+        let (kind, elements) = match self.draw.below(6) {
+            0 => (Reduction::MAX, if self.dtype(x).is_half() { wide } else { x }),
+            1 if !self.dtype(wide).is_float() => {
+                let one = self.constant(self.dtype(wide), 1);
+                (Reduction::PROD, self.apply(Or, &[wide, one]))
+            }
+            _ => (Reduction::SUM, self.summable(x, count)),
+        };
+        let node = self.graph.scan(kind, elements.node, axis);
+        let bound = if kind == Reduction::PROD { f64::INFINITY } else { elements.bound * count as f64 };
+        Value { loose_zero: kind == Reduction::MAX && self.dtype(x).is_float(), ..self.exact(node, bound) }
+    }
+
+    /// Running sums whose bits tell the order of their terms.
+    fn inexact_scan(&mut self, x: Value, axis: usize) -> Value {
+        let (terms, count) = (self.affine(x, 0.1, 0.0), self.shape(x)[axis] as f64);
+        let node = self.graph.scan(Reduction::SUM, terms.node, axis);
+        Value { node, slack: 4.0 * f64::from(f32::EPSILON) * 0.6 * count, ..terms }
+    }
+}
