@@ -288,6 +288,7 @@ fn small_schedules() {
     let cases: &[(&str, &[&[usize]])] = &[
         ("y = tril(x) * 2 + b", &[&[3, 37, 52], &[52]]),
         ("y = transpose(x, 0, 1) + z", &[&[70, 132], &[132, 70]]),
+        ("y = z + transpose(x, 1, 2)", &[&[2, 131, 67], &[2, 67, 131]]),
         ("y = sum(x * x)", &[&[100_003]]),
         ("y = x / sum(abs(x), dim=1, keepdim=True)", &[&[301, 12]]),
         ("y = softmax(x, dim=-1)", &[&[19, 1000]]),

@@ -7,6 +7,7 @@
 //! | `values`, `loads`, `checks`, `keep`, `stores` | compute and store the positions of a tile |
 //! | `accumulators`, `rounds`, `collective` | carry reductions along loops and across lanes |
 //! | `values::scan` | does the same for scans |
+//! | `staging` | takes a block's loads through shared memory |
 //! | `prefetch`, `streaming` | keep memory busy, and go past the caches |
 //! | `prune` | drops dead code |
 //! | `footprint` | counts the traffic, work and scratch memory of a launch |
@@ -28,6 +29,7 @@ mod rounds;
 mod scoped;
 mod site;
 mod space;
+mod staging;
 mod stores;
 mod streaming;
 mod values;

@@ -20,9 +20,9 @@ use crate::code::Code;
 pub(super) fn emit(code: &mut Code, part: &Part, first_block: Formula) {
     let space = Space::new(code, &part.kernel, &part.schedule, first_block);
     let map = Mapping::new(part, space, code.target);
-    let values = Values::new(&map);
-    let site =
+    let mut site =
         Site { code, map, open: AxisSet::default(), assumed: Scoped::default(), data: FxHashMap::default() };
+    let values = Values::new(&mut site);
     let peel = Peel::find(&site, &values.keeping);
     let mut nest =
         Nest { site, values, accumulators: Accumulators::default(), peel, row_passes: Scoped::default() };

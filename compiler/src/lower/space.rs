@@ -459,7 +459,10 @@ impl<'a> Space<'a> {
 
     /// Whether a position is inside the kernel's space, as far as these axes go.
     pub fn inside(&self, axes: AxisSet, position: Position) -> Mask {
-        let point = self.point(position);
+        self.is_inside(&self.point(position), axes, position)
+    }
+
+    fn is_inside(&self, point: &Point, axes: AxisSet, position: Position) -> Mask {
         let mut inside =
             self.dims_of(axes).iter().fold(Mask::default(), |inside, dim| inside.and(&point.inside[dim]));
         for axis in axes.iter() {
@@ -472,10 +475,32 @@ impl<'a> Space<'a> {
     }
 
     pub fn point(&self, position: Position) -> Rc<Point> {
-        self.points.borrow_mut().entry(position).or_insert_with(|| Rc::new(self.place(position))).clone()
+        self.points
+            .borrow_mut()
+            .entry(position)
+            .or_insert_with(|| Rc::new(self.place(position, |dim| self.offset(dim, position))))
+            .clone()
     }
 
-    fn place(&self, position: Position) -> Point {
+    /// How far a position of this lane lies into the step of a dimension.
+    pub fn offset(&self, number: usize, position: Position) -> Index {
+        let (dim, factors) = (&self.dims[number], &self.schedule.dims[number]);
+        let digits = [
+            (dim.unroll.of(position).into(), factors.unroll),
+            (dim.lane.clone(), factors.lanes),
+            (dim.run.of(position).into(), factors.run),
+        ];
+        digits.into_iter().fold(dim.rank.clone(), |offset, (digit, extent)| offset * extent.into() + digit)
+    }
+
+    /// The coordinates at any offset into each dimension's step, and whether they are inside along these axes.
+    pub fn at_offsets(&self, axes: AxisSet, offset: impl Fn(usize) -> Index) -> (Vec<Index>, Mask) {
+        let point = self.place(0, offset);
+        let inside = self.is_inside(&point, axes, 0);
+        (point.coords, inside)
+    }
+
+    fn place(&self, position: Position, offset: impl Fn(usize) -> Index) -> Point {
         let mut point = Point {
             coords: vec![0.into(); self.kernel.axes.len()],
             inside: vec![Mask::default(); self.dims.len()],
@@ -483,19 +508,12 @@ impl<'a> Space<'a> {
         let aligned = self.row_start.as_ref().map(|start| start.0);
         for number in (0..self.dims.len()).filter(|&number| Some(number) != aligned).chain(aligned) {
             let (dim, factors) = (&self.dims[number], &self.schedule.dims[number]);
-            let digits = [
-                (dim.rank.clone(), factors.cluster),
-                (dim.unroll.of(position).into(), factors.unroll),
-                (dim.lane.clone(), factors.lanes),
-                (dim.run.of(position).into(), factors.run),
-            ];
             let (step, origin, bound) = match self.stretch_of(number) {
                 None => (dim.step.clone(), 0.into(), dim.bound.as_ref()),
                 Some(Stretch::Before(end)) => (0.into(), 0.into(), Some(end)),
                 Some(Stretch::From(start)) => (dim.step.clone(), start.clone(), dim.bound.as_ref()),
             };
-            let mut flat =
-                digits.into_iter().fold(step, |flat, (digit, extent)| flat * extent.into() + digit) + origin;
+            let mut flat = step * factors.reach() as i64 + offset(number) + origin;
             if let Some((_, start)) = self.row_start.as_ref().filter(|start| start.0 == number) {
                 // A loop that does not move the remainder may be closed where that is needed.
                 let in_scope =

@@ -13,10 +13,10 @@ use smallvec::SmallVec;
 use super::checks::check;
 use super::keep::Keeping;
 use super::loads::Loads;
-use super::mapping::Mapping;
 use super::scoped::Scoped;
 use super::site::Site;
 use super::space::Position;
+use super::staging::Staging;
 pub(super) use scan::Carries;
 use scan::Carry;
 
@@ -28,6 +28,7 @@ pub(super) const INTERLEAVE: usize = 4;
 pub(super) struct Values {
     pub keeping: Keeping,
     loads: Loads,
+    staging: Staging,
     scopes: Scoped<Computed>,
 }
 
@@ -40,8 +41,10 @@ struct Computed {
 }
 
 impl Values {
-    pub fn new(map: &Mapping) -> Self {
-        Self { keeping: Keeping::new(map), loads: Loads::default(), scopes: Scoped::default() }
+    /// Also fills the tiles that the schedule stages.
+    pub fn new(site: &mut Site) -> Self {
+        let (keeping, staging) = (Keeping::new(&site.map), Staging::fill(site));
+        Self { keeping, loads: Loads::default(), staging, scopes: Scoped::default() }
     }
 
     pub fn enter(&mut self) {
@@ -121,7 +124,10 @@ impl Values {
                         operands.iter().map(|&operand| self.value(site, operand, position)).collect();
                     site.code.apply(*op, &operands)
                 }
-                Value::Load(load) => self.loads.load(site, id, load, position),
+                Value::Load(load) => self
+                    .staging
+                    .read(site, id, position)
+                    .unwrap_or_else(|| self.loads.load(site, id, load, position)),
                 Value::Check(checked) => {
                     let operands = checked.operands.map(|operand| self.value(site, operand, position));
                     check(site, id, checked, position, operands)

@@ -3,6 +3,7 @@
 mod pointwise;
 mod reduce;
 mod runs;
+mod transpose;
 
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::schedule::{Keep, Schedule};
@@ -34,6 +35,8 @@ struct Knobs {
     second_tile_axis: bool,
     /// Leaves out prefetching.
     no_prefetch: bool,
+    /// Stages a transpose in shared memory where the rule would do it in registers, and the reverse.
+    flip_staging: bool,
 }
 
 fn scaled(value: u32, scale: i32) -> u32 {
@@ -108,6 +111,7 @@ pub(super) fn candidates(kernel: &Kernel, device: &Gpu) -> Vec<Schedule> {
         Knobs { threads: 1, unroll: -1, ..rule },
         Knobs { unroll: 1, ..other_form },
         Knobs { spread: 1, unroll: -1, ..rule },
+        Knobs { flip_staging: true, ..rule },
     ];
     let outline = Outline::of(kernel);
     knobs.into_iter().map(|knobs| with_knobs(&outline, device, knobs)).collect()

@@ -5,7 +5,7 @@ use hotfuse_ir::kernel::AxisSet;
 use hotfuse_ir::schedule::{Dim, Schedule};
 use hotfuse_ir::target::Gpu;
 
-use super::{Knobs, largest_tile, runs, scaled};
+use super::{Knobs, largest_tile, runs, scaled, transpose};
 use crate::schedule::outline::{Outline, power_of_two};
 
 /// The bytes that a thread has in flight before it waits. On an H200 a copy is 2% slower with twice this.
@@ -20,7 +20,7 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu, knobs: Knobs) -> Schedul
     let (kernel, axes) = (outline.kernel, outline.kernel.shared());
     let threads = scaled(256, knobs.threads);
     if let Some((across, width)) = outline.transposed() {
-        return transposing(outline, inner, across, width, threads, knobs);
+        return transpose::schedule(outline, device, [across, inner], width, threads, knobs);
     }
     // A run may straddle rows where only small tensors need coordinates, which each element then computes.
     let most = largest_tile(kernel, MAX_TILE);
@@ -81,36 +81,4 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu, knobs: Knobs) -> Schedul
 /// The tile of at most about this size that covers an extent with the fewest positions to spare.
 fn even_tile(extent: u64, size: u32) -> u32 {
     extent.div_ceil(extent.div_ceil(size.into())) as u32
-}
-
-/// Each thread takes a block with a run along both axes, so that both kinds of tensor move in vectors.
-fn transposing(
-    outline: &Outline,
-    inner: usize,
-    across: usize,
-    width: u64,
-    threads: u32,
-    knobs: Knobs,
-) -> Schedule {
-    let (kernel, both) = (outline.kernel, AxisSet::only(inner) | AxisSet::only(across));
-    let run = |axis: usize, ideal: u32| {
-        let contiguous = outline.heavy.iter().filter(|access| access.at.stride(axis) == Some(1));
-        let strides = contiguous.flat_map(|access| access.at.linear()).filter(|(var, _)| var.id != axis);
-        let half = scaled(ideal, knobs.run - 1).clamp(1, 8);
-        strides.fold(half, |run, (_, stride)| run.min(1 << stride.trailing_zeros().min(4)))
-    };
-    let (along, down) = (run(inner, runs::ideal(outline)), run(across, Gpu::WIDEST_ACCESS / width as u32));
-    let lanes = |axis: usize, run: u32, most: u32| power_of_two(kernel.axes[axis].div_ceil(run.into()), most);
-    // Without alignment, a thread still takes much of a sector of the transposed tensor.
-    let (down, wide) = if along == 1 && down == 1 { (scaled(8, knobs.unroll), 32) } else { (down, 8) };
-    let wide = lanes(inner, along, scaled(wide, knobs.spread).min(threads));
-    let tall = lanes(across, down, threads / wide);
-    let wide = lanes(inner, along, threads / tall);
-    let spread = |axes, lanes, run| Dim { grid: Dim::WHOLE_GRID, lanes, run, ..Dim::serial(axes) };
-    let dims = [
-        spread(kernel.shared() - both, threads / (wide * tall), 1),
-        spread(AxisSet::only(across), tall, down),
-        spread(AxisSet::only(inner), wide, along),
-    ];
-    outline.schedule(dims.into_iter().filter(|dim| !dim.axes.is_empty()).collect())
 }

@@ -56,6 +56,11 @@ impl Case {
         Self::of(recipe, Form { ending: Some(Maker::end_in_scan), ..Form::default() })
     }
 
+    /// With a transpose beside its like at the end.
+    pub fn with_transpose(recipe: &Recipe) -> Self {
+        Self::of(recipe, Form { ending: Some(Maker::end_in_transpose), ..Form::default() })
+    }
+
     /// With [checks](super::checks) among its steps.
     pub fn with_checks(recipe: &Recipe) -> Self {
         Self::of(recipe, Form { has_checks: true, ..Form::default() })

@@ -2,6 +2,7 @@
 //! it goes, and what a kernel assumes of an input that it overwrites.
 
 use hotfuse_ir::graph::Reduction;
+use hotfuse_ir::problem::Layout;
 use hotfuse_ir::{DType, Scalar, ScalarOp::*};
 
 use super::graph::{Maker, Value};
@@ -48,6 +49,19 @@ impl Maker {
             }
         };
         self.kept.insert(0, output);
+    }
+
+    /// Keeps an operation on a transposed tensor and another, both with sides that are long enough to stage.
+    pub fn end_in_transpose(&mut self) {
+        let [rows, columns] = [(); 2].map(|()| self.draw.pick(&[33, 67, 35, 64, 72, 129, 5]));
+        let (batch, dtype) = (self.draw.pick(&[1, 1, 3]), self.dtype(self.values[0].0));
+        let (number, x) = (self.inputs.len(), self.input(dtype, &[batch, columns, rows]));
+        self.inputs[number].1.strides = Layout::dense(&[batch, columns, rows]).strides;
+        let transposed = Value { node: self.graph.permute(x.node, &[0, 2, 1]), ..x };
+        let other = self.input(dtype, &[batch, rows, columns]);
+        let y = self.combined(transposed, other);
+        let y = if self.draw.one_in(3) { self.masked(y) } else { y };
+        self.kept.insert(0, y);
     }
 
     /// Values from `x`, of which none, some or all are masked by -inf or by the least float. A few may be +inf.

@@ -20,6 +20,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use hotfuse_compiler::lower::Extents;
 use hotfuse_compiler::partition::partition;
@@ -212,6 +213,20 @@ fn cpu_code_with_scans_agrees_with_the_reference() {
 }
 
 #[test]
+fn gpu_programs_with_a_transpose_agree_with_the_reference() {
+    static STAGED: AtomicUsize = AtomicUsize::new(0);
+    let counting: Runner = |launches, target, memory| {
+        STAGED.fetch_add(
+            launches.iter().filter(|it| it.schedule.contains("staged")).count(),
+            Ordering::Relaxed,
+        );
+        interpret::run(launches, target, memory)
+    };
+    explore(seeds(13_000..13_024), Case::with_transpose, |seed| tuned_and_stray(seed, &GPUS), counting);
+    assert!(STAGED.load(Ordering::Relaxed) >= 8, "too few launches staged a tile");
+}
+
+#[test]
 fn gpu_programs_report_the_faults_that_matter_and_no_others() {
     explore(seeds(111..132), Case::with_checks, |seed| tuned_and_stray(seed, &GPUS), interpret::run);
 }
@@ -284,6 +299,7 @@ fn gpu_plan(seed: u64, targets: &[Target]) -> (Case, Vec<Launch>) {
     let make = match seed % 10 {
         0 | 5 => Case::with_checks,
         3 => Case::with_scan,
+        7 => Case::with_transpose,
         _ => Case::new,
     };
     let case = make(&Recipe::new(seed));

@@ -65,6 +65,9 @@ impl Variant {
             let mut chosen = schedules.swap_remove(self.candidate % schedules.len());
             if let Some(seed) = self.stray {
                 chosen = with_online_softmax(stray::from(chosen, kernel, target, seed), kernel, target);
+                if seed % 3 == 0 {
+                    chosen = stray::staging(chosen, kernel, target);
+                }
             }
             let merged = online_softmax::merge_passes(kernel, &chosen, &target.capabilities());
             lower(&merged, &chosen, target, self.extents)

@@ -26,6 +26,20 @@ pub fn from(mut schedule: Schedule, kernel: &Kernel, target: &Target, seed: u64)
     schedule
 }
 
+/// The schedule with all of a kernel's buffers staged, if it can be brought to that.
+pub fn staging(schedule: Schedule, kernel: &Kernel, target: &Target) -> Schedule {
+    let mut staged = Schedule {
+        staged: (0..kernel.buffers.len()).collect(),
+        tiles: vec![1; kernel.axes.len()],
+        align: false,
+        ..schedule.clone()
+    };
+    for dim in staged.dims.iter_mut().filter(|dim| !dim.axis_set().meets(kernel.taps)) {
+        (dim.grid, dim.cluster) = (Dim::WHOLE_GRID, 1);
+    }
+    if staged.suits(kernel, target) { staged } else { schedule }
+}
+
 fn tile(schedule: &Schedule) -> u64 {
     let factors = schedule.dims.iter().flat_map(|dim| [dim.unroll, dim.run]).chain(schedule.tiles.clone());
     factors.map(u64::from).product()

@@ -1,12 +1,15 @@
 //! How a kernel's axes are factored over a device. A schedule is plain data, and the tuner's whole
 //! search space.
 
+mod staged;
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use crate::kernel::{AxisSet, Kernel, Reduce};
 use crate::target::{Cpu, Gpu, Target};
+pub use staged::StagedTile;
 
 /// The most positions of a lane's tile, taps aside.
 const MAX_TILE: u32 = 4096;
@@ -35,6 +38,10 @@ pub struct Schedule {
     /// What is fetched before it is needed.
     #[serde(rename = "ahead")]
     pub prefetch: Option<Prefetch>,
+    /// The buffers that a block first copies to shared memory, in the order in which they lie in memory. Their
+    /// loads are then coalesced however the lanes use them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub staged: Vec<usize>,
 }
 
 /// At each point, prefetch what some buffers have `distance` positions further along `axis`.
@@ -169,7 +176,8 @@ impl Schedule {
             && self.dims.is_sorted_by_key(depth)
             && at_most(&mut tile.into_iter(), MAX_TILE)
             && at_most(&mut self.dims.iter().map(|dim| dim.lanes), MAX_LANES)
-            && self.streamed.iter().all(is_buffer)
+            && self.streamed.iter().chain(&self.staged).all(is_buffer)
+            && (self.staged.is_empty() || self.can_stage(kernel, target.capabilities().shared_bytes))
             && self
                 .prefetch
                 .iter()
@@ -244,6 +252,7 @@ impl fmt::Display for Schedule {
                 .map(|prefetch| format!("prefetch i{} + {}", prefetch.axis, prefetch.distance)),
         );
         parts.extend((!self.streamed.is_empty()).then(|| "streaming stores".into()));
+        parts.extend((!self.staged.is_empty()).then(|| "staged in shared memory".into()));
         f.write_str(&if parts.is_empty() { "one point".into() } else { parts.join("; ") })
     }
 }
