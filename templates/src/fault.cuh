@@ -11,8 +11,8 @@ struct Faults {
 DEVICE void report(i64* record, const char* format, u64 value, u64 bound) {
     volatile Faults* const faults = (Faults*)record;
     if (!faults || faults->state != 0 || !claim((u32*)record)) return;
-    if (faults->asserts) fail_assertion(format, value, bound);
     faults->value = value, faults->bound = bound;
+    if (faults->asserts) fail_assertion(format, (const u64*)&faults->value);
 #pragma unroll 1
     for (int i = 0; (faults->format[i] = format[i]), format[i]; ++i) {}
     publish();

@@ -115,7 +115,7 @@ DEVICE void sync_block() { host::sync_block(); }
 
 DEVICE bool claim(u32* word) { return *word == 0 && (*word = 1); }
 DEVICE void publish() {}
-DEVICE void fail_assertion(const char* format, u64 value, u64 bound) { host::fail_assertion(format, value, bound); }
+DEVICE void fail_assertion(const char* format, const u64* numbers) { host::fail_assertion(format, numbers[0], numbers[1]); }
 
 template <class T> DEVICE T* remote(T* slot, u32 rank) { return (T*)host::remote(slot, rank); }
 DEVICE void open_inbox(u64*) { host::arrive(false); }
