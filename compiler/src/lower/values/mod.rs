@@ -7,6 +7,7 @@ use hotfuse_ir::kernel::{Value, ValueId};
 use hotfuse_ir::launch::Arg;
 use hotfuse_ir::loops::Reg;
 use hotfuse_ir::reduction::State;
+use hotfuse_ir::{Scalar, ScalarOp};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -17,6 +18,7 @@ use super::scoped::Scoped;
 use super::site::Site;
 use super::space::Position;
 use super::staging::Staging;
+use crate::code::Extents;
 pub(super) use scan::Carries;
 use scan::Carry;
 
@@ -119,6 +121,11 @@ impl Values {
                 Value::Size(count) => site.code.size(kernel.outer.formula(*count)),
                 Value::Index(index) => site.code.index_value(&site.locate(index, position), dtype),
                 Value::Test(mask) => site.code.test(&site.instance(mask, position)),
+                Value::Apply(op @ (ScalarOp::Eq | ScalarOp::Ne), operands)
+                    if let Some(sides) = self.one_hot(site, [operands[0], operands[1]], position) =>
+                {
+                    site.code.apply(*op, &sides)
+                }
                 Value::Apply(op, operands) => {
                     let operands: SmallVec<[_; 3]> =
                         operands.iter().map(|&operand| self.value(site, operand, position)).collect();
@@ -145,6 +152,22 @@ impl Values {
         }
         // Only now, so that nothing stands between the batch's instructions.
         computed.into_iter().for_each(|(position, reg)| self.keeping.offer_to_keep(site, id, position, reg));
+    }
+
+    /// For a comparison of a coordinate with a value that several positions share: a constant, and the value's distance
+    /// from the lane's first coordinate. The positions then need no register for their coordinates.
+    fn one_hot(&self, site: &mut Site, [a, b]: [ValueId; 2], position: Position) -> Option<[Reg; 2]> {
+        let kernel = site.map.kernel;
+        let (coordinate, other) = if matches!(kernel[a].value, Value::Index(_)) { (a, b) } else { (b, a) };
+        let Value::Index(index) = &kernel[coordinate].value else { return None };
+        let is_shared = site.map.space.bits(site.map.axes_of(coordinate) - site.map.axes_of(other)) != 0;
+        // An offset may follow from an extent, which must then not be compiled in.
+        if !is_shared || index.has_data() || site.code.extents == Extents::None {
+            return None;
+        }
+        let (at, dtype) = (site.locate(index, position), kernel[coordinate].dtype);
+        let operands = [self.value(site, other, position), site.code.index_value(&at.varying(), dtype)];
+        Some([site.code.constant(Scalar::int(dtype, at.offset())), site.code.apply(ScalarOp::Sub, &operands)])
     }
 
     /// Computes the data in a value's indices. It does so for the whole tile, since that is what loads cover.
