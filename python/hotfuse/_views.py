@@ -110,9 +110,25 @@ class Expand:
     def put(self, whole: Expr, part: Expr) -> Expr:
         if not math.prod(self.shape):
             return whole
-        if math.prod(self.shape) != math.prod(whole.shape):
+        if self.repeats(whole.shape):
             raise Error("an expanded array cannot be updated in place, since its elements share memory")
         return hf.reshape(part, whole.shape)
+
+    def repeats(self, shape: Sequence[int]) -> bool:
+        """Whether an element of an array of this shape comes to have more than one position."""
+        return math.prod(self.shape) > math.prod(shape)
+
+    def put_some(self, whole: Expr, part: Expr, is_written: Expr) -> Expr:
+        """`whole`, with `part` where `is_written` holds, which is at one position of an element at most."""
+        padded = (1,) * (len(self.shape) - whole.ndim) + tuple(whole.shape)
+        axes = [axis for axis, extent in enumerate(padded) if extent != self.shape[axis]]
+        if "float" in whole.dtype.value:
+            # A sum would lose the sign of a zero.
+            new = hf.amax(hf.where(is_written, part, -math.inf), axes)
+        else:
+            new = hf.sum(hf.where(is_written, part, False), axes)
+        is_new = hf.reshape(hf.any(is_written, axes), whole.shape)
+        return hf.where(is_new, hf.reshape(hf.cast(new, whole.dtype), whole.shape), whole)
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,8 @@ class Operations(TorchDispatchMode):
             args[0]._place = place
             return args[0]
         if plain in LOWERINGS:
-            args[0]._place.write(self._lowered(operation, plain, args, kwargs)._place.read())
+            new = self._lowered(operation, plain, args, kwargs)._place.read()
+            args[0]._place.write(new, is_disjoint=not self._recorder.overlaps_itself(args[0]))
             return args[0]
         with self.on_top():
             rewrite = REWRITES.get(operation)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from .. import _operations as hf
 from .._body import Ref
+from .._dtype import DType
+from .._expr import Expr
 from .._native import Error
-from .._views import View
+from .._views import Detach, Expand, View
 from .recording import Recording
 
 _UNCERTAIN = (
@@ -36,6 +39,18 @@ class Place:
         """The place that owns the memory."""
         return self._buffer or self
 
+    @property
+    def is_detached(self) -> bool:
+        """Whether its history is cut off from its buffer's."""
+        return any(isinstance(view, Detach) for _, view in self._sources())
+
+    def _sources(self) -> Iterator[tuple[Place, View]]:
+        """Each place on the way to the buffer, with the view that was taken of it."""
+        place = self
+        while place._source:
+            yield place._source
+            place = place._source[0]
+
     def view(self, views: Sequence[View], maker: Callable[[Any], Any], is_certain: bool = True) -> Place:
         """A place in the same memory. Unless `is_certain`, the array library might have made a copy."""
         place = self
@@ -58,14 +73,34 @@ class Place:
             place._value, place.version = self.recording.apply(view.take, source._value), source.version
         return self._value
 
-    def write(self, value: Ref) -> None:
-        """Gives it a new value of the same shape and dtype."""
-        place, written = self, [(self, value)]
+    def write(self, value: Ref, is_disjoint: bool = False) -> None:
+        """Gives it a new value of the same shape and dtype.
+
+        If no two of its elements are known to share an address, it may be part of an expanded array.
+        """
+        apply, place, written = self.recording.apply, self, [(self, value)]
+        is_expanded = is_disjoint and any(_repeats(*source) for source in self._sources())
+        mask = apply(_filled, value, True) if is_expanded else None
         while place._source:
             if not place._is_certain:
                 raise Error(_UNCERTAIN)
             place, view = place._source
-            written.append((place, self.recording.apply(view.put, place.read(), written[-1][1])))
+            whole, part = place.read(), written[-1][1]
+            if mask and isinstance(view, Expand) and _repeats(place, view):
+                # The views so far have the new elements at one position only, so they are taken again.
+                written = [(place, apply(view.put_some, whole, part, mask))]
+                mask = apply(view.put_some, apply(_filled, whole, False), mask, mask)
+            else:
+                written.append((place, apply(view.put, whole, part)))
+                mask = mask and apply(view.put, apply(_filled, whole, False), mask)
         version = self.buffer.version + 1
         for place, new in written:
             place._value, place.version = new, version
+
+
+def _repeats(source: Place, view: View) -> bool:
+    return isinstance(view, Expand) and view.repeats(source.layout[1] or ())
+
+
+def _filled(like: Expr, value: bool) -> Expr:
+    return hf.full(like.shape, value, dtype=DType.bool)
