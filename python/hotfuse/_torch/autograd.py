@@ -164,6 +164,10 @@ class _Tracked(Runner):
                 (inputs[position] if is_seen else inputs[position].data).copy_(new)
         return outputs
 
+    def with_history(self, view: Any, output: Any) -> Any:
+        with torch.enable_grad():
+            return _Graft.apply(output, (view,))  # type: ignore[no-untyped-call]
+
     def gradients(self, inputs: tuple[Any, ...], objects: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
         """The gradient by each input, or None."""
         if torch.compiler.is_dynamo_compiling():
@@ -260,6 +264,19 @@ class _Tracked(Runner):
 
 
 _MOST_DERIVATIVES = 16
+
+
+class _Graft(torch.autograd.Function):
+    """Joins one tensor's history to another's memory. The latter is in a tuple, where autograd is blind."""
+
+    @staticmethod
+    def forward(ctx: Any, history: torch.Tensor, memory: tuple[torch.Tensor]) -> torch.Tensor:
+        ctx.set_materialize_grads(False)
+        return memory[0].detach()
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: torch.Tensor | None) -> tuple[Any, ...]:
+        return *seeds, None
 
 
 class _Call(torch.autograd.Function):

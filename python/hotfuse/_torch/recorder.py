@@ -254,7 +254,7 @@ class TorchRecorder(Recorder):
         if any(place.version for place in self.borrowed):
             raise Error("a tensor that is made from another library's array cannot be updated here: pass it")
         for traced in instances(results.outputs, Traced) if self.has_new_leaves else ():
-            if traced.requires_grad and traced.is_leaf and not traced._is_view():
+            if traced.requires_grad and not traced._is_view() and traced.is_leaf:
                 raise Error("a fused function cannot give a new parameter or leaf: make it outside")
         self._adopt_real_edges()
         for source in self.starts:
@@ -291,6 +291,14 @@ class TorchRecorder(Recorder):
             node = node.next_functions[0][0]
         return True
 
+    def has_own_history(self, traced: Any) -> bool:
+        if not (traced.requires_grad and traced._place.buffer.version):
+            return False
+        # The backward pass then meets the view itself, and so refuses it as eager does.
+        if _is_stale(traced):
+            return True
+        return traced._place.is_detached and not (traced._base if traced._is_view() else traced).is_leaf
+
     def owner(self, buffer: Place) -> Any:
         owner = self._owners.get(buffer)
         return owner if owner is not None and owner._place is buffer else None
@@ -314,6 +322,15 @@ class TorchRecorder(Recorder):
 
 def _tracks(operands: Sequence[Any]) -> bool:
     return torch.is_grad_enabled() and any(type(each) is Traced and each.requires_grad for each in operands)
+
+
+def _is_stale(tensor: Tensor) -> bool:
+    """Whether it is a view that autograd cannot follow since an update, as one from `unbind` or `no_grad`."""
+    try:
+        _ = tensor.grad_fn
+    except RuntimeError:
+        return True
+    return False
 
 
 def _as_tensor(number: Any) -> Any:

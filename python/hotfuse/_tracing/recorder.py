@@ -197,6 +197,10 @@ class Recorder:
         """Whether a result can be made as a view of its buffer, after the kernels have run."""
         return True
 
+    def has_own_history(self, traced: Any) -> bool:
+        """Whether an update has left a result with a history that a new view of its buffer would lack."""
+        return False
+
     def owner(self, buffer: Place) -> Any:
         """An expression that is all of a buffer, laid out as the buffer is, if there is one."""
         raise NotImplementedError

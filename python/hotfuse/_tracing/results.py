@@ -80,13 +80,21 @@ class Results:
                 return self.output(leaf, None)
             self.numbers.append(leaf.formula)
             return Source(NUMBER, len(self.numbers) - 1)
-        place: Place = leaf._place
+        has_own_history = recorder.has_own_history(leaf)
+        view = self._as_view(leaf) if has_own_history or recorder.may_stay_a_view(leaf) else None
+        if view and not has_own_history:
+            return view
+        output = self.output(leaf, recorder.layout(leaf))
+        return view._replace(history=output.position) if view else output
+
+    def _as_view(self, leaf: Any) -> Source | None:
+        """An array as a view of an input or of another result, if it shares its memory."""
+        recorder, place = self._recorder, leaf._place
         position = recorder.input_at(place.buffer)
-        if recorder.may_stay_a_view(leaf):
-            if position is not None and recorder.inputs[position].slot:
-                return Source(INPUT, position, place.makers)
-            owner = recorder.owner(place.buffer)
-            is_shared = self._sharers[place.buffer] > 1 or recorder.overlaps_itself(leaf)
-            if is_shared and owner is not None and owner is not leaf:
-                return self._source(owner)._replace(makers=place.makers)
-        return self.output(leaf, recorder.layout(leaf))
+        if position is not None and recorder.inputs[position].slot:
+            return Source(INPUT, position, place.makers)
+        owner = recorder.owner(place.buffer)
+        is_shared = self._sharers[place.buffer] > 1 or recorder.overlaps_itself(leaf)
+        if is_shared and owner is not None and owner is not leaf:
+            return self._source(owner)._replace(makers=place.makers)
+        return None

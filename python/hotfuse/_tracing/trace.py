@@ -30,6 +30,10 @@ class Runner:
         """Gives the outputs, and updates the inputs."""
         return self.program.launch(inputs, out)
 
+    def with_history(self, view: Any, output: Any) -> Any:
+        """An array in the memory of `view`, whose gradient goes to an output of the same value."""
+        raise NotImplementedError
+
 
 class Source(NamedTuple):
     """Where a call finds one leaf of what the body gave."""
@@ -39,6 +43,8 @@ class Source(NamedTuple):
     position: int
     # What makes it from that, if it is a view.
     makers: tuple[Callable[[Any], Any], ...] = ()
+    # The output that takes the view's gradient, if that does not go to what it is a view of.
+    history: int | None = None
 
 
 OUTPUT, INPUT, NUMBER, OBJECT = range(4)
@@ -96,11 +102,11 @@ class Trace:
         given = out and {n: array for n, array in zip(self.targets, out, strict=True) if array is not None}
         numbers = self.arithmetic(inputs) if self.arithmetic.results else ()
         found, leaves = (self.runner.run(inputs, given or None, objects), inputs, numbers, objects), []
-        for kind, position, makers in self.sources:
+        for kind, position, makers, history in self.sources:
             leaf = found[kind][position]
             for maker in makers:
                 leaf = maker(leaf)
-            leaves.append(leaf)
+            leaves.append(leaf if history is None else self.runner.with_history(leaf, found[OUTPUT][history]))
         for effect in self.effects:
             effect.setter(objects[effect.holder], effect.key, unflatten(effect.value, leaves))
         return unflatten(self.result, leaves)
