@@ -31,6 +31,7 @@ _MEMORY |= {"__cuda_array_interface__", "share_memory_"}
 # A stand-in for an input would give answers of its own.
 _HISTORY = {"storage_offset", "_base", "_is_view", "_version", "is_inference", "retains_grad"}
 _HOOKS = {"register_hook", "register_post_accumulate_grad_hook", "retain_grad", "backward"}
+_FILLS = {"__setitem__", "fill_", "masked_fill_"}
 _HALVES = (torch.float16, torch.bfloat16)
 _RESULT_CLASSES = {"max": torch.return_types.max, "min": torch.return_types.min}
 
@@ -87,6 +88,9 @@ class Functions(TorchFunctionMode):
                 return result
         if name == "__setitem__" and type(args[2]) is Number:
             args = (*args[:2], hf.full([], args[2], dtype=args[0].dtype))
+        if name in _FILLS and args and not args[0].is_floating_point():
+            # Integers have no gradient, though eager forgets that when it fills them from a 0-d tensor.
+            args, kwargs = replace((args, kwargs), Traced, lambda x: x.detach() if x.requires_grad else x)
         if has_numbers:
             args, kwargs = replace((args, kwargs), Number, Number.ask)
         return function(*args, **kwargs)
