@@ -67,6 +67,8 @@ class Faithful(TorchDispatchMode):
         # A gradient is promised no strides, and its arguments come from a forward pass that was taken.
         if torch._C._current_autograd_node() is not None:
             return operation(*args, **kwargs)
+        if operation is aten.expand.default:
+            return _expanded(*args, **kwargs)
         is_update = isinstance(operation, torch._ops.OpOverload) and operation._schema.is_mutable
         if is_update and _is_asked_about(plain := without_update(operation)):
             is_taken = self._eager_results(operation, args, kwargs, [args[0]]) is not None
@@ -97,6 +99,23 @@ class Faithful(TorchDispatchMode):
         except Error as error:
             self.refused = f"`{operation.overloadpacket.__name__}`: {error}"
             return None
+
+
+def _expanded(x: Tensor, size: Sequence[Any], **options: Any) -> Any:
+    """With eager's stride for a new axis of extent 1, which can decide a later result's order of axes.
+
+    Eager takes it from the next axis once that is expanded, and the fake kernel from before.
+    """
+    new = size[: max(len(size) - x.ndim, 0)]
+    for axis in reversed(range(min(len(new), len(size) - 1))):
+        is_unit, was_unit = _is_one(new[axis]), axis + 1 < len(size) - x.ndim or _is_one(x.shape[0])
+        if is_unit and was_unit and not _is_one(size[axis + 1]):
+            x = aten.expand.default(x, size[axis + 1 :], **options)
+    return aten.expand.default(x, size, **options)
+
+
+def _is_one(extent: Any) -> bool:
+    return type(extent) is int and extent == 1
 
 
 def _from_wide(operation: Any, args: Any, kwargs: Any, expected: Sequence[Like]) -> list[Tensor]:
