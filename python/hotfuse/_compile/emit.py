@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import operator
 import os
 import threading
 from collections import deque
@@ -155,7 +156,8 @@ class _Writer:
         if isinstance(value, Node):
             name = self._name(value, is_output)
             used += [name] if name.startswith("v") else []
-            return name
+            # Views skip a `detach`, and a view requires a gradient as soon as its base does.
+            return f"{name}.detach()" if is_output and _is_view_of_detached(value) else name
         if isinstance(value, list | tuple):
             items = "".join(f"{self._value(item, used, is_output)}, " for item in value)
             # A tuple of numbers is a constant to Python, and a list is built at each call.
@@ -188,6 +190,21 @@ class _Writer:
                 # Autograd tells outputs apart by their identity.
                 self._call([node], self._constant(_BINDINGS[aten.detach.default]), (same,), {})
         return self._names[node]
+
+
+def _is_view_of_detached(view: Node) -> bool:
+    node = view
+    while view.tensor and _may_be_view(node):
+        node = node.args[0]
+        if node.target is aten.detach.default:
+            return True
+    return False
+
+
+def _may_be_view(node: Node) -> bool:
+    """Those that are left to PyTorch count too."""
+    is_theirs = isinstance(node.target, torch._ops.OpOverload) and node.target.is_view
+    return node.kind is Kind.VIEW or is_theirs or node.target is operator.getitem
 
 
 def _earliest_equal(view: Node) -> Node:
