@@ -27,8 +27,9 @@ from .emit import emit
 from .faithful import Faithful
 from .graph import Kind, Node
 from .grouping import group
-from .joint import partition
+from .joint import gives_gradients, partition
 from .region import Shapes
+from .whole import left_whole
 
 _log = logging.getLogger("hotfuse")
 
@@ -40,7 +41,8 @@ def backend(module: fx.GraphModule, inputs: Sequence[object], **settings: object
     """What `torch.compile(model, backend="hotfuse")` calls."""
     if settings:
         raise Error(f"the hotfuse back end takes no {' or '.join(f'`{name}`' for name in settings)}")
-    restore = pitfalls.without_returned_inputs(module)
+    with_twins = pitfalls.without_detached_twins(module)
+    with_inputs = pitfalls.without_returned_inputs(module)
     compiled = _through_autograd(module, inputs)
 
     has_new_overlap = pitfalls.overlap_test(module, inputs)
@@ -48,37 +50,49 @@ def backend(module: fx.GraphModule, inputs: Sequence[object], **settings: object
     def run(*args: Any) -> Any:
         function = compiled
         if forward_ad._current_level >= 0 and any(map(_has_tangent, args)):
-            function = _left_whole(module, "it has forward-mode tangents")
+            function = left_whole(module, "it has forward-mode tangents")
         elif has_new_overlap and has_new_overlap(args):
-            function = _left_whole(module, "an input that it updates now shares memory with another")
+            function = left_whole(module, "an input that it updates now shares memory with another")
         results = function(*args)
-        return restore(results, args) if restore else results
+        results = with_inputs(results, args) if with_inputs else results
+        return with_twins(results) if with_twins else results
 
     return run
 
 
 def _through_autograd(module: fx.GraphModule, inputs: Sequence[object]) -> Callable[..., Any]:
-    if pitfalls.uses_untracked_view(module):
-        return _left_whole(module, "autograd meets a view that was taken under `no_grad`")
+    if reason := pitfalls.misread_by_autograd(module):
+        return left_whole(module, reason)
+    backwards: list[fx.GraphModule] = []
+
+    def split(*args: Any, **options: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
+        forward, backward = partition(*args, **options)
+        backwards.append(backward)
+        return forward, backward
+
     # The backward pass is compiled later, when the default may be another.
     default_float = DTYPES[torch.get_default_dtype()].name
     compiler = aot_autograd(
         fw_compiler=functools.partial(_compile, "forward", default_float=default_float),
         bw_compiler=functools.partial(_compile, "backward", default_float=default_float),
         inference_compiler=functools.partial(_compile, "inference", default_float=default_float),
-        partition_fn=partition,
+        partition_fn=split,
         keep_inference_input_mutations=True,
     )
-    with pitfalls.keeping_updates_of_scalars(module), Faithful() as faithful:
-        compiled: Callable[..., Any] = compiler(module, inputs)
-    # Eager then raises its own error, at the point where it would.
-    return _left_whole(module, f"eager refuses {faithful.refused}") if faithful.refused else compiled
-
-
-def _left_whole(module: fx.GraphModule, reason: str) -> Callable[..., Any]:
-    _log.info("%s", line := f"a whole graph is left to PyTorch, since {reason}")
-    _native.log_info(line)
-    return module
+    try:
+        with pitfalls.keeping_updates_of_scalars(module), Faithful() as faithful:
+            compiled: Callable[..., Any] = compiler(module, inputs)
+    except RuntimeError as error:
+        if not pitfalls.is_about_lost_history(error):
+            raise
+        return left_whole(module, "it updates a tensor that a backward pass would need")
+    if faithful.refused:
+        # Eager then raises its own error, at the point where it would.
+        return left_whole(module, f"eager refuses {faithful.refused}")
+    if not all(map(gives_gradients, backwards)):
+        # AOTAutograd may then detach every input, so that no result would require a gradient.
+        return left_whole(module, "its results require a gradient, and pass none on")
+    return compiled
 
 
 def _has_tangent(value: object) -> bool:

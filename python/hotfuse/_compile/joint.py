@@ -34,6 +34,11 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
     return forward, backward
 
 
+def gives_gradients(backward: fx.GraphModule) -> bool:
+    """Whether a backward pass has a gradient for any input."""
+    return bool(backward.graph.output_node().all_input_nodes)
+
+
 def _updated_inputs(joint: fx.GraphModule) -> set[str]:
     """The names of the inputs that the graph updates, and of those that AOTAutograd updates after it."""
     graph = joint.graph

@@ -1,0 +1,64 @@
+"""Runs Dynamo's graph in eager, where no compiled graph would do the same."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
+from torch.autograd.grad_mode import _enter_inference_mode, _exit_inference_mode
+
+from .. import _native
+
+_log = logging.getLogger("hotfuse")
+
+_EXITS: dict[Any, Any] = {_enter_autocast: _exit_autocast, _enter_inference_mode: _exit_inference_mode}
+
+
+def left_whole(module: fx.GraphModule, reason: str) -> Callable[..., Any]:
+    """The graph as a function.
+
+    Dynamo has turned each `with` into a call at its start and one at its end, which an error would skip.
+    """
+    _log.info("%s", line := f"a whole graph is left to PyTorch, since {reason}")
+    _native.log_info(line)
+    has_blocks = any(node.target in _EXITS for node in module.graph.nodes)
+
+    def run(*args: Any) -> Any:
+        had_grad = torch.is_grad_enabled()
+        try:
+            return _Unwinding(module).run(*args) if has_blocks else module(*args)
+        except BaseException:
+            torch.set_grad_enabled(had_grad)
+            raise
+
+    return run
+
+
+class _Unwinding(fx.Interpreter):
+    """Leaves the blocks that are open when an operation raises."""
+
+    def __init__(self, module: fx.GraphModule) -> None:
+        super().__init__(module)
+        self.extra_traceback = False
+        # What leaves each open block, by the context manager that entered it.
+        self._open: dict[Any, Any] = {}
+
+    def call_function(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = target(*args, **kwargs)
+        if target in _EXITS:
+            self._open[result] = _EXITS[target]
+        elif target in _EXITS.values():
+            self._open.pop(args[0], None)
+        return result
+
+    def run(self, *args: Any, **options: Any) -> Any:
+        try:
+            return super().run(*args, **options)
+        except BaseException:
+            for manager, leave in reversed(self._open.items()):
+                leave(manager)
+            raise
