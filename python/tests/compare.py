@@ -17,6 +17,15 @@ def sharing(tensors):
     return [[bool(x.numel() and y.numel()) and torch._C._is_alias_of(x, y) for y in tensors] for x in tensors]
 
 
+def is_stale(x):
+    """Whether it is a view that autograd refuses to use, since its base was updated."""
+    try:
+        _ = x.grad_fn
+    except RuntimeError:
+        return True
+    return False
+
+
 def assert_laid_out_alike(ours, theirs):
     """Two lists of tensors agree in dtypes, shapes, strides, `requires_grad` and shared memory."""
     for describe in [lambda tensors: list(map(facts, tensors)), sharing]:
@@ -26,7 +35,9 @@ def assert_laid_out_alike(ours, theirs):
 def assert_same(ours, theirs, **tolerances):
     """They agree in values too."""
     assert_laid_out_alike(ours, theirs)
-    assert_close(ours, theirs, equal_nan=True, **tolerances)
+    # `assert_close` itself would raise on a stale view, which still has values.
+    ours = [x.detach() if is_stale(y) else x for x, y in zip(ours, theirs, strict=True)]
+    assert_close(ours, [y.detach() for y in theirs], equal_nan=True, **tolerances)
 
 
 def seed_for(y):

@@ -7,6 +7,7 @@ import warnings
 import pytest
 import torch
 from compare import assert_same, gradients
+from mends import mend_batch_norms, with_plain_integers
 from programs import RATES, Program
 from torch.testing import assert_close
 
@@ -16,14 +17,15 @@ FIRST, LAST = map(int, os.environ.get("HOTFUSE_TEST_SEEDS", "0..60").split("..")
 REFUSALS = (RuntimeError, IndexError, ValueError, TypeError)
 
 
-def observe(program, wrap):
+def observe(program, wrap, mend=list):
     """Two calls, between which the float argument and all that the function closes over change."""
     function, settings, change = program.instance()
     function, calls = wrap(function), []
     for rate in RATES:
         arguments, leaves = program.inputs()
-        results = [*function(*arguments, rate), *arguments]
+        results = mend([*function(*arguments, rate), *arguments])
         try:
+            mend_batch_norms(results)
             calls.append((results, gradients(results, [*leaves, settings.weight])))
         except RuntimeError as error:
             calls.append((results, error))
@@ -33,7 +35,7 @@ def observe(program, wrap):
 
 def check(program, wrap):
     try:
-        expected = observe(program, lambda function: function)
+        expected = observe(program, lambda function: function, with_plain_integers)
     except REFUSALS:
         with pytest.raises(REFUSALS):
             observe(program, wrap)
@@ -63,7 +65,9 @@ def compiled(backend):
 
 def failure(program, wrap):
     try:
-        check(program, wrap)
+        # Dynamo's own back end leaves gradients off after an error under `no_grad`, for all later programs.
+        with torch.enable_grad():
+            check(program, wrap)
     except (Exception, pytest.fail.Exception) as error:
         return error
     return None
