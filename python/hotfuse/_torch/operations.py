@@ -22,6 +22,7 @@ from . import eager
 from .aten import REWRITES, VIEWERS, without_update
 from .detours import Detour
 from .eager import Like
+from .host import DTYPES
 from .lowerings import LOWERINGS, NEED_STRIDES, without_placement
 from .tensor import Traced, likes_of
 
@@ -111,7 +112,7 @@ class Operations(TorchDispatchMode):
         """The gradient of an embedding's weight, which PyTorch is to compute from what comes before it."""
         recorder, (seed, _, rows, *_) = self._recorder, args
         like = Like(seed.dtype, (rows, seed.shape[-1]), (seed.shape[-1], 1), seed.device)
-        result = recorder.recording.input((own_dtype(like.dtype).name, like.shape, like.strides))
+        result = recorder.recording.input((DTYPES[like.dtype].name, like.shape, like.strides))
         detours.append(Detour(operation, replace(args, Traced, recorder.read), result))
         return recorder.tensor(result, like)
 

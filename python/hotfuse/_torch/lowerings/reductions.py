@@ -47,7 +47,8 @@ def _safe_softmax(x: Expr, dim: int, dtype: Any = None) -> Expr:
 
 @lowers("_softmax_backward_data")
 def _softmax_backward(g: Expr, y: Expr, dim: int, input_dtype: Any) -> Expr:
-    return hf.named("_softmax_backward")(g, y, dim)
+    gradient: Expr = hf.named("_softmax_backward")(g, y, dim)
+    return gradient
 
 
 @lowers("_log_softmax_backward_data")
