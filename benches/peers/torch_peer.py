@@ -54,6 +54,11 @@ def grad(y: Any, sources: Any, seed: Any = None) -> tuple[torch.Tensor, ...]:
     return torch.autograd.grad(y, sources, seed, retain_graph=True, materialize_grads=True)
 
 
+def detach(x: torch.Tensor) -> torch.Tensor:
+    """No gradient flows through it, but it can be the source of one."""
+    return x.detach().requires_grad_(x.is_floating_point())
+
+
 class CpuAten:
     """`torch.ops.aten`, where the CPU's kernels take the same calls as the GPU's."""
 
@@ -75,7 +80,12 @@ def vocabulary(text: str, device: str) -> dict[str, Any]:
         if function := getattr(F, name, None) or getattr(torch, name, None):
             is_source = name in ("arange", "zeros", "ones", "full")
             names[name] = functools.partial(function, device=device) if is_source else function
-    ours = {"grad": grad, "cast": lambda x, dtype: x.to(dtype), "expand": lambda x, shape: x.expand(shape)}
+    ours = {
+        "grad": grad,
+        "cast": lambda x, dtype: x.to(dtype),
+        "expand": lambda x, shape: x.expand(shape),
+        "detach": detach,
+    }
     return names | ours | {"torch": torch, "F": F, "aten": CpuAten() if device == "cpu" else torch.ops.aten}
 
 
