@@ -1,0 +1,53 @@
+"""Finds the regions of a training step, by the back end's own tracing and grouping. The step never runs."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+from unittest import mock
+
+import torch
+from torch import fx
+from torch._functorch._aot_autograd.utils import make_boxed_func
+
+from hotfuse import _compile
+from hotfuse._compile import graph
+from hotfuse._compile.classify import classify
+from hotfuse._compile.grouping import group
+from hotfuse._compile.region import Region, Site
+
+_PASSES = {"forward": "fwd", "inference": "fwd", "backward": "bwd"}
+
+
+class _Traced(Exception):
+    """Stands in for the call of the compiled step."""
+
+
+def _stop(*args: object) -> NoReturn:
+    raise _Traced
+
+
+def regions(step: Callable[[], object]) -> list[tuple[str, Site]]:
+    """Each region in the order in which it would run, with its pass: `fwd` or `bwd`."""
+    found: list[tuple[str, Site]] = []
+
+    def collect(role: str, module: fx.GraphModule, examples: object, default_float: str) -> Any:
+        nodes = graph.concrete(module, {}, default_float)
+        classify(nodes)
+        formed = [Region.around(members) for members in group(nodes) if isinstance(members, list)]
+        found.extend((_PASSES[role], region.site({})) for region in formed if region.outputs)
+        return make_boxed_func(_stop)
+
+    def backend(module: fx.GraphModule, inputs: Sequence[object]) -> Callable[..., Any]:
+        _compile.backend(module, inputs)
+        return _stop
+
+    torch.compiler.reset()
+    with (
+        mock.patch.object(_compile, "_compile", collect),
+        torch._functorch.config.patch(force_non_lazy_backward_lowering=True),
+        contextlib.suppress(_Traced),
+    ):
+        torch.compile(step, backend=backend, fullgraph=True, dynamic=False)()
+    if not found:
+        raise RuntimeError("the back end formed no region: HOTFUSE_LOG=info says why")
+    return found
