@@ -3,6 +3,8 @@
 //! The class of the innermost axis takes the threads that it needs for coalesced accesses. The
 //! other classes then take what is left: first the rest of the row, then the reduced ones, then the free.
 
+use std::cmp::Reverse;
+
 use hotfuse_ir::kernel::AxisSet;
 use hotfuse_ir::reduction::{Precision, Reduction};
 use hotfuse_ir::schedule::{Dim, Keep, Prefetch, Schedule};
@@ -64,7 +66,10 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu, knobs: Knobs) -> Schedul
     }
     let mut others: Vec<_> = (0..inner).rev().collect();
     others.sort_by_key(|&class| {
-        (!outline.classes[class].in_row, !rules.is_across(class), outline.classes[class].reduced)
+        let Class { in_row, reduced, axes, .. } = outline.classes[class];
+        // Where reductions go in several directions, the class with the smallest partial states gets blocks first.
+        let affordable = if reduced && !in_row { outline.affordable(axes, u64::MAX) } else { 0 };
+        (!in_row, !rules.is_across(class), reduced, Reverse(affordable))
     });
     for class in others {
         match outline.classes[class] {
@@ -364,18 +369,13 @@ impl Rules<'_> {
         };
         let inner = self.dims.len() - 1;
         let looped = |other: usize| self.outline.classes[other].in_row && self.steps(other) > 1;
-        let others = (0..inner).filter(|&other| {
-            other != class && self.outline.classes[other].reduced && !self.outline.classes[other].in_row
-        });
-        let unplaced: u64 = others.map(|other| self.steps(other).div_ceil(self.dims[other].grid)).product();
-        self.dims[class].grid =
-            if (0..inner).any(looped) { Dim::WHOLE_GRID } else { self.split(class, unplaced) };
+        self.dims[class].grid = if (0..inner).any(looped) { Dim::WHOLE_GRID } else { self.split(class) };
     }
 
-    /// How many blocks should share a reduced class, given `more` blocks that are still to come for each.
-    fn split(&self, class: usize, more: u64) -> u64 {
+    /// How many blocks should share a reduced class.
+    fn split(&self, class: usize) -> u64 {
         let (outline, kernel) = (self.outline, self.outline.kernel);
-        let threads = self.blocks_without(class).saturating_mul(more).saturating_mul(self.lanes().into());
+        let threads = self.blocks_without(class).saturating_mul(self.lanes().into());
         let threads = threads.saturating_mul(self.dims[class].cluster.into());
         // A second launch costs about as much as this many steps of a block that waits on memory, or for a row.
         let small = outline.volume() * outline.bytes_loaded() <= 1 << 18 && kernel.row.is_empty();
@@ -419,7 +419,7 @@ impl Rules<'_> {
     fn spread_rows(&mut self, inner: usize) {
         let class = self.outline.classes[inner];
         if class.reduced && !class.in_row && self.dims[inner].grid == 1 {
-            self.dims[inner].grid = self.split(inner, 1);
+            self.dims[inner].grid = self.split(inner);
         }
     }
 
@@ -448,8 +448,9 @@ impl Rules<'_> {
     /// prefetches its next. Prefetching on behalf of blocks that have yet to start was slower on an H200.
     fn prefetch(&self) -> Option<Prefetch> {
         let (outline, classes) = (self.outline, &self.outline.classes);
-        let class = (0..classes.len())
-            .rfind(|&class| !classes[class].in_row && self.dims[class].grid < Dim::WHOLE_GRID)?;
+        let persistent =
+            (0..classes.len()).filter(|&it| !classes[it].in_row && self.dims[it].grid < Dim::WHOLE_GRID);
+        let class = persistent.max_by_key(|&class| self.steps(class) > self.dims[class].grid)?;
         let (dim, axis) = (&self.dims[class], classes[class].axes.iter().next_back()?);
         let loads =
             outline.heavy.iter().filter(|access| !access.writes && AxisSet::of(access.at).contains(axis));
