@@ -186,6 +186,34 @@ fn a_scan_is_one_kernel_with_the_work_on_its_row() {
     }
 }
 
+#[cfg(feature = "cuda")]
+#[test]
+fn sums_in_several_directions_leave_blocks_enough_to_fill_a_gpu() {
+    let program = "dx, dw = grad(layer_norm(x, [1024], w), [x, w], g); dp = sum(dx, 0)";
+    for shape in ["[128,197,1024]", "[32,384,1024]", "[4096,7,1024]", "[3,9000,1024]"] {
+        let inputs = format!("x=f32{shape} g=f32{shape} w=f32[1024]");
+        let (explanation, _) = explain(&Target::cuda(90).unwrap(), program, &inputs);
+        let loops = explanation.listing(Stage::Loops);
+        let blocks: u64 = loops.split(' ').next().unwrap().parse().unwrap();
+        assert!(blocks >= 132, "{explanation}");
+    }
+}
+
+#[cfg(feature = "cpu")]
+#[test]
+fn a_cpu_computes_a_costly_value_once_if_it_is_broadcast_along_outer_axes() {
+    for (program, inputs, launches) in [
+        ("y = x * softplus(a)", "x=f32[4096,512] a=f32[512]", 2),
+        ("y = x + sin(arange(512, dtype=f32)[:, None] * a)", "x=f32[8,512,64] a=f32[64]", 2),
+        ("y = x * softplus(a)", "x=f32[4096,512] a=f32[4096,1]", 1),
+        ("y = x * softplus(a)", "x=f32[8,512] a=f32[512]", 1),
+        ("y = x * (a + 1) / a", "x=f32[4096,512] a=f32[512]", 1),
+    ] {
+        let (explanation, _) = explain(&Target::of(&hotfuse::Device::cpu().unwrap()), program, inputs);
+        assert_eq!(explanation.launches().len(), launches, "{inputs}: {explanation}");
+    }
+}
+
 #[test]
 fn the_gradients_of_channel_norms_and_pools_fuse() {
     let inputs = "x=f32[32,256,56,56] g=f32[32,256,56,56] h=f32[32,256,28,28] w=f32[256] b=f32[256]";

@@ -217,6 +217,15 @@ impl Group {
         if self.members.iter().any(|member| stages.stretches[member.node.index()].is_some()) {
             return Err(CutReason::Spread);
         }
+        // A value that is the same along the innermost axis is computed outside that loop in any case.
+        let is_repeated = |member: &Member| {
+            stages.repeated[member.node.index()]
+                && member.free() != self.all()
+                && self.innermost(problem).is_some_and(|axis| member.free().contains(axis))
+        };
+        if self.members.iter().any(is_repeated) {
+            return Err(CutReason::Repeated);
+        }
         // For each member, the reductions that it depends on, as a set of members.
         let mut upstream = vec![AxisSet::default(); self.members.len()];
         for (position, member) in self.members.iter().enumerate() {

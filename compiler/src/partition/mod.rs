@@ -61,6 +61,8 @@ pub enum CutReason {
     Spread,
     /// The reductions of the two do not nest.
     Nesting,
+    /// It is costly, and the user would compute it again along the axes that it is broadcast over.
+    Repeated,
     /// Another kernel has to run in between.
     Order,
     /// It is an output that overlaps an input which is still to be read.
@@ -79,6 +81,7 @@ impl fmt::Display for CutReason {
             Self::Shapes => "it and its user iterate over different shapes",
             Self::Spread => "its user needs all of a reduction that is spread over the device",
             Self::Nesting => "its reductions and its user's are over axes that do not nest",
+            Self::Repeated => "it is broadcast, and computing it again for each element would cost too much",
             Self::Order => "another kernel has to run between it and its user",
             Self::Overlap => "it overlaps an input that is still to be read",
         })
@@ -90,6 +93,8 @@ impl fmt::Display for CutReason {
 pub struct Limits {
     /// The most instructions to spend again on an element, rather than store it.
     pub recompute: u32,
+    /// The instructions from which a value that is broadcast along outer axes is computed once and stored.
+    pub broadcast: u32,
     /// The most elements for one block or cluster, where there are too few rows to fill the device.
     pub row_elements: u64,
     /// The number of blocks or clusters that fill the device.

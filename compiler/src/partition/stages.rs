@@ -27,6 +27,12 @@ const LONG_STRIDE: u64 = 8;
 /// A tree of up to this many nodes is never worth a cut.
 const TINY: u32 = 6;
 
+/// From this many uses of each element, and this many in all, a costly value under a broadcast is worth a kernel.
+const MANY_COPIES: f32 = 4.0;
+const MANY_USES: f32 = 65_536.0;
+/// An operation on floats from this cost on is a function. Lesser ones, and those on positions, often fold away.
+const FUNCTION_COST: u32 = 8;
+
 /// The stages of a problem.
 pub(super) struct Stages {
     /// Their roots, in the graph's order.
@@ -35,6 +41,8 @@ pub(super) struct Stages {
     pub shared: Vec<bool>,
     /// For each node, whether it reduces over taps, which one lane walks.
     pub window: Vec<bool>,
+    /// For each node, whether it is a stage because it is costly and is broadcast.
+    pub repeated: Vec<bool>,
     /// For each node, the number of its stretches if it is one of the [`totals`] that stand alone.
     pub stretches: Vec<Option<u64>>,
 }
@@ -44,6 +52,8 @@ pub(super) struct Stages {
 struct Tree {
     nodes: u32,
     cost: u32,
+    /// The part of that which is in functions of its own elements, and not of what is broadcast to them.
+    functions: u32,
     after_reduction: bool,
     /// The axes that are taps, as bits.
     taps: u64,
@@ -62,6 +72,8 @@ struct Use {
     taps: u64,
     reshapes: u32,
     broadcast: bool,
+    /// How many copies of each element the broadcasts make.
+    copies: f32,
     /// Whether the node has an element for each tap of a fold.
     unfolded: bool,
 }
@@ -81,14 +93,18 @@ pub(super) fn choose(problem: &Problem, limits: &Limits, bounds: &Bounds) -> Sta
     let stretches = totals::choose(graph, &is_output, limits, bounds);
     let (trees, window) = survey(graph, &is_output, &stretches);
 
-    let mut stages = Stages { roots: Vec::new(), shared: vec![false; is_output.len()], window, stretches };
+    let [shared, repeated] = [(); 2].map(|()| vec![false; is_output.len()]);
+    let mut stages = Stages { roots: Vec::new(), shared, window, repeated, stretches };
     let mut spent: Vec<Spent> = Vec::new();
     let mut paths = FxHashMap::default();
     let mut all_uses: Vec<SmallVec<[Use; 1]>> = vec![SmallVec::new(); is_output.len()];
     for id in graph.ids().rev() {
         let (node, tree, window) = (&graph[id], trees[id.index()], stages.window[id.index()]);
         let mut uses = std::mem::take(&mut all_uses[id.index()]);
-        let cut = if is_output[id.index()] {
+        stages.repeated[id.index()] = is_repeated(node, tree, &uses, limits);
+        let cut = if stages.repeated[id.index()] {
+            true
+        } else if is_output[id.index()] {
             tree.cost > 0 || tree.nodes > TINY || is_reduction(node, window)
         } else {
             !uses.is_empty()
@@ -110,6 +126,7 @@ pub(super) fn choose(problem: &Problem, limits: &Limits, bounds: &Bounds) -> Sta
                 taps: 1,
                 reshapes: 0,
                 broadcast: false,
+                copies: 1.0,
                 unfolded: false,
             });
             spent.push(Spent::default());
@@ -150,6 +167,13 @@ fn is_reduction(node: &Node, window: bool) -> bool {
     matches!(node.op, Op::Reduce(..) | Op::Scan(..)) && !window
 }
 
+fn is_repeated(node: &Node, tree: Tree, uses: &[Use], limits: &Limits) -> bool {
+    let is_many = |user: &Use| user.copies >= MANY_COPIES && user.copies * node.len() as f32 >= MANY_USES;
+    // What follows from a reduction goes with that, and one value is computed outside all loops.
+    let is_plain = node.op.is_elementwise() && !tree.after_reduction && tree.taps == 0 && node.len() > 1;
+    is_plain && tree.functions >= limits.broadcast && uses.iter().any(is_many)
+}
+
 /// Each node's tree, and whether the node is a window.
 fn survey(graph: &Graph, is_output: &[bool], stretches: &[Option<u64>]) -> (Vec<Tree>, Vec<bool>) {
     let (mut trees, mut windows) = (Vec::<Tree>::new(), Vec::new());
@@ -162,6 +186,8 @@ fn survey(graph: &Graph, is_output: &[bool], stretches: &[Option<u64>]) -> (Vec<
             let read = reduction || is_output[operand.index()] && inner.cost > 0;
             tree.nodes = tree.nodes.saturating_add(if read { 1 } else { inner.nodes });
             tree.cost = tree.cost.saturating_add(if read { 0 } else { inner.cost });
+            let is_own = !read && node.op != Op::Broadcast;
+            tree.functions = tree.functions.saturating_add(if is_own { inner.functions } else { 0 });
             tree.after_reduction |=
                 reduction && stretches[operand.index()].is_none() || inner.after_reduction && !read;
             (tree.taps, tree.lane_taps) = (tree.taps | inner.taps, tree.lane_taps.max(inner.lane_taps));
@@ -173,7 +199,11 @@ fn survey(graph: &Graph, is_output: &[bool], stretches: &[Option<u64>]) -> (Vec<
             op => matches!(op, Op::Fold(_)),
         };
         match &node.op {
-            Op::Apply(op) => tree.cost = tree.cost.saturating_add(op.cost()),
+            Op::Apply(op) => {
+                let is_function = node.dtype.is_float() && op.cost() >= FUNCTION_COST;
+                tree.cost = tree.cost.saturating_add(op.cost());
+                tree.functions = tree.functions.saturating_add(if is_function { op.cost() } else { 0 });
+            }
             Op::Check(_) => {}
             Op::Unfold(slides) => {
                 tree.taps =
@@ -248,10 +278,14 @@ fn through(graph: &Graph, id: NodeId, window: bool, mut user: Use) -> Use {
             user.repeats *= (node.len() / source.len().max(1)).min(user.taps) as f32;
             user.unfolded = false;
         }
-        Op::Broadcast => user.broadcast = true,
+        Op::Broadcast => {
+            user.broadcast = true;
+            user.copies *= (node.len() / source.len().max(1)) as f32;
+        }
         Op::Unfold(_) => user.repeats *= (element_count(&node.shape) as f32 / source.len() as f32).max(1.0),
         Op::Gather(axis) => {
             user.repeats /= source.shape[*axis] as f32;
+            user.copies /= source.shape[*axis] as f32;
             user.broadcast |= source.len() / source.shape[*axis] < node.len();
         }
         Op::Reshape => {

@@ -15,6 +15,8 @@ use traffic::Hints;
 
 pub(super) const LIMITS: Limits = Limits {
     recompute: 200,
+    // A sigmoid. A lone exponential, or a root and a division, hides behind the time that memory takes.
+    broadcast: 20,
     row_elements: 1 << 18,
     enough_rows: 8,
     strided_rows: 1024,

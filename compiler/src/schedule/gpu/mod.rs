@@ -59,6 +59,8 @@ pub(super) fn limits(device: &Gpu) -> Limits {
     let cluster = u64::from(device.max_cluster);
     Limits {
         recompute: 512,
+        // A tile along the outer axes shares such a value, and a launch takes as long as much arithmetic.
+        broadcast: 512,
         row_elements: 32_768 * cluster,
         enough_rows: u64::from(device.multiprocessors) * 3 / 2 / cluster,
         strided_rows: 16,
