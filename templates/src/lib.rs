@@ -30,6 +30,8 @@ pub enum Template {
     Half,
     /// Integer arithmetic that wraps and never traps.
     Integer,
+    /// Powers of integers.
+    Power,
     /// Casts from floats to integers.
     Saturate,
     /// The greater and the lesser of two floats.
@@ -42,11 +44,11 @@ pub enum Template {
 
 impl Template {
     /// Every file, in order.
-    pub const ALL: [Self; 16] = {
+    pub const ALL: [Self; 17] = {
         use Template::*;
         [
-            Base, Start, Memory, Convert, Math, Block, Cluster, Grid, Signal, Clip, Half, Integer, Saturate,
-            Extremum, Divide, Fault,
+            Base, Start, Memory, Convert, Math, Block, Cluster, Grid, Signal, Clip, Half, Integer, Power,
+            Saturate, Extremum, Divide, Fault,
         ]
     };
 
@@ -66,18 +68,20 @@ impl Template {
             Self::Clip => include_str!("clip.cuh"),
             Self::Half => include_str!("half.cuh"),
             Self::Integer => include_str!("integer.cuh"),
+            Self::Power => include_str!("power.cuh"),
             Self::Saturate => include_str!("saturate.cuh"),
             Self::Divide => include_str!("divide.cuh"),
             Self::Extremum => include_str!("extremum.cuh"),
         }
     }
 
-    /// The file of instructions that this one is built on.
+    /// The file that this one is built on.
     pub const fn needs(self) -> Option<Self> {
         match self {
             Self::Clip => Some(Self::Memory),
             Self::Half => Some(Self::Convert),
             Self::Extremum | Self::Divide => Some(Self::Math),
+            Self::Power => Some(Self::Integer),
             Self::Cluster => Some(Self::Block),
             Self::Fault => Some(Self::Signal),
             _ => None,

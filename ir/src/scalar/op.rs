@@ -68,7 +68,7 @@ pub enum ScalarOp {
     Trunc,
     /// The square root.
     Sqrt,
-    /// C's `pow`, for floats.
+    /// C's `pow`. For integers it is exact, and a negative exponent counts as 0.
     Pow,
     /// `e^a`.
     Exp,
@@ -119,7 +119,7 @@ impl ScalarOp {
         match self {
             Cast(_) | Select => true,
             Eq | Ne | Lt | Le | Max | Min => !dtype.is_half(),
-            Neg | Abs | Add | Sub | Mul | Div | Rem => float || dtype.is_int(),
+            Neg | Abs | Add | Sub | Mul | Div | Rem | Pow => float || dtype.is_int(),
             Not | And | Or | Xor => !dtype.is_float(),
             Exp2Approx | RecipApprox | RsqrtApprox => matches!(dtype, DType::F32),
             _ => float,
@@ -283,6 +283,9 @@ impl ScalarOp {
             Div | Rem if b == 0 => 0,
             Div => a.wrapping_div(b),
             Rem => a.wrapping_rem(b),
+            Pow => (0..i64::BITS - b.max(0).leading_zeros()).rfold(1_i64, |half, bit| {
+                half.wrapping_mul(half).wrapping_mul(if b >> bit & 1 == 1 { a } else { 1 })
+            }),
             Max => a.max(b),
             Min => a.min(b),
             Not => !a,

@@ -222,11 +222,11 @@ fn power(input: Var, exponent: Var) -> Result<Var> {
     let (x, e) = (common.wide(input), common.wide(exponent));
     Ok(common.finish(match exponent.known() {
         Some(known) if common.dtype.is_float() => constant_power(x, known.to_f64(), common.dtype),
-        Some(known) => integer_power(x, e, i64::BITS - known.to_i64().leading_zeros()),
+        Some(known) => integer_power(x, known.to_i64()),
         None if common.dtype.is_float() => x.pow(e),
         None => {
             let of_negative = x.when((e & 1).eq(1), 1).when(x.abs().eq(1), 0);
-            integer_power(x, e, 8 * common.dtype.bytes() as u32).unless(e.lt(0), of_negative)
+            x.pow(e).unless(e.lt(0), of_negative)
         }
     }))
 }
@@ -253,11 +253,13 @@ fn constant_power(x: Var, exponent: f64, dtype: DType) -> Var {
     })
 }
 
-/// Squares and multiplies over the low `bits` of the exponent. A constant one folds the tests away.
-fn integer_power(x: Var, exponent: Var, bits: u32) -> Var {
+/// Squares and multiplies.
+fn integer_power(x: Var, exponent: i64) -> Var {
     let (mut result, mut square) = (x.full_like(1.0), x);
-    for bit in 0..bits {
-        result = result.when((exponent & (1_i64 << bit)).eq(0), result * square);
+    for bit in 0..i64::BITS - exponent.leading_zeros() {
+        if exponent >> bit & 1 == 1 {
+            result = result * square;
+        }
         square = square * square;
     }
     result

@@ -261,6 +261,20 @@ impl Builder {
         self.branch(self.compare(IntCC::SignedLessThan, next, end), (head, &[next]), (exit, &[]));
         self.enter(exit, &[], cold);
     }
+
+    /// Runs `step` on a state, and again on what it gives, until it also says that it is done. Returns the last state.
+    pub fn repeat_until(
+        &self,
+        first: Vec<Value>,
+        step: impl FnOnce(&[Value]) -> (Value, Vec<Value>),
+    ) -> Vec<Value> {
+        let (cold, [head, exit]) = (self.is_cold(), [(); 2].map(|()| self.new_block()));
+        self.jump(head, &first);
+        let (is_done, next) = step(&self.enter(head, &first, cold));
+        self.branch(is_done, (exit, &[]), (head, &next));
+        self.enter(exit, &[], cold);
+        next
+    }
 }
 
 fn block_args(values: &[Value]) -> Vec<BlockArg> {

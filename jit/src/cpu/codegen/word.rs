@@ -20,6 +20,10 @@ pub fn constant(b: &Builder, value: Scalar) -> Value {
 pub fn apply(b: &Builder, op: ScalarOp, dtype: DType, operands: &[Value]) -> Value {
     use ScalarOp::*;
     let (x, y) = (operands[0], operands[operands.len() - 1]);
+    if op == Pow {
+        let unwrapped = power(b, x, y);
+        return b.with(|at| wrap(at, unwrapped, dtype));
+    }
     b.with(|at| {
         let unwrapped = match op {
             Cast(DType::Bool) => return at.ins().icmp_imm_s(IntCC::NotEqual, x, 0),
@@ -47,6 +51,21 @@ pub fn apply(b: &Builder, op: ScalarOp, dtype: DType, operands: &[Value]) -> Val
         };
         wrap(at, unwrapped, dtype)
     })
+}
+
+/// Squares and multiplies until the exponent has no bit left.
+fn power(b: &Builder, x: Value, y: Value) -> Value {
+    let [zero, one] = [0, 1].map(|value| b.int(value));
+    let last = b.repeat_until(vec![one, x, b.with(|at| at.ins().smax(y, zero))], |state| {
+        let [result, square, bits] = [state[0], state[1], state[2]];
+        b.with(|at| {
+            let is_odd = at.ins().band_imm_u(bits, 1);
+            let (factor, bits) = (at.ins().select(is_odd, square, one), at.ins().ushr_imm_u(bits, 1));
+            let next = vec![at.ins().imul(result, factor), at.ins().imul(square, square), bits];
+            (at.ins().icmp(IntCC::Equal, bits, zero), next)
+        })
+    });
+    last[0]
 }
 
 /// The machine traps on a divisor of 0 or -1, so those divide by 1 and multiply.

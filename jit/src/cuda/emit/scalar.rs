@@ -175,6 +175,7 @@ fn integer_form(op: ScalarOp, dtype: DType) -> Form {
         (Mul, _) => helper("mul"),
         (Div, _) => helper("quotient"),
         (Rem, _) => helper("modulo"),
+        (Pow, _) => Form::Helper(Template::Power, "power"),
         _ => unreachable!("{op:?} is not arithmetic on integers"),
     }
 }

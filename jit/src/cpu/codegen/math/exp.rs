@@ -3,6 +3,7 @@
 use std::f64::consts::LOG2_E;
 
 use super::LN_2;
+use super::pair::Pair;
 use super::tables::{EXP2, EXP2_ROUGH, EXPM1};
 use crate::cpu::codegen::vector::Vector;
 
@@ -30,9 +31,14 @@ fn exp_of_remainder(r: Vector<'_>) -> Vector<'_> {
 }
 
 pub fn exp(x: Vector<'_>) -> Vector<'_> {
-    let x = x.at_least(x.by_width(-104.0, -746.0)).at_most(x.by_width(89.0, 710.0));
+    exp_of_pair(x.into())
+}
+
+pub fn exp_of_pair(Pair { high, low }: Pair<'_>) -> Vector<'_> {
+    let x = high.at_least(high.by_width(-104.0, -746.0)).at_most(high.by_width(89.0, 710.0));
     let (r, exponent) = reduce(x, 2.0 * x.exponent_bias());
-    scale(exp_of_remainder(r), exponent)
+    // Beyond the range the lower part means nothing, and may be NaN.
+    scale(exp_of_remainder(low.map_or(r, |low| r + (low & x.eq(high)))), exponent)
 }
 
 /// `e^x`, where that is a normal number well inside the range.

@@ -2,6 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LOG2_E, LOG10_E};
 
+use super::pair::Pair;
 use super::tables::LOG;
 use super::{LN_2, Split};
 use crate::cpu::codegen::vector::{Operand, Vector};
@@ -49,6 +50,28 @@ fn with_edges<'a>(x: Vector<'a>, logarithm: Vector<'a>) -> Vector<'a> {
 
 pub fn log(x: Vector<'_>) -> Vector<'_> {
     with_edges(x, Parts::of(x).natural())
+}
+
+/// The logarithm of f64 lanes to about 2^-63, by the series `2 s + 2 s^3 / 3 + ...` in `s = fraction / (fraction + 2)`.
+/// Its first two terms take pairs.
+pub fn log_as_pair(x: Vector<'_>) -> Pair<'_> {
+    const TWO_THIRDS: [f64; 2] = [2.0 / 3.0, 3.700743415417188e-17];
+    let (Parts { exponent, fraction, .. }, [ln_2, ln_2_low]) = (Parts::of(x), LN_2.of(x));
+    let divisor = fraction + 2.0;
+    let (inverse, divisor_low) = (1.0.like(x) / divisor, fraction - (divisor - 2.0));
+    let s = fraction * inverse;
+    let s_low = (-s).mul_add(divisor_low, (-s).mul_add(divisor, fraction)) * inverse;
+    let square = Pair::new(s, s_low) * Pair::new(s, s_low);
+    let cube = square * Pair::new(s, s_low);
+    let series = (2..12).rev().map(|term| 2.0 / f64::from(2 * term + 1));
+    let series = series.fold((2.0 / 25.0).like(x), |sum, coefficient| sum.mul_add(square.high, coefficient));
+
+    let leading =
+        Pair::new(s + s, s_low + s_low) + cube * Pair::new(TWO_THIRDS[0].like(x), TWO_THIRDS[1].like(x));
+    let sum = Pair::new(exponent * ln_2, exponent * ln_2_low)
+        + leading
+        + Pair::from(series * square.high * cube.high);
+    Pair { high: with_edges(x, sum.high), ..sum }
 }
 
 pub fn log2(x: Vector<'_>) -> Vector<'_> {

@@ -3,7 +3,9 @@
 mod erf;
 mod exp;
 mod log;
+mod pair;
 mod pow;
+mod remainder;
 mod round;
 mod tables;
 mod trig;
@@ -18,7 +20,8 @@ use super::vector::Vector;
 pub use erf::erf;
 pub use exp::{exp, exp2, exp2_approx, expm1, tanh};
 pub use log::{log, log1p, log2, log10};
-pub use pow::pow;
+pub use pow::{integer_pow, pow};
+pub use remainder::remainder;
 pub use trig::sin_or_cos;
 
 /// The bits of a polynomial's coefficients for each width, the constant term first.
@@ -72,8 +75,14 @@ const LN_2: Split = Split {
     f64: [0.6931471805592082, 7.371002565167799e-13],
 };
 
+/// These lanes, but those of `rare` where the mask is set. Its code runs only if some lane needs it.
+fn unless_rare<'a>(usual: Vector<'a>, mask: Vector<'a>, rare: impl FnOnce() -> Vector<'a>) -> Vector<'a> {
+    let (b, mixed) = (usual.builder, || usual.replace(mask, rare()).parts().to_vec());
+    Vector::new(b, usual.ty, b.either(mask.none(), || usual.parts().to_vec(), mixed))
+}
+
 /// Has the host compute one of [`CALLED`], a lane at a time.
-pub fn call_out<'a>(op: ScalarOp, x: Vector<'a>, y: Vector<'a>) -> Vector<'a> {
+fn call_out<'a>(op: ScalarOp, x: Vector<'a>, y: Vector<'a>) -> Vector<'a> {
     let b = x.builder;
     x.store(b.scratch);
     y.store(b.scratch.plus(OPERAND_BYTES as i64));

@@ -20,6 +20,22 @@ fn samples(op: ScalarOp, dtype: DType) -> Vec<Vec<Scalar>> {
                 .map(|_| Scalar::float(dtype, f64::from(rng.u32(..1 << 20) >> rng.u32(..20)) * FRAC_PI_2)),
         );
     }
+    for _ in 0..3200 {
+        let hard = match op {
+            // Powers near the ends of the range, where the logarithm's error counts most.
+            ScalarOp::Pow => {
+                let (base, end) = (0.6 + rng.f64() * 1.5, if dtype == DType::F32 { 87.0 } else { 708.0 });
+                vec![base, end * (rng.f64() * 2.0 - 1.0) / libm::log(base)]
+            }
+            ScalarOp::Sin | ScalarOp::Cos => vec![(rng.u64(..1 << 44) >> rng.u32(..24)) as f64 * FRAC_PI_2],
+            _ => break,
+        };
+        inputs.iter_mut().zip(hard).for_each(|(input, value)| input.push(Scalar::float(dtype, value)));
+    }
+    // The f32 that is nearest to a multiple of a quarter turn, and its neighbours in other binades.
+    if matches!(op, ScalarOp::Sin | ScalarOp::Cos) {
+        inputs[0].extend((0..96).map(|power| Scalar::float(dtype, 16_367_173.0 * libm::exp2(power.into()))));
+    }
     inputs
 }
 

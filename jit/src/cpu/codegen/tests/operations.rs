@@ -17,7 +17,8 @@ fn check(mode: Mode, op: ScalarOp, operands: &[Scalar], got: Scalar) {
 }
 
 fn check_all(vector: bool) {
-    for (op, dtype) in exact_ops().flat_map(|op| DType::ALL.map(|dtype| (op, dtype))) {
+    let powers = DType::ALL.into_iter().filter(|dtype| dtype.is_int()).map(|dtype| (ScalarOp::Pow, dtype));
+    for (op, dtype) in exact_ops().flat_map(|op| DType::ALL.map(|dtype| (op, dtype))).chain(powers) {
         if !op.accepts(dtype) {
             continue;
         }
@@ -151,6 +152,26 @@ fn nans_computed_from_bf16_round_to_nans() {
                 let expected = op.eval(&[x.cast(DType::F32); 2][..op.arity()]);
                 assert_eq!(is_nan(got), is_nan(expected), "{mode:?}: {op:?} of {x:?}");
             }
+        }
+    }
+}
+
+#[test]
+fn a_remainder_is_exact_where_its_quotient_is_nearly_whole() {
+    let mut rng = fastrand::Rng::with_seed(3);
+    for (mode, dtype) in Mode::all().flat_map(|mode| [DType::F32, DType::F64].map(|dtype| (mode, dtype))) {
+        let pairs = (0..4096).map(|_| {
+            // The quotients have up to a few more bits than the type, and the least divisors are subnormal.
+            let (digits, least) = if dtype == DType::F32 { (27, -140) } else { (56, -1060) };
+            let scale = libm::exp2(rng.choice([0, 0, 40, least]).unwrap().into());
+            let divisor = Scalar::float(dtype, (1.0 + rng.f64()) * scale);
+            let times = 1 + (rng.u64(..) >> (64 - rng.u32(1..digits)));
+            let product = Scalar::float(dtype, divisor.to_f64() * times as f64);
+            (Scalar::from_bits(dtype, product.bits() + rng.u64(..3) - 1), divisor)
+        });
+        let inputs: [Vec<_>; 2] = pairs.unzip().into();
+        for (i, got) in map(mode, ScalarOp::Rem, true, &inputs).into_iter().enumerate() {
+            check(mode, ScalarOp::Rem, &[inputs[0][i], inputs[1][i]], got);
         }
     }
 }
