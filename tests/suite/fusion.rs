@@ -199,6 +199,21 @@ fn sums_in_several_directions_leave_blocks_enough_to_fill_a_gpu() {
     }
 }
 
+#[cfg(feature = "cuda")]
+#[test]
+fn a_gpu_splits_what_one_kernel_would_read_in_parts_of_sectors() {
+    let stops = |program: &str, inputs: &str| {
+        let (explanation, _) = explain(&Target::cuda(90).unwrap(), program, inputs);
+        explanation.cuts().iter().map(|cut| cut.reason()).collect::<Vec<_>>().join("; ")
+    };
+    let columns = "y = x - mean(x, 0)";
+    assert_eq!(stops(columns, "x=f16[2048,4096]"), "");
+    assert!(stops(columns, "x=f16[16384,4096]").contains("spread over the device"));
+    let transposed = "_t = x.transpose(0, 1) + z; y = _t - mean(_t, 1, True)";
+    assert_eq!(stops(transposed, "x=f16[512,4096] z=f16[4096,512]"), "");
+    assert_ne!(stops(transposed, "x=f16[65536,64] z=f16[64,65536]"), "");
+}
+
 #[cfg(feature = "cpu")]
 #[test]
 fn a_cpu_computes_a_costly_value_once_if_it_is_broadcast_along_outer_axes() {

@@ -13,7 +13,7 @@ use super::bounds::Bounds;
 use super::group::Group;
 use super::matching::overlay;
 use super::stages::Stages;
-use super::{CutReason, Limits};
+use super::{CutReason, Limits, profit};
 
 /// How many earlier readers of a tensor each reader is tried with.
 const SIBLINGS: usize = 3;
@@ -158,7 +158,8 @@ impl Fusion<'_> {
             }
             merged = overlay(&self.problem.graph, &merged, &self.groups[part])?;
         }
-        let merged = merged.checked(self.problem, self.stages, self.limits, self.bounds)?;
+        let merged = merged.checked(self.stages)?;
+        profit::check(&merged, self.problem, self.stages, self.limits, self.bounds)?;
 
         // What must precede the new group takes the earliest of the turns involved, and what must follow it the latest.
         let others = |groups: Vec<usize>| groups.into_iter().filter(|group| !parts.contains(group));

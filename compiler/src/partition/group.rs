@@ -5,13 +5,12 @@ use std::collections::BTreeSet;
 use hotfuse_ir::graph::{Graph, Node, NodeId, Op};
 use hotfuse_ir::index::{Atom, Index, Var};
 use hotfuse_ir::kernel::{AxisSet, Kernel, Value};
-use hotfuse_ir::problem::{Layout, Problem};
+use hotfuse_ir::problem::Layout;
 use hotfuse_ir::size::Size;
 
-use super::bounds::Bounds;
+use super::CutReason;
 use super::indexer::Indexer;
 use super::stages::Stages;
-use super::{CutReason, Limits};
 use crate::canonical::split_that_removes_division;
 
 /// What a kernel may hold. Compile time grows with its values, and a launch has room for few arguments.
@@ -62,7 +61,8 @@ pub(super) struct Read {
 }
 
 impl Member {
-    fn free(&self) -> AxisSet {
+    /// The axes that its result varies over.
+    pub fn free(&self) -> AxisSet {
         AxisSet::of(&self.at)
     }
 
@@ -207,24 +207,9 @@ impl Group {
     }
 
     /// Checks that the members can be one kernel, and finds its row.
-    pub fn checked(
-        mut self,
-        problem: &Problem,
-        stages: &Stages,
-        limits: &Limits,
-        bounds: &Bounds,
-    ) -> Result<Self, CutReason> {
+    pub fn checked(mut self, stages: &Stages) -> Result<Self, CutReason> {
         if self.members.iter().any(|member| stages.stretches[member.node.index()].is_some()) {
             return Err(CutReason::Spread);
-        }
-        // A value that is the same along the innermost axis is computed outside that loop in any case.
-        let is_repeated = |member: &Member| {
-            stages.repeated[member.node.index()]
-                && member.free() != self.all()
-                && self.innermost(problem).is_some_and(|axis| member.free().contains(axis))
-        };
-        if self.members.iter().any(is_repeated) {
-            return Err(CutReason::Repeated);
         }
         // For each member, the reductions that it depends on, as a set of members.
         let mut upstream = vec![AxisSet::default(); self.members.len()];
@@ -274,9 +259,6 @@ impl Group {
         {
             return Err(CutReason::Nesting);
         }
-        if !self.row.is_empty() && !self.row_fits(problem, limits, bounds) {
-            return Err(CutReason::Spread);
-        }
         Ok(self)
     }
 
@@ -309,35 +291,5 @@ impl Group {
             let sources: Vec<_> = reads.filter_map(|read| self.position(read.source)).collect();
             [true, false].iter().all(|&in_row| sources.iter().any(|&source| has(source, in_row)))
         })
-    }
-
-    /// Whether it pays to keep each row within one block or cluster.
-    fn row_fits(&self, problem: &Problem, limits: &Limits, bounds: &Bounds) -> bool {
-        let strided = self.innermost(problem).filter(|&axis| !self.row.contains(axis));
-        let across = |member: &Member| !member.over.is_within(self.row) && member.free().meets(self.row);
-        let columns =
-            self.members.iter().filter(|member| across(member)).map(|member| member.free() & self.row);
-        let columns = columns.max_by_key(|axes| axes.volume(&self.axes)).unwrap_or_default();
-        let sizes = [self.row, self.all() - self.row, columns].map(|axes| self.size(&problem.graph, axes));
-        bounds.decide(sizes, |[width, rows, columns]| {
-            let together = strided.map_or(1, |_| rows.min(limits.strided_rows));
-            (width * together <= limits.row_elements || rows / together >= limits.enough_rows)
-                && columns <= limits.row_with_columns
-        })
-    }
-
-    /// The axis along which the largest tensor that is read lies in memory.
-    fn innermost(&self, problem: &Problem) -> Option<usize> {
-        let outside = self.reads.iter().filter(|read| self.member(read.source).is_none());
-        let read = outside.max_by_key(|read| problem.graph[read.source].bytes())?;
-        let source = &problem.graph[read.source];
-        let at = match source.op {
-            Op::Input(number) => {
-                Index::dot(&read.at.unflatten(&source.shape), &problem.inputs[number].strides)
-            }
-            _ => read.at.clone(),
-        };
-        // A division hides the strides only where the tensor's own innermost axis is merged with others.
-        at.linear().min_by_key(|(_, stride)| stride.abs()).map(|(var, _)| var.id)
     }
 }

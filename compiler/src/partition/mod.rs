@@ -2,7 +2,7 @@
 //!
 //! `stages` picks the nodes that are worth computing once: outputs, reductions, scans, and whatever a budget
 //! forces. All else is recomputed where it is used. `fusion` then merges stages into `group`s, greedily
-//! by the bytes that this saves, `memory` places what passes between groups, and `indexer` turns each
+//! by the bytes that this saves and unless `profit` objects, `memory` places what passes between groups, and `indexer` turns each
 //! group into a kernel. The few `totals` that stand alone are then split by `decompose`, and `outer`
 //! establishes that the kernels serve all outer sizes within the `bounds` that those decisions leave.
 
@@ -14,6 +14,7 @@ mod indexer;
 mod matching;
 mod memory;
 mod outer;
+mod profit;
 mod stages;
 mod totals;
 
@@ -63,6 +64,8 @@ pub enum CutReason {
     Nesting,
     /// It is costly, and the user would compute it again along the axes that it is broadcast over.
     Repeated,
+    /// One of the two reduces, and their tensors are contiguous along different axes.
+    Layouts,
     /// Another kernel has to run in between.
     Order,
     /// It is an output that overlaps an input which is still to be read.
@@ -82,6 +85,7 @@ impl fmt::Display for CutReason {
             Self::Spread => "its user needs all of a reduction that is spread over the device",
             Self::Nesting => "its reductions and its user's are over axes that do not nest",
             Self::Repeated => "it is broadcast, and computing it again for each element would cost too much",
+            Self::Layouts => "its user transposes, which a kernel that reduces could not do in whole sectors",
             Self::Order => "another kernel has to run between it and its user",
             Self::Overlap => "it overlaps an input that is still to be read",
         })
@@ -95,12 +99,16 @@ pub struct Limits {
     pub recompute: u32,
     /// The instructions from which a value that is broadcast along outer axes is computed once and stored.
     pub broadcast: u32,
+    /// The uses of its elements from which that pays for a launch.
+    pub broadcast_uses: u64,
     /// The most elements for one block or cluster, where there are too few rows to fill the device.
     pub row_elements: u64,
     /// The number of blocks or clusters that fill the device.
     pub enough_rows: u64,
     /// How many rows go together when they are not contiguous in memory.
     pub strided_rows: u64,
+    /// The most elements of those rows. Larger tensors of different layouts do not meet in a kernel that reduces.
+    pub strided_elements: u64,
     /// The widest row for which reductions across rows join in.
     pub row_with_columns: u64,
     /// The most elements that a schedule reduces to one value without spreading them.

@@ -27,9 +27,8 @@ const LONG_STRIDE: u64 = 8;
 /// A tree of up to this many nodes is never worth a cut.
 const TINY: u32 = 6;
 
-/// From this many uses of each element, and this many in all, a costly value under a broadcast is worth a kernel.
+/// From this many uses of each element, a costly value under a broadcast is worth a kernel.
 const MANY_COPIES: f32 = 4.0;
-const MANY_USES: f32 = 65_536.0;
 /// An operation on floats from this cost on is a function. Lesser ones, and those on positions, often fold away.
 const FUNCTION_COST: u32 = 8;
 
@@ -168,7 +167,9 @@ fn is_reduction(node: &Node, window: bool) -> bool {
 }
 
 fn is_repeated(node: &Node, tree: Tree, uses: &[Use], limits: &Limits) -> bool {
-    let is_many = |user: &Use| user.copies >= MANY_COPIES && user.copies * node.len() as f32 >= MANY_USES;
+    let is_many = |user: &Use| {
+        user.copies >= MANY_COPIES && user.copies * node.len() as f32 >= limits.broadcast_uses as f32
+    };
     // What follows from a reduction goes with that, and one value is computed outside all loops.
     let is_plain = node.op.is_elementwise() && !tree.after_reduction && tree.taps == 0 && node.len() > 1;
     is_plain && tree.functions >= limits.broadcast && uses.iter().any(is_many)

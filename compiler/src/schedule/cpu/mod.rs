@@ -17,9 +17,11 @@ pub(super) const LIMITS: Limits = Limits {
     recompute: 200,
     // A sigmoid. A lone exponential, or a root and a division, hides behind the time that memory takes.
     broadcast: 20,
+    broadcast_uses: 1 << 16,
     row_elements: 1 << 18,
     enough_rows: 8,
     strided_rows: 1024,
+    strided_elements: u64::MAX,
     row_with_columns: 1 << 17,
     short_total: 1 << 15,
 };

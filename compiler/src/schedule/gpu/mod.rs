@@ -59,11 +59,14 @@ pub(super) fn limits(device: &Gpu) -> Limits {
     let cluster = u64::from(device.max_cluster);
     Limits {
         recompute: 512,
-        // A tile along the outer axes shares such a value, and a launch takes as long as much arithmetic.
-        broadcast: 512,
+        // A tile along the outer axes hides less than this, such as a sigmoid.
+        broadcast: 40,
+        broadcast_uses: 1 << 22,
         row_elements: 32_768 * cluster,
         enough_rows: u64::from(device.multiprocessors) * 3 / 2 / cluster,
         strided_rows: 16,
+        // What one block holds. Clusters that read a few sectors of each line reach a third of the limit on an H200.
+        strided_elements: 1 << 16,
         row_with_columns: (8192 * cluster).max(16_384),
         short_total: 1 << 14,
     }

@@ -53,7 +53,7 @@ impl Variant {
         let target = &self.target;
         let usual = schedule::limits(target);
         // These cut small tensors where the usual ones cut large ones.
-        let tight = Limits { row_elements: 8, short_total: 1, ..usual };
+        let tight = Limits { row_elements: 8, broadcast_uses: 8, short_total: 1, ..usual };
         let partition =
             partition(&case.problem(target), if self.candidate % 5 == 1 { &tight } else { &usual });
         let launches = |kernel| {

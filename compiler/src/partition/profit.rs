@@ -1,0 +1,127 @@
+//! Refuses the groups that could be one kernel, but would be slower as one.
+
+use std::collections::BTreeSet;
+
+use hotfuse_ir::graph::{Node, NodeId, Op};
+use hotfuse_ir::index::Index;
+use hotfuse_ir::problem::Problem;
+
+use super::bounds::Bounds;
+use super::group::{Group, Member};
+use super::stages::Stages;
+use super::{CutReason, Limits};
+
+/// A tensor with less than this share of the largest one's bytes has no say in the layout.
+const MINOR_SHARE: u64 = 4;
+
+pub(super) fn check(
+    group: &Group,
+    problem: &Problem,
+    stages: &Stages,
+    limits: &Limits,
+    bounds: &Bounds,
+) -> Result<(), CutReason> {
+    let weigher = Weigher { group, problem, limits, bounds };
+    // A value that is the same along the innermost axis is computed outside that loop in any case.
+    let is_repeated = |member: &Member| {
+        stages.repeated[member.node.index()]
+            && member.free() != group.all()
+            && weigher.innermost().is_some_and(|axis| member.free().contains(axis))
+    };
+    if group.members.iter().any(is_repeated) {
+        Err(CutReason::Repeated)
+    } else if !group.row.is_empty() && !weigher.row_fits() {
+        Err(CutReason::Spread)
+    } else if weigher.reduces_beside_a_transpose() {
+        Err(CutReason::Layouts)
+    } else {
+        Ok(())
+    }
+}
+
+struct Weigher<'a> {
+    group: &'a Group,
+    problem: &'a Problem,
+    limits: &'a Limits,
+    bounds: &'a Bounds,
+}
+
+impl Weigher<'_> {
+    /// Whether it pays to keep each row within one block or cluster.
+    fn row_fits(&self) -> bool {
+        let Self { group, problem, limits, bounds } = self;
+        let is_strided = self.innermost().is_some_and(|axis| !group.row.contains(axis));
+        let across = |member: &&Member| !member.over.is_within(group.row) && member.free().meets(group.row);
+        let columns = group.members.iter().filter(across).map(|member| member.free() & group.row);
+        let columns = columns.max_by_key(|axes| axes.volume(&group.axes)).unwrap_or_default();
+        let sizes =
+            [group.row, group.all() - group.row, columns].map(|axes| group.size(&problem.graph, axes));
+        bounds.decide(sizes, |[width, rows, columns]| {
+            let together = if is_strided { rows.min(limits.strided_rows) } else { 1 };
+            (width * together <= limits.row_elements || rows / together >= limits.enough_rows)
+                && (!is_strided || width * together <= limits.strided_elements)
+                && columns <= limits.row_with_columns
+        })
+    }
+
+    /// Whether work on each element, whose tensors differ in layout, would have to take the schedule of a reduction.
+    /// Short rows may, since a block then takes enough of them to use whole sectors.
+    fn reduces_beside_a_transpose(&self) -> bool {
+        let Self { group, problem, limits, bounds } = self;
+        let is_pointwise = |member: &Member| member.over.is_empty() && member.free() == group.all();
+        let reduces = group.members.iter().any(|member| !member.over.is_empty());
+        if !reduces || !group.members.iter().any(is_pointwise) {
+            return false;
+        }
+        let outputs = problem.outputs.iter().filter_map(|output| {
+            Some((
+                output.node,
+                self.in_memory(output.node, &group.member(output.node)?.at, &output.layout.strides),
+            ))
+        });
+        let tensors: Vec<_> = self.loads().chain(outputs).collect();
+        let most = tensors.iter().map(|(node, _)| problem.graph[*node].bytes()).max().unwrap_or(0);
+        let large = tensors.iter().filter(|(node, _)| problem.graph[*node].bytes() >= most / MINOR_SHARE);
+        let axes: BTreeSet<_> = large.filter_map(|(_, at)| contiguous_axis(at)).collect();
+        let held = group.size(&problem.graph, if group.row.is_empty() { group.all() } else { group.row });
+        axes.len() > 1
+            && bounds
+                .decide([held], |[held]| held.saturating_mul(limits.strided_rows) > limits.strided_elements)
+    }
+
+    /// The axis along which the largest tensor that is read lies in memory. A large input comes before scratch memory,
+    /// which is likely to take its layout.
+    fn innermost(&self) -> Option<usize> {
+        let (graph, group) = (&self.problem.graph, self.group);
+        let outside = group.reads.iter().filter(|read| group.member(read.source).is_none());
+        let weight = |node: &Node| {
+            node.bytes().saturating_mul(if matches!(node.op, Op::Input(_)) { MINOR_SHARE } else { 1 })
+        };
+        let read = outside.max_by_key(|read| weight(&graph[read.source]))?;
+        contiguous_axis(&self.address(read.source, &read.at))
+    }
+
+    /// The inputs that are read, each with its address. The layout of scratch memory is not known yet.
+    fn loads(&self) -> impl Iterator<Item = (NodeId, Index)> {
+        let inputs =
+            self.group.reads.iter().filter(|read| matches!(self.problem.graph[read.source].op, Op::Input(_)));
+        inputs.map(|read| (read.source, self.address(read.source, &read.at)))
+    }
+
+    fn address(&self, node: NodeId, at: &Index) -> Index {
+        match self.problem.graph[node].op {
+            Op::Input(number) => self.in_memory(node, at, &self.problem.inputs[number].strides),
+            _ => at.clone(),
+        }
+    }
+
+    /// Where a row-major position lies with these strides.
+    fn in_memory(&self, node: NodeId, at: &Index, strides: &[i64]) -> Index {
+        Index::dot(&at.unflatten(&self.problem.graph[node].shape), strides)
+    }
+}
+
+/// A division hides the strides only where the tensor's own innermost axis is merged with others.
+fn contiguous_axis(at: &Index) -> Option<usize> {
+    at.linear().min_by_key(|(_, stride)| stride.abs()).map(|(var, _)| var.id)
+}
