@@ -28,19 +28,40 @@ pub(super) fn schedule(
         strides.fold(half, |run, (_, stride)| run.min(1 << stride.trailing_zeros().min(4)))
     };
     let (along, down) = (run(inner, runs::ideal(outline)), run(across, Gpu::WIDEST_ACCESS / width as u32));
-    let sides = Sides { outline, across, inner, threads };
+    let sides = Sides {
+        outline,
+        across: side(outline, across, AxisSet::only(inner)),
+        inner: side(outline, inner, side(outline, across, AxisSet::only(inner))),
+        threads,
+    };
     // Registers transpose only what moves in aligned runs. A warp along each side is what coalesces single elements.
-    let is_large = [across, inner].iter().all(|&axis| outline.kernel.axes[axis] >= WARP.into());
+    let is_large =
+        [sides.across, sides.inner].iter().all(|axes| axes.volume(&outline.kernel.axes) >= WARP.into());
     let stages = (along == 1 && down == 1 && is_large) != knobs.flip_staging;
     let staged = stages.then(|| sides.in_shared_memory(along, knobs));
     let staged = staged.filter(|it| !it.staged.is_empty() && it.suits(outline.kernel, &Target::Gpu(*device)));
     staged.unwrap_or_else(|| sides.in_registers(along, down, knobs))
 }
 
+/// An axis and, while it is shorter than a warp, the outer ones that go on from it in the memory of its tensors.
+fn side(outline: &Outline, axis: usize, taken: AxisSet) -> AxisSet {
+    let (kernel, mut axes) = (outline.kernel, AxisSet::only(axis));
+    let contiguous = || outline.heavy.iter().filter(|access| access.at.stride(axis) == Some(1));
+    for outer in (0..axis).rev().filter(|&outer| !taken.contains(outer)) {
+        let len = axes.volume(&kernel.axes);
+        if len < WARP.into()
+            && contiguous().next().is_some_and(|access| access.at.stride(outer) == Some(len as i64))
+        {
+            axes |= AxisSet::only(outer);
+        }
+    }
+    axes
+}
+
 struct Sides<'a> {
     outline: &'a Outline<'a>,
-    across: usize,
-    inner: usize,
+    across: AxisSet,
+    inner: AxisSet,
     threads: u32,
 }
 
@@ -64,7 +85,9 @@ impl Sides<'_> {
         let width = self.cover(self.inner, 1, area / height).max(along);
         let wide = (width / along).min(WARP);
         let tall = height.min((self.threads / wide).max(1));
-        let is_across = |at: &Index| at.stride(self.across) == Some(1) && at.mentions(self.inner);
+        let is_across = |at: &Index| {
+            self.across.iter().any(|axis| at.stride(axis) == Some(1)) && AxisSet::of(at).meets(self.inner)
+        };
         let loads = self.outline.heavy.iter().filter(|access| !access.writes && is_across(access.at));
         Schedule {
             staged: loads.map(|access| access.buffer).collect(),
@@ -72,14 +95,14 @@ impl Sides<'_> {
         }
     }
 
-    /// The power of two, up to `most`, that covers an axis in runs of this length.
-    fn cover(&self, axis: usize, run: u32, most: u32) -> u32 {
-        power_of_two(self.outline.kernel.axes[axis].div_ceil(run.into()), most)
+    /// The power of two, up to `most`, that covers a side in runs of this length.
+    fn cover(&self, axes: AxisSet, run: u32, most: u32) -> u32 {
+        power_of_two(axes.volume(&self.outline.kernel.axes).div_ceil(run.into()), most)
     }
 
     /// The schedule with this unroll, these lanes and this run for each side. The other axes take the other threads.
     fn with(&self, [down, along]: [(u32, u32, u32); 2]) -> Schedule {
-        let (across, inner) = (AxisSet::only(self.across), AxisSet::only(self.inner));
+        let (across, inner) = (self.across, self.inner);
         let spread = |axes, (unroll, lanes, run)| Dim {
             grid: Dim::WHOLE_GRID,
             unroll,
