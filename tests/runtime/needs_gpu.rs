@@ -1,6 +1,6 @@
 //! A GPU inside a host program, with its streams, graphs and processes; and the schedules at their extremes.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::{ptr, thread};
 
 use cudarc::driver::sys::{self, CUgraphInstantiate_flags, CUstreamCaptureMode};
@@ -17,6 +17,9 @@ use hotfuse_jit::cuda::nvrtc::Nvrtc;
 use crate::support::*;
 
 const GPU: DeviceId = DeviceId::Cuda(0);
+
+/// While the driver tries to meet a request for all of the memory, it may refuse another that is large.
+static MUCH_MEMORY: Mutex<()> = Mutex::new(());
 
 fn new_stream() -> Arc<CudaStream> {
     CudaContext::new(0).unwrap().new_stream().unwrap()
@@ -232,7 +235,7 @@ fn the_hosts_memory_is_refused() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_request_that_the_driver_cannot_meet_is_an_error_and_the_next_call_works() {
-    let device = open(GPU);
+    let (_alone, device) = (MUCH_MEMORY.lock(), open(GPU));
     let whole = hotfuse_jit::cuda::driver::Driver::get().unwrap().describe(0).unwrap().memory;
     assert_refused(Tensor::zeros(&device, DType::U8, [whole]), ErrorKind::OutOfMemory, "device memory");
     check(&program("y = x + 1"), &[&random(&device, &[100], 1)]);
@@ -258,7 +261,7 @@ fn sixteen_processes_share_an_empty_cache_and_the_next_compiles_nothing() {
 fn a_tensor_of_more_than_two_to_the_31_elements_is_right() {
     const ROWS: usize = 70_001;
     const COLUMNS: usize = 65_537;
-    let device = open(GPU);
+    let (_alone, device) = (MUCH_MEMORY.lock(), open(GPU));
     let make = program(&format!("x = cast(arange({ROWS} * {COLUMNS}) % 251, u8)")).on(&device);
     let x = make.call(&[]).unwrap().remove(0).reshape([ROWS, COLUMNS]).unwrap();
     let at = |row: usize, column: usize| ((row * COLUMNS + column) % 251) as i64;
@@ -297,6 +300,10 @@ fn small_schedules() {
         ("v, m = var_mean(x, dim=0); _, _i = max(x, dim=0); i = cast(_i, f32)", &[&[2001, 40]]),
         ("dx, da = grad(prelu(x, a), [x, a], g)", &[&[4, 6, 20, 21], &[6], &[4, 6, 20, 21]]),
         ("dx, dw = grad(layer_norm(x, [264], w), [x, w], g)", &[&[150, 264], &[264], &[150, 264]]),
+        (
+            "_x = cast(x, bf16).float(); y = _x - mean(_x, 1, True); s = sum(y, 0); q = sum(_x * y, 0); t = sum(_x, 0); u = sum(y * y, 0)",
+            &[&[5000, 264]],
+        ),
         ("y = nll_loss(x, argmax(x, 1), w, reduction='none')", &[&[301, 21], &[21]]),
         ("y = embedding(argmax(x, 1), w)", &[&[301, 21], &[21, 33]]),
         ("y = layer_norm(embedding(argmax(x, 1), w) + p, [264])", &[&[150, 21], &[21, 264], &[150, 264]]),

@@ -40,6 +40,16 @@ fn a_narrow_result_leaves_a_sum_as_exact_as_its_dtype(device: &Device) {
     assert_near(device, gradient, &inputs, total(2000), 4.0 * EPS * total(2000));
 }
 
+fn sums_beside_a_row_of_half_values_are_as_exact_as_their_dtype(device: &Device) {
+    // On a GPU a thread has so many of them that their totals go to shared memory.
+    let program = "_t = cast(x, f32) * 0.1; a = sum(_t, 0); b = sum(_t * 3, 0); y = x - mean(x, 1, True)";
+    let outputs = run(device, program, &[&random(BF16, &[40_000, 264], 1.0..1.0)]);
+    for (output, term) in outputs.iter().zip([0.1_f32, 0.1 * 3.0]) {
+        let exact = f64::from(term) * 40_000.0;
+        assert!(output.floats().iter().all(|sum| (sum - exact).abs() <= 4.0 * EPS * exact), "{term}");
+    }
+}
+
 fn a_cast_to_a_half_type_is_an_operation_of_its_own(device: &Device) {
     // The last term cancels the others, so a half type shows what their sum has lost.
     let terms = std::iter::repeat_n(0.1, 32_767).chain([-f64::from(0.1_f32) * 32_767.0]);
@@ -110,6 +120,7 @@ fn alignment_changes_no_bit_of_a_sum(device: &Device) {
 
 on_each_device!(
     compiled: a_narrow_result_leaves_a_sum_as_exact_as_its_dtype,
+    sums_beside_a_row_of_half_values_are_as_exact_as_their_dtype,
     a_cast_to_a_half_type_is_an_operation_of_its_own,
     a_narrow_result_leaves_a_variance_as_exact_as_its_dtype,
     a_running_sum_is_as_exact_at_its_end_as_at_its_start,

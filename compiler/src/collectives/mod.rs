@@ -18,13 +18,21 @@ use area::{Area, Demand};
 use exchange::Exchanger;
 use trip::{Route, WARP_BITS};
 
+/// The shared memory that a block of this many lanes can use for other things than its all-reduces.
+pub(crate) fn spare_bytes(target: &Capabilities, lanes: u32) -> u32 {
+    target.shared_bytes.saturating_sub(trip::least_bytes(lanes))
+}
+
 /// The same program with no [`Stmt::Combine`], if its lanes are threads. A vector's lanes combine by themselves.
 pub fn expand(program: Program, target: Capabilities) -> Program {
     let is_combine = |stmt: &Stmt| matches!(stmt, Stmt::Combine(_));
     if target.lanes.are_simd() || !program.body.iter().any(|stmt| stmt.any(&is_combine)) {
         return program;
     }
-    let (lanes, cluster, mut survey) = (program.lanes, program.cluster, Survey::default());
+    let start = program.shared_bytes().next_multiple_of(16);
+    let stage_bytes = trip::stage_bytes(target.shared_bytes.saturating_sub(program.shared_bytes()));
+    let (lanes, cluster, mut survey) =
+        (program.lanes, program.cluster, Survey { stage_bytes, ..Survey::default() });
     // A block's shared memory may be written only once it has started. The wait for that must run exactly once, so it
     // stands outside all loops and branches, but as late as it can.
     let mut before_cluster = 0;
@@ -38,11 +46,15 @@ pub fn expand(program: Program, target: Capabilities) -> Program {
         body.insert(before_cluster, Stmt::Exchange(Exchange::AwaitOpen));
         code.push(Stmt::Exchange(Exchange::Open));
     }
-    let start = code.free_shared();
     let stage = Area::new(&mut code, start, survey.stage);
     let inbox = Area::new(&mut code, start + survey.stage.bytes(), survey.inbox);
-    let mut pass =
-        Pass { exchanger: Exchanger::new(&mut code, lanes, cluster, stage, inbox), code, lanes, cluster };
+    let mut pass = Pass {
+        exchanger: Exchanger::new(&mut code, lanes, cluster, stage, inbox),
+        code,
+        lanes,
+        cluster,
+        stage_bytes,
+    };
     pass.block(body);
     pass.code.finish(lanes, cluster).0
 }
@@ -81,6 +93,8 @@ fn butterfly(code: &mut Code, partials: &mut [Partial], bits: u32) {
 /// What a program's trips need, which has to be known before the first is written.
 #[derive(Default)]
 struct Survey {
+    /// The most that one trip may stage.
+    stage_bytes: u32,
     stage: Demand,
     /// Apart from the stage, since only a push by every block makes it safe to write again.
     inbox: Demand,
@@ -93,7 +107,9 @@ impl Survey {
             Stmt::Combine(combine) => {
                 let (partials, _) = partials(combine, |reg| program.type_of(reg).dtype);
                 let dtypes: Vec<_> = partials.iter().map(|partial| partial.dtype).collect();
-                for (trip, values) in trip::plan(combine, &dtypes, program.lanes, program.cluster) {
+                for (trip, values) in
+                    trip::plan(combine, &dtypes, program.lanes, program.cluster, self.stage_bytes)
+                {
                     let demand = if trip.route == Route::Push { &mut self.inbox } else { &mut self.stage };
                     demand.add(trip.bytes(dtypes[values].iter().copied()), is_nested);
                     self.leaves_block |= trip.route != Route::Local;
@@ -113,6 +129,7 @@ struct Pass {
     exchanger: Exchanger,
     lanes: u32,
     cluster: u32,
+    stage_bytes: u32,
 }
 
 impl Pass {
@@ -148,7 +165,7 @@ impl Pass {
         }
         butterfly(code, &mut partials, combine.lane_bits & (self.lanes - 1));
         let dtypes: Vec<_> = partials.iter().map(|partial| partial.dtype).collect();
-        for (trip, values) in trip::plan(combine, &dtypes, self.lanes, self.cluster) {
+        for (trip, values) in trip::plan(combine, &dtypes, self.lanes, self.cluster, self.stage_bytes) {
             self.exchanger.exchange(code, &trip, &mut partials[values]);
         }
         for (partial, result) in partials.iter().zip(results) {

@@ -7,8 +7,10 @@ use hotfuse_ir::loops::{Combine, WARP};
 
 /// The bits of a lane's number that differ within a warp.
 pub(super) const WARP_BITS: u32 = WARP - 1;
-/// The most that one trip puts in a block's own memory. With two halves and the inbox, that is 40 KB.
+/// The most that one trip puts in a block's own memory, if there is room.
 const STAGE_BYTES: u32 = 16 << 10;
+/// What a cluster's exchange may take beside its inbox, and what aligning the areas may.
+const SLACK_BYTES: u32 = 64;
 /// The most that the blocks of a cluster push to one of them in one trip.
 const INBOX_BYTES: u32 = 4 << 10;
 /// Up to this many remote stores a block, each warp pushes its own partials, which saves a barrier.
@@ -69,16 +71,27 @@ impl Trip {
     }
 }
 
+/// The shared memory that any all-reduce of a block can do with: both halves of the inbox, and of a stage for one value.
+pub(super) fn least_bytes(lanes: u32) -> u32 {
+    2 * (INBOX_BYTES + lanes * DType::I64.bytes() as u32) + SLACK_BYTES
+}
+
+/// The most that one trip may stage, with this much shared memory free.
+pub(super) fn stage_bytes(free: u32) -> u32 {
+    (free.saturating_sub(2 * INBOX_BYTES + SLACK_BYTES) / 2).min(STAGE_BYTES)
+}
+
 /// The trips in order, each with the values that it takes. `dtypes` are those of all values, the widest first.
 pub(super) fn plan(
     combine: &Combine,
     dtypes: &[DType],
     lanes: u32,
     cluster: u32,
+    stage_bytes: u32,
 ) -> Vec<(Trip, Range<usize>)> {
     let mut planned = Vec::new();
     for trip in routes(combine, dtypes, lanes, cluster) {
-        let limit = if trip.route == Route::Push { INBOX_BYTES } else { STAGE_BYTES };
+        let limit = if trip.route == Route::Push { INBOX_BYTES } else { stage_bytes };
         let mut start = 0;
         while let Some(&widest) = dtypes.get(start) {
             let end = dtypes.len().min(start + (limit / trip.bytes([widest])) as usize);

@@ -12,6 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::collective::{Across, Job, merge_lanes};
 use super::rounds::{self, Round};
 use super::scoped::Scoped;
+use super::shared_totals::{SharedTotals, Totals};
 use super::site::Site;
 use super::values::{INTERLEAVE, Values};
 
@@ -25,7 +26,8 @@ enum Accumulator {
     Values(Vec<State>),
     /// The same, but the tile's elements wait, to be merged with those of the other lanes in one go.
     Elements(Vec<Vec<State>>),
-    Variables(Vec<Vec<Reg>>),
+    /// It has variables, and perhaps a second level behind them.
+    Variables(Vec<Vec<Reg>>, Option<Totals>),
     /// Its result varies over loops inside its own. There is an array for each component.
     Arrays(Vec<(usize, Type)>),
     /// It has a pass for each round.
@@ -33,9 +35,9 @@ enum Accumulator {
 }
 
 /// The reductions that are under way or done.
-#[derive(Default)]
 pub(super) struct Accumulators {
     pub scopes: Scoped<Progress>,
+    totals: SharedTotals,
 }
 
 /// What has happened to reductions in one scope.
@@ -46,6 +48,10 @@ pub(super) struct Progress {
 }
 
 impl Accumulators {
+    pub fn new(site: &Site) -> Self {
+        Self { scopes: Scoped::default(), totals: SharedTotals::new(site) }
+    }
+
     pub fn is_started(&self, id: ValueId) -> bool {
         self.accumulator(id).is_some()
     }
@@ -75,7 +81,9 @@ impl Accumulators {
         if loops.is_empty() || self.accumulator(id).is_some() {
             return;
         }
-        let compensated = reduce.precision == Precision::Full || site.map.space.trip(loops).1 > LONG_SUM;
+        let totals = self.totals.start(site, id);
+        let is_exact = reduce.precision == Precision::Full || site.map.space.trip(loops).1 > LONG_SUM;
+        let compensated = is_exact && totals.is_none();
         let start = site.map.combiner(id).start(&site.map.kernel.state_dtypes(reduce), compensated);
         let vector = site.map.has_vector_lanes(site.map.axes_of(id) | reduce.over);
         let start: Vec<_> = start.into_iter().map(|value| site.code.constant(value)).collect();
@@ -83,7 +91,10 @@ impl Accumulators {
         let tile = site.map.tile(id).len();
         let accumulator = if site.map.inner_loops(id).is_empty() {
             let mut variable = |&first: &Reg| site.code.declare(first);
-            Accumulator::Variables((0..tile).map(|_| start.iter().map(&mut variable).collect()).collect())
+            Accumulator::Variables(
+                (0..tile).map(|_| start.iter().map(&mut variable).collect()).collect(),
+                totals,
+            )
         } else {
             let len = site.map.space.trip(site.map.inner_loops(id)).1 * tile as u64;
             let range =
@@ -132,12 +143,15 @@ impl Accumulators {
                             index: array_index(site, id, slot, tile.len()),
                             value,
                         },
-                        Accumulator::Variables(variables) => Stmt::Set(variables[slot][place], value),
+                        Accumulator::Variables(variables, _) => Stmt::Set(variables[slot][place], value),
                         _ => unreachable!("a reduction with no loop accumulates once"),
                     };
                     site.code.push(update);
                 }
             }
+        }
+        if let Accumulator::Variables(variables, Some(totals)) = &accumulator {
+            totals.end_step(site, variables);
         }
     }
 
@@ -156,6 +170,9 @@ impl Accumulators {
                 let (states, count) = match &accumulator {
                     Accumulator::Elements(elements) => (elements[slot].clone(), Some(site.count(id))),
                     Accumulator::Values(states) => (vec![states[slot].clone()], None),
+                    Accumulator::Variables(variables, Some(totals)) => {
+                        (vec![totals.settle(site, slot, &variables[slot])], None)
+                    }
                     _ => {
                         let running = running(site, id, &accumulator, slot, tile.len());
                         (vec![combiner.settle(site.code, &running)], None)
@@ -195,7 +212,7 @@ fn running(site: &mut Site, id: ValueId, accumulator: &Accumulator, slot: usize,
         Accumulator::Values(_) | Accumulator::Elements(_) | Accumulator::Rounds(_) => {
             unreachable!("these hold no running state")
         }
-        Accumulator::Variables(variables) => variables[slot].iter().map(|&it| site.code.get(it)).collect(),
+        Accumulator::Variables(variables, _) => variables[slot].iter().map(|&it| site.code.get(it)).collect(),
         Accumulator::Arrays(arrays) => {
             let index = array_index(site, id, slot, slots);
             arrays.iter().map(|&(array, ty)| site.code.read(Inst::Kept(array, index), ty)).collect()

@@ -5,7 +5,7 @@
 //! | `space`, `mapping` | write the axes in the schedule's digits, and say where that puts each value |
 //! | `nest`, `versions`, `peel` | open the loops, order reductions into passes, and treat the edges |
 //! | `values`, `loads`, `checks`, `keep`, `stores` | compute and store the positions of a tile |
-//! | `accumulators`, `rounds`, `collective` | carry reductions along loops and across lanes |
+//! | `accumulators`, `shared_totals`, `rounds`, `collective` | carry reductions along loops and across lanes |
 //! | `values::scan` | does the same for scans |
 //! | `staging` | takes a block's loads through shared memory |
 //! | `prefetch`, `streaming` | keep memory busy, and go past the caches |
@@ -27,6 +27,7 @@ mod prefetch;
 mod prune;
 mod rounds;
 mod scoped;
+mod shared_totals;
 mod site;
 mod space;
 mod staging;

@@ -23,9 +23,9 @@ pub(super) fn emit(code: &mut Code, part: &Part, first_block: Formula) {
     let mut site =
         Site { code, map, open: AxisSet::default(), assumed: Scoped::default(), data: FxHashMap::default() };
     let values = Values::new(&mut site);
+    let accumulators = Accumulators::new(&site);
     let peel = Peel::find(&site, &values.keeping);
-    let mut nest =
-        Nest { site, values, accumulators: Accumulators::default(), peel, row_passes: Scoped::default() };
+    let mut nest = Nest { site, values, accumulators, peel, row_passes: Scoped::default() };
     nest.body((0..part.kernel.stores.len()).map(Sink::Store).collect());
 }
 

@@ -42,6 +42,10 @@ pub struct Schedule {
     /// loads are then coalesced however the lanes use them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub staged: Vec<usize>,
+    /// Whether a compensated sum across rows goes in two levels, as far as there is room: a plain sum of a few steps in
+    /// registers, and the compensated total of those in shared memory.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub shared_totals: bool,
 }
 
 /// At each point, prefetch what some buffers have `distance` positions further along `axis`.
@@ -253,6 +257,7 @@ impl fmt::Display for Schedule {
         );
         parts.extend((!self.streamed.is_empty()).then(|| "streaming stores".into()));
         parts.extend((!self.staged.is_empty()).then(|| "staged in shared memory".into()));
+        parts.extend(self.shared_totals.then(|| "totals in shared memory".into()));
         f.write_str(&if parts.is_empty() { "one point".into() } else { parts.join("; ") })
     }
 }

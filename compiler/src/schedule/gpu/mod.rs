@@ -37,6 +37,8 @@ struct Knobs {
     no_prefetch: bool,
     /// Stages a transpose in shared memory where the rule would do it in registers, and the reverse.
     flip_staging: bool,
+    /// Keeps the rounding errors of all column sums in registers.
+    errors_in_registers: bool,
 }
 
 fn scaled(value: u32, scale: i32) -> u32 {
@@ -116,7 +118,7 @@ pub(super) fn candidates(kernel: &Kernel, device: &Gpu) -> Vec<Schedule> {
         Knobs { threads: 1, unroll: -1, ..rule },
         Knobs { unroll: 1, ..other_form },
         Knobs { spread: 1, unroll: -1, ..rule },
-        Knobs { flip_staging: true, ..rule },
+        Knobs { flip_staging: true, errors_in_registers: true, ..rule },
     ];
     let outline = Outline::of(kernel);
     knobs.into_iter().map(|knobs| with_knobs(&outline, device, knobs)).collect()

@@ -8,9 +8,10 @@ use std::cmp::Reverse;
 use hotfuse_ir::kernel::AxisSet;
 use hotfuse_ir::reduction::{Precision, Reduction};
 use hotfuse_ir::schedule::{Dim, Keep, Prefetch, Schedule};
-use hotfuse_ir::target::Gpu;
+use hotfuse_ir::target::{Gpu, Target};
 
 use super::{Knobs, largest_tile, runs, scaled};
+use crate::collectives;
 use crate::schedule::outline::{Class, Outline, power_of_two};
 
 const MAX_THREADS: u32 = 1024;
@@ -26,6 +27,8 @@ const COLUMNS_SUMMED: u32 = 12;
 /// The Kahan compensations of those sums that leave a thread 128 registers, an occupancy of four warps a scheduler.
 /// A layer norm's gradients take 118 registers with this many, and 151 with 32.
 const ERRORS_CARRIED: u32 = 24;
+/// The size of such a sum with its compensation.
+const TOTAL_BYTES: u32 = 8;
 /// The most elements that a thread computes in one step of any kernel.
 const MAX_TILE: u32 = 64;
 /// The bytes of partial states that any kernel may have, so that a few rows still get a block each.
@@ -38,6 +41,7 @@ struct Rules<'a> {
     /// One for each class.
     dims: Vec<Dim>,
     align: bool,
+    shared_totals: bool,
     /// An unroll of the innermost class with room to spare, so that nearby widths share a schedule. Steps
     /// past an extent that is compiled in cost nothing.
     roomy_unroll: Option<u32>,
@@ -54,6 +58,7 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu, knobs: Knobs) -> Schedul
         knobs,
         dims,
         align: false,
+        shared_totals: false,
         roomy_unroll: None,
         most: largest_tile(outline.kernel, MAX_TILE),
         threads: scaled(128, knobs.threads),
@@ -204,8 +209,13 @@ impl Rules<'_> {
         self.widen_short_lines(inner);
 
         let vectors = self.steps(inner);
-        // A thread that takes one run of columns keeps its loads in flight by taking more rows in a step.
-        let fewest = if 2 * run * self.compensations_of_a_column() > ERRORS_CARRIED { 1 } else { 2 };
+        // Too many rounding errors go to shared memory, if a block of the usual size holds the row and they fit. Otherwise
+        // a thread takes one run of columns, and keeps its loads in flight by taking more rows in a step.
+        let errors = 2 * run * self.compensations_of_a_column();
+        let spare = collectives::spare_bytes(&Target::Gpu(*self.device).capabilities(), self.threads);
+        let fits = vectors <= u64::from(2 * self.threads) && errors * self.threads * TOTAL_BYTES <= spare;
+        self.shared_totals = errors > ERRORS_CARRIED && fits && !self.knobs.errors_in_registers;
+        let fewest = if errors > ERRORS_CARRIED && !self.shared_totals { 1 } else { 2 };
         let columns = scaled((COLUMNS_SUMMED / run).max(fewest), self.knobs.unroll);
         let (usual, most) = if has_columns {
             (columns, columns)
@@ -438,6 +448,7 @@ impl Rules<'_> {
         let keep = if packed { Keep::Packed } else { Keep::Registers };
         Schedule {
             align: self.align,
+            shared_totals: self.shared_totals,
             keep,
             prefetch,
             ..outline.schedule(dims.into_iter().map(|(dim, _)| dim).collect())

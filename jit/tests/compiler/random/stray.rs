@@ -16,6 +16,7 @@ pub fn from(mut schedule: Schedule, kernel: &Kernel, target: &Target, seed: u64)
         (schedule.align, schedule.streamed) = (true, (0..kernel.buffers.len()).collect());
         schedule.dims.iter_mut().filter(|dim| dim.lanes > 1).for_each(|dim| dim.grid = 1);
     }
+    schedule.shared_totals = seed.is_multiple_of(2);
     for _ in 0..changes {
         let mut changed = schedule.clone();
         change(&mut changed, kernel, &mut random);
