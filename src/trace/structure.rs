@@ -137,8 +137,13 @@ impl Var {
         Self::iota(dtype, &shape, axis).eq(self.when(self.is_below(extent), -1).cast(dtype))
     }
 
-    /// Reduces `axes` and keeps them with extent 1.
+    /// Reduces `axes` and keeps them with extent 1. Only sums, products and extremes come with a gradient. The operation
+    /// that uses another reduction gives its own, by `with_gradient`.
     pub fn reduce(self, reduction: Reduction, axes: &[usize]) -> Self {
+        if ![Reduction::SUM, Reduction::PROD, Reduction::MAX, Reduction::MIN].contains(&reduction) {
+            let (x, refusal) = (self.node(), "the gradient of this reduction is not supported");
+            return Self::leaf(|graph| graph.reduce(reduction, &[x], axes)).refusing_gradient(self, refusal);
+        }
         let saved = axes.to_vec();
         let rule = move |y, g| [self.reduction_gradient(reduction, &saved, y, g).broadcast(&self.shape())];
         Self::record(&[self], |graph, x| graph.reduce(reduction, x, axes), rule)
@@ -190,12 +195,10 @@ impl Var {
             g
         } else if reduction == Reduction::PROD {
             g * self.product_of_others(axes)
-        } else if [Reduction::MAX, Reduction::MIN].contains(&reduction) {
+        } else {
             let ties = self.eq(y);
             let count = ties.cast(index_dtype(self.count())).sum(axes).max(1);
             (g / count.cast(g.dtype())).when(ties, 0.0)
-        } else {
-            unreachable!("the operation that uses {reduction} gives its gradient, by `with_gradient`")
         }
     }
 

@@ -64,13 +64,16 @@ pub fn lower(kernel: &Kernel, schedule: &Schedule, target: &Target, extents: Ext
     launches.collect()
 }
 
-/// The kernels that those launches compute: the first stores partial states, and the others finish them.
-pub fn split(kernel: &Kernel, schedule: &Schedule, target: &Target) -> Vec<Kernel> {
-    rounds(kernel, schedule, target)
-        .into_iter()
-        .flat_map(|(parts, _)| parts)
-        .map(|part| part.kernel)
-        .collect()
+/// The kernels that those launches compute: the first stores partial states, and the others finish them. With each come
+/// the scratch memory's buffers of which every block has a part of its own, and the number of those parts.
+pub fn split(kernel: &Kernel, schedule: &Schedule, target: &Target) -> Vec<(Kernel, Vec<(usize, u64)>)> {
+    let parts = rounds(kernel, schedule, target).into_iter().flat_map(|(parts, _)| parts);
+    let with_states = |Part { kernel, partials, .. }| {
+        let stores = kernel.stores.iter().zip(partials);
+        let states = stores.filter_map(|(store, partial)| Some((store.buffer, partial?.count))).collect();
+        (kernel, states)
+    };
+    parts.map(with_states).collect()
 }
 
 /// The parts that can run side by side, round by round, each with the scratch memory that is needed so far.

@@ -102,7 +102,7 @@ impl Graph {
         let outer_axis = sizes.iter().position(|size| size.varies);
         let node = Node { op, operands: operands.into(), dtype, shape, outer_axis };
         let is_linear = sizes.iter().rposition(|size| size.varies) == outer_axis;
-        if !self.outer.is_pinned() && !(is_linear && self.passes_outer_on(&node)) {
+        if !(self.outer.is_pinned() || is_linear && self.passes_outer_on(&node)) {
             self.outer.pin();
         }
         node

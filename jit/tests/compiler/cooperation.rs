@@ -121,7 +121,7 @@ pub fn samples() -> Vec<(String, Sample)> {
 
 #[test]
 fn expanded_collectives_give_the_same_totals_with_no_race() {
-    crate::parallel::for_each(samples().into_iter(), |(name, sample)| {
+    crate::parallel::for_each(samples(), |(name, sample)| {
         sample.check(&name, |launches, memory| interpret::run(launches, &TARGET, memory));
     });
 }

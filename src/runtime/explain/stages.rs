@@ -40,7 +40,15 @@ impl Explanation {
                     let merged = online_softmax::merge_passes(&kernel, schedule, &target.capabilities());
                     lower::split(&merged, schedule, target)
                 })
-                .map(|kernel| kernel.to_string())
+                .map(|(kernel, states)| {
+                    let note = |&(buffer, count): &(usize, u64)| {
+                        format!(
+                            "  each of {count} blocks has its own part of {}\n",
+                            kernel.buffers[buffer].slot
+                        )
+                    };
+                    kernel.to_string() + &states.iter().map(note).collect::<String>()
+                })
                 .collect(),
             Stage::Loops => {
                 let lowered =

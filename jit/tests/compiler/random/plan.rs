@@ -32,7 +32,8 @@ pub struct Variant {
 }
 
 impl Variant {
-    /// The rules' own choice and another, each on any of the targets.
+    /// The rules' own choice and another, each on any of the targets. With `HOTFUSE_TEST_CANDIDATE` set to a word, both
+    /// are the first candidate that has the word in its listing, in each kernel that has one.
     pub fn pair(seed: u64, targets: &[Target]) -> [Self; 2] {
         let mut random = fastrand::Rng::with_seed(!seed);
         [0, random.usize(1..1000)].map(|candidate| Self {
@@ -62,7 +63,11 @@ impl Variant {
             for schedule in &schedules {
                 assert!(schedule.suits(kernel, target), "{schedule} does not suit {kernel}");
             }
-            let mut chosen = schedules.swap_remove(self.candidate % schedules.len());
+            let named = std::env::var("HOTFUSE_TEST_CANDIDATE")
+                .ok()
+                .and_then(|words| schedules.iter().position(|it| it.to_string().contains(&words)))
+                .inspect(|&number| println!("{} for {:?}", schedules[number], kernel.axes));
+            let mut chosen = schedules.swap_remove(named.unwrap_or(self.candidate % schedules.len()));
             if let Some(seed) = self.stray {
                 chosen = with_online_softmax(stray::from(chosen, kernel, target, seed), kernel, target);
                 if seed % 3 == 0 {
