@@ -312,6 +312,26 @@ fn the_product_of_a_0_d_tensor_has_a_gradient_of_one(device: &Device) {
     }
 }
 
+fn a_vector_may_straddle_two_windows_or_two_repeats(device: &Device) {
+    let count = |len: usize| Host::from_floats(F32, &[9, len], (0..9 * len).map(|at| at as f64));
+    for (len, windows) in [(500, 7), (131, 10), (77, 11), (30, 7)] {
+        let program = format!("dx = grad(adaptive_avg_pool1d(x, {windows}), x, g)");
+        let found = run(device, &program, &[&count(len), &count(windows)])[0].floats();
+        let mut expected = vec![0.0; 9 * len];
+        for (row, window) in (0..9).flat_map(|row| (0..windows).map(move |window| (row, window))) {
+            let (start, end) = (window * len / windows, ((window + 1) * len).div_ceil(windows));
+            let share = (row * windows + window) as f64 / (end - start) as f64;
+            expected[row * len..][start..end].iter_mut().for_each(|sum| *sum += share);
+        }
+        assert!(found.iter().zip(expected).all(|(a, b)| (a - b).abs() <= 1e-6 * b), "{len} to {windows}");
+    }
+    for times in [7, 9, 48] {
+        let program = format!("y = reshape(expand(x[..., None], [9, 5, {times}]), [9, -1])[:, 3:] + 0");
+        let expected = (0..9 * 5 * times).filter(|at| at % (5 * times) >= 3).map(|at| (at / times) as f64);
+        assert_eq!(run(device, &program, &[&count(5)])[0].floats(), Vec::from_iter(expected), "{times}");
+    }
+}
+
 fn a_product_takes_several_axes(device: &Device) {
     let x = Host::from_floats(F32, &[2, 2, 2], (1..=8).map(f64::from));
     assert_eq!(run(device, "y = prod(x, [0, 2])", &[&x]), [vector(F32, &[60.0, 672.0])]);
@@ -350,6 +370,7 @@ on_each_device!(
     u8_and_i8_meet_in_i32,
     the_product_of_a_0_d_tensor_has_a_gradient_of_one,
     a_product_takes_several_axes,
+    a_vector_may_straddle_two_windows_or_two_repeats,
     half_types_work_where_pytorch_has_no_kernel,
 );
 

@@ -219,12 +219,38 @@ impl Code {
                 let vector = self.with_data_in_lanes(index);
                 self.apply(ScalarOp::Cast(dtype), &[vector])
             }
+            None if let Some((is_second, cases)) = self.two_cases(index) => {
+                let [first, second] = cases.map(|case| self.index_value(&case, dtype));
+                let is_second = self.condition(&is_second);
+                self.apply(ScalarOp::Select, &[is_second, second, first])
+            }
             None => {
                 let lanes =
                     (0..self.vector_lanes()).map(|lane| scalar(self, &self.in_lane(index, lane))).collect();
                 self.pure(Inst::Pack(lanes), Type { dtype, vector: true }, 0)
             }
         }
+    }
+
+    /// For an index whose lanes are unevenly spaced only by a division with so large a divisor that a vector has at most
+    /// two quotients: in which lanes it is the greater, and the evenly spaced index for each.
+    pub fn two_cases(&self, index: &Index) -> Option<(Condition, [Index; 2])> {
+        let (last, mut found) = (self.vector_lanes() - 1, None);
+        index.walk(&mut |part| {
+            for (atom, _) in part.terms() {
+                if let Atom::Div(dividend, divisor) | Atom::Mod(dividend, divisor) = atom
+                    && let Some(stride @ 1..) = self.lane_stride(dividend)
+                    && stride.saturating_mul(last.into()) <= *divisor
+                {
+                    found = Some((dividend.clone(), *divisor));
+                }
+            }
+        });
+        let (dividend, divisor) = found?;
+        let quotients = [0, last].map(|lane| self.in_lane(&dividend, lane).div_mod(divisor).0);
+        let is_second = Condition::non_negative(Index::clone(&dividend) - quotients[1].clone() * divisor);
+        let cases = quotients.map(|quotient| index.with_quotient((&dividend, divisor), &quotient));
+        cases.iter().all(|case| self.lane_stride(case).is_some()).then_some((is_second, cases))
     }
 
     /// Adds the terms that such data changes to the others, with arithmetic on whole vectors.

@@ -200,6 +200,19 @@ fn load_lane_by_lane(site: &mut Site, id: ValueId, load: &kernel::Load, position
     if wanted.conditions().iter().map(Condition::index).chain([&at]).any(Code::has_data_in_lanes) {
         return gather(site, buffer, &at);
     }
+    // Two elements may serve all lanes. Their buffer's bounds then stand in for the lanes' own masks.
+    if let Some((is_second, cases)) = site.code.two_cases(&at)
+        && cases.iter().all(|case| site.code.lane_stride(case) == Some(0))
+    {
+        let when = wanted.filter(|condition| site.code.lane_stride(condition.index()) == Some(0));
+        let [first, second] = cases.map(|at| {
+            let run =
+                Run { at, stride: 0, len: 1, when: when.clone(), clip: [true; 2], divisor: 1, reg: None };
+            emit(site, buffer, &run, floor)
+        });
+        let is_second = site.code.test(&is_second.into());
+        return site.code.apply(ScalarOp::Select, &[is_second, second, first]);
+    }
     let lanes = (0..site.code.vector_lanes()).map(|lane| {
         let in_lane =
             |condition: &Condition| Condition::non_negative(site.code.in_lane(condition.index(), lane));

@@ -145,18 +145,27 @@ impl<'a> Outline<'a> {
     /// How many neighbours along an axis make its divisions go away, as the stride of a pool does in
     /// its gradient. It is 1 if that is more than `most`.
     pub fn period(&self, axis: usize, most: u32) -> u32 {
-        let mut period = 1_i64;
+        let period = self.divisions(axis).into_iter().fold(1_i64, |period, (step, divisor)| {
+            let own = divisor / gcd(divisor, step);
+            (period / gcd(period, own)).saturating_mul(own)
+        });
+        u32::try_from(period).ok().filter(|&period| period <= most).unwrap_or(1)
+    }
+
+    /// Each division of an axis: what a step along the axis adds to its dividend, and its divisor.
+    pub fn divisions(&self, axis: usize) -> Vec<(i64, i64)> {
+        let mut divisions = Vec::new();
         for index in self.kernel.indices() {
             index.walk(&mut |part: &Index| {
                 for (atom, _) in part.terms() {
                     if let Atom::Div(dividend, divisor) | Atom::Mod(dividend, divisor) = atom {
-                        let own = divisor / gcd(*divisor, dividend.coefficient(axis));
-                        period = (period / gcd(period, own)).saturating_mul(own);
+                        divisions.push((dividend.coefficient(axis), *divisor));
                     }
                 }
             });
         }
-        u32::try_from(period).ok().filter(|&period| period <= most).unwrap_or(1)
+        divisions.retain(|&(step, _)| step != 0);
+        divisions
     }
 
     /// The axes along which neighbouring windows read some of the same elements, from the outermost.

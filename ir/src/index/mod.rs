@@ -259,6 +259,21 @@ impl Index {
         parts.fold(Self::from(self.constant), Add::add).recombined()
     }
 
+    /// The same, given the quotient of one division in it.
+    pub fn with_quotient(&self, of: (&Self, i64), quotient: &Self) -> Self {
+        let parts = self.terms.iter().map(|(atom, scale)| {
+            let (Atom::Div(dividend, divisor) | Atom::Mod(dividend, divisor)) = atom else {
+                return Self::from(atom.clone()) * *scale;
+            };
+            let (whole, rest) = match (&**dividend, *divisor) == of {
+                true => (quotient.clone(), Self::clone(dividend) - quotient.clone() * *divisor),
+                false => dividend.with_quotient(of, quotient).div_mod(*divisor),
+            };
+            (if matches!(atom, Atom::Div(..)) { whole } else { rest }) * *scale
+        });
+        parts.fold(Self::from(self.constant), Add::add)
+    }
+
     /// The index with one variable replaced.
     pub fn with(&self, id: usize, value: &Self) -> Self {
         self.substitute(&|var| if var.id == id { value.clone() } else { Atom::Var(var).into() })

@@ -41,6 +41,8 @@ const MANY_ROWS: u64 = 64;
 /// The side of a transposed tile: a cache line of f32, which is then used all at once.
 const TRANSPOSED_TILE: u32 = 16;
 
+/// The rows that share the arithmetic of a vector's indices. Each is one more stream to memory.
+const SHARING_ROWS: u32 = 8;
 /// The consecutive elements of a scan that a lane takes.
 const SCANNED_RUN: u32 = 4;
 
@@ -129,12 +131,35 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
     if let Some(axis) = sliding.rfind(|&axis| !alone.contains(axis) && schedule.tiles[axis] == 1) {
         schedule.tiles[axis] = 2;
     }
+    share_divisions(outline, &mut schedule, vector, alone);
     if keeps_row(kernel) {
         schedule.keep = Keep::Arrays;
     }
     tasks::deal(outline, &mut schedule, &axes, may_split);
     choices.hints.unwrap_or_else(|| Hints::by_size(outline)).add_to(&mut schedule, outline);
     schedule
+}
+
+/// Where the quotient of a long division may change within a vector, the lowering computes two cases and selects. A step
+/// then takes one vector of several rows, which share that arithmetic.
+fn share_divisions(outline: &Outline, schedule: &mut Schedule, vector: usize, alone: AxisSet) {
+    let (kernel, divisions, lanes) = (outline.kernel, outline.divisions(vector), i64::from(schedule.lanes()));
+    let has_two_cases =
+        divisions.iter().all(|&(step, divisor)| step > 0 && step.saturating_mul(lanes - 1) <= divisor)
+            && divisions.iter().any(|&(step, divisor)| divisor % (step * lanes) != 0)
+            && outline.period(vector, 4) == 1;
+    let is_plain = |&axis: &usize| {
+        kernel.axes[axis] >= SHARING_ROWS.into()
+            && schedule.tiles[axis] == 1
+            && outline.divisions(axis).is_empty()
+    };
+    let rows = (kernel.shared() - alone).iter().rfind(is_plain);
+    if let Some(axis) =
+        rows.filter(|_| has_two_cases && !outline.reduces() && kernel.taps.volume(&kernel.axes) <= 4)
+    {
+        schedule.tiles[axis] = SHARING_ROWS;
+        schedule.dims.iter_mut().filter(|dim| dim.lanes > 1).for_each(|dim| dim.unroll = 1);
+    }
 }
 
 /// The innermost axis, unless it is so short that lanes had better go across it.
