@@ -73,12 +73,9 @@ pub(crate) fn trace(inputs: &[Input], body: impl FnOnce(&[Expr]) -> Result<Vec<E
     let outputs = outcome.unwrap_or_else(|payload| panic::resume_unwind(payload))?;
     let nodes: Vec<NodeId> = outputs.iter().map(|&output| tape.node(output)).collect();
     tape.graph.declare_results(tape.results.iter().chain(&nodes).copied());
-    Ok(Traced {
-        follows: nodes.iter().map(|&node| tape.orders.followed_input(&mut tape.graph, node)).collect(),
-        outputs: nodes,
-        graph: tape.graph,
-        origins: tape.origins,
-    })
+    let follows = nodes.iter().map(|&node| tape.orders.followed_input(&mut tape.graph, node)).collect();
+    tape.graph.finish();
+    Ok(Traced { follows, outputs: nodes, graph: tape.graph, origins: tape.origins })
 }
 
 fn declare(inputs: &[Input]) -> Result<Vec<Expr>> {

@@ -10,14 +10,18 @@ use hotfuse_ir::kernel::{AxisSet, Builder, Kernel, Load, Store, Value, ValueId};
 
 /// The same computation with canonical axes, no dead value or buffer, and each load's `needed` mask.
 pub(crate) fn canonicalize(mut kernel: Kernel) -> Kernel {
-    kernel = reordered(&kernel);
+    // Each step makes a copy, which is much of the time that planning takes.
+    let mut is_copy = false;
+    if !is_in_order(&kernel) {
+        (kernel, is_copy) = (reordered(&kernel), true);
+    }
     while let Some((axis, minor)) = splittable(&kernel) {
-        kernel = split(&kernel, axis, minor);
+        (kernel, is_copy) = (split(&kernel, axis, minor), true);
     }
     while let Some((major, minor)) = mergeable(&kernel) {
-        kernel = merged(&kernel, major, minor);
+        (kernel, is_copy) = (merged(&kernel, major, minor), true);
     }
-    needed::push_down(reordered(&kernel))
+    needed::push_down(if is_copy && is_in_order(&kernel) { kernel } else { reordered(&kernel) })
 }
 
 /// A copy over the axes `extents`, where each old axis is `axis(old)`.
@@ -39,6 +43,7 @@ fn rewritten(kernel: &Kernel, extents: Vec<u64>, axis: impl Fn(Var) -> Index) ->
         ..Kernel::default()
     };
     let mut builder = Builder::new(shell);
+    builder.reserve(kernel.values.len());
     let mut buffers = vec![None; kernel.buffers.len()];
     let mut renumber = |builder: &mut Builder, old: usize| {
         *buffers[old].get_or_insert_with(|| {
@@ -102,9 +107,14 @@ fn mergeable(kernel: &Kernel) -> Option<(usize, usize)> {
 
 fn merged(kernel: &Kernel, major: usize, minor: usize) -> Kernel {
     let mut extents = kernel.axes.clone();
-    extents[minor] *= std::mem::replace(&mut extents[major], 1);
-    let outer_axis = kernel.outer_axis.map(|axis| if axis == major { minor } else { axis });
-    Kernel { outer_axis, ..rewritten(kernel, extents.clone(), |var| Index::var(var.id, extents[var.id])) }
+    extents[minor] *= extents[major];
+    extents.remove(major);
+    let renumbered = |axis: usize| axis - usize::from(axis > major);
+    let outer_axis = kernel.outer_axis.map(|axis| renumbered(if axis == major { minor } else { axis }));
+    let place = |var: Var| {
+        if var.id == major { 0.into() } else { Index::var(renumbered(var.id), extents[renumbered(var.id)]) }
+    };
+    Kernel { outer_axis, ..rewritten(kernel, extents.clone(), place) }
 }
 
 fn used(kernel: &Kernel) -> AxisSet {
@@ -117,8 +127,14 @@ fn used(kernel: &Kernel) -> AxisSet {
         .fold(AxisSet::default(), |a, b| a | b)
 }
 
-/// Drops unused axes, and sorts the shared ones by the strides of the accesses that move most.
-fn reordered(kernel: &Kernel) -> Kernel {
+/// Whether the axes are in their [`order`], and no value is dead.
+fn is_in_order(kernel: &Kernel) -> bool {
+    let live = kernel.reachable(kernel.stores.iter().map(|store| store.value), |_| false);
+    !live.contains(&false) && order(kernel).into_iter().eq(0..kernel.axes.len())
+}
+
+/// The axes that are used: the shared ones by the strides of the accesses that move most, and then the taps.
+fn order(kernel: &Kernel) -> Vec<usize> {
     let mut accesses: Vec<_> = kernel.accesses().collect();
     // A store that is scattered costs more than a load that is.
     accesses.sort_by_key(|access| Reverse((access.bytes, access.writes)));
@@ -135,6 +151,11 @@ fn reordered(kernel: &Kernel) -> Kernel {
         order.insert(at.unwrap_or(order.len()), axis);
     }
     order.extend((used & kernel.taps).iter());
+    order
+}
+
+fn reordered(kernel: &Kernel) -> Kernel {
+    let order = order(kernel);
     let position = |var: Var| order.iter().position(|&axis| axis == var.id);
     let extents = order.iter().map(|&axis| kernel.axes[axis]).collect();
     rewritten(kernel, extents, |var| position(var).map_or(0.into(), |id| Index::var(id, var.extent)))

@@ -5,6 +5,7 @@ use hotfuse_ir::index::{Atom, Condition, Datum, Index, Mask, Var};
 use hotfuse_ir::launch::Arg;
 use hotfuse_ir::loops::{Address, Inst, Reg, Type};
 use hotfuse_ir::{DType, Scalar, ScalarOp};
+use smallvec::SmallVec;
 
 use super::{Code, Extents};
 
@@ -129,7 +130,8 @@ impl Code {
     /// The terms of outer loops are added first, so that their sum is hoisted.
     fn sum_of_terms(&mut self, index: &Index) -> Reg {
         self.check_range(index.varying().range());
-        let mut terms: Vec<_> = index.terms().iter().map(|(atom, scale)| (self.atom(atom), *scale)).collect();
+        let mut terms: SmallVec<[_; 8]> =
+            index.terms().iter().map(|(atom, scale)| (self.atom(atom), *scale)).collect();
         terms.sort_by_key(|&(reg, scale)| (self.depth_of(reg), scale < 0));
         let zero = self.index_constant(0);
         terms.into_iter().fold(zero, |sum, (reg, scale)| self.add_term(sum, reg, scale))
@@ -284,7 +286,8 @@ impl Code {
 
     /// Whether a mask holds, as a bool.
     pub fn test(&mut self, mask: &Mask) -> Reg {
-        let mut tests: Vec<_> = mask.conditions().iter().map(|condition| self.condition(condition)).collect();
+        let mut tests: SmallVec<[_; 8]> =
+            mask.conditions().iter().map(|condition| self.condition(condition)).collect();
         tests.sort_by_key(|&reg| (self.type_of(reg).vector, self.depth_of(reg)));
         let always = self.constant(Scalar::bool(true));
         tests.into_iter().fold(always, |all, test| self.apply(ScalarOp::And, &[all, test]))

@@ -23,6 +23,9 @@ pub enum Extents {
     None,
 }
 
+/// The room that a program starts with.
+const USUAL_INSTRUCTIONS: usize = 400;
+
 /// A program under construction.
 pub(crate) struct Code {
     pub target: Capabilities,
@@ -38,6 +41,11 @@ pub(crate) struct Code {
     args: Vec<Arg<Formula>>,
     facts: Vec<Facts>,
     scopes: Vec<Scope>,
+    /// The latest register of each pure instruction, which is visible while the scope of that number is open.
+    known: FxHashMap<Inst, (Reg, u32)>,
+    constants: FxHashMap<Scalar, Reg>,
+    /// The number of scopes that have been opened.
+    opened: u32,
     /// The register behind each variable of an index.
     pub vars: Vec<Option<Reg>>,
     /// The variable that counts a vector's lanes, and how many there are.
@@ -60,7 +68,7 @@ struct Scope {
     done: Vec<Stmt>,
     early: Vec<Stmt>,
     late: Vec<Stmt>,
-    known: FxHashMap<Inst, Reg>,
+    number: u32,
     checked: FxHashSet<Check>,
     /// Whether it is a branch, out of which nothing is hoisted merely to run before the test.
     branch: bool,
@@ -84,8 +92,11 @@ impl Code {
             program: Program::default(),
             slots: Vec::new(),
             args: Vec::new(),
-            facts: Vec::new(),
+            facts: Vec::with_capacity(USUAL_INSTRUCTIONS),
             scopes: vec![Scope::default()],
+            known: FxHashMap::with_capacity_and_hasher(USUAL_INSTRUCTIONS, Default::default()),
+            constants: FxHashMap::default(),
+            opened: 0,
             vars: Vec::new(),
             lane: None,
             passed: FxHashMap::default(),
@@ -163,8 +174,12 @@ impl Code {
     }
 
     pub fn constant(&mut self, value: Scalar) -> Reg {
-        let reg = self.place(Inst::Const(value), Type { dtype: value.dtype(), vector: false }, 0, true);
+        if let Some(&reg) = self.constants.get(&value) {
+            return reg;
+        }
+        let reg = self.define(Inst::Const(value), Type { dtype: value.dtype(), vector: false }, 0, true);
         self.facts[reg.0 as usize].constant = Some(value);
+        self.constants.insert(value, reg);
         reg
     }
 
@@ -174,9 +189,11 @@ impl Code {
     }
 
     pub fn apply(&mut self, op: ScalarOp, operands: &[Reg]) -> Reg {
-        let known: SmallVec<[_; 3]> = operands.iter().map(|&reg| self.known(reg)).collect();
+        let known: [_; 3] = std::array::from_fn(|number| self.known(*operands.get(number)?));
+        let known = &known[..operands.len()];
         // Whether an operand is known depends on what is compiled in, which must not change a result.
-        if op.is_exact()
+        if known[0].is_some()
+            && op.is_exact()
             && let Some(values) = known.iter().copied().collect::<Option<SmallVec<[_; 3]>>>()
         {
             return self.constant(op.eval(&values));
@@ -186,11 +203,12 @@ impl Code {
         if op == ScalarOp::Cast(dtype) || op == ScalarOp::Select && operands[1] == last {
             return last;
         }
-        if let Some(operand) = op.passes_through(&known) {
+        if let Some(operand) = op.passes_through(known) {
             return operands[operand];
         }
         let vector = operands.iter().any(|&reg| self.type_of(reg).vector);
-        let operands = operands.iter().map(|&reg| self.widened(reg, vector)).collect();
+        let mut operands = SmallVec::from_slice(operands);
+        operands.iter_mut().filter(|_| vector).for_each(|reg| *reg = self.widened(*reg, true));
         self.pure(Inst::Apply(op, operands), Type { dtype: op.result(dtype), vector }, 0)
     }
 
@@ -263,15 +281,23 @@ impl Code {
         }
     }
 
+    /// The register of an equal instruction that is visible here, or else a new one.
     fn place(&mut self, inst: Inst, ty: Type, depth: usize, early: bool) -> Reg {
-        if let Some(&reg) = self.scopes.iter().rev().find_map(|scope| scope.known.get(&inst)) {
-            return reg;
+        let new = (Reg(self.facts.len() as u32), self.scopes[depth].number);
+        let latest = self.known.entry(inst.clone()).or_insert(new);
+        let scope = self.facts.get(latest.0.0 as usize).and_then(|facts| self.scopes.get(facts.depth));
+        if scope.is_some_and(|scope| scope.number == latest.1) {
+            return latest.0;
         }
+        *latest = new;
+        self.define(inst, ty, depth, early)
+    }
+
+    fn define(&mut self, inst: Inst, ty: Type, depth: usize, early: bool) -> Reg {
         let reg = self.register(ty, depth, early && !matches!(inst, Inst::Load(_) | Inst::Gather(_)));
         let scope = &mut self.scopes[depth];
         let list = if early && self.target.hoists_loads { &mut scope.early } else { &mut scope.late };
-        list.push(Stmt::Let(reg, inst.clone()));
-        scope.known.insert(inst, reg);
+        list.push(Stmt::Let(reg, inst));
         reg
     }
 
@@ -320,7 +346,8 @@ impl Code {
     }
 
     pub fn open_body(&mut self) {
-        self.scopes.push(Scope::default());
+        self.opened += 1;
+        self.scopes.push(Scope { number: self.opened, ..Scope::default() });
     }
 
     /// Starts a loop's body, and returns its counter.
@@ -335,7 +362,8 @@ impl Code {
     }
 
     pub fn open_branch(&mut self) {
-        self.scopes.push(Scope { branch: true, ..Scope::default() });
+        self.open_body();
+        self.innermost().branch = true;
     }
 
     pub fn close(&mut self) -> Vec<Stmt> {

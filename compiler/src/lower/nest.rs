@@ -224,7 +224,9 @@ impl Nest<'_> {
             .map
             .kernel
             .reachable(roots, |id| self.accumulators.is_started(id) || self.values.keeping.is_kept(id));
-        self.site.map.kernel.ids().filter(|id| reached[id.index()]).collect()
+        let mut ids = Vec::with_capacity(reached.len());
+        ids.extend(self.site.map.kernel.ids().filter(|id| reached[id.index()]));
+        ids
     }
 
     /// The reductions among these values that have a pass of their own and are not finished.

@@ -38,8 +38,9 @@ impl Site<'_> {
     pub fn instance(&self, mask: &Mask, position: Position) -> Mask {
         let conditions = mask.conditions().iter().map(|condition| self.locate(condition.index(), position));
         let open = conditions.map(Condition::non_negative).filter(|condition| !self.is_assumed(condition));
-        open.map(|it| if self.is_assumed(&it.negated()) { Condition::non_negative((-1).into()) } else { it })
-            .collect()
+        let is_refuted =
+            |it: &Condition| !self.assumed.current().is_empty() && self.is_assumed(&it.negated());
+        open.map(|it| if is_refuted(&it) { Condition::non_negative((-1).into()) } else { it }).collect()
     }
 
     /// Whether a position is inside the kernel's space along these axes, less what is known to hold.

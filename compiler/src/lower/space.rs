@@ -13,6 +13,7 @@ use hotfuse_ir::loops::{Inst, Reg, Type};
 use hotfuse_ir::schedule::{Dim, Schedule};
 use hotfuse_ir::target::{Capabilities, Distribution, Lanes, RowAlignment};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::code::{Code, Extents};
 use crate::schedule::telling_misalignment;
@@ -39,10 +40,16 @@ impl Digit {
 
 /// Every position that differs from zero only in these digits. The last digit runs fastest.
 pub(super) fn positions(digits: &[Digit]) -> Vec<Position> {
-    digits.iter().fold(vec![0], |outer, digit| {
-        let values = 0..Position::from(digit.extent);
-        outer.iter().flat_map(|base| values.clone().map(move |value| base | value << digit.shift)).collect()
-    })
+    let mut all = Vec::with_capacity(digits.iter().map(|digit| digit.extent as usize).product());
+    all.push(0);
+    for digit in digits.iter().rev() {
+        let inner = all.len();
+        for value in 1..Position::from(digit.extent) {
+            all.extend_from_within(..inner);
+            all.iter_mut().rev().take(inner).for_each(|position| *position |= value << digit.shift);
+        }
+    }
+    all
 }
 
 /// How the steps of a dimension are dealt out.
@@ -176,6 +183,8 @@ pub(super) struct Space<'a> {
     /// The variables that hold bounds which are passed at launch.
     pub bounds: Vec<usize>,
     points: RefCell<FxHashMap<Position, Rc<Point>>>,
+    /// What [`Self::inside`] has found.
+    masks: RefCell<FxHashMap<(AxisSet, Position), Rc<Mask>>>,
 }
 
 impl<'a> Space<'a> {
@@ -204,6 +213,7 @@ impl<'a> Space<'a> {
             stretch: None,
             bounds: Vec::new(),
             points: RefCell::default(),
+            masks: RefCell::default(),
         };
         for (number, dim) in schedule.dims.iter().enumerate() {
             let (deal, dealt) = deal(kernel, schedule, number, &code.target);
@@ -396,6 +406,7 @@ impl<'a> Space<'a> {
     pub fn set_stretch(&mut self, stretch: Option<(usize, Stretch)>) {
         self.stretch = stretch;
         self.points.get_mut().clear();
+        self.masks.get_mut().clear();
     }
 
     pub fn stretch_of(&self, number: usize) -> Option<&Stretch> {
@@ -444,7 +455,7 @@ impl<'a> Space<'a> {
 
     /// The digits that the coordinates of these axes depend on, with what is innermost in memory last.
     pub fn digits(&self, axes: AxisSet) -> Vec<Digit> {
-        let mut dims: Vec<_> = self.dims_of(axes).iter().map(|number| &self.dims[number]).collect();
+        let mut dims: SmallVec<[_; 8]> = self.dims_of(axes).iter().map(|number| &self.dims[number]).collect();
         dims.sort_by_key(|dim| dim.axes.iter().next_back());
         let digits = dims.into_iter().flat_map(|dim| {
             [dim.unroll, dim.run].into_iter().chain((dim.axes & axes).iter().map(|axis| self.tiles[axis]))
@@ -454,12 +465,14 @@ impl<'a> Space<'a> {
 
     /// The bits of those digits.
     pub fn bits(&self, axes: AxisSet) -> Position {
-        self.digits(axes).into_iter().fold(0, |bits, digit| bits | digit.bits())
+        let dims = self.dims.iter().filter(|dim| dim.axes.meets(axes)).flat_map(|dim| [dim.unroll, dim.run]);
+        dims.chain(axes.iter().map(|axis| self.tiles[axis])).fold(0, |bits, digit| bits | digit.bits())
     }
 
     /// Whether a position is inside the kernel's space, as far as these axes go.
-    pub fn inside(&self, axes: AxisSet, position: Position) -> Mask {
-        self.is_inside(&self.point(position), axes, position)
+    pub fn inside(&self, axes: AxisSet, position: Position) -> Rc<Mask> {
+        let find = || Rc::new(self.is_inside(&self.point(position), axes, position));
+        self.masks.borrow_mut().entry((axes, position)).or_insert_with(find).clone()
     }
 
     fn is_inside(&self, point: &Point, axes: AxisSet, position: Position) -> Mask {

@@ -185,7 +185,10 @@ impl Fusion<'_> {
         direction: usize,
         turns: &std::ops::RangeInclusive<usize>,
     ) -> Option<Vec<usize>> {
-        let (mut found, mut seen) = (vec![start], FxHashSet::from_iter([start]));
+        let (mut found, mut seen) = (Vec::with_capacity(MAX_BETWEEN), FxHashSet::default());
+        seen.reserve(MAX_BETWEEN);
+        seen.insert(start);
+        found.push(start);
         let mut next = 0;
         while let Some(&group) = found.get(next) {
             next += 1;

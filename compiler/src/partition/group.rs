@@ -22,6 +22,9 @@ const MAX_REDUCTIONS: usize = 16;
 /// The different sets of axes that are reduced.
 const MAX_DIRECTIONS: usize = 3;
 
+/// The room that a stage's values start with.
+const USUAL_VALUES: usize = 14;
+
 #[derive(Clone, Default)]
 pub(super) struct Group {
     pub axes: Vec<u64>,
@@ -44,7 +47,8 @@ pub(super) struct Member {
     pub over: AxisSet,
     /// The axis that it scans.
     scanned: AxisSet,
-    values: usize,
+    /// The values that it takes in a kernel of its own.
+    pub values: usize,
     scalars: usize,
     /// Gathers count too, since each may take an axis.
     windows: usize,
@@ -100,6 +104,7 @@ impl Group {
             (sources.len() - 1, Layout::dense(&graph[source].shape).strides)
         };
         let mut indexer = Indexer::new(graph, stages, &axes, &mut locate);
+        indexer.reserve(USUAL_VALUES);
         indexer.stage(node, &coords, over);
         let kernel = indexer.builder.kernel;
 
@@ -211,25 +216,25 @@ impl Group {
         if self.members.iter().any(|member| stages.stretches[member.node.index()].is_some()) {
             return Err(CutReason::Spread);
         }
+        // Each read of one member by another, as their positions.
+        let mut links = Vec::new();
+        for read in &self.reads {
+            let Some((reader, source)) = self.position(read.reader).zip(self.position(read.source)) else {
+                continue;
+            };
+            let is_shared = stages.shared[read.source.index()];
+            if is_shared && (read.through_window || read.at != self.members[source].at) {
+                return Err(CutReason::Elsewhere);
+            }
+            links.push((reader, source, is_shared));
+        }
+        links.sort_unstable();
         // For each member, the reductions that it depends on, as a set of members.
         let mut upstream = vec![AxisSet::default(); self.members.len()];
-        for (position, member) in self.members.iter().enumerate() {
-            for read in self
-                .reads
-                .iter()
-                .filter(|read| read.reader == member.node && stages.shared[read.source.index()])
-            {
-                let Some(source) = self.position(read.source) else { continue };
-                if read.through_window || read.at != self.members[source].at {
-                    return Err(CutReason::Elsewhere);
-                }
-                let itself = if self.members[source].over.is_empty() {
-                    AxisSet::default()
-                } else {
-                    AxisSet::only(source)
-                };
-                upstream[position] = upstream[position] | upstream[source] | itself;
-            }
+        for &(reader, source, _) in links.iter().filter(|link| link.2) {
+            let reduces = !self.members[source].over.is_empty();
+            upstream[reader] =
+                upstream[reader] | upstream[source] | reduces.then_some(source).into_iter().collect();
         }
         self.row = self.scanned()?;
         for (member, upstream) in self.members.iter().zip(&upstream) {
@@ -254,7 +259,7 @@ impl Group {
         let directions: BTreeSet<_> =
             self.members.iter().map(|member| member.over).filter(|over| !over.is_empty()).collect();
         if upstream.iter().any(mixed)
-            || self.mixes_row_and_finisher(&upstream)
+            || self.mixes_row_and_finisher(&upstream, &links)
             || directions.len() > MAX_DIRECTIONS
         {
             return Err(CutReason::Nesting);
@@ -274,7 +279,7 @@ impl Group {
     }
 
     /// Whether some member reads the result of a row's reduction beside that of another reduction.
-    fn mixes_row_and_finisher(&self, upstream: &[AxisSet]) -> bool {
+    fn mixes_row_and_finisher(&self, upstream: &[AxisSet], links: &[(usize, usize, bool)]) -> bool {
         let has = |position: usize, in_row: bool| {
             let own = self.members[position].over;
             let of_row = |over: AxisSet| over == self.row;
@@ -286,10 +291,7 @@ impl Group {
                 false => of_row(own) == in_row,
             }
         };
-        self.members.iter().any(|member| {
-            let reads = self.reads.iter().filter(|read| read.reader == member.node);
-            let sources: Vec<_> = reads.filter_map(|read| self.position(read.source)).collect();
-            [true, false].iter().all(|&in_row| sources.iter().any(|&source| has(source, in_row)))
-        })
+        let mut readers = links.chunk_by(|a, b| a.0 == b.0);
+        readers.any(|links| [true, false].iter().all(|&in_row| links.iter().any(|link| has(link.1, in_row))))
     }
 }

@@ -30,6 +30,12 @@ impl<'a> Indexer<'a> {
         Self { graph, stages, locate, builder, memo: FxHashMap::default(), members: FxHashMap::default() }
     }
 
+    /// Makes room for about this many values.
+    pub fn reserve(&mut self, values: usize) {
+        self.builder.reserve(values);
+        self.memo.reserve(values);
+    }
+
     /// Computes a stage. `coords` are those of its result, or for a reduction, which is `over` some axes,
     /// those of its operands.
     pub fn stage(&mut self, id: NodeId, coords: &[Index], over: AxisSet) -> ValueId {

@@ -121,6 +121,7 @@ impl<'a> Memory<'a> {
             (self.buffer(kernel, node, slot, layout), layout.strides.clone())
         };
         let mut indexer = Indexer::new(graph, self.stages, &group.axes, &mut locate);
+        indexer.reserve(group.members.iter().map(|member| member.values).sum());
         for member in &group.members {
             let value = indexer.stage(member.node, &member.coords, member.over);
             let kernel = &mut indexer.builder.kernel;

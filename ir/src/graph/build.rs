@@ -73,10 +73,10 @@ impl Graph {
         let cores: SmallVec<[NodeId; 3]> = operands.iter().map(|&x| self.unbroadcast(x)).collect();
         let result = self.simplify(op, &cores).unwrap_or_else(|| {
             let small = self.common_shape(&cores);
-            let operands: SmallVec<[NodeId; 3]> = cores.iter().map(|&x| self.broadcast(x, &small)).collect();
+            let operands: SmallVec<[NodeId; 3]> = cores.iter().map(|&x| self.stretch(x, &small)).collect();
             self.intern(Op::Apply(op), &operands, op.result(dtype), &small)
         });
-        self.broadcast(result, &shape)
+        self.stretch(result, &shape)
     }
 
     /// The first operand, checked as [`Op::Check`] says. The operands' shapes are broadcast.
@@ -124,9 +124,10 @@ impl Graph {
         let rank = operands.iter().map(|&x| self[x].shape.len()).max().unwrap_or(0);
         let mut shape = Sizes::from_elem(ONE, rank);
         for &x in operands {
-            for (common, extent) in shape.iter_mut().rev().zip(self[x].sizes().into_iter().rev()) {
-                if extent.value != 1 {
-                    *common = extent;
+            for (common, (axis, &value)) in shape.iter_mut().rev().zip(self[x].shape.iter().enumerate().rev())
+            {
+                if value != 1 {
+                    *common = Size { value, varies: self[x].outer_axis == Some(axis) };
                 }
             }
         }
@@ -155,16 +156,22 @@ impl Graph {
 
     /// `x` stretched to `shape`, with axes added in front as needed.
     pub fn broadcast(&mut self, x: NodeId, shape: &(impl AsSizes + ?Sized)) -> NodeId {
-        let shape = shape.sizes();
-        if self.has_sizes(x, &shape) {
+        self.stretch(x, &shape.sizes())
+    }
+
+    fn stretch(&mut self, x: NodeId, shape: &[Size]) -> NodeId {
+        if self.has_sizes(x, shape) {
             return x;
+        }
+        if let Some(value) = self.as_constant(x) {
+            return self.intern(Op::Const(value), &[], value.dtype(), shape);
         }
         let core = self.unbroadcast(x);
         let mut aligned = Sizes::from_elem(ONE, shape.len() - self[core].shape.len());
         aligned.extend(self[core].sizes());
-        debug_assert!(aligned.iter().zip(&shape).all(|(from, to)| from.value == to.value || from.value == 1));
+        debug_assert!(aligned.iter().zip(shape).all(|(from, to)| from.value == to.value || from.value == 1));
         let core = self.reshape(core, &aligned);
-        if self.has_sizes(core, &shape) { core } else { self.view(Op::Broadcast, &[core], &shape) }
+        if self.has_sizes(core, shape) { core } else { self.view(Op::Broadcast, &[core], shape) }
     }
 
     /// The elements of `x` in row-major order, with another shape.

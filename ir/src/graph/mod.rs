@@ -205,6 +205,11 @@ impl Graph {
         live
     }
 
+    /// Frees what only the building of further nodes needs. Those are then not shared with the present ones.
+    pub fn finish(&mut self) {
+        self.interned = FxHashMap::default();
+    }
+
     fn intern(&mut self, op: Op, operands: &[NodeId], dtype: DType, shape: &[Size]) -> NodeId {
         let node = self.node(op, operands, dtype, shape);
         *self.interned.entry(node).or_insert_with_key(|node| {

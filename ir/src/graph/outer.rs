@@ -111,7 +111,7 @@ impl Graph {
     /// Whether a node has these sizes. Where that is so only by the outer size's present value, it pins that.
     pub(super) fn has_sizes(&mut self, x: NodeId, sizes: &[Size]) -> bool {
         let is_equal = self[x].shape.iter().eq(sizes.iter().map(|size| &size.value));
-        if is_equal && self[x].sizes()[..] != *sizes {
+        if is_equal && (0..sizes.len()).any(|axis| sizes[axis].varies != (self[x].outer_axis == Some(axis))) {
             self.outer.pin();
         }
         is_equal

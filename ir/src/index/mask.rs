@@ -1,5 +1,6 @@
 //! Conditions on indices, and their conjunctions.
 
+use std::cell::LazyCell;
 use std::fmt;
 
 use super::{Index, Var};
@@ -28,11 +29,13 @@ impl Condition {
     }
 
     /// The index that is claimed not to be negative.
+    #[inline]
     pub fn index(&self) -> &Index {
         &self.0
     }
 
     /// The truth, if it is the same for all values of the variables.
+    #[inline]
     pub fn known(&self) -> Option<bool> {
         self.0.as_constant().map(|value| value >= 0)
     }
@@ -76,16 +79,19 @@ impl Mask {
     }
 
     /// The conditions, in a canonical order.
+    #[inline]
     pub fn conditions(&self) -> &[Condition] {
         &self.0
     }
 
     /// Whether there is nothing to test.
+    #[inline]
     pub fn is_always(&self) -> bool {
         self.0.is_empty()
     }
 
     /// Whether the mask is known to hold nowhere.
+    #[inline]
     pub fn is_never(&self) -> bool {
         self.0.first().is_some_and(|condition| condition.known() == Some(false))
     }
@@ -98,7 +104,7 @@ impl Mask {
         {
             return;
         }
-        let opposite = condition.negated();
+        let opposite = LazyCell::new(|| condition.negated());
         if condition.known() == Some(false) || self.0.iter().any(|mine| mine.implies(&opposite)) {
             self.0 = vec![Condition((-1).into())];
             return;
@@ -110,6 +116,9 @@ impl Mask {
 
     /// Where both hold.
     pub fn and(&self, other: &Self) -> Self {
+        if self.is_always() {
+            return other.clone();
+        }
         let mut both = self.clone();
         other.0.iter().for_each(|condition| both.require(condition.clone()));
         both

@@ -106,6 +106,7 @@ impl From<Datum> for Index {
 
 impl Index {
     /// A variable in `0..extent`, or 0 if that is its only value.
+    #[inline]
     pub fn var(id: usize, extent: u64) -> Self {
         if extent <= 1 { 0.into() } else { Atom::Var(Var { id, extent }).into() }
     }
@@ -137,26 +138,31 @@ impl Index {
     }
 
     /// The atoms, each with its coefficient.
+    #[inline]
     pub fn terms(&self) -> &[(Atom, i64)] {
         &self.terms
     }
 
     /// The constant term.
+    #[inline]
     pub fn offset(&self) -> i64 {
         self.constant
     }
 
     /// The index without its constant term.
+    #[inline]
     pub fn varying(&self) -> Self {
         Self { terms: self.terms.clone(), constant: 0 }
     }
 
     /// The value, if it does not vary.
+    #[inline]
     pub fn as_constant(&self) -> Option<i64> {
         self.terms.is_empty().then_some(self.constant)
     }
 
     /// Bounds on the least and the greatest value.
+    #[inline]
     pub fn range(&self) -> (i64, i64) {
         self.terms.iter().fold((self.constant, self.constant), |(low, high), (atom, scale)| {
             let (from, to) = atom.range();
@@ -199,9 +205,11 @@ impl Index {
 
     /// Whether it depends on data.
     pub fn has_data(&self) -> bool {
-        let mut found = false;
-        self.each_datum(&mut |_| found = true);
-        found
+        self.terms.iter().any(|(atom, _)| match atom {
+            Atom::Var(_) => false,
+            Atom::Div(dividend, _) | Atom::Mod(dividend, _) => dividend.has_data(),
+            Atom::Data(_) => true,
+        })
     }
 
     /// Whether it depends on data, and has a stride along none of its variables. Then no two elements that it
@@ -211,6 +219,7 @@ impl Index {
     }
 
     /// The variables that stand outside any quotient or remainder, with their coefficients.
+    #[inline]
     pub fn linear(&self) -> impl Iterator<Item = (Var, i64)> {
         self.terms.iter().filter_map(|(atom, scale)| match atom {
             Atom::Var(var) => Some((*var, *scale)),
@@ -219,16 +228,19 @@ impl Index {
     }
 
     /// The coefficient of a variable outside any quotient or remainder.
+    #[inline]
     pub fn coefficient(&self, id: usize) -> i64 {
         self.linear().find(|(var, _)| var.id == id).map_or(0, |(_, scale)| scale)
     }
 
     /// Whether a variable occurs anywhere.
+    #[inline]
     pub fn mentions(&self, id: usize) -> bool {
         self.coefficient(id) != 0 || self.stride(id).is_none()
     }
 
     /// What one step of a variable adds, unless a quotient, a remainder or a datum changes with it.
+    #[inline]
     pub fn stride(&self, id: usize) -> Option<i64> {
         (!self.terms.iter().any(|(atom, _)| atom.hides(id))).then(|| self.coefficient(id))
     }
@@ -250,6 +262,9 @@ impl Index {
 
     /// The index with each variable and each datum replaced, and simplified again.
     pub fn rewritten(&self, var: &impl Fn(Var) -> Self, datum: &impl Fn(&Datum) -> Self) -> Self {
+        if self.terms.is_empty() {
+            return self.constant.into();
+        }
         let parts = self.terms.iter().map(|(atom, scale)| match atom {
             Atom::Var(old) => var(*old) * *scale,
             Atom::Div(dividend, divisor) => dividend.rewritten(var, datum).div_mod(*divisor).0 * *scale,
@@ -385,6 +400,9 @@ impl Add for Index {
     type Output = Self;
 
     fn add(mut self, other: Self) -> Self {
+        if self.terms.is_empty() {
+            return other + self.constant;
+        }
         self.constant += other.constant;
         for (atom, scale) in other.terms {
             match self.terms.binary_search_by(|(mine, _)| mine.cmp(&atom)) {

@@ -38,21 +38,25 @@ impl AxisSet {
     }
 
     /// Whether every member is in `other`.
+    #[inline]
     pub fn is_within(self, other: Self) -> bool {
         (self - other).is_empty()
     }
 
     /// Whether some member is in `other`.
+    #[inline]
     pub fn meets(self, other: Self) -> bool {
         !(self & other).is_empty()
     }
 
     /// The members in increasing order.
+    #[inline]
     pub fn iter(self) -> impl DoubleEndedIterator<Item = usize> + Clone {
         (0..(u64::BITS - self.0.leading_zeros()) as usize).filter(move |&axis| self.contains(axis))
     }
 
     /// The product of the members' extents.
+    #[inline]
     pub fn volume(self, extents: &[u64]) -> u64 {
         self.iter().fold(1, |volume: u64, axis| volume.saturating_mul(extents[axis]))
     }

@@ -30,6 +30,12 @@ impl Builder {
         Self { kernel, interned }
     }
 
+    /// Makes room for this many more values.
+    pub fn reserve(&mut self, values: usize) {
+        self.kernel.values.reserve(values);
+        self.interned.reserve(values);
+    }
+
     /// The id of a value, which may be that of an equal or a simpler one.
     pub fn add(&mut self, value: Value, dtype: DType) -> ValueId {
         let value = match value {

@@ -186,6 +186,7 @@ pub struct Access<'a> {
 
 impl Value {
     /// The values that it is computed from: its own operands, and then its [`data`](Self::data).
+    #[inline]
     pub fn operands(&self) -> SmallVec<[ValueId; 4]> {
         let own: &[ValueId] = match self {
             Self::Apply(_, operands) => operands,
@@ -195,7 +196,9 @@ impl Value {
             _ => &[],
         };
         let mut operands = SmallVec::from_slice(own);
-        if !matches!(self, Self::Apply(..)) {
+        if matches!(self, Self::Index(_) | Self::Test(_) | Self::Load(_) | Self::Check(_))
+            && self.indices().any(Index::has_data)
+        {
             operands.extend(self.data().into_iter().map(|(id, _)| id));
         }
         operands
@@ -331,6 +334,7 @@ impl Kernel {
     }
 
     /// The value as a reduction, if it is one.
+    #[inline]
     pub fn reduction(&self, id: ValueId) -> Option<&Reduce> {
         match &self[id].value {
             Value::Reduce(reduce) => Some(reduce),

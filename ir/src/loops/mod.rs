@@ -39,6 +39,7 @@ pub struct Program {
 
 impl Program {
     /// The type of a register.
+    #[inline]
     pub fn type_of(&self, reg: Reg) -> Type {
         self.registers[reg.0 as usize]
     }

@@ -196,6 +196,7 @@ impl ScalarOp {
     }
 
     /// The operand that is the result whatever the unknown ones are, NaN and signed zeros included.
+    #[inline]
     pub fn passes_through(self, known: &[Option<Scalar>]) -> Option<usize> {
         use ScalarOp::*;
         if self == Select {
