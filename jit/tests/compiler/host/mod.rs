@@ -53,7 +53,8 @@ impl Executable {
             let name = format!("kernel{}", numbers.len());
             numbers.insert(program.clone(), numbers.len());
             let source = emit::source(program);
-            text += &edit(&source[source.find("extern \"C\"").unwrap()..]).replace(emit::ENTRY, &name);
+            let kernel = &source[source.find("extern \"C\" __global__").unwrap()..];
+            text += &edit(kernel).replace(emit::ENTRY, &name);
             let words: Vec<_> =
                 (0..program.buffers.len() + program.args.len()).map(|i| format!("w[{i}]")).collect();
             writeln!(table, "[](const host::Word* w) {{ {name}({}); }},", words.join(", ")).unwrap();
