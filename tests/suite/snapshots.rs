@@ -11,7 +11,7 @@ fn explain(program: &str, inputs: &[(DType, &[usize])]) -> Explanation {
 /// The generated part of the source, without the templates before it.
 fn kernel(explanation: &Explanation) -> String {
     let source = explanation.source();
-    source[source.find("extern \"C\"").unwrap()..].to_owned()
+    source[source.find("extern \"C\" __global__").unwrap()..].to_owned()
 }
 
 #[test]
