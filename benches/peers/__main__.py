@@ -28,6 +28,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("workloads", nargs="?", type=Path, default=workloads.BUILT_IN)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--only", metavar="PREFIX,...", help="only workloads whose names start so")
+    parser.add_argument("--max-mb", type=int, metavar="MB", help="shrink the workloads that move more")
     parser.add_argument(
         "--peers",
         metavar="PEER,...",
@@ -67,6 +68,8 @@ def time_hotfuse(args: argparse.Namespace, *options: str) -> dict[str, Any]:
     cargo = ["cargo", "run", "--release", "--quiet", "--manifest-path", str(ROOT / "Cargo.toml"), "--"]
     command = [str(args.hotfuse.resolve())] if args.hotfuse else cargo
     command += ["bench", str(args.workloads), "--device", args.device, "--json", *options]
+    if args.max_mb is not None:
+        command += ["--max-mb", str(args.max_mb)]
     variables = {"HOTFUSE_TUNE": "off", **os.environ}
     output = subprocess.run(command, stdout=subprocess.PIPE, env=variables, check=False).stdout
     if not output:
@@ -105,7 +108,9 @@ def run(args: argparse.Namespace) -> Results:
     ours = time_hotfuse(args, *(["--only", args.only] if args.only else []))
     errors = [f"{name}, hotfuse: {entry['error']}" for name, entry in ours.items() if "error" in entry]
     chosen = [
-        workload for name, workload in workloads.read(args.workloads).items() if "us" in ours.get(name, {})
+        workload.with_shapes(ours[name]["shapes"])
+        for name, workload in workloads.read(args.workloads).items()
+        if "us" in ours.get(name, {})
     ]
     if not chosen:
         sys.exit("error: hotfuse ran no workload")

@@ -6,8 +6,8 @@ import re
 import textwrap
 import tomllib
 import zlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +80,11 @@ class Workload:
     eager: str
     inputs: tuple[Input, ...]
     scalars: Mapping[str, float]
+
+    def with_shapes(self, shapes: Mapping[str, Sequence[int]]) -> "Workload":
+        """The same workload at the sizes that hotfuse ran it at."""
+        inputs = (replace(x, shape=tuple(shapes.get(x.name, x.shape))) for x in self.inputs)
+        return replace(self, inputs=tuple(inputs))
 
     def function(self, text: str, names: Mapping[str, Any]) -> Callable[..., tuple[Any, ...]]:
         """`text` as a function from the input tensors to the outputs. Unlike hotfuse, this executes it."""

@@ -46,6 +46,16 @@ fn json_has_the_chosen_workloads_in_the_files_order_needs_gpu() {
 }
 
 #[test]
+fn a_cap_shrinks_only_the_workloads_that_move_more() {
+    let folder = Folder::new();
+    let entry = |name, rows| format!("[{name}]\nprogram = 'y = -x'\ninputs = {{ x = 'f32[{rows},250]' }}\n");
+    folder.write("w.toml", entry("small", 100) + &entry("large", 4000));
+    let report = folder.hotfuse(&["bench", "w.toml", "--max-mb", "1", "--json"]).json();
+    assert_eq!([&report["small"]["shapes"]["x"][0], &report["large"]["shapes"]["x"][0]], [100, 500]);
+    assert_eq!(report["large"]["bytes"], 1_000_000);
+}
+
+#[test]
 fn a_failed_workload_is_reported_and_the_rest_still_run() {
     let folder = Folder::new();
     let (good, broken) = WORKLOADS.split_at(WORKLOADS.find("[broken]").unwrap());

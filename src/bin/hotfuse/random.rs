@@ -75,9 +75,9 @@ impl FromStr for Random {
 }
 
 impl Random {
-    /// The same, with each extent replaced by `change(axis, extent)`.
-    pub fn resized(&self, change: impl Fn(usize, usize) -> usize) -> Result<Self> {
-        let shape = self.dense.shape().iter().enumerate().map(|(axis, &extent)| change(axis, extent));
+    /// The same, with each extent replaced by `change(shape, axis)`.
+    pub fn resized(&self, change: impl Fn(&[usize], usize) -> usize) -> Result<Self> {
+        let shape = (0..self.dense.shape().len()).map(|axis| change(self.dense.shape(), axis));
         Ok(Self { dense: Spec::tensor(self.dense.dtype(), shape.collect::<Vec<_>>())?, ..*self })
     }
 
@@ -85,7 +85,8 @@ impl Random {
         self.dense.shape().iter().product()
     }
 
-    fn strides(&self) -> Vec<isize> {
+    /// The axes, as they lie in memory.
+    pub fn axes_from_outermost(&self) -> Vec<usize> {
         let shape = self.dense.shape();
         let mut axes: Vec<_> = (0..shape.len()).collect();
         match self.order {
@@ -93,9 +94,14 @@ impl Random {
             Order::ChannelsLast => axes[1..].rotate_left(1),
             Order::Transposed => axes.swap(shape.len() - 2, shape.len() - 1),
         }
+        axes
+    }
+
+    fn strides(&self) -> Vec<isize> {
+        let shape = self.dense.shape();
         let mut strides = vec![0; shape.len()];
         let mut stride = 1;
-        for &axis in axes.iter().rev() {
+        for axis in self.axes_from_outermost().into_iter().rev() {
             strides[axis] = stride;
             stride *= shape[axis].max(1).cast_signed();
         }

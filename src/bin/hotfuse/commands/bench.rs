@@ -22,12 +22,17 @@ pub struct Args {
     /// Skip the check of each result, as under a profiler
     #[arg(long)]
     no_check: bool,
+
+    /// Shrink the outer axes of each workload that moves more than this many megabytes
+    #[arg(long, value_name = "MB", value_parser = clap::value_parser!(u32).range(1..))]
+    max_mb: Option<u32>,
 }
 
 pub fn execute(args: &Args, out: &mut impl Write) -> Result<()> {
     let batch = args.batch.open()?;
     let bench = Bench {
         checker: if args.no_check { None } else { Some(Checker::new(&batch.device)?) },
+        cap: args.max_mb.map(|megabytes| u64::from(megabytes) * 1_000_000),
         width: batch.workloads.iter().map(|workload| workload.name.chars().count()).fold(8, usize::max),
         shows_memory: batch.device.id() == DeviceId::Cpu,
         shows_schedules: args.schedules,
@@ -38,6 +43,8 @@ pub fn execute(args: &Args, out: &mut impl Write) -> Result<()> {
 
 struct Bench {
     checker: Option<Checker>,
+    /// The most bytes of a workload.
+    cap: Option<u64>,
     /// That of the column of names.
     width: usize,
     shows_memory: bool,
@@ -50,10 +57,11 @@ impl Job for Bench {
     type Found = Measurement;
 
     fn run(&self, workload: &Workload, device: &Device) -> Result<Measurement> {
-        measure(workload, device, self.checker.as_ref())
+        measure(workload, device, self.checker.as_ref(), self.cap)
     }
 
     fn json(measurement: &Measurement) -> Value {
+        let shapes = measurement.shapes.iter().map(|(name, shape)| (name.clone(), json!(shape)));
         json!({
             "us": micros(measurement.time),
             "copy_us": micros(measurement.copy_time),
@@ -61,6 +69,7 @@ impl Job for Bench {
             "kernels": measurement.schedules.len(),
             "compile_ms": millis(measurement.compile_time),
             "bytes": measurement.bytes,
+            "shapes": Value::Object(shapes.collect()),
             "scratch_bytes": measurement.scratch_bytes,
             "peak_memory": measurement.peak_memory,
             "schedules": measurement.schedules,

@@ -6,12 +6,15 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use hotfuse::{Device, DeviceId, Spec, Target, internal};
 
+use super::cap::capped;
 use super::{Checker, Workload};
 use crate::inputs::Input;
 
 pub struct Measurement {
     /// The fewest bytes that the workload must move.
     pub bytes: u64,
+    /// The name and the shape of each tensor that it was given.
+    pub shapes: Vec<(String, Vec<usize>)>,
     pub time: Duration,
     pub copy_time: Duration,
     /// Tracing, planning and compiling, or loading from the disk cache.
@@ -33,8 +36,19 @@ impl Measurement {
     }
 }
 
-pub fn measure(workload: &Workload, device: &Device, checker: Option<&Checker>) -> Result<Measurement> {
+/// A workload that moves more than `cap` bytes is cut down first.
+pub fn measure(
+    workload: &Workload,
+    device: &Device,
+    checker: Option<&Checker>,
+    cap: Option<u64>,
+) -> Result<Measurement> {
     let (function, described) = workload.program()?;
+    let stated = workload.entry.bytes.map(u64::from);
+    let (described, stated) = match cap {
+        Some(cap) => capped(&function, &described, stated, cap)?,
+        None => (described, stated),
+    };
     let function = function.on(device);
     let resident_before = if device.id() == DeviceId::Cpu { reset_peak() } else { None };
     let inputs = described.make(device)?;
@@ -58,10 +72,11 @@ pub fn measure(workload: &Workload, device: &Device, checker: Option<&Checker>) 
     }
     drop(outputs);
 
-    let bytes = workload.entry.bytes.map_or(tensor_bytes, u64::from);
+    let bytes = stated.unwrap_or(tensor_bytes);
     let explanation = function.explain(&Target::of(device), &specs)?;
     Ok(Measurement {
         bytes,
+        shapes: described.shapes(),
         time: internal::time_call(&function, device, &args)?,
         copy_time: internal::copy_time(device, bytes)?,
         compile_time,

@@ -1,5 +1,6 @@
 //! Workload files: named programs with descriptions of their inputs.
 
+mod cap;
 mod check;
 mod measure;
 mod shrink;
@@ -111,6 +112,14 @@ impl Inputs {
             Described::Tensor(random) => Some(random),
             Described::Scalar(_) => None,
         })
+    }
+
+    fn shapes(&self) -> Vec<(String, Vec<usize>)> {
+        let shapes = self.0.iter().filter_map(|(name, described)| match described {
+            Described::Tensor(random) => Some((name.clone(), random.dense.shape().to_vec())),
+            Described::Scalar(_) => None,
+        });
+        shapes.collect()
     }
 
     /// The same values on any device.

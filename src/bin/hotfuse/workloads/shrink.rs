@@ -29,8 +29,12 @@ impl Inputs {
                     continue;
                 }
                 for on_any_axis in [false, true] {
-                    let cut =
-                        |at, old| if old == extent && (on_any_axis || at == axis) { smaller } else { old };
+                    let cut = |shape: &[usize], at: usize| match shape[at] == extent
+                        && (on_any_axis || at == axis)
+                    {
+                        true => smaller,
+                        false => shape[at],
+                    };
                     let candidate = inputs.resized(cut)?;
                     if accepts(&candidate) {
                         inputs = candidate;
@@ -42,7 +46,7 @@ impl Inputs {
         Ok(inputs)
     }
 
-    fn resized(&self, change: impl Fn(usize, usize) -> usize) -> Result<Self> {
+    pub(super) fn resized(&self, change: impl Fn(&[usize], usize) -> usize) -> Result<Self> {
         let mut inputs = self.clone();
         for (_, described) in &mut inputs.0 {
             if let Described::Tensor(random) = described {
