@@ -69,14 +69,21 @@ impl Pool {
             if count == 1 {
                 whole_axes.push(axis);
             } else if count != extent {
-                let shared = greatest_common_divisor(extent, count);
-                let (num, den) = (extent / shared, (count / shared).max(1));
-                // The longest window is the one that starts furthest into an element.
-                let taps = (num + den - 1).div_ceil(den);
-                windows.push(Window { axis, count, taps, num, den, dilation: 1, pad: 0 });
+                windows.push(adaptive_window(axis, extent, count));
             }
         }
         Self::new(shape, windows, whole_axes)
+    }
+
+    /// For an adaptive pool with uneven windows: the one from its output's shape back to its input's. Window `o` holds
+    /// element `i` just where that pool's window `i` holds `o`, so the sums of each are the gradient of the other's.
+    pub fn transposed(&self) -> Option<Self> {
+        let is_uneven = self.windows.iter().any(|window| window.den > 1);
+        if !is_uneven || self.windows.iter().any(|window| window.count == 0) {
+            return None;
+        }
+        let back = |window: &Window| adaptive_window(window.axis, window.count, self.extent(window));
+        Self::new(self.output.clone(), self.windows.iter().map(back).collect(), Vec::new()).ok()
     }
 
     fn new(input: Shape, windows: Vec<Window>, whole_axes: Vec<usize>) -> Result<Self> {
@@ -154,6 +161,15 @@ impl Pool {
     fn taps_shape(&self) -> Shape {
         self.output.iter().copied().chain(self.windows.iter().map(|window| window.taps.into())).collect()
     }
+}
+
+/// `count` windows that cover an axis of this extent.
+fn adaptive_window(axis: usize, extent: u64, count: u64) -> Window {
+    let shared = greatest_common_divisor(extent, count);
+    let (num, den) = (extent / shared, (count / shared).max(1));
+    // The longest window is the one that starts furthest into an element.
+    let taps = (num + den - 1).div_ceil(den);
+    Window { axis, count, taps, num, den, dilation: 1, pad: 0 }
 }
 
 fn pooled_shape(input: Var, dims: usize) -> Result<Shape> {

@@ -284,6 +284,13 @@ impl Code {
         self.apply(ScalarOp::Add, &[steps, first])
     }
 
+    /// Whether a vector's lane is this one or a later one.
+    pub fn lanes_from(&mut self, first: u32) -> Reg {
+        let operands =
+            [self.constant(Scalar::int(DType::I32, first.into())), self.lane_steps(1, 0, DType::I32)];
+        self.apply(ScalarOp::Le, &operands)
+    }
+
     /// Whether a mask holds, as a bool.
     pub fn test(&mut self, mask: &Mask) -> Reg {
         let mut tests: SmallVec<[_; 8]> =

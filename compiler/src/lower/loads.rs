@@ -213,22 +213,41 @@ fn load_lane_by_lane(site: &mut Site, id: ValueId, load: &kernel::Load, position
         let is_second = site.code.test(&is_second.into());
         return site.code.apply(ScalarOp::Select, &[is_second, second, first]);
     }
-    let lanes = (0..site.code.vector_lanes()).map(|lane| {
-        let in_lane =
-            |condition: &Condition| Condition::non_negative(site.code.in_lane(condition.index(), lane));
-        let when = wanted.conditions().iter().map(in_lane).collect();
-        let run = Run {
-            at: site.code.in_lane(&at, lane),
-            stride: 0,
-            len: 1,
-            when,
-            clip: [false; 2],
-            divisor: 1,
-            reg: None,
-        };
-        emit(site, buffer, &run, floor)
-    });
-    let lanes = lanes.collect();
+    let lanes: Vec<_> = (0..site.code.vector_lanes())
+        .map(|lane| {
+            let in_lane =
+                |condition: &Condition| Condition::non_negative(site.code.in_lane(condition.index(), lane));
+            (site.code.in_lane(&at, lane), wanted.conditions().iter().map(in_lane).collect::<Mask>())
+        })
+        .collect();
+    // Neighbours that read one element share its load, and a lane that is never needed takes any.
+    let mut shared: Vec<(u32, Index, Mask)> = Vec::new();
+    for (lane, (at, when)) in (0..).zip(&lanes).filter(|(_, (_, when))| !when.is_never()) {
+        match shared.last() {
+            Some((_, last, mask)) if (last, mask) == (at, when) => {}
+            _ => shared.push((lane, at.clone(), when.clone())),
+        }
+    }
+    let load = |site: &mut Site, at: Index, when: Mask| {
+        emit(
+            site,
+            buffer,
+            &Run { at, stride: 0, len: 1, when, clip: [false; 2], divisor: 1, reg: None },
+            floor,
+        )
+    };
+    if shared.len() <= lanes.len() / 2 {
+        let mut vector = None;
+        for (first, at, when) in shared {
+            let element = load(site, at, when);
+            vector = Some(vector.map_or(element, |before| {
+                let is_later = site.code.lanes_from(first);
+                site.code.apply(ScalarOp::Select, &[is_later, element, before])
+            }));
+        }
+        return vector.unwrap_or_else(|| site.code.constant(Scalar::int(buffer.dtype, 0)));
+    }
+    let lanes = lanes.into_iter().map(|(at, when)| load(site, at, when)).collect();
     site.code.pure(Inst::Pack(lanes), Type { dtype: buffer.dtype, vector: true }, 0)
 }
 

@@ -164,18 +164,28 @@ fn adaptive_average(input: Var, pool: &Pool) -> Result<Var> {
     require_float(input.dtype())?;
     let mut x = input.wide();
     if !pool.windows.is_empty() {
-        let mut taps = x.unfold(&pool.windows, 0);
-        let lengths: Vec<Var> = pool.windows.iter().map(|window| adaptive_lengths(pool, window)).collect();
-        for (number, length) in lengths.iter().enumerate().filter(|(number, _)| pool.windows[*number].den > 1)
-        {
-            taps = taps.when(pool.tap_numbers(number).lt(pool.beside_taps(*length)), 0);
+        let mut sums = adaptive_sums(x, pool);
+        // A fold would search for the windows over each element, with three divisions of its position.
+        if let Some(transposed) = pool.transposed() {
+            sums = sums.with_gradient([x], move |g| [adaptive_sums(g, &transposed)]);
         }
-        x = pool.reduce(taps, Reduction::SUM) * (1.0 / product(lengths.into_iter(), x));
+        x = sums * (1.0 / product(pool.windows.iter().map(|window| adaptive_lengths(pool, window)), x));
     }
     if !pool.whole_axes.is_empty() {
         x = x.mean(&pool.whole_axes);
     }
     Ok(x.cast(input.dtype()).ordered_like(input))
+}
+
+fn adaptive_sums(x: Var, pool: &Pool) -> Var {
+    let mut taps = x.unfold(&pool.windows, 0);
+    for (number, window) in pool.windows.iter().enumerate().filter(|(_, window)| window.den > 1) {
+        // Both sides count in fractions of an element, from the window's first one.
+        let (num, den) = (window.num as i64, window.den as i64);
+        let end = pool.beside_taps(pool.window_numbers(window)) * num % den + num;
+        taps = taps.when((pool.tap_numbers(number) * den).lt(end), 0);
+    }
+    pool.reduce(taps, Reduction::SUM)
 }
 
 /// Window `o` runs from `floor(o * num / den)` to `ceil((o + 1) * num / den)`.
