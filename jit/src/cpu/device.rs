@@ -33,12 +33,21 @@ const BRIEF_LAUNCHES: usize = 32;
 /// What one core moves and computes in a nanosecond when its data is in the outer caches.
 const BYTES_A_NANO: u64 = 24;
 const INSTRUCTIONS_A_NANO: u64 = 24;
+/// The bytes of a launch from which its start may have left the cache by its end.
+const FILLS_CACHE: u64 = 16 << 20;
 
 type Spare = LocalKey<Cell<Option<HostBuffer>>>;
 
 thread_local! {
     static SCRATCH: Cell<Option<HostBuffer>> = const { Cell::new(None) };
     static WORKSPACE: Cell<Option<HostBuffer>> = const { Cell::new(None) };
+}
+
+/// The order in which threads claim a launch's blocks. It changes no result.
+#[derive(Clone, Copy, PartialEq)]
+enum Order {
+    Forwards,
+    Backwards,
 }
 
 /// A program's machine code.
@@ -73,7 +82,7 @@ impl CpuBackend {
     ///
     /// # Safety
     /// `words` must be the step's parameters, on memory as [`Executor::run`] asks.
-    unsafe fn launch(&self, step: &Step, words: &[u64]) -> Result<Option<Fault>> {
+    unsafe fn launch(&self, step: &Step, words: &[u64], order: Order) -> Result<Option<Fault>> {
         let Kernel { code, .. } = step.code.loaded()?;
         let run = |blocks: Range<u64>, stop: Option<&Stop>| {
             with_spare(&WORKSPACE, code.workspace_bytes(), |workspace| {
@@ -102,7 +111,12 @@ impl CpuBackend {
             Err(error) => _ = failure.get_or_init(|| error),
         };
         let blocks_in = |time: u64| step.blocks * time / nanos;
-        let spread = |task: &Task<'_>| self.threads.run(threads, step.blocks, blocks_in(NANOS_A_CLAIM), task);
+        let spread = |task: &Task<'_>| {
+            self.threads.run(threads, step.blocks, blocks_in(NANOS_A_CLAIM), &|claim| match order {
+                Order::Forwards => task(claim),
+                Order::Backwards => task(step.blocks - claim.end..step.blocks - claim.start),
+            });
+        };
         if nanos / (threads.clamp(1, self.threads.count()) as u64) < NANOS_UNINTERRUPTED {
             spread(&|blocks| task(blocks, None));
         } else {
@@ -160,7 +174,7 @@ impl Codegen for CpuBackend {
 impl Executor for CpuBackend {
     unsafe fn run(&self, plan: &CompiledPlan, bindings: &Bindings<'_>) -> Result<()> {
         let run = |scratch| {
-            let mut first = None;
+            let (mut first, mut order) = (None, Order::Forwards);
             bindings.for_each_step(
                 plan,
                 scratch,
@@ -170,8 +184,12 @@ impl Executor for CpuBackend {
                         interrupt::check()?;
                     }
                     // SAFETY: the caller's promise, and the scratch is the caller's or this call's alone.
-                    if let Some(fault) = unsafe { self.launch(step, words) }? {
+                    if let Some(fault) = unsafe { self.launch(step, words, order) }? {
                         first.get_or_insert(fault);
+                    }
+                    // The next launch starts at the end that this one has left in the cache.
+                    if step.bytes >= FILLS_CACHE {
+                        order = if order == Order::Forwards { Order::Backwards } else { Order::Forwards };
                     }
                     Ok(())
                 },
