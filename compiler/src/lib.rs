@@ -17,4 +17,5 @@ pub mod lower;
 pub mod online_softmax;
 pub mod partition;
 pub mod plan;
+mod restructure;
 pub mod schedule;

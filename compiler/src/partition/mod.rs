@@ -26,6 +26,7 @@ use hotfuse_ir::problem::Problem;
 use hotfuse_ir::size::Outer;
 
 use crate::canonical::canonicalize;
+use crate::restructure::restructure;
 use bounds::Bounds;
 use outer::Pinned;
 
@@ -113,6 +114,8 @@ pub struct Limits {
     pub row_with_columns: u64,
     /// The most elements that a schedule reduces to one value without spreading them.
     pub short_total: u64,
+    /// The points from which a kernel whose layouts suit no vector is rewritten as several.
+    pub restructured_from: u64,
 }
 
 /// Splits a problem into kernels, for as many of its outer sizes as they can be shown to hold for.
@@ -133,8 +136,8 @@ fn split(problem: &Problem, outer: Outer, limits: &Limits) -> Result<Partition, 
     let groups = fused.groups.iter().enumerate();
     let kernels: Vec<_> = groups.map(|(turn, group)| memory.kernel(group, turn)).collect::<Result<_, _>>()?;
     let stretches = fused.groups.iter().map(|group| stages.stretches[group.members[0].node.index()]);
-    let mut kernels: Vec<_> =
-        decompose::into_stretches(kernels.into_iter().zip(stretches)).map(canonicalize).collect();
+    let kernels = decompose::into_stretches(kernels.into_iter().zip(stretches)).map(canonicalize);
+    let mut kernels: Vec<_> = kernels.flat_map(|it| restructure(it, limits.restructured_from)).collect();
     let reason = |node| fused.refusals.get(&node).copied().unwrap_or(CutReason::Order);
     let mut cuts: Vec<_> = memory.passed.iter().map(|&node| Cut { node, reason: reason(node) }).collect();
     for (node, copy) in memory.final_copies() {

@@ -24,6 +24,7 @@ pub(super) const LIMITS: Limits = Limits {
     strided_elements: u64::MAX,
     row_with_columns: 1 << 17,
     short_total: 1 << 15,
+    restructured_from: 1 << 17,
 };
 
 /// The longest row that is taken to stay in the cache, with its costly values.
@@ -38,8 +39,13 @@ const STEP_WORK: u64 = 2048;
 const INTERLEAVED_ROWS: u64 = 4;
 /// The rows from which that leaves enough tasks.
 const MANY_ROWS: u64 = 64;
-/// The side of a transposed tile: a cache line of f32, which is then used all at once.
+/// The rows of a transposed tile, each of which is a stream to memory.
 const TRANSPOSED_TILE: u32 = 16;
+const LINE_BYTES: u64 = 64;
+/// The widest row whose reductions take long enough, beside its elements, for other rows to fill the wait.
+const NARROW_ROW: u64 = 384;
+/// The points from which that is worth the longer code.
+const MANY_POINTS: u64 = 1 << 18;
 
 /// The rows that share the arithmetic of a vector's indices. Each is one more stream to memory.
 const SHARING_ROWS: u32 = 8;
@@ -112,6 +118,7 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
         }
     }
     lengthen_moments(outline, &mut dims, vector);
+    overlap_rows(outline, &mut dims, vector);
     if let Some(axis) = axes.interleaved {
         let step: u64 = dims.iter().map(|dim| u64::from(dim.unroll * dim.run)).product();
         let rows = (affordable_step(outline) / step).min(kernel.axes[axis]).clamp(1, INTERLEAVED_ROWS);
@@ -201,7 +208,7 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
     let (kernel, axis) = (outline.kernel, axes.vector);
     let period = outline.period(axis, 4);
     if axes.across.is_some() {
-        return (period, (TRANSPOSED_TILE / lanes).div_ceil(period));
+        return (period, vectors_of_a_line(outline, lanes).div_ceil(period));
     }
     if !axes.within.is_empty() {
         return (period, 1);
@@ -230,6 +237,8 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
         along.all(|it| kernel.buffers[it.buffer].dtype == DType::BF16 && it.at.stride(axis) == Some(1));
     let run = if period == 1 && pairs && fills(2) { 2 } else { period };
     let step = match vectors {
+        // The pieces of a strided row are far apart, so each had better be whole lines.
+        _ if keeps_row(kernel) && !kernel.row.contains(axis) && vectors > UNROLLED_VECTORS => 4,
         // Such a step is long enough with its rows alone.
         _ if !has_costly_merge_over(kernel, axis)
             && (0..axis).any(|outer| has_costly_merge_over(kernel, outer)) =>
@@ -246,6 +255,31 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
         _ => 4,
     };
     (run, step.div_ceil(run))
+}
+
+/// The vectors that fill a cache line of each large tensor, or half a line of bytes.
+fn vectors_of_a_line(outline: &Outline, lanes: u32) -> u32 {
+    let narrowest = outline.heavy.iter().map(|access| access.width).min().unwrap_or(4);
+    (LINE_BYTES / narrowest.clamp(2, 4)) as u32 / lanes
+}
+
+/// Each pass over a narrow row waits for the last one's result, and a row that data names waits for memory. So a step
+/// takes several.
+fn overlap_rows(outline: &Outline, dims: &mut [Dim], vector: usize) {
+    let kernel = outline.kernel;
+    let is_looked_up = outline.heavy.iter().any(|it| it.at.has_data() && it.at.stride(vector) == Some(1));
+    let waits = kernel.row == AxisSet::only(vector) || is_looked_up && !outline.reduces();
+    let is_narrow = waits && kernel.axes[vector] <= NARROW_ROW;
+    if !is_narrow || outline.volume() < MANY_POINTS || !(kernel.taps | kernel.scanned()).is_empty() {
+        return;
+    }
+    let step: u64 = dims.iter().map(|dim| u64::from(dim.unroll * dim.run)).product();
+    let rows = (affordable_step(outline) / step)
+        .min(2 * NARROW_ROW / kernel.axes[vector])
+        .clamp(1, INTERLEAVED_ROWS);
+    if let Some(dim) = dims.iter_mut().find(|dim| dim.axes.last().map(|axis| axis + 1) == Some(vector)) {
+        dim.unroll = 1 << rows.min(dim.axis_set().volume(&kernel.axes)).ilog2();
+    }
 }
 
 /// The most vectors in a step of moments. It should be long, since merging it into the running state takes

@@ -3,6 +3,7 @@
 use hotfuse_ir::kernel::AxisSet;
 use hotfuse_ir::schedule::{Prefetch, Schedule};
 
+use super::LINE_BYTES;
 use crate::cost;
 use crate::schedule::outline::Outline;
 
@@ -95,6 +96,10 @@ fn lookahead(outline: &Outline, schedule: &Schedule) -> Option<(usize, u64)> {
     let kernel = outline.kernel;
     let input = outline.heavy.iter().find(|access| !access.writes)?;
     let step = |axis: usize| input.at.coefficient(axis).unsigned_abs().saturating_mul(input.width);
+    // A transposed tile's next lines are those beside it.
+    if let Some((axis, width)) = outline.transposed().filter(|_| !outline.reduces()) {
+        return Some((axis, LINE_BYTES / width));
+    }
     let is_long = |&(axis, reach): &(usize, u64)| {
         !(kernel.row | kernel.taps).contains(axis)
             && kernel.axes[axis] > reach
@@ -103,5 +108,9 @@ fn lookahead(outline: &Outline, schedule: &Schedule) -> Option<(usize, u64)> {
     let mut loops =
         schedule.dims.iter().flat_map(|dim| dim.axes.iter().map(move |&axis| (axis, dim.reach())));
     let (axis, reach) = loops.rfind(is_long)?;
-    Some((axis, AHEAD_BYTES.div_ceil(step(axis)).next_multiple_of(reach * u64::from(schedule.tiles[axis]))))
+    let distance = AHEAD_BYTES.div_ceil(step(axis)).next_multiple_of(reach * u64::from(schedule.tiles[axis]));
+    // Rows that go abreast are all needed from the start of their step.
+    let has_lanes = schedule.dims.iter().any(|dim| dim.lanes > 1 && dim.axes == [axis]);
+    let abreast = if has_lanes || reach == 1 { 0 } else { reach };
+    Some((axis, distance + abreast))
 }

@@ -71,6 +71,7 @@ pub(super) fn limits(device: &Gpu) -> Limits {
         strided_elements: 1 << 16,
         row_with_columns: (8192 * cluster).max(16_384),
         short_total: 1 << 14,
+        restructured_from: u64::MAX,
     }
 }
 

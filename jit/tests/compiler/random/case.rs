@@ -61,6 +61,12 @@ impl Case {
         Self::of(recipe, Form { ending: Some(Maker::end_in_transpose), ..Form::default() })
     }
 
+    /// With narrow groups of columns.
+    #[cfg(feature = "cpu")]
+    pub fn with_groups(recipe: &Recipe) -> Self {
+        Self::of(recipe, Form { ending: Some(Maker::end_in_groups), ..Form::default() })
+    }
+
     /// With [checks](super::checks) among its steps.
     pub fn with_checks(recipe: &Recipe) -> Self {
         Self::of(recipe, Form { has_checks: true, ..Form::default() })

@@ -64,6 +64,46 @@ impl Maker {
         self.kept.insert(0, y);
     }
 
+    /// Keeps work on narrow groups of columns, with some of: an operand that is transposed, one with a value for each
+    /// group, a second round of reductions, and sums of columns.
+    pub fn end_in_groups(&mut self) {
+        let choices: [&[u64]; 4] = [&[1, 2, 3], &[33, 40, 70], &[2, 5, 8], &[2, 3, 4, 10, 16]];
+        let shape = choices.map(|extents| self.draw.pick(extents));
+        let dtype = self.draw.pick(&[DType::F32, DType::BF16, DType::F16, DType::I32]);
+        let mut x = self.dense_integers(dtype, &shape);
+        if self.draw.one_in(2) {
+            let other = self.dense_integers(dtype, &[shape[0], shape[2], shape[3], shape[1]]);
+            let other = Value { node: self.graph.permute(other.node, &[0, 3, 1, 2]), ..other };
+            x = self.apply(Add, &[x, other]);
+        }
+        if self.draw.one_in(2) {
+            let each = self.dense_integers(dtype, &[shape[0], 1, shape[2], 1]);
+            x = self.apply(Sub, &[x, each]);
+        }
+        for _ in 0..self.draw.below(3) {
+            let reduction = self.draw.pick(&[Reduction::SUM, Reduction::MAX]);
+            x = self.tame(x, 6.0);
+            let total = Value { bound: 1e4, loose_zero: true, ..self.of(reduction, x, &[1, 3]) };
+            x = self.apply(Sub, &[x, total]);
+            if self.draw.one_in(3) {
+                self.kept.insert(0, total);
+            }
+        }
+        if self.draw.one_in(2) {
+            let terms = self.tame(x, 6.0);
+            let columns = self.of(Reduction::SUM, terms, &[0, 1]);
+            self.kept.insert(0, columns);
+        }
+        self.kept.insert(0, x);
+    }
+
+    /// A new row-major input, as small integers in f32.
+    fn dense_integers(&mut self, dtype: DType, shape: &[u64]) -> Value {
+        let (number, x) = (self.inputs.len(), self.input(dtype, shape));
+        self.inputs[number].1.strides = Layout::dense(shape).strides;
+        self.affine(x, 1.0, 0.0)
+    }
+
     /// Values from `x`, of which none, some or all are masked by -inf or by the least float. A few may be +inf.
     fn logits(&mut self, x: Value) -> Value {
         let (whole, scale) = (self.affine(x, 1.0, 0.0), self.draw.pick(&[0.3, 0.3, 2.0, 40.0]));

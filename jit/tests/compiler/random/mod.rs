@@ -23,7 +23,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use hotfuse_compiler::lower::Extents;
-use hotfuse_compiler::partition::partition;
+use hotfuse_compiler::partition::{Limits, partition};
 use hotfuse_compiler::schedule;
 use hotfuse_ir::launch::Launch;
 use hotfuse_ir::target::Target;
@@ -224,6 +224,21 @@ fn gpu_programs_with_a_transpose_agree_with_the_reference() {
     };
     explore(seeds(13_000..13_024), Case::with_transpose, |seed| tuned_and_stray(seed, &GPUS), counting);
     assert!(STAGED.load(Ordering::Relaxed) >= 8, "too few launches staged a tile");
+}
+
+#[cfg(feature = "cpu")]
+#[test]
+fn cpu_code_with_groups_of_columns_agrees_with_the_reference() {
+    let (seeds, target) = (seeds(14_000..14_024), plan::CPUS[0]);
+    let is_restructured = |&seed: &u64| {
+        let problem = Case::with_groups(&Recipe::new(seed)).problem(&target);
+        let [whole, split] = [u64::MAX, 0].map(|restructured_from| {
+            partition(&problem, &Limits { restructured_from, ..schedule::limits(&target) }).kernels.len()
+        });
+        split > whole
+    };
+    assert!(seeds.clone().filter(is_restructured).count() >= seeds.clone().count() / 3);
+    explore(seeds, Case::with_groups, |seed| tuned_and_stray(seed, &cpu::targets()), cpu::run);
 }
 
 #[test]

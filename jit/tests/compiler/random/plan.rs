@@ -55,6 +55,11 @@ impl Variant {
         let usual = schedule::limits(target);
         // These cut small tensors where the usual ones cut large ones.
         let tight = Limits { row_elements: 8, broadcast_uses: 8, short_total: 1, ..usual };
+        // A target that restructures large kernels does so to these too.
+        let usual = match usual.restructured_from {
+            u64::MAX => usual,
+            _ => Limits { restructured_from: 0, ..usual },
+        };
         let partition =
             partition(&case.problem(target), if self.candidate % 5 == 1 { &tight } else { &usual });
         let launches = |kernel| {

@@ -1,0 +1,32 @@
+//! Rewrites a kernel whose layouts suit no vector into several whose layouts do, with scratch memory between them.
+//!
+//! | Module | Takes | Gives |
+//! |---|---|---|
+//! | `lookups` | a gather that is broadcast | a kernel that makes it once, and the rest |
+//! | `transposes` | tensors that are contiguous along different axes | copies, around a kernel of one layout |
+//! | `groups` | reductions over narrow groups of columns | one for each column, their merge, and the rest |
+//! | `spread` | a small operand with one value for each such group | a copy with one for each column |
+//!
+//! A GPU needs none of this, since each of its threads has an address of its own.
+
+mod draft;
+mod groups;
+mod lookups;
+mod spread;
+mod transposes;
+
+use hotfuse_ir::kernel::Kernel;
+
+/// The uses of each element from which a copy is next to free.
+const MANY_USES: u64 = 4;
+
+/// The kernels that compute a canonical kernel, in order. One with fewer than `least` points stays as it is.
+pub(crate) fn restructure(kernel: Kernel, least: u64) -> Vec<Kernel> {
+    if kernel.shared().volume(&kernel.axes) < least || !(kernel.taps | kernel.scanned()).is_empty() {
+        return vec![kernel];
+    }
+    let passes = [lookups::ahead, transposes::apart, groups::by_columns, spread::over_columns];
+    passes.into_iter().fold(vec![kernel], |kernels, pass| {
+        kernels.into_iter().flat_map(|kernel| pass(&kernel).unwrap_or_else(|| vec![kernel])).collect()
+    })
+}
