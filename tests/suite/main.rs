@@ -53,6 +53,7 @@ mod fusion;
 mod gradients;
 mod host;
 mod imports;
+mod layouts;
 mod programs;
 mod pytorch;
 #[cfg(all(feature = "cli", feature = "cpu"))]

@@ -50,6 +50,16 @@ fn sums_beside_a_row_of_half_values_are_as_exact_as_their_dtype(device: &Device)
     }
 }
 
+fn column_sums_beside_a_wide_row_are_as_exact_as_their_dtype(device: &Device) {
+    // On a CPU a task has an array of them, and some hundred rows that are no multiple of its plain steps.
+    let program = "_t = expand(x, [9001, 520]) * 0.1; a = sum(_t, 0); y = sum(_t - mean(_t, 1, True), 1)";
+    let x = random(F32, &[520], 0.5..1.5);
+    for (sum, x) in run(device, program, &[&x])[0].floats().into_iter().zip(x.floats()) {
+        let exact = f64::from(x as f32 * 0.1) * 9001.0;
+        assert!((sum - exact).abs() <= 4.0 * EPS * exact, "{sum} is not {exact}");
+    }
+}
+
 fn a_cast_to_a_half_type_is_an_operation_of_its_own(device: &Device) {
     // The last term cancels the others, so a half type shows what their sum has lost.
     let terms = std::iter::repeat_n(0.1, 32_767).chain([-f64::from(0.1_f32) * 32_767.0]);
@@ -121,6 +131,7 @@ fn alignment_changes_no_bit_of_a_sum(device: &Device) {
 on_each_device!(
     compiled: a_narrow_result_leaves_a_sum_as_exact_as_its_dtype,
     sums_beside_a_row_of_half_values_are_as_exact_as_their_dtype,
+    column_sums_beside_a_wide_row_are_as_exact_as_their_dtype,
     a_cast_to_a_half_type_is_an_operation_of_its_own,
     a_narrow_result_leaves_a_variance_as_exact_as_its_dtype,
     a_running_sum_is_as_exact_at_its_end_as_at_its_start,

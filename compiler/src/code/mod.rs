@@ -72,6 +72,8 @@ struct Scope {
     checked: FxHashSet<Check>,
     /// Whether it is a branch, out of which nothing is hoisted merely to run before the test.
     branch: bool,
+    /// Whether it runs so seldom that hoisting its work into an outer loop would cost more than it saves.
+    cold: bool,
 }
 
 impl Scope {
@@ -251,6 +253,9 @@ impl Code {
             let facts = self.facts[reg.0 as usize];
             (depth, early) = (depth.max(facts.depth), early && facts.early);
         });
+        if depth > 0 {
+            depth = self.scopes.iter().rposition(|scope| scope.cold).map_or(depth, |cold| cold.max(depth));
+        }
         self.place(inst, ty, self.within_branches(depth), early)
     }
 
@@ -364,6 +369,11 @@ impl Code {
     pub fn open_branch(&mut self) {
         self.open_body();
         self.innermost().branch = true;
+    }
+
+    /// Says that the branch which has just been opened seldom runs.
+    pub fn mark_cold(&mut self) {
+        self.innermost().cold = true;
     }
 
     pub fn close(&mut self) -> Vec<Stmt> {

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use hotfuse_ir::graph::Precision;
 use hotfuse_ir::kernel::ValueId;
-use hotfuse_ir::loops::{Inst, Reg, Stmt, Type};
+use hotfuse_ir::loops::{Inst, Reg, Stmt};
 use hotfuse_ir::reduction::State;
 use hotfuse_ir::schedule::Keep;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::array_totals::{self, Array, ArrayTotals};
 use super::collective::{Across, Job, merge_lanes};
 use super::rounds::{self, Round};
 use super::scoped::Scoped;
@@ -28,8 +29,8 @@ enum Accumulator {
     Elements(Vec<Vec<State>>),
     /// It has variables, and perhaps a second level behind them.
     Variables(Vec<Vec<Reg>>, Option<Totals>),
-    /// Its result varies over loops inside its own. There is an array for each component.
-    Arrays(Vec<(usize, Type)>),
+    /// Its result varies over loops inside its own. There is an array for each component, and perhaps a second level.
+    Arrays(Vec<Array>, Option<ArrayTotals>),
     /// It has a pass for each round.
     Rounds(Vec<Round>),
 }
@@ -83,7 +84,8 @@ impl Accumulators {
         }
         let totals = self.totals.start(site, id);
         let is_exact = reduce.precision == Precision::Full || site.map.space.trip(loops).1 > LONG_SUM;
-        let compensated = is_exact && totals.is_none();
+        let has_array_totals = is_exact && array_totals::suit(&site.map, id);
+        let compensated = is_exact && totals.is_none() && !has_array_totals;
         let start = site.map.combiner(id).start(&site.map.kernel.state_dtypes(reduce), compensated);
         let vector = site.map.has_vector_lanes(site.map.axes_of(id) | reduce.over);
         let start: Vec<_> = start.into_iter().map(|value| site.code.constant(value)).collect();
@@ -97,18 +99,8 @@ impl Accumulators {
             )
         } else {
             let len = site.map.space.trip(site.map.inner_loops(id)).1 * tile as u64;
-            let range =
-                [site.code.index_constant(0), site.code.index_arg(len as i64), site.code.index_constant(1)];
-            let index = site.code.open_loop();
-            let arrays = start.iter().map(|&value| {
-                let ty = site.code.type_of(value);
-                let array = site.code.array(ty, len.next_power_of_two());
-                site.code.push(Stmt::Keep { array, index, value });
-                (array, ty)
-            });
-            let arrays = arrays.collect();
-            site.code.close_loop(index, range);
-            Accumulator::Arrays(arrays)
+            let arrays = array_totals::filled(site, &start, len);
+            Accumulator::Arrays(arrays, has_array_totals.then(|| ArrayTotals::start(site, id, len)))
         };
         self.scopes.current_mut().started.insert(id, accumulator);
     }
@@ -138,7 +130,7 @@ impl Accumulators {
                 for (place, value) in combiner.update(site.code, &running, &state).into_iter().enumerate() {
                     let value = site.code.widened(value, site.code.type_of(running[place]).vector);
                     let update = match &accumulator {
-                        Accumulator::Arrays(arrays) => Stmt::Keep {
+                        Accumulator::Arrays(arrays, _) => Stmt::Keep {
                             array: arrays[place].0,
                             index: array_index(site, id, slot, tile.len()),
                             value,
@@ -152,6 +144,15 @@ impl Accumulators {
         }
         if let Accumulator::Variables(variables, Some(totals)) = &accumulator {
             totals.end_step(site, variables);
+        }
+    }
+
+    /// Ends a step of a loop that a reduction was accumulated in.
+    pub fn end_step(&self, site: &mut Site, id: ValueId, dim: usize) {
+        if let Some(Accumulator::Arrays(arrays, Some(totals))) = self.accumulator(id)
+            && site.map.space.loops_of(site.map.reduction(id).over).iter().next_back() == Some(dim)
+        {
+            totals.end_step(site, arrays[0]);
         }
     }
 
@@ -172,6 +173,11 @@ impl Accumulators {
                     Accumulator::Values(states) => (vec![states[slot].clone()], None),
                     Accumulator::Variables(variables, Some(totals)) => {
                         (vec![totals.settle(site, slot, &variables[slot])], None)
+                    }
+                    Accumulator::Arrays(_, Some(totals)) => {
+                        let plain = running(site, id, &accumulator, slot, tile.len())[0];
+                        let index = array_index(site, id, slot, tile.len());
+                        (vec![totals.settle(site, index, plain)], None)
                     }
                     _ => {
                         let running = running(site, id, &accumulator, slot, tile.len());
@@ -213,7 +219,7 @@ fn running(site: &mut Site, id: ValueId, accumulator: &Accumulator, slot: usize,
             unreachable!("these hold no running state")
         }
         Accumulator::Variables(variables, _) => variables[slot].iter().map(|&it| site.code.get(it)).collect(),
-        Accumulator::Arrays(arrays) => {
+        Accumulator::Arrays(arrays, _) => {
             let index = array_index(site, id, slot, slots);
             arrays.iter().map(|&(array, ty)| site.code.read(Inst::Kept(array, index), ty)).collect()
         }

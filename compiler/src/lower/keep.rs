@@ -1,6 +1,7 @@
 //! Carries a row's costly values from one pass to the next in arrays, where the rest are rematerialised.
 
-use hotfuse_ir::kernel::{Value, ValueId};
+use hotfuse_ir::ScalarOp;
+use hotfuse_ir::kernel::{AxisSet, Load, Value, ValueId};
 use hotfuse_ir::loops::{Inst, Reg, Stmt, Type};
 use hotfuse_ir::schedule::Keep;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -13,6 +14,10 @@ use crate::cost::{GATHER_COST, SCAN_COST};
 
 /// The cost from which a store and a load beat computing a value again.
 const WORTH_KEEPING: u32 = 10;
+/// The instructions that round to a half type.
+const ROUNDING_COST: u32 = 4;
+/// The distance between a row's elements from which a second pass would not find them in the cache.
+const FAR_BYTES: u64 = 1024;
 
 #[derive(Default)]
 pub(super) struct Keeping {
@@ -43,11 +48,22 @@ impl Keeping {
                 (*first, *latest) = (pass.min(*first), (pass + own.saturating_sub(1)).max(*latest));
             }
         }
+        let is_plain = |id: ValueId| !kernel[id].axes.meets(kernel.taps) && kernel.reduction(id).is_none();
+        // Only what a later pass reads itself is kept, and not the steps on the way to that.
+        let mut is_read = vec![false; kernel.values.len()];
+        kernel.stores.iter().for_each(|store| is_read[store.value.index()] = true);
+        for id in kernel.ids() {
+            for operand in kernel[id].value.operands() {
+                is_read[operand.index()] |= !is_plain(id) || needed[id.index()].0 > needed[operand.index()].0;
+            }
+        }
         let mut costs = vec![0_u32; kernel.values.len()];
         for id in kernel.ids().filter(|&id| kernel[id].axes.meets(kernel.row)) {
             let own = match &kernel[id].value {
+                Value::Apply(ScalarOp::Cast(to), _) if to.is_half() => ROUNDING_COST,
                 Value::Apply(op, _) => op.cost(),
                 Value::Load(load) if load.at.is_scattered() => GATHER_COST,
+                Value::Load(load) if is_strided(map, load) => WORTH_KEEPING,
                 Value::Reduce(reduce) => reduce.over.volume(&kernel.axes).min(1 << 16) as u32,
                 Value::Scan(_) => SCAN_COST,
                 _ => 1,
@@ -58,8 +74,7 @@ impl Keeping {
                 .iter()
                 .fold(own, |cost, operand| cost.saturating_add(costs[operand.index()]));
             let (first, latest) = needed[id.index()];
-            let plain = !kernel[id].axes.meets(kernel.taps) && kernel.reduction(id).is_none();
-            if first < latest && cost >= WORTH_KEEPING && plain {
+            if first < latest && cost >= WORTH_KEEPING && is_plain(id) && is_read[id.index()] {
                 keeping.arrays.insert(id, None);
             } else {
                 costs[id.index()] = cost;
@@ -106,6 +121,16 @@ impl Keeping {
         let (index, _) = entry(site, id, position);
         site.code.read(Inst::Kept(array, index), kept_type(site, id))
     }
+}
+
+/// Whether a row's elements lie so far apart that they compete for a few sets of the cache, while the lanes take
+/// other rows.
+fn is_strided(map: &Mapping, load: &Load) -> bool {
+    let (kernel, width) = (map.kernel, map.kernel.buffers[load.buffer].dtype.bytes());
+    let is_far = |axis: usize| load.at.coefficient(axis).unsigned_abs().saturating_mul(width) >= FAR_BYTES;
+    !map.has_vector_lanes(kernel.row)
+        && map.has_vector_lanes(AxisSet::of(&load.at))
+        && kernel.row.iter().all(is_far)
 }
 
 /// Where a value's position goes in its array, and the array's length.

@@ -5,7 +5,7 @@
 //! | `space`, `mapping` | write the axes in the schedule's digits, and say where that puts each value |
 //! | `nest`, `versions`, `peel` | open the loops, order reductions into passes, and treat the edges |
 //! | `values`, `loads`, `checks`, `keep`, `stores` | compute and store the positions of a tile |
-//! | `accumulators`, `shared_totals`, `rounds`, `collective` | carry reductions along loops and across lanes |
+//! | `accumulators`, `array_totals`, `shared_totals`, `rounds`, `collective` | carry reductions along loops and across lanes |
 //! | `values::scan` | does the same for scans |
 //! | `staging` | takes a block's loads through shared memory |
 //! | `prefetch`, `streaming` | keep memory busy, and go past the caches |
@@ -15,6 +15,7 @@
 //! Each job owns its state. All write at one `site`, through a builder that folds, shares and hoists.
 
 mod accumulators;
+mod array_totals;
 mod checks;
 mod collective;
 mod footprint;

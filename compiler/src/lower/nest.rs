@@ -64,6 +64,9 @@ impl Nest<'_> {
         let inside = self.site.code.test(&interior);
         let [then, otherwise] = [(assumed, &[][..]), (FxHashSet::default(), rest)].map(|(assumed, rest)| {
             self.site.code.open_branch();
+            if assumed.is_empty() && rest.is_empty() && !self.site.code.target.has_predication {
+                self.site.code.mark_cold();
+            }
             self.scope(|nest| {
                 *nest.site.assumed.current_mut() = assumed;
                 nest.versions(rest, sinks);
@@ -159,7 +162,14 @@ impl Nest<'_> {
             let (counter, range) = self.site.map.space.open_loop(self.site.code, dim);
             self.within(dim, |nest| {
                 nest.values.begin_step(&mut nest.site, carries);
-                nest.body(inside)
+                let reached = nest.reachable(&inside);
+                prefetch::looked_up_rows(&mut nest.site, &mut nest.values, &reached, dim);
+                nest.body(inside.clone());
+                for sink in inside {
+                    if let Sink::Accumulate(id) = sink {
+                        nest.accumulators.end_step(&mut nest.site, id, dim);
+                    }
+                }
             });
             self.site.code.close_loop(counter, range);
             if self.site.map.space.stretch_of(dim).is_some() {

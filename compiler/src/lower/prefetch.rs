@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hotfuse_ir::ScalarOp;
 use hotfuse_ir::index::{Index, Mask};
-use hotfuse_ir::kernel::{AxisSet, Kernel, Load, Store, ValueId};
+use hotfuse_ir::kernel::{AxisSet, Kernel, Load, Store, Value, ValueId};
 use hotfuse_ir::loops::{Address, Stmt};
 use hotfuse_ir::schedule::{Dim, Prefetch};
 use hotfuse_ir::target::PrefetchUnit;
@@ -16,7 +16,13 @@ use super::site::Site;
 use super::space::positions;
 use super::stores::is_streamed;
 use super::streaming::line_of;
+use super::values::Values;
 use crate::code::Purpose;
+
+/// The size from which a table's rows are taken to come from far away.
+const LARGE_TABLE_BYTES: u64 = 4 << 20;
+/// The lines at the start of a row after which the machine's own prefetcher has found it.
+const ROW_LINES: i64 = 32;
 
 /// An access to prefetch.
 struct Fetch<'a> {
@@ -77,6 +83,17 @@ pub(super) fn cache_lines(site: &mut Site, sinks: &[Sink], now: u32, peel: Optio
             continue;
         }
         let further = |axis: usize| if axis == prefetch.axis { distance as i64 } else { 0 };
+        if let Some((axis, count)) = rows_abreast(site, at, prefetch.axis).filter(|_| wanted.is_always()) {
+            // The steps along the rows divide the next such rows among them in the order of memory.
+            let point = site.map.space.point(0);
+            let place =
+                |id: usize| point.coords[id].clone() * if id == axis { count } else { 1 } + further(id);
+            let first = site.code.in_lane(&at.substitute(&|var| place(var.id)), 0);
+            let dim = site.map.schedule.dims.iter().find(|dim| dim.axes == [axis]);
+            let offsets = first.offset()..first.offset() + count * dim.map_or(1, Dim::reach) as i64;
+            rows.entry((buffer, first.varying())).or_default().extend(offsets);
+            continue;
+        }
         for position in positions(&site.map.space.digits(axes)) {
             let point = site.map.space.point(position);
             let at = at.substitute(&|var| point.coords[var.id].clone() + further(var.id));
@@ -92,6 +109,54 @@ pub(super) fn cache_lines(site: &mut Site, sinks: &[Sink], now: u32, peel: Optio
             prefetch_at(site, buffer, &(row.clone() + offset));
         }
     }
+}
+
+/// If a step takes several rows along `outer` that adjoin in memory, and a loop goes along them: its axis, and their number.
+fn rows_abreast(site: &Site, at: &Index, outer: usize) -> Option<(usize, i64)> {
+    let (kernel, dims) = (site.map.kernel, &site.map.schedule.dims);
+    let rows = dims.iter().position(|dim| dim.axes.last() == Some(&outer) && dim.unroll > 1)?;
+    let along = dims.iter().position(|dim| dim.lanes > 1 && dim.grid == 1)?;
+    let axis = dims[along].axes[0];
+    let adjoin = at.stride(axis) == Some(1) && at.stride(outer) == Some(kernel.axes[axis] as i64);
+    (rows < along && adjoin && site.open.contains(along)).then_some((axis, dims[rows].unroll.into()))
+}
+
+/// At the start of a step of `dim`: asks all at once for the rows of a large table that its data names. The machine's
+/// own prefetcher would find each only after several misses.
+pub(super) fn looked_up_rows(site: &mut Site, values: &mut Values, reached: &[ValueId], dim: usize) {
+    let kernel = site.map.kernel;
+    let Some(inner) = kernel.shared().iter().next_back() else { return };
+    for &id in reached.iter().filter(|_| kernel.taps.is_empty()) {
+        let Value::Load(load) = &kernel[id].value else { continue };
+        let (buffer, outer) = (&kernel.buffers[load.buffer], site.map.axes_of(id) - AxisSet::only(inner));
+        let suits = site.code.target.prefetch == PrefetchUnit::CacheLines
+            && load.at.has_data()
+            && load.at.stride(inner) == Some(1)
+            && buffer.span.end.unsigned_abs().saturating_mul(buffer.dtype.bytes()) >= LARGE_TABLE_BYTES
+            && site.map.space.loops_of(outer).iter().next_back() == Some(dim)
+            && site.map.space.loops_of(outer).is_within(site.open)
+            && !site.map.has_vector_lanes(outer)
+            && is_named_at_once(kernel, id, inner);
+        if !suits {
+            continue;
+        }
+        values.bind_data(site, id);
+        let line = line_of(site, load.buffer);
+        let last = (kernel.axes[inner] as i64).min(ROW_LINES * line) - 1;
+        for position in positions(&site.map.space.digits(outer)) {
+            let start = site.locate(&load.at.with(inner, &0.into()), position);
+            for offset in (0..last).step_by(line as usize).chain([last]) {
+                prefetch_at(site, load.buffer, &(start.clone() + offset));
+            }
+        }
+    }
+}
+
+/// Whether the data in a load's indices is the same along an axis, and waits for no reduction.
+fn is_named_at_once(kernel: &Kernel, id: ValueId, axis: usize) -> bool {
+    let reached = kernel.reachable(kernel[id].value.operands(), |_| false);
+    let mut sources = kernel.ids().filter(|id| reached[id.index()]).map(|id| &kernel[id]);
+    sources.all(|it| !it.axes.contains(axis) && !matches!(it.value, Value::Reduce(_) | Value::Scan(_)))
 }
 
 /// After a row's first pass: asks for the runs that this thread will load further on.

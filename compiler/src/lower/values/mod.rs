@@ -171,7 +171,7 @@ impl Values {
     }
 
     /// Computes the data in a value's indices. It does so for the whole tile, since that is what loads cover.
-    fn bind_data(&mut self, site: &mut Site, id: ValueId) {
+    pub fn bind_data(&mut self, site: &mut Site, id: ValueId) {
         for (datum, extent) in site.map.kernel[id].value.data() {
             let tile = site.map.tile(datum);
             for (&position, reg) in tile.iter().zip(self.at(site, datum, &tile)) {
