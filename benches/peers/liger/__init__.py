@@ -1,0 +1,1 @@
+"""Layers of language models, forward and backward, beside Liger-Kernel and torch.compile."""
