@@ -244,3 +244,57 @@ def test_checkpointing_and_a_function_of_the_user_s_compile_whole(reports):
     ours = torch.compile(block, backend="hotfuse", fullgraph=True)
     assert_close(*(torch.autograd.grad(each(x), x) for each in (ours, block)))
     assert not reports.left
+
+
+class Product(torch.autograd.Function):
+    """Its gradients are of three kinds: computed, of a shape to be summed down, and none."""
+
+    @staticmethod
+    def forward(ctx, a, b, scale, c):
+        ctx.save_for_backward(a, b)
+        return a * b * scale + c + (a is b)
+
+    @staticmethod
+    def backward(ctx, g):
+        a, b = ctx.saved_tensors
+        return g * b, (3 * g * a).expand(2, *g.shape), None, None
+
+
+class Sum(torch.autograd.Function):
+    @staticmethod
+    def forward(a, b):
+        return a + b
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        pass
+
+    @staticmethod
+    def backward(ctx, g):
+        return g, g
+
+
+REPEATS = {
+    "twice": lambda x, y: Product.apply(x, x, 2, y),
+    "last_gets_none": lambda x, y: Product.apply(x, y, 2, x),
+    "thrice": lambda x, y: Product.apply(z := x * y, z, 2, z),
+    "one_gradient_for_both": lambda x, y: Sum.apply(x, x) * Sum.apply(y, y),
+    "in_a_checkpoint": lambda x, y: torch.utils.checkpoint.checkpoint(
+        lambda z: Product.apply(z, z, 2, y) * Sum.apply(y, y), x, use_reentrant=False
+    ),
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("name", REPEATS)
+def test_a_function_that_is_given_one_tensor_twice_gives_it_both_gradients(name, dynamic, reports):
+    function, found = REPEATS[name], []
+    x, y = (torch.randn(3, 4, requires_grad=True) for _ in range(2))
+    # Later releases break the graph there.
+    is_whole = torch.__version__.startswith("2.11.")
+    for each in [torch.compile(function, backend="hotfuse", fullgraph=is_whole, dynamic=dynamic), function]:
+        for inputs in [(x, y), (x, x)]:
+            z = each(*inputs)
+            found.append([z, *torch.autograd.grad(z.sum(), [x, y], materialize_grads=True)])
+    assert_close(found[:2], found[2:])
+    assert reports.regions or not is_whole

@@ -134,3 +134,102 @@ def test_under_jax_each_thread_s_own_call_on_a_gpu_raises():
             print("agrees", list(pool.map(raises, [1, 3, 2, 4] * 50)) == [False, True] * 100)
     """)
     assert "agrees True" in printed, printed
+
+
+TAKING_A_NUMBER = {
+    "masked_fill": lambda x, v: x.masked_fill(x > 1, v),
+    "masked_fill_": lambda x, v: x.clone().masked_fill_(x > 1, v),
+    "computed": lambda x, v: x.masked_fill(x > 1, v.expand(2).amax()),
+    "clamp": lambda x, v: x.clamp(0, v),
+    "clamp_by_a_tensor": lambda x, v: x.clamp(max=v),
+    "full": lambda x, v: torch.full([2], v, dtype=x.dtype, device=x.device) + x[0],
+    "full_of_one": lambda x, v: torch.full([], v, dtype=x.dtype, device=x.device) + x[0],
+    "full_like": lambda x, v: torch.full_like(x, v),
+    "fill_": lambda x, v: torch.empty_like(x).fill_(v),
+    "hardtanh": lambda x, v: F.hardtanh(x, 0, v),
+    "threshold": lambda x, v: F.threshold(x, 1, v),
+    "pad": lambda x, v: F.pad(x, (1, 1), value=v),
+    "alpha": lambda x, v: torch.add(x, x, alpha=v),
+    "addcmul": lambda x, v: torch.addcmul(x, x, x, value=v),
+    "hardshrink": lambda x, v: F.hardshrink(x.to(torch.result_type(x, 0.5)), v),
+}
+NARROWINGS = [
+    (torch.uint8, torch.int64, [3, 300, 255, 256, 7]),
+    (torch.float16, torch.float32, [3.0, 1e6, float("inf"), 65504.0, 7e4, 7.0]),
+    (torch.float32, torch.float64, [3.0, 1e300, 7.0]),
+]
+
+
+def outcome(function, *args):
+    try:
+        return function(*args).tolist()
+    except RuntimeError as error:
+        assert "without overflow" in str(error)
+        return "overflow"
+
+
+@WAYS
+@pytest.mark.parametrize("name", TAKING_A_NUMBER)
+def test_a_0_d_tensor_overflows_where_it_does_in_eager(way, name, device):
+    function = TAKING_A_NUMBER[name]
+    for dtype, wider, values in NARROWINGS:
+        ours, x = way(function), torch.tensor([1, 2, 3], dtype=dtype, device=device)
+        for value in torch.tensor(values, dtype=wider, device=device):
+            assert outcome(ours, x, value.clone()) == outcome(function, x, value), (dtype, value)
+
+
+@WAYS
+def test_an_overflow_leaves_the_arguments_as_they_were(way, device):
+    x = torch.ones(3, dtype=torch.float16, device=device)
+    with pytest.raises(RuntimeError, match="without overflow"):
+        way(lambda x, v: x.masked_fill_(x > 0, v))(x, torch.tensor(1e6, device=device))
+    assert x.tolist() == [1, 1, 1]
+
+
+@WAYS
+def test_a_checked_fill_value_has_its_gradient(way, device):
+    def body(x, v):
+        return x.masked_fill(x > 0, v * 2).sum()
+
+    x = torch.tensor([1, -1, 1], dtype=torch.float16, device=device, requires_grad=True)
+    v = torch.tensor(3.0, device=device, requires_grad=True)
+    torch.testing.assert_close(*(torch.autograd.grad(f(x, v), [x, v]) for f in (way(body), body)))
+
+
+@WAYS
+def test_a_constant_tensor_overflows_at_each_call(way):
+    ours = way(lambda x: x.masked_fill(x > 0, torch.tensor(-1e9)))
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="without overflow"):
+            ours(torch.ones(2, dtype=torch.float16))
+        assert ours(torch.ones(2, dtype=torch.bfloat16)).tolist() == [-998244352] * 2
+
+
+@WAYS
+def test_a_fill_value_overflows_in_the_user_s_backward(way):
+    class Capped(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, cap):
+            ctx.save_for_backward(cap)
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, g):
+            return g.masked_fill(g > 0, *ctx.saved_tensors), None
+
+    ours, x = way(lambda x, cap: Capped.apply(x, cap).sum()), torch.ones(2).half().requires_grad_()
+    assert torch.autograd.grad(ours(x, torch.tensor(5.0)), x)[0].tolist() == [5, 5]
+    with pytest.raises(RuntimeError, match="without overflow"):
+        ours(x, torch.tensor(1e6)).backward()
+
+
+@pytest.mark.parametrize("combine", [torch.addcmul, torch.addcdiv])
+def test_a_float_that_scales_a_product_overflows_at_a_later_call(combine):
+    ours, x = hf.fuse(lambda x, v: combine(x, x, x, value=v)), torch.ones(2)
+    assert [outcome(ours, x, v) for v in (2.0, 1e300)] == [[3, 3], "overflow"]
+
+
+@WAYS
+def test_a_float_bound_of_hardshrink_overflows_at_a_later_call(way):
+    ours, x = way(lambda x, v: x.hardshrink(v)), torch.tensor([1, 2, 3], dtype=torch.float16)
+    assert [outcome(ours, x, v) for v in (1.0, 2.0, 1e6)] == [[0, 2, 3], [0, 0, 3], "overflow"]

@@ -21,7 +21,7 @@ from torch.autograd import forward_ad
 from .. import _native
 from .._native import Error
 from .._torch.host import DTYPES, in_memory
-from . import graph, pitfalls
+from . import dynamo, fills, graph, pitfalls
 from .classify import classify
 from .emit import emit
 from .faithful import Faithful
@@ -36,11 +36,14 @@ _log = logging.getLogger("hotfuse")
 # The sets of sizes that one graph keeps its function for.
 _MOST_SIZES = 128
 
+dynamo.install()
+
 
 def backend(module: fx.GraphModule, inputs: Sequence[object], **settings: object) -> Callable[..., Any]:
     """What `torch.compile(model, backend="hotfuse")` calls."""
     if settings:
         raise Error(f"the hotfuse back end takes no {' or '.join(f'`{name}`' for name in settings)}")
+    fills.restore_checks(module)
     with_twins = pitfalls.without_detached_twins(module)
     with_inputs = pitfalls.without_returned_inputs(module)
     compiled = _through_autograd(module, inputs)

@@ -2,8 +2,12 @@
 
 import operator
 
+import torch
+
+from .._dtype import DType
 from .._torch import eager
 from .._torch.lowerings import LOWERINGS, NEED_STRIDES, VIEWS
+from .fills import MASKED_FILLS, may_overflow
 from .graph import Kind, Node, Tensor
 from .region import Region
 
@@ -46,9 +50,16 @@ def _refusal(node: Node, allocates: bool) -> str:
         return "more than one kind of memory"
     if allocates and not all(map(_can_allocate, results)):
         return "its result is not a tensor of its own"
+    if node.target in MASKED_FILLS and may_overflow(_dtype(node.args[2]), _dtype(node.args[0])):
+        return "its value may overflow"
     if node.target in NEED_STRIDES and not _starts_at_its_source(node):
         return "only a whole tensor is read in another layout"
     return Region(node.inputs, [node, *node.parts], results).fault()
+
+
+def _dtype(node: Node) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, DType[node.layout()[0]].value)
+    return dtype
 
 
 def _starts_at_its_source(node: Node) -> bool:

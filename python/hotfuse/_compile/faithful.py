@@ -15,6 +15,7 @@ from .._torch import eager
 from .._torch.aten import without_update
 from .._torch.eager import Like
 from .._torch.lowerings import LOWERINGS, NEED_STRIDES, VIEWS
+from .fills import MASKED_FILLS, converted
 
 aten = torch.ops.aten
 
@@ -64,6 +65,8 @@ class Faithful(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if operation in MASKED_FILLS:
+            args = (*args[:2], converted(args[2], args[0]))
         # A gradient is promised no strides, and its arguments come from a forward pass that was taken.
         if torch._C._current_autograd_node() is not None:
             return operation(*args, **kwargs)

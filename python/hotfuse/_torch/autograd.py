@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
@@ -27,6 +28,7 @@ from .._tracing.tracer import complete_guard
 from .contexts import Context, restored
 from .detours import Detour, WithDetours
 from .host import in_memory
+from .overflow import Checked
 from .tensor import Traced
 
 if TYPE_CHECKING:
@@ -50,6 +52,30 @@ def runner(
     updated: list[int],
 ) -> Runner:
     """What runs a forward trace. The last outputs are the new values of the `updated` inputs."""
+    inner = _unchecked(recorder, program, inputs, outputs, updated)
+    return _checked(inner, recorder, [each.ref for each in inputs])
+
+
+def _checked(inner: Runner, recorder: TorchRecorder, inputs: list[Ref]) -> Runner:
+    if not recorder.checks:
+        return inner
+    recording = recorder.recording
+    is_constant = set(inputs).isdisjoint(recording.needed_by(ref for ref, _ in recorder.checks))
+    between = functools.partial(_between, inner.program, recording)
+    return Checked(inner, between, inputs, recorder.checks, is_constant)
+
+
+def _between(like: Program, recording: Recording, starts: Sequence[Ref], ends: Sequence[Ref]) -> Program:
+    return Program(like.host, like.functions, recording.body(starts, ends), [None] * len(ends))
+
+
+def _unchecked(
+    recorder: TorchRecorder,
+    program: Callable[[bool], Program],
+    inputs: list[Input],
+    outputs: list[Any],
+    updated: list[int],
+) -> Runner:
     starts = [(n, inputs[n].traced, recorder.starts[inputs[n]]) for n in updated]
     updates = [Update(n, x.grad_fn is not start.node, x._version != start.version) for n, x, start in starts]
     counted = [True] * (len(outputs) - len(updates)) + [update.is_tracked for update in updates]
@@ -217,11 +243,7 @@ class _Tracked(Runner):
             refs = [*self._refs, *refs, *(each.ref for each in more)]
             results = list(map(recorder.read, outputs))
 
-        def between(starts: Sequence[Ref], ends: Sequence[Ref]) -> Program:
-            return Program(
-                host, self.program.functions, graph.recording.body(starts, ends), [None] * len(ends)
-            )
-
+        between = functools.partial(_between, self.program, graph.recording)
         run = WithDetours(between, refs, detours, results) if detours else Runner(between(refs, results))
         if any(map(_is_tracked, outputs)):
             if detours:
@@ -231,6 +253,11 @@ class _Tracked(Runner):
             run = _Tracked(
                 run.program, [], graph, refs, sources, [y if y.requires_grad else None for y in outputs]
             )
+
+        checked = graph.recording.needed_by(ref for ref, _ in recorder.checks)
+        if any(detour.result in checked for detour in detours):
+            raise Error("a fill value or a bound cannot come from the gradient of a fused embedding's weight")
+        run = _checked(run, recorder, refs)
 
         complete_guard(reads, recorder, [f"args[{position}]" for position in range(len(inputs))])
         read = reads.guard.reader([each.slot.name for each in more if each.slot])

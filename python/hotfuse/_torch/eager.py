@@ -23,6 +23,7 @@ _SMALL = 8
 # In a list, an integer above this is taken for an extent even if no tensor has it.
 _SURELY_AN_EXTENT = 64
 _MOST_ANSWERS = 1024
+_SIGNS_OF_OVERFLOW = ("without overflow", "must be in range", "outside the representable range")
 
 
 class Like(NamedTuple):
@@ -35,6 +36,8 @@ class Like(NamedTuple):
     requires_grad: bool = False
     # For a result, whether it is in an argument's memory.
     is_alias: bool = False
+    # What an argument is filled with, where that matters.
+    value: Any = None
 
     @classmethod
     def of(cls, tensor: torch.Tensor, requires_grad: bool = False, is_alias: bool = False) -> Like:
@@ -70,6 +73,21 @@ def results(
         return _answer(function, real)
     except (RuntimeError, ValueError, IndexError, TypeError) as error:
         raise refusal(error) from None
+
+
+def overflow(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Exception | None:
+    """The function's error, if it is that a number does not fit a dtype."""
+    real = replace((tuple(args), dict(kwargs)), torch.Size, tuple)
+    for arguments in [*_smaller(real), real]:
+        try:
+            _answer(function, arguments)
+            break
+        except (RuntimeError, ValueError, IndexError, TypeError) as error:
+            if any(sign in str(error) for sign in _SIGNS_OF_OVERFLOW):
+                return error
+    return None
 
 
 def refusal(error: Exception) -> Exception:
@@ -147,7 +165,7 @@ def _shrunk(like: Like, smaller: Mapping[int, int]) -> Like:
             )
         if stride * like.shape[axis] > reach and shape[axis] > 1:
             reach, small_reach = stride * like.shape[axis], strides[stride] * shape[axis]
-    return Like(like.dtype, shape, tuple(strides[n] for n in like.strides), like.device, like.requires_grad)
+    return like._replace(shape=shape, strides=tuple(strides[n] for n in like.strides))
 
 
 def autocasts() -> tuple[torch.dtype | None, ...]:
@@ -197,6 +215,8 @@ def _run(function: Callable[..., Any], arguments: Any, fill: Callable[..., torch
             max(extent - 1, 0) * stride for extent, stride in zip(like.shape, like.strides, strict=True)
         )
         memories.append(fill(span, dtype=like.dtype, device=like.device))
+        if like.value is not None:
+            memories[-1].fill_(like.value)
         return memories[-1].as_strided(like.shape, like.strides).requires_grad_(like.requires_grad)
 
     def described(result: torch.Tensor) -> Like:

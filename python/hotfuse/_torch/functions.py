@@ -142,6 +142,7 @@ class Functions(TorchFunctionMode):
             return None
         if not likes or any(like.is_alias for like in likes):
             return None
+        recorder.limit(function, args, kwargs)
         operands = recorder.operands(args, ours) if any(like.requires_grad for like in likes) else ()
         results = recorder.whole(proposal, likes, operands)
         return results if isinstance(found, Like) else _RESULT_CLASSES.get(function.__name__, tuple)(results)

@@ -157,6 +157,7 @@ class Operations(TorchDispatchMode):
         found = eager.results(
             operation, given, named, list(map(recorder.recording.shape, instances(refs, Ref)))
         )
+        recorder.limit(operation, args, kwargs)
         if isinstance(found, Like):
             return self._fitted(refs, found, operation)
         return tuple(

@@ -41,8 +41,9 @@ from .functions import Functions
 from .host import DTYPES
 from .nodes import Node, attach
 from .operations import Operations
+from .overflow import Limit, limits
 from .state import require_state
-from .tensor import Traced
+from .tensor import Traced, likes_of
 
 if TYPE_CHECKING:
     from .._native import Layout
@@ -78,6 +79,8 @@ class TorchRecorder(Recorder):
         self.detours: list[Detour] | None = None
         # The tensors that the body has made over the memory of other libraries' arrays.
         self.borrowed: list[Place] = []
+        # The 0-d tensors that each call must check.
+        self.checks: list[tuple[Ref, Limit]] = []
         self._users_edges: list[Any] = []
         # Where those nodes send the gradient of a real tensor that they were given.
         self.real_edges: dict[Input, list[GradientEdge]] = {}
@@ -156,6 +159,13 @@ class TorchRecorder(Recorder):
             copies = [self.copy(by_value[ref]) for ref in proposal.operands]
             attach(proposal.body, instances(results, (Traced, Number)), *copies)
         return results
+
+    def limit(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Has each call check the 0-d tensors whose values can make eager refuse this operation."""
+        tensors = instances((args, kwargs), Traced)
+        if any(not tensor.ndim for tensor in tensors):
+            found = limits(function, *likes_of((args, kwargs)))
+            self.checks += [(self.read(tensors[limit.position]), limit) for limit in found]
 
     def _accept(self, proposal: Proposal, likes: Sequence[Like | None]) -> Any:
         layouts = iter(likes)

@@ -13,10 +13,11 @@ import torch.nn.functional as F
 
 from .. import _native
 from .. import _operations as hf
-from .._body import instances
-from .._expr import ACTIVE, OUTSIDE, operate
+from .._body import instances, replace
+from .._dtype import DType
+from .._expr import ACTIVE, OUTSIDE, Expr, operate
 from .._native import Error
-from .eager import as_eager
+from .eager import Like, as_eager, overflow
 from .lowerings import LOWERINGS
 
 aten = torch.ops.aten
@@ -27,6 +28,7 @@ Target = Callable[..., Any]
 _LEFT_TO_ATEN = """reshape permute transpose squeeze unsqueeze flatten narrow expand chunk split
 detach zeros ones zeros_like ones_like arange cast grad"""
 _OPERATORS = "add sub mul truediv floordiv mod pow and or xor eq ne lt le gt ge"
+_NARROW = (torch.uint8, torch.int8, torch.int32)
 
 
 def _reflected(name: str, right: Any, left: Any) -> Any:
@@ -79,7 +81,38 @@ def target_of(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
         return None  # Ours has no gradient, so this needs PyTorch's node.
     if target and is_tracked and function.__name__.startswith(("clamp", "clip")) and not _clamps_as_we_do():
         return None
+    if target and _reads_bounds(function.__name__, args, kwargs) and _ignores_far_bounds():
+        target = functools.partial(_with_near_bounds, target, *_range_of(args[0].dtype))
     return target if agrees or len(args) <= 2 else None
+
+
+def _reads_bounds(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether a call bounds integers by a 0-d tensor of integers, which eager takes as a number."""
+    if (
+        name not in ("clamp", "clip", "hardtanh")
+        or not args
+        or getattr(args[0], "dtype", None) not in _NARROW
+    ):
+        return False
+    bounds = [*args[1:], *kwargs.values()]
+    is_mixed = name == "hardtanh" or any(type(bound) is int for bound in bounds)
+    return is_mixed and any(not bound.is_floating_point() for bound in instances(bounds, torch.Tensor))
+
+
+def _range_of(dtype: torch.dtype) -> tuple[int, int]:
+    return torch.iinfo(dtype).min, torch.iinfo(dtype).max
+
+
+@functools.cache
+def _ignores_far_bounds() -> bool:
+    """Whether a bound that no integer of the dtype can pass is taken. Older releases raise."""
+    like = Like(torch.uint8, (2,), (1,), torch.device("cpu"))
+    return overflow(torch.clamp, (like, 0, 256), {}) is None
+
+
+def _with_near_bounds(target: Target, low: int, high: int, x: Any, *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = replace((args, kwargs), Expr, lambda bound: hf.clamp(hf.cast(bound, DType.i64), low, high))
+    return target(x, *args, **kwargs)
 
 
 @functools.cache

@@ -57,13 +57,13 @@ def _promoted(*operands: Expr) -> list[Expr]:
 @lowers("addcmul")
 def _addcmul(input: Expr, tensor1: Expr, tensor2: Expr, *, value: Any = 1) -> Expr:
     x, a, b = _promoted(input, tensor1, tensor2)
-    return x + hf.cast(value, x.dtype) * a * b
+    return x + hf.full([], value, dtype=x.dtype) * a * b
 
 
 @lowers("addcdiv")
 def _addcdiv(input: Expr, tensor1: Expr, tensor2: Expr, *, value: Any = 1) -> Expr:
     x, a, b = _promoted(input, tensor1, tensor2)
-    return x + hf.cast(value, x.dtype) * a / b
+    return x + hf.full([], value, dtype=x.dtype) * a / b
 
 
 @lowers("elu")

@@ -1,0 +1,82 @@
+"""Keeps two facts that Dynamo would lose before a back end sees its graph.
+
+Dynamo has no place for a back end to take part in tracing, so two of its functions are wrapped. A release
+that lacks one is left as it is.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dynamo.variables import higher_order_ops
+from torch._dynamo.variables.torch import TorchInGraphFunctionVariable
+
+# The key in a node's `meta` which says that this `fill_` was a call of `torch.full`.
+WAS_FULL = "hotfuse_was_full"
+
+
+def _with_repeats_apart(rewire: Callable[..., Any]) -> Callable[..., Any]:
+    """Dynamo passes an `autograd.Function` each tensor once, and keeps only its last gradient.
+
+    Here each repeat becomes one more input, so autograd adds the gradients up as it does in eager.
+    """
+    signature = inspect.signature(rewire)
+
+    @functools.wraps(rewire)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        call = signature.bind(*args, **kwargs)
+        inputs, given = call.arguments["fwd_freevars"], list(call.arguments["orig_fwd_args"])
+        seen = set[int]()
+        for position, argument in enumerate(given):
+            if not argument.is_tensor():
+                continue
+            outer = argument.as_proxy()
+            if id(outer) in seen:
+                twin = fx.Proxy(outer.node, outer.tracer)
+                inputs[twin] = _another_parameter(inputs[outer], position)
+                given[position] = argument.clone(proxy=twin)
+            seen.add(id(outer))
+        call.arguments["orig_fwd_args"] = given
+        return rewire(*call.args, **call.kwargs)
+
+    return wrapper
+
+
+def _another_parameter(like: fx.Proxy, position: int) -> fx.Proxy:
+    graph = like.node.graph
+    with graph.inserting_after(graph.find_nodes(op="placeholder")[-1]):
+        node = graph.placeholder(f"{like.node.name}_again_{position}")
+    node.meta.update(like.node.meta)
+    return fx.Proxy(node, like.tracer)
+
+
+def _marking(handle_full: Callable[..., Any]) -> Callable[..., Any]:
+    """Dynamo writes `torch.full` of a tensor as `torch.empty(...).fill_(...)`, which checks no overflow."""
+
+    @functools.wraps(handle_full)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        result = handle_full(*args, **kwargs)
+        if result is not None and (node := result.as_proxy().node):
+            for each in [node, *node.users]:
+                if each.target == "fill_":
+                    each.meta[WAS_FULL] = True
+        return result
+
+    return wrapper
+
+
+@functools.cache
+def install() -> None:
+    """Wraps them, once."""
+    applier: Any = higher_order_ops.AutogradFunctionApplyVariable
+    rewire = getattr(applier, "rewire_bwd_graph_outputs", None)
+    if rewire and inspect.signature(rewire).parameters.keys() >= {"fwd_freevars", "orig_fwd_args"}:
+        applier.rewire_bwd_graph_outputs = _with_repeats_apart(rewire)
+    handlers = TorchInGraphFunctionVariable._get_handlers()
+    if torch.full in handlers:
+        handlers[torch.full] = _marking(handlers[torch.full])
