@@ -51,6 +51,8 @@ class Variant:
 
     def run(self, trace: Trace, inputs: tuple[Any, ...], args: Any, kwargs: Any, out: Any) -> Any:
         """Runs one of its traces."""
+        if trace.plain:
+            return trace.plain(*args, **kwargs)
         return trace.run(inputs, out, (self.objects and self.objects(args, kwargs, out)) or ())
 
 
@@ -102,7 +104,7 @@ class Cache:
                 self.last = variant
                 return variant.run(result, inputs, args, kwargs, out) if type(result) is Trace else result
         trace, inputs, objects = self._miss(key, args, kwargs, out)
-        return trace.run(inputs, out, objects)
+        return trace.plain(*args, **kwargs) if trace.plain else trace.run(inputs, out, objects)
 
     def trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Sequence[Any] | None) -> Traced:
         """Traces a call, and keeps nothing of it."""

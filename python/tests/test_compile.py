@@ -185,14 +185,10 @@ def test_a_tensor_whose_values_the_backward_pass_does_not_read_is_not_saved(dyna
         pooled = F.max_pool2d(F.avg_pool2d(x @ weight, 2), 2)
         return F.nll_loss(pooled * 2, target)
 
-    def pack(tensor):
-        saved.append(tensor.shape)
-        return tensor
-
-    x, weight, saved = torch.randn(3, 5, 8, 7), torch.randn(7, 12, requires_grad=True), []
+    x, weight = torch.randn(3, 5, 8, 7), torch.randn(7, 12, requires_grad=True)
     target = torch.randint(5, (3, 2, 3))
-    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
-        ours = torch.compile(loss, backend="hotfuse", dynamic=dynamic)(x, weight, target)
+    ours = torch.compile(loss, backend="hotfuse", dynamic=dynamic)(x, weight, target)
+    saved = [tensor.shape for tensor in ours.grad_fn.saved_tensors]
     assert_close(*(torch.autograd.grad(y, weight) for y in (ours, loss(x, weight, target))))
     # The product's left side, the pool's indices, the target, and the loss's divisor.
     assert sorted(shape.numel() for shape in saved) == [1, 18, 90, 840]

@@ -21,6 +21,7 @@ from torch.autograd import forward_ad
 from .. import _native
 from .._native import Error
 from .._torch.host import DTYPES, in_memory
+from .._torch.saving import may_be_lossy
 from . import dynamo, fills, graph, pitfalls
 from .classify import classify
 from .emit import emit
@@ -56,6 +57,8 @@ def backend(module: fx.GraphModule, inputs: Sequence[object], **settings: object
             function = left_whole(module, "it has forward-mode tangents")
         elif has_new_overlap and has_new_overlap(args):
             function = left_whole(module, "an input that it updates now shares memory with another")
+        elif may_be_lossy() and any(map(_requires_grad, args)):
+            function = left_whole(module, "`saved_tensors_hooks` may change what it saves")
         results = function(*args)
         results = with_inputs(results, args) if with_inputs else results
         return with_twins(results) if with_twins else results
@@ -96,6 +99,10 @@ def _through_autograd(module: fx.GraphModule, inputs: Sequence[object]) -> Calla
         # AOTAutograd may then detach every input, so that no result would require a gradient.
         return left_whole(module, "its results require a gradient, and pass none on")
     return compiled
+
+
+def _requires_grad(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.requires_grad and torch.is_grad_enabled()
 
 
 def _has_tangent(value: object) -> bool:

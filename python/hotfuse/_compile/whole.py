@@ -8,10 +8,12 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._functorch.autograd_function import autograd_function_apply
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.autograd.grad_mode import _enter_inference_mode, _exit_inference_mode
 
 from .. import _native
+from . import functions
 
 _log = logging.getLogger("hotfuse")
 
@@ -25,12 +27,12 @@ def left_whole(module: fx.GraphModule, reason: str) -> Callable[..., Any]:
     """
     _log.info("%s", line := f"a whole graph is left to PyTorch, since {reason}")
     _native.log_info(line)
-    has_blocks = any(node.target in _EXITS for node in module.graph.nodes)
+    is_stepped = any(node.target in (*_EXITS, autograd_function_apply) for node in module.graph.nodes)
 
     def run(*args: Any) -> Any:
         had_grad = torch.is_grad_enabled()
         try:
-            return _Unwinding(module).run(*args) if has_blocks else module(*args)
+            return _Unwinding(module).run(*args) if is_stepped else module(*args)
         except BaseException:
             torch.set_grad_enabled(had_grad)
             raise
@@ -48,7 +50,7 @@ class _Unwinding(fx.Interpreter):
         self._open: dict[Any, Any] = {}
 
     def call_function(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        result = target(*args, **kwargs)
+        result = (functions.apply if target is autograd_function_apply else target)(*args, **kwargs)
         if target in _EXITS:
             self._open[result] = _EXITS[target]
         elif target in _EXITS.values():

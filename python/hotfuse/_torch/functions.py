@@ -52,8 +52,10 @@ class Functions(TorchFunctionMode):
         if any(type(each) is not Traced for each in given.values()):
             args, kwargs = replace((args, kwargs), Tensor, lift)
         if DType in map(type, [*args, *kwargs.values()]):
+            self._recorder.note_own_operation()
             args, kwargs = replace((args, kwargs), DType, self._recorder.host.dtype)
-        result = self._lifted(function, args, kwargs)
+        with self._recorder.inlining(), self._recorder.without_users_hooks():
+            result = self._lifted(function, args, kwargs)
         # The user's own tensor stays where it is, as after `self.weight -= step`.
         return given.get(id(result), result)
 

@@ -23,7 +23,7 @@ from torch.autograd.graph import GradientEdge
 from .. import _operations as hf
 from .._body import Outcome, Ref, instances, replace
 from .._dtype import DType
-from .._expr import ACTIVE
+from .._expr import ACTIVE, operate
 from .._hosts import Host
 from .._native import Error
 from .._tracing.memory import Place
@@ -42,6 +42,7 @@ from .host import DTYPES
 from .nodes import Node, attach
 from .operations import Operations
 from .overflow import Limit, limits
+from .saving import may_be_lossy
 from .state import require_state
 from .tensor import Traced, likes_of
 
@@ -85,6 +86,8 @@ class TorchRecorder(Recorder):
         # Where those nodes send the gradient of a real tensor that they were given.
         self.real_edges: dict[Input, list[GradientEdge]] = {}
         self.has_target = self.has_tracked_target = self.has_new_leaves = False
+        # Whether autograd has saved a tensor, and whether hooks of the user's have been on.
+        self.has_saved, self._has_hooks, self._has_inner_hooks = False, may_be_lossy(), False
         self._owners: dict[Place, Traced] = {}
         self._began_with_grad, self._no_grads = torch.is_grad_enabled(), 0
         self._began_in_inference = torch.is_inference_mode_enabled()
@@ -120,6 +123,23 @@ class TorchRecorder(Recorder):
     def running(self) -> contextlib.AbstractContextManager[Any]:
         return self.functions
 
+    def without_users_hooks(self) -> contextlib.AbstractContextManager[Any]:
+        """Keeps stand-ins from the `saved_tensors_hooks` that the body itself has turned on."""
+        if not may_be_lossy():
+            return contextlib.nullcontext()
+        self._has_hooks = self._has_inner_hooks = True
+        return torch.autograd.graph.saved_tensors_hooks(_pack, _unpack)
+
+    def needs_plain_run(self) -> str:
+        if not (self._has_hooks and (self.has_saved or self.users_nodes)):
+            return ""
+        if self.has_own_operations and self._has_inner_hooks:
+            raise Error(
+                "`saved_tensors_hooks` inside a fused function cannot be combined with hotfuse's own "
+                "operations: use PyTorch's, or turn the hooks on around the call"
+            )
+        return "" if self.has_own_operations else "`saved_tensors_hooks`"
+
     def default_float(self) -> str:
         return DTYPES[torch.get_default_dtype()].name
 
@@ -133,7 +153,9 @@ class TorchRecorder(Recorder):
         return NotImplemented if instances(operands, Tensor) else super().operate(name, operands)
 
     def call(self, target: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        with torch._C.DisableTorchFunction():
+        if getattr(target, "func", None) is not operate:
+            self.note_own_operation()
+        with torch._C.DisableTorchFunction(), self.without_users_hooks():
             operands = self.operands(args, kwargs)
             tensors = instances(operands, Traced)
             step = self.step(target, args, kwargs)
@@ -155,6 +177,7 @@ class TorchRecorder(Recorder):
         """Records an operation of the engine, as one node of autograd if it is given its `operands`."""
         results = self._accept(proposal, likes)
         if _tracks(operands):
+            self.has_saved = True
             by_value = {self.read(each): each for each in operands}
             copies = [self.copy(by_value[ref]) for ref in proposal.operands]
             attach(proposal.body, instances(results, (Traced, Number)), *copies)
@@ -353,7 +376,8 @@ def _scalar(value: Any, dtype: DType) -> Any:
 
 def _pack(tensor: Tensor) -> tuple[Traced, int]:
     """Autograd saves no real tensor, so its graph keeps none of the user's alive."""
-    assert ACTIVE.recorder is not None
+    assert isinstance(ACTIVE.recorder, TorchRecorder)
+    ACTIVE.recorder.has_saved = True
     with torch._C.DisableTorchFunction():
         alias = ACTIVE.recorder.lift(tensor).detach()
         return alias, alias._version

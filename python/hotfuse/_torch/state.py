@@ -10,6 +10,7 @@ from .._native import Error
 from .._tracing.guard import Guard
 from .eager import autocasts
 from .host import NO_TRANSFORMS
+from .saving import innermost, may_be_lossy
 
 _C = torch._C
 
@@ -47,4 +48,5 @@ def require_state(guard: Guard) -> None:
     unchanged(
         *((_is_recorded, False) if _C._len_torch_dispatch_stack() else (_C._len_torch_dispatch_stack, False))
     )
+    unchanged(*((may_be_lossy, may_be_lossy()) if innermost() else (innermost, False)))
     guard.require_answer(f"{guard.constant(forward_ad)}._current_level", forward_ad._current_level)

@@ -47,6 +47,8 @@ class Reach:
         self.contents: dict[Slot, Callable[[Any], bool] | None] = {}
         # Why the trace can serve only this call, if that is so.
         self.fickle = ""
+        # Why the run may have an effect that cannot be undone, if that is so.
+        self.lasting = ""
         self._is_watching = False
         self._by_identity: dict[int, Slot] = {}
         self._uses: dict[str, set[Hashable]] = {}
@@ -116,7 +118,7 @@ class Reach:
             return Slot(expression, value)
         name = guard.bind(expression)
         if is_fickle(value):
-            self.fickle = (
+            self.fickle = self.lasting = (
                 f"it reads a `{getattr(value, '__name__', type(value).__name__)}`, which changes unseen"
             )
         if is_plain(value):
@@ -196,7 +198,7 @@ class Reach:
         while progress != (progress := (len(self.slots), sum(len(s.uses) + len(s.via) for s in self.slots))):
             for slot in self.slots:
                 if len(self.slots) > _MOST_SLOTS:
-                    self.fickle = f"it can reach more than {_MOST_SLOTS} objects"
+                    self.fickle = self.lasting = f"it can reach more than {_MOST_SLOTS} objects"
                     return
                 self._expand(slot)
 
@@ -234,7 +236,7 @@ class Reach:
     def _child(self, parent: Slot, key: Hashable, expression: str, value: Any, uses: set[Hashable]) -> Slot:
         if key not in parent.children:
             if key in parent.tallies:
-                self.fickle = "it reads what it has counted in or appended to"
+                self.fickle = self.lasting = "it reads what it has counted in or appended to"
             parent.children[key] = self._reach(expression, value, parent.is_argument, set(uses))
         parent.children[key].uses |= uses
         return parent.children[key]
@@ -247,7 +249,8 @@ class Reach:
         if child := parent.children.get(name):
             child.uses.update([Use.ANY] * is_any)
             if child.is_log and not is_tally:
-                child.is_log, self.fickle = False, "it reads what it has appended to"
+                child.is_log = False
+                self.fickle = self.lasting = "it reads what it has appended to"
         elif is_tally and not (self._uses[name] == {Use.APPEND} and type(value) is list):
             parent.tallies.add(name)
         else:
@@ -289,7 +292,7 @@ class Reach:
         for name in sorted(vars(module).keys() & self._uses.keys()):
             value = vars(module)[name]
             if is_fickle(value):
-                self.fickle = f"it reads `{module.__name__}.{name}`, which changes unseen"
+                self.fickle = self.lasting = f"it reads `{module.__name__}.{name}`, which changes unseen"
             elif isinstance(value, types.ModuleType) or (module.__name__, name) == ("os", "environ"):
                 self.root(value)
 

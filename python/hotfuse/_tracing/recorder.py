@@ -62,6 +62,8 @@ class Recorder:
         # By identity, the real arrays that the body can still name after it has written an expression to
         # them.
         self.still_named: set[int] = set()
+        # Whether the body itself uses what only expressions have, and so cannot run on real arrays.
+        self.has_own_operations = False
         self._depth = 0
 
     @contextlib.contextmanager
@@ -79,7 +81,7 @@ class Recorder:
 
     @contextlib.contextmanager
     def inlining(self) -> Iterator[None]:
-        """For the body of a fused function that the traced one calls."""
+        """For what the body calls that takes real arrays too: a fused function, or one of a library."""
         if self._depth >= _MOST_DEPTH:
             raise Error(f"a fused function calls itself, or others, more than {_MOST_DEPTH} deep")
         self._depth += 1
@@ -87,6 +89,14 @@ class Recorder:
             yield
         finally:
             self._depth -= 1
+
+    def note_own_operation(self) -> None:
+        """Hears of a use of one of hotfuse's operations or dtypes."""
+        self.has_own_operations |= not self._depth
+
+    def needs_plain_run(self) -> str:
+        """What a fused call would not honour, if there is such a thing and the body itself can run."""
+        return ""
 
     def argument(self, slot: Slot) -> Any:
         """What the body gets for an array or a number among its arguments."""

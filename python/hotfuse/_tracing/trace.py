@@ -73,13 +73,15 @@ class Trace:
     sources: list[Source]
     result: Tree
     effects: list[Effect]
+    # The body, if a call must run that on its own arguments, and not this trace.
+    plain: Callable[..., Any] | None = None
 
     @property
     def is_one_launch(self) -> bool:
         """Whether the outputs are the leaves of the result, and there is nothing else to do."""
         has_more = self.constants or self.updated or self.targets or self.effects or not self.sources
         in_order = self.sources == [Source(OUTPUT, number) for number in range(len(self.sources))]
-        return in_order and not has_more and self.runner.only_launches
+        return in_order and not (has_more or self.plain) and self.runner.only_launches
 
     def pack(self) -> Pack:
         """What makes the result from the outputs of one launch. The usual ones run no Python."""

@@ -75,13 +75,18 @@ def trace_call(
                 raise
             raise Error(f"a function that needs real data is not supported while tracing: {error}") from error
         finally:
-            undone = _undo(changes(reads), results, reads)
+            undone = _undo(found := changes(reads), results, reads)
         _check_sharing(reads, undone)
         trace = _trace(recorder, results, functions, result, undone, out)
 
     inputs = [each for each in recorder.inputs if each.slot]
     names = [each.slot.name for each in inputs if each.slot]
     complete_guard(reads, recorder, names)
+    if reason := recorder.needs_plain_run():
+        _take_back([change for change in found if not any(change is each for each in undone)], reads, reason)
+        if any(array is not None for array in out or ()):
+            raise Error(f"`out` is refused under {reason}")
+        trace.plain = body
     objects = results.objects
     return Traced(
         trace,
@@ -124,6 +129,17 @@ def _undo(found: list[Change], results: Results, reads: Reads) -> list[Change]:
         else:
             reads.fickle = "it changes state that it can read"
     return undone
+
+
+def _take_back(made: list[Change], reads: Reads, reason: str) -> None:
+    """Leaves no effect of the traced run, since the body is about to run again."""
+    if reads.lasting:
+        raise Error(
+            f"under {reason}, a fused function is traced and then run unfused, which cannot be done "
+            f"because {reads.lasting}: do that outside the function"
+        )
+    for change in made:
+        change.undo()
 
 
 def _check_sharing(reads: Reads, undone: list[Change]) -> None:
@@ -208,7 +224,7 @@ def complete_guard(reads: Reads, recorder: Recorder, inputs: Sequence[str]) -> N
         elif not is_same(slot.value):
             if any(each.slot is slot for each in recorder.inputs):
                 raise Error(f"{host.name} itself has changed an array that the function also computes with")
-            reads.fickle = "it changes an array that it can read"
+            reads.fickle = reads.lasting = "it changes an array that it can read"
         else:
             guard.require(f"{guard.constant(is_same)}({slot.name})")
     recorder.numbers.require_answers(guard, inputs)
