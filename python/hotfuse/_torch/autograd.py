@@ -23,12 +23,14 @@ from .._tracing.recorder import Input
 from .._tracing.recording import Recording
 from .._tracing.results import Results
 from .._tracing.scalars import Numbers
-from .._tracing.trace import Runner
+from .._tracing.trace import Runner, Source
 from .._tracing.tracer import complete_guard
 from .contexts import Context, restored
 from .detours import Detour, WithDetours
 from .host import in_memory
+from .levels import Levels, levels_of
 from .overflow import Checked
+from .stages import Request, overriding, saved_inputs, staged
 from .tensor import Traced
 
 if TYPE_CHECKING:
@@ -42,6 +44,11 @@ class Update(NamedTuple):
     is_tracked: bool
     # A change through `.data` leaves the version alone.
     is_seen: bool
+
+    def make(self, inputs: Sequence[Any], new: torch.Tensor) -> None:
+        """Gives the input its new value."""
+        with torch.set_grad_enabled(self.is_tracked):
+            (inputs[self.position] if self.is_seen else inputs[self.position].data).copy_(new)
 
 
 def runner(
@@ -170,6 +177,11 @@ class _Tracked(Runner):
             outputs,
         )
         self._derivatives: dict[Hashable, list[_Derivative]] = {}
+        self._levels: Levels | None = None
+
+    def arrange(self, sources: list[Source], leaves: Sequence[Any]) -> list[Source]:
+        self._levels = levels_of(self.outputs, sources, leaves)
+        return self._levels.sources if self._levels else sources
 
     @property
     def only_launches(self) -> bool:
@@ -185,33 +197,61 @@ class _Tracked(Runner):
             _require_writable([inputs[position]])
             kept[position] = inputs[position].clone()
         outputs: Sequence[Any] = _Call.apply((self, objects), *kept)  # type: ignore[no-untyped-call]
-        for (position, is_tracked, is_seen), new in zip(self._updates[::-1], outputs[::-1], strict=False):
-            with torch.set_grad_enabled(is_tracked):
-                (inputs[position] if is_seen else inputs[position].data).copy_(new)
+        if self._levels:
+            return self._by_levels(self._levels, inputs, outputs)
+        for update, new in zip(self._updates[::-1], outputs[::-1], strict=False):
+            update.make(inputs, new)
         return outputs
+
+    def _by_levels(self, levels: Levels, inputs: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
+        """The outputs with their stages, and then the views that other results use."""
+        updates = dict(enumerate(self._updates, len(outputs) - len(self._updates)))
+        for number, update in updates.items():
+            if self.outputs[number] is None:
+                update.make(inputs, outputs[number])
+        call = next(y.grad_fn for y in outputs if y.requires_grad)
+        results: list[Any] = [*outputs, *[None] * (levels.count - len(outputs))]
+        below = None
+        for level in levels.levels:
+            if below:
+                used = [inputs[updates[n].position] if n in updates else results[n] for n in below.used]
+                for number, y in zip(level.outputs, staged(call, level, below, results, used), strict=True):
+                    results[number] = y
+            for number in updates.keys() & level.outputs:
+                updates[number].make(inputs, results[number])
+            for source, number in level.views:
+                results[number] = source.make((results, inputs), self)
+            below = level
+        return results
 
     def with_history(self, view: Any, output: Any) -> Any:
         with torch.enable_grad():
             return _Graft.apply(output, (view,))  # type: ignore[no-untyped-call]
 
-    def gradients(self, inputs: tuple[Any, ...], objects: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
-        """The gradient by each input, or None."""
+    def gradients(
+        self, inputs: tuple[Any, ...], objects: Sequence[Any], seeds: Sequence[Any], request: Request
+    ) -> list[Any]:
+        """The gradient by each input, or else by each result that is wanted. Some may be None."""
         if torch.compiler.is_dynamo_compiling():
-            found: list[Any] = torch.compiler.disable(self.gradients)(inputs, objects, seeds)
+            found: list[Any] = torch.compiler.disable(self.gradients)(inputs, objects, seeds, request)
             return found
         key = tuple(None if seed is None else seed.requires_grad for seed in seeds)
-        for derivative in self._derivatives.get(key, ()):
+        for derivative in self._derivatives.get((key, request), ()):
             if (more := derivative.read(inputs, {}, tuple(objects))) is not None:
                 break
         else:
             with self._graph.locks.setdefault(os.getpid(), threading.RLock()):
-                derivative, more = self._differentiate(inputs, tuple(objects), key)
+                derivative, more = self._differentiate(inputs, tuple(objects), key, request)
         given = [in_memory(seed) for seed in seeds if seed is not None]
         results = iter(derivative.runner.run((*inputs, *given, *more, *derivative.constants), None, objects))
         return [next(results) if is_reached else None for is_reached in derivative.reached]
 
     def _differentiate(
-        self, inputs: tuple[Any, ...], objects: tuple[Any, ...], key: tuple[bool | None, ...]
+        self,
+        inputs: tuple[Any, ...],
+        objects: tuple[Any, ...],
+        key: tuple[bool | None, ...],
+        request: Request,
     ) -> tuple[_Derivative, tuple[Any, ...]]:
         from .recorder import TorchRecorder
 
@@ -230,7 +270,8 @@ class _Tracked(Runner):
                 for ref, (y, tracks) in zip(refs, seeded, strict=True)
             ]
             with restored(graph.contexts, recorder, objects), recorder.running(), reads.watching():
-                gradients = self._backward([y for y, _ in seeded], seeds)
+                numbers = [number for number, tracks in enumerate(key) if tracks is not None]
+                gradients = self._backward(dict(zip(numbers, seeds, strict=True)), request)
             recorder.finish(Results(recorder))
             graph.contexts += recorder.contexts
             has_updated = any(each.place and each.place.version for each in recorder.inputs)
@@ -264,33 +305,39 @@ class _Tracked(Runner):
         constants = tuple(each.real for each in more if not each.slot)
         derivative = _Derivative(read, constants, run, [gradient is not None for gradient in gradients])
         if not reads.fickle:
-            self._derivatives[key] = [derivative, *self._derivatives.get(key, ())][:_MOST_DERIVATIVES]
+            known = self._derivatives.get((key, request), ())
+            self._derivatives[key, request] = [derivative, *known][:_MOST_DERIVATIVES]
         return derivative, tuple(each.real for each in more if each.slot)
 
-    def _backward(self, outputs: list[Any], seeds: list[Any]) -> list[Any]:
-        sources = tuple(source for each in self._sources for source in each)
-        edges: list[Any] = [each for each in sources if isinstance(each, GradientEdge)]
+    def _backward(self, seeds: dict[int, Any], request: Request) -> list[Any]:
+        edges: list[Any] = [edge for each in self._sources for edge in each if isinstance(edge, GradientEdge)]
         if any(edge.node.variable._backward_hooks for edge in edges):
             raise Error(
                 "a tensor with hooks must be an argument of the fused function, to go to a `Function`"
             )
-        # `torch.autograd.grad` would turn our mode off, and import SymPy to compare shapes.
-        found = iter(
-            _engine_run_backward(
-                tuple(outputs),
-                tuple(seeds),
-                True,
-                torch.is_grad_enabled(),
-                sources,
-                True,
-                accumulate_grad=False,
+        used = self._levels.edges if self._levels else {}
+        groups = [[used[number]] for number in request.wanted] or self._sources
+        # What a wanted view gets goes on to its base outside, so it must not do so here too.
+        overrides = {used[number]: seeds.get(number) for number in (*request.settled, *request.wanted)}
+        with overriding(overrides):
+            # `torch.autograd.grad` would turn our mode off, and import SymPy to compare shapes.
+            found = iter(
+                _engine_run_backward(
+                    tuple(self.outputs[number] for number in seeds),
+                    tuple(seeds.values()),
+                    True,
+                    torch.is_grad_enabled(),
+                    tuple(source for each in groups for source in each),
+                    True,
+                    accumulate_grad=False,
+                )
             )
-        )
-        parts = [[part for _ in each if (part := next(found)) is not None] for each in self._sources]
+        parts = [[part for _ in each if (part := next(found)) is not None] for each in groups]
         return [sum(each[1:], each[0]) if each else None for each in parts]
 
 
 _MOST_DERIVATIVES = 16
+_USUAL = Request()
 
 
 class _Graft(torch.autograd.Function):
@@ -311,7 +358,7 @@ class _Call(torch.autograd.Function):
     def forward(ctx: Any, call: tuple[_Tracked, Any], *inputs: Any) -> tuple[torch.Tensor, ...]:
         runner, ctx.objects = call
         outputs = runner.program.launch(inputs)
-        ctx.runner = runner
+        ctx.runner, ctx.progress = runner, {}
         ctx.numbers = [None if isinstance(value, torch.Tensor) else value for value in inputs]
         ctx.save_for_backward(*(value for value in inputs if isinstance(value, torch.Tensor)))
         ctx.mark_non_differentiable(
@@ -322,8 +369,8 @@ class _Call(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *seeds: torch.Tensor | None) -> tuple[Any, ...]:
+        progress = ctx.progress.pop(torch._C._current_graph_task_id(), None) if ctx.progress else None
         if all(seed is None for seed in seeds):
             return (None,) * (1 + len(ctx.numbers))
-        saved = iter(ctx.saved_tensors)
-        inputs = tuple(next(saved) if number is None else number for number in ctx.numbers)
-        return None, *ctx.runner.gradients(inputs, ctx.objects, seeds)
+        request = Request(progress.settled) if progress else _USUAL
+        return None, *ctx.runner.gradients(saved_inputs(ctx, progress), ctx.objects, seeds, request)

@@ -14,7 +14,7 @@ import torch
 
 from .._body import Ref, instances, replace
 from .._program import Program
-from .._tracing.trace import Runner
+from .._tracing.trace import Runner, Source
 from . import eager
 from .eager import Like
 
@@ -92,6 +92,9 @@ class Checked(Runner):
                 limit.require(values[position].item())
             self._is_settled = self._is_constant
         return self._inner.run(inputs, out, objects)
+
+    def arrange(self, sources: list[Source], leaves: Sequence[Any]) -> list[Source]:
+        return self._inner.arrange(sources, leaves)
 
     def with_history(self, view: Any, output: Any) -> Any:
         return self._inner.with_history(view, output)

@@ -30,6 +30,10 @@ class Runner:
         """Gives the outputs, and updates the inputs."""
         return self.program.launch(inputs, out)
 
+    def arrange(self, sources: list[Source], leaves: Sequence[Any]) -> list[Source]:
+        """Hears of the expression that each source stands for. It may take over the making of some."""
+        return sources
+
     def with_history(self, view: Any, output: Any) -> Any:
         """An array in the memory of `view`, whose gradient goes to an output of the same value."""
         raise NotImplementedError
@@ -45,6 +49,14 @@ class Source(NamedTuple):
     makers: tuple[Callable[[Any], Any], ...] = ()
     # The output that takes the view's gradient, if that does not go to what it is a view of.
     history: int | None = None
+
+    def make(self, found: Sequence[Sequence[Any]], runner: Runner) -> Any:
+        """The leaf, from a call's sequences."""
+        kind, position, makers, history = self
+        leaf = found[kind][position]
+        for maker in makers:
+            leaf = maker(leaf)
+        return leaf if history is None else runner.with_history(leaf, found[OUTPUT][history])
 
 
 OUTPUT, INPUT, NUMBER, OBJECT = range(4)
@@ -103,12 +115,8 @@ class Trace:
         inputs += self.constants
         given = out and {n: array for n, array in zip(self.targets, out, strict=True) if array is not None}
         numbers = self.arithmetic(inputs) if self.arithmetic.results else ()
-        found, leaves = (self.runner.run(inputs, given or None, objects), inputs, numbers, objects), []
-        for kind, position, makers, history in self.sources:
-            leaf = found[kind][position]
-            for maker in makers:
-                leaf = maker(leaf)
-            leaves.append(leaf if history is None else self.runner.with_history(leaf, found[OUTPUT][history]))
+        found = self.runner.run(inputs, given or None, objects), inputs, numbers, objects
+        leaves = [source.make(found, self.runner) for source in self.sources]
         for effect in self.effects:
             effect.setter(objects[effect.holder], effect.key, unflatten(effect.value, leaves))
         return unflatten(self.result, leaves)

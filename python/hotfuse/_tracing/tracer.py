@@ -197,13 +197,14 @@ def _trace(
         places = [None if isinstance(place, int) and not in_place else place for place in results.places]
         return Program(recorder.host, functions, body, places)
 
+    runner = recorder.runner(program, inputs, results.outputs, updated)
     return Trace(
-        runner=recorder.runner(program, inputs, results.outputs, updated),
+        runner=runner,
         constants=tuple(each.real for each in inputs if each.slot is None),
         updated=updated,
         targets=[chosen[n].position for n in sent],
         arithmetic=recorder.numbers.arithmetic(results.numbers),
-        sources=sources,
+        sources=runner.arrange(sources, leaves),
         result=tree,
         effects=effects,
     )
