@@ -64,6 +64,14 @@ def views_alone(x, w):
     return (transposed := a.T), transposed[1]
 
 
+def nothing_computed(x, w):
+    return (row := x[0]), row[1:], w.T
+
+
+def view_given_twice(x, w):
+    return (row := x[0]), row, w.exp()
+
+
 def updated_argument(x, w):
     a = w.sin()
     x.mul_(a)
@@ -90,6 +98,8 @@ BODIES = pytest.mark.parametrize(
         views_of_an_argument,
         views_of_a_result,
         views_alone,
+        nothing_computed,
+        view_given_twice,
         updated_argument,
         detached_and_updated,
         siblings,

@@ -91,7 +91,7 @@ def _unchecked(
     if recorder.has_tracked_target or (is_tracked and recorder.has_target):
         raise Error("`out` cannot take part in autograd: use `torch.no_grad()`, or leave `out` out")
     if not is_tracked:
-        return _Untracked(program(True), updates)
+        return _Untracked(program(True), updates, len(outputs))
     if not any(each.real.requires_grad for each in recorder.starts):
         raise Error("a result requires a gradient though no input does: call `requires_grad_()` outside")
     sources = [_sources(recorder, each) for each in inputs]
@@ -119,15 +119,27 @@ def _require_writable(tensors: Sequence[torch.Tensor]) -> None:
 class _Untracked(Runner):
     """The kernels write to the inputs themselves."""
 
-    def __init__(self, program: Program, updates: list[Update]) -> None:
+    def __init__(self, program: Program, updates: list[Update], count: int) -> None:
         super().__init__(program)
         self._seen = [update.position for update in updates if update.is_seen]
+        self._count = count
+        # The views of inputs that other results are views of.
+        self._views: list[Source] = []
+
+    def arrange(self, sources: list[Source], leaves: Sequence[Any]) -> list[Source]:
+        if not (found := levels_of([None] * self._count, sources, leaves)):
+            return sources
+        self._views = [source for source, _ in found.levels[0].views]
+        return found.sources
 
     def run(self, inputs: Sequence[Any], out: dict[int, Any] | None, objects: Sequence[Any]) -> Sequence[Any]:
         written = [inputs[position] for position in self._seen] + list(out.values() if out else ())
         _require_writable(written)
         increment_version(written)
-        return self.program.launch(inputs, out)
+        results = self.program.launch(inputs, out)
+        for source in self._views:
+            results += (source.make((results, inputs), self),)
+        return results
 
 
 @dataclass

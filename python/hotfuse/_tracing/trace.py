@@ -95,6 +95,12 @@ class Trace:
         in_order = self.sources == [Source(OUTPUT, number) for number in range(len(self.sources))]
         return in_order and not (has_more or self.plain) and self.runner.only_launches
 
+    @functools.cached_property
+    def _firsts(self) -> list[int]:
+        """Where each leaf first comes. A view that is returned twice is one array."""
+        firsts: dict[Source, int] = {}
+        return [firsts.setdefault(source, number) for number, source in enumerate(self.sources)]
+
     def pack(self) -> Pack:
         """What makes the result from the outputs of one launch. The usual ones run no Python."""
         if isinstance(self.result, Leaf):
@@ -116,7 +122,9 @@ class Trace:
         given = out and {n: array for n, array in zip(self.targets, out, strict=True) if array is not None}
         numbers = self.arithmetic(inputs) if self.arithmetic.results else ()
         found = self.runner.run(inputs, given or None, objects), inputs, numbers, objects
-        leaves = [source.make(found, self.runner) for source in self.sources]
+        leaves: list[Any] = []
+        for source, first in zip(self.sources, self._firsts, strict=True):
+            leaves.append(leaves[first] if first < len(leaves) else source.make(found, self.runner))
         for effect in self.effects:
             effect.setter(objects[effect.holder], effect.key, unflatten(effect.value, leaves))
         return unflatten(self.result, leaves)
