@@ -8,6 +8,7 @@ mod assembler;
 mod carriers;
 mod halves;
 mod instructions;
+mod operands;
 
 use cranelift_codegen::CompiledCode;
 use iced_x86::{
@@ -48,7 +49,8 @@ pub fn widen(compiled: &CompiledCode, specials: &[Special]) -> Result<Vec<u8>, R
 }
 
 fn rewrite(bytes: &[u8], mut carriers: Carriers) -> Result<Vec<u8>, Refusal> {
-    let instructions = decode(bytes)?;
+    let mut instructions = decode(bytes)?;
+    let is_folded = operands::fold_loads(&mut instructions);
     let mut out = Assembler::new(bytes, &instructions);
     let mut rest = open_frame(&mut out, &instructions)?;
     while let [instruction, ..] = rest {
@@ -60,7 +62,7 @@ fn rewrite(bytes: &[u8], mut carriers: Carriers) -> Result<Vec<u8>, Refusal> {
                 out.push(Instruction::with(code))?;
             }
             done = len;
-        } else {
+        } else if !is_folded[instructions.len() - rest.len()] {
             let instruction = relocate(&mut out, *instruction)?;
             match carriers.take(&instruction) {
                 Some(special) => carriers::replace(&mut out, special, instruction)?,
