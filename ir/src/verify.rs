@@ -85,6 +85,7 @@ impl Verifier<'_> {
             (true, None) => 16 / dtype.bytes() as u32,
             (true, Some(_)) => 0,
             (false, None) => 1,
+            (false, Some(_)) if dtype == DType::BF16 => 8,
             (false, Some(_)) => 4,
         };
         let sound = place.run.is_power_of_two()
@@ -135,6 +136,7 @@ impl Verifier<'_> {
                 self.moved(&store.to, store.when)
                     .is_some_and(|ty| store.values.iter().all(|&value| self.is(value, ty)))
                     && store.values.len() == store.to.run as usize
+                    && (self.gpu || store.to.run <= 4)
                     && (store.to.space != Space::Global || program.buffers[store.to.buffer].written)
                     && store.lanes.is_none_or(|lanes| self.is_index(lanes))
             }
@@ -234,9 +236,9 @@ impl Verifier<'_> {
             Inst::Element(run, k) => *k < run_of(*run),
             Inst::Opaque(run) => self.gpu && run_of(*run) > 0,
             Inst::Shuffle(value, bits) => {
-                self.gpu
+                (self.gpu || ty.vector && bits.is_power_of_two())
                     && self.is(*value, ty)
-                    && ty.dtype.bytes() >= 4
+                    && (!self.gpu || ty.dtype.bytes() >= 4)
                     && program.lanes.is_power_of_two()
                     && *bits < program.lanes.min(WARP)
             }

@@ -1,9 +1,9 @@
 //! Programs whose layouts suit no vector, at sizes at which a CPU takes other kernels for them than for small ones.
 
-use hotfuse::DType::{self, BF16, F32};
+use hotfuse::DType::{self, BF16, F16, F32};
 use hotfuse::{Arg, Device, DeviceId, DynFunction, Target, Tensor};
 
-use crate::host::Host;
+use crate::host::{Host, run};
 
 /// Compares a program with the reference at two outer sizes, which stand for 0 in the shapes. On a CPU it must take at
 /// least this many launches, which shows that it has been rewritten.
@@ -50,6 +50,25 @@ fn rows_are_reduced_beside_transposed_tensors(device: &Device) {
     let copied =
         "a = transpose(t, 1, 2).contiguous(); y = layer_norm(transpose(t, 1, 2) + z, [210]).contiguous()";
     assert_right(device, copied, F32, &[columns, rows], 2);
+}
+
+fn a_transpose_of_half_types_keeps_every_number(device: &Device) {
+    // Whole tiles, and tiles that are cut short.
+    for (dtype, [rows, columns]) in
+        [(BF16, [288, 512]), (F16, [288, 512]), (BF16, [411, 333]), (F16, [411, 333])]
+    {
+        let x = Host::random(dtype, &[rows, columns], -300.0..300.0, &mut fastrand::Rng::with_seed(2));
+        let (y, x) = (run(device, "y = transpose(x, 0, 1).contiguous()", &[&x])[0].floats(), x.floats());
+        assert!((0..x.len()).all(|at| y[at % columns * rows + at / columns] == x[at]), "{dtype} {rows}");
+    }
+}
+
+fn an_operation_that_changes_no_digit_of_a_bf16_still_gives_its_value(device: &Device) {
+    // A CPU leaves out the rounding of each but the last, whose operands are both numbers.
+    let program = "a = -x; b = maximum(abs(x), z); c = pad(x, [64, 0]) + pad(z, [0, 64]); d = -x + z";
+    let mut random = fastrand::Rng::with_seed(3);
+    let [x, z] = [(); 2].map(|()| Host::random(BF16, &[40, 64], -9.0..9.0, &mut random));
+    assert_eq!(run(device, program, &[&x, &z]), run(&Device::reference().unwrap(), program, &[&x, &z]));
 }
 
 fn a_broadcast_operand_may_be_strided_or_looked_up(device: &Device) {
@@ -101,7 +120,7 @@ fn the_gradient_of_uneven_windows_is_that_of_their_definition(device: &Device) {
         );
         let mut random = fastrand::Rng::with_seed(1);
         let [g, x] = [count, extent].map(|len| Host::random(F32, &[3, 9, len], 0.5..1.5, &mut random));
-        let outputs = crate::host::run(device, &program, &[&g, &x]);
+        let outputs = run(device, &program, &[&g, &x]);
         let mut pairs = outputs[0].floats().into_iter().zip(outputs[1].floats());
         assert!(pairs.all(|(a, b)| (a - b).abs() <= 1e-6 * a), "{extent} to {count}");
     }
@@ -109,6 +128,8 @@ fn the_gradient_of_uneven_windows_is_that_of_their_definition(device: &Device) {
 
 on_each_device!(compiled:
     rows_are_reduced_beside_transposed_tensors,
+    a_transpose_of_half_types_keeps_every_number,
+    an_operation_that_changes_no_digit_of_a_bf16_still_gives_its_value,
     a_broadcast_operand_may_be_strided_or_looked_up,
     narrow_groups_of_channels_are_normalised,
     narrow_rows_are_right_several_at_a_time,

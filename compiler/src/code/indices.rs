@@ -291,6 +291,14 @@ impl Code {
         self.apply(ScalarOp::Le, &operands)
     }
 
+    /// Whether the number of a vector's lane has this bit.
+    pub fn lanes_with(&mut self, bit: u32) -> Reg {
+        let operands =
+            [self.lane_steps(1, 0, DType::I32), self.constant(Scalar::int(DType::I32, bit.into()))];
+        let set = self.apply(ScalarOp::And, &operands);
+        self.apply(ScalarOp::Eq, &[set, operands[1]])
+    }
+
     /// Whether a mask holds, as a bool.
     pub fn test(&mut self, mask: &Mask) -> Reg {
         let mut tests: SmallVec<[_; 8]> =

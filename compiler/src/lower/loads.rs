@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use hotfuse_ir::index::{Condition, Index, Mask, gcd};
 use hotfuse_ir::kernel::{self, Buffer, ValueId};
 use hotfuse_ir::loops::{Gather, Inst, Load, Reg, Type};
-use hotfuse_ir::{Scalar, ScalarOp};
+use hotfuse_ir::{DType, Scalar, ScalarOp};
 use rustc_hash::FxHashMap;
 
 use super::scoped::Scoped;
@@ -95,7 +95,7 @@ impl Loads {
     pub fn load(&mut self, site: &mut Site, id: ValueId, load: &kernel::Load, position: Position) -> Reg {
         let buffer = &site.map.kernel.buffers[load.buffer];
         if !self.scopes.current().contains_key(&id) {
-            let (mut runs, floor) = (cover(site, id, load), site.floor());
+            let (mut runs, floor) = (cover(site, id, load), floor_of(site, id));
             // Lanes that are far apart may share a set of the cache, so each line is read all at once.
             let far = |run: &Run| run.len > 1 && run.stride.abs() * buffer.dtype.bytes() as i64 >= FAR_BYTES;
             // A load that waits for data cannot move up with the others, but its runs can be in flight together.
@@ -118,7 +118,7 @@ impl Loads {
 
     /// An element of a run, or of the one after it.
     fn element_of(&mut self, site: &mut Site, id: ValueId, buffer: &Buffer, run: usize, place: u32) -> Reg {
-        let floor = site.floor();
+        let floor = floor_of(site, id);
         let runs = &mut self.scopes.current_mut().entry(id).or_default().runs;
         let len = runs[run].len;
         let run = &mut runs[run + (place / len) as usize];
@@ -159,6 +159,24 @@ impl Loads {
                 runs.hide(site.code);
             }
         }
+    }
+}
+
+/// The shallowest scope in which a load may stand. A scalar that exists at every point relies on no version's
+/// assumptions, so it can leave a loop of vectors.
+fn floor_of(site: &Site, id: ValueId) -> usize {
+    let (map, axes) = (&site.map, site.map.axes_of(id));
+    let kernel::Value::Load(load) = &map.kernel[id].value else { unreachable!("only a load reads memory") };
+    let is_free = || {
+        load.valid.and(&load.needed).is_always()
+            && !load.at.has_data()
+            && map.tile(id).into_iter().all(|position| map.space.inside(axes, position).is_always())
+    };
+    let floor = site.floor();
+    if floor > 0 && site.code.target.lanes.are_simd() && !map.has_vector_lanes(axes) && is_free() {
+        0
+    } else {
+        floor
     }
 }
 
@@ -280,7 +298,7 @@ fn cover(site: &Site, id: ValueId, load: &kernel::Load) -> Runs {
             }
             let (start, len) = match widest {
                 Some(widest) => shortest_aligned_run(buffer, &line, &elements[taken..], widest),
-                None => run_between_lanes(stride, &elements, taken),
+                None => run_between_lanes(buffer, stride, &elements, taken),
             };
             let within = |element: &&Element| (start..start + len).contains(&element.offset);
             let members: Vec<_> = elements.iter().filter(within).collect();
@@ -388,8 +406,13 @@ fn shortest_aligned_run(buffer: &Buffer, line: &Index, elements: &[Element], wid
 
 /// The start and length of a run for each lane that holds the element `next`. It reaches back rather
 /// than past the last element, which might be past the buffer's end.
-fn run_between_lanes(stride: i64, elements: &[Element], next: usize) -> (i64, i64) {
+fn run_between_lanes(buffer: &Buffer, stride: i64, elements: &[Element], next: usize) -> (i64, i64) {
     let first = elements[next].offset;
+    // These are transposed two to a lane.
+    let has_eight = elements.get(next + 7).is_some_and(|eighth| eighth.offset == first + 7);
+    if buffer.dtype == DType::BF16 && stride.abs() >= 8 && has_eight {
+        return (first, 8);
+    }
     let reach = elements[next..]
         .iter()
         .map(|element| element.offset - first)

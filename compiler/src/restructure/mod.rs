@@ -6,9 +6,11 @@
 //! | `transposes` | tensors that are contiguous along different axes | copies, around a kernel of one layout |
 //! | `groups` | reductions over narrow groups of columns | one for each column, their merge, and the rest |
 //! | `spread` | a small operand with one value for each such group | a copy with one for each column |
+//! | `bits` | a transpose of f16 values | one that converts none |
 //!
 //! A GPU needs none of this, since each of its threads has an address of its own.
 
+mod bits;
 mod draft;
 mod groups;
 mod lookups;
@@ -25,7 +27,7 @@ pub(crate) fn restructure(kernel: Kernel, least: u64) -> Vec<Kernel> {
     if kernel.shared().volume(&kernel.axes) < least || !(kernel.taps | kernel.scanned()).is_empty() {
         return vec![kernel];
     }
-    let passes = [lookups::ahead, transposes::apart, groups::by_columns, spread::over_columns];
+    let passes = [lookups::ahead, transposes::apart, groups::by_columns, spread::over_columns, bits::as_bf16];
     passes.into_iter().fold(vec![kernel], |kernels, pass| {
         kernels.into_iter().flat_map(|kernel| pass(&kernel).unwrap_or_else(|| vec![kernel])).collect()
     })

@@ -179,7 +179,7 @@ pub enum Inst {
     /// packed and computes from it again, instead of keeping wider values. Only on a GPU.
     Opaque(Reg),
     /// A value of 4 or 8 bytes, from the thread whose lane's number is this one's exclusive or the given bits. Those
-    /// stay within a warp, all of whose threads get here together.
+    /// stay within a warp, all of whose threads get here together. On a CPU it is any vector, and there is one bit.
     Shuffle(Reg, u32),
     /// A variable's present value.
     Get(Reg),
@@ -202,7 +202,7 @@ pub struct Address {
     /// The distance between lanes, of any sign, if vectors are moved. It is often an [`Inst::Const`].
     pub stride: Option<Reg>,
     /// On a GPU, a power of two of at most 16 bytes, to which the address is aligned. On a CPU, 1 for
-    /// scalars, and 1, 2 or 4 for vectors, which may have any alignment.
+    /// scalars, and 1, 2 or 4 for vectors, which may have any alignment. A load of bf16 vectors may also take 8.
     pub run: u32,
 }
 

@@ -6,7 +6,7 @@
 use hotfuse_ir::ScalarOp;
 use hotfuse_ir::index::{Condition, Index};
 use hotfuse_ir::kernel::{Reduce, ValueId};
-use hotfuse_ir::loops::{Inst, Reg, Type};
+use hotfuse_ir::loops::{Inst, Reg};
 use hotfuse_ir::reduction::{self, Combiner, State};
 
 use super::Values;
@@ -169,17 +169,20 @@ impl Scanner<'_> {
         lanes
     }
 
-    /// A vector's lanes merge only all at once, so each lane's prefix is a reduction of its own.
+    /// The same butterfly within a vector. The total of all lanes is merged apart, since it is a scalar.
     fn across_vector(&mut self, total: &State, dim: &Dimension) -> Lanes {
-        let ends = 1..=i64::from(self.code.vector_lanes());
-        let masked = ends.map(|end| self.if_below(&dim.lane, &end.into(), total)).collect();
-        let mut prefixes = self.merge_lanes(masked, Across { lane_bits: dim.lane_bits, ..Across::ONE_LANE });
-        let all = prefixes.pop().expect("a vector has lanes");
-        prefixes.insert(0, self.identity.clone());
-        let pack = |part: usize| {
-            let ty = Type { vector: true, ..self.code.type_of(all[part]) };
-            self.code.pure(Inst::Pack(prefixes.iter().map(|prefix| prefix[part]).collect()), ty, 0)
-        };
-        Lanes { earlier: Some((0..all.len()).map(pack).collect()), all }
+        let mut group: State = total.iter().map(|&reg| self.code.widened(reg, true)).collect();
+        let mut earlier = None;
+        for place in 0..dim.lane_bits.count_ones() {
+            let swap = |&reg: &Reg| self.code.pure(Inst::Shuffle(reg, 1 << place), self.code.type_of(reg), 0);
+            let other: State = group.iter().map(swap).collect();
+            let is_upper = self.code.lanes_with(1 << place);
+            let select = |(&reg, &empty)| self.code.apply(ScalarOp::Select, &[is_upper, reg, empty]);
+            let lower = other.iter().zip(&self.identity).map(select).collect();
+            earlier = self.join(Some(&lower), earlier.as_ref());
+            group = reduction::merge(self.combiner, self.code, &[vec![group, other]]).remove(0);
+        }
+        let across = Across { lane_bits: dim.lane_bits, ..Across::ONE_LANE };
+        Lanes { earlier, all: self.merge_lanes(vec![total.clone()], across).remove(0) }
     }
 }

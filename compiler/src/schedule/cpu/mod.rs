@@ -4,7 +4,7 @@ mod tasks;
 mod traffic;
 
 use hotfuse_ir::DType;
-use hotfuse_ir::kernel::{AxisSet, Kernel};
+use hotfuse_ir::kernel::{Access, AxisSet, Kernel, Value, ValueId};
 use hotfuse_ir::schedule::{Dim, Keep, Schedule};
 use hotfuse_ir::target::Cpu;
 
@@ -31,6 +31,8 @@ pub(super) const LIMITS: Limits = Limits {
 const KEPT_ROW: u64 = 1 << 18;
 /// The most vectors of a row that is unrolled whole.
 const UNROLLED_VECTORS: u64 = 8;
+/// The same, for a row whose positions are tested.
+const TESTED_VECTORS: u64 = 16;
 /// The vectors from which a row is so long that a slow end does not matter.
 const LONG_ROW: u64 = 128;
 /// The instructions in a long step, which bound the time to compile it.
@@ -109,7 +111,7 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
             // Steps past a compiled-in extent cost nothing, and this lets other extents share their code.
             dim.unroll = kernel.axes[axis].next_multiple_of(if axis == inner { 4 } else { 1 }) as u32;
         } else if Some(axis) == axes.across {
-            dim.run = TRANSPOSED_TILE;
+            dim.run = rows_of_a_tile(outline, axis);
         } else if axis == vector {
             let (run, unroll) = vectors_of_a_step(outline, &axes, lanes);
             (dim.lanes, dim.run, dim.unroll) = (lanes, run, choices.unroll.unwrap_or(unroll));
@@ -208,7 +210,10 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
     let (kernel, axis) = (outline.kernel, axes.vector);
     let period = outline.period(axis, 4);
     if axes.across.is_some() {
-        return (period, vectors_of_a_line(outline, lanes).div_ceil(period));
+        let mut contiguous = outline.heavy.iter().filter(|it| it.at.stride(axis) == Some(1));
+        let pairs = contiguous.all(|it| kernel.buffers[it.buffer].dtype == DType::BF16);
+        let run = if period == 1 && pairs { 2 } else { period };
+        return (run, vectors_of_a_line(outline, lanes).div_ceil(run));
     }
     if !axes.within.is_empty() {
         return (period, 1);
@@ -231,11 +236,7 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
     }
     let vectors = len.div_ceil(lanes.into());
     let fills = |step: u64| len.is_multiple_of(step * u64::from(lanes)) || vectors >= LONG_ROW;
-    // Two bf16 values fill a lane without a shuffle.
-    let mut along = outline.heavy.iter().filter(|access| access.at.mentions(axis));
-    let pairs =
-        along.all(|it| kernel.buffers[it.buffer].dtype == DType::BF16 && it.at.stride(axis) == Some(1));
-    let run = if period == 1 && pairs && fills(2) { 2 } else { period };
+    let run = if period == 1 && fills(2) && takes_pairs(outline, axis) { 2 } else { period };
     let step = match vectors {
         // The pieces of a strided row are far apart, so each had better be whole lines.
         _ if keeps_row(kernel) && !kernel.row.contains(axis) && vectors > UNROLLED_VECTORS => 4,
@@ -246,15 +247,54 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
             1
         }
         ..=UNROLLED_VECTORS => vectors.next_power_of_two() as u32,
+        // The tests on positions in a short row, as of its two halves, are then constants.
+        ..=TESTED_VECTORS if tests_position(kernel, axis) && vectors <= affordable_step(outline) => {
+            vectors.next_multiple_of(2) as u32
+        }
         _ if has_costly_merge_over(kernel, axis) => {
             let suits = |step: u64| len.is_multiple_of(step * u64::from(lanes)) || vectors >= 16 * step;
             let longest = longest_step(outline);
             [32, 16, 8].into_iter().find(|&step| step <= longest && suits(step.into())).unwrap_or(4)
         }
         _ if traffic::only_sweeps(outline) && (vectors.is_multiple_of(8) || vectors >= LONG_ROW) => 8,
+        // Some of its passes are only a few instructions a vector.
+        _ if has_plain_passes(outline)
+            && (vectors >= 32 && vectors.is_multiple_of(8) || vectors >= LONG_ROW) =>
+        {
+            8
+        }
         _ => 4,
     };
     (run, step.div_ceil(run))
+}
+
+/// Whether a lane had better take two neighbours. Two bf16 values fill it without a shuffle, but each wider operand,
+/// such as a weight for each column, then needs shuffles in every row that is stored.
+fn takes_pairs(outline: &Outline, axis: usize) -> bool {
+    let kernel = outline.kernel;
+    let is_pair =
+        |it: &Access| kernel.buffers[it.buffer].dtype == DType::BF16 && it.at.stride(axis) == Some(1);
+    // In halves of an instruction for each vector.
+    let gain = |it: Access| match (is_pair(&it), it.writes) {
+        (true, true) => 5,
+        (true, false) => 1,
+        (false, true) => 0,
+        (false, false) => -(it.width.max(4) as i64),
+    };
+    let along = |it: &Access| it.at.mentions(axis);
+    let stores_rows = outline.heavy.iter().any(|it| it.writes && along(it));
+    outline.heavy.iter().filter(|it| along(it)).all(is_pair)
+        && (!stores_rows || kernel.accesses().filter(along).map(gain).sum::<i64>() >= 0)
+}
+
+/// The rows of a transposed tile. A copy of bf16 values has room for whole lines of them, if no tile is cut short.
+fn rows_of_a_tile(outline: &Outline, across: usize) -> u32 {
+    let (kernel, line) = (outline.kernel, 2 * TRANSPOSED_TILE);
+    let is_whole = |axis: usize| kernel.axes[axis].is_multiple_of(line.into());
+    let suits = matches!(&kernel.values[..], [only] if only.dtype == DType::BF16)
+        && is_whole(across)
+        && outline.inner().is_some_and(is_whole);
+    if suits { line } else { TRANSPOSED_TILE }
 }
 
 /// The vectors that fill a cache line of each large tensor, or half a line of bytes.
@@ -312,6 +352,23 @@ fn lengthen_moments(outline: &Outline, dims: &mut [Dim], vector: usize) {
 
 fn has_costly_merge_over(kernel: &Kernel, axis: usize) -> bool {
     kernel.reductions().any(|(_, it)| it.monoid.combiner().two_pass().is_some() && it.over.contains(axis))
+}
+
+fn tests_position(kernel: &Kernel, axis: usize) -> bool {
+    kernel.values.iter().any(|it| matches!(it.value, Value::Test(_)) && it.axes == AxisSet::only(axis))
+}
+
+/// Whether a row has passes that each make one reduction, and so hold few values.
+fn has_plain_passes(outline: &Outline) -> bool {
+    let kernel = outline.kernel;
+    let follows = |(number, (id, _)): (usize, (ValueId, _))| {
+        let reached = kernel.reachable([id], |_| false);
+        kernel.reductions().take(number).all(|(earlier, _)| reached[earlier.index()])
+    };
+    !kernel.row.is_empty()
+        && affordable_step(outline) >= 32
+        && kernel.reductions().all(|(_, reduce)| reduce.over == kernel.row)
+        && kernel.reductions().enumerate().all(follows)
 }
 
 fn slides_by_one(outline: &Outline, axis: usize) -> bool {

@@ -59,6 +59,7 @@ impl<'a> Emitter<'a> {
         };
         match *elements {
             [only] => Place::Lanes(only.into()),
+            _ if tile.stays_in_pairs() => Place::Pairs(elements),
             _ => Place::Run(elements),
         }
     }
@@ -89,7 +90,7 @@ impl<'a> Emitter<'a> {
         let copied = || load.clip.map_or(b.zeros(), |clip| self.copy_inside(load, clip, tile));
         let parts = b.either(allowed, || parts(tile), || parts(tile.packed_at(copied())));
         let element = |parts: &[Value]| Vector::new(b, held_as(tile.dtype), parts.iter().copied());
-        parts.chunks(parts.len() / tile.run).map(element).collect()
+        parts.chunks(parts.len() / tile.vectors()).map(element).collect()
     }
 
     /// Whether all of the tile's positions are within the bounds.

@@ -18,11 +18,13 @@ pub struct Input<'a> {
     pub short_nans: bool,
     /// See [`super::magnitudes`].
     pub is_magnitude: bool,
+    /// See [`super::rounded`].
+    pub is_rounded: bool,
 }
 
 impl<'a> From<Vector<'a>> for Input<'a> {
     fn from(lanes: Vector<'a>) -> Self {
-        Self { held: lanes.into(), constant: None, short_nans: false, is_magnitude: false }
+        Self { held: lanes.into(), constant: None, short_nans: false, is_magnitude: false, is_rounded: false }
     }
 }
 
@@ -32,6 +34,7 @@ pub fn apply<'a>(op: ScalarOp, dtype: DType, inputs: &[Input<'a>]) -> Held<'a> {
     let (first, last) = (&inputs[0], &inputs[inputs.len() - 1]);
     let (x, y) = (first.held.lanes, last.held.lanes);
     let lanes = match op {
+        Cast(DType::BF16) if first.is_rounded => x,
         Cast(to) => return convert::cast(first.held, dtype, to, first.short_nans),
         Select => return select(dtype, first.held.mask_for(y.ty), &inputs[1], last),
         Eq => return Held::mask(x.eq(y)),

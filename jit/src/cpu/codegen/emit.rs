@@ -14,7 +14,7 @@ use super::convert::{self, Held, held_as, lane_bits};
 use super::record::Record;
 use super::support::{SCRATCH_BYTES, Support};
 use super::vector::Vector;
-use super::{magnitudes, nans, word};
+use super::{magnitudes, nans, rounded, word};
 
 /// The most registers whose instructions are interleaved: enough to hide the latency of a long
 /// chain, with room in 16 registers for three values each.
@@ -32,6 +32,8 @@ pub enum Place<'a> {
     Lanes(Held<'a>),
     /// The elements of a loaded run.
     Run(Vec<Vector<'a>>),
+    /// Those of a long run of bf16 values, still two to a lane.
+    Pairs(Vec<Vector<'a>>),
 }
 
 pub struct Emitter<'a> {
@@ -44,6 +46,7 @@ pub struct Emitter<'a> {
     sums: FxHashMap<Reg, (Reg, i64)>,
     short_nans: Vec<bool>,
     magnitudes: Vec<bool>,
+    rounded: Vec<bool>,
     block: Value,
 }
 
@@ -53,11 +56,19 @@ pub fn emit(builder: &Builder, program: &Program) {
     let buffers = (0..program.buffers.len() as i64).map(|number| b.load(I64, b.arguments.plus(8 * number)));
     let buffers = buffers.map(Pointer::new).collect();
     b.repeat(b.blocks[0], b.blocks[1], |block| {
-        let places = vec![Place::Undefined; program.registers.len()];
-        let (array_offsets, short_nans) = (workspace_layout(program).arrays, nans::find_short(program));
-        let (sums, magnitudes) = (FxHashMap::default(), magnitudes::find(program));
-        Emitter { builder, program, buffers, array_offsets, places, sums, short_nans, magnitudes, block }
-            .body(&program.body);
+        let mut emitter = Emitter {
+            builder,
+            program,
+            buffers,
+            array_offsets: workspace_layout(program).arrays,
+            places: vec![Place::Undefined; program.registers.len()],
+            sums: FxHashMap::default(),
+            short_nans: nans::find_short(program),
+            magnitudes: magnitudes::find(program),
+            rounded: rounded::find(program),
+            block,
+        };
+        emitter.body(&program.body);
     });
 }
 
@@ -125,7 +136,7 @@ impl<'a> Emitter<'a> {
             Place::Lanes(held) => return *held,
             Place::Word(value) => word::to_lanes(b, *value, dtype),
             Place::Constant(value) => Vector::constant(b, held_as(dtype), lane_bits(*value)),
-            Place::Undefined | Place::Run(_) => unreachable!("{reg:?} holds no value"),
+            Place::Undefined | Place::Run(_) | Place::Pairs(_) => unreachable!("{reg:?} holds no value"),
         };
         lanes.slice(0..self.parts(reg)).into()
     }
@@ -213,10 +224,11 @@ impl<'a> Emitter<'a> {
             }
             Inst::Load(load) => return self.load(load),
             Inst::Gather(gather) => return self.gather(gather),
-            Inst::Shuffle(..) => unreachable!("a CPU's lanes are not threads"),
+            Inst::Shuffle(value, bit) => self.held(*value).lanes.swapped(*bit as usize),
             Inst::Get(from) | Inst::Opaque(from) => return self.place(*from).clone(),
             Inst::Element(run, element) => match self.place(*run) {
                 Place::Run(elements) => elements[*element as usize],
+                Place::Pairs(pairs) => pairs[*element as usize / 2].bf16_of_pair(*element as usize % 2),
                 only => return only.clone(),
             },
             Inst::Kept(array, index) if !ty.vector => {
@@ -318,6 +330,7 @@ impl<'a> Emitter<'a> {
         let constant = self.constant(regs[0]);
         let short_nans = regs.iter().all(|reg| self.short_nans[reg.0 as usize]);
         let is_magnitude = regs.iter().all(|reg| self.magnitudes[reg.0 as usize]);
+        let is_rounded = regs.iter().all(|reg| self.rounded[reg.0 as usize]);
         let each: Vec<_> = match constant {
             Some(_) => vec![self.held(regs[0]); regs.len()],
             None => regs.iter().map(|&reg| self.held(reg)).collect(),
@@ -331,6 +344,6 @@ impl<'a> Emitter<'a> {
         };
         let twins: Option<Vec<_>> = each.iter().map(|held| held.twin).collect();
         let lanes = join(each.iter().map(|held| held.lanes).collect());
-        Input { held: Held { lanes, twin: twins.map(join) }, constant, short_nans, is_magnitude }
+        Input { held: Held { lanes, twin: twins.map(join) }, constant, short_nans, is_magnitude, is_rounded }
     }
 }

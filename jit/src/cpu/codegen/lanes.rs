@@ -112,6 +112,18 @@ impl<'a> Vector<'a> {
         Self::new(b, self.ty, self.parts().iter().rev().map(reverse))
     }
 
+    /// Swaps the lanes whose numbers differ in one bit.
+    pub fn swapped(self, bit: usize) -> Self {
+        let (b, bytes) = (self.builder, bit * self.by_width(4, 8));
+        let swap = |number: usize| match (self.part(number), bytes) {
+            (part, 4) => b.shuffle(part, part, [1, 0, 3, 2]),
+            (part, 8) => b.shuffle(part, part, [2, 3, 0, 1]),
+            (part, 16) if b.wide => b.special(Unary::Quarters(0b01_00_11_10), part),
+            _ => self.part(number ^ (bytes / b.width())),
+        };
+        Self::new(b, self.ty, (0..self.len()).map(swap))
+    }
+
     /// 32-bit lanes as 64-bit lanes of the same value, in twice the parts.
     pub fn extend(self) -> Self {
         let b = self.builder;

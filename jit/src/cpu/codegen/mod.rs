@@ -18,6 +18,7 @@ mod magnitudes;
 mod math;
 mod nans;
 mod record;
+mod rounded;
 mod special;
 mod support;
 #[cfg(test)]

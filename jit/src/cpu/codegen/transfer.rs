@@ -45,7 +45,17 @@ impl Tile {
         Self { start, stride: Stride::Known(self.run as i64), streams: false, ..self }
     }
 
-    /// One vector for each element of the run.
+    /// Whether a load gives two elements in each lane of its vectors, as it does for a long run of bf16 values.
+    pub fn stays_in_pairs(&self) -> bool {
+        self.run == 8
+    }
+
+    /// The number of vectors that a load gives.
+    pub fn vectors(&self) -> usize {
+        if self.stays_in_pairs() { self.run / 2 } else { self.run }
+    }
+
+    /// One vector for each element of the run, or for each pair of them.
     pub fn load<'a>(&self, b: &'a Builder) -> Vec<Vector<'a>> {
         let ty = held_as(self.dtype);
         if self.stride == Stride::Known(-(self.run as i64)) {
@@ -54,15 +64,17 @@ impl Tile {
         }
         if let Some(pairs) = self.bf16_pairs(b) {
             let pairs = Vector::load(b, I32X4, pairs, self.start);
-            return vec![(pairs << 16).as_float(), (pairs & 0xffff_0000).as_float()];
+            return vec![pairs.bf16_of_pair(0), pairs.bf16_of_pair(1)];
         }
         let parts: Vec<_> = (0..self.parts(b))
             .map(|part| {
-                let runs: Vec<_> = (0..self.run).map(|row| self.load_row(b, part, row)).collect();
+                let runs: Vec<_> = (0..self.vectors()).map(|row| self.load_row(b, part, row)).collect();
                 b.deinterleave(&runs, self.element_bytes() == 8)
             })
             .collect();
-        (0..self.run).map(|element| Vector::new(b, ty, parts.iter().map(|part| part[element]))).collect()
+        (0..self.vectors())
+            .map(|element| Vector::new(b, ty, parts.iter().map(|part| part[element])))
+            .collect()
     }
 
     pub fn store(&self, elements: &[Vector<'_>]) {
@@ -113,6 +125,12 @@ impl Tile {
     }
 
     fn load_row(&self, b: &Builder, part: usize, row: usize) -> Value {
+        if self.stays_in_pairs() {
+            let halves = b.width() / 16;
+            let runs: Vec<_> =
+                (0..halves).map(|half| self.lane(b, (part * halves + half) * 4 + row)).collect();
+            return if b.wide { b.gather(16, &runs) } else { b.load(I32X4, runs[0]) };
+        }
         let (bytes, pieces) = self.pieces(b, part, row);
         match (self.dtype, bytes) {
             (DType::F16, 16) => b.special_load(Load::F16, pieces[0]),
@@ -221,6 +239,11 @@ impl<'a> Vector<'a> {
         Self::new(b, ty, (0..len).map(|part| b.load(ty, from.plus((part * b.width()) as i64))))
     }
 
+    /// The first or the second of the two bf16 values in each lane.
+    pub fn bf16_of_pair(self, place: usize) -> Self {
+        if place == 0 { self << 16 } else { self.as_int() & 0xffff_0000 }.as_float()
+    }
+
     /// Writes whole registers.
     pub fn store(self, to: Pointer) {
         for (number, &part) in self.parts().iter().enumerate() {
@@ -230,7 +253,11 @@ impl<'a> Vector<'a> {
 
     /// Reads one element into every lane.
     pub fn broadcast(b: &'a Builder, dtype: DType, from: Pointer) -> Self {
-        decode(b, dtype, b.splat(b.load(piece_type(dtype.bytes() as usize), from)))
+        let everywhere = b.splat(b.load(piece_type(dtype.bytes() as usize), from));
+        match dtype {
+            DType::BF16 => Self::new(b, I32X4, [everywhere]).bf16_of_pair(0),
+            _ => decode(b, dtype, everywhere),
+        }
     }
 
     /// Reads each lane's element from an address of its own.

@@ -76,9 +76,9 @@ fn number(sketch: &mut Sketch, args: &mut Vec<u64>, value: i64, known: bool) -> 
 fn loads_read_what_they_may_and_nothing_else() {
     for (mode, dtype) in cases() {
         let (mut input, lanes) = (Fenced::new(dtype), mode.lanes());
-        for ((stride, run, known), guarded) in
-            SHAPES.into_iter().flat_map(|shape| [(shape, true), (shape, false)])
-        {
+        let long_runs = [(8, 8, true), (11, 8, true), (-8, 8, true), (9, 8, false)];
+        let shapes = SHAPES.into_iter().chain(long_runs.into_iter().filter(|_| dtype == DType::BF16));
+        for ((stride, run, known), guarded) in shapes.flat_map(|shape| [(shape, true), (shape, false)]) {
             let mut output = vec![0; lanes * run as usize * dtype.bytes() as usize];
             let mut args = vec![input.address(), output.as_mut_ptr() as u64, 0, 0];
             let mut sketch = Sketch::new(mode);
