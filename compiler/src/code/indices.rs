@@ -195,6 +195,17 @@ impl Code {
         self.lane.map_or(Some(0), |(lane, _)| index.stride(lane))
     }
 
+    /// The sign of all changes of an index from one lane of a vector to the next, unless they may go both ways.
+    pub fn lane_trend(&self, index: &Index) -> Option<i64> {
+        index.terms().iter().try_fold(0, |trend, (atom, scale)| {
+            let own = match atom {
+                Atom::Div(dividend, _) => self.lane_trend(dividend)?,
+                _ => self.lane_stride(&atom.clone().into())?,
+            } * scale.signum();
+            (own * trend >= 0).then_some((own + trend).signum())
+        })
+    }
+
     /// The index in one lane of a vector.
     pub fn in_lane(&self, index: &Index, lane: u32) -> Index {
         self.lane.map_or_else(|| index.clone(), |(id, _)| index.with(id, &i64::from(lane).into()))

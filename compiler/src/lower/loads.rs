@@ -211,21 +211,21 @@ fn element(site: &Site, id: ValueId, load: &kernel::Load, position: Position) ->
 /// For a position that is in no run: its lanes are not evenly spaced, or it is never needed.
 fn load_lane_by_lane(site: &mut Site, id: ValueId, load: &kernel::Load, position: Position) -> Reg {
     let (buffer, floor) = (&site.map.kernel.buffers[load.buffer], site.floor());
-    let (at, _, wanted) = element(site, id, load, position);
+    let (at, valid, wanted) = element(site, id, load, position);
     if wanted.is_never() {
         return site.code.constant(Scalar::int(buffer.dtype, 0));
     }
     if wanted.conditions().iter().map(Condition::index).chain([&at]).any(Code::has_data_in_lanes) {
         return gather(site, buffer, &at);
     }
-    // Two elements may serve all lanes. Their buffer's bounds then stand in for the lanes' own masks.
+    // Two elements may serve all lanes. Unless each lane's exists, the buffer's bounds stand in for their masks.
     if let Some((is_second, cases)) = site.code.two_cases(&at)
         && cases.iter().all(|case| site.code.lane_stride(case) == Some(0))
     {
         let when = wanted.filter(|condition| site.code.lane_stride(condition.index()) == Some(0));
         let [first, second] = cases.map(|at| {
-            let run =
-                Run { at, stride: 0, len: 1, when: when.clone(), clip: [true; 2], divisor: 1, reg: None };
+            let clip = [!valid.is_always(); 2];
+            let run = Run { at, stride: 0, len: 1, when: when.clone(), clip, divisor: 1, reg: None };
             emit(site, buffer, &run, floor)
         });
         let is_second = site.code.test(&is_second.into());

@@ -28,8 +28,8 @@ pub(super) fn guard(code: &Code, conditions: &[Condition]) -> (Mask, FxHashSet<C
     let mut interior = Mask::default();
     for condition in conditions {
         // A vector is inside if its worst lane is.
-        let Some(stride) = code.lane_stride(condition.index()) else { continue };
-        let worst = if stride < 0 { code.vector_lanes() - 1 } else { 0 };
+        let Some(trend) = code.lane_trend(condition.index()) else { continue };
+        let worst = if trend < 0 { code.vector_lanes() - 1 } else { 0 };
         let narrower = interior.and(&Condition::non_negative(code.in_lane(condition.index(), worst)).into());
         if !narrower.is_never() {
             interior = narrower;

@@ -1,6 +1,6 @@
 //! How a kernel that does not fit the caches keeps memory busy: what it streams and prefetches.
 
-use hotfuse_ir::kernel::AxisSet;
+use hotfuse_ir::kernel::{Access, AxisSet};
 use hotfuse_ir::schedule::{Prefetch, Schedule};
 
 use super::LINE_BYTES;
@@ -16,6 +16,8 @@ const PREFETCH_FROM: u64 = 4 << 20;
 const ALIGNED_ROW_BYTES: u64 = 4096;
 /// What memory delivers during its own latency.
 const AHEAD_BYTES: u64 = 2048;
+/// Rows that lie a multiple of this apart share a few sets of the second cache, and evict what is fetched for the others.
+const ALIASING_BYTES: u64 = 32 << 10;
 /// The bytes of a loop in which most of what is fetched ahead is still the loop's own.
 const LONG_LOOP_BYTES: u64 = 8192;
 /// The elements from which a row takes long enough for memory to set the pace.
@@ -98,7 +100,12 @@ fn lookahead(outline: &Outline, schedule: &Schedule) -> Option<(usize, u64)> {
     let step = |axis: usize| input.at.coefficient(axis).unsigned_abs().saturating_mul(input.width);
     // A transposed tile's next lines are those beside it.
     if let Some((axis, width)) = outline.transposed().filter(|_| !outline.reduces()) {
-        return Some((axis, LINE_BYTES / width));
+        let inner = outline.inner()?;
+        let shares_sets = |it: &Access| {
+            let step = it.at.coefficient(inner).unsigned_abs().saturating_mul(it.width);
+            step > 0 && step.is_multiple_of(ALIASING_BYTES)
+        };
+        return (!outline.heavy.iter().any(shares_sets)).then_some((axis, LINE_BYTES / width));
     }
     let is_long = |&(axis, reach): &(usize, u64)| {
         !(kernel.row | kernel.taps).contains(axis)
