@@ -26,12 +26,4 @@ impl Arithmetic for Code {
     fn number(&mut self, value: i64, like: Reg) -> Reg {
         Code::number(self, value, like)
     }
-
-    fn is_finite(&mut self, value: Reg) -> Reg {
-        Code::is_finite(self, value)
-    }
-
-    fn tree(&mut self, op: ScalarOp, values: &[Reg]) -> Reg {
-        Code::tree(self, op, values)
-    }
 }

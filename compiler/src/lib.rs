@@ -1,7 +1,7 @@
 //! The passes from a graph to the programs that run it. They are pure: none touches a device, a file or a clock.
 //!
 //! [`plan`] runs them in order. [`partition`] fuses the graph into kernels, [`schedule`] maps each kernel on to the
-//! target, [`online_softmax`] saves a trip over a long row, [`lower`] turns a kernel and its schedule into loops, and
+//! target, with the help of a GPU's cost [`model`], [`online_softmax`] saves a trip over a long row, [`lower`] turns a kernel and its schedule into loops, and
 //! [`collectives`] builds their reductions across threads from shuffles and shared memory.
 //!
 //! This crate is internal to `hotfuse`. Its interface changes without notice.
@@ -14,8 +14,12 @@ mod code;
 pub mod collectives;
 mod cost;
 pub mod lower;
+pub mod model;
 pub mod online_softmax;
 pub mod partition;
 pub mod plan;
+mod reciprocal;
 mod restructure;
 pub mod schedule;
+mod sequence;
+mod weigh;

@@ -32,16 +32,19 @@ struct Pair {
 pub fn merge_passes<'a>(kernel: &'a Kernel, schedule: &Schedule, target: &Capabilities) -> Cow<'a, Kernel> {
     // A step's exponentials wait for its maximum. With no other warps to run meanwhile, that costs more than the trip:
     // a core of an AMD EPYC took 1.1 to 2 times as long over rows of 1 to 8 MB.
-    if !target.hides_latency || !rereads_row(kernel, schedule) {
-        return Cow::Borrowed(kernel);
-    }
+    let rereads = target.hides_latency && rereads_row(kernel, schedule);
+    if rereads { merged(kernel) } else { Cow::Borrowed(kernel) }
+}
+
+/// The same, for any schedule that rereads the row.
+pub(crate) fn merged(kernel: &Kernel) -> Cow<'_, Kernel> {
     let pairs: Vec<_> = kernel.ids().filter_map(|id| pair_of(kernel, id)).collect();
     let merged = (!pairs.is_empty()).then(|| with_pairs(kernel, &pairs));
     merged.filter(|merged| trips(merged) < trips(kernel)).map_or(Cow::Borrowed(kernel), Cow::Owned)
 }
 
 /// Whether the row is neither held in registers nor taken to stay in the cache.
-fn rereads_row(kernel: &Kernel, schedule: &Schedule) -> bool {
+pub(crate) fn rereads_row(kernel: &Kernel, schedule: &Schedule) -> bool {
     let mut dims = schedule.dims.iter().filter(|dim| dim.axis_set().meets(kernel.row));
     schedule.keep != Keep::Arrays && dims.any(|dim| schedule.len(kernel, dim) > dim.reach())
 }

@@ -11,8 +11,8 @@ use hotfuse_ir::size::Outer;
 use hotfuse_ir::target::Target;
 
 use crate::lower::{Extents, lower};
-use crate::partition::{Cut, Partition, partition};
-use crate::{collectives, online_softmax, schedule};
+use crate::partition::{Cut, Partition};
+use crate::{collectives, online_softmax, reciprocal, sequence, weigh};
 
 /// A CPU's loads and ordinary stores take any address, but streaming stores fault unless they are aligned.
 /// Outputs that span fewer bytes than this get none, so that one plan serves them at any address.
@@ -76,7 +76,7 @@ pub fn plan<E>(
     extents: impl FnOnce(&[Kernel]) -> Extents,
     mut winner: impl FnMut(&Kernel) -> Result<Option<Schedule>, E>,
 ) -> Result<Plan, E> {
-    let (Partition { kernels, cuts, sizes }, by_rules) = fuse_and_choose(problem, target);
+    let (Partition { kernels, cuts, sizes, .. }, by_rules) = fuse_and_choose(problem, target);
     let extents = extents(&kernels);
     let planned = kernels.into_iter().zip(by_rules).map(|(kernel, by_rules)| {
         let schedule = winner(&kernel)?.unwrap_or(by_rules);
@@ -98,11 +98,12 @@ pub fn fuse(problem: &Problem, target: &Target) -> Partition {
     fuse_and_choose(problem, target).0
 }
 
-/// The same, with the schedule that the rules give each kernel.
+/// The same, with the schedule that each kernel gets unless it is tuned.
 fn fuse_and_choose(problem: &Problem, target: &Target) -> (Partition, Vec<Schedule>) {
-    let mut fused = tracing::debug_span!("fuse").in_scope(|| partition(problem, &schedule::limits(target)));
-    let narrow = |kernel| schedule::sizes::narrow(kernel, fused.sizes.value(), target);
-    let schedules = fused.kernels.iter_mut().map(narrow).collect();
+    let (mut fused, schedules) = weigh::best(problem, target);
+    if let Target::Gpu(gpu) = target {
+        sequence::arrange(problem, &mut fused.kernels, &schedules, gpu);
+    }
     (fused, schedules)
 }
 
@@ -124,7 +125,8 @@ pub fn loops(kernel: &Kernel, chosen: &Schedule, target: &Target, extents: Exten
         let mut own = kernel.buffers.iter().filter(|buffer| buffer.slot == slot);
         matches!(slot, Slot::Scratch(_)) || own.all(|buffer| bytes(buffer) >= STREAMS_FROM as u64)
     };
-    let merged = online_softmax::merge_passes(kernel, chosen, &target.capabilities());
+    let multiplied = reciprocal::multiplied(kernel);
+    let merged = online_softmax::merge_passes(&multiplied, chosen, &target.capabilities());
     let mut launches = lower(&merged, chosen, target, extents);
     for Launch { program, buffers, work, blocks, .. } in &mut launches {
         program.stoppable = target.capabilities().can_stop && *work / (*blocks).max(1) > LONG_BLOCK;

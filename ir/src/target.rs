@@ -1,5 +1,7 @@
 //! Plain descriptions of devices: all that planning knows about where a kernel will run.
 
+use serde::{Deserialize, Serialize};
+
 use crate::DType;
 
 /// A device to plan for.
@@ -133,7 +135,7 @@ pub enum PrefetchUnit {
 }
 
 /// A CUDA GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Gpu {
     /// The compute capability, such as 90 for `sm_90`.
     pub arch: u32,
@@ -145,6 +147,16 @@ pub struct Gpu {
     pub shared_bytes: u32,
     /// The most blocks in a cluster: 1 where there are no clusters.
     pub max_cluster: u32,
+    /// The most blocks that one multiprocessor holds.
+    pub resident_blocks: u32,
+    /// The shared memory of one multiprocessor, in bytes.
+    pub resident_shared_bytes: u32,
+    /// The size of the L2 cache.
+    pub l2_bytes: u32,
+    /// The multiprocessors' highest clock rate.
+    pub megahertz: u32,
+    /// The memory's nominal bandwidth.
+    pub gigabytes_a_second: u32,
 }
 
 impl Gpu {
@@ -153,16 +165,28 @@ impl Gpu {
 
     /// A data-centre card of this compute capability, for planning with no GPU at hand.
     pub const fn typical(arch: u32) -> Self {
-        let (multiprocessors, resident_threads) = match arch {
-            ..80 => (40, 1024),
-            80 => (108, 2048),
-            81..90 => (84, 1536),
-            90..100 => (132, 2048),
-            100..110 => (148, 2048),
-            110.. => (188, 1536),
-        };
-        let max_cluster = if arch >= 90 { 8 } else { 1 };
-        Self { arch, multiprocessors, resident_threads, shared_bytes: 48 << 10, max_cluster }
+        // A T4, an A100, an A40, an H100, a B200 and an RTX PRO 6000.
+        let (multiprocessors, resident_threads, resident_blocks, shared_kib, l2_mib, megahertz, bandwidth) =
+            match arch {
+                ..80 => (40, 1024, 16, 64, 4, 1590, 320),
+                80 => (108, 2048, 32, 164, 40, 1410, 2039),
+                81..90 => (84, 1536, 16, 100, 6, 1740, 696),
+                90..100 => (132, 2048, 32, 228, 50, 1980, 3352),
+                100..110 => (148, 2048, 32, 228, 126, 1965, 7672),
+                110.. => (188, 1536, 24, 100, 128, 2430, 1597),
+            };
+        Self {
+            arch,
+            multiprocessors,
+            resident_threads,
+            shared_bytes: 48 << 10,
+            max_cluster: if arch >= 90 { 8 } else { 1 },
+            resident_blocks,
+            resident_shared_bytes: shared_kib << 10,
+            l2_bytes: l2_mib << 20,
+            megahertz,
+            gigabytes_a_second: bandwidth,
+        }
     }
 }
 

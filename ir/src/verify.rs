@@ -31,7 +31,7 @@ pub fn launch(launch: &Launch, target: &Target) -> Result<(), String> {
             program.lanes <= 1024
                 && program.shared_bytes() <= gpu.shared_bytes
                 && (!program.is_cooperative() || program.cluster == 1 && launch.blocks <= resident)
-                && program.cluster <= gpu.max_cluster
+                && program.cluster <= if program.start.backwards { 1 } else { gpu.max_cluster }
                 && 8 * (program.buffers.len() + program.args.len()) <= 4096
                 && program.registers.iter().all(|register| !register.vector)
         }
@@ -113,7 +113,7 @@ impl Verifier<'_> {
             Stmt::Let(reg, inst) => {
                 let kind = match inst {
                     Inst::Load(load) => Kind::Run(load.from.run),
-                    Inst::Opaque(run) => self.kinds[run.0 as usize],
+                    Inst::Opaque(run) | Inst::Shifted([run, _], _) => self.kinds[run.0 as usize],
                     _ => Kind::Value,
                 };
                 self.instruction(program.type_of(*reg), inst) && self.define(*reg, kind)
@@ -234,6 +234,12 @@ impl Verifier<'_> {
                     && self.is(gather.at, Type { dtype: index.dtype, ..ty })
             }
             Inst::Element(run, k) => *k < run_of(*run),
+            Inst::Shifted(runs, by) => {
+                let is_whole = |&run: &Reg| {
+                    program.type_of(run) == ty && u64::from(run_of(run)) * ty.dtype.bytes() == 16
+                };
+                self.gpu && runs.iter().all(is_whole) && self.is_index(*by)
+            }
             Inst::Opaque(run) => self.gpu && run_of(*run) > 0,
             Inst::Shuffle(value, bits) => {
                 (self.gpu || ty.vector && bits.is_power_of_two())

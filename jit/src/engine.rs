@@ -22,7 +22,7 @@ use crate::plan::CompiledPlan;
 use crate::planner::Planner;
 use crate::reference::{self, Reference};
 use crate::sync::{aside, has_room, with_room};
-use crate::tune::{self, Trial, Winners};
+use crate::tune::{self, Effort, Trial, Winners};
 use crate::{Counters, Error, Result, Settings, Tuning};
 
 /// A graph of more nodes may take long enough to partition that its caller must be free to interrupt that.
@@ -259,16 +259,18 @@ impl Engine {
     pub fn candidates(&self, problem: &Problem) -> Result<Vec<Vec<Schedule>>> {
         let target = self.target()?;
         let kernels = with_room(|| fuse(problem, &target)).kernels;
-        Ok(kernels.iter().map(|kernel| schedule::candidates(kernel, &target)).collect())
+        Ok(kernels.iter().map(|kernel| schedule::candidates(kernel, &target, schedule::CANDIDATES)).collect())
     }
 
     /// Measures the candidates for each of a problem's kernels afresh, and stores the winners.
-    pub fn tune(&self, problem: &Problem) -> Result<Vec<Vec<Trial>>> {
+    pub fn tune(&self, problem: &Problem, effort: Effort) -> Result<Vec<Vec<Trial>>> {
         let planner = self.planner()?;
         let tune = |kernel: &Kernel| {
             let present = kernel.at(problem.graph.outer.value());
-            let (winner, trials) = tune::measure(&planner.codes, &self.counters, &present)?;
-            planner.winners.store(kernel, &planner.codes.target, winner);
+            let (winner, trials) = tune::measure(&planner.codes, &self.counters, &present, effort)?;
+            if let Effort::Usual = effort {
+                planner.winners.store(kernel, &planner.codes.target, winner);
+            }
             Ok(trials)
         };
         let partition = with_room(|| fuse(problem, &planner.codes.target));

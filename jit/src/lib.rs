@@ -30,4 +30,4 @@ pub use error::{Error, Result};
 pub use geometry::{Geometry, MAX_AXES, MAX_ELEMENTS};
 pub use settings::{Settings, Tuning};
 pub use source::source;
-pub use tune::Trial;
+pub use tune::{Effort, Trial};

@@ -11,6 +11,8 @@ use crate::{Error, Result};
 pub struct Code {
     /// The bytes of registers that a GPU's compiler moved to memory.
     pub spilled_bytes: u32,
+    /// The registers of a GPU's thread, or 0 if they are not known.
+    pub registers: u32,
     /// What the back end that compiled it needs to launch it.
     pub loaded: Box<dyn Any + Send + Sync>,
 }

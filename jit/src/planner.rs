@@ -14,7 +14,7 @@ use hotfuse_ir::size::Outer;
 use crate::codes::{Built, Codes};
 use crate::plan::CompiledPlan;
 use crate::sync::interrupt;
-use crate::tune::{self, Winners};
+use crate::tune::{self, Effort, Winners};
 use crate::{Counters, Error, Result, Settings, Tuning, dump};
 
 /// Each step costs a compile, and the first nearly always ends the spill.
@@ -78,8 +78,10 @@ impl Planner {
 
     /// Makes sure that a winner is stored. An untuned kernel is still right, so only an interrupt fails the call.
     fn tune(&self, kernel: &Kernel, size: u64) -> Result<()> {
-        let measure =
-            || tune::measure(&self.codes, &self.counters, &kernel.at(size)).map(|(winner, _)| winner);
+        let measure = || {
+            tune::measure(&self.codes, &self.counters, &kernel.at(size), Effort::Usual)
+                .map(|(winner, _)| winner)
+        };
         match self.winners.find_or_tune(kernel, &self.codes.target, measure) {
             Ok(()) => {}
             Err(Error::Interrupted) => return Err(Error::Interrupted),
@@ -94,9 +96,10 @@ impl Planner {
         match self.settings.tuning {
             Tuning::Off => None,
             Tuning::Cached | Tuning::On => self.winners.find(kernel, target),
-            Tuning::Candidate(number) => {
-                schedule::candidates(kernel, target).into_iter().take(number.saturating_add(1)).next_back()
-            }
+            Tuning::Candidate(number) => schedule::candidates(kernel, target, schedule::CANDIDATES)
+                .into_iter()
+                .take(number.saturating_add(1))
+                .next_back(),
         }
     }
 

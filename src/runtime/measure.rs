@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use hotfuse_ir::schedule::Schedule;
-use hotfuse_jit::Trial;
 use hotfuse_jit::backend::{Bindings, OnFault};
+use hotfuse_jit::{Effort, Trial};
 
 use super::arg::Source;
 use crate::{Arg, Config, Device, DynFunction, Result, Spec, Tensor};
@@ -71,9 +71,14 @@ pub fn copy_time(device: &Device, bytes: u64) -> Result<Duration> {
 }
 
 /// Measures the candidate schedules of each of a function's kernels, and stores the winners.
-pub fn tune(function: &DynFunction, device: &Device, inputs: &[Spec]) -> Result<Vec<Vec<Trial>>> {
+pub fn tune(
+    function: &DynFunction,
+    device: &Device,
+    inputs: &[Spec],
+    effort: Effort,
+) -> Result<Vec<Vec<Trial>>> {
     let call = function.find(device, &inputs.iter().map(Spec::operand).collect::<Vec<_>>(), &[])?;
-    Ok(device.engine().tune(&call.shaped.problem())?)
+    Ok(device.engine().tune(&call.shaped.problem(), effort)?)
 }
 
 /// The candidate schedules of each of a function's kernels.

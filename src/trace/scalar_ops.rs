@@ -131,7 +131,7 @@ fn derivative(op: ScalarOp, operands: &[Var], y: Var, g: Var) -> Vars {
         Log1p => smallvec![g / (a + 1.0)],
         Sin => smallvec![g * Var::apply(Cos, &[a])],
         Cos => smallvec![g * -Var::apply(Sin, &[a])],
-        Tanh => smallvec![g * (-y).fma(y, 1.0)],
+        Tanh | TanhApprox => smallvec![g * (-y).fma(y, 1.0)],
         Erf => smallvec![(-(a * a)).exp() * FRAC_2_SQRT_PI * g],
         RecipApprox => smallvec![-g * y * y],
         RsqrtApprox => smallvec![g * -0.5 * (y * y * y)],

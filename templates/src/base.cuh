@@ -1,7 +1,5 @@
 #define DEVICE __device__ __forceinline__
-#ifndef BOUNDS
-#define BOUNDS(lanes) __launch_bounds__(lanes)
-#endif
+#define BOUNDS __launch_bounds__
 
 typedef unsigned char u8;
 typedef signed char i8;

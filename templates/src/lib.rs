@@ -26,6 +26,8 @@ pub enum Template {
     Signal,
     /// Loads that may cross the end of a tensor.
     Clip,
+    /// Runs that start at any address.
+    Shift,
     /// Unpacking, rounding and packing of half types.
     Half,
     /// Integer arithmetic that wraps and never traps.
@@ -38,17 +40,19 @@ pub enum Template {
     Extremum,
     /// Quotients and reciprocals of floats.
     Divide,
+    /// The hyperbolic tangent of half types.
+    Tanh,
     /// The record of a failed check.
     Fault,
 }
 
 impl Template {
     /// Every file, in order.
-    pub const ALL: [Self; 17] = {
+    pub const ALL: [Self; 19] = {
         use Template::*;
         [
-            Base, Start, Memory, Convert, Math, Block, Cluster, Grid, Signal, Clip, Half, Integer, Power,
-            Saturate, Extremum, Divide, Fault,
+            Base, Start, Memory, Convert, Math, Block, Cluster, Grid, Signal, Clip, Shift, Half, Integer,
+            Power, Saturate, Extremum, Divide, Tanh, Fault,
         ]
     };
 
@@ -66,6 +70,8 @@ impl Template {
             Self::Signal => include_str!("ptx/signal.cuh"),
             Self::Fault => include_str!("fault.cuh"),
             Self::Clip => include_str!("clip.cuh"),
+            Self::Shift => include_str!("shift.cuh"),
+            Self::Tanh => include_str!("tanh.cuh"),
             Self::Half => include_str!("half.cuh"),
             Self::Integer => include_str!("integer.cuh"),
             Self::Power => include_str!("power.cuh"),
@@ -80,7 +86,7 @@ impl Template {
         match self {
             Self::Clip => Some(Self::Memory),
             Self::Half => Some(Self::Convert),
-            Self::Extremum | Self::Divide => Some(Self::Math),
+            Self::Extremum | Self::Divide | Self::Tanh => Some(Self::Math),
             Self::Power => Some(Self::Integer),
             Self::Cluster => Some(Self::Block),
             Self::Fault => Some(Self::Signal),

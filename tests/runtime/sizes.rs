@@ -216,8 +216,8 @@ fn an_explanation_says_which_sizes_its_plan_serves() {
     // The elements are walked as one axis, and a winner is stored for each power of two of that.
     assert_eq!(served(("y = x * 2", &[&[N, 3]]), 100), (86..=128, 1));
     // Rows of odd width are read in aligned runs, and the last needs no clipping if the tensor ends with it.
-    assert_eq!(served(("y = x.sum(dim=1)", &[&[N, 1025]]), 3000), (2049..=4096, 4));
-    assert_eq!(served(("y = x.sum(dim=1)", &[&[N, 1025]]), 3001), (2049..=4096, 1));
+    assert_eq!(served(("y = x.sum(dim=1)", &[&[N, 1025]]), 300), (257..=512, 4));
+    assert_eq!(served(("y = x.sum(dim=1)", &[&[N, 1025]]), 301), (257..=512, 1));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use hotfuse_ir::loops::Program;
 use hotfuse_ir::target::{Gpu, Target};
+use hotfuse_jit::Effort;
 use hotfuse_jit::cuda::emit;
 use hotfuse_jit::cuda::nvrtc::Nvrtc;
 use serde_json::json;
@@ -75,7 +76,7 @@ fn crowded() -> serde_json::Value {
 fn needs_nvrtc_a_real_spill_ends_in_a_kernel_with_none() {
     let folder = tempfile::tempdir().unwrap();
     let problem = problem(SOFTMAX, hotfuse::DType::F32, &CROWDED_SHAPE);
-    StandIn::new(GPU, Some(folder.path()), |_| 0).engine.tune(&problem).unwrap();
+    StandIn::new(GPU, Some(folder.path()), |_| 0).engine.tune(&problem, Effort::Usual).unwrap();
     replace_schedule(folder.path(), 1, &crowded());
 
     let nvrtc = Nvrtc::find(None).unwrap();
@@ -99,7 +100,7 @@ fn needs_gpu_a_kernel_that_stepped_down_is_right() {
         })
     };
     let specs = [Spec::tensor(DType::F32, CROWDED_SHAPE).unwrap()];
-    internal::tune(&program(SOFTMAX), &open(), &specs).unwrap();
+    internal::tune(&program(SOFTMAX), &open(), &specs, Effort::Usual).unwrap();
     replace_schedule(folder.path(), 1, &crowded());
     let device = open();
     check(&program(SOFTMAX), &[&random(&device, &CROWDED_SHAPE, 1)]);

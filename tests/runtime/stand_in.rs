@@ -34,7 +34,7 @@ impl Codegen for Pretender {
     }
 
     fn compile(&self, program: &Program) -> Result<Code> {
-        Ok(Code { spilled_bytes: (self.spills)(program), loaded: Box::new(program.clone()) })
+        Ok(Code { spilled_bytes: (self.spills)(program), registers: 0, loaded: Box::new(program.clone()) })
     }
 }
 

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use hotfuse::{CacheDir, DType, Device, DeviceId, Spec, Target, Tune, internal};
+use hotfuse_jit::Effort;
 
 use crate::support::*;
 
@@ -43,7 +44,9 @@ fn every_candidate_is_checked_and_the_winner_is_used(id: DeviceId) {
     let folder = tempfile::tempdir().unwrap();
     let specs = [Spec::tensor(DType::F32, SHAPE).unwrap()];
     let trials =
-        internal::tune(&program(SUMS), &open_in(id, folder.path(), Tune::Off), &specs).unwrap().remove(0);
+        internal::tune(&program(SUMS), &open_in(id, folder.path(), Tune::Off), &specs, Effort::Usual)
+            .unwrap()
+            .remove(0);
     let sound =
         |trial: &hotfuse_jit::Trial| trial.time.as_ref().err().is_none_or(|reason| reason.contains("spills"));
     assert!(trials.len() > 1 && trials.iter().all(sound), "{trials:#?}");

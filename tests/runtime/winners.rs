@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use hotfuse::{DType, DeviceId, Spec, Tune, internal};
 use hotfuse_ir::target::{Cpu, Gpu, Target};
+use hotfuse_jit::Effort;
 use hotfuse_jit::cache::Digest;
 use hotfuse_jit::cache::disk::{DiskCache, Kind};
 use serde_json::{Value, json};
@@ -118,7 +119,7 @@ fn the_losses_keep_the_profiles_that_their_winners_are_stored_under() {
     ] {
         let inputs = [(dtype, &[rows, classes][..]), (DType::I64, &[rows]), (dtype, &[classes])];
         let specs = inputs.map(|(dtype, shape)| Spec::tensor(dtype, shape).unwrap());
-        device.engine.tune(&internal::problem(&program(text), &specs).unwrap()).unwrap();
+        device.engine.tune(&internal::problem(&program(text), &specs).unwrap(), Effort::Usual).unwrap();
     }
     let profile = |path: PathBuf| {
         let bytes = fs::read(&path).ok().filter(|_| path.extension().unwrap() == "hotfuse-tuning")?;
@@ -137,7 +138,7 @@ fn a_winner_serves_kernels_of_its_profile_and_no_others() {
     let folder = tempfile::tempdir().unwrap();
     let on = |target| StandIn::new(target, Some(folder.path()), |_| 0);
     let text = "y = sum(exp(x * 2 + 1), dim=0)";
-    on(CPU).engine.tune(&problem(text, DType::F32, &[700, 300])).unwrap();
+    on(CPU).engine.tune(&problem(text, DType::F32, &[700, 300]), Effort::Usual).unwrap();
     replace_schedule(folder.path(), 1, &by_threes());
     let serves =
         |target, text, dtype, shape: [usize; 2]| schedule_of(&on(target), text, dtype, &shape) == BY_THREES;
@@ -164,8 +165,13 @@ fn a_winner_that_cannot_be_used_is_reported_and_the_rules_apply() {
     let child = children(|_| {
         let folder = tempfile::tempdir().unwrap();
         let open = |tune| open_in(DeviceId::Cpu, folder.path(), tune);
-        internal::tune(&program(SUMS), &open(Tune::Off), &[Spec::tensor(DType::F32, SHAPE).unwrap()])
-            .unwrap();
+        internal::tune(
+            &program(SUMS),
+            &open(Tune::Off),
+            &[Spec::tensor(DType::F32, SHAPE).unwrap()],
+            Effort::Usual,
+        )
+        .unwrap();
         let rules = schedule_on(&open(Tune::Off));
         let stored = |version, schedule: Value, tune| {
             replace_schedule(folder.path(), version, &schedule);
@@ -192,7 +198,7 @@ fn a_winner_that_cannot_be_used_is_reported_and_the_rules_apply() {
 fn a_winner_that_fetches_from_beyond_any_address_is_passed_over() {
     let (folder, text, shape) = (tempfile::tempdir().unwrap(), "y = sum(x, dim=0)", [700, 300]);
     let on = || StandIn::new(CPU, Some(folder.path()), |_| 0);
-    on().engine.tune(&problem(text, DType::F32, &shape)).unwrap();
+    on().engine.tune(&problem(text, DType::F32, &shape), Effort::Usual).unwrap();
     for (distance, is_used) in [(1_u64 << 19, true), (1 << 62, false), (u64::MAX, false)] {
         let mut winner = by_threes();
         winner["ahead"] = json!({ "buffers": [0], "axis": 0, "distance": distance });
@@ -209,7 +215,7 @@ fn a_winner_that_fetches_from_beyond_any_address_is_passed_over() {
 fn a_winner_with_more_blocks_than_a_grid_holds_is_an_error() {
     let (folder, text, shape) = (tempfile::tempdir().unwrap(), "y = amax(x[:, None] * x)", [1 << 16]);
     let on = || StandIn::new(GPU, Some(folder.path()), |_| 0);
-    on().engine.tune(&problem(text, DType::F32, &shape)).unwrap();
+    on().engine.tune(&problem(text, DType::F32, &shape), Effort::Usual).unwrap();
     let dim = |axis: usize| json!({ "axes": [axis], "grid": 1 << 30, "cluster": 1, "unroll": 1, "lanes": 1, "run": 1 });
     replace_schedule(folder.path(), 1, &json!({ "dims": [dim(0), dim(1)], "tiles": [1, 1] }));
     let error = on().call(text, &shape).unwrap_err().to_string();

@@ -54,9 +54,11 @@ mod gradients;
 mod host;
 mod imports;
 mod layouts;
+mod model;
 mod programs;
 mod pytorch;
 #[cfg(all(feature = "cli", feature = "cpu"))]
+mod quotients;
 mod replay;
 mod snapshots;
 mod softmax;

@@ -214,32 +214,6 @@ impl Code {
         self.pure(Inst::Apply(op, operands), Type { dtype: op.result(dtype), vector }, 0)
     }
 
-    /// Reduces registers as a balanced tree. Adding a zero is skipped, since a sum's sign is settled at
-    /// its end, but the zero keeps its place: a mask that is tested instead must give the same order.
-    pub fn tree(&mut self, op: ScalarOp, regs: &[Reg]) -> Reg {
-        let mut level = regs.to_vec();
-        while level.len() > 1 {
-            let join = |pair: &[Reg]| match *pair {
-                [zero, b] if op == ScalarOp::Add && self.is_zero(zero) => b,
-                [a, zero] if op == ScalarOp::Add && self.is_zero(zero) => a,
-                [a] => a,
-                _ => self.apply(op, pair),
-            };
-            level = level.chunks(2).map(join).collect();
-        }
-        level[0]
-    }
-
-    pub fn is_zero(&self, reg: Reg) -> bool {
-        self.known(reg).is_some_and(|value| value.to_f64() == 0.0)
-    }
-
-    pub fn is_finite(&mut self, value: Reg) -> Reg {
-        let size = self.apply(ScalarOp::Abs, &[value]);
-        let infinity = self.constant(Scalar::highest(self.type_of(value).dtype));
-        self.apply(ScalarOp::Lt, &[size, infinity])
-    }
-
     /// The register as a vector, if one is wanted.
     pub fn widened(&mut self, reg: Reg, vector: bool) -> Reg {
         let Type { dtype, vector: already } = self.type_of(reg);

@@ -26,8 +26,6 @@ pub(super) struct Runs {
     runs: Vec<Run>,
     /// For each position, its run and its place in that.
     places: FxHashMap<Position, (usize, u32)>,
-    /// For a run whose elements start some way into it and go on in the next: how far.
-    shifts: FxHashMap<usize, Index>,
 }
 
 struct Run {
@@ -40,6 +38,8 @@ struct Run {
     clip: [bool; 2],
     /// What the outer size must be a multiple of, for it not to reach past that end.
     divisor: u64,
+    /// For a run that is cut out of two aligned ones: how far it starts after `at`.
+    shift: Option<Index>,
     reg: Option<Reg>,
 }
 
@@ -60,11 +60,17 @@ impl Runs {
         let number = self.runs.len();
         self.places
             .extend(elements.iter().zip(0..).map(|(element, place)| (element.position, (number, place))));
-        self.runs.extend([0, len].map(|start| {
-            let at = first.clone() - shift.clone() + start;
-            Run { at, stride: 0, len: len as u32, when: when.clone(), clip: [true; 2], divisor: 1, reg: None }
-        }));
-        self.shifts.insert(number, shift);
+        let (at, shift) = (first - shift.clone(), Some(shift));
+        self.runs.push(Run {
+            at,
+            stride: 0,
+            len: len as u32,
+            when,
+            clip: [true; 2],
+            divisor: 1,
+            shift,
+            reg: None,
+        });
     }
 
     /// Swaps each loaded run for a copy that the compiler does not know to be equal.
@@ -110,46 +116,11 @@ impl Loads {
         let Some(&(run, place)) = runs.places.get(&position) else {
             return load_lane_by_lane(site, id, load, position);
         };
-        match runs.shifts.get(&run).cloned() {
-            Some(shift) => self.shifted(site, id, buffer, (run, place), &shift, 1),
-            None => self.element_of(site, id, buffer, run, place),
-        }
-    }
-
-    /// An element of a run, or of the one after it.
-    fn element_of(&mut self, site: &mut Site, id: ValueId, buffer: &Buffer, run: usize, place: u32) -> Reg {
         let floor = floor_of(site, id);
-        let runs = &mut self.scopes.current_mut().entry(id).or_default().runs;
-        let len = runs[run].len;
-        let run = &mut runs[run + (place / len) as usize];
+        let run = &mut self.scopes.current_mut().entry(id).or_default().runs[run];
         let reg = run.reg.unwrap_or_else(|| emit(site, buffer, run, floor));
         run.reg = Some(reg);
-        if len == 1 {
-            reg
-        } else {
-            site.code.pure(Inst::Element(reg, place % len), site.code.type_of(reg), 0)
-        }
-    }
-
-    /// The element `shift` past `place`, picked by the shift's bits from `bit` up. Neighbours share most selects.
-    fn shifted(
-        &mut self,
-        site: &mut Site,
-        id: ValueId,
-        buffer: &Buffer,
-        (run, place): (usize, u32),
-        shift: &Index,
-        bit: u32,
-    ) -> Reg {
-        if i64::from(bit) > shift.range().1 {
-            return self.element_of(site, id, buffer, run, place);
-        }
-        let [near, far] =
-            [place, place + bit].map(|place| self.shifted(site, id, buffer, (run, place), shift, 2 * bit));
-        let operands = [site.code.index(shift), site.code.index_constant(bit.into())];
-        let set = site.code.apply(ScalarOp::And, &operands);
-        let is_set = site.code.apply(ScalarOp::Eq, &[set, operands[1]]);
-        site.code.apply(ScalarOp::Select, &[is_set, far, near])
+        if run.len == 1 { reg } else { site.code.pure(Inst::Element(reg, place), site.code.type_of(reg), 0) }
     }
 
     /// Makes later code unpack this scope's runs again, so that what was unpacked before need not stay in registers.
@@ -225,7 +196,8 @@ fn load_lane_by_lane(site: &mut Site, id: ValueId, load: &kernel::Load, position
         let when = wanted.filter(|condition| site.code.lane_stride(condition.index()) == Some(0));
         let [first, second] = cases.map(|at| {
             let clip = [!valid.is_always(); 2];
-            let run = Run { at, stride: 0, len: 1, when: when.clone(), clip, divisor: 1, reg: None };
+            let run =
+                Run { at, stride: 0, len: 1, when: when.clone(), clip, divisor: 1, shift: None, reg: None };
             emit(site, buffer, &run, floor)
         });
         let is_second = site.code.test(&is_second.into());
@@ -250,7 +222,7 @@ fn load_lane_by_lane(site: &mut Site, id: ValueId, load: &kernel::Load, position
         emit(
             site,
             buffer,
-            &Run { at, stride: 0, len: 1, when, clip: [false; 2], divisor: 1, reg: None },
+            &Run { at, stride: 0, len: 1, when, clip: [false; 2], divisor: 1, shift: None, reg: None },
             floor,
         )
     };
@@ -357,7 +329,16 @@ fn run(site: &Site, load: &kernel::Load, at: Index, stride: i64, len: i64, membe
         false => (!sized && end_is_aligned()).then_some(period as u64),
     };
     let (clip, divisor) = ([!starts_inside, divisor.is_none()], divisor.unwrap_or(1));
-    Run { at: site.code.in_lane(&at, 0), stride, len: len as u32, when, clip, divisor, reg: None }
+    Run {
+        at: site.code.in_lane(&at, 0),
+        stride,
+        len: len as u32,
+        when,
+        clip,
+        divisor,
+        shift: None,
+        reg: None,
+    }
 }
 
 /// Whether a run that ends at the offset `last` is inside its buffer even if this member of it lies at the end of the
@@ -430,10 +411,18 @@ fn run_between_lanes(buffer: &Buffer, stride: i64, elements: &[Element], next: u
 }
 
 fn emit(site: &mut Site, buffer: &Buffer, run: &Run, floor: usize) -> Reg {
+    let first = emit_at(site, buffer, run, &run.at, floor);
+    let Some(shift) = &run.shift else { return first };
+    let second = emit_at(site, buffer, run, &(run.at.clone() + i64::from(run.len)), floor);
+    let by = site.code.index(shift);
+    site.code.pure(Inst::Shifted([first, second], by), site.code.type_of(first), 0)
+}
+
+fn emit_at(site: &mut Site, buffer: &Buffer, run: &Run, at: &Index, floor: usize) -> Reg {
     let (code, kernel) = (&mut *site.code, site.map.kernel);
     code.divisor = code.divisor.max(run.divisor);
     let number = code.buffer(buffer);
-    let from = code.address(number, &run.at, run.stride, run.len);
+    let from = code.address(number, at, run.stride, run.len);
     let clip = run.clip.contains(&true).then(|| {
         // A bound that is as far away as can be is not tested, which pays where a test is a branch.
         let [before, past] = run.clip.map(|side| side || code.target.has_predication);

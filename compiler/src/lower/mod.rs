@@ -43,6 +43,7 @@ use hotfuse_ir::DType;
 use hotfuse_ir::formula::Formula;
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::launch::{Formulas, Launch};
+use hotfuse_ir::loops::Start;
 use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::{Capabilities, Lanes, Target};
 
@@ -119,6 +120,10 @@ fn launch(parts: &[Part], target: Capabilities, extents: Extents, scratch_bytes:
     };
     let sizes = parts[0].kernel.outer.in_multiples_of(code.divisor);
     let (mut program, buffers, mut args) = code.finish(lanes, schedule.cluster());
+    // Only the first launch of a kernel has its start, and a tuned schedule may have clusters.
+    let start = parts[0].kernel.start;
+    program.start = Start { backwards: start.backwards && program.cluster == 1, ..start };
+    program.resident = schedule.resident;
     prune::prune(&mut program, &mut args);
     let formulas = Formulas {
         sizes,

@@ -16,7 +16,6 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::code::{Code, Extents};
-use crate::schedule::telling_misalignment;
 
 /// A position in a lane's tile: the values of all its digits, side by side.
 pub(super) type Position = u128;
@@ -127,7 +126,7 @@ fn row_start(kernel: &Kernel, schedule: &Schedule, target: &Capabilities) -> Opt
     let outer = |var: hotfuse_ir::index::Var| {
         if (axes | kernel.taps).contains(var.id) { 0.into() } else { Index::var(var.id, var.extent) }
     };
-    Some((number, anchor.at.substitute(&outer) + telling_misalignment(kernel, anchor.buffer)))
+    Some((number, anchor.at.substitute(&outer) + kernel.telling_misalignment(anchor.buffer)))
 }
 
 pub(super) struct Dimension {

@@ -11,6 +11,7 @@ use hotfuse_ir::formula::Formula;
 use hotfuse_ir::index::{Atom, Index, Mask, Var};
 use hotfuse_ir::kernel::{AxisSet, Buffer, Builder, Kernel, Load, Reduce, Store, Value, ValueId};
 use hotfuse_ir::launch::{SCRATCH_ALIGNMENT, Slot};
+use hotfuse_ir::loops::Start;
 use rustc_hash::FxHashMap;
 
 use crate::canonical::canonicalize;
@@ -187,7 +188,11 @@ pub(crate) fn over_blocks(
         // Where the outer axis was reduced, its place goes to the axis of the states.
         let states = present.varies().then_some(present);
         let outer_axis = if states.is_some() { Some(kernel.axes.len()) } else { kernel.outer_axis };
-        Kernel { states, ..canonicalize(Kernel { row: AxisSet::default(), outer_axis, ..finisher }) }
+        Kernel {
+            states,
+            start: Start::default(),
+            ..canonicalize(Kernel { row: AxisSet::default(), outer_axis, ..finisher })
+        }
     });
     Spread { kernel: main.kernel, partials, finishers: finishers.collect() }
 }

@@ -10,6 +10,7 @@ use hotfuse_ir::size::Size;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bounds::Bounds;
+use super::departures::Crossroads;
 use super::group::Group;
 use super::matching::overlay;
 use super::stages::Stages;
@@ -37,6 +38,7 @@ struct Fusion<'a> {
     stages: &'a Stages,
     limits: &'a Limits,
     bounds: &'a Bounds,
+    crossroads: &'a Crossroads,
     groups: Vec<Group>,
     /// For each stage, its group.
     owner: Vec<usize>,
@@ -49,7 +51,13 @@ struct Fusion<'a> {
 const BACKWARD: usize = 0;
 const FORWARD: usize = 1;
 
-pub(super) fn fuse(problem: &Problem, stages: &Stages, limits: &Limits, bounds: &Bounds) -> Fused {
+pub(super) fn fuse(
+    problem: &Problem,
+    stages: &Stages,
+    limits: &Limits,
+    bounds: &Bounds,
+    crossroads: &Crossroads,
+) -> Fused {
     let count = stages.roots.len();
     let groups = stages.roots.iter().map(|&root| Group::of(&problem.graph, stages, root)).collect();
     let (owner, turn) = ((0..count).collect(), (0..count).collect());
@@ -58,6 +66,7 @@ pub(super) fn fuse(problem: &Problem, stages: &Stages, limits: &Limits, bounds: 
         stages,
         limits,
         bounds,
+        crossroads,
         groups,
         owner,
         turn,
@@ -159,7 +168,7 @@ impl Fusion<'_> {
             merged = overlay(&self.problem.graph, &merged, &self.groups[part])?;
         }
         let merged = merged.checked(self.stages)?;
-        profit::check(&merged, self.problem, self.stages, self.limits, self.bounds)?;
+        profit::check(&merged, self.problem, self.stages, self.limits, self.bounds, self.crossroads)?;
 
         // What must precede the new group takes the earliest of the turns involved, and what must follow it the latest.
         let others = |groups: Vec<usize>| groups.into_iter().filter(|group| !parts.contains(group));

@@ -4,10 +4,12 @@
 //! forces. All else is recomputed where it is used. `fusion` then merges stages into `group`s, greedily
 //! by the bytes that this saves and unless `profit` objects, `memory` places what passes between groups, and `indexer` turns each
 //! group into a kernel. The few `totals` that stand alone are then split by `decompose`, and `outer`
-//! establishes that the kernels serve all outer sizes within the `bounds` that those decisions leave.
+//! establishes that the kernels serve all outer sizes within the `bounds` that those decisions leave. The
+//! `departures` are the decisions that a caller may have taken the other way.
 
 mod bounds;
 pub(crate) mod decompose;
+mod departures;
 mod fusion;
 mod group;
 mod indexer;
@@ -28,6 +30,8 @@ use hotfuse_ir::size::Outer;
 use crate::canonical::canonicalize;
 use crate::restructure::restructure;
 use bounds::Bounds;
+use departures::Crossroads;
+pub use departures::{Departure, Departures};
 use outer::Pinned;
 
 /// The kernels that compute a problem.
@@ -39,6 +43,8 @@ pub struct Partition {
     pub cuts: Vec<Cut>,
     /// The outer sizes that the kernels hold for, with the problem's as the present one.
     pub sizes: Outer,
+    /// The departures that would have changed a decision, or did.
+    pub met: Departures,
 }
 
 /// A place where fusion stopped.
@@ -106,6 +112,8 @@ pub struct Limits {
     pub row_elements: u64,
     /// The number of blocks or clusters that fill the device.
     pub enough_rows: u64,
+    /// With fewer rows than this, spreading long ones may be faster even where they fit.
+    pub few_rows: u64,
     /// How many rows go together when they are not contiguous in memory.
     pub strided_rows: u64,
     /// The most elements of those rows. Larger tensors of different layouts do not meet in a kernel that reduces.
@@ -116,6 +124,8 @@ pub struct Limits {
     pub short_total: u64,
     /// The points from which a kernel whose layouts suit no vector is rewritten as several.
     pub restructured_from: u64,
+    /// The decisions to take the unusual way.
+    pub departures: Departures,
 }
 
 /// Splits a problem into kernels, for as many of its outer sizes as they can be shown to hold for.
@@ -130,8 +140,9 @@ pub fn partition(problem: &Problem, limits: &Limits) -> Partition {
 /// Indices are simplified by their ranges, so the kernels are made for the largest size and then cut down.
 fn split(problem: &Problem, outer: Outer, limits: &Limits) -> Result<Partition, Pinned> {
     let (problem, bounds) = (&problem.resized(outer.top()), Bounds::new(outer));
-    let stages = stages::choose(problem, limits, &bounds);
-    let fused = fusion::fuse(problem, &stages, limits, &bounds);
+    let crossroads = Crossroads::new(limits.departures);
+    let stages = stages::choose(problem, limits, &bounds, &crossroads);
+    let fused = fusion::fuse(problem, &stages, limits, &bounds, &crossroads);
     let memory = memory::Memory::assign(problem, &stages, &fused.groups);
     let groups = fused.groups.iter().enumerate();
     let kernels: Vec<_> = groups.map(|(turn, group)| memory.kernel(group, turn)).collect::<Result<_, _>>()?;
@@ -147,5 +158,5 @@ fn split(problem: &Problem, outer: Outer, limits: &Limits) -> Result<Partition, 
     kernels.iter().try_for_each(outer::check)?;
     let (sizes, divisor) = (bounds.left(), 1 << outer.value().trailing_zeros());
     kernels.iter_mut().for_each(|kernel| kernel.resize(sizes.top().in_multiples_of(divisor)));
-    Ok(Partition { kernels, cuts, sizes })
+    Ok(Partition { kernels, cuts, sizes, met: crossroads.met() })
 }

@@ -7,12 +7,15 @@ use hotfuse_ir::index::Index;
 use hotfuse_ir::problem::Problem;
 
 use super::bounds::Bounds;
+use super::departures::{Crossroads, Departure};
 use super::group::{Group, Member};
 use super::stages::Stages;
 use super::{CutReason, Limits};
 
 /// A tensor with less than this share of the largest one's bytes has no say in the layout.
 const MINOR_SHARE: u64 = 4;
+/// A row that lies in lines of up to this many elements shares sectors with its neighbours.
+const SHORT_LINE: u64 = 48;
 
 pub(super) fn check(
     group: &Group,
@@ -20,6 +23,7 @@ pub(super) fn check(
     stages: &Stages,
     limits: &Limits,
     bounds: &Bounds,
+    crossroads: &Crossroads,
 ) -> Result<(), CutReason> {
     let weigher = Weigher { group, problem, limits, bounds };
     // A value that is the same along the innermost axis is computed outside that loop in any case.
@@ -30,9 +34,9 @@ pub(super) fn check(
     };
     if group.members.iter().any(is_repeated) {
         Err(CutReason::Repeated)
-    } else if !group.row.is_empty() && !weigher.row_fits() {
+    } else if !group.row.is_empty() && !weigher.row_fits(crossroads) {
         Err(CutReason::Spread)
-    } else if weigher.reduces_beside_a_transpose() {
+    } else if weigher.reduces_beside_a_transpose() && !crossroads.takes(Departure::MixLayouts) {
         Err(CutReason::Layouts)
     } else {
         Ok(())
@@ -48,20 +52,26 @@ struct Weigher<'a> {
 
 impl Weigher<'_> {
     /// Whether it pays to keep each row within one block or cluster.
-    fn row_fits(&self) -> bool {
+    fn row_fits(&self, crossroads: &Crossroads) -> bool {
         let Self { group, problem, limits, bounds } = self;
-        let is_strided = self.innermost().is_some_and(|axis| !group.row.contains(axis));
+        let innermost = self.innermost();
+        let is_strided = innermost.is_some_and(|axis| !group.row.contains(axis));
+        let has_short_lines = innermost.is_some_and(|axis| group.axes[axis] <= SHORT_LINE);
         let across = |member: &&Member| !member.over.is_within(group.row) && member.free().meets(group.row);
         let columns = group.members.iter().filter(across).map(|member| member.free() & group.row);
         let columns = columns.max_by_key(|axes| axes.volume(&group.axes)).unwrap_or_default();
         let sizes =
             [group.row, group.all() - group.row, columns].map(|axes| group.size(&problem.graph, axes));
-        bounds.decide(sizes, |[width, rows, columns]| {
+        let (fits, is_in_doubt) = bounds.decide(sizes, |[width, rows, columns]| {
             let together = if is_strided { rows.min(limits.strided_rows) } else { 1 };
-            (width * together <= limits.row_elements || rows / together >= limits.enough_rows)
-                && (!is_strided || width * together <= limits.strided_elements)
-                && columns <= limits.row_with_columns
-        })
+            let (held, holders) = (width.saturating_mul(together), rows / together);
+            let fits = (held <= limits.row_elements || holders >= limits.enough_rows)
+                && (!is_strided || held <= limits.strided_elements);
+            let is_awkward =
+                is_strided || has_short_lines || holders < limits.few_rows && held > limits.row_elements / 2;
+            (fits && columns <= limits.row_with_columns, is_awkward && held > limits.short_total / 2)
+        });
+        fits && !(is_in_doubt && crossroads.takes(Departure::SpreadRows))
     }
 
     /// Whether work on each element, whose tensors differ in layout, would have to take the schedule of a reduction.

@@ -1,11 +1,13 @@
 //! Picks the nodes that are computed once. Every other node is computed again by each of its users.
 
+use hotfuse_ir::ScalarOp;
 use hotfuse_ir::graph::{Graph, Node, NodeId, Op, element_count};
 use hotfuse_ir::problem::Problem;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::bounds::Bounds;
+use super::departures::{Crossroads, Departure};
 use super::{Limits, totals};
 
 /// The nodes that a stage takes before it is cut. It also bounds how deep the indexer recurses.
@@ -32,6 +34,13 @@ const MANY_COPIES: f32 = 4.0;
 /// An operation on floats from this cost on is a function. Lesser ones, and those on positions, often fold away.
 const FUNCTION_COST: u32 = 8;
 
+/// Where a value is stored is not worth a thought if it has less than this part of the largest input's elements.
+const SMALL_SHARE: u64 = 8;
+/// The same for a value that is broadcast.
+const SMALL_BROADCAST: u64 = 1024;
+/// The instructions for an element from which computing it twice costs as much as reading two more bytes.
+const COSTLY: u32 = 24;
+
 /// The stages of a problem.
 pub(super) struct Stages {
     /// Their roots, in the graph's order.
@@ -54,6 +63,11 @@ struct Tree {
     /// The part of that which is in functions of its own elements, and not of what is broadcast to them.
     functions: u32,
     after_reduction: bool,
+    /// Whether its elements are read in another order than they lie in, by a permutation or by data.
+    is_shuffled: bool,
+    /// A bit for each byte that one element takes from inputs and stages of its own size. Those of different sources
+    /// seldom collide.
+    sources: u128,
     /// The axes that are taps, as bits.
     taps: u64,
     /// The most of those that one lane should walk. A larger window is reduced like any row.
@@ -84,7 +98,7 @@ struct Spent {
     windows: u32,
 }
 
-pub(super) fn choose(problem: &Problem, limits: &Limits, bounds: &Bounds) -> Stages {
+pub(super) fn choose(problem: &Problem, limits: &Limits, bounds: &Bounds, crossroads: &Crossroads) -> Stages {
     let graph = &problem.graph;
     let mut is_output = vec![false; graph.ids().len()];
     let outputs = || problem.outputs.iter().map(|output| output.node).filter(|&node| !graph[node].is_empty());
@@ -92,6 +106,8 @@ pub(super) fn choose(problem: &Problem, limits: &Limits, bounds: &Bounds) -> Sta
     let stretches = totals::choose(graph, &is_output, limits, bounds);
     let (trees, window) = survey(graph, &is_output, &stretches);
 
+    let inputs = graph.ids().filter(|&id| matches!(graph[id].op, Op::Input(_))).map(|id| graph[id].count());
+    let largest = inputs.max_by_key(|count| count.value).unwrap_or(0.into());
     let [shared, repeated] = [(); 2].map(|()| vec![false; is_output.len()]);
     let mut stages = Stages { roots: Vec::new(), shared, window, repeated, stretches };
     let mut spent: Vec<Spent> = Vec::new();
@@ -100,14 +116,24 @@ pub(super) fn choose(problem: &Problem, limits: &Limits, bounds: &Bounds) -> Sta
     for id in graph.ids().rev() {
         let (node, tree, window) = (&graph[id], trees[id.index()], stages.window[id.index()]);
         let mut uses = std::mem::take(&mut all_uses[id.index()]);
-        stages.repeated[id.index()] = is_repeated(node, tree, &uses, limits);
+        let departs = |departure: Option<Departure>| {
+            let share =
+                if departure == Some(Departure::StoreBroadcast) { SMALL_BROADCAST } else { SMALL_SHARE };
+            let is_large = |[len, largest]: [u64; 2]| len >= (largest / share).max(limits.short_total);
+            departure
+                .is_some_and(|it| bounds.decide([node.count(), largest], is_large) && crossroads.takes(it))
+        };
+        stages.repeated[id.index()] = is_repeated(node, tree, &uses, limits)
+            || departs(is_worth_laying_out(node, tree, &uses).then_some(Departure::StoreBroadcast));
         let cut = if stages.repeated[id.index()] {
             true
         } else if is_output[id.index()] {
             tree.cost > 0 || tree.nodes > TINY || is_reduction(node, window)
         } else {
             !uses.is_empty()
-                && (is_reduction(node, window) || must_cut(graph, id, tree, window, &uses, &spent, limits))
+                && (is_reduction(node, window)
+                    || must_cut(graph, id, tree, window, &uses, &spent, limits)
+                    || departs(may_cut(graph, &stages, id, tree, &uses)))
         };
         if cut {
             stages.shared[id.index()] = true;
@@ -175,9 +201,45 @@ fn is_repeated(node: &Node, tree: Tree, uses: &[Use], limits: &Limits) -> bool {
     is_plain && tree.functions >= limits.broadcast && uses.iter().any(is_many)
 }
 
+/// Whether a value that is broadcast many times takes more than a plain load each time.
+fn is_worth_laying_out(node: &Node, tree: Tree, uses: &[Use]) -> bool {
+    let is_plain = !tree.after_reduction
+        && tree.taps == 0
+        && !matches!(node.op, Op::Broadcast | Op::Reduce(..) | Op::Scan(..));
+    // What is the same along the last axis is mostly computed outside the loop over it.
+    is_plain
+        && tree.is_shuffled
+        && node.shape.last().is_some_and(|&extent| extent > 1)
+        && uses.iter().any(|user| user.copies >= MANY_COPIES)
+}
+
+/// The departure under which a node is stored although its users could compute it.
+fn may_cut(graph: &Graph, stages: &Stages, id: NodeId, tree: Tree, uses: &[Use]) -> Option<Departure> {
+    let node = &graph[id];
+    if !matches!(node.op, Op::Apply(_)) || tree.taps != 0 || uses.iter().any(|user| user.unfolded) {
+        return None;
+    }
+    if matches!(node.op, Op::Apply(ScalarOp::Cast(_))) && uses.len() > 1 {
+        let views = std::iter::successors(Some(node.operands[0]), |&it| {
+            (graph[it].op == Op::Reshape).then(|| graph[it].operands[0])
+        });
+        let source = &graph[views.last()?];
+        if matches!(source.op, Op::Reduce(..) | Op::Fold(_)) && source.dtype.bytes() > node.dtype.bytes() {
+            return Some(Departure::StoreNarrowed);
+        }
+    }
+    let is_used_by = |reduces: bool| {
+        let is_such = |root: NodeId| is_reduction(&graph[root], stages.window[root.index()]) == reduces;
+        uses.iter().any(|user| !user.broadcast && is_such(stages.roots[user.stage]))
+    };
+    let saved = u64::from(tree.sources.count_ones() + 2 * u32::from(tree.cost >= COSTLY));
+    let pays = !tree.after_reduction && saved > 2 * node.dtype.bytes();
+    (pays && is_used_by(true) && is_used_by(false)).then_some(Departure::StoreShared)
+}
+
 /// Each node's tree, and whether the node is a window.
 fn survey(graph: &Graph, is_output: &[bool], stretches: &[Option<u64>]) -> (Vec<Tree>, Vec<bool>) {
-    let (mut trees, mut windows) = (Vec::<Tree>::new(), Vec::new());
+    let (mut trees, mut windows, mut places) = (Vec::<Tree>::new(), Vec::new(), FxHashMap::default());
     for id in graph.ids() {
         let node = &graph[id];
         let mut tree = Tree { nodes: 1, ..Tree::default() };
@@ -189,6 +251,16 @@ fn survey(graph: &Graph, is_output: &[bool], stretches: &[Option<u64>]) -> (Vec<
             tree.cost = tree.cost.saturating_add(if read { 0 } else { inner.cost });
             let is_own = !read && node.op != Op::Broadcast;
             tree.functions = tree.functions.saturating_add(if is_own { inner.functions } else { 0 });
+            tree.is_shuffled |=
+                is_own && inner.is_shuffled || matches!(node.op, Op::Permute(_) | Op::Gather(_));
+            if node.op != Op::Broadcast && (read || matches!(graph[operand].op, Op::Input(_))) {
+                let next = places.len() as u32;
+                let place = *places.entry(operand).or_insert(next);
+                tree.sources |=
+                    ((1_u128 << graph[operand].dtype.bytes()) - 1).rotate_left(place.wrapping_mul(8));
+            } else if is_own {
+                tree.sources |= inner.sources;
+            }
             tree.after_reduction |=
                 reduction && stretches[operand.index()].is_none() || inner.after_reduction && !read;
             (tree.taps, tree.lane_taps) = (tree.taps | inner.taps, tree.lane_taps.max(inner.lane_taps));

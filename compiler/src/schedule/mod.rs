@@ -5,7 +5,7 @@ mod gpu;
 mod outline;
 pub(crate) mod sizes;
 
-use hotfuse_ir::kernel::{Kernel, Reduce, ValueId};
+use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::Target;
 
@@ -19,7 +19,7 @@ pub fn limits(target: &Target) -> Limits {
     }
 }
 
-/// The schedule that the rules give.
+/// The schedule that a kernel gets unless it is tuned.
 pub fn choose(kernel: &Kernel, target: &Target) -> Schedule {
     match target {
         Target::Gpu(device) => gpu::choose(kernel, device),
@@ -27,15 +27,31 @@ pub fn choose(kernel: &Kernel, target: &Target) -> Schedule {
     }
 }
 
-/// Schedules that are worth timing, starting with that of the rules.
-pub fn candidates(kernel: &Kernel, target: &Target) -> Vec<Schedule> {
+/// The schedule that the rules give, which is quick to find.
+fn by_rules(kernel: &Kernel, target: &Target) -> Schedule {
+    match target {
+        Target::Gpu(device) => gpu::start(kernel, device),
+        Target::Cpu(host) => cpu::choose(kernel, host),
+    }
+}
+
+/// Whether a kernel is large enough for a search to go on from that schedule.
+pub(crate) fn is_searched(kernel: &Kernel, target: &Target) -> bool {
+    matches!(target, Target::Gpu(device) if gpu::is_searched(kernel, device))
+}
+
+/// The candidates that the tuner measures, unless it is asked for another number.
+pub const CANDIDATES: usize = 16;
+
+/// Up to so many schedules that are worth timing, starting with the one that is chosen.
+pub fn candidates(kernel: &Kernel, target: &Target, count: usize) -> Vec<Schedule> {
     let all = match target {
-        Target::Gpu(device) => gpu::candidates(kernel, device),
+        Target::Gpu(device) => gpu::candidates(kernel, device, count),
         Target::Cpu(host) => cpu::candidates(kernel, host),
     };
     let mut distinct = Vec::new();
     for schedule in all {
-        if !distinct.contains(&schedule) {
+        if !distinct.contains(&schedule) && distinct.len() < count.max(1) {
             distinct.push(schedule);
         }
     }
@@ -55,20 +71,5 @@ pub(crate) fn finisher(kernel: &Kernel, target: &Target) -> Schedule {
     match target {
         Target::Gpu(device) => gpu::finisher(kernel, device),
         Target::Cpu(host) => cpu::finisher(kernel, host),
-    }
-}
-
-/// How much of a buffer's misalignment may decide which elements a thread takes. That is none of it where
-/// floats are rounded as they merge, since an address must not change the order of a sum.
-pub(crate) fn telling_misalignment(kernel: &Kernel, buffer: usize) -> i64 {
-    let shows_order = |(id, reduce): (ValueId, &Reduce)| {
-        reduce.monoid.combiner().rounds_floats()
-            && kernel[id].dtype.is_float()
-            && !reduce.over.is_within(kernel.taps)
-    };
-    match kernel.buffers[buffer].misalignment {
-        0 => 0,
-        _ if kernel.reductions().chain(kernel.scans()).any(shows_order) => 0,
-        misalignment => misalignment,
     }
 }

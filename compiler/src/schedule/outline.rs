@@ -1,6 +1,5 @@
 //! What the rules of both back ends want to know about a kernel.
 
-use hotfuse_ir::index::{Atom, Index, gcd};
 use hotfuse_ir::kernel::{Access, AxisSet, Kernel, Value};
 use hotfuse_ir::schedule::{Dim, Schedule};
 
@@ -87,14 +86,18 @@ impl<'a> Outline<'a> {
     /// How many blocks can share the reductions over some axes, as a power of two, with this many bytes for
     /// their partial states.
     pub fn affordable(&self, axes: AxisSet, bytes: u64) -> u64 {
+        1 << (bytes / self.state_bytes(axes)).max(1).ilog2()
+    }
+
+    /// The bytes of partial states for each block that shares the reductions over some axes: at least 1.
+    pub fn state_bytes(&self, axes: AxisSet) -> u64 {
         let kernel = self.kernel;
         let shared = kernel.reductions().filter(|(_, reduce)| reduce.over.meets(axes));
         let each = shared.map(|(id, reduce)| {
             let state: u64 = kernel.state_dtypes(reduce).iter().map(|dtype| dtype.bytes()).sum();
             kernel[id].axes.volume(&kernel.axes).saturating_mul(state)
         });
-        let each = each.fold(0, u64::saturating_add).max(1);
-        1 << (bytes / each).max(1).ilog2()
+        each.fold(0, u64::saturating_add).max(1)
     }
 
     /// The bytes that the large loads bring for one point of the shared axes.
@@ -140,32 +143,6 @@ impl<'a> Outline<'a> {
             let contiguous = |&axis: &usize| access.at.stride(axis) == Some(1) && self.kernel.axes[axis] >= 4;
             Some((self.kernel.shared().iter().find(contiguous)?, access.width))
         })
-    }
-
-    /// How many neighbours along an axis make its divisions go away, as the stride of a pool does in
-    /// its gradient. It is 1 if that is more than `most`.
-    pub fn period(&self, axis: usize, most: u32) -> u32 {
-        let period = self.divisions(axis).into_iter().fold(1_i64, |period, (step, divisor)| {
-            let own = divisor / gcd(divisor, step);
-            (period / gcd(period, own)).saturating_mul(own)
-        });
-        u32::try_from(period).ok().filter(|&period| period <= most).unwrap_or(1)
-    }
-
-    /// Each division of an axis: what a step along the axis adds to its dividend, and its divisor.
-    pub fn divisions(&self, axis: usize) -> Vec<(i64, i64)> {
-        let mut divisions = Vec::new();
-        for index in self.kernel.indices() {
-            index.walk(&mut |part: &Index| {
-                for (atom, _) in part.terms() {
-                    if let Atom::Div(dividend, divisor) | Atom::Mod(dividend, divisor) = atom {
-                        divisions.push((dividend.coefficient(axis), *divisor));
-                    }
-                }
-            });
-        }
-        divisions.retain(|&(step, _)| step != 0);
-        divisions
     }
 
     /// The axes along which neighbouring windows read some of the same elements, from the outermost.

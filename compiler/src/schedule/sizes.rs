@@ -1,21 +1,22 @@
 //! Narrows a kernel's outer sizes to those that one schedule serves well.
 //!
 //! Any schedule is right at every size, but a size just past a power of two would get the schedule of nearly twice
-//! itself. The rules are therefore asked at both ends of the range, and need know nothing of sizes themselves.
+//! itself. The rules are therefore asked at both ends of the range, and need know nothing of sizes themselves. A
+//! search that goes on from their schedule runs once, for the largest size that is left.
 
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::{Distribution, Target};
 use rustc_hash::FxHashMap;
 
-use super::choose;
+use super::{by_rules, choose, is_searched};
 
 /// A change of schedule is placed to within this fraction of the size. No rule is finer, and each halving asks again.
 const PRECISION: u64 = 64;
 /// Below this many elements, indices fit 32 bits with their overhang.
 const NARROW_ELEMENTS: u64 = (1 << 31) - (1 << 24);
 
-/// Cuts a kernel down to the sizes that are scheduled as `size` is, and returns the rules' schedule for them.
+/// Cuts a kernel down to the sizes that are scheduled as `size` is, and returns the schedule for them.
 pub(crate) fn narrow(kernel: &mut Kernel, size: u64, target: &Target) -> Schedule {
     let (whole, Some(axis)) = (kernel.outer, kernel.outer_axis) else { return choose(kernel, target) };
     let (mut left, extent) = (whole.at(size), kernel.extent(axis));
@@ -24,11 +25,12 @@ pub(crate) fn narrow(kernel: &mut Kernel, size: u64, target: &Target) -> Schedul
     let mut chosen = FxHashMap::default();
     left.narrow(whole.value() / PRECISION, |size| {
         kernel.resize(whole.at(size));
-        let schedule = chosen.entry(size).or_insert_with(|| choose(kernel, target));
-        shape_of_code(kernel, schedule.clone(), target)
+        let schedule = chosen.entry(size).or_insert_with(|| by_rules(kernel, target));
+        (shape_of_code(kernel, schedule.clone(), target), is_searched(kernel, target))
     });
     kernel.resize(left.top());
-    chosen.remove(&kernel.outer.value()).unwrap_or_else(|| choose(kernel, target))
+    let known = chosen.remove(&kernel.outer.value()).filter(|_| !is_searched(kernel, target));
+    known.unwrap_or_else(|| choose(kernel, target))
 }
 
 /// A schedule, which of its dimensions take several steps, and whether indices are narrow.

@@ -3,6 +3,7 @@
 mod axes;
 mod build;
 mod display;
+mod periods;
 
 use std::ops::{self, Range};
 
@@ -13,6 +14,7 @@ use crate::formula::Formula;
 use crate::graph::NodeId;
 use crate::index::{Datum, Index, Mask, Var};
 use crate::launch::Slot;
+use crate::loops::Start;
 use crate::reduction::{Components, Monoid, Precision};
 use crate::size::{Outer, Size};
 use crate::{DType, Scalar, ScalarOp};
@@ -39,6 +41,8 @@ pub struct Kernel {
     pub nodes: Vec<NodeId>,
     /// Where the scratch memory that is free during this kernel begins.
     pub free_scratch: u64,
+    /// How it follows the kernels before it.
+    pub start: Start,
     /// The outer sizes that it holds for. Its extents and spans are those of the largest, and the ranges in its indices
     /// cover those.
     pub outer: Outer,
@@ -377,6 +381,21 @@ impl Kernel {
             let elements = AxisSet::of(at).volume(&self.axes).min(span.end.abs_diff(span.start));
             Access { buffer, at, width: dtype.bytes(), bytes: elements * dtype.bytes(), writes }
         })
+    }
+
+    /// How much of a buffer's misalignment may decide which elements a thread takes. That is none of it where
+    /// floats are rounded as they merge, since an address must not change the order of a sum.
+    pub fn telling_misalignment(&self, buffer: usize) -> i64 {
+        let shows_order = |(id, reduce): (ValueId, &Reduce)| {
+            reduce.monoid.combiner().rounds_floats()
+                && self[id].dtype.is_float()
+                && !reduce.over.is_within(self.taps)
+        };
+        match self.buffers[buffer].misalignment {
+            0 => 0,
+            _ if self.reductions().chain(self.scans()).any(shows_order) => 0,
+            misalignment => misalignment,
+        }
     }
 
     /// Every index in the kernel.

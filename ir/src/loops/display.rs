@@ -138,6 +138,9 @@ impl Printer<'_> {
                 format!("gather buffer{buffer}[{}] within {}..={}", name(at), name(first), name(last))
             }
             Inst::Element(run, place) => format!("{}.{place}", name(run)),
+            Inst::Shifted([low, high], by) => {
+                format!("{} and {} shifted by {}", name(low), name(high), name(by))
+            }
             Inst::Opaque(run) => format!("opaque({})", name(run)),
             Inst::Shuffle(value, bits) => format!("shuffle {} from lane xor {bits}", name(value)),
             Inst::Get(variable) => format!("get {}", name(variable)),

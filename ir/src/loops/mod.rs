@@ -29,6 +29,10 @@ pub struct Program {
     pub lanes: u32,
     /// The blocks of a cluster: 1 for none.
     pub cluster: u32,
+    /// The blocks that a GPU's multiprocessor has to hold at once, or 0.
+    pub resident: u32,
+    /// How its blocks start on a GPU.
+    pub start: Start,
     /// What each [`Stmt::Check`] reports.
     pub checks: Vec<fault::Check>,
     /// Whether a block takes so long on a CPU that its loops must look for a request to stop.
@@ -61,6 +65,15 @@ impl Program {
     pub fn is_cooperative(&self) -> bool {
         self.body.iter().any(|stmt| stmt.any(&|stmt| *stmt == Stmt::Barrier(Scope::Grid)))
     }
+}
+
+/// How a launch follows those before it in its plan. To ignore this is always right.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Start {
+    /// Whether it may run beside them, back to the last one that may not. It still ends after them.
+    pub beside: bool,
+    /// Whether its blocks start from the last. It has no clusters then.
+    pub backwards: bool,
 }
 
 /// A pointer argument. No other one reaches an element that is written through this one.
@@ -169,12 +182,15 @@ pub enum Inst {
     Splat(Reg),
     /// A vector of one scalar for each lane. Only on a CPU.
     Pack(Vec<Reg>),
-    /// Reads memory. With a `run` above 1, only `Element` and `Opaque` use the register.
+    /// Reads memory. With a `run` above 1, only `Element`, `Shifted` and `Opaque` use the register.
     Load(Load),
     /// Reads one element for each lane of a vector, wherever they lie. Only on a CPU.
     Gather(Gather),
     /// One element of a loaded run.
     Element(Reg, u32),
+    /// The run that starts some elements into the first of two loaded ones, and goes on in the second. Each has 16 bytes.
+    /// Only on a GPU.
+    Shifted([Reg; 2], Reg),
     /// A copy of a loaded run that the GPU's compiler cannot see through, so that it keeps the run
     /// packed and computes from it again, instead of keeping wider values. Only on a GPU.
     Opaque(Reg),
@@ -364,6 +380,7 @@ impl Inst {
                 when.iter_mut().chain(clip.iter_mut().flatten()).for_each(visit);
             }
             Self::Gather(Gather { at, bounds, .. }) => std::iter::once(at).chain(bounds).for_each(visit),
+            Self::Shifted(runs, by) => runs.iter_mut().chain([by]).for_each(visit),
             Self::Splat(reg)
             | Self::Element(reg, _)
             | Self::Opaque(reg)

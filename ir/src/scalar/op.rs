@@ -98,6 +98,8 @@ pub enum ScalarOp {
     RecipApprox,
     /// `1 / sqrt(a)` in f32, to a relative 2^-21. A subnormal operand may count as 0.
     RsqrtApprox,
+    /// `tanh(a)` in f32, to a relative 2^-14, and as exact as `Tanh` where `a` is beyond 1. It is odd.
+    TanhApprox,
 }
 
 impl ScalarOp {
@@ -121,7 +123,7 @@ impl ScalarOp {
             Eq | Ne | Lt | Le | Max | Min => !dtype.is_half(),
             Neg | Abs | Add | Sub | Mul | Div | Rem | Pow => float || dtype.is_int(),
             Not | And | Or | Xor => !dtype.is_float(),
-            Exp2Approx | RecipApprox | RsqrtApprox => matches!(dtype, DType::F32),
+            Exp2Approx | RecipApprox | RsqrtApprox | TanhApprox => matches!(dtype, DType::F32),
             _ => float,
         }
     }
@@ -154,6 +156,7 @@ impl ScalarOp {
                 | Exp2Approx
                 | RecipApprox
                 | RsqrtApprox
+                | TanhApprox
         )
     }
 
@@ -164,7 +167,7 @@ impl ScalarOp {
             RecipApprox | RsqrtApprox => 3,
             Div | Ratio | Sqrt | Exp2Approx => 8,
             Exp | Exp2 => 12,
-            Expm1 | Log | Log2 | Log10 | Log1p | Tanh | Erf => 24,
+            Expm1 | Log | Log2 | Log10 | Log1p | Tanh | TanhApprox | Erf => 24,
             Sin | Cos | Pow | Rem => 50,
             _ => 1,
         }
@@ -263,7 +266,7 @@ impl ScalarOp {
             Log1p => libm::log1p(a),
             Sin => libm::sin(a),
             Cos => libm::cos(a),
-            Tanh => libm::tanh(a),
+            Tanh | TanhApprox => libm::tanh(a),
             Erf => libm::erf(a),
             RecipApprox => 1.0 / a,
             RsqrtApprox => 1.0 / a.sqrt(),

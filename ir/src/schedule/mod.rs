@@ -46,6 +46,14 @@ pub struct Schedule {
     /// registers, and the compensated total of those in shared memory.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub shared_totals: bool,
+    /// The blocks that a GPU's multiprocessor has to hold at once, which limits their registers. With 0 the compiler
+    /// chooses.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub resident: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 /// At each point, prefetch what some buffers have `distance` positions further along `axis`.
@@ -205,6 +213,7 @@ impl Schedule {
         self.dims.iter().filter(|dim| dim.cluster > 1).count() <= 1
             && self.cluster() <= gpu.max_cluster
             && self.streamed.is_empty()
+            && self.resident <= (gpu.resident_threads / self.lanes()).min(gpu.resident_blocks)
             && (!self.align || self.innermost(kernel).is_some_and(|inner| shifts(&self.dims[inner])))
     }
 
@@ -215,6 +224,7 @@ impl Schedule {
             |dim: &Dim| dim.lanes == self.lanes() && dim.lanes == cpu.vector_bytes / 4 && plain_axis(dim);
         self.dims.iter().all(|dim| dim.cluster == 1 && (dim.lanes == 1 || whole_vector(dim)))
             && self.keep != Keep::Packed
+            && self.resident == 0
     }
 }
 
@@ -258,6 +268,7 @@ impl fmt::Display for Schedule {
         parts.extend((!self.streamed.is_empty()).then(|| "streaming stores".into()));
         parts.extend((!self.staged.is_empty()).then(|| "staged in shared memory".into()));
         parts.extend(self.shared_totals.then(|| "totals in shared memory".into()));
+        parts.extend((self.resident > 0).then(|| format!("{} resident", self.resident)));
         f.write_str(&if parts.is_empty() { "one point".into() } else { parts.join("; ") })
     }
 }

@@ -167,7 +167,11 @@ impl Codegen for CpuBackend {
     fn compile(&self, program: &Program) -> Result<Code> {
         let code = codegen::compile(program, &self.cpu)?;
         self.counters.compiled.add(1);
-        Ok(Code { spilled_bytes: 0, loaded: Box::new(Kernel { code, counters: self.counters.clone() }) })
+        Ok(Code {
+            spilled_bytes: 0,
+            registers: 0,
+            loaded: Box::new(Kernel { code, counters: self.counters.clone() }),
+        })
     }
 }
 

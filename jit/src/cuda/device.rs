@@ -136,10 +136,10 @@ impl Codegen for CudaBackend {
         if !program.checks.is_empty() {
             self.faults.prepare(self.pool.context)?;
         }
-        let image = self.compiler.image(&emit::source(program))?;
+        let image = self.compiler.code(program)?;
         let mut module = self.loader.load(&image, emit::ENTRY)?;
         module.is_cooperative = program.is_cooperative();
-        Ok(Code { spilled_bytes: image.spilled_bytes, loaded: Box::new(module) })
+        Ok(Code { spilled_bytes: image.spilled_bytes, registers: image.registers, loaded: Box::new(module) })
     }
 
     fn collect(&self) {

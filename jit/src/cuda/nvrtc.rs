@@ -44,6 +44,8 @@ pub struct Image {
     pub bytes: Vec<u8>,
     /// The bytes of registers that were moved to memory.
     pub spilled_bytes: u32,
+    /// The registers of a thread, or 0 for PTX.
+    pub registers: u32,
     /// What the compiler said. The disk cache does not keep it.
     pub log: String,
 }
@@ -193,13 +195,17 @@ impl Nvrtc {
         };
         let log = String::from_utf8_lossy(&log.unwrap_or_default()).trim_end_matches('\0').to_owned();
         let bytes = bytes.ok_or_else(|| failure(&format!("status {status}\n{log}")))?;
-        Ok(Image { bytes, spilled_bytes: spilled_bytes(&log), log })
+        Ok(Image {
+            bytes,
+            spilled_bytes: total(&log, " bytes spill stores"),
+            registers: total(&log, " registers"),
+            log,
+        })
     }
 }
 
-/// Adds up ptxas's lines of the form `0 bytes stack frame, 8 bytes spill stores, 8 bytes spill loads`.
-fn spilled_bytes(log: &str) -> u32 {
-    let count =
-        |line: &str| line.split_once(" bytes spill stores")?.0.rsplit(' ').next()?.parse::<u32>().ok();
+/// Adds up the numbers before some words in ptxas's lines, such as `Used 32 registers` and `8 bytes spill stores`.
+fn total(log: &str, words: &str) -> u32 {
+    let count = |line: &str| line.split_once(words)?.0.rsplit(' ').next()?.parse::<u32>().ok();
     log.lines().filter_map(count).fold(0, u32::saturating_add)
 }

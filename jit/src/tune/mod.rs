@@ -9,9 +9,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hotfuse_compiler::lower::Extents;
+use hotfuse_compiler::model::{Model, Sample};
 use hotfuse_compiler::schedule;
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::schedule::Schedule;
+use hotfuse_ir::target::Target;
 
 use crate::codes::{Built, Codes};
 use crate::plan::CompiledPlan;
@@ -20,7 +22,7 @@ use crate::{Counters, Result};
 use rig::Rig;
 pub(crate) use winners::Winners;
 
-/// A candidate displaces the rules' choice only if it takes at most this share of its time, which is
+/// A candidate displaces the untuned choice only if it takes at most this share of its time, which is
 /// outside the noise of a measurement.
 const CLEAR_WIN: f64 = 0.98;
 
@@ -33,16 +35,30 @@ pub struct Trial {
     pub time: Result<Duration, String>,
     /// Whether it won.
     pub chosen: bool,
+    /// On a GPU, what the cost model can be fitted to.
+    pub sample: Option<Sample>,
 }
 
-/// The fastest schedule, and every trial. The first is the rules' choice, and the others' oracle.
+/// How thoroughly to tune.
+#[derive(Clone, Copy, Debug)]
+pub enum Effort {
+    /// The usual candidates are checked and timed, and the winner is stored.
+    Usual,
+    /// This many candidates are timed, to fit the cost model to. None is checked or stored.
+    Survey(usize),
+}
+
+/// The fastest schedule, and every trial. The first is the untuned choice, and the others' oracle.
 pub(crate) fn measure(
     codes: &Arc<Codes>,
     counters: &Counters,
     kernel: &Kernel,
+    effort: Effort,
 ) -> Result<(Schedule, Vec<Trial>)> {
     let _span = tracing::debug_span!("tune").entered();
-    let mut candidates = schedule::candidates(kernel, &codes.target);
+    let count = if let Effort::Survey(count) = effort { count } else { schedule::CANDIDATES };
+    let mut candidates = schedule::candidates(kernel, &codes.target, count);
+    let model = if let Target::Gpu(gpu) = codes.target { Some((Model::new(kernel), gpu)) } else { None };
     let builds = codes.build(kernel, &candidates, Extents::Inner)?;
     let launches = builds.iter().flatten().flat_map(|built| &built.launches);
     let rig = Rig::new(&*codes.backend, kernel, launches)?;
@@ -52,7 +68,8 @@ pub(crate) fn measure(
         plan.extend(&built.launches, &built.codes);
         plan
     };
-    let expected = rig.results(&plan_of(builds[0].as_ref().map_err(Clone::clone)?))?;
+    let first = plan_of(builds[0].as_ref().map_err(Clone::clone)?);
+    let expected = matches!(effort, Effort::Usual).then(|| rig.results(&first)).transpose()?;
     let mut trials = Vec::new();
     for (number, (candidate, built)) in candidates.iter().zip(&builds).enumerate() {
         interrupt::check()?;
@@ -62,7 +79,9 @@ pub(crate) fn measure(
                 let (plan, schedule) = (plan_of(built), built.launches[0].schedule.clone());
                 if built.spilled_bytes() > 0 {
                     (schedule, Err(format!("it spills {} bytes of registers", built.spilled_bytes())))
-                } else if number > 0 && !rig.agrees(&plan, &expected)? {
+                } else if let Some(expected) = expected.as_ref().filter(|_| number > 0)
+                    && !rig.agrees(&plan, expected)?
+                {
                     tracing::warn!(schedule, "a candidate's result differs from the default schedule's");
                     (schedule, Err("its result differs".into()))
                 } else {
@@ -71,7 +90,12 @@ pub(crate) fn measure(
             }
         };
         tracing::debug!(schedule, ?time, "tried a candidate");
-        trials.push(Trial { schedule, time, chosen: false });
+        let sample = model.as_ref().zip(built.as_ref().ok()).map(|((model, gpu), built)| Sample {
+            gpu: *gpu,
+            demand: model.demand(candidate),
+            registers: built.codes[0].registers,
+        });
+        trials.push(Trial { schedule, time, chosen: false, sample });
     }
 
     let score = |number: usize| {

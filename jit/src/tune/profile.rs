@@ -141,8 +141,9 @@ fn list(axes: AxisSet) -> String {
     format!("[{}]", axes.iter().map(|axis| axis.to_string()).collect::<Vec<_>>().join(", "))
 }
 
-/// The variant's name. A cast's type is on its line already.
+/// The variant's name. A cast's type is on its line already, and winners do not tell the two tangents apart.
 fn name(op: &ScalarOp) -> String {
+    let op = if *op == ScalarOp::TanhApprox { &ScalarOp::Tanh } else { op };
     format!("{op:?}").to_lowercase().chars().take_while(char::is_ascii_alphanumeric).collect()
 }
 
@@ -164,14 +165,15 @@ mod tests {
         let plain = [Select, Neg, Abs, Add, Sub, Mul, Div, Rem, Fma, Max, Min, CopySign, Not, And, Or, Xor];
         let whole = [Eq, Ne, Lt, Le, Floor, Ceil, Round, Trunc];
         let smooth = [Sqrt, Pow, Exp, Exp2, Expm1, Log, Log2, Log10, Log1p, Sin, Cos, Tanh, Erf];
-        let rough = [Cast(DType::F16), Exp2Approx, RecipApprox, RsqrtApprox, Ratio, InverseBinade];
+        let rough =
+            [Cast(DType::F16), Exp2Approx, RecipApprox, RsqrtApprox, Ratio, InverseBinade, TanhApprox];
         let names: Vec<String> =
             [&plain[..], &whole, &smooth, &rough].concat().iter().map(super::name).collect();
         assert_eq!(
             names.join(" "),
             "select neg abs add sub mul div rem fma max min copysign not and or xor \
              eq ne lt le floor ceil round trunc sqrt pow exp exp2 expm1 log log2 log10 log1p sin cos tanh erf \
-             cast exp2approx recipapprox rsqrtapprox ratio inversebinade"
+             cast exp2approx recipapprox rsqrtapprox ratio inversebinade tanh"
         );
     }
 }

@@ -69,11 +69,12 @@ fn operations(dtype: DType) -> Sample {
     let b = sample.operand(|thread| edge(dtype, thread / 16));
     let condition = sample.operand(|thread| Scalar::bool(thread % 3 == 0));
     // The sign of a NaN is unspecified, and so is that of a zero that ties for an extremum.
-    let groups: [(&[ScalarOp], f64); 5] = [
+    let groups: [(&[ScalarOp], f64); 6] = [
         (&EXACT, 0.0),
         (&CLOSE, 4.0),
         (&[Max, Min], f64::MIN_POSITIVE),
         (&[Exp2Approx], 64.0),
+        (&[TanhApprox], 512.0),
         (&[RecipApprox, RsqrtApprox], 4.0),
     ];
     for (ops, ulps) in groups {

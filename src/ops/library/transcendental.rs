@@ -56,7 +56,7 @@ operations! {
 
     /// The hyperbolic tangent.
     pub fn tanh(input: Operand) -> Expr {
-        primitive(ScalarOp::Tanh, input)?
+        floating(input, |x, dtype| Var::apply(if dtype.is_half() { ScalarOp::TanhApprox } else { ScalarOp::Tanh }, &[x]))?
     }
 
     /// The error function.

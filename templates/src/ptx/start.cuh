@@ -1,11 +1,24 @@
 // Zero, since grids have one dimension, but no compiler knows that.
 DEVICE u32 hidden_zero() { return gridDim.y - 1; }
 
-// Lets the next kernel be scheduled, and waits for the results of the one before.
-DEVICE void begin_kernel() {
+DEVICE void await_previous() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Lets the next kernel be scheduled, once every block has got here.
+DEVICE void admit_next() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
-    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// The wait comes first, so that a next kernel which does not wait still follows all that this one does.
+DEVICE void begin_kernel() {
+    await_previous();
+    admit_next();
+#if __CUDA_ARCH__ >= 900
     // A non-coherent load may be moved above a wait, but no load may be moved above an exit.
     asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p exit; }" ::"r"(hidden_zero()) : "memory");
 #endif

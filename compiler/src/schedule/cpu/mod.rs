@@ -10,7 +10,7 @@ use hotfuse_ir::target::Cpu;
 
 use super::outline::{Outline, power_of_two};
 use crate::cost;
-use crate::partition::Limits;
+use crate::partition::{Departures, Limits};
 use traffic::Hints;
 
 pub(super) const LIMITS: Limits = Limits {
@@ -20,11 +20,13 @@ pub(super) const LIMITS: Limits = Limits {
     broadcast_uses: 1 << 16,
     row_elements: 1 << 18,
     enough_rows: 8,
+    few_rows: 0,
     strided_rows: 1024,
     strided_elements: u64::MAX,
     row_with_columns: 1 << 17,
     short_total: 1 << 15,
     restructured_from: 1 << 17,
+    departures: Departures::NONE,
 };
 
 /// The longest row that is taken to stay in the cache, with its costly values.
@@ -133,7 +135,7 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
 
     let mut schedule = outline.schedule(dims);
     for axis in (kernel.shared() - alone).iter() {
-        schedule.tiles[axis] = outline.period(axis, 2);
+        schedule.tiles[axis] = outline.kernel.period(axis, 2);
     }
     // Two rows of windows at once are two streams, which pays only if they share most of their taps.
     let mut sliding = outline.overlapping().filter(|&axis| slides_by_one(outline, axis));
@@ -152,15 +154,16 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
 /// Where the quotient of a long division may change within a vector, the lowering computes two cases and selects. A step
 /// then takes one vector of several rows, which share that arithmetic.
 fn share_divisions(outline: &Outline, schedule: &mut Schedule, vector: usize, alone: AxisSet) {
-    let (kernel, divisions, lanes) = (outline.kernel, outline.divisions(vector), i64::from(schedule.lanes()));
+    let (kernel, divisions, lanes) =
+        (outline.kernel, outline.kernel.divisions(vector), i64::from(schedule.lanes()));
     let has_two_cases =
         divisions.iter().all(|&(step, divisor)| step > 0 && step.saturating_mul(lanes - 1) <= divisor)
             && divisions.iter().any(|&(step, divisor)| divisor % (step * lanes) != 0)
-            && outline.period(vector, 4) == 1;
+            && outline.kernel.period(vector, 4) == 1;
     let is_plain = |&axis: &usize| {
         kernel.axes[axis] >= SHARING_ROWS.into()
             && schedule.tiles[axis] == 1
-            && outline.divisions(axis).is_empty()
+            && outline.kernel.divisions(axis).is_empty()
     };
     let rows = (kernel.shared() - alone).iter().rfind(is_plain);
     if let Some(axis) =
@@ -208,7 +211,7 @@ fn interleaved_rows(outline: &Outline, inner: usize, lanes: u32) -> Option<usize
 /// The run and the unrolling of the axis with the lanes.
 fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
     let (kernel, axis) = (outline.kernel, axes.vector);
-    let period = outline.period(axis, 4);
+    let period = outline.kernel.period(axis, 4);
     if axes.across.is_some() {
         let mut contiguous = outline.heavy.iter().filter(|it| it.at.stride(axis) == Some(1));
         let pairs = contiguous.all(|it| kernel.buffers[it.buffer].dtype == DType::BF16);

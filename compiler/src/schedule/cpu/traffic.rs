@@ -67,7 +67,7 @@ fn has_long_odd_rows(outline: &Outline, schedule: &Schedule) -> bool {
         return false;
     };
     // Lanes share the quotient of a division, as in a pool's gradient, only from the row's own start.
-    if outline.period(dim.axes[0], u32::MAX) > 1 {
+    if outline.kernel.period(dim.axes[0], u32::MAX) > 1 {
         return false;
     }
     outline.heavy.iter().filter(|it| schedule.streamed.contains(&it.buffer)).any(|it| {

@@ -1,8 +1,13 @@
-//! Schedules for a GPU. The rules are a few functions of some knobs, and the tuner turns the knobs.
+//! Schedules for a GPU. A few rules give a start for each kind of kernel, and a search under the cost model goes on
+//! from there.
 
+mod layouts;
+mod moves;
 mod pointwise;
 mod reduce;
 mod runs;
+mod search;
+mod starts;
 mod transpose;
 
 use hotfuse_ir::kernel::Kernel;
@@ -10,39 +15,22 @@ use hotfuse_ir::schedule::{Keep, Schedule};
 use hotfuse_ir::target::Gpu;
 
 use super::outline::Outline;
-use crate::partition::Limits;
+use crate::model::Costs;
+use crate::partition::{Departures, Limits};
+use search::Subject;
 
-/// Departures from the rules. A scale multiplies what a rule would take, as a power of two.
-#[derive(Clone, Copy, Default)]
-struct Knobs {
-    /// The threads of a block.
-    threads: i32,
-    /// The work of a thread.
-    unroll: i32,
-    /// The length of a run.
-    run: i32,
-    /// The blocks that a reduction is spread over, or the size of a tile.
-    spread: i32,
-    /// Aligns the rows of odd width that the rule would not, and the reverse.
-    flip_alignment: bool,
-    /// Gives a thread whole rows where the rule would share a very short one among lanes, and the reverse.
-    flip_whole_rows: bool,
-    /// Lets lanes share a short strided row, which the rule leaves with one thread.
-    share_strided_rows: bool,
-    /// Lets lanes share a few contiguous columns, which the rule leaves with one thread.
-    share_few_columns: bool,
-    /// Tiles a pointwise kernel along the axis of the rule's second choice.
-    second_tile_axis: bool,
-    /// Leaves out prefetching.
-    no_prefetch: bool,
-    /// Stages a transpose in shared memory where the rule would do it in registers, and the reverse.
-    flip_staging: bool,
-    /// Keeps the rounding errors of all column sums in registers.
-    errors_in_registers: bool,
-}
+/// A kernel with fewer bytes than this for each multiprocessor takes little longer than its launch. It keeps its first
+/// start, which many sizes share.
+const WORTH_A_SEARCH: u64 = 32 << 10;
+/// The bytes of partial states that any kernel may have, so that a few rows still get a block each.
+const FREE_PARTIALS: u64 = 512 << 10;
 
-fn scaled(value: u32, scale: i32) -> u32 {
-    if scale >= 0 { value << scale } else { (value >> -scale).max(1) }
+/// Which of two forms a start takes, wherever a step of the search could not lead from one to the other: rows of odd
+/// width aligned or not, short rows shared among lanes or not, and a transpose in registers or in shared memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Form {
+    Usual,
+    Other,
 }
 
 /// The most elements for a thread, up to `most`, that keep a kernel's code quick to compile and its loads
@@ -66,69 +54,76 @@ pub(super) fn limits(device: &Gpu) -> Limits {
         broadcast_uses: 1 << 22,
         row_elements: 32_768 * cluster,
         enough_rows: u64::from(device.multiprocessors) * 3 / 2 / cluster,
+        few_rows: device.multiprocessors.into(),
         strided_rows: 16,
         // What one block holds. Clusters that read a few sectors of each line reach a third of the limit on an H200.
         strided_elements: 1 << 16,
         row_with_columns: (8192 * cluster).max(16_384),
         short_total: 1 << 14,
         restructured_from: u64::MAX,
+        departures: Departures::NONE,
     }
 }
 
-fn with_knobs(outline: &Outline, device: &Gpu, knobs: Knobs) -> Schedule {
-    if outline.reduces() {
-        reduce::schedule(outline, device, knobs)
-    } else {
-        pointwise::schedule(outline, device, knobs)
-    }
+/// The schedule that the rules give, from which a search starts.
+pub(super) fn start(kernel: &Kernel, device: &Gpu) -> Schedule {
+    starts::in_form(&Outline::of(kernel), device, Form::Usual)
+}
+
+pub(super) fn is_searched(kernel: &Kernel, device: &Gpu) -> bool {
+    let bytes = kernel.accesses().map(|access| access.bytes).fold(0, u64::saturating_add);
+    bytes >= WORTH_A_SEARCH * u64::from(device.multiprocessors)
 }
 
 pub(super) fn choose(kernel: &Kernel, device: &Gpu) -> Schedule {
-    with_knobs(&Outline::of(kernel), device, Knobs::default())
+    if is_searched(kernel, device) {
+        Subject::new(kernel, device).search(Costs::FITTED).0
+    } else {
+        start(kernel, device)
+    }
 }
 
 pub(super) fn finisher(kernel: &Kernel, _: &Gpu) -> Schedule {
     reduce::finisher(&Outline::of(kernel))
 }
 
-pub(super) fn candidates(kernel: &Kernel, device: &Gpu) -> Vec<Schedule> {
-    let rule = Knobs::default();
-    // Each candidate costs a compile, so the choices of form are turned together.
-    let other_form = Knobs {
-        flip_alignment: true,
-        flip_whole_rows: true,
-        share_strided_rows: true,
-        share_few_columns: true,
-        second_tile_axis: true,
-        ..rule
-    };
-    let knobs = [
-        rule,
-        Knobs { threads: -1, ..rule },
-        Knobs { threads: 1, ..rule },
-        Knobs { unroll: -1, ..rule },
-        Knobs { unroll: 1, ..rule },
-        Knobs { run: -1, ..rule },
-        Knobs { run: 1, ..rule },
-        Knobs { spread: -1, ..rule },
-        Knobs { spread: 1, ..rule },
-        Knobs { spread: 2, ..rule },
-        other_form,
-        Knobs { no_prefetch: true, ..rule },
-        Knobs { threads: -1, unroll: 1, ..rule },
-        Knobs { threads: 1, unroll: -1, ..rule },
-        Knobs { unroll: 1, ..other_form },
-        Knobs { spread: 1, unroll: -1, ..rule },
-        Knobs { flip_staging: true, errors_in_registers: true, ..rule },
-    ];
-    let outline = Outline::of(kernel);
-    knobs.into_iter().map(|knobs| with_knobs(&outline, device, knobs)).collect()
+/// The choice and the starts, and then in turn the next best by the model, and the best by a model whose constants are
+/// shaken. Those stand for the ways in which the model may be wrong.
+pub(super) fn candidates(kernel: &Kernel, device: &Gpu, count: usize) -> Vec<Schedule> {
+    let subject = Subject::new(kernel, device);
+    let (found, search) = subject.search(Costs::FITTED);
+    let mut all = vec![if is_searched(kernel, device) { found } else { subject.starts[0].clone() }];
+    let shaken = (1..).map(|seed| subject.search(Costs::FITTED.shaken(seed)).0);
+    let others = search.ranked().into_iter().zip(shaken).take(count).flat_map(<[_; 2]>::from);
+    for schedule in subject.starts.iter().cloned().chain(others) {
+        if !all.contains(&schedule) {
+            all.push(schedule);
+        }
+        if all.len() >= count {
+            break;
+        }
+    }
+    all
+}
+
+/// Searches again, knowing that the model underrates this kernel's registers: a schedule has not fitted those that it
+/// was allowed.
+fn roomier(kernel: &Kernel, spilled: &Schedule, device: &Gpu) -> Schedule {
+    const OVERSHOOT: f64 = 1.2;
+    let (subject, costs) = (Subject::new(kernel, device), Costs::FITTED);
+    let demand = subject.model.demand(spilled);
+    let factor = (demand.register_limit() / costs.registers(&demand)).max(1.0) * OVERSHOOT;
+    let found = subject.search(costs.with_registers_times(factor)).0;
+    if found == *spilled { Schedule { resident: 0, ..found } } else { found }
 }
 
 /// Lowers register pressure. Fewer threads get more registers each. After that, the largest factor of a thread's
 /// tile is halved, and more steps cover what it did. The row's factors go last, since more steps there mean more
 /// reads.
-pub(super) fn step_down(kernel: &Kernel, schedule: &Schedule, _: &Gpu) -> Option<Schedule> {
+pub(super) fn step_down(kernel: &Kernel, schedule: &Schedule, device: &Gpu) -> Option<Schedule> {
+    if schedule.resident > 0 {
+        return Some(roomier(kernel, schedule, device));
+    }
     let mut smaller = Schedule { keep: Keep::Registers, prefetch: None, ..schedule.clone() };
     if schedule.lanes() > 256 {
         smaller.dims.iter_mut().filter(|dim| dim.lanes % 2 == 0).max_by_key(|dim| dim.lanes)?.lanes /= 2;

@@ -5,7 +5,7 @@ use hotfuse_ir::kernel::AxisSet;
 use hotfuse_ir::schedule::{Dim, Schedule};
 use hotfuse_ir::target::Gpu;
 
-use super::{Knobs, largest_tile, runs, scaled, transpose};
+use super::{Form, largest_tile, runs, transpose};
 use crate::schedule::outline::{Outline, power_of_two};
 
 /// The bytes that a thread has in flight before it waits. On an H200 a copy is 2% slower with twice this.
@@ -15,16 +15,16 @@ const BYTES_STORED: u64 = 64;
 /// The most elements that a thread computes.
 const MAX_TILE: u32 = 32;
 
-pub(super) fn schedule(outline: &Outline, device: &Gpu, knobs: Knobs) -> Schedule {
+pub(super) fn schedule(outline: &Outline, device: &Gpu, form: Form) -> Schedule {
     let Some(inner) = outline.inner() else { return outline.schedule(Vec::new()) };
     let (kernel, axes) = (outline.kernel, outline.kernel.shared());
-    let threads = scaled(256, knobs.threads);
+    let threads = 256_u32;
     if let Some((across, width)) = outline.transposed() {
-        return transpose::schedule(outline, device, [across, inner], width, threads, knobs);
+        return transpose::schedule(outline, device, [across, inner], width, threads, form);
     }
     // A run may straddle rows where only small tensors need coordinates, which each element then computes.
     let most = largest_tile(kernel, MAX_TILE);
-    let mut run = scaled(runs::ideal(outline), knobs.run).min(16).min(1 << most.ilog2());
+    let mut run = runs::ideal(outline).min(16).min(1 << most.ilog2());
     if !outline.is_flat() {
         run = gcd(run.into(), kernel.axes[inner] as i64) as u32;
     }
@@ -40,7 +40,7 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu, knobs: Knobs) -> Schedul
 
     let mut tile = run;
     for axis in tiled.iter().rev() {
-        let period = outline.period(axis, 4);
+        let period = outline.kernel.period(axis, 4);
         if tile * period <= most {
             schedule.tiles[axis] = period;
             tile *= period;
@@ -57,7 +57,7 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu, knobs: Knobs) -> Schedul
         wanted.max(if outline.is_flat() { 1 } else { 4 })
     };
     let copies = if fills_device { power_of_two((wanted / u64::from(tile)).max(1), 8) } else { 1 };
-    let copies = scaled(copies, knobs.unroll).min(most / tile).max(1);
+    let copies = copies.min(most / tile).max(1);
 
     let overlapping = outline.overlapping().rfind(|&axis| tiled.contains(axis) && schedule.tiles[axis] == 1);
     let repeating = outline.repeating().filter(|&(_, share)| share >= 0.2).map(|(axis, _)| axis);
@@ -65,9 +65,9 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu, knobs: Knobs) -> Schedul
     let batch =
         tiled.iter().find(|&axis| !outline.is_flat() && kernel.axes[axis] >= 8 && schedule.tiles[axis] == 1);
     let choices = [overlapping, repeating.filter(|&axis| tiled.contains(axis)), batch];
-    match choices.into_iter().flatten().nth(knobs.second_tile_axis.into()) {
+    match choices.into_iter().flatten().next() {
         Some(axis) => {
-            let copies = scaled(if Some(axis) == overlapping { copies.max(2) } else { copies }, knobs.spread);
+            let copies = if Some(axis) == overlapping { copies.max(2) } else { copies };
             let extent = kernel.axes[axis].div_ceil(schedule.tiles[axis].into());
             // The outermost extent must not shape the code.
             schedule.tiles[axis] *=

@@ -7,10 +7,10 @@ use std::cmp::Reverse;
 
 use hotfuse_ir::kernel::AxisSet;
 use hotfuse_ir::reduction::{Precision, Reduction};
-use hotfuse_ir::schedule::{Dim, Keep, Prefetch, Schedule};
+use hotfuse_ir::schedule::{Dim, Keep, Schedule};
 use hotfuse_ir::target::{Gpu, Target};
 
-use super::{Knobs, largest_tile, runs, scaled};
+use super::{FREE_PARTIALS, Form, largest_tile, moves, runs};
 use crate::collectives;
 use crate::schedule::outline::{Class, Outline, power_of_two};
 
@@ -31,13 +31,11 @@ const ERRORS_CARRIED: u32 = 24;
 const TOTAL_BYTES: u32 = 8;
 /// The most elements that a thread computes in one step of any kernel.
 const MAX_TILE: u32 = 64;
-/// The bytes of partial states that any kernel may have, so that a few rows still get a block each.
-const FREE_PARTIALS: u64 = 512 << 10;
 
 struct Rules<'a> {
     outline: &'a Outline<'a>,
     device: &'a Gpu,
-    knobs: Knobs,
+    is_other_form: bool,
     /// One for each class.
     dims: Vec<Dim>,
     align: bool,
@@ -50,18 +48,18 @@ struct Rules<'a> {
     most: u32,
 }
 
-pub(super) fn schedule(outline: &Outline, device: &Gpu, knobs: Knobs) -> Schedule {
+pub(super) fn schedule(outline: &Outline, device: &Gpu, form: Form) -> Schedule {
     let dims = outline.classes.iter().map(|class| Dim::serial(class.axes)).collect();
     let mut rules = Rules {
         outline,
         device,
-        knobs,
+        is_other_form: form == Form::Other,
         dims,
         align: false,
         shared_totals: false,
         roomy_unroll: None,
         most: largest_tile(outline.kernel, MAX_TILE),
-        threads: scaled(128, knobs.threads),
+        threads: 128,
     };
     let inner = outline.classes.len() - 1;
     if outline.classes[inner].reduced {
@@ -140,13 +138,13 @@ impl Rules<'_> {
 
     /// The copies of the tile that keep enough loads in flight.
     fn in_flight(&self) -> u32 {
-        let most = scaled(if self.tile() == 1 { 16 } else { 8 }, self.knobs.unroll);
-        self.room(scaled(BYTES_IN_FLIGHT, self.knobs.unroll), self.outline.bytes_loaded()).min(most)
+        let most = if self.tile() == 1 { 16 } else { 8 };
+        self.room(BYTES_IN_FLIGHT, self.outline.bytes_loaded()).min(most)
     }
 
     /// The copies of the tile that make up this many of a row's values.
     fn keepable(&self, values: u32) -> u32 {
-        self.room(scaled(values, self.knobs.unroll), self.outline.values_kept())
+        self.room(values, self.outline.values_kept())
     }
 
     /// Whether merging a state takes so many instructions and registers that it should happen seldom.
@@ -175,13 +173,9 @@ impl Rules<'_> {
         self.outline.kernel.scanned().meets(self.outline.classes[class].axes)
     }
 
-    fn ideal_run(&self) -> u32 {
-        scaled(runs::ideal(self.outline), self.knobs.run.min(0))
-    }
-
     /// The innermost class, when it is reduced.
     fn along_rows(&mut self, inner: usize) {
-        let (outline, class, ideal) = (self.outline, self.outline.classes[inner], self.ideal_run());
+        let (outline, class, ideal) = (self.outline, self.outline.classes[inner], runs::ideal(self.outline));
         let has_columns = (0..inner).any(|other| self.is_across(other));
         // A run of two saves too little to be one more kernel for each width.
         let run =
@@ -199,10 +193,10 @@ impl Rules<'_> {
             && contiguous
             && !has_columns
             && class.len > 16
-            && (long && !weighted) != self.knobs.flip_alignment;
+            && (long && !weighted) != self.is_other_form;
         // Sharing a very short row among lanes keeps stores whole, but repeats the work for each row.
         let crowded = ragged && (ideal > 4 && class.len <= 8 || self.has_costly_merge());
-        if class.len <= 16 && inner == 1 && contiguous && crowded != self.knobs.flip_whole_rows {
+        if class.len <= 16 && inner == 1 && contiguous && crowded != self.is_other_form {
             return self.whole_rows(inner);
         }
         self.dims[inner].run = if self.align { ideal } else { run };
@@ -214,16 +208,16 @@ impl Rules<'_> {
         let errors = 2 * run * self.compensations_of_a_column();
         let spare = collectives::spare_bytes(&Target::Gpu(*self.device).capabilities(), self.threads);
         let fits = vectors <= u64::from(2 * self.threads) && errors * self.threads * TOTAL_BYTES <= spare;
-        self.shared_totals = errors > ERRORS_CARRIED && fits && !self.knobs.errors_in_registers;
+        self.shared_totals = errors > ERRORS_CARRIED && fits;
         let fewest = if errors > ERRORS_CARRIED && !self.shared_totals { 1 } else { 2 };
-        let columns = scaled((COLUMNS_SUMMED / run).max(fewest), self.knobs.unroll);
+        let columns = (COLUMNS_SUMMED / run).max(fewest);
         let (usual, most) = if has_columns {
             (columns, columns)
         } else {
             (self.keepable(VALUES_USUAL), self.keepable(VALUES_KEPT))
         };
         // Single elements coalesce into whole lines only across many lanes, which a short row has few of.
-        let singles = scaled(if class.in_row { 10 } else { 5 }, self.knobs.unroll);
+        let singles = if class.in_row { 10 } else { 5 };
         let usual = if run == 1 && !self.align && vectors <= 512 { usual.min(singles) } else { usual };
         let lanes = power_of_two(vectors.div_ceil(usual.into()), MAX_THREADS).max(power_of_two(vectors, 8));
         let few = outline.volume() / class.len <= (self.device.multiprocessors / 4).into();
@@ -263,7 +257,7 @@ impl Rules<'_> {
 
     /// A thread takes whole rows that are too short to share, as many as make whole vectors.
     fn whole_rows(&mut self, inner: usize) {
-        let (len, ideal) = (self.outline.classes[inner].len as u32, self.ideal_run());
+        let (len, ideal) = (self.outline.classes[inner].len as u32, runs::ideal(self.outline));
         let rows = ideal >> len.trailing_zeros().min(ideal.ilog2());
         self.dims[inner] = Dim { unroll: len, ..Dim::serial(self.outline.classes[inner].axes) };
         self.dims[0].run = if rows * len <= self.most { rows } else { 1 };
@@ -305,17 +299,17 @@ impl Rules<'_> {
         } else {
             16
         };
-        let mut run = runs::longest(outline, class.axes, self.ideal_run().min(most));
+        let mut run = runs::longest(outline, class.axes, runs::ideal(self.outline).min(most));
         let height = outline.volume()
             / outline.classes.iter().filter(|class| !class.reduced).map(|class| class.len).product::<u64>();
         let row = outline.kernel.row.volume(&outline.kernel.axes);
         // A short row stays with one thread, which takes fewer columns for it.
-        let alone = (2..=32).contains(&row) && !self.knobs.share_strided_rows;
+        let alone = (2..=32).contains(&row) && !self.is_other_form;
         while alone && run > 1 && u64::from(run) * row > 48 {
             run /= 2;
         }
         self.dims[inner] = Dim { run, grid: Dim::WHOLE_GRID, ..Dim::serial(class.axes) };
-        if run == 1 && class.len <= 8 && inner == 1 && row == 1 && !self.knobs.share_few_columns {
+        if run == 1 && class.len <= 8 && inner == 1 && row == 1 && !self.is_other_form {
             return self.whole_rows(inner);
         }
         let columns = outline.volume() / height / u64::from(run);
@@ -395,12 +389,11 @@ impl Rules<'_> {
         // Blocks that also hold a row have many registers, which halves their occupancy. Past 32
         // running sums for a thread, that halves again.
         let sums = kernel.reductions().filter(|&(id, _)| kernel[id].axes.meets(kernel.row)).count() as u32;
-        let waves = match sums * self.dims.last().map_or(1, |inner| inner.unroll * inner.run) {
+        let waves: u32 = match sums * self.dims.last().map_or(1, |inner| inner.unroll * inner.run) {
             _ if kernel.row.is_empty() => 8,
             ..=32 => 4,
             _ => 2,
         };
-        let waves = scaled(waves, self.knobs.spread);
         // Partial states as large as the data cost more than idle blocks: 15 µs against 8 for a layer norm's
         // gradients at bf16[1024, 1024], on an H200.
         let room = (outline.largest_bytes() / 2).max(FREE_PARTIALS);
@@ -441,33 +434,18 @@ impl Rules<'_> {
             && (0..=inner).all(|class| !outline.classes[class].in_row || self.steps(class) == 1);
         let crowded = self.tile() >= VALUES_USUAL || self.lanes() >= MAX_THREADS / 2;
         let packed = half && held && crowded && self.dims[inner].run > 1;
-        let prefetch = (held && !self.knobs.no_prefetch).then(|| self.prefetch()).flatten();
+        // Rows that need no barrier overlap well enough between warps.
+        let waits = self.dims[inner].lanes > WARP && self.dims[inner].run > 1;
         self.dims[inner].unroll = self.roomy_unroll.unwrap_or(self.dims[inner].unroll);
         let mut dims: Vec<_> = self.dims.into_iter().zip(&outline.classes).collect();
         dims.sort_by_key(|(_, class)| (class.in_row, class.reduced));
         let keep = if packed { Keep::Packed } else { Keep::Registers };
-        Schedule {
+        let schedule = Schedule {
             align: self.align,
             shared_totals: self.shared_totals,
             keep,
-            prefetch,
             ..outline.schedule(dims.into_iter().map(|(dim, _)| dim).collect())
-        }
-    }
-
-    /// A persistent block, which loops over rows, has no loads in flight while it reduces one, so it first
-    /// prefetches its next. Prefetching on behalf of blocks that have yet to start was slower on an H200.
-    fn prefetch(&self) -> Option<Prefetch> {
-        let (outline, classes) = (self.outline, &self.outline.classes);
-        let persistent =
-            (0..classes.len()).filter(|&it| !classes[it].in_row && self.dims[it].grid < Dim::WHOLE_GRID);
-        let class = persistent.max_by_key(|&class| self.steps(class) > self.dims[class].grid)?;
-        let (dim, axis) = (&self.dims[class], classes[class].axes.iter().next_back()?);
-        let loads =
-            outline.heavy.iter().filter(|access| !access.writes && AxisSet::of(access.at).contains(axis));
-        let buffers = loads.map(|access| access.buffer).collect();
-        // Rows that need no barrier overlap well enough between warps.
-        let waits = self.dims[classes.len() - 1].lanes > WARP && self.dims[classes.len() - 1].run > 1;
-        waits.then_some(Prefetch { buffers, axis, distance: dim.grid * dim.reach() })
+        };
+        Schedule { prefetch: moves::prefetch(outline, &schedule).filter(|_| waits), ..schedule }
     }
 }

@@ -5,7 +5,6 @@ use hotfuse_ir::kernel::{Access, AxisSet};
 use hotfuse_ir::target::Gpu;
 
 use crate::schedule::outline::Outline;
-use crate::schedule::telling_misalignment;
 
 /// The run that makes a whole vector of the tensor that moves most along the innermost axis.
 pub(super) fn ideal(outline: &Outline) -> u32 {
@@ -52,6 +51,6 @@ fn place_in_run(outline: &Outline, access: &Access, axes: AxisSet, run: u32) -> 
     };
     let reach = (at(run - 1) - at(0)).as_constant()?.unsigned_abs() + 1;
     let vector = reach.min(run.into()).min(u64::from(Gpu::WIDEST_ACCESS) / access.width);
-    let place = (at(0) + telling_misalignment(kernel, access.buffer)).residue(1 << vector.ilog2())?;
+    let place = (at(0) + kernel.telling_misalignment(access.buffer)).residue(1 << vector.ilog2())?;
     (reach <= 4 * u64::from(run)).then_some(place)
 }

@@ -6,7 +6,7 @@ use hotfuse_ir::loops::WARP;
 use hotfuse_ir::schedule::{Dim, Schedule};
 use hotfuse_ir::target::{Gpu, Target};
 
-use super::{Knobs, largest_tile, runs, scaled};
+use super::{Form, largest_tile, runs};
 use crate::schedule::outline::{Outline, power_of_two};
 
 /// The elements of a staged tile that each thread copies, and then computes.
@@ -19,12 +19,12 @@ pub(super) fn schedule(
     [across, inner]: [usize; 2],
     width: u64,
     threads: u32,
-    knobs: Knobs,
+    form: Form,
 ) -> Schedule {
     let run = |axis: usize, ideal: u32| {
         let contiguous = outline.heavy.iter().filter(|access| access.at.stride(axis) == Some(1));
         let strides = contiguous.flat_map(|access| access.at.linear()).filter(|(var, _)| var.id != axis);
-        let half = scaled(ideal, knobs.run - 1).clamp(1, 8);
+        let half = (ideal / 2).clamp(1, 8);
         strides.fold(half, |run, (_, stride)| run.min(1 << stride.trailing_zeros().min(4)))
     };
     let (along, down) = (run(inner, runs::ideal(outline)), run(across, Gpu::WIDEST_ACCESS / width as u32));
@@ -37,10 +37,10 @@ pub(super) fn schedule(
     // Registers transpose only what moves in aligned runs. A warp along each side is what coalesces single elements.
     let is_large =
         [sides.across, sides.inner].iter().all(|axes| axes.volume(&outline.kernel.axes) >= WARP.into());
-    let stages = (along == 1 && down == 1 && is_large) != knobs.flip_staging;
-    let staged = stages.then(|| sides.in_shared_memory(along, knobs));
+    let stages = (along == 1 && down == 1 && is_large) != (form == Form::Other);
+    let staged = stages.then(|| sides.in_shared_memory(along));
     let staged = staged.filter(|it| !it.staged.is_empty() && it.suits(outline.kernel, &Target::Gpu(*device)));
-    staged.unwrap_or_else(|| sides.in_registers(along, down, knobs))
+    staged.unwrap_or_else(|| sides.in_registers(along, down))
 }
 
 /// An axis and, while it is shorter than a warp, the outer ones that go on from it in the memory of its tensors.
@@ -67,20 +67,20 @@ struct Sides<'a> {
 
 impl Sides<'_> {
     /// Each thread takes a block with a run along both axes, so that both kinds of tensor move in vectors.
-    fn in_registers(&self, along: u32, down: u32, knobs: Knobs) -> Schedule {
+    fn in_registers(&self, along: u32, down: u32) -> Schedule {
         // Without alignment, a thread still takes much of a sector of the transposed tensor.
-        let (down, wide) = if along == 1 && down == 1 { (scaled(8, knobs.unroll), 32) } else { (down, 8) };
-        let wide = self.cover(self.inner, along, scaled(wide, knobs.spread).min(self.threads));
+        let (down, wide) = if along == 1 && down == 1 { (8, 32_u32) } else { (down, 8) };
+        let wide = self.cover(self.inner, along, wide.min(self.threads));
         let tall = self.cover(self.across, down, self.threads / wide);
         let wide = self.cover(self.inner, along, self.threads / tall);
         self.with([(1, tall, down), (1, wide, along)])
     }
 
     /// A block stages a tile, as square as the extents allow, of each tensor that is read across the lanes.
-    fn in_shared_memory(&self, along: u32, knobs: Knobs) -> Schedule {
-        let each = largest_tile(self.outline.kernel, scaled(STAGED_A_THREAD, knobs.unroll)).max(along);
+    fn in_shared_memory(&self, along: u32) -> Schedule {
+        let each = largest_tile(self.outline.kernel, STAGED_A_THREAD).max(along);
         let area = self.threads << each.ilog2();
-        let width = self.cover(self.inner, 1, scaled(1 << area.ilog2().div_ceil(2), knobs.spread).min(area));
+        let width = self.cover(self.inner, 1, 1 << area.ilog2().div_ceil(2));
         let height = self.cover(self.across, 1, area / width);
         let width = self.cover(self.inner, 1, area / height).max(along);
         let wide = (width / along).min(WARP);

@@ -81,7 +81,7 @@ pub fn apply<'a>(op: ScalarOp, dtype: DType, inputs: &[Input<'a>]) -> Held<'a> {
         Log10 => math::log10(x),
         Log1p => math::log1p(x),
         Sin | Cos => math::sin_or_cos(op, x),
-        Tanh => math::tanh(x),
+        Tanh | TanhApprox => math::tanh(x),
         Erf => math::erf(x),
         Exp2Approx => math::exp2_approx(x),
         // The divider is idle otherwise, and an estimate with its correction is four instructions.

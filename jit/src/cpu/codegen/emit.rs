@@ -224,6 +224,7 @@ impl<'a> Emitter<'a> {
             }
             Inst::Load(load) => return self.load(load),
             Inst::Gather(gather) => return self.gather(gather),
+            Inst::Shifted(..) => unreachable!("a CPU loads from any address"),
             Inst::Shuffle(value, bit) => self.held(*value).lanes.swapped(*bit as usize),
             Inst::Get(from) | Inst::Opaque(from) => return self.place(*from).clone(),
             Inst::Element(run, element) => match self.place(*run) {

@@ -90,6 +90,15 @@ impl Emitter<'_> {
         self.add_run(reg, Run { load: reg, dtype, key: None });
     }
 
+    pub(super) fn shifted(&mut self, reg: Reg, [low, high]: [Reg; 2], by: Reg) {
+        self.include(Template::Shift);
+        let dtype = self.runs[&low].dtype;
+        let shifted =
+            format!("shifted(run_{}, run_{}, (u32){} * {})", low.0, high.0, self.name(by), dtype.bytes());
+        self.out.line(format_args!("const Run<16> run_{} = {shifted};", reg.0));
+        self.add_run(reg, Run { load: reg, dtype, key: None });
+    }
+
     /// The register of a run of one element is also used as that element.
     fn add_run(&mut self, reg: Reg, run: Run) {
         self.runs.insert(reg, run);

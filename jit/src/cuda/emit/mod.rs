@@ -84,7 +84,8 @@ impl<'a> Emitter<'a> {
             0 | 1 => String::new(),
             blocks => format!(" __cluster_dims__({blocks}, 1, 1)"),
         };
-        out.line(format_args!("extern \"C\" __global__ void BOUNDS({}){cluster}", program.lanes));
+        let resident = if program.resident > 0 { format!(", {}", program.resident) } else { String::new() };
+        out.line(format_args!("extern \"C\" __global__ void BOUNDS({}{resident}){cluster}", program.lanes));
         let pointers = program.buffers.iter().enumerate().map(|(number, buffer)| {
             let constant = if buffer.written { "" } else { "const " };
             let element = memory::element_type(buffer.dtype);
@@ -92,11 +93,14 @@ impl<'a> Emitter<'a> {
         });
         let args = (0..program.args.len()).map(|number| format!("u64 arg{number}"));
         out.open(format_args!("{ENTRY}({})", pointers.chain(args).collect::<Vec<_>>().join(", ")));
-        out.line("begin_kernel();");
+        out.line(if program.start.beside { "admit_next();" } else { "begin_kernel();" });
         for (number, array) in program.arrays.iter().enumerate() {
             out.line(format_args!("{} kept{number}[{}];", scalar::value_type(array.entry.dtype), array.len));
         }
         out.append(&self.out);
+        if program.start.beside {
+            out.line("if (blockIdx.x == 0) await_previous();");
+        }
         out.close();
         out.finish()
     }

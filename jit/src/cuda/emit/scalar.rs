@@ -129,6 +129,7 @@ fn float_form(op: ScalarOp) -> Form {
         Exp2Approx => Form::Helper(Template::Math, "exp2_approx"),
         RecipApprox => Form::Helper(Template::Math, "recip_approx"),
         RsqrtApprox => Form::Helper(Template::Math, "rsqrt_approx"),
+        TanhApprox => Form::Helper(Template::Tanh, "tanh_approx"),
         Abs => Form::Library("fabs"),
         Rem => Form::Library("fmod"),
         Fma => Form::Library("fma"),

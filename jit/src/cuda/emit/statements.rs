@@ -99,6 +99,9 @@ impl Emitter<'_> {
                 }
                 self.define(reg, "given", from_bits(dtype, &format!("arg{number}")));
             }
+            Inst::Block if self.program.start.backwards => {
+                self.define(reg, "block", "gridDim.x - 1 - blockIdx.x".into())
+            }
             Inst::Block => self.define(reg, "block", "blockIdx.x".into()),
             Inst::Lane => self.define(reg, "lane", "threadIdx.x".into()),
             Inst::Apply(ScalarOp::Cast(to), operands) => self.cast(reg, operands[0], *to),
@@ -118,6 +121,7 @@ impl Emitter<'_> {
                 let value = self.element(*run, *k);
                 self.define(reg, "x", value);
             }
+            Inst::Shifted(runs, by) => self.shifted(reg, *runs, *by),
             Inst::Opaque(run) => self.opaque(reg, *run),
             Inst::Shuffle(value, bits) => self.shuffle(reg, *value, *bits),
             Inst::Get(variable) => self.define(reg, "now", self.name(*variable).to_owned()),

@@ -6,7 +6,7 @@
 #define __forceinline__ inline
 #define __noinline__
 #define __global__
-#define __launch_bounds__(lanes)
+#define __launch_bounds__(...)
 #define __cluster_dims__(x, y, z)
 
 namespace host {
@@ -37,7 +37,7 @@ float from_f16(unsigned bits);
 unsigned to_f16(float x);
 }
 
-extern host::Index threadIdx, blockIdx;
+extern host::Index threadIdx, blockIdx, gridDim;
 
 extern "C" {
 #define UNARY(name) float name##f(float); double name(double);
@@ -74,6 +74,8 @@ inline long long __double2ll_rz(double x) { return host_truncate(x, -1LL << 63, 
 
 DEVICE u32 hidden_zero() { return 0; }
 DEVICE void begin_kernel() {}
+DEVICE void admit_next() {}
+DEVICE void await_previous() {}
 
 template <int Bytes> DEVICE Run<Bytes> load(const void* at, bool when = true, bool coherent = false) {
     Run<Bytes> run = {};

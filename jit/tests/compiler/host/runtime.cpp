@@ -10,7 +10,7 @@
 
 #include "device.h"
 
-host::Index threadIdx, blockIdx;
+host::Index threadIdx, blockIdx, gridDim;
 
 namespace {
 constexpr u32 MAX_LANES = 1024, MAX_CLUSTER = 16, SHARED_BYTES = 48 << 10, STACK_BYTES = 256 << 10;
@@ -287,6 +287,7 @@ int main() {
         }
         for (u64 args = next(), i = 0; i < args; ++i) words[buffer_count + i] = {next()};
         // Blocks go backwards here, and forwards in the interpreter.
+        gridDim.x = clusters * cluster;
         for (u64 number = clusters; number--;) first_block = number * cluster, run_cluster();
     }
     return fwrite(arena, 1, bytes, stdout) != bytes;

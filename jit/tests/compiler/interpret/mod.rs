@@ -242,6 +242,17 @@ impl Machine<'_, '_> {
             }
             Inst::Gather(gather) => self.gather(gather, active)?,
             Inst::Element(run, k) => self.run(*run)[*k as usize].clone(),
+            Inst::Shifted(runs, by) => {
+                let (both, by) = (runs.map(|run| self.run(run)).concat(), self.get(*by));
+                let len = both.len() / 2;
+                let element = |place: usize| {
+                    Value::each(self.width, |lane| {
+                        both[place + by.lane(lane).filter(|&by| by < len as u64)? as usize].lane(lane)
+                    })
+                };
+                let run = (0..len).map(element).collect();
+                self.runs[reg.0 as usize].insert(run)[0].clone()
+            }
             Inst::Opaque(run) => {
                 let run = self.run(*run);
                 self.runs[reg.0 as usize].insert(run)[0].clone()

@@ -9,6 +9,7 @@ mod cpu;
 mod endings;
 mod graph;
 mod layout;
+mod order;
 mod plan;
 mod recipe;
 mod scans;

@@ -2,7 +2,7 @@
 
 use hotfuse_compiler::collectives;
 use hotfuse_compiler::lower::{Extents, lower};
-use hotfuse_compiler::partition::{Limits, partition};
+use hotfuse_compiler::partition::{Departure, Departures, Limits, partition};
 use hotfuse_compiler::{online_softmax, schedule};
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::launch::{self, Launch};
@@ -55,15 +55,23 @@ impl Variant {
         let usual = schedule::limits(target);
         // These cut small tensors where the usual ones cut large ones.
         let tight = Limits { row_elements: 8, broadcast_uses: 8, short_total: 1, ..usual };
+        // Each bit of the candidate's number takes one departure.
+        let departures =
+            Departure::ALL.into_iter().zip(2..).filter(|(_, bit)| self.candidate >> bit & 1 == 1);
+        let departures = departures.fold(Departures::NONE, |all, (departure, _)| all.with(departure));
+        let departing = Limits { departures, short_total: 1, ..usual };
         // A target that restructures large kernels does so to these too.
         let usual = match usual.restructured_from {
             u64::MAX => usual,
             _ => Limits { restructured_from: 0, ..usual },
         };
-        let partition =
-            partition(&case.problem(target), if self.candidate % 5 == 1 { &tight } else { &usual });
+        let limits = [usual, tight, departing, usual, departing][self.candidate % 5];
+        let mut partition = partition(&case.problem(target), &limits);
+        for kernel in &mut partition.kernels {
+            kernel.start.backwards = self.candidate % 3 == 1 && matches!(target, Target::Gpu(_));
+        }
         let launches = |kernel| {
-            let mut schedules = schedule::candidates(kernel, target);
+            let mut schedules = schedule::candidates(kernel, target, schedule::CANDIDATES);
             schedules.extend(schedule::step_down(kernel, &schedules[0], target));
             for schedule in &schedules {
                 assert!(schedule.suits(kernel, target), "{schedule} does not suit {kernel}");

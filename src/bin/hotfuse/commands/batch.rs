@@ -56,7 +56,7 @@ pub trait Job {
 
     fn run(&self, workload: &Workload, device: &Device) -> Result<Self::Found>;
 
-    fn json(found: &Self::Found) -> Value;
+    fn json(&self, found: &Self::Found) -> Value;
 
     /// The text before the first workload's.
     fn heading(&self, out: &mut impl Write) -> io::Result<()>;
@@ -93,7 +93,7 @@ impl Batch {
             }
             if *json {
                 let failure = |error| json!({ "error": format!("{error:#}") });
-                entries.insert(name.clone(), outcome.as_ref().map_or_else(failure, J::json));
+                entries.insert(name.clone(), outcome.as_ref().map_or_else(failure, |found| job.json(found)));
             } else {
                 progress.suspend(|| match &outcome {
                     Ok(found) => job.text(name, found, out),

@@ -60,7 +60,7 @@ impl Job for Bench {
         measure(workload, device, self.checker.as_ref(), self.cap)
     }
 
-    fn json(measurement: &Measurement) -> Value {
+    fn json(&self, measurement: &Measurement) -> Value {
         let shapes = measurement.shapes.iter().map(|(name, shape)| (name.clone(), json!(shape)));
         json!({
             "us": micros(measurement.time),

@@ -4,23 +4,33 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use hotfuse::{Config, Device, internal};
-use hotfuse_jit::Trial;
+use hotfuse_jit::{Effort, Trial};
 use serde_json::{Value, json};
 
-pub use super::batch::BatchArgs as Args;
-use super::batch::Job;
+use super::batch::{BatchArgs, Job};
 use super::micros;
 use crate::workloads::Workload;
 
-pub fn execute(args: &Args, out: &mut impl Write) -> Result<()> {
-    let batch = args.open()?;
-    if Config::default().cache_stats().is_ok_and(|cache| cache.folder.is_none()) {
-        tracing::warn!("the disk cache is off, so the winners will not be stored");
-    }
-    batch.run(Tune, out)
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    batch: BatchArgs,
+
+    /// Time this many candidates for each kernel, and check and store none. With --json, the cost model can be fitted
+    /// to the result
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u8).range(1..))]
+    survey: Option<u8>,
 }
 
-struct Tune;
+pub fn execute(args: &Args, out: &mut impl Write) -> Result<()> {
+    let batch = args.batch.open()?;
+    if args.survey.is_none() && Config::default().cache_stats().is_ok_and(|cache| cache.folder.is_none()) {
+        tracing::warn!("the disk cache is off, so the winners will not be stored");
+    }
+    batch.run(Tune(args.survey.map_or(Effort::Usual, |count| Effort::Survey(count.into()))), out)
+}
+
+struct Tune(Effort);
 
 impl Job for Tune {
     /// Each kernel's trials.
@@ -28,19 +38,25 @@ impl Job for Tune {
 
     fn run(&self, workload: &Workload, device: &Device) -> Result<Self::Found> {
         let (function, inputs) = workload.program()?;
-        Ok(internal::tune(&function, device, &inputs.specs()?)?)
+        Ok(internal::tune(&function, device, &inputs.specs()?, self.0)?)
     }
 
-    fn json(kernels: &Self::Found) -> Value {
-        let trial = |Trial { schedule, time, chosen, .. }: &Trial| match time {
-            Ok(time) => json!({ "schedule": schedule, "us": micros(*time), "chosen": chosen }),
-            Err(reason) => json!({ "schedule": schedule, "rejected": reason, "chosen": chosen }),
+    fn json(&self, kernels: &Self::Found) -> Value {
+        let trial = |Trial { schedule, time, chosen, sample }: &Trial| {
+            let mut entry = match time {
+                Ok(time) => json!({ "schedule": schedule, "us": micros(*time), "chosen": chosen }),
+                Err(reason) => json!({ "schedule": schedule, "rejected": reason, "chosen": chosen }),
+            };
+            if let Effort::Survey(_) = self.0 {
+                entry["sample"] = json!(sample);
+            }
+            entry
         };
         json!({ "kernels": kernels.iter().map(|trials| trials.iter().map(trial).collect()).collect::<Vec<Value>>() })
     }
 
     fn heading(&self, out: &mut impl Write) -> io::Result<()> {
-        writeln!(out, "The first candidate is the rules' choice, and `*` marks the winner.")
+        writeln!(out, "The first candidate is the untuned choice, and `*` marks the winner.")
     }
 
     fn text(&mut self, name: &str, kernels: &Self::Found, out: &mut impl Write) -> io::Result<()> {

@@ -1,0 +1,284 @@
+//! From a schedule's demand to its registers, its occupancy and its time.
+//!
+//! A launch is as slow as the busiest of the device's parts, and slower where several are nearly as busy, since their
+//! work does not overlap perfectly. Latency is one such part: each wave of blocks takes at least a block's life.
+
+use std::hash::BuildHasher;
+
+use hotfuse_ir::loops::WARP;
+use hotfuse_ir::target::Gpu;
+use rustc_hash::FxBuildHasher;
+
+use super::Demand;
+
+/// The warps of which a multiprocessor issues an instruction each in a cycle.
+const SCHEDULERS: f64 = 4.0;
+/// The cycles for which a special function keeps its unit.
+const SPECIAL_CYCLES: f64 = 8.0;
+const MOST_REGISTERS: f64 = 255.0;
+const REGISTER_FILE: f64 = 65536.0;
+/// Clusters of more than two blocks have to fit within groups of multiprocessors, and so use only this share of them.
+const CLUSTERED_SHARE: f64 = 0.91;
+/// The time that a thousand instructions of code are worth, as a share of the kernel's. They take NVRTC about 150 ms.
+const COMPILE_SHARE: f64 = 0.06;
+
+macro_rules! costs {
+    ($($(#[doc = $doc:literal])+ $name:ident: $value:literal,)*) => {
+        /// The model's constants. `compiler/examples/fit_model.rs` fits them.
+        #[derive(Clone, Copy, Debug)]
+        pub struct Costs {
+            $($(#[doc = $doc])+ pub $name: f64,)*
+        }
+
+        impl Costs {
+            /// Those that were fitted on an H100.
+            pub const FITTED: Self = Self { $($name: $value,)* };
+
+            /// Each constant with its name.
+            pub fn named(&mut self) -> Vec<(&'static str, &mut f64)> {
+                vec![$((stringify!($name), &mut self.$name)),*]
+            }
+        }
+    };
+}
+
+costs! {
+    /// Registers: those of any thread.
+    base_registers: 12.1,
+    /// Registers for the square root of the code's instructions, whose chains the assembler interleaves.
+    code_registers: 0.550,
+    /// Registers for each that a step's loads of large tensors fill.
+    loaded_registers: 0.277,
+    /// More for the same, in a loop.
+    looped_registers: 0.0876,
+    /// Registers for each that the other loads fill.
+    broadcast_registers: 0.313,
+    /// Registers for each value that a row keeps.
+    kept_registers: 0.511,
+    /// Registers for each word that a row keeps packed.
+    packed_registers: 0.562,
+    /// Registers for each element that waits for a merge's second round.
+    merged_registers: 0.439,
+    /// Registers for each total that lanes exchange.
+    exchanged_registers: 0.566,
+    /// Registers for each access's address.
+    address_registers: 1.04,
+    /// Registers for each of an accumulator.
+    accumulator_registers: 0.894,
+    /// Registers for each position of a tile.
+    position_registers: 0.113,
+
+    /// The share of the memory's nominal bandwidth that reads reach.
+    read_efficiency: 0.915,
+    /// The same for writes.
+    write_efficiency: 0.915,
+    /// Bytes of that bandwidth that each contiguous stretch loses, when it is read.
+    read_stretch_bytes: 12.5,
+    /// The same, when it is written.
+    written_stretch_bytes: 5.93,
+    /// The share of L2 that data can stay in between two passes.
+    l2_share: 0.413,
+    /// Bytes that L2 gives a multiprocessor in a cycle.
+    l2_read_rate: 168.5,
+    /// Bytes that it takes.
+    l2_write_rate: 25.2,
+    /// Bytes of that rate for each byte of a sector that a store leaves out.
+    unwritten_bytes: 0.376,
+    /// Cycles of a multiprocessor's port to L2 for each request.
+    request_cycles: 1.07,
+    /// Cycles of L1 for each line that is looked up.
+    line_cycles: 0.795,
+    /// Cycles of L1 for each shuffle or access to shared memory.
+    exchange_cycles: 0.359,
+    /// Cycles of L1 for each access to another block's shared memory.
+    remote_cycles: 29.0,
+
+    /// Cycles of a scheduler for an instruction of arithmetic.
+    arithmetic_cycles: 0.749,
+    /// The same for one of indexing.
+    indexing_cycles: 0.490,
+    /// The same for one at the end of a row.
+    edge_cycles: 1.92,
+    /// The same for an access, with its address.
+    access_cycles: 4.14,
+    /// The same for a step of a loop.
+    step_cycles: 31.8,
+    /// The same for starting a warp.
+    start_cycles: 5.20,
+    /// Cycles of a multiprocessor for starting a block.
+    block_cycles: 111.7,
+
+    /// Cycles that a thread waits for memory.
+    memory_latency: 1089.6,
+    /// The words of a step's loads that double that wait.
+    words_in_flight: 268.2,
+    /// What that wait is multiplied by in a loop that prefetches. Above 1, prefetching costs more than it hides.
+    prefetched_factor: 1.61,
+    /// Cycles from one of a warp's instructions to its next, if it runs alone.
+    issue_latency: 2.46,
+    /// Cycles that a shuffle takes.
+    shuffle_latency: 15.5,
+    /// Cycles that a barrier takes, for each doubling of the block's warps.
+    barrier_latency: 169.6,
+    /// Cycles that an exchange within a cluster takes.
+    cluster_latency: 659.1,
+    /// Cycles from the end of one block to the start of the next in its place.
+    turnover_latency: 88.5,
+    /// More for each doubling of a cluster, whose blocks have to start together.
+    cluster_turnover_latency: 207.3,
+
+    /// The power of the norm that combines the parts' times. The higher it is, the better their work overlaps.
+    overlap: 2.94,
+    /// The share of a block's first step that passes before the device is busy.
+    ramp_share: 1.28,
+    /// The share of a block's life that the last wave adds, while the device drains.
+    tail_share: 0.156,
+    /// Microseconds for a launch.
+    launch_time: 0.748,
+    /// Microseconds for a finisher's launch.
+    finisher_time: 1.46,
+    /// Microseconds for each 1,000 words of partial states at one point of the results.
+    states_time: 0.947,
+    /// Microseconds for the square of the megabytes of partial states, which leave L2 as they grow.
+    spilt_states_time: 0.0221,
+    /// Microseconds for each of those megabytes.
+    state_bytes_time: 0.433,
+
+    /// The share of the registers that a thread may have, from which wanting more is a risk.
+    crowded_from: 0.577,
+    /// The share of time that this risk is worth, for each further share of registers.
+    crowding_share: 0.502,
+    /// The same where the compiler is told how many blocks are resident.
+    resident_crowding_share: 0.354,
+}
+
+impl Costs {
+    /// The registers that a thread would like to have. The assembler's choice is about a fifth off this.
+    pub fn registers(&self, demand: &Demand) -> f64 {
+        self.base_registers
+            + self.code_registers * demand.code.sqrt()
+            + (self.loaded_registers + self.looped_registers * f64::from(demand.steps > 0.0)) * demand.loaded
+            + self.broadcast_registers * demand.broadcast
+            + self.kept_registers * demand.kept
+            + self.packed_registers * demand.packed
+            + self.merged_registers * demand.merged
+            + self.exchanged_registers * demand.exchanged
+            + self.address_registers * demand.addresses
+            + self.accumulator_registers * demand.accumulators
+            + self.position_registers * demand.positions
+    }
+
+    /// What a search minimises: the time, with penalties for a long compile, for local memory and for the risk of a spill.
+    pub fn score(&self, demand: &Demand, gpu: &Gpu) -> f64 {
+        let (code, crowding) = (demand.code / 1e3, self.registers(demand) / demand.register_limit());
+        let risk = if demand.resident > 0.0 { self.resident_crowding_share } else { self.crowding_share };
+        let penalties = COMPILE_SHARE * code * (1.0 + code / 4.0)
+            + f64::from(demand.local > 0.0)
+            + risk * (crowding - self.crowded_from).max(0.0)
+            + (crowding - 1.0).max(0.0);
+        self.time(demand, gpu) * (1.0 + penalties)
+    }
+
+    /// The microseconds of a launch and its finisher.
+    pub fn time(&self, demand: &Demand, gpu: &Gpu) -> f64 {
+        let (units, clock) = (demand.multiprocessors(gpu), f64::from(gpu.megahertz));
+        // Registers come in eights and blocks are whole, but how these round is not known, so the loss is the average.
+        let registers = self.registers(demand).min(demand.register_limit()) + 4.0;
+        let by_registers = REGISTER_FILE / (registers * demand.threads.max(WARP.into())) - 0.5;
+        let resident =
+            if demand.resident > 0.0 { demand.resident } else { by_registers.min(demand.most_resident(gpu)) };
+        let at_once = units * resident.max(1.0);
+        let (blocks, warps) = ((demand.blocks / units).ceil(), (demand.threads / f64::from(WARP)).ceil());
+        let waves = (demand.blocks / at_once).max(1.0);
+        // It rises quickly from 0 to 1 once some blocks have to wait for others.
+        let late = 1.0 - waves.powi(-8);
+
+        let held = demand.row_bytes * at_once.min(demand.blocks) / (self.l2_share * f64::from(gpu.l2_bytes));
+        let read = demand.bytes_read + demand.bytes_reread * held.powi(3) / (1.0 + held.powi(3));
+        let memory = (read + self.read_stretch_bytes * demand.stretches_read) / self.read_efficiency
+            + (demand.bytes_written + self.written_stretch_bytes * demand.stretches_written)
+                / self.write_efficiency;
+        let l2 = self.request_cycles * demand.requests
+            + demand.l2_read / self.l2_read_rate
+            + (demand.l2_written + self.unwritten_bytes * demand.unwritten) / self.l2_write_rate;
+        let l1 = self.line_cycles * demand.lines
+            + self.exchange_cycles * demand.exchanges
+            + self.remote_cycles * demand.remote;
+        let issued = self.arithmetic_cycles * demand.arithmetic
+            + self.indexing_cycles * demand.indexing
+            + self.edge_cycles * demand.edges
+            + self.access_cycles * demand.accesses
+            + self.step_cycles * demand.steps
+            + demand.exchanges
+            + self.start_cycles;
+        let waits = demand.waits - demand.prefetched * (1.0 - self.prefetched_factor);
+        let life = self.turnover_latency
+            + self.cluster_turnover_latency * demand.cluster.log2()
+            + self.memory_latency * waits * (1.0 + demand.loaded / self.words_in_flight)
+            + self.issue_latency * issued
+            + self.shuffle_latency * demand.shuffles
+            + self.barrier_latency * demand.barriers * warps.log2()
+            + self.cluster_latency * demand.cluster_waits;
+        let parts = [
+            memory / (f64::from(gpu.gigabytes_a_second) * 1e3) * clock,
+            l2 * blocks / demand.blocks,
+            blocks * warps * l1,
+            blocks * warps * issued / SCHEDULERS,
+            blocks * warps * demand.special * SPECIAL_CYCLES / SCHEDULERS,
+            blocks * self.block_cycles,
+            (waves + late / 2.0) * life,
+        ];
+        let busy = parts.iter().map(|cycles| cycles.powf(self.overlap)).sum::<f64>().powf(1.0 / self.overlap);
+        let ends = life * (self.ramp_share / demand.waits.max(1.0) + self.tail_share * late);
+        let megabytes = demand.state_bytes / 1e6;
+        let finisher = self.finisher_time
+            + self.states_time * demand.states / 1e3
+            + megabytes
+                * (self.state_bytes_time
+                    + self.spilt_states_time * megabytes.min(f64::from(gpu.l2_bytes) / 1e6));
+        self.launch_time + (busy + ends) / clock + if demand.states > 0.0 { finisher } else { 0.0 }
+    }
+
+    /// A copy that expects so many times the registers.
+    pub fn with_registers_times(mut self, factor: f64) -> Self {
+        let of_registers = self.named().into_iter().filter(|(name, _)| name.ends_with("_registers"));
+        of_registers.for_each(|(_, value)| *value *= factor);
+        self
+    }
+
+    /// A copy in which each constant of time is off by up to a factor of two, by chance.
+    pub fn shaken(mut self, seed: u64) -> Self {
+        for (name, value) in self.named().into_iter().filter(|(name, _)| !name.ends_with("_registers")) {
+            let chance = FxBuildHasher.hash_one((seed, name, seed)) as f64 / u64::MAX as f64;
+            *value *= (2.0 * chance - 1.0).exp2();
+        }
+        self
+    }
+}
+
+impl Demand {
+    /// The registers that a thread may have.
+    pub fn register_limit(&self) -> f64 {
+        (REGISTER_FILE / (self.threads * self.resident.max(1.0))).min(MOST_REGISTERS)
+    }
+
+    /// The blocks that a multiprocessor holds at once, if a thread has so many registers.
+    pub(crate) fn resident_with(&self, registers: f64, gpu: &Gpu) -> f64 {
+        let by_registers = REGISTER_FILE / ((registers / 8.0).ceil() * 8.0 * self.threads.max(WARP.into()));
+        by_registers.min(self.most_resident(gpu)).floor().max(1.0)
+    }
+
+    /// The same, however few registers that takes.
+    fn most_resident(&self, gpu: &Gpu) -> f64 {
+        let by_threads = f64::from(gpu.resident_threads) / self.threads.max(WARP.into());
+        let by_memory = f64::from(gpu.resident_shared_bytes) / (self.shared_bytes + 1024.0);
+        by_threads.min(by_memory).min(gpu.resident_blocks.into())
+    }
+
+    /// The multiprocessors that its blocks can use.
+    pub(crate) fn multiprocessors(&self, gpu: &Gpu) -> f64 {
+        (f64::from(gpu.multiprocessors) * if self.cluster > 2.0 { CLUSTERED_SHARE } else { 1.0 })
+            .floor()
+            .max(1.0)
+    }
+}

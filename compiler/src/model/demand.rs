@@ -1,0 +1,469 @@
+//! Counts what a schedule asks of a GPU. Nothing here is fitted, or depends on the device.
+
+use std::cmp::Reverse;
+
+use hotfuse_ir::kernel::{AxisSet, Kernel};
+use hotfuse_ir::loops::WARP;
+use hotfuse_ir::schedule::{Keep, Schedule};
+use hotfuse_ir::target::Gpu;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::footprint::{Footprint, LINE_BYTES, SECTOR_BYTES};
+use super::instructions::Instructions;
+use super::summary::{INDEX_DIVISION, Reducing, Stream, Summary};
+
+/// A tensor of up to this size stays in L1, where all of a multiprocessor's blocks find it.
+const STAYS_IN_L1: f64 = 64.0 * 1024.0;
+/// The instructions that pick one element of a run out of the two aligned ones that it lies in.
+const SHIFTING: f64 = 2.0;
+/// Those that test whether a run is within its tensor, and those in the code for one that is not.
+const CLIPPING: f64 = 5.0;
+const CLIPPED_CODE: f64 = 20.0;
+/// Those that store one element of a run by itself.
+const PIECE: f64 = 4.0;
+
+/// The counts of one launch. Unless one says otherwise, it is over the life of one thread.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Demand {
+    /// The launch's blocks.
+    pub blocks: f64,
+    /// The threads of a block.
+    pub threads: f64,
+    /// The blocks of a cluster.
+    pub cluster: f64,
+    /// The blocks that a multiprocessor is told to hold, or 0.
+    pub resident: f64,
+    /// A block's shared memory.
+    pub shared_bytes: f64,
+
+    /// Instructions of the kernel's own arithmetic.
+    pub arithmetic: f64,
+    /// Those of them that take the special function unit.
+    pub special: f64,
+    /// Instructions that compute coordinates and masks.
+    pub indexing: f64,
+    /// Loads and stores of global memory.
+    pub accesses: f64,
+    /// Shuffles, and loads and stores of shared memory.
+    pub exchanges: f64,
+    /// Those that reach another block of the cluster.
+    pub remote: f64,
+    /// Steps of loops.
+    pub steps: f64,
+    /// The instructions in the code, each counted once.
+    pub code: f64,
+
+    /// Instructions for the ends of rows that are shifted or cut short.
+    pub edges: f64,
+
+    /// The lines of L1 that the accesses of the thread's warp look up.
+    pub lines: f64,
+    /// The launch's bytes that have to come from memory.
+    pub bytes_read: f64,
+    /// Those that go there.
+    pub bytes_written: f64,
+    /// Those that a later pass over a row reads again.
+    pub bytes_reread: f64,
+    /// Those that one block reads between two such passes.
+    pub row_bytes: f64,
+    /// The launch's bytes that L2 gives to the multiprocessors.
+    pub l2_read: f64,
+    /// Those that it takes, in whole sectors.
+    pub l2_written: f64,
+    /// The part of those sectors that an instruction leaves unwritten.
+    pub unwritten: f64,
+    /// The launch's requests to L2. Each is for some sectors of one line.
+    pub requests: f64,
+    /// The contiguous stretches that the launch's blocks read.
+    pub stretches_read: f64,
+    /// Those that they write.
+    pub stretches_written: f64,
+
+    /// The times that the thread waits for memory, one after another.
+    pub waits: f64,
+    /// Those of them whose data was prefetched.
+    pub prefetched: f64,
+    /// The shuffles that wait for each other.
+    pub shuffles: f64,
+    /// Barriers of the block.
+    pub barriers: f64,
+    /// Exchanges within the cluster.
+    pub cluster_waits: f64,
+
+    /// The registers that one step's loads of large tensors fill.
+    pub loaded: f64,
+    /// Those of its other loads.
+    pub broadcast: f64,
+    /// Those that a row keeps from one pass to the next.
+    pub kept: f64,
+    /// Those of the runs that it keeps packed.
+    pub packed: f64,
+    /// Those of elements that wait for the second round of a merge.
+    pub merged: f64,
+    /// Those of totals that lanes exchange.
+    pub exchanged: f64,
+    /// Those of addresses.
+    pub addresses: f64,
+    /// Those of accumulators.
+    pub accumulators: f64,
+    /// The positions of the thread's tile.
+    pub positions: f64,
+    /// The entries of its arrays, which are in local memory.
+    pub local: f64,
+
+    /// The words of the partial states at one point of the results, or 0 if there is no finisher.
+    pub states: f64,
+    /// The size of all partial states.
+    pub state_bytes: f64,
+}
+
+/// How one of a schedule's dimensions is dealt out.
+struct Dealt {
+    axes: AxisSet,
+    blocks: f64,
+    trips: f64,
+    /// The share of its positions that are inside the kernel's space.
+    filled: f64,
+}
+
+struct Count<'a> {
+    kernel: &'a Kernel,
+    schedule: &'a Schedule,
+    dims: SmallVec<[Dealt; 8]>,
+    /// For each dimension, its lanes that lie within one warp.
+    in_warp: SmallVec<[f64; 8]>,
+    /// Whether the row is looped over, so that each pass loads it.
+    rereads: bool,
+    /// The axes whose divisions are left in the code, since the tile is not a whole period along them.
+    divided: AxisSet,
+    /// The share of a window's taps that are in the code.
+    tap_share: f64,
+    demand: Demand,
+}
+
+impl Demand {
+    pub(super) fn of(kernel: &Kernel, summary: &Summary, schedule: &Schedule) -> Self {
+        let mut count = Count::new(kernel, summary, schedule);
+        (count.demand.bytes_read, count.demand.bytes_written) = (summary.bytes_read, summary.bytes_written);
+        count.coordinates(summary);
+        count.arithmetic(summary);
+        summary.streams.iter().for_each(|stream| count.stream(stream));
+        count.waits(summary);
+        summary.reductions.iter().for_each(|reducing| count.reduction(reducing));
+        count.rounds(summary);
+        count.demand
+    }
+}
+
+impl<'a> Count<'a> {
+    fn new(kernel: &'a Kernel, summary: &Summary, schedule: &'a Schedule) -> Self {
+        let inner = schedule.innermost(kernel);
+        let dims = schedule.dims.iter().enumerate().map(|(number, dim)| {
+            let slack = if schedule.align && Some(number) == inner { dim.run - 1 } else { 0 };
+            let len = schedule.len(kernel, dim);
+            let steps = (len + u64::from(slack)).div_ceil(dim.reach());
+            let (blocks, trips) = (steps.min(dim.grid) as f64, steps.div_ceil(dim.grid) as f64);
+            // A footprint leaves out what one step has to spare.
+            let reached = blocks * trips * dim.reach().min(len) as f64;
+            Dealt { axes: dim.axis_set(), blocks, trips, filled: len as f64 / reached }
+        });
+        let dims: SmallVec<[Dealt; 8]> = dims.collect();
+        let mut order: SmallVec<[usize; 8]> = (0..dims.len()).collect();
+        order.sort_unstable_by_key(|&dim| Reverse(schedule.dims[dim].axes.last()));
+        let (mut in_warp, mut left) = (SmallVec::from_elem(1.0, dims.len()), WARP);
+        for dim in order {
+            let taken = schedule.dims[dim].lanes.min(left);
+            (in_warp[dim], left) = (taken.into(), left / taken);
+        }
+        let cluster = f64::from(schedule.cluster());
+        let demand = Demand {
+            blocks: dims.iter().map(|dim| dim.blocks).product::<f64>() * cluster,
+            threads: schedule.lanes().into(),
+            cluster,
+            resident: schedule.resident.into(),
+            ..Demand::default()
+        };
+        let rereads = dims.iter().any(|dim| dim.trips > 1.0 && dim.axes.meets(kernel.row));
+        let is_whole = |&(axis, period): &(usize, u32)| {
+            let run =
+                schedule.dims.iter().find(|dim| dim.axes.last() == Some(&axis)).map_or(1, |dim| dim.run);
+            (schedule.tiles[axis] * run).is_multiple_of(period)
+        };
+        let divided: AxisSet =
+            summary.periods.iter().filter(|period| !is_whole(period)).map(|period| period.0).collect();
+        let tap_share =
+            if divided.is_empty() && !summary.periods.is_empty() { summary.tap_share } else { 1.0 };
+        Self { kernel, schedule, dims, in_warp, rereads, divided, tap_share, demand }
+    }
+
+    /// The positions of a thread's tile at which a value over these axes differs.
+    fn positions(&self, axes: AxisSet) -> f64 {
+        let (kernel, schedule) = (self.kernel, self.schedule);
+        let dims = schedule.dims.iter().zip(&self.dims).filter(|(_, dealt)| dealt.axes.meets(axes));
+        let copies = dims.map(|(dim, _)| {
+            let last = dim.axes[dim.axes.len() - 1];
+            let is_within_axis = !axes.contains(last) && kernel.axes[last].is_multiple_of(dim.run.into());
+            f64::from(dim.unroll * if is_within_axis { 1 } else { dim.run })
+        });
+        let share = if axes.meets(kernel.taps) { self.tap_share } else { 1.0 };
+        share * copies.chain(axes.iter().map(|axis| f64::from(schedule.tiles[axis]))).product::<f64>()
+    }
+
+    /// The loops around the code for these axes. It is hoisted out of those that it does not need.
+    fn loops(&self, axes: AxisSet) -> &[Dealt] {
+        let last = self.dims.iter().rposition(|dim| dim.trips > 1.0 && dim.axes.meets(axes));
+        &self.dims[..last.map_or(0, |last| last + 1)]
+    }
+
+    fn trips(&self, axes: AxisSet) -> f64 {
+        self.loops(axes).iter().map(|dim| dim.trips).product()
+    }
+
+    /// How many of these passes do the work for some axes, if the row does not keep its result.
+    fn repeats(&self, axes: AxisSet, passes: u32, is_forgotten: bool) -> f64 {
+        if is_forgotten && axes.meets(self.kernel.row) { passes.count_ones().into() } else { 1.0 }
+    }
+
+    /// Adds instructions that run in the loops of these axes.
+    fn compute(&mut self, instructions: Instructions, axes: AxisSet) {
+        let trips = self.trips(axes);
+        self.demand.arithmetic += instructions.all * trips;
+        self.demand.special += instructions.special * trips;
+        self.demand.code += instructions.all;
+    }
+
+    fn index(&mut self, instructions: f64, axes: AxisSet) {
+        self.demand.indexing += instructions * self.trips(axes);
+        self.demand.code += instructions;
+    }
+
+    /// Adds accesses that have a branch for the end of a row, with so many instructions each.
+    fn edges(&mut self, accesses: f64, instructions: f64, axes: AxisSet) {
+        self.demand.edges += accesses * instructions * self.trips(axes);
+        self.demand.code += accesses * CLIPPED_CODE;
+    }
+
+    /// Each copy of the body tests its bounds, and takes its place apart into the axes that accesses tell apart.
+    fn coordinates(&mut self, summary: &Summary) {
+        let (kernel, schedule) = (self.kernel, self.schedule);
+        let passes = summary.streams.iter().fold(0, |all, stream| all | stream.passes);
+        for dim in schedule.dims.iter().filter(|dim| !dim.axis_set().meets(kernel.taps)) {
+            let divisions = (dim.axes.len() - 1) as f64 * INDEX_DIVISION;
+            let repeats = self.repeats(dim.axis_set(), passes, self.rereads);
+            self.index((1.0 + divisions) * f64::from(dim.unroll) * repeats, dim.axis_set());
+        }
+        let all = kernel.shared() | kernel.taps;
+        // Each tap then tests, as it runs, whether it falls on an element.
+        self.index(self.divided.iter().count() as f64 * self.positions(all) / 2.0, all);
+        self.demand.steps = (self.trips(all) - 1.0) * self.repeats(all, passes, self.rereads);
+        self.demand.positions = self.positions(kernel.shared());
+    }
+
+    fn arithmetic(&mut self, summary: &Summary) {
+        let is_packed = self.schedule.keep == Keep::Packed;
+        for work in &summary.work {
+            let repeats = self.repeats(work.axes, work.passes, self.rereads || is_packed);
+            self.compute(work.instructions * (self.positions(work.axes) * repeats), work.axes);
+        }
+        if !self.rereads && !is_packed {
+            let words = |kept: &Vec<(AxisSet, f64)>| {
+                kept.iter().map(|&(axes, words)| words * self.positions(axes)).sum()
+            };
+            self.demand.kept = summary.kept.iter().map(words).fold(0.0, f64::max);
+        }
+    }
+
+    fn stream(&mut self, stream: &Stream) {
+        let Footprint { thread, warp, block, vector, alignment, straddles } =
+            Footprint::new(self.kernel, self.schedule, &self.in_warp, stream);
+        let (count, repeats) =
+            (stream.buffers.len() as f64, self.repeats(stream.axes, stream.passes, self.rereads));
+        let elements = thread.stretch() * thread.stretches();
+        let mut accesses = (thread.stretch() / vector).ceil() * thread.stretches();
+        let mut lines = warp.units(LINE_BYTES, alignment).min((stream.bytes / LINE_BYTES).ceil());
+        let mut words = accesses * (vector * stream.width / 4.0).ceil();
+        let (widest, threads) = (f64::from(Gpu::WIDEST_ACCESS), self.demand.threads);
+        let is_staged = stream.buffers.iter().any(|buffer| self.schedule.staged.contains(buffer));
+        if is_staged {
+            // The block copies its tile in order, and each element then goes through shared memory.
+            accesses = block.bytes() / threads / alignment.min(widest);
+            lines = block.units(LINE_BYTES, alignment) * f64::from(WARP) / threads / accesses.max(1.0);
+            self.demand.exchanges += 2.0 * elements * count;
+            self.demand.shared_bytes += block.bytes() * count;
+            self.demand.barriers = 1.0;
+            self.index(INDEX_DIVISION * accesses, stream.axes);
+        } else if straddles {
+            self.index(INDEX_DIVISION * elements * repeats, stream.axes);
+        } else if !stream.writes
+            && vector == 1.0
+            && stream.width <= 2.0
+            && thread.stretch() * stream.width >= widest
+        {
+            accesses = 2.0 * elements * stream.width / widest;
+            words = accesses * widest / 4.0;
+            self.index(SHIFTING * elements * count * repeats, stream.axes);
+            self.edges(accesses * count * repeats, CLIPPING, stream.axes);
+        }
+        // The elements that a warp stores by themselves, for each of its instructions.
+        let mut pieces = 0.0;
+        // A run that may reach past the end of its row is clipped if it is loaded, and stored in pieces if it does.
+        let inner =
+            self.schedule.innermost(self.kernel).map(|dim| (&self.schedule.dims[dim], self.in_warp[dim]));
+        if let Some((dim, in_warp)) =
+            inner.filter(|(dim, _)| dim.run > 1 && dim.axis_set().meets(stream.axes))
+        {
+            let (len, run) = (self.schedule.len(self.kernel, dim), f64::from(dim.run));
+            if self.schedule.align || !len.is_multiple_of(dim.run.into()) {
+                let at_an_end = (2.0 * in_warp * run / len as f64).min(1.0);
+                pieces = f64::from(WARP) * run / len as f64 * (vector - 1.0);
+                let each = if stream.writes { vector * at_an_end * PIECE } else { CLIPPING };
+                self.edges(accesses * count * repeats, each, stream.axes);
+                self.demand.code += if stream.writes { PIECE * elements * count } else { 0.0 };
+                self.demand.edges += elements * self.trips(stream.axes) * repeats;
+            }
+        }
+        // Positions share no load if their distance is not known.
+        if self.divided.meets(stream.axes) {
+            accesses = accesses.max(self.positions(stream.axes) / vector);
+            self.index(stream.divisions * accesses * repeats, stream.axes);
+        }
+        self.index(stream.masks * accesses * repeats, stream.axes);
+
+        let steps = self.trips(stream.axes) * repeats * count;
+        let filled: f64 = self.dims.iter().map(|dim| dim.filled).product();
+        let (demand, is_kept) = (&mut self.demand, stream.passes.count_ones() > 1 && !self.rereads);
+        let block_steps = demand.blocks * steps * filled;
+        let instructions = block_steps * accesses * (threads / f64::from(WARP)).max(1.0);
+        demand.accesses += accesses * steps;
+        demand.addresses += count;
+        demand.code += 2.0 * accesses * repeats * count;
+        demand.lines += accesses * steps * lines * filled;
+        if stream.writes {
+            // Of the lanes that hold one element, only the first stores it.
+            let share = (stream.bytes * count / (instructions * warp.bytes())).min(1.0);
+            let sectors = (warp.units(SECTOR_BYTES, alignment) + pieces) * SECTOR_BYTES;
+            demand.requests += instructions * share * (lines + pieces);
+            demand.l2_written += instructions * share * sectors;
+            demand.unwritten += instructions * share * (sectors - warp.bytes());
+            demand.stretches_written += block_steps * share * block.stretches();
+            return;
+        }
+        if stream.bytes > STAYS_IN_L1 {
+            let sectors = block_steps * block.units(SECTOR_BYTES, alignment);
+            demand.l2_read += sectors * SECTOR_BYTES;
+            demand.requests += sectors.min(instructions * lines);
+        }
+        if stream.is_heavy {
+            demand.loaded += words * count;
+            demand.stretches_read += block_steps * block.stretches();
+            demand.bytes_reread += stream.bytes * count * (repeats - 1.0);
+        } else {
+            demand.broadcast += words * count;
+        }
+        if is_kept && self.schedule.keep == Keep::Packed {
+            demand.packed += words * count;
+        }
+        if repeats > 1.0 && stream.is_heavy {
+            let row = self.dims.iter().filter(|dim| dim.axes.meets(self.kernel.row)).map(|dim| dim.trips);
+            demand.row_bytes += block.bytes() * count * row.product::<f64>();
+        }
+    }
+
+    /// A step's loads are in flight together, unless one needs another's result.
+    fn waits(&mut self, summary: &Summary) {
+        let loads = || summary.streams.iter().filter(|stream| !stream.writes);
+        let passes = if self.rereads { loads().fold(0, |all, stream| all | stream.passes) } else { 1 };
+        for pass in (0..u32::BITS - passes.leading_zeros()).map(|number| 1 << number) {
+            let own = loads().filter(|stream| !self.rereads || stream.passes & pass != 0);
+            let waits = own.map(|stream| self.trips(stream.axes) * if stream.has_data { 2.0 } else { 1.0 });
+            self.demand.waits += waits.fold(0.0, f64::max);
+        }
+        if self.schedule.prefetch.is_some() {
+            self.demand.prefetched = (self.demand.waits - 1.0).max(0.0);
+            self.demand.accesses += self.demand.loaded / 4.0 * self.demand.waits;
+        }
+    }
+
+    /// The lanes of a warp, the warps, the blocks of a cluster and the clusters that share some axes.
+    fn sharing(&self, over: AxisSet) -> [f64; 4] {
+        let dims = self.schedule.dims.iter().zip(&self.dims).zip(&self.in_warp);
+        dims.filter(|((_, dealt), _)| dealt.axes.meets(over)).fold(
+            [1.0; 4],
+            |all, ((dim, dealt), &in_warp)| {
+                let own = [in_warp, f64::from(dim.lanes) / in_warp, dim.cluster.into(), dealt.blocks];
+                std::array::from_fn(|level| all[level] * own[level])
+            },
+        )
+    }
+
+    /// The axes in whose loops the lanes of a reduction merge.
+    fn merged_within(reducing: &Reducing) -> AxisSet {
+        if reducing.is_scan { reducing.axes | reducing.over } else { reducing.axes }
+    }
+
+    fn reduction(&mut self, reducing: &Reducing) {
+        let &Reducing { over, axes, combining, .. } = reducing;
+        let (results, all) = (self.positions(axes), axes | over);
+        let elements = self.positions(all) * if reducing.is_scan { 2.0 } else { 1.0 };
+        self.compute(combining.element * elements + combining.merge * results, all);
+        if combining.rounds > 1.0 {
+            self.demand.merged += elements;
+        }
+        if let Some(first) = self.dims.iter().position(|dim| dim.trips > 1.0 && dim.axes.meets(over)) {
+            self.compute(combining.update * results, all);
+            let is_shared = reducing.carries_error && self.schedule.shared_totals;
+            let registers = combining.accumulator * results;
+            self.demand.accumulators += if is_shared { registers / 2.0 } else { registers };
+            self.demand.shared_bytes += if is_shared { 4.0 * registers * self.demand.threads } else { 0.0 };
+            let inner = self.dims[first..].iter().filter(|dim| dim.axes.meets(axes)).map(|dim| dim.trips);
+            self.demand.local += (inner.product::<f64>() - 1.0) * registers;
+        }
+
+        let [lanes, warps, blocks, clusters] = self.sharing(over);
+        if lanes * warps * blocks > 1.0 {
+            let scanned =
+                self.schedule.dims.iter().filter(|dim| reducing.is_scan && dim.axis_set().meets(over));
+            let results = results * scanned.map(|dim| f64::from(dim.unroll)).product::<f64>();
+            // Partial results from other warps are shared out among the lanes that agree.
+            let parts = warps * blocks;
+            let through_memory = if parts > 1.0 {
+                1.0 + (parts / lanes).clamp(1.0, 4.0) + parts.min(lanes).log2()
+            } else {
+                0.0
+            };
+            let exchanges = combining.totals * results * (lanes.log2() + through_memory);
+            let within = Self::merged_within(reducing);
+            self.demand.exchanges += exchanges * self.trips(within);
+            self.demand.code += exchanges;
+            self.demand.exchanged += combining.totals * results;
+            self.demand.remote += combining.totals * results * (blocks - 1.0) / lanes * self.trips(within);
+            let again =
+                if self.trips(over) > 1.0 { combining.merge * results } else { Instructions::default() };
+            self.compute(Instructions::plain(exchanges) + again, within);
+            self.demand.shared_bytes +=
+                4.0 * combining.totals * results * self.demand.threads / lanes * f64::from(parts > 1.0);
+        }
+        if clusters > 1.0 {
+            self.demand.states += clusters * reducing.state_bytes / 4.0;
+            let bytes = clusters * reducing.state_bytes * axes.volume(&self.kernel.axes) as f64;
+            self.demand.state_bytes += bytes;
+            self.demand.l2_written += bytes;
+        }
+    }
+
+    /// The reductions of one pass over the same axes wait together.
+    fn rounds(&mut self, summary: &Summary) {
+        for (number, reducing) in summary.reductions.iter().enumerate() {
+            let is_alike = |other: &Reducing| (other.pass, other.over) == (reducing.pass, reducing.over);
+            if summary.reductions[..number].iter().any(is_alike) {
+                continue;
+            }
+            let [lanes, warps, blocks, _] = self.sharing(reducing.over);
+            let rounds = reducing.combining.rounds * self.trips(Self::merged_within(reducing));
+            self.demand.shuffles += rounds * (lanes * (warps * blocks).min(lanes)).log2();
+            self.demand.barriers += rounds * f64::from(warps > 1.0);
+            self.demand.cluster_waits += rounds * f64::from(blocks > 1.0);
+        }
+    }
+}

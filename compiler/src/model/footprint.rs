@@ -1,0 +1,181 @@
+//! The memory that one step of a thread, a warp or a block touches. Each is a box with a side for each of the
+//! schedule's digits, so sectors and lines can be counted without visiting an address.
+
+use hotfuse_ir::kernel::Kernel;
+use hotfuse_ir::schedule::{Dim, Schedule};
+use hotfuse_ir::target::Gpu;
+use smallvec::SmallVec;
+
+use super::summary::Stream;
+
+/// The unit in which L1 and L2 exchange data.
+pub(super) const SECTOR_BYTES: f64 = 32.0;
+/// The unit of which L1 looks up one in a cycle.
+pub(super) const LINE_BYTES: f64 = 128.0;
+
+/// Evenly spaced positions.
+#[derive(Clone, Copy)]
+struct Side {
+    stride: f64,
+    count: f64,
+}
+
+type Sides = SmallVec<[Side; 12]>;
+
+/// A set of elements, as nested sides. The first has a stride of 1.
+pub(super) struct Shape {
+    sides: Sides,
+    width: f64,
+}
+
+impl Shape {
+    /// Joins the sides that touch or overlap.
+    fn new(mut all: Sides, width: f64) -> Self {
+        all.sort_unstable_by(|a, b| a.stride.total_cmp(&b.stride));
+        let mut sides = Sides::from_elem(Side { stride: 1.0, count: 1.0 }, 1);
+        for side in all {
+            match sides.last_mut() {
+                Some(last) if side.stride <= last.stride * last.count => {
+                    last.count += (side.count - 1.0) * side.stride / last.stride;
+                }
+                _ => sides.push(side),
+            }
+        }
+        sides.iter_mut().for_each(|side| side.count = side.count.floor());
+        Self { sides, width }
+    }
+
+    /// The elements of each contiguous stretch.
+    pub fn stretch(&self) -> f64 {
+        self.sides[0].count
+    }
+
+    pub fn stretches(&self) -> f64 {
+        self.sides[1..].iter().map(|side| side.count).product()
+    }
+
+    pub fn bytes(&self) -> f64 {
+        self.stretch() * self.stretches() * self.width
+    }
+
+    /// How many aligned units of a size it lies in, on average, if each stretch is aligned to so many bytes.
+    pub fn units(&self, size: f64, alignment: f64) -> f64 {
+        let (mut span, mut count) = (self.stretch() * self.width, 1.0);
+        for side in &self.sides[1..] {
+            if count == 1.0 && side.stride * self.width - span < size {
+                span += (side.count - 1.0) * side.stride * self.width;
+            } else {
+                count *= side.count;
+            }
+        }
+        count * (1.0 + (span - alignment.min(size).min(span)) / size)
+    }
+}
+
+/// How a stream lies under a schedule.
+pub(super) struct Footprint {
+    /// What a thread touches in one step, what a warp does in one instruction, and what a block does in one step.
+    pub thread: Shape,
+    pub warp: Shape,
+    pub block: Shape,
+    /// The elements of one access.
+    pub vector: f64,
+    /// The bytes that the start of each of a block's stretches is a multiple of.
+    pub alignment: f64,
+    /// Whether each element of a run needs coordinates of its own.
+    pub straddles: bool,
+}
+
+impl Footprint {
+    /// `in_warp` has the lanes of each dimension that lie within one warp.
+    pub fn new(kernel: &Kernel, schedule: &Schedule, in_warp: &[f64], stream: &Stream) -> Self {
+        let (mut thread, mut warp, mut lanes) = (Sides::new(), Sides::new(), Sides::new());
+        // What moves a thread's elements as a whole, and a block's.
+        let (mut threads, mut blocks, mut straddles) = (Sides::new(), Sides::new(), false);
+        for (dim, &in_warp) in schedule.dims.iter().zip(in_warp) {
+            let walk = Walk::new(kernel, schedule, dim, stream);
+            let [run, count, unroll] = [dim.run, dim.lanes, dim.unroll].map(f64::from);
+            let tiles = dim.axes.iter().map(|&axis| (stream.strides[axis], f64::from(schedule.tiles[axis])));
+            thread.extend(tiles.map(|(stride, count)| Side { stride, count }).filter(Side::is_real));
+            walk.digit(1.0, run, &mut thread);
+            walk.digit(run * count, unroll, &mut thread);
+            walk.digit(run, in_warp, &mut warp);
+            walk.digit(run, count, &mut lanes);
+            walk.digit(if dim.lanes > 1 { run } else { run * unroll }, f64::INFINITY, &mut threads);
+            walk.digit(run * count * unroll, f64::INFINITY, &mut blocks);
+            straddles |= walk.is_cut_by(run);
+        }
+        lanes.extend_from_slice(&thread);
+        let (thread, block) = (Shape::new(thread, stream.width), Shape::new(lanes, stream.width));
+        // Rows are shifted to the alignment of the tensors that have all of them.
+        let is_shifted = schedule.align && kernel.shared().is_within(stream.axes);
+        let inner = schedule.innermost(kernel).map(|dim| &schedule.dims[dim]);
+        let is_upset = schedule.align && inner.is_some_and(|dim| dim.axis_set().meets(stream.axes));
+        let aligned = |moves: &Sides, shape: &Shape| match inner {
+            Some(inner) if is_shifted => f64::from(inner.run),
+            _ if is_upset || straddles => 1.0,
+            _ => {
+                let strides = moves.iter().chain(&shape.sides[1..]).map(|side| lowest_bit(side.stride));
+                // A window's first tap may lie before an aligned run, which costs it only one more access.
+                let first = if stream.axes.meets(kernel.taps) { f64::INFINITY } else { stream.alignment };
+                strides.fold(first, f64::min)
+            }
+        };
+        let widest = f64::from(Gpu::WIDEST_ACCESS) / stream.width;
+        let vector =
+            aligned(&threads, &thread).min(widest).min(f64::from(1 << (thread.stretch() as u32).ilog2()));
+        warp.push(Side { stride: 1.0, count: vector });
+        let alignment = aligned(&blocks, &block) * stream.width;
+        Self { thread, warp: Shape::new(warp, stream.width), block, vector, alignment, straddles }
+    }
+}
+
+impl Side {
+    fn is_real(&self) -> bool {
+        self.stride > 0.0 && self.count > 1.0
+    }
+}
+
+/// The largest power of two that divides a stride.
+fn lowest_bit(stride: f64) -> f64 {
+    if stride.fract() == 0.0 { f64::from(1 << (stride as u64).trailing_zeros().min(8)) } else { 1.0 }
+}
+
+/// A dimension's axes as a stream sees them, from the innermost. Those that go on from each other in memory are one.
+struct Walk(SmallVec<[Side; 4]>);
+
+impl Walk {
+    fn new(kernel: &Kernel, schedule: &Schedule, dim: &Dim, stream: &Stream) -> Self {
+        let mut sides = SmallVec::<[Side; 4]>::new();
+        for &axis in dim.axes.iter().rev() {
+            let tile = schedule.tiles[axis];
+            let (stride, count) =
+                (stream.strides[axis] * f64::from(tile), kernel.axes[axis].div_ceil(tile.into()) as f64);
+            match sides.last_mut() {
+                Some(last) if last.stride * last.count == stride => last.count *= count,
+                _ => sides.push(Side { stride, count }),
+            }
+        }
+        Self(sides)
+    }
+
+    /// Adds the sides of a digit that has `count` values, which lie `unit` tiles apart.
+    fn digit(&self, mut unit: f64, mut count: f64, sides: &mut Sides) {
+        for side in &self.0 {
+            if count <= 1.0 {
+                break;
+            }
+            if unit < side.count {
+                let taken = count.min(side.count / unit);
+                sides.extend(Some(Side { stride: side.stride * unit, count: taken }).filter(Side::is_real));
+                count /= taken;
+            }
+            unit = (unit / side.count).max(1.0);
+        }
+    }
+
+    /// Whether some runs of this length go past the end of an axis that the stream tells from the next.
+    fn is_cut_by(&self, run: f64) -> bool {
+        self.0.len() > 1 && self.0[0].count % run != 0.0 && run % self.0[0].count != 0.0
+    }
+}

@@ -1,0 +1,52 @@
+//! A GPU's cost model: how long a kernel takes under a schedule, without lowering it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `summary`, `instructions` | reduce a kernel to its accesses, its arithmetic and the values that it keeps |
+//! | `footprint` | finds the memory that a thread, a warp and a block touch |
+//! | `demand` | counts what a schedule asks of the device |
+//! | `costs` | turns those counts into registers, occupancy and time, by a few fitted constants |
+
+mod costs;
+mod demand;
+mod footprint;
+mod instructions;
+mod sample;
+mod summary;
+
+use std::borrow::Cow;
+
+use hotfuse_ir::kernel::Kernel;
+use hotfuse_ir::schedule::Schedule;
+
+use crate::{online_softmax, reciprocal};
+pub use costs::Costs;
+pub use demand::Demand;
+pub use sample::Sample;
+use summary::Summary;
+
+/// One kernel, ready to be weighed under many schedules.
+pub struct Model<'a> {
+    kernel: &'a Kernel,
+    plain: Summary,
+    /// The kernel as a schedule that loops over its row runs it, if that differs.
+    looped: Option<Summary>,
+}
+
+impl<'a> Model<'a> {
+    /// Sums up a kernel.
+    pub fn new(kernel: &'a Kernel) -> Self {
+        let multiplied = reciprocal::multiplied(kernel);
+        let looped = match online_softmax::merged(&multiplied) {
+            Cow::Borrowed(_) => None,
+            Cow::Owned(merged) => Some(Summary::of(&merged)),
+        };
+        Self { kernel, plain: Summary::of(&multiplied), looped }
+    }
+
+    /// What a schedule that suits the kernel asks of the device.
+    pub fn demand(&self, schedule: &Schedule) -> Demand {
+        let looped = self.looped.as_ref().filter(|_| online_softmax::rereads_row(self.kernel, schedule));
+        Demand::of(self.kernel, looped.unwrap_or(&self.plain), schedule)
+    }
+}

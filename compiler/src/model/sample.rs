@@ -1,0 +1,17 @@
+//! What the model's constants are fitted to.
+
+use hotfuse_ir::target::Gpu;
+use serde::{Deserialize, Serialize};
+
+use super::Demand;
+
+/// One compiled schedule. Its time is measured apart.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sample {
+    /// The device.
+    pub gpu: Gpu,
+    /// What the model counted.
+    pub demand: Demand,
+    /// The registers that a thread came to have.
+    pub registers: u32,
+}

@@ -1,0 +1,255 @@
+//! What the cost of a kernel follows from, whatever its schedule. Values that a schedule treats alike are summed.
+
+use std::collections::BTreeMap;
+
+use hotfuse_ir::index::{Atom, Index};
+use hotfuse_ir::kernel::{AxisSet, Kernel, Value, ValueId};
+use hotfuse_ir::reduction::Precision;
+use smallvec::SmallVec;
+
+use super::instructions::{Combining, Instructions};
+
+/// The instructions of a division of an index by a known number, with its remainder.
+pub(super) const INDEX_DIVISION: f64 = 4.0;
+
+/// No tile is longer than this.
+const LONGEST_PERIOD: u32 = 32;
+
+/// A set of passes over the row, as bits.
+type Passes = u32;
+
+pub(super) struct Summary {
+    pub streams: Vec<Stream>,
+    pub work: Vec<Work>,
+    /// For the end of each pass over the row, the words that a later one uses at each point of some axes.
+    pub kept: Vec<Vec<(AxisSet, f64)>>,
+    pub reductions: Vec<Reducing>,
+    /// The axes that indices divide, each with the neighbours along it that make those divisions go away.
+    pub periods: Vec<(usize, u32)>,
+    /// The share of a window's taps that fall on an element.
+    pub tap_share: f64,
+    /// The bytes that have to come from memory, and those that go there.
+    pub bytes_read: f64,
+    pub bytes_written: f64,
+}
+
+/// Loads, or stores, that walk their buffers alike.
+#[derive(PartialEq)]
+pub(super) struct Stream {
+    pub axes: AxisSet,
+    /// For each axis, the elements from one position to the next. A division makes that a fraction.
+    pub strides: SmallVec<[f64; 8]>,
+    /// The size of an element.
+    pub width: f64,
+    /// The largest power of two that divides the first element's address, in elements.
+    pub alignment: f64,
+    /// The size of all that one access reaches.
+    pub bytes: f64,
+    pub writes: bool,
+    /// Whether its address waits for another load.
+    pub has_data: bool,
+    /// Whether its tensor is as large as the kernel's space, or nearly. Others are used many times.
+    pub is_heavy: bool,
+    pub passes: Passes,
+    /// The instructions for its masks, and for its divisions, each time that it is made.
+    pub masks: f64,
+    pub divisions: f64,
+    /// The buffer of each access.
+    pub buffers: SmallVec<[usize; 4]>,
+}
+
+/// Arithmetic at each point of some axes.
+pub(super) struct Work {
+    pub axes: AxisSet,
+    pub passes: Passes,
+    pub instructions: Instructions,
+}
+
+/// A reduction or a scan.
+pub(super) struct Reducing {
+    pub over: AxisSet,
+    /// The axes of its result.
+    pub axes: AxisSet,
+    pub pass: u32,
+    pub is_scan: bool,
+    /// Whether it is a compensated sum, whose error can go to shared memory.
+    pub carries_error: bool,
+    pub state_bytes: f64,
+    pub combining: Combining,
+}
+
+impl Summary {
+    pub fn of(kernel: &Kernel) -> Self {
+        let (passes, store_passes) = passes(kernel);
+        let mut work: BTreeMap<_, Instructions> = BTreeMap::new();
+        let mut last_use = vec![0; kernel.values.len()];
+        let mut reductions = Vec::new();
+        for id in kernel.ids().filter(|id| passes[id.index()] != 0) {
+            let (definition, needed) = (&kernel[id], passes[id.index()]);
+            let instructions = match &definition.value {
+                Value::Apply(op, operands) => {
+                    Instructions::of(*op, kernel[operands[operands.len() - 1]].dtype)
+                }
+                // Whatever is narrower than a register has to be unpacked.
+                Value::Load(_) => Instructions::plain(f64::from(definition.dtype.bytes() < 4)),
+                Value::Index(_) | Value::Test(_) | Value::Check(_) => Instructions::plain(1.0),
+                Value::Reduce(reduce) | Value::Scan(reduce) => {
+                    let operands: Vec<_> = reduce.of.iter().map(|&operand| kernel[operand].dtype).collect();
+                    let (combiner, is_exact) =
+                        (reduce.monoid.combiner(), reduce.precision == Precision::Full);
+                    let combining = Combining::of(combiner, &operands, is_exact);
+                    reductions.push(Reducing {
+                        over: reduce.over,
+                        axes: definition.axes - reduce.over,
+                        pass: needed.trailing_zeros(),
+                        is_scan: matches!(definition.value, Value::Scan(_)),
+                        carries_error: combiner.scalar_op().is_some()
+                            && combining.accumulator > combining.totals,
+                        state_bytes: kernel.state_dtypes(reduce).iter().map(|it| it.bytes() as f64).sum(),
+                        combining,
+                    });
+                    Instructions::default()
+                }
+                _ => Instructions::default(),
+            };
+            *work.entry((definition.axes, needed)).or_default() += instructions;
+            for operand in definition.value.operands() {
+                last_use[operand.index()] = needed.trailing_zeros().max(last_use[operand.index()]);
+            }
+        }
+
+        let mut kept: BTreeMap<u32, BTreeMap<_, f64>> = BTreeMap::new();
+        for id in
+            kernel.ids().filter(|&id| kernel[id].axes.meets(kernel.row) && kernel.reduction(id).is_none())
+        {
+            for pass in passes[id.index()].trailing_zeros()..last_use[id.index()] {
+                let words = kept.entry(pass).or_default().entry(kernel[id].axes).or_default();
+                *words += kernel[id].dtype.bytes().div_ceil(4) as f64;
+            }
+        }
+        let work = work.into_iter().map(|((axes, passes), instructions)| Work { axes, passes, instructions });
+        let loads = kernel.loads().map(|(id, load)| {
+            (passes[id.index()], (load.valid.conditions().len() + load.needed.conditions().len()) as f64)
+        });
+        let windows = kernel.loads().filter(|&(id, _)| kernel[id].axes.meets(kernel.taps));
+        let periods = kernel.shared().iter().map(|axis| (axis, kernel.period(axis, LONGEST_PERIOD)));
+        Self {
+            streams: streams(kernel, loads.chain(store_passes.into_iter().map(|passes| (passes, 0.0)))),
+            work: work.collect(),
+            kept: kept.into_values().map(Vec::from_iter).collect(),
+            reductions,
+            tap_share: windows.map(|(_, load)| load.valid.share()).fold(1.0, f64::min),
+            periods: periods.filter(|&(_, period)| period > 1).collect(),
+            bytes_read: traffic(kernel, false),
+            bytes_written: traffic(kernel, true),
+        }
+    }
+}
+
+/// The passes over the row that need each value, and the pass of each store.
+fn passes(kernel: &Kernel) -> (Vec<Passes>, Vec<Passes>) {
+    let is_over_row = |id: ValueId| kernel.reduction(id).is_some_and(|reduce| reduce.over == kernel.row);
+    // For each value, the passes that have ended when its operands are known.
+    let mut after: Vec<u32> = Vec::new();
+    for id in kernel.ids() {
+        let known = |operand: ValueId| after[operand.index()] + u32::from(is_over_row(operand));
+        after.push(
+            kernel[id].value.operands().into_iter().map(known).max().unwrap_or(0).min(Passes::BITS - 1),
+        );
+    }
+    // What waits for nothing joins the last pass that reduces the row.
+    let last = kernel.ids().filter(|&id| is_over_row(id)).map(|id| after[id.index()]).max().unwrap_or(0);
+    let stores: Vec<Passes> =
+        kernel.stores.iter().map(|store| 1 << after[store.value.index()].max(last)).collect();
+    let mut needed = vec![0; kernel.values.len()];
+    kernel.stores.iter().zip(&stores).for_each(|(store, pass)| needed[store.value.index()] |= pass);
+    for id in kernel.ids().rev() {
+        if needed[id.index()] != 0 && kernel.reduction(id).is_some_and(|it| !it.over.is_within(kernel.taps)) {
+            needed[id.index()] =
+                1 << if is_over_row(id) { after[id.index()] } else { after[id.index()].max(last) };
+        }
+        let own = needed[id.index()];
+        kernel[id].value.operands().iter().for_each(|operand| needed[operand.index()] |= own);
+    }
+    (needed, stores)
+}
+
+/// Groups the kernel's accesses, each of which comes with its passes and the conditions of its masks.
+fn streams(kernel: &Kernel, uses: impl Iterator<Item = (Passes, f64)>) -> Vec<Stream> {
+    const MINOR_SHARE: u64 = 8;
+    let most = kernel.accesses().map(|access| access.bytes).max().unwrap_or(0);
+    let mut streams: Vec<Stream> = Vec::new();
+    for (access, (passes, conditions)) in kernel.accesses().zip(uses) {
+        let (buffer, axes) = (&kernel.buffers[access.buffer], AxisSet::of(access.at));
+        // Data may lead anywhere in the buffer.
+        let anywhere = buffer.span.end.abs_diff(buffer.span.start).next_power_of_two() as f64;
+        let stride = |axis| match slope(access.at, axis).abs() {
+            0.0 if axes.contains(axis) => anywhere,
+            slope => slope,
+        };
+        let mut stream = Stream {
+            axes,
+            strides: (0..kernel.axes.len()).map(stride).collect(),
+            width: access.width as f64,
+            alignment: f64::from(
+                1 << (access.at.offset() + kernel.telling_misalignment(access.buffer))
+                    .trailing_zeros()
+                    .min(8),
+            ),
+            bytes: access.bytes as f64,
+            writes: access.writes,
+            has_data: access.at.has_data(),
+            is_heavy: access.bytes >= most / MINOR_SHARE,
+            passes,
+            masks: conditions / 2.0,
+            divisions: divisions(access.at),
+            buffers: SmallVec::new(),
+        };
+        let alike = streams.iter_mut().position(|other| {
+            stream.buffers = other.buffers.clone();
+            *other == stream
+        });
+        stream.buffers.clear();
+        let stream = match alike {
+            Some(place) => &mut streams[place],
+            None => streams.push_mut(stream),
+        };
+        stream.buffers.push(access.buffer);
+    }
+    streams
+}
+
+/// How far an index moves with a step along an axis, between the places where a remainder wraps.
+fn slope(index: &Index, axis: usize) -> f64 {
+    let (mut direct, mut divided) = (0.0, 0.0);
+    for (atom, scale) in index.terms() {
+        match atom {
+            Atom::Var(var) if var.id == axis => direct += *scale as f64,
+            Atom::Mod(dividend, _) => direct += *scale as f64 * slope(dividend, axis),
+            Atom::Div(dividend, divisor) => {
+                divided += *scale as f64 * slope(dividend, axis) / *divisor as f64
+            }
+            _ => {}
+        }
+    }
+    if direct == 0.0 { divided } else { direct }
+}
+
+fn divisions(index: &Index) -> f64 {
+    let mut count = 0;
+    index.walk(&mut |part| {
+        count += part.terms().iter().filter(|it| matches!(it.0, Atom::Div(..) | Atom::Mod(..))).count()
+    });
+    count as f64 * INDEX_DIVISION / 2.0
+}
+
+/// The bytes that are loaded or stored, with each element of a buffer counted once.
+fn traffic(kernel: &Kernel, writes: bool) -> f64 {
+    let mut reached = vec![0_u64; kernel.buffers.len()];
+    for access in kernel.accesses().filter(|access| access.writes == writes) {
+        reached[access.buffer] = reached[access.buffer].saturating_add(access.bytes);
+    }
+    let sizes =
+        kernel.buffers.iter().map(|it| it.span.end.abs_diff(it.span.start) as f64 * it.dtype.bytes() as f64);
+    reached.into_iter().zip(sizes).map(|(reached, size)| size.min(reached as f64)).sum()
+}

@@ -1,0 +1,76 @@
+//! Multiplies in place of dividing a half type by a constant, where that gives the same bits for every value.
+//!
+//! Like [online softmax](crate::online_softmax) it runs once the schedule is chosen, so stored winners see the kernel as
+//! it was fused.
+
+use std::borrow::Cow;
+
+use hotfuse_ir::ScalarOp::{Cast, Div, Mul};
+use hotfuse_ir::index::Atom;
+use hotfuse_ir::kernel::{Builder, Kernel, Store, Value, ValueId};
+use hotfuse_ir::{DType, Scalar};
+
+/// The kernel with such products, or as it is.
+pub(crate) fn multiplied(kernel: &Kernel) -> Cow<'_, Kernel> {
+    let products: Vec<_> = kernel.ids().filter_map(|id| Some((id, product_for(kernel, id)?))).collect();
+    if products.is_empty() {
+        return Cow::Borrowed(kernel);
+    }
+    let (mut builder, mut ids) = (Builder::new(kernel.clone()), Vec::from_iter(kernel.ids()));
+    for id in kernel.ids() {
+        ids[id.index()] = match products.iter().find(|product| product.0 == id) {
+            Some(&(_, (dividend, reciprocal))) => {
+                let operands = [ids[dividend.index()], builder.constant(reciprocal)];
+                let product = builder.apply(Mul, &operands);
+                builder.apply(Cast(kernel[id].dtype), &[product])
+            }
+            None => {
+                let same = |var| Atom::Var(var).into();
+                builder.add(
+                    kernel[id].value.rewritten(&same, &|old| ids[old.index()], &kernel.axes),
+                    kernel[id].dtype,
+                )
+            }
+        };
+    }
+    let stores = kernel.stores.iter().map(|store| Store { value: ids[store.value.index()], ..store.clone() });
+    Cow::Owned(Kernel { stores: stores.collect(), ..builder.kernel })
+}
+
+/// If a value is a half type's quotient by a constant, rounded to that type: the dividend, and a factor that does as well.
+fn product_for(kernel: &Kernel, id: ValueId) -> Option<(ValueId, Scalar)> {
+    let (half, operands_of) = (kernel[id].dtype, |op, id: ValueId| match &kernel[id].value {
+        Value::Apply(own, operands) if *own == op => Some(operands),
+        _ => None,
+    });
+    let quotient = operands_of(Cast(half), id).filter(|_| half.is_half())?[0];
+    let &[dividend, divisor] = &operands_of(Div, quotient)?[..] else { return None };
+    let Value::Const(divisor) = kernel[divisor].value else { return None };
+    let is_half = kernel[operands_of(Cast(DType::F32), dividend)?[0]].dtype == half;
+    let reciprocal = 1.0 / divisor.to_f64() as f32;
+    (is_half && always_agrees(half, divisor.to_f64() as f32, reciprocal))
+        .then(|| (dividend, Scalar::float(DType::F32, reciprocal.into())))
+}
+
+/// Tries each dividend that is not negative or NaN.
+fn always_agrees(half: DType, divisor: f32, reciprocal: f32) -> bool {
+    let rounded = |value: f32| Scalar::float(half, value.into());
+    (0..=Scalar::highest(half).bits()).map(|bits| Scalar::from_bits(half, bits).to_f64() as f32).all(|x| {
+        let (quotient, product) = (x / divisor, x * reciprocal);
+        quotient.to_bits() == product.to_bits() || rounded(quotient) == rounded(product)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reciprocal_stands_in_only_if_no_dividend_shows_it() {
+        let agrees = |half, divisor: f32| always_agrees(half, divisor, 1.0 / divisor);
+        assert!(agrees(DType::BF16, 3.0) && agrees(DType::BF16, 30.0) && agrees(DType::F16, 3.0));
+        // This reciprocal overflows, and makes NaN of a zero.
+        assert!(!agrees(DType::BF16, 1e-40));
+        assert!(!always_agrees(DType::F16, 3.0, 0.3334));
+    }
+}

@@ -1,0 +1,71 @@
+//! Fits each of a GPU's kernels to those before it. One that needs nothing of them runs beside them, and one that reads
+//! what they have just touched starts at its end, which is still in L2.
+
+use std::ops::Range;
+
+use hotfuse_ir::kernel::{Buffer, Kernel};
+use hotfuse_ir::launch::Slot;
+use hotfuse_ir::problem::{Overlap, Problem};
+use hotfuse_ir::schedule::{Dim, Schedule};
+use hotfuse_ir::target::Gpu;
+
+/// The most kernels that run beside each other.
+const MOST_TOGETHER: usize = 8;
+
+/// Sets each kernel's [`Start`](hotfuse_ir::loops::Start). That changes no result.
+pub(crate) fn arrange(problem: &Problem, kernels: &mut [Kernel], schedules: &[Schedule], gpu: &Gpu) {
+    let is_aliased = problem.outputs.iter().any(|output| output.overlap != Overlap::None);
+    let (mut running, mut large) = (0, None);
+    for (number, schedule) in schedules.iter().enumerate() {
+        let (before, [kernel, ..]) = kernels.split_at_mut(number) else { break };
+        let others = &before[running..];
+        kernel.start.beside = !is_aliased
+            && (1..MOST_TOGETHER).contains(&others.len())
+            && !others.iter().any(|other| conflict(other, kernel));
+        running = if kernel.start.beside { running } else { number };
+
+        // A block that loops over the outermost axis goes forwards whatever its number.
+        let is_dealt_out = schedule.dims.iter().any(|dim| dim.axes[0] == 0 && dim.grid == Dim::WHOLE_GRID);
+        let enough = u64::from(gpu.l2_bytes) / 4;
+        let follows = |other: &Kernel| !other.start.backwards && bytes_in_common(other, kernel) >= enough;
+        kernel.start.backwards =
+            is_dealt_out && schedule.cluster() == 1 && large.is_some_and(|it| follows(&before[it]));
+        large = if kernel.accesses().any(|access| access.bytes >= enough) { Some(number) } else { large };
+    }
+}
+
+/// The bytes that a kernel reads of the buffers that an earlier one touched.
+pub(crate) fn bytes_in_common(earlier: &Kernel, kernel: &Kernel) -> u64 {
+    let is_touched = |buffer: &&Buffer| earlier.buffers.iter().any(|other| other.slot == buffer.slot);
+    let read = kernel.buffers.iter().filter(|buffer| !buffer.written).filter(is_touched);
+    read.map(|buffer| buffer.span.end.abs_diff(buffer.span.start).saturating_mul(buffer.dtype.bytes()))
+        .fold(0, u64::saturating_add)
+}
+
+/// Whether one kernel may write what the other touches.
+fn conflict(a: &Kernel, b: &Kernel) -> bool {
+    let shares = |ours: &Buffer| {
+        let is_output = matches!(ours.slot, Slot::Output(_));
+        is_output
+            && b.buffers.iter().any(|theirs| theirs.slot == ours.slot && (ours.written || theirs.written))
+    };
+    let meet = |(ours, we_write): &(Range<u64>, bool), (theirs, they_write): (Range<u64>, bool)| {
+        (*we_write || they_write) && ours.start < theirs.end && theirs.start < ours.end
+    };
+    a.buffers.iter().any(shares) || scratch(a).any(|ours| scratch(b).any(|theirs| meet(&ours, theirs)))
+}
+
+/// The scratch memory that a kernel may touch under any schedule, and whether it writes there. Scratch memory is laid out
+/// for the largest size, and partial states come after all else.
+fn scratch(kernel: &Kernel) -> impl Iterator<Item = (Range<u64>, bool)> {
+    let named = kernel.buffers.iter().filter_map(|buffer| match buffer.slot {
+        Slot::Scratch(offset) => Some((
+            offset
+                ..offset.saturating_add(buffer.span.end.unsigned_abs().saturating_mul(buffer.dtype.bytes())),
+            buffer.written,
+        )),
+        _ => None,
+    });
+    let may_split = kernel.reductions().any(|(_, reduce)| !reduce.over.is_within(kernel.taps | kernel.row));
+    named.chain(may_split.then_some((kernel.free_scratch..u64::MAX, true)))
+}

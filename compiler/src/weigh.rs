@@ -1,0 +1,104 @@
+//! Chooses between partitions. Each decision that fusion was not sure of is tried the other way, and stays so if the
+//! cost model finds the whole plan clearly faster.
+
+use hotfuse_ir::kernel::Kernel;
+use hotfuse_ir::problem::Problem;
+use hotfuse_ir::schedule::Schedule;
+use hotfuse_ir::size::Outer;
+use hotfuse_ir::target::{Gpu, Target};
+
+use crate::model::{Costs, Model};
+use crate::partition::{Departure, Departures, Limits, Partition, partition};
+use crate::{schedule, sequence};
+
+/// A departure stands if it leaves at most this share of the time. The model is less sure across kernels than within one.
+const CLEAR_GAIN: f64 = 0.94;
+/// The microseconds that a launch is charged for the host's time, much of which the device does not wait for.
+const HOST_TIME: f64 = 1.0;
+/// Each departure is for a whole program, and one of more kernels is unlikely to want it everywhere.
+const MOST_KERNELS: usize = 32;
+
+/// A partition whose kernels are each for the outer sizes that share its schedule, and those schedules.
+type Scheduled = (Partition, Vec<Schedule>);
+
+pub(crate) fn best(problem: &Problem, target: &Target) -> Scheduled {
+    let usual = split(problem, target, Departures::NONE);
+    let is_open = usual.met != Departures::NONE && usual.kernels.len() <= MOST_KERNELS;
+    let (Target::Gpu(gpu), true) = (target, is_open) else { return scheduled(usual, target) };
+    // Where a cut falls decides the order of a sum, which an address must not.
+    let Some(aligned) = aligned(problem) else { return explore(problem, usual, gpu).0 };
+    let (weighed, taken) = explore(&aligned, split(&aligned, target, Departures::NONE), gpu);
+    let (fused, schedules) = scheduled(split(problem, target, taken), target);
+    (Partition { sizes: fused.sizes.meet(weighed.0.sizes), ..fused }, schedules)
+}
+
+/// The best partition, starting from the usual one, and the departures that give it.
+fn explore(problem: &Problem, mut present: Partition, gpu: &Gpu) -> (Scheduled, Departures) {
+    let (target, mut taken) = (&Target::Gpu(*gpu), Departures::NONE);
+    let mut best = scheduled(present.clone(), target);
+    if !best.0.kernels.iter().any(|kernel| schedule::is_searched(kernel, target)) {
+        return (best, taken);
+    }
+    // Every size within these bounds tries the same partitions, and finds the same times for them.
+    let (mut sizes, mut least) = (held_for(&best.0), time(problem, &best, gpu));
+    for departure in Departure::ALL {
+        if !present.met.contains(departure) {
+            continue;
+        }
+        let other = split(problem, target, taken.with(departure));
+        sizes = sizes.meet(other.sizes);
+        if other.kernels.len() == present.kernels.len() && other.cuts == present.cuts {
+            continue;
+        }
+        let tried = scheduled(other.clone(), target);
+        sizes = sizes.meet(held_for(&tried.0));
+        let time = time(problem, &tried, gpu);
+        if time <= least * CLEAR_GAIN {
+            (best, least, taken, present) = (tried, time, taken.with(departure), other);
+        }
+    }
+    best.0.sizes = best.0.sizes.meet(sizes);
+    (best, taken)
+}
+
+fn split(problem: &Problem, target: &Target, departures: Departures) -> Partition {
+    let limits = Limits { departures, ..schedule::limits(target) };
+    tracing::debug_span!("fuse").in_scope(|| partition(problem, &limits))
+}
+
+/// The problem with every tensor aligned, unless they all are.
+fn aligned(problem: &Problem) -> Option<Problem> {
+    let (mut copy, mut was_misaligned) = (problem.clone(), false);
+    for layout in copy.inputs.iter_mut().chain(copy.outputs.iter_mut().map(|output| &mut output.layout)) {
+        was_misaligned |= std::mem::take(&mut layout.misalignment) != 0;
+    }
+    was_misaligned.then_some(copy)
+}
+
+fn scheduled(mut fused: Partition, target: &Target) -> Scheduled {
+    let narrow = |kernel| schedule::sizes::narrow(kernel, fused.sizes.value(), target);
+    let schedules = fused.kernels.iter_mut().map(narrow).collect();
+    (fused, schedules)
+}
+
+fn held_for(fused: &Partition) -> Outer {
+    let bounds = fused.kernels.iter().map(|kernel| kernel.outer.in_multiples_of(1));
+    bounds.fold(fused.sizes, |sizes, own| sizes.meet(own))
+}
+
+/// The score of a plan at the largest size of the problem's bounds. Each kernel finds in L2 the end of what the one
+/// before it touched.
+fn time(problem: &Problem, (fused, schedules): &Scheduled, gpu: &Gpu) -> f64 {
+    let (costs, top) = (Costs::FITTED, problem.graph.outer.top().value());
+    let mut before: Option<&Kernel> = None;
+    let times = fused.kernels.iter().zip(schedules).map(|(kernel, schedule)| {
+        let mut demand = Model::new(kernel).demand(schedule);
+        let warm = before.map_or(0, |before| sequence::bytes_in_common(before, kernel)) as f64;
+        demand.bytes_read -= warm.min(costs.l2_share * f64::from(gpu.l2_bytes)).min(demand.bytes_read);
+        before = Some(kernel).filter(|_| schedule::is_searched(kernel, &Target::Gpu(*gpu))).or(before);
+        // Kernels are cut down to different sizes.
+        let growth = if kernel.outer_axis.is_some() { top as f64 / kernel.outer.value() as f64 } else { 1.0 };
+        costs.score(&demand, gpu) * growth + HOST_TIME * if demand.states > 0.0 { 2.0 } else { 1.0 }
+    });
+    times.sum()
+}

@@ -1,0 +1,111 @@
+//! What a GPU's cost model chooses, as far as that can be told with no GPU. Speed itself is for the benchmarks.
+
+use hotfuse::{DType, DynFunction, Spec};
+use hotfuse_compiler::model::{Costs, Demand, Model};
+use hotfuse_compiler::plan::{Plan, by_rules};
+use hotfuse_compiler::schedule;
+use hotfuse_ir::loops::Start;
+use hotfuse_ir::schedule::{Dim, Schedule};
+use hotfuse_ir::target::{Gpu, Target};
+
+const H100: Gpu = Gpu::typical(90);
+
+fn plan(program: &str, inputs: &[&str]) -> Plan {
+    let spec = |text: &&str| {
+        let (dtype, shape): (DType, _) = crate::description::parse(text);
+        Spec::tensor(dtype, shape).unwrap()
+    };
+    let specs: Vec<_> = inputs.iter().map(spec).collect();
+    let problem = hotfuse::internal::problem(&DynFunction::parse(program).unwrap(), &specs).unwrap();
+    by_rules(&problem, &Target::Gpu(H100))
+}
+
+/// The demand of a program's only kernel, with these lanes and this run for each axis.
+fn demand(program: &str, inputs: &[&str], factors: &[(u32, u32)]) -> Demand {
+    let kernel = plan(program, inputs).kernels.remove(0).kernel;
+    let dim = |(axis, &(lanes, run))| Dim {
+        axes: vec![axis],
+        grid: Dim::WHOLE_GRID,
+        cluster: 1,
+        unroll: 1,
+        lanes,
+        run,
+    };
+    let dims = factors.iter().enumerate().map(dim).collect();
+    let schedule = Schedule { dims, tiles: vec![1; factors.len()], ..Schedule::default() };
+    assert!(schedule.suits(&kernel, &Target::Gpu(H100)));
+    Model::new(&kernel).demand(&schedule)
+}
+
+#[test]
+fn a_copy_in_vectors_touches_each_sector_once() {
+    let (copy, bytes) = (demand("y = -x", &["f32[4096,1024]"], &[(256, 4)]), f64::from(16 << 20));
+    assert_eq!((copy.blocks, copy.accesses, copy.lines, copy.waits), (4096.0, 2.0, 8.0, 1.0));
+    assert_eq!([copy.bytes_read, copy.bytes_written, copy.l2_read, copy.l2_written], [bytes; 4]);
+    assert_eq!(copy.unwritten, 0.0);
+}
+
+#[test]
+fn a_transpose_with_no_tile_takes_a_sector_for_each_element() {
+    let transpose = |factors| demand("y = x.transpose(0, 1).contiguous()", &["f32[2048,2048]"], factors);
+    let (naive, tiled) = (transpose(&[(1, 1), (256, 1)]), transpose(&[(32, 4), (8, 4)]));
+    assert_eq!((naive.l2_read / naive.bytes_read, tiled.l2_read / tiled.bytes_read), (8.0, 1.0));
+    assert!(Costs::FITTED.time(&naive, &H100) > 1.5 * Costs::FITTED.time(&tiled, &H100));
+}
+
+#[test]
+fn a_large_copy_is_expected_to_take_about_the_time_of_its_bytes() {
+    let copy = demand("y = -x", &["f32[65536,1024]"], &[(256, 4)]);
+    for gpu in [75, 80, 90, 100].map(Gpu::typical) {
+        let nominal = (copy.bytes_read + copy.bytes_written) / f64::from(gpu.gigabytes_a_second) / 1e3;
+        assert!((1.0..1.5).contains(&(Costs::FITTED.time(&copy, &gpu) / nominal)), "{gpu:?}");
+    }
+}
+
+#[test]
+fn a_thread_reuses_many_parameters_of_a_column_for_several_rows() {
+    let inputs = ["bf16[100000,256]", "f32[256]", "f32[256]", "f32[256]", "f32[256]", "f32[256]", "f32[256]"];
+    let planned = plan("y = cast(((x - a) * b + c) * d * e + f, bf16)", &inputs).kernels.remove(0);
+    assert!(planned.schedule.tiles[0] > 1, "{}", planned.schedule);
+}
+
+#[test]
+fn the_candidates_start_with_the_choice_and_differ() {
+    let planned = plan("y = sum(x * x, 0)", &["f16[65536,384]"]).kernels.remove(0);
+    let all = schedule::candidates(&planned.kernel, &Target::Gpu(H100), 12);
+    assert!(all.len() == 12 && all[0] == planned.schedule);
+    assert!(all.iter().enumerate().all(|(number, it)| !all[..number].contains(it)));
+}
+
+#[test]
+fn a_sum_that_is_read_twice_goes_through_memory_in_its_own_dtype() {
+    let plan = plan("_s = sum(x, 1); y = _s + flip(_s, [1])", &["bf16[8192,2,2048]"]);
+    assert_eq!(plan.launches().next().unwrap().bytes_written, 8192 * 2048 * 2);
+}
+
+#[test]
+fn an_address_changes_no_cut_and_no_sum() {
+    let function = DynFunction::parse("y = silu(group_norm(x.permute(0, 3, 1, 2), 32))").unwrap();
+    let spec = Spec::tensor(DType::F16, [16, 64, 64, 640]).unwrap();
+    let mut problem = hotfuse::internal::problem(&function, &[spec]).unwrap();
+    let aligned = by_rules(&problem, &Target::Gpu(H100));
+    problem.inputs[0].misalignment = 2;
+    let shifted = by_rules(&problem, &Target::Gpu(H100));
+    assert!(!aligned.cuts.is_empty() && aligned.cuts == shifted.cuts);
+    assert_eq!(aligned.kernels[0].schedule, shifted.kernels[0].schedule);
+}
+
+#[test]
+fn a_kernel_runs_beside_those_that_it_does_not_need_and_starts_where_l2_is_warm() {
+    let starts = |program, inputs| -> Vec<Start> {
+        plan(program, inputs).launches().map(|it| it.program.start).collect()
+    };
+    let (after, beside, backwards) = (
+        Start::default(),
+        Start { beside: true, backwards: false },
+        Start { beside: false, backwards: true },
+    );
+    assert_eq!(starts("y = x * 2; z = w * 2", &["f32[8192,1000]", "f32[70001]"]), [after, beside]);
+    assert_eq!(starts("y = x - mean(x)", &["f32[8192,1000]"]), [after, after, backwards]);
+    assert_eq!(starts("y = x - mean(x)", &["f32[512,1000]"]).last(), Some(&after));
+}

@@ -1,0 +1,37 @@
+//! A half type is divided by a constant with a multiplication wherever no bit shows that.
+
+use hotfuse::{DType, Device, DynFunction, Spec, Target, Tensor};
+
+on_each_device!(compiled: every_half_value_gets_the_bits_of_a_division);
+
+fn every_half_value_gets_the_bits_of_a_division(device: &Device) {
+    let reference = Device::reference().unwrap();
+    let bits = Vec::from_iter((0..=u16::MAX).flat_map(u16::to_le_bytes));
+    for divisor in ["3.0", "-30.0", "11.313708498984761", "0.1", "1e-40", "3e38"] {
+        let function = DynFunction::parse(&format!("y = x / {divisor}")).unwrap();
+        for dtype in [DType::F16, DType::BF16] {
+            let run = |device: &Device| {
+                let x = Tensor::from_bytes(device, dtype, &bits, [1 << 16]).unwrap();
+                let y = function.on(device).call(&[(&x).into()]).unwrap().remove(0);
+                let wide =
+                    DynFunction::parse("y = cast(x, f32)").unwrap().on(device).call(&[(&y).into()]).unwrap();
+                let values = wide[0].to_vec::<f32>().unwrap();
+                values.into_iter().map(|value| (!value.is_nan()).then(|| value.to_bits())).collect::<Vec<_>>()
+            };
+            assert!(run(device) == run(&reference), "{dtype} over {divisor}");
+        }
+    }
+}
+
+#[cfg(feature = "cuda")]
+#[test]
+fn only_a_divisor_whose_reciprocal_would_show_is_left_a_division() {
+    let divides = |program: &str, dtype| {
+        let specs = [Spec::tensor(dtype, [4096]).unwrap()];
+        let explanation =
+            DynFunction::parse(program).unwrap().explain(&Target::cuda(90).unwrap(), &specs).unwrap();
+        explanation.source().contains("divide(")
+    };
+    assert!(!divides("y = x / 30.0", DType::BF16));
+    assert!(divides("y = x / 1e-40", DType::BF16) && divides("y = x / 30.0", DType::F32));
+}
