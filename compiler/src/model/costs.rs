@@ -128,7 +128,9 @@ costs! {
     cluster_turnover_latency: 207.3,
 
     /// The power of the norm that combines the parts' times. The higher it is, the better their work overlaps.
-    overlap: 2.94,
+    overlap: 3.6,
+    /// The same for the result of that, and latency.
+    latency_overlap: 2.8,
     /// The share of a block's first step that passes before the device is busy.
     ramp_share: 1.28,
     /// The share of a block's life that the last wave adds, while the device drains.
@@ -226,9 +228,8 @@ impl Costs {
             blocks * warps * issued / SCHEDULERS,
             blocks * warps * demand.special * SPECIAL_CYCLES / SCHEDULERS,
             blocks * self.block_cycles,
-            (waves + late / 2.0) * life,
         ];
-        let busy = parts.iter().map(|cycles| cycles.powf(self.overlap)).sum::<f64>().powf(1.0 / self.overlap);
+        let busy = norm(&[norm(&parts, self.overlap), (waves + late / 2.0) * life], self.latency_overlap);
         let ends = life * (self.ramp_share / demand.waits.max(1.0) + self.tail_share * late);
         let megabytes = demand.state_bytes / 1e6;
         let finisher = self.finisher_time
@@ -254,6 +255,10 @@ impl Costs {
         }
         self
     }
+}
+
+fn norm(parts: &[f64], power: f64) -> f64 {
+    parts.iter().map(|part| part.powf(power)).sum::<f64>().powf(1.0 / power)
 }
 
 impl Demand {

@@ -349,17 +349,19 @@ impl<'a> Count<'a> {
             demand.stretches_written += block_steps * share * block.stretches();
             return;
         }
-        if stream.bytes > STAYS_IN_L1 {
+        if stream.bytes > STAYS_IN_L1 && !stream.is_shadowed {
             let sectors = block_steps * block.units(SECTOR_BYTES, alignment);
             demand.l2_read += sectors * SECTOR_BYTES;
             demand.requests += sectors.min(instructions * lines);
         }
         if stream.is_heavy {
             demand.loaded += words * count;
-            demand.stretches_read += block_steps * block.stretches();
-            demand.bytes_reread += stream.bytes * count * (repeats - 1.0);
         } else {
             demand.broadcast += words * count;
+        }
+        if stream.is_heavy && !stream.is_shadowed {
+            demand.stretches_read += block_steps * block.stretches();
+            demand.bytes_reread += stream.bytes * count * (repeats - 1.0);
         }
         if is_kept && self.schedule.keep == Keep::Packed {
             demand.packed += words * count;

@@ -1,6 +1,6 @@
 //! What the cost of a kernel follows from, whatever its schedule. Values that a schedule treats alike are summed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hotfuse_ir::index::{Atom, Index};
 use hotfuse_ir::kernel::{AxisSet, Kernel, Value, ValueId};
@@ -50,6 +50,8 @@ pub(super) struct Stream {
     pub has_data: bool,
     /// Whether its tensor is as large as the kernel's space, or nearly. Others are used many times.
     pub is_heavy: bool,
+    /// Whether another stream reads the same elements at a small offset, so that L1 has them.
+    pub is_shadowed: bool,
     pub passes: Passes,
     /// The instructions for its masks, and for its divisions, each time that it is made.
     pub masks: f64,
@@ -178,7 +180,7 @@ fn passes(kernel: &Kernel) -> (Vec<Passes>, Vec<Passes>) {
 fn streams(kernel: &Kernel, uses: impl Iterator<Item = (Passes, f64)>) -> Vec<Stream> {
     const MINOR_SHARE: u64 = 8;
     let most = kernel.accesses().map(|access| access.bytes).max().unwrap_or(0);
-    let mut streams: Vec<Stream> = Vec::new();
+    let (mut streams, mut seen) = (Vec::<Stream>::new(), BTreeSet::new());
     for (access, (passes, conditions)) in kernel.accesses().zip(uses) {
         let (buffer, axes) = (&kernel.buffers[access.buffer], AxisSet::of(access.at));
         // Data may lead anywhere in the buffer.
@@ -200,6 +202,7 @@ fn streams(kernel: &Kernel, uses: impl Iterator<Item = (Passes, f64)>) -> Vec<St
             writes: access.writes,
             has_data: access.at.has_data(),
             is_heavy: access.bytes >= most / MINOR_SHARE,
+            is_shadowed: !access.writes && !seen.insert((access.buffer, access.at.varying())),
             passes,
             masks: conditions / 2.0,
             divisions: divisions(access.at),

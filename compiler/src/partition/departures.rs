@@ -12,6 +12,8 @@ pub enum Departure {
     StoreNarrowed,
     /// Store a value that both a reduction and later work need, if it is smaller than what it is made of.
     StoreShared,
+    /// Keep elementwise work of different sizes apart, if it has only a small tensor in common.
+    KeepApart,
     /// Let a kernel that reduces also transpose.
     MixLayouts,
     /// Spread a long row over the device, with a second kernel for what follows it.
@@ -20,9 +22,9 @@ pub enum Departure {
 
 impl Departure {
     /// All of them, in the order in which they are tried.
-    pub const ALL: [Self; 5] = {
+    pub const ALL: [Self; 6] = {
         use Departure::*;
-        [StoreBroadcast, StoreNarrowed, StoreShared, MixLayouts, SpreadRows]
+        [StoreBroadcast, StoreNarrowed, StoreShared, KeepApart, MixLayouts, SpreadRows]
     };
 }
 

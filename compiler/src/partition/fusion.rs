@@ -10,7 +10,7 @@ use hotfuse_ir::size::Size;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bounds::Bounds;
-use super::departures::Crossroads;
+use super::departures::{Crossroads, Departure};
 use super::group::Group;
 use super::matching::overlay;
 use super::stages::Stages;
@@ -132,8 +132,15 @@ impl Fusion<'_> {
                     // A small tensor in common is not worth forcing a reduction's schedule on other work.
                     let pair = [&self.groups[other], &self.groups[stage]];
                     let is_large = |[a, b, bytes]: [u64; 3]| a.min(b) / 16 <= bytes;
-                    if pair.iter().all(|group| !group.reduces())
-                        || bounds.decide([volume(pair[0]), volume(pair[1]), size], is_large)
+                    let volumes = pair.map(volume);
+                    let is_uneven = |[a, b]: [u64; 2]| a != b && a.min(b) > SMALL;
+                    let keeps_apart =
+                        || bounds.decide(volumes, is_uneven) && self.crossroads.takes(Departure::KeepApart);
+                    let is_pointwise = pair.iter().all(|group| !group.reduces());
+                    let may_differ = !is_pointwise || volumes[0].value != volumes[1].value;
+                    if !may_differ
+                        || bounds.decide([volumes[0], volumes[1], size], is_large)
+                        || is_pointwise && !keeps_apart()
                     {
                         save(other, bytes);
                     }
