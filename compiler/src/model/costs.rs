@@ -31,7 +31,7 @@ macro_rules! costs {
         }
 
         impl Costs {
-            /// Those that were fitted on an H100.
+            /// Those that were fitted on an H100 and an H200.
             pub const FITTED: Self = Self { $($name: $value,)* };
 
             /// Each constant with its name.
@@ -44,114 +44,112 @@ macro_rules! costs {
 
 costs! {
     /// Registers: those of any thread.
-    base_registers: 12.1,
+    base_registers: 11.9,
     /// Registers for the square root of the code's instructions, whose chains the assembler interleaves.
-    code_registers: 0.550,
+    code_registers: 0.562,
     /// Registers for each that a step's loads of large tensors fill.
-    loaded_registers: 0.277,
+    loaded_registers: 0.266,
     /// More for the same, in a loop.
-    looped_registers: 0.0876,
+    looped_registers: 0.106,
     /// Registers for each that the other loads fill.
-    broadcast_registers: 0.313,
+    broadcast_registers: 0.274,
     /// Registers for each value that a row keeps.
-    kept_registers: 0.511,
+    kept_registers: 0.486,
     /// Registers for each word that a row keeps packed.
-    packed_registers: 0.562,
+    packed_registers: 0.505,
     /// Registers for each element that waits for a merge's second round.
     merged_registers: 0.439,
     /// Registers for each total that lanes exchange.
-    exchanged_registers: 0.566,
+    exchanged_registers: 0.545,
     /// Registers for each access's address.
-    address_registers: 1.04,
+    address_registers: 0.944,
     /// Registers for each of an accumulator.
-    accumulator_registers: 0.894,
+    accumulator_registers: 0.930,
     /// Registers for each position of a tile.
-    position_registers: 0.113,
+    position_registers: 0.146,
 
     /// The share of the memory's nominal bandwidth that reads reach.
     read_efficiency: 0.915,
     /// The same for writes.
-    write_efficiency: 0.915,
+    write_efficiency: 0.897,
     /// Bytes of that bandwidth that each contiguous stretch loses, when it is read.
-    read_stretch_bytes: 12.5,
+    read_stretch_bytes: 12.3,
     /// The same, when it is written.
-    written_stretch_bytes: 5.93,
+    written_stretch_bytes: 4.85,
     /// The share of L2 that data can stay in between two passes.
-    l2_share: 0.413,
+    l2_share: 0.421,
     /// Bytes that L2 gives a multiprocessor in a cycle.
-    l2_read_rate: 168.5,
+    l2_read_rate: 184.7,
     /// Bytes that it takes.
-    l2_write_rate: 25.2,
+    l2_write_rate: 28.1,
     /// Bytes of that rate for each byte of a sector that a store leaves out.
-    unwritten_bytes: 0.376,
+    unwritten_bytes: 0.353,
     /// Cycles of a multiprocessor's port to L2 for each request.
-    request_cycles: 1.07,
+    request_cycles: 1.25,
     /// Cycles of L1 for each line that is looked up.
-    line_cycles: 0.795,
+    line_cycles: 0.821,
     /// Cycles of L1 for each shuffle or access to shared memory.
-    exchange_cycles: 0.359,
+    exchange_cycles: 0.307,
     /// Cycles of L1 for each access to another block's shared memory.
-    remote_cycles: 29.0,
+    remote_cycles: 33.6,
 
     /// Cycles of a scheduler for an instruction of arithmetic.
-    arithmetic_cycles: 0.749,
+    arithmetic_cycles: 0.763,
     /// The same for one of indexing.
-    indexing_cycles: 0.490,
+    indexing_cycles: 0.481,
     /// The same for one at the end of a row.
-    edge_cycles: 1.92,
+    edge_cycles: 1.94,
     /// The same for an access, with its address.
-    access_cycles: 4.14,
+    access_cycles: 4.00,
     /// The same for a step of a loop.
-    step_cycles: 31.8,
+    step_cycles: 41.1,
     /// The same for starting a warp.
-    start_cycles: 5.20,
+    start_cycles: 4.45,
     /// Cycles of a multiprocessor for starting a block.
-    block_cycles: 111.7,
+    block_cycles: 124.1,
 
     /// Cycles that a thread waits for memory.
-    memory_latency: 1089.6,
+    memory_latency: 1212.5,
     /// The words of a step's loads that double that wait.
-    words_in_flight: 268.2,
+    words_in_flight: 330.4,
     /// What that wait is multiplied by in a loop that prefetches. Above 1, prefetching costs more than it hides.
-    prefetched_factor: 1.61,
+    prefetched_factor: 1.55,
     /// Cycles from one of a warp's instructions to its next, if it runs alone.
-    issue_latency: 2.46,
+    issue_latency: 2.48,
     /// Cycles that a shuffle takes.
-    shuffle_latency: 15.5,
+    shuffle_latency: 17.3,
     /// Cycles that a barrier takes, for each doubling of the block's warps.
-    barrier_latency: 169.6,
+    barrier_latency: 183.3,
     /// Cycles that an exchange within a cluster takes.
-    cluster_latency: 659.1,
+    cluster_latency: 733.5,
     /// Cycles from the end of one block to the start of the next in its place.
-    turnover_latency: 88.5,
+    turnover_latency: 72.9,
     /// More for each doubling of a cluster, whose blocks have to start together.
-    cluster_turnover_latency: 207.3,
+    cluster_turnover_latency: 185.5,
 
     /// The power of the norm that combines the parts' times. The higher it is, the better their work overlaps.
-    overlap: 3.6,
-    /// The same for the result of that, and latency.
-    latency_overlap: 2.8,
-    /// The share of a block's first step that passes before the device is busy.
-    ramp_share: 1.28,
+    overlap: 3.05,
+    /// The steps of a block that pass before the device is busy.
+    ramp_steps: 1.30,
     /// The share of a block's life that the last wave adds, while the device drains.
-    tail_share: 0.156,
+    tail_share: 0.134,
     /// Microseconds for a launch.
-    launch_time: 0.748,
+    launch_time: 0.659,
     /// Microseconds for a finisher's launch.
-    finisher_time: 1.46,
+    finisher_time: 1.39,
     /// Microseconds for each 1,000 words of partial states at one point of the results.
-    states_time: 0.947,
+    states_time: 0.985,
     /// Microseconds for the square of the megabytes of partial states, which leave L2 as they grow.
-    spilt_states_time: 0.0221,
+    spilt_states_time: 0.0205,
     /// Microseconds for each of those megabytes.
-    state_bytes_time: 0.433,
+    state_bytes_time: 0.481,
 
     /// The share of the registers that a thread may have, from which wanting more is a risk.
-    crowded_from: 0.577,
+    crowded_from: 0.677,
     /// The share of time that this risk is worth, for each further share of registers.
-    crowding_share: 0.502,
+    crowding_share: 0.564,
     /// The same where the compiler is told how many blocks are resident.
-    resident_crowding_share: 0.354,
+    resident_crowding_share: 0.589,
 }
 
 impl Costs {
@@ -228,9 +226,10 @@ impl Costs {
             blocks * warps * issued / SCHEDULERS,
             blocks * warps * demand.special * SPECIAL_CYCLES / SCHEDULERS,
             blocks * self.block_cycles,
+            (waves + late / 2.0) * life,
         ];
-        let busy = norm(&[norm(&parts, self.overlap), (waves + late / 2.0) * life], self.latency_overlap);
-        let ends = life * (self.ramp_share / demand.waits.max(1.0) + self.tail_share * late);
+        let busy = parts.iter().map(|cycles| cycles.powf(self.overlap)).sum::<f64>().powf(1.0 / self.overlap);
+        let ends = life * (self.ramp_steps / demand.waits.max(1.0) + self.tail_share * late);
         let megabytes = demand.state_bytes / 1e6;
         let finisher = self.finisher_time
             + self.states_time * demand.states / 1e3
@@ -255,10 +254,6 @@ impl Costs {
         }
         self
     }
-}
-
-fn norm(parts: &[f64], power: f64) -> f64 {
-    parts.iter().map(|part| part.powf(power)).sum::<f64>().powf(1.0 / power)
 }
 
 impl Demand {
