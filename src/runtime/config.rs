@@ -56,9 +56,9 @@ pub enum CacheDir {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Tune {
-    /// The rules alone.
+    /// No tuning result is used.
     Off,
-    /// The tuner's stored winners, else the rules.
+    /// The tuner's stored winners, else the untuned choice.
     Cached,
     /// The stored winners, else a measurement, whose winner is stored.
     On,
