@@ -119,39 +119,56 @@ pub(super) fn require_float(dtype: DType) -> Result<()> {
     Ok(())
 }
 
-/// Refuses a number that is beyond the range of `dtype`, as PyTorch does for fills and bounds.
-pub(super) fn require_fit(x: Var, dtype: DType) -> Result<()> {
-    require_fit_as(x, dtype, |value| value)
+/// A fill or a bound, which is refused if it is beyond the range of `dtype`, as in PyTorch. A 0-d tensor is
+/// checked as data, so every use must go through the result.
+pub(super) fn fitted(x: Var, dtype: DType) -> Result<Var> {
+    fitted_as(x, x, dtype)
 }
 
-/// The same for a number that PyTorch checks only after changing it.
-pub(super) fn require_fit_as(
-    x: Var,
-    dtype: DType,
-    change: impl Fn(Scalar) -> Scalar + Send + Sync + 'static,
-) -> Result<()> {
-    if !x.is_number() || matches!(dtype, DType::Bool | DType::F64) {
-        return Ok(());
-    }
-    let greatest = if dtype.is_float() { greatest_finite(dtype) } else { 0.0 };
-    let fits = move |value: Scalar| match dtype.int_range() {
-        Some((low, high)) if value.dtype().is_float() => (low as f64..=high as f64).contains(&value.to_f64()),
+/// The same for a value that PyTorch checks only after it has changed it to `seen`.
+pub(super) fn fitted_as(x: Var, seen: Var, dtype: DType) -> Result<Var> {
+    let (least, greatest) = match (range(dtype), dtype.is_int() && !seen.dtype().is_float()) {
         // PyTorch lets a negative integer wrap into an unsigned type.
-        Some((low, high)) => (low.min(-high)..=high).contains(&value.to_i64()),
-        None => !value.to_f64().is_finite() || value.to_f64().abs() <= greatest,
+        ((least, greatest), true) => (least.min(-greatest), greatest),
+        (range, false) => range,
     };
-    let test = move |[x]: [Scalar; 1]| match fits(change(x)) {
-        true => Ok(()),
-        false => {
-            Err(format!("{} cannot be converted to {dtype} without overflow", crate::Scalar::from_ir(x)))
-        }
+    let (low, high) = range(seen.dtype());
+    let always_fits = least <= low && high <= greatest && (dtype.is_float() || !seen.dtype().is_float());
+    if always_fits || dtype == DType::Bool {
+        return Ok(x);
+    }
+    let value = seen.cast(DType::F64);
+    let holds = match dtype.is_float() {
+        true => !(value.abs().gt(greatest) & value.abs().lt(f64::INFINITY)),
+        false => value.ge(least) & value.le(greatest),
     };
-    require_of_numbers([x], test).map(drop)
+    let message = format!("{{}} cannot be converted to {dtype} without overflow");
+    let told = message.clone();
+    let is_number = require_of_numbers([holds, x], move |[holds, x]| match holds.bits() {
+        0 => Err(told.replace("{}", &crate::Scalar::from_ir(x).to_string())),
+        _ => Ok(()),
+    })?;
+    let shown = if x.dtype().is_float() { DType::F64 } else { DType::I64 };
+    Ok(if is_number { x } else { x.checked(holds, &message, x.cast(shown), 0) })
 }
 
-/// Refuses a number that is beyond the range in which `input` is computed.
-pub(super) fn require_wide_fit(x: Var, input: Var) -> Result<()> {
-    require_fit(x, wide_dtype(promote(&[input])?.floating().dtype))
+/// The same within the range in which `input` is computed.
+pub(super) fn fitted_wide(x: Var, input: Var) -> Result<Var> {
+    fitted(x, wide_dtype(promote(&[input])?.floating().dtype))
+}
+
+/// Refuses an operand that is a number beyond the range of `dtype`. A tensor in its place is only cast.
+pub(super) fn require_fit(x: Var, dtype: DType) -> Result<()> {
+    if x.is_number() { fitted(x, dtype).map(drop) } else { Ok(()) }
+}
+
+/// The least and the greatest finite value.
+fn range(dtype: DType) -> (f64, f64) {
+    match dtype.int_range() {
+        Some((low, high)) => (low as f64, high as f64),
+        None if dtype.is_float() => (-greatest_finite(dtype), greatest_finite(dtype)),
+        None => (0.0, 1.0),
+    }
 }
 
 /// The greatest finite value of a float dtype.

@@ -302,6 +302,28 @@ fn an_argument_that_is_a_0_d_tensor_is_checked_as_data(device: &Device) {
     assert_eq!(fault.unwrap(), "softshrink: `lambd` must be finite and not negative, but is -0.5");
 }
 
+fn a_0_d_tensor_that_overflows_as_a_fill_or_a_bound_is_a_fault(device: &Device) {
+    let device = &private(device);
+    let (small, half) = (vector(I8, &[-1.0, 2.0]), vector(F16, &[-1.0, 2.0]));
+    let cases = [
+        ("y = masked_fill(x, x > 0, v)", &small, I64, 100.0, vec![-1.0, 100.0], 300.0),
+        ("y = full_like(x, v)", &small, F32, -128.0, vec![-128.0; 2], -128.5),
+        ("y = pad(x, [1, 0], value=v)", &half, F32, f64::INFINITY, vec![f64::INFINITY, -1.0, 2.0], 70000.5),
+        ("y = threshold(x, 0, v)", &half, F32, 65504.0, vec![65504.0, 2.0], 65505.5),
+        ("y = hardtanh(x, 0, v)", &small, F32, 127.5, vec![0.0, 2.0], 128.5),
+        ("y = add(x, x, alpha=v)", &small, I64, 3.0, vec![-4.0, 8.0], 128.0),
+    ];
+    for (program, x, dtype, good, right, bad) in cases {
+        assert_eq!(
+            outcome(device, program, &[x, &filled(dtype, &[], good)]),
+            (vec![right], None),
+            "{program}"
+        );
+        let fault = outcome(device, program, &[x, &filled(dtype, &[], bad)]).1.expect(program);
+        assert!(fault.contains(&format!(": {bad} cannot be converted to ")), "{program}: {fault}");
+    }
+}
+
 on_each_device!(
     a_class_out_of_range_is_an_error_that_names_it,
     only_the_ignored_class_may_be_out_of_range,
@@ -315,6 +337,7 @@ on_each_device!(
     an_output_in_place_is_complete_after_a_fault_and_causes_none,
     a_run_time_scalar_is_refused_as_a_constant_is_and_nothing_is_written,
     an_argument_that_is_a_0_d_tensor_is_checked_as_data,
+    a_0_d_tensor_that_overflows_as_a_fill_or_a_bound_is_a_fault,
 );
 
 #[cfg(feature = "cpu")]

@@ -9,7 +9,7 @@ use super::transcendental::exp;
 use crate::error::ensure;
 use crate::ops::argument::Approximate;
 use crate::ops::axes::existing_axis;
-use crate::ops::promote::{promote, require_float, require_wide_fit};
+use crate::ops::promote::{fitted_wide, promote, require_float};
 use crate::trace::{Term, Var};
 use crate::{Expr, Result};
 
@@ -54,7 +54,7 @@ operations! {
 
     /// `log(1 + exp(beta * input)) / beta`, and `input` itself where `beta * input` is above `threshold`.
     pub fn softplus(input: Operand) Softplus[beta: Number = 1.0, threshold: Number = 20.0] -> Expr {
-        [beta, threshold].into_iter().try_for_each(|number| require_wide_fit(number, input))?;
+        let (beta, threshold) = (fitted_wide(beta, input)?, fitted_wide(threshold, input)?);
         activation(input, |x, dtype| {
             let beta = beta.cast(x.dtype());
             x.when((x * beta).gt(threshold.cast(x.dtype())), soft_ramps(x * beta, dtype).0 / beta)
@@ -63,7 +63,7 @@ operations! {
 
     /// `input` where it is positive, else `alpha * (exp(input) - 1)`.
     pub fn elu(input: Operand) Elu[alpha: Number = 1.0, inplace: Refused = false] -> Expr {
-        require_wide_fit(alpha, input)?;
+        let alpha = fitted_wide(alpha, input)?;
         activation(input, |x, _| exponential_linear(x, 1.0, alpha.cast(x.dtype())))?
     }
 

@@ -3,8 +3,8 @@
 use hotfuse_ir::{DType, Scalar, ScalarOp};
 
 use crate::error::ensure;
-use crate::ops::promote::{Common, promote, require_fit, require_fit_as, require_float, require_wide_fit};
-use crate::trace::{Var, require_of_numbers};
+use crate::ops::promote::{Common, fitted_as, promote, require_fit, require_float};
+use crate::trace::{Var, require_of_numbers, wide_dtype};
 use crate::{Expr, Result};
 
 operations! {
@@ -105,7 +105,7 @@ operations! {
         ensure!(alike(end), DType, "{input} and {end} must have one dtype");
         ensure!(alike(weight) || weight.rank() == 0, DType, "{input} and {weight} must have one dtype");
         require_float(input.dtype())?;
-        require_wide_fit(weight, input)?;
+        require_fit(weight, wide_dtype(input.dtype()))?;
         let [start, end, weight] = [input, end, weight].map(|x| common.wide(x));
         let near_start = weight.abs().lt(0.5);
         let y = weight.when(near_start, weight - 1.0).fma(end - start, start.when(near_start, end));
@@ -166,7 +166,7 @@ fn scaled_sum(common: Common, op: ScalarOp, input: Var, other: Var, alpha: Var) 
     ensure!(alpha_suits, DType, "`alpha` cannot be {alpha} when the result is {dtype}");
     // A difference is a sum with the negated `alpha`, whose range is what counts.
     let negates = op == ScalarOp::Sub && alpha.dtype() == DType::I64;
-    require_fit_as(alpha, dtype, move |alpha| if negates { ScalarOp::Neg.eval(&[alpha]) } else { alpha })?;
+    let alpha = fitted_as(alpha, if negates { -alpha } else { alpha }, dtype)?;
     let is_plain = alpha.known().is_some_and(|alpha| alpha.to_f64() == 1.0);
     let [a, b, alpha] = [input, other, alpha].map(|x| common.rounded(x));
     Ok(common.finish(match dtype {

@@ -4,7 +4,7 @@ use hotfuse_ir::{DType, ScalarOp};
 
 use crate::error::ensure;
 use crate::ops::axes::broadcast_shape;
-use crate::ops::promote::{greatest_finite, promote, require_fit, require_tensor};
+use crate::ops::promote::{fitted, greatest_finite, promote, require_fit, require_tensor};
 use crate::trace::{Term, Var};
 use crate::{Expr, Result};
 
@@ -105,8 +105,7 @@ operations! {
     pub fn masked_fill(input: Expr, mask: Expr, value: Number) -> Expr {
         require_mask(mask)?;
         broadcast_shape(&[input, mask])?;
-        require_fit(value, input.dtype())?;
-        input.unless(mask, value.cast(input.dtype()))
+        input.unless(mask, fitted(value, input.dtype())?.cast(input.dtype()))
     }
 
     /// Replaces NaN and the infinities, by default with 0 and the dtype's extreme finite values.

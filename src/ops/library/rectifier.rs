@@ -1,10 +1,10 @@
 //! The activations that are made of straight pieces. Each passes NaN on.
 
-use hotfuse_ir::{DType, Scalar, ScalarOp};
+use hotfuse_ir::DType;
 
 use super::activation::activation;
 use crate::error::ensure;
-use crate::ops::promote::{promote, require_fit, require_fit_as, require_float, require_wide_fit};
+use crate::ops::promote::{fitted, fitted_as, fitted_wide, promote, require_float};
 use crate::trace::{Extent, Shape, Term, Var};
 use crate::{Expr, Result};
 
@@ -34,7 +34,7 @@ operations! {
 
     /// `input` where it is positive, else `negative_slope * input`.
     pub fn leaky_relu(input: Operand) LeakyRelu[negative_slope: Number = 0.01, inplace: Refused = false] -> Expr {
-        require_wide_fit(negative_slope, input)?;
+        let negative_slope = fitted_wide(negative_slope, input)?;
         activation(input, |x, _| sloped(x, negative_slope.cast(x.dtype())))?
     }
 
@@ -70,13 +70,13 @@ operations! {
     /// 0 where `abs(input)` is at most `lambd`, else `input`.
     pub fn hardshrink(input: Expr) Hardshrink[lambd: Number = 0.5] -> Expr {
         require_float(input.dtype())?;
-        require_fit(lambd, input.dtype())?;
+        let lambd = fitted(lambd, input.dtype())?;
         input.unless(input.wide().abs().le(lambd.cast(input.dtype()).wide()), 0)
     }
 
     /// `input` moved towards 0 by `lambd`, and no further.
     pub fn softshrink(input: Operand) Softshrink[lambd: Number = 0.5] -> Expr {
-        require_fit(lambd, input.dtype())?;
+        let lambd = fitted(lambd, input.dtype())?;
         let in_range = |lambd: Var, least| lambd.ge(least) & lambd.lt(f64::INFINITY);
         let lambd = lambd.required(in_range, "`lambd` must be finite and not negative, but is {}", 0.0)?;
         activation(input, |x, _| {
@@ -89,8 +89,7 @@ operations! {
     /// `value` where `input` is at most `threshold`, else `input`.
     pub fn threshold(input: Expr, threshold: Number, value: Number)[inplace: Refused = false] -> Expr {
         let x = promote(&[input])?.numeric()?.wide(input);
-        require_fit(threshold, x.dtype())?;
-        require_fit(value, input.dtype())?;
+        let (threshold, value) = (fitted(threshold, x.dtype())?, fitted(value, input.dtype())?);
         input.unless(x.le(threshold.cast(x.dtype())), value.cast(input.dtype()))
     }
 }
@@ -105,12 +104,11 @@ pub(super) fn along_channels(values: Var, rank: usize) -> Var {
 fn bounded(input: Var, low: Var, high: Var) -> Result<Var> {
     let x = promote(&[input])?.numeric()?.wide(input);
     // Beside integers, a fraction is dropped before a bound's range is checked.
-    let is_int = x.dtype().is_int();
-    let whole = move |bound: Scalar| {
-        if is_int && bound.dtype().is_float() { ScalarOp::Trunc.eval(&[bound]) } else { bound }
+    let fit = |bound: Var| {
+        let seen = if x.dtype().is_int() && bound.dtype().is_float() { bound.wide().trunc() } else { bound };
+        fitted_as(bound, seen, input.dtype()).map(|bound| bound.cast(x.dtype()))
     };
-    [low, high].into_iter().try_for_each(|bound| require_fit_as(bound, input.dtype(), whole))?;
-    let [low, high] = [low, high].map(|bound| bound.cast(x.dtype()));
+    let (low, high) = (fit(low)?, fit(high)?);
     let y = x.max(low).min(high).with_gradient([x, low, high], move |g| {
         [g.unless(x.le(low) | x.ge(high), 0), g.when(x.le(low), 0), g.when(x.ge(high), 0)]
     });

@@ -4,7 +4,7 @@ use hotfuse_ir::{DType, Scalar};
 
 use crate::error::{bail, ensure};
 use crate::ops::axes;
-use crate::ops::promote::{promote, require_fit};
+use crate::ops::promote::{fitted, promote};
 use crate::trace::tape::default_float;
 use crate::trace::{Extent, Var, index_dtype};
 use crate::{Expr, Result};
@@ -61,8 +61,7 @@ operations! {
 }
 
 fn filled(value: Var, dtype: DType, shape: &[Extent]) -> Result<Var> {
-    require_fit(value, dtype)?;
-    Ok(value.cast(dtype).broadcast(shape))
+    Ok(fitted(value, dtype)?.cast(dtype).broadcast(shape))
 }
 
 /// Keeps the elements where `keeps(column, row + diagonal)` holds.

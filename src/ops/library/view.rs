@@ -7,7 +7,7 @@ use crate::limits::MAX_PIECES;
 use crate::ops::Value;
 use crate::ops::argument::{Argument, Ints, Kind, PadMode};
 use crate::ops::axes::{self, axis, existing_axis};
-use crate::ops::promote::{join, require_fit_as};
+use crate::ops::promote::{fitted_as, join};
 use crate::trace::{Extent, Shape, Term, Var, check_shape};
 use crate::{Expr, Result};
 
@@ -137,7 +137,7 @@ operations! {
         ensure!(pad.len() % 2 == 0, Argument, "`pad` must hold pairs, but is {pad:?}");
         ensure!(pad.len() / 2 <= input.rank(), Shape, "{pad:?} pads more axes than {input} has");
         // PyTorch takes the value as a float, so a negative one does not wrap into u8.
-        value.map_or(Ok(()), |value| require_fit_as(value, input.dtype(), |value| value.cast(DType::F64)))?;
+        let value = value.map(|value| fitted_as(value, value.cast(DType::F64), input.dtype())).transpose()?;
         let fill = value.map_or_else(|| 0.beside(input), |value| value.cast(input.dtype()));
         let y = padded(input, &pad, fill)?;
         match value.filter(|value| value.known().is_none()) {
