@@ -21,7 +21,9 @@ pub(crate) fn arrange(problem: &Problem, kernels: &mut [Kernel], schedules: &[Sc
         let others = &before[running..];
         kernel.start.beside = !is_aliased
             && (1..MOST_TOGETHER).contains(&others.len())
-            && !others.iter().any(|other| conflict(other, kernel));
+            && !others.iter().any(|other| writes_what_is_touched(kernel, other))
+            // Only a kernel that waits is promised to see what an earlier one wrote, even one that has ended.
+            && !before.iter().any(|other| writes_what_is_touched(other, kernel));
         running = if kernel.start.beside { running } else { number };
 
         // A block that loops over the outermost axis goes forwards whatever its number.
@@ -42,17 +44,15 @@ pub(crate) fn bytes_in_common(earlier: &Kernel, kernel: &Kernel) -> u64 {
         .fold(0, u64::saturating_add)
 }
 
-/// Whether one kernel may write what the other touches.
-fn conflict(a: &Kernel, b: &Kernel) -> bool {
-    let shares = |ours: &Buffer| {
-        let is_output = matches!(ours.slot, Slot::Output(_));
-        is_output
-            && b.buffers.iter().any(|theirs| theirs.slot == ours.slot && (ours.written || theirs.written))
+fn writes_what_is_touched(writer: &Kernel, other: &Kernel) -> bool {
+    let is_shared_output = |ours: &Buffer| {
+        matches!(ours.slot, Slot::Output(_)) && other.buffers.iter().any(|theirs| theirs.slot == ours.slot)
     };
-    let meet = |(ours, we_write): &(Range<u64>, bool), (theirs, they_write): (Range<u64>, bool)| {
-        (*we_write || they_write) && ours.start < theirs.end && theirs.start < ours.end
+    let is_met = |ours: Range<u64>| {
+        scratch(other).any(|(theirs, _)| ours.start < theirs.end && theirs.start < ours.end)
     };
-    a.buffers.iter().any(shares) || scratch(a).any(|ours| scratch(b).any(|theirs| meet(&ours, theirs)))
+    writer.buffers.iter().any(|ours| ours.written && is_shared_output(ours))
+        || scratch(writer).any(|(ours, is_written)| is_written && is_met(ours))
 }
 
 /// The scratch memory that a kernel may touch under any schedule, and whether it writes there. Scratch memory is laid out

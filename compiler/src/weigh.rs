@@ -53,7 +53,7 @@ fn explore(problem: &Problem, mut present: Partition, gpu: &Gpu) -> (Scheduled, 
         let tried = scheduled(other.clone(), target);
         sizes = sizes.meet(held_for(&tried.0));
         let time = time(problem, &tried, gpu);
-        if time <= least * CLEAR_GAIN {
+        if time < least * CLEAR_GAIN {
             (best, least, taken, present) = (tried, time, taken.with(departure), other);
         }
     }

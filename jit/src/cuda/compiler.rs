@@ -14,6 +14,9 @@ use crate::{Counters, Result};
 /// A spill of up to so many bytes costs less than a resident block or a second compile, and counts as none.
 const TOLERATED_SPILL: u32 = 32;
 
+/// The layout of a cached kernel. It is part of the key, so that builds with different layouts can share a cache.
+const PAYLOAD: &str = "spilled bytes: u32, registers: u32, image";
+
 /// NVRTC for one compute capability, behind a cache.
 pub struct Compiler {
     /// The library.
@@ -42,7 +45,7 @@ impl Compiler {
     pub fn image(&self, source: &str) -> Result<Image> {
         super::driver::check_process()?;
         let setup = format!("{:?} {}", self.nvrtc.version(), self.nvrtc.options(self.arch)?.join(" "));
-        let key = Digest::of_parts(&[setup.as_bytes(), source.as_bytes()]);
+        let key = Digest::of_parts(&[PAYLOAD.as_bytes(), setup.as_bytes(), source.as_bytes()]);
         if let Some(payload) = self.disk.as_ref().and_then(|disk| disk.load(Kind::Kernel, key))
             && let Some((spilled, rest)) = payload.split_first_chunk()
             && let Some((registers, bytes)) = rest.split_first_chunk()

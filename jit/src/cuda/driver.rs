@@ -144,7 +144,7 @@ impl Driver {
             check(sys::cuDeviceTotalMem_v2(&mut memory, device), "measure the GPU's memory")?;
         }
         let clusters = attribute(Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH).is_ok_and(|value| value != 0);
-        let gpu = Gpu {
+        let mut gpu = Gpu {
             arch: attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? * 10
                 + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
             multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
@@ -163,6 +163,15 @@ impl Driver {
                 * (attribute(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)? / 4)
                 / 1000,
         };
+        // An integrated or virtual GPU may report 0 for these. They serve only to estimate times.
+        let typical = Gpu::typical(gpu.arch);
+        for (reported, typical) in [
+            (&mut gpu.l2_bytes, typical.l2_bytes),
+            (&mut gpu.megahertz, typical.megahertz),
+            (&mut gpu.gigabytes_a_second, typical.gigabytes_a_second),
+        ] {
+            *reported = if *reported == 0 { typical } else { *reported };
+        }
         let name = CStr::from_bytes_until_nul(&name).map(CStr::to_string_lossy).unwrap_or_default().into();
         let has_pools = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0;
         let all_shared_bytes = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;

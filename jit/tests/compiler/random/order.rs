@@ -30,17 +30,17 @@ fn touched(launch: &Launch, size: u64) -> Vec<(Range<u64>, bool)> {
 fn launches_that_run_beside_each_other_share_nothing_that_is_written() {
     let (mut beside, mut with_scratch) = (0, 0);
     for (seed, make) in
-        (0..400).zip([Case::new, Case::with_ending, Case::with_outer_size].into_iter().cycle())
+        (0..700).zip([Case::new, Case::with_ending, Case::with_outer_size].into_iter().cycle())
     {
         let problem = make(&Recipe::new(seed)).problem(&GPUS[2]);
         let (plan, size) = (by_rules(&problem, &GPUS[2]), problem.graph.outer.value());
-        let mut running: Vec<(Range<u64>, bool)> = Vec::new();
+        let (mut running, mut written) = (Vec::<(Range<u64>, bool)>::new(), Vec::new());
         for (number, launch) in plan.launches().enumerate() {
             let own = touched(launch, size);
             if launch.program.start.beside {
                 assert!(number > 0 && problem.outputs.iter().all(|output| output.overlap == Overlap::None));
                 for ((ours, we_write), (theirs, they_write)) in
-                    own.iter().flat_map(|a| running.iter().map(move |b| (a, b)))
+                    own.iter().flat_map(|a| running.iter().chain(&written).map(move |b| (a, b)))
                 {
                     let meet = ours.start < theirs.end && theirs.start < ours.end;
                     assert!(!(meet && (*we_write || *they_write)), "seed {seed}, launch {number}");
@@ -51,6 +51,7 @@ fn launches_that_run_beside_each_other_share_nothing_that_is_written() {
             } else {
                 running.clear();
             }
+            written.extend(own.iter().filter(|(_, writes)| *writes).cloned());
             running.extend(own);
         }
     }
