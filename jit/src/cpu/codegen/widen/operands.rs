@@ -1,6 +1,6 @@
 //! Folds a load into the one instruction that uses it.
 //!
-//! Cranelift loads each constant and each spilled value with an instruction of its own, which in a long body is a fifth
+//! Cranelift loads each constant and each spilled value with an instruction of its own, which in a long body is up to a tenth
 //! of all. This runs on the 128-bit code, after register allocation.
 
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
