@@ -157,6 +157,12 @@ pub(super) fn fitted_wide(x: Var, input: Var) -> Result<Var> {
     fitted(x, wide_dtype(promote(&[input])?.floating().dtype))
 }
 
+/// The dtype whose range holds a bound or a factor beside a tensor of `dtype`. For a 0-d tensor it is the wider one in which
+/// PyTorch's GPU kernels take it, since a fault there ends the program.
+pub(super) fn range_of_factor(x: Var, dtype: DType) -> DType {
+    if x.is_number() { dtype } else { wide_dtype(dtype) }
+}
+
 /// Refuses an operand that is a number beyond the range of `dtype`. A tensor in its place is only cast.
 pub(super) fn require_fit(x: Var, dtype: DType) -> Result<()> {
     if x.is_number() { fitted(x, dtype).map(drop) } else { Ok(()) }

@@ -6,8 +6,11 @@ DEVICE i64 add(i64 a, i64 b) { return (i64)((u64)a + (u64)b); }
 DEVICE i64 sub(i64 a, i64 b) { return (i64)((u64)a - (u64)b); }
 DEVICE i64 mul(i64 a, i64 b) { return (i64)((u64)a * (u64)b); }
 
+// The same value. The assembler may drop the sign of a negation that it sees go into a minimum or a maximum.
+template <class T> DEVICE T hidden(T a) { return (T)(a ^ (T)secret_zero()); }
+
 template <class T> DEVICE T negate(T a) { return (T)sub((T)0, a); }
-template <class T> DEVICE T magnitude(T a) { return a < 0 ? negate(a) : a; }
+template <class T> DEVICE T magnitude(T a) { return a < 0 ? hidden(negate(a)) : a; }
 template <class T> DEVICE T quotient(T a, T b) { return b == 0 ? 0 : (i64)b == -1 ? negate(a) : a / b; }
 template <class T> DEVICE T modulo(T a, T b) { return b == 0 || (i64)b == -1 ? 0 : a % b; }
 

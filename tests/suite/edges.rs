@@ -346,6 +346,29 @@ fn half_types_work_where_pytorch_has_no_kernel(device: &Device) {
     }
 }
 
+/// NVIDIA's assembler drops such a negation if it can see it.
+fn an_extremum_of_integers_keeps_each_negation(device: &Device) {
+    let columns =
+        [3, 5, 7].map(|step| (0..512).map(move |i| f64::from(i * step % 23 - 11)).collect::<Vec<_>>());
+    let [a, b, c] = &columns;
+    type Right = fn(f64, f64, f64) -> f64;
+    let cases: [(&str, Right); 6] = [
+        ("y = maximum(maximum(-a, b), c)", |a, b, c| (-a).max(b).max(c)),
+        ("y = minimum(minimum(-a, -b), c)", |a, b, c| (-a).min(-b).min(c)),
+        ("y = maximum(maximum(a * -1, 0 - b), c)", |a, b, c| (-a).max(-b).max(c)),
+        ("y = clamp(clamp(-a, min=b), min=c)", |a, b, c| (-a).max(b).max(c)),
+        ("m = where(-a > b, -a, b); y = where(m > c, m, c)", |a, b, c| (-a).max(b).max(c)),
+        ("y = maximum(maximum(abs(a), b), c)", |a, b, c| a.abs().max(b).max(c)),
+    ];
+    for dtype in [I8, I32, I64] {
+        let [x, y, z] = [a, b, c].map(|column| vector(dtype, column));
+        for (program, right) in cases {
+            let expected: Vec<f64> = (0..a.len()).map(|i| right(a[i], b[i], c[i])).collect();
+            assert_eq!(run(device, program, &[&x, &y, &z])[0].floats(), expected, "{program} in {dtype}");
+        }
+    }
+}
+
 on_each_device!(
     nan_passes_through_every_comparison,
     rows_whose_pieces_alternate_in_memory_keep_their_own_statistics,
@@ -372,6 +395,7 @@ on_each_device!(
     a_product_takes_several_axes,
     a_vector_may_straddle_two_windows_or_two_repeats,
     half_types_work_where_pytorch_has_no_kernel,
+    an_extremum_of_integers_keeps_each_negation,
 );
 
 /// Too long for the reference interpreter.

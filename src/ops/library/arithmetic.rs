@@ -3,7 +3,7 @@
 use hotfuse_ir::{DType, Scalar, ScalarOp};
 
 use crate::error::ensure;
-use crate::ops::promote::{Common, fitted_as, promote, require_fit, require_float};
+use crate::ops::promote::{Common, fitted_as, promote, range_of_factor, require_fit, require_float};
 use crate::trace::{Var, require_of_numbers, wide_dtype};
 use crate::{Expr, Result};
 
@@ -166,9 +166,10 @@ fn scaled_sum(common: Common, op: ScalarOp, input: Var, other: Var, alpha: Var) 
     ensure!(alpha_suits, DType, "`alpha` cannot be {alpha} when the result is {dtype}");
     // A difference is a sum with the negated `alpha`, whose range is what counts.
     let negates = op == ScalarOp::Sub && alpha.dtype() == DType::I64;
-    let alpha = fitted_as(alpha, if negates { -alpha } else { alpha }, dtype)?;
+    let alpha = fitted_as(alpha, if negates { -alpha } else { alpha }, range_of_factor(alpha, dtype))?;
     let is_plain = alpha.known().is_some_and(|alpha| alpha.to_f64() == 1.0);
-    let [a, b, alpha] = [input, other, alpha].map(|x| common.rounded(x));
+    let [a, b] = [input, other].map(|x| common.rounded(x));
+    let alpha = if alpha.is_number() { common.rounded(alpha) } else { common.wide(alpha) };
     Ok(common.finish(match dtype {
         DType::Bool => a | (b & alpha),
         _ if is_plain => Var::apply(op, &[a, b]),

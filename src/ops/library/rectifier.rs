@@ -4,7 +4,7 @@ use hotfuse_ir::DType;
 
 use super::activation::activation;
 use crate::error::ensure;
-use crate::ops::promote::{fitted, fitted_as, fitted_wide, promote, require_float};
+use crate::ops::promote::{fitted, fitted_as, fitted_wide, promote, range_of_factor, require_float};
 use crate::trace::{Extent, Shape, Term, Var};
 use crate::{Expr, Result};
 
@@ -106,7 +106,7 @@ fn bounded(input: Var, low: Var, high: Var) -> Result<Var> {
     // Beside integers, a fraction is dropped before a bound's range is checked.
     let fit = |bound: Var| {
         let seen = if x.dtype().is_int() && bound.dtype().is_float() { bound.wide().trunc() } else { bound };
-        fitted_as(bound, seen, input.dtype()).map(|bound| bound.cast(x.dtype()))
+        fitted_as(bound, seen, range_of_factor(bound, input.dtype())).map(|bound| bound.cast(x.dtype()))
     };
     let (low, high) = (fit(low)?, fit(high)?);
     let y = x.max(low).min(high).with_gradient([x, low, high], move |g| {

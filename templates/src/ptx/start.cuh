@@ -1,5 +1,7 @@
 // Zero, since grids have one dimension, but no compiler knows that.
 DEVICE u32 hidden_zero() { return gridDim.y - 1; }
+// The assembler learns that one from the exit in `begin_kernel`. It never learns this one.
+DEVICE u32 secret_zero() { return gridDim.z - 1; }
 
 DEVICE void await_previous() {
 #if __CUDA_ARCH__ >= 900

@@ -4,6 +4,7 @@
 //! one dimension, in blocks of [`Program::lanes`] threads, and is compiled with `--fmad=false`.
 
 mod cooperation;
+mod extrema;
 mod memory;
 mod rounding;
 mod scalar;
@@ -16,6 +17,7 @@ use hotfuse_ir::loops::{Program, Reg};
 use hotfuse_templates::Template;
 use rustc_hash::FxHashMap;
 
+use self::extrema::Extrema;
 use self::memory::Run;
 use self::writer::Writer;
 
@@ -46,6 +48,7 @@ struct Emitter<'a> {
     names: Vec<String>,
     /// For each register of a half type, whether anything sees its value before a store rounds it.
     observed: Vec<bool>,
+    extrema: Extrema,
     runs: FxHashMap<Reg, Run>,
     /// How many opaque copies each loaded run has had.
     copies: FxHashMap<Reg, u32>,
@@ -61,6 +64,7 @@ impl<'a> Emitter<'a> {
             templates: BTreeSet::from([Template::Base, Template::Start]),
             names: vec![String::new(); program.registers.len()],
             observed: rounding::observed(program),
+            extrema: Extrema::default(),
             runs: FxHashMap::default(),
             copies: FxHashMap::default(),
             counters: Vec::new(),

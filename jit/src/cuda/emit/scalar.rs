@@ -76,6 +76,15 @@ impl Emitter<'_> {
         self.out.close();
     }
 
+    /// One of the operands of `op`, as it is written there.
+    pub(super) fn operand(&mut self, op: ScalarOp, operands: &[Reg], operand: Reg) -> String {
+        if self.dtype(operand).is_int() && self.extrema.must_hide(op, operands, operand) {
+            self.include(Template::Integer);
+            return format!("hidden({})", self.name(operand));
+        }
+        self.name(operand).to_owned()
+    }
+
     /// `op`, which is not a cast, on operands whose last has this dtype.
     pub(super) fn operation(&mut self, op: ScalarOp, dtype: DType, operands: &[String]) -> String {
         let form = match op {

@@ -87,6 +87,7 @@ impl Emitter<'_> {
 
     fn instruction(&mut self, reg: Reg, inst: &Inst) {
         let dtype = self.dtype(reg);
+        self.extrema.note(reg, inst);
         match inst {
             Inst::Const(value) if dtype.is_float() => {
                 let (ty, name) = (value_type(dtype), self.christen(reg, "constant"));
@@ -106,7 +107,7 @@ impl Emitter<'_> {
             Inst::Lane => self.define(reg, "lane", "threadIdx.x".into()),
             Inst::Apply(ScalarOp::Cast(to), operands) => self.cast(reg, operands[0], *to),
             Inst::Apply(op, operands) => {
-                let names: Vec<String> = operands.iter().map(|&x| self.name(x).to_owned()).collect();
+                let names: Vec<String> = operands.iter().map(|&x| self.operand(*op, operands, x)).collect();
                 let value = self.operation(*op, self.dtype(operands[operands.len() - 1]), &names);
                 self.define(reg, &format!("{op:?}").to_lowercase(), value);
             }

@@ -73,6 +73,7 @@ inline long long __double2ll_rz(double x) { return host_truncate(x, -1LL << 63, 
 #include "base.cuh"
 
 DEVICE u32 hidden_zero() { return 0; }
+DEVICE u32 secret_zero() { return 0; }
 DEVICE void begin_kernel() {}
 DEVICE void admit_next() {}
 DEVICE void await_previous() {}
