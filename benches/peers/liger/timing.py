@@ -4,6 +4,7 @@ A CUDA graph cannot hold Liger's cross entropy, which waits for the device. So n
 the gaps between its kernels, and each is charged for its copies and fills.
 """
 
+import math
 import statistics
 import time
 from collections.abc import Sequence
@@ -29,6 +30,15 @@ def medians(launches: Sequence[Kernel], steps: int) -> list[Kernel] | None:
     return [(names[at], statistics.median(us for _, us in launches[at::count])) for at in range(count)]
 
 
+def without_overlap(spans: Sequence[tuple[str, float, float]]) -> list[Kernel]:
+    """A kernel may start early and wait for the one before it, so each counts from the latest end so far."""
+    found, latest = [], -math.inf
+    for name, begin, end in sorted(spans, key=lambda span: span[1]):
+        found.append((name, max(end - max(begin, latest), 0.0)))
+        latest = max(latest, end)
+    return found
+
+
 def _launches(layer: Layer, sets: Sequence[Inputs], margin: float) -> list[Kernel]:
     torch.cuda.synchronize()
     with profile(activities=[ProfilerActivity.CUDA]) as profiler:
@@ -39,8 +49,7 @@ def _launches(layer: Layer, sets: Sequence[Inputs], margin: float) -> list[Kerne
         time.sleep(margin)
     # An annotation, such as torch.compile's, spans kernels that are events themselves.
     events = [e for e in profiler.events() if e.device_type.name == "CUDA" and not e.is_user_annotation]
-    events.sort(key=lambda event: event.time_range.start)
-    return [(event.name, event.time_range.elapsed_us()) for event in events]
+    return without_overlap([(event.name, event.time_range.start, event.time_range.end) for event in events])
 
 
 def start(device: str) -> None:
