@@ -357,7 +357,7 @@ fn an_extremum_of_integers_keeps_each_negation(device: &Device) {
         ("y = minimum(minimum(-a, -b), c)", |a, b, c| (-a).min(-b).min(c)),
         ("y = maximum(maximum(a * -1, 0 - b), c)", |a, b, c| (-a).max(-b).max(c)),
         ("y = clamp(clamp(-a, min=b), min=c)", |a, b, c| (-a).max(b).max(c)),
-        ("m = where(-a > b, -a, b); y = where(m > c, m, c)", |a, b, c| (-a).max(b).max(c)),
+        ("y = where(where(-a > b, -a, b) > c, where(-a > b, -a, b), c)", |a, b, c| (-a).max(b).max(c)),
         ("y = maximum(maximum(abs(a), b), c)", |a, b, c| a.abs().max(b).max(c)),
     ];
     for dtype in [I8, I32, I64] {

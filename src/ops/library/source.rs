@@ -4,7 +4,7 @@ use hotfuse_ir::{DType, Scalar};
 
 use crate::error::{bail, ensure};
 use crate::ops::axes;
-use crate::ops::promote::{fitted, promote};
+use crate::ops::promote::{fitted, promote, range_of_factor};
 use crate::trace::tape::default_float;
 use crate::trace::{Extent, Var, index_dtype};
 use crate::{Expr, Result};
@@ -61,7 +61,11 @@ operations! {
 }
 
 fn filled(value: Var, dtype: DType, shape: &[Extent]) -> Result<Var> {
-    Ok(fitted(value, dtype)?.cast(dtype).broadcast(shape))
+    // On a CPU, PyTorch lets a single half overflow to infinity.
+    let is_single = shape.iter().all(|&extent| extent == Extent::ONE);
+    Ok(fitted(value, if is_single { range_of_factor(value, dtype) } else { dtype })?
+        .cast(dtype)
+        .broadcast(shape))
 }
 
 /// Keeps the elements where `keeps(column, row + diagonal)` holds.
