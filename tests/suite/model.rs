@@ -109,3 +109,23 @@ fn a_kernel_runs_beside_those_that_it_does_not_need_and_starts_where_l2_is_warm(
     assert_eq!(starts("y = x - mean(x)", &["f32[8192,1000]"]), [after, after, backwards]);
     assert_eq!(starts("y = x - mean(x)", &["f32[512,1000]"]).last(), Some(&after));
 }
+
+#[cfg(feature = "cuda")]
+#[test]
+fn only_what_may_be_a_negation_is_hidden_from_an_integer_extremum() {
+    let hides = |program| {
+        let plan = plan(program, &["i32[4096,100]"; 2]);
+        plan.launches().any(|it| {
+            let source = hotfuse_jit::cuda::emit::source(&it.program);
+            source.split_once("__global__ void").unwrap().1.contains("hidden(")
+        })
+    };
+    for program in
+        ["y = amax(-a, 1) + amax(b, 1)", "y = minimum(a * -1, b)", "y = where(~a + 1 > b, ~a + 1, b)"]
+    {
+        assert!(hides(program), "{program}");
+    }
+    for program in ["y = argmax(a + b, 1)", "y = maximum(a * 3, b) - a", "y = where(a > b, -a, b)"] {
+        assert!(!hides(program), "{program}");
+    }
+}

@@ -64,7 +64,7 @@ impl<'a> Emitter<'a> {
             templates: BTreeSet::from([Template::Base, Template::Start]),
             names: vec![String::new(); program.registers.len()],
             observed: rounding::observed(program),
-            extrema: Extrema::default(),
+            extrema: Extrema::of(program),
             runs: FxHashMap::default(),
             copies: FxHashMap::default(),
             counters: Vec::new(),

@@ -87,7 +87,6 @@ impl Emitter<'_> {
 
     fn instruction(&mut self, reg: Reg, inst: &Inst) {
         let dtype = self.dtype(reg);
-        self.extrema.note(reg, inst);
         match inst {
             Inst::Const(value) if dtype.is_float() => {
                 let (ty, name) = (value_type(dtype), self.christen(reg, "constant"));
