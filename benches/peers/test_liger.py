@@ -43,7 +43,12 @@ def test_kernels_of_one_name_are_timed_apart_and_a_lost_one_is_noticed():
 
 def test_a_kernel_that_starts_early_is_not_charged_for_its_wait():
     spans = [("finish", 2.0, 103.0), ("main", 0.0, 100.0), ("inside", 50.0, 60.0), ("next", 110.0, 120.0)]
-    assert timing.without_overlap(spans) == [("main", 100.0), ("finish", 3.0), ("inside", 0.0), ("next", 10.0)]
+    assert timing.without_overlap(spans) == [
+        ("main", 100.0),
+        ("finish", 3.0),
+        ("inside", 0.0),
+        ("next", 10.0),
+    ]
 
 
 def test_a_wrong_mode_is_not_timed_and_stops_no_other(monkeypatch):

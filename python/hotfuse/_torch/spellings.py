@@ -19,6 +19,7 @@ from .._expr import ACTIVE, OUTSIDE, Expr, operate
 from .._native import Error
 from .eager import Like, as_eager, overflow
 from .lowerings import LOWERINGS
+from .lowerings.table import unchecked
 
 aten = torch.ops.aten
 
@@ -40,7 +41,7 @@ def _with_indices(name: str, *args: Any, **kwargs: Any) -> Any:
 
 
 def _filled(x: Any, value: Any) -> Any:
-    return hf.full_like(x, value)
+    return hf.full_like(x, unchecked(value, x.dtype))
 
 
 @functools.cache

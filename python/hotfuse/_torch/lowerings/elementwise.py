@@ -9,7 +9,7 @@ from ... import _operations as hf
 from ..._dtype import DType
 from ..._expr import Expr
 from ..._native import Error
-from .table import LOWERINGS, as_they_are, gradient_of, lowers, wide
+from .table import LOWERINGS, as_they_are, gradient_of, lowers, unchecked, wide
 
 as_they_are(
     """mul div floor_divide remainder fmod pow neg sign square reciprocal sqrt rsqrt maximum minimum
@@ -57,13 +57,13 @@ def _promoted(*operands: Expr) -> list[Expr]:
 @lowers("addcmul")
 def _addcmul(input: Expr, tensor1: Expr, tensor2: Expr, *, value: Any = 1) -> Expr:
     x, a, b = _promoted(input, tensor1, tensor2)
-    return x + hf.full([], value, dtype=x.dtype) * a * b
+    return x + hf.full([], unchecked(value, x.dtype), dtype=x.dtype) * a * b
 
 
 @lowers("addcdiv")
 def _addcdiv(input: Expr, tensor1: Expr, tensor2: Expr, *, value: Any = 1) -> Expr:
     x, a, b = _promoted(input, tensor1, tensor2)
-    return x + hf.full([], value, dtype=x.dtype) * a / b
+    return x + hf.full([], unchecked(value, x.dtype), dtype=x.dtype) * a / b
 
 
 @lowers("elu")

@@ -64,6 +64,11 @@ def wide(x: Expr | None) -> Expr | None:
     return hf.cast(x, DType.f32) if isinstance(x, Expr) and x.dtype in (DType.f16, DType.bf16) else x
 
 
+def unchecked(value: Any, dtype: DType) -> Any:
+    """A fill value, cast if it is a tensor. The engine would refuse some that eager lets overflow."""
+    return hf.cast(value, dtype) if isinstance(value, Expr) and not value._handle.is_number else value
+
+
 def gradient_of(forward: Callable[..., Expr]) -> Callable[..., Expr]:
     """A backward operation that takes the seed, and then the arguments of its forward operation."""
 
