@@ -3,16 +3,15 @@
 //! A step adds to an array of plain sums. Every few steps, one loop moves those to compensated totals. That takes a
 //! third of the instructions of compensating each step, and half of the first cache.
 
-use hotfuse_ir::ScalarOp::{Add, And, Ne};
+use hotfuse_ir::ScalarOp::Add;
 use hotfuse_ir::kernel::ValueId;
 use hotfuse_ir::loops::{Inst, Reg, Stmt, Type};
 use hotfuse_ir::reduction::State;
 
 use super::mapping::Mapping;
+use super::shared_totals::count_step;
 use super::site::Site;
 
-/// The steps of a plain sum. It is off by at most 2.2 eps of its terms' magnitudes, and the documented bound is 4.
-const PLAIN_STEPS: i64 = 8;
 /// The most terms of one column in a step. More of them share a compensated addition as it is.
 const FEW_TERMS: u64 = 4;
 
@@ -79,12 +78,7 @@ impl ArrayTotals {
 
     /// Ends a step. If enough have passed, moves the plain sums in this array to the totals.
     pub fn end_step(&self, site: &mut Site, (array, ty): Array) {
-        let [one, zero, mask] = [1, 0, PLAIN_STEPS - 1].map(|value| site.code.index_constant(value));
-        let before = site.code.get(self.steps);
-        let steps = site.code.apply(Add, &[before, one]);
-        site.code.set(self.steps, steps);
-        let phase = site.code.apply(And, &[steps, mask]);
-        let goes_on = site.code.apply(Ne, &[phase, zero]);
+        let goes_on = count_step(site, self.steps);
 
         site.code.open_branch();
         for_each_entry(site, self.len, |site, index| {

@@ -16,6 +16,16 @@ use crate::collectives;
 
 /// The steps of a plain sum. It is off by at most 2.2 eps of its terms' magnitudes, and the documented bound is 4.
 const PLAIN_STEPS: i64 = 8;
+
+/// Adds one to this variable, and returns whether the plain sums go on.
+pub(super) fn count_step(site: &mut Site, counter: Reg) -> Reg {
+    let [one, zero, mask] = [1, 0, PLAIN_STEPS - 1].map(|value| site.code.index_constant(value));
+    let before = site.code.get(counter);
+    let steps = site.code.apply(Add, &[before, one]);
+    site.code.set(counter, steps);
+    let phase = site.code.apply(And, &[steps, mask]);
+    site.code.apply(Ne, &[phase, zero])
+}
 /// A total is a sum and its rounding error.
 const PARTS: usize = 2;
 
@@ -90,12 +100,7 @@ fn len(map: &Mapping, id: ValueId) -> u64 {
 impl Totals {
     /// Ends a step. If enough have passed, moves the plain sums in these variables to the totals.
     pub fn end_step(self, site: &mut Site, variables: &[Vec<Reg>]) {
-        let [one, zero, mask] = [1, 0, PLAIN_STEPS - 1].map(|value| site.code.index_constant(value));
-        let before = site.code.get(self.steps);
-        let steps = site.code.apply(Add, &[before, one]);
-        site.code.set(self.steps, steps);
-        let phase = site.code.apply(And, &[steps, mask]);
-        let goes_on = site.code.apply(Ne, &[phase, zero]);
+        let goes_on = count_step(site, self.steps);
 
         site.code.open_branch();
         for (slot, variables) in variables.iter().enumerate() {
