@@ -247,15 +247,22 @@ mod linux {
                 (0..4).for_each(|_| add.call_into([&x], [&x]).unwrap());
                 assert_eq!(floats(&x.narrow(0, 77, 1).unwrap()), [4.0 * constant as f32]);
             };
+            // Setting a subscriber takes a lock of `tracing`'s, so each thread has done that before the first fork.
+            let all_quiet = Barrier::new(3);
+            let keep_busy = || {
+                all_quiet.wait();
+                while !done.load(Ordering::Relaxed) {
+                    round();
+                }
+            };
             thread::scope(|scope| {
                 for _ in 0..2 {
-                    scope.spawn(|| {
-                        while !done.load(Ordering::Relaxed) {
-                            quietly(round);
-                        }
-                    });
+                    scope.spawn(|| quietly(keep_busy));
                 }
-                (0..40).for_each(|_| in_a_fork(|| quietly(round)));
+                quietly(|| {
+                    all_quiet.wait();
+                    (0..40).for_each(|_| in_a_fork(round));
+                });
                 done.store(true, Ordering::Relaxed);
             });
         });
