@@ -160,6 +160,9 @@ pub struct Gpu {
 }
 
 impl Gpu {
+    /// The registers of a multiprocessor, on every architecture from sm_75 on.
+    pub const REGISTER_FILE: u32 = 1 << 16;
+
     /// The widest access of a thread, in bytes.
     pub const WIDEST_ACCESS: u32 = 16;
 

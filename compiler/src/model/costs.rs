@@ -16,7 +16,7 @@ const SCHEDULERS: f64 = 4.0;
 /// The cycles for which a special function keeps its unit.
 const SPECIAL_CYCLES: f64 = 8.0;
 const MOST_REGISTERS: f64 = 255.0;
-const REGISTER_FILE: f64 = 65536.0;
+const REGISTER_FILE: f64 = Gpu::REGISTER_FILE as f64;
 /// Clusters of more than two blocks have to fit within groups of multiprocessors, and so use only this share of them.
 const CLUSTERED_SHARE: f64 = 0.91;
 /// The time that a thousand instructions of code are worth, as a share of the kernel's. They take NVRTC about 150 ms.

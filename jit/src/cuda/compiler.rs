@@ -4,6 +4,7 @@ use std::cmp;
 use std::sync::Arc;
 
 use hotfuse_ir::loops::Program;
+use hotfuse_ir::target::Gpu;
 
 use super::emit;
 use super::nvrtc::{Image, Nvrtc};
@@ -74,10 +75,9 @@ impl Compiler {
 /// The blocks that a multiprocessor would hold with eight registers fewer, if few warps are resident and that is a
 /// quarter more.
 fn one_more_block(lanes: u32, registers: u32) -> Option<u32> {
-    const REGISTER_FILE: u32 = 1 << 16;
     const MANY_REGISTERS: u32 = 64;
     let rounded = Some(registers.next_multiple_of(8)).filter(|&it| it > MANY_REGISTERS)?;
-    let [now, then] = [rounded, rounded - 8].map(|registers| REGISTER_FILE / (registers * lanes));
+    let [now, then] = [rounded, rounded - 8].map(|registers| Gpu::REGISTER_FILE / (registers * lanes));
     (4 * then >= 5 * now).then_some(then)
 }
 
