@@ -1,5 +1,4 @@
 #define DEVICE __device__ __forceinline__
-#define BOUNDS __launch_bounds__
 
 typedef unsigned char u8;
 typedef signed char i8;

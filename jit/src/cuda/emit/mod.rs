@@ -89,7 +89,10 @@ impl<'a> Emitter<'a> {
             blocks => format!(" __cluster_dims__({blocks}, 1, 1)"),
         };
         let resident = if program.resident > 0 { format!(", {}", program.resident) } else { String::new() };
-        out.line(format_args!("extern \"C\" __global__ void BOUNDS({}{resident}){cluster}", program.lanes));
+        out.line(format_args!(
+            "extern \"C\" __global__ void __launch_bounds__({}{resident}){cluster}",
+            program.lanes
+        ));
         let pointers = program.buffers.iter().enumerate().map(|(number, buffer)| {
             let constant = if buffer.written { "" } else { "const " };
             let element = memory::element_type(buffer.dtype);
