@@ -20,7 +20,7 @@ const LEAST_BYTES: f64 = 6e6;
 /// A candidate that spills counts as this many times slower than the best.
 const SPILLED: f64 = 1.4;
 /// Scores that are this near, as a logarithm, count as a tie.
-const SOFTNESS: f64 = 0.02;
+const SOFTNESS: f64 = 0.008;
 /// The weights, beside the regret, of the errors in time and in registers, and of straying from the present constants.
 const TIME_WEIGHT: f64 = 0.5;
 const REGISTER_WEIGHT: f64 = 1.0;

@@ -2,17 +2,19 @@
 //! cost model finds the whole plan clearly faster.
 
 use hotfuse_ir::kernel::Kernel;
+use hotfuse_ir::launch::Slot;
 use hotfuse_ir::problem::Problem;
 use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::size::Outer;
 use hotfuse_ir::target::{Gpu, Target};
+use rustc_hash::FxHashMap;
 
 use crate::model::{Costs, Model};
 use crate::partition::{Departure, Departures, Limits, Partition, partition};
 use crate::{schedule, sequence};
 
 /// A departure stands if it leaves at most this share of the time. The model is less sure across kernels than within one.
-const CLEAR_GAIN: f64 = 0.94;
+const CLEAR_GAIN: f64 = 0.97;
 /// The microseconds that a launch is charged for the host's time, much of which the device does not wait for.
 const HOST_TIME: f64 = 1.0;
 /// Each departure is for a whole program, and one of more kernels is unlikely to want it everywhere.
@@ -22,20 +24,25 @@ const MOST_KERNELS: usize = 32;
 type Scheduled = (Partition, Vec<Schedule>);
 
 pub(crate) fn best(problem: &Problem, target: &Target) -> Scheduled {
-    let usual = split(problem, target, Departures::NONE);
+    let (usual, searches) = (split(problem, target, Departures::NONE), &mut Searches::default());
     let is_open = usual.met != Departures::NONE && usual.kernels.len() <= MOST_KERNELS;
-    let (Target::Gpu(gpu), true) = (target, is_open) else { return scheduled(usual, target) };
+    let (Target::Gpu(gpu), true) = (target, is_open) else { return searches.scheduled(usual, target) };
     // Where a cut falls decides the order of a sum, which an address must not.
-    let Some(aligned) = aligned(problem) else { return explore(problem, usual, gpu).0 };
-    let (weighed, taken) = explore(&aligned, split(&aligned, target, Departures::NONE), gpu);
-    let (fused, schedules) = scheduled(split(problem, target, taken), target);
+    let Some(aligned) = aligned(problem) else { return explore(problem, usual, gpu, searches).0 };
+    let (weighed, taken) = explore(&aligned, split(&aligned, target, Departures::NONE), gpu, searches);
+    let (fused, schedules) = searches.scheduled(split(problem, target, taken), target);
     (Partition { sizes: fused.sizes.meet(weighed.0.sizes), ..fused }, schedules)
 }
 
 /// The best partition, starting from the usual one, and the departures that give it.
-fn explore(problem: &Problem, mut present: Partition, gpu: &Gpu) -> (Scheduled, Departures) {
+fn explore(
+    problem: &Problem,
+    mut present: Partition,
+    gpu: &Gpu,
+    searches: &mut Searches,
+) -> (Scheduled, Departures) {
     let (target, mut taken) = (&Target::Gpu(*gpu), Departures::NONE);
-    let mut best = scheduled(present.clone(), target);
+    let mut best = searches.scheduled(present.clone(), target);
     if !best.0.kernels.iter().any(|kernel| schedule::is_searched(kernel, target)) {
         return (best, taken);
     }
@@ -50,7 +57,7 @@ fn explore(problem: &Problem, mut present: Partition, gpu: &Gpu) -> (Scheduled, 
         if other.kernels.len() == present.kernels.len() && other.cuts == present.cuts {
             continue;
         }
-        let tried = scheduled(other.clone(), target);
+        let tried = searches.scheduled(other.clone(), target);
         sizes = sizes.meet(held_for(&tried.0));
         let time = time(problem, &tried, gpu);
         if time < least * CLEAR_GAIN {
@@ -75,10 +82,31 @@ fn aligned(problem: &Problem) -> Option<Problem> {
     was_misaligned.then_some(copy)
 }
 
-fn scheduled(mut fused: Partition, target: &Target) -> Scheduled {
-    let narrow = |kernel| schedule::sizes::narrow(kernel, fused.sizes.value(), target);
-    let schedules = fused.kernels.iter_mut().map(narrow).collect();
-    (fused, schedules)
+/// The kernels that have been scheduled, each with the sizes that it was cut down to. Partitions have most in common.
+#[derive(Default)]
+struct Searches(FxHashMap<Kernel, (Outer, Schedule)>);
+
+impl Searches {
+    fn scheduled(&mut self, mut fused: Partition, target: &Target) -> Scheduled {
+        let size = fused.sizes.value();
+        let narrow = |kernel: &mut Kernel| {
+            if !schedule::is_searched(kernel, target) {
+                return schedule::sizes::narrow(kernel, size, target);
+            }
+            // Where its memory lies means nothing to a schedule.
+            let mut key = Kernel { nodes: Vec::new(), free_scratch: 0, ..kernel.clone() };
+            key.buffers.iter_mut().for_each(|buffer| buffer.slot = Slot::Scratch(0));
+            if let Some((sizes, schedule)) = self.0.get(&key) {
+                kernel.resize(*sizes);
+                return schedule.clone();
+            }
+            let schedule = schedule::sizes::narrow(kernel, size, target);
+            self.0.insert(key, (kernel.outer, schedule.clone()));
+            schedule
+        };
+        let schedules = fused.kernels.iter_mut().map(narrow).collect();
+        (fused, schedules)
+    }
 }
 
 fn held_for(fused: &Partition) -> Outer {

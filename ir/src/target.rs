@@ -27,12 +27,12 @@ impl Target {
         match self {
             Self::Gpu(gpu) => Capabilities {
                 lanes: Lanes::Threads,
-                shared_bytes: gpu.shared_bytes,
+                shared_bytes: gpu.all_shared_bytes(),
                 narrowest_index: DType::I32,
                 distribution: Distribution::Cyclic,
                 aligned_access_bytes: Some(Gpu::WIDEST_ACCESS),
                 row_alignment: RowAlignment::Masked,
-                prefetch: PrefetchUnit::Runs,
+                prefetches: false,
                 has_predication: true,
                 hides_latency: true,
                 hoists_loads: true,
@@ -47,7 +47,7 @@ impl Target {
                 distribution: Distribution::Blocked,
                 aligned_access_bytes: None,
                 row_alignment: RowAlignment::Peeled,
-                prefetch: PrefetchUnit::CacheLines,
+                prefetches: true,
                 has_predication: false,
                 hides_latency: false,
                 hoists_loads: false,
@@ -75,8 +75,8 @@ pub struct Capabilities {
     pub aligned_access_bytes: Option<u32>,
     /// How a row is aligned, if its schedule asks for that.
     pub row_alignment: RowAlignment,
-    /// What is prefetched, if the schedule asks for that.
-    pub prefetch: PrefetchUnit,
+    /// Whether it pays to ask for cache lines before they are needed.
+    pub prefetches: bool,
     /// Whether a mask costs next to nothing, so that a body needs no version without masks.
     pub has_predication: bool,
     /// Whether other warps run while one waits for a result. If not, the code interleaves independent chains.
@@ -125,15 +125,6 @@ pub enum RowAlignment {
     Peeled,
 }
 
-/// What is fetched before it is needed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PrefetchUnit {
-    /// The runs that a lane will load, once a row's first pass is done.
-    Runs,
-    /// Each cache line that a tile will touch, in every step.
-    CacheLines,
-}
-
 /// A CUDA GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Gpu {
@@ -165,6 +156,20 @@ impl Gpu {
 
     /// The widest access of a thread, in bytes.
     pub const WIDEST_ACCESS: u32 = 16;
+
+    /// The shared memory that the driver keeps for itself beside each block's.
+    pub const RESERVED_SHARED_BYTES: u32 = 1024;
+
+    /// Whether threads can copy to shared memory in the background.
+    pub const fn can_fetch(&self) -> bool {
+        self.arch >= 80
+    }
+
+    /// The most shared memory of a block, which has to ask for what it cannot declare.
+    pub const fn all_shared_bytes(&self) -> u32 {
+        let left = self.resident_shared_bytes.saturating_sub(Self::RESERVED_SHARED_BYTES);
+        if left > self.shared_bytes { left } else { self.shared_bytes }
+    }
 
     /// A data-centre card of this compute capability, for planning with no GPU at hand.
     pub const fn typical(arch: u32) -> Self {

@@ -1,7 +1,7 @@
 //! The rules of [`crate::loops`] that hold or fail without running anything.
 
 use crate::launch::Launch;
-use crate::loops::{Address, Exchange, Inst, Program, Reg, Scope, Space, Stmt, Type, WARP};
+use crate::loops::{Address, Exchange, Fetch, Inst, Program, Reg, Scope, Space, Stmt, Type, WARP};
 use crate::target::Target;
 use crate::{DType, ScalarOp};
 
@@ -25,11 +25,13 @@ struct Verifier<'a> {
 /// Checks a launch's types, scopes and limits, and says what is wrong if it breaks a rule.
 pub fn launch(launch: &Launch, target: &Target) -> Result<(), String> {
     let program = &launch.program;
+    let is_fetch = |stmt: &Stmt| matches!(stmt, Stmt::Exchange(Exchange::Fetch(_)));
     let fits = match target {
         Target::Gpu(gpu) => {
             let resident = u64::from(gpu.multiprocessors * (gpu.resident_threads / program.lanes.max(1)));
             program.lanes <= 1024
-                && program.shared_bytes() <= gpu.shared_bytes
+                && program.shared_bytes() <= gpu.all_shared_bytes()
+                && (gpu.can_fetch() || !program.body.iter().any(|stmt| stmt.any(&is_fetch)))
                 && (!program.is_cooperative() || program.cluster == 1 && launch.blocks <= resident)
                 && program.cluster <= if program.start.backwards { 1 } else { gpu.max_cluster }
                 && 8 * (program.buffers.len() + program.args.len()) <= 4096
@@ -128,9 +130,13 @@ impl Verifier<'_> {
                 self.is_index(*index) && self.is(*value, program.arrays[*array].entry)
             }
             Stmt::Prefetch(address) => {
-                self.is_index(address.index) && address.stride.is_none() && address.space == Space::Global
+                !self.gpu
+                    && self.is_index(address.index)
+                    && address.stride.is_none()
+                    && address.space == Space::Global
             }
             Stmt::Barrier(scope) => self.gpu && (*scope != Scope::Cluster || program.cluster > 1),
+            Stmt::Exchange(Exchange::Fetch(step)) => self.gpu && self.fetch(step),
             Stmt::Exchange(step) => program.cluster > 1 && self.exchange(step),
             Stmt::Store(store) => {
                 self.moved(&store.to, store.when)
@@ -172,7 +178,8 @@ impl Verifier<'_> {
                         && program.type_of(result) == Type { vector: false, ..ty }
                 });
                 typed
-                    && program.lanes.is_power_of_two()
+                    && (program.lanes.is_power_of_two() == (program.odd_digit == 0))
+                    && self.has_whole_warps()
                     && combine.results.len() == combine.values.len()
                     && combine.results.iter().all(|&result| self.define(result, Kind::Value))
             }
@@ -189,7 +196,20 @@ impl Verifier<'_> {
                     && self.is_index(*turn)
             }
             Exchange::Receive { turn, .. } => self.is_index(*turn),
+            Exchange::Fetch(_) => false,
         }
+    }
+
+    fn fetch(&self, step: &Fetch) -> bool {
+        let Fetch::Start { from, to, .. } = step else { return true };
+        self.moved(to, None).is_some_and(|ty| {
+            self.instruction(ty, &Inst::Load(*from)) && ty.dtype.bytes() * u64::from(to.run) >= 4
+        }) && (from.from.space, to.space, from.from.run) == (Space::Global, Space::Shared, to.run)
+    }
+
+    /// Whether a shuffle can name the lanes that take part.
+    fn has_whole_warps(&self) -> bool {
+        self.program.lanes.is_power_of_two() || self.program.lanes.is_multiple_of(WARP)
     }
 
     fn instruction(&self, ty: Type, inst: &Inst) -> bool {
@@ -245,7 +265,7 @@ impl Verifier<'_> {
                 (self.gpu || ty.vector && bits.is_power_of_two())
                     && self.is(*value, ty)
                     && (!self.gpu || ty.dtype.bytes() >= 4)
-                    && program.lanes.is_power_of_two()
+                    && self.has_whole_warps()
                     && *bits < program.lanes.min(WARP)
             }
             Inst::Get(variable) => self.is_variable(*variable, ty),

@@ -1,5 +1,6 @@
 //! A GPU inside a host program, with its streams, graphs and processes; and the schedules at their extremes.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::{ptr, thread};
 
@@ -237,7 +238,8 @@ fn the_hosts_memory_is_refused() {
 fn a_request_that_the_driver_cannot_meet_is_an_error_and_the_next_call_works() {
     let (_alone, device) = (MUCH_MEMORY.lock(), open(GPU));
     let whole = hotfuse_jit::cuda::driver::Driver::get().unwrap().describe(0).unwrap().memory;
-    assert_refused(Tensor::zeros(&device, DType::U8, [whole]), ErrorKind::OutOfMemory, "device memory");
+    // For a size that nearly fits, the driver would take all memory from the other tests before it gave up.
+    assert_refused(Tensor::zeros(&device, DType::U8, [64 * whole]), ErrorKind::OutOfMemory, "device memory");
     check(&program("y = x + 1"), &[&random(&device, &[100], 1)]);
 }
 
@@ -304,6 +306,8 @@ fn small_schedules() {
             "_x = cast(x, bf16).float(); y = _x - mean(_x, 1, True); s = sum(y, 0); q = sum(_x * y, 0); t = sum(_x, 0); u = sum(y * y, 0)",
             &[&[5000, 264]],
         ),
+        ("y = sum(x * x, 0)", &[&[60_000, 72]]),
+        ("dx, dw = grad(rms_norm(x, [160], w), [x, w], g)", &[&[9000, 160], &[160], &[9000, 160]]),
         ("y = nll_loss(x, argmax(x, 1), w, reduction='none')", &[&[301, 21], &[21]]),
         ("y = embedding(argmax(x, 1), w)", &[&[301, 21], &[21, 33]]),
         ("y = layer_norm(embedding(argmax(x, 1), w) + p, [264])", &[&[150, 21], &[21, 264], &[150, 264]]),
@@ -313,6 +317,7 @@ fn small_schedules() {
         ("dx = grad(avg_pool2d(x, 3, stride=2, padding=1), [x], g)", &[&[2, 3, 24, 28], &[2, 3, 12, 14]]),
     ];
     let reference = Device::reference().unwrap();
+    let [pipelined, odd] = [(); 2].map(|()| AtomicBool::new(false));
     let run = |(text, shapes): (&str, &[&[usize]])| {
         let function = program(text);
         let inputs: Vec<Tensor> =
@@ -320,6 +325,10 @@ fn small_schedules() {
         let wanted = function.call(&args(&inputs)).unwrap();
         let specs: Vec<_> = inputs.iter().map(Tensor::spec).collect();
         let candidates = internal::candidates(&function, &open(GPU), &specs).unwrap();
+        for schedule in candidates.iter().flatten() {
+            pipelined.fetch_or(schedule.stages > 0, Ordering::Relaxed);
+            odd.fetch_or(!schedule.lanes().is_power_of_two(), Ordering::Relaxed);
+        }
         for number in 0..candidates.iter().map(Vec::len).max().unwrap() {
             let device = Device::open(GPU, &internal::with_candidate(config(), number)).unwrap();
             let inputs: Vec<Tensor> = inputs.iter().map(|input| input.to_device(&device).unwrap()).collect();
@@ -332,4 +341,5 @@ fn small_schedules() {
             thread::Builder::new().name(case.0.into()).spawn_scoped(scope, move || run(case)).unwrap();
         }
     });
+    assert_eq!([pipelined, odd].map(AtomicBool::into_inner), [true; 2]);
 }

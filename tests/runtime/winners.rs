@@ -212,6 +212,19 @@ fn a_winner_that_fetches_from_beyond_any_address_is_passed_over() {
 }
 
 #[test]
+fn a_gpus_winner_that_prefetches_gets_a_pipeline_where_there_can_be_one() {
+    for (arch, added) in [(90, "; 2 stages"), (75, "")] {
+        let (folder, text, shape) = (tempfile::tempdir().unwrap(), "y = sum(x, dim=0)", [700, 300]);
+        let on = || StandIn::new(Target::Gpu(Gpu::typical(arch)), Some(folder.path()), |_| 0);
+        on().engine.tune(&problem(text, DType::F32, &shape), Effort::Usual).unwrap();
+        let mut winner = by_threes();
+        winner["ahead"] = json!({ "buffers": [0], "axis": 0, "distance": 3 });
+        replace_schedule(folder.path(), 1, &winner);
+        assert_eq!(schedule_of(&on(), text, DType::F32, &shape), format!("{BY_THREES}{added}"));
+    }
+}
+
+#[test]
 fn a_winner_with_more_blocks_than_a_grid_holds_is_an_error() {
     let (folder, text, shape) = (tempfile::tempdir().unwrap(), "y = amax(x[:, None] * x)", [1 << 16]);
     let on = || StandIn::new(GPU, Some(folder.path()), |_| 0);

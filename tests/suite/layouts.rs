@@ -126,7 +126,31 @@ fn the_gradient_of_uneven_windows_is_that_of_their_definition(device: &Device) {
     }
 }
 
+fn a_tensor_is_read_from_its_copy_in_the_better_layout(device: &Device) {
+    let twice = "a = x + z; b = permute(a, [0, 3, 1, 2]).contiguous(); y = group_norm(permute(a, [0, 3, 1, 2]), 4).contiguous()";
+    assert_right(device, twice, F32, &[&[0, 40, 30, 24][..]; 2], 1);
+    let copied =
+        "_t = permute(x, [0, 3, 1, 2]); b = _t.contiguous(); y = silu(group_norm(_t, 6)).contiguous()";
+    assert_right(device, copied, BF16, &[&[0, 70, 60, 24]], 1);
+}
+
+fn the_parts_of_a_concatenation_are_computed_side_by_side(device: &Device) {
+    let gate = "dx = grad(silu(x[..., :40]) * x[..., 40:], [x], g)[0]; db = sum(dx, [0, 1])";
+    assert_right(device, gate, F32, &[&[0, 50, 80], &[0, 50, 40]], 1);
+    let thirds = "y = cat([-x[:, 4:], x[:, :2] * z, x[:, 2:4]], 1) + x";
+    assert_right(device, thirds, BF16, &[&[0, 6, 37], &[37]], 1);
+}
+
+fn the_sum_of_a_one_hot_line_is_its_value_or_zero(device: &Device) {
+    // Some positions lie outside the line.
+    let program = "_t = where(arange(50) == cast(floor(p * 30), i64), v, 0); y = _t - exp(x) * sum(_t, 2, True); s = sum(y, [0, 1])";
+    assert_right(device, program, F32, &[&[0, 60, 1], &[0, 60, 1], &[0, 60, 50]], 1);
+}
+
 on_each_device!(compiled:
+    a_tensor_is_read_from_its_copy_in_the_better_layout,
+    the_parts_of_a_concatenation_are_computed_side_by_side,
+    the_sum_of_a_one_hot_line_is_its_value_or_zero,
     rows_are_reduced_beside_transposed_tensors,
     a_transpose_of_half_types_keeps_every_number,
     an_operation_that_changes_no_digit_of_a_bf16_still_gives_its_value,

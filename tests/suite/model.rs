@@ -70,6 +70,43 @@ fn a_thread_reuses_many_parameters_of_a_column_for_several_rows() {
 }
 
 #[test]
+fn a_block_that_loops_over_rows_with_many_sums_has_a_pipeline() {
+    let (program, rows) =
+        ("dx, dw, db = grad(layer_norm(x, [2048], w, b), [x, w, b], g)", "bf16[32768,2048]");
+    let planned = plan(program, &[rows, "bf16[2048]", "bf16[2048]", rows]).kernels.remove(0);
+    assert!(planned.schedule.stages > 1, "{}", planned.schedule);
+    assert!(planned.launches[0].program.to_string().contains("await all but"));
+}
+
+#[test]
+fn lanes_divide_a_line_that_is_no_power_of_two() {
+    let planned = plan("y = sum(x * g, 1)", &["bf16[256,3136,40]"; 2]).kernels.remove(0);
+    assert!(planned.schedule.lanes().is_multiple_of(5), "{}", planned.schedule);
+}
+
+#[test]
+fn the_halves_of_a_gates_gradient_share_their_loads() {
+    let program = "dx = grad(gelu(x[:, :1024]) * x[:, 1024:], [x], g)[0]";
+    let kernel = plan(program, &["bf16[8192,2048]", "bf16[8192,1024]"]).kernels.remove(0).kernel;
+    assert_eq!((&kernel.axes[..], kernel.loads().count(), kernel.stores.len()), (&[8192, 1024][..], 3, 2));
+}
+
+#[test]
+fn the_sum_of_a_one_hot_line_takes_no_pass() {
+    let program = "_t = where(arange(5000) == t, v, 0); y = _t - exp(x) * sum(_t, 1, True)";
+    let kernel = plan(program, &["i64[4096,1]", "f32[4096,1]", "f32[4096,5000]"]).kernels.remove(0).kernel;
+    assert!(kernel.row.is_empty() && kernel.reductions().count() == 0, "{kernel}");
+}
+
+#[test]
+fn what_has_been_transposed_once_is_not_transposed_again() {
+    let program = "_t = permute(x, [0, 3, 1, 2]); b = _t.contiguous(); y = group_norm(_t, 32).contiguous()";
+    let kernel = plan(program, &["bf16[4,256,256,128]"]).kernels.pop().unwrap().kernel;
+    let large = kernel.accesses().filter(|access| access.bytes > 1 << 20);
+    assert!(large.map(|access| access.at).all(|at| at.stride(kernel.axes.len() - 1) == Some(1)), "{kernel}");
+}
+
+#[test]
 fn the_candidates_start_with_the_choice_and_differ() {
     let planned = plan("y = sum(x * x, 0)", &["f16[65536,384]"]).kernels.remove(0);
     let all = schedule::candidates(&planned.kernel, &Target::Gpu(H100), 12);

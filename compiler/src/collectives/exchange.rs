@@ -2,10 +2,10 @@
 
 use hotfuse_ir::ScalarOp;
 use hotfuse_ir::index::{Condition, Index};
-use hotfuse_ir::loops::{Address, Exchange, Inst, Reg, Scope, Space, Stmt, Type};
+use hotfuse_ir::loops::{Address, Exchange, Inst, LaneDigits, Reg, Scope, Space, Stmt, Type, WARP};
 
 use super::area::{Area, Turn};
-use super::trip::{Route, Trip, WARP_BITS, count};
+use super::trip::{Route, Trip};
 use super::{Partial, butterfly};
 use crate::code::Code;
 
@@ -17,7 +17,7 @@ const READS_IN_FLIGHT: u32 = 8;
 /// Writes the trips of one program.
 pub(super) struct Exchanger {
     lane: Index,
-    lanes: u32,
+    digits: LaneDigits,
     /// The block's place in its cluster.
     rank: Index,
     stage: Area,
@@ -40,7 +40,7 @@ struct Table {
 type Slot = (Address, u32);
 
 impl Exchanger {
-    pub fn new(code: &mut Code, lanes: u32, cluster: u32, stage: Area, inbox: Area) -> Self {
+    pub fn new(code: &mut Code, digits: LaneDigits, cluster: u32, stage: Area, inbox: Area) -> Self {
         let lane = code.pure(Inst::Lane, Type { dtype: code.index, vector: false }, 0);
         let rank = match cluster {
             1 => 0.into(),
@@ -49,13 +49,13 @@ impl Exchanger {
                 code.bind(block, 1 << 31).div_mod(cluster.into()).1
             }
         };
-        Self { lane: code.bind(lane, lanes.into()), lanes, rank, stage, inbox }
+        Self { lane: code.bind(lane, digits.lanes.into()), digits, rank, stage, inbox }
     }
 
     /// Combines partials that fit in one half of the route's area.
     pub fn exchange(&mut self, code: &mut Code, trip: &Trip, partials: &mut [Partial]) {
         let bits = trip.splitting();
-        let reads = trip.parts() / count(bits);
+        let reads = trip.parts() / trip.digits.count(bits);
         let share_out = reads > 2 && reads * partials.len() as u32 > SHARED_OUT_READS;
         let area = if trip.route == Route::Push { &mut self.inbox } else { &mut self.stage };
         let turn = area.next_turn(code);
@@ -77,16 +77,18 @@ impl Exchanger {
             read(code, partials, 1, |_, value, _| slots[value].0);
         } else {
             let slots = slots(code, &tables, &self.gathered(bits), &result);
-            read(code, partials, reads, |_, value, read| further(slots[value], read * count(bits)));
+            read(code, partials, reads, |_, value, read| {
+                further(slots[value], read * trip.digits.count(bits))
+            });
             butterfly(code, partials, bits);
         }
     }
 
     /// One of each set of agreeing lanes writes, or one for each block, and then all wait.
     fn write(&self, code: &mut Code, trip: &Trip, turn: &Turn, tables: &[Table], partials: &[Partial]) {
-        let Trip { route, agreeing, combined, distinct, blocks } = *trip;
+        let Trip { route, agreeing, combined, distinct, blocks, .. } = *trip;
         let block = if route == Route::Push { self.rank.clone() } else { 0.into() };
-        let part = block * count(combined).into() + self.gathered(combined);
+        let part = block * trip.digits.count(combined).into() + self.gathered(combined);
         let slots = slots(code, tables, &part, &self.gathered(distinct));
         let each = || slots.iter().map(|slot| slot.0).zip(partials.iter().map(|partial| partial.reg));
         let place = self.gathered(agreeing);
@@ -104,10 +106,10 @@ impl Exchanger {
         // The lanes that send speak for the others, which must be past their last reads too.
         code.barrier(Scope::Warp);
         let first = code.index(&place);
-        if count(agreeing) >= blocks {
+        if trip.digits.count(agreeing) >= blocks {
             if_below(code, &place, blocks, |code| send(code, first));
         } else {
-            repeat(code, first, blocks, count(agreeing), send);
+            repeat(code, first, blocks, trip.digits.count(agreeing), send);
         }
         let bytes = trip.bytes(partials.iter().map(|partial| partial.dtype));
         code.push(Stmt::Exchange(Exchange::Receive { turn: turn.number, bytes }));
@@ -119,14 +121,15 @@ impl Exchanger {
         let batch = if parts.is_multiple_of(READS_IN_FLIGHT) { READS_IN_FLIGHT } else { parts };
         let absorb = |code: &mut Code, total: Option<Reg>, at: &Index| {
             let slot = (code.shared_address(table.buffer, at), width);
-            let values: Vec<_> = (0..batch).map(|part| code.load_shared(further(slot, part))).collect();
-            total
-                .into_iter()
-                .chain(values)
-                .reduce(|a, b| code.apply(table.op, &[a, b]))
-                .expect("there are parts")
+            let mut level: Vec<_> = (0..batch).map(|part| code.load_shared(further(slot, part))).collect();
+            // A tree loses less of a sum than a chain.
+            while level.len() > 1 {
+                let merge = |pair: &[Reg]| if let [last] = pair { *last } else { code.apply(table.op, pair) };
+                level = level.chunks(2).map(merge).collect();
+            }
+            total.map_or(level[0], |total| code.apply(table.op, &[total, level[0]]))
         };
-        repeat(code, lane, width, self.lanes, |code, slot| {
+        repeat(code, lane, width, self.digits.lanes, |code, slot| {
             let at = table.start.clone() + code.bind(slot, width.into());
             let mut total = absorb(code, None, &at);
             if parts > batch {
@@ -143,15 +146,12 @@ impl Exchanger {
         });
     }
 
-    /// These bits of the lane's number, moved together.
-    fn gathered(&self, mut bits: u32) -> Index {
-        let (mut number, mut filled) = (Index::default(), 0);
-        while bits != 0 {
-            let start = bits.trailing_zeros();
-            let width = (bits >> start).trailing_ones();
-            number = number + self.lane.div_mod(1 << start).0.div_mod(1 << width).1 * (1 << filled);
-            bits &= !(((1 << width) - 1) << start);
-            filled += width;
+    /// These digits of the lane's number, moved together.
+    fn gathered(&self, mask: u32) -> Index {
+        let (mut number, mut filled) = (Index::default(), 1);
+        for (unit, values) in self.digits.stretches(mask) {
+            number = number + self.lane.div_mod(unit.into()).0.div_mod(values.into()).1 * filled;
+            filled *= i64::from(values);
         }
         number
     }
@@ -167,12 +167,12 @@ fn tables(
     partials: &[Partial],
     share_out: bool,
 ) -> Vec<Table> {
-    let (parts, results, mut byte) = (trip.parts(), count(trip.distinct), 0);
+    let (parts, results, mut byte) = (trip.parts(), trip.digits.count(trip.distinct), 0);
     let table = |partials: &[Partial]| {
         let (Partial { op, dtype, .. }, values) = (partials[0], partials.len() as u32);
         let (buffer, start) = area.locate(code, turn, dtype, byte);
         byte += values * trip.bytes([dtype]);
-        let (value_stride, part_stride, result_stride) = match trip.distinct & WARP_BITS {
+        let (value_stride, part_stride, result_stride) = match trip.distinct & (WARP - 1) {
             _ if share_out => (results, values * results, 1),
             // The parts of a row are neighbours, so that one instruction reads four.
             0 => (trip.slots(), 1, parts),

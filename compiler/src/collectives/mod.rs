@@ -9,18 +9,24 @@ mod trip;
 
 use std::cmp::Reverse;
 
-use hotfuse_ir::loops::{Combine, Exchange, Inst, Program, Reg, Stmt};
+use hotfuse_ir::loops::{Combine, Exchange, Inst, LaneDigits, Program, Reg, Stmt, WARP};
 use hotfuse_ir::target::Capabilities;
 use hotfuse_ir::{DType, ScalarOp};
 
 use crate::code::Code;
 use area::{Area, Demand};
 use exchange::Exchanger;
-use trip::{Route, WARP_BITS};
+pub(crate) use trip::MOST_BYTES;
+use trip::Route;
 
-/// The shared memory that a block of this many lanes can use for other things than its all-reduces.
+/// The shared memory that a block of this many lanes can use for its running totals. Half is left for a pipeline.
 pub(crate) fn spare_bytes(target: &Capabilities, lanes: u32) -> u32 {
-    target.shared_bytes.saturating_sub(trip::least_bytes(lanes))
+    (target.shared_bytes / 2).saturating_sub(trip::least_bytes(lanes))
+}
+
+/// What a block that has taken so much shared memory can take besides, and still leave its all-reduces all that they want.
+pub(crate) fn bytes_left(target: &Capabilities, taken: u32) -> u32 {
+    target.shared_bytes.saturating_sub(taken + MOST_BYTES)
 }
 
 /// The same program with no [`Stmt::Combine`], if its lanes are threads. A vector's lanes combine by themselves.
@@ -31,8 +37,8 @@ pub fn expand(program: Program, target: Capabilities) -> Program {
     }
     let start = program.shared_bytes().next_multiple_of(16);
     let stage_bytes = trip::stage_bytes(target.shared_bytes.saturating_sub(program.shared_bytes()));
-    let (lanes, cluster, mut survey) =
-        (program.lanes, program.cluster, Survey { stage_bytes, ..Survey::default() });
+    let (digits, cluster, mut survey) =
+        (program.lane_digits(), program.cluster, Survey { stage_bytes, ..Survey::default() });
     // A block's shared memory may be written only once it has started. The wait for that must run exactly once, so it
     // stands outside all loops and branches, but as late as it can.
     let mut before_cluster = 0;
@@ -49,14 +55,14 @@ pub fn expand(program: Program, target: Capabilities) -> Program {
     let stage = Area::new(&mut code, start, survey.stage);
     let inbox = Area::new(&mut code, start + survey.stage.bytes(), survey.inbox);
     let mut pass = Pass {
-        exchanger: Exchanger::new(&mut code, lanes, cluster, stage, inbox),
+        exchanger: Exchanger::new(&mut code, digits, cluster, stage, inbox),
         code,
-        lanes,
+        digits,
         cluster,
         stage_bytes,
     };
     pass.block(body);
-    pass.code.finish(lanes, cluster).0
+    pass.code.finish(digits.lanes, cluster).0
 }
 
 /// A value on its way to being combined.
@@ -82,7 +88,7 @@ fn partials(combine: &Combine, dtype_of: impl Fn(Reg) -> DType) -> (Vec<Partial>
 
 /// Combines the lanes of a warp that differ only in `bits`. The values advance together, so that their latencies overlap.
 fn butterfly(code: &mut Code, partials: &mut [Partial], bits: u32) {
-    for bit in (0..WARP_BITS.count_ones()).rev().map(|place| 1 << place).filter(|bit| bits & bit != 0) {
+    for bit in (0..WARP.ilog2()).rev().map(|place| 1 << place).filter(|bit| bits & bit != 0) {
         for partial in partials.iter_mut() {
             let other = code.shuffle(partial.reg, bit);
             partial.reg = code.apply(partial.op, &[partial.reg, other]);
@@ -108,7 +114,7 @@ impl Survey {
                 let (partials, _) = partials(combine, |reg| program.type_of(reg).dtype);
                 let dtypes: Vec<_> = partials.iter().map(|partial| partial.dtype).collect();
                 for (trip, values) in
-                    trip::plan(combine, &dtypes, program.lanes, program.cluster, self.stage_bytes)
+                    trip::plan(combine, &dtypes, program.lane_digits(), program.cluster, self.stage_bytes)
                 {
                     let demand = if trip.route == Route::Push { &mut self.inbox } else { &mut self.stage };
                     demand.add(trip.bytes(dtypes[values].iter().copied()), is_nested);
@@ -127,7 +133,7 @@ impl Survey {
 struct Pass {
     code: Code,
     exchanger: Exchanger,
-    lanes: u32,
+    digits: LaneDigits,
     cluster: u32,
     stage_bytes: u32,
 }
@@ -163,9 +169,9 @@ impl Pass {
             code.pin(partial.reg);
             partial.reg = code.apply(ScalarOp::Cast(partial.dtype), &[partial.reg]);
         }
-        butterfly(code, &mut partials, combine.lane_bits & (self.lanes - 1));
+        butterfly(code, &mut partials, combine.lane_bits & self.digits.all() & self.digits.shuffled());
         let dtypes: Vec<_> = partials.iter().map(|partial| partial.dtype).collect();
-        for (trip, values) in trip::plan(combine, &dtypes, self.lanes, self.cluster, self.stage_bytes) {
+        for (trip, values) in trip::plan(combine, &dtypes, self.digits, self.cluster, self.stage_bytes) {
             self.exchanger.exchange(code, &trip, &mut partials[values]);
         }
         for (partial, result) in partials.iter().zip(results) {

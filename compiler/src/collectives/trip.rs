@@ -3,16 +3,16 @@
 use std::ops::Range;
 
 use hotfuse_ir::DType;
-use hotfuse_ir::loops::{Combine, WARP};
+use hotfuse_ir::loops::{Combine, LaneDigits};
 
-/// The bits of a lane's number that differ within a warp.
-pub(super) const WARP_BITS: u32 = WARP - 1;
 /// The most that one trip puts in a block's own memory, if there is room.
 const STAGE_BYTES: u32 = 16 << 10;
 /// What a cluster's exchange may take beside its inbox, and what aligning the areas may.
 const SLACK_BYTES: u32 = 64;
 /// The most that the blocks of a cluster push to one of them in one trip.
 const INBOX_BYTES: u32 = 4 << 10;
+/// The most shared memory that a program's all-reduces take.
+pub(crate) const MOST_BYTES: u32 = 2 * (STAGE_BYTES + INBOX_BYTES) + SLACK_BYTES;
 /// Up to this many remote stores a block, each warp pushes its own partials, which saves a barrier.
 const DIRECT_PUSHES: u32 = 128;
 /// Reading up to this many partials takes less time than a second round of shuffles.
@@ -30,10 +30,11 @@ pub(super) enum Route {
     Pull,
 }
 
-/// What a trip combines. The three masks divide the bits of a lane's number.
+/// What a trip combines. The three masks divide the digits of a lane's number.
 #[derive(Clone, Copy)]
 pub(super) struct Trip {
     pub route: Route,
+    pub digits: LaneDigits,
     /// Lanes that differ only in these hold the same partials already.
     pub agreeing: u32,
     /// Those that this trip combines.
@@ -47,12 +48,12 @@ pub(super) struct Trip {
 impl Trip {
     /// The partials of one result that lie in one block's memory.
     pub fn parts(&self) -> u32 {
-        count(self.combined) * if self.route == Route::Push { self.blocks } else { 1 }
+        self.digits.count(self.combined) * if self.route == Route::Push { self.blocks } else { 1 }
     }
 
     /// The slots that one value takes.
     pub fn slots(&self) -> u32 {
-        self.parts() * count(self.distinct)
+        self.parts() * self.digits.count(self.distinct)
     }
 
     /// The shared memory that values of these types take.
@@ -62,9 +63,9 @@ impl Trip {
 
     /// The agreeing bits of a warp by which lanes share out the reads, before they shuffle again.
     pub fn splitting(&self) -> u32 {
-        let mut bits = self.agreeing & WARP_BITS;
+        let mut bits = self.agreeing & self.digits.shuffled();
         let parts = self.parts();
-        while bits != 0 && (parts <= DIRECT_READS || !parts.is_multiple_of(4 * count(bits))) {
+        while bits != 0 && (parts <= DIRECT_READS || !parts.is_multiple_of(4 * self.digits.count(bits))) {
             bits &= bits - 1;
         }
         bits
@@ -85,12 +86,12 @@ pub(super) fn stage_bytes(free: u32) -> u32 {
 pub(super) fn plan(
     combine: &Combine,
     dtypes: &[DType],
-    lanes: u32,
+    digits: LaneDigits,
     cluster: u32,
     stage_bytes: u32,
 ) -> Vec<(Trip, Range<usize>)> {
     let mut planned = Vec::new();
-    for trip in routes(combine, dtypes, lanes, cluster) {
+    for trip in routes(combine, dtypes, digits, cluster) {
         let limit = if trip.route == Route::Push { INBOX_BYTES } else { stage_bytes };
         let mut start = 0;
         while let Some(&widest) = dtypes.get(start) {
@@ -103,13 +104,14 @@ pub(super) fn plan(
 }
 
 /// The trips that all values would take if there were room for them.
-fn routes(combine: &Combine, dtypes: &[DType], lanes: u32, cluster: u32) -> Vec<Trip> {
-    let bits = combine.lane_bits & (lanes - 1);
+fn routes(combine: &Combine, dtypes: &[DType], digits: LaneDigits, cluster: u32) -> Vec<Trip> {
+    let bits = combine.lane_bits & digits.all();
     let warps = Trip {
         route: Route::Local,
-        agreeing: bits & WARP_BITS | combine.agreeing,
-        combined: bits & !WARP_BITS,
-        distinct: (lanes - 1) & !bits & !combine.agreeing,
+        digits,
+        agreeing: bits & digits.shuffled() | combine.agreeing,
+        combined: bits & !digits.shuffled(),
+        distinct: digits.all() & !bits & !combine.agreeing,
         blocks: 1,
     };
     let mut trips = if warps.combined == 0 { Vec::new() } else { vec![warps] };
@@ -123,9 +125,4 @@ fn routes(combine: &Combine, dtypes: &[DType], lanes: u32, cluster: u32) -> Vec<
         trips.push(if fits { totals } else { Trip { route: Route::Pull, ..totals } });
     }
     trips
-}
-
-/// How many lanes differ only in these bits.
-pub(super) fn count(bits: u32) -> u32 {
-    1 << bits.count_ones()
 }

@@ -9,8 +9,10 @@ use crate::code::Code;
 /// The lanes and blocks that hold the states of one result.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Across {
-    /// The bits in which their lanes' numbers differ.
+    /// The digits in which their lanes' numbers differ.
     pub lane_bits: u32,
+    /// The values of the one of those digits that is not binary, or 1.
+    pub odd_factor: u32,
     /// The blocks of a cluster.
     pub blocks: u32,
     /// See [`Combine::agreeing`].
@@ -18,7 +20,7 @@ pub(super) struct Across {
 }
 
 impl Across {
-    pub const ONE_LANE: Self = Self { lane_bits: 0, blocks: 1, agreeing: 0 };
+    pub const ONE_LANE: Self = Self { lane_bits: 0, odd_factor: 1, blocks: 1, agreeing: 0 };
 }
 
 /// What a lane holds of one result.
@@ -47,7 +49,7 @@ pub(super) fn merge_lanes(code: &mut Code, jobs: &[Job], across: Across) -> Vec<
 
 /// Reduces every term across lanes, in one statement.
 pub(super) fn all_reduce(code: &mut Code, terms: Vec<Terms>, across: Across) -> Vec<State> {
-    let Across { lane_bits, blocks, agreeing } = across;
+    let Across { lane_bits, odd_factor, blocks, agreeing } = across;
     let mut combine =
         Combine { results: Vec::new(), values: Vec::new(), lane_bits, agreeing, cluster: blocks > 1 };
     let mut total = |(op, reg): (ScalarOp, Reg)| {
@@ -56,7 +58,8 @@ pub(super) fn all_reduce(code: &mut Code, terms: Vec<Terms>, across: Across) -> 
         }
         let dtype = code.type_of(reg).dtype;
         if let (ScalarOp::Add, Some(each)) = (op, code.known(reg)) {
-            let lanes = Scalar::int(dtype, i64::from(blocks) << lane_bits.count_ones());
+            let binary = lane_bits.count_ones() - u32::from(odd_factor > 1);
+            let lanes = Scalar::int(dtype, i64::from(blocks * odd_factor) << binary);
             return code.constant(ScalarOp::Mul.eval(&[each, lanes]));
         }
         let value = (op, code.widened(reg, code.target.lanes.are_simd()));

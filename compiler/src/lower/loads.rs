@@ -167,11 +167,6 @@ fn gather(site: &mut Site, buffer: &Buffer, at: &Index) -> Reg {
     )
 }
 
-/// Where each of a load's runs begins, but for those that are too short to ask for one by one.
-pub(super) fn run_starts(site: &Site, id: ValueId, load: &kernel::Load) -> Vec<Index> {
-    cover(site, id, load).runs.into_iter().filter(|run| run.len > 1).map(|run| run.at).collect()
-}
-
 /// Where a position reads, where that element exists, and where it is also needed.
 fn element(site: &Site, id: ValueId, load: &kernel::Load, position: Position) -> (Index, Mask, Mask) {
     let valid = site.instance(&load.valid, position).and(&site.inside(site.map.axes_of(id), position));

@@ -4,7 +4,7 @@
 use hotfuse_ir::index::Condition;
 use hotfuse_ir::kernel::{AxisSet, Kernel, Reduce, ValueId};
 use hotfuse_ir::reduction::{Combiner, TwoPass};
-use hotfuse_ir::schedule::{Keep, Schedule};
+use hotfuse_ir::schedule::{Dim, Keep, Schedule};
 use hotfuse_ir::target::{Capabilities, Distribution};
 
 use super::collective::Across;
@@ -160,10 +160,14 @@ impl<'a> Mapping<'a> {
 
     /// The lanes and blocks that a reduction is spread over.
     pub fn across(&self, id: ValueId) -> Across {
-        self.space.dims_of(self.reduction(id).over).iter().fold(Across::ONE_LANE, |across, dim| Across {
-            lane_bits: across.lane_bits | self.space.dims[dim].lane_bits,
-            blocks: across.blocks * self.schedule.dims[dim].cluster,
-            ..across
+        self.space.dims_of(self.reduction(id).over).iter().fold(Across::ONE_LANE, |across, dim| {
+            let Dim { lanes, cluster, .. } = self.schedule.dims[dim];
+            Across {
+                lane_bits: across.lane_bits | self.space.dims[dim].lane_bits,
+                odd_factor: across.odd_factor * (lanes >> lanes.trailing_zeros()),
+                blocks: across.blocks * cluster,
+                ..across
+            }
         })
     }
 

@@ -8,6 +8,7 @@
 //! | `accumulators`, `array_totals`, `shared_totals`, `rounds`, `collective` | carry reductions along loops and across lanes |
 //! | `values::scan` | does the same for scans |
 //! | `staging` | takes a block's loads through shared memory |
+//! | `pipeline` | fetches the loads of a loop's later steps into shared memory |
 //! | `prefetch`, `streaming` | keep memory busy, and go past the caches |
 //! | `prune` | drops dead code |
 //! | `footprint` | counts the traffic, work and scratch memory of a launch |
@@ -24,6 +25,7 @@ mod loads;
 mod mapping;
 mod nest;
 mod peel;
+mod pipeline;
 mod prefetch;
 mod prune;
 mod rounds;
@@ -124,7 +126,14 @@ fn launch(parts: &[Part], target: Capabilities, extents: Extents, scratch_bytes:
     let start = parts[0].kernel.start;
     program.start = Start { backwards: start.backwards && program.cluster == 1, ..start };
     program.resident = schedule.resident;
+    program.odd_digit = schedule.odd_digit(&parts[0].kernel);
     prune::prune(&mut program, &mut args);
+    if schedule.stages > 0 {
+        let is_read_once: Vec<_> =
+            buffers.iter().map(|&slot| pipeline::is_read_once(&parts[0], slot)).collect();
+        program = pipeline::pipelined(program, schedule.stages, &is_read_once, target);
+        prune::prune(&mut program, &mut args);
+    }
     let formulas = Formulas {
         sizes,
         blocks,

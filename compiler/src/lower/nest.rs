@@ -134,9 +134,6 @@ impl Nest<'_> {
     fn pass(&mut self, work: Vec<Sink>, over_row: bool) {
         self.descend(work);
         *self.row_passes.current_mut() += u32::from(over_row);
-        if over_row && *self.row_passes.current() == 1 {
-            prefetch::runs(&mut self.site);
-        }
     }
 
     /// Does the sinks that need no further loop, and puts the others in their next one.

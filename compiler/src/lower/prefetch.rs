@@ -1,15 +1,12 @@
-//! Keeps memory busy during arithmetic and barriers, by asking for data before it is needed.
+//! Keeps a CPU's memory busy during arithmetic, by asking for data before it is needed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hotfuse_ir::ScalarOp;
 use hotfuse_ir::index::{Index, Mask};
 use hotfuse_ir::kernel::{AxisSet, Kernel, Load, Store, Value, ValueId};
-use hotfuse_ir::loops::{Address, Stmt};
+use hotfuse_ir::loops::Stmt;
 use hotfuse_ir::schedule::{Dim, Prefetch};
-use hotfuse_ir::target::PrefetchUnit;
 
-use super::loads::run_starts;
 use super::mapping::Sink;
 use super::peel::Peel;
 use super::site::Site;
@@ -17,7 +14,6 @@ use super::space::positions;
 use super::stores::is_streamed;
 use super::streaming::line_of;
 use super::values::Values;
-use crate::code::Purpose;
 
 /// The size from which a table's rows are taken to come from far away.
 const LARGE_TABLE_BYTES: u64 = 4 << 20;
@@ -71,9 +67,7 @@ fn due<'a>(site: &Site<'a>, prefetch: &Prefetch, now: u32, peel: Option<&Peel>) 
 /// `now` counts the passes over the row that are done.
 pub(super) fn cache_lines(site: &mut Site, sinks: &[Sink], now: u32, peel: Option<&Peel>) {
     let (kernel, Some(prefetch)) = (site.map.kernel, &site.map.schedule.prefetch) else { return };
-    if site.code.target.prefetch != PrefetchUnit::CacheLines
-        || !sinks.iter().any(|&sink| kernel.shared().is_within(site.map.sink_axes(sink)))
-    {
+    if !sinks.iter().any(|&sink| kernel.shared().is_within(site.map.sink_axes(sink))) {
         return;
     }
     let mut rows: BTreeMap<(usize, Index), BTreeSet<i64>> = BTreeMap::new();
@@ -129,7 +123,7 @@ pub(super) fn looked_up_rows(site: &mut Site, values: &mut Values, reached: &[Va
     for &id in reached.iter().filter(|_| kernel.taps.is_empty()) {
         let Value::Load(load) = &kernel[id].value else { continue };
         let (buffer, outer) = (&kernel.buffers[load.buffer], site.map.axes_of(id) - AxisSet::only(inner));
-        let suits = site.code.target.prefetch == PrefetchUnit::CacheLines
+        let suits = site.code.target.prefetches
             && load.at.has_data()
             && load.at.stride(inner) == Some(1)
             && buffer.span.end.unsigned_abs().saturating_mul(buffer.dtype.bytes()) >= LARGE_TABLE_BYTES
@@ -157,31 +151,6 @@ fn is_named_at_once(kernel: &Kernel, id: ValueId, axis: usize) -> bool {
     let reached = kernel.reachable(kernel[id].value.operands(), |_| false);
     let mut sources = kernel.ids().filter(|id| reached[id.index()]).map(|id| &kernel[id]);
     sources.all(|it| !it.axes.contains(axis) && !matches!(it.value, Value::Reduce(_) | Value::Scan(_)))
-}
-
-/// After a row's first pass: asks for the runs that this thread will load further on.
-pub(super) fn runs(site: &mut Site) {
-    let (kernel, Some(prefetch)) = (site.map.kernel, &site.map.schedule.prefetch) else { return };
-    for (id, load) in predictable(kernel).filter(|(_, load)| prefetch.buffers.contains(&load.buffer)) {
-        let axes = site.map.axes_of(id);
-        if site.code.target.prefetch != PrefetchUnit::Runs
-            || !site.map.space.loops_of(axes).is_within(site.open)
-        {
-            continue;
-        }
-        let buffer = &kernel.buffers[load.buffer];
-        let further = load.at.coefficient(prefetch.axis) * prefetch.distance as i64;
-        let number = site.code.buffer(buffer);
-        let [further, first, last] = [further.into(), buffer.span.start.into(), kernel.end_of(buffer) + -1]
-            .map(|value| site.code.passed(value, Purpose::Prefetch(number), None));
-        for start in run_starts(site, id, load) {
-            let start = site.code.index(&start);
-            let index = site.code.apply(ScalarOp::Add, &[start, further]);
-            let index = site.code.apply(ScalarOp::Min, &[index, last]);
-            let index = site.code.apply(ScalarOp::Max, &[index, first]);
-            site.code.push(Stmt::Prefetch(Address::of(number, index)));
-        }
-    }
 }
 
 /// The line that two rows share cannot be streamed, and streaming stores would queue behind its miss.

@@ -2,7 +2,6 @@
 //! lane's tile.
 
 use std::cell::RefCell;
-use std::cmp::Reverse;
 use std::rc::Rc;
 
 use hotfuse_ir::ScalarOp;
@@ -144,7 +143,7 @@ pub(super) struct Dimension {
     pub block: Index,
     pub rank: Index,
     pub lane: Index,
-    /// The bits of a lane's number that belong to it.
+    /// The digits of a lane's number that belong to it.
     pub lane_bits: u32,
     /// The number of its tiles, unless no step reaches past them.
     bound: Option<Index>,
@@ -298,22 +297,10 @@ impl<'a> Space<'a> {
             code.vars[id] = Some(reg);
             Index::var(id, extent)
         };
-        let mut order: Vec<_> = (0..self.dims.len()).collect();
-        // An axis that a run covers whole says nothing about where the next lane reads.
-        let stepped = |dim: &Dim| {
-            let covered = |axis: &usize| {
-                dim.axes.len() > 1
-                    && dim.axes.last() == Some(axis)
-                    && self.kernel.axes[*axis] == u64::from(dim.run)
-            };
-            dim.axes.iter().copied().rfind(|axis| !covered(axis))
-        };
-        order.sort_by_key(|&number| Reverse(stepped(&self.schedule.dims[number])));
-
         let (lanes, mut below) = (self.schedule.lanes(), 1);
-        for &number in order.iter().filter(|&&number| self.schedule.dims[number].lanes > 1) {
+        for (number, mask) in self.schedule.lane_masks(self.kernel).filter(|&(_, mask)| mask != 0) {
             let mine = self.schedule.dims[number].lanes;
-            self.dims[number].lane_bits = (mine - 1) * below;
+            self.dims[number].lane_bits = mask;
             self.dims[number].lane = if code.target.lanes == Lanes::Threads {
                 let thread = code.pure(Inst::Lane, Type { dtype: code.index, vector: false }, 0);
                 let above = if below > 1 {
@@ -347,7 +334,8 @@ impl<'a> Space<'a> {
             let (others, rank) = code.divide(rest, most, i64::from(factors.cluster), false);
             (rest, dim.rank) = (others, bind(code, rank, factors.cluster.into()));
         }
-        order.retain(|&number| {
+        let mut order = self.schedule.by_depth(self.kernel);
+        order.retain(|&mut number| {
             self.schedule.dims[number].grid > 1 && self.dims[number].step.as_constant().is_none()
         });
         for (turn, &number) in order.iter().enumerate() {

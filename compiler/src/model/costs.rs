@@ -1,7 +1,7 @@
 //! From a schedule's demand to its registers, its occupancy and its time.
 //!
 //! A launch is as slow as the busiest of the device's parts, and slower where several are nearly as busy, since their
-//! work does not overlap perfectly. Latency is one such part: each wave of blocks takes at least a block's life.
+//! work does not overlap perfectly. Latency is a further limit: each wave of blocks takes at least a block's life.
 
 use std::hash::BuildHasher;
 
@@ -10,6 +10,7 @@ use hotfuse_ir::target::Gpu;
 use rustc_hash::FxBuildHasher;
 
 use super::Demand;
+use crate::collectives::MOST_BYTES;
 
 /// The warps of which a multiprocessor issues an instruction each in a cycle.
 const SCHEDULERS: f64 = 4.0;
@@ -44,112 +45,140 @@ macro_rules! costs {
 
 costs! {
     /// Registers: those of any thread.
-    base_registers: 11.9,
+    base_registers: 11.4,
     /// Registers for the square root of the code's instructions, whose chains the assembler interleaves.
-    code_registers: 0.562,
+    code_registers: 0.515,
     /// Registers for each that a step's loads of large tensors fill.
-    loaded_registers: 0.266,
+    loaded_registers: 0.294,
     /// More for the same, in a loop.
-    looped_registers: 0.106,
+    looped_registers: 0.16,
+    /// Registers for each word of a step that comes through the pipeline.
+    fetched_registers: 0.968,
     /// Registers for each that the other loads fill.
-    broadcast_registers: 0.274,
+    broadcast_registers: 0.292,
     /// Registers for each value that a row keeps.
-    kept_registers: 0.486,
+    kept_registers: 0.48,
     /// Registers for each word that a row keeps packed.
-    packed_registers: 0.505,
+    packed_registers: 0.579,
     /// Registers for each element that waits for a merge's second round.
-    merged_registers: 0.439,
+    merged_registers: 0.442,
     /// Registers for each total that lanes exchange.
-    exchanged_registers: 0.545,
+    exchanged_registers: 0.56,
     /// Registers for each access's address.
-    address_registers: 0.944,
+    address_registers: 1.02,
     /// Registers for each of an accumulator.
-    accumulator_registers: 0.930,
+    accumulator_registers: 0.775,
     /// Registers for each position of a tile.
-    position_registers: 0.146,
+    position_registers: 0.167,
 
     /// The share of the memory's nominal bandwidth that reads reach.
-    read_efficiency: 0.915,
+    read_efficiency: 0.978,
     /// The same for writes.
-    write_efficiency: 0.897,
+    write_efficiency: 0.873,
     /// Bytes of that bandwidth that each contiguous stretch loses, when it is read.
-    read_stretch_bytes: 12.3,
+    read_stretch_bytes: 10.3,
     /// The same, when it is written.
-    written_stretch_bytes: 4.85,
+    written_stretch_bytes: 3.44,
+    /// More for one that the end of a line cuts in two.
+    broken_stretch_bytes: 86.0,
+    /// The share of time that memory loses to blocks that stay for the whole launch, and so drift apart.
+    drift_share: 0.0499,
+    /// More for the same, if all the traffic were writes.
+    written_drift_share: 0.177,
+    /// The share that it loses to blocks that come and go, if they were to leave the multiprocessors empty.
+    vacancy_share: 0.0555,
+    /// The share of L1's passes, and of the schedulers' cycles, that delays memory even when neither is the limit.
+    interference_share: 0.0455,
     /// The share of L2 that data can stay in between two passes.
-    l2_share: 0.421,
+    l2_share: 0.38,
     /// Bytes that L2 gives a multiprocessor in a cycle.
-    l2_read_rate: 184.7,
+    l2_read_rate: 113.0,
     /// Bytes that it takes.
-    l2_write_rate: 28.1,
+    l2_write_rate: 53.7,
     /// Bytes of that rate for each byte of a sector that a store leaves out.
-    unwritten_bytes: 0.353,
+    unwritten_bytes: 1.13,
     /// Cycles of a multiprocessor's port to L2 for each request.
-    request_cycles: 1.25,
+    request_cycles: 1.32,
     /// Cycles of L1 for each line that is looked up.
-    line_cycles: 0.821,
+    line_cycles: 0.698,
+    /// Cycles of L1 for each pass that a load takes.
+    wavefront_cycles: 0.0935,
+    /// Cycles of L1 for each word that a warp's lanes fetch to shared memory, or read there.
+    fetched_word_cycles: 0.728,
     /// Cycles of L1 for each shuffle or access to shared memory.
-    exchange_cycles: 0.307,
+    exchange_cycles: 0.158,
     /// Cycles of L1 for each access to another block's shared memory.
-    remote_cycles: 33.6,
+    remote_cycles: 41.5,
 
     /// Cycles of a scheduler for an instruction of arithmetic.
-    arithmetic_cycles: 0.763,
+    arithmetic_cycles: 0.901,
     /// The same for one of indexing.
-    indexing_cycles: 0.481,
+    indexing_cycles: 0.721,
     /// The same for one at the end of a row.
-    edge_cycles: 1.94,
+    edge_cycles: 1.84,
     /// The same for an access, with its address.
-    access_cycles: 4.00,
+    access_cycles: 2.64,
+    /// More for a load that goes through the pipeline.
+    fetch_cycles: 7.01,
     /// The same for a step of a loop.
-    step_cycles: 41.1,
+    step_cycles: 58.3,
+    /// More for a step of a pipeline.
+    fetched_step_cycles: 35.6,
     /// The same for starting a warp.
-    start_cycles: 4.45,
+    start_cycles: 2.58,
     /// Cycles of a multiprocessor for starting a block.
-    block_cycles: 124.1,
+    block_cycles: 144.0,
 
     /// Cycles that a thread waits for memory.
-    memory_latency: 1212.5,
+    memory_latency: 1370.0,
     /// The words of a step's loads that double that wait.
-    words_in_flight: 330.4,
-    /// What that wait is multiplied by in a loop that prefetches. Above 1, prefetching costs more than it hides.
-    prefetched_factor: 1.55,
+    words_in_flight: 166.0,
+    /// Cycles that a fetch takes. A pipeline's stages share them.
+    fetch_latency: 490.0,
     /// Cycles from one of a warp's instructions to its next, if it runs alone.
-    issue_latency: 2.48,
+    issue_latency: 1.31,
+    /// The share of the instructions of a block's other warps on its scheduler that a warp waits for.
+    sibling_share: 0.604,
     /// Cycles that a shuffle takes.
-    shuffle_latency: 17.3,
+    shuffle_latency: 11.7,
     /// Cycles that a barrier takes, for each doubling of the block's warps.
-    barrier_latency: 183.3,
+    barrier_latency: 116.0,
     /// Cycles that an exchange within a cluster takes.
-    cluster_latency: 733.5,
+    cluster_latency: 1200.0,
     /// Cycles from the end of one block to the start of the next in its place.
-    turnover_latency: 72.9,
+    turnover_latency: 51.0,
+    /// More for each of its warps, since the slowest holds up the rest.
+    warp_turnover_latency: 22.4,
     /// More for each doubling of a cluster, whose blocks have to start together.
-    cluster_turnover_latency: 185.5,
+    cluster_turnover_latency: 148.0,
 
     /// The power of the norm that combines the parts' times. The higher it is, the better their work overlaps.
-    overlap: 3.05,
+    overlap: 3.28,
+    /// The same, between all of those and latency.
+    latency_overlap: 7.01,
     /// The steps of a block that pass before the device is busy.
-    ramp_steps: 1.30,
+    ramp_steps: 1.31,
     /// The share of a block's life that the last wave adds, while the device drains.
-    tail_share: 0.134,
+    tail_share: 0.338,
     /// Microseconds for a launch.
-    launch_time: 0.659,
+    launch_time: 0.251,
+    /// More for each 100 KB of a multiprocessor's shared memory that its blocks take.
+    shared_time: 0.469,
     /// Microseconds for a finisher's launch.
-    finisher_time: 1.39,
+    finisher_time: 1.27,
     /// Microseconds for each 1,000 words of partial states at one point of the results.
-    states_time: 0.985,
+    states_time: 1.61,
     /// Microseconds for the square of the megabytes of partial states, which leave L2 as they grow.
-    spilt_states_time: 0.0205,
+    spilt_states_time: 0.00766,
     /// Microseconds for each of those megabytes.
-    state_bytes_time: 0.481,
+    state_bytes_time: 0.384,
 
     /// The share of the registers that a thread may have, from which wanting more is a risk.
-    crowded_from: 0.677,
+    crowded_from: 0.531,
     /// The share of time that this risk is worth, for each further share of registers.
-    crowding_share: 0.564,
+    crowding_share: 0.805,
     /// The same where the compiler is told how many blocks are resident.
-    resident_crowding_share: 0.589,
+    resident_crowding_share: 0.268,
 }
 
 impl Costs {
@@ -158,6 +187,7 @@ impl Costs {
         self.base_registers
             + self.code_registers * demand.code.sqrt()
             + (self.loaded_registers + self.looped_registers * f64::from(demand.steps > 0.0)) * demand.loaded
+            + self.fetched_registers * demand.fetched
             + self.broadcast_registers * demand.broadcast
             + self.kept_registers * demand.kept
             + self.packed_registers * demand.packed
@@ -174,6 +204,7 @@ impl Costs {
         let risk = if demand.resident > 0.0 { self.resident_crowding_share } else { self.crowding_share };
         let penalties = COMPILE_SHARE * code * (1.0 + code / 4.0)
             + f64::from(demand.local > 0.0)
+            + f64::from(demand.shared_bytes > gpu.all_shared_bytes().saturating_sub(MOST_BYTES).into())
             + risk * (crowding - self.crowded_from).max(0.0)
             + (crowding - 1.0).max(0.0);
         self.time(demand, gpu) * (1.0 + penalties)
@@ -197,46 +228,60 @@ impl Costs {
         let read = demand.bytes_read + demand.bytes_reread * held.powi(3) / (1.0 + held.powi(3));
         let memory = (read + self.read_stretch_bytes * demand.stretches_read) / self.read_efficiency
             + (demand.bytes_written + self.written_stretch_bytes * demand.stretches_written)
-                / self.write_efficiency;
+                / self.write_efficiency
+            + self.broken_stretch_bytes * demand.stretches_broken;
         let l2 = self.request_cycles * demand.requests
             + demand.l2_read / self.l2_read_rate
             + (demand.l2_written + self.unwritten_bytes * demand.unwritten) / self.l2_write_rate;
         let l1 = self.line_cycles * demand.lines
+            + self.wavefront_cycles * demand.wavefronts
+            + self.fetched_word_cycles * demand.fetched_words
             + self.exchange_cycles * demand.exchanges
             + self.remote_cycles * demand.remote;
         let issued = self.arithmetic_cycles * demand.arithmetic
             + self.indexing_cycles * demand.indexing
             + self.edge_cycles * demand.edges
             + self.access_cycles * demand.accesses
+            + self.fetch_cycles * demand.fetches
             + self.step_cycles * demand.steps
+            + self.fetched_step_cycles * demand.fetched_steps
             + demand.exchanges
             + self.start_cycles;
-        let waits = demand.waits - demand.prefetched * (1.0 - self.prefetched_factor);
-        let life = self.turnover_latency
-            + self.cluster_turnover_latency * demand.cluster.log2()
-            + self.memory_latency * waits * (1.0 + demand.loaded / self.words_in_flight)
-            + self.issue_latency * issued
+        let own = (self.issue_latency + self.sibling_share * warps / SCHEDULERS) * issued
             + self.shuffle_latency * demand.shuffles
             + self.barrier_latency * demand.barriers * warps.log2()
             + self.cluster_latency * demand.cluster_waits;
+        let fetching =
+            self.fetch_latency * demand.fetched_steps * (1.0 + demand.fetched / self.words_in_flight)
+                / (demand.stages - 0.5).max(1.0);
+        let life = self.turnover_latency
+            + self.warp_turnover_latency * warps
+            + self.cluster_turnover_latency * demand.cluster.log2()
+            + self.memory_latency * demand.waits * (1.0 + demand.loaded / self.words_in_flight)
+            + own.hypot(fetching);
+        let written = demand.bytes_written / (read + demand.bytes_written).max(1.0);
+        let lost = (1.0 - late) * (self.drift_share + self.written_drift_share * written)
+            + late * self.vacancy_share * (1.0 - resident * demand.threads / f64::from(gpu.resident_threads));
         let parts = [
-            memory / (f64::from(gpu.gigabytes_a_second) * 1e3) * clock,
+            memory / (f64::from(gpu.gigabytes_a_second) * 1e3) * clock * (1.0 + lost)
+                + self.interference_share * blocks * warps * (demand.wavefronts + issued / SCHEDULERS),
             l2 * blocks / demand.blocks,
             blocks * warps * l1,
             blocks * warps * issued / SCHEDULERS,
             blocks * warps * demand.special * SPECIAL_CYCLES / SCHEDULERS,
             blocks * self.block_cycles,
-            (waves + late / 2.0) * life,
         ];
-        let busy = parts.iter().map(|cycles| cycles.powf(self.overlap)).sum::<f64>().powf(1.0 / self.overlap);
-        let ends = life * (self.ramp_steps / demand.waits.max(1.0) + self.tail_share * late);
+        let busy = norm(&[norm(&parts, self.overlap), (waves + late / 2.0) * life], self.latency_overlap);
+        let ends = life
+            * (self.ramp_steps / (demand.waits + demand.fetched_steps).max(1.0) + self.tail_share * late);
         let megabytes = demand.state_bytes / 1e6;
         let finisher = self.finisher_time
             + self.states_time * demand.states / 1e3
             + megabytes
                 * (self.state_bytes_time
                     + self.spilt_states_time * megabytes.min(f64::from(gpu.l2_bytes) / 1e6));
-        self.launch_time + (busy + ends) / clock + if demand.states > 0.0 { finisher } else { 0.0 }
+        let launch = self.launch_time + self.shared_time * demand.shared_bytes * resident / 1e5;
+        launch + (busy + ends) / clock + if demand.states > 0.0 { finisher } else { 0.0 }
     }
 
     /// A copy that expects so many times the registers.
@@ -256,6 +301,10 @@ impl Costs {
     }
 }
 
+fn norm(times: &[f64], power: f64) -> f64 {
+    times.iter().map(|time| time.powf(power)).sum::<f64>().powf(1.0 / power)
+}
+
 impl Demand {
     /// The registers that a thread may have.
     pub fn register_limit(&self) -> f64 {
@@ -271,8 +320,9 @@ impl Demand {
     /// The same, however few registers that takes.
     fn most_resident(&self, gpu: &Gpu) -> f64 {
         let by_threads = f64::from(gpu.resident_threads) / self.threads.max(WARP.into());
-        let by_memory = f64::from(gpu.resident_shared_bytes) / (self.shared_bytes + 1024.0);
-        by_threads.min(by_memory).min(gpu.resident_blocks.into())
+        let by_memory = f64::from(gpu.resident_shared_bytes)
+            / (self.shared_bytes + f64::from(Gpu::RESERVED_SHARED_BYTES));
+        by_threads.min(by_memory).min(gpu.resident_blocks.into()).floor()
     }
 
     /// The multiprocessors that its blocks can use.

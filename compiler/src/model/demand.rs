@@ -1,7 +1,5 @@
 //! Counts what a schedule asks of a GPU. Nothing here is fitted, or depends on the device.
 
-use std::cmp::Reverse;
-
 use hotfuse_ir::kernel::{AxisSet, Kernel};
 use hotfuse_ir::loops::WARP;
 use hotfuse_ir::schedule::{Keep, Schedule};
@@ -9,9 +7,10 @@ use hotfuse_ir::target::Gpu;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::footprint::{Footprint, LINE_BYTES, SECTOR_BYTES};
+use super::footprint::{Footprint, LINE_BYTES, SECTOR_BYTES, Tiling};
 use super::instructions::Instructions;
 use super::summary::{INDEX_DIVISION, Reducing, Stream, Summary};
+use crate::collectives;
 
 /// A tensor of up to this size stays in L1, where all of a multiprocessor's blocks find it.
 const STAYS_IN_L1: f64 = 64.0 * 1024.0;
@@ -34,6 +33,8 @@ pub struct Demand {
     pub cluster: f64,
     /// The blocks that a multiprocessor is told to hold, or 0.
     pub resident: f64,
+    /// The stages of its pipeline, or 0.
+    pub stages: f64,
     /// A block's shared memory.
     pub shared_bytes: f64,
 
@@ -59,6 +60,12 @@ pub struct Demand {
 
     /// The lines of L1 that the accesses of the thread's warp look up.
     pub lines: f64,
+    /// The passes through L1 that its loads take.
+    pub wavefronts: f64,
+    /// The words that it fetches to shared memory, and those that it reads there.
+    pub fetched_words: f64,
+    /// The instructions that do so.
+    pub fetches: f64,
     /// The launch's bytes that have to come from memory.
     pub bytes_read: f64,
     /// Those that go there.
@@ -79,11 +86,13 @@ pub struct Demand {
     pub stretches_read: f64,
     /// Those that they write.
     pub stretches_written: f64,
+    /// Those of either kind that the end of a line cuts in two.
+    pub stretches_broken: f64,
 
     /// The times that the thread waits for memory, one after another.
     pub waits: f64,
-    /// Those of them whose data was prefetched.
-    pub prefetched: f64,
+    /// The steps whose loads are in a pipeline, and are no such wait.
+    pub fetched_steps: f64,
     /// The shuffles that wait for each other.
     pub shuffles: f64,
     /// Barriers of the block.
@@ -93,6 +102,8 @@ pub struct Demand {
 
     /// The registers that one step's loads of large tensors fill.
     pub loaded: f64,
+    /// Those that its fetches would.
+    pub fetched: f64,
     /// Those of its other loads.
     pub broadcast: f64,
     /// Those that a row keeps from one pass to the next.
@@ -131,8 +142,9 @@ struct Count<'a> {
     kernel: &'a Kernel,
     schedule: &'a Schedule,
     dims: SmallVec<[Dealt; 8]>,
-    /// For each dimension, its lanes that lie within one warp.
-    in_warp: SmallVec<[f64; 8]>,
+    tiling: &'a Tiling,
+    /// For each stream so far, whether it goes through the pipeline.
+    is_fetched: SmallVec<[bool; 16]>,
     /// Whether the row is looped over, so that each pass loads it.
     rereads: bool,
     /// The axes whose divisions are left in the code, since the tile is not a whole period along them.
@@ -143,12 +155,16 @@ struct Count<'a> {
 }
 
 impl Demand {
-    pub(super) fn of(kernel: &Kernel, summary: &Summary, schedule: &Schedule) -> Self {
-        let mut count = Count::new(kernel, summary, schedule);
+    pub(super) fn of(kernel: &Kernel, summary: &Summary, schedule: &Schedule, tiling: &Tiling) -> Self {
+        let mut count = Count::new(kernel, summary, schedule, tiling);
         (count.demand.bytes_read, count.demand.bytes_written) = (summary.bytes_read, summary.bytes_written);
         count.coordinates(summary);
         count.arithmetic(summary);
-        summary.streams.iter().for_each(|stream| count.stream(stream));
+        summary
+            .streams
+            .iter()
+            .zip(&tiling.footprints)
+            .for_each(|(stream, footprint)| count.stream(stream, footprint));
         count.waits(summary);
         summary.reductions.iter().for_each(|reducing| count.reduction(reducing));
         count.rounds(summary);
@@ -157,10 +173,9 @@ impl Demand {
 }
 
 impl<'a> Count<'a> {
-    fn new(kernel: &'a Kernel, summary: &Summary, schedule: &'a Schedule) -> Self {
-        let inner = schedule.innermost(kernel);
+    fn new(kernel: &'a Kernel, summary: &Summary, schedule: &'a Schedule, tiling: &'a Tiling) -> Self {
         let dims = schedule.dims.iter().enumerate().map(|(number, dim)| {
-            let slack = if schedule.align && Some(number) == inner { dim.run - 1 } else { 0 };
+            let slack = if schedule.align && Some(number) == tiling.inner { dim.run - 1 } else { 0 };
             let len = schedule.len(kernel, dim);
             let steps = (len + u64::from(slack)).div_ceil(dim.reach());
             let (blocks, trips) = (steps.min(dim.grid) as f64, steps.div_ceil(dim.grid) as f64);
@@ -169,19 +184,13 @@ impl<'a> Count<'a> {
             Dealt { axes: dim.axis_set(), blocks, trips, filled: len as f64 / reached }
         });
         let dims: SmallVec<[Dealt; 8]> = dims.collect();
-        let mut order: SmallVec<[usize; 8]> = (0..dims.len()).collect();
-        order.sort_unstable_by_key(|&dim| Reverse(schedule.dims[dim].axes.last()));
-        let (mut in_warp, mut left) = (SmallVec::from_elem(1.0, dims.len()), WARP);
-        for dim in order {
-            let taken = schedule.dims[dim].lanes.min(left);
-            (in_warp[dim], left) = (taken.into(), left / taken);
-        }
         let cluster = f64::from(schedule.cluster());
         let demand = Demand {
             blocks: dims.iter().map(|dim| dim.blocks).product::<f64>() * cluster,
             threads: schedule.lanes().into(),
             cluster,
             resident: schedule.resident.into(),
+            stages: schedule.stages.into(),
             ..Demand::default()
         };
         let rereads = dims.iter().any(|dim| dim.trips > 1.0 && dim.axes.meets(kernel.row));
@@ -194,7 +203,17 @@ impl<'a> Count<'a> {
             summary.periods.iter().filter(|period| !is_whole(period)).map(|period| period.0).collect();
         let tap_share =
             if divided.is_empty() && !summary.periods.is_empty() { summary.tap_share } else { 1.0 };
-        Self { kernel, schedule, dims, in_warp, rereads, divided, tap_share, demand }
+        Self {
+            kernel,
+            schedule,
+            dims,
+            tiling,
+            is_fetched: SmallVec::new(),
+            rereads,
+            divided,
+            tap_share,
+            demand,
+        }
     }
 
     /// The positions of a thread's tile at which a value over these axes differs.
@@ -274,9 +293,9 @@ impl<'a> Count<'a> {
         }
     }
 
-    fn stream(&mut self, stream: &Stream) {
-        let Footprint { thread, warp, block, vector, alignment, straddles } =
-            Footprint::new(self.kernel, self.schedule, &self.in_warp, stream);
+    fn stream(&mut self, stream: &Stream, footprint: &Footprint) {
+        let &Footprint { ref thread, ref warp, ref block, wavefronts, vector, alignment, broken, straddles } =
+            footprint;
         let (count, repeats) =
             (stream.buffers.len() as f64, self.repeats(stream.axes, stream.passes, self.rereads));
         let elements = thread.stretch() * thread.stretches();
@@ -308,8 +327,7 @@ impl<'a> Count<'a> {
         // The elements that a warp stores by themselves, for each of its instructions.
         let mut pieces = 0.0;
         // A run that may reach past the end of its row is clipped if it is loaded, and stored in pieces if it does.
-        let inner =
-            self.schedule.innermost(self.kernel).map(|dim| (&self.schedule.dims[dim], self.in_warp[dim]));
+        let inner = self.tiling.inner.map(|dim| (&self.schedule.dims[dim], self.tiling.in_warp[dim]));
         if let Some((dim, in_warp)) =
             inner.filter(|(dim, _)| dim.run > 1 && dim.axis_set().meets(stream.axes))
         {
@@ -332,11 +350,20 @@ impl<'a> Count<'a> {
 
         let steps = self.trips(stream.axes) * repeats * count;
         let filled: f64 = self.dims.iter().map(|dim| dim.filled).product();
+        let is_fetched = self.schedule.stages > 0
+            && !(stream.writes || stream.has_data)
+            && (vector * stream.width >= 4.0 || words >= 4.0 * accesses)
+            && (1..).contains(&self.loops(stream.axes).len())
+            && self.loops(stream.axes).len() == self.loops(self.kernel.shared() | self.kernel.taps).len();
+        self.is_fetched.push(is_fetched);
         let (demand, is_kept) = (&mut self.demand, stream.passes.count_ones() > 1 && !self.rereads);
+        let is_packed = is_kept && self.schedule.keep == Keep::Packed;
         let block_steps = demand.blocks * steps * filled;
         let instructions = block_steps * accesses * (threads / f64::from(WARP)).max(1.0);
         demand.accesses += accesses * steps;
         demand.addresses += count;
+        demand.stretches_broken +=
+            if stream.is_heavy { block_steps * block.stretches() * broken } else { 0.0 };
         demand.code += 2.0 * accesses * repeats * count;
         demand.lines += accesses * steps * lines * filled;
         if stream.writes {
@@ -354,7 +381,14 @@ impl<'a> Count<'a> {
             demand.l2_read += sectors * SECTOR_BYTES;
             demand.requests += sectors.min(instructions * lines);
         }
-        if stream.is_heavy {
+        if is_fetched {
+            let reads = if is_packed { stream.passes.count_ones().into() } else { 1.0 };
+            demand.fetched += words * count;
+            demand.shared_bytes += 4.0 * words * count * threads * demand.stages;
+            demand.fetched_words += words * steps * (1.0 + reads);
+            demand.fetches += accesses * steps * reads;
+            demand.code += 3.0 * accesses * repeats * count;
+        } else if stream.is_heavy {
             demand.loaded += words * count;
         } else {
             demand.broadcast += words * count;
@@ -363,7 +397,8 @@ impl<'a> Count<'a> {
             demand.stretches_read += block_steps * block.stretches();
             demand.bytes_reread += stream.bytes * count * (repeats - 1.0);
         }
-        if is_kept && self.schedule.keep == Keep::Packed {
+        demand.wavefronts += accesses * steps * filled * if is_staged { lines } else { wavefronts };
+        if is_packed && !is_fetched {
             demand.packed += words * count;
         }
         if repeats > 1.0 && stream.is_heavy {
@@ -374,22 +409,34 @@ impl<'a> Count<'a> {
 
     /// A step's loads are in flight together, unless one needs another's result.
     fn waits(&mut self, summary: &Summary) {
-        let loads = || summary.streams.iter().filter(|stream| !stream.writes);
-        let passes = if self.rereads { loads().fold(0, |all, stream| all | stream.passes) } else { 1 };
-        for pass in (0..u32::BITS - passes.leading_zeros()).map(|number| 1 << number) {
-            let own = loads().filter(|stream| !self.rereads || stream.passes & pass != 0);
-            let waits = own.map(|stream| self.trips(stream.axes) * if stream.has_data { 2.0 } else { 1.0 });
-            self.demand.waits += waits.fold(0.0, f64::max);
-        }
-        if self.schedule.prefetch.is_some() {
-            self.demand.prefetched = (self.demand.waits - 1.0).max(0.0);
-            self.demand.accesses += self.demand.loaded / 4.0 * self.demand.waits;
+        let loads = || summary.streams.iter().zip(&self.is_fetched).filter(|(stream, _)| !stream.writes);
+        // A row that is held loads each tensor in the first pass that needs it. A small one is then in L1.
+        let passes = |stream: &Stream| match stream.passes {
+            all if self.rereads => all,
+            all if stream.is_heavy => all & all.wrapping_neg(),
+            _ => 1,
+        };
+        let all = loads().fold(0, |all, (stream, _)| all | passes(stream));
+        for pass in (0..u32::BITS - all.leading_zeros()).map(|number| 1 << number) {
+            let (mut waits, mut fetched) = (0.0_f64, 0.0_f64);
+            for (stream, &is_fetched) in loads().filter(|(stream, _)| passes(stream) & pass != 0) {
+                let mut own = self.trips(stream.axes) * if stream.has_data { 2.0 } else { 1.0 };
+                if let (true, [.., innermost]) = (is_fetched, self.loops(stream.axes)) {
+                    // A pipeline waits each time that its loop starts, for all the passes in that loop.
+                    let starts = own / innermost.trips;
+                    (fetched, own) =
+                        if self.rereads || pass == 1 { (own - starts, starts) } else { (0.0, 0.0) };
+                }
+                waits = waits.max(own);
+            }
+            self.demand.waits += waits;
+            self.demand.fetched_steps += fetched;
         }
     }
 
     /// The lanes of a warp, the warps, the blocks of a cluster and the clusters that share some axes.
     fn sharing(&self, over: AxisSet) -> [f64; 4] {
-        let dims = self.schedule.dims.iter().zip(&self.dims).zip(&self.in_warp);
+        let dims = self.schedule.dims.iter().zip(&self.dims).zip(&self.tiling.shuffling);
         dims.filter(|((_, dealt), _)| dealt.axes.meets(over)).fold(
             [1.0; 4],
             |all, ((dim, dealt), &in_warp)| {
@@ -429,10 +476,11 @@ impl<'a> Count<'a> {
             let results = results * scanned.map(|dim| f64::from(dim.unroll)).product::<f64>();
             // Partial results from other warps are shared out among the lanes that agree.
             let parts = warps * blocks;
-            let through_memory = if parts > 1.0 {
-                1.0 + (parts / lanes).clamp(1.0, 4.0) + parts.min(lanes).log2()
-            } else {
-                0.0
+            let through_memory = match parts as u32 {
+                1 => 0.0,
+                // Each lane reads all of an odd number.
+                count if !count.is_multiple_of(4) && lanes > 1.0 => 1.0 + parts,
+                _ => 1.0 + (parts / lanes).clamp(1.0, 4.0) + parts.min(lanes).log2(),
             };
             let exchanges = combining.totals * results * (lanes.log2() + through_memory);
             let within = Self::merged_within(reducing);
@@ -443,8 +491,9 @@ impl<'a> Count<'a> {
             let again =
                 if self.trips(over) > 1.0 { combining.merge * results } else { Instructions::default() };
             self.compute(Instructions::plain(exchanges) + again, within);
-            self.demand.shared_bytes +=
+            let staged =
                 4.0 * combining.totals * results * self.demand.threads / lanes * f64::from(parts > 1.0);
+            self.demand.shared_bytes += staged.min(collectives::MOST_BYTES.into());
         }
         if clusters > 1.0 {
             self.demand.states += clusters * reducing.state_bytes / 4.0;

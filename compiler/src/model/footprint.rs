@@ -2,11 +2,12 @@
 //! schedule's digits, so sectors and lines can be counted without visiting an address.
 
 use hotfuse_ir::kernel::Kernel;
+use hotfuse_ir::loops::{LaneDigits, WARP};
 use hotfuse_ir::schedule::{Dim, Schedule};
 use hotfuse_ir::target::Gpu;
 use smallvec::SmallVec;
 
-use super::summary::Stream;
+use super::summary::{Stream, Summary};
 
 /// The unit in which L1 and L2 exchange data.
 pub(super) const SECTOR_BYTES: f64 = 32.0;
@@ -20,20 +21,20 @@ struct Side {
     count: f64,
 }
 
-type Sides = SmallVec<[Side; 12]>;
+type Sides = SmallVec<[Side; 8]>;
 
 /// A set of elements, as nested sides. The first has a stride of 1.
 pub(super) struct Shape {
-    sides: Sides,
+    sides: SmallVec<[Side; 4]>,
     width: f64,
 }
 
 impl Shape {
     /// Joins the sides that touch or overlap.
-    fn new(mut all: Sides, width: f64) -> Self {
+    fn new(all: &mut [Side], width: f64) -> Self {
         all.sort_unstable_by(|a, b| a.stride.total_cmp(&b.stride));
-        let mut sides = Sides::from_elem(Side { stride: 1.0, count: 1.0 }, 1);
-        for side in all {
+        let mut sides = SmallVec::<[Side; 4]>::from_elem(Side { stride: 1.0, count: 1.0 }, 1);
+        for &mut side in all {
             match sides.last_mut() {
                 Some(last) if side.stride <= last.stride * last.count => {
                     last.count += (side.count - 1.0) * side.stride / last.stride;
@@ -72,27 +73,65 @@ impl Shape {
     }
 }
 
+/// What follows from a schedule's tiles and lanes alone.
+pub(super) struct Tiling {
+    /// For each dimension, its lanes that lie within one warp.
+    pub in_warp: SmallVec<[f64; 8]>,
+    /// Those that can shuffle.
+    pub shuffling: SmallVec<[f64; 8]>,
+    /// The dimension of the innermost axis.
+    pub inner: Option<usize>,
+    /// One for each stream.
+    pub footprints: Vec<Footprint>,
+}
+
+impl Tiling {
+    pub fn of(kernel: &Kernel, summary: &Summary, schedule: &Schedule) -> Self {
+        let digits = LaneDigits { lanes: schedule.lanes(), odd_digit: schedule.odd_digit(kernel) };
+        let (ones, masks) =
+            (SmallVec::from_elem(1.0, schedule.dims.len()), Vec::from_iter(schedule.lane_masks(kernel)));
+        let (inner, mut left) = (schedule.innermost(kernel), f64::from(WARP));
+        let mut tiling = Self { in_warp: ones.clone(), shuffling: ones, inner, footprints: Vec::new() };
+        for &(dim, mask) in &masks {
+            tiling.in_warp[dim] = f64::from(schedule.dims[dim].lanes).min(left);
+            tiling.shuffling[dim] = digits.count(mask & digits.shuffled()).into();
+            left /= tiling.in_warp[dim];
+        }
+        let order: SmallVec<[usize; 8]> = masks.iter().map(|&(dim, _)| dim).collect();
+        let footprint = |stream| Footprint::new(kernel, schedule, &tiling, &order, stream);
+        Self { footprints: summary.streams.iter().map(footprint).collect(), ..tiling }
+    }
+}
+
 /// How a stream lies under a schedule.
 pub(super) struct Footprint {
     /// What a thread touches in one step, what a warp does in one instruction, and what a block does in one step.
     pub thread: Shape,
     pub warp: Shape,
     pub block: Shape,
+    /// The lines that L1 looks up for one instruction of a warp. It serves lanes in groups, of a line's worth of bytes.
+    pub wavefronts: f64,
     /// The elements of one access.
     pub vector: f64,
     /// The bytes that the start of each of a block's stretches is a multiple of.
     pub alignment: f64,
+    /// The share of a block's stretches that the end of a line cuts in two, since its tile does not divide the line.
+    pub broken: f64,
     /// Whether each element of a run needs coordinates of its own.
     pub straddles: bool,
 }
 
 impl Footprint {
-    /// `in_warp` has the lanes of each dimension that lie within one warp.
-    pub fn new(kernel: &Kernel, schedule: &Schedule, in_warp: &[f64], stream: &Stream) -> Self {
+    /// `order` has the dimensions as the lanes take them.
+    fn new(kernel: &Kernel, schedule: &Schedule, tiling: &Tiling, order: &[usize], stream: &Stream) -> Self {
+        let Tiling { in_warp, inner, .. } = tiling;
         let (mut thread, mut warp, mut lanes) = (Sides::new(), Sides::new(), Sides::new());
+        let mut broken = 0.0_f64;
         // What moves a thread's elements as a whole, and a block's.
         let (mut threads, mut blocks, mut straddles) = (Sides::new(), Sides::new(), false);
-        for (dim, &in_warp) in schedule.dims.iter().zip(in_warp) {
+        for (dim, &in_warp) in
+            schedule.dims.iter().zip(in_warp).filter(|(dim, _)| dim.axis_set().meets(stream.axes))
+        {
             let walk = Walk::new(kernel, schedule, dim, stream);
             let [run, count, unroll] = [dim.run, dim.lanes, dim.unroll].map(f64::from);
             let tiles = dim.axes.iter().map(|&axis| (stream.strides[axis], f64::from(schedule.tiles[axis])));
@@ -103,13 +142,14 @@ impl Footprint {
             walk.digit(run, count, &mut lanes);
             walk.digit(if dim.lanes > 1 { run } else { run * unroll }, f64::INFINITY, &mut threads);
             walk.digit(run * count * unroll, f64::INFINITY, &mut blocks);
+            broken = broken.max(walk.share_broken(run * count * unroll));
             straddles |= walk.is_cut_by(run);
         }
         lanes.extend_from_slice(&thread);
-        let (thread, block) = (Shape::new(thread, stream.width), Shape::new(lanes, stream.width));
+        let (thread, block) = (Shape::new(&mut thread, stream.width), Shape::new(&mut lanes, stream.width));
         // Rows are shifted to the alignment of the tensors that have all of them.
         let is_shifted = schedule.align && kernel.shared().is_within(stream.axes);
-        let inner = schedule.innermost(kernel).map(|dim| &schedule.dims[dim]);
+        let inner = inner.map(|dim| &schedule.dims[dim]);
         let is_upset = schedule.align && inner.is_some_and(|dim| dim.axis_set().meets(stream.axes));
         let aligned = |moves: &Sides, shape: &Shape| match inner {
             Some(inner) if is_shifted => f64::from(inner.run),
@@ -126,7 +166,27 @@ impl Footprint {
             aligned(&threads, &thread).min(widest).min(f64::from(1 << (thread.stretch() as u32).ilog2()));
         warp.push(Side { stride: 1.0, count: vector });
         let alignment = aligned(&blocks, &block) * stream.width;
-        Self { thread, warp: Shape::new(warp, stream.width), block, vector, alignment, straddles }
+        let groups = (vector * stream.width * f64::from(WARP) / LINE_BYTES).max(1.0);
+        let mut group = Sides::from_elem(Side { stride: 1.0, count: vector }, 1);
+        let mut left = f64::from(WARP) / groups;
+        for &number in order {
+            let (dim, taken) = (&schedule.dims[number], in_warp[number].min(left));
+            if taken > 1.0 {
+                Walk::new(kernel, schedule, dim, stream).digit(dim.run.into(), taken, &mut group);
+            }
+            left /= taken;
+        }
+        let wavefronts = groups * Shape::new(&mut group, stream.width).units(LINE_BYTES, alignment);
+        Self {
+            thread,
+            warp: Shape::new(&mut warp, stream.width),
+            block,
+            wavefronts,
+            vector,
+            alignment,
+            broken,
+            straddles,
+        }
     }
 }
 
@@ -172,6 +232,13 @@ impl Walk {
             }
             unit = (unit / side.count).max(1.0);
         }
+    }
+
+    /// The extra pieces of tiles of this length, for each that they would have if they started with a line.
+    fn share_broken(&self, reach: f64) -> f64 {
+        let line = self.0[0];
+        let is_cut = line.stride == 1.0 && self.is_cut_by(reach);
+        if is_cut { (reach / line.count).min(line.count / reach) } else { 0.0 }
     }
 
     /// Whether some runs of this length go past the end of an axis that the stream tells from the next.

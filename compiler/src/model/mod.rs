@@ -22,6 +22,7 @@ use hotfuse_ir::schedule::Schedule;
 use crate::{online_softmax, reciprocal};
 pub use costs::Costs;
 pub use demand::Demand;
+use footprint::Tiling;
 pub use sample::Sample;
 use summary::Summary;
 
@@ -46,7 +47,27 @@ impl<'a> Model<'a> {
 
     /// What a schedule that suits the kernel asks of the device.
     pub fn demand(&self, schedule: &Schedule) -> Demand {
+        self.tiled(schedule).demand(schedule)
+    }
+
+    /// The costly half of that.
+    pub(crate) fn tiled(&self, schedule: &Schedule) -> Tiled<'_> {
         let looped = self.looped.as_ref().filter(|_| online_softmax::rereads_row(self.kernel, schedule));
-        Demand::of(self.kernel, looped.unwrap_or(&self.plain), schedule)
+        let summary = looped.unwrap_or(&self.plain);
+        Tiled { kernel: self.kernel, summary, tiling: Tiling::of(self.kernel, summary, schedule) }
+    }
+}
+
+/// A kernel with the tiles of one schedule.
+pub(crate) struct Tiled<'a> {
+    kernel: &'a Kernel,
+    summary: &'a Summary,
+    tiling: Tiling,
+}
+
+impl Tiled<'_> {
+    /// The demand of that schedule, or of one that differs only in its grids, its stages and its resident blocks.
+    pub fn demand(&self, schedule: &Schedule) -> Demand {
+        Demand::of(self.kernel, self.summary, schedule, &self.tiling)
     }
 }

@@ -1,5 +1,6 @@
 //! What the model's constants are fitted to.
 
+use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::Gpu;
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +11,8 @@ use super::Demand;
 pub struct Sample {
     /// The device.
     pub gpu: Gpu,
+    /// The schedule.
+    pub schedule: Schedule,
     /// What the model counted.
     pub demand: Demand,
     /// The registers that a thread came to have.

@@ -3,7 +3,8 @@
 //! `stages` picks the nodes that are worth computing once: outputs, reductions, scans, and whatever a budget
 //! forces. All else is recomputed where it is used. `fusion` then merges stages into `group`s, greedily
 //! by the bytes that this saves and unless `profit` objects, `memory` places what passes between groups, and `indexer` turns each
-//! group into a kernel. The few `totals` that stand alone are then split by `decompose`, and `outer`
+//! group into a kernel. The few `totals` that stand alone are then split by `decompose`. Kernels lose their `one_hot` sums,
+//! read `twins` that have a better layout, and take the `parts` of a concatenation side by side. Last, `outer`
 //! establishes that the kernels serve all outer sizes within the `bounds` that those decisions leave. The
 //! `departures` are the decisions that a caller may have taken the other way.
 
@@ -15,10 +16,13 @@ mod group;
 mod indexer;
 mod matching;
 mod memory;
+mod one_hot;
 mod outer;
+mod parts;
 mod profit;
 mod stages;
 mod totals;
+mod twins;
 
 use std::fmt;
 
@@ -148,7 +152,13 @@ fn split(problem: &Problem, outer: Outer, limits: &Limits) -> Result<Partition, 
     let kernels: Vec<_> = groups.map(|(turn, group)| memory.kernel(group, turn)).collect::<Result<_, _>>()?;
     let stretches = fused.groups.iter().map(|group| stages.stretches[group.members[0].node.index()]);
     let kernels = decompose::into_stretches(kernels.into_iter().zip(stretches)).map(canonicalize);
-    let mut kernels: Vec<_> = kernels.flat_map(|it| restructure(it, limits.restructured_from)).collect();
+    let mut kernels = Vec::from_iter(kernels.map(one_hot::without_sums));
+    twins::read_in_order(&mut kernels);
+    let mut kernels: Vec<_> = kernels
+        .into_iter()
+        .map(parts::side_by_side)
+        .flat_map(|it| restructure(it, limits.restructured_from))
+        .collect();
     let reason = |node| fused.refusals.get(&node).copied().unwrap_or(CutReason::Order);
     let mut cuts: Vec<_> = memory.passed.iter().map(|&node| Cut { node, reason: reason(node) }).collect();
     for (node, copy) in memory.final_copies() {

@@ -3,11 +3,55 @@
 //! Two accesses to one place by different threads, of which at least one writes, must be ordered by a barrier whose
 //! scope holds both threads, or by an [`Exchange`]. Only a target whose lanes are threads has any of this.
 
-use super::{Address, Reg};
+use super::{Address, Load, Reg};
 use crate::DType;
 
 /// The lanes of a warp, which an [`Inst::Shuffle`](super::Inst::Shuffle) stays within.
 pub const WARP: u32 = 32;
+
+/// A thread's number within its block, written in digits. A mask has a bit for each digit, from the lowest.
+///
+/// Every digit is binary, but for one that takes the odd factor of the block's size.
+#[derive(Clone, Copy, Debug)]
+pub struct LaneDigits {
+    /// The size of the block.
+    pub lanes: u32,
+    /// The mask of the odd digit, or 0 if the size is a power of two.
+    pub odd_digit: u32,
+}
+
+impl LaneDigits {
+    /// The mask of the lowest digits of a number that has this many values.
+    pub fn covering(values: u32) -> u32 {
+        (1 << (values.trailing_zeros() + u32::from(!values.is_power_of_two()))) - 1
+    }
+
+    /// The mask of all digits.
+    pub fn all(self) -> u32 {
+        Self::covering(self.lanes)
+    }
+
+    /// The digits that a shuffle can cross. They are the same bits of the thread's number.
+    pub fn shuffled(self) -> u32 {
+        (WARP - 1) & self.odd_digit.wrapping_sub(1)
+    }
+
+    /// How many threads differ only in these digits.
+    pub fn count(self, mask: u32) -> u32 {
+        let odd = if mask & self.odd_digit == 0 { 1 } else { self.lanes >> self.lanes.trailing_zeros() };
+        odd << (mask & !self.odd_digit).count_ones()
+    }
+
+    /// Each stretch of neighbouring digits in a mask, from the lowest: the value of its unit, and how many values it has.
+    pub fn stretches(self, mut mask: u32) -> impl Iterator<Item = (u32, u32)> {
+        std::iter::from_fn(move || {
+            let start = (mask != 0).then(|| mask.trailing_zeros())?;
+            let stretch = ((1 << (mask >> start).trailing_ones()) - 1) << start;
+            mask &= !stretch;
+            Some((self.count((1 << start) - 1), self.count(stretch)))
+        })
+    }
+}
 
 /// The memory that an [`Address`] is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -78,4 +122,25 @@ pub enum Exchange {
         /// How many bytes that is.
         bytes: u32,
     },
+    /// Takes a step in a copy to shared memory.
+    Fetch(Fetch),
+}
+
+/// A step of the copies from global to shared memory that go on while their thread does. They need no register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Fetch {
+    /// Starts to copy a run of at least 4 bytes. Until that has been awaited, no thread may touch its place.
+    Start {
+        /// What to read.
+        from: Load,
+        /// Where to put it, in [`Space::Shared`]. What is not read is unspecified there.
+        to: Address,
+        /// Whether other accesses want the same lines, so that they should stay in L1. Without that, all the threads
+        /// that read a small tensor would queue for one slice of L2.
+        cached: bool,
+    },
+    /// Makes a group of the copies that the thread has started since its last group. There may be none.
+    Commit,
+    /// Waits until all the thread's groups have arrived, but for this many of the latest.
+    Await(u32),
 }

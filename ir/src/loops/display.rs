@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use super::{Address, Check, Combine, Exchange, Gather, Inst, Load, Program, Reg, Space, Stmt, Store, Type};
+use super::{
+    Address, Check, Combine, Exchange, Fetch, Gather, Inst, Load, Program, Reg, Space, Stmt, Store, Type,
+};
 use crate::{ScalarOp, list, lower_case};
 
 impl fmt::Display for Program {
@@ -103,6 +105,12 @@ impl Printer<'_> {
             Stmt::Exchange(Exchange::Receive { turn, bytes }) => {
                 format!("receive {bytes} bytes in turn {}", name(turn))
             }
+            Stmt::Exchange(Exchange::Fetch(Fetch::Start { from, to, cached })) => {
+                let through = if *cached { " through L1" } else { "" };
+                format!("fetch{through} {} = {}", self.address(to), self.instruction(&Inst::Load(*from)))
+            }
+            Stmt::Exchange(Exchange::Fetch(Fetch::Commit)) => "commit the fetches".into(),
+            Stmt::Exchange(Exchange::Fetch(Fetch::Await(later))) => format!("await all but {later} commits"),
             Stmt::Check(Check { number, fails, value, bound, .. }) => {
                 let message = self.program.checks[*number].format();
                 format!("fault({}) \"{message}\" if {}", self.names([value, bound]), name(fails))

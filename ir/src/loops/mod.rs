@@ -10,7 +10,7 @@ mod display;
 use smallvec::SmallVec;
 
 use crate::{DType, Scalar, ScalarOp, fault};
-pub use cooperation::{Exchange, Scope, Shared, Space, WARP};
+pub use cooperation::{Exchange, Fetch, LaneDigits, Scope, Shared, Space, WARP};
 
 /// The code of one launch. Two launches with equal programs share their machine code.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -25,8 +25,10 @@ pub struct Program {
     pub arrays: Vec<Array>,
     /// Memory that the threads of a block have in common.
     pub shared: Vec<Shared>,
-    /// The lanes of a block: a power of two on a CPU, and wherever lanes combine or shuffle values.
+    /// The lanes of a block: a power of two on a CPU. Threads that combine or shuffle values are that, or whole warps.
     pub lanes: u32,
+    /// Which digit of a thread's number is not binary. See [`LaneDigits`].
+    pub odd_digit: u32,
     /// The blocks of a cluster: 1 for none.
     pub cluster: u32,
     /// The blocks that a GPU's multiprocessor has to hold at once, or 0.
@@ -46,6 +48,11 @@ impl Program {
     #[inline]
     pub fn type_of(&self, reg: Reg) -> Type {
         self.registers[reg.0 as usize]
+    }
+
+    /// How the masks of its [`Combine`]s take a thread's number apart.
+    pub fn lane_digits(&self) -> LaneDigits {
+        LaneDigits { lanes: self.lanes, odd_digit: self.odd_digit }
     }
 
     /// The type of the elements at an address.
@@ -127,7 +134,7 @@ pub enum Stmt {
     },
     /// Writes memory.
     Store(Store),
-    /// Hints that the element at this address is needed soon. On a CPU it need not exist.
+    /// Hints that the element at this address is needed soon. It need not exist. Only on a CPU.
     Prefetch(Address),
     /// `for (counter = start; counter < end; counter += step)`.
     For {
@@ -248,6 +255,14 @@ pub struct Load {
     pub clip: Option<[Reg; 2]>,
 }
 
+impl Load {
+    /// Calls `visit` on each register that it uses.
+    pub fn visit(&mut self, visit: &mut impl FnMut(&mut Reg)) {
+        self.from.visit(visit);
+        self.when.iter_mut().chain(self.clip.iter_mut().flatten()).for_each(visit);
+    }
+}
+
 /// A read at positions that come from data. Whatever those are, only an element within the bounds is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Gather {
@@ -282,9 +297,9 @@ pub struct Combine {
     pub results: Vec<Reg>,
     /// The values, each with its own operation: `Add`, `Mul`, `Max` or `Min`. None is of a half type.
     pub values: Vec<(ScalarOp, Reg)>,
-    /// Lanes whose numbers differ only in these bits are combined. On a CPU, that is all of them.
+    /// Lanes whose numbers differ only in these [digits](LaneDigits) are combined. On a CPU, that is all of them.
     pub lane_bits: u32,
-    /// Lanes whose numbers differ only in these other bits are known to have the same values.
+    /// Lanes whose numbers differ only in these other digits are known to have the same values.
     pub agreeing: u32,
     /// Whether the same lanes of the cluster's other blocks are combined too.
     pub cluster: bool,
@@ -354,7 +369,13 @@ impl Stmt {
                 to.visit(visit);
                 [value, turn].into_iter().for_each(visit);
             }
-            Self::Barrier(_) | Self::Exchange(Exchange::Open | Exchange::AwaitOpen) => {}
+            Self::Exchange(Exchange::Fetch(Fetch::Start { from, to, .. })) => {
+                from.visit(visit);
+                to.visit(visit);
+            }
+            Self::Barrier(_)
+            | Self::Exchange(Exchange::Open | Exchange::AwaitOpen)
+            | Self::Exchange(Exchange::Fetch(Fetch::Commit | Fetch::Await(_))) => {}
             Self::Check(Check { fails, value, bound, .. }) => {
                 [fails, value, bound].into_iter().for_each(visit)
             }
@@ -375,10 +396,7 @@ impl Inst {
                 [value, multiplier, shift].into_iter().for_each(visit)
             }
             Self::Pack(lanes) => lanes.iter_mut().for_each(visit),
-            Self::Load(Load { from, when, clip }) => {
-                from.visit(visit);
-                when.iter_mut().chain(clip.iter_mut().flatten()).for_each(visit);
-            }
+            Self::Load(load) => load.visit(visit),
             Self::Gather(Gather { at, bounds, .. }) => std::iter::once(at).chain(bounds).for_each(visit),
             Self::Shifted(runs, by) => runs.iter_mut().chain([by]).for_each(visit),
             Self::Splat(reg)

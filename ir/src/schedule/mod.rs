@@ -3,11 +3,14 @@
 
 mod staged;
 
+use std::cmp::Reverse;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::kernel::{AxisSet, Kernel, Reduce};
+use crate::loops::{LaneDigits, WARP};
 use crate::target::{Cpu, Gpu, Target};
 pub use staged::StagedTile;
 
@@ -15,6 +18,10 @@ pub use staged::StagedTile;
 const MAX_TILE: u32 = 4096;
 /// The most threads of a block.
 const MAX_LANES: u32 = 1024;
+/// The most threads whose states one of them merges in turn, where they cannot shuffle.
+const MAX_UNSHUFFLED: u32 = 64;
+/// The most stages of a pipeline.
+const MAX_STAGES: u32 = 16;
 /// How far ahead a prefetch may look along an axis that is shorter than this. Times any stride, it fits an index.
 const MAX_DISTANCE: u64 = 1 << 19;
 
@@ -35,7 +42,7 @@ pub struct Schedule {
     /// The buffers that are written by non-temporal stores, past the caches, where their alignment allows. Only on
     /// a CPU.
     pub streamed: Vec<usize>,
-    /// What is fetched before it is needed.
+    /// What a CPU fetches before it is needed.
     #[serde(rename = "ahead")]
     pub prefetch: Option<Prefetch>,
     /// The buffers that a block first copies to shared memory, in the order in which they lie in memory. Their
@@ -50,6 +57,10 @@ pub struct Schedule {
     /// chooses.
     #[serde(skip_serializing_if = "is_zero")]
     pub resident: u32,
+    /// For how many steps of its innermost loop a GPU's thread has room in shared memory. It then fetches the loads of
+    /// the later ones while it works on the first. With 0 it loads when it needs to.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub stages: u32,
 }
 
 fn is_zero(count: &u32) -> bool {
@@ -81,7 +92,8 @@ pub struct Dim {
     pub cluster: u32,
     /// The copies of the body in one step.
     pub unroll: u32,
-    /// Threads on a GPU, and a vector's lanes on a CPU, where one dimension of one axis has them all.
+    /// Threads on a GPU, and a vector's lanes on a CPU, where one dimension of one axis has them all. It is a power of
+    /// two, but for one dimension of a GPU's block of whole warps.
     pub lanes: u32,
     /// The consecutive tiles that a lane takes.
     pub run: u32,
@@ -127,7 +139,7 @@ impl Dim {
             && self.axes.is_sorted()
             && sets.all(|set| axes.is_within(set) || !axes.meets(set))
             && (1..=if axes.meets(kernel.row) { 1 } else { Self::WHOLE_GRID }).contains(&self.grid)
-            && self.lanes.is_power_of_two()
+            && self.lanes > 0
             && (self.cluster == 1 || self.cluster > 1 && !axes.meets(kernel.scanned()))
             && (!axes.meets(kernel.taps) || plain_tap())
     }
@@ -144,6 +156,9 @@ impl Schedule {
         dim.axes.iter().map(|&axis| kernel.axes[axis].div_ceil(self.tiles[axis].into())).product()
     }
 
+    /// The fewest [`Self::stages`] that make a pipeline.
+    pub const FEWEST_STAGES: u32 = 2;
+
     /// The lanes of a block.
     pub fn lanes(&self) -> u32 {
         self.dims.iter().map(|dim| dim.lanes).product()
@@ -152,6 +167,36 @@ impl Schedule {
     /// The blocks of a cluster.
     pub fn cluster(&self) -> u32 {
         self.dims.iter().map(|dim| dim.cluster).product()
+    }
+
+    /// The dimensions in the order in which lanes and blocks take them, from the one that is innermost in memory.
+    pub fn by_depth(&self, kernel: &Kernel) -> SmallVec<[usize; 8]> {
+        // An axis that a run covers whole says nothing about where the next lane reads.
+        let stepped = |dim: &Dim| {
+            let covered = |axis: &usize| {
+                dim.axes.len() > 1
+                    && dim.axes.last() == Some(axis)
+                    && kernel.axes[*axis] == u64::from(dim.run)
+            };
+            dim.axes.iter().copied().rfind(|axis| !covered(axis))
+        };
+        let mut order: SmallVec<_> = (0..self.dims.len()).collect();
+        order.sort_by_key(|&number| Reverse(stepped(&self.dims[number])));
+        order
+    }
+
+    /// Each dimension in that order, with the [digits](LaneDigits) of a lane's number that belong to it.
+    pub fn lane_masks(&self, kernel: &Kernel) -> impl Iterator<Item = (usize, u32)> {
+        self.by_depth(kernel).into_iter().scan(0, |below, number| {
+            let own = LaneDigits::covering(self.dims[number].lanes);
+            Some((number, own << std::mem::replace(below, *below + own.count_ones())))
+        })
+    }
+
+    /// The mask of the digit that is not binary, or 0. It is the highest of its dimension's.
+    pub fn odd_digit(&self, kernel: &Kernel) -> u32 {
+        let odd = self.lane_masks(kernel).find(|&(dim, _)| !self.dims[dim].lanes.is_power_of_two());
+        odd.map_or(0, |(_, mask)| 1 << mask.ilog2())
     }
 
     /// The dimension that holds the kernel's innermost axis.
@@ -189,7 +234,8 @@ impl Schedule {
             && at_most(&mut tile.into_iter(), MAX_TILE)
             && at_most(&mut self.dims.iter().map(|dim| dim.lanes), MAX_LANES)
             && self.streamed.iter().chain(&self.staged).all(is_buffer)
-            && (self.staged.is_empty() || self.can_stage(kernel, target.capabilities().shared_bytes))
+            && (self.staged.is_empty()
+                || matches!(target, Target::Gpu(gpu) if self.can_stage(kernel, gpu.shared_bytes)))
             && self
                 .prefetch
                 .iter()
@@ -211,10 +257,27 @@ impl Schedule {
                 && kernel.scanned().is_within(dim.axis_set())
         };
         self.dims.iter().filter(|dim| dim.cluster > 1).count() <= 1
+            && (self.lanes().is_power_of_two() || self.suits_odd_lanes(kernel))
+            && (self.stages == 0
+                || gpu.can_fetch() && (Self::FEWEST_STAGES..=MAX_STAGES).contains(&self.stages))
             && self.cluster() <= gpu.max_cluster
             && self.streamed.is_empty()
+            && self.prefetch.is_none()
             && self.resident <= (gpu.resident_threads / self.lanes()).min(gpu.resident_blocks)
             && (!self.align || self.innermost(kernel).is_some_and(|inner| shifts(&self.dims[inner])))
+    }
+
+    fn suits_odd_lanes(&self, kernel: &Kernel) -> bool {
+        let digits = LaneDigits { lanes: self.lanes(), odd_digit: self.odd_digit(kernel) };
+        let unshuffled = |over: AxisSet| {
+            let own = self.lane_masks(kernel).filter(|&(dim, _)| self.dims[dim].axis_set().meets(over));
+            digits.count(own.fold(0, |all, (_, mask)| all | mask) & !digits.shuffled())
+        };
+        self.dims.iter().filter(|dim| !dim.lanes.is_power_of_two()).count() == 1
+            && self.lanes().is_multiple_of(WARP)
+            && self.staged.is_empty()
+            && kernel.scanned().is_empty()
+            && kernel.reductions().all(|(_, reduce)| unshuffled(reduce.over) <= MAX_UNSHUFFLED)
     }
 
     fn suits_cpu(&self, cpu: &Cpu) -> bool {
@@ -224,7 +287,7 @@ impl Schedule {
             |dim: &Dim| dim.lanes == self.lanes() && dim.lanes == cpu.vector_bytes / 4 && plain_axis(dim);
         self.dims.iter().all(|dim| dim.cluster == 1 && (dim.lanes == 1 || whole_vector(dim)))
             && self.keep != Keep::Packed
-            && self.resident == 0
+            && (self.resident, self.stages) == (0, 0)
     }
 }
 
@@ -268,6 +331,7 @@ impl fmt::Display for Schedule {
         parts.extend((!self.streamed.is_empty()).then(|| "streaming stores".into()));
         parts.extend((!self.staged.is_empty()).then(|| "staged in shared memory".into()));
         parts.extend(self.shared_totals.then(|| "totals in shared memory".into()));
+        parts.extend((self.stages > 0).then(|| format!("{} stages", self.stages)));
         parts.extend((self.resident > 0).then(|| format!("{} resident", self.resident)));
         f.write_str(&if parts.is_empty() { "one point".into() } else { parts.join("; ") })
     }

@@ -55,8 +55,7 @@ impl Schedule {
         let bytes = |tile: StagedTile| {
             (tile.padded.iter().product::<u64>() * kernel[tile.load].dtype.bytes()).next_multiple_of(8)
         };
-        shared_bytes > 0
-            && !self.align
+        !self.align
             && self.tiles.iter().all(|&tile| tile == 1)
             && self.dims.iter().all(takes_one_step)
             && kernel.reductions().all(|(_, reduce)| reduce.over.is_within(kernel.taps))

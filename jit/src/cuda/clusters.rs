@@ -7,7 +7,7 @@ use super::compiler::Compiler;
 use super::driver::{Description, check};
 use super::memory::Pool;
 use super::module::Loader;
-use super::sys::{self, CUfunction_attribute};
+use super::sys;
 use crate::Result;
 
 /// The first NVRTC with `st.async`, by which the blocks of a cluster exchange their partial results.
@@ -26,8 +26,9 @@ pub(super) fn largest(description: &Description, compiler: &Compiler, pool: &Arc
     let Compiler { nvrtc, arch, disk, .. } = compiler;
     let uncounted =
         Compiler { nvrtc: nvrtc.clone(), arch: *arch, disk: disk.clone(), counters: Arc::default() };
-    let probe =
+    let mut probe =
         Arc::new(Loader::new(pool.clone(), Arc::default())).load(&uncounted.image(PROBE)?, "probe")?;
+    probe.ask_for_shared(gpu.all_shared_bytes())?;
 
     let config = sys::CUlaunchConfig {
         gridDimX: gpu.max_cluster,
@@ -36,19 +37,14 @@ pub(super) fn largest(description: &Description, compiler: &Compiler, pool: &Arc
         blockDimX: 1024,
         blockDimY: 1,
         blockDimZ: 1,
-        sharedMemBytes: description.all_shared_bytes,
+        sharedMemBytes: gpu.all_shared_bytes(),
         hStream: pool.stream.raw(),
         attrs: ptr::null_mut(),
         numAttrs: 0,
     };
     let (_entered, mut blocks) = (pool.context.enter_relaxed()?, 0);
     // SAFETY: the context is current, the kernel is loaded, and the pointers are to locals.
-    unsafe {
-        let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-        let status = sys::cuFuncSetAttribute(probe.function(), attribute, config.sharedMemBytes as i32);
-        check(status, "give a kernel all shared memory")?;
-        let status = sys::cuOccupancyMaxPotentialClusterSize(&mut blocks, probe.function(), &config);
-        check(status, "tell the largest cluster")?;
-    }
+    let status = unsafe { sys::cuOccupancyMaxPotentialClusterSize(&mut blocks, probe.function(), &config) };
+    check(status, "tell the largest cluster")?;
     Ok(1 << (blocks as u32).clamp(1, gpu.max_cluster).ilog2())
 }

@@ -139,6 +139,7 @@ impl Codegen for CudaBackend {
         let image = self.compiler.code(program)?;
         let mut module = self.loader.load(&image, emit::ENTRY)?;
         module.is_cooperative = program.is_cooperative();
+        module.ask_for_shared(emit::shared_bytes(program))?;
         Ok(Code { spilled_bytes: image.spilled_bytes, registers: image.registers, loaded: Box::new(module) })
     }
 

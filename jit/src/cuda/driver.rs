@@ -68,8 +68,6 @@ pub struct Description {
     pub memory: usize,
     /// Whether it has stream-ordered memory pools.
     pub has_pools: bool,
-    /// The most shared memory that a block can ask for at launch.
-    pub all_shared_bytes: u32,
     /// What planning needs.
     pub gpu: Gpu,
 }
@@ -174,8 +172,10 @@ impl Driver {
         }
         let name = CStr::from_bytes_until_nul(&name).map(CStr::to_string_lossy).unwrap_or_default().into();
         let has_pools = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0;
-        let all_shared_bytes = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
-        Ok(Description { name, memory, has_pools, all_shared_bytes, gpu })
+        // Planning takes one block to be allowed all of a multiprocessor's shared memory.
+        let allowed = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
+        gpu.resident_shared_bytes = gpu.resident_shared_bytes.min(allowed + Gpu::RESERVED_SHARED_BYTES);
+        Ok(Description { name, memory, has_pools, gpu })
     }
 
     /// A GPU's primary context, which hosts share. It is retained once and for good, since a captured

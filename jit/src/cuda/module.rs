@@ -50,6 +50,7 @@ impl Loader {
             handle: handle as usize,
             function: 0,
             is_cooperative: false,
+            shared_bytes: 0,
             pinned: false.into(),
         };
         // SAFETY: the module was just loaded.
@@ -130,6 +131,8 @@ pub(super) struct Module {
     function: usize,
     /// Whether all of a launch's blocks must run at once.
     pub is_cooperative: bool,
+    /// The shared memory of each block.
+    shared_bytes: u32,
     /// Whether it has launches whose end cannot be known, such as a graph's.
     pinned: AtomicBool,
 }
@@ -146,6 +149,18 @@ pub(super) struct Grid {
 impl Module {
     pub fn function(&self) -> sys::CUfunction {
         self.function as sys::CUfunction
+    }
+
+    /// Gives each block of its launches this much shared memory.
+    pub fn ask_for_shared(&mut self, bytes: u32) -> Result<()> {
+        let _entered = self.loader.pool.context.enter_relaxed()?;
+        let attribute = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        self.shared_bytes = bytes;
+        // SAFETY: the context is current, and the kernel is loaded.
+        check(
+            unsafe { sys::cuFuncSetAttribute(self.function(), attribute, bytes as i32) },
+            "give a kernel shared memory",
+        )
     }
 
     /// # Safety
@@ -175,7 +190,7 @@ impl Module {
                     blockDimX: threads,
                     blockDimY: 1,
                     blockDimZ: 1,
-                    sharedMemBytes: 0,
+                    sharedMemBytes: self.shared_bytes,
                     hStream: stream,
                     attrs: &mut attribute,
                     numAttrs: 1,
@@ -190,7 +205,7 @@ impl Module {
                     threads,
                     1,
                     1,
-                    0,
+                    self.shared_bytes,
                     stream,
                     parameters,
                     ptr::null_mut(),

@@ -92,6 +92,7 @@ pub(crate) fn measure(
         tracing::debug!(schedule, ?time, "tried a candidate");
         let sample = model.as_ref().zip(built.as_ref().ok()).map(|((model, gpu), built)| Sample {
             gpu: *gpu,
+            schedule: candidate.clone(),
             demand: model.demand(candidate),
             registers: built.codes[0].registers,
         });

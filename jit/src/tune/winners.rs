@@ -54,6 +54,17 @@ fn parse(record: &[u8]) -> Result<Schedule, String> {
     }
 }
 
+/// A GPU's record may ask for the next row to be prefetched. A pipeline does that, and gives the same result.
+fn migrated(mut schedule: Schedule, target: &Target) -> Schedule {
+    if let Target::Gpu(gpu) = target
+        && schedule.prefetch.take().is_some()
+        && gpu.can_fetch()
+    {
+        schedule.stages = Schedule::FEWEST_STAGES;
+    }
+    schedule
+}
+
 pub(crate) struct Winners {
     backend: Arc<dyn Backend>,
     disk: Option<Arc<DiskCache>>,
@@ -85,7 +96,8 @@ impl Winners {
                 true => Ok(schedule),
                 false => Err("its schedule does not suit the kernel".into()),
             };
-            let schedule = parse(&self.disk.as_ref()?.load(Kind::Winner, key)?).and_then(suited);
+            let schedule = parse(&self.disk.as_ref()?.load(Kind::Winner, key)?);
+            let schedule = schedule.and_then(|schedule| suited(migrated(schedule, target)));
             let report = |reason: &String| tracing::warn!("the tuning result {key} is not used: {reason}");
             Some(Lock::new(schedule.inspect_err(report).ok()))
         };

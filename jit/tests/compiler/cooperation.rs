@@ -112,6 +112,19 @@ pub fn samples() -> Vec<(String, Sample)> {
         (64, 8, 5, &[0, 63, 63]),
         (1024, 2, 3, &[0]),
     ];
+    // The lanes, their odd digit, the cluster, the values and the masks.
+    let odd_shapes: [(u32, u32, u32, usize, &[u32]); 5] = [
+        (160, 32, 1, 2, &[63, 32, 31]),
+        (288, 1, 1, 20, &[62, 1, 6]),
+        (96, 8, 1, 3, &[15, 48, 63]),
+        (320, 8, 4, 2, &[15, 112, 127]),
+        (768, 256, 2, 9, &[511, 0x1e0]),
+    ];
+    for (lanes, odd_digit, cluster, values, masks) in odd_shapes {
+        let mut sample = combines(lanes, cluster, values, masks);
+        sample.code.program.odd_digit = odd_digit;
+        samples.push((format!("{values} values over {masks:x?} of {cluster} x {lanes} lanes"), sample));
+    }
     for (lanes, cluster, values, masks) in shapes {
         let name = format!("{values} values over {masks:x?} of {cluster} x {lanes} lanes");
         samples.push((name, combines(lanes, cluster, values, masks)));

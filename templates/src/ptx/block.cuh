@@ -3,9 +3,9 @@ template <class T> DEVICE T shuffle(T value, int bit, u32 members = 0xffffffff) 
     return __shfl_xor_sync(members, value, bit);
 }
 
-// The block's shared memory. A kernel asks for it once.
+// The block's shared memory, of which the launch has asked for so many bytes.
 template <int Bytes> DEVICE u8* shared_memory() {
-    __shared__ __align__(16) u8 memory[Bytes];
+    extern __shared__ __align__(16) u8 memory[];
     return memory;
 }
 

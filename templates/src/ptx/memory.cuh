@@ -36,4 +36,20 @@ template <int Bytes> DEVICE void store(void* at, Run<Bytes> run, bool when = tru
         asm volatile(WHEN("%1", "st.global.u8 [%0], %2") :: "l"(at), "r"((u32)when), "r"(w[0]));
 }
 
-DEVICE void prefetch(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
+// From sm_80 on, a copy to shared memory can go on in the background. Only the widest can pass L1 by.
+template <int Bytes> DEVICE void fetch(void* to, bool cached, const void* from, bool when = true) {
+    const u32 place = (u32)__cvta_generic_to_shared(to);
+    if (Bytes == 16 && !cached)
+        asm volatile(WHEN("%2", "cp.async.cg.shared.global [%0], [%1], 16")
+                     :: "r"(place), "l"(from), "r"((u32)when) : "memory");
+    else
+        asm volatile(WHEN("%2", "cp.async.ca.shared.global [%0], [%1], %3")
+                     :: "r"(place), "l"(from), "r"((u32)when), "n"(Bytes) : "memory");
+}
+// Puts a run where a fetch would have.
+template <int Bytes> DEVICE void deliver(void* to, Run<Bytes> run) {
+    for (int k = 0; k < Bytes / 4; ++k) ((u32*)to)[k] = run.word[k];
+}
+DEVICE void commit_fetches() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+// Waits for all that this thread has committed, but for its latest few groups.
+template <int Later> DEVICE void await_fetches() { asm volatile("cp.async.wait_group %0;" ::"n"(Later) : "memory"); }

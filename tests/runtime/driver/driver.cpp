@@ -83,7 +83,7 @@ int cuDeviceTotalMem_v2(size_t* bytes, int) { *bytes = 1ul << 34; return 0; }
 int cuDeviceGetAttribute(int* value, int attribute, int) {
     *value = std::map<int, int>{
         {8, 49152}, {13, 1410000}, {16, 108}, {36, 1593000}, {37, 5120}, {38, 40 << 20}, {39, 2048}, {75, cluster ? 9 : 8},
-        {81, 164 << 10}, {106, 32}, {115, has_pools}, {120, cluster > 0}}[attribute];
+        {81, 164 << 10}, {97, 163 << 10}, {106, 32}, {115, has_pools}, {120, cluster > 0}}[attribute];
     return 0;
 }
 

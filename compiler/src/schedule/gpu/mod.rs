@@ -2,6 +2,7 @@
 //! from there.
 
 mod layouts;
+mod leaps;
 mod moves;
 mod pointwise;
 mod reduce;
@@ -11,6 +12,7 @@ mod starts;
 mod transpose;
 
 use hotfuse_ir::kernel::Kernel;
+use hotfuse_ir::loops::WARP;
 use hotfuse_ir::schedule::{Keep, Schedule};
 use hotfuse_ir::target::Gpu;
 
@@ -87,15 +89,16 @@ pub(super) fn finisher(kernel: &Kernel, _: &Gpu) -> Schedule {
     reduce::finisher(&Outline::of(kernel))
 }
 
-/// The choice and the starts, and then in turn the next best by the model, and the best by a model whose constants are
+/// The choice, the first start and the end of each descent, and then in turn the next best by the model, and the best by a model whose constants are
 /// shaken. Those stand for the ways in which the model may be wrong.
 pub(super) fn candidates(kernel: &Kernel, device: &Gpu, count: usize) -> Vec<Schedule> {
     let subject = Subject::new(kernel, device);
     let (found, search) = subject.search(Costs::FITTED);
     let mut all = vec![if is_searched(kernel, device) { found } else { subject.starts[0].clone() }];
     let shaken = (1..).map(|seed| subject.search(Costs::FITTED.shaken(seed)).0);
+    let ends = search.ends.clone();
     let others = search.ranked().into_iter().zip(shaken).take(count).flat_map(<[_; 2]>::from);
-    for schedule in subject.starts.iter().cloned().chain(others) {
+    for schedule in subject.starts[..1].iter().cloned().chain(ends).chain(others) {
         if !all.contains(&schedule) {
             all.push(schedule);
         }
@@ -124,8 +127,8 @@ pub(super) fn step_down(kernel: &Kernel, schedule: &Schedule, device: &Gpu) -> O
     if schedule.resident > 0 {
         return Some(roomier(kernel, schedule, device));
     }
-    let mut smaller = Schedule { keep: Keep::Registers, prefetch: None, ..schedule.clone() };
-    if schedule.lanes() > 256 {
+    let mut smaller = Schedule { keep: Keep::Registers, ..schedule.clone() };
+    if schedule.lanes() > 256 && schedule.lanes().is_multiple_of(2 * WARP) {
         smaller.dims.iter_mut().filter(|dim| dim.lanes % 2 == 0).max_by_key(|dim| dim.lanes)?.lanes /= 2;
         return Some(smaller);
     }

@@ -1,7 +1,7 @@
 //! The schedules that are one step away from another: a factor doubled or halved, or a choice of form reversed.
 
 use hotfuse_ir::kernel::Kernel;
-use hotfuse_ir::schedule::{Dim, Keep, Prefetch, Schedule};
+use hotfuse_ir::schedule::{Dim, Keep, Schedule};
 
 use crate::schedule::outline::Outline;
 
@@ -34,27 +34,6 @@ pub(super) fn neighbours(outline: &Outline, from: &Schedule) -> Vec<Schedule> {
 pub(super) fn is_spreadable(kernel: &Kernel, dim: &Dim) -> bool {
     let axes = dim.axis_set();
     !axes.meets(kernel.row | kernel.taps) && kernel.reductions().any(|(_, reduce)| reduce.over.meets(axes))
-}
-
-/// A persistent block, which loops over rows, has no loads in flight while it reduces one. It can prefetch its next.
-pub(super) fn prefetch(outline: &Outline, schedule: &Schedule) -> Option<Prefetch> {
-    let kernel = outline.kernel;
-    let loops = |dim: &Dim| schedule.len(kernel, dim).div_ceil(dim.reach()) > dim.grid;
-    let (row, others): (Vec<_>, Vec<_>) =
-        schedule.dims.iter().partition(|dim| dim.axis_set().meets(kernel.row));
-    if row.is_empty() || row.into_iter().any(loops) {
-        return None;
-    }
-    let persistent =
-        others.into_iter().filter(|dim| dim.grid < Dim::WHOLE_GRID && !dim.axis_set().meets(kernel.taps));
-    let dim = persistent.max_by_key(|dim| loops(dim))?;
-    let axis = *dim.axes.last()?;
-    let loads = outline.heavy.iter().filter(|access| !access.writes && access.at.mentions(axis));
-    Some(Prefetch {
-        buffers: loads.map(|access| access.buffer).collect(),
-        axis,
-        distance: dim.grid * dim.reach(),
-    })
 }
 
 struct Moves<'a> {
@@ -122,7 +101,7 @@ impl Moves<'_> {
         }
     }
 
-    /// How the blocks share a reduced dimension.
+    /// How the blocks share a dimension.
     fn spread(&mut self, number: usize) {
         let dim = &self.from.dims[number];
         let (is_spreadable, cluster) = (is_spreadable(self.kernel, dim), dim.cluster.next_power_of_two());
@@ -135,6 +114,9 @@ impl Moves<'_> {
                     own.cluster = cluster;
                 });
             }
+        }
+        if !is_spreadable && (2..Dim::WHOLE_GRID).contains(&dim.grid) {
+            self.add(|it| (it.dims[number].grid, it.stages) = (Dim::WHOLE_GRID, 0));
         }
         if is_spreadable {
             // Any number of blocks between these ends is made to fill the device.
@@ -166,12 +148,15 @@ impl Moves<'_> {
 
     fn forms(&mut self, outline: &Outline) {
         let (kernel, from) = (self.kernel, self.from);
-        if !kernel.row.is_empty() && outline.heavy.iter().any(|access| !access.writes && access.width < 4) {
+        for stages in [0, from.stages.saturating_sub(1), from.stages + 1, (2 * from.stages).max(2)] {
+            self.add(|it| it.stages = stages);
+        }
+        let is_narrow = outline.heavy.iter().any(|access| !access.writes && access.width < 4);
+        if !kernel.row.is_empty() && (is_narrow || from.stages > 0) {
             self.add(|it| it.keep = if from.keep == Keep::Packed { Keep::Registers } else { Keep::Packed });
         }
         if !kernel.row.is_empty() && from.dims.iter().any(|dim| is_spreadable(kernel, dim)) {
             self.add(|it| it.shared_totals = !it.shared_totals);
-            self.add(|it| it.prefetch = prefetch(outline, from).filter(|_| from.prefetch.is_none()));
         }
     }
 }

@@ -10,7 +10,7 @@ use hotfuse_ir::reduction::{Precision, Reduction};
 use hotfuse_ir::schedule::{Dim, Keep, Schedule};
 use hotfuse_ir::target::{Gpu, Target};
 
-use super::{FREE_PARTIALS, Form, largest_tile, moves, runs};
+use super::{FREE_PARTIALS, Form, largest_tile, runs};
 use crate::collectives;
 use crate::schedule::outline::{Class, Outline, power_of_two};
 
@@ -434,18 +434,20 @@ impl Rules<'_> {
             && (0..=inner).all(|class| !outline.classes[class].in_row || self.steps(class) == 1);
         let crowded = self.tile() >= VALUES_USUAL || self.lanes() >= MAX_THREADS / 2;
         let packed = half && held && crowded && self.dims[inner].run > 1;
-        // Rows that need no barrier overlap well enough between warps.
-        let waits = self.dims[inner].lanes > WARP && self.dims[inner].run > 1;
+        // A block that loops over rows has no loads in flight while it reduces one. Rows that need no barrier overlap
+        // well enough between warps.
+        let loops = (0..inner).any(|class| self.steps(class) > self.dims[class].grid);
+        let waits = held && loops && self.dims[inner].lanes > WARP && self.dims[inner].run > 1;
         self.dims[inner].unroll = self.roomy_unroll.unwrap_or(self.dims[inner].unroll);
         let mut dims: Vec<_> = self.dims.into_iter().zip(&outline.classes).collect();
         dims.sort_by_key(|(_, class)| (class.in_row, class.reduced));
         let keep = if packed { Keep::Packed } else { Keep::Registers };
-        let schedule = Schedule {
+        Schedule {
+            stages: if waits && self.device.can_fetch() { Schedule::FEWEST_STAGES } else { 0 },
             align: self.align,
             shared_totals: self.shared_totals,
             keep,
             ..outline.schedule(dims.into_iter().map(|(dim, _)| dim).collect())
-        };
-        Schedule { prefetch: moves::prefetch(outline, &schedule).filter(|_| waits), ..schedule }
+        }
     }
 }

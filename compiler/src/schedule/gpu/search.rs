@@ -7,8 +7,8 @@ use hotfuse_ir::schedule::{Dim, Schedule};
 use hotfuse_ir::target::{Gpu, Target};
 use rustc_hash::FxHashMap;
 
-use super::{FREE_PARTIALS, moves, starts};
-use crate::model::{Costs, Model};
+use super::{FREE_PARTIALS, leaps, moves, starts};
+use crate::model::{Costs, Model, Tiled};
 use crate::schedule::outline::Outline;
 
 /// The most steps from a start.
@@ -24,7 +24,7 @@ const WAVES: f64 = 4.0;
 /// Partial states take no more than this part of the largest tensor's memory.
 const STATES_SHARE: u64 = 4;
 /// A schedule displaces the first start if it is expected to take at most this share of its time.
-const CLEAR_GAIN: f64 = 0.96;
+const CLEAR_GAIN: f64 = 0.99;
 
 /// What is searched for: a kernel's schedule on a device.
 pub(super) struct Subject<'a> {
@@ -32,6 +32,8 @@ pub(super) struct Subject<'a> {
     pub model: Model<'a>,
     device: &'a Gpu,
     pub starts: Vec<Schedule>,
+    /// Schedules that are a leap away from those. The best of each group is one more start.
+    leaps: [Vec<Schedule>; 2],
     /// The most bytes of partial states.
     room: u64,
 }
@@ -42,18 +44,37 @@ impl<'a> Subject<'a> {
         let starts = starts::all(&outline, device);
         let usual = (outline.largest_bytes() / STATES_SHARE).max(FREE_PARTIALS);
         let room = usual.max(model.demand(&starts[0]).state_bytes as u64);
-        Self { outline, model, device, starts, room }
+        let fitted = leaps::fitted(&outline, &starts[0]);
+        // Elementwise work has loads enough in flight.
+        let looping = starts.iter().chain(&fitted).filter(|_| outline.reduces());
+        let pipelined = looping.flat_map(|it| leaps::pipelined(&outline, it)).collect();
+        let mut leaps = [fitted, pipelined];
+        leaps.iter_mut().for_each(|group| group.retain(|it| is_legal(it, kernel, device)));
+        Self { outline, model, device, starts, leaps, room }
     }
 
     /// Searches under these constants. The result is the best schedule from any start, unless the first start is nearly
     /// as good.
     pub fn search(&self, costs: Costs) -> (Schedule, Search<'_>) {
-        let Self { outline, model, device, starts, room } = self;
-        let mut search = Search { outline, model, device, costs, room: *room, scores: FxHashMap::default() };
-        let first = (starts[0].clone(), search.score(&starts[0]) * CLEAR_GAIN);
-        let found = starts.iter().map(|start| search.descend(start.clone()));
-        (found.fold(first, |best, found| if found.1 < best.1 { found } else { best }).0, search)
+        let Self { outline, model, device, starts, leaps, room } = self;
+        let (scores, fillings, ends) = Default::default();
+        let mut search = Search { outline, model, device, costs, room: *room, scores, fillings, ends };
+        let first = (starts[0].clone(), search.score(&starts[0], &model.tiled(&starts[0])) * CLEAR_GAIN);
+        let leaps = leaps.each_ref().map(|group| least(group.iter().map(|leap| search.filled(leap.clone()))));
+        let starts = starts.iter().cloned().chain(leaps.into_iter().flatten().map(|(leap, _)| leap));
+        let found: Vec<_> = starts.map(|start| search.descend(start)).collect();
+        search.ends = found.iter().map(|(end, _)| end.clone()).collect();
+        (least([first].into_iter().chain(found)).expect("there is a first").0, search)
     }
+}
+
+fn is_legal(schedule: &Schedule, kernel: &Kernel, device: &Gpu) -> bool {
+    schedule.suits(kernel, &Target::Gpu(*device)) && schedule.lanes() >= WARP
+}
+
+/// The first of the schedules that have the least score.
+fn least(scored: impl Iterator<Item = (Schedule, f64)>) -> Option<(Schedule, f64)> {
+    scored.min_by(|a, b| a.1.total_cmp(&b.1))
 }
 
 /// One search.
@@ -65,17 +86,22 @@ pub(super) struct Search<'a> {
     room: u64,
     /// Each schedule that has been weighed, with its place in the order of weighing, and its score.
     scores: FxHashMap<Schedule, (usize, f64)>,
+    /// What [`Self::filled`] has found.
+    fillings: FxHashMap<Schedule, (Schedule, f64)>,
+    /// The best schedule from each start.
+    pub ends: Vec<Schedule>,
 }
 
 impl Search<'_> {
     /// The best schedule near a start, with its score.
     fn descend(&mut self, start: Schedule) -> (Schedule, f64) {
-        let (as_given, filled) = ((start.clone(), self.score(&start)), self.filled(start));
+        let (as_given, filled) =
+            ((start.clone(), self.score(&start, &self.model.tiled(&start))), self.filled(start));
         let mut best = if filled.1 < as_given.1 { filled } else { as_given };
         for _ in 0..MOST_STEPS {
             let mut next = (None, best.1 * GAIN);
             for moved in moves::neighbours(self.outline, &Schedule { resident: 0, ..best.0.clone() }) {
-                if !moved.suits(self.outline.kernel, &Target::Gpu(*self.device)) || moved.lanes() < WARP {
+                if !is_legal(&moved, self.outline.kernel, self.device) {
                     continue;
                 }
                 let (moved, score) = self.filled(moved);
@@ -97,11 +123,11 @@ impl Search<'_> {
         all.into_iter().filter(|(_, (_, score))| score.is_finite()).map(|(schedule, _)| schedule).collect()
     }
 
-    fn score(&mut self, schedule: &Schedule) -> f64 {
+    fn score(&mut self, schedule: &Schedule, tiled: &Tiled) -> f64 {
         if let Some(&(_, score)) = self.scores.get(schedule) {
             return score;
         }
-        let demand = self.model.demand(schedule);
+        let demand = tiled.demand(schedule);
         let fits = demand.state_bytes <= self.room as f64;
         let score = if fits { self.costs.score(&demand, self.device) } else { f64::INFINITY };
         self.scores.insert(schedule.clone(), (self.scores.len(), score));
@@ -109,27 +135,47 @@ impl Search<'_> {
     }
 
     /// The best of a schedule's ways to fill the device, with its score.
-    fn filled(&mut self, schedule: Schedule) -> (Schedule, f64) {
-        let scored = self.fillings(schedule).into_iter().map(|mut filled| {
-            filled.prefetch = filled.prefetch.take().and_then(|_| moves::prefetch(self.outline, &filled));
-            let score = self.score(&filled);
-            (filled, score)
-        });
-        scored.min_by(|a, b| a.1.total_cmp(&b.1)).expect("there is always one")
-    }
-
-    /// Left to itself the compiler may take a few registers too many, and lose a resident block. So it can be told how
-    /// many there are to be. Blocks that share a reduction by looping are then exactly as many as the device holds.
-    fn fillings(&self, mut schedule: Schedule) -> Vec<Schedule> {
+    fn filled(&mut self, mut schedule: Schedule) -> (Schedule, f64) {
         let kernel = self.outline.kernel;
-        let is_shared =
-            |dim: &Dim| (2..Dim::WHOLE_GRID).contains(&dim.grid) && moves::is_spreadable(kernel, dim);
-        let shared = schedule.dims.iter().enumerate().filter(|(_, dim)| is_shared(dim));
+        let shared =
+            schedule.dims.iter().enumerate().filter(|(_, dim)| (2..Dim::WHOLE_GRID).contains(&dim.grid));
         let looped =
             shared.max_by_key(|(_, dim)| schedule.len(kernel, dim).div_ceil(dim.reach())).map(|it| it.0);
         schedule.resident = 0;
+        looped.inspect(|&dim| schedule.dims[dim].grid = 2);
+        if let Some(known) = self.fillings.get(&schedule) {
+            return known.clone();
+        }
+        let tiled = self.model.tiled(&schedule);
+        let scored = self.ways_to_fill(schedule.clone(), looped, &tiled).into_iter().map(|filled| {
+            let filled = self.plainest(filled);
+            let score = self.score(&filled, &tiled);
+            (filled, score)
+        });
+        let best = least(scored).expect("there is always one");
+        self.fillings.insert(schedule, best.clone());
+        best
+    }
+
+    /// The same schedule with no loop that ends after one step, and no pipeline without a loop.
+    fn plainest(&self, mut schedule: Schedule) -> Schedule {
+        let (kernel, mut loops) = (self.outline.kernel, false);
+        for number in 0..schedule.dims.len() {
+            let dim = &schedule.dims[number];
+            let steps = schedule.len(kernel, dim).div_ceil(dim.reach());
+            loops |= steps > dim.grid;
+            if (steps.max(2)..Dim::WHOLE_GRID).contains(&dim.grid) && !moves::is_spreadable(kernel, dim) {
+                schedule.dims[number].grid = Dim::WHOLE_GRID;
+            }
+        }
+        Schedule { stages: if loops { schedule.stages } else { 0 }, ..schedule }
+    }
+
+    /// Left to itself the compiler may take a few registers too many, and lose a resident block. So it can be told how
+    /// many there are to be. Blocks that share a dimension by looping are then exactly as many as the device holds.
+    fn ways_to_fill(&self, mut schedule: Schedule, looped: Option<usize>, tiled: &Tiled) -> Vec<Schedule> {
         looped.inspect(|&dim| schedule.dims[dim].grid = 1);
-        let demand = self.model.demand(&schedule);
+        let demand = tiled.demand(&schedule);
         let registers = self.costs.registers(&demand);
         let residents = CROWDINGS.map(|crowding| demand.resident_with(registers / crowding, self.device));
         let most =

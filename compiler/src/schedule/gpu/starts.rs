@@ -1,9 +1,10 @@
 //! Where a search starts: the rules' schedule, and the forms that no step could lead to from there.
 
-use hotfuse_ir::schedule::{Keep, Schedule};
+use hotfuse_ir::kernel::AxisSet;
+use hotfuse_ir::schedule::{Dim, Keep, Schedule};
 use hotfuse_ir::target::{Gpu, Target};
 
-use super::{Form, layouts, pointwise, reduce};
+use super::{Form, layouts, pointwise, reduce, runs};
 use crate::schedule::outline::Outline;
 
 pub(super) fn in_form(outline: &Outline, device: &Gpu, form: Form) -> Schedule {
@@ -18,7 +19,9 @@ pub(super) fn in_form(outline: &Outline, device: &Gpu, form: Form) -> Schedule {
 pub(super) fn all(outline: &Outline, device: &Gpu) -> Vec<Schedule> {
     let mut all = [Form::Usual, Form::Other].map(|form| in_form(outline, device, form)).to_vec();
     all.dedup();
-    let others = [looped(outline, &all[0]), outline.reduces().then(|| layouts::schedule(outline)).flatten()];
+    let unlike =
+        if outline.reduces() { layouts::schedule(outline) } else { by_aligned_rows(outline, &all[0]) };
+    let others = [looped(outline, &all[0]), unlike];
     all.extend(others.into_iter().flatten().filter(|it| it.suits(outline.kernel, &Target::Gpu(*device))));
     all
 }
@@ -26,9 +29,23 @@ pub(super) fn all(outline: &Outline, device: &Gpu) -> Vec<Schedule> {
 /// A start that walks along a row in place of holding it in a cluster.
 fn looped(outline: &Outline, held: &Schedule) -> Option<Schedule> {
     const UNROLL: u32 = 4;
-    let mut looped = Schedule { keep: Keep::Registers, prefetch: None, ..held.clone() };
+    let mut looped = Schedule { keep: Keep::Registers, ..held.clone() };
     let dim =
         looped.dims.iter_mut().find(|dim| dim.cluster > 1 && dim.axis_set().meets(outline.kernel.row))?;
     (dim.cluster, dim.unroll) = (1, dim.unroll.min(UNROLL));
     Some(looped)
+}
+
+/// A start for elementwise work on long rows of odd width, which takes each row from an aligned address.
+fn by_aligned_rows(outline: &Outline, usual: &Schedule) -> Option<Schedule> {
+    const LANES: u32 = 128;
+    let (kernel, inner, run) = (outline.kernel, AxisSet::only(outline.inner()?), runs::ideal(outline));
+    let rows = kernel.shared() - inner;
+    let is_ragged = usual.dims[0].run < run && inner.volume(&kernel.axes) >= u64::from(LANES * run);
+    let dims = vec![
+        Dim { grid: Dim::WHOLE_GRID, ..Dim::serial(rows) },
+        Dim { grid: Dim::WHOLE_GRID, lanes: LANES, run, ..Dim::serial(inner) },
+    ];
+    (is_ragged && kernel.taps.is_empty() && outline.transposed().is_none())
+        .then(|| Schedule { align: true, ..outline.schedule(dims) })
 }

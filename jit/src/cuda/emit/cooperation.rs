@@ -1,6 +1,6 @@
 //! Shared memory, shuffles, barriers and a cluster's exchange.
 
-use hotfuse_ir::loops::{Exchange, Reg, Scope, Space, Stmt, WARP};
+use hotfuse_ir::loops::{Exchange, Program, Reg, Scope, Space, Stmt, WARP};
 use hotfuse_templates::Template;
 
 use super::Emitter;
@@ -9,6 +9,15 @@ use super::memory::element_type;
 /// The two `mbarrier`s that count what a block receives. They lie after the program's own shared memory.
 const SIGNAL_BYTES: u32 = 16;
 
+fn receives(program: &Program) -> bool {
+    program.body.contains(&Stmt::Exchange(Exchange::Open))
+}
+
+/// The shared memory that a launch of the program's kernel must ask for.
+pub fn shared_bytes(program: &Program) -> u32 {
+    program.shared_bytes() + if receives(program) { SIGNAL_BYTES } else { 0 }
+}
+
 impl Emitter<'_> {
     pub(super) fn declare_shared(&mut self) {
         let (program, end) = (self.program, self.program.shared_bytes());
@@ -16,14 +25,12 @@ impl Emitter<'_> {
             return;
         }
         self.include(Template::Block);
-        let receives = program.body.contains(&Stmt::Exchange(Exchange::Open));
-        let bytes = if receives { end + SIGNAL_BYTES } else { end };
-        self.out.line(format_args!("u8* const shared = shared_memory<{bytes}>();"));
+        self.out.line(format_args!("u8* const shared = shared_memory<{}>();", shared_bytes(program)));
         for (number, buffer) in program.shared.iter().enumerate() {
             let ty = element_type(buffer.dtype);
             self.out.line(format_args!("{ty}* const shared{number} = ({ty}*)(shared + {});", buffer.start));
         }
-        if receives {
+        if receives(program) {
             self.out.line(format_args!("u64* const signals = (u64*)(shared + {end});"));
         }
     }
@@ -48,6 +55,7 @@ impl Emitter<'_> {
     pub(super) fn exchange(&mut self, step: &Exchange) {
         self.include(Template::Cluster);
         self.out.line(match *step {
+            Exchange::Fetch(_) => unreachable!(),
             Exchange::Open => "open_inbox(signals);".into(),
             Exchange::AwaitOpen => "await_cluster();".into(),
             Exchange::Send { to, value, turn } => {

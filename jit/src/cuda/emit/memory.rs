@@ -1,7 +1,7 @@
 //! Loads and stores. A run of elements moves as 32-bit words, and is unpacked where it is used.
 
 use hotfuse_ir::DType;
-use hotfuse_ir::loops::{Address, Load, Reg, Space, Store};
+use hotfuse_ir::loops::{Address, Fetch, Load, Reg, Space, Store};
 use hotfuse_templates::Template;
 
 use super::Emitter;
@@ -29,12 +29,6 @@ pub(super) fn element_type(dtype: DType) -> &'static str {
 impl Emitter<'_> {
     pub(super) fn buffer_name(&self, number: usize) -> String {
         format!("{}{number}", if self.program.buffers[number].written { "out" } else { "in" })
-    }
-
-    pub(super) fn prefetch(&mut self, address: &Address) {
-        self.include(Template::Memory);
-        let pointer = self.pointer(address);
-        self.out.line(format_args!("prefetch({pointer});"));
     }
 
     /// The offset is added to the pointer, not to the index, so that it folds into the instruction.
@@ -69,25 +63,42 @@ impl Emitter<'_> {
 
     pub(super) fn load(&mut self, reg: Reg, load: &Load) {
         let (dtype, bytes) = self.access(&load.from);
-        let pointer = self.pointer(&load.from);
-        let when = load.when.map_or(String::new(), |when| format!(", {}", self.name(when)));
-        let call = match load.clip {
-            None if load.from.space != Space::Global => format!("load_shared<{bytes}>({pointer})"),
-            None => format!("load<{bytes}>({pointer}{when})"),
-            Some([low, high]) => {
-                self.include(Template::Clip);
-                let Address { index, offset, .. } = load.from;
-                let narrow = [index, low, high].iter().all(|&reg| self.dtype(reg) == DType::I32)
-                    && i32::try_from(offset).is_ok();
-                let ty = if narrow { "u32" } else { "u64" };
-                let [index, low, high] = [index, low, high].map(|reg| self.name(reg));
-                let first = format!("({ty}){index}{} - {low}", plus(offset));
-                let count = format!("{low} < {high} ? ({ty}){high} - {low} : 0");
-                format!("load_clipped<{bytes}, {ty}>({pointer}, {first}, {count}{when})")
-            }
+        let call = match load.from.space {
+            Space::Global => self.read("load", "", load),
+            _ => format!("load_shared<{bytes}>({})", self.pointer(&load.from)),
         };
         self.out.line(format_args!("const Run<{bytes}> run_{} = {call};", reg.0));
         self.add_run(reg, Run { load: reg, dtype, key: None });
+    }
+
+    pub(super) fn fetch(&mut self, step: &Fetch) {
+        self.include(Template::Memory);
+        let call = match step {
+            Fetch::Start { from, to, cached } => {
+                self.read("fetch", &format!("{}, {cached}, ", self.pointer(to)), from)
+            }
+            Fetch::Commit => "commit_fetches()".into(),
+            Fetch::Await(later) => format!("await_fetches<{later}>()"),
+        };
+        self.out.line(format_args!("{call};"));
+    }
+
+    /// The call of a function that reads global memory, or of its clipped form. Its arguments start with `leading`.
+    fn read(&mut self, function: &str, leading: &str, load: &Load) -> String {
+        let (bytes, pointer) = (self.access(&load.from).1, self.pointer(&load.from));
+        let when = load.when.map_or(String::new(), |when| format!(", {}", self.name(when)));
+        let Some([low, high]) = load.clip else {
+            return format!("{function}<{bytes}>({leading}{pointer}{when})");
+        };
+        self.include(Template::Clip);
+        let Address { index, offset, .. } = load.from;
+        let narrow = [index, low, high].iter().all(|&reg| self.dtype(reg) == DType::I32)
+            && i32::try_from(offset).is_ok();
+        let ty = if narrow { "u32" } else { "u64" };
+        let [index, low, high] = [index, low, high].map(|reg| self.name(reg));
+        let first = format!("({ty}){index}{} - {low}", plus(offset));
+        let count = format!("{low} < {high} ? ({ty}){high} - {low} : 0");
+        format!("{function}_clipped<{bytes}, {ty}>({leading}{pointer}, {first}, {count}{when})")
     }
 
     pub(super) fn shifted(&mut self, reg: Reg, [low, high]: [Reg; 2], by: Reg) {

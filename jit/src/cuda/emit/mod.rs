@@ -1,7 +1,8 @@
 //! Translates a [`Program`] into self-contained CUDA C++. It needs neither a driver nor NVRTC.
 //!
 //! The kernel takes one pointer for each buffer, then 64 bits for each argument. It runs on a grid of
-//! one dimension, in blocks of [`Program::lanes`] threads, and is compiled with `--fmad=false`.
+//! one dimension, in blocks of [`Program::lanes`] threads with [`shared_bytes`] of shared memory, and is compiled
+//! with `--fmad=false`.
 
 mod cooperation;
 mod extrema;
@@ -17,6 +18,7 @@ use hotfuse_ir::loops::{Program, Reg};
 use hotfuse_templates::Template;
 use rustc_hash::FxHashMap;
 
+pub use self::cooperation::shared_bytes;
 use self::extrema::Extrema;
 use self::memory::Run;
 use self::writer::Writer;

@@ -46,7 +46,7 @@ impl Emitter<'_> {
                 self.out.line(format!("kept{array}[{}] = {};", self.name(*index), self.name(*value)));
             }
             Stmt::Store(store) => self.store(store),
-            Stmt::Prefetch(address) => self.prefetch(address),
+            Stmt::Prefetch(_) => unreachable!("only a CPU prefetches"),
             Stmt::For { counter, start, end, step, body } => {
                 let (ty, i) = (self.type_name(*counter), self.christen(*counter, "i"));
                 let [start, end, step] = [start, end, step].map(|reg| self.name(*reg));
@@ -69,6 +69,7 @@ impl Emitter<'_> {
                 self.out.close();
             }
             Stmt::Barrier(scope) => self.barrier(*scope),
+            Stmt::Exchange(hotfuse_ir::loops::Exchange::Fetch(step)) => self.fetch(step),
             Stmt::Exchange(step) => self.exchange(step),
             Stmt::Combine(_) => unreachable!("an all-reduce across threads is expanded before it is emitted"),
             Stmt::Check(check) => self.check(check),

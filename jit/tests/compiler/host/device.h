@@ -29,6 +29,9 @@ void* remote(const void* slot, unsigned rank);
 void access_shared(const void* slot, int bytes, bool write);
 void push(void* slot, const void* value, int bytes, unsigned rank, unsigned turn);
 void await_inbox(unsigned turn, unsigned bytes);
+void fetch(void* to, const void* from, int bytes);
+void commit_fetches();
+void await_fetches(unsigned later);
 void sync_block();
 void arrive(bool releases);
 void await_cluster();
@@ -89,7 +92,12 @@ template <int Bytes> DEVICE Run<Bytes> load(void* at, bool when = true) {
 template <int Bytes> DEVICE void store(void* at, Run<Bytes> run, bool when = true) {
     if (when) host::store(at, run.word, Bytes);
 }
-DEVICE void prefetch(const void*) {}
+template <int Bytes> DEVICE void fetch(void* to, bool, const void* from, bool when = true) {
+    host::fetch(to, when ? from : nullptr, Bytes);
+}
+template <int Bytes> DEVICE void deliver(void* to, Run<Bytes> run) { __builtin_memcpy(to, run.word, Bytes); }
+DEVICE void commit_fetches() { host::commit_fetches(); }
+template <int Later> DEVICE void await_fetches() { host::await_fetches(Later); }
 
 DEVICE f32 low_f16(u32 pair) { return host::from_f16(pair & 0xffff); }
 DEVICE f32 high_f16(u32 pair) { return host::from_f16(pair >> 16); }

@@ -13,10 +13,13 @@
 host::Index threadIdx, blockIdx, gridDim;
 
 namespace {
-constexpr u32 MAX_LANES = 1024, MAX_CLUSTER = 16, SHARED_BYTES = 48 << 10, STACK_BYTES = 256 << 10;
+constexpr u32 MAX_LANES = 1024, MAX_CLUSTER = 16, SHARED_BYTES = 227 << 10, STACK_BYTES = 256 << 10;
 constexpr u32 NOBODY = 0, SEVERAL = ~0u;
 
 struct Barrier { u32 arrived, passed; };
+
+// A copy to shared memory, which happens as late as it may.
+struct Fetch { void* to; const void* from; u32 bytes, group; };
 
 struct Thread {
     void* jump[5];
@@ -27,6 +30,9 @@ struct Thread {
     u32 until;
     u32 shuffles, block_syncs, arrivals, waits, inbox_turns;
     u64 offered[2];
+    // The fetches that have not arrived, from the oldest.
+    Fetch* fetches;
+    u32 fetching, groups;
 };
 
 // An access to a byte of shared memory, with the barriers that came before it.
@@ -116,7 +122,7 @@ void run_cluster() {
     for (u32 number = 0; number < count; ++number) {
         Thread& thread = threads[number];
         thread.number = number, thread.done = false, thread.barrier = nullptr;
-        thread.shuffles = thread.block_syncs = thread.arrivals = thread.waits = thread.inbox_turns = 0;
+        thread.shuffles = thread.block_syncs = thread.arrivals = thread.waits = thread.inbox_turns = thread.fetching = 0;
         const u32 place = rand() % (number + 1);
         order[number] = order[place], order[place] = number;
     }
@@ -223,6 +229,26 @@ void access_shared(const void* slot, int bytes, bool write) {
             if (!own) read.block = SEVERAL;
         }
     }
+}
+
+void fetch(void* to, const void* from, int bytes) {
+    access_shared(to, bytes, true);
+    memset(to, 0xff, bytes);
+    if (!from) return;
+    buffer_at(from, bytes, false);
+    current->fetches = (Fetch*)realloc(current->fetches, (current->fetching + 1) * sizeof(Fetch));
+    current->fetches[current->fetching++] = {to, from, (u32)bytes, current->groups};
+}
+
+void commit_fetches() { ++current->groups; }
+
+void await_fetches(u32 later) {
+    u32 left = 0;
+    for (const Fetch* it = current->fetches; it < current->fetches + current->fetching; ++it) {
+        if (it->group + later < current->groups) memcpy(it->to, it->from, it->bytes);
+        else current->fetches[left++] = *it;
+    }
+    current->fetching = left;
 }
 
 void push(void* slot, const void* value, int bytes, u32 rank, u32 turn) {

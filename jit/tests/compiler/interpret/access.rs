@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use hotfuse_ir::Scalar;
 use hotfuse_ir::launch::Launch;
-use hotfuse_ir::loops::{Address, Gather, Inst, Load, Reg, Scope, Space, Stmt, Store};
+use hotfuse_ir::loops::{Address, Exchange, Fetch, Gather, Inst, Load, Reg, Scope, Space, Stmt, Store};
 
 use super::order::{Epochs, Moment};
 use super::shared::Place;
@@ -129,7 +129,9 @@ impl<'a> Bus<'a> {
 
 fn loads(body: &[Stmt], buffer: usize) -> bool {
     body.iter().any(|stmt| match stmt {
-        Stmt::Let(_, Inst::Load(load)) => (load.from.space, load.from.buffer) == (Space::Global, buffer),
+        Stmt::Let(_, Inst::Load(load)) | Stmt::Exchange(Exchange::Fetch(Fetch::Start { from: load, .. })) => {
+            (load.from.space, load.from.buffer) == (Space::Global, buffer)
+        }
         Stmt::Let(_, Inst::Gather(gather)) => gather.buffer == buffer,
         Stmt::For { body, .. } => loads(body, buffer),
         Stmt::If(_, then, otherwise) => loads(then, buffer) || loads(otherwise, buffer),

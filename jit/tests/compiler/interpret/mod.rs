@@ -11,7 +11,7 @@ mod value;
 use std::rc::Rc;
 
 use hotfuse_ir::launch::Launch;
-use hotfuse_ir::loops::{Check, Combine, Exchange, Inst, Program, Reg, Scope, Stmt};
+use hotfuse_ir::loops::{Check, Combine, Exchange, Fetch, Inst, Program, Reg, Scope, Stmt};
 use hotfuse_ir::target::Target;
 use hotfuse_ir::{Scalar, verify};
 
@@ -137,6 +137,13 @@ impl Machine<'_, '_> {
                     )?;
                 }
             }
+            Stmt::Exchange(Exchange::Fetch(Fetch::Start { from, to, .. })) => {
+                for (element, k) in self.load(from, active)?.iter().zip(0..) {
+                    for (thread, place) in self.shared_places(to, None, active, k)? {
+                        self.shared.fetch(place, thread, element.lane(thread))?;
+                    }
+                }
+            }
             Stmt::Combine(_) | Stmt::Barrier(_) | Stmt::Exchange(_) | Stmt::Let(_, Inst::Shuffle(..))
                 if active.width() > 1 =>
             {
@@ -146,6 +153,8 @@ impl Machine<'_, '_> {
                 self.shared.barrier(*scope)?;
                 self.bus.barrier(*scope);
             }
+            Stmt::Exchange(Exchange::Fetch(Fetch::Commit)) => self.shared.commit(),
+            Stmt::Exchange(Exchange::Fetch(Fetch::Await(later))) => self.shared.await_fetches(*later)?,
             Stmt::Exchange(Exchange::Open) => self.shared.open()?,
             Stmt::Exchange(Exchange::AwaitOpen) => self.shared.await_open()?,
             Stmt::Exchange(Exchange::Receive { turn, bytes }) => {
@@ -290,10 +299,16 @@ impl Machine<'_, '_> {
 
     fn combine(&mut self, combine: &Combine) {
         let lanes = self.program.lanes as usize;
-        let bits = if self.bus.gpu { combine.lane_bits as usize & (lanes - 1) } else { lanes - 1 };
+        let digits = self.program.lane_digits();
+        let mask = if self.bus.gpu { combine.lane_bits & digits.all() } else { digits.all() };
+        let stretches =
+            Vec::from_iter(digits.stretches(mask).map(|(unit, values)| (unit as usize, values as usize)));
+        let leader = |thread: usize| {
+            let past: usize = stretches.iter().map(|&(unit, values)| thread / unit % values * unit).sum();
+            (if combine.cluster { thread % lanes } else { thread }) - past
+        };
         for (&result, &(op, value)) in combine.results.iter().zip(&combine.values) {
             let dtype = self.program.type_of(value).dtype;
-            let leader = |lane: usize| (if combine.cluster { lane % lanes } else { lane }) & !bits;
             let mut groups = vec![Vec::new(); self.width];
             (0..self.width).for_each(|lane| groups[leader(lane)].push(self.get(value).lane(lane)));
             // Lanes merge in pairs, as shuffles do. One after another they would lose more of a sum.

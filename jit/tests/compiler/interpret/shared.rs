@@ -44,6 +44,8 @@ pub struct SharedMemory<'a> {
     turns: i64,
     /// What is on its way in the present turn, and who sent it.
     sent: Vec<(Place, Moment)>,
+    /// The groups of fetches that have not arrived, each with its thread and its bits. The last is not committed.
+    fetches: Vec<Vec<(Place, usize, Option<u64>)>>,
     /// For a block, and a block and warp that it has received from: how far that warp had come.
     heard: FxHashMap<(usize, usize, Option<usize>), Epochs>,
     /// The cluster's barriers that had come before the last load or store of another block's memory.
@@ -61,6 +63,7 @@ impl<'a> SharedMemory<'a> {
             inboxes: Inboxes::default(),
             turns: 0,
             sent: Vec::new(),
+            fetches: vec![Vec::new()],
             heard: FxHashMap::default(),
             last_remote: None,
         }
@@ -100,6 +103,22 @@ impl<'a> SharedMemory<'a> {
     pub fn store(&mut self, place: Place, thread: usize, bits: Option<u64>) -> Result<(), Fault> {
         let now = self.visit(place, thread)?;
         self.write(place, now, bits, None)
+    }
+
+    /// What is being fetched is unspecified until it has been awaited.
+    pub fn fetch(&mut self, place: Place, thread: usize, bits: Option<u64>) -> Result<(), Fault> {
+        self.fetches.last_mut().expect("a group is open").push((place, thread, bits));
+        self.store(place, thread, None)
+    }
+
+    pub fn commit(&mut self) {
+        self.fetches.push(Vec::new());
+    }
+
+    pub fn await_fetches(&mut self, later: u32) -> Result<(), Fault> {
+        let arrived =
+            Vec::from_iter(self.fetches.drain(..self.fetches.len().saturating_sub(later as usize + 1)));
+        arrived.into_iter().flatten().try_for_each(|(place, thread, bits)| self.store(place, thread, bits))
     }
 
     pub fn barrier(&mut self, scope: Scope) -> Result<(), Fault> {
@@ -143,6 +162,9 @@ impl<'a> SharedMemory<'a> {
 
     /// Checks that each block may end now.
     pub fn end(&self) -> Result<(), Fault> {
+        if self.fetches.iter().any(|group| !group.is_empty()) {
+            return Err("a block exits before a fetch has arrived".into());
+        }
         match self.sent.is_empty()
             && self.last_remote.is_none_or(|last| last < self.epochs.of(Scope::Cluster))
         {

@@ -107,5 +107,5 @@ fn with_online_softmax(schedule: Schedule, kernel: &Kernel, target: &Target) -> 
         (dim.lanes, dim.unroll) = ((dim.lanes / 2).max(1), dim.unroll.div_ceil(4));
     }
     let is_online = *online_softmax::merge_passes(kernel, &looped, &target.capabilities()) != *kernel;
-    if is_online { looped } else { schedule }
+    if is_online && looped.suits(kernel, target) { looped } else { schedule }
 }

@@ -1,8 +1,16 @@
 //! Schedules that no rule gives. A stored winner may be any that suits its kernel, so all must be right.
 
 use hotfuse_ir::kernel::{AxisSet, Kernel};
+use hotfuse_ir::launch::Launch;
+use hotfuse_ir::loops::{Exchange, Fetch, Stmt};
 use hotfuse_ir::schedule::{Dim, Keep, Prefetch, Schedule};
 use hotfuse_ir::target::Target;
+
+use super::case::Case;
+use super::plan::{GPUS, Variant};
+use super::recipe::Recipe;
+use crate::host::Executable;
+use crate::{interpret, parallel};
 
 /// The most positions of a lane's tile, taps included. Larger ones only take longer.
 const LARGEST_TILE: u64 = 64;
@@ -17,6 +25,14 @@ pub fn from(mut schedule: Schedule, kernel: &Kernel, target: &Target, seed: u64)
         schedule.dims.iter_mut().filter(|dim| dim.lanes > 1).for_each(|dim| dim.grid = 1);
     }
     schedule.shared_totals = seed.is_multiple_of(2);
+    if matches!(target, Target::Gpu(gpu) if gpu.can_fetch()) && random.bool() {
+        schedule.stages = random.u32(2..5);
+        // A pipeline needs a loop.
+        let is_free = |dim: &&mut Dim| !dim.axis_set().meets(kernel.row | kernel.taps);
+        if let Some(dim) = schedule.dims.iter_mut().find(is_free).filter(|_| schedule.staged.is_empty()) {
+            dim.grid = random.u64(1..4);
+        }
+    }
     for _ in 0..changes {
         let mut changed = schedule.clone();
         change(&mut changed, kernel, &mut random);
@@ -51,11 +67,18 @@ fn change(schedule: &mut Schedule, kernel: &Kernel, random: &mut fastrand::Rng) 
     let (axis, factor) = (random.usize(..kernel.axes.len()), random.choice([1, 1, 2, 3, 4, 5, 8]).unwrap());
     let buffers = (0..kernel.buffers.len()).filter(|_| random.bool()).collect();
     let dims = &mut schedule.dims;
-    match random.u8(..14) {
+    match random.u8(..16) {
         0 => dims[one].unroll = factor,
         1 => dims[one].run = factor,
         2 => dims[one].cluster = factor,
         3 => dims[one].lanes = 1 << random.u32(..8),
+        // An odd factor needs whole warps, so another dimension may have to make them up.
+        14 | 15 => {
+            dims.iter_mut().for_each(|dim| dim.lanes = 1);
+            let binary = random.u32(..6);
+            dims[one].lanes = random.choice([3, 3, 5, 9]).unwrap() << binary;
+            dims[other].lanes *= 32 >> binary;
+        }
         4 => dims[one].grid = random.choice([1, 2, 3, 7, Dim::WHOLE_GRID - 1, Dim::WHOLE_GRID]).unwrap(),
         5 => schedule.tiles[axis] = factor,
         6 => schedule.keep = random.choice([Keep::Registers, Keep::Packed, Keep::Arrays]).unwrap(),
@@ -82,4 +105,81 @@ fn change(schedule: &mut Schedule, kernel: &Kernel, random: &mut fastrand::Rng) 
             dims.retain(|dim| !dim.axes.is_empty());
         }
     }
+}
+
+fn fetches(launch: &Launch) -> bool {
+    launch
+        .program
+        .body
+        .iter()
+        .any(|stmt| stmt.any(&|stmt| matches!(stmt, Stmt::Exchange(Exchange::Fetch(_)))))
+}
+
+fn has_odd_lanes(launch: &Launch) -> bool {
+    launch.program.odd_digit != 0 && !launch.program.shared.is_empty()
+}
+
+/// So many cases whose stray plans have a pipeline, and as many whose lanes have an odd factor and work together.
+fn rare_plans(target: Target, count: usize) -> Vec<(u64, Case, Vec<Launch>)> {
+    let with = |first: u64, is_wanted: fn(&Launch) -> bool| {
+        let plans = (first..first + 100 * count as u64).map(move |seed| {
+            let case =
+                [Case::new, Case::with_ending, Case::with_softmax][seed as usize % 3](&Recipe::new(seed));
+            let launches = Variant::strays(seed, &[target])[0].launches(&case);
+            (seed, case, launches)
+        });
+        plans.filter(move |(_, _, launches)| launches.iter().any(is_wanted)).take(count)
+    };
+    let plans = Vec::from_iter(with(20_000, fetches).chain(with(30_000, has_odd_lanes)));
+    assert_eq!(plans.len(), 2 * count, "too few plans have a pipeline or odd lanes");
+    plans
+}
+
+#[test]
+#[ignore = "needs g++"]
+fn needs_cxx_pipelines_and_odd_lanes_are_right_in_the_interpreter_and_as_cuda() {
+    let plans = rare_plans(GPUS[0], 8);
+    let executable = Executable::build(plans.iter().flat_map(|it| &it.2).map(|launch| &launch.program));
+    parallel::for_each(plans, |(seed, case, launches)| {
+        let [mut interpreted, mut compiled] = [(); 2].map(|()| case.memory.with_scratch(&launches));
+        interpret::run(&launches, &GPUS[0], &mut interpreted)
+            .and_then(|()| case.check(&interpreted))
+            .and_then(|()| executable.run(&launches, &mut compiled))
+            .and_then(|()| case.check(&compiled))
+            .unwrap_or_else(|fault| panic!("seed {seed}: {fault}\n{case}"));
+    });
+}
+
+#[test]
+fn a_read_of_a_fetch_that_has_not_been_awaited_is_noticed() {
+    let (_, case, mut launches) = rare_plans(GPUS[0], 1).remove(0);
+    for launch in &mut launches {
+        Stmt::walk(&mut launch.program.body, &mut |stmt| {
+            if let Stmt::Exchange(Exchange::Fetch(Fetch::Await(later))) = stmt {
+                *later += 1;
+            }
+        });
+    }
+    let fault = interpret::run(&launches, &GPUS[0], &mut case.memory.with_scratch(&launches)).unwrap_err();
+    assert!(fault.contains("unspecified") || fault.contains("before a fetch has arrived"), "{fault}");
+}
+
+#[cfg(feature = "cuda")]
+#[test]
+#[ignore = "needs NVRTC"]
+fn needs_nvrtc_pipelines_compile_from_sm_80_on() {
+    for (_, _, launches) in rare_plans(Target::Gpu(hotfuse_ir::target::Gpu::typical(80)), 2) {
+        launches.iter().for_each(|launch| crate::gpu::assert_compiles(&launch.program, 80));
+    }
+}
+
+#[cfg(feature = "cuda")]
+#[test]
+#[ignore = "needs a GPU"]
+fn needs_gpu_pipelines_and_odd_lanes_agree_with_the_reference() {
+    parallel::for_each(rare_plans(crate::gpu::target(), 60), |(seed, case, launches)| {
+        let mut memory = case.memory.with_scratch(&launches);
+        let outcome = crate::gpu::run(&launches, &mut memory).and_then(|()| case.check(&memory));
+        outcome.unwrap_or_else(|fault| panic!("seed {seed}: {fault}\n{case}"));
+    });
 }

@@ -1,0 +1,49 @@
+"""Prints common layers at widths that are no power of two, as more workloads for the cost model to be fitted on."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+from benches.make_sweep import LAYER_NORM_BACKWARD, SIZES, case, tensor
+
+ROW_WIDTHS = (24, 50, 81, 112, 160, 224, 640, 1152, 1536, 2560)
+# The channels and the side of an image.
+IMAGES = ((24, 56), (40, 28), (88, 56), (120, 28), (168, 14), (480, 14), (1152, 7))
+MEGABYTES = (30, 70, 160)
+DTYPES = ("bf16", "f32", "f16", "bf16")
+
+ROWS = {
+    "softmax": "y = softmax(x * 0.125 + w, dim=-1)",
+    "add_layer_norm": "s = x + g; y = layer_norm(s, x.shape[1:], w, w)",
+    "rms_norm_bwd": "dx, dw = grad(rms_norm(x, x.shape[1:], w, 1e-6), [x, w], g)",
+    "layer_norm_bwd": LAYER_NORM_BACKWARD,
+}
+CHANNELS_LAST = {
+    "batch_norm_and_mean": "y = relu(batch_norm(x, None, None, w, w, True)); m = mean(y, [2, 3])",
+    "gate_bwd": "dx = g * s; ds = sum(g * x, [2, 3])",
+}
+
+
+def with_used(name: str, program: str, inputs: dict[str, str]) -> str:
+    words = set("".join(c if c.isalnum() else " " for c in program.partition("=")[2]).split())
+    made = {statement.partition("=")[0].strip() for statement in program.split(";")}
+    return case(name, program, {key: spec for key, spec in inputs.items() if key in words - made})
+
+
+def cases() -> Iterator[str]:
+    sizes, dtypes = itertools.cycle(MEGABYTES), itertools.cycle(DTYPES)
+    for (name, program), width in itertools.product(ROWS.items(), ROW_WIDTHS):
+        dtype = next(dtypes)
+        rows = math.ceil(next(sizes) * 1e6 / (2 * SIZES[dtype] * width))
+        x, column = tensor(dtype, rows, width), tensor("f32", rows, 1)
+        inputs = {"x": x, "g": x, "w": tensor(dtype, width), "mu": column, "rstd": column + "+"}
+        yield with_used(f"{name}_{width}_{dtype}", program.format(dtype), inputs)
+    for (name, program), (channels, side) in itertools.product(CHANNELS_LAST.items(), IMAGES):
+        batch = math.ceil(next(sizes) * 1e6 / (4 * channels * side**2))
+        x = tensor("bf16", batch, channels, side, side) + ":channels_last"
+        inputs = {"x": x, "g": x, "w": tensor("bf16", channels), "s": tensor("bf16", batch, channels, 1, 1)}
+        yield with_used(f"{name}_{channels}_bf16", program, inputs)
+
+
+if __name__ == "__main__":
+    print("\n".join(cases()), end="")
