@@ -13,7 +13,8 @@ use crate::winners::replace_schedule;
 
 const GPU: Target = Target::Gpu(Gpu::typical(90));
 const SOFTMAX: &str = "y = softmax(x, dim=-1)";
-const SHAPE: [usize; 2] = [4096, 2048];
+/// Too small for a search, so that its tile is the rules' large one.
+const SHAPE: [usize; 2] = [100, 4096];
 
 fn by_the_rules(shape: &[usize]) -> Program {
     StandIn::new(GPU, None, |_| 0).call(SOFTMAX, shape).unwrap().0

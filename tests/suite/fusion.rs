@@ -101,6 +101,12 @@ fn the_gradients_of_softmax_the_norms_and_cross_entropy_fuse() {
 }
 
 #[test]
+fn an_operand_for_each_of_a_few_columns_is_not_copied_for_each_row() {
+    let inputs = |width: usize| format!("x=bf16[100000,{width}] w=f32[{width}] b=f32[{width}]");
+    assert_fused(&[3, 16, 72, 112].map(|width| ("y = x * w + b".to_owned(), inputs(width))));
+}
+
+#[test]
 fn the_partial_sums_of_a_few_rows_stay_smaller_than_they() {
     let program = "dx, dw, db = grad(layer_norm(x, x.shape[1:], w, b), [x, w, b], g)";
     for (name, target) in targets() {

@@ -16,7 +16,7 @@ const STEP: u64 = 32;
 pub(super) fn over_columns(kernel: &Kernel) -> Option<Vec<Kernel>> {
     let inner = kernel.shared().iter().next_back()?;
     let (group, width) = (inner.checked_sub(1)?, kernel.axes[inner]);
-    let axes_of = |load: &Load| AxisSet::of(&load.at) | AxisSet::only(inner);
+    let axes_of = |load: &Load| AxisSet::of(&load.at) | AxisSet::only(inner) | AxisSet::only(group);
     let is_small = |load: &Load| (kernel.shared() - axes_of(load)).volume(&kernel.axes) >= MANY_USES;
     let is_apart = |load: &Load| load.at.coefficient(group) != load.at.coefficient(inner) * width as i64;
     let apart: Vec<_> = kernel.loads().filter(|(_, load)| is_apart(load)).collect();
@@ -26,7 +26,7 @@ pub(super) fn over_columns(kernel: &Kernel) -> Option<Vec<Kernel>> {
     }
     let (mut draft, mut copies, mut instead) = (Draft::of(kernel), Vec::new(), FxHashMap::default());
     for (id, load) in apart {
-        let copy = draft.scratch(id, (axes_of(load) | AxisSet::only(group)).iter());
+        let copy = draft.scratch(id, axes_of(load).iter());
         instead.insert(id, draft.load(copies.push_mut(copy)));
     }
     let main = draft.kernel(&kernel.stores, &instead, kernel.row)?;
