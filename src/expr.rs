@@ -222,6 +222,8 @@ binary_operators! {
     And: BitAnd::bitand, BitAndAssign::bitand_assign for [bool, i64];
     Or: BitOr::bitor, BitOrAssign::bitor_assign for [bool, i64];
     Xor: BitXor::bitxor, BitXorAssign::bitxor_assign for [bool, i64];
+    Shl: Shl::shl, ShlAssign::shl_assign for [i64];
+    Shr: Shr::shr, ShrAssign::shr_assign for [i64];
 }
 
 impl ops::Neg for Expr {

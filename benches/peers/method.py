@@ -103,3 +103,9 @@ def agrees(found: Samples, expected: Samples, has_halves: bool) -> bool:
         if not (error <= bound and np.array_equal(ours[~finite], theirs[~finite], equal_nan=True)):
             return False
     return True
+
+
+def is_alike(found: Samples, expected: Samples) -> bool:
+    """Whether two peers that draw different random numbers have results of one spread."""
+    ours, theirs = ([np.abs(sample).mean() for sample in each] for each in (found, expected))
+    return len(found) == len(expected) and bool(np.allclose(ours, theirs, rtol=0.2))

@@ -59,6 +59,14 @@ def detach(x: torch.Tensor) -> torch.Tensor:
     return x.detach().requires_grad_(x.is_floating_point())
 
 
+def linear_recurrence(x: torch.Tensor, factor: torch.Tensor, dim: int) -> torch.Tensor:
+    """The plain loop, by which a workload's quicker spelling is judged."""
+    states = [torch.zeros_like(x.select(dim, 0))]
+    for term, scale in zip(x.unbind(dim), factor.expand_as(x).unbind(dim), strict=True):
+        states.append(scale * states[-1] + term)
+    return torch.stack(states[1:], dim)
+
+
 class CpuAten:
     """`torch.ops.aten`, where the CPU's kernels take the same calls as the GPU's."""
 
@@ -78,13 +86,17 @@ def vocabulary(text: str, device: str) -> dict[str, Any]:
     names: dict[str, Any] = {ours: getattr(torch, theirs) for ours, theirs in DTYPES.items()}
     for name in called_names(text):
         if function := getattr(F, name, None) or getattr(torch, name, None):
-            is_source = name in ("arange", "zeros", "ones", "full")
+            is_source = name in ("arange", "zeros", "ones", "full", "rand", "randn", "randint")
             names[name] = functools.partial(function, device=device) if is_source else function
     ours = {
         "grad": grad,
         "cast": lambda x, dtype: x.to(dtype),
         "expand": lambda x, shape: x.expand(shape),
         "detach": detach,
+        "bitcast": lambda x, dtype: x.view(dtype),
+        "repeat": lambda x, repeats: x.repeat(repeats),
+        "linear_recurrence": linear_recurrence,
+        "vector_norm": torch.linalg.vector_norm,
     }
     return names | ours | {"torch": torch, "F": F, "aten": CpuAten() if device == "cpu" else torch.ops.aten}
 

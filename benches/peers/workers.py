@@ -161,7 +161,12 @@ class Workers:
             expected = holder.submit(_spelled_out, workload, self._setting.device).result()
         has_halves = any(tensor.dtype.endswith("16") for tensor in workload.inputs)
         for peer, timing in timings.items():
-            if method.agrees(timing.samples, expected, has_halves):
+            found = timing.samples
+            if (
+                method.is_alike(found, expected)
+                if workload.draws
+                else method.agrees(found, expected, has_halves)
+            ):
                 continue
             if peer == "eager":
                 self.notes.append(f"{workload.name}: eager's library call is inexact; its time still counts")

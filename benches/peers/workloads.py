@@ -39,14 +39,17 @@ class Input:
     shape: tuple[int, ...]
     positive: bool
     layout: frozenset[str]
+    # What integers stay below.
+    limit: int = 10
 
     @classmethod
     def parse(cls, name: str, text: str) -> "Input":
-        match = re.fullmatch(r"(\w+)\[([\d,]*)\](\+?)((?::\w+)*)", "".join(text.split()))
+        match = re.fullmatch(r"(\w+)\[([\d,]*)\](\+?)(?:<(\d+))?((?::\w+)*)", "".join(text.split()))
         if match is None or match[1] not in DTYPES:
             raise ValueError(f"input {name}: expected a description such as f32[32,64], not {text!r}")
         shape = tuple(int(extent) for extent in match[2].split(",") if extent)
-        return cls(name, DTYPES[match[1]], shape, bool(match[3]), frozenset(match[4].split(":")[1:]))
+        layout = frozenset(match[5].split(":")[1:])
+        return cls(name, DTYPES[match[1]], shape, bool(match[3]), layout, int(match[4] or 10))
 
     @property
     def count(self) -> int:
@@ -56,13 +59,14 @@ class Input:
     def bytes(self) -> int:
         return self.count * np.dtype(self.dtype.replace("bfloat", "float")).itemsize
 
-    def tile(self) -> NDArray[np.float32]:
+    def tile(self) -> NDArray[Any]:
         """The values that each peer repeats to fill this input, so that their results can be compared."""
         generator = np.random.default_rng(zlib.crc32(self.name.encode()))
         size = max(1, min(TILE, self.count))
         if "float" not in self.dtype:
-            return generator.integers(self.positive, 2 if self.dtype == "bool" else 10, size).astype(
-                np.float32
+            limit = 2 if self.dtype == "bool" else self.limit
+            return generator.integers(self.positive, limit, size).astype(
+                np.float32 if limit <= 1 << 24 else np.int64
             )
         values = generator.uniform(0.5, 1.5, size) if self.positive else generator.standard_normal(size)
         return values.astype(np.float32)
@@ -80,6 +84,11 @@ class Workload:
     eager: str
     inputs: tuple[Input, ...]
     scalars: Mapping[str, float]
+
+    @property
+    def draws(self) -> bool:
+        """Whether it has random numbers, which differ from peer to peer."""
+        return any(name.startswith(("rand", "dropout", "bernoulli")) for name in called_names(self.program))
 
     def with_shapes(self, shapes: Mapping[str, Sequence[int]]) -> "Workload":
         """The same workload at the sizes that hotfuse ran it at."""

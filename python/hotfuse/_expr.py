@@ -72,8 +72,12 @@ def unwrap(value: Any) -> object:
     return value
 
 
+# The operations that may give an `Extreme`.
+WITH_INDICES = ("max", "min", "cummax", "cummin")
+
+
 class Extreme(NamedTuple):
-    """What `max` and `min` give along an axis."""
+    """What `max` and its kin give along an axis."""
 
     values: Any
     indices: Any
@@ -105,7 +109,7 @@ def call_method(name: str, receiver: Expr, /, *args: object, **kwargs: object) -
 def _call(receiver: Any, name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
     keywords = [(keyword, unwrap(value)) for keyword, value in kwargs.items()]
     result = wrap(_native.call(receiver, name, tuple(map(unwrap, args)), keywords))
-    return Extreme(*result) if name in ("max", "min") and isinstance(result, tuple) else result
+    return Extreme(*result) if name in WITH_INDICES and isinstance(result, tuple) else result
 
 
 def operate(name: str, *operands: object) -> Any:
@@ -165,7 +169,7 @@ def _operators(name: str) -> tuple[Callable[[Expr, Any], Expr], Callable[[Expr, 
 class Expr(metaclass=abc.ABCMeta):  # noqa: B024
     """An array or a run-time scalar inside a function that is being traced. It holds no data.
 
-    It has Python's operators, indexing by integers and slices, and each operation as a method.
+    It has Python's operators, indexing by integers, slices and arrays, and each operation as a method.
     This class itself holds a value on the engine's tape. A user's body gets subclasses, which are recorded.
     """
 
@@ -243,6 +247,8 @@ class Expr(metaclass=abc.ABCMeta):  # noqa: B024
     __and__, __rand__ = _operators("and")
     __or__, __ror__ = _operators("or")
     __xor__, __rxor__ = _operators("xor")
+    __lshift__, __rlshift__ = _operators("lshift")
+    __rshift__, __rrshift__ = _operators("rshift")
     __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
     __eq__, __ne__ = _operator("eq"), _operator("ne")  # type: ignore[assignment]
     __neg__, __pos__, __invert__ = _operator("neg"), _operator("pos"), _operator("invert")

@@ -14,7 +14,7 @@ from ._cache import Cache
 from ._expr import ACTIVE, Expr, plain_number, unwrap
 from ._hosts import host_of
 from ._native import Error
-from ._tracing.trace import Trace
+from ._tracing.trace import Key, Trace
 
 # The texts that `evaluate` keeps.
 _MOST_TEXTS = 256
@@ -69,7 +69,8 @@ class Function:
     def explain(self, /, *args: Any, arch: int | None = None, **kwargs: Any) -> str:
         """Describes a call's kernels, with `arch=90` those for such a GPU. It compiles and runs nothing."""
         traced = self._cache.trace(args, kwargs, None)
-        return traced.trace.runner.program.explain((*traced.inputs, *traced.trace.constants), arch)
+        constants = (each.example if type(each) is Key else each for each in traced.trace.constants)
+        return traced.trace.runner.program.explain((*traced.inputs, *constants), arch)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

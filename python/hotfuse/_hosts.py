@@ -61,6 +61,12 @@ class Host:
         """Its own dtype for one of ours, if it has one."""
         return dtype if dtype is DType.bf16 else sys.modules["numpy"].dtype(dtype.value)
 
+    def keys(self) -> tuple[Any, Callable[[], Any]]:
+        """An i64 with no axes, and what draws such a key from the library's generator."""
+        raise Error(
+            f"on {self.name}'s arrays, a random draw needs a `key`: pass an integer array with no axes"
+        )
+
     def allocator(self, device: str, layout: Layout) -> Allocator:
         """A function and its arguments, which give an uninitialised array."""
         raise NotImplementedError
@@ -112,6 +118,10 @@ class _NumPy(Host):
         version = tuple(map(int, self._numpy.__version__.split(".")[:2]))
         self._options = {"max_version": (1, 0)} if version >= (2, 1) else {}
         self.library = _native.Library(self._export, None, None)
+
+    def keys(self) -> tuple[Any, Callable[[], Any]]:
+        numpy = self._numpy
+        return numpy.zeros((), "int64"), lambda: numpy.random.randint(1 << 63, size=(), dtype="int64")
 
     def require_own(self, array: Any) -> None:
         super().require_own(array)

@@ -26,10 +26,14 @@ __all__ = [
     "avg_pool2d",
     "avg_pool3d",
     "batch_norm",
+    "bernoulli",
     "binary_cross_entropy_with_logits",
+    "bitcast",
     "bitwise_and",
+    "bitwise_left_shift",
     "bitwise_not",
     "bitwise_or",
+    "bitwise_right_shift",
     "bitwise_xor",
     "cast",
     "cat",
@@ -38,11 +42,16 @@ __all__ = [
     "clamp",
     "cos",
     "cross_entropy",
+    "cummax",
+    "cummin",
+    "cumprod",
     "cumsum",
     "detach",
     "div",
+    "dropout",
     "elu",
     "embedding",
+    "embedding_bag",
     "eq",
     "erf",
     "exp",
@@ -56,6 +65,7 @@ __all__ = [
     "fmod",
     "full",
     "full_like",
+    "gather",
     "ge",
     "gelu",
     "glu",
@@ -66,19 +76,24 @@ __all__ = [
     "hardsigmoid",
     "hardswish",
     "hardtanh",
+    "huber_loss",
+    "index_select",
     "isfinite",
     "isinf",
     "isnan",
+    "kl_div",
     "l1_loss",
     "layer_norm",
     "le",
     "leaky_relu",
     "lerp",
+    "linear_recurrence",
     "log",
     "log10",
     "log1p",
     "log2",
     "log_softmax",
+    "logcumsumexp",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -103,6 +118,7 @@ __all__ = [
     "neg",
     "nll_loss",
     "normalize",
+    "one_hot",
     "ones",
     "ones_like",
     "pad",
@@ -110,12 +126,20 @@ __all__ = [
     "pow",
     "prelu",
     "prod",
+    "rand",
+    "rand_like",
+    "randint",
+    "randint_like",
+    "randn",
+    "randn_like",
     "reciprocal",
     "relu",
     "relu6",
     "remainder",
+    "repeat",
     "reshape",
     "rms_norm",
+    "roll",
     "round",
     "rsqrt",
     "selu",
@@ -133,8 +157,11 @@ __all__ = [
     "squeeze",
     "stack",
     "std",
+    "stochastic_round",
     "sub",
     "sum",
+    "take",
+    "take_along_dim",
     "tanh",
     "threshold",
     "transpose",
@@ -144,7 +171,9 @@ __all__ = [
     "unsqueeze",
     "var",
     "var_mean",
+    "vector_norm",
     "where",
+    "xlogy",
     "zeros",
     "zeros_like",
 ]
@@ -239,6 +268,9 @@ def log10(input: Any) -> Expr:
 def log1p(input: Any) -> Expr:
     """`log(1 + input)`, accurate near 0."""
 
+def xlogy(input: Any, other: Any) -> Expr:
+    """`input * log(other)`, and 0 where `input` is 0 and `other` is not NaN."""
+
 def sin(input: Any) -> Expr:
     """The sine."""
 
@@ -307,6 +339,15 @@ def masked_fill(input: Any, mask: Any, value: Any) -> Expr:
 
 def nan_to_num(input: Any, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Expr:
     """Replaces NaN and the infinities, by default with 0 and the dtype's extreme finite values."""
+
+def bitwise_left_shift(input: Any, other: Any) -> Expr:
+    """`input << other`, on integers. An amount that is negative, or as great as the width, gives 0."""
+
+def bitwise_right_shift(input: Any, other: Any) -> Expr:
+    """`input >> other`, on integers, which keeps the sign. Such an amount shifts every bit out."""
+
+def bitcast(input: Any, dtype: Any) -> Expr:
+    """The same bytes as another dtype, as `input.view(dtype)` gives them. The last axis makes up for another width."""
 
 def relu(input: Any, inplace: Any = False) -> Expr:
     """`input` where it is positive, else 0."""
@@ -413,6 +454,21 @@ def logsumexp(input: Any, dim: Any, keepdim: Any = False) -> Expr:
 def cumsum(input: Any, dim: Any, *, dtype: Any = None) -> Expr:
     """The running sum along `dim`. Integers and bools sum to i64."""
 
+def cumprod(input: Any, dim: Any, *, dtype: Any = None) -> Expr:
+    """The running product along `dim`. Integers and bools multiply to i64."""
+
+def cummax(input: Any, dim: Any) -> Expr:
+    """The greatest values so far along `dim`, and their last positions, which get the gradient."""
+
+def cummin(input: Any, dim: Any) -> Expr:
+    """The least values so far along `dim`, and their last positions, which get the gradient."""
+
+def logcumsumexp(input: Any, dim: Any) -> Expr:
+    """`log(cumsum(exp(input), dim))`, without overflow."""
+
+def linear_recurrence(input: Any, factor: Any, dim: Any, *, reverse: Any = False) -> Expr:
+    """Each `h = factor * h + input` along `dim`, from its start or its end. The first `h` is its `input`, and so is any whose `factor` is 0."""
+
 def softmax(input: Any, dim: Any, _stacklevel: Any = 3, dtype: Any = None) -> Expr:
     """`exp(input)` over its sum along `dim`, without overflow."""
 
@@ -431,6 +487,9 @@ def group_norm(input: Any, num_groups: Any, weight: Any = None, bias: Any = None
 def batch_norm(input: Any, running_mean: Any = None, running_var: Any = None, weight: Any = None, bias: Any = None, training: Any = False, momentum: Any = 0.1, eps: Any = 1e-05) -> Expr:
     """Standardises each channel, by the batch's statistics when `training`, else by the running ones. It never changes the running statistics, so `momentum` has no effect."""
 
+def vector_norm(input: Any, ord: Any = 2.0, dim: Any = None, keepdim: Any = False, *, dtype: Any = None) -> Expr:
+    """The `ord`-norm over `dim`, or over every axis, as `torch.linalg.vector_norm`."""
+
 def normalize(input: Any, p: Any = 2.0, dim: Any = 1, eps: Any = 1e-12, out: Any = None) -> Expr:
     """`input` over its `p`-norm along `dim`, or over `eps` if that is greater."""
 
@@ -442,6 +501,12 @@ def l1_loss(input: Any, target: Any, size_average: Any = None, reduce: Any = Non
 
 def smooth_l1_loss(input: Any, target: Any, size_average: Any = None, reduce: Any = None, reduction: Any = 'mean', beta: Any = 1.0) -> Expr:
     """The absolute differences, rounded off to a parabola within `beta` of 0."""
+
+def huber_loss(input: Any, target: Any, reduction: Any = 'mean', delta: Any = 1.0, weight: Any = None) -> Expr:
+    """Half the squared differences up to `delta`, and from there on a straight line. With `weight`, the mean is still over the count."""
+
+def kl_div(input: Any, target: Any, size_average: Any = None, reduce: Any = None, reduction: Any = 'mean', log_target: Any = False) -> Expr:
+    """`target * (log(target) - input)`, where `input` holds log-probabilities. `'batchmean'` divides their sum by the first extent of `input`."""
 
 def binary_cross_entropy_with_logits(input: Any, target: Any, weight: Any = None, size_average: Any = None, reduce: Any = None, reduction: Any = 'mean', pos_weight: Any = None) -> Expr:
     """The cross-entropy of `sigmoid(input)` against the probabilities `target`."""
@@ -506,8 +571,53 @@ def ones_like(input: Any, *, dtype: Any = None) -> Expr:
 def full_like(input: Any, fill_value: Any, *, dtype: Any = None) -> Expr:
     """One value in the shape of `input`, and by default its dtype."""
 
+def rand(size: Any, *, dtype: Any = None, key: Any = None) -> Expr:
+    """Uniform from 0 up to but not including 1, in f32 by default."""
+
+def randn(size: Any, *, dtype: Any = None, key: Any = None) -> Expr:
+    """Normal, with mean 0 and variance 1, in f32 by default."""
+
+def randint(low: Any, high: Any, size: Any, *, dtype: Any = None, key: Any = None) -> Expr:
+    """Integers from `low` up to but not including `high`, in i64 by default. In text and Python, `low` may be left out."""
+
+def rand_like(input: Any, *, dtype: Any = None, key: Any = None) -> Expr:
+    """`rand` in the shape of `input`, and by default its dtype."""
+
+def randn_like(input: Any, *, dtype: Any = None, key: Any = None) -> Expr:
+    """`randn` in the shape of `input`, and by default its dtype."""
+
+def randint_like(input: Any, low: Any, high: Any, *, dtype: Any = None, key: Any = None) -> Expr:
+    """`randint` in the shape of `input`, and by default its dtype."""
+
+def bernoulli(input: Any, p: Any = None, *, key: Any = None) -> Expr:
+    """1 with the probability in `input`, or else with `p`, and otherwise 0."""
+
+def dropout(input: Any, p: Any = 0.5, training: Any = True, inplace: Any = False, *, key: Any = None) -> Expr:
+    """Multiplies each element by 0 with the probability `p`, and otherwise by `1 / (1 - p)`."""
+
+def stochastic_round(input: Any, dtype: Any, *, key: Any = None) -> Expr:
+    """`cast` to one of the two nearest values, each with the probability that makes the mean exact."""
+
+def gather(input: Any, dim: Any, index: Any, *, sparse_grad: Any = False) -> Expr:
+    """At each position of `index`, the element of `input` there, but with that index as its coordinate along `dim`."""
+
+def take_along_dim(input: Any, indices: Any, dim: Any = None) -> Expr:
+    """`gather`, where both are broadcast along the other axes and a negative index counts from the end. Without `dim`, both are flattened."""
+
+def take(input: Any, index: Any) -> Expr:
+    """The elements of the flattened `input` that `index` names. A negative index counts from the end."""
+
+def index_select(input: Any, dim: Any, index: Any) -> Expr:
+    """The slices along `dim` that the vector `index` names."""
+
 def embedding(input: Any, weight: Any, padding_idx: Any = None, max_norm: Any = None, norm_type: Any = 2.0, scale_grad_by_freq: Any = False, sparse: Any = False) -> Expr:
-    """The row of the matrix `weight` that each index names. There is no gradient by `weight` yet, so the options, which shape only that, change nothing."""
+    """The row of the matrix `weight` that each index names. The options shape only the gradient, which is dense."""
+
+def embedding_bag(input: Any, weight: Any, offsets: Any = None, max_norm: Any = None, norm_type: Any = 2.0, scale_grad_by_freq: Any = False, mode: Any = 'mean', sparse: Any = False, per_sample_weights: Any = None, include_last_offset: Any = False, padding_idx: Any = None) -> Expr:
+    """The sum, mean or maximum of the embeddings in each row of the matrix `input`, less those of `padding_idx`."""
+
+def one_hot(tensor: Any, num_classes: Any = -1) -> Expr:
+    """An i64 that is 1 at each class along a new last axis, and otherwise 0."""
 
 def reshape(input: Any, shape: Any) -> Expr:
     """The same elements in row-major order, with another shape. One extent may be -1."""
@@ -548,8 +658,14 @@ def chunk(input: Any, chunks: Any, dim: Any = 0) -> tuple[Expr, ...]:
 def split(tensor: Any, split_size_or_sections: Any, dim: Any = 0) -> tuple[Expr, ...]:
     """Pieces of one length, apart from the last, or of each length in a list."""
 
+def roll(input: Any, shifts: Any, dims: Any = None) -> Expr:
+    """Moves the elements by each of `shifts` along each of `dims`, or in the flattened tensor. What leaves one end enters at the other."""
+
+def repeat(input: Any, repeats: Any) -> Expr:
+    """So many copies of the whole tensor along each axis, with axes added in front."""
+
 def pad(input: Any, pad: Any, mode: Any = 'constant', value: Any = None) -> Expr:
-    """Adds `value` before and after axes, by pairs of `pad` from the last axis back. A negative amount cuts."""
+    """Adds `value`, or what `'reflect'`, `'replicate'` or `'circular'` takes from `input`, before and after axes, by pairs of `pad` from the last axis back. A negative amount cuts."""
 
 def cast(input: Any, dtype: Any) -> Expr:
     """Converts to `dtype`. A float saturates as an integer, and NaN gives 0."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from . import _operations as hf
+from ._dtype import DType
 from ._expr import Expr
 from ._native import Error
 
@@ -140,6 +141,19 @@ class Detach:
 
     def put(self, whole: Expr, part: Expr) -> Expr:
         return part
+
+
+@dataclass(frozen=True)
+class Bitcast:
+    """All bytes, as another dtype."""
+
+    dtype: DType
+
+    def take(self, whole: Expr) -> Expr:
+        return hf.bitcast(whole, self.dtype)
+
+    def put(self, whole: Expr, part: Expr) -> Expr:
+        return hf.bitcast(part, whole.dtype)
 
 
 def diagonal(shape: Sequence[int], offset: int = 0, dim1: int = 0, dim2: int = 1) -> list[View]:

@@ -112,6 +112,8 @@ fn lend<T: Send>(body: Bound<'_, PyAny>, work: impl FnOnce() -> hotfuse::Result<
 }
 
 fn trace(inputs: &[Expr]) -> hotfuse::Result<Vec<Expr>> {
+    // Keys come from the array library's generator, and not from the device's.
+    internal::lend_key(None)?;
     let state = LENT.with_borrow(|lent| lent.last().expect("traces run in `lend`").state);
     let call = |py: Python<'_>| {
         let body = LENT.with_borrow(|lent| lent.last().expect("it is still lent").body.clone_ref(py));

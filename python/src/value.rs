@@ -124,6 +124,8 @@ fn operate(name: &str, operands: &Bound<'_, PyTuple>) -> PyResult<Py<PyAny>> {
                 "and" => And,
                 "or" => Or,
                 "xor" => Xor,
+                "lshift" => Shl,
+                "rshift" => Shr,
                 _ => bail!("there is no operator `{name}`"),
             };
             guarded(|| first.binary(operator, values.next().unwrap_or(Value::None)))
@@ -142,6 +144,12 @@ fn attribute(py: Python<'_>, receiver: &Handle, name: &str) -> PyResult<Py<PyAny
 fn set_default_float(name: &str) -> PyResult<()> {
     let dtype = dtype_named(name)?;
     guarded(|| internal::set_default_float(dtype))
+}
+
+/// Has the draws that follow in the current trace count their keys from this one.
+#[pyfunction]
+fn lend_key(key: &Handle) -> PyResult<()> {
+    guarded(|| internal::lend_key(Some(key.0.clone().into_expr()?)))
 }
 
 /// Raises the table's own error if it has no operation of this name.
@@ -172,6 +180,8 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(operate, module)?)?;
     module.add_function(wrap_pyfunction!(attribute, module)?)?;
     module.add_function(wrap_pyfunction!(set_default_float, module)?)?;
+    module.add("NEEDS_KEY", internal::NEEDS_KEY)?;
+    module.add_function(wrap_pyfunction!(lend_key, module)?)?;
     module.add_function(wrap_pyfunction!(find, module)?)?;
     module.add_function(wrap_pyfunction!(operations, module)?)
 }

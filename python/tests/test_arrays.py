@@ -195,3 +195,27 @@ def test_cupy_may_have_negative_strides_and_managed_memory(dtype):
     for x in [cupy.array(values), managed]:
         doubled = hf.fuse(lambda x: x + x)(x[::-1, :, ::-2])
         np.testing.assert_array_equal(doubled.get(), values[::-1, :, ::-2] * 2)
+
+
+def test_lookups_shifts_and_casts_of_bits_mean_what_they_do_in_numpy():
+    def body(x, i):
+        bits = x.view(np.int32)
+        bits >>= 16
+        bits <<= 16
+        return x[i], x[:, i, -1], x[i[:, None], :, i], x.view(np.uint8), 1 << abs(i)
+
+    x, i = np.random.default_rng(0).normal(size=(3, 3, 4)).astype("float32"), np.array([2, -1, 0])
+    for ours, theirs in zip(hf.fuse(body)(x.copy(), i), body(x.copy(), i), strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+
+    def write(x, i):
+        x[i] = 0
+
+    refused = [
+        (lambda x, i: x[0, :, i], "two steps"),
+        (lambda x, i: x.repeat(2), "each element"),
+        (write, "scatters"),
+    ]
+    for body, cause in refused:
+        with pytest.raises(hf.Error, match=cause):
+            hf.fuse(body)(x, i)

@@ -106,29 +106,17 @@ def test_outputs_alias_as_they_do_in_eager(reports):
 
 def test_what_we_lack_stays_with_pytorch_and_the_log_says_so(device, reports):
     def mixed(x, index):
-        y = (x * 2).sort(-1).values.cumprod(0)[index] + torch.tensor(3.0)
+        y = (x * 2).kthvalue(2).values.index_fill(0, index, 1) + torch.tensor(3.0)
         return torch.fft.rfft(y).abs() + 1, (index.short() * 2).float().exp(), (y * 9).to(torch.int8)
 
     check(mixed, torch.randn(5, 8, device=device), torch.tensor([3, 0], device=device))
-    assert {"sort", "cumprod", "index", "_fft_r2c"} <= reports.left.keys()
+    assert {"kthvalue", "index_fill", "_fft_r2c"} <= reports.left.keys()
     assert "left to PyTorch" in reports.lines[0] and "mul (a dtype" in reports.lines[0]
     assert reports.fused["exp"] == 1
 
 
-def test_dropout_draws_what_eager_draws_and_its_backward_is_fused(device, reports):
-    def dropped(x):
-        return torch.native_dropout(x.exp(), 0.5, True)[0] * 2
-
-    x, results = torch.randn(64, device=device, requires_grad=True), []
-    for function in [dropped, torch.compile(dropped, backend="hotfuse")]:
-        torch.manual_seed(1)
-        results.append([y := function(x), torch.autograd.grad(y.sum(), x)])
-    assert_close(*results)
-    assert reports.left == {"native_dropout": 1}
-
-
 def test_a_region_with_no_input_runs_on_its_outputs_device(device, reports):
-    check(lambda x: x[torch.arange(3, device=x.device) * 2], torch.randn(6, device=device))
+    check(lambda x: x.index_fill(0, torch.arange(3, device=x.device) * 2, 1), torch.randn(6, device=device))
     assert reports.fused == {"arange": 1, "mul": 1}
 
 

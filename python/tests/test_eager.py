@@ -277,7 +277,7 @@ def test_a_float_in_pytorch_s_functions_compiles_nothing():
         (lambda x: x.tolist(), "not known while tracing"),
         (lambda x: x * x.data_ptr(), "data_ptr"),
         (lambda x: x @ x.T, "matrix products"),
-        (lambda x: F.dropout(x), "random numbers"),
+        (lambda x: torch.poisson(x), "`poisson` is not supported"),
         (lambda x: x.lgamma(), "`lgamma` is not supported"),
         (lambda x: x.unsqueeze_(0), "not its shape"),
         (lambda x: x.requires_grad_() * 2, "requires_grad"),

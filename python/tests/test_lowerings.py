@@ -28,6 +28,7 @@ def arithmetic(x, y):
         x.addcdiv(y, positive, value=3),
     ]
     z += [x.exp(), x.exp2(), x.expm1(), x.sin(), x.cos(), x.tanh(), x.erf()]
+    z += [torch.xlogy(x, positive)]
     return z + [positive.log(), positive.log2(), positive.log10(), positive.log1p()]
 
 
@@ -35,6 +36,12 @@ def logic(x, y):
     a, b, n = x > 0, y <= x, (x * 4).long()
     z = [x == y, x != 0, x < y, x >= 1, a & b, a | b, a ^ b, ~a, n & 3, n * n - 1, n.float(), x.half()]
     z += [a.logical_and(b), a.logical_or(x), a.logical_xor(n), a.logical_not(), x.isnan(), x.isinf()]
+    z += [
+        n << 2,
+        n >> (n & 3),
+        x.detach().view(torch.int64) >> 52,
+        x.detach().contiguous().view(torch.uint8) + 1,
+    ]
     return z + [torch.where(a, x, 2.0), x.masked_fill(b, -1), x.nan_to_num(), x.tril(), x.triu(1)]
 
 
@@ -68,6 +75,13 @@ def reductions(x, y):
     ]
     z += [*torch.var_mean(x, 2, correction=0), x.logsumexp(1), x.norm(dim=1), x.norm(1), F.normalize(x)]
     z += [x.softmax(1), x.log_softmax(-1), torch.ops.aten._safe_softmax(x, 2)]
+    z += [
+        x.logcumsumexp(2),
+        x.detach().cumprod(1),
+        *x.cummax(3),
+        *x.cummin(1),
+        x.gather(1, y.argmax(1, True)),
+    ]
     return z + [*x.detach().max(1), *x.detach().min(2, keepdim=True), x.detach().prod(1)]
 
 
@@ -78,6 +92,8 @@ def losses(x, y):
         F.mse_loss(x, y, reduction="none"),
         F.l1_loss(x, y),
         F.smooth_l1_loss(x, y, beta=0.5),
+        F.huber_loss(x, y, delta=0.5),
+        F.kl_div(x, y.softmax(1), reduction="batchmean"),
     ]
     for reduction in ["mean", "sum", "none"]:
         z += [F.cross_entropy(x, classes, weight, reduction=reduction, ignore_index=1)]
@@ -127,6 +143,7 @@ def shapes(x, y):
     z += [torch.arange(1, 9, 2, device=x.device), x.new_zeros(3), x.new_ones(2), x.new_full((2,), 5)]
     z += [(x + y).permute(1, 0, 3, 2).as_strided((6, 12, 6), (1, 36, 6))]
     z += [x[0].repeat(2, 1, 3, 2), x.roll((1, -8), (1, 3)), x.roll(5)]
+    z += [F.pad(x, (1, 2, 3, 0), mode) for mode in ("reflect", "replicate", "circular")]
     return [each * 2 for each in z + [torch.ones_like(x), torch.full((3,), 2.5, device=x.device)]]
 
 

@@ -164,6 +164,25 @@ def test_what_an_embedding_lacks_is_refused(device):
     with pytest.raises(hf.Error, match="`create_graph` is not supported"):
         y = hf.fuse(lambda t, w: F.embedding(t, w).sin().sum())(tokens, table)
         torch.autograd.grad(y, table, create_graph=True)
-    for lookup in [hf.embedding, lambda t, w: F.embedding(t, w, sparse=True)]:
-        with pytest.raises(hf.Error, match="is not supported"):
-            hf.fuse(lookup)(tokens, table).sum().backward()
+    with pytest.raises(hf.Error, match="is not supported"):
+        hf.fuse(lambda t, w: F.embedding(t, w, sparse=True))(tokens, table).sum().backward()
+
+
+def looked_up(x, rows, tokens):
+    chosen = x.log_softmax(-1).gather(-1, tokens[:, :1])
+    return chosen * x.gather(1, tokens) + x[rows - 3, 1:10] + x.index_select(0, rows)[:, :9] * x.take(tokens)
+
+
+@pytest.mark.parametrize("way", ["fuse", "compile"])
+def test_lookups_are_fused_and_only_their_long_scatters_are_pytorch_s(way, device, reports):
+    ours = (
+        hf.fuse(looked_up) if way == "fuse" else torch.compile(looked_up, backend="hotfuse", fullgraph=True)
+    )
+    (x,), indices = (
+        leaves(device, (6, 11)),
+        [torch.randint(6, shape, device=device) for shape in ([6], [6, 9])],
+    )
+    results = [function(x, *indices) for function in (ours, looked_up)]
+    assert_close(*results)
+    assert_close(*[torch.autograd.grad(y, x, results[1]) for y in results])
+    assert way == "fuse" or reports.left == dict.fromkeys(["scatter_add", "index_add", "index_put", "put"], 1)

@@ -288,9 +288,37 @@ choices! {
         Sum = "sum",
     }
 
+    /// How `kl_div` combines its terms.
+    DivergenceReduction {
+        /// It returns each one.
+        None = "none",
+        /// Their mean.
+        Mean = "mean",
+        /// Their sum.
+        Sum = "sum",
+        /// Their sum over the size of the batch.
+        BatchMean = "batchmean",
+    }
+
     /// What padding is made of.
     PadMode {
         /// One value.
         Constant = "constant",
+        /// The mirror image of what lies inside the edge.
+        Reflect = "reflect",
+        /// The edge.
+        Replicate = "replicate",
+        /// The other end of the axis.
+        Circular = "circular",
+    }
+
+    /// How the embeddings of a bag are combined.
+    BagMode {
+        /// Their sum.
+        Sum = "sum",
+        /// Their mean.
+        Mean = "mean",
+        /// Their maximum.
+        Max = "max",
     }
 }

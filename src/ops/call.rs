@@ -22,7 +22,15 @@ impl Operation {
 
     fn bind(&self, mut positional: Vec<Value>, keywords: Vec<(&str, Value)>) -> Result<Arguments> {
         let most = self.parameters.iter().filter(|parameter| !parameter.keyword_only).count();
-        // PyTorch's overloads: `zeros(2, 3)` is `zeros([2, 3])`, and `var(x, False)` sets `unbiased`.
+        // PyTorch's overloads: `zeros(2, 3)` is `zeros([2, 3])`, `var(x, False)` sets `unbiased`, and `randint`
+        // may leave its `low` out.
+        let low = self.parameters.iter().position(|parameter| parameter.name == "low");
+        let names = |name: &str| keywords.iter().any(|(keyword, _)| *keyword == name);
+        if let Some(low) = low.filter(|&low| positional.len() >= low && !names("low"))
+            && positional.len() + usize::from(names("high")) + usize::from(names("size")) + 1 == most
+        {
+            positional.insert(low, Value::Int(0));
+        }
         match (self.parameters, &positional[..]) {
             ([Parameter { name: "size", .. }, ..], [_, _, ..]) if most == 1 => {
                 positional = vec![Value::List(positional)]
@@ -48,7 +56,7 @@ impl Operation {
                 Some(slot) => {
                     ensure!(slots[slot].replace(value).is_none(), Argument, "`{keyword}` is given twice")
                 }
-                None if keyword == "out" => refuse(keyword, &value)?,
+                None if matches!(keyword, "out" | "generator") => refuse(keyword, &value)?,
                 None => {
                     let hint = suggestion(keyword, self.parameters.iter().map(|parameter| parameter.name));
                     bail!(Argument, "there is no argument `{keyword}` in {}{hint}", self.signature());
@@ -90,6 +98,10 @@ fn refuse(name: &str, value: &Value) -> Result<()> {
             bail!(Unsupported, "`{name}` is refused: the caller chooses where outputs go")
         }
         ("max_norm", _) => bail!(Unsupported, "`{name}` is refused: it would change `weight` in place"),
+        ("offsets", _) => {
+            bail!(Unsupported, "`{name}` is refused: pad the bags to one length, with `padding_idx`")
+        }
+        ("generator", _) => bail!(Unsupported, "`{name}` is refused: pass a `key`, or seed the device"),
         _ => bail!(Unsupported, "`{name}` is refused: use `reduction`"),
     }
 }

@@ -1,12 +1,16 @@
 //! Python's indexing, of tensors and of lists.
 
+use hotfuse_ir::DType;
+
 use super::Value;
+use super::axes::broadcast_shape;
+use super::take::{Places, require_indices, slices_at};
 use crate::Result;
 use crate::error::{bail, ensure};
 use crate::trace::{Extent, Shape, Var, check_shape, tape};
 
 impl Value {
-    /// `self[indices]`, by integers, slices with positive steps, `None` and `...`.
+    /// `self[indices]`, by integers, slices with positive steps, `None`, `...` and tensors of integers.
     pub fn index(self, indices: Vec<Value>) -> Result<Value> {
         match (self, &indices[..]) {
             (Self::Expr(x), _) if !x.on_tape()?.is_number() => {
@@ -35,8 +39,15 @@ fn index_tensor(x: Var, indices: &[Value]) -> Result<Var> {
     ensure!(named <= shape.len(), Shape, "{named} indices are too many for {x}");
     ensure!(ellipses <= 1, Argument, "an index can have only one `...`");
     let (mut view, mut axis, mut result) = (x, 0, Shape::new());
+    // The tensors among the indices, each with its axis of `result`.
+    let mut tensors = Vec::new();
     for index in indices {
         match *index {
+            Value::Expr(expr) if expr.on_tape()?.dtype().is_int() && expr.on_tape()?.dtype() != DType::U8 => {
+                tensors.push((result.len(), expr.on_tape()?));
+                result.push(shape[axis]);
+                axis += 1;
+            }
             Value::None => result.push(Extent::ONE),
             Value::Ellipsis => {
                 let skipped = shape.len() - named;
@@ -62,19 +73,55 @@ fn index_tensor(x: Var, indices: &[Value]) -> Result<Var> {
                 result.push(len.into());
                 axis += 1;
             }
-            Value::Expr(_) | Value::List(_) | Value::Bool(_) => {
+            Value::Expr(expr) if expr.on_tape()?.dtype().is_float() => {
+                bail!(DType, "indices must be i32 or i64, not {index}")
+            }
+            Value::Expr(_) | Value::Bool(_) => {
                 bail!(
                     Unsupported,
-                    "indexing by {} is a gather, and gathers are not here yet",
-                    index.describe()
+                    "the mask {index} is not supported as an index, since it sets the shape: use `where`"
                 )
             }
-            _ => bail!(Argument, "an index is an integer, a slice, None or `...`, not {}", index.describe()),
+            Value::List(_) => {
+                bail!(Unsupported, "a list is not supported as an index: use a tensor, or `stack`")
+            }
+            _ => {
+                let found = index.describe();
+                bail!(Argument, "an index is an integer, a slice, None, `...` or a tensor, not {found}")
+            }
         }
     }
     result.extend_from_slice(&shape[axis..]);
     check_shape(&result)?;
-    Ok(view.reshape(&result))
+    // As in PyTorch, one with no axes goes first, as an integer does, and does not count among the others.
+    let mut view = view.reshape(&result);
+    while let Some(number) = tensors.iter().position(|(_, index)| index.rank() == 0) {
+        view = by_tensors(view, &[tensors.remove(number)])?;
+        tensors[number..].iter_mut().for_each(|(axis, _)| *axis -= 1);
+    }
+    if tensors.is_empty() { Ok(view) } else { by_tensors(view, &tensors) }
+}
+
+/// Indexes some axes by tensors, which are broadcast. Their axes stand in for those if those are neighbours, and
+/// otherwise come first.
+fn by_tensors(x: Var, tensors: &[(usize, Var)]) -> Result<Var> {
+    let (axes, indices): (Vec<usize>, Vec<Var>) = tensors.iter().copied().unzip();
+    let (shape, common) = (x.shape(), broadcast_shape(&indices)?);
+    tensors
+        .iter()
+        .try_for_each(|&(axis, index)| require_indices(index.broadcast(&common), x, shape[axis]))?;
+    let first = if axes[axes.len() - 1] - axes[0] < axes.len() { axes[0] } else { 0 };
+    let mut order: Vec<usize> = (0..shape.len()).filter(|axis| !axes.contains(axis)).collect();
+    let mut merged: Shape = order.iter().map(|&axis| shape[axis]).collect();
+    merged.insert(first, axes.iter().map(|&axis| shape[axis]).product());
+    order.splice(first..first, axes);
+    let own = |&(axis, index): &(usize, Var)| Places::from_either_end(index, shape[axis]);
+    let places =
+        tensors[1..].iter().fold(own(&tensors[0]), |outer, inner| outer.then(own(inner), shape[inner.0]));
+    let taken = slices_at(x.permute(&order).reshape(&merged), first, places);
+    check_shape(&taken.shape())?;
+    taken.declare_result();
+    Ok(taken)
 }
 
 fn position(index: i64, extent: u64) -> Result<u64> {

@@ -81,12 +81,13 @@ impl Value {
                 "cast"
             }
             ("to" | "type" | "astype", _) => "cast",
+            ("view", [Self::DType(_)]) => "bitcast",
             ("view", _) => "reshape",
             _ if cast_to.is_some() => "cast",
             _ => name,
         };
         positional.extend(cast_to.map(Self::DType));
-        if matches!(name, "reshape" | "permute" | "expand" | "flip") && positional.len() > 1 {
+        if matches!(name, "reshape" | "permute" | "expand" | "flip" | "repeat") && positional.len() > 1 {
             positional = vec![Self::List(positional)];
         }
         // `x.where(condition, y)` is `where(condition, x, y)`.

@@ -13,6 +13,7 @@ mod member;
 mod operator;
 mod promote;
 mod table;
+mod take;
 mod value;
 mod window;
 

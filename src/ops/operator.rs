@@ -24,6 +24,8 @@ pub enum BinaryOperator {
     And,
     Or,
     Xor,
+    Shl,
+    Shr,
 }
 
 /// An operator before a value.
@@ -54,6 +56,8 @@ impl BinaryOperator {
             Self::And => "bitwise_and",
             Self::Or => "bitwise_or",
             Self::Xor => "bitwise_xor",
+            Self::Shl => "bitwise_left_shift",
+            Self::Shr => "bitwise_right_shift",
         }
     }
 
@@ -82,7 +86,10 @@ impl BinaryOperator {
             return Ok(());
         }
         let (a, b) = (a.to_i64(), b.to_i64());
+        let is_shift = matches!(self, Self::Shl | Self::Shr);
+        ensure!(!is_shift || b >= 0, Argument, "{}: {a} cannot be shifted by {b}", self.operation());
         let exact = match self {
+            Self::Shl => i64::try_from(i128::from(a) << b.min(64)).ok(),
             Self::Add => a.checked_add(b),
             Self::Sub => a.checked_sub(b),
             Self::Mul => a.checked_mul(b),

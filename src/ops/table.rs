@@ -41,16 +41,14 @@ const ABSENT: &[(&str, &str)] = &[
          conv_transpose1d conv_transpose2d conv_transpose3d scaled_dot_product_attention",
     ),
     ("sorting is not here yet", "sort argsort topk kthvalue median quantile mode unique searchsorted"),
-    ("scans other than `cumsum` are not here yet", "cumprod cummax cummin logcumsumexp"),
     (
-        "gathers and scatters are not here yet",
-        "gather scatter scatter_add scatter_reduce index_select index_add index_put take take_along_dim \
-         embedding_bag masked_select nonzero",
+        "scatters are not here yet",
+        "scatter scatter_add scatter_reduce index_add index_copy index_put index_fill index_reduce",
     ),
+    ("the shape of its result depends on data", "masked_select nonzero"),
     (
-        "random numbers are not here yet; pass them in as an input",
-        "rand randn randint rand_like randn_like randint_like randperm bernoulli multinomial normal dropout \
-         dropout1d dropout2d dropout3d rrelu gumbel_softmax",
+        "make it from `rand`, `randn`, `randint` or `bernoulli`, or pass it in as an input",
+        "randperm multinomial normal dropout1d dropout2d dropout3d rrelu gumbel_softmax",
     ),
     ("fp8 is not here yet", "fp8 f8 float8_e4m3fn float8_e5m2"),
 ];

@@ -7,6 +7,7 @@ use std::time::Duration;
 use hotfuse_jit::sync::Once;
 use hotfuse_jit::{Engine, Hardware};
 
+use super::generator::Generator;
 use crate::{Config, DeviceId, Error, Result};
 
 /// A device with its caches. Clones are the same device, and compare equal.
@@ -16,6 +17,7 @@ pub struct Device(Arc<Opened>);
 struct Opened {
     id: DeviceId,
     engine: Engine,
+    generator: Generator,
 }
 
 /// What a device has done since it was opened.
@@ -74,7 +76,31 @@ impl Device {
         };
         let engine = Engine::new(hardware, config.resolve()?);
         let engine = engine.map_err(|error| Error::from(error).about(format!("cannot open {id}")))?;
-        Ok(Self(Arc::new(Opened { id, engine })))
+        Ok(Self(Arc::new(Opened { id, engine, generator: Generator::unseeded() })))
+    }
+
+    /// Makes the random draws of the calls that follow on this device repeatable. Every device draws the same from one
+    /// seed. Without a seed, each process draws differently.
+    ///
+    /// ```
+    /// use hotfuse::{Device, DynFunction};
+    ///
+    /// let device = Device::auto()?;
+    /// let noise = DynFunction::parse("y = rand([4])")?.on(&device);
+    /// device.manual_seed(7);
+    /// let first = noise.call(&[])?[0].to_vec::<f32>()?;
+    /// assert_ne!(noise.call(&[])?[0].to_vec::<f32>()?, first);
+    /// device.manual_seed(7);
+    /// assert_eq!(noise.call(&[])?[0].to_vec::<f32>()?, first);
+    /// # Ok::<(), hotfuse::Error>(())
+    /// ```
+    pub fn manual_seed(&self, seed: u64) {
+        self.0.generator.seed(seed);
+    }
+
+    /// The key of a call's random draws.
+    pub(super) fn next_key(&self) -> u64 {
+        self.0.generator.next_key()
     }
 
     fn shared(id: DeviceId) -> Result<Self> {

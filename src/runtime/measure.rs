@@ -7,6 +7,7 @@ use hotfuse_jit::backend::{Bindings, OnFault};
 use hotfuse_jit::{Effort, Trial};
 
 use super::arg::Source;
+use super::run::takes_key;
 use crate::{Arg, Config, Device, DynFunction, Result, Spec, Tensor};
 
 /// The time of one call.
@@ -37,6 +38,7 @@ pub fn time_call(function: &DynFunction, device: &Device, inputs: &[Arg<'_>]) ->
             Source::View(_) => unreachable!("the first call has refused a view on a GPU"),
         }
     }
+    scalars.extend(takes_key(prepared.call(), scalars.len()).then(|| device.next_key()));
     let stored = tensors.iter().map(|tensor| tensor.storage.bounds().len());
     let bytes = stored.chain(prepared.outputs().iter().map(Spec::bytes)).sum();
     let (mut sets, mut buffers, mut copies) = (Vec::new(), Vec::new(), Vec::<Tensor>::new());

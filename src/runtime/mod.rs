@@ -9,6 +9,7 @@ mod doctor;
 mod element;
 pub(crate) mod explain;
 pub(crate) mod function;
+mod generator;
 mod interrupt;
 pub(crate) mod measure;
 #[cfg(feature = "ndarray")]

@@ -9,7 +9,7 @@ use hotfuse_jit::call::{Call, Operand};
 use hotfuse_jit::{Geometry, Needs};
 use smallvec::SmallVec;
 
-use super::run::{Destination, run};
+use super::run::{Destination, Manner, run, takes_key};
 use crate::error::{bail, ensure};
 use crate::{Arg, Device, DynFunction, Result, Scalar, Spec};
 
@@ -126,6 +126,7 @@ pub struct Prepared {
     inputs: Vec<Spec>,
     outputs: Vec<Spec>,
     needs: Needs,
+    takes_key: bool,
 }
 
 impl DynFunction {
@@ -174,7 +175,8 @@ impl DynFunction {
         let call = self.find(device, &inputs.iter().map(Spec::operand).collect::<Vec<_>>(), &supplied)?;
         let needs = device.engine().prepare(&call, &in_place, options.stream.0)?;
         let outputs = call.shaped.outputs.iter().cloned().map(Spec::of).collect();
-        Ok(Prepared { device: device.clone(), call, inputs: inputs.into(), outputs, needs })
+        let takes_key = takes_key(&call, inputs.iter().filter(|spec| spec.is_scalar()).count());
+        Ok(Prepared { device: device.clone(), call, inputs: inputs.into(), outputs, needs, takes_key })
     }
 }
 
@@ -214,16 +216,14 @@ impl Prepared {
             output.output(index)?;
         }
         // SAFETY: the call is this device's, and the arguments were just checked against its signature.
-        unsafe {
-            run(&self.device, &self.call, inputs, Destination::Supplied(outputs), backend::OnFault::Report)
-        }
+        unsafe { run(&self.device, &self.call, inputs, Destination::Supplied(outputs), Manner::USUAL) }
     }
 
     /// Runs on the caller's memory. `tensors` and `scalars` are the inputs of each kind, in their order.
     /// A tensor's pointer is to its element whose coordinates are all zero.
     ///
     /// On a GPU this only queues kernels, and may be captured in a CUDA graph. Kernels that a graph has
-    /// captured stay loaded until the process ends.
+    /// captured stay loaded until the process ends. On a host's stream, each random draw needs a `key` of its own.
     ///
     /// # Safety
     /// - Each pointer must be to a tensor of the prepared dtype, shape and strides in this device's
@@ -253,6 +253,15 @@ impl Prepared {
         }
         let mut bits = SmallVec::<[u64; 128]>::new();
         scalars.iter().for_each(|scalar| bits.push(scalar.to_ir().bits()));
+        if self.takes_key {
+            ensure!(
+                self.device.is_host() || options.stream == Stream::default(),
+                Argument,
+                "a host's stream may be captured, and each replay would then draw the same numbers: give each draw \
+                 a `key`, from a tensor that changes between runs"
+            );
+            bits.push(self.device.next_key());
+        }
         tensors.iter().for_each(|pointer| _ = pointer.expose_provenance());
         outputs.iter().for_each(|pointer| _ = pointer.expose_provenance());
         // SAFETY: a thin pointer is laid out as its address is.

@@ -18,6 +18,23 @@ pub(super) enum Destination<'a> {
     Fresh(&'a [Tensor]),
 }
 
+/// What a run is told besides its arguments.
+#[derive(Clone, Copy)]
+pub(super) struct Manner {
+    pub on_fault: OnFault,
+    /// The key of its random draws, in place of the device's next.
+    pub key: Option<u64>,
+}
+
+impl Manner {
+    pub const USUAL: Self = Self { on_fault: OnFault::Report, key: None };
+}
+
+/// Whether a call takes the key of its random draws, after this many scalars of the user's.
+pub(super) fn takes_key(call: &Call, scalars: usize) -> bool {
+    call.shaped.scalars.len() > scalars
+}
+
 /// Runs a call, with its tensors locked.
 ///
 /// # Safety
@@ -28,7 +45,7 @@ pub(super) unsafe fn run(
     call: &Call,
     inputs: &[Arg<'_>],
     outputs: Destination<'_>,
-    on_fault: OnFault,
+    Manner { on_fault, key }: Manner,
 ) -> Result<()> {
     let (mut sources, mut scalars, mut targets) = (Few::new(), Few::new(), Few::new());
     let mut locks = Locks::default();
@@ -45,6 +62,9 @@ pub(super) unsafe fn run(
             }
             Source::Scalar(scalar) => scalars.push(scalar.to_ir().bits()),
         }
+    }
+    if takes_key(call, scalars.len()) {
+        scalars.push(key.unwrap_or_else(|| device.next_key()));
     }
     match outputs {
         Destination::Fresh(tensors) => targets.extend(tensors.iter().map(|tensor| tensor.address)),

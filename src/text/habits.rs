@@ -60,8 +60,7 @@ pub(super) fn refuse_syntax(token: &str, span: Span) -> Option<Mistake> {
             "a program is a list of assignments, such as `y = relu(x)`"
         }
         "@" => "matrix products belong to the host's libraries: pass the product in as an input",
-        "<<" | ">>" => "multiply or floor-divide by a power of two",
-        "+=" | "-=" | "*=" | "/=" | "//=" | "%=" | "**=" | "&=" | "|=" | "^=" => {
+        "+=" | "-=" | "*=" | "/=" | "//=" | "%=" | "**=" | "&=" | "|=" | "^=" | "<<=" | ">>=" => {
             "tensors never change: assign the name again, as in `x = x + 1`"
         }
         _ => return None,

@@ -29,12 +29,14 @@ fn binary_operator(token: Token) -> Option<(BinaryOperator, u8)> {
         "|" => (BinaryOperator::Or, 2),
         "^" => (BinaryOperator::Xor, 3),
         "&" => (BinaryOperator::And, 4),
-        "+" => (BinaryOperator::Add, 5),
-        "-" => (BinaryOperator::Sub, 5),
-        "*" => (BinaryOperator::Mul, 6),
-        "/" => (BinaryOperator::Div, 6),
-        "//" => (BinaryOperator::FloorDiv, 6),
-        "%" => (BinaryOperator::Mod, 6),
+        "<<" => (BinaryOperator::Shl, 5),
+        ">>" => (BinaryOperator::Shr, 5),
+        "+" => (BinaryOperator::Add, 6),
+        "-" => (BinaryOperator::Sub, 6),
+        "*" => (BinaryOperator::Mul, 7),
+        "/" => (BinaryOperator::Div, 7),
+        "//" => (BinaryOperator::FloorDiv, 7),
+        "%" => (BinaryOperator::Mod, 7),
         _ => return None,
     })
 }
@@ -315,12 +317,13 @@ impl<'a> Parser<'a> {
     fn named(&mut self) -> Parsed {
         let first = self.name("a value")?;
         let module = first.text(self.source);
-        // `F` may well be somebody's tensor, so it is a module only in a call.
+        // `F` may well be somebody's tensor, so it is a module only in a call. `linalg` is one only after another.
         let is_call = self.ahead(2).kind == Kind::Symbol("(");
         let is_module =
             habits::is_module(module) && !self.slots.contains_key(module) && (module != "F" || is_call);
         let mut name = first;
-        while is_module && habits::is_module(name.text(self.source)) && self.eat(".") {
+        let leads_on = |name: &str| habits::is_module(name) || name == "linalg";
+        while is_module && leads_on(name.text(self.source)) && self.eat(".") {
             name = self.name("a name after `.`")?;
         }
         let text = name.text(self.source);

@@ -3,6 +3,7 @@
 mod checks;
 mod extent;
 mod grad;
+pub(crate) mod keys;
 mod moments;
 mod order;
 mod pieces;
@@ -21,7 +22,7 @@ pub(crate) use grad::gradients;
 pub(crate) use scalar_ops::Term;
 pub(crate) use structure::{index_dtype, wide_dtype};
 pub(crate) use tape::Var;
-use tape::{Origin, Tape};
+use tape::{KeySource, Origin, Tape};
 
 /// What is known of one argument while tracing.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -39,6 +40,8 @@ pub(crate) struct Traced {
     pub outputs: Vec<NodeId>,
     /// For each output, the number of the tensor whose axis order it takes when we allocate it.
     pub follows: Vec<Option<usize>>,
+    /// Whether it reads one more run-time scalar than the inputs have: the key of its random draws.
+    pub takes_key: bool,
     /// The user's operation that first needed each node.
     origins: Vec<Option<Origin>>,
 }
@@ -75,7 +78,13 @@ pub(crate) fn trace(inputs: &[Input], body: impl FnOnce(&[Expr]) -> Result<Vec<E
     tape.graph.declare_results(tape.results.iter().chain(&nodes).copied());
     let follows = nodes.iter().map(|&node| tape.orders.followed_input(&mut tape.graph, node)).collect();
     tape.graph.finish();
-    Ok(Traced { follows, outputs: nodes, graph: tape.graph, origins: tape.origins })
+    Ok(Traced {
+        follows,
+        takes_key: tape.keys.reads_call,
+        outputs: nodes,
+        graph: tape.graph,
+        origins: tape.origins,
+    })
 }
 
 fn declare(inputs: &[Input]) -> Result<Vec<Expr>> {
@@ -95,5 +104,6 @@ fn declare(inputs: &[Input]) -> Result<Vec<Expr>> {
             }
         }));
     }
+    tape::with(|tape| tape.keys.source = KeySource::Call(scalars));
     Ok(declared)
 }

@@ -57,7 +57,7 @@ impl Var {
         max(other) = Max; min(other) = Min; copysign(sign) = CopySign; pow(exponent) = Pow;
         ratio(count) = Ratio;
         eq(other) = Eq; ne(other) = Ne; lt(other) = Lt; le(other) = Le;
-        fma(factor, addend) = Fma;
+        fma(factor, addend) = Fma; bitcast() = Bitcast;
     }
 
     pub fn gt(self, other: impl Term) -> Self {
@@ -116,7 +116,7 @@ fn derivative(op: ScalarOp, operands: &[Var], y: Var, g: Var) -> Vars {
         Max => smallvec![shared(a.lt(b)), shared(b.lt(a))],
         Min => smallvec![shared(b.lt(a)), shared(a.lt(b))],
         CopySign => smallvec![g * (a.sign() * y.sign()), g.full_like(0.0)],
-        Floor | Ceil | Round | Trunc | InverseBinade => smallvec![g.full_like(0.0)],
+        Floor | Ceil | Round | Trunc | InverseBinade | Bitcast => smallvec![g.full_like(0.0)],
         Sqrt => smallvec![g / (y * 2.0)],
         Pow => smallvec![
             (g * (b * a.pow(b - 1.0))).unless(b.eq(0), 0.0),
@@ -135,7 +135,9 @@ fn derivative(op: ScalarOp, operands: &[Var], y: Var, g: Var) -> Vars {
         Erf => smallvec![(-(a * a)).exp() * FRAC_2_SQRT_PI * g],
         RecipApprox => smallvec![-g * y * y],
         RsqrtApprox => smallvec![g * -0.5 * (y * y * y)],
-        Not | And | Or | Xor | Eq | Ne | Lt | Le => unreachable!("{op:?} gives no float"),
+        Not | And | Or | Xor | Eq | Ne | Lt | Le | Shl | Shr | MulHigh | Philox(_) => {
+            unreachable!("{op:?} gives no float")
+        }
     }
 }
 
@@ -160,7 +162,7 @@ macro_rules! operators {
 }
 
 operators!(Add: Add::add, Sub: Sub::sub, Mul: Mul::mul, Div: Div::div, Rem: Rem::rem);
-operators!(And: BitAnd::bitand, Or: BitOr::bitor, Xor: BitXor::bitxor);
+operators!(And: BitAnd::bitand, Or: BitOr::bitor, Xor: BitXor::bitxor, Shl: Shl::shl, Shr: Shr::shr);
 
 impl ops::Neg for Var {
     type Output = Var;

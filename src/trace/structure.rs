@@ -159,11 +159,19 @@ impl Var {
         self.reduce(Reduction::SUM, axes)
     }
 
-    /// The running results along `axis` of `SUM`, or of a reduction of values that have no gradient.
+    /// The running results along `axis`. Only those of `SUM` come with a gradient.
     pub fn scan(self, reduction: Reduction, axis: usize) -> Self {
-        debug_assert!(reduction == Reduction::SUM || !self.dtype().is_float());
+        if reduction != Reduction::SUM {
+            return Self::scan_of(reduction, [self], axis);
+        }
         let rule = move |_, g: Var| [g.flip(axis).scan(reduction, axis).flip(axis)];
-        Self::record(&[self], |graph, x| graph.scan(reduction, x[0], axis), rule)
+        Self::record(&[self], |graph, x| graph.scan(reduction, x, axis), rule)
+    }
+
+    /// The same for a reduction of several operands, with no gradient.
+    pub fn scan_of<const N: usize>(reduction: Reduction, operands: [Var; N], axis: usize) -> Self {
+        let operands = operands.map(Var::node);
+        Self::leaf(|graph| graph.scan(reduction, &operands, axis))
     }
 
     /// The sum over the count. [`Self::moments`] is for where the variance is wanted too.

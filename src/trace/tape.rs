@@ -70,6 +70,24 @@ pub(super) struct Piece {
     pub start: u64,
 }
 
+/// Where the keys of a trace come from. Draw `n` takes the source plus `n`.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Keys {
+    pub source: KeySource,
+    pub drawn: i64,
+    /// Whether the trace reads [`KeySource::Call`].
+    pub reads_call: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) enum KeySource {
+    #[default]
+    None,
+    /// The run-time scalar of this number, which follows the user's and which each call draws from its device.
+    Call(usize),
+    Lent(Var),
+}
+
 pub(super) struct Tape {
     id: u64,
     steps: Vec<Step>,
@@ -87,6 +105,7 @@ pub(super) struct Tape {
     /// The steps that are slices of consecutive positions.
     pub pieces: FxHashMap<Var, Piece>,
     pub orders: Orders,
+    pub keys: Keys,
 }
 
 impl Tape {
@@ -106,6 +125,7 @@ impl Tape {
             default_float: DType::F32,
             pieces: FxHashMap::default(),
             orders: Orders::default(),
+            keys: Keys::default(),
         }
     }
 
@@ -248,6 +268,15 @@ impl Var {
         with(|tape| {
             tape.push(tape.node(self), &[input], Some(Rc::new(move |_| bail!(Unsupported, "{message}"))))
         })
+    }
+
+    /// The same value, whose gradient is refused with the error of `test`, if that has one by then.
+    pub fn limiting_gradient(self, test: impl Fn() -> Result<()> + 'static) -> Self {
+        if !self.dtype().is_float() {
+            return self;
+        }
+        let rule = move |g| test().map(|()| Vars::from_slice(&[g]));
+        with(|tape| tape.push(tape.node(self), &[self], Some(Rc::new(rule))))
     }
 
     /// The same value, with no gradient.

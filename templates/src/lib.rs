@@ -34,6 +34,8 @@ pub enum Template {
     Integer,
     /// Powers of integers.
     Power,
+    /// Shifts, and the upper half of a product.
+    Bits,
     /// Casts from floats to integers.
     Saturate,
     /// The greater and the lesser of two floats.
@@ -48,11 +50,11 @@ pub enum Template {
 
 impl Template {
     /// Every file, in order.
-    pub const ALL: [Self; 19] = {
+    pub const ALL: [Self; 20] = {
         use Template::*;
         [
             Base, Start, Memory, Convert, Math, Block, Cluster, Grid, Signal, Clip, Shift, Half, Integer,
-            Power, Saturate, Extremum, Divide, Tanh, Fault,
+            Power, Bits, Saturate, Extremum, Divide, Tanh, Fault,
         ]
     };
 
@@ -75,6 +77,7 @@ impl Template {
             Self::Half => include_str!("half.cuh"),
             Self::Integer => include_str!("integer.cuh"),
             Self::Power => include_str!("power.cuh"),
+            Self::Bits => include_str!("bits.cuh"),
             Self::Saturate => include_str!("saturate.cuh"),
             Self::Divide => include_str!("divide.cuh"),
             Self::Extremum => include_str!("extremum.cuh"),

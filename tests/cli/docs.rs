@@ -2,10 +2,11 @@
 
 use crate::support::Folder;
 
-const PAGES: [&str; 3] = [
+const PAGES: [&str; 4] = [
     include_str!("../../docs/architecture.md"),
     include_str!("../../docs/cli.md"),
     include_str!("../../docs/language.md"),
+    include_str!("../../docs/operations.md"),
 ];
 
 fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {

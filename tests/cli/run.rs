@@ -44,6 +44,21 @@ fn random_inputs_are_seeded_by_name_and_have_the_stated_distribution() {
 }
 
 #[test]
+fn random_indices_fill_their_range_and_a_seed_repeats_a_programs_draws() {
+    let folder = Folder::new();
+    let out =
+        folder.hotfuse(&["run", "y = stack([amin(t), amax(t), amin(u)])", "t=i64[9999]<300", "u=u8[99]+<3"]);
+    assert_eq!(out.ok(), "y: i64[3]\n[0, 299, 1]\n");
+    for (input, cause) in [("t=f32[2]<3", "bounds integers"), ("t=i8[2]<129", "from 1 to 128")] {
+        let ran = folder.hotfuse(&["run", "y = t", input]);
+        assert!(ran.err.contains(cause), "{}", ran.err);
+    }
+    let draw = |options: &[&str]| folder.hotfuse(&[&["run", "y = rand(4)"], options].concat()).ok();
+    assert_eq!(draw(&["--seed", "1"]), draw(&["--seed", "1"]));
+    assert_ne!(draw(&[]), draw(&[]));
+}
+
+#[test]
 fn stats_end_standard_error() {
     let ran = Folder::new().hotfuse(&["run", "y = tril(x) * 2", "x=f32[9,9]", "--stats"]);
     let stats: serde_json::Value = serde_json::from_str(ran.err.lines().last().unwrap()).unwrap();

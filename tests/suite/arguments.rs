@@ -10,7 +10,7 @@ use crate::host::{Host, in_parallel};
 
 /// What a required parameter gets, unless a call below says otherwise. `x` and `z` have the shape [2, 3, 4].
 const USUAL: &str = "input=x; other=z; end=z; target=z; tensor=x; tensors=[x, z]; dim=1; kernel_size=2; \
-    output_size=2; normalized_shape=[4]; size=[2, 3, 4]; fill_value=2.0; value=2.0";
+    output_size=2; normalized_shape=[4]; size=[2, 3, 4]; fill_value=2.0; value=2.0; low=0; high=9";
 
 /// Operations, the arguments under which all their parameters matter, and how their results make one tensor.
 const CALLS: &[(&str, &str, &str)] = &[
@@ -20,6 +20,10 @@ const CALLS: &[(&str, &str, &str)] = &[
     ("lerp", "weight=0.3", "$"),
     ("bitwise_and bitwise_or bitwise_xor", "input=x > 0; other=z > 0", "$"),
     ("bitwise_not", "input=x > 0", "$"),
+    ("bitwise_left_shift bitwise_right_shift", "input=argmax(x, 1); other=1", "$"),
+    ("bitcast", "dtype=i64", "$ >> 62"),
+    ("xlogy", "other=abs(z)", "$"),
+    ("kl_div", "target=abs(z)", "$"),
     ("where", "condition=x > z", "$"),
     ("masked_fill", "mask=z > 0", "$"),
     (
@@ -31,7 +35,8 @@ const CALLS: &[(&str, &str, &str)] = &[
     ("threshold", "threshold=0.5", "$"),
     ("glu", "dim=-1", "$"),
     ("max min", "", "$"),
-    ("max min", "dim=1", "$[0]"),
+    ("max min cummax cummin", "dim=1", "$[0]"),
+    ("linear_recurrence", "factor=z", "$"),
     ("var_mean", "", "stack($)"),
     ("group_norm", "num_groups=1", "$"),
     ("batch_norm", "training=True", "$"),
@@ -41,6 +46,16 @@ const CALLS: &[(&str, &str, &str)] = &[
     ("cross_entropy", "label_smoothing=0.25", "$"),
     ("avg_pool3d max_pool3d adaptive_avg_pool3d", "input=x[None]", "$"),
     ("embedding", "input=arange(2); weight=x[0]", "$"),
+    ("gather", "index=argmax(z, 1, True)", "$"),
+    ("take_along_dim", "indices=argmax(z, 1, True)", "$"),
+    ("take index_select", "index=arange(2)", "$"),
+    ("one_hot", "tensor=arange(2); num_classes=3", "$"),
+    ("rand randn randint rand_like randn_like randint_like dropout", "key=1", "$"),
+    ("bernoulli", "input=sigmoid(x); key=1", "$"),
+    ("stochastic_round", "dtype=f64; key=1", "$"),
+    ("roll", "shifts=1", "$"),
+    ("repeat", "repeats=[1, 2, 1]", "$"),
+    ("embedding_bag", "input=argmax(z, 1); weight=x[0]; mode='sum'", "$"),
     ("arange", "start=0; end=3", "$"),
     ("reshape", "shape=[-1]", "$"),
     ("permute", "dims=[2, 0, 1]", "$"),
@@ -57,17 +72,21 @@ const CALLS: &[(&str, &str, &str)] = &[
 /// The parameters that take floats but never move the result smoothly. A bare operation stands for all of its own.
 const FLAT: &str = "sign floor ceil round trunc floor_divide eq ne lt le gt ge logical_and logical_or logical_not \
     isnan isinf isfinite argmax argmin any all zeros_like ones_like full_like.input hardshrink.lambd \
-    threshold.threshold softplus.threshold batch_norm.momentum grad.outputs grad.sources";
+    threshold.threshold softplus.threshold batch_norm.momentum grad.outputs grad.sources bitcast \
+    rand_like.input randn_like.input randint_like.input bernoulli.input bernoulli.p";
 
 /// Those that look at a tensor, and then refuse floats or a gradient.
 const REFUSING: &str = "bitwise_and bitwise_or bitwise_xor bitwise_not where.condition masked_fill.mask nll_loss.target arange.start \
-    arange.end arange.step split.split_size_or_sections embedding";
+    arange.end arange.step split.split_size_or_sections embedding.input embedding_bag.input gather.index take.index \
+    take_along_dim.indices index_select.index one_hot bitwise_left_shift bitwise_right_shift";
 
 /// How the tensor `t` is passed, and its shape.
-const OFFERS: [(&str, &[usize]); 6] = [
+const OFFERS: [(&str, &[usize]); 8] = [
     ("t", &[]),
     ("t", &[3]),
     ("t", &[4]),
+    ("t[0]", &[2, 3, 4]),
+    ("t[:, 0]", &[2, 3, 4]),
     ("t", &[2, 3, 4]),
     ("t[None]", &[2, 3, 4]),
     ("[z, t]", &[2, 3, 4]),
@@ -161,7 +180,7 @@ fn faults(operation: &Operation) -> Vec<String> {
         let is_in = |list: &str| list.split(' ').any(|it| it == name || it == full);
         match outcomes.max()? {
             Outcome::TakesNoTensor => None,
-            Outcome::Refusing if is_in(REFUSING) => None,
+            Outcome::Refusing if is_in(REFUSING) || parameter == "key" => None,
             Outcome::Flat if is_in(FLAT) => None,
             Outcome::Sloped if !is_in(FLAT) && !is_in(REFUSING) => None,
             outcome => Some(format!("{full}: {outcome:?}")),

@@ -163,6 +163,35 @@ fn an_index_that_names_no_row_is_an_error_and_spoils_only_its_own(device: &Devic
     }
 }
 
+fn every_lookup_reports_a_bad_index_and_spoils_only_its_own_element(device: &Device) {
+    let device = &private(device);
+    let lookups = [
+        ("gather(x, 0, t)", -1.0),
+        ("index_select(x, 0, t)", -1.0),
+        ("take(x, t)", -4.0),
+        ("take_along_dim(x, t, 0)", -4.0),
+        ("x[t]", -4.0),
+        ("x[None][t * 0, t]", -4.0),
+    ];
+    for (lookup, below) in lookups {
+        for bad in [below, 3.0, 4e18, -4e18, 4_294_967_297.0] {
+            let inputs = [&vector(F32, &[5.0, 6.0, 7.0]), &vector(I64, &[2.0, bad, 0.0].repeat(11))];
+            let (results, fault) = outcome(device, &format!("y = {lookup}"), &inputs);
+            assert!(
+                fault.is_some_and(
+                    |it| it.ends_with(&format!(": index {bad} is out of range for a length of 3"))
+                )
+            );
+            assert_repeats(&results[0], &[7.0, NAN, 5.0]);
+            let (results, fault) = outcome(device, &format!("dx = grad({lookup}, x, 1)"), &inputs);
+            assert!(fault.is_some() && results[0] == [11.0, 0.0, 11.0], "{lookup} at {bad}");
+        }
+    }
+    let (results, fault) = outcome(device, "y = one_hot(t, 2)", &[&vector(I64, &[1.0, 2.0])]);
+    assert_eq!(fault.as_deref(), Some("one_hot: class 2 is out of range for 2 classes"));
+    assert_eq!(results[0], [0.0, 1.0, 0.0, 0.0]);
+}
+
 fn integer_division_by_zero_gives_zero_and_is_an_error_on_the_host(device: &Device) {
     let program =
         "q = a // b; t = div(a, b, rounding_mode='trunc'); r = a % b; f = fmod(a, b); z = a // 0 + a % 0";
@@ -330,6 +359,7 @@ on_each_device!(
     a_class_out_of_range_spoils_only_its_row,
     a_loss_takes_only_its_class_from_a_row_and_from_the_weights,
     an_index_that_names_no_row_is_an_error_and_spoils_only_its_own,
+    every_lookup_reports_a_bad_index_and_spoils_only_its_own_element,
     integer_division_by_zero_gives_zero_and_is_an_error_on_the_host,
     each_division_names_itself_wherever_the_zero_lies,
     a_number_that_divides_is_zero_in_the_tensors_dtype,

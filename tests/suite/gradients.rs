@@ -27,6 +27,10 @@ const EXPRESSIONS: &[&str] = &[
     "sigmoid(x) + logsigmoid(z) + softplus(x, c[0], 1.0)",
     "glu(x) * glu(z, 0)[..., 2:]",
     "cumsum(x * z, 1) * cumsum(x, -1)",
+    "cumprod(x, 2) * logcumsumexp(z, 1) + cummax(x * z, 2)[0] * cummin(z, 0)[0]",
+    "linear_recurrence(x, z, 2) * linear_recurrence(z, c[:, None], 1, reverse=True)",
+    "xlogy(x, c[:, None]) * vector_norm(z, 3, 1, True) + huber_loss(x, z, delta=c[0]) + kl_div(x, c[:, None])",
+    "dropout(x * z, 0.3, key=1) * randn_like(x, key=2) + stochastic_round(x, f64, key=3)",
     "sum(x, 1) * mean(z, 1) + prod(x, 1)",
     "amax(x, 2) * amin(z, 2) + max(x, 2)[0] * min(z, 2)[0] + max(x * z)",
     "var(x, 1) + std(z, 1) + var_mean(x * z, 1)[1] + logsumexp(x, 1)",
@@ -44,7 +48,11 @@ const EXPRESSIONS: &[&str] = &[
     "nll_loss(x, reshape(arange(8) % 3, [2, 4]), c, ignore_index=1)",
     "cross_entropy(x, reshape(arange(8) % 3, [2, 4]), c, ignore_index=1, label_smoothing=0.25)",
     "cross_entropy(x, z, reduction='none')",
-    "x * embedding(arange(3) * 2 % 3, reshape(arange(12, dtype=f64), [3, 4]))",
+    "x * embedding(arange(3) // 2, z[0]) + embedding_bag(reshape(arange(6) % 2, [3, 2]), x[1], mode='max')",
+    "gather(x, 2, argmax(z, 2, True)) * take_along_dim(z, argmin(x, 1, True), 1) + take(x, arange(4) // 2)",
+    "index_select(x, 1, arange(3) // 2) * z[:, arange(3)[:, None] // 2, -arange(4)]",
+    "pad(x, [2, 1], 'reflect') * pad(z, [0, 3], 'replicate') * pad(x, [1, 2], 'circular')",
+    "roll(x, [1, -1], [1, 2]) * repeat(z[:1, :, :2], [2, 1, 2])",
     "avg_pool1d(x, 3, 2, 1, True, False) + adaptive_avg_pool1d(z, 3)",
     "avg_pool2d(x, 2, 1, 1)[:, :2, :3] + adaptive_avg_pool2d(z, [2, 3])",
     "avg_pool3d(x[None], 2, ceil_mode=True) + adaptive_avg_pool3d(z[None], [1, 2, 2])",
@@ -60,7 +68,8 @@ const EXPRESSIONS: &[&str] = &[
 
 /// The operations through which no gradient flows, or that are `grad` itself.
 const FLAT: &str = "eq ne lt le gt ge logical_and logical_or logical_not bitwise_and bitwise_or bitwise_xor \
-    bitwise_not isnan isinf isfinite argmax argmin any all zeros ones zeros_like ones_like detach grad";
+    bitwise_not isnan isinf isfinite argmax argmin any all zeros ones zeros_like ones_like detach grad bitwise_left_shift \
+    bitwise_right_shift bitcast one_hot rand randn randint rand_like randint_like bernoulli";
 
 #[test]
 fn the_expressions_cover_every_operation() {

@@ -59,7 +59,9 @@ mod programs;
 mod pytorch;
 #[cfg(all(feature = "cli", feature = "cpu"))]
 mod quotients;
+mod random;
 mod replay;
+mod scans;
 mod snapshots;
 mod softmax;
 mod sums;

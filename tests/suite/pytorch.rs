@@ -101,6 +101,9 @@ mod needs_python {
         let is_covered = |name| RANDOM.iter().any(|case| case.name.split('/').next() == Some(name));
         let missing: Vec<_> =
             Operation::all().map(Operation::name).filter(|&name| !is_covered(name)).collect();
-        assert_eq!(missing, ["grad"], "every case with a float input calls `grad`");
+        // Every case with a float input calls `grad`, and PyTorch draws other numbers.
+        let elsewhere =
+            "rand randn randint rand_like randn_like randint_like bernoulli dropout stochastic_round grad";
+        assert_eq!(missing.join(" "), elsewhere);
     }
 }

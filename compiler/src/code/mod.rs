@@ -2,6 +2,7 @@
 //! the way: a pure instruction is folded, shared with an equal one, and put in the outermost scope with its operands.
 
 mod indices;
+mod philox;
 mod shared;
 
 use hotfuse_ir::formula::Formula;
@@ -201,6 +202,9 @@ impl Code {
             return self.constant(op.eval(&values));
         }
         let last = operands[operands.len() - 1];
+        if let ScalarOp::Philox(word) = op {
+            return self.philox(operands[0], last)[usize::from(word)];
+        }
         let dtype = self.type_of(last).dtype;
         if op == ScalarOp::Cast(dtype) || op == ScalarOp::Select && operands[1] == last {
             return last;

@@ -23,6 +23,9 @@ impl Instructions {
     pub fn of(op: ScalarOp, dtype: DType) -> Self {
         use ScalarOp::*;
         let (all, special) = match op {
+            // A round is two wide products and two exclusive ors, and each word has a quarter of ten rounds.
+            Philox(_) => return Self::plain(op.cost().into()),
+            Bitcast => (0, 0),
             // A half type is held as an f32, and a sign is a part of the instruction that uses it.
             Cast(DType::F32) if dtype.is_half() => (0, 0),
             Neg | Abs if dtype.is_float() => (0, 0),

@@ -101,7 +101,7 @@ impl<'a> Indexer<'a> {
             Op::Scan(reduction, axis) => Value::Scan(Reduce {
                 monoid: reduction.monoid,
                 over: AxisSet::of(&coords[*axis]),
-                of: smallvec![self.read(node.operands[0], coords)],
+                of: node.operands.iter().map(|&operand| self.read(operand, coords)).collect(),
                 precision: self.graph.precision(id),
             }),
             _ => return self.view(id, coords),

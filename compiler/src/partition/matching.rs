@@ -4,8 +4,8 @@
 
 use std::cmp::Reverse;
 
-use hotfuse_ir::graph::{Graph, NodeId};
-use hotfuse_ir::index::Index;
+use hotfuse_ir::graph::{Graph, NodeId, Op};
+use hotfuse_ir::index::{Atom, Index, Var};
 
 use super::CutReason;
 use super::group::Group;
@@ -18,6 +18,13 @@ pub(super) fn overlay(graph: &Graph, a: &Group, b: &Group) -> Result<Group, CutR
     let (large, small) = if a.volume() >= b.volume() { (a, b) } else { (b, a) };
     let pairs = shared_tensors(graph, large, small);
     let mut overlay = Overlay { large: large.clone(), small: small.clone(), places: Vec::new() };
+    follow_scan(graph, &overlay.large, &mut overlay.small, pairs.iter().copied());
+    follow_scan(
+        graph,
+        &overlay.small,
+        &mut overlay.large,
+        pairs.iter().map(|&(theirs, ours)| (ours, theirs)),
+    );
     for &pair in &pairs {
         while let Some((ours, theirs)) = overlay.with_equal_strides(pair) {
             overlay.place(ours, theirs);
@@ -40,6 +47,34 @@ pub(super) fn overlay(graph: &Graph, a: &Group, b: &Group) -> Result<Group, CutR
     large.members.sort_by_key(|member| member.node);
     large.reads.append(&mut small.reads);
     Ok(large)
+}
+
+/// The axis that a group scans, if it has a scan.
+fn scanned(graph: &Graph, group: &Group) -> Option<Var> {
+    group.members.iter().find_map(|member| match graph[member.node].op {
+        Op::Scan(_, axis) => Some(member.coords[axis].linear().next()?.0),
+        _ => None,
+    })
+}
+
+/// Reverses an axis of `other` if it meets a tensor in the opposite order to a scan, which cannot change its own.
+fn follow_scan(
+    graph: &Graph,
+    scanner: &Group,
+    other: &mut Group,
+    pairs: impl Iterator<Item = (usize, usize)>,
+) {
+    let Some(along) = scanned(graph, scanner).filter(|_| scanned(graph, other).is_none()) else { return };
+    let mut strides = pairs.map(|(theirs, ours)| (touch(scanner, theirs).1.coefficient(along.id), ours));
+    let Some((stride, ours)) = strides.find(|&(stride, _)| stride != 0) else { return };
+    let opposite =
+        touch(other, ours).1.linear().find(|&(var, own)| own == -stride && var.extent == along.extent);
+    if let Some((reversed, _)) = opposite {
+        other.substitute(&|var| match Index::from(Atom::Var(var)) {
+            at if var.id == reversed.id => at * -1 + (var.extent as i64 - 1),
+            at => at,
+        });
+    }
 }
 
 /// A group's results and then its reads, by one running number.

@@ -294,6 +294,7 @@ impl Graph {
             return self.constant((reduction.empty)(dtype), &shape);
         }
         if !axes.is_empty() {
+            debug_assert!(!combiner.is_for_scans());
             return self.intern(Op::Reduce(reduction, axes), &operands, dtype, &shape);
         }
         let operands: SmallVec<[Reg; 2]> = operands.iter().map(|x| Reg(x.0)).collect();
@@ -301,14 +302,18 @@ impl Graph {
         self.broadcast(NodeId(result.0), &shape)
     }
 
-    /// The running results of a reduction along `axis`. See [`Op::Scan`].
-    pub fn scan(&mut self, reduction: Reduction, x: NodeId, axis: usize) -> NodeId {
-        debug_assert!(reduction.monoid.combiner().scalar_op().is_some() && !self[x].dtype.is_half());
+    /// The running results of a reduction along `axis`. Later operands are broadcast to the first. See [`Op::Scan`].
+    pub fn scan(&mut self, reduction: Reduction, operands: &[NodeId], axis: usize) -> NodeId {
+        let (x, combiner) = (operands[0], reduction.monoid.combiner());
+        debug_assert!(
+            (combiner.scalar_op().is_some() || combiner.is_for_scans()) && !self[x].dtype.is_half()
+        );
         if self[x].is_empty() || self.exact_extent(x, axis) == 1 {
-            return self.reduce(reduction, &[x], &[]);
+            return self.reduce(reduction, operands, &[]);
         }
         let shape = self[x].sizes();
-        self.intern(Op::Scan(reduction, axis), &[x], self[x].dtype, &shape)
+        let operands: SmallVec<[NodeId; 2]> = operands.iter().map(|&x| self.broadcast(x, &shape)).collect();
+        self.intern(Op::Scan(reduction, axis), &operands, self[x].dtype, &shape)
     }
 
     /// The shape of `x` with another extent along an axis. That is no multiple of the outer size, so the old one

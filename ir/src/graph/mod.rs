@@ -128,7 +128,7 @@ pub enum Op {
     /// Reduces these axes, which are sorted, and keeps them with extent 1.
     Reduce(Reduction, SmallVec<[usize; 6]>),
     /// An inclusive scan: at each position, the reduction of the elements along this axis up to there. The
-    /// reduction's state must be one value.
+    /// reduction's state must be one value, unless it is [for scans](crate::reduction::Combiner::is_for_scans).
     Scan(Reduction, usize),
 }
 

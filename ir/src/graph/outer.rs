@@ -146,8 +146,8 @@ impl Graph {
                 let before = |node: &Node| node.outer_axis.map(|axis| element_count(&node.shape[..axis]));
                 before(source) == before(node)
             }
-            Op::Slice { axis, .. } | Op::Pad { axis, .. } | Op::Scan(_, axis) => is_beside(*axis),
-            Op::Concat(axis) => operands_agree && is_beside(*axis),
+            Op::Slice { axis, .. } | Op::Pad { axis, .. } => is_beside(*axis),
+            Op::Concat(axis) | Op::Scan(_, axis) => operands_agree && is_beside(*axis),
             Op::Gather(axis) => self[node.operands[1]].outer_axis == to && is_stretched && to != Some(*axis),
             Op::Unfold(windows) | Op::Fold(windows) => {
                 from == to && windows.iter().all(|window| is_beside(window.axis))

@@ -102,7 +102,7 @@ pub enum Value {
     Reduce(Reduce),
     /// One component of a reduction's result.
     Part(ValueId, usize),
-    /// The running result of a reduction whose state is one value. It is over the kernel's row, which is one axis.
+    /// The running result of a reduction, which is the first component of its state. It is over the kernel's row, which is one axis.
     Scan(Reduce),
 }
 

@@ -11,7 +11,9 @@ mod arg;
 mod arithmetic;
 mod fold;
 pub mod kahan;
+mod log_sum;
 mod moments;
+mod recurrence;
 mod row;
 mod softmax;
 mod sum;
@@ -207,6 +209,12 @@ pub trait Combiner: Sync {
     /// If a state is one value: the operation that merges it.
     fn scalar_op(&self) -> Option<ScalarOp> {
         None
+    }
+
+    /// Whether its first round merges the states in their order, so that its terms are the merged state and must not
+    /// be totalled across lanes. Then it serves scans alone, whose lanes exchange whole states, which are floats.
+    fn is_for_scans(&self) -> bool {
+        false
     }
 
     /// Says so if an element is a bare value, which takes both rounds to become a state.

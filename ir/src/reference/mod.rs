@@ -137,7 +137,7 @@ fn compute(node: &Node, operands: &[&Array], params: &[Scalar]) -> Result<Array,
             nearest(from)
         }),
         Op::Reduce(reduction, axes) => reduce::reduce(*reduction, axes, operands, node),
-        Op::Scan(reduction, axis) => reduce::scan(*reduction, *axis, operands[0]),
+        Op::Scan(reduction, axis) => reduce::scan(*reduction, *axis, operands),
     }
 }
 

@@ -25,20 +25,22 @@ pub(super) fn reduce(
     Array::from_scalars(node.dtype, &node.shape, results)
 }
 
-/// Goes along each line from left to right. Floats accumulate in f64, and each result is rounded once.
-pub(super) fn scan(reduction: Reduction, axis: usize, x: &Array) -> Result<Array, OutOfMemory> {
-    let op = reduction.monoid.combiner().scalar_op().expect("a scan's state is one value");
-    let (dtype, shape) = (x.dtype(), x.shape());
+/// Goes along each line from left to right, and reduces the total so far with each element. Floats accumulate in
+/// f64, and each result is rounded once.
+pub(super) fn scan(reduction: Reduction, axis: usize, operands: &[&Array]) -> Result<Array, OutOfMemory> {
+    let (dtype, shape) = (operands[0].dtype(), operands[0].shape());
     let wide = if dtype.is_float() { DType::F64 } else { dtype };
     let (lines, len) = (element_count(&shape[axis + 1..]) as usize, shape[axis] as usize);
     let mut totals: Vec<Scalar> = reserved(lines as u64)?;
-    let results = x.scalars().enumerate().map(|(number, element)| {
-        if number % (lines * len) == 0 {
-            totals.clear();
-            totals.resize(lines, (reduction.empty)(wide));
-        }
+    totals.resize(lines, (reduction.empty)(wide));
+    let results = (0..).map(|number| {
         let total = &mut totals[number % lines];
-        *total = op.eval(&[*total, element.cast(wide)]);
+        let read = |operand: usize, step: usize| match (operand, step) {
+            (0, 0) => *total,
+            _ => operands[operand].get(number).cast(wide),
+        };
+        let is_first = number / lines % len == 0;
+        *total = (reduction.exact)(Row { read: &read, offsets: &[0, 1][usize::from(is_first)..] });
         total.cast(dtype)
     });
     Array::from_scalars(dtype, shape, results)

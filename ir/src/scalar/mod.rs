@@ -1,6 +1,7 @@
 //! Single values, and the operations on them that every back end implements.
 
 mod op;
+pub mod philox;
 
 use std::fmt;
 

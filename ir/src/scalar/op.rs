@@ -1,6 +1,6 @@
 //! The scalar operations, each with its typing and its meaning.
 
-use super::Scalar;
+use super::{Scalar, philox};
 use crate::DType;
 
 /// An operation on single values.
@@ -100,6 +100,17 @@ pub enum ScalarOp {
     RsqrtApprox,
     /// `tanh(a)` in f32, to a relative 2^-14, and as exact as `Tanh` where `a` is beyond 1. It is odd.
     TanhApprox,
+    /// `a << b` for integers, and 0 unless `b` is from 0 to below their number of bits.
+    Shl,
+    /// `a >> b` for integers, which copies the sign. Any `b` outside that range shifts all bits out.
+    Shr,
+    /// The upper half of the product of two i32 values that are taken as unsigned.
+    MulHigh,
+    /// The same bits: an f32 as an i32, an f64 as an i64, or the reverse.
+    Bitcast,
+    /// The word of this number, as an i32, in the [Philox](philox) block of the i64 counter `a` under the i64 key `b`.
+    /// The lowering writes it in other operations, so no emitter sees it.
+    Philox(u8),
 }
 
 impl ScalarOp {
@@ -109,7 +120,7 @@ impl ScalarOp {
         match self {
             Select | Fma => 3,
             Add | Sub | Mul | Div | Ratio | Rem | Max | Min | CopySign | And | Or | Xor | Eq | Ne | Lt
-            | Le | Pow => 2,
+            | Le | Pow | Shl | Shr | MulHigh | Philox(_) => 2,
             _ => 1,
         }
     }
@@ -123,6 +134,10 @@ impl ScalarOp {
             Eq | Ne | Lt | Le | Max | Min => !dtype.is_half(),
             Neg | Abs | Add | Sub | Mul | Div | Rem | Pow => float || dtype.is_int(),
             Not | And | Or | Xor => !dtype.is_float(),
+            Shl | Shr => dtype.is_int(),
+            MulHigh => matches!(dtype, DType::I32),
+            Philox(_) => matches!(dtype, DType::I64),
+            Bitcast => float || matches!(dtype, DType::I32 | DType::I64),
             Exp2Approx | RecipApprox | RsqrtApprox | TanhApprox => matches!(dtype, DType::F32),
             _ => float,
         }
@@ -133,6 +148,13 @@ impl ScalarOp {
         match self {
             Self::Cast(to) => to,
             Self::Eq | Self::Ne | Self::Lt | Self::Le => DType::Bool,
+            Self::Philox(_) => DType::I32,
+            Self::Bitcast => match operand {
+                DType::F32 => DType::I32,
+                DType::I32 => DType::F32,
+                DType::F64 => DType::I64,
+                _ => DType::F64,
+            },
             _ => operand,
         }
     }
@@ -166,7 +188,8 @@ impl ScalarOp {
         match self {
             RecipApprox | RsqrtApprox => 3,
             Div | Ratio | Sqrt | Exp2Approx => 8,
-            Exp | Exp2 => 12,
+            // The four words of a block share its rounds.
+            Exp | Exp2 | Philox(_) => 12,
             Expm1 | Log | Log2 | Log10 | Log1p | Tanh | TanhApprox | Erf => 24,
             Sin | Cos | Pow | Rem => 50,
             _ => 1,
@@ -187,6 +210,12 @@ impl ScalarOp {
             Self::Eq | Self::Ne | Self::Lt | Self::Le => self.compare(first.to_i64(), last.to_i64()),
             Self::Not if dtype == DType::Bool => Scalar::bool(first.bits() == 0),
             Self::InverseBinade => Scalar::from_bits(dtype, Scalar::highest(dtype).bits() & !first.bits()),
+            Self::Bitcast => Scalar::from_bits(self.result(dtype), first.bits()),
+            Self::MulHigh => Scalar::from_bits(dtype, (first.bits() * last.bits()) >> 32),
+            Self::Philox(word) => {
+                let [[low, high], key] = [first, last].map(|x| [x.bits() as u32, (x.bits() >> 32) as u32]);
+                Scalar::from_bits(DType::I32, philox::block([low, high, 0, 0], key)[usize::from(word)].into())
+            }
             Self::Fma => {
                 let [a, b, c] = [first, operands[1], last].map(Scalar::to_f64);
                 let single = || (a as f32).mul_add(b as f32, c as f32).into();
@@ -216,7 +245,7 @@ impl ScalarOp {
             let dtype = value.dtype();
             let (neutral, absorbing) = match self {
                 Add => (Scalar::float(dtype, -0.0), None),
-                Sub => (Scalar::int(dtype, 0), None),
+                Sub | Shl | Shr => (Scalar::int(dtype, 0), None),
                 Mul | Div => (Scalar::int(dtype, 1), None),
                 Max => (Scalar::lowest(dtype), None),
                 Min => (Scalar::highest(dtype), None),
@@ -270,7 +299,8 @@ impl ScalarOp {
             Erf => libm::erf(a),
             RecipApprox => 1.0 / a,
             RsqrtApprox => 1.0 / a.sqrt(),
-            Cast(_) | Select | Fma | InverseBinade | Not | And | Or | Xor | Eq | Ne | Lt | Le => {
+            Cast(_) | Select | Fma | InverseBinade | Not | And | Or | Xor | Eq | Ne | Lt | Le | Shl | Shr
+            | MulHigh | Bitcast | Philox(_) => {
                 unreachable!("{self:?} is not arithmetic on floats")
             }
         }
@@ -296,6 +326,8 @@ impl ScalarOp {
             And => a & b,
             Or => a | b,
             Xor => a ^ b,
+            Shl => a.unbounded_shl(b.try_into().unwrap_or(u32::MAX)),
+            Shr => a.unbounded_shr(b.try_into().unwrap_or(u32::MAX)),
             _ => unreachable!("{self:?} is not arithmetic on integers"),
         }
     }

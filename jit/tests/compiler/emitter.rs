@@ -38,7 +38,7 @@ fn edge(dtype: DType, number: u64) -> Scalar {
 
 /// Every operation on a dtype, on every pair of edge values.
 fn operations(dtype: DType) -> Sample {
-    const EXACT: [ScalarOp; 23] = [
+    const EXACT: [ScalarOp; 27] = [
         Neg,
         Abs,
         Add,
@@ -62,6 +62,10 @@ fn operations(dtype: DType) -> Sample {
         Trunc,
         Sqrt,
         InverseBinade,
+        Shl,
+        Shr,
+        MulHigh,
+        Bitcast,
     ];
     const CLOSE: [ScalarOp; 12] = [Pow, Exp, Exp2, Expm1, Log, Log2, Log10, Log1p, Sin, Cos, Tanh, Erf];
     let mut sample = Sample::new(2, 128, 1);

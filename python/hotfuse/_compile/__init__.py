@@ -29,6 +29,7 @@ from .faithful import Faithful
 from .graph import Kind, Node
 from .grouping import group
 from .joint import gives_gradients, partition
+from .keys import offer_keys, with_keys
 from .region import Shapes
 from .whole import left_whole
 
@@ -127,8 +128,9 @@ def _compile(
     @functools.lru_cache(_MOST_SIZES)
     def specialise(*sizes: int) -> Callable[[list[Any]], Any]:
         nodes = graph.concrete(module, dict(zip(readers, sizes, strict=True)), default_float)
+        offer_keys(nodes)
         classify(nodes)
-        steps = group(nodes)
+        steps = group(with_keys(nodes))
         _report(role, nodes, regions=sum(isinstance(step, list) for step in steps))
         return emit(steps, seen)
 

@@ -50,6 +50,8 @@ def _refusal(node: Node, allocates: bool) -> str:
         return "more than one kind of memory"
     if allocates and not all(map(_can_allocate, results)):
         return "its result is not a tensor of its own"
+    if eager.draws(node.target) and not node.key:
+        return "`fallback_random` is set"
     if node.target in MASKED_FILLS and may_overflow(_dtype(node.args[2]), _dtype(node.args[0])):
         return "its value may overflow"
     if node.target in NEED_STRIDES and not _starts_at_its_source(node):

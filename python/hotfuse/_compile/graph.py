@@ -73,6 +73,8 @@ class Node:
     kind: Kind = Kind.OPAQUE
     # Why an operation that has a lowering is left to PyTorch.
     refusal: str = ""
+    # For a random draw, the one of its inputs that is its key.
+    key: Node | None = None
     inputs: list[Node] = field(default_factory=list)
     users: list[Node] = field(default_factory=list)
 

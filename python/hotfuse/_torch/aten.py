@@ -9,8 +9,10 @@ from typing import Any
 
 import torch
 
-from .._views import Detach, Expand, Permute, Reshape, Slice, View, diagonal, reread
+from .._native import Error
+from .._views import Bitcast, Detach, Expand, Permute, Reshape, Slice, View, diagonal, reread
 from .eager import Like
+from .host import DTYPES
 
 aten = torch.ops.aten
 
@@ -38,6 +40,12 @@ def _strided(
     return [reread(x.shape, x.strides, size, stride)]
 
 
+def _reinterpreted(x: Like, results: Sequence[Like], dtype: torch.dtype) -> list[list[View]]:
+    if dtype not in DTYPES:
+        raise Error(f"the dtype {dtype} is not supported")
+    return [[Bitcast(DTYPES[dtype])]]
+
+
 VIEWERS: dict[Any, Viewer] = {
     **dict.fromkeys([aten.view.default, aten._unsafe_view.default, aten._reshape_alias.default], _reshaped),
     **dict.fromkeys([aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims], _reshaped),
@@ -45,6 +53,7 @@ VIEWERS: dict[Any, Viewer] = {
     **dict.fromkeys([aten.split.Tensor, aten.split_with_sizes.default], _pieces),
     **dict.fromkeys([aten.unsafe_split.Tensor, aten.unsafe_split_with_sizes.default], _pieces),
     aten.unbind.int: _rows,
+    aten.view.dtype: _reinterpreted,
     aten.as_strided.default: _strided,
     aten.detach.default: lambda x, results: [[Detach()]],
     aten.diagonal.default: lambda x, results, *args: [diagonal(x.shape, *args)],

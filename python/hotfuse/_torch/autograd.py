@@ -23,7 +23,7 @@ from .._tracing.recorder import Input
 from .._tracing.recording import Recording
 from .._tracing.results import Results
 from .._tracing.scalars import Numbers
-from .._tracing.trace import Runner, Source
+from .._tracing.trace import Runner, Source, with_keys
 from .._tracing.tracer import complete_guard
 from .contexts import Context, restored
 from .detours import Detour, WithDetours
@@ -255,7 +255,8 @@ class _Tracked(Runner):
             with self._graph.locks.setdefault(os.getpid(), threading.RLock()):
                 derivative, more = self._differentiate(inputs, tuple(objects), key, request)
         given = [in_memory(seed) for seed in seeds if seed is not None]
-        results = iter(derivative.runner.run((*inputs, *given, *more, *derivative.constants), None, objects))
+        constants = derivative.constants and with_keys(derivative.constants)
+        results = iter(derivative.runner.run((*inputs, *given, *more, *constants), None, objects))
         return [next(results) if is_reached else None for is_reached in derivative.reached]
 
     def _differentiate(
@@ -300,7 +301,7 @@ class _Tracked(Runner):
         run = WithDetours(between, refs, detours, results) if detours else Runner(between(refs, results))
         if any(map(_is_tracked, outputs)):
             if detours:
-                raise Error("`create_graph` is not supported for the gradient of a fused embedding's weight")
+                raise Error("`create_graph` is not supported for a fused lookup whose gradient is a scatter")
             sources = [*self._sources, *([seed] * seed.requires_grad for seed in seeds)]
             sources += [_sources(recorder, each) for each in more]
             run = _Tracked(
@@ -309,12 +310,12 @@ class _Tracked(Runner):
 
         checked = graph.recording.needed_by(ref for ref, _ in recorder.checks)
         if any(detour.result in checked for detour in detours):
-            raise Error("a fill value or a bound cannot come from the gradient of a fused embedding's weight")
+            raise Error("a fill value or a bound cannot come from the gradient of a fused lookup")
         run = _checked(run, recorder, refs)
 
         complete_guard(reads, recorder, [f"args[{position}]" for position in range(len(inputs))])
         read = reads.guard.reader([each.slot.name for each in more if each.slot])
-        constants = tuple(each.real for each in more if not each.slot)
+        constants = tuple(each.constant for each in more if not each.slot)
         derivative = _Derivative(read, constants, run, [gradient is not None for gradient in gradients])
         if not reads.fickle:
             known = self._derivatives.get((key, request), ())

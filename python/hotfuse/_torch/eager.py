@@ -180,7 +180,7 @@ def _answer(function: Callable[..., Any], arguments: Any) -> Any:
     device = torch._C._len_torch_function_stack() and torch.get_default_device()
     key = function, repr(arguments), torch.get_default_dtype(), autocasts(), device
     if (answer := _answers.get(key)) is None:
-        with as_eager():
+        with as_eager(), _sparing_generators(function, arguments):
             try:
                 answer = _run(function, arguments, torch.zeros)
             except RuntimeError as error:
@@ -192,6 +192,24 @@ def _answer(function: Callable[..., Any], arguments: Any) -> Any:
             _answers.clear()
         _answers[key] = answer
     return answer
+
+
+def draws(operation: object) -> bool:
+    """Whether it is one of ATen's operations that use a generator."""
+    return torch.Tag.nondeterministic_seeded in getattr(operation, "tags", ())
+
+
+@contextlib.contextmanager
+def _sparing_generators(function: Callable[..., Any], arguments: Any) -> Iterator[None]:
+    """Takes back what a trial draws, so that the call which is traced has the same numbers as any other."""
+    if not draws(function):
+        yield
+        return
+    devices = [like.device for like in instances(arguments, Like)] + instances(arguments, torch.device)
+    # A capture lets nobody read a generator.
+    gpus = {each for each in devices if each.type == "cuda" and not torch.cuda.is_current_stream_capturing()}
+    with torch.random.fork_rng(gpus):
+        yield
 
 
 @contextlib.contextmanager

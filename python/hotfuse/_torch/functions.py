@@ -12,14 +12,14 @@ from torch.overrides import TorchFunctionMode
 from .. import _operations as hf
 from .._body import Outcome, instances, replace
 from .._dtype import DType
-from .._expr import refuse_value
+from .._expr import WITH_INDICES, refuse_value
 from .._native import Error
 from .._tracing.scalars import Number
 from . import eager
 from .eager import Like
 from .host import DTYPES
 from .lowerings import without_placement
-from .spellings import all_keywords, out_of_place, target_of
+from .spellings import LOOKUPS, all_keywords, out_of_place, target_of
 from .tensor import Traced, likes_of
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ _HISTORY = {"storage_offset", "_base", "_is_view", "_version", "is_inference", "
 _HOOKS = {"register_hook", "register_post_accumulate_grad_hook", "retain_grad", "backward"}
 _FILLS = {"__setitem__", "fill_", "masked_fill_"}
 _HALVES = (torch.float16, torch.bfloat16)
-_RESULT_CLASSES = {"max": torch.return_types.max, "min": torch.return_types.min}
+_RESULT_CLASSES = {name: getattr(torch.return_types, name) for name in WITH_INDICES}
 
 
 class Functions(TorchFunctionMode):
@@ -73,8 +73,13 @@ class Functions(TorchFunctionMode):
                 return self._recorder.reads.attribute(args[0]._slot, "grad")
             self._check_question(name, attribute, args[0])
             self._recorder.has_new_leaves |= name != "__get__" and attribute.startswith("requires_grad")
-        if isinstance(out := kwargs.get("out"), Tensor):
-            return _into(out, self._lifted(function, args, {k: v for k, v in kwargs.items() if k != "out"}))
+        if isinstance(out := kwargs.get("out"), Traced):
+            others = {k: v for k, v in kwargs.items() if k != "out"}
+            if name in LOOKUPS and out._place.buffer in [
+                x._place.buffer for x in instances((args, others), Traced)
+            ]:
+                raise Error(f"the `out` of `{name}` cannot share memory with what it reads")
+            return _into(out, self._lifted(function, args, others))
         has_numbers = bool(instances((args, kwargs), Number))
         # With constants alone, PyTorch's own node for an update in place will do.
         plain = out_of_place(function) if has_numbers else None

@@ -105,6 +105,11 @@ def _require_storage(tensor: torch.Tensor) -> None:
         )
 
 
+def draw_keys(shape: tuple[int, ...], device: torch.device | str) -> torch.Tensor:
+    """Keys from PyTorch's generator, which so follow its seed, its checkpoints and the replays of a graph."""
+    return torch.randint((1 << 63) - 1, shape, device=device)
+
+
 def in_memory(seed: Any) -> Any:
     """Autograd may pass a gradient that is only marked as negated, or as all zeros."""
     is_marked = isinstance(seed, torch.Tensor) and (seed.is_neg() or seed._is_zerotensor())

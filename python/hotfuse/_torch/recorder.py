@@ -32,13 +32,13 @@ from .._tracing.recorder import Input, Recorder
 from .._tracing.recording import Proposal
 from .._tracing.results import Results
 from .._tracing.scalars import Number
-from .._tracing.trace import Runner
+from .._tracing.trace import Key, Runner
 from .autograd import runner
 from .contexts import Context
 from .detours import Detour
 from .eager import Like, overlaps, refusal
 from .functions import Functions
-from .host import DTYPES
+from .host import DTYPES, draw_keys
 from .nodes import Node, attach
 from .operations import Operations
 from .overflow import Limit, limits
@@ -178,7 +178,8 @@ class TorchRecorder(Recorder):
         results = self._accept(proposal, likes)
         if _tracks(operands):
             self.has_saved = True
-            by_value = {self.read(each): each for each in operands}
+            keys = [self.key().traced] if proposal.step.key else []
+            by_value = {self.read(each): each for each in [*operands, *keys]}
             copies = [self.copy(by_value[ref]) for ref in proposal.operands]
             attach(proposal.body, instances(results, (Traced, Number)), *copies)
         return results
@@ -236,6 +237,11 @@ class TorchRecorder(Recorder):
                 return self.recording.apply(_scalar, real.item(), DTYPES[real.dtype])
             kept = real.to(self.device, copy=True)
         return self._input(kept, None).ref
+
+    def _keys(self) -> Key:
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            example = torch.empty((), dtype=torch.int64, device=self.device)
+        return Key(example, functools.partial(draw_keys, (), example.device))
 
     def _count_no_grad(self, count: int, frame: types.FrameType) -> None:
         self._no_grads += count

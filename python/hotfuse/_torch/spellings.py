@@ -28,7 +28,11 @@ Target = Callable[..., Any]
 # Their results may be in an argument's memory, or need no gradient of ours.
 _LEFT_TO_ATEN = """reshape permute transpose squeeze unsqueeze flatten narrow expand chunk split
 detach zeros ones zeros_like ones_like arange cast grad"""
-_OPERATORS = "add sub mul truediv floordiv mod pow and or xor eq ne lt le gt ge"
+# Eager is asked about each of these only as ATen's operation, which says that it uses a generator.
+_DRAWS = "rand randn randint rand_like randn_like randint_like bernoulli dropout"
+# Their gradients may be scatters, which only PyTorch's own nodes can hand to PyTorch.
+LOOKUPS = {"embedding", "gather", "take", "take_along_dim", "index_select"}
+_OPERATORS = "add sub mul truediv floordiv mod pow and or xor lshift rshift eq ne lt le gt ge"
 _NARROW = (torch.uint8, torch.int8, torch.int32)
 
 
@@ -53,7 +57,7 @@ def _table() -> dict[Any, tuple[Target, bool]]:
         table.update({getattr(each, name): (target, agrees) for each in holders if hasattr(each, name)})
 
     tensors = [torch.Tensor, torch._C.TensorBase]
-    for name in {name for name, _, _ in _native.operations()} - set(_LEFT_TO_ATEN.split()):
+    for name in {name for name, _, _ in _native.operations()} - {*_LEFT_TO_ATEN.split(), *_DRAWS.split()}:
         enter(name, hf.named(name), [torch, *tensors * (name != "where")], not hasattr(F, name))
         enter(name, hf.named(name), [F])
     for name in _OPERATORS.split():
@@ -78,8 +82,8 @@ def target_of(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     is_tracked = torch.is_grad_enabled() and any(
         x.requires_grad for x in instances((args, kwargs), torch.Tensor)
     )
-    if target and is_tracked and function.__name__ == "embedding":
-        return None  # Ours has no gradient, so this needs PyTorch's node.
+    if target and is_tracked and function.__name__ in LOOKUPS:
+        return None
     if target and is_tracked and function.__name__.startswith(("clamp", "clip")) and not _clamps_as_we_do():
         return None
     if target and _reads_bounds(function.__name__, args, kwargs) and _ignores_far_bounds():

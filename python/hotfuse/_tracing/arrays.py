@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 from .. import _operations as hf
 from .._body import Ref, instances, replace
 from .._dtype import DType
-from .._expr import ACTIVE, OUTSIDE, Expr, call_method, operate, plain_number
+from .._expr import ACTIVE, OUTSIDE, Expr, call_method, operate, own_dtype, plain_number
 from .._hosts import Host
 from .._native import Error
-from .._views import Permute, Reshape, Slice, View
+from .._views import Bitcast, Permute, Reshape, Slice, View
 from .memory import Place
 from .reads import Reads
 from .recorder import Input, Operand, Recorder
@@ -32,7 +32,7 @@ _OPERATORS = dict(
     pair.split(":")
     for pair in """add:add subtract:sub multiply:mul divide:truediv floor_divide:floordiv remainder:mod
     power:pow bitwise_and:and bitwise_or:or bitwise_xor:xor less:lt less_equal:le greater:gt
-    greater_equal:ge equal:eq not_equal:ne""".split()  # noqa: SIM905
+    greater_equal:ge equal:eq not_equal:ne left_shift:lshift right_shift:rshift""".split()  # noqa: SIM905
 )
 
 
@@ -179,6 +179,20 @@ class Array(Expr):
         """Drops axes of extent 1."""
         return self._reshaped(call_method("squeeze", self, *args, **kwargs).shape)
 
+    def view(self, *args: Any) -> Any:
+        """The same bytes as another dtype, or else what `reshape` gives, in memory of its own."""
+        if len(args) != 1 or (dtype := own_dtype(args[0])) is None:
+            return call_method("view", self, *args)
+        maker = operator.methodcaller("view", self._host.dtype(dtype))
+        return self._view([Bitcast(dtype)], maker, self._is_row_major)
+
+    def repeat(self, *args: Any, **kwargs: Any) -> Expr:
+        """Refused, since it would mean two things."""
+        raise Error(
+            f"`repeat` copies each element in {self._host.name}, and the whole array in PyTorch: "
+            "use `hotfuse.repeat`"
+        )
+
     def copy(self) -> Expr:
         """The same elements in memory of their own."""
         copied: Array = call_method("clone", self)
@@ -194,6 +208,9 @@ class Array(Expr):
     def __getitem__(self, index: object) -> Expr:
         indices = [plain_number(each) for each in (index if isinstance(index, tuple) else [index])]
         taken: Array = operate("getitem", self, *indices)
+        if instances(indices, Operand):
+            self._require_one_meaning(indices)
+            return taken
         if self._host.has_scalars and not taken.shape and ... not in indices:
             return taken
         views = [*self._slices(indices), Reshape(taken.shape)]
@@ -206,11 +223,14 @@ class Array(Expr):
                 f"{self._host.name}'s {'scalars' if self._host.has_updates else 'arrays'} cannot be changed"
             )
         indices = index if isinstance(index, tuple) else (index,)
+        if instances(indices, Operand):
+            raise Error("writing at indices that are arrays is not supported: scatters are not here yet")
         part: Any = self[indices if any(each is ... for each in indices) else (*indices, ...)]
         part._assign(value, "unsafe")
 
     __iadd__, __isub__, __imul__ = _updating("add"), _updating("sub"), _updating("mul")
     __itruediv__, __ifloordiv__, __imod__ = _updating("truediv"), _updating("floordiv"), _updating("mod")
+    __ilshift__, __irshift__ = _updating("lshift"), _updating("rshift")
     __ipow__, __iand__, __ior__, __ixor__ = (
         _updating("pow"),
         _updating("and"),
@@ -229,6 +249,21 @@ class Array(Expr):
         from .._torch.spellings import torch_function
 
         return torch_function(function, args, kwargs or {})
+
+    def _require_one_meaning(self, indices: Sequence[Any]) -> None:
+        """Where the axes of array indices go depends on the integers among them, but not in PyTorch."""
+        chosen = [n for n, each in enumerate(indices) if isinstance(each, int | Operand)]
+        with_axes = [n for n in chosen if getattr(indices[n], "shape", ())]
+        between = indices[chosen[0] : chosen[-1]]
+        if (
+            with_axes
+            and len(between) >= len(chosen)
+            and (with_axes != chosen or any(each is ... for each in between))
+        ):
+            raise Error(
+                f"these indices may order the axes otherwise in {self._host.name} than in PyTorch: "
+                "index in two steps"
+            )
 
     def _slices(self, indices: Sequence[Any]) -> list[View]:
         named = sum(each is not None and each is not ... for each in indices)

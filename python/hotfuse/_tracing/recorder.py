@@ -18,6 +18,7 @@ from .reads import Reads
 from .recording import Recording
 from .scalars import Number, Numbers
 from .slots import Slot
+from .trace import Key
 
 if TYPE_CHECKING:
     from .._native import Layout
@@ -40,6 +41,13 @@ class Input:
     # Where a call has it. A constant has no slot.
     slot: Slot | None
     place: Place | None = None
+    # For the key of the body's random draws, what gives each call its own.
+    draw: Callable[[], Any] | None = None
+
+    @property
+    def constant(self) -> Any:
+        """What a trace keeps of one that has no slot."""
+        return Key(self.real, self.draw) if self.draw else self.real
 
 
 class _Operands(type):
@@ -65,6 +73,7 @@ class Recorder:
         # Whether the body itself uses what only expressions have, and so cannot run on real arrays.
         self.has_own_operations = False
         self._depth = 0
+        self._key: Input | None = None
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -179,6 +188,18 @@ class Recorder:
         self._by_identity[id(real)] = made
         made.traced = self._stand_in(made, place)
         return made
+
+    def key(self) -> Input:
+        """The input that the body's random draws take their keys from."""
+        if self._key is None:
+            example, draw = self._keys()
+            self._key = self._input(example, None)
+            self._key.draw = draw
+        return self._key
+
+    def _keys(self) -> Key:
+        """Where the keys of calls come from."""
+        return Key(*self.host.keys())
 
     def operands(self, *values: Any) -> list[Any]:
         """The expressions for all arrays and run-time numbers in some arguments."""

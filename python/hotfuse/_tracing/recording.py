@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _native
 from .._body import Body, Outcome, Ref, Step, instances, outcomes, replace
+from .._expr import ACTIVE
 from .._native import Error
 
 if TYPE_CHECKING:
@@ -57,7 +58,12 @@ class Recording:
         alone = step.renumbered(lambda ref: numbers.setdefault(ref, Ref(len(numbers))))
         body = Body.of(len(numbers), [alone], [len(numbers)])
         layouts = tuple((*self.layout(ref)[:2], strides.get(ref) if strides else None) for ref in numbers)
-        return Proposal(step, body, list(numbers), outcomes(body, layouts))
+        try:
+            return Proposal(step, body, list(numbers), outcomes(body, layouts))
+        except Error as error:
+            if step.key or not ACTIVE.recorder or _native.NEEDS_KEY not in str(error):
+                raise
+        return self.propose(step._replace(key=(ACTIVE.recorder.key().ref, len(self._steps))), strides)
 
     def accept(self, proposal: Proposal) -> Any:
         """Records a step, and gives its value with a `Ref` for each expression."""
@@ -84,7 +90,7 @@ class Recording:
             if (ref := pending.pop()) not in seen:
                 seen.add(ref)
                 if step := self._steps[ref.number]:
-                    pending += instances((step.args, step.kwargs), Ref)
+                    pending += instances((step.args, step.kwargs, step.key), Ref)
         return sorted(seen, key=lambda ref: ref.number)
 
     def body(self, inputs: Sequence[Ref], outputs: Sequence[Ref]) -> Body:

@@ -39,6 +39,19 @@ class Runner:
         raise NotImplementedError
 
 
+class Key(NamedTuple):
+    """Stands among a trace's constants for the key of its random draws, which is an i64 with no axes."""
+
+    example: Any
+    # Takes a new one from the array library's generator.
+    draw: Callable[[], Any]
+
+
+def with_keys(constants: Sequence[Any]) -> tuple[Any, ...]:
+    """The values that a trace's constants have in one call."""
+    return tuple(each.draw() if type(each) is Key else each for each in constants)
+
+
 class Source(NamedTuple):
     """Where a call finds one leaf of what the body gave."""
 
@@ -118,7 +131,8 @@ class Trace:
                 f"the function updates its input {pair[0]} in place, which shares memory with its input "
                 f"{pair[1]}: pass a copy of one"
             )
-        inputs += self.constants
+        if self.constants:
+            inputs += with_keys(self.constants)
         given = out and {n: array for n, array in zip(self.targets, out, strict=True) if array is not None}
         numbers = self.arithmetic(inputs) if self.arithmetic.results else ()
         found = self.runner.run(inputs, given or None, objects), inputs, numbers, objects

@@ -200,7 +200,7 @@ def _trace(
     runner = recorder.runner(program, inputs, results.outputs, updated)
     return Trace(
         runner=runner,
-        constants=tuple(each.real for each in inputs if each.slot is None),
+        constants=tuple(each.constant for each in inputs if each.slot is None),
         updated=updated,
         targets=[chosen[n].position for n in sent],
         arithmetic=recorder.numbers.arithmetic(results.numbers),

@@ -1,4 +1,4 @@
-//! Seeded random tensors, described as `f32[32,64]`, `f16[8]+` or `bf16[8,3,9,9]:channels_last`.
+//! Seeded random tensors, described as `f32[32,64]`, `f16[8]+`, `i64[8]<100` or `bf16[8,3,9,9]:channels_last`.
 
 use std::str::FromStr;
 
@@ -31,6 +31,8 @@ pub struct Random {
     /// Row-major, whatever the order.
     pub dense: Spec,
     positive: bool,
+    /// What integers stay below.
+    pub limit: Option<u64>,
     order: Order,
     /// Whether the first element lies one element past an aligned address.
     misaligned: bool,
@@ -53,11 +55,14 @@ impl FromStr for Random {
         let dense = Spec::tensor(dtype, shape.collect::<Result<Vec<_>>>()?)?;
 
         let mut options = rest.split(':').map(str::trim);
-        let positive = match options.next() {
-            Some("+") => true,
-            Some("") | None => false,
-            Some(other) => bail!("unexpected `{other}` after the shape"),
+        let range = options.next().unwrap_or("");
+        let (sign, limit) = range.split_once('<').map_or((range, None), |(sign, limit)| (sign, Some(limit)));
+        let positive = match sign.trim() {
+            "+" => true,
+            "" => false,
+            other => bail!("unexpected `{other}` after the shape"),
         };
+        let limit = limit.map(|limit| parse_limit(limit.trim(), dtype, positive)).transpose()?;
         let (mut order, mut misaligned) = (Order::RowMajor, false);
         for option in options {
             match (option, order) {
@@ -70,8 +75,17 @@ impl FromStr for Random {
             }
         }
         ensure!(order == Order::RowMajor || dense.shape().len() >= 2, "this layout needs at least 2 axes");
-        Ok(Self { dense, positive, order, misaligned })
+        Ok(Self { dense, positive, limit, order, misaligned })
     }
+}
+
+fn parse_limit(text: &str, dtype: DType, positive: bool) -> Result<u64> {
+    ensure!(!dtype.is_float() && dtype != DType::Bool, "`<` bounds integers, and not {dtype}");
+    // Values pass through f64 on their way.
+    let bits = (8 * dtype.bytes() - usize::from(dtype.name().starts_with('i'))).min(53);
+    let (least, most) = (1 + u64::from(positive), 1_u64 << bits);
+    let limit = text.parse().ok().filter(|limit| (least..=most).contains(limit));
+    limit.with_context(|| format!("expected a whole number from {least} to {most} after `<`, not `{text}`"))
 }
 
 impl Random {
@@ -146,6 +160,7 @@ impl Random {
     fn draw(&self, generator: &mut fastrand::Rng) -> f64 {
         match self.dense.dtype() {
             DType::Bool => f64::from(self.positive || generator.bool()),
+            _ if let Some(limit) = self.limit => generator.u64(u64::from(self.positive)..limit) as f64,
             dtype if !dtype.is_float() => f64::from(generator.u8(u8::from(self.positive)..10)),
             _ if self.positive => 0.5 + generator.f64(),
             // The Box-Muller transform.

@@ -149,7 +149,7 @@ fn classify(input: Var, test: impl FnOnce(Var) -> Var) -> Result<Var> {
     Ok(common.finish_as(test(common.wide(input))))
 }
 
-fn bitwise(op: ScalarOp, operands: &[Var]) -> Result<Var> {
+pub(super) fn bitwise(op: ScalarOp, operands: &[Var]) -> Result<Var> {
     let common = promote(operands)?;
     ensure!(!common.dtype.is_float(), DType, "expected integers or bools, not {}", common.dtype);
     let operands: Vec<Var> = operands.iter().map(|&x| common.wide(x)).collect();

@@ -1,42 +1,207 @@
 //! Operations that read at positions which are data.
 
-use hotfuse_ir::DType;
+use hotfuse_ir::graph::Reduction;
+use hotfuse_ir::{DType, Scalar};
 
-use crate::Expr;
-use crate::error::ensure;
-use crate::trace::{Extent, Shape, Var};
+use super::view::with_axis;
+use crate::error::{bail, ensure};
+use crate::ops::argument::BagMode;
+use crate::ops::axes::{self, axis, existing_axis};
+use crate::ops::promote::require_float;
+use crate::ops::take::{Places, elements_at, require_indices, slices_at, surrounded};
+use crate::trace::{Extent, Var, check_shape};
+use crate::{Expr, Result};
 
 operations! {
-    /// The row of the matrix `weight` that each index names. There is no gradient by `weight` yet, so the
-    /// options, which shape only that, change nothing.
+    /// At each position of `index`, the element of `input` there, but with that index as its coordinate along `dim`.
+    pub fn gather(input: Expr, dim: Int, index: Expr) Gather[; sparse_grad: Flag = false] -> Expr {
+        let (_, axis) = (sparse_grad, axis(dim, input.rank())?);
+        // PyTorch looks at nothing else of an empty index.
+        if index.is_empty() {
+            Var::constant(Scalar::int(input.dtype(), 0), &index.shape())
+        } else {
+            let [source, indices] = [input, index].map(with_an_axis);
+            let (shape, wanted) = (source.shape(), indices.shape());
+            ensure!(shape.len() == wanted.len(), Shape, "{input} and {index} must have as many axes");
+            require_indices(index, input, shape[axis])?;
+            let others = || (0..shape.len()).filter(|&other| other != axis && wanted[other] != shape[other]);
+            let fits = others().all(|other| wanted[other] < shape[other]);
+            ensure!(fits, Shape, "{index} must be no larger than {input}, except along axis {axis}");
+            let source = others().fold(source, |x, other| x.slice(other, 0, 1, wanted[other].exact()));
+            along(source, axis, indices, Places::from_start).reshape(&index.shape())
+        }
+    }
+
+    /// `gather`, where both are broadcast along the other axes and a negative index counts from the end. Without
+    /// `dim`, both are flattened.
+    pub fn take_along_dim(input: Expr, indices: Expr) TakeAlongDim[dim: Int] -> Expr {
+        require_long(indices)?;
+        match dim {
+            None => {
+                require_indices(indices, input, input.count())?;
+                along(flat(input), 0, flat(indices), Places::from_start)
+            }
+            Some(dim) => {
+                ensure!(input.rank() == indices.rank(), Shape, "{input} and {indices} must have as many axes");
+                let axis = existing_axis(dim, input.rank())?;
+                let lines = [input, indices].map(|x| {
+                    let mut shape = x.shape();
+                    shape[axis] = Extent::ONE;
+                    Var::constant(Scalar::bool(false), &shape)
+                });
+                let Ok(shape) = axes::broadcast_shape(&lines) else {
+                    bail!(Shape, "{input} and {indices} do not broadcast along the axes other than {axis}")
+                };
+                if !shape.contains(&0.into()) {
+                    require_indices(indices, input, input.shape()[axis])?;
+                }
+                along(input, axis, indices, Places::from_either_end)
+            }
+        }
+    }
+
+    /// The elements of the flattened `input` that `index` names. A negative index counts from the end.
+    pub fn take(input: Expr, index: Expr) -> Expr {
+        require_long(index)?;
+        require_indices(index, input, input.count())?;
+        slices_at(flat(input), 0, Places::from_either_end(index, input.count()))
+    }
+
+    /// The slices along `dim` that the vector `index` names.
+    pub fn index_select(input: Expr, dim: Int, index: Expr) -> Expr {
+        let (axis, source) = (axis(dim, input.rank())?, with_an_axis(input));
+        ensure!(index.rank() <= 1, Shape, "`index` must be a vector, and is {index}");
+        ensure!(input.rank() > 0 || index.count() == 1, Shape, "{input} takes one index, and not {index}");
+        let extent = source.shape()[axis];
+        require_indices(index, input, extent)?;
+        let slices = slices_at(source, axis, Places::from_start(flat(index), extent));
+        if input.rank() == 0 { slices.reshape(&[]) } else { slices }
+    }
+
+    /// The row of the matrix `weight` that each index names. The options shape only the gradient, which is dense.
     pub fn embedding(input: Expr, weight: Expr) Embedding[
         padding_idx: Int, max_norm: Refused, norm_type: Float = 2.0, scale_grad_by_freq: Flag = false,
         sparse: Flag = false
     ] -> Expr {
-        let _ = (norm_type, scale_grad_by_freq, sparse);
-        ensure!(matches!(input.dtype(), DType::I32 | DType::I64), DType, "indices must be i32 or i64, not {input}");
-        ensure!(weight.rank() == 2, Shape, "`weight` must have 2 axes, and is {weight}");
-        let rows = weight.shape()[0];
-        ensure!(rows > 0 || input.is_empty(), Shape, "{weight} has no rows for the indices {input}");
-        // PyTorch counts a negative one from the end, and does not look at 0.
-        if let Some(padding) = padding_idx.filter(|&padding| padding != 0) {
-            let needed = padding.unsigned_abs() + u64::from(padding > 0);
-            ensure!(rows >= needed, Argument, "`padding_idx` {padding} is out of range for {rows} rows");
+        let _ = (norm_type, sparse);
+        Table::new(input, weight, padding_idx)?.rows(scale_grad_by_freq)
+    }
+
+    /// The sum, mean or maximum of the embeddings in each row of the matrix `input`, less those of `padding_idx`.
+    pub fn embedding_bag(input: Expr, weight: Expr) EmbeddingBag[
+        offsets: Refused, max_norm: Refused, norm_type: Float = 2.0, scale_grad_by_freq: Flag = false,
+        mode: BagMode = "mean", sparse: Flag = false, per_sample_weights: Expr, include_last_offset: Flag = false,
+        padding_idx: Int
+    ] -> Expr {
+        let _ = (norm_type, include_last_offset);
+        ensure!(input.rank() == 2, Shape, "without `offsets`, the indices must have 2 axes, and are {input}");
+        require_float(weight.dtype())?;
+        let is_plain = !scale_grad_by_freq && !sparse;
+        ensure!(mode != BagMode::Max || is_plain, Argument, "'max' takes neither `scale_grad_by_freq` nor `sparse`");
+        let table = Table::new(input, weight, padding_idx)?;
+        let mut rows = table.rows(scale_grad_by_freq).wide();
+        if let Some(factors) = per_sample_weights {
+            ensure!(mode == BagMode::Sum, Argument, "`per_sample_weights` needs the mode 'sum'");
+            ensure!(factors.shape() == input.shape(), Shape, "{factors} must have the shape of {input}");
+            ensure!(factors.dtype() == weight.dtype(), DType, "{factors} and {weight} must have one dtype");
+            rows = rows * with_axis(factors, 2).wide();
         }
-        rows_of(weight.detach(), input.cast(DType::I64))
-            .refusing_gradient(weight, "the gradient of `embedding` by `weight` is not supported: scatters are not here yet")
+        let bags = combine_bags(rows, table.counted(), mode);
+        bags.reshape(&[input.shape()[0], weight.shape()[1]]).cast(weight.dtype())
+    }
+
+    /// An i64 that is 1 at each class along a new last axis, and otherwise 0.
+    pub fn one_hot(tensor: Expr) OneHot[num_classes: Int = -1] -> Expr {
+        require_long(tensor)?;
+        ensure!(num_classes != -1, Unsupported, "a shape that depends on data is not supported: give `num_classes`");
+        ensure!(num_classes > 0, Argument, "`num_classes` must be positive, not {num_classes}");
+        let (axis, count) = (tensor.rank(), Extent::from(num_classes as u64));
+        check_shape(&[tensor.count(), count])?;
+        let places = Places::checked(with_axis(tensor, axis), count, "class {} is out of range for {} classes");
+        places.at.when(places.exists, -1).one_hot(axis, count).cast(DType::I64)
     }
 }
 
-/// The rows of a matrix that i64 indices name. An index that names none is a fault, and gives NaNs or zeros.
-fn rows_of(table: Var, indices: Var) -> Var {
-    let (axis, [rows, width]) = (indices.rank(), [0, 1].map(|axis| table.shape()[axis]));
-    let after_indices =
-        |more: &[Extent]| -> Shape { indices.shape().into_iter().chain(more.iter().copied()).collect() };
-    let lined_up: Shape = std::iter::repeat_n(Extent::ONE, axis).chain([rows, width]).collect();
-    let (at, count) = (indices.reshape(&after_indices(&[Extent::ONE; 2])), Var::size(rows, DType::I64));
-    let exists = at.ge(0) & at.lt(count);
-    let exists = exists.checked(exists, "index {} is out of range for {} rows", at, count);
-    let missing = if table.dtype().is_float() { f64::NAN } else { 0.0 };
-    table.reshape(&lined_up).nearest(axis, at).when(exists, missing).reshape(&after_indices(&[width]))
+fn require_long(indices: Var) -> Result<()> {
+    ensure!(indices.dtype() == DType::I64, DType, "indices must be i64, not {indices}");
+    Ok(())
+}
+
+fn flat(x: Var) -> Var {
+    x.reshape(&[x.count()])
+}
+
+/// PyTorch takes a 0-d tensor for a vector here.
+fn with_an_axis(x: Var) -> Var {
+    if x.rank() == 0 { flat(x) } else { x }
+}
+
+/// From each line of `source` along `axis`, the elements that the same line of `indices` names.
+pub(super) fn along(source: Var, axis: usize, indices: Var, places: fn(Var, Extent) -> Places) -> Var {
+    elements_at(with_axis(source, axis), axis + 1, places(with_axis(indices, axis + 1), source.shape()[axis]))
+}
+
+/// A matrix, and the indices of some of its rows.
+struct Table {
+    weight: Var,
+    indices: Var,
+    /// The row that gets no gradient.
+    padding: Option<i64>,
+}
+
+impl Table {
+    fn new(indices: Var, weight: Var, padding: Option<i64>) -> Result<Self> {
+        require_indices(indices, weight, Extent::ONE)?;
+        ensure!(weight.rank() == 2, Shape, "`weight` must have 2 axes, and is {weight}");
+        let rows = weight.shape()[0];
+        ensure!(rows > 0 || indices.is_empty(), Shape, "{weight} has no rows for the indices {indices}");
+        // PyTorch counts a negative one from the end, and does not look at 0.
+        if let Some(padding) = padding.filter(|&padding| padding != 0) {
+            let needed = padding.unsigned_abs() + u64::from(padding > 0);
+            ensure!(rows >= needed, Argument, "`padding_idx` {padding} is out of range for {rows} rows");
+        }
+        let padding =
+            padding.map(|padding| if padding < 0 { padding + rows.exact() as i64 } else { padding });
+        Ok(Self { weight, indices: indices.cast(DType::I64), padding })
+    }
+
+    /// Whether each index names another row than the padding, with an axis of extent 1 for that row's elements.
+    fn counted(&self) -> Var {
+        let indices = with_axis(self.indices, self.indices.rank());
+        self.padding.map_or_else(|| indices.full_like(1.0).cast(DType::Bool), |padding| indices.ne(padding))
+    }
+
+    fn rows(&self, scale_grad_by_freq: bool) -> Var {
+        let Self { mut weight, indices, padding } = *self;
+        let count = weight.shape()[0];
+        if scale_grad_by_freq {
+            weight = weight.with_gradient([weight], move |g| {
+                let uses = indices.reshape(&surrounded(0, &[indices.count()], 1)).one_hot(1, count);
+                let uses = uses.cast(DType::I64).sum(&[0]).reshape(&[count, Extent::ONE]);
+                [g.wide() / uses.max(1).cast(g.wide().dtype())]
+            });
+        }
+        let rows =
+            slices_at(weight, 0, Places::checked(indices, count, "index {} is out of range for {} rows"));
+        match padding.map(|_| self.counted()) {
+            Some(counted) => rows.with_gradient([rows], move |g| [g.when(counted, 0)]),
+            None => rows,
+        }
+    }
+}
+
+/// Reduces axis 1, of which only the rows that are `counted` take part. A bag with none gives zeros.
+fn combine_bags(rows: Var, counted: Var, mode: BagMode) -> Var {
+    let count = counted.cast(DType::I64).sum(&[1]);
+    match mode {
+        BagMode::Sum => rows.when(counted, 0).sum(&[1]),
+        BagMode::Mean => rows.when(counted, 0).sum(&[1]) / count.max(1).cast(rows.dtype()),
+        BagMode::Max => {
+            let (rows, positions) =
+                (rows.when(counted, f64::NEG_INFINITY), Var::iota(DType::I64, &rows.shape(), 1));
+            let first = rows.locate(Reduction::ARG_MAX, positions.when(counted, i64::MAX), &[1]);
+            let greatest = rows.reduce(Reduction::MAX, &[1]);
+            greatest.with_gradient([rows], move |g| [g.when(positions.eq(first), 0)]).when(count.gt(0), 0)
+        }
+    }
 }

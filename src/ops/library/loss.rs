@@ -4,11 +4,12 @@ use hotfuse_ir::DType;
 
 use super::activation::{logistic, soft_ramps};
 use super::normalisation::{Exponentials, require_shape};
+use super::transcendental::times_log;
 use super::view::with_axis;
 use crate::error::ensure;
-use crate::ops::argument::LossReduction;
+use crate::ops::argument::{DivergenceReduction, LossReduction};
 use crate::ops::axes::broadcast_shape;
-use crate::ops::promote::{join, require_float};
+use crate::ops::promote::{join, promote, require_float};
 use crate::trace::{Extent, Shape, Term, Var, wide_dtype};
 use crate::{Expr, Result};
 
@@ -38,6 +39,40 @@ operations! {
                 [g * ratio.when(near, d.sign()), g * (ratio * ratio).when(near, 1) * -0.5]
             })
         })?
+    }
+
+    /// Half the squared differences up to `delta`, and from there on a straight line. With `weight`, the mean is still
+    /// over the count.
+    pub fn huber_loss(input: Expr, target: Expr)
+    HuberLoss[reduction: LossReduction = "mean", delta: Number = 1.0, weight: Expr] -> Expr {
+        let delta = delta.required(Var::gt, "`delta` cannot be {}, which is not above {}", 0.0)?;
+        let dtype = regression_dtype(input, target, weight)?;
+        let [x, t] = [input, target].map(|x| x.cast(dtype).wide());
+        let (d, delta) = (x - t, delta.cast(x.dtype()));
+        let near = d.abs().lt(delta);
+        let terms = (d * d * 0.5).when(near, delta * (d.abs() - delta * 0.5)).with_gradient([d, delta], move |g| {
+            [g * d.when(near, delta * d.sign()), g * (d.abs() - delta).unless(near, 0)]
+        });
+        combine(weight.map_or(terms, |weight| terms * weight.cast(dtype).wide()), None, reduction).cast(dtype)
+    }
+
+    /// `target * (log(target) - input)`, where `input` holds log-probabilities. `'batchmean'` divides their sum by the
+    /// first extent of `input`.
+    pub fn kl_div(input: Expr, target: Expr) KlDiv[
+        size_average: Refused, reduce: Refused, reduction: DivergenceReduction = "mean", log_target: Flag = false
+    ] -> Expr {
+        [input, target].iter().try_for_each(|x| require_float(x.dtype()))?;
+        let common = promote(&[input, target])?;
+        let [x, t] = [input, target].map(|x| common.wide(x));
+        let terms = if log_target { t.exp() * (t - x) } else { times_log(t, t) - t * x };
+        common.finish(match reduction {
+            DivergenceReduction::None => terms,
+            DivergenceReduction::Mean => combine(terms, None, LossReduction::Mean),
+            DivergenceReduction::BatchMean if input.rank() > 0 => {
+                combine(terms, None, LossReduction::Sum) / x.size_of(&[0])
+            }
+            _ => combine(terms, None, LossReduction::Sum),
+        })
     }
 
     /// The cross-entropy of `sigmoid(input)` against the probabilities `target`.
@@ -103,6 +138,16 @@ fn combine(terms: Var, weights: Option<Var>, reduction: LossReduction) -> Var {
     }
 }
 
+/// Checks the operands of a loss of differences, and gives its dtype.
+fn regression_dtype(input: Var, target: Var, weight: Option<Var>) -> Result<DType> {
+    let shape = broadcast_shape(&[input, target])?;
+    require_shape("weight", weight, &input.shape())?;
+    let dtype = join(input.dtype(), target.dtype());
+    let dtype = weight.filter(|w| w.rank() > 0 || shape.is_empty()).map_or(dtype, |w| join(dtype, w.dtype()));
+    require_float(dtype)?;
+    Ok(dtype)
+}
+
 fn regression(
     input: Var,
     target: Var,
@@ -110,11 +155,7 @@ fn regression(
     reduction: LossReduction,
     penalty: impl FnOnce(Var) -> Var,
 ) -> Result<Var> {
-    let shape = broadcast_shape(&[input, target])?;
-    require_shape("weight", weight, &input.shape())?;
-    let dtype = join(input.dtype(), target.dtype());
-    let dtype = weight.filter(|w| w.rank() > 0 || shape.is_empty()).map_or(dtype, |w| join(dtype, w.dtype()));
-    require_float(dtype)?;
+    let dtype = regression_dtype(input, target, weight)?;
     let ready = |x: Var| x.cast(dtype).wide();
     let (terms, weight) = (penalty(ready(input) - ready(target)), weight.map(ready));
     Ok(combine(weight.map_or(terms, |weight| terms * weight), weight, reduction).cast(dtype))

@@ -2,13 +2,16 @@
 
 mod activation;
 mod arithmetic;
+mod bits;
 mod division;
 mod logic;
 mod lookup;
 mod loss;
 mod normalisation;
+mod pad;
 mod pool;
 mod program;
+mod random;
 mod rectifier;
 mod reduction;
 mod scan;
@@ -23,6 +26,7 @@ pub(super) static GROUPS: &[(&str, &[Operation])] = &[
     ("Division", division::OPERATIONS),
     ("Transcendental functions", transcendental::OPERATIONS),
     ("Logic", logic::OPERATIONS),
+    ("Shifts and bits", bits::OPERATIONS),
     ("Piecewise linear activations", rectifier::OPERATIONS),
     ("Smooth activations", activation::OPERATIONS),
     ("Reductions", reduction::OPERATIONS),
@@ -31,8 +35,10 @@ pub(super) static GROUPS: &[(&str, &[Operation])] = &[
     ("Losses", loss::OPERATIONS),
     ("Windows", pool::OPERATIONS),
     ("Masks and sources", source::OPERATIONS),
+    ("Random draws", random::OPERATIONS),
     ("Lookups", lookup::OPERATIONS),
     ("Views", view::OPERATIONS),
+    ("Padding", pad::OPERATIONS),
     ("Casts and gradients", program::OPERATIONS),
 ];
 
@@ -57,7 +63,9 @@ pub mod options {
     pub use super::lookup::*;
     pub use super::loss::*;
     pub use super::normalisation::*;
+    pub use super::pad::*;
     pub use super::pool::*;
+    pub use super::random::*;
     pub use super::rectifier::*;
     pub use super::reduction::*;
     pub use super::scan::*;

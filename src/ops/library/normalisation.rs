@@ -101,6 +101,18 @@ operations! {
         y.cast(input.dtype())
     }
 
+    /// The `ord`-norm over `dim`, or over every axis, as `torch.linalg.vector_norm`.
+    pub fn vector_norm(input: Expr) VectorNorm[ord: Float = 2.0, dim: Ints, keepdim: Flag = false; dtype: DType] -> Expr {
+        require_float(input.dtype())?;
+        let dtype = dtype.unwrap_or(input.dtype());
+        ensure!(dtype.is_float() && join(input.dtype(), dtype) == dtype, DType, "{dtype} does not hold {input}");
+        let over = Over::new(input, dim, keepdim)?;
+        if ord < 0.0 || ord.is_infinite() {
+            over.require_values(input)?;
+        }
+        over.finish(vector_norm(input.cast(dtype).wide(), ord, &over.axes).cast(dtype))
+    }
+
     /// `input` over its `p`-norm along `dim`, or over `eps` if that is greater.
     pub fn normalize(input: Expr) Normalize[p: Float = 2.0, dim: Ints = 1, eps: Number = 1e-12, out: Refused] -> Expr {
         require_float(input.dtype())?;

@@ -145,7 +145,7 @@ impl Over {
         Ok(Self { shape: x.shape().into_iter().enumerate().filter_map(kept).collect(), axes })
     }
 
-    fn finish(&self, reduced: Var) -> Var {
+    pub fn finish(&self, reduced: Var) -> Var {
         reduced.reshape(&self.shape)
     }
 

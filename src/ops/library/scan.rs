@@ -3,10 +3,10 @@
 use hotfuse_ir::DType;
 use hotfuse_ir::graph::Reduction;
 
-use crate::Expr;
 use crate::ops::axes;
-use crate::ops::promote::refuse_bool;
-use crate::trace::{Extent, Var};
+use crate::ops::promote::{promote, refuse_bool, require_float};
+use crate::trace::{Extent, Shape, Term, Var, index_dtype};
+use crate::{Expr, Result};
 
 /// One block scans a line. A longer line than this is cut into chunks, if there are too few lines to fill a device.
 const LONG_LINE: u64 = 1 << 16;
@@ -17,27 +17,178 @@ const CHUNK: u64 = 1 << 12;
 operations! {
     /// The running sum along `dim`. Integers and bools sum to i64.
     pub fn cumsum(input: Expr, dim: Int) Cumsum[; dtype: DType] -> Expr {
-        let axis = axes::axis(dim, input.rank())?;
-        let dtype = dtype.unwrap_or(if input.dtype().is_float() { input.dtype() } else { DType::I64 });
-        refuse_bool(dtype)?;
+        let (axis, dtype) = (axes::axis(dim, input.rank())?, accumulated(input, dtype)?);
         let x = input.cast(dtype).wide();
-        if input.rank() == 0 { x.sum(&[]) } else { running_sum(x, axis) }.cast(dtype)
+        if input.rank() == 0 { x.sum(&[]) } else { running(Reduction::SUM, x, axis) }.cast(dtype)
+    }
+
+    /// The running product along `dim`. Integers and bools multiply to i64.
+    pub fn cumprod(input: Expr, dim: Int) Cumprod[; dtype: DType] -> Expr {
+        let (axis, dtype) = (axes::axis(dim, input.rank())?, accumulated(input, dtype)?);
+        let x = input.cast(dtype).wide();
+        if input.rank() == 0 { x } else { running_product(x, axis) }.cast(dtype)
+    }
+
+    /// The greatest values so far along `dim`, and their last positions, which get the gradient.
+    pub fn cummax(input: Expr, dim: Int) -> [Expr; 2] {
+        running_extreme(Reduction::MAX, input, dim)?
+    }
+
+    /// The least values so far along `dim`, and their last positions, which get the gradient.
+    pub fn cummin(input: Expr, dim: Int) -> [Expr; 2] {
+        running_extreme(Reduction::MIN, input, dim)?
+    }
+
+    /// `log(cumsum(exp(input), dim))`, without overflow.
+    pub fn logcumsumexp(input: Expr, dim: Int) -> Expr {
+        let axis = axes::axis(dim, input.rank())?;
+        if input.rank() == 0 || input.is_empty() {
+            input
+        } else {
+            require_float(input.dtype())?;
+            running_log_sum(input.wide(), axis).cast(input.dtype())
+        }
+    }
+
+    /// Each `h = factor * h + input` along `dim`, from its start or its end. The first `h` is its `input`, and so is any
+    /// whose `factor` is 0.
+    pub fn linear_recurrence(input: Expr, factor: Operand, dim: Int) LinearRecurrence[; reverse: Flag = false] -> Expr {
+        let (common, shape) = (promote(&[input, factor])?.only_floats()?, axes::broadcast_shape(&[input, factor])?);
+        let axis = axes::existing_axis(dim, shape.len())?;
+        let in_order = |x: Var| if reverse { x.flip(axis) } else { x };
+        let [x, factor] = [input, factor].map(|x| in_order(common.wide(x).broadcast(&shape)));
+        common.finish(in_order(recurrence(x, factor, axis)))
     }
 }
 
-/// Few long lines go in three steps: the chunks' totals, the scan of those, and the chunks' own scans.
-fn running_sum(x: Var, axis: usize) -> Var {
-    let (shape, len) = (x.shape(), x.shape()[axis].exact());
-    if len <= LONG_LINE || x.count() >= len.saturating_mul(ENOUGH_LINES) {
-        return x.scan(Reduction::SUM, axis);
+fn accumulated(input: Var, dtype: Option<DType>) -> Result<DType> {
+    let dtype = dtype.unwrap_or(if input.dtype().is_float() { input.dtype() } else { DType::I64 });
+    refuse_bool(dtype)?;
+    Ok(dtype)
+}
+
+/// At each position the element before it, and `fill` at the first.
+fn previous(x: Var, axis: usize, fill: impl Term) -> Var {
+    match x.shape()[axis].exact() {
+        0 => x,
+        len => x.slice(axis, 0, 1, len - 1).pad(axis, 1, 0, fill),
     }
-    let chunk =
-        (CHUNK / 4..=CHUNK).rev().step_by(8).find(|&chunk| len.is_multiple_of(chunk)).unwrap_or(CHUNK);
-    let (count, mut chunked) = (len.div_ceil(chunk), shape.clone());
-    let mut padded = shape;
-    (padded[axis], chunked[axis]) = (Extent::from(count * chunk), count.into());
-    chunked.insert(axis + 1, chunk.into());
-    let chunks = x.pad(axis, 0, count * chunk - len, 0).reshape(&chunked);
-    let earlier = running_sum(chunks.sum(&[axis + 1]), axis).slice(axis, 0, 1, count - 1).pad(axis, 1, 0, 0);
-    (earlier + chunks.scan(Reduction::SUM, axis + 1)).reshape(&padded).slice(axis, 0, 1, len)
+}
+
+/// Few long lines, which go in three steps: the totals of their chunks, the scan of those, and the chunks' own scans.
+struct Chunks {
+    axis: usize,
+    len: u64,
+    /// The shapes of the lines with a whole number of chunks, and with an axis for the elements of a chunk.
+    padded: Shape,
+    chunked: Shape,
+}
+
+impl Chunks {
+    fn of(x: Var, axis: usize) -> Option<Self> {
+        let (mut padded, len) = (x.shape(), x.shape()[axis].exact());
+        if len <= LONG_LINE || x.count() >= len.saturating_mul(ENOUGH_LINES) {
+            return None;
+        }
+        let chunk =
+            (CHUNK / 4..=CHUNK).rev().step_by(8).find(|&chunk| len.is_multiple_of(chunk)).unwrap_or(CHUNK);
+        let (count, mut chunked) = (len.div_ceil(chunk), padded.clone());
+        (padded[axis], chunked[axis]) = (Extent::from(count * chunk), count.into());
+        chunked.insert(axis + 1, chunk.into());
+        Some(Self { axis, len, padded, chunked })
+    }
+
+    /// The last chunk is filled up with zeros, which no result depends on.
+    fn cut(&self, x: Var) -> Var {
+        x.pad(self.axis, 0, self.padded[self.axis].exact() - self.len, 0).reshape(&self.chunked)
+    }
+
+    fn join(&self, chunks: Var) -> Var {
+        chunks.reshape(&self.padded).slice(self.axis, 0, 1, self.len)
+    }
+
+    /// The last element of each chunk.
+    fn ends(&self, chunks: Var) -> Var {
+        chunks.slice(self.axis + 1, self.chunked[self.axis + 1].exact() - 1, 1, 1)
+    }
+}
+
+/// The scan of a reduction whose state is one value.
+fn running(reduction: Reduction, x: Var, axis: usize) -> Var {
+    let Some(chunks) = Chunks::of(x, axis) else { return x.scan(reduction, axis) };
+    let op = reduction.monoid.combiner().scalar_op().expect("the state is one value");
+    let (parts, nothing) = (chunks.cut(x), Var::constant((reduction.empty)(x.dtype()), &[]));
+    let earlier = previous(running(reduction, parts.reduce(reduction, &[axis + 1]), axis), axis, nothing);
+    chunks.join(Var::apply(op, &[earlier, parts.scan(reduction, axis + 1)]))
+}
+
+/// Its gradient divides by nothing, so zeros need no care.
+fn running_product(x: Var, axis: usize) -> Var {
+    running(Reduction::PROD, x, axis)
+        .with_gradient([x], move |g| [previous(running_product(x, axis), axis, 1) * carried_back(g, x, axis)])
+}
+
+fn running_extreme(reduction: Reduction, input: Var, dim: i64) -> Result<[Var; 2]> {
+    // PyTorch does not look at the dim of an empty tensor.
+    let axis = if input.is_empty() { 0 } else { axes::axis(dim, input.rank())? };
+    if input.rank() == 0 {
+        return Ok([input, input.full_like(0.0).cast(DType::I64)]);
+    }
+    let (x, shape) = (input.wide(), input.shape());
+    let values = running(reduction, x, axis);
+    let leads = x.eq(values) | x.is_nan();
+    let positions = Var::iota(index_dtype(shape[axis]), &shape, axis).when(leads, 0);
+    let values =
+        values.with_gradient([x], move |g| [carried_back(g, (!leads).cast(g.dtype()), axis).when(leads, 0)]);
+    Ok([values.cast(input.dtype()), running(Reduction::MAX, positions, axis).cast(DType::I64)])
+}
+
+fn running_log_sum(x: Var, axis: usize) -> Var {
+    let y = match Chunks::of(x, axis) {
+        None => x.scan(Reduction::LOG_SUM, axis),
+        Some(chunks) => {
+            let own = chunks.cut(x).scan(Reduction::LOG_SUM, axis + 1);
+            let earlier = previous(running_log_sum(chunks.ends(own), axis), axis, f64::NEG_INFINITY);
+            let drop = (-(own - earlier).abs()).unless(own.eq(earlier), 0);
+            chunks.join(own.max(earlier) + drop.exp().log1p())
+        }
+    };
+    y.with_gradient([x], move |g| {
+        let y = running_log_sum(x, axis);
+        // Until the first value above -inf, the sum has no share in anything.
+        let share = |part: Var| (part - y).exp().unless(part.eq(f64::NEG_INFINITY), 0);
+        [share(x) * carried_back(g, share(previous(y, axis, f64::NEG_INFINITY)), axis)]
+    })
+}
+
+/// Each `h = factor * h + x`, of floats that have one shape.
+fn recurrence(x: Var, factor: Var, axis: usize) -> Var {
+    // Nothing comes before the first, so its factor must count for nothing even if it is not finite.
+    let is_later = |x: Var, axis: usize| Var::iota(index_dtype(x.shape()[axis]), &x.shape(), axis).gt(0);
+    let scan = |x: Var, factor: Var, axis: usize| {
+        Var::scan_of(Reduction::RECURRENCE, [x, factor.when(is_later(x, axis), 0)], axis)
+    };
+    let y = match Chunks::of(x, axis) {
+        None => scan(x, factor, axis),
+        Some(chunks) => {
+            let [x, factor] = [x, factor.when(is_later(x, axis), 0)].map(|x| chunks.cut(x));
+            let restarts = factor.eq(0);
+            let [whole, cleared] = [(factor, Reduction::PROD), (restarts, Reduction::MAX)]
+                .map(|(x, reduction)| x.reduce(reduction, &[axis + 1]));
+            let ends = recurrence(chunks.ends(scan(x, factor, axis + 1)), whole.unless(cleared, 0), axis);
+            let continued =
+                factor.fma(previous(ends, axis, 0), x).unless(is_later(x, axis + 1) | restarts, x);
+            chunks.join(scan(continued, factor, axis + 1))
+        }
+    };
+    y.with_gradient([x, factor], move |g| {
+        let by_input = carried_back(g, factor, axis);
+        let before = previous(recurrence(x, factor, axis), axis, 0);
+        [by_input, (by_input * before).when(is_later(x, axis), 0)]
+    })
+}
+
+/// The transpose of a recurrence: each element is its own `g`, plus the next one's result times that one's factor.
+fn carried_back(g: Var, factor: Var, axis: usize) -> Var {
+    recurrence(g.flip(axis), previous(factor.flip(axis), axis, 0), axis).flip(axis)
 }

@@ -5,6 +5,7 @@ use std::f64::consts::LOG2_E;
 use hotfuse_ir::{DType, ScalarOp};
 
 use super::arithmetic::floating;
+use crate::ops::promote::promote;
 use crate::trace::Var;
 use crate::{Expr, Result};
 
@@ -44,6 +45,12 @@ operations! {
         primitive(ScalarOp::Log1p, input)?
     }
 
+    /// `input * log(other)`, and 0 where `input` is 0 and `other` is not NaN.
+    pub fn xlogy(input: Operand, other: Operand) -> Expr {
+        let common = promote(&[input, other])?.floating();
+        common.finish(times_log(common.rounded(input), common.rounded(other)))
+    }
+
     /// The sine.
     pub fn sin(input: Operand) -> Expr {
         primitive(ScalarOp::Sin, input)?
@@ -63,6 +70,13 @@ operations! {
     pub fn erf(input: Operand) -> Expr {
         primitive(ScalarOp::Erf, input)?
     }
+}
+
+/// `x * log(y)`, where a zero wins over anything but NaN.
+pub(super) fn times_log(x: Var, y: Var) -> Var {
+    (x * y.log())
+        .unless(x.eq(0) & y.eq(y), 0)
+        .with_gradient([x, y], move |g| [times_log(g, y).unless(x.eq(0) & y.le(0), 0), g * x / y])
 }
 
 fn primitive(op: ScalarOp, input: Var) -> Result<Var> {

@@ -1,14 +1,13 @@
 //! Operations that only move elements. None of them copies: they become index arithmetic.
 
-use hotfuse_ir::{DType, Scalar};
-
 use crate::error::{bail, ensure};
 use crate::limits::MAX_PIECES;
 use crate::ops::Value;
-use crate::ops::argument::{Argument, Ints, Kind, PadMode};
+use crate::ops::argument::{Argument, Ints, Kind};
 use crate::ops::axes::{self, axis, existing_axis};
-use crate::ops::promote::{fitted_as, join};
-use crate::trace::{Extent, Shape, Term, Var, check_shape};
+use crate::ops::promote::join;
+use crate::ops::take::surrounded;
+use crate::trace::{Extent, Shape, Var, check_shape};
 use crate::{Expr, Result};
 
 operations! {
@@ -131,24 +130,36 @@ operations! {
         }
     }
 
-    /// Adds `value` before and after axes, by pairs of `pad` from the last axis back. A negative amount cuts.
-    pub fn pad(input: Expr, pad: Ints) Pad[mode: PadMode = "constant", value: Number] -> Expr {
-        let PadMode::Constant = mode;
-        ensure!(pad.len() % 2 == 0, Argument, "`pad` must hold pairs, but is {pad:?}");
-        ensure!(pad.len() / 2 <= input.rank(), Shape, "{pad:?} pads more axes than {input} has");
-        // PyTorch takes the value as a float, so a negative one does not wrap into u8.
-        let value = value.map(|value| fitted_as(value, value.cast(DType::F64), input.dtype())).transpose()?;
-        let fill = value.map_or_else(|| 0.beside(input), |value| value.cast(input.dtype()));
-        let y = padded(input, &pad, fill)?;
-        match value.filter(|value| value.known().is_none()) {
-            None => y,
-            // One sum over all of the border rounds once, where one for each axis would not.
-            Some(value) => {
-                let [kept, added] = [true, false].map(Scalar::bool);
-                let inside = padded(Var::constant(kept, &input.shape()), &pad, Var::constant(added, &[]))?;
-                y.with_gradient([y, value], move |g| [g, g.unless(inside, 0)])
+    /// Moves the elements by each of `shifts` along each of `dims`, or in the flattened tensor. What leaves one end
+    /// enters at the other.
+    pub fn roll(input: Expr, shifts: Ints) Roll[dims: Ints] -> Expr {
+        let dims = dims.unwrap_or_default();
+        let (x, dims) = if dims.is_empty() { (input.reshape(&[input.count()]), vec![0]) } else { (input, dims) };
+        ensure!(shifts.len() == dims.len(), Argument, "the shifts {shifts:?} need one dim each");
+        let rolled = shifts.into_iter().zip(dims).try_fold(x, |x, (shift, dim)| -> Result<Var> {
+            // PyTorch does not look at the dims of an empty tensor.
+            if x.is_empty() {
+                return Ok(x);
             }
-        }
+            let axis = existing_axis(dim, x.rank())?;
+            let len = x.shape()[axis].exact();
+            let wrapped = shift.rem_euclid(len as i64) as u64;
+            let pieces = x.split(axis, &[len - wrapped, wrapped]);
+            Ok(Var::concat(&[pieces[1], pieces[0]], axis))
+        });
+        rolled?.reshape(&input.shape())
+    }
+
+    /// So many copies of the whole tensor along each axis, with axes added in front.
+    pub fn repeat(input: Expr, repeats: Ints) -> Expr {
+        ensure!(repeats.len() >= input.rank(), Shape, "{repeats:?} has fewer axes than {input}");
+        let (counts, shape) = (axes::shape(&repeats)?, surrounded(repeats.len() - input.rank(), &input.shape(), 0));
+        let pairs = || counts.iter().zip(&shape);
+        let whole: Shape = pairs().map(|(&count, &extent)| count * extent).collect();
+        check_shape(&whole)?;
+        let once: Shape = shape.iter().flat_map(|&extent| [Extent::ONE, extent]).collect();
+        let copies: Shape = pairs().flat_map(|(&count, &extent)| [count, extent]).collect();
+        input.reshape(&once).broadcast(&copies).reshape(&whole)
     }
 }
 
@@ -214,21 +225,4 @@ fn even_pieces(x: Var, axis: usize, len: u64, count: u64) -> Result<Vec<Var>> {
     require_few_pieces(count)?;
     let extent = x.shape()[axis].exact();
     Ok(x.split(axis, &(0..count).map(|piece| len.min(extent - piece * len)).collect::<Vec<_>>()))
-}
-
-fn padded(x: Var, pairs: &[i64], fill: Var) -> Result<Var> {
-    let mut sides = (0..x.rank()).rev().zip(pairs.chunks(2));
-    sides.try_fold(x, |x, (axis, pair)| pad_axis(x, axis, pair[0], pair[1], fill))
-}
-
-fn pad_axis(x: Var, axis: usize, before: i64, after: i64, fill: Var) -> Result<Var> {
-    let cut = |amount: i64| amount.min(0).unsigned_abs();
-    let added = |amount: i64| amount.max(0) as u64;
-    let mut shape = x.shape();
-    let Some(kept) = shape[axis].exact().checked_sub(cut(before).saturating_add(cut(after))) else {
-        bail!(Shape, "padding by {before} and {after} cuts more than axis {axis} of {x} has");
-    };
-    shape[axis] = kept.saturating_add(added(before)).saturating_add(added(after)).into();
-    check_shape(&shape)?;
-    Ok(x.slice(axis, cut(before), 1, kept).pad(axis, added(before), added(after), fill))
 }

@@ -4,7 +4,7 @@ mod fixed;
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 pub use fixed::{Function, Outputs, fuse};
 use hotfuse_jit::Geometry;
@@ -13,10 +13,10 @@ use hotfuse_jit::call::{self, Call, Operand, OuterSize, Signature};
 use smallvec::{Array, SmallVec};
 
 use super::arg::{Few, Source};
-use super::run::{Destination, run};
+use super::run::{Destination, Manner, run};
 use crate::error::ensure;
 use crate::trace::{self, Input, Traced};
-use crate::{Arg, DType, Device, Expr, Result, Tensor};
+use crate::{Arg, DType, Device, Error, ErrorKind, Expr, Result, Tensor};
 
 type Body = dyn Fn(&[Expr]) -> Result<Vec<Expr>> + Send + Sync;
 
@@ -36,12 +36,14 @@ type Body = dyn Fn(&[Expr]) -> Result<Vec<Expr>> + Send + Sync;
 pub struct DynFunction {
     definition: Arc<Definition>,
     device: Option<Device>,
-    on_fault: OnFault,
+    manner: Manner,
 }
 
 struct Definition {
-    /// Never reused, so that a cached plan cannot serve another function.
+    /// Never reused, so that a cached plan cannot serve another function. Calls that take a key have the next one.
     number: u64,
+    /// Whether a trace has drawn random numbers. From then on, each call has a key after its inputs.
+    takes_key: AtomicBool,
     /// The number of inputs, where it is fixed.
     arity: Option<usize>,
     inputs: Vec<String>,
@@ -54,8 +56,16 @@ struct Definition {
 impl Definition {
     fn new(body: Box<Body>) -> Self {
         static DEFINED: AtomicU64 = AtomicU64::new(0);
-        let number = DEFINED.fetch_add(1, Ordering::Relaxed);
-        Self { number, arity: None, inputs: Vec::new(), outputs: Vec::new(), body, has_one_body: true }
+        let number = DEFINED.fetch_add(2, Ordering::Relaxed);
+        Self {
+            number,
+            takes_key: AtomicBool::new(false),
+            arity: None,
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            body,
+            has_one_body: true,
+        }
     }
 }
 
@@ -80,7 +90,7 @@ impl DynFunction {
     }
 
     fn of(definition: Definition) -> Self {
-        Self { definition: Arc::new(definition), device: None, on_fault: OnFault::Report }
+        Self { definition: Arc::new(definition), device: None, manner: Manner::USUAL }
     }
 
     /// The same function, running on this device.
@@ -88,7 +98,7 @@ impl DynFunction {
     /// Otherwise a call runs where its first tensor is. With only views it runs on [`Device::cpu`], and
     /// with neither on [`Device::auto`].
     pub fn on(&self, device: &Device) -> Self {
-        Self { definition: self.definition.clone(), device: Some(device.clone()), on_fault: self.on_fault }
+        Self { definition: self.definition.clone(), device: Some(device.clone()), manner: self.manner }
     }
 
     /// The inputs' names, in order, for a function that was made from text. Others have none.
@@ -128,7 +138,7 @@ impl DynFunction {
             let (made, given) = (call.shaped.outputs.len(), outputs.len());
             ensure!(made == given, Argument, "{given} outputs were supplied, but the function has {made}");
             // SAFETY: the call was found on this device by these very arguments.
-            unsafe { run(device, &call, inputs, Destination::Supplied(outputs), self.on_fault) }
+            unsafe { run(device, &call, inputs, Destination::Supplied(outputs), self.manner) }
         })
     }
 
@@ -147,7 +157,7 @@ impl DynFunction {
                 outputs.push(unsafe { Tensor::uninit(device, geometry.clone()) }?);
             }
             // SAFETY: the call was found on this device by these inputs, and has laid out the outputs.
-            unsafe { run(device, &call, inputs, Destination::Fresh(outputs), self.on_fault) }
+            unsafe { run(device, &call, inputs, Destination::Fresh(outputs), self.manner) }
         })
     }
 
@@ -172,13 +182,27 @@ impl DynFunction {
         inputs: &[Operand<'_>],
         outputs: &[Option<&Geometry>],
     ) -> Result<Arc<Call>> {
-        let signature = Signature {
-            function: self.definition.number,
-            has_one_body: self.definition.has_one_body,
-            inputs,
-            outputs,
-        };
-        device.engine().call(&signature, || self.trace(inputs).map(for_engine))
+        let Definition { number, ref takes_key, has_one_body, .. } = *self.definition;
+        let plain = Signature { function: number, has_one_body, inputs, outputs };
+        let mut early = None;
+        if !takes_key.load(Ordering::Relaxed) {
+            let found = device.engine().call(&plain, || {
+                let traced = self.trace(inputs)?;
+                if !traced.takes_key {
+                    return Ok(for_engine(traced));
+                }
+                early = Some(traced);
+                Err(Error::new(ErrorKind::Argument, "the signature lacks the key"))
+            });
+            if early.is_none() {
+                return found;
+            }
+            takes_key.store(true, Ordering::Relaxed);
+        }
+        let mut keyed = Few::new();
+        keyed.extend(inputs.iter().copied().chain([Operand::Scalar(DType::I64.to_ir())]));
+        let signature = Signature { function: number + 1, inputs: &keyed, ..plain };
+        device.engine().call(&signature, || early.map_or_else(|| self.trace(inputs), Ok).map(for_engine))
     }
 
     pub(super) fn trace(&self, inputs: &[Operand<'_>]) -> Result<Traced> {
@@ -224,9 +248,17 @@ pub fn fallible_function(body: impl Fn(&[Expr]) -> Result<Vec<Expr>> + Send + Sy
     DynFunction::of(Definition { has_one_body: false, ..Definition::new(Box::new(body)) })
 }
 
-/// The same function and kernels, for calls on made-up data, whose faults are no errors.
+/// The same function and kernels, for calls on made-up data, whose faults are no errors and whose draws are always
+/// the same.
 pub fn ignoring_faults(function: &DynFunction) -> DynFunction {
-    DynFunction { on_fault: OnFault::Ignore, ..function.clone() }
+    DynFunction { manner: Manner { on_fault: OnFault::Ignore, key: Some(0) }, ..function.clone() }
+}
+
+/// Has the rest of the current trace count its keys from a host's i64, or refuse the draws that name none.
+pub fn lend_key(key: Option<Expr>) -> Result<()> {
+    trace::tape::check_room()?;
+    trace::keys::lend(key.map(Expr::on_tape).transpose()?);
+    Ok(())
 }
 
 /// Adds a function's body to the current trace. There must be an expression for each of its inputs.

@@ -38,17 +38,19 @@ def words(text):
 ULP = words("""
     div floor_divide remainder fmod pow square reciprocal sqrt rsqrt lerp round exp exp2 expm1 log log2
     log10 log1p sin cos tanh erf leaky_relu prelu elu selu sigmoid logsigmoid hardsigmoid hardswish
-    softshrink glu arange
+    softshrink glu arange xlogy
 """)
 TAIL = words("gelu silu mish softplus")
 SUM = words("""
     sum cumsum mean prod var std var_mean logsumexp softmax log_softmax layer_norm rms_norm group_norm
     batch_norm normalize mse_loss l1_loss smooth_l1_loss binary_cross_entropy_with_logits nll_loss
     cross_entropy avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d
+    cumprod logcumsumexp linear_recurrence embedding_bag huber_loss kl_div vector_norm
 """)
 # Where zeros tie, or a zero is a bound, either sign may come out.
 EITHER_ZERO = words("""
     maximum minimum clamp amax amin max min hardtanh relu6 softshrink lerp max_pool1d max_pool2d max_pool3d
+    cummax cummin
 """)
 
 
@@ -63,6 +65,29 @@ class Call:
     frozen: tuple[str, ...] = ()
 
 
+def linear_recurrence(input, factor, dim, reverse=False):
+    """PyTorch has none, so this is the loop, in the dtype that one operation computes in."""
+    dtype = torch.result_type(input, factor)
+    if not dtype.is_floating_point:
+        raise TypeError("it takes floats")
+    wide = torch.promote_types(dtype, torch.float32)
+    x, a = torch.broadcast_tensors(input.to(wide), torch.as_tensor(factor, dtype=torch.float64).to(wide))
+    steps, states = list(zip(x.unbind(dim), a.unbind(dim), strict=True)), []
+    for term, scale in steps[::-1] if reverse else steps:
+        states.append(scale * states[-1] + term if states else term)
+    return (torch.stack(states[::-1] if reverse else states, dim) if states else x * a).to(dtype)
+
+
+OURS = {
+    "cast": Tensor.to,
+    "expand": Tensor.expand,
+    "repeat": Tensor.repeat,
+    "bitcast": lambda x, dtype: x.detach().flatten().clone().view(x.shape).view(dtype),
+    "vector_norm": torch.linalg.vector_norm,
+    "linear_recurrence": linear_recurrence,
+}
+
+
 class Namespace(dict):
     """Names as the text language finds them. With `floats`, every float dtype is that one."""
 
@@ -70,7 +95,7 @@ class Namespace(dict):
         dtypes = {
             name: floats if floats and dtype.is_floating_point else dtype for name, dtype in DTYPES.items()
         }
-        super().__init__(dtypes, inf=math.inf, nan=math.nan, cast=Tensor.to, expand=Tensor.expand, **inputs)
+        super().__init__(dtypes, inf=math.inf, nan=math.nan, **OURS, **inputs)
         if floats:
             # PyTorch's own gradient has the f32 value of 1 / 6, even in f64.
             self["hardsigmoid"] = lambda x, inplace=False: F.relu6(x + 3) / 6
@@ -193,6 +218,8 @@ def sum_slack(call, forward, result, truth, magnitudes):
     eps = torch.finfo(torch.float64 if result.dtype == forward.dtype == torch.float64 else torch.float32).eps
     if call.operation == "prod":
         magnitudes = truth.abs() * call.inputs["x"].numel() / 4
+    if call.operation == "cumprod":
+        magnitudes = magnitudes.maximum(truth.abs()) * max(call.inputs["x"].shape, default=1) / 4
     errors = (result.double() - truth).abs().nan_to_num(0.0, 0.0)
     worst = errors.max() if errors.numel() else errors
     return (4 * ulp(truth, result.dtype)).maximum(4 * eps * magnitudes).maximum(2 * worst)

@@ -42,23 +42,26 @@ def call_of(operation, sample):
     keywords = {key: value for key, value in sample.kwargs.items() if key not in ("device", "requires_grad")}
     # We refuse these on purpose.
     if keywords.get("inplace") or any(
-        keywords.get(key) is not None for key in ("out", "size_average", "reduce", "max_norm")
+        keywords.get(key) is not None for key in ("out", "size_average", "reduce", "max_norm", "offsets")
     ):
         raise NotOurs
     # A start that is data makes it a gather.
     if operation == "narrow" and isinstance(sample.args[1], torch.Tensor):
         raise NotOurs
+    # So does a number of classes, which sets a shape.
+    if operation == "one_hot" and keywords.get("num_classes", -1) == -1:
+        raise NotOurs
     inputs = {}
     arguments = [spell(value, inputs) for value in (sample.input, *sample.args)]
     arguments += [f"{key}={spell(value, inputs)}" for key, value in keywords.items()]
     # PyTorch's samples of an embedding have the weight first.
-    if operation in ("where", "embedding"):
+    if operation in ("where", "embedding", "embedding_bag"):
         arguments[:2] = arguments[1::-1]
     # Running statistics and a loss's weights have no gradient in PyTorch.
     frozen = {"batch_norm": arguments[1:3], "nll_loss": list(inputs)[1:], "cross_entropy": list(inputs)[1:]}
     frozen["binary_cross_entropy_with_logits"] = list(inputs)[2:]
-    # An embedding's weight has none here.
-    frozen["embedding"] = list(inputs)
+    # A sparse gradient is dense here.
+    frozen |= dict.fromkeys(["embedding", "embedding_bag"], list(inputs) * bool(keywords.get("sparse")))
     return Call(operation, f"{operation}({', '.join(arguments)})", inputs, tuple(frozen.get(operation, ())))
 
 
@@ -71,8 +74,8 @@ def op_infos():
 
 def cases(scale):
     for info in op_infos():
-        operation = info.name.removeprefix("nn.functional.")
-        if operation not in GENERATORS or (operation == "pad" and info.variant_test_name != "constant"):
+        operation = info.name.removeprefix("nn.functional.").removeprefix("linalg.")
+        if operation not in GENERATORS:
             continue
         torch.manual_seed(0)
         dtypes = [torch.float32, torch.bfloat16, torch.int64]

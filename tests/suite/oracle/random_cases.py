@@ -25,7 +25,7 @@ class Draw(random.Random):
         self.values = ["normal", "normal", "ties", "normal", "nan", "ties", "infinite"][number % 7]
         # In these, whether an infinity comes out as NaN depends on the order of PyTorch's arithmetic.
         self.finite = operation in words("var_mean binary_cross_entropy_with_logits")
-        if operation == "prod" and self.values == "infinite":
+        if operation in ("prod", "cumprod", "logcumsumexp") and self.values == "infinite":
             self.values = "ties"
 
     def chance(self, probability):
@@ -140,6 +140,24 @@ def unary(d, name):
     return f"{name}({d.tensor(d.shape(), positive=positive)}{d.options(**options)})"
 
 
+@generates("bitwise_left_shift bitwise_right_shift")
+def shift(d, name):
+    d.dtype = d.choice(["u8", "i8", "i32", "i64"] * 4 + ["bool", "f32"])
+    shape = d.shape()
+    x = d.tensor(shape)
+    amount = d.number(0, 1, 4, 7, 8, 31, 40, 64, -1) if d.chance(0.5) else d.tensor(d.broadcastable(shape))
+    return f"{x} {'<<' if 'left' in name else '>>'} {amount}" if d.chance(0.5) else f"{name}({x}, {amount})"
+
+
+@generates("bitcast")
+def bitcast(d, name):
+    shape = d.shape(0 if d.chance(0.1) else 1)
+    # The bits of a NaN are unspecified, and so is what becomes of a bool that is neither 0 nor 1.
+    d.values, d.dtype = d.choice(["normal", "infinite"]), d.any_dtype()
+    x = d.tensor([*shape[:-1], 8 * shape[-1]] if shape and d.chance(0.7) else shape)
+    return f"bitcast({x}, {d.choice([dtype for dtype in DTYPES if dtype != 'bool'])})"
+
+
 @generates("add sub mul div floor_divide remainder fmod eq ne lt le gt ge bitwise_and bitwise_or bitwise_xor")
 def binary(d, name):
     if name.startswith("bitwise") and d.chance(0.8):
@@ -154,7 +172,7 @@ def binary(d, name):
     return f"{name}({x}, {y}{d.options(**options)})"
 
 
-@generates("maximum minimum logical_and logical_or")
+@generates("maximum minimum logical_and logical_or xlogy")
 def of_two_tensors(d, name):
     shape = d.shape()
     return f"{name}({d.tensor(shape)}, {d.tensor(d.broadcastable(shape), d.other_dtype())})"
@@ -225,11 +243,29 @@ def reduction(d, name):
     return f"{name}({x}, dim={dim}{d.options(**options)})"
 
 
-@generates("cumsum")
+@generates("cumsum cumprod cummax cummin logcumsumexp")
 def scan(d, name):
     shape = d.shape()
-    options = {"dtype": ["f32", "f64"]} if d.chance(0.3) else {}
+    options = {"dtype": ["f32", "f64"]} if d.chance(0.3) and name in ("cumsum", "cumprod") else {}
     return f"{name}({d.tensor(shape)}, {d.dim(len(shape))}{d.options(**options)})"
+
+
+@generates("linear_recurrence")
+def recurrence(d, name):
+    shape, d.values = d.shape(1), d.choice(["normal", "ties"])
+    x = d.tensor(shape)
+    factors = (torch.rand(d.broadcastable(shape)) * 2 - 1).to(DTYPES[d.dtype])
+    factor = d.number(0.5, -1.0, 0) if d.chance(0.3) else d.given(factors * (torch.rand(factors.shape) < 0.9))
+    return f"{name}({x}, {factor}, {d.dim(len(shape))}{d.options(reverse=FLAG)})"
+
+
+@generates("vector_norm")
+def vector_norm(d, name):
+    shape = d.shape()
+    options = d.options(
+        ord=[1, 2, 3, 0, "inf", "-inf", 0.5, -2], dim=lambda: d.dims(len(shape)), keepdim=FLAG
+    )
+    return f"{name}({d.tensor(shape)}{options}{d.options(dtype=FLOATS) if d.chance(0.3) else ''})"
 
 
 @generates("softmax log_softmax glu normalize")
@@ -295,6 +331,18 @@ def pointwise_loss(d, name):
     return f"{name}({x}, {target}{d.options(reduction=REDUCTIONS, **options)})" if d.dtype in FLOATS else None
 
 
+@generates("huber_loss kl_div")
+def loss_with_a_tail(d, name):
+    shape = d.shape()
+    x, other = d.tensor(shape), shape if d.chance(0.8) else d.broadcastable(shape)
+    if name == "kl_div":
+        options = d.options(reduction=[*REDUCTIONS, "'batchmean'"], log_target=FLAG)
+        return f"{name}({x}, {d.tensor(other, positive=True)}{options})"
+    options = d.options(reduction=REDUCTIONS, delta=lambda: d.number(0.5, 2.0, 0.25, 0.0))
+    weight = d.options(weight=lambda: d.tensor(shape, positive=True))
+    return f"{name}({x}, {d.tensor(other)}{options}{weight})" if d.dtype in FLOATS else None
+
+
 @generates("nll_loss cross_entropy")
 def class_loss(d, name):
     shape = d.shape(1)
@@ -329,8 +377,59 @@ def embedding(d, name):
         d.choice([torch.int64] * 5 + [torch.int32] * 4 + [torch.uint8])
     )
     given, weight = d.given(indices), d.tensor([rows, *d.shape(1, 1)][: 1 if d.chance(0.05) else 2])
-    d.frozen = (weight,)
-    return f"{name}({given}, {weight}{d.options(padding_idx=[0, -1, -rows, rows - 1, rows], sparse=FLAG)})"
+    options = d.options(padding_idx=[0, -1, -rows, rows - 1, rows], scale_grad_by_freq=FLAG)
+    return f"{name}({given}, {weight}{options})"
+
+
+def index_tensor(d, shape, extent, from_end=False, dtypes=(torch.int64,) * 8 + (torch.int32, torch.float32)):
+    """Good indices, apart from some of another dtype."""
+    return d.given(torch.randint(-extent * from_end, max(extent, 1), shape).to(d.choice(dtypes)))
+
+
+@generates("embedding_bag")
+def embedding_bag(d, name):
+    rows, shape, d.values = d.choice([1, 2, 5, 33]), [d.randint(1, 9), d.randint(1, 9)], "normal"
+    given, weight = index_tensor(d, shape, rows), d.tensor([rows, d.choice([1, 3, 16, 33])])
+    mode = d.choice(["sum", "sum", "mean", "max"])
+    factors = d.options(per_sample_weights=lambda: d.tensor(shape)) if mode == "sum" or d.chance(0.1) else ""
+    return (
+        f"{name}({given}, {weight}, mode='{mode}'{factors}{d.options(padding_idx=[0, -1, rows - 1, rows])})"
+    )
+
+
+@generates("gather take_along_dim take index_select one_hot")
+def lookup(d, name):
+    shape = d.shape(0 if d.chance(0.1) else 1, 3)
+    if name == "one_hot":
+        classes = d.choice([1, 2, 7, 33])
+        return f"one_hot({index_tensor(d, shape, classes)}, {classes})"
+    x, dim = d.tensor(shape), d.dim(len(shape))
+    extent = shape[dim % len(shape)] if shape else 1
+    if name == "take":
+        return f"take({x}, {index_tensor(d, d.shape(0, 2), math.prod(shape), from_end=True)})"
+    if name == "index_select":
+        return f"index_select({x}, {dim}, {index_tensor(d, d.shape(0, 1), extent)})"
+    wanted = [n if d.chance(0.7) else d.randint(1, n + 1) if name == "gather" else 1 for n in shape]
+    if shape:
+        wanted[dim % len(shape)] = d.choice([1, 1, 2, 5, 40])
+    if name == "gather":
+        return f"gather({x}, {dim}, {index_tensor(d, wanted, extent)})"
+    if d.chance(0.2):
+        return f"{name}({x}, {index_tensor(d, wanted, math.prod(shape))})"
+    return f"{name}({x}, {index_tensor(d, wanted, extent, from_end=True)}, {dim})"
+
+
+@generates("index_by_tensors")
+def index_by_tensors(d, name):
+    shape, common = d.shape(1), [d.randint(1, 4) for _ in range(d.randint(1, 2))]
+    x = d.tensor(shape)
+
+    def index(extent):
+        if d.chance(0.55):
+            return index_tensor(d, d.broadcastable(common), extent, True, [torch.int64, torch.int32])
+        return d.choice([":", ":", "1:", "0", "None, :"])
+
+    return f"{x}[{', '.join(index(extent) for extent in shape[: d.randint(1, len(shape))])},]"
 
 
 @generates(" ".join(f"{kind}_pool{n}d" for kind in ("avg", "max", "adaptive_avg") for n in (1, 2, 3)))
@@ -377,7 +476,9 @@ def source(d, name):
     return f"{name}({d.shape()}{fill}{d.options(dtype=list(DTYPES))})"
 
 
-@generates("reshape permute transpose squeeze unsqueeze flatten flip narrow expand chunk split pad index")
+@generates(
+    "reshape permute transpose squeeze unsqueeze flatten flip narrow expand chunk split pad roll repeat index"
+)
 def view(d, name):
     shape = d.shape(0 if d.chance(0.1) else 1)
     x, rank = d.tensor(shape), len(shape)
@@ -398,10 +499,22 @@ def view(d, name):
         "expand": [[2] * d.randint(0, 1) + [d.choice([-1, n, 3 if n == 1 else n]) for n in shape]],
         "chunk": [d.randint(1, 4), dim],
         "split": [d.choice([extent // 3 + 1, [cut, extent - cut], [cut, 0, 1]]), dim],
+        "roll": d.choice([[d.randint(-9, 9)], [d.randint(-9, 9), dim], [[1, -3], [dim, d.dim(rank)]]]),
+        "repeat": [[d.choice([1, 1, 2, 3, 0]) for _ in range(rank + d.choice([0, 0, 0, 1, 1, -1]))]],
         "pad": [[d.choice([0, 1, 2, 5, -1]) for _ in range(2 * d.randint(0, min(rank, 2)))]],
     }[name]
     options = d.options(value=lambda: d.number(2.0, 7)) if name == "pad" else ""
     return f"{name}({', '.join(map(str, [x, *arguments]))}{options})"
+
+
+@generates("pad_with_elements")
+def pad_with_elements(d, name):
+    count = d.randint(1, 3)
+    shape = [d.randint(1, 3) for _ in range(d.choice([1, 2] * 9 + [0]))] + [
+        d.randint(2, 6) for _ in range(count)
+    ]
+    amounts = [d.choice([0, 1, 1, 1, 1, 2, 2, 3, -1]) for _ in range(2 * count)]
+    return f"pad({d.tensor(shape)}, {amounts}, '{d.choice(['reflect', 'replicate', 'circular'])}')"
 
 
 def indices(d, shape):
@@ -432,7 +545,9 @@ def joined(d, name):
 
 
 # These are what the benchmarks measure, and they have the most arguments to combine.
-FAVOURED = words("prelu hardshrink div avg_pool1d avg_pool2d avg_pool3d tril triu")
+FAVOURED = words(
+    "prelu hardshrink div avg_pool1d avg_pool2d avg_pool3d tril triu index_by_tensors pad_with_elements"
+)
 
 
 def cases(scale):

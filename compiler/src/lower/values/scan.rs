@@ -7,11 +7,11 @@ use hotfuse_ir::ScalarOp;
 use hotfuse_ir::index::{Condition, Index};
 use hotfuse_ir::kernel::{Reduce, ValueId};
 use hotfuse_ir::loops::{Inst, Reg};
-use hotfuse_ir::reduction::{self, Combiner, State};
+use hotfuse_ir::reduction::{self, Combiner, State, Terms};
 
 use super::Values;
 use crate::code::Code;
-use crate::lower::collective::{Across, Job, merge_lanes};
+use crate::lower::collective::{Across, Job, all_reduce, merge_lanes};
 use crate::lower::site::Site;
 use crate::lower::space::{Dimension, Position, positions};
 
@@ -147,6 +147,9 @@ impl Scanner<'_> {
     }
 
     fn across_lanes(&mut self, totals: Vec<State>, dim: &Dimension) -> Vec<Lanes> {
+        if self.combiner.is_for_scans() {
+            return self.across_lanes_in_order(totals, dim);
+        }
         if dim.lane_bits != 0 && self.code.target.lanes.are_simd() {
             return totals.iter().map(|total| self.across_vector(total, dim)).collect();
         }
@@ -169,7 +172,67 @@ impl Scanner<'_> {
         lanes
     }
 
-    /// The same butterfly within a vector. The total of all lanes is merged apart, since it is a scalar.
+    /// The same butterfly for states that have to be merged whole, the lower half's first.
+    fn across_lanes_in_order(&mut self, totals: Vec<State>, dim: &Dimension) -> Vec<Lanes> {
+        let is_vector = dim.lane_bits != 0 && self.code.target.lanes.are_simd();
+        let mut lanes: Vec<_> = totals.into_iter().map(|all| Lanes { earlier: None, all }).collect();
+        for place in 0..dim.lane_bits.count_ones() {
+            let (is_upper, others) = match is_vector {
+                true => self.swap_in_vector(&lanes, place),
+                false => self.swap_between_threads(&lanes, dim, place),
+            };
+            for (lanes, other) in lanes.iter_mut().zip(others) {
+                let mut pick = |in_upper: &State, in_lower: &State| -> State {
+                    let select = |(&a, &b)| self.code.apply(ScalarOp::Select, &[is_upper, a, b]);
+                    in_upper.iter().zip(in_lower).map(select).collect()
+                };
+                let halves = vec![pick(&other, &lanes.all), pick(&lanes.all, &other)];
+                let lower = pick(&other, &self.identity);
+                *lanes = Lanes {
+                    earlier: self.join(Some(&lower), lanes.earlier.as_ref()),
+                    all: reduction::merge(self.combiner, self.code, &[halves]).remove(0),
+                };
+            }
+        }
+        if is_vector {
+            // All lanes are equal now, so the greatest is that value as a scalar.
+            let terms = lanes.iter().map(|lanes| lanes.all.iter().map(|&reg| (ScalarOp::Max, reg)).collect());
+            let across = Across { lane_bits: dim.lane_bits, ..Across::ONE_LANE };
+            let scalars = all_reduce(self.code, terms.collect(), across);
+            lanes.iter_mut().zip(scalars).for_each(|(lanes, all)| lanes.all = all);
+        }
+        lanes
+    }
+
+    /// Whether a lane's number has the bit at `place`, and the totals of the lane that differs in it.
+    fn swap_in_vector(&mut self, lanes: &[Lanes], place: u32) -> (Reg, Vec<State>) {
+        let mut swap = |&reg: &Reg| {
+            let reg = self.code.widened(reg, true);
+            self.code.pure(Inst::Shuffle(reg, 1 << place), self.code.type_of(reg), 0)
+        };
+        let others = lanes.iter().map(|lanes| lanes.all.iter().map(&mut swap).collect()).collect();
+        (self.code.lanes_with(1 << place), others)
+    }
+
+    /// The same for threads, which may be in different warps. They add up the bits of both totals, and each takes its
+    /// own away again.
+    fn swap_between_threads(&mut self, lanes: &[Lanes], dim: &Dimension, place: u32) -> (Reg, Vec<State>) {
+        let bit = 1 << (dim.lane_bits.trailing_zeros() + place);
+        let mut bits = |&reg: &Reg| (ScalarOp::Add, self.code.apply(ScalarOp::Bitcast, &[reg]));
+        let own: Vec<Terms> = lanes.iter().map(|lanes| lanes.all.iter().map(&mut bits).collect()).collect();
+        let across = Across { lane_bits: bit, agreeing: dim.lane_bits & (bit - 1), ..Across::ONE_LANE };
+        let sums = all_reduce(self.code, own.clone(), across);
+        let mut other = |(&sum, &(_, own)): (&Reg, &(ScalarOp, Reg))| {
+            let bits = self.code.apply(ScalarOp::Sub, &[sum, own]);
+            self.code.apply(ScalarOp::Bitcast, &[bits])
+        };
+        let others =
+            sums.iter().zip(&own).map(|(sums, own)| sums.iter().zip(own).map(&mut other).collect()).collect();
+        let half = dim.lane.div_mod(1 << place).0.div_mod(2).1;
+        (self.code.test(&Condition::less(0.into(), half).into()), others)
+    }
+
+    /// The first butterfly within a vector. The total of all lanes is merged apart, since it is a scalar.
     fn across_vector(&mut self, total: &State, dim: &Dimension) -> Lanes {
         let mut group: State = total.iter().map(|&reg| self.code.widened(reg, true)).collect();
         let mut earlier = None;

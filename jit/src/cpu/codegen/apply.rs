@@ -7,7 +7,7 @@ use hotfuse_ir::{DType, Scalar, ScalarOp};
 use super::convert::{self, Held};
 use super::support::OPERAND_BYTES;
 use super::vector::{Operand, Vector};
-use super::{math, word};
+use super::{bits, math, word};
 
 /// An operand, with what is known of it.
 #[derive(Clone, Copy)]
@@ -53,6 +53,11 @@ pub fn apply<'a>(op: ScalarOp, dtype: DType, inputs: &[Input<'a>]) -> Held<'a> {
         And => x & y,
         Or => x | y,
         Xor => x ^ y,
+        Shl => convert::wrap(bits::shift(op, x, y, last.constant), dtype),
+        Shr => bits::shift(op, x, y, last.constant),
+        MulHigh => bits::mul_high(x, y),
+        Bitcast => x.view(convert::held_as(op.result(dtype))),
+        Philox(_) => unreachable!("the lowering writes {op:?} in other operations"),
         Not => convert::wrap(!x, dtype),
         Neg => convert::wrap(-x, dtype),
         Abs => convert::wrap(x.abs(), dtype),

@@ -282,7 +282,7 @@ impl<'a> Emitter<'a> {
                 let words: Vec<_> = operands.iter().map(|&operand| self.word(operand)).collect();
                 return Place::Word(word::apply(b, op, dtype, &words));
             }
-            to if dtype.is_int() => {
+            to if dtype.is_int() && op != ScalarOp::Bitcast => {
                 let via = if to == DType::F64 { to } else { DType::F32 };
                 convert::cast(word::to_float(b, self.word(operands[0]), via).into(), via, to, true)
             }

@@ -21,7 +21,7 @@ const LOW_PAIRS: Pattern = [0, 1, 4, 5];
 const HIGH_PAIRS: Pattern = [2, 3, 6, 7];
 
 impl Builder {
-    fn shuffle(&self, a: Value, b: Value, pattern: Pattern) -> Value {
+    pub fn shuffle(&self, a: Value, b: Value, pattern: Pattern) -> Value {
         self.shuffle_bytes(a, b, pattern.iter().flat_map(|lane| 4 * lane..4 * lane + 4).collect())
     }
 

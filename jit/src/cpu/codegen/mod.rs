@@ -6,6 +6,7 @@
 
 mod access;
 mod apply;
+mod bits;
 mod builder;
 mod control;
 mod convert;

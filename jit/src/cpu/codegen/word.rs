@@ -47,6 +47,12 @@ pub fn apply(b: &Builder, op: ScalarOp, dtype: DType, operands: &[Value]) -> Val
             Sub => at.ins().isub(x, y),
             Mul => at.ins().imul(x, y),
             Div | Rem => divide(at, op, x, y),
+            Shl | Shr => shift(at, op, x, y),
+            MulHigh => {
+                let [x, y] = [x, y].map(|factor| at.ins().band_imm_u(factor, 0xffff_ffff));
+                let product = at.ins().imul(x, y);
+                at.ins().ushr_imm_u(product, 32)
+            }
             _ => unreachable!("{op:?} is not defined for integers"),
         };
         wrap(at, unwrapped, dtype)
@@ -78,6 +84,16 @@ fn divide(at: &mut FuncCursor, op: ScalarOp, x: Value, y: Value) -> Value {
     }
     let (quotient, product) = (at.ins().sdiv(x, divisor), at.ins().imul(x, y));
     at.ins().select(traps, product, quotient)
+}
+
+/// The machine takes an amount modulo 64.
+fn shift(at: &mut FuncCursor, op: ScalarOp, x: Value, amount: Value) -> Value {
+    let (shifted, beyond) = match op {
+        ScalarOp::Shl => (at.ins().ishl(x, amount), at.ins().iconst(I64, 0)),
+        _ => (at.ins().sshr(x, amount), at.ins().sshr_imm_u(x, 63)),
+    };
+    let is_inside = at.ins().icmp_imm_u(IntCC::UnsignedLessThan, amount, 64);
+    at.ins().select(is_inside, shifted, beyond)
 }
 
 fn wrap(at: &mut FuncCursor, x: Value, dtype: DType) -> Value {

@@ -89,6 +89,8 @@ impl Emitter<'_> {
     pub(super) fn operation(&mut self, op: ScalarOp, dtype: DType, operands: &[String]) -> String {
         let form = match op {
             ScalarOp::Select => return format!("{} ? {} : {}", operands[0], operands[1], operands[2]),
+            ScalarOp::Bitcast if dtype.is_int() => return from_bits(op.result(dtype), &operands[0]),
+            ScalarOp::Bitcast => return format!("({})bits_of({})", op.result(dtype), operands[0]),
             ScalarOp::Eq => Form::Infix("=="),
             ScalarOp::Ne => Form::Infix("!="),
             ScalarOp::Lt => Form::Infix("<"),
@@ -160,7 +162,8 @@ fn float_form(op: ScalarOp) -> Form {
         Cos => Form::Library("cos"),
         Tanh => Form::Library("tanh"),
         Erf => Form::Library("erf"),
-        Cast(_) | Select | Not | And | Or | Xor | Eq | Ne | Lt | Le => {
+        Cast(_) | Select | Not | And | Or | Xor | Eq | Ne | Lt | Le | Shl | Shr | MulHigh | Bitcast
+        | Philox(_) => {
             unreachable!("{op:?} is not arithmetic on floats")
         }
     }
@@ -185,6 +188,9 @@ fn integer_form(op: ScalarOp, dtype: DType) -> Form {
         (Mul, _) => helper("mul"),
         (Div, _) => helper("quotient"),
         (Rem, _) => helper("modulo"),
+        (Shl, _) => Form::Helper(Template::Bits, "shift_left"),
+        (Shr, _) => Form::Helper(Template::Bits, "shift_right"),
+        (MulHigh, _) => Form::Helper(Template::Bits, "mul_high"),
         (Pow, _) => Form::Helper(Template::Power, "power"),
         _ => unreachable!("{op:?} is not arithmetic on integers"),
     }

@@ -293,6 +293,7 @@ impl Maker {
         let wide = if self.dtype(x) == DType::Bool { x } else { self.numeric(x) };
         let other = self.cast(other, self.dtype(wide));
         let mut ops = vec![Add, Add, Sub, Sub, Mul, Mul, Max, Min, Div, Rem, Xor, And, Lt, Eq, CopySign, Fma];
+        ops.extend([Shl, Shr, MulHigh, Philox(self.draw.below(4) as u8)]);
         ops.retain(|op| op.accepts(self.dtype(wide)));
         let op = self.draw.pick(&ops);
         let [a, b] = if self.draw.one_in(4) { [other, wide] } else { [wide, other] };

@@ -1,6 +1,7 @@
 //! Last steps with scans: alone, of each other, and among the reductions, masks and windows that they fuse with.
 
-use hotfuse_ir::ScalarOp::Or;
+use hotfuse_ir::DType;
+use hotfuse_ir::ScalarOp::{Eq, Or, Select};
 use hotfuse_ir::graph::Reduction;
 
 use super::graph::{Maker, Value};
@@ -12,9 +13,15 @@ impl Maker {
         let shape = self.shape(x);
         let Some(longest) = (0..shape.len()).max_by_key(|&axis| shape[axis]) else { return };
         let axis = if self.draw.one_in(2) { longest } else { self.draw.index(shape.len()) };
-        let mut y = self.scanned(x, axis);
+        let mut y = match self.draw.below(4) {
+            0 => self.backwards(x, axis),
+            1 => self.recurrence(x, axis),
+            _ => self.scanned(x, axis),
+        };
         for _ in 0..self.draw.below(3) {
-            y = match self.draw.below(6) {
+            y = match self.draw.below(8) {
+                6 => self.backwards(y, axis),
+                7 => self.recurrence(y, axis),
                 0 => self.scanned(y, axis),
                 1 => self.masked(y),
                 2 => self.combined(y, x),
@@ -51,15 +58,43 @@ impl Maker {
             }
             _ => (Reduction::SUM, self.summable(x, count)),
         };
-        let node = self.graph.scan(kind, elements.node, axis);
+        let node = self.graph.scan(kind, &[elements.node], axis);
         let bound = if kind == Reduction::PROD { f64::INFINITY } else { elements.bound * count as f64 };
         Value { loose_zero: kind == Reduction::MAX && self.dtype(x).is_float(), ..self.exact(node, bound) }
+    }
+
+    /// A scan from the end of the axis.
+    fn backwards(&mut self, x: Value, axis: usize) -> Value {
+        let len = self.shape(x)[axis];
+        let flipped = |maker: &mut Self, x: Value| Value {
+            node: maker.graph.slice(x.node, axis, len.max(1) - 1, -1, len),
+            ..x
+        };
+        let reversed = flipped(self, x);
+        let scanned = self.scanned(reversed, axis);
+        flipped(self, scanned)
+    }
+
+    /// A recurrence whose factors are 1, -1 and a few zeros, so that it is exact and shows the order of its merges.
+    fn recurrence(&mut self, x: Value, axis: usize) -> Value {
+        let (count, dtype) = (self.shape(x)[axis], self.draw.pick(&[DType::F32, DType::F32, DType::F64]));
+        let floats = self.cast(x, dtype);
+        let (terms, choices) = (self.summable(floats, count), self.partner(floats));
+        let mut factors = self.constant(dtype, 1);
+        for (choice, factor) in [(1, -1), (-2, -1), (5, self.draw.pick(&[0, 1]))] {
+            let [choice, factor] = [choice, factor].map(|value| self.constant(dtype, value));
+            let is_chosen = self.apply(Eq, &[choices, choice]);
+            factors = self.apply(Select, &[is_chosen, factor, factors]);
+        }
+        let node = self.graph.scan(Reduction::RECURRENCE, &[terms.node, factors.node], axis);
+        Value { loose_zero: true, ..self.exact(node, terms.bound * count as f64) }
     }
 
     /// Running sums whose bits tell the order of their terms.
     fn inexact_scan(&mut self, x: Value, axis: usize) -> Value {
         let (terms, count) = (self.affine(x, 0.1, 0.0), self.shape(x)[axis] as f64);
-        let node = self.graph.scan(Reduction::SUM, terms.node, axis);
+        let kind = self.draw.pick(&[Reduction::SUM, Reduction::SUM, Reduction::LOG_SUM]);
+        let node = self.graph.scan(kind, &[terms.node], axis);
         Value { node, slack: 4.0 * f64::from(f32::EPSILON) * 0.6 * count, ..terms }
     }
 }

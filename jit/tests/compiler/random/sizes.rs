@@ -42,7 +42,7 @@ pub fn with_outer(problem: &Problem, size: u64) -> Problem {
             Op::Fold(windows) => graph.fold(x[0], windows, &shape),
             Op::Gather(axis) => graph.gather(x[0], *axis, x[1]),
             Op::Reduce(reduction, axes) => graph.reduce(*reduction, &x, axes),
-            &Op::Scan(reduction, axis) => graph.scan(reduction, x[0], axis),
+            &Op::Scan(reduction, axis) => graph.scan(reduction, &x, axis),
         };
     }
     let outputs: Vec<_> =

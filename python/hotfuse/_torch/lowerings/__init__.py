@@ -4,14 +4,16 @@ A lowering takes its operation's arguments, with an expression for each tensor. 
 half type, it may return f32. It raises `Error` for a case that it leaves to PyTorch.
 """
 
-from . import elementwise, norms, pools, reductions, shapes
+from . import draws, elementwise, lookups, norms, pools, reductions, shapes
 from .table import LOWERINGS, NEED_STRIDES, VIEWS, without_placement
 
 __all__ = [
     "LOWERINGS",
     "NEED_STRIDES",
     "VIEWS",
+    "draws",
     "elementwise",
+    "lookups",
     "norms",
     "pools",
     "reductions",

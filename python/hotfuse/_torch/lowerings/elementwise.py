@@ -16,13 +16,15 @@ as_they_are(
     lerp floor ceil round trunc exp exp2 expm1 log log2 log10 log1p sin cos tanh erf eq ne lt le gt ge
     logical_and logical_or logical_not bitwise_and bitwise_or bitwise_xor bitwise_not isnan isinf where.self
     masked_fill nan_to_num relu relu6 leaky_relu gelu silu mish sigmoid softplus hardtanh hardsigmoid
-    hardswish hardshrink softshrink threshold glu tril triu"""
+    hardswish hardshrink softshrink threshold glu tril triu bitwise_left_shift bitwise_right_shift xlogy"""
 )
 
 lowers("add")(lambda x, y, alpha=1: hf.add(x, y, alpha=alpha))
 lowers("sub")(lambda x, y, alpha=1: hf.sub(x, y, alpha=alpha))
 lowers("rsub")(lambda x, y, alpha=1: hf.sub(y, x, alpha=alpha))
 lowers("true_divide")(hf.div)
+lowers("__lshift__.Scalar __lshift__.Tensor")(hf.bitwise_left_shift)
+lowers("__rshift__.Scalar __rshift__.Tensor")(hf.bitwise_right_shift)
 # A GPU's kernel takes bools too.
 lowers("abs")(lambda x: x if x.dtype is DType.bool else hf.abs(x))
 lowers("sgn")(hf.sign)

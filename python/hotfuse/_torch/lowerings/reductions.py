@@ -14,23 +14,10 @@ _REDUCTIONS = ["none", "mean", "sum"]
 as_they_are(
     """sum.default sum.dim_IntList mean.default mean.dim prod.default prod.dim_int amax amin max.default
     max.dim min.default min.dim argmax argmin any.default any.dim any.dims all.default all.dim all.dims
-    var.correction std.correction var_mean.correction logsumexp.default cumsum.default"""
+    var.correction std.correction var_mean.correction logsumexp.default cumsum.default
+    cumprod.default cummax.default cummin.default logcumsumexp.default"""
 )
-
-
-@lowers("linalg_vector_norm")
-def _vector_norm(x: Expr, order: Any = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Expr:
-    x, dim = wide(hf.cast(x, dtype or x.dtype)), dim or None
-    if order == 2:
-        return hf.sqrt(hf.sum(x * x, dim, keepdim))
-    if order == 1:
-        return hf.sum(hf.abs(x), dim, keepdim)
-    if order == 0:
-        return hf.sum(hf.cast(x != 0, x.dtype), dim, keepdim)
-    if math.isinf(order):
-        return (hf.amax if order > 0 else hf.amin)(hf.abs(x), dim, keepdim)
-    return hf.pow(hf.sum(hf.pow(hf.abs(x), order), dim, keepdim), 1 / order)
-
+lowers("linalg_vector_norm")(hf.vector_norm)
 
 lowers("_softmax")(
     lambda x, dim, half_to_float: hf.softmax(x, dim, dtype=DType.f32 if half_to_float else None)
@@ -90,6 +77,12 @@ def _smooth_l1_loss(x: Expr, target: Expr, reduction: int = 1, beta: Any = 1.0) 
     return hf.smooth_l1_loss(x, target, reduction=_REDUCTIONS[reduction], beta=beta)
 
 
+@lowers("huber_loss")
+def _huber_loss(x: Expr, target: Expr, reduction: int = 1, delta: Any = 1.0) -> Expr:
+    return hf.huber_loss(x, target, _REDUCTIONS[reduction], delta)
+
+
+lowers("huber_loss_backward")(gradient_of(_huber_loss))
 lowers("mse_loss_backward")(gradient_of(_mse_loss))
 lowers("smooth_l1_loss_backward")(gradient_of(_smooth_l1_loss))
 

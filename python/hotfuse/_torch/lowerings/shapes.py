@@ -1,5 +1,6 @@
-"""Views, copies, lookups, and tensors made from numbers."""
+"""Views, copies, padding, and tensors made from numbers."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,18 +8,19 @@ from ... import _operations as hf
 from ..._expr import Expr
 from ..._views import Slice, diagonal, reread, through, written_through
 from .elementwise import cast_as_pytorch
-from .table import as_they_are, lowers
+from .table import as_they_are, gradient_of, lowers
 
 as_they_are("permute.default transpose.int unsqueeze squeeze.default squeeze.dim squeeze.dims", view=True)
 as_they_are("split.Tensor", view=True)
 lowers("view.default _unsafe_view", view=True)(hf.reshape)
 lowers("split_with_sizes unsafe_split.Tensor", view=True)(hf.split)
 lowers("alias detach", view=True)(lambda x: x)
+lowers("view.dtype", view=True)(hf.bitcast)
 lowers("t", view=True)(lambda x: x.T)
 lowers("expand", view=True)(lambda x, size, implicit=False: hf.expand(x, size))
 
 as_they_are("flip cat.default stack.default arange zeros.default ones.default full.default")
-as_they_are("zeros_like ones_like full_like")
+as_they_are("zeros_like ones_like full_like repeat roll")
 lowers("clone lift_fresh_copy")(lambda x: x.clone())
 lowers("constant_pad_nd")(lambda x, pad, value=0: hf.pad(x, pad, value=value))
 lowers("scalar_tensor")(lambda value, dtype=None: hf.full([], value, dtype=dtype or hf.zeros([]).dtype))
@@ -30,6 +32,11 @@ lowers("new_zeros new_empty")(lambda x, size, dtype=None: hf.zeros(size, dtype=d
 lowers("new_ones")(lambda x, size, dtype=None: hf.ones(size, dtype=dtype or x.dtype))
 lowers("new_full")(lambda x, size, value, dtype=None: hf.full(size, value, dtype=dtype or x.dtype))
 lowers("fill.Scalar")(hf.full_like)
+
+for _name, _mode in [("reflection", "reflect"), ("replication", "replicate")]:
+    _pad = functools.partial(lambda mode, x, amounts: hf.pad(x, amounts, mode), _mode)
+    lowers(" ".join(f"{_name}_pad{rank}d" for rank in (1, 2, 3)))(_pad)
+    lowers(" ".join(f"{_name}_pad{rank}d_backward" for rank in (1, 2, 3)))(gradient_of(_pad))
 
 
 @lowers("copy.default copy_.default fill.Tensor")
@@ -48,27 +55,6 @@ lowers("unbind.int", view=True)(lambda x, dim=0: [_along(x, dim, index) for inde
 @lowers("slice.Tensor", view=True)
 def _slice(x: Expr, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Expr:
     return _along(x, dim, slice(start, end, step))
-
-
-@lowers("repeat")
-def _repeat(x: Expr, counts: Sequence[int]) -> Expr:
-    shape = [1] * (len(counts) - x.ndim) + list(x.shape)
-    x = hf.reshape(x, shape)
-    for axis, count in enumerate(counts):
-        copies = hf.expand(hf.unsqueeze(x, axis), [*shape[:axis], count, *shape[axis:]])
-        shape[axis] *= count
-        x = hf.reshape(copies, shape)
-    return x
-
-
-@lowers("roll")
-def _roll(x: Expr, shifts: Sequence[int], dims: Sequence[int] = ()) -> Expr:
-    if not dims:
-        return hf.reshape(_roll(hf.flatten(x), shifts, [0]), x.shape)
-    for shift, dim in zip(shifts, dims, strict=True):
-        cut = -shift % max(x.shape[dim], 1)
-        x = hf.cat([_slice(x, dim, cut), _slice(x, dim, 0, cut)], dim)
-    return x
 
 
 def _placed(part: Expr, shape: Any, dim: int, index: int | slice) -> Any:
@@ -121,11 +107,3 @@ def _as_strided_scatter(
     x: Expr, part: Expr, size: Any, stride: Any, storage_offset: int | None = None, *, strides: Any
 ) -> Any:
     return through(reread(size, stride, x.shape, strides), part)
-
-
-@lowers("embedding.default")
-def _embedding(
-    weight: Expr, indices: Expr, padding_idx: int = -1, scale_grad_by_freq: bool = False, sparse: bool = False
-) -> Expr:
-    # The options shape only the gradient, which stays with PyTorch.
-    return hf.embedding(indices, weight)

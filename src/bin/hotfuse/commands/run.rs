@@ -25,6 +25,10 @@ pub struct Args {
     #[command(flatten)]
     device: DeviceArgs,
 
+    /// Make the program's random draws repeatable
+    #[arg(long, value_name = "NUMBER")]
+    seed: Option<u64>,
+
     /// End standard error with a JSON line of counts and times
     #[arg(long)]
     stats: bool,
@@ -40,6 +44,9 @@ pub fn execute(args: &Args, out: &mut impl Write) -> Result<()> {
     let specs = bindings.specs()?;
 
     let device = args.device.open()?;
+    if let Some(seed) = args.seed {
+        device.manual_seed(seed);
+    }
     let function = function.on(&device);
     // Preparing comes first so that a mistake in the program is reported before any data is read.
     let start = Instant::now();

@@ -51,6 +51,12 @@ impl Inputs {
         for (_, described) in &mut inputs.0 {
             if let Described::Tensor(random) = described {
                 *random = random.resized(&change)?;
+                // Indices stay within the axis that they are for.
+                let shapes = self.tensors().map(|other| other.dense.shape());
+                let axes = shapes.flat_map(|shape| (0..shape.len()).map(move |axis| (shape, axis)));
+                let bounding = axes.filter(|&(shape, axis)| Some(shape[axis] as u64) == random.limit);
+                let least = bounding.map(|(shape, axis)| change(shape, axis).max(2) as u64).min();
+                random.limit = least.or(random.limit);
             }
         }
         Ok(inputs)
@@ -70,7 +76,8 @@ mod tests {
         let (built_in, sweep) =
             (parse(BUILT_IN).unwrap(), parse(include_str!("../../../../benches/sweep.toml")));
         assert_eq!(built_in.len(), 43);
-        for workload in built_in.iter().chain(&sweep.unwrap()) {
+        let between = parse(include_str!("../../../../benches/between.toml")).unwrap();
+        for workload in built_in.iter().chain(&sweep.unwrap()).chain(&between) {
             let (function, inputs) = workload.program().unwrap();
             function.prepare(&reference, &inputs.specs().unwrap()).unwrap();
             let small = inputs.shrunk(|inputs| check::has_results(&function, inputs, &reference)).unwrap();

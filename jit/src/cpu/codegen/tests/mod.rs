@@ -282,6 +282,10 @@ fn exact_ops() -> impl Iterator<Item = ScalarOp> {
         Sqrt,
         Ratio,
         InverseBinade,
+        Shl,
+        Shr,
+        MulHigh,
+        Bitcast,
     ];
     ops.into_iter().chain(DType::ALL.map(Cast))
 }

@@ -101,6 +101,35 @@ fn constant_operands_give_the_same_results() {
 }
 
 #[test]
+fn every_amount_shifts_alike_as_a_constant_and_as_data() {
+    let integers = DType::ALL.into_iter().filter(|dtype| dtype.is_int());
+    for (mode, dtype) in integers.flat_map(|dtype| Mode::all().map(move |mode| (mode, dtype))) {
+        let (inputs, mut sketch) = (operands(ScalarOp::Neg, dtype, 16), Sketch::new(mode));
+        let (buffer, index) = (sketch.buffer(dtype, false), sketch.start(mode.lanes()));
+        let x = sketch.load(buffer, index, 0, true);
+        let zero = sketch.apply(ScalarOp::Xor, &[x, x]);
+        let mut cases = Vec::new();
+        for amount in [-1, 1, 2, 4, 7, 8, 16, 21, 31, 32, 42, 63, 64].map(|bits| Scalar::int(dtype, bits)) {
+            let constant = sketch.constant(amount);
+            let constant = sketch.splat(constant);
+            for by in [constant, sketch.apply(ScalarOp::Or, &[zero, constant])] {
+                for op in [ScalarOp::Shl, ScalarOp::Shr] {
+                    let result = sketch.apply(op, &[x, by]);
+                    sketch.output(index, result);
+                    cases.push((op, amount));
+                }
+            }
+        }
+        let len = inputs[0].len();
+        for ((op, amount), output) in
+            cases.into_iter().zip(run(mode, &sketch.0, &inputs, len, len / mode.lanes()))
+        {
+            inputs[0].iter().zip(output).for_each(|(&x, got)| check(mode, op, &[x, amount], got));
+        }
+    }
+}
+
+#[test]
 fn every_half_survives_a_trip_through_f32() {
     for (mode, dtype) in Mode::all().flat_map(|mode| [(mode, DType::F16), (mode, DType::BF16)]) {
         let halves: Vec<_> = (0..1 << 16).map(|bits| Scalar::from_bits(dtype, bits)).collect();

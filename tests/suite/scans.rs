@@ -1,0 +1,112 @@
+//! Scans other than sums, on lines that take loops, many threads or chunks, against a plain loop in f64.
+
+use hotfuse::DType::{F32, F64};
+use hotfuse::{Device, DynFunction, Spec, Target};
+
+use crate::host::{Host, run};
+
+/// Shapes, each with the axis to scan. The last line is cut into chunks, of which one is not full.
+const LINES: [([usize; 2], usize); 4] = [([3, 1031], 1), ([700, 12], 0), ([1, 20_000], 1), ([1, 70_001], 1)];
+
+/// The running results of `step`, which gets the result before, if any, and the element's row-major position.
+fn by_loop(([rows, width], axis): ([usize; 2], usize), step: impl Fn(Option<f64>, usize) -> f64) -> Vec<f64> {
+    let mut results: Vec<f64> = Vec::new();
+    for at in 0..rows * width {
+        let before = if axis == 1 { (at % width > 0).then(|| at - 1) } else { at.checked_sub(width) };
+        results.push(step(before.map(|before| results[before]), at));
+    }
+    results
+}
+
+#[track_caller]
+fn assert_near(got: &Host, expected: &[f64], tolerance: f64) {
+    for (at, (got, expected)) in got.floats().into_iter().zip(expected).enumerate() {
+        assert!(got == *expected || (got - expected).abs() <= tolerance, "[{at}] is {got}, not {expected}");
+    }
+}
+
+fn a_recurrence_runs_both_ways_and_a_zero_starts_it_afresh(device: &Device) {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for line @ (shape, axis) in LINES {
+        let count = shape[0] * shape[1];
+        // Whole terms and factors of 1 or -1 keep every order exact. No rule of arithmetic would get past the infinity.
+        let mut terms: Vec<f64> = (0..count).map(|_| rng.i8(-3..4).into()).collect();
+        let mut factors: Vec<f64> = (0..count).map(|_| if rng.bool() { 1.0 } else { -1.0 }).collect();
+        (terms[24], factors[0]) = (f64::INFINITY, f64::NAN);
+        factors[24 + if axis == 1 { 1 } else { shape[1] }] = 0.0;
+        let expected = by_loop(line, |h, at| {
+            terms[at] + h.filter(|_| factors[at] != 0.0).map_or(0.0, |h| h * factors[at])
+        });
+        let [x, a] = [&terms, &factors].map(|values| Host::from_floats(F32, &shape, values.iter().copied()));
+        let reversed = format!(
+            "flip(linear_recurrence(flip(x, [{axis}]), flip(a, [{axis}]), {axis}, reverse=True), [{axis}])"
+        );
+        assert_near(
+            &run(device, &format!("y = linear_recurrence(x, a, {axis})"), &[&x, &a])[0],
+            &expected,
+            0.0,
+        );
+        assert_near(&run(device, &format!("y = {reversed}"), &[&x, &a])[0], &expected, 0.0);
+    }
+}
+
+fn running_products_extremes_and_logarithms_agree_with_a_loop(device: &Device) {
+    let mut rng = fastrand::Rng::with_seed(2);
+    for (line @ (shape, axis), dtype) in LINES.into_iter().zip([F64, F32, F32, F32]) {
+        // A slow rise, with ties, moves the maximum all along the line.
+        let rising = (0..shape[0] * shape[1]).map(|at| (at / 900) as f64 + f64::from(rng.i8(-9..9)));
+        let x = Host::from_floats(dtype, &shape, rising);
+        let program = format!(
+            "v, i = cummax(x, {axis}); p = cumprod(where(x % 3 < 1, -1.0, 1.0), {axis}); l = logcumsumexp(x, {axis})"
+        );
+        let (results, x) = (run(device, &program, &[&x]), x.floats());
+        let peaks = by_loop(line, |peak, at| peak.map_or(x[at], |peak| peak.max(x[at])));
+        let coordinate = |at: usize| if axis == 1 { at % shape[1] } else { at / shape[1] } as f64;
+        assert_near(&results[0], &peaks, 0.0);
+        assert_near(
+            &results[1],
+            &by_loop(line, |last, at| last.filter(|_| x[at] < peaks[at]).unwrap_or(coordinate(at))),
+            0.0,
+        );
+        assert_near(
+            &results[2],
+            &by_loop(line, |sign, at| sign.unwrap_or(1.0) * if x[at] % 3.0 == 0.0 { -1.0 } else { 1.0 }),
+            0.0,
+        );
+        let sums = by_loop(line, |sum, at| sum.unwrap_or(0.0) + x[at].exp());
+        let largest = sums[sums.len() - 1].ln();
+        // In f64 the loop itself rounds at each of its steps.
+        let tolerance = if dtype == F32 { 4.0 * crate::host::ulp(largest, dtype) } else { 1e-13 };
+        assert_near(&results[3], &sums.into_iter().map(f64::ln).collect::<Vec<_>>(), tolerance);
+    }
+}
+
+fn masked_logits_count_for_nothing_in_a_running_logarithm(device: &Device) {
+    const NONE: f64 = f64::NEG_INFINITY;
+    let x = Host::from_floats(F32, &[5], [NONE, NONE, 2.0, NONE, f64::INFINITY]);
+    let results = run(device, "y = logcumsumexp(x, 0); dx = grad(logcumsumexp(x[:4], 0), x, 1)", &[&x]);
+    assert_near(&results[0], &[NONE, NONE, 2.0, 2.0, f64::INFINITY], 0.0);
+    assert_near(&results[1], &[0.0, 0.0, 2.0, 0.0, 0.0], 0.0);
+}
+
+on_each_device!(
+    a_recurrence_runs_both_ways_and_a_zero_starts_it_afresh,
+    running_products_extremes_and_logarithms_agree_with_a_loop,
+    masked_logits_count_for_nothing_in_a_running_logarithm,
+);
+
+#[test]
+fn a_scan_in_either_direction_is_one_kernel_with_its_neighbours() {
+    for program in [
+        "y = linear_recurrence(x, sigmoid(z), 1) * z",
+        "y = linear_recurrence(x, sigmoid(z), 1, reverse=True) * z",
+        "dx = grad(cumsum(x, 1), x, z) * x",
+        "v, i = cummax(x * z, 1)",
+        "y = logcumsumexp(x, 1) - z",
+    ] {
+        let specs = [(); 2].map(|()| Spec::tensor(F32, [4096, 1024]).unwrap());
+        let explanation =
+            DynFunction::parse(program).unwrap().explain(&Target::cuda(90).unwrap(), &specs).unwrap();
+        assert_eq!(explanation.launches().len(), 1, "{program}");
+    }
+}
