@@ -3,11 +3,11 @@
 use std::ops;
 use std::panic::Location;
 
-use crate::error::bail;
+use crate::error::{bail, ensure};
 use crate::ops::argument::{Argument, Operand};
 use crate::ops::{BinaryOperator, Operation, UnaryOperator, Value};
 use crate::trace::{Var, tape};
-use crate::{DType, Result, Scalar};
+use crate::{DType, Error, Result, Scalar};
 
 /// A tensor or a run-time scalar inside a function that is being traced.
 ///
@@ -93,6 +93,44 @@ impl Expr {
         )
     }
 
+    /// The same value, which [`grad`](Self::grad) differentiates by `rule` and not through its definition.
+    ///
+    /// The rule gets this value's gradient, and gives that of each of `inputs`. One for an input that was broadcast
+    /// may have the larger shape, and is then summed. The rule runs while tracing, so it fuses like anything else,
+    /// and may use any expression of the trace.
+    ///
+    /// ```
+    /// use hotfuse::{Device, Tensor, fuse};
+    ///
+    /// // Rounds, but lets the gradient through where `x` is small.
+    /// let quantised = fuse(|[x]| {
+    ///     let y = x.round(()).with_gradient([x], move |g| [g * x.abs().le(1)]);
+    ///     [y, y.grad([x], 1.0)[0]]
+    /// });
+    /// let [y, dx] = quantised.call([&Tensor::from_slice(&Device::auto()?, &[0.75_f32, 2.25], [2])?])?;
+    /// assert_eq!([y.to_vec::<f32>()?, dx.to_vec()?], [[1.0, 2.0], [1.0, 0.0]]);
+    /// # Ok::<(), hotfuse::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn with_gradient<const N: usize>(
+        self,
+        inputs: [Expr; N],
+        rule: impl Fn(Expr) -> [Expr; N] + 'static,
+    ) -> Self {
+        let location = Location::caller();
+        let attached = tape::begin_operation("with_gradient").and_then(|_| {
+            let (value, inputs) = (floats([self])?[0], floats(inputs)?);
+            let checked = move |g: Var| {
+                let parts = floats(rule(g.into()))?;
+                inputs.iter().zip(parts).try_for_each(|(&input, part)| require_cover(part, input))?;
+                Ok(parts)
+            };
+            let rule = move |g| checked(g).map_err(|error: Error| error.about("with_gradient").at(location));
+            Ok(value.with_fallible_gradient(inputs, rule).into())
+        });
+        settle(attached.map_err(|error| error.about("with_gradient")), Some(self))
+    }
+
     /// `start..end` of axis `dim`, in steps of `step`, as Python slices it: negative bounds count from
     /// the end, and bounds past an end are clamped.
     #[track_caller]
@@ -115,6 +153,22 @@ impl Expr {
         });
         settle(indexed, Some(self))
     }
+}
+
+fn floats<const N: usize>(exprs: [Expr; N]) -> Result<[Var; N]> {
+    let vars = exprs.into_iter().map(Expr::on_tape).collect::<Result<Vec<_>>>()?;
+    match vars.iter().find(|var| !var.dtype().is_float()) {
+        Some(other) => bail!(DType, "only floating-point values have gradients, not {other}"),
+        None => Ok(std::array::from_fn(|number| vars[number])),
+    }
+}
+
+/// Refuses a gradient whose shape is not one that its input broadcasts to.
+fn require_cover(gradient: Var, input: Var) -> Result<()> {
+    let mut pairs = input.shape().into_iter().rev().zip(gradient.shape().into_iter().rev());
+    let covers = gradient.rank() >= input.rank() && pairs.all(|(own, given)| own == 1 || own == given);
+    ensure!(covers, Shape, "the rule gives {gradient} as the gradient of {input}");
+    Ok(())
 }
 
 /// What a method of [`Expr`] can return.

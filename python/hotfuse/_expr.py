@@ -73,7 +73,7 @@ def unwrap(value: Any) -> object:
 
 
 # The operations that may give an `Extreme`.
-WITH_INDICES = ("max", "min", "cummax", "cummin")
+WITH_INDICES = ("max", "min", "cummax", "cummin", "topk", "sort")
 
 
 class Extreme(NamedTuple):

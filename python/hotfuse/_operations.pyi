@@ -11,6 +11,8 @@ def named(name: str) -> Callable[..., Any]: ...
 
 __all__ = [
     "abs",
+    "acos",
+    "acosh",
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
     "adaptive_avg_pool3d",
@@ -22,6 +24,12 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
@@ -41,6 +49,7 @@ __all__ = [
     "chunk",
     "clamp",
     "cos",
+    "cosh",
     "cross_entropy",
     "cummax",
     "cummin",
@@ -54,6 +63,8 @@ __all__ = [
     "embedding_bag",
     "eq",
     "erf",
+    "erfc",
+    "erfinv",
     "exp",
     "exp2",
     "expand",
@@ -78,6 +89,7 @@ __all__ = [
     "hardtanh",
     "huber_loss",
     "index_select",
+    "interpolate",
     "isfinite",
     "isinf",
     "isnan",
@@ -87,6 +99,7 @@ __all__ = [
     "le",
     "leaky_relu",
     "lerp",
+    "lgamma",
     "linear_recurrence",
     "log",
     "log10",
@@ -147,10 +160,12 @@ __all__ = [
     "sign",
     "silu",
     "sin",
+    "sinh",
     "smooth_l1_loss",
     "softmax",
     "softplus",
     "softshrink",
+    "sort",
     "split",
     "sqrt",
     "square",
@@ -162,8 +177,10 @@ __all__ = [
     "sum",
     "take",
     "take_along_dim",
+    "tan",
     "tanh",
     "threshold",
+    "topk",
     "transpose",
     "tril",
     "triu",
@@ -282,6 +299,45 @@ def tanh(input: Any) -> Expr:
 
 def erf(input: Any) -> Expr:
     """The error function."""
+
+def tan(input: Any) -> Expr:
+    """The tangent."""
+
+def asin(input: Any) -> Expr:
+    """The angle from -pi/2 to pi/2 that has this sine."""
+
+def acos(input: Any) -> Expr:
+    """The angle from 0 to pi that has this cosine."""
+
+def atan(input: Any) -> Expr:
+    """The angle from -pi/2 to pi/2 that has this tangent."""
+
+def atan2(input: Any, other: Any) -> Expr:
+    """The angle of the point whose height is `input` and whose distance to the right is `other`, from -pi to pi."""
+
+def sinh(input: Any) -> Expr:
+    """The hyperbolic sine."""
+
+def cosh(input: Any) -> Expr:
+    """The hyperbolic cosine."""
+
+def asinh(input: Any) -> Expr:
+    """The inverse of `sinh`."""
+
+def acosh(input: Any) -> Expr:
+    """The inverse of `cosh`."""
+
+def atanh(input: Any) -> Expr:
+    """The inverse of `tanh`."""
+
+def erfc(input: Any) -> Expr:
+    """`1 - erf(input)`, accurate where that is small."""
+
+def erfinv(input: Any) -> Expr:
+    """The inverse of `erf`."""
+
+def lgamma(input: Any) -> Expr:
+    """The logarithm of the gamma function's absolute value."""
 
 def eq(input: Any, other: Any) -> Expr:
     """`input == other`."""
@@ -469,6 +525,15 @@ def logcumsumexp(input: Any, dim: Any) -> Expr:
 def linear_recurrence(input: Any, factor: Any, dim: Any, *, reverse: Any = False) -> Expr:
     """Each `h = factor * h + input` along `dim`, from its start or its end. The first `h` is its `input`, and so is any whose `factor` is 0."""
 
+def topk(input: Any, k: Any, dim: Any = -1, largest: Any = True, sorted: Any = True) -> Expr:
+    """The `k` greatest or least values along `dim`, always in order, and their positions. Of equal ones the first comes first, and NaN is the greatest."""
+
+def sort(input: Any, dim: Any = -1, descending: Any = False, *, stable: Any = None) -> Expr:
+    """The values along `dim` in order, and their positions. It is always stable, and NaN is the greatest."""
+
+def argsort(input: Any, dim: Any = -1, descending: Any = False, *, stable: Any = None) -> Expr:
+    """The positions that `sort` gives."""
+
 def softmax(input: Any, dim: Any, _stacklevel: Any = 3, dtype: Any = None) -> Expr:
     """`exp(input)` over its sum along `dim`, without overflow."""
 
@@ -543,6 +608,9 @@ def adaptive_avg_pool2d(input: Any, output_size: Any) -> Expr:
 
 def adaptive_avg_pool3d(input: Any, output_size: Any) -> Expr:
     """The means of `output_size` windows that cover the last three axes. `None` keeps an axis as it is."""
+
+def interpolate(input: Any, size: Any = None, scale_factor: Any = None, mode: Any = 'nearest', align_corners: Any = None, recompute_scale_factor: Any = None, antialias: Any = False) -> Expr:
+    """Resizes the axes after the first two, to `size` or by `scale_factor`. The mode is `'nearest'`, `'nearest-exact'`, `'linear'`, `'bilinear'` or `'trilinear'`."""
 
 def tril(input: Any, diagonal: Any = 0) -> Expr:
     """Zeroes what lies above `diagonal` in the last two axes. That part is not read."""

@@ -9,6 +9,7 @@ from torch import fx
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 from torch.testing import assert_close
 
+import hotfuse as hf
 from hotfuse import _compile
 
 
@@ -28,7 +29,25 @@ def arithmetic(x, y):
         x.addcdiv(y, positive, value=3),
     ]
     z += [x.exp(), x.exp2(), x.expm1(), x.sin(), x.cos(), x.tanh(), x.erf()]
-    z += [torch.xlogy(x, positive)]
+    z += [
+        torch.xlogy(x, positive),
+        x.atan2(y),
+        x.atan(),
+        x.sinh(),
+        x.cosh(),
+        x.asinh(),
+        (positive + 1).acosh(),
+    ]
+    unit = x / (positive + 1)
+    z += [
+        unit.tan(),
+        unit.asin(),
+        unit.acos(),
+        unit.atanh(),
+        unit.erfinv(),
+        x.erfc(),
+        positive.detach().lgamma(),
+    ]
     return z + [positive.log(), positive.log2(), positive.log10(), positive.log1p()]
 
 
@@ -82,6 +101,7 @@ def reductions(x, y):
         *x.cummin(1),
         x.gather(1, y.argmax(1, True)),
     ]
+    z += list(x.detach().topk(2, 1))
     return z + [*x.detach().max(1), *x.detach().min(2, keepdim=True), x.detach().prod(1)]
 
 
@@ -114,6 +134,12 @@ def norms(x, y):
     return z + [F.batch_norm(x, mean.contiguous(), variance, weight, bias)]
 
 
+def resizings(x):
+    z = [F.interpolate(x, scale_factor=2), F.interpolate(x, (5, 9), mode="bilinear", align_corners=True)]
+    z += [F.interpolate(x[0], scale_factor=1.7, mode="linear")]
+    return z + [F.interpolate(x[None], 5, mode="nearest-exact")]
+
+
 def pools(x, y):
     volume = x[None]
     z = [
@@ -124,6 +150,7 @@ def pools(x, y):
     ]
     z += [*F.max_pool2d(x, 3, 2, 1, return_indices=True), F.max_pool2d(x, (2, 3), 1, 0, 2, True)]
     z += [F.max_pool3d(volume, 2), F.adaptive_avg_pool2d(x, (4, 5)), F.adaptive_avg_pool2d(x, 1)]
+    z += resizings(x.detach())
     return z + [F.adaptive_avg_pool3d(volume, (3, 2, 4))]
 
 
@@ -166,6 +193,12 @@ def test_a_group_is_all_fused_and_matches_eager(group, device, reports):
     # PyTorch has some constants, such as hardsigmoid's sixth, only in f32.
     assert_close(ours, results_and_gradients(group, inputs), rtol=1e-6, atol=1e-6)
     assert not reports.left, reports.lines
+
+
+def test_a_decorated_function_fuses_resizing_with_its_gradient(device):
+    x, fused = torch.randn(1, 3, 4, 6, 6, dtype=torch.float64, device=device), hf.fuse(resizings)
+    assert_close(results_and_gradients(fused, x), results_and_gradients(resizings, x))
+    assert "interpolate" in str(fused.explain(x[0]))
 
 
 @pytest.mark.parametrize("group", [activations, norms], ids=operator.attrgetter("__name__"))

@@ -27,6 +27,10 @@ pub enum Number {}
 #[derive(Debug)]
 pub enum Float {}
 
+/// One such number, or an array, slice or vector of them.
+#[derive(Debug)]
+pub enum Floats {}
+
 /// An integer.
 #[derive(Debug)]
 pub enum Int {}
@@ -68,6 +72,7 @@ accept! {
     Operand: Expr, Scalar, bool, i32, i64, usize, f32, f64;
     Number: Expr, Scalar, bool, i32, i64, usize, f32, f64;
     Float: i32, i64, f32, f64;
+    Floats: i32, i64, f32, f64;
     Int: i32, i64, usize;
     Ints: i32, i64, usize;
     Extents: i32, i64, usize;
@@ -97,7 +102,7 @@ macro_rules! accept_lists {
     )+};
 }
 
-accept_lists!(Ints of Int, Extents of Int, Exprs of Expr);
+accept_lists!(Floats of Float, Ints of Int, Extents of Int, Exprs of Expr);
 
 /// How a definition receives an argument of this kind.
 pub(crate) trait Kind {
@@ -151,6 +156,17 @@ impl Kind for Float {
 
     fn parse(value: Value) -> Result<f64> {
         value.as_scalar().map_or_else(|| mismatch("a constant number", &value), |x| Ok(x.to_ir().to_f64()))
+    }
+}
+
+impl Kind for Floats {
+    type Parsed = Vec<f64>;
+
+    fn parse(value: Value) -> Result<Vec<f64>> {
+        match value {
+            Value::List(items) => items.into_iter().map(Float::parse).collect(),
+            single => Ok(vec![Float::parse(single)?]),
+        }
     }
 }
 
@@ -310,6 +326,20 @@ choices! {
         Replicate = "replicate",
         /// The other end of the axis.
         Circular = "circular",
+    }
+
+    /// How `interpolate` makes an element.
+    InterpolationMode {
+        /// It is the element in which its start lies.
+        Nearest = "nearest",
+        /// It is the element in which its centre lies.
+        NearestExact = "nearest-exact",
+        /// Linearly, along one axis.
+        Linear = "linear",
+        /// Linearly, along two.
+        Bilinear = "bilinear",
+        /// Linearly, along three.
+        Trilinear = "trilinear",
     }
 
     /// How the embeddings of a bag are combined.

@@ -11,6 +11,7 @@ mod index;
 mod library;
 mod member;
 mod operator;
+mod polynomials;
 mod promote;
 mod table;
 mod take;

@@ -40,12 +40,15 @@ const ABSENT: &[(&str, &str)] = &[
         "matmul mm bmm mv dot addmm baddbmm einsum tensordot linear bilinear conv1d conv2d conv3d \
          conv_transpose1d conv_transpose2d conv_transpose3d scaled_dot_product_attention",
     ),
-    ("sorting is not here yet", "sort argsort topk kthvalue median quantile mode unique searchsorted"),
+    (
+        "of the order statistics, only `topk`, `sort` and `argsort` are here yet",
+        "kthvalue median quantile mode searchsorted",
+    ),
     (
         "scatters are not here yet",
         "scatter scatter_add scatter_reduce index_add index_copy index_put index_fill index_reduce",
     ),
-    ("the shape of its result depends on data", "masked_select nonzero"),
+    ("the shape of its result depends on data", "masked_select nonzero unique"),
     (
         "make it from `rand`, `randn`, `randint` or `bernoulli`, or pass it in as an input",
         "randperm multinomial normal dropout1d dropout2d dropout3d rrelu gumbel_softmax",

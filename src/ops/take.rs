@@ -79,7 +79,7 @@ pub(super) fn slices_at(source: Var, axis: usize, places: Places) -> Var {
 /// the other axes both are broadcast. One that does not exist gives NaN, or 0 if the dtype has none.
 pub(super) fn elements_at(source: Var, axis: usize, Places { at, exists }: Places) -> Var {
     let (shape, len) = (source.shape(), source.shape()[axis]);
-    let source = source.limiting_gradient(move || {
+    let source = source.with_fallible_gradient([source], move |g| {
         let sharing = shape.iter().zip(at.shape()).filter(|&(&own, _)| own == 1).map(|(_, extent)| extent);
         let (indices, elements): (Extent, Extent) = (sharing.product(), shape.iter().copied().product());
         ensure!(
@@ -88,7 +88,7 @@ pub(super) fn elements_at(source: Var, axis: usize, Places { at, exists }: Place
             "the gradient of {indices} reads from a line of {len} is not supported: it is a scatter, and without \
              one, a large tensor can have at most {FEW} reads from each line, or lines of at most {FEW}"
         );
-        Ok(())
+        Ok([g])
     });
     let missing = if source.dtype().is_float() { f64::NAN } else { 0.0 };
     let taken = source.nearest(axis, at).when(exists, missing);

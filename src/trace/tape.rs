@@ -260,23 +260,22 @@ impl Var {
         Self::record(&inputs, |_, _| node, move |_, g| rule(g))
     }
 
-    /// The same value, whose gradient by `input` is an error with this message.
-    pub fn refusing_gradient(self, input: Var, message: &'static str) -> Self {
+    /// As [`Self::with_gradient`], by a rule that may fail.
+    pub fn with_fallible_gradient<const N: usize>(
+        self,
+        inputs: [Var; N],
+        rule: impl Fn(Var) -> Result<[Var; N]> + 'static,
+    ) -> Self {
         if !self.dtype().is_float() {
             return self;
         }
-        with(|tape| {
-            tape.push(tape.node(self), &[input], Some(Rc::new(move |_| bail!(Unsupported, "{message}"))))
-        })
+        let rule = move |g| rule(g).map(Vars::from_iter);
+        with(|tape| tape.push(tape.node(self), &inputs, Some(Rc::new(rule))))
     }
 
-    /// The same value, whose gradient is refused with the error of `test`, if that has one by then.
-    pub fn limiting_gradient(self, test: impl Fn() -> Result<()> + 'static) -> Self {
-        if !self.dtype().is_float() {
-            return self;
-        }
-        let rule = move |g| test().map(|()| Vars::from_slice(&[g]));
-        with(|tape| tape.push(tape.node(self), &[self], Some(Rc::new(rule))))
+    /// The same value, whose gradient by `input` is an error with this message.
+    pub fn refusing_gradient(self, input: Var, message: &'static str) -> Self {
+        self.with_fallible_gradient([input], move |_| bail!(Unsupported, "{message}"))
     }
 
     /// The same value, with no gradient.

@@ -2,7 +2,7 @@
 //!
 //! `--nocapture` prints the figures. From `HOTFUSE_TEST_SCALE=8` on, every half value is tried.
 
-use std::f64::consts::{FRAC_1_SQRT_2, PI};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, PI};
 
 use hotfuse::half::{bf16, f16};
 use hotfuse::{DType, Device};
@@ -16,6 +16,16 @@ fn sigmoid(x: f64) -> f64 {
 
 fn softplus(x: f64) -> f64 {
     x.max(0.0) + (-x.abs()).exp().ln_1p()
+}
+
+/// By Newton's method, on the logarithm of `erfc` where that is the small one.
+fn erfinv(x: f64) -> f64 {
+    let (size, slope) = (x.abs(), |y: f64| FRAC_2_SQRT_PI * (-y * y).exp());
+    let step = |y: f64, _| match size < 0.5 {
+        true => y - (libm::erf(y) - size) / slope(y),
+        false => y + (libm::erfc(y) / (1.0 - size)).ln() * libm::erfc(y) / slope(y),
+    };
+    if size == 1.0 { x * f64::INFINITY } else { (0..9).fold(size, step).copysign(x) }
 }
 
 type Truth = fn(f64) -> f64;
@@ -32,6 +42,19 @@ const FUNCTIONS: &[(&str, Truth)] = &[
     ("cos(x)", f64::cos),
     ("tanh(x)", f64::tanh),
     ("erf(x)", libm::erf),
+    ("tan(x)", f64::tan),
+    ("asin(x)", f64::asin),
+    ("acos(x)", f64::acos),
+    ("atan(x)", f64::atan),
+    ("atan2(x, full_like(x, -3))", |x| x.atan2(-3.0)),
+    ("sinh(x)", f64::sinh),
+    ("cosh(x)", f64::cosh),
+    ("asinh(x)", libm::asinh),
+    ("acosh(x)", |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }),
+    ("atanh(x)", libm::atanh),
+    ("erfc(x)", libm::erfc),
+    ("erfinv(x)", erfinv),
+    ("lgamma(abs(x))", |x| libm::lgamma(x.abs())),
     ("sqrt(x)", f64::sqrt),
     ("rsqrt(x)", |x| 1.0 / x.sqrt()),
     ("reciprocal(x)", f64::recip),
@@ -79,7 +102,7 @@ fn worst_error(
     errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap()
 }
 
-/// Finite values: evenly spread over the bit patterns, and for f32 also densely from -20 to 20.
+/// Finite values: evenly spread over the bit patterns, and for f32 also densely from -20 to 20, and towards 1.
 fn arguments(dtype: DType) -> Host {
     let count = 8192 * scale();
     let mut rng = fastrand::Rng::with_seed(1);
@@ -91,6 +114,9 @@ fn arguments(dtype: DType) -> Host {
             .flat_map(|_| [f32::from_bits(rng.u32(..)).into(), rng.f64() * 40.0 - 20.0])
             .collect(),
     };
+    if dtype == DType::F32 {
+        values.extend((0..count / 4).flat_map(|_| [rng.f64(), 1.0 - (-24.0 * rng.f64()).exp2()]));
+    }
     values.retain(|value| value.is_finite());
     Host::from_floats(dtype, &[values.len()], values)
 }

@@ -16,6 +16,11 @@ const USUAL: &str = "input=x; other=z; end=z; target=z; tensor=x; tensors=[x, z]
 const CALLS: &[(&str, &str, &str)] = &[
     ("pow", "input=abs(x); exponent=z", "$"),
     ("sqrt rsqrt log log2 log10 log1p", "input=abs(x)", "$"),
+    ("asin acos atanh erfinv", "input=x / 3", "$"),
+    ("acosh", "input=abs(x) + 1", "$"),
+    ("topk", "k=2", "$[0]"),
+    ("sort", "", "$[0]"),
+    ("interpolate", "size=7; mode='linear'", "$"),
     ("clamp", "min=z - 1; max=z + 1", "$"),
     ("lerp", "weight=0.3", "$"),
     ("bitwise_and bitwise_or bitwise_xor", "input=x > 0; other=z > 0", "$"),
@@ -72,11 +77,11 @@ const CALLS: &[(&str, &str, &str)] = &[
 /// The parameters that take floats but never move the result smoothly. A bare operation stands for all of its own.
 const FLAT: &str = "sign floor ceil round trunc floor_divide eq ne lt le gt ge logical_and logical_or logical_not \
     isnan isinf isfinite argmax argmin any all zeros_like ones_like full_like.input hardshrink.lambd \
-    threshold.threshold softplus.threshold batch_norm.momentum grad.outputs grad.sources bitcast \
+    threshold.threshold softplus.threshold batch_norm.momentum grad.outputs grad.sources argsort bitcast \
     rand_like.input randn_like.input randint_like.input bernoulli.input bernoulli.p";
 
 /// Those that look at a tensor, and then refuse floats or a gradient.
-const REFUSING: &str = "bitwise_and bitwise_or bitwise_xor bitwise_not where.condition masked_fill.mask nll_loss.target arange.start \
+const REFUSING: &str = "acosh bitwise_and bitwise_or bitwise_xor bitwise_not where.condition masked_fill.mask nll_loss.target arange.start \
     arange.end arange.step split.split_size_or_sections embedding.input embedding_bag.input gather.index take.index \
     take_along_dim.indices index_select.index one_hot bitwise_left_shift bitwise_right_shift";
 

@@ -16,6 +16,13 @@ const EXPRESSIONS: &[&str] = &[
     "lerp(x, z, c[:, None] - 0.5)",
     "x * (floor(z) + ceil(z) + round(z) + trunc(z) + sign(z) + floor_divide(z, 0.3))",
     "exp(x) + exp2(z) + expm1(x * z) + sin(x) * cos(z) + tanh(x) + erf(z)",
+    "tan(x / 2) * atan(z) + asin(x / 3) * acos(z / 3) + atan2(x, z)",
+    "sinh(x) * cosh(z) + asinh(x) * acosh(z * z + 2) + atanh(z / 3)",
+    "erfc(x) * erfinv(z / 3)",
+    "lgamma(c) + lgamma(c / 4 - 1.7)",
+    "topk(x, 2)[0] * sort(z, 1, True)[0][..., :2]",
+    "topk(flatten(x), 17)[0]",
+    "interpolate(x, 7, mode='linear') * interpolate(z, 7) + interpolate(x[None], [3, 7], None, 'bilinear', True)",
     "log(c) * log2(c) + log10(c) * log1p(c)",
     "where(x > 0, x * z, z) + masked_fill(x, z > 0, c[0]) + nan_to_num(z)",
     "relu(x) + relu6(z * 5) + hardtanh(x) + threshold(z, 0.2, 3)",
@@ -69,7 +76,7 @@ const EXPRESSIONS: &[&str] = &[
 /// The operations through which no gradient flows, or that are `grad` itself.
 const FLAT: &str = "eq ne lt le gt ge logical_and logical_or logical_not bitwise_and bitwise_or bitwise_xor \
     bitwise_not isnan isinf isfinite argmax argmin any all zeros ones zeros_like ones_like detach grad bitwise_left_shift \
-    bitwise_right_shift bitcast one_hot rand randn randint rand_like randint_like bernoulli";
+    bitwise_right_shift bitcast argsort one_hot rand randn randint rand_like randint_like bernoulli";
 
 #[test]
 fn the_expressions_cover_every_operation() {
@@ -222,7 +229,24 @@ fn half_types_have_the_gradients_of_f64(device: &Device) {
     }
 }
 
+fn a_hand_given_rule_takes_the_place_of_the_definition(device: &Device) {
+    let function = hotfuse::fuse(|[x, w]| {
+        let y = (x * w).floor().with_gradient([x, w], move |g| [g * w * w, g * x]);
+        let [dx, dw] = (y * 3.0).grad([x, w], 1.0);
+        [y, dx, dw, dx.grad([w], 1.0)[0]]
+    });
+    let [x, w] = [(&[2][..], &[1.25, 2.0][..]), (&[], &[2.0])]
+        .map(|(shape, values)| Host::from_floats(DType::F32, shape, values.iter().copied()).to(device));
+    let results = function.call([&x, &w]).unwrap().map(|result| Host::of(&result).floats());
+    assert_eq!(results, [vec![2.0, 4.0], vec![12.0, 12.0], vec![9.75], vec![24.0]]);
+
+    let misshapen = hotfuse::fuse(|[x]| x.exp().with_gradient([x], |g| [g.sum(())]).grad([x], 1.0));
+    let error = misshapen.call([&x]).unwrap_err().to_string();
+    assert!(error.contains("the rule gives f32[] as the gradient of f32[2]"), "{error}");
+}
+
 on_each_device!(
+    a_hand_given_rule_takes_the_place_of_the_definition,
     half_types_have_the_gradients_of_f64,
     first_and_second_gradients_match_finite_differences,
     equal_values_are_distinct_sources,

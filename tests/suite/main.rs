@@ -62,6 +62,7 @@ mod quotients;
 mod random;
 mod replay;
 mod scans;
+mod selection;
 mod snapshots;
 mod softmax;
 mod sums;

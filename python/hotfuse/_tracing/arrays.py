@@ -193,6 +193,12 @@ class Array(Expr):
             "use `hotfuse.repeat`"
         )
 
+    def sort(self, *args: Any, **kwargs: Any) -> Expr:
+        """Refused, since it would mean two things."""
+        raise Error(
+            f"`sort` gives no indices in {self._host.name}, as it does in PyTorch: use `hotfuse.sort`"
+        )
+
     def copy(self) -> Expr:
         """The same elements in memory of their own."""
         copied: Array = call_method("clone", self)

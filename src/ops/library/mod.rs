@@ -14,9 +14,13 @@ mod program;
 mod random;
 mod rectifier;
 mod reduction;
+mod resample;
 mod scan;
+mod selection;
 mod source;
+mod special;
 mod transcendental;
+mod trigonometry;
 mod view;
 
 use super::Operation;
@@ -25,15 +29,19 @@ pub(super) static GROUPS: &[(&str, &[Operation])] = &[
     ("Arithmetic", arithmetic::OPERATIONS),
     ("Division", division::OPERATIONS),
     ("Transcendental functions", transcendental::OPERATIONS),
+    ("Trigonometry", trigonometry::OPERATIONS),
+    ("Special functions", special::OPERATIONS),
     ("Logic", logic::OPERATIONS),
     ("Shifts and bits", bits::OPERATIONS),
     ("Piecewise linear activations", rectifier::OPERATIONS),
     ("Smooth activations", activation::OPERATIONS),
     ("Reductions", reduction::OPERATIONS),
     ("Scans", scan::OPERATIONS),
+    ("Selection", selection::OPERATIONS),
     ("Normalisation", normalisation::OPERATIONS),
     ("Losses", loss::OPERATIONS),
     ("Windows", pool::OPERATIONS),
+    ("Resizing", resample::OPERATIONS),
     ("Masks and sources", source::OPERATIONS),
     ("Random draws", random::OPERATIONS),
     ("Lookups", lookup::OPERATIONS),
@@ -68,7 +76,9 @@ pub mod options {
     pub use super::random::*;
     pub use super::rectifier::*;
     pub use super::reduction::*;
+    pub use super::resample::*;
     pub use super::scan::*;
+    pub use super::selection::*;
     pub use super::source::*;
     pub use super::view::*;
 }

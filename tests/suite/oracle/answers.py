@@ -38,14 +38,14 @@ def words(text):
 ULP = words("""
     div floor_divide remainder fmod pow square reciprocal sqrt rsqrt lerp round exp exp2 expm1 log log2
     log10 log1p sin cos tanh erf leaky_relu prelu elu selu sigmoid logsigmoid hardsigmoid hardswish
-    softshrink glu arange xlogy
+    softshrink glu arange xlogy atan2 tan asin acos atan sinh cosh asinh acosh atanh erfc erfinv lgamma
 """)
 TAIL = words("gelu silu mish softplus")
 SUM = words("""
     sum cumsum mean prod var std var_mean logsumexp softmax log_softmax layer_norm rms_norm group_norm
     batch_norm normalize mse_loss l1_loss smooth_l1_loss binary_cross_entropy_with_logits nll_loss
     cross_entropy avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d
-    cumprod logcumsumexp linear_recurrence embedding_bag huber_loss kl_div vector_norm
+    cumprod logcumsumexp linear_recurrence embedding_bag huber_loss kl_div vector_norm interpolate
 """)
 # Where zeros tie, or a zero is a bound, either sign may come out.
 EITHER_ZERO = words("""
@@ -78,6 +78,17 @@ def linear_recurrence(input, factor, dim, reverse=False):
     return (torch.stack(states[::-1] if reverse else states, dim) if states else x * a).to(dtype)
 
 
+def topk(input, k, dim=-1, largest=True, sorted=True):
+    """PyTorch's own leaves the order of ties open."""
+    values, _ = torch.topk(input, k, dim, largest, sorted)
+    ordered = torch.sort(input, dim=dim, descending=largest, stable=True)
+    return [each.narrow(dim, 0, k) if values.ndim else each for each in ordered]
+
+
+def sort(input, dim=-1, descending=False, *, stable=True):
+    return torch.sort(input, dim=dim, descending=descending, stable=True)
+
+
 OURS = {
     "cast": Tensor.to,
     "expand": Tensor.expand,
@@ -85,6 +96,9 @@ OURS = {
     "bitcast": lambda x, dtype: x.detach().flatten().clone().view(x.shape).view(dtype),
     "vector_norm": torch.linalg.vector_norm,
     "linear_recurrence": linear_recurrence,
+    "topk": topk,
+    "sort": sort,
+    "argsort": lambda *args, **kwargs: sort(*args, **kwargs).indices,
 }
 
 

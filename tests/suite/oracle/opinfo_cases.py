@@ -51,6 +51,11 @@ def call_of(operation, sample):
     # So does a number of classes, which sets a shape.
     if operation == "one_hot" and keywords.get("num_classes", -1) == -1:
         raise NotOurs
+    # We lack these.
+    if operation == "interpolate" and (
+        keywords.get("mode") in ("bicubic", "area") or keywords.get("antialias")
+    ):
+        raise NotOurs
     inputs = {}
     arguments = [spell(value, inputs) for value in (sample.input, *sample.args)]
     arguments += [f"{key}={spell(value, inputs)}" for key, value in keywords.items()]

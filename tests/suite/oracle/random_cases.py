@@ -118,7 +118,7 @@ def generates(names):
     neg abs sign square reciprocal sqrt rsqrt floor ceil trunc exp exp2 expm1 log log2 log10 log1p sin cos
     tanh erf logical_not bitwise_not isnan isinf isfinite relu relu6 selu silu mish sigmoid logsigmoid
     hardsigmoid hardswish detach gelu round leaky_relu elu softplus hardtanh hardshrink softshrink
-    nan_to_num zeros_like ones_like
+    nan_to_num zeros_like ones_like tan asin acos atan sinh cosh asinh acosh atanh erfc erfinv lgamma
 """)
 def unary(d, name):
     options = {
@@ -134,7 +134,7 @@ def unary(d, name):
         "zeros_like": {"dtype": list(DTYPES)},
         "ones_like": {"dtype": list(DTYPES)},
     }.get(name, {})
-    positive = name in words("sqrt rsqrt log log2 log10 log1p") and d.values == "normal"
+    positive = name in words("sqrt rsqrt log log2 log10 log1p") and d.values == "normal" or name == "lgamma"
     if name == "hardtanh" and d.dtype == "u8":
         options.pop("min_val")
     return f"{name}({d.tensor(d.shape(), positive=positive)}{d.options(**options)})"
@@ -172,7 +172,7 @@ def binary(d, name):
     return f"{name}({x}, {y}{d.options(**options)})"
 
 
-@generates("maximum minimum logical_and logical_or xlogy")
+@generates("maximum minimum logical_and logical_or xlogy atan2")
 def of_two_tensors(d, name):
     shape = d.shape()
     return f"{name}({d.tensor(shape)}, {d.tensor(d.broadcastable(shape), d.other_dtype())})"
@@ -257,6 +257,36 @@ def recurrence(d, name):
     factors = (torch.rand(d.broadcastable(shape)) * 2 - 1).to(DTYPES[d.dtype])
     factor = d.number(0.5, -1.0, 0) if d.chance(0.3) else d.given(factors * (torch.rand(factors.shape) < 0.9))
     return f"{name}({x}, {factor}, {d.dim(len(shape))}{d.options(reverse=FLAG)})"
+
+
+@generates("topk sort argsort")
+def selection(d, name):
+    shape = d.shape(0 if d.chance(0.1) else 1, 3)
+    x, dim = d.tensor(shape), d.dim(len(shape))
+    if name == "topk":
+        k = d.randint(0, min(shape[dim % len(shape)], 20) + 1) if shape else 1
+        return f"topk({x}, {k}, {dim}{d.options(largest=FLAG)})"
+    return f"{name}({x}, dim={dim}{d.options(descending=FLAG)})"
+
+
+@generates("interpolate")
+def interpolate(d, name):
+    dims, d.values = d.randint(1, 3), d.choice(["normal", "ties"])
+    x = d.tensor(
+        [d.randint(1, 2), d.randint(1, 3)] + [d.randint(1, [40, 9, 4][dims - 1]) for _ in range(dims)]
+    )
+    mode = d.choice(["nearest", "nearest-exact"] + [["linear", "bilinear", "trilinear"][dims - 1]] * 2)
+    options = {"align_corners": FLAG} if "linear" in mode or d.chance(0.05) else {}
+    if d.chance(0.5):
+        target = f"size={[d.randint(1, [90, 20, 7][dims - 1]) for _ in range(dims)]}"
+    else:
+        target, options["recompute_scale_factor"] = f"scale_factor={d.choice([2, 3, 0.6, 1.7, 2.5])}", FLAG
+    # PyTorch resizes bytes linearly in fixed point.
+    return (
+        None
+        if d.dtype == "u8" and "linear" in mode
+        else f"{name}({x}, {target}, mode='{mode}'{d.options(**options)})"
+    )
 
 
 @generates("vector_norm")
@@ -546,7 +576,8 @@ def joined(d, name):
 
 # These are what the benchmarks measure, and they have the most arguments to combine.
 FAVOURED = words(
-    "prelu hardshrink div avg_pool1d avg_pool2d avg_pool3d tril triu index_by_tensors pad_with_elements"
+    "prelu hardshrink div avg_pool1d avg_pool2d avg_pool3d tril triu index_by_tensors pad_with_elements "
+    "interpolate"
 )
 
 

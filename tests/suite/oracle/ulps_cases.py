@@ -32,6 +32,19 @@ FUNCTIONS = {
     "cos(x)": (mp.cos, 1e30, None),
     "tanh(x)": (mp.tanh, 30, None),
     "erf(x)": (mp.erf, 8, None),
+    "tan(x)": (mp.tan, 1e30, None),
+    "asin(x)": (mp.asin, 1, None),
+    "acos(x)": (mp.acos, 1, None),
+    "atan(x)": (mp.atan, 1e30, None),
+    "atan2(x, full_like(x, -3))": (lambda x: mp.atan2(x, -3), 1e30, None),
+    "sinh(x)": (mp.sinh, 710, None),
+    "cosh(x)": (mp.cosh, 710, None),
+    "asinh(x)": (mp.asinh, 1e308, None),
+    "acosh(x)": (mp.acosh, 1e308, 1),
+    "atanh(x)": (mp.atanh, 1, None),
+    "erfc(x)": (mp.erfc, 27, None),
+    "erfinv(x)": (mp.erfinv, 1, None),
+    "lgamma(abs(x))": (mp.loggamma, 30, 0),
     "sqrt(x)": (mp.sqrt, 1e308, 0),
     "rsqrt(x)": (lambda x: 1 / mp.sqrt(x), 1e308, 0),
     "reciprocal(x)": (lambda x: 1 / x, 1e308, None),
@@ -56,6 +69,8 @@ FUNCTIONS = {
 def arguments(rng, greatest, least):
     while True:
         magnitude = rng.choice([4 * rng.random(), greatest * rng.random(), greatest ** rng.uniform(-1, 1)])
+        # A function that ends at 1 is at its steepest there.
+        magnitude = magnitude if magnitude < 1 or greatest > 1 else 1 - 2 ** rng.uniform(-53, 0)
         x = rng.choice([magnitude, -magnitude])
         if least is None or x > least:
             yield x

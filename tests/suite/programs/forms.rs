@@ -89,6 +89,7 @@ pub const REDUCTIONS: &[(Kind, &str)] = &[
     (Kind::Sum, "cumsum($x, -1) - sum($x, -1, True)"),
     (Kind::Sum, "cast(sum(cast($x, f32), $D, $b) - $i, f16)"),
     (Kind::Sum, "linear_recurrence($x, $i % 2, $d, reverse=$b)"),
+    (Kind::Kinked, "topk($x, $s, $d, $b)[$o]"),
     (Kind::Kinked, "cummax($x, $d)[$o]"),
     (Kind::Smooth, "logcumsumexp($x, $d)"),
     (Kind::Kinked, "amax($x, $D, $b)"),
@@ -118,6 +119,7 @@ pub const REDUCTIONS: &[(Kind, &str)] = &[
 pub const WINDOWS: &[(Kind, &str)] = &[
     (Kind::Smooth, "avg_pool$Nd($x, $k, $s, $o, $b, $b)"),
     (Kind::Smooth, "avg_pool$Nd($x, 3, 2, 1)"),
+    (Kind::Smooth, "interpolate($x, scale_factor=0.5 * $k + $o)"),
     (Kind::Smooth, "adaptive_avg_pool$Nd($x, $k + $s)"),
     (Kind::Sum, "avg_pool2d($x, [$k, $s], [$s, $s], $o, $b, divisor_override=1)"),
     (Kind::Kinked, "max_pool$Nd($x, $k, $s, $o, 1 + $o, ceil_mode=$b)"),

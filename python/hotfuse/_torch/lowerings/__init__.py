@@ -4,7 +4,7 @@ A lowering takes its operation's arguments, with an expression for each tensor. 
 half type, it may return f32. It raises `Error` for a case that it leaves to PyTorch.
 """
 
-from . import draws, elementwise, lookups, norms, pools, reductions, shapes
+from . import draws, elementwise, lookups, norms, pools, reductions, resizing, shapes
 from .table import LOWERINGS, NEED_STRIDES, VIEWS, without_placement
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "norms",
     "pools",
     "reductions",
+    "resizing",
     "shapes",
     "without_placement",
 ]

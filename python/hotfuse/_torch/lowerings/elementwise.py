@@ -16,7 +16,8 @@ as_they_are(
     lerp floor ceil round trunc exp exp2 expm1 log log2 log10 log1p sin cos tanh erf eq ne lt le gt ge
     logical_and logical_or logical_not bitwise_and bitwise_or bitwise_xor bitwise_not isnan isinf where.self
     masked_fill nan_to_num relu relu6 leaky_relu gelu silu mish sigmoid softplus hardtanh hardsigmoid
-    hardswish hardshrink softshrink threshold glu tril triu bitwise_left_shift bitwise_right_shift xlogy"""
+    hardswish hardshrink softshrink threshold glu tril triu bitwise_left_shift bitwise_right_shift xlogy
+    atan2 tan asin acos atan sinh cosh asinh acosh atanh erfc erfinv lgamma"""
 )
 
 lowers("add")(lambda x, y, alpha=1: hf.add(x, y, alpha=alpha))

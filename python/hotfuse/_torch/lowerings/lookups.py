@@ -22,7 +22,7 @@ def _embedding(
     return hf.embedding(indices, weight)
 
 
-@lowers("index.Tensor")
+@lowers("index.Tensor _unsafe_index.Tensor")
 def _index(x: Expr, indices: Sequence[Expr | None]) -> Expr:
     # In Python's indexing, one with no axes counts as an integer, which can decide the order of the axes.
     if len({index.ndim > 0 for index in indices if index is not None}) > 1:

@@ -6,10 +6,13 @@ from typing import Any
 from ... import _operations as hf
 from ..._dtype import DType
 from ..._expr import Expr
+from ..._native import Error
 from .table import as_they_are, gradient_of, lowers, wide
 
 # In the order of ATen's numbers for them.
 _REDUCTIONS = ["none", "mean", "sum"]
+# Ours passes over a line once for each element that it takes.
+_MOST_PASSES = 8
 
 as_they_are(
     """sum.default sum.dim_IntList mean.default mean.dim prod.default prod.dim_int amax amin max.default
@@ -18,6 +21,14 @@ as_they_are(
     cumprod.default cummax.default cummin.default logcumsumexp.default"""
 )
 lowers("linalg_vector_norm")(hf.vector_norm)
+
+
+@lowers("topk.default")
+def _topk(x: Expr, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+    if k > _MOST_PASSES:
+        raise Error(f"PyTorch is quicker at taking more than {_MOST_PASSES}")
+    return hf.topk(x, k, dim, largest)
+
 
 lowers("_softmax")(
     lambda x, dim, half_to_float: hf.softmax(x, dim, dtype=DType.f32 if half_to_float else None)

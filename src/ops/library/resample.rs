@@ -1,0 +1,189 @@
+//! Resizing, by the nearest element or linearly. The axes are resampled one after another.
+
+use hotfuse_ir::DType;
+
+use super::view::with_axis;
+use crate::error::{bail, ensure};
+use crate::ops::argument::InterpolationMode;
+use crate::ops::promote::require_float;
+use crate::ops::take::surrounded;
+use crate::trace::{Shape, Var, check_shape};
+use crate::{Expr, Result};
+
+operations! {
+    /// Resizes the axes after the first two, to `size` or by `scale_factor`. The mode is `'nearest'`, `'nearest-exact'`,
+    /// `'linear'`, `'bilinear'` or `'trilinear'`.
+    pub fn interpolate(input: Expr) Interpolate[
+        size: Ints, scale_factor: Floats, mode: InterpolationMode = "nearest", align_corners: Flag,
+        recompute_scale_factor: Flag, antialias: Flag = false
+    ] -> Expr {
+        ensure!(!antialias, Unsupported, "`antialias` is not supported");
+        let (shape, method) = (input.shape(), Method::new(input, mode, align_corners)?);
+        let is_recomputed = recompute_scale_factor == Some(true);
+        let lens: Vec<u64> = shape[2..].iter().map(|extent| extent.exact()).collect();
+        let targets: Vec<(i64, Option<f64>)> = match (size, scale_factor) {
+            (Some(size), None) if !is_recomputed => for_each_axis(size, input)?.into_iter().map(|size| (size, None)).collect(),
+            (None, Some(factors)) => {
+                let scaled = |(factor, &len): (f64, &u64)| ((len as f64 * factor) as i64, (!is_recomputed).then_some(factor));
+                for_each_axis(factors, input)?.into_iter().zip(&lens).map(scaled).collect()
+            }
+            _ => bail!(Argument, "give either `size`, or `scale_factor` with any `recompute_scale_factor`"),
+        };
+        let is_filled = shape[1..].iter().all(|&extent| extent > 0) && targets.iter().all(|&(to, _)| to > 0);
+        ensure!(is_filled, Shape, "only the batch may be empty, in {input} and in the result");
+        let mut y = input.wide();
+        for (number, (&from, (to, factor))) in lens.iter().zip(targets).enumerate().rev() {
+            let line = Line { method, axis: number + 2, from, to: to as u64, factor };
+            check_shape(&line.shape_of(y, line.to))?;
+            y = line.resample(y);
+        }
+        y.cast(input.dtype()).ordered_like(input)
+    }
+}
+
+/// One value for each axis that is resized, or one for all of them.
+fn for_each_axis<T: Copy>(values: Vec<T>, input: Var) -> Result<Vec<T>> {
+    let (count, given) = (input.rank() - 2, values.len());
+    ensure!(given == count || given == 1, Shape, "{input} has {count} axes to resize, and not {given}");
+    Ok(values.into_iter().cycle().take(count).collect())
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Method {
+    /// The element in which a result's start lies, or its centre.
+    Nearest { by_centre: bool },
+    /// The two around a result's centre. With `aligned`, the centres of both ends coincide.
+    Linear { aligned: bool },
+}
+
+impl Method {
+    fn new(input: Var, mode: InterpolationMode, align_corners: Option<bool>) -> Result<Self> {
+        let ranks = match mode {
+            InterpolationMode::Linear => 3..=3,
+            InterpolationMode::Bilinear => 4..=4,
+            InterpolationMode::Trilinear => 5..=5,
+            _ => 3..=5,
+        };
+        ensure!(
+            ranks.contains(&input.rank()),
+            Shape,
+            "this mode does not take the {} axes of {input}",
+            input.rank()
+        );
+        if ranks.start() == ranks.end() {
+            require_float(input.dtype())?;
+            return Ok(Self::Linear { aligned: align_corners == Some(true) });
+        }
+        ensure!(align_corners.is_none(), Argument, "`align_corners` is only for the linear modes");
+        ensure!(
+            input.dtype().is_float() || input.dtype() == DType::U8,
+            DType,
+            "expected floats or u8, not {input}"
+        );
+        Ok(Self::Nearest { by_centre: mode == InterpolationMode::NearestExact })
+    }
+}
+
+/// The resampling of one axis.
+#[derive(Clone, Copy)]
+struct Line {
+    method: Method,
+    axis: usize,
+    /// Its lengths before and after.
+    from: u64,
+    to: u64,
+    factor: Option<f64>,
+}
+
+/// A position in the source, with its weight unless it is the only one.
+type Tap = (Var, Option<Var>);
+
+impl Line {
+    fn shape_of(self, x: Var, len: u64) -> Shape {
+        let mut shape = x.shape();
+        shape[self.axis] = len.into();
+        shape
+    }
+
+    /// How far the source moves from one result to the next.
+    fn step(self) -> f64 {
+        match (self.method, self.factor) {
+            _ if self.from == self.to => 1.0,
+            (Method::Linear { aligned: true }, _) if self.to == 1 => 0.0,
+            (Method::Linear { aligned: true }, _) => (self.from - 1) as f64 / (self.to - 1) as f64,
+            (_, Some(factor)) => 1.0 / factor,
+            _ => self.from as f64 / self.to as f64,
+        }
+    }
+
+    /// What the results at some positions read. As in PyTorch, that is worked out in f32 unless the data is in f64.
+    fn taps(self, positions: Var, dtype: DType) -> Vec<Tap> {
+        let (at, last) =
+            (positions.cast(if dtype == DType::F64 { dtype } else { DType::F32 }), self.from as i64 - 1);
+        let index = |source: Var| source.cast(DType::I64).min(last);
+        let source = match self.method {
+            Method::Nearest { by_centre } => {
+                let source = if by_centre { at + 0.5 } else { at } * self.step();
+                return vec![(index(source.cast(DType::F32)), None)];
+            }
+            Method::Linear { aligned: true } => at * self.step(),
+            Method::Linear { aligned: false } => (at + 0.5).fma(self.step(), -0.5).max(0),
+        };
+        let first = index(source);
+        let weight = (source - first.cast(source.dtype())).min(1);
+        vec![(first, Some(1.0 - weight)), ((first + 1).min(last), Some(weight))]
+    }
+
+    /// How often each element is repeated, if that is all that happens.
+    fn copies(self) -> Option<u64> {
+        const MOST_CHECKED: u64 = 1 << 16;
+        let (copies, step) = (self.to / self.from, self.step() as f32);
+        let Method::Nearest { by_centre } = self.method else { return (self.from == self.to).then_some(1) };
+        // Rounding may move the first copy of an element to the one before.
+        let source = |at: u64| ((at as f32 + if by_centre { 0.5 } else { 0.0 }) * step) as u64;
+        let is_even = self.to.is_multiple_of(self.from) && self.step() * copies as f64 == 1.0;
+        let is_exact = || self.to <= MOST_CHECKED && (0..self.to).all(|at| source(at) == at / copies);
+        (is_even && (copies.is_power_of_two() || is_exact())).then_some(copies)
+    }
+
+    fn resample(self, x: Var) -> Var {
+        let (axis, shape) = (self.axis, self.shape_of(x, self.to));
+        if let Some(copies) = self.copies() {
+            let mut repeated = x.shape();
+            repeated.insert(axis + 1, copies.into());
+            return with_axis(x, axis + 1).broadcast(&repeated).reshape(&shape);
+        }
+        let positions = Var::iota(DType::I64, &surrounded(axis, &[self.to.into()], x.rank() - axis), axis);
+        let terms = self.taps(positions, x.dtype()).into_iter().map(|(at, weight)| {
+            let element = with_axis(x, axis).nearest(axis + 1, at);
+            weight.map_or(element, |weight| element * weight)
+        });
+        let y = terms.reduce(|sum, term| sum + term).expect("there is a tap").reshape(&shape);
+        y.with_gradient([x], move |g| [self.transposed(g)])
+    }
+
+    /// The gradient. The results that read an element are neighbours, so it gathers those and needs no scatter.
+    fn transposed(self, g: Var) -> Var {
+        let (axis, step) = (self.axis, self.step());
+        // They lie within a source element of its centre, and the rest is for rounding and for the start.
+        let reach = if matches!(self.method, Method::Linear { .. }) { 2.0 } else { 1.0 };
+        let margin = 1 + (self.to >> 22);
+        let count = ((reach / step).ceil() as u64).saturating_add(1 + 2 * margin).min(self.to);
+        let lined_up = surrounded(axis, &[self.from.into(), count.into()], g.rank() - axis);
+        let [own, offset] = [axis, axis + 1].map(|along| Var::iota(DType::I64, &lined_up, along));
+        let earliest = match self.method {
+            Method::Linear { aligned: true } => 1.0,
+            Method::Linear { aligned: false } => 0.5,
+            Method::Nearest { .. } => 0.0,
+        };
+        let start = ((own.cast(DType::F64) - earliest) / step).cast(DType::I64) - margin as i64;
+        let readers = start.max(0).min((self.to - count) as i64) + offset;
+        let seeds = with_axis(with_axis(g, axis), axis).nearest(axis + 2, readers);
+        let terms = self
+            .taps(readers, g.dtype())
+            .into_iter()
+            .map(|(at, weight)| weight.map_or(seeds, |weight| seeds * weight).when(at.eq(own), 0));
+        let total = terms.reduce(|sum, term| sum + term).expect("there is a tap").sum(&[axis + 1]);
+        total.reshape(&self.shape_of(g, self.from)).with_gradient([g], move |h| [self.resample(h)])
+    }
+}

@@ -1,0 +1,57 @@
+//! `topk` and `sort` on long lines, against a stable sort.
+
+use hotfuse::DType::{BF16, F32, F64, I8};
+use hotfuse::{DType, Device};
+
+use crate::host::{Host, run};
+
+/// Two lines with many ties and with both zeros. Those of floats have NaNs and infinities too.
+fn lines(dtype: DType, len: usize) -> Host {
+    let mut rng = fastrand::Rng::with_seed(len as u64);
+    let special = [f64::NAN, -f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0, 0.0];
+    let value = |at: usize| if at % 50 < 6 && at < 200 { special[at % 50] } else { rng.i8(-99..99).into() };
+    Host::from_floats(dtype, &[2, len], (0..2 * len).map(value))
+}
+
+fn check(device: &Device, call: &str, x: &Host, count: usize, descending: bool) {
+    let program =
+        format!("v, i = {call}; dx = grad(v, x, cast(arange({count}) % 100 + 1, x.dtype) + zeros_like(v))");
+    let results =
+        run(device, if x.dtype.is_float() { &program } else { program.split(';').next().unwrap() }, &[x]);
+    let (len, all) = (x.shape[1], x.floats());
+    let (mut values, mut positions, mut slopes) = (Vec::new(), Vec::new(), vec![0.0; all.len()]);
+    for (number, line) in all.chunks(len).enumerate() {
+        let key = |at: usize| if line[at].is_nan() { f64::NAN } else { line[at] + 0.0 };
+        let mut order: Vec<usize> = (0..len).collect();
+        order
+            .sort_by(|&a, &b| if descending { key(b).total_cmp(&key(a)) } else { key(a).total_cmp(&key(b)) });
+        for (rank, &at) in order[..count].iter().enumerate() {
+            values.push(line[at]);
+            positions.push(at as f64);
+            slopes[number * len + at] = (rank % 100 + 1) as f64;
+        }
+    }
+    for (got, expected) in results.iter().zip([values, positions, slopes]) {
+        assert!(format!("{:?}", got.floats()) == format!("{expected:?}"), "{call} of {}[2, {len}]", x.dtype);
+    }
+}
+
+fn the_greatest_come_in_order_and_the_first_wins_a_tie(device: &Device) {
+    for (dtype, len, count) in [(F32, 5000, 20), (BF16, 256, 8), (F64, 333, 5), (I8, 1000, 3)] {
+        let descending = dtype != F64;
+        let call = format!("topk(x, {count}, largest={})", if descending { "True" } else { "False" });
+        check(device, &call, &lines(dtype, len), count, descending);
+    }
+}
+
+fn a_sort_is_stable_and_its_gradient_goes_back(device: &Device) {
+    check(device, "sort(x)", &lines(F32, 100), 100, false);
+    check(device, "topk(x, 30)", &lines(F64, 33), 30, true);
+    check(device, "sort(x)", &lines(F64, 300), 300, false);
+    check(device, "sort(x, 1, True)", &lines(I8, 4096), 4096, true);
+}
+
+on_each_device!(
+    the_greatest_come_in_order_and_the_first_wins_a_tie,
+    a_sort_is_stable_and_its_gradient_goes_back
+);
