@@ -71,6 +71,7 @@ pub use dtype::{DType, Scalar};
 pub use error::{Error, ErrorKind, Result};
 pub use expr::Expr;
 pub use half;
+pub use hotfuse_ir::fp8;
 pub use ops::{argument, options};
 pub use runtime::{
     Arg, Args, CacheDir, CacheStats, Config, Counters, CutInfo, Device, DeviceId, DynFunction, Element,

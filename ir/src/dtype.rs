@@ -4,6 +4,8 @@ use std::fmt;
 
 use half::{bf16, f16};
 
+use crate::fp8::{f8e4m3, f8e5m2, f8e8m0};
+
 /// Gives the table of dtypes to a macro. A row is the variant, its name, the Rust type of an element, and its kind.
 #[macro_export]
 macro_rules! dtype_table {
@@ -15,6 +17,8 @@ macro_rules! dtype_table {
             U8, "u8", u8, Kind::Unsigned;
             /// A signed byte.
             I8, "i8", i8, Kind::Signed;
+            /// A signed 16-bit integer.
+            I16, "i16", i16, Kind::Signed;
             /// A signed 32-bit integer.
             I32, "i32", i32, Kind::Signed;
             /// A signed 64-bit integer.
@@ -50,6 +54,36 @@ macro_rules! dtype_table {
                 least_normal: f64::MIN_POSITIVE,
                 encode: f64::to_bits,
                 decode: f64::from_bits,
+            });
+            /// An unsigned 16-bit integer. It is only moved and cast.
+            U16, "u16", u16, Kind::Unsigned;
+            /// An unsigned 32-bit integer. It is only moved and cast.
+            U32, "u32", u32, Kind::Unsigned;
+            /// An unsigned 64-bit integer. It is only moved and cast.
+            U64, "u64", u64, Kind::Unsigned;
+            /// PyTorch's `float8_e4m3fn`. It is only moved and cast.
+            F8E4M3, "f8e4m3", f8e4m3, Kind::Float(FloatFormat {
+                computed_in: DType::F32,
+                epsilon: 0.125,
+                least_normal: 1.0 / 64.0,
+                encode: |value| f8e4m3::from_f32(value as f32).to_bits().into(),
+                decode: |bits| f8e4m3::from_bits(bits as u8).to_f32().into(),
+            });
+            /// PyTorch's `float8_e5m2`. It is only moved and cast.
+            F8E5M2, "f8e5m2", f8e5m2, Kind::Float(FloatFormat {
+                computed_in: DType::F32,
+                epsilon: 0.25,
+                least_normal: 1.0 / 16384.0,
+                encode: |value| f8e5m2::from_f32(value as f32).to_bits().into(),
+                decode: |bits| f8e5m2::from_bits(bits as u8).to_f32().into(),
+            });
+            /// PyTorch's `float8_e8m0fnu`. It is only moved and cast.
+            F8E8M0, "f8e8m0", f8e8m0, Kind::Float(FloatFormat {
+                computed_in: DType::F32,
+                epsilon: 1.0,
+                least_normal: f32::MIN_POSITIVE as f64 / 2.0,
+                encode: |value| f8e8m0::from_f32(value as f32).to_bits().into(),
+                decode: |bits| f8e8m0::from_bits(bits as u8).to_f32().into(),
             });
         }
     };
@@ -92,8 +126,8 @@ macro_rules! define {
         }
 
         impl DType {
-            /// Every dtype.
-            pub const ALL: [Self; [$($name),+].len()] = [$(Self::$variant),+];
+            /// Every dtype that a tensor can have. Those that are [carried](Self::carrier) come last.
+            pub const OF_TENSORS: [Self; [$($name),+].len()] = [$(Self::$variant),+];
 
             /// The size of one element in bytes.
             pub const fn bytes(self) -> u64 {
@@ -122,6 +156,26 @@ macro_rules! define {
 dtype_table!(define);
 
 impl DType {
+    /// Every dtype that graphs and kernels have.
+    pub const ALL: [Self; Self::U16 as usize] = *Self::OF_TENSORS.first_chunk().unwrap();
+
+    /// The dtype that stands for this one in graphs and kernels. Where it is another, it holds the bits, and the
+    /// tracer writes the casts in arithmetic.
+    pub const fn carrier(self) -> Self {
+        match self {
+            Self::U16 => Self::I16,
+            Self::U32 => Self::I32,
+            Self::U64 => Self::I64,
+            Self::F8E4M3 | Self::F8E5M2 | Self::F8E8M0 => Self::U8,
+            _ => self,
+        }
+    }
+
+    /// Whether another dtype is its [carrier](Self::carrier).
+    pub fn is_carried(self) -> bool {
+        self.carrier() != self
+    }
+
     /// The format of a floating-point type.
     pub const fn float_format(self) -> Option<&'static FloatFormat> {
         match self.kind() {
@@ -153,11 +207,12 @@ impl DType {
         matches!(self.kind(), Kind::Unsigned | Kind::Signed)
     }
 
-    /// The least and the greatest value of an integer type or of `Bool`.
+    /// The least and the greatest value of an integer type or of `Bool`, as far as an i64 goes.
     pub const fn int_range(self) -> Option<(i64, i64)> {
         let unused = 64 - 8 * self.bytes();
         match self.kind() {
             Kind::Bool => Some((0, 1)),
+            Kind::Unsigned if unused == 0 => Some((0, i64::MAX)),
             Kind::Unsigned => Some((0, (u64::MAX >> unused) as i64)),
             Kind::Signed => Some((i64::MIN >> unused, i64::MAX >> unused)),
             Kind::Float(_) => None,

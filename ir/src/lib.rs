@@ -9,6 +9,7 @@
 pub mod dtype;
 pub mod fault;
 pub mod formula;
+pub mod fp8;
 pub mod graph;
 pub mod index;
 pub mod kernel;

@@ -23,12 +23,19 @@ __version__ = _native.VERSION
 bool = DType.bool
 u8 = DType.u8
 i8 = DType.i8
+i16 = DType.i16
 i32 = DType.i32
 i64 = DType.i64
 f16 = DType.f16
 bf16 = DType.bf16
 f32 = DType.f32
 f64 = DType.f64
+u16 = DType.u16
+u32 = DType.u32
+u64 = DType.u64
+f8e4m3 = DType.f8e4m3
+f8e5m2 = DType.f8e5m2
+f8e8m0 = DType.f8e8m0
 
 _native.add_package_folders([folder for folder in _sys.path if _os.path.isabs(folder)])
 

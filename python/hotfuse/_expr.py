@@ -133,7 +133,7 @@ def require_operation(name: str) -> None:
 
 # The methods that are not operations of the same name.
 _HABITS = frozenset(
-    "size dim numel contiguous clone view to type type_as astype float double half bfloat16 int long bool".split()  # noqa: SIM905, E501
+    "size dim numel contiguous clone view to type type_as astype float double half bfloat16 short int long bool".split()  # noqa: SIM905, E501
 )
 
 

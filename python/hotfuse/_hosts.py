@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from ._tracing.reads import Reads
     from ._tracing.recorder import Recorder
 
+_NOT_IN_NUMPY = ("bf16", "f8e4m3", "f8e5m2", "f8e8m0")
+
 
 class Host:
     """One array library."""
@@ -59,7 +61,7 @@ class Host:
 
     def dtype(self, dtype: DType) -> Any:
         """Its own dtype for one of ours, if it has one."""
-        return dtype if dtype is DType.bf16 else sys.modules["numpy"].dtype(dtype.value)
+        return dtype if dtype.name in _NOT_IN_NUMPY else sys.modules["numpy"].dtype(dtype.value)
 
     def keys(self) -> tuple[Any, Callable[[], Any]]:
         """An i64 with no axes, and what draws such a key from the library's generator."""
@@ -101,8 +103,8 @@ def _ordinal(device: str) -> int:
 def _in_bytes(layout: Layout) -> tuple[Any, Any, tuple[int, ...]]:
     """The shape, dtype and strides as NumPy and CuPy take them."""
     name, shape, strides = layout
-    if name == "bf16":
-        raise Error("NumPy and CuPy have no bf16: cast the output to another dtype")
+    if name in _NOT_IN_NUMPY:
+        raise Error(f"NumPy and CuPy have no {name}: cast the output to another dtype")
     dtype = numpy_host().dtype(DType[name])
     return shape, dtype, tuple(stride * dtype.itemsize for stride in strides or ())
 

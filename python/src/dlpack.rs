@@ -163,14 +163,21 @@ fn dtype_of(tensor: &RawTensor) -> PyResult<DType> {
 
     Ok(match (tensor.code, tensor.bits, tensor.lanes) {
         (0, 8, 1) => DType::I8,
+        (0, 16, 1) => DType::I16,
         (0, 32, 1) => DType::I32,
         (0, 64, 1) => DType::I64,
         (1, 8, 1) => DType::U8,
+        (1, 16, 1) => DType::U16,
+        (1, 32, 1) => DType::U32,
+        (1, 64, 1) => DType::U64,
         (2, 16, 1) => DType::F16,
         (2, 32, 1) => DType::F32,
         (2, 64, 1) => DType::F64,
         (4, 16, 1) => DType::BF16,
         (6, 8, 1) => DType::Bool,
+        (10, 8, 1) => DType::F8E4M3,
+        (12, 8, 1) => DType::F8E5M2,
+        (14, 8, 1) => DType::F8E8M0,
         (code, bits, _) => {
             let kind = KINDS.get(usize::from(code)).unwrap_or(&"float");
             let known: Vec<_> = DType::ALL.iter().map(|dtype| dtype.name()).collect();

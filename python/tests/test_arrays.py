@@ -50,7 +50,7 @@ def test_results_are_of_the_inputs_library_and_device(library, values):
 
 
 @pytest.mark.parametrize("library", ALL)
-@pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "int32", "float16"])
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "int16", "int32", "float16"])
 def test_dtypes_pass_through(library, dtype):
     values = np.abs(X * 3).astype(dtype)
     result = hf.evaluate("y = flip(x, [0]); i = argmax(cast(x, f32), 1)", x=LIBRARIES[library]()(values))

@@ -107,7 +107,7 @@ def test_outputs_alias_as_they_do_in_eager(reports):
 def test_what_we_lack_stays_with_pytorch_and_the_log_says_so(device, reports):
     def mixed(x, index):
         y = (x * 2).kthvalue(2).values.index_fill(0, index, 1) + torch.tensor(3.0)
-        return torch.fft.rfft(y).abs() + 1, (index.short() * 2).float().exp(), (y * 9).to(torch.int8)
+        return torch.fft.rfft(y).abs() + 1, (index.cfloat() * 2).abs().exp(), (y * 9).to(torch.int8)
 
     check(mixed, torch.randn(5, 8, device=device), torch.tensor([3, 0], device=device))
     assert {"kthvalue", "index_fill", "_fft_r2c"} <= reports.left.keys()

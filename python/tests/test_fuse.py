@@ -140,7 +140,7 @@ def test_evaluate_writes_the_outputs_that_it_is_given():
         (lambda: hf.fuse(lambda x: x + 2**64)(X), "does not fit in i64"),
         (lambda: hf.fuse(lambda x, y: x)(X, {1}), "hashable"),
         (lambda: hf.fuse(lambda x, out: x), "parameter `out`"),
-        (lambda: hf.fuse(lambda x: x)(X.astype("int16")), "int16 is not supported"),
+        (lambda: hf.fuse(lambda x: x)(X.astype("complex64")), "complex64 is not supported"),
         (lambda: hf.fuse(lambda x: x)(X.astype(">f4")), "cannot lend"),
         (lambda: hf.fuse(lambda x: x)(np.ma.masked_less(X, 0)), "masked array"),
         (lambda: hf.fuse(lambda x: x)(np.zeros((1,) * 9)), "8"),

@@ -1,7 +1,7 @@
 //! Calls an operation: binds the arguments to its parameters as Python does, and checks the result.
 
 use super::argument::Kind;
-use super::{Operation, Parameter, Value};
+use super::{Operation, Parameter, Value, carried};
 use crate::Result;
 use crate::error::{bail, ensure};
 use crate::spelling::suggestion;
@@ -68,6 +68,7 @@ impl Operation {
             let Some(value) = slot.or_else(|| parameter.default.map(|default| default())) else {
                 bail!(Argument, "`{}` is missing from {}", parameter.name, self.signature());
             };
+            carried::vet(self.name, &value)?;
             values.push((parameter.name, value));
         }
         Ok(Arguments(values.into_iter()))

@@ -58,6 +58,7 @@ impl Value {
             "double" => Some(DType::F64),
             "half" => Some(DType::F16),
             "bfloat16" => Some(DType::BF16),
+            "short" => Some(DType::I16),
             "int" => Some(DType::I32),
             "long" => Some(DType::I64),
             "bool" => Some(DType::Bool),

@@ -7,6 +7,7 @@ mod declare;
 pub mod argument;
 mod axes;
 mod call;
+mod carried;
 mod index;
 mod library;
 mod member;

@@ -3,6 +3,7 @@
 use hotfuse_ir::{DType, Scalar};
 
 use super::axes::broadcast_shape;
+use super::carried::refuse_promotion;
 use crate::Result;
 use crate::error::ensure;
 use crate::trace::tape::default_float;
@@ -19,6 +20,7 @@ pub(super) struct Common {
 /// The common dtype of operands whose shapes must broadcast.
 pub(super) fn promote(operands: &[Var]) -> Result<Common> {
     broadcast_shape(operands)?;
+    refuse_promotion(operands)?;
     // Tensors with axes rank above 0-d ones, and those above numbers. A lower rank counts only if it
     // is of a higher category.
     let ranked = |rank: u8| {
@@ -39,7 +41,7 @@ fn category(dtype: DType) -> u8 {
     u8::from(dtype != DType::Bool) + u8::from(dtype.is_float())
 }
 
-/// The least dtype that holds both. PyTorch would give i16 for u8 and i8; we lack it, and give i32.
+/// The least dtype that holds both, except that u8 and i8 give i32.
 pub(super) fn join(a: DType, b: DType) -> DType {
     match (a.min(b), a.max(b)) {
         (DType::U8, DType::I8) => DType::I32,

@@ -53,7 +53,7 @@ const ABSENT: &[(&str, &str)] = &[
         "make it from `rand`, `randn`, `randint` or `bernoulli`, or pass it in as an input",
         "randperm multinomial normal dropout1d dropout2d dropout3d rrelu gumbel_softmax",
     ),
-    ("fp8 is not here yet", "fp8 f8 float8_e4m3fn float8_e5m2"),
+    ("write `cast(x, f8e4m3)` or `cast(x, f8e5m2)`", "fp8 f8 float8_e4m3fn float8_e5m2"),
 ];
 
 impl Operation {

@@ -3,10 +3,12 @@
 use std::slice;
 
 use half::{bf16, f16};
+use hotfuse_ir::fp8::{f8e4m3, f8e5m2, f8e8m0};
 
 use crate::DType;
 
-/// A Rust type that is laid out as a [`DType`]. The half types are those of the [`half`] crate.
+/// A Rust type that is laid out as a [`DType`]. The half types are those of the [`half`] crate, and the floats
+/// of one byte are in [`fp8`](crate::fp8).
 ///
 /// Only this crate implements it.
 pub trait Element: Sealed + Copy + Send + Sync + 'static {

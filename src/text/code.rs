@@ -83,4 +83,9 @@ impl Literal {
             _ => Self::DType(DType::from_name(name)?),
         })
     }
+
+    /// Whether its name, such as `u32`, is an input's wherever no dtype is expected.
+    pub fn yields_to_inputs(self) -> bool {
+        matches!(self, Self::DType(dtype) if dtype == DType::I16 || dtype.to_ir().is_carried())
+    }
 }

@@ -4,7 +4,7 @@ use std::f64::consts;
 
 use super::code::Literal;
 use super::diagnostic::{Mistake, Span};
-use crate::ops::Value;
+use crate::ops::{Operation, Value};
 use crate::{DType, ErrorKind};
 
 /// Whether this name can stand before a dot, as in `torch.nn.functional.relu`.
@@ -12,7 +12,7 @@ pub(super) fn is_module(name: &str) -> bool {
     matches!(name, "torch" | "nn" | "functional" | "F" | "special" | "math" | "hf" | "hotfuse")
 }
 
-const CONSTANTS: [(&str, Literal); 16] = [
+const CONSTANTS: [(&str, Literal); 24] = [
     ("float16", Literal::DType(DType::F16)),
     ("half", Literal::DType(DType::F16)),
     ("bfloat16", Literal::DType(DType::BF16)),
@@ -22,6 +22,14 @@ const CONSTANTS: [(&str, Literal); 16] = [
     ("double", Literal::DType(DType::F64)),
     ("int8", Literal::DType(DType::I8)),
     ("uint8", Literal::DType(DType::U8)),
+    ("int16", Literal::DType(DType::I16)),
+    ("short", Literal::DType(DType::I16)),
+    ("uint16", Literal::DType(DType::U16)),
+    ("uint32", Literal::DType(DType::U32)),
+    ("uint64", Literal::DType(DType::U64)),
+    ("float8_e4m3fn", Literal::DType(DType::F8E4M3)),
+    ("float8_e5m2", Literal::DType(DType::F8E5M2)),
+    ("float8_e8m0fnu", Literal::DType(DType::F8E8M0)),
     ("int32", Literal::DType(DType::I32)),
     ("int", Literal::DType(DType::I32)),
     ("int64", Literal::DType(DType::I64)),
@@ -45,6 +53,13 @@ pub(super) fn module_constant(name: &str, span: Span) -> Result<Literal, Mistake
             mistake.kind(ErrorKind::Name).suggest(name, CONSTANTS.map(|(known, _)| known))
         }
     })
+}
+
+/// Whether the argument at this position of a function, where a method's receiver is the first, is a dtype.
+pub(super) fn takes_dtype(function: &str, position: usize) -> bool {
+    let parameter = || Operation::find(function).ok()?.parameters().get(position);
+    position == 1 && matches!(function, "to" | "type" | "astype" | "view")
+        || parameter().is_some_and(|parameter| parameter.name == "dtype")
 }
 
 /// Refuses a keyword or an operator of Python that the language leaves out.

@@ -264,7 +264,7 @@ impl<'a> Parser<'a> {
             if self.eat(".") {
                 let name = self.name("a name after `.`")?;
                 span = span.to(if self.at("(") {
-                    let (call, end) = self.arguments()?;
+                    let (call, end) = self.arguments(name, 1)?;
                     self.emit(Step::Method(call), name).to(end)
                 } else if name.text(self.source) == "shape" && self.at("[") {
                     let (count, brackets) = self.subscripts()?;
@@ -328,7 +328,7 @@ impl<'a> Parser<'a> {
         }
         let text = name.text(self.source);
         if self.at("(") {
-            let (call, end) = self.arguments()?;
+            let (call, end) = self.arguments(name, 0)?;
             let step = if name != first && module == "math" { Step::Math(call) } else { Step::Call(call) };
             return Ok(first.to(self.emit(step, name)).to(end));
         }
@@ -336,7 +336,7 @@ impl<'a> Parser<'a> {
             let literal = habits::module_constant(text, name)?;
             return Ok(self.emit(Step::Literal(literal), first.to(name)));
         }
-        if let Some(literal) = Literal::named(text).filter(|_| !self.slots.contains_key(text)) {
+        if let Some(literal) = self.constant(name).filter(|literal| !literal.yields_to_inputs()) {
             return Ok(self.emit(Step::Literal(literal), name));
         }
         let (slot, is_new) = self.slot(name);
@@ -344,6 +344,11 @@ impl<'a> Parser<'a> {
             self.code.inputs.push(slot);
         }
         Ok(self.emit(Step::Load(slot), name))
+    }
+
+    fn constant(&self, name: Span) -> Option<Literal> {
+        let text = name.text(self.source);
+        Literal::named(text).filter(|_| !self.slots.contains_key(text))
     }
 
     /// Reads from an opening bracket to `closing`. Gives the count, whether there was a comma, and the span.
@@ -370,8 +375,9 @@ impl<'a> Parser<'a> {
         self.expression().map(drop)
     }
 
-    fn arguments(&mut self) -> Parsed<(Call, Span)> {
-        let mut keywords = Vec::new();
+    /// The arguments of `function`, from this position on.
+    fn arguments(&mut self, function: Span, mut position: usize) -> Parsed<(Call, Span)> {
+        let mut keywords: Vec<Span> = Vec::new();
         let (count, _, span) = self.items(")", |parser| {
             if parser.peek().kind == Kind::Name && parser.ahead(1).kind == Kind::Symbol("=") {
                 keywords.push(parser.advance());
@@ -379,7 +385,17 @@ impl<'a> Parser<'a> {
             } else if !keywords.is_empty() {
                 return Err(parser.expression()?.mistake("a positional argument cannot follow a keyword"));
             }
-            parser.item()
+            let is_lone = matches!(parser.ahead(1).kind, Kind::Symbol("," | ")"));
+            let dtype = parser.constant(parser.peek().span).filter(|it| is_lone && it.yields_to_inputs());
+            let dtype = dtype.filter(|_| match keywords.last() {
+                Some(keyword) => keyword.text(parser.source) == "dtype",
+                None => habits::takes_dtype(function.text(parser.source), position),
+            });
+            position += 1;
+            let Some(dtype) = dtype else { return parser.item() };
+            let name = parser.advance();
+            parser.emit(Step::Literal(dtype), name);
+            Ok(())
         })?;
         Ok((Call { positional: count - keywords.len(), keywords: keywords.into() }, span))
     }

@@ -180,7 +180,7 @@ fn python_that_is_left_out_is_refused_with_the_way_to_say_it() {
         ("# nothing", "the program has no output"),
         ("None = x", "cannot be assigned"),
         ("y = sum(dim=0, x)", "cannot follow a keyword"),
-        ("y = x.to(torch.int16)", "the dtypes are"),
+        ("y = x.to(torch.complex64)", "the dtypes are"),
         ("y = math.sqrt(-1)", "cannot take the integer -1"),
         ("y = math.log(0.0)", "cannot take the float 0.0"),
         ("y = _positive(x)", "unknown function"),

@@ -1,5 +1,6 @@
 //! Runs a program's body once, on shapes and dtypes alone, and collects the graph that it builds.
 
+mod casts;
 mod checks;
 mod extent;
 mod grad;
@@ -38,6 +39,8 @@ pub(crate) enum Input {
 pub(crate) struct Traced {
     pub graph: Graph,
     pub outputs: Vec<NodeId>,
+    /// Those of the outputs, whose nodes have only their carriers.
+    pub dtypes: Vec<hotfuse_ir::DType>,
     /// For each output, the number of the tensor whose axis order it takes when we allocate it.
     pub follows: Vec<Option<usize>>,
     /// Whether it reads one more run-time scalar than the inputs have: the key of its random draws.
@@ -82,6 +85,7 @@ pub(crate) fn trace(inputs: &[Input], body: impl FnOnce(&[Expr]) -> Result<Vec<E
         follows,
         takes_key: tape.keys.reads_call,
         outputs: nodes,
+        dtypes: outputs.iter().map(|&output| tape.step(output).dtype).collect(),
         graph: tape.graph,
         origins: tape.origins,
     })

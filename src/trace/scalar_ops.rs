@@ -3,7 +3,7 @@
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10};
 use std::ops;
 
-use hotfuse_ir::{DType, Scalar, ScalarOp};
+use hotfuse_ir::{Scalar, ScalarOp};
 use smallvec::smallvec;
 
 use super::tape::{Var, Vars};
@@ -42,6 +42,7 @@ macro_rules! methods {
 impl Var {
     /// `op` on operands of one dtype, whose shapes broadcast.
     pub fn apply(op: ScalarOp, operands: &[Var]) -> Self {
+        debug_assert!(op == ScalarOp::Select || !operands.iter().any(|x| x.dtype().is_carried()));
         let saved = Vars::from(operands);
         Self::record(
             operands,
@@ -75,15 +76,6 @@ impl Var {
     /// -1, 0 or 1, and 0 for NaN.
     pub fn sign(self) -> Self {
         self.gt(0).cast(self.dtype()) - self.lt(0).cast(self.dtype())
-    }
-
-    pub fn cast(self, dtype: DType) -> Self {
-        if self.dtype() == dtype { self } else { Self::apply(ScalarOp::Cast(dtype), &[self]) }
-    }
-
-    /// The value in the dtype that it is computed in: f32 for a half type.
-    pub fn wide(self) -> Self {
-        self.cast(self.dtype().computed_in())
     }
 
     /// The value where `condition` holds, else `other`.

@@ -19,7 +19,8 @@ pub(crate) fn index_dtype(extent: impl Into<Extent>) -> DType {
 
 impl Var {
     pub fn constant(value: Scalar, shape: &[Extent]) -> Self {
-        Self::leaf(|graph| graph.constant(value, shape))
+        let bits = Scalar::from_bits(value.dtype().carrier(), value.bits());
+        Self::leaf(|graph| graph.constant(bits, shape)).carrying(value.dtype())
     }
 
     pub fn full_like(self, value: f64) -> Self {

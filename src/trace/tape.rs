@@ -34,6 +34,8 @@ pub(super) type Rule = Rc<dyn Fn(Var) -> Result<Vars>>;
 
 pub(super) struct Step {
     node: NodeId,
+    /// The node has its carrier.
+    pub dtype: DType,
     pub inputs: Vars,
     /// Absent where no gradient flows, and then there are no inputs either.
     pub rule: Option<Rule>,
@@ -137,9 +139,17 @@ impl Tape {
         self.step(var).node
     }
 
-    fn push(&mut self, node: NodeId, inputs: &[Var], rule: Option<Rule>) -> Var {
+    fn push(&mut self, node: NodeId, dtype: DType, inputs: &[Var], rule: Option<Rule>) -> Var {
+        debug_assert_eq!(dtype.carrier(), self.graph[node].dtype);
         self.origins.resize(self.graph.ids().len(), self.running);
-        self.steps.push(Step { node, inputs: inputs.into(), rule, origin: self.running, is_number: false });
+        self.steps.push(Step {
+            node,
+            dtype,
+            inputs: inputs.into(),
+            rule,
+            origin: self.running,
+            is_number: false,
+        });
         Var(self.steps.len() as u32 - 1)
     }
 }
@@ -166,7 +176,11 @@ pub(crate) fn default_float() -> DType {
 /// Makes a float `dtype` the default for the rest of the current trace, in place of f32.
 pub fn set_default_float(dtype: crate::DType) -> Result<()> {
     check_room()?;
-    ensure!(dtype.to_ir().is_float(), DType, "the default dtype must be a float, not {dtype}");
+    ensure!(
+        dtype.is_float() && dtype.bytes() > 1,
+        DType,
+        "the default dtype must be a float of 16 bits or more, not {dtype}"
+    );
     with(|tape| tape.default_float = dtype.to_ir());
     Ok(())
 }
@@ -220,11 +234,12 @@ impl Var {
     pub(super) fn leaf(build: impl FnOnce(&mut Graph) -> NodeId) -> Self {
         with(|tape| {
             let node = build(&mut tape.graph);
-            tape.push(node, &[], None)
+            tape.push(node, tape.graph[node].dtype, &[], None)
         })
     }
 
-    /// A step built from the nodes of `inputs`. `rule` gets the result and its gradient.
+    /// A step built from the nodes of `inputs`. `rule` gets the result and its gradient. If the last input is of a
+    /// carried dtype, the step only moves its elements.
     pub(super) fn record<G: IntoIterator<Item = Var>>(
         inputs: &[Var],
         build: impl FnOnce(&mut Graph, &[NodeId]) -> NodeId,
@@ -233,16 +248,18 @@ impl Var {
         with(|tape| {
             let operands: SmallVec<[NodeId; 3]> = inputs.iter().map(|&input| tape.node(input)).collect();
             let node = build(&mut tape.graph, &operands);
-            if !tape.graph[node].dtype.is_float() {
-                return tape.push(node, &[], None);
+            let carried = inputs.last().map(|&last| tape.step(last).dtype).filter(|dtype| dtype.is_carried());
+            let dtype = carried.unwrap_or(tape.graph[node].dtype);
+            if !dtype.is_float() {
+                return tape.push(node, dtype, &[], None);
             }
             let result = Var(tape.steps.len() as u32);
-            tape.push(node, inputs, Some(Rc::new(move |g| Ok(rule(result, g).into_iter().collect()))))
+            tape.push(node, dtype, inputs, Some(Rc::new(move |g| Ok(rule(result, g).into_iter().collect()))))
         })
     }
 
     pub(super) fn input(number: usize, dtype: DType, shape: &impl AsSizes) -> Self {
-        let input = Self::leaf(|graph| graph.input(number, dtype, shape));
+        let input = Self::leaf(|graph| graph.input(number, dtype.carrier(), shape)).carrying(dtype);
         with(|tape| tape.orders.note_input(shape.sizes(), number));
         input
     }
@@ -256,8 +273,7 @@ impl Var {
         inputs: [Var; N],
         rule: impl Fn(Var) -> [Var; N] + 'static,
     ) -> Self {
-        let node = self.node();
-        Self::record(&inputs, |_, _| node, move |_, g| rule(g))
+        self.with_fallible_gradient(inputs, move |g| Ok(rule(g)))
     }
 
     /// As [`Self::with_gradient`], by a rule that may fail.
@@ -266,11 +282,12 @@ impl Var {
         inputs: [Var; N],
         rule: impl Fn(Var) -> Result<[Var; N]> + 'static,
     ) -> Self {
-        if !self.dtype().is_float() {
-            return self;
+        let dtype = self.dtype();
+        if !dtype.is_float() {
+            return self.detach();
         }
         let rule = move |g| rule(g).map(Vars::from_iter);
-        with(|tape| tape.push(tape.node(self), &inputs, Some(Rc::new(rule))))
+        with(|tape| tape.push(tape.node(self), dtype, &inputs, Some(Rc::new(rule))))
     }
 
     /// The same value, whose gradient by `input` is an error with this message.
@@ -280,8 +297,12 @@ impl Var {
 
     /// The same value, with no gradient.
     pub fn detach(self) -> Self {
-        let node = self.node();
-        Self::leaf(|_| node)
+        with(|tape| tape.push(tape.node(self), tape.step(self).dtype, &[], None))
+    }
+
+    /// The same bits as another dtype that has the same carrier.
+    pub fn carrying(self, dtype: DType) -> Self {
+        if self.dtype() == dtype { self } else { with(|tape| tape.push(tape.node(self), dtype, &[], None)) }
     }
 
     /// The same value as a tensor, and as a source of its own for `grad`.
@@ -325,7 +346,7 @@ impl Var {
     }
 
     pub fn dtype(self) -> DType {
-        with(|tape| tape.graph[tape.node(self)].dtype)
+        with(|tape| tape.step(self).dtype)
     }
 
     pub fn rank(self) -> usize {
@@ -360,7 +381,7 @@ mod tests {
             let node = y.on_tape()?.node();
             with(|tape| {
                 while tape.steps.len() < MAX_STEPS - 5 {
-                    tape.push(node, &[], None);
+                    tape.push(node, DType::F32, &[], None);
                 }
             });
             Ok(y.grad([inputs[0]], y).into())

@@ -30,7 +30,7 @@ def refused(argument, part):
 
 
 values = np.random.default_rng(0).uniform(0, 100, (2, 3, 1, 5))
-for dtype in ["?", "u1", "i1", "i4", "i8", "f2", "f4", "f8"]:
+for dtype in ["?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8"]:
     x = (values > 50 if dtype == "?" else values).astype(dtype)
     np.save("x.npy", x)
     for out in ["out.npy", "out.npz", "out.safetensors"]:
@@ -49,7 +49,7 @@ for edge in [np.array(2.5), np.zeros((0, 3), "f2"), np.zeros((3, 0), "i4", order
     for out in ["out.npy", "out.npz", "out.safetensors"]:
         same(copied("x=x.npy", out), edge)
 
-others = {"short": np.ones(2, "i2"), "objects": np.array([{}]), "words": np.array(["a"])}
+others = {"complex": np.ones(2, "c8"), "objects": np.array([{}]), "words": np.array(["a"])}
 for save in [np.savez, np.savez_compressed]:
     save("lr=0.1.npz", x=np.asfortranarray(x), **others)
     same(copied("lr=0.1.npz"), x)
@@ -59,8 +59,6 @@ same(copied("x=unnamed.npz"), x)
 refused("unnamed.npz", "`arr_0`")
 
 for lacking, name in [
-    ("i2", "int16"),
-    ("u8", "uint64"),
     ("c8", "complex64"),
     ("U3", "string"),
     ("O", "pickled"),
@@ -71,8 +69,8 @@ for lacking, name in [
     refused("x.npz", name)
 np.save("x.npy", np.zeros(2, [("a", "f4"), ("b", "i4")]))
 refused("x=x.npy", "structured")
-safetensors.numpy.save_file({"x": np.zeros(2, "u2")}, "x.safetensors")
-refused("x.safetensors", "U16")
+safetensors.numpy.save_file({"x": np.zeros(2, "c8")}, "x.safetensors")
+refused("x.safetensors", "C64")
 with open("x.npy", "wb") as file:
     pickle.dump(x, file)
 refused("x=x.npy", "pickled")

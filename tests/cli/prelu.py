@@ -23,3 +23,11 @@ for dtype, tolerance in [(torch.float32, 1e-5), (torch.bfloat16, 2e-2)]:
         assert found.keys() == {"dx", "da"}
         torch.testing.assert_close(found["dx"], dx, rtol=0, atol=0)
         torch.testing.assert_close(found["da"], da, rtol=tolerance, atol=10 * tolerance)
+
+for dtype in [torch.float8_e4m3fn, torch.float8_e5m2]:
+    q = torch.randn(9).to(dtype)
+    save_file({"q": q}, "in.safetensors")
+    command = [os.environ["CLI"], "run", "r = cast(-q.float(), q.dtype)", "in.safetensors"]
+    subprocess.run([*command, "--out", "out.safetensors"], check=True)
+    found = load_file("out.safetensors")["r"]
+    assert found.dtype == dtype and torch.equal(found.float(), -q.float())

@@ -91,7 +91,8 @@ impl StandIn {
             Signature { function: 0, has_one_body: true, inputs: &[Operand::Tensor(&input)], outputs: &[] };
         let call = self.engine.call(&signature, || -> Result<_> {
             let Problem { graph, outputs, .. } = problem(text, DType::F32, shape);
-            Ok(Traced { graph, outputs: vec![outputs[0].node], follows: vec![None] })
+            let dtypes = vec![graph[outputs[0].node].dtype];
+            Ok(Traced { graph, outputs: vec![outputs[0].node], dtypes, follows: vec![None] })
         })?;
         let bindings = Bindings { inputs: &[1 << 50], outputs: &[1 << 51], ..Bindings::default() };
         // SAFETY: this back end touches no memory.

@@ -11,7 +11,7 @@ use hotfuse::{Arg, DType, Device, DynFunction, Scalar, Tensor};
 pub struct Host {
     pub dtype: DType,
     pub shape: Vec<usize>,
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
 }
 
 impl Host {
@@ -66,6 +66,7 @@ impl Host {
                 DType::F32 => Scalar::Float(f32::from_bits(bits as u32).into()),
                 DType::F64 => Scalar::Float(f64::from_bits(bits)),
                 DType::I8 => Scalar::Int((bits as i8).into()),
+                DType::I16 => Scalar::Int((bits as i16).into()),
                 DType::I32 => Scalar::Int((bits as i32).into()),
                 _ => Scalar::Int(bits as i64),
             }

@@ -43,6 +43,7 @@ mod accuracy;
 mod arguments;
 mod budgets;
 mod case;
+mod casts;
 #[path = "../common/description.rs"]
 mod description;
 mod edges;

@@ -46,10 +46,10 @@ fn encode(value: Scalar, bytes: &mut [u8], index: usize) {
 }
 
 impl Array {
-    /// Wraps the little-endian bytes of the elements.
+    /// Wraps the little-endian bytes of the elements, which graphs see as their [carrier](DType::carrier).
     pub fn from_bytes(dtype: DType, shape: &[u64], bytes: Vec<u8>) -> Self {
         assert_eq!(bytes.len() as u64, element_count(shape) * dtype.bytes());
-        Self { dtype, shape: shape.into(), bytes }
+        Self { dtype: dtype.carrier(), shape: shape.into(), bytes }
     }
 
     /// Takes as many of `values` as `shape` holds.

@@ -48,6 +48,7 @@ impl Scalar {
         let saturated = |(least, most)| (value as i64).clamp(least, most) as u64;
         let bits = match dtype.kind() {
             Kind::Bool => (value != 0.0).into(),
+            _ if dtype == DType::U64 => value as u64,
             Kind::Unsigned | Kind::Signed => dtype.int_range().map_or(0, saturated),
             Kind::Float(format) => (format.encode)(value),
         };
@@ -74,7 +75,7 @@ impl Scalar {
         self.bits
     }
 
-    /// The value as an i64. A float is truncated and saturates.
+    /// The value as an i64. A float is truncated and saturates, and a u64 wraps.
     pub fn to_i64(self) -> i64 {
         let unused = 64 - 8 * self.dtype.bytes();
         match self.dtype.kind() {
@@ -84,17 +85,22 @@ impl Scalar {
         }
     }
 
-    /// The value as an f64, which is exact for all but a large i64.
+    /// The value as an f64, which is exact for all but a large integer.
     pub fn to_f64(self) -> f64 {
         match self.dtype.kind() {
             Kind::Float(format) => (format.decode)(self.bits),
+            Kind::Unsigned => self.bits as f64,
             _ => self.to_i64() as f64,
         }
     }
 
     /// The value converted as [`ScalarOp::Cast`] converts it.
     pub fn cast(self, to: DType) -> Self {
-        if self.dtype.is_float() { Self::float(to, self.to_f64()) } else { Self::int(to, self.to_i64()) }
+        match self.dtype {
+            DType::U64 if to.computed_in() == DType::F32 => Self::float(to, (self.bits as f32).into()),
+            from if from.is_float() || to == DType::F64 => Self::float(to, self.to_f64()),
+            _ => Self::int(to, self.to_i64()),
+        }
     }
 
     /// The reciprocal of a power of two, by which multiplying is the same as dividing.
@@ -113,6 +119,7 @@ impl fmt::Display for Scalar {
             DType::Bool => write!(f, "{}", self.bits != 0),
             DType::F64 => write!(f, "{:?}", self.to_f64()),
             dtype if dtype.is_float() => write!(f, "{:?}", self.to_f64() as f32),
+            DType::U64 => write!(f, "{}", self.bits),
             _ => write!(f, "{}", self.to_i64()),
         }
     }

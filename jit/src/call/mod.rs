@@ -33,6 +33,8 @@ pub struct Traced {
     pub graph: Graph,
     /// Each output's node.
     pub outputs: Vec<NodeId>,
+    /// Each output's dtype. Its node has the [carrier](DType::carrier) of that.
+    pub dtypes: Vec<DType>,
     /// For each output, the input tensor whose order of axes it takes.
     pub follows: Vec<Option<usize>>,
 }
@@ -113,7 +115,7 @@ fn lay_out(
     }
     let mut outputs = Vec::with_capacity(traced.outputs.len());
     for (index, (&node, follows)) in traced.outputs.iter().zip(&traced.follows).enumerate() {
-        let (dtype, sizes) = (traced.graph[node].dtype, traced.graph[node].sizes());
+        let (dtype, sizes) = (traced.dtypes[index], traced.graph[node].sizes());
         let shape: SmallVec<[usize; MAX_AXES]> =
             sizes.iter().map(|&extent| traced.graph.outer.resize(extent, size) as usize).collect();
         let model = follows.map(|input| &inputs[input]).filter(|input| input.shape().len() == shape.len());

@@ -237,7 +237,7 @@ fn needs_cxx_emitted_kernels_do_what_their_programs_say() {
 fn needs_nvrtc_every_template_compiles_for_every_architecture() {
     use cooperation::{combines, grid_barriers, shared_runs};
     let mut samples = vec![control_flow(), combines(1024, 1, 9, &[1023, 0x3e0]), combines(8, 1, 2, &[5])];
-    samples.extend([DType::F32, DType::F64, DType::I8, DType::I64].map(operations));
+    samples.extend([DType::F32, DType::F64, DType::I8, DType::I16, DType::I64].map(operations));
     samples.extend([DType::Bool, DType::F16, DType::BF16, DType::F64].map(accesses));
     samples.extend([combines(256, 4, 9, &[31, 255, 0]), grid_barriers(4), shared_runs(DType::U8)]);
     let programs: Vec<_> = samples.iter().map(Sample::program).collect();

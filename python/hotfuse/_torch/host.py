@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .._tracing.reads import Reads
     from .._tracing.recorder import Recorder
 
-DTYPES: dict[torch.dtype, DType] = {getattr(torch, dtype.value): dtype for dtype in DType}
+DTYPES: dict[torch.dtype, DType] = {getattr(torch, it.value): it for it in DType if hasattr(torch, it.value)}
 
 NO_TRANSFORMS = "a fused function cannot run under `torch.vmap` or the other transforms of `torch.func`"
 

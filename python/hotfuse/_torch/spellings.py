@@ -33,7 +33,7 @@ _DRAWS = "rand randn randint rand_like randn_like randint_like bernoulli dropout
 # Their gradients may be scatters, which only PyTorch's own nodes can hand to PyTorch.
 LOOKUPS = {"embedding", "gather", "take", "take_along_dim", "index_select"}
 _OPERATORS = "add sub mul truediv floordiv mod pow and or xor lshift rshift eq ne lt le gt ge"
-_NARROW = (torch.uint8, torch.int8, torch.int32)
+_NARROW = (torch.uint8, torch.int8, torch.int16, torch.int32)
 
 
 def _reflected(name: str, right: Any, left: Any) -> Any:

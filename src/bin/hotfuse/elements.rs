@@ -5,7 +5,7 @@ use hotfuse_ir::Scalar;
 
 /// Both enums are made from one table, so their variants are in one order.
 fn ir_dtype(dtype: DType) -> hotfuse_ir::DType {
-    hotfuse_ir::DType::ALL[dtype as usize]
+    hotfuse_ir::DType::OF_TENSORS[dtype as usize]
 }
 
 fn first(dtype: DType, bytes: &[u8]) -> Scalar {
@@ -13,7 +13,7 @@ fn first(dtype: DType, bytes: &[u8]) -> Scalar {
     Scalar::from_bits(ir_dtype(dtype), bits)
 }
 
-/// The element that `bytes` starts with. Only an i64 can be rounded.
+/// The element that `bytes` starts with. Only an integer of 64 bits can be rounded.
 pub fn read(dtype: DType, bytes: &[u8]) -> f64 {
     first(dtype, bytes).to_f64()
 }
@@ -30,7 +30,7 @@ pub fn show(dtype: DType, bytes: &[u8]) -> String {
     let value = read(dtype, bytes);
     match dtype {
         DType::Bool => if value == 0.0 { "False" } else { "True" }.to_owned(),
-        DType::I64 => first(dtype, bytes).to_i64().to_string(),
+        DType::I64 | DType::U64 => first(dtype, bytes).to_string(),
         _ if value.is_nan() => "nan".to_owned(),
         _ if dtype.is_float() => format!("{:?}", format!("{value:.5e}").parse().unwrap_or(value)),
         _ => value.to_string(),

@@ -60,6 +60,7 @@ fn to_bits(x: Var) -> Var {
             (magnitude & 0x7fff) | ((x.wide().bitcast() >> 16) & 0x8000)
         }
         DType::BF16 => x.wide().bitcast() >> 16,
+        dtype if dtype.is_carried() => to_bits(x.carrying(dtype.carrier())),
         dtype if dtype.is_float() => x.bitcast(),
         dtype => x.cast(holder(dtype.bytes())),
     }
@@ -77,6 +78,7 @@ fn from_bits(bits: Var, dtype: DType) -> Var {
         }
         DType::BF16 => (bits << 16).bitcast().cast(dtype),
         DType::Bool => (bits & 0xff).ne(0),
+        _ if dtype.is_carried() => bits.cast(dtype.carrier()).carrying(dtype),
         _ if dtype.is_float() => bits.bitcast(),
         _ => bits.cast(dtype),
     }

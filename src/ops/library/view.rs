@@ -5,6 +5,7 @@ use crate::limits::MAX_PIECES;
 use crate::ops::Value;
 use crate::ops::argument::{Argument, Ints, Kind};
 use crate::ops::axes::{self, axis, existing_axis};
+use crate::ops::carried::refuse_promotion;
 use crate::ops::promote::join;
 use crate::ops::take::surrounded;
 use crate::trace::{Extent, Shape, Var, check_shape};
@@ -88,7 +89,7 @@ operations! {
 
     /// Joins tensors along an axis that they have.
     pub fn cat(tensors: Exprs) Cat[dim: Int = 0] -> Expr {
-        let mut parts = promoted(tensors);
+        let mut parts = promoted(tensors)?;
         let first = parts[0];
         // PyTorch passes over a tensor of shape [0], whatever the rank of the others.
         parts.retain(|part| part.shape()[..] != [0]);
@@ -102,7 +103,7 @@ operations! {
             bail!(Shape, "{first} and {other} must have one shape");
         }
         let axis = axis(dim, first.rank() + 1)?;
-        concat(&promoted(tensors).into_iter().map(|part| with_axis(part, axis)).collect::<Vec<_>>(), axis)?
+        concat(&promoted(tensors)?.into_iter().map(|part| with_axis(part, axis)).collect::<Vec<_>>(), axis)?
     }
 
     /// At most `chunks` pieces of one length, apart from the last.
@@ -198,9 +199,10 @@ pub(super) fn with_axis(x: Var, axis: usize) -> Var {
     x.reshape(&shape)
 }
 
-fn promoted(parts: Vec<Var>) -> Vec<Var> {
+fn promoted(parts: Vec<Var>) -> Result<Vec<Var>> {
+    refuse_promotion(&parts)?;
     let dtype = parts.iter().map(|part| part.dtype()).fold(parts[0].dtype(), join);
-    parts.into_iter().map(|part| part.cast(dtype)).collect()
+    Ok(parts.into_iter().map(|part| part.cast(dtype)).collect())
 }
 
 fn concat(parts: &[Var], axis: usize) -> Result<Var> {

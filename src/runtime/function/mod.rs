@@ -230,7 +230,12 @@ impl DynFunction {
 }
 
 pub(super) fn for_engine(traced: Traced) -> call::Traced {
-    call::Traced { graph: traced.graph, outputs: traced.outputs, follows: traced.follows }
+    call::Traced {
+        graph: traced.graph,
+        outputs: traced.outputs,
+        dtypes: traced.dtypes,
+        follows: traced.follows,
+    }
 }
 
 impl fmt::Debug for DynFunction {

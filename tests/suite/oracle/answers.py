@@ -19,6 +19,7 @@ DTYPES = {
     "bool": torch.bool,
     "u8": torch.uint8,
     "i8": torch.int8,
+    "i16": torch.int16,
     "i32": torch.int32,
     "i64": torch.int64,
     "f16": torch.float16,
@@ -160,6 +161,11 @@ def answer(call, name):
             return None
         return {"name": name, "program": f"y = {call.text}", "inputs": inputs, "error": str(error)[:200]}
     if not results or any(result.dtype not in NAMES for result in results):
+        return None
+    # We promote these two further.
+    if any(y.dtype == torch.int16 for y in results) and {torch.uint8, torch.int8} <= {
+        getattr(x, "dtype", None) for x in call.inputs.values()
+    }:
         return None
     outputs = [f"y{i}" for i in range(len(results))]
     program = f"{', '.join(outputs)}{',' * is_list} = {call.text}"

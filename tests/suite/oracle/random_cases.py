@@ -21,7 +21,7 @@ class Draw(random.Random):
         self.inputs = {}
         self.frozen = ()
         # The first calls of an operation go through the float dtypes and the kinds of values in turn.
-        self.dtype = (["f32", "f16", "bf16", "f64", "f32", self.any_dtype()] * 2 + list(DTYPES))[number % 21]
+        self.dtype = (["f32", "f16", "bf16", "f64", "f32", self.any_dtype()] * 2 + list(DTYPES))[number % 22]
         self.values = ["normal", "normal", "ties", "normal", "nan", "ties", "infinite"][number % 7]
         # In these, whether an infinity comes out as NaN depends on the order of PyTorch's arithmetic.
         self.finite = operation in words("var_mean binary_cross_entropy_with_logits")
@@ -142,7 +142,7 @@ def unary(d, name):
 
 @generates("bitwise_left_shift bitwise_right_shift")
 def shift(d, name):
-    d.dtype = d.choice(["u8", "i8", "i32", "i64"] * 4 + ["bool", "f32"])
+    d.dtype = d.choice(["u8", "i8", "i16", "i32", "i64"] * 4 + ["bool", "f32"])
     shape = d.shape()
     x = d.tensor(shape)
     amount = d.number(0, 1, 4, 7, 8, 31, 40, 64, -1) if d.chance(0.5) else d.tensor(d.broadcastable(shape))
@@ -161,7 +161,7 @@ def bitcast(d, name):
 @generates("add sub mul div floor_divide remainder fmod eq ne lt le gt ge bitwise_and bitwise_or bitwise_xor")
 def binary(d, name):
     if name.startswith("bitwise") and d.chance(0.8):
-        d.dtype = d.choice(["bool", "u8", "i8", "i32", "i64"])
+        d.dtype = d.choice(["bool", "u8", "i8", "i16", "i32", "i64"])
     shape = d.shape()
     x, y = d.tensor(d.broadcastable(shape) if d.chance(0.3) else shape), d.operand(shape, nonzero=True)
     if name in ("add", "sub", "mul", "eq", "lt") and d.chance(0.3):

@@ -1,6 +1,6 @@
 //! How each dtype is held in vector lanes, and the casts between dtypes.
 //!
-//! Everything narrower than 64 bits takes a 32-bit lane: a byte as its value, a bool as a mask, and a
+//! Everything narrower than 64 bits takes a 32-bit lane: an integer as its value, a bool as a mask, and a
 //! half as its value in f32.
 
 use cranelift_codegen::ir::types::{F32X4, F64X2, I8X16, I16X8, I32X4, I64X2};
@@ -14,10 +14,11 @@ use super::vector::{Operand, Vector};
 /// The type of the registers that hold a dtype.
 pub fn held_as(dtype: DType) -> Type {
     match dtype {
-        DType::Bool | DType::U8 | DType::I8 | DType::I32 => I32X4,
+        DType::Bool | DType::U8 | DType::I8 | DType::I16 | DType::I32 => I32X4,
         DType::I64 => I64X2,
         DType::F16 | DType::BF16 | DType::F32 => F32X4,
         DType::F64 => F64X2,
+        _ => unreachable!("{dtype} is carried"),
     }
 }
 
@@ -25,7 +26,7 @@ pub fn held_as(dtype: DType) -> Type {
 pub fn lane_bits(value: Scalar) -> u64 {
     match value.dtype() {
         DType::Bool => value.bits().wrapping_neg(),
-        DType::I8 => value.to_i64() as u64,
+        DType::I8 | DType::I16 => value.to_i64() as u64,
         DType::BF16 => value.bits() << 16,
         DType::F16 => value.cast(DType::F32).bits(),
         _ => value.bits(),
@@ -100,13 +101,14 @@ pub fn wrap(x: Vector<'_>, dtype: DType) -> Vector<'_> {
     match dtype {
         DType::U8 => x & 0xff,
         DType::I8 => (x << 24).shift_signed(24),
+        DType::I16 => (x << 16).shift_signed(16),
         _ => x,
     }
 }
 
 fn saturate(x: Vector<'_>, dtype: DType) -> Vector<'_> {
     match dtype.int_range() {
-        Some((low, high)) if dtype.bytes() == 1 => x.at_least(low).at_most(high),
+        Some((low, high)) if dtype.bytes() < 4 => x.at_least(low).at_most(high),
         _ => x,
     }
 }
@@ -196,7 +198,7 @@ fn f16_value(bits: Vector<'_>) -> Vector<'_> {
 /// One part, from its elements as they lie in memory, at the start of a register.
 pub fn decode(b: &Builder, dtype: DType, packed: Value) -> Vector<'_> {
     let widen = |x: Vector<'_>| match dtype {
-        DType::I8 => x.map(|at, x| at.ins().swiden_low(x)).part(0),
+        DType::I8 | DType::I16 => x.map(|at, x| at.ins().swiden_low(x)).part(0),
         _ => x.map(|at, x| at.ins().uwiden_low(x)).part(0),
     };
     let from = |ty, packed| Vector::new(b, ty, [packed]);
@@ -205,6 +207,7 @@ pub fn decode(b: &Builder, dtype: DType, packed: Value) -> Vector<'_> {
         DType::F16 if b.wide => from(F32X4, b.special(Unary::FromF16, packed)),
         DType::F16 => f16_value(words(packed)),
         DType::BF16 => (words(packed) << 16).as_float(),
+        DType::I16 => words(packed),
         DType::U8 | DType::I8 => words(widen(from(I8X16, packed))),
         DType::Bool => words(widen(from(I8X16, packed))).gt(0),
         _ => from(held_as(dtype), packed),
@@ -227,6 +230,7 @@ pub fn encode(dtype: DType, part: Vector<'_>) -> Value {
         DType::F16 if b.wide => b.special(Unary::ToF16, part.part(0)),
         DType::F16 => words(f16_bits(part)),
         DType::BF16 => words(part.shift_signed(16)),
+        DType::I16 => words(part),
         DType::U8 | DType::I8 => bytes(words(part)),
         DType::Bool => bytes(words(part >> 31)),
         _ => part.part(0),

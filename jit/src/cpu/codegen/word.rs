@@ -4,8 +4,8 @@
 
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I8, I32, I64};
-use cranelift_codegen::ir::{InstBuilder, Value};
+use cranelift_codegen::ir::types::{I8, I16, I32, I64};
+use cranelift_codegen::ir::{InstBuilder, Type, Value};
 use hotfuse_ir::{DType, Scalar, ScalarOp};
 
 use super::builder::{Builder, Pointer};
@@ -100,6 +100,7 @@ fn wrap(at: &mut FuncCursor, x: Value, dtype: DType) -> Value {
     let low = match dtype {
         DType::U8 => return at.ins().band_imm_u(x, 0xff),
         DType::I8 => at.ins().ireduce(I8, x),
+        DType::I16 => at.ins().ireduce(I16, x),
         DType::I32 => at.ins().ireduce(I32, x),
         _ => return x,
     };
@@ -134,7 +135,7 @@ pub fn from_lanes(lanes: Vector<'_>, dtype: DType) -> Value {
 }
 
 pub fn load(b: &Builder, dtype: DType, from: Pointer) -> Value {
-    let bits = b.load(if dtype.bytes() == 1 { I8 } else { held_as(dtype).lane_type() }, from);
+    let bits = b.load(Type::int_with_byte_size(dtype.bytes() as u16).expect("a word is an integer"), from);
     b.with(|at| match dtype {
         DType::Bool => at.ins().icmp_imm_s(IntCC::NotEqual, bits, 0),
         DType::U8 => at.ins().uextend(I64, bits),
@@ -146,6 +147,7 @@ pub fn load(b: &Builder, dtype: DType, from: Pointer) -> Value {
 pub fn store(b: &Builder, dtype: DType, x: Value, to: Pointer) {
     let bits = b.with(|at| match dtype {
         DType::U8 | DType::I8 => at.ins().ireduce(I8, x),
+        DType::I16 => at.ins().ireduce(I16, x),
         DType::I32 => at.ins().ireduce(I32, x),
         _ => x,
     });

@@ -21,7 +21,7 @@ pub(super) struct Run {
 pub(super) fn element_type(dtype: DType) -> &'static str {
     match dtype {
         DType::Bool => "u8",
-        DType::F16 | DType::BF16 => "u16",
+        DType::I16 | DType::F16 | DType::BF16 => "u16",
         _ => dtype.name(),
     }
 }
@@ -176,15 +176,18 @@ impl Emitter<'_> {
 fn pack(dtype: DType, values: &[&str]) -> String {
     let first = values[0];
     match dtype {
-        DType::Bool | DType::U8 | DType::I8 => {
-            let bytes = values.iter().enumerate().map(|(k, value)| format!("(u32)(u8){value} << {}", 8 * k));
-            bytes.collect::<Vec<_>>().join(" | ")
+        DType::Bool | DType::U8 | DType::I8 | DType::I16 => {
+            let bits = 8 * dtype.bytes() as usize;
+            let parts =
+                values.iter().enumerate().map(|(k, value)| format!("(u32)(u{bits}){value} << {}", bits * k));
+            parts.collect::<Vec<_>>().join(" | ")
         }
         DType::F16 | DType::BF16 => format!("pack_{dtype}({first}, {})", values.get(1).unwrap_or(&"0.0f")),
         DType::I32 => format!("(u32){first}"),
         DType::F32 => format!("bits_of({first})"),
         DType::I64 => format!("(u32){first}, (u32)({first} >> 32)"),
         DType::F64 => format!("(u32)bits_of({first}), (u32)(bits_of({first}) >> 32)"),
+        _ => unreachable!("{dtype} is carried"),
     }
 }
 

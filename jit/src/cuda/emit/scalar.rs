@@ -8,7 +8,7 @@ use super::Emitter;
 
 /// The type of a register. A half type is held as the f32 of the same value.
 pub(super) fn value_type(dtype: DType) -> &'static str {
-    dtype.computed_in().name()
+    if dtype == DType::I16 { "short" } else { dtype.computed_in().name() }
 }
 
 /// A constant of the register's exact type, which needs no brackets as an operand.
@@ -16,7 +16,7 @@ pub(super) fn literal(value: Scalar) -> String {
     let int = value.to_i64();
     match value.dtype() {
         DType::Bool => value.to_string(),
-        DType::U8 | DType::I8 => format!("{}({int})", value.dtype()),
+        DType::U8 | DType::I8 | DType::I16 => format!("{}({int})", value_type(value.dtype())),
         DType::I32 if int == i64::from(i32::MIN) => "i32(0x80000000)".into(),
         DType::I64 if int == i64::MIN => "i64(0x8000000000000000)".into(),
         DType::I32 if int < 0 => format!("({int})"),
@@ -26,6 +26,7 @@ pub(super) fn literal(value: Scalar) -> String {
         DType::F16 | DType::BF16 => literal(value.cast(DType::F32)),
         DType::F32 => format!("as_f32({:#010x})", value.bits()),
         DType::F64 => format!("as_f64({:#018x})", value.bits()),
+        carried => unreachable!("{carried} is carried"),
     }
 }
 
@@ -33,9 +34,9 @@ pub(super) fn literal(value: Scalar) -> String {
 pub(super) fn from_bits(dtype: DType, bits: &str) -> String {
     match dtype {
         DType::Bool => format!("((u8){bits} != 0)"),
-        DType::U8 | DType::I8 | DType::I32 | DType::I64 => format!("{dtype}({bits})"),
         DType::F16 | DType::BF16 => format!("low_{dtype}({bits})"),
         DType::F32 | DType::F64 => format!("as_{dtype}({bits})"),
+        _ => format!("{}({bits})", value_type(dtype)),
     }
 }
 
@@ -53,7 +54,11 @@ impl Emitter<'_> {
             self.define(reg, "cast", format!("{x} != 0"));
         } else if from.is_float() && to.is_int() {
             self.include(Template::Saturate);
-            self.define(reg, "cast", format!("to_{to}({x})"));
+            let saturated = match to {
+                DType::I16 => format!("(short)within(to_i32({x}), {}, {})", i16::MIN, i16::MAX),
+                _ => format!("to_{to}({x})"),
+            };
+            self.define(reg, "cast", saturated);
         } else {
             self.define(reg, "cast", format!("({}){x}", value_type(to)));
         }

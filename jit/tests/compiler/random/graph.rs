@@ -9,9 +9,9 @@ use super::layout;
 use super::recipe::Draw;
 use super::sizes::SIZES;
 
-const DTYPES: [DType; 13] = {
+const DTYPES: [DType; 14] = {
     use DType::*;
-    [F32, F32, F32, F32, BF16, BF16, F16, F64, I32, I64, U8, I8, Bool]
+    [F32, F32, F32, F32, BF16, BF16, F16, F64, I32, I64, U8, I8, I16, Bool]
 };
 const EXTENTS: [u64; 48] = [
     1, 2, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 13, 16, 16, 17, 24, 31, 32, 33, 48, 49, 56, 63, 64, 65, 96, 100,

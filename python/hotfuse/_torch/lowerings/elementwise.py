@@ -103,9 +103,13 @@ def _prelu_backward(g: Expr, x: Expr, slope: Expr) -> tuple[Expr, Expr]:
 
 @lowers("_to_copy")
 def cast_as_pytorch(x: Expr, dtype: Any = None) -> Expr:
-    """A cast that wraps a float into a byte, where ours would saturate."""
-    if "float" in x.dtype.value and dtype in (DType.u8, DType.i8):
+    """A cast that wraps a float into a narrow or unsigned integer, where ours would saturate."""
+    if "float" in x.dtype.value and dtype in (DType.u8, DType.i8, DType.i16, DType.u16):
         x = hf.cast(x, DType.i32)
+    elif "float" in x.dtype.value and dtype in (DType.u32, DType.u64):
+        x = hf.where(
+            hf.cast(x, DType.f32) < 0, hf.cast(x, DType.i64), hf.cast(hf.cast(x, DType.u64), DType.i64)
+        )
     return hf.cast(x, dtype or x.dtype)
 
 

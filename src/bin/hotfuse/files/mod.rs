@@ -56,7 +56,8 @@ mod tests {
     use super::*;
 
     fn random_tensor(random: &mut fastrand::Rng) -> Tensor {
-        let dtype = *random.choice(DType::ALL).filter(|&&dtype| dtype != DType::BF16).unwrap_or(&DType::F32);
+        let numpy_has = |dtype: &&DType| !matches!(dtype.name().get(..2), Some("bf" | "f8"));
+        let dtype = *random.choice(DType::ALL).filter(numpy_has).unwrap_or(&DType::F32);
         let shape: Vec<_> = (0..random.usize(..4)).map(|_| random.usize(..5)).collect();
         let bytes: Vec<_> =
             (0..Spec::tensor(dtype, &shape).unwrap().bytes()).map(|_| random.u8(..)).collect();

@@ -16,10 +16,14 @@ pub const PICKLED: &str =
 const MAX_HEADER: usize = 10_000;
 
 /// NumPy's type codes, less the byte order.
-const CODES: [(&str, DType); 8] = [
+const CODES: [(&str, DType); 12] = [
     ("b1", DType::Bool),
     ("u1", DType::U8),
+    ("u2", DType::U16),
+    ("u4", DType::U32),
+    ("u8", DType::U64),
     ("i1", DType::I8),
+    ("i2", DType::I16),
     ("i4", DType::I32),
     ("i8", DType::I64),
     ("f2", DType::F16),

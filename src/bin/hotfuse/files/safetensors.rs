@@ -13,16 +13,23 @@ use super::Source;
 /// The format's own limit.
 const MAX_HEADER: u64 = 100_000_000;
 
-const DTYPES: [(Dtype, DType); 9] = [
+const DTYPES: [(Dtype, DType); 16] = [
     (Dtype::BOOL, DType::Bool),
     (Dtype::U8, DType::U8),
     (Dtype::I8, DType::I8),
+    (Dtype::I16, DType::I16),
     (Dtype::I32, DType::I32),
     (Dtype::I64, DType::I64),
     (Dtype::F16, DType::F16),
     (Dtype::BF16, DType::BF16),
     (Dtype::F32, DType::F32),
     (Dtype::F64, DType::F64),
+    (Dtype::U16, DType::U16),
+    (Dtype::U32, DType::U32),
+    (Dtype::U64, DType::U64),
+    (Dtype::F8_E4M3, DType::F8E4M3),
+    (Dtype::F8_E5M2, DType::F8E5M2),
+    (Dtype::F8_E8M0, DType::F8E8M0),
 ];
 
 /// The format has no magic number: it starts with a length and then a JSON object.

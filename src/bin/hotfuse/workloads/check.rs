@@ -136,7 +136,11 @@ fn compare(dtype: DType, tolerance: f64, found: &[u8], expected: &[u8]) -> Resul
         if !dtype.is_float() {
             return found[at..at + size] != expected[at..at + size];
         }
-        let is_close = b.is_finite() && (a - b).abs() <= tolerance * (b.abs() + spread);
+        let is_close = match size {
+            // The rounding to a float of one byte may fall the other way.
+            1 => a.is_finite() && b.is_finite() && found[at].abs_diff(expected[at]) == 1,
+            _ => b.is_finite() && (a - b).abs() <= tolerance * (b.abs() + spread),
+        };
         !(a == b || is_close || (a.is_nan() && b.is_nan()))
     };
     let search = |start: usize, end: usize| {
