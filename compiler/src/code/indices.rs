@@ -22,7 +22,6 @@ pub(crate) enum Purpose {
     Multiplier,
     Shift,
     Limit(usize),
-    Prefetch(usize),
     Size,
 }
 
