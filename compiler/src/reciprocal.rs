@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use hotfuse_ir::ScalarOp::{Cast, Div, Mul};
 use hotfuse_ir::index::Atom;
-use hotfuse_ir::kernel::{Builder, Kernel, Store, Value, ValueId};
+use hotfuse_ir::kernel::{Builder, Kernel, Value, ValueId};
 use hotfuse_ir::{DType, Scalar};
 
 /// The kernel with such products, or as it is.
@@ -17,6 +17,7 @@ pub(crate) fn multiplied(kernel: &Kernel) -> Cow<'_, Kernel> {
         return Cow::Borrowed(kernel);
     }
     let (mut builder, mut ids) = (Builder::new(kernel.clone()), Vec::from_iter(kernel.ids()));
+    let same = |var| Atom::Var(var).into();
     for id in kernel.ids() {
         ids[id.index()] = match products.iter().find(|product| product.0 == id) {
             Some(&(_, (dividend, reciprocal))) => {
@@ -24,16 +25,13 @@ pub(crate) fn multiplied(kernel: &Kernel) -> Cow<'_, Kernel> {
                 let product = builder.apply(Mul, &operands);
                 builder.apply(Cast(kernel[id].dtype), &[product])
             }
-            None => {
-                let same = |var| Atom::Var(var).into();
-                builder.add(
-                    kernel[id].value.rewritten(&same, &|old| ids[old.index()], &kernel.axes),
-                    kernel[id].dtype,
-                )
-            }
+            None => builder.add(
+                kernel[id].value.rewritten(&same, &|old| ids[old.index()], &kernel.axes),
+                kernel[id].dtype,
+            ),
         };
     }
-    let stores = kernel.stores.iter().map(|store| Store { value: ids[store.value.index()], ..store.clone() });
+    let stores = kernel.stores.iter().map(|store| store.rewritten(&same, &|old| ids[old.index()]));
     Cow::Owned(Kernel { stores: stores.collect(), ..builder.kernel })
 }
 

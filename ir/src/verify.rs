@@ -25,7 +25,7 @@ struct Verifier<'a> {
 /// Checks a launch's types, scopes and limits, and says what is wrong if it breaks a rule.
 pub fn launch(launch: &Launch, target: &Target) -> Result<(), String> {
     let program = &launch.program;
-    let is_fetch = |stmt: &Stmt| matches!(stmt, Stmt::Exchange(Exchange::Fetch(_)));
+    let is_fetch = |stmt: &Stmt| matches!(stmt, Stmt::Fetch(_));
     let fits = match target {
         Target::Gpu(gpu) => {
             let resident = u64::from(gpu.multiprocessors * (gpu.resident_threads / program.lanes.max(1)));
@@ -136,7 +136,7 @@ impl Verifier<'_> {
                     && address.space == Space::Global
             }
             Stmt::Barrier(scope) => self.gpu && (*scope != Scope::Cluster || program.cluster > 1),
-            Stmt::Exchange(Exchange::Fetch(step)) => self.gpu && self.fetch(step),
+            Stmt::Fetch(step) => self.gpu && self.fetch(step),
             Stmt::Exchange(step) => program.cluster > 1 && self.exchange(step),
             Stmt::Store(store) => {
                 self.moved(&store.to, store.when)
@@ -145,6 +145,16 @@ impl Verifier<'_> {
                     && (self.gpu || store.to.run <= 4)
                     && (store.to.space != Space::Global || program.buffers[store.to.buffer].written)
                     && store.lanes.is_none_or(|lanes| self.is_index(lanes))
+            }
+            Stmt::Scatter(scatter) => {
+                let (buffer, index) = (program.buffers[scatter.buffer], program.type_of(scatter.at).dtype);
+                let has = |reg: Reg, dtype: DType| self.is(reg, Type { dtype, vector: !self.gpu });
+                buffer.written
+                    && self.is_index_type(Type { dtype: index, vector: false })
+                    && has(scatter.at, index)
+                    && has(scatter.value, buffer.dtype)
+                    && has(scatter.when, DType::Bool)
+                    && (!scatter.keeps_greatest || matches!(buffer.dtype, DType::I32 | DType::I64))
             }
             Stmt::For { counter, start, end, step, body } => {
                 let ty = program.type_of(*counter);
@@ -196,7 +206,6 @@ impl Verifier<'_> {
                     && self.is_index(*turn)
             }
             Exchange::Receive { turn, .. } => self.is_index(*turn),
-            Exchange::Fetch(_) => false,
         }
     }
 

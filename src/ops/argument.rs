@@ -51,6 +51,14 @@ pub enum Flag {}
 #[derive(Debug)]
 pub enum Exprs {}
 
+/// An array, slice or vector of [`Index`]es.
+#[derive(Debug)]
+pub enum Indices {}
+
+/// A tensor expression, or an `Option` of one, in which `None` stands for a whole axis.
+#[derive(Debug)]
+pub enum Index {}
+
 /// A `bool` that changes the number of results, so Rust has another method in place of a setter.
 pub(crate) type Switch = Flag;
 
@@ -69,6 +77,7 @@ macro_rules! accept {
 
 accept! {
     Expr: Expr;
+    Index: Expr;
     Operand: Expr, Scalar, bool, i32, i64, usize, f32, f64;
     Number: Expr, Scalar, bool, i32, i64, usize, f32, f64;
     Float: i32, i64, f32, f64;
@@ -78,6 +87,12 @@ accept! {
     Extents: i32, i64, usize;
     Flag: bool;
     DType: DType;
+}
+
+impl Argument<Index> for Option<Expr> {
+    fn into_value(self) -> Value {
+        self.map_or(Value::None, Value::from)
+    }
 }
 
 macro_rules! accept_lists {
@@ -102,7 +117,7 @@ macro_rules! accept_lists {
     )+};
 }
 
-accept_lists!(Floats of Float, Ints of Int, Extents of Int, Exprs of Expr);
+accept_lists!(Floats of Float, Ints of Int, Extents of Int, Exprs of Expr, Indices of Index);
 
 /// How a definition receives an argument of this kind.
 pub(crate) trait Kind {
@@ -227,6 +242,18 @@ impl Kind for Exprs {
     }
 }
 
+impl Kind for Indices {
+    type Parsed = Vec<Option<Var>>;
+
+    fn parse(value: Value) -> Result<Self::Parsed> {
+        let Value::List(items) = value else { return mismatch("a list of tensors", &value) };
+        items
+            .into_iter()
+            .map(|item| if matches!(item, Value::None) { Ok(None) } else { Expr::parse(item).map(Some) })
+            .collect()
+    }
+}
+
 impl Kind for DType {
     type Parsed = ir::DType;
 
@@ -340,6 +367,28 @@ choices! {
         Bilinear = "bilinear",
         /// Linearly, along three.
         Trilinear = "trilinear",
+    }
+
+    /// How the values that go to one element are combined.
+    Combining {
+        /// Their sum.
+        Sum = "sum",
+        /// Their product.
+        Prod = "prod",
+        /// Their mean, which for integers is rounded down.
+        Mean = "mean",
+        /// The greatest.
+        Amax = "amax",
+        /// The least.
+        Amin = "amin",
+    }
+
+    /// How `scatter` combines its values with what is there.
+    ScatterMode {
+        /// It adds them.
+        Add = "add",
+        /// It multiplies by them.
+        Multiply = "multiply",
     }
 
     /// How the embeddings of a bag are combined.

@@ -9,6 +9,7 @@ use crate::trace::Var;
 
 const TAKERS: &str = "cast bitcast stochastic_round detach grad where masked_fill tril triu pad \
     zeros ones full zeros_like ones_like full_like gather take take_along_dim index_select embedding \
+    scatter index_copy index_fill index_put \
     reshape permute transpose squeeze unsqueeze flatten flip narrow expand cat stack chunk split roll repeat";
 
 /// Refuses such a tensor or dtype as an argument of any other operation.

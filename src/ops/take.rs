@@ -1,16 +1,12 @@
 //! Reads at positions that are data, which every lookup and Python's indexing by tensors come down to.
 
 use hotfuse_ir::DType;
+use hotfuse_ir::graph::Reduction;
 
+use super::keys::{Keys, are_few};
 use crate::Result;
 use crate::error::ensure;
 use crate::trace::{Extent, Shape, Var};
-
-/// A gradient compares each index with each position of its line. That is in proportion to the data while a line
-/// has at most this many positions, or this many indices.
-const FEW: u64 = 32;
-/// The comparisons that cost too little to matter.
-const NEGLIGIBLE: u64 = 1 << 22;
 
 /// Indices along one axis, which have been checked.
 #[derive(Clone, Copy)]
@@ -38,6 +34,11 @@ impl Places {
         let (at, count) = (indices.cast(DType::I64), Var::size(extent, DType::I64));
         let exists = at.ge(-count) & at.lt(count);
         Self { at: (at + count).when(at.lt(0), at), exists: exists.checked(exists, OUT_OF_RANGE, at, count) }
+    }
+
+    /// The same places in another shape.
+    pub fn map(self, view: impl Fn(Var) -> Var) -> Self {
+        Self { at: view(self.at), exists: view(self.exists) }
     }
 
     /// The places in two neighbouring axes as places in their product. The second has this extent.
@@ -68,31 +69,63 @@ pub(super) fn surrounded(before: usize, shape: &[Extent], after: usize) -> Shape
 /// The whole slices of `source` that some places name along `axis`. The places' axes stand in for that one.
 pub(super) fn slices_at(source: Var, axis: usize, places: Places) -> Var {
     let shape = places.at.shape();
-    let [at, exists] =
-        [places.at, places.exists].map(|x| x.reshape(&surrounded(axis, &shape, source.rank() - axis)));
+    let places = places.map(|x| x.reshape(&surrounded(axis, &shape, source.rank() - axis)));
     let mut lined_up = source.shape();
     lined_up.insert_many(axis, surrounded(shape.len(), &[], 0));
-    elements_at(source.reshape(&lined_up), axis + shape.len(), Places { at, exists })
+    elements_at(source.reshape(&lined_up), axis + shape.len(), places)
 }
 
 /// From each line along `axis`, the element at its place, without that axis. The places have extent 1 there, and along
 /// the other axes both are broadcast. One that does not exist gives NaN, or 0 if the dtype has none.
 pub(super) fn elements_at(source: Var, axis: usize, Places { at, exists }: Places) -> Var {
-    let (shape, len) = (source.shape(), source.shape()[axis]);
-    let source = source.with_fallible_gradient([source], move |g| {
-        let sharing = shape.iter().zip(at.shape()).filter(|&(&own, _)| own == 1).map(|(_, extent)| extent);
-        let (indices, elements): (Extent, Extent) = (sharing.product(), shape.iter().copied().product());
-        ensure!(
-            len <= FEW || indices <= FEW || indices * elements <= NEGLIGIBLE,
-            Unsupported,
-            "the gradient of {indices} reads from a line of {len} is not supported: it is a scatter, and without \
-             one, a large tensor can have at most {FEW} reads from each line, or lines of at most {FEW}"
-        );
-        Ok([g])
-    });
+    let places = Places { at, exists };
+    let taken = source
+        .nearest(axis, at)
+        .with_fallible_gradient([source], move |g| Ok([returned(g, source, axis, places)?]));
     let missing = if source.dtype().is_float() { f64::NAN } else { 0.0 };
-    let taken = source.nearest(axis, at).when(exists, missing);
-    let mut shape = taken.shape();
-    shape.remove(axis);
-    taken.reshape(&shape)
+    taken.when(exists, missing).without_axis(axis)
+}
+
+/// From each line of `source` along `axis`, the elements that the same line of some places names.
+pub(super) fn along(source: Var, axis: usize, places: Places) -> Var {
+    elements_at(source.with_axis(axis), axis + 1, places.map(|x| x.with_axis(axis + 1)))
+}
+
+/// The gradient by its source of [`elements_at`], in a shape that the source broadcasts to.
+fn returned(g: Var, source: Var, axis: usize, places: Places) -> Result<Var> {
+    let (shape, read) = (source.shape(), g.shape());
+    // The reads that differ only along these axes share a line.
+    let (sharing, mut order): (Vec<usize>, Vec<usize>) =
+        (0..shape.len()).partition(|&other| other == axis || shape[other] == 1);
+    let count: Extent = sharing.iter().map(|&other| read[other]).product();
+    let lines = order.iter().map(|&other| places.at.shape()[other]).product();
+    if g.is_empty() || are_few(count, shape[axis], source.count(), lines) {
+        return Ok(g.when(places.at.one_hot(axis, shape[axis]), 0));
+    }
+    let line = order.partition_point(|&other| other < axis);
+    let others = order.clone();
+    order.splice(line..line, sharing.iter().copied());
+    let lined_up = |x: Var| {
+        let mut full = x.shape();
+        sharing.iter().for_each(|&other| full[other] = read[other]);
+        let mut merged: Shape = others.iter().map(|&other| full[other]).collect();
+        merged.insert(line, count);
+        x.broadcast(&full).permute(&order).reshape(&merged)
+    };
+    Ok(sums_at(lined_up(g), line, places.map(lined_up), shape[axis].exact())?.reshape(&shape))
+}
+
+/// The adjoint of [`along`]: lines of `len` places, each with the sum of the floats that go there.
+pub(super) fn sums_at(values: Var, axis: usize, places: Places, len: u64) -> Result<Var> {
+    let sums = Keys::new(places.at, places.exists, axis, len).totals(Reduction::SUM, values.wide())?;
+    // A sum of nothing may be a negative zero.
+    Ok((sums + 0.0).with_gradient([values], move |g| [along(g, axis, places).when(places.exists, 0)]))
+}
+
+/// Indices without the copies that `expand` has made of their lines along `axis`.
+pub(super) fn unexpanded(indices: Var, axis: usize) -> Var {
+    let core = indices.unbroadcast();
+    let mut shape = if core.rank() == 0 { surrounded(indices.rank(), &[], 0) } else { core.shape() };
+    shape[axis] = indices.shape()[axis];
+    core.broadcast(&shape)
 }

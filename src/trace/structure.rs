@@ -46,6 +46,20 @@ impl Var {
         Self::record(&[self], |graph, x| graph.reshape(x[0], shape), move |_, g| [g.reshape(&self.shape())])
     }
 
+    /// With one more axis, of extent 1.
+    pub fn with_axis(self, axis: usize) -> Self {
+        let mut shape = self.shape();
+        shape.insert(axis, Extent::ONE);
+        self.reshape(&shape)
+    }
+
+    /// Without an axis of extent 1.
+    pub fn without_axis(self, axis: usize) -> Self {
+        let mut shape = self.shape();
+        shape.remove(axis);
+        self.reshape(&shape)
+    }
+
     pub fn permute(self, order: &[usize]) -> Self {
         let mut inverse: Vec<usize> = (0..order.len()).collect();
         inverse.sort_by_key(|&axis| order[axis]);

@@ -10,8 +10,10 @@ pub enum Template {
     Base,
     /// The start of a kernel.
     Start,
-    /// Predicated loads and stores of up to 16 bytes.
+    /// Predicated loads, stores and copies to shared memory, of up to 16 bytes.
     Memory,
+    /// The atomic maximum of integers.
+    Atomic,
     /// The instructions that convert half types.
     Convert,
     /// Approximations, and extrema that keep NaN.
@@ -50,11 +52,11 @@ pub enum Template {
 
 impl Template {
     /// Every file, in order.
-    pub const ALL: [Self; 20] = {
+    pub const ALL: [Self; 21] = {
         use Template::*;
         [
-            Base, Start, Memory, Convert, Math, Block, Cluster, Grid, Signal, Clip, Shift, Half, Integer,
-            Power, Bits, Saturate, Extremum, Divide, Tanh, Fault,
+            Base, Start, Memory, Atomic, Convert, Math, Block, Cluster, Grid, Signal, Clip, Shift, Half,
+            Integer, Power, Bits, Saturate, Extremum, Divide, Tanh, Fault,
         ]
     };
 
@@ -64,6 +66,7 @@ impl Template {
             Self::Base => include_str!("base.cuh"),
             Self::Start => include_str!("ptx/start.cuh"),
             Self::Memory => include_str!("ptx/memory.cuh"),
+            Self::Atomic => include_str!("ptx/atomic.cuh"),
             Self::Convert => include_str!("ptx/convert.cuh"),
             Self::Math => include_str!("ptx/math.cuh"),
             Self::Block => include_str!("ptx/block.cuh"),
@@ -100,6 +103,6 @@ impl Template {
     /// Whether the file is plain C++, which a host's compiler can build.
     pub const fn is_portable(self) -> bool {
         use Template::*;
-        !matches!(self, Start | Memory | Convert | Math | Block | Cluster | Grid | Signal)
+        !matches!(self, Start | Memory | Atomic | Convert | Math | Block | Cluster | Grid | Signal)
     }
 }

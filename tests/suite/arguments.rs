@@ -54,6 +54,12 @@ const CALLS: &[(&str, &str, &str)] = &[
     ("gather", "index=argmax(z, 1, True)", "$"),
     ("take_along_dim", "indices=argmax(z, 1, True)", "$"),
     ("take index_select", "index=arange(2)", "$"),
+    ("scatter scatter_add", "index=argmax(z, 1, True); src=z", "$"),
+    ("scatter_reduce", "index=argmax(z, 1, True); src=z; reduce='mean'", "$"),
+    ("index_add index_copy", "index=2 - arange(3); source=z", "$"),
+    ("index_reduce", "index=arange(3) // 2; source=z; reduce='prod'", "$"),
+    ("index_fill", "index=arange(2)", "$"),
+    ("index_put", "indices=[None, arange(2)]; values=z[0, 0]", "$"),
     ("one_hot", "tensor=arange(2); num_classes=3", "$"),
     ("rand randn randint rand_like randn_like randint_like dropout", "key=1", "$"),
     ("bernoulli", "input=sigmoid(x); key=1", "$"),
@@ -83,7 +89,8 @@ const FLAT: &str = "sign floor ceil round trunc floor_divide eq ne lt le gt ge l
 /// Those that look at a tensor, and then refuse floats or a gradient.
 const REFUSING: &str = "acosh bitwise_and bitwise_or bitwise_xor bitwise_not where.condition masked_fill.mask nll_loss.target arange.start \
     arange.end arange.step split.split_size_or_sections embedding.input embedding_bag.input gather.index take.index \
-    take_along_dim.indices index_select.index one_hot bitwise_left_shift bitwise_right_shift";
+    take_along_dim.indices index_select.index scatter.index scatter_add.index scatter_reduce.index \
+    index_add.index index_reduce.index index_copy.index index_fill.index index_put.indices one_hot bitwise_left_shift bitwise_right_shift";
 
 /// How the tensor `t` is passed, and its shape.
 const OFFERS: [(&str, &[usize]); 8] = [

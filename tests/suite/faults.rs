@@ -192,6 +192,29 @@ fn every_lookup_reports_a_bad_index_and_spoils_only_its_own_element(device: &Dev
     assert_eq!(results[0], [0.0, 1.0, 0.0, 0.0]);
 }
 
+fn every_write_reports_a_bad_index_and_leaves_its_value_out(device: &Device) {
+    let device = &private(device);
+    let writes = [
+        ("scatter(x, 0, t, ones(t.shape))", 1.0),
+        ("index_copy(x, 0, t, ones(t.shape))", 1.0),
+        ("index_put(x, [t], 1)", 1.0),
+        ("scatter_add(x, 0, t, ones(t.shape))", 705.0),
+        ("index_add(x, 0, t, ones(t.shape), alpha=-1)", -695.0),
+    ];
+    for (len, (write, written)) in [3, 5000, 70_000].into_iter().flat_map(|len| writes.map(|it| (len, it))) {
+        for bad in [-70_001.0, len as f64, 4_294_967_297.0] {
+            let inputs = [&filled(F32, &[len], 5.0), &vector(I64, &[2.0, bad, 0.0].repeat(700))];
+            let (results, fault) = outcome(device, &format!("y = {write}"), &inputs);
+            let message = format!(": index {bad} is out of range for a length of {len}");
+            assert!(fault.is_some_and(|it| it.ends_with(&message)), "{write} at {bad} of {len}");
+            assert!(
+                results[0] == [vec![written, 5.0, written], vec![5.0; len - 3]].concat(),
+                "{write} at {bad} of {len}"
+            );
+        }
+    }
+}
+
 fn integer_division_by_zero_gives_zero_and_is_an_error_on_the_host(device: &Device) {
     let program =
         "q = a // b; t = div(a, b, rounding_mode='trunc'); r = a % b; f = fmod(a, b); z = a // 0 + a % 0";
@@ -360,6 +383,7 @@ on_each_device!(
     a_loss_takes_only_its_class_from_a_row_and_from_the_weights,
     an_index_that_names_no_row_is_an_error_and_spoils_only_its_own,
     every_lookup_reports_a_bad_index_and_spoils_only_its_own_element,
+    every_write_reports_a_bad_index_and_leaves_its_value_out,
     integer_division_by_zero_gives_zero_and_is_an_error_on_the_host,
     each_division_names_itself_wherever_the_zero_lies,
     a_number_that_divides_is_zero_in_the_tensors_dtype,

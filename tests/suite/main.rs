@@ -69,3 +69,4 @@ mod softmax;
 mod sums;
 #[cfg(feature = "cli")]
 mod workloads;
+mod writes;

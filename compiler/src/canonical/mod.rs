@@ -51,7 +51,7 @@ fn rewritten(kernel: &Kernel, extents: Vec<u64>, axis: impl Fn(Var) -> Index) ->
             builder.kernel.buffers.len() - 1
         })
     };
-    let live = kernel.reachable(kernel.stores.iter().map(|store| store.value), |_| false);
+    let live = kernel.reachable(kernel.roots(), |_| false);
     let mut ids = kernel.ids().collect::<Vec<_>>();
     for id in kernel.ids().filter(|id| live[id.index()]) {
         let mut value = kernel[id].value.rewritten(&axis, &|old| ids[old.index()], &kernel.axes);
@@ -60,9 +60,9 @@ fn rewritten(kernel: &Kernel, extents: Vec<u64>, axis: impl Fn(Var) -> Index) ->
         }
         ids[id.index()] = builder.add(value, kernel[id].dtype);
     }
-    for Store { buffer, at, value } in &kernel.stores {
-        let buffer = renumber(&mut builder, *buffer);
-        builder.kernel.stores.push(Store { buffer, at: at.substitute(&axis), value: ids[value.index()] });
+    for store in &kernel.stores {
+        let buffer = renumber(&mut builder, store.buffer);
+        builder.kernel.stores.push(Store { buffer, ..store.rewritten(&axis, &|old| ids[old.index()]) });
     }
     builder.kernel
 }
@@ -118,7 +118,7 @@ fn merged(kernel: &Kernel, major: usize, minor: usize) -> Kernel {
 }
 
 fn used(kernel: &Kernel) -> AxisSet {
-    let live = kernel.reachable(kernel.stores.iter().map(|store| store.value), |_| false);
+    let live = kernel.reachable(kernel.roots(), |_| false);
     let of_value =
         |id: ValueId| kernel[id].axes | kernel.reduction(id).map(|reduce| reduce.over).unwrap_or_default();
     let values = kernel.ids().filter(|id| live[id.index()]).map(of_value);
@@ -129,7 +129,7 @@ fn used(kernel: &Kernel) -> AxisSet {
 
 /// Whether the axes are in their [`order`], and no value is dead.
 fn is_in_order(kernel: &Kernel) -> bool {
-    let live = kernel.reachable(kernel.stores.iter().map(|store| store.value), |_| false);
+    let live = kernel.reachable(kernel.roots(), |_| false);
     !live.contains(&false) && order(kernel).into_iter().eq(0..kernel.axes.len())
 }
 

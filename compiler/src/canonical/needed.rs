@@ -2,17 +2,18 @@
 //! tested.
 
 use hotfuse_ir::ScalarOp;
-use hotfuse_ir::index::Mask;
+use hotfuse_ir::index::{Condition, Mask};
 use hotfuse_ir::kernel::{AxisSet, Kernel, Value};
 
 pub(super) fn push_down(mut kernel: Kernel) -> Kernel {
     let mut needs: Vec<Option<Mask>> = vec![None; kernel.values.len()];
-    kernel.stores.iter().for_each(|store| needs[store.value.index()] = Some(Mask::default()));
+    kernel.roots().for_each(|root| needs[root.index()] = Some(Mask::default()));
     for id in kernel.ids().rev() {
         let Some(need) = needs[id.index()].take() else { continue };
         // A value is shared by all points of the axes that it does not vary over, and it may come before a datum.
-        let need =
-            need.filter(|it| AxisSet::of(it.index()).is_within(kernel[id].axes) && !it.index().has_data());
+        let is_known =
+            |it: &Condition| !it.index().has_data() || kernel.bound_on_taps(it).is_some_and(|it| it.1 < id);
+        let need = need.filter(|it| AxisSet::of(it.index()).is_within(kernel[id].axes) && is_known(it));
         // A scan needs elements at which its own result is not needed.
         let need = match &kernel[id].value {
             Value::Scan(scan) => need.filter(|it| !AxisSet::of(it.index()).meets(scan.over)),

@@ -39,7 +39,7 @@ impl Keeping {
         // For each value, the first and the last pass that need it.
         let last = after.iter().copied().max().unwrap_or(0);
         let mut needed = vec![(u32::MAX, 0); kernel.values.len()];
-        kernel.stores.iter().for_each(|store| needed[store.value.index()] = (last, last));
+        kernel.roots().for_each(|root| needed[root.index()] = (last, last));
         for id in kernel.ids().rev() {
             let own = map.passes_of(id);
             let pass = if own > 0 { after[id.index()] } else { needed[id.index()].0 };
@@ -51,7 +51,7 @@ impl Keeping {
         let is_plain = |id: ValueId| !kernel[id].axes.meets(kernel.taps) && kernel.reduction(id).is_none();
         // Only what a later pass reads itself is kept, and not the steps on the way to that.
         let mut is_read = vec![false; kernel.values.len()];
-        kernel.stores.iter().for_each(|store| is_read[store.value.index()] = true);
+        kernel.roots().for_each(|root| is_read[root.index()] = true);
         for id in kernel.ids() {
             for operand in kernel[id].value.operands() {
                 is_read[operand.index()] |= !is_plain(id) || needed[id.index()].0 > needed[operand.index()].0;

@@ -77,7 +77,7 @@ impl<'a> Mapping<'a> {
     pub fn sink_axes(&self, sink: Sink) -> AxisSet {
         match sink {
             Sink::Accumulate(id) => self.axes_of(id) | self.reduction(id).over,
-            Sink::Store(number) => self.space.closure(AxisSet::of(&self.kernel.stores[number].at)),
+            Sink::Store(number) => self.space.closure(self.kernel.axes_of(&self.kernel.stores[number])),
         }
     }
 

@@ -7,6 +7,7 @@
 //! | `values`, `loads`, `checks`, `keep`, `stores` | compute and store the positions of a tile |
 //! | `accumulators`, `array_totals`, `shared_totals`, `rounds`, `collective` | carry reductions along loops and across lanes |
 //! | `values::scan` | does the same for scans |
+//! | `segments` | ends a loop over taps where data says |
 //! | `staging` | takes a block's loads through shared memory |
 //! | `pipeline` | fetches the loads of a loop's later steps into shared memory |
 //! | `prefetch`, `streaming` | keep memory busy, and go past the caches |
@@ -30,6 +31,7 @@ mod prefetch;
 mod prune;
 mod rounds;
 mod scoped;
+mod segments;
 mod shared_totals;
 mod site;
 mod space;

@@ -13,7 +13,7 @@ use super::site::Site;
 use super::space::{Space, Stretch};
 use super::values::{Carries, Values};
 use super::versions::{self, Body};
-use super::{prefetch, stores};
+use super::{prefetch, segments, stores};
 use crate::code::Code;
 
 /// Writes the code of one part, whose blocks start at `first_block`.
@@ -156,7 +156,9 @@ impl Nest<'_> {
             let inside: Vec<_> = sinks.extract_if(.., |sink| next(self, *sink) == Some(dim)).collect();
             self.peel_head(dim, &inside);
             let carries = self.carries(dim, &inside);
-            let (counter, range) = self.site.map.space.open_loop(self.site.code, dim);
+            let end = segments::steps(&mut self.site, &mut self.values, dim, &inside);
+            let (counter, mut range) = self.site.map.space.open_loop(self.site.code, dim);
+            range[1] = end.unwrap_or(range[1]);
             self.within(dim, |nest| {
                 nest.values.begin_step(&mut nest.site, carries);
                 let reached = nest.reachable(&inside);
@@ -224,7 +226,7 @@ impl Nest<'_> {
     fn reachable(&self, sinks: &[Sink]) -> Vec<ValueId> {
         let roots = sinks.iter().flat_map(|&sink| match sink {
             Sink::Accumulate(id) => self.site.map.kernel[id].value.operands(),
-            Sink::Store(number) => [self.site.map.kernel.stores[number].value][..].into(),
+            Sink::Store(number) => self.site.map.kernel.stores[number].operands(),
         });
         let reached = self
             .site

@@ -34,7 +34,7 @@ impl Peel {
             .filter(|_| schedule.align && site.code.target.row_alignment == RowAlignment::Peeled)?;
         let (dim, axis) = (&schedule.dims[number], schedule.dims[number].axes[0]);
         let (own, loops) = (AxisSet::only(axis), site.map.space.loops_of(kernel.shared()));
-        if dim.grid > 1 || loops.iter().next_back() != Some(number) {
+        if dim.grid > 1 || kernel.scatters() || loops.iter().next_back() != Some(number) {
             return None;
         }
         let lines_of = |(store, Store { buffer, at, .. }): (usize, &Store)| {

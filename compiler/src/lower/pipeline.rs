@@ -8,7 +8,7 @@ use hotfuse_ir::ScalarOp::{Add, Lt, Min, Select};
 use hotfuse_ir::index::Index;
 use hotfuse_ir::kernel::AxisSet;
 use hotfuse_ir::launch::Slot;
-use hotfuse_ir::loops::{Address, Exchange, Fetch, Inst, Load, Program, Reg, Shared, Space, Stmt, Type};
+use hotfuse_ir::loops::{Address, Fetch, Inst, Load, Program, Reg, Shared, Space, Stmt, Type};
 use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::Capabilities;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -238,7 +238,7 @@ impl Pass {
         self.nested(|pass| {
             // The stage that is filled next is the oldest, which is this step's.
             let stage = pass.fetch_next(&pipeline);
-            pass.code.push(Stmt::Exchange(Exchange::Fetch(Fetch::Await(lead))));
+            pass.code.push(Stmt::Fetch(Fetch::Await(lead)));
             pass.read_fetched(body, &mut found.loads.clone(), &stage);
         })
     }
@@ -252,7 +252,7 @@ impl Pass {
         let fetches = self.nested(|pass| pass.fetches(pipeline.body, pipeline.found, &mut renamed, &filled));
         let code = &mut self.code;
         code.branch(exists, fetches, Vec::new());
-        code.push(Stmt::Exchange(Exchange::Fetch(Fetch::Commit)));
+        code.push(Stmt::Fetch(Fetch::Commit));
 
         // It stops at the end, since only one step past that is known not to overflow.
         let further = code.apply(Add, &[ahead, pipeline.step]);
@@ -276,7 +276,7 @@ impl Pass {
                     let (mut from, cell @ Cell { cached, .. }) = (*load, found.loads[reg]);
                     let to = self.ring.address(&mut self.code, cell, stage);
                     from.visit(&mut |reg| *reg = new(renamed, *reg));
-                    self.code.push(Stmt::Exchange(Exchange::Fetch(Fetch::Start { from, to, cached })));
+                    self.code.push(Stmt::Fetch(Fetch::Start { from, to, cached }));
                 }
                 Stmt::Let(reg, inst) if !found.unknown.contains(reg) => {
                     let mut inst = inst.clone();

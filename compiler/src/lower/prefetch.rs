@@ -49,17 +49,14 @@ fn due<'a>(site: &Site<'a>, prefetch: &Prefetch, now: u32, peel: Option<&Peel>) 
         wanted: load.valid.and(&load.needed),
         distance: prefetch.distance,
     });
-    let stores = kernel.stores.iter().enumerate().filter_map(|(number, store)| {
-        let pass = site.map.passes[store.value.index()].checked_sub(1);
-        let (pass, distance) = pass.map_or((idle, prefetch.distance), |before| (before, nearer));
-        let is_peeled = peel.is_some_and(|peel| peel.store == number);
-        (now == pass && !is_peeled && !is_streamed(site, number)).then(|| Fetch {
-            buffer: store.buffer,
-            at: &store.at,
-            wanted: Mask::default(),
-            distance,
-        })
-    });
+    let stores =
+        kernel.stores.iter().enumerate().filter_map(|(number, store)| {
+            let pass = site.map.passes[store.value.index()].checked_sub(1);
+            let (pass, distance) = pass.map_or((idle, prefetch.distance), |before| (before, nearer));
+            let is_peeled = peel.is_some_and(|peel| peel.store == number);
+            (now == pass && store.scatter.is_none() && !is_peeled && !is_streamed(site, number))
+                .then(|| Fetch { buffer: store.buffer, at: &store.at, wanted: Mask::default(), distance })
+        });
     loads.chain(stores).filter(|fetch| prefetch.buffers.contains(&fetch.buffer)).collect()
 }
 

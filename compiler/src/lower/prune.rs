@@ -51,6 +51,8 @@ fn sweep(block: &mut Vec<Stmt>, used: &mut [bool]) {
             | Stmt::Set(..)
             | Stmt::Keep { .. }
             | Stmt::Store(_)
+            | Stmt::Scatter(_)
+            | Stmt::Fetch(_)
             | Stmt::Prefetch(_)
             | Stmt::Barrier(_)
             | Stmt::Exchange(_)

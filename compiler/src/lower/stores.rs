@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use hotfuse_ir::ScalarOp;
 use hotfuse_ir::index::{Index, Mask};
-use hotfuse_ir::kernel::AxisSet;
-use hotfuse_ir::loops::{Reg, Stmt, Store};
+use hotfuse_ir::loops::{Reg, Scatter, Stmt, Store};
 
 use super::loads::aligned_run;
 use super::mapping::Sink;
@@ -13,6 +12,7 @@ use super::site::Site;
 use super::space::{Position, positions};
 use super::streaming::{can_stream, fills_line};
 use super::values::{INTERLEAVE, Values};
+use crate::code::Code;
 
 /// Consecutive elements, each with its position and whether it is written.
 struct Run {
@@ -27,6 +27,7 @@ pub(super) fn store(site: &mut Site, values: &mut Values, stores: &[usize]) {
     }
     for &number in stores {
         let store = &site.map.kernel.stores[number];
+        values.bind(site, store.data());
         let (runs, streams) = (runs(site, number), is_streamed(site, number));
         for batch in runs.chunks((INTERLEAVE / runs.first().map_or(1, |run| run.elements.len())).max(1)) {
             let points: Vec<_> =
@@ -34,7 +35,14 @@ pub(super) fn store(site: &mut Site, values: &mut Values, stores: &[usize]) {
             let mut regs = &values.at(site, store.value, &points)[..];
             for run in batch {
                 let mine = regs.split_off(..run.elements.len()).unwrap_or_default();
-                write(site, store.buffer, run, mine, streams);
+                match &store.scatter {
+                    Some(scatter)
+                        if scatter.keeps_greatest || is_scattered(site, &run.at, &run.elements[0].1) =>
+                    {
+                        write_lanes(site, store.buffer, run, mine[0], scatter.keeps_greatest)
+                    }
+                    _ => write(site, store.buffer, run, mine, streams),
+                }
             }
         }
     }
@@ -42,9 +50,8 @@ pub(super) fn store(site: &mut Site, values: &mut Values, stores: &[usize]) {
 
 /// Where a position goes, and whether this lane writes it.
 fn destination(site: &Site, number: usize, position: Position) -> (Index, Mask) {
-    let (point, partial) = (site.map.space.point(position), site.map.partials[number].as_ref());
-    let (own, axes) =
-        (AxisSet::of(&site.map.kernel.stores[number].at), site.map.sink_axes(Sink::Store(number)));
+    let (store, partial) = (&site.map.kernel.stores[number], site.map.partials[number].as_ref());
+    let (own, axes) = (site.map.kernel.axes_of(store), site.map.sink_axes(Sink::Store(number)));
     let spread = partial.map(|partial| partial.over);
     let dims = site.map.space.dims.iter().filter(|dim| !dim.axes.meets(site.map.kernel.taps | axes));
     let mut dims: Vec<_> = dims.filter(|dim| spread.is_some_and(|over| over.meets(dim.axes))).collect();
@@ -53,8 +60,10 @@ fn destination(site: &Site, number: usize, position: Position) -> (Index, Mask) 
     let block = dims
         .into_iter()
         .fold(Index::default(), |block, dim| block * dim.deal.blocks as i64 + dim.block.clone());
-    let at = site.map.kernel.stores[number].at.substitute(&|var| point.coords[var.id].clone());
-    let when = site.first_holder(own, axes, spread, position);
+    let (at, mut when) = (site.locate(&store.at, position), site.first_holder(own, axes, spread, position));
+    if let Some(scatter) = &store.scatter {
+        when = when.and(&site.instance(&scatter.when, position));
+    }
     (at + block * partial.map_or(0, |partial| partial.stride), when)
 }
 
@@ -62,12 +71,14 @@ fn destination(site: &Site, number: usize, position: Position) -> (Index, Mask) 
 pub(super) fn is_streamed(site: &Site, number: usize) -> bool {
     let buffer = site.map.kernel.stores[number].buffer;
     site.map.schedule.streamed.contains(&buffer)
+        && !site.map.kernel.scatters()
         && site.map.space.loops_of(site.map.sink_axes(Sink::Store(number))).is_within(site.open)
         && runs(site, number).iter().all(|run| can_stream(site, buffer, &run.at, run.elements.len()))
 }
 
 fn runs(site: &Site, number: usize) -> Vec<Run> {
-    let buffer = &site.map.kernel.buffers[site.map.kernel.stores[number].buffer];
+    let store = &site.map.kernel.stores[number];
+    let buffer = &site.map.kernel.buffers[store.buffer];
     let mut elements = BTreeMap::new();
     for position in positions(&site.map.space.digits(site.map.sink_axes(Sink::Store(number)))) {
         let (at, when) = destination(site, number, position);
@@ -79,6 +90,13 @@ fn runs(site: &Site, number: usize) -> Vec<Run> {
     let mut runs = Vec::new();
     while let Some((at, alone)) = elements.pop_first() {
         let longest = match (site.code.target.aligned_access_bytes, site.code.lane_stride(&at)) {
+            _ if store
+                .scatter
+                .as_ref()
+                .is_some_and(|it| it.keeps_greatest || is_scattered(site, &at, &alone[0].1)) =>
+            {
+                1
+            }
             (Some(widest), _) => {
                 let (len, place) = aligned_run(buffer, &at, widest);
                 if place == 0 { len } else { 1 << place.trailing_zeros() }
@@ -105,6 +123,22 @@ fn runs(site: &Site, number: usize) -> Vec<Run> {
         }
     }
     runs
+}
+
+/// Whether data makes a vector's lanes differ in where they write, or in whether they do.
+fn is_scattered(site: &Site, at: &Index, when: &Mask) -> bool {
+    let has_lanes = site.map.has_vector_lanes(site.map.sink_axes(Sink::Store(0)));
+    has_lanes && site.code.lane_stride(at).is_none_or(|stride| stride == 0)
+        || when.conditions().iter().any(|condition| Code::has_data_in_lanes(condition.index()))
+}
+
+/// Writes a run of one element, each lane on its own.
+fn write_lanes(site: &mut Site, buffer: usize, run: &Run, value: Reg, keeps_greatest: bool) {
+    let code = &mut *site.code;
+    let operands = [code.index_value(&run.at, code.index), value, code.test(&run.elements[0].1)];
+    let [at, value, when] = operands.map(|reg| code.widened(reg, code.target.lanes.are_simd()));
+    let buffer = code.buffer(&site.map.kernel.buffers[buffer]);
+    code.push(Stmt::Scatter(Scatter { buffer, at, value, when, keeps_greatest }));
 }
 
 fn write(site: &mut Site, buffer: usize, run: &Run, values: &[Reg], streams: bool) {

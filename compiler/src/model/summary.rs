@@ -164,7 +164,9 @@ fn passes(kernel: &Kernel) -> (Vec<Passes>, Vec<Passes>) {
     let stores: Vec<Passes> =
         kernel.stores.iter().map(|store| 1 << after[store.value.index()].max(last)).collect();
     let mut needed = vec![0; kernel.values.len()];
-    kernel.stores.iter().zip(&stores).for_each(|(store, pass)| needed[store.value.index()] |= pass);
+    for (store, pass) in kernel.stores.iter().zip(&stores) {
+        store.operands().iter().for_each(|operand| needed[operand.index()] |= pass);
+    }
     for id in kernel.ids().rev() {
         if needed[id.index()] != 0 && kernel.reduction(id).is_some_and(|it| !it.over.is_within(kernel.taps)) {
             needed[id.index()] =

@@ -83,7 +83,7 @@ impl States {
         for (component, buffer) in self.buffers.iter().enumerate() {
             let (value, kernel) =
                 (builder.add(Value::Part(id, component), buffer.dtype), &mut builder.kernel);
-            kernel.stores.push(Store { buffer: kernel.buffers.len(), at: self.at(number.clone()), value });
+            kernel.stores.push(Store::new(kernel.buffers.len(), self.at(number.clone()), value));
             kernel.buffers.push(Buffer { written: true, ..buffer.clone() });
         }
     }

@@ -4,7 +4,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use hotfuse_ir::graph::NodeId;
+use hotfuse_ir::graph::{NodeId, Op};
 use hotfuse_ir::problem::Problem;
 use hotfuse_ir::size::Size;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -153,12 +153,18 @@ impl Fusion<'_> {
         pairs.into_iter().map(|(pair, _)| pair).collect()
     }
 
+    /// Refuses two groups for the reasons that need no look at their axes.
+    fn has_room(&self, a: &Group, b: &Group) -> Result<(), CutReason> {
+        if [a, b].iter().any(|group| matches!(self.problem.graph[group.members[0].node].op, Op::Put(_))) {
+            return Err(CutReason::Scatter);
+        }
+        if a.has_room_for(b) { Ok(()) } else { Err(CutReason::Budget) }
+    }
+
     /// Merges two groups, and with them all that lie on a path between them.
     fn merge(&mut self, a: usize, b: usize) -> Result<(), CutReason> {
         let (early, late) = if self.turn[a] < self.turn[b] { (a, b) } else { (b, a) };
-        if !self.groups[early].has_room_for(&self.groups[late]) {
-            return Err(CutReason::Budget);
-        }
+        self.has_room(&self.groups[early], &self.groups[late])?;
         let turns = self.turn[early]..=self.turn[late];
         let after = self.search(early, FORWARD, &turns).ok_or(CutReason::Order)?;
         let before = self.search(late, BACKWARD, &turns).ok_or(CutReason::Order)?;
@@ -169,9 +175,7 @@ impl Fusion<'_> {
         let parts = if between.is_empty() { vec![early, late] } else { between };
         let mut merged = self.groups[parts[0]].clone();
         for &part in &parts[1..] {
-            if !merged.has_room_for(&self.groups[part]) {
-                return Err(CutReason::Budget);
-            }
+            self.has_room(&merged, &self.groups[part])?;
             merged = overlay(&self.problem.graph, &merged, &self.groups[part])?;
         }
         let merged = merged.checked(self.stages)?;

@@ -8,9 +8,9 @@ use hotfuse_ir::kernel::{AxisSet, Kernel, Value};
 use hotfuse_ir::problem::Layout;
 use hotfuse_ir::size::Size;
 
-use super::CutReason;
 use super::indexer::Indexer;
-use super::stages::Stages;
+use super::stages::{Stages, domain};
+use super::{CutReason, puts};
 use crate::canonical::split_that_removes_division;
 
 /// What a kernel may hold. Compile time grows with its values, and a launch has room for few arguments.
@@ -39,7 +39,7 @@ pub(super) struct Group {
 #[derive(Clone)]
 pub(super) struct Member {
     pub node: NodeId,
-    /// The coordinates of its result, or for a reduction of its operands.
+    /// The coordinates of its [domain](Self::domain).
     pub coords: Vec<Index>,
     /// The row-major position in its result.
     pub at: Index,
@@ -72,20 +72,18 @@ impl Member {
 
     /// The node that it has the coordinates of.
     pub fn domain<'a>(&self, graph: &'a Graph) -> &'a Node {
-        let node = &graph[self.node];
-        if self.over.is_empty() { node } else { &graph[node.operands[0]] }
+        domain(graph, self.node, !self.over.is_empty())
     }
 }
 
 impl Group {
     /// A stage on its own.
     pub fn of(graph: &Graph, stages: &Stages, node: NodeId) -> Self {
-        let (domain, reduced) = match &graph[node].op {
-            Op::Reduce(_, axes) if !stages.window[node.index()] => {
-                (&graph[graph[node].operands[0]].shape, &axes[..])
-            }
-            _ => (&graph[node].shape, &[][..]),
+        let reduced = match &graph[node].op {
+            Op::Reduce(_, axes) if !stages.window[node.index()] => &axes[..],
+            _ => &[],
         };
+        let domain = &domain(graph, node, !reduced.is_empty()).shape;
         let mut axes = Vec::new();
         let mut place = |&extent: &u64| {
             axes.extend((extent > 1).then_some(extent));
@@ -108,6 +106,8 @@ impl Group {
         indexer.stage(node, &coords, over);
         let kernel = indexer.builder.kernel;
 
+        // A put comes after what it writes into.
+        sources.extend(puts::base(graph, node).map(|base| (base, 0.into())));
         let first_tap =
             |var: Var| if kernel.taps.contains(var.id) { 0.into() } else { Atom::Var(var).into() };
         let reads = sources.into_iter().map(|(source, at)| Read {

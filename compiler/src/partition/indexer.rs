@@ -1,10 +1,10 @@
 //! Turns graph nodes into kernel values, by pushing coordinates through views and windows.
 
-use hotfuse_ir::Scalar;
-use hotfuse_ir::graph::{Graph, NodeId, Op, Reduction, Window};
+use hotfuse_ir::graph::{Graph, NodeId, Op, Put, Reduction, Segment, Window};
 use hotfuse_ir::index::{Condition, Index, Mask};
-use hotfuse_ir::kernel::{AxisSet, Builder, Checked, Kernel, Load, Reduce, Value, ValueId};
+use hotfuse_ir::kernel::{AxisSet, Builder, Checked, Kernel, Load, Reduce, Scatter, Value, ValueId};
 use hotfuse_ir::problem::Strides;
+use hotfuse_ir::{DType, Scalar, ScalarOp};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -13,6 +13,13 @@ use super::stages::Stages;
 /// Is told of each read of a node at some coordinates. It gives the number of the kernel's buffer that
 /// holds the node, and the node's strides in it.
 pub(super) type Locate<'a> = dyn FnMut(&mut Kernel, NodeId, &[Index]) -> (usize, Strides) + 'a;
+
+/// What a stage stores at each point, and where in its result.
+pub(super) struct Written {
+    pub value: ValueId,
+    pub coords: Vec<Index>,
+    pub scatter: Option<Scatter>,
+}
 
 pub(super) struct Indexer<'a> {
     graph: &'a Graph,
@@ -36,10 +43,10 @@ impl<'a> Indexer<'a> {
         self.memo.reserve(values);
     }
 
-    /// Computes a stage. `coords` are those of its result, or for a reduction, which is `over` some axes,
-    /// those of its operands.
-    pub fn stage(&mut self, id: NodeId, coords: &[Index], over: AxisSet) -> ValueId {
+    /// Computes a stage. `coords` are those of its [domain](super::stages::domain), and a reduction is `over` some axes.
+    pub fn stage(&mut self, id: NodeId, coords: &[Index], over: AxisSet) -> Written {
         let value = match &self.graph[id].op {
+            Op::Put(put) => return self.put(id, put, coords),
             Op::Reduce(reduction, _) if !self.stages.window[id.index()] => {
                 self.builder.kernel.nodes.push(id);
                 self.reduce(id, *reduction, over, coords)
@@ -47,7 +54,27 @@ impl<'a> Indexer<'a> {
             _ => self.compute(id, coords),
         };
         self.members.insert(id, value);
-        value
+        Written { value, coords: coords.to_vec(), scatter: None }
+    }
+
+    /// The elements that are not written are none of the kernel's business, so it does not read them.
+    fn put(&mut self, id: NodeId, put: &Put, coords: &[Index]) -> Written {
+        let (node, mut to) = (&self.graph[id], coords.to_vec());
+        self.builder.kernel.nodes.push(id);
+        for (&axis, &positions) in put.axes.iter().zip(&node.operands[3..]) {
+            let position = self.read(positions, coords);
+            to[axis] = self.builder.position(position, node.shape[axis]);
+        }
+        let is_written = self.read(node.operands[2], coords);
+        let when = match self.builder.kernel[is_written].value {
+            Value::Const(truth) if truth.bits() != 0 => Mask::default(),
+            _ => {
+                let flag = self.builder.apply(ScalarOp::Cast(DType::I64), &[is_written]);
+                Condition::less(0.into(), self.builder.position(flag, 2)).into()
+            }
+        };
+        let scatter = Some(Scatter { when, keeps_greatest: put.keeps_greatest });
+        Written { value: self.read(node.operands[1], coords), coords: to, scatter }
     }
 
     fn read(&mut self, id: NodeId, coords: &[Index]) -> ValueId {
@@ -97,6 +124,8 @@ impl<'a> Indexer<'a> {
             Op::Concat(axis) => return self.concat(id, *axis, coords),
             Op::Fold(windows) => return self.fold(id, windows, coords),
             Op::Gather(axis) => return self.gather(id, *axis, coords),
+            Op::Segment(segment) => return self.segment(id, *segment, coords),
+            Op::Put(_) => unreachable!("a put is a stage"),
             Op::Reduce(reduction, axes) => return self.window(id, *reduction, axes, coords),
             Op::Scan(reduction, axis) => Value::Scan(Reduce {
                 monoid: reduction.monoid,
@@ -190,15 +219,44 @@ impl<'a> Indexer<'a> {
     /// Reads the line as a window would, so that fusion knows that any of its elements may be needed. Then
     /// the position takes the place of the taps.
     fn gather(&mut self, id: NodeId, axis: usize, coords: &[Index]) -> ValueId {
-        let [source, positions] = self.graph[id].operands[..] else {
-            unreachable!("a gather has two operands")
-        };
-        let (mut inner, mut over) = (coords.to_vec(), AxisSet::default());
+        let operands = &self.graph[id].operands;
+        self.element_at(operands[0], axis, coords, AxisSet::default(), |it| it.read(operands[1], coords))
+    }
+
+    /// The element of a line at a position that may vary over some `taps`.
+    fn element_at(
+        &mut self,
+        source: NodeId,
+        axis: usize,
+        coords: &[Index],
+        taps: AxisSet,
+        position: impl FnOnce(&mut Self) -> ValueId,
+    ) -> ValueId {
+        let (mut inner, mut over) = (coords.to_vec(), taps);
         let extent = self.graph[source].shape[axis];
         inner[axis] = self.tap(extent, coords, &mut over);
-        let (line, position) = (self.read(source, &inner), self.read(positions, coords));
+        let (line, position) = (self.read(source, &inner), position(self));
         let position = self.builder.position(position, extent);
-        over.iter().fold(line, |line, tap| self.builder.at(line, tap, &position))
+        (over - taps).iter().fold(line, |line, tap| self.builder.at(line, tap, &position))
+    }
+
+    /// A window of gathers, whose taps are masked from the count on.
+    fn segment(
+        &mut self,
+        id: NodeId,
+        Segment { reduction, axis, most }: Segment,
+        coords: &[Index],
+    ) -> ValueId {
+        let (node, mut over) = (&self.graph[id], AxisSet::default());
+        let [first, count] = [1, 2].map(|number| self.read(node.operands[number], coords));
+        let (count, tap) = (self.builder.position(count, most + 1), self.tap(most, coords, &mut over));
+        let step = self.builder.add(Value::Index(tap.clone()), DType::I64);
+        let position = self.builder.apply(ScalarOp::Add, &[first, step]);
+        let value = self.element_at(node.operands[0], axis, coords, over, |_| position);
+        let nothing = self.builder.constant(reduction.monoid.combiner().identity(&[node.dtype])[0]);
+        let term = self.builder.select(Condition::less(tap, count).into(), value, nothing);
+        let (monoid, precision) = (reduction.monoid, self.graph.precision(id));
+        self.component(Reduce { monoid, over, of: smallvec![term], precision }, 0)
     }
 
     /// An axis of taps for a window at `coords`, which is added to `over`. Windows side by side share

@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use hotfuse_ir::graph::{NodeId, Op};
+use hotfuse_ir::Scalar;
+use hotfuse_ir::graph::{NodeId, Op, Put};
 use hotfuse_ir::index::{Index, Mask};
 use hotfuse_ir::kernel::{AxisSet, Buffer, Builder, Kernel, Load, Store, Value};
 use hotfuse_ir::launch::{SCRATCH_ALIGNMENT, Slot};
@@ -11,7 +12,8 @@ use hotfuse_ir::problem::{Layout, Overlap, Problem};
 use rustc_hash::FxHashMap;
 
 use super::group::Group;
-use super::indexer::Indexer;
+use super::heirs::Heirs;
+use super::indexer::{Indexer, Written};
 use super::outer::{self, Pinned};
 use super::stages::Stages;
 
@@ -26,6 +28,12 @@ pub(super) struct Memory<'a> {
     free_scratch: Vec<u64>,
     /// The stages that a later group reads.
     pub passed: Vec<NodeId>,
+}
+
+/// What a copy takes its elements from.
+enum Source<'a> {
+    Fill(Scalar),
+    Memory(Slot, &'a Layout),
 }
 
 impl<'a> Memory<'a> {
@@ -50,28 +58,51 @@ impl<'a> Memory<'a> {
             free_scratch: Vec::new(),
             passed: Vec::new(),
         };
+        let heirs = Heirs::find(problem, groups, &last_read);
         // The last turn in which each value in scratch memory is needed.
         let mut until = FxHashMap::default();
         for (number, output) in problem.outputs.iter().enumerate() {
-            let Some(&turn) = born.get(&output.node) else { continue };
+            let line = heirs.line(graph, output.node);
+            let first = line[line.len() - 1];
+            let Some(&turn) = born.get(&first) else { continue };
+            let is_put = matches!(graph[first].op, Op::Put(_));
+            let overwrites = |input: NodeId| match is_put {
+                true => heirs.base_of(first) == Some(input),
+                false => can_overwrite(&groups[turn], output.node, input),
+            };
             let direct = match output.overlap {
+                // A put has one place.
+                _ if is_put
+                    && problem.outputs.iter().filter(|other| other.node == output.node).count() > 1 =>
+                {
+                    false
+                }
                 Overlap::None => true,
                 Overlap::Input(input) => inputs.get(&input).is_none_or(|&input| {
-                    last_read[&input] < turn
-                        || last_read[&input] == turn && can_overwrite(&groups[turn], output.node, input)
+                    last_read[&input] < turn || last_read[&input] == turn && overwrites(input)
                 }),
                 Overlap::Other => false,
             };
             if direct {
-                memory
-                    .places
-                    .entry(output.node)
-                    .or_default()
-                    .push((Slot::Output(number), output.layout.clone()));
+                for node in line {
+                    memory
+                        .places
+                        .entry(node)
+                        .or_default()
+                        .push((Slot::Output(number), output.layout.clone()));
+                }
             } else {
                 memory.delayed.push(number);
                 until.insert(output.node, groups.len());
             }
+        }
+
+        // The first of the puts that share some scratch memory takes it for all.
+        let mut sharing = FxHashMap::default();
+        for last in groups.iter().map(|group| group.members[0].node).filter(|&it| heirs.base_of(it).is_some())
+        {
+            let line = heirs.line(graph, last);
+            sharing.insert(line[line.len() - 1], line);
         }
 
         let orders = axis_orders(problem, inputs.values().copied());
@@ -84,16 +115,21 @@ impl<'a> Memory<'a> {
                     .copied()
                     .filter(|&last| last > turn && !matches!(graph[node].op, Op::Input(_)));
                 memory.passed.extend(passed.map(|_| node));
+                let (alone, is_heir) = ([node], heirs.line(graph, node).len() > 1);
+                let line = sharing.get(&node).map_or(&alone[..], Vec::as_slice);
+                let needed = if line.len() > 1 { last_read.get(&line[0]).copied() } else { passed };
                 let until =
-                    until.get(&node).copied().or(passed.filter(|_| !memory.places.contains_key(&node)));
-                if let Some(until) = until {
+                    until.get(&line[0]).copied().or(needed.filter(|_| !memory.places.contains_key(&node)));
+                if let Some(until) = until.filter(|_| !is_heir) {
                     let shape = &graph[node].shape;
                     let layout = orders.get(&shape.len()).map_or_else(
                         || Layout::dense(shape),
                         |order| Layout::in_order(shape, order.iter().copied()),
                     );
                     let slot = Slot::Scratch(scratch.take(graph[node].bytes(), until));
-                    memory.places.entry(node).or_default().insert(0, (slot, layout));
+                    for &node in line {
+                        memory.places.entry(node).or_default().insert(0, (slot, layout.clone()));
+                    }
                 }
             }
             memory.free_scratch.push(scratch.end());
@@ -123,7 +159,7 @@ impl<'a> Memory<'a> {
         let mut indexer = Indexer::new(graph, self.stages, &group.axes, &mut locate);
         indexer.reserve(group.members.iter().map(|member| member.values).sum());
         for member in &group.members {
-            let value = indexer.stage(member.node, &member.coords, member.over);
+            let Written { value, coords, scatter } = indexer.stage(member.node, &member.coords, member.over);
             let kernel = &mut indexer.builder.kernel;
             for (slot, layout) in places(member.node) {
                 let buffer = self.buffer(kernel, member.node, *slot, layout);
@@ -131,7 +167,12 @@ impl<'a> Memory<'a> {
                 let long = graph[member.node].shape.iter().zip(&layout.strides);
                 let strides: Vec<_> =
                     long.map(|(&extent, &stride)| if extent == 1 { 0 } else { stride }).collect();
-                kernel.stores.push(Store { buffer, at: Index::dot(&member.coords, &strides), value });
+                kernel.stores.push(Store {
+                    buffer,
+                    at: Index::dot(&coords, &strides),
+                    value,
+                    scatter: scatter.clone(),
+                });
             }
         }
         let mut kernel = Kernel {
@@ -146,37 +187,66 @@ impl<'a> Memory<'a> {
         Ok(kernel)
     }
 
+    /// If a stage is a put whose memory does not hold its base yet, the kernel that brings that there.
+    pub fn copy_before(&self, node: NodeId, turn: usize) -> Option<Kernel> {
+        let graph = &self.problem.graph;
+        let Op::Put(Put { is_blank: false, .. }) = graph[node].op else { return None };
+        let (base, (slot, layout)) = (graph[node].operands[0], &self.places[&node][0]);
+        let from = match graph[base].op {
+            Op::Const(value) => Source::Fill(value),
+            Op::Input(input) => match *slot {
+                Slot::Output(output) if self.problem.outputs[output].overlap == Overlap::Input(input) => {
+                    return None;
+                }
+                _ => Source::Memory(Slot::Input(input), &self.problem.inputs[input]),
+            },
+            _ if self.places[&base][0].0 == *slot => return None,
+            _ => Source::Memory(self.places[&base][0].0, &self.places[&base][0].1),
+        };
+        Some(Kernel { nodes: vec![node], ..self.copy(node, from, (*slot, layout), self.free_scratch[turn]) })
+    }
+
     /// The kernels that move delayed outputs to where they belong.
     pub fn final_copies(&self) -> impl Iterator<Item = (NodeId, Kernel)> {
         self.delayed.iter().map(|&number| {
             let output = &self.problem.outputs[number];
-            let node = &self.problem.graph[output.node];
-            let axes: Vec<_> = (0..node.shape.len()).filter(|&axis| node.shape[axis] > 1).collect();
-            let at = |layout: &Layout| {
-                let steps = axes
-                    .iter()
-                    .enumerate()
-                    .map(|(id, &axis)| Index::var(id, node.shape[axis]) * layout.strides[axis]);
-                steps.fold(Index::default(), |at, step| at + step)
-            };
+            let ((slot, layout), to) =
+                (&self.places[&output.node][0], (Slot::Output(number), &output.layout));
             let free_scratch = self.free_scratch.last().copied().unwrap_or(0);
-            let extents = axes.iter().map(|&axis| node.shape[axis]).collect();
-            let mut builder = Builder::new(Kernel {
-                axes: extents,
-                free_scratch,
-                outer: self.problem.graph.outer,
-                outer_axis: axes.iter().position(|&axis| node.outer_axis == Some(axis)),
-                ..Kernel::default()
-            });
-            let (slot, layout) = &self.places[&output.node][0];
-            let from = self.buffer(&mut builder.kernel, output.node, *slot, layout);
-            let to = self.buffer(&mut builder.kernel, output.node, Slot::Output(number), &output.layout);
-            builder.kernel.buffers[to].written = true;
-            let load = Load { buffer: from, at: at(layout), valid: Mask::default(), needed: Mask::default() };
-            let value = builder.add(Value::Load(load), node.dtype);
-            builder.kernel.stores.push(Store { buffer: to, at: at(&output.layout), value });
-            (output.node, builder.kernel)
+            (output.node, self.copy(output.node, Source::Memory(*slot, layout), to, free_scratch))
         })
+    }
+
+    /// A kernel that fills a place of a node.
+    fn copy(&self, id: NodeId, from: Source, (slot, layout): (Slot, &Layout), free_scratch: u64) -> Kernel {
+        let node = &self.problem.graph[id];
+        let axes: Vec<_> = (0..node.shape.len()).filter(|&axis| node.shape[axis] > 1).collect();
+        let at = |layout: &Layout| {
+            let steps = axes
+                .iter()
+                .enumerate()
+                .map(|(id, &axis)| Index::var(id, node.shape[axis]) * layout.strides[axis]);
+            steps.fold(Index::default(), |at, step| at + step)
+        };
+        let mut builder = Builder::new(Kernel {
+            axes: axes.iter().map(|&axis| node.shape[axis]).collect(),
+            free_scratch,
+            outer: self.problem.graph.outer,
+            outer_axis: axes.iter().position(|&axis| node.outer_axis == Some(axis)),
+            ..Kernel::default()
+        });
+        let value = match from {
+            Source::Fill(value) => Value::Const(value),
+            Source::Memory(slot, layout) => {
+                let buffer = self.buffer(&mut builder.kernel, id, slot, layout);
+                Value::Load(Load { buffer, at: at(layout), valid: Mask::default(), needed: Mask::default() })
+            }
+        };
+        let (value, to) =
+            (builder.add(value, node.dtype), self.buffer(&mut builder.kernel, id, slot, layout));
+        builder.kernel.buffers[to].written = true;
+        builder.kernel.stores.push(Store::new(to, at(layout), value));
+        builder.kernel
     }
 
     fn buffer(&self, kernel: &mut Kernel, node: NodeId, slot: Slot, layout: &Layout) -> usize {

@@ -2,7 +2,8 @@
 //!
 //! `stages` picks the nodes that are worth computing once: outputs, reductions, scans, and whatever a budget
 //! forces. All else is recomputed where it is used. `fusion` then merges stages into `group`s, greedily
-//! by the bytes that this saves and unless `profit` objects, `memory` places what passes between groups, and `indexer` turns each
+//! by the bytes that this saves and unless `profit` objects, `memory` places what passes between groups, also for the
+//! `puts` that write into what is there and may be its `heirs`, and `indexer` turns each
 //! group into a kernel. The few `totals` that stand alone are then split by `decompose`. Kernels lose their `one_hot` sums,
 //! read `twins` that have a better layout, and take the `parts` of a concatenation side by side. Last, `outer`
 //! establishes that the kernels serve all outer sizes within the `bounds` that those decisions leave. The
@@ -13,6 +14,7 @@ pub(crate) mod decompose;
 mod departures;
 mod fusion;
 mod group;
+mod heirs;
 mod indexer;
 mod matching;
 mod memory;
@@ -20,6 +22,7 @@ mod one_hot;
 mod outer;
 mod parts;
 mod profit;
+mod puts;
 mod stages;
 mod totals;
 mod twins;
@@ -77,6 +80,8 @@ pub enum CutReason {
     Repeated,
     /// One of the two reduces, and their tensors are contiguous along different axes.
     Layouts,
+    /// One of the two writes at positions from data.
+    Scatter,
     /// Another kernel has to run in between.
     Order,
     /// It is an output that overlaps an input which is still to be read.
@@ -97,6 +102,7 @@ impl fmt::Display for CutReason {
             Self::Nesting => "its reductions and its user's are over axes that do not nest",
             Self::Repeated => "it is broadcast, and computing it again for each element would cost too much",
             Self::Layouts => "its user transposes, which a kernel that reduces could not do in whole sectors",
+            Self::Scatter => "a write by index is a kernel of its own",
             Self::Order => "another kernel has to run between it and its user",
             Self::Overlap => "it overlaps an input that is still to be read",
         })
@@ -148,10 +154,13 @@ fn split(problem: &Problem, outer: Outer, limits: &Limits) -> Result<Partition, 
     let stages = stages::choose(problem, limits, &bounds, &crossroads);
     let fused = fusion::fuse(problem, &stages, limits, &bounds, &crossroads);
     let memory = memory::Memory::assign(problem, &stages, &fused.groups);
-    let groups = fused.groups.iter().enumerate();
-    let kernels: Vec<_> = groups.map(|(turn, group)| memory.kernel(group, turn)).collect::<Result<_, _>>()?;
-    let stretches = fused.groups.iter().map(|group| stages.stretches[group.members[0].node.index()]);
-    let kernels = decompose::into_stretches(kernels.into_iter().zip(stretches)).map(canonicalize);
+    let mut kernels = Vec::new();
+    for (turn, group) in fused.groups.iter().enumerate() {
+        let first = group.members[0].node;
+        kernels.extend(memory.copy_before(first, turn).map(|copy| (copy, None)));
+        kernels.push((memory.kernel(group, turn)?, stages.stretches[first.index()]));
+    }
+    let kernels = decompose::into_stretches(kernels.into_iter()).map(canonicalize);
     let mut kernels = Vec::from_iter(kernels.map(one_hot::without_sums));
     twins::read_in_order(&mut kernels);
     let mut kernels: Vec<_> = kernels

@@ -24,7 +24,7 @@ pub(super) fn without_sums(kernel: Kernel) -> Kernel {
         Value::Part(whole, 0) => one_hot(&kernel, kernel.reduction(whole)?),
         _ => None,
     };
-    if kernel.ids().all(|id| sum_of(id).is_none()) {
+    if kernel.scatters() || kernel.ids().all(|id| sum_of(id).is_none()) {
         return kernel;
     }
     let (mut builder, mut ids) = (Builder::new(kernel.clone()), Vec::from_iter(kernel.ids()));

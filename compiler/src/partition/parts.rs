@@ -4,7 +4,7 @@
 //! needs, and the parts share their loads and arithmetic, as the halves of a rotary embedding or of a gate's gradient can.
 
 use hotfuse_ir::index::{Atom, Index, Var, gcd};
-use hotfuse_ir::kernel::{Builder, Kernel, Store, Value};
+use hotfuse_ir::kernel::{Builder, Kernel, Value};
 
 use crate::canonical::canonicalize;
 
@@ -15,6 +15,9 @@ const LEAST_BYTES: u64 = 64;
 const MOST_VALUES: usize = 256;
 
 pub(super) fn side_by_side(kernel: Kernel) -> Kernel {
+    if kernel.scatters() {
+        return kernel;
+    }
     let reduced = kernel.reductions().fold(kernel.row, |axes, (_, reduce)| axes | reduce.over);
     let open = (kernel.shared() - reduced).iter().rev().filter(|&axis| kernel.outer_axis != Some(axis));
     let mut results = open.filter_map(|axis| Some(unrolled(&kernel, axis, width_of_parts(&kernel, axis)?)));
@@ -50,15 +53,8 @@ fn unrolled(kernel: &Kernel, axis: usize, width: u64) -> Kernel {
             let value = kernel[id].value.rewritten(&place, &|old| ids[old.index()], &extents);
             ids[id.index()] = builder.add(value, kernel[id].dtype);
         }
-        for Store { buffer, at, value } in
-            kernel.stores.iter().filter(|store| start == 0 || store.at.mentions(axis))
-        {
-            builder.kernel.stores.push(Store {
-                buffer: *buffer,
-                at: at.substitute(&place),
-                value: ids[value.index()],
-            });
-        }
+        let stores = kernel.stores.iter().filter(|store| start == 0 || store.at.mentions(axis));
+        builder.kernel.stores.extend(stores.map(|store| store.rewritten(&place, &|old| ids[old.index()])));
     }
     canonicalize(builder.kernel)
 }

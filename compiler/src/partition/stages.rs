@@ -1,21 +1,21 @@
 //! Picks the nodes that are computed once. Every other node is computed again by each of its users.
 
 use hotfuse_ir::ScalarOp;
-use hotfuse_ir::graph::{Graph, Node, NodeId, Op, element_count};
+use hotfuse_ir::graph::{Graph, Node, NodeId, Op, Segment, element_count};
 use hotfuse_ir::problem::Problem;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::bounds::Bounds;
 use super::departures::{Crossroads, Departure};
-use super::{Limits, totals};
+use super::{Limits, puts, totals};
 
 /// The nodes that a stage takes before it is cut. It also bounds how deep the indexer recurses.
 const MAX_NODES: u32 = 192;
 /// The arguments that a stage takes before it is cut.
 const MAX_ARGUMENTS: u32 = 32;
 /// The windows and gathers in a stage.
-const MAX_WINDOWS: u32 = 4;
+const MAX_WINDOWS: u32 = 6;
 /// The taps of windows within windows.
 const MAX_NESTED_TAPS: u64 = 64;
 /// The ways in which one node is indexed.
@@ -104,6 +104,7 @@ pub(super) fn choose(problem: &Problem, limits: &Limits, bounds: &Bounds, crossr
     let outputs = || problem.outputs.iter().map(|output| output.node).filter(|&node| !graph[node].is_empty());
     outputs().for_each(|node| is_output[node.index()] = true);
     let stretches = totals::choose(graph, &is_output, limits, bounds);
+    let is_stored = puts::stored(problem);
     let (trees, window) = survey(graph, &is_output, &stretches);
 
     let inputs = graph.ids().filter(|&id| matches!(graph[id].op, Op::Input(_))).map(|id| graph[id].count());
@@ -125,7 +126,8 @@ pub(super) fn choose(problem: &Problem, limits: &Limits, bounds: &Bounds, crossr
         };
         stages.repeated[id.index()] = is_repeated(node, tree, &uses, limits)
             || departs(is_worth_laying_out(node, tree, &uses).then_some(Departure::StoreBroadcast));
-        let cut = if stages.repeated[id.index()] {
+        let is_needed = is_output[id.index()] || !uses.is_empty();
+        let cut = if stages.repeated[id.index()] || is_stored[id.index()] && is_needed {
             true
         } else if is_output[id.index()] {
             tree.cost > 0 || tree.nodes > TINY || is_reduction(node, window)
@@ -157,13 +159,13 @@ pub(super) fn choose(problem: &Problem, limits: &Limits, bounds: &Bounds, crossr
             spent.push(Spent::default());
             stages.roots.push(id);
         }
-        let positions = matches!(node.op, Op::Gather(_)).then(|| node.operands[1]);
+        let positions = matches!(node.op, Op::Gather(_) | Op::Segment(_)).then(|| node.operands[1]);
         for user in uses {
             spent[user.stage].nodes += 1;
             spent[user.stage].windows += u32::from(window || positions.is_some());
             for (number, operand) in node.operands.iter().enumerate() {
                 let mut next = user;
-                if !node.op.is_elementwise() && !matches!((&node.op, number), (Op::Gather(_), 1)) {
+                if !node.op.is_elementwise() && (positions.is_none() || number == 0) {
                     let (step, fresh) =
                         ((user.path, &node.op, &node.shape, number, positions), paths.len() + 1);
                     next =
@@ -185,6 +187,15 @@ pub(super) fn choose(problem: &Problem, limits: &Limits, bounds: &Bounds, crossr
     }
     stages.roots.reverse();
     stages
+}
+
+/// The node whose elements a stage goes over: the operand of a reduction, what a put writes, or else its own.
+pub(super) fn domain(graph: &Graph, id: NodeId, reduces: bool) -> &Node {
+    match &graph[id] {
+        node if matches!(node.op, Op::Put(_)) => &graph[node.operands[1]],
+        node if reduces => &graph[node.operands[0]],
+        node => node,
+    }
 }
 
 /// Whether lanes have to work together on a node, as they do on a scan.
@@ -246,13 +257,15 @@ fn survey(graph: &Graph, is_output: &[bool], stretches: &[Option<u64>]) -> (Vec<
         for &operand in &node.operands {
             let inner = trees[operand.index()];
             let reduction = is_reduction(&graph[operand], windows[operand.index()]);
-            let read = reduction || is_output[operand.index()] && inner.cost > 0;
+            let read = reduction
+                || matches!(graph[operand].op, Op::Put(_))
+                || is_output[operand.index()] && inner.cost > 0;
             tree.nodes = tree.nodes.saturating_add(if read { 1 } else { inner.nodes });
             tree.cost = tree.cost.saturating_add(if read { 0 } else { inner.cost });
             let is_own = !read && node.op != Op::Broadcast;
             tree.functions = tree.functions.saturating_add(if is_own { inner.functions } else { 0 });
-            tree.is_shuffled |=
-                is_own && inner.is_shuffled || matches!(node.op, Op::Permute(_) | Op::Gather(_));
+            tree.is_shuffled |= is_own && inner.is_shuffled
+                || matches!(node.op, Op::Permute(_) | Op::Gather(_) | Op::Segment(_));
             if node.op != Op::Broadcast && (read || matches!(graph[operand].op, Op::Input(_))) {
                 let next = places.len() as u32;
                 let place = *places.entry(operand).or_insert(next);
@@ -269,7 +282,7 @@ fn survey(graph: &Graph, is_output: &[bool], stretches: &[Option<u64>]) -> (Vec<
             Op::Reduce(_, axes) if axes.iter().all(|&axis| axis < 64 && tree.taps >> axis & 1 == 1) => {
                 taps_of(graph, id) <= tree.lane_taps
             }
-            op => matches!(op, Op::Fold(_)),
+            op => matches!(op, Op::Fold(_) | Op::Segment(_)),
         };
         match &node.op {
             Op::Apply(op) => {
@@ -287,7 +300,10 @@ fn survey(graph: &Graph, is_output: &[bool], stretches: &[Option<u64>]) -> (Vec<
                 tree.lane_taps = if far_apart { 0 } else { windows.max(FEW_TAPS) };
             }
             op => {
-                let computes = matches!(op, Op::Concat(_) | Op::Fold(_) | Op::Gather(_) | Op::Reduce(..));
+                let computes = matches!(
+                    op,
+                    Op::Concat(_) | Op::Fold(_) | Op::Gather(_) | Op::Segment(_) | Op::Reduce(..)
+                );
                 (tree.taps, tree.cost) = (0, tree.cost.saturating_add(computes.into()));
             }
         }
@@ -301,6 +317,7 @@ fn survey(graph: &Graph, is_output: &[bool], stretches: &[Option<u64>]) -> (Vec<
 fn taps_of(graph: &Graph, id: NodeId) -> u64 {
     match &graph[id].op {
         Op::Fold(slides) => slides.iter().map(|slide| slide.overlap().min(slide.taps)).product(),
+        Op::Segment(segment) => segment.most,
         _ => graph[graph[id].operands[0]].len() / graph[id].len().max(1),
     }
 }
@@ -320,7 +337,9 @@ fn must_cut(
     if takes_axes && uses.iter().any(|user| spent[user.stage].windows >= MAX_WINDOWS) {
         return true;
     }
-    let nested = |user: &Use| user.taps > 1 && user.taps.saturating_mul(taps_of(graph, id)) > MAX_NESTED_TAPS;
+    // A segment is a loop however few its taps are.
+    let most_taps = if matches!(node.op, Op::Segment(_)) { 0 } else { MAX_NESTED_TAPS };
+    let nested = |user: &Use| user.taps > 1 && user.taps.saturating_mul(taps_of(graph, id)) > most_taps;
     if window && (repeats > 1.0 || uses.iter().any(|user| user.broadcast || nested(user))) {
         return true;
     }
@@ -356,7 +375,8 @@ fn through(graph: &Graph, id: NodeId, window: bool, mut user: Use) -> Use {
             user.copies *= (node.len() / source.len().max(1)) as f32;
         }
         Op::Unfold(_) => user.repeats *= (element_count(&node.shape) as f32 / source.len() as f32).max(1.0),
-        Op::Gather(axis) => {
+        Op::Gather(axis) | Op::Segment(Segment { axis, .. }) => {
+            user.taps = user.taps.saturating_mul(if window { taps_of(graph, id) } else { 1 });
             user.repeats /= source.shape[*axis] as f32;
             user.copies /= source.shape[*axis] as f32;
             user.broadcast |= source.len() / source.shape[*axis] < node.len();

@@ -23,7 +23,10 @@ pub(super) fn read_in_order(kernels: &mut [Kernel]) {
     let mut known: Vec<Twins> = Vec::new();
     for kernel in kernels {
         let writes = |slot: Slot| kernel.buffers.iter().any(|buffer| buffer.written && buffer.slot == slot);
-        known.retain(|twins| !writes(twins.slot));
+        known.retain(|twins| !writes(twins.slot) && !writes(twins.output.slot));
+        if kernel.scatters() {
+            continue;
+        }
         if let Some(redirected) = redirected(kernel, &known) {
             *kernel = canonicalize(redirected);
         }

@@ -35,7 +35,7 @@ impl Draft {
             written: false,
         });
         kernel.free_scratch += (len * dtype.bytes()).next_multiple_of(SCRATCH_ALIGNMENT);
-        Store { buffer: kernel.buffers.len() - 1, at: Index::flatten(&coords, &extents), value }
+        Store::new(kernel.buffers.len() - 1, Index::flatten(&coords, &extents), value)
     }
 
     /// Reads what a store of an earlier kernel has written.

@@ -24,7 +24,8 @@ const MANY_USES: u64 = 4;
 
 /// The kernels that compute a canonical kernel, in order. One with fewer than `least` points stays as it is.
 pub(crate) fn restructure(kernel: Kernel, least: u64) -> Vec<Kernel> {
-    if kernel.shared().volume(&kernel.axes) < least || !(kernel.taps | kernel.scanned()).is_empty() {
+    let is_plain = (kernel.taps | kernel.scanned()).is_empty() && !kernel.scatters();
+    if kernel.shared().volume(&kernel.axes) < least || !is_plain {
         return vec![kernel];
     }
     let passes = [lookups::ahead, transposes::apart, groups::by_columns, spread::over_columns, bits::as_bf16];

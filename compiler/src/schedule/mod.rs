@@ -46,6 +46,8 @@ pub const CANDIDATES: usize = 16;
 /// Up to so many schedules that are worth timing, starting with the one that is chosen.
 pub fn candidates(kernel: &Kernel, target: &Target, count: usize) -> Vec<Schedule> {
     let all = match target {
+        // The tuner makes up its data, which says nothing of where real writes fall or how long real segments are.
+        _ if kernel.scatters() || !kernel.ragged().is_empty() => vec![choose(kernel, target)],
         Target::Gpu(device) => gpu::candidates(kernel, device, count),
         Target::Cpu(host) => cpu::candidates(kernel, host),
     };

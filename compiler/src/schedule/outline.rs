@@ -179,7 +179,11 @@ impl<'a> Outline<'a> {
     pub fn schedule(&self, mut dims: Vec<Dim>) -> Schedule {
         let kernel = self.kernel;
         let mut unrolled = AxisSet::default();
-        for tap in kernel.taps.iter().rev().filter(|&tap| kernel.axes[tap] <= UNROLLED_TAPS_AN_AXIS) {
+        for tap in (kernel.taps - kernel.ragged())
+            .iter()
+            .rev()
+            .filter(|&tap| kernel.axes[tap] <= UNROLLED_TAPS_AN_AXIS)
+        {
             let with = unrolled | AxisSet::only(tap);
             let spans = kernel.reductions().map(|(id, reduce)| (reduce.over | kernel[id].axes) & with);
             if spans.into_iter().all(|taps| taps.volume(&kernel.axes) <= UNROLLED_TAPS) {

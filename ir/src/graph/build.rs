@@ -4,7 +4,7 @@
 
 use smallvec::SmallVec;
 
-use super::{AsSizes, Graph, NodeId, Op, Reduction, Sizes, Window};
+use super::{AsSizes, Graph, NodeId, Op, Put, Reduction, Segment, Sizes, Window};
 use crate::fault::Check;
 use crate::loops::Reg;
 use crate::reduction::Arithmetic;
@@ -134,7 +134,8 @@ impl Graph {
         shape
     }
 
-    fn unbroadcast(&mut self, x: NodeId) -> NodeId {
+    /// What `x` is a broadcast of, or else `x`. For a constant that is 0-d.
+    pub fn unbroadcast(&mut self, x: NodeId) -> NodeId {
         match self[x].op {
             Op::Broadcast => self[x].operands[0],
             Op::Const(value) => self.constant(value, &[]),
@@ -277,6 +278,30 @@ impl Graph {
                 self.intern(Op::Gather(axis), &[x, positions], dtype, &shape)
             }
         }
+    }
+
+    /// From each line of `x`, which is not empty, the reduction of `count` elements from `first` on. Those two are as the
+    /// positions of [`Self::gather`].
+    pub fn segment(&mut self, segment: Segment, [x, first, count]: [NodeId; 3]) -> NodeId {
+        let dtype = self[x].dtype;
+        debug_assert!(segment.most >= 2 && segment.reduction.monoid.combiner().scalar_op().is_some());
+        debug_assert!(!dtype.is_half() && dtype != DType::Bool && !self[x].is_empty());
+        let mut shape = self.common_shape(&[x, first, count]);
+        shape[segment.axis] = ONE;
+        let [first, count] = [first, count].map(|it| self.broadcast(it, &shape));
+        self.intern(Op::Segment(segment), &[x, first, count], dtype, &shape)
+    }
+
+    /// The first of the operands of an [`Op::Put`], with those writes. The others are broadcast, and none is empty.
+    pub fn put(&mut self, put: Put, operands: &[NodeId]) -> NodeId {
+        let (base, mut written) = (self[operands[0]].sizes(), self.common_shape(&operands[1..]));
+        let dtype = self[operands[0]].dtype;
+        debug_assert!(operands.len() == 3 + put.axes.len() && self[operands[1]].dtype == dtype);
+        debug_assert!(written.len() == base.len() && operands.iter().all(|&it| !self[it].is_empty()));
+        (0..base.len()).filter(|axis| !put.axes.contains(axis)).for_each(|axis| written[axis] = base[axis]);
+        let mut operands = operands.to_vec();
+        operands[1..].iter_mut().for_each(|it| *it = self.broadcast(*it, &written));
+        self.intern(Op::Put(put), &operands, dtype, &base)
     }
 
     /// Reduces `axes` of the operands, and keeps them with extent 1. Later operands are broadcast to the first.

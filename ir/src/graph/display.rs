@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Node, NodeId, Op, Window};
+use super::{Node, NodeId, Op, Put, Segment, Window};
 use crate::{ScalarOp, list, lower_case};
 
 impl fmt::Display for NodeId {
@@ -35,6 +35,13 @@ impl fmt::Display for Node {
             Op::Unfold(windows) => write!(f, "unfold({operands}) {}", list(windows)),
             Op::Fold(windows) => write!(f, "fold({operands}) {}", list(windows)),
             Op::Gather(axis) => write!(f, "gather({operands}) along {axis}"),
+            Op::Segment(Segment { reduction, axis, most }) => {
+                write!(f, "segment {reduction}({operands}) along {axis} of at most {most}")
+            }
+            Op::Put(Put { axes, keeps_greatest, is_blank }) => {
+                let verb = if *keeps_greatest { "raise" } else { "put" };
+                write!(f, "{verb}({operands}) along {axes:?}{}", if *is_blank { " into a blank" } else { "" })
+            }
             Op::Reduce(reduction, axes) => {
                 write!(f, "reduce {}({operands}) over {axes:?}", lower_case(reduction))
             }

@@ -125,6 +125,13 @@ pub enum Op {
     /// The second is an i64 of the result's shape, which has extent 1 there. Along another axis the first may have
     /// extent 1, and then all positions share its line.
     Gather(usize),
+    /// As [`Op::Gather`], but it reduces consecutive elements of the line, whose number is the third operand, an i64 like
+    /// the second. A reduction's state must be one value here.
+    Segment(Segment),
+    /// The first operand, with some of its elements replaced by those of the second, which has the same rank. The later
+    /// operands have the second's shape. The third, a bool, says which elements are written, and the others are their
+    /// i64 coordinates, or the nearest ones, along [`Put::axes`]. Along the other axes an element keeps its coordinate.
+    Put(Put),
     /// Reduces these axes, which are sorted, and keeps them with extent 1.
     Reduce(Reduction, SmallVec<[usize; 6]>),
     /// An inclusive scan: at each position, the reduction of the elements along this axis up to there. The
@@ -137,6 +144,29 @@ impl Op {
     pub fn is_elementwise(&self) -> bool {
         matches!(self, Self::Apply(_) | Self::Check(_))
     }
+}
+
+/// A reduction over a stretch of a line, whose start and length are data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Segment {
+    /// The reduction. It gives its value for no elements where the length is 0 or less.
+    pub reduction: Reduction,
+    /// The axis of the lines.
+    pub axis: usize,
+    /// The most elements that count, which one lane walks. It is at least 2.
+    pub most: u64,
+}
+
+/// A write at positions that are data.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Put {
+    /// The axes that the positions are along.
+    pub axes: SmallVec<[usize; 2]>,
+    /// Whether each element becomes the greatest of itself and those written to it, which are i32 or i64. Otherwise, all
+    /// that are written to one place must be equal.
+    pub keeps_greatest: bool,
+    /// Whether the elements that are not written are unspecified. The first operand is then a constant.
+    pub is_blank: bool,
 }
 
 /// Windows along one axis. Tap `t` of window `o` lies at `o * num / den - pad + t * dilation`, with

@@ -149,6 +149,7 @@ impl Graph {
             Op::Slice { axis, .. } | Op::Pad { axis, .. } => is_beside(*axis),
             Op::Concat(axis) | Op::Scan(_, axis) => operands_agree && is_beside(*axis),
             Op::Gather(axis) => self[node.operands[1]].outer_axis == to && is_stretched && to != Some(*axis),
+            Op::Segment(_) | Op::Put(_) => to.is_none() && from.is_none() && operands_agree,
             Op::Unfold(windows) | Op::Fold(windows) => {
                 from == to && windows.iter().all(|window| is_beside(window.axis))
             }

@@ -19,7 +19,7 @@ impl Graph {
         }
         // The components of one state, such as a tensor's moments, come from one pass, so they go together.
         let pass = |id: NodeId| match &self[id].op {
-            Op::Fold(_) => Some((id, None)),
+            Op::Fold(_) | Op::Segment(_) => Some((id, None)),
             Op::Reduce(reduction, axes) if reduction.monoid.combiner().has_precision() => {
                 Some((self[id].operands[0], Some((reduction.monoid, axes))))
             }

@@ -51,7 +51,12 @@ impl fmt::Display for Kernel {
             writeln!(f)?;
         }
         self.stores.iter().try_for_each(|store| {
-            writeln!(f, "  {}[{}] = {}", self.buffers[store.buffer].slot, store.at, store.value)
+            let sign = if store.scatter.as_ref().is_some_and(|it| it.keeps_greatest) { "max=" } else { "=" };
+            write!(f, "  {}[{}] {sign} {}", self.buffers[store.buffer].slot, store.at, store.value)?;
+            match store.scatter.as_ref().filter(|scatter| !scatter.when.is_always()) {
+                Some(scatter) => writeln!(f, " if {}", scatter.when),
+                None => writeln!(f),
+            }
         })
     }
 }

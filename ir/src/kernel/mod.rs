@@ -4,6 +4,8 @@ mod axes;
 mod build;
 mod display;
 mod periods;
+mod segments;
+mod store;
 
 use std::ops::{self, Range};
 
@@ -20,6 +22,7 @@ use crate::size::{Outer, Size};
 use crate::{DType, Scalar, ScalarOp};
 pub use axes::AxisSet;
 pub use build::Builder;
+pub use store::{Scatter, Store};
 
 /// Values over a space of axes, and where some of them are stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -60,6 +63,15 @@ impl ValueId {
     /// The value that gives a datum.
     pub fn of(datum: &Datum) -> Self {
         Self(datum.id as u32)
+    }
+
+    /// The values that stand in some indices, each with its extent.
+    fn data_in<'a>(indices: impl Iterator<Item = &'a Index>) -> Vec<(Self, u64)> {
+        let mut data = Vec::new();
+        indices.for_each(|it| it.each_datum(&mut |datum| data.push((Self::of(datum), datum.extent))));
+        data.sort_unstable();
+        data.dedup();
+        data
     }
 
     /// The value's position in its kernel.
@@ -145,17 +157,6 @@ pub struct Reduce {
     pub precision: Precision,
 }
 
-/// A write of every element of a tensor.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Store {
-    /// The buffer's number.
-    pub buffer: usize,
-    /// The element, which is linear in the axes.
-    pub at: Index,
-    /// The value, which varies over no other axes than `at`.
-    pub value: ValueId,
-}
-
 /// A tensor in memory.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Buffer {
@@ -210,12 +211,7 @@ impl Value {
 
     /// The values that stand in its indices, each with its extent.
     pub fn data(&self) -> Vec<(ValueId, u64)> {
-        let mut data = Vec::new();
-        self.indices()
-            .for_each(|it| it.each_datum(&mut |datum| data.push((ValueId::of(datum), datum.extent))));
-        data.sort_unstable();
-        data.dedup();
-        data
+        ValueId::data_in(self.indices())
     }
 
     /// Every index in it, those of masks included.
@@ -238,8 +234,7 @@ impl Value {
         operand: &impl Fn(ValueId) -> ValueId,
         extents: &[u64],
     ) -> Self {
-        let datum =
-            |old: &Datum| Datum { id: operand(ValueId::of(old)).index(), ..old.substitute(axis) }.into();
+        let datum = |old: &Datum| old.rewritten(axis, operand);
         let index = |old: &Index| old.rewritten(axis, &datum);
         let reduce = |old: &Reduce| Reduce {
             over: old.over.substitute(axis, extents),
@@ -267,6 +262,13 @@ impl Value {
             Self::Scan(old) => Self::Scan(reduce(old)),
             Self::Part(reduce, part) => Self::Part(operand(*reduce), *part),
         }
+    }
+}
+
+impl Datum {
+    /// The same datum over other axes, and from another value.
+    fn rewritten(&self, axis: &impl Fn(Var) -> Index, operand: &impl Fn(ValueId) -> ValueId) -> Index {
+        Self { id: operand(ValueId::of(self)).index(), ..self.substitute(axis) }.into()
     }
 }
 
@@ -400,7 +402,7 @@ impl Kernel {
 
     /// Every index in the kernel.
     pub fn indices(&self) -> impl Iterator<Item = &Index> {
-        let stores = self.stores.iter().map(|store| &store.at);
+        let stores = self.stores.iter().flat_map(Store::indices);
         self.values.iter().flat_map(|definition| definition.value.indices()).chain(stores)
     }
 
@@ -423,7 +425,7 @@ impl Kernel {
     /// For each value, whether it serves only to make a check.
     pub fn only_for_checks(&self) -> Vec<bool> {
         let mut only = vec![true; self.values.len()];
-        self.stores.iter().for_each(|store| only[store.value.index()] = false);
+        self.roots().for_each(|root| only[root.index()] = false);
         for id in self.ids().rev() {
             let used = match &self[id].value {
                 _ if only[id.index()] => continue,

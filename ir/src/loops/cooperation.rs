@@ -122,8 +122,6 @@ pub enum Exchange {
         /// How many bytes that is.
         bytes: u32,
     },
-    /// Takes a step in a copy to shared memory.
-    Fetch(Fetch),
 }
 
 /// A step of the copies from global to shared memory that go on while their thread does. They need no register.

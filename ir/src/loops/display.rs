@@ -3,7 +3,8 @@
 use std::fmt;
 
 use super::{
-    Address, Check, Combine, Exchange, Fetch, Gather, Inst, Load, Program, Reg, Space, Stmt, Store, Type,
+    Address, Check, Combine, Exchange, Fetch, Gather, Inst, Load, Program, Reg, Scatter, Space, Stmt, Store,
+    Type,
 };
 use crate::{ScalarOp, list, lower_case};
 
@@ -85,6 +86,10 @@ impl Printer<'_> {
                 self.clause("in lanes below", lanes),
                 self.clause("if", when)
             ),
+            Stmt::Scatter(Scatter { buffer, at, value, when, keeps_greatest }) => {
+                let verb = if *keeps_greatest { "raise" } else { "scatter" };
+                format!("{verb} buffer{buffer}[{}] = {} if {}", name(at), name(value), name(when))
+            }
             Stmt::Prefetch(address) => format!("prefetch {}", self.address(address)),
             Stmt::For { counter, start, end, step, .. } => {
                 format!("for {} in {}..{} by {}:", name(counter), name(start), name(end), name(step))
@@ -105,12 +110,12 @@ impl Printer<'_> {
             Stmt::Exchange(Exchange::Receive { turn, bytes }) => {
                 format!("receive {bytes} bytes in turn {}", name(turn))
             }
-            Stmt::Exchange(Exchange::Fetch(Fetch::Start { from, to, cached })) => {
+            Stmt::Fetch(Fetch::Start { from, to, cached }) => {
                 let through = if *cached { " through L1" } else { "" };
                 format!("fetch{through} {} = {}", self.address(to), self.instruction(&Inst::Load(*from)))
             }
-            Stmt::Exchange(Exchange::Fetch(Fetch::Commit)) => "commit the fetches".into(),
-            Stmt::Exchange(Exchange::Fetch(Fetch::Await(later))) => format!("await all but {later} commits"),
+            Stmt::Fetch(Fetch::Commit) => "commit the fetches".into(),
+            Stmt::Fetch(Fetch::Await(later)) => format!("await all but {later} commits"),
             Stmt::Check(Check { number, fails, value, bound, .. }) => {
                 let message = self.program.checks[*number].format();
                 format!("fault({}) \"{message}\" if {}", self.names([value, bound]), name(fails))

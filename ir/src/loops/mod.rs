@@ -134,6 +134,8 @@ pub enum Stmt {
     },
     /// Writes memory.
     Store(Store),
+    /// Writes one element for each lane, wherever they lie.
+    Scatter(Scatter),
     /// Hints that the element at this address is needed soon. It need not exist. Only on a CPU.
     Prefetch(Address),
     /// `for (counter = start; counter < end; counter += step)`.
@@ -158,6 +160,8 @@ pub enum Stmt {
     Barrier(Scope),
     /// Takes a step in a cluster's exchange.
     Exchange(Exchange),
+    /// Takes a step in a copy to shared memory.
+    Fetch(Fetch),
     /// Records a fault, unless the run has recorded one already, and goes on.
     Check(Check),
 }
@@ -290,6 +294,22 @@ pub struct Store {
     pub streams: bool,
 }
 
+/// A write at positions that come from data. On a CPU its registers are vectors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Scatter {
+    /// The buffer's number.
+    pub buffer: usize,
+    /// The position, in the dtype of an index.
+    pub at: Reg,
+    /// The value.
+    pub value: Reg,
+    /// Whether the lane writes.
+    pub when: Reg,
+    /// Whether the element, an i32 or i64, becomes the greater of itself and the value, atomically. Many lanes may then
+    /// have one position.
+    pub keeps_greatest: bool,
+}
+
 /// An all-reduce across lanes, in an order that is fixed, and the same for all that get the result.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Combine {
@@ -360,6 +380,7 @@ impl Stmt {
                 to.visit(visit);
                 values.iter_mut().chain(when).chain(lanes).for_each(visit);
             }
+            Self::Scatter(Scatter { at, value, when, .. }) => [at, value, when].into_iter().for_each(visit),
             Self::For { counter, start, end, step, .. } => {
                 [start, end, step, counter].into_iter().for_each(visit)
             }
@@ -369,13 +390,13 @@ impl Stmt {
                 to.visit(visit);
                 [value, turn].into_iter().for_each(visit);
             }
-            Self::Exchange(Exchange::Fetch(Fetch::Start { from, to, .. })) => {
+            Self::Fetch(Fetch::Start { from, to, .. }) => {
                 from.visit(visit);
                 to.visit(visit);
             }
             Self::Barrier(_)
             | Self::Exchange(Exchange::Open | Exchange::AwaitOpen)
-            | Self::Exchange(Exchange::Fetch(Fetch::Commit | Fetch::Await(_))) => {}
+            | Self::Fetch(Fetch::Commit | Fetch::Await(_)) => {}
             Self::Check(Check { fails, value, bound, .. }) => {
                 [fails, value, bound].into_iter().for_each(visit)
             }

@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use smallvec::SmallVec;
 
 use crate::fault::Fault;
-use crate::graph::{Graph, Node, NodeId, Op, Shape, Window};
+use crate::graph::{Graph, Node, NodeId, Op, Put, Shape, Window};
 use crate::{DType, Scalar};
 use array::Positions;
 pub use array::{Array, OutOfMemory};
@@ -136,9 +136,31 @@ fn compute(node: &Node, operands: &[&Array], params: &[Scalar]) -> Result<Array,
             from[*axis] = operands[1].at(at).to_i64().max(0) as u64;
             nearest(from)
         }),
+        Op::Segment(segment) => by_position(&|at, _| reduce::segment(*segment, operands, at)),
+        Op::Put(how) => put(how, operands),
         Op::Reduce(reduction, axes) => reduce::reduce(*reduction, axes, operands, node),
         Op::Scan(reduction, axis) => reduce::scan(*reduction, *axis, operands),
     }
+}
+
+fn put(how: &Put, operands: &[&Array]) -> Result<Array, OutOfMemory> {
+    let [base, values, written, positions @ ..] = operands else { unreachable!("a put has positions") };
+    let (mut result, mut number) = (base.reshaped(base.shape())?, 0..);
+    let targets = Positions::new(values.shape()).map(|at| {
+        let (number, mut to) = (number.next()?, Shape::from_slice(at));
+        for (&axis, positions) in how.axes.iter().zip(positions) {
+            to[axis] = (positions.get(number).to_i64().max(0) as u64).min(base.shape()[axis] - 1);
+        }
+        (written.get(number).bits() != 0).then_some(to)
+    });
+    for (value, to) in values.scalars().zip(targets) {
+        if let Some(to) = to {
+            let value =
+                if how.keeps_greatest { crate::ScalarOp::Max.eval(&[result.at(&to), value]) } else { value };
+            result.set(&to, value);
+        }
+    }
+    Ok(result)
 }
 
 /// Where the tap at position `at` of an unfolded tensor lies in a tensor of `shape`, if it does.

@@ -1,7 +1,7 @@
 //! The interpreter's reductions, where each result is its definition's `exact` value of one row, and its scans.
 
 use super::array::{Array, OutOfMemory, offsets, reserved};
-use crate::graph::{Node, Shape, element_count};
+use crate::graph::{Node, Segment, Shape, element_count};
 use crate::problem::Layout;
 use crate::reduction::{Reduction, Row};
 use crate::{DType, Scalar};
@@ -23,6 +23,22 @@ pub(super) fn reduce(
         (reduction.exact)(Row { read: &read, offsets: &steps })
     });
     Array::from_scalars(node.dtype, &node.shape, results)
+}
+
+/// The result at one position.
+pub(super) fn segment(Segment { reduction, axis, most }: Segment, operands: &[&Array], at: &[u64]) -> Scalar {
+    let (shape, [first, count]) =
+        (operands[0].shape(), [1, 2].map(|number| operands[number].at(at).to_i64()));
+    let read = |_, step: usize| {
+        let mut from = Shape::from_slice(at);
+        from[axis] = first.wrapping_add(step as i64).max(0) as u64;
+        from.iter_mut().zip(shape).for_each(|(at, extent)| *at = (*at).min(extent - 1));
+        operands[0].at(&from)
+    };
+    match &Vec::from_iter(0..count.clamp(0, most as i64) as usize)[..] {
+        [] => (reduction.empty)(operands[0].dtype()),
+        offsets => (reduction.exact)(Row { read: &read, offsets }),
+    }
 }
 
 /// Goes along each line from left to right, and reduces the total so far with each element. Floats accumulate in

@@ -3,7 +3,6 @@
 use hotfuse_ir::{DType, ScalarOp};
 
 use super::logic::bitwise;
-use super::view::with_axis;
 use crate::error::ensure;
 use crate::ops::promote::{promote, refuse_bool};
 use crate::trace::{Extent, Var};
@@ -89,7 +88,7 @@ fn split(bits: Var, bytes: u64, count: u64) -> Var {
     let (mut shape, last) = (bits.shape(), bits.rank() - 1);
     shape[last] = shape[last] * count.into();
     let amounts = Var::iota(bits.dtype(), &[count.into()], 0) * (8 * bytes as i64);
-    (with_axis(bits, last + 1) >> amounts).reshape(&shape)
+    (bits.with_axis(last + 1) >> amounts).reshape(&shape)
 }
 
 /// The bits of as many neighbours along the last axis as fill a `dtype`, the first lowest.

@@ -3,12 +3,12 @@
 use hotfuse_ir::graph::Reduction;
 use hotfuse_ir::{DType, Scalar};
 
-use super::view::with_axis;
 use crate::error::{bail, ensure};
 use crate::ops::argument::BagMode;
 use crate::ops::axes::{self, axis, existing_axis};
+use crate::ops::keys::Keys;
 use crate::ops::promote::require_float;
-use crate::ops::take::{Places, elements_at, require_indices, slices_at, surrounded};
+use crate::ops::take::{Places, elements_at, require_indices, slices_at, unexpanded};
 use crate::trace::{Extent, Var, check_shape};
 use crate::{Expr, Result};
 
@@ -28,7 +28,7 @@ operations! {
             let fits = others().all(|other| wanted[other] < shape[other]);
             ensure!(fits, Shape, "{index} must be no larger than {input}, except along axis {axis}");
             let source = others().fold(source, |x, other| x.slice(other, 0, 1, wanted[other].exact()));
-            along(source, axis, indices, Places::from_start).reshape(&index.shape())
+            along(source, axis, unexpanded(indices, axis), Places::from_start).reshape(&index.shape())
         }
     }
 
@@ -104,7 +104,7 @@ operations! {
             ensure!(mode == BagMode::Sum, Argument, "`per_sample_weights` needs the mode 'sum'");
             ensure!(factors.shape() == input.shape(), Shape, "{factors} must have the shape of {input}");
             ensure!(factors.dtype() == weight.dtype(), DType, "{factors} and {weight} must have one dtype");
-            rows = rows * with_axis(factors, 2).wide();
+            rows = rows * factors.with_axis(2).wide();
         }
         let bags = combine_bags(rows, table.counted(), mode);
         bags.reshape(&[input.shape()[0], weight.shape()[1]]).cast(weight.dtype())
@@ -117,28 +117,28 @@ operations! {
         ensure!(num_classes > 0, Argument, "`num_classes` must be positive, not {num_classes}");
         let (axis, count) = (tensor.rank(), Extent::from(num_classes as u64));
         check_shape(&[tensor.count(), count])?;
-        let places = Places::checked(with_axis(tensor, axis), count, "class {} is out of range for {} classes");
+        let places = Places::checked(tensor.with_axis(axis), count, "class {} is out of range for {} classes");
         places.at.when(places.exists, -1).one_hot(axis, count).cast(DType::I64)
     }
 }
 
-fn require_long(indices: Var) -> Result<()> {
+pub(super) fn require_long(indices: Var) -> Result<()> {
     ensure!(indices.dtype() == DType::I64, DType, "indices must be i64, not {indices}");
     Ok(())
 }
 
-fn flat(x: Var) -> Var {
+pub(super) fn flat(x: Var) -> Var {
     x.reshape(&[x.count()])
 }
 
 /// PyTorch takes a 0-d tensor for a vector here.
-fn with_an_axis(x: Var) -> Var {
+pub(super) fn with_an_axis(x: Var) -> Var {
     if x.rank() == 0 { flat(x) } else { x }
 }
 
 /// From each line of `source` along `axis`, the elements that the same line of `indices` names.
 pub(super) fn along(source: Var, axis: usize, indices: Var, places: fn(Var, Extent) -> Places) -> Var {
-    elements_at(with_axis(source, axis), axis + 1, places(with_axis(indices, axis + 1), source.shape()[axis]))
+    elements_at(source.with_axis(axis), axis + 1, places(indices.with_axis(axis + 1), source.shape()[axis]))
 }
 
 /// A matrix, and the indices of some of its rows.
@@ -167,7 +167,7 @@ impl Table {
 
     /// Whether each index names another row than the padding, with an axis of extent 1 for that row's elements.
     fn counted(&self) -> Var {
-        let indices = with_axis(self.indices, self.indices.rank());
+        let indices = self.indices.with_axis(self.indices.rank());
         self.padding.map_or_else(|| indices.full_like(1.0).cast(DType::Bool), |padding| indices.ne(padding))
     }
 
@@ -175,10 +175,13 @@ impl Table {
         let Self { mut weight, indices, padding } = *self;
         let count = weight.shape()[0];
         if scale_grad_by_freq {
-            weight = weight.with_gradient([weight], move |g| {
-                let uses = indices.reshape(&surrounded(0, &[indices.count()], 1)).one_hot(1, count);
-                let uses = uses.cast(DType::I64).sum(&[0]).reshape(&[count, Extent::ONE]);
-                [g.wide() / uses.max(1).cast(g.wide().dtype())]
+            weight = weight.with_fallible_gradient([weight], move |g| {
+                if indices.is_empty() {
+                    return Ok([g]);
+                }
+                let at = flat(indices);
+                let uses = Keys::new(at, at.is_below(count), 0, count.exact()).counts(at)?.with_axis(1);
+                Ok([g.wide() / uses.max(1).cast(g.wide().dtype())])
             });
         }
         let rows =

@@ -5,7 +5,6 @@ use hotfuse_ir::DType;
 use super::activation::{logistic, soft_ramps};
 use super::normalisation::{Exponentials, require_shape};
 use super::transcendental::times_log;
-use super::view::with_axis;
 use crate::error::ensure;
 use crate::ops::argument::{DivergenceReduction, LossReduction};
 use crate::ops::axes::broadcast_shape;
@@ -234,7 +233,7 @@ impl Targets {
         // Without classes a target can only be ignored, and PyTorch allows that at some ranks alone.
         let allowed = classes.count > 0 || target.is_empty() || matches!(input.rank(), 1 | 2 | 4);
         ensure!(allowed, Shape, "{input} has no classes for the target {target}");
-        let class = with_axis(target, axis).cast(DType::I64);
+        let class = target.with_axis(axis).cast(DType::I64);
         let (counted, in_range) = (class.ne(ignore_index), class.is_below(classes.count));
         // An ignored row's gradient of 0 must not meet an infinite weight.
         let weight = classes.weight.map(|weight| weight.gather(axis, class).when(counted, 0));

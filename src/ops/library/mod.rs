@@ -22,6 +22,7 @@ mod special;
 mod transcendental;
 mod trigonometry;
 mod view;
+mod write;
 
 use super::Operation;
 
@@ -45,6 +46,7 @@ pub(super) static GROUPS: &[(&str, &[Operation])] = &[
     ("Masks and sources", source::OPERATIONS),
     ("Random draws", random::OPERATIONS),
     ("Lookups", lookup::OPERATIONS),
+    ("Writes by index", write::OPERATIONS),
     ("Views", view::OPERATIONS),
     ("Padding", pad::OPERATIONS),
     ("Casts and gradients", program::OPERATIONS),
@@ -81,4 +83,5 @@ pub mod options {
     pub use super::selection::*;
     pub use super::source::*;
     pub use super::view::*;
+    pub use super::write::*;
 }

@@ -2,7 +2,6 @@
 
 use hotfuse_ir::DType;
 
-use super::view::with_axis;
 use crate::error::{bail, ensure};
 use crate::ops::argument::InterpolationMode;
 use crate::ops::promote::require_float;
@@ -151,11 +150,11 @@ impl Line {
         if let Some(copies) = self.copies() {
             let mut repeated = x.shape();
             repeated.insert(axis + 1, copies.into());
-            return with_axis(x, axis + 1).broadcast(&repeated).reshape(&shape);
+            return x.with_axis(axis + 1).broadcast(&repeated).reshape(&shape);
         }
         let positions = Var::iota(DType::I64, &surrounded(axis, &[self.to.into()], x.rank() - axis), axis);
         let terms = self.taps(positions, x.dtype()).into_iter().map(|(at, weight)| {
-            let element = with_axis(x, axis).nearest(axis + 1, at);
+            let element = x.with_axis(axis).nearest(axis + 1, at);
             weight.map_or(element, |weight| element * weight)
         });
         let y = terms.reduce(|sum, term| sum + term).expect("there is a tap").reshape(&shape);
@@ -178,7 +177,7 @@ impl Line {
         };
         let start = ((own.cast(DType::F64) - earliest) / step).cast(DType::I64) - margin as i64;
         let readers = start.max(0).min((self.to - count) as i64) + offset;
-        let seeds = with_axis(with_axis(g, axis), axis).nearest(axis + 2, readers);
+        let seeds = g.with_axis(axis).with_axis(axis).nearest(axis + 2, readers);
         let terms = self
             .taps(readers, g.dtype())
             .into_iter()

@@ -5,14 +5,9 @@ use hotfuse_ir::graph::Reduction;
 
 use crate::ops::axes;
 use crate::ops::promote::{promote, refuse_bool, require_float};
-use crate::trace::{Extent, Shape, Term, Var, index_dtype};
+use crate::ops::running::{Chunks, previous, running};
+use crate::trace::{Var, index_dtype};
 use crate::{Expr, Result};
-
-/// One block scans a line. A longer line than this is cut into chunks, if there are too few lines to fill a device.
-const LONG_LINE: u64 = 1 << 16;
-const ENOUGH_LINES: u64 = 256;
-/// The elements of such a chunk, which fit in a block's registers.
-const CHUNK: u64 = 1 << 12;
 
 operations! {
     /// The running sum along `dim`. Integers and bools sum to i64.
@@ -65,61 +60,6 @@ fn accumulated(input: Var, dtype: Option<DType>) -> Result<DType> {
     let dtype = dtype.unwrap_or(if input.dtype().is_float() { input.dtype() } else { DType::I64 });
     refuse_bool(dtype)?;
     Ok(dtype)
-}
-
-/// At each position the element before it, and `fill` at the first.
-fn previous(x: Var, axis: usize, fill: impl Term) -> Var {
-    match x.shape()[axis].exact() {
-        0 => x,
-        len => x.slice(axis, 0, 1, len - 1).pad(axis, 1, 0, fill),
-    }
-}
-
-/// Few long lines, which go in three steps: the totals of their chunks, the scan of those, and the chunks' own scans.
-struct Chunks {
-    axis: usize,
-    len: u64,
-    /// The shapes of the lines with a whole number of chunks, and with an axis for the elements of a chunk.
-    padded: Shape,
-    chunked: Shape,
-}
-
-impl Chunks {
-    fn of(x: Var, axis: usize) -> Option<Self> {
-        let (mut padded, len) = (x.shape(), x.shape()[axis].exact());
-        if len <= LONG_LINE || x.count() >= len.saturating_mul(ENOUGH_LINES) {
-            return None;
-        }
-        let chunk =
-            (CHUNK / 4..=CHUNK).rev().step_by(8).find(|&chunk| len.is_multiple_of(chunk)).unwrap_or(CHUNK);
-        let (count, mut chunked) = (len.div_ceil(chunk), padded.clone());
-        (padded[axis], chunked[axis]) = (Extent::from(count * chunk), count.into());
-        chunked.insert(axis + 1, chunk.into());
-        Some(Self { axis, len, padded, chunked })
-    }
-
-    /// The last chunk is filled up with zeros, which no result depends on.
-    fn cut(&self, x: Var) -> Var {
-        x.pad(self.axis, 0, self.padded[self.axis].exact() - self.len, 0).reshape(&self.chunked)
-    }
-
-    fn join(&self, chunks: Var) -> Var {
-        chunks.reshape(&self.padded).slice(self.axis, 0, 1, self.len)
-    }
-
-    /// The last element of each chunk.
-    fn ends(&self, chunks: Var) -> Var {
-        chunks.slice(self.axis + 1, self.chunked[self.axis + 1].exact() - 1, 1, 1)
-    }
-}
-
-/// The scan of a reduction whose state is one value.
-fn running(reduction: Reduction, x: Var, axis: usize) -> Var {
-    let Some(chunks) = Chunks::of(x, axis) else { return x.scan(reduction, axis) };
-    let op = reduction.monoid.combiner().scalar_op().expect("the state is one value");
-    let (parts, nothing) = (chunks.cut(x), Var::constant((reduction.empty)(x.dtype()), &[]));
-    let earlier = previous(running(reduction, parts.reduce(reduction, &[axis + 1]), axis), axis, nothing);
-    chunks.join(Var::apply(op, &[earlier, parts.scan(reduction, axis + 1)]))
 }
 
 /// Its gradient divides by nothing, so zeros need no care.

@@ -4,7 +4,6 @@
 use hotfuse_ir::graph::Reduction;
 use hotfuse_ir::{DType, Scalar};
 
-use super::view::with_axis;
 use crate::error::ensure;
 use crate::ops::axes;
 use crate::ops::promote::refuse_bool;
@@ -77,7 +76,7 @@ fn select(x: Var, axis: usize, count: Option<u64>, descending: bool) -> Result<[
 
 /// From each line, the elements at positions that are known to exist.
 fn along(x: Var, axis: usize, positions: Var) -> Var {
-    with_axis(x, axis).nearest(axis + 1, with_axis(positions, axis + 1)).reshape(&positions.shape())
+    x.with_axis(axis).nearest(axis + 1, positions.with_axis(axis + 1)).reshape(&positions.shape())
 }
 
 /// The same for a permutation, whose gradient is its inverse.
@@ -149,7 +148,7 @@ impl Ranks {
     fn counted(&self) -> Var {
         let axis = self.axis;
         let precedes =
-            self.map(|word| with_axis(word, axis)).precedes(&self.map(|word| with_axis(word, axis + 1)));
+            self.map(|word| word.with_axis(axis)).precedes(&self.map(|word| word.with_axis(axis + 1)));
         let place = precedes.cast(DType::I32).reduce(Reduction::SUM, &[axis + 1]);
         let [own, wanted] = [axis, axis + 1].map(|axis| Var::iota(DType::I32, &precedes.shape(), axis));
         let positions = own.when(place.eq(wanted), 0).reduce(Reduction::MAX, &[axis]);

@@ -40,7 +40,7 @@ operations! {
 
     /// Adds an axis of extent 1 at `dim`.
     pub fn unsqueeze(input: Expr, dim: Int) -> Expr {
-        with_axis(input, axis(dim, input.rank() + 1)?)
+        input.with_axis(axis(dim, input.rank() + 1)?)
     }
 
     /// Merges the axes from `start_dim` to `end_dim`.
@@ -103,7 +103,7 @@ operations! {
             bail!(Shape, "{first} and {other} must have one shape");
         }
         let axis = axis(dim, first.rank() + 1)?;
-        concat(&promoted(tensors)?.into_iter().map(|part| with_axis(part, axis)).collect::<Vec<_>>(), axis)?
+        concat(&promoted(tensors)?.into_iter().map(|part| part.with_axis(axis)).collect::<Vec<_>>(), axis)?
     }
 
     /// At most `chunks` pieces of one length, apart from the last.
@@ -191,12 +191,6 @@ fn inferred_shape(x: Var, wanted: Vec<i64>) -> Result<Shape> {
         x.count()
     );
     Ok(shape)
-}
-
-pub(super) fn with_axis(x: Var, axis: usize) -> Var {
-    let mut shape = x.shape();
-    shape.insert(axis, Extent::ONE);
-    x.reshape(&shape)
 }
 
 fn promoted(parts: Vec<Var>) -> Result<Vec<Var>> {

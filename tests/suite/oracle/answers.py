@@ -47,6 +47,7 @@ SUM = words("""
     batch_norm normalize mse_loss l1_loss smooth_l1_loss binary_cross_entropy_with_logits nll_loss
     cross_entropy avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d
     cumprod logcumsumexp linear_recurrence embedding_bag huber_loss kl_div vector_norm interpolate
+    scatter_add scatter_reduce index_add index_reduce
 """)
 # Where zeros tie, or a zero is a bound, either sign may come out.
 EITHER_ZERO = words("""
@@ -194,8 +195,13 @@ def seeds_for(call, results):
     return {i: torch.randn(y.shape).to(y.dtype) for i, y in enumerate(results) if y.is_floating_point()}
 
 
+def accumulates(call):
+    """Whether it is a write that combines only by an option."""
+    return {"index_put": "True", "scatter": "reduce="}.get(call.operation, "never") in call.text
+
+
 def with_slack(call, seeds, results):
-    inexact = call.operation in ULP + TAIL + SUM or "alpha" in call.text
+    inexact = call.operation in ULP + TAIL + SUM or "alpha" in call.text or accumulates(call)
     expected = {name: encode(result) for name, result in results.items()}
     if not (seeds or inexact) or not any(result.is_floating_point() for result in results.values()):
         truths, terms = list(results.values()), Terms()
@@ -204,7 +210,7 @@ def with_slack(call, seeds, results):
             truths, _ = evaluate(call, seeds, torch.float64)
     for (name, result), truth in zip(results.items(), truths, strict=True):
         is_gradient = name.startswith("d")
-        summed = is_gradient or call.operation in SUM or (inexact and call.operation in ("add", "sub"))
+        summed = is_gradient or call.operation in SUM or (inexact and call.operation in ("add", "sub")) or accumulates(call)
         expected[name]["either_zero"] = summed or call.operation in EITHER_ZERO
         true_division = call.operation == "div" and "rounding_mode" not in call.text
         exact = not inexact or (true_division and result.dtype not in HALVES)

@@ -42,8 +42,10 @@ def call_of(operation, sample):
     keywords = {key: value for key, value in sample.kwargs.items() if key not in ("device", "requires_grad")}
     # We refuse these on purpose.
     if keywords.get("inplace") or any(
-        keywords.get(key) is not None for key in ("out", "size_average", "reduce", "max_norm", "offsets")
+        keywords.get(key) is not None for key in ("out", "size_average", "max_norm", "offsets")
     ):
+        raise NotOurs
+    if isinstance(keywords.get("reduce"), bool):
         raise NotOurs
     # A start that is data makes it a gather.
     if operation == "narrow" and isinstance(sample.args[1], torch.Tensor):

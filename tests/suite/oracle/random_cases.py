@@ -449,6 +449,50 @@ def lookup(d, name):
     return f"{name}({x}, {index_tensor(d, wanted, extent, from_end=True)}, {dim})"
 
 
+def places(d, shape, dim, extent, repeats):
+    """Indices that differ along each line unless they may repeat, since PyTorch leaves open which write wins."""
+    if repeats or not shape or not extent:
+        return index_tensor(d, shape, extent)
+    lines = [extent if axis == dim % len(shape) else n for axis, n in enumerate(shape)]
+    order = torch.rand(lines).argsort(dim % len(shape))
+    return d.given(order[tuple(slice(n) for n in shape)].contiguous())
+
+
+@generates("scatter scatter_add scatter_reduce index_add index_reduce index_copy index_fill")
+def write(d, name):
+    shape = d.shape(0 if d.chance(0.1) else 1, 3)
+    how = d.choice(["sum", "prod", "mean", "amax", "amin"]) if "reduce" in name else None
+    if how in ("prod", "amax", "amin") and d.values == "infinite":
+        d.values = "ties"
+    x, dim = d.tensor(shape), d.dim(len(shape))
+    extent, repeats = shape[dim % len(shape)] if shape else 1, name not in ("scatter", "index_copy")
+    count = d.choice([1, 1, 2, 5, 12] if how == "prod" else [1, 2, 5, 40]) if shape else 1
+    count = count if repeats else min(count, extent)
+    options = f", '{how}'{d.options(include_self=FLAG)}" if how else ""
+    wanted = [count if axis == dim % len(shape) else n for axis, n in enumerate(shape)]
+    if name == "index_fill":
+        return f"{name}({x}, {dim}, {index_tensor(d, [count], extent, True)}, {d.number()})"
+    if name.startswith("index"):
+        options += d.options(alpha=[2, -1]) if name == "index_add" else ""
+        return f"{name}({x}, {dim}, {places(d, [count], 0, extent, repeats)}, {d.tensor(wanted)}{options})"
+    wanted = [d.randint(1, n + 1) if d.chance(0.15) and repeats else n for n in wanted]
+    index = places(d, wanted, dim, extent, repeats)
+    source = d.number() if name == "scatter" and d.chance(0.3) else d.tensor(wanted, d.other_dtype())
+    return f"{name}({x}, {dim}, {index}, {source}{options})"
+
+
+@generates("index_put")
+def index_put(d, name):
+    shape, accumulate = d.shape(1), d.chance(0.6)
+    x, named = d.tensor(shape), d.randint(1, len(shape))
+    if d.chance(0.15):
+        return f"{name}({x}, [{d.tensor(shape[:named], 'bool')}], {d.tensor([])}, {accumulate})"
+    common = [d.randint(1, 4) for _ in range(d.randint(1, 2))] if accumulate else [min(shape[0], 3)]
+    indices = [places(d, common, 0, shape[0], accumulate)]
+    indices += [index_tensor(d, d.broadcastable(common), extent, True) for extent in shape[1:named]]
+    return f"{name}({x}, [{', '.join(indices)}], {d.tensor(d.broadcastable(common + shape[named:]))}, {accumulate})"
+
+
 @generates("index_by_tensors")
 def index_by_tensors(d, name):
     shape, common = d.shape(1), [d.randint(1, 4) for _ in range(d.randint(1, 2))]

@@ -172,7 +172,12 @@ impl Values {
 
     /// Computes the data in a value's indices. It does so for the whole tile, since that is what loads cover.
     pub fn bind_data(&mut self, site: &mut Site, id: ValueId) {
-        for (datum, extent) in site.map.kernel[id].value.data() {
+        self.bind(site, site.map.kernel[id].value.data());
+    }
+
+    /// The same for any data, each with its extent.
+    pub fn bind(&mut self, site: &mut Site, data: Vec<(ValueId, u64)>) {
+        for (datum, extent) in data {
             let tile = site.map.tile(datum);
             for (&position, reg) in tile.iter().zip(self.at(site, datum, &tile)) {
                 site.data.insert((datum, position), site.code.datum(reg, extent));

@@ -8,6 +8,7 @@ mod pointwise;
 mod reduce;
 mod runs;
 mod search;
+mod segments;
 mod starts;
 mod transpose;
 
@@ -74,7 +75,8 @@ pub(super) fn start(kernel: &Kernel, device: &Gpu) -> Schedule {
 
 pub(super) fn is_searched(kernel: &Kernel, device: &Gpu) -> bool {
     let bytes = kernel.accesses().map(|access| access.bytes).fold(0, u64::saturating_add);
-    bytes >= WORTH_A_SEARCH * u64::from(device.multiprocessors)
+    // The model cannot know how many of a segment's taps count.
+    bytes >= WORTH_A_SEARCH * u64::from(device.multiprocessors) && kernel.ragged().is_empty()
 }
 
 pub(super) fn choose(kernel: &Kernel, device: &Gpu) -> Schedule {

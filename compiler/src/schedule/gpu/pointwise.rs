@@ -49,7 +49,9 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu, form: Form) -> Schedule 
     // Threads of a small kernel do little each, so that there are enough of them for full occupancy.
     let fills_device =
         outline.volume() / u64::from(run) >= u64::from(device.multiprocessors * device.resident_threads) * 2;
-    let wanted = BYTES_IN_FLIGHT.div_ceil(outline.bytes_loaded()).min(BYTES_STORED / outline.heavy[0].width);
+    let wanted = BYTES_IN_FLIGHT
+        .div_ceil(outline.bytes_loaded())
+        .min(BYTES_STORED / outline.heavy.first().map_or(4, |it| it.width));
     // Indices and masks take several elements to pay for.
     let wanted = if run == 1 {
         (96 / kernel.taps.volume(&kernel.axes)).clamp(4, 8)

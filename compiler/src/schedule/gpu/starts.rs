@@ -4,12 +4,14 @@ use hotfuse_ir::kernel::AxisSet;
 use hotfuse_ir::schedule::{Dim, Keep, Schedule};
 use hotfuse_ir::target::{Gpu, Target};
 
-use super::{Form, layouts, pointwise, reduce, runs};
+use super::{Form, layouts, pointwise, reduce, runs, segments};
 use crate::schedule::outline::Outline;
 
 pub(super) fn in_form(outline: &Outline, device: &Gpu, form: Form) -> Schedule {
     if outline.reduces() {
         reduce::schedule(outline, device, form)
+    } else if !outline.kernel.ragged().is_empty() {
+        segments::schedule(outline, device)
     } else {
         pointwise::schedule(outline, device, form)
     }

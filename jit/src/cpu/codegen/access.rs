@@ -4,12 +4,12 @@
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I32X4, I64};
-use cranelift_codegen::ir::{InstBuilder, Type, Value};
+use cranelift_codegen::ir::types::{I32, I32X4, I64};
+use cranelift_codegen::ir::{AtomicRmwOp, InstBuilder, Type, Value};
 use hotfuse_ir::DType;
-use hotfuse_ir::loops::{Address, Gather, Load, Reg, Store};
+use hotfuse_ir::loops::{Address, Gather, Load, Reg, Scatter, Store};
 
-use super::builder::{Builder, Pointer};
+use super::builder::{ACCESS, Builder, Pointer};
 use super::convert::held_as;
 use super::emit::{Emitter, Place};
 use super::support::Support;
@@ -77,6 +77,31 @@ impl<'a> Emitter<'a> {
         self.held(at).lanes.store(b.scratch);
         let lane = |lane: usize| element(b.load(I64, b.scratch.plus(8 * lane as i64)));
         Place::Lanes(Vector::collect(b, dtype, self.program.lanes as usize, lane).into())
+    }
+
+    /// The lanes go through scratch memory, and are written one by one.
+    pub fn scatter(&self, &Scatter { buffer, at, value, when, keeps_greatest }: &Scatter) {
+        let (b, dtype, lanes) =
+            (self.builder, self.program.buffers[buffer].dtype, self.program.lanes as usize);
+        let [values, positions, flags] = [0, 1, 2].map(|part| b.scratch.plus(part * 8 * lanes as i64));
+        let tile = Tile { dtype, start: values, stride: Stride::Known(1), lanes, run: 1, streams: false };
+        tile.store(&[self.held(value).stored(dtype)]);
+        self.held(at).lanes.store(positions);
+        self.held(when).lanes.store(flags);
+        let bytes = tile.element_bytes();
+        b.repeat(b.int(0), b.int(lanes as i64), |lane| {
+            b.only_if(b.load(I32, b.element(flags, lane, 4)), || {
+                let position = b.load(I64, b.element(positions, lane, 8));
+                let [from, to] =
+                    [b.element(values, lane, bytes), b.element(self.buffers[buffer], position, bytes)];
+                if !keeps_greatest {
+                    return b.copy(bytes, from, to);
+                }
+                let ty = if dtype == DType::I32 { I32 } else { I64 };
+                let (to, value) = (b.address(to), b.load(ty, from));
+                b.with(|at| at.ins().atomic_rmw(ty, ACCESS, AtomicRmwOp::Smax, to, value));
+            });
+        });
     }
 
     fn load_strided(&self, load: &Load, tile: Tile) -> Vec<Vector<'a>> {

@@ -179,13 +179,16 @@ impl<'a> Emitter<'a> {
                     false => self.store_scalar(*value, self.entry(*array, *index)),
                 },
                 Stmt::Store(store) => self.store(store),
+                Stmt::Scatter(scatter) => self.scatter(scatter),
                 Stmt::Prefetch(address) => self.prefetch(address),
                 Stmt::For { counter, start, end, step, body } => {
                     self.repeat(*counter, [*start, *end, *step], body)
                 }
                 Stmt::If(condition, yes, no) => self.choose(*condition, [yes, no]),
                 Stmt::Check(check) => self.check(check),
-                Stmt::Barrier(_) | Stmt::Exchange(_) => unreachable!("a CPU's lanes are not threads"),
+                Stmt::Barrier(_) | Stmt::Exchange(_) | Stmt::Fetch(_) => {
+                    unreachable!("a CPU's lanes are not threads")
+                }
                 Stmt::Combine(combine) => {
                     for (&result, &(op, value)) in combine.results.iter().zip(&combine.values) {
                         let dtype = self.program.type_of(value).dtype;

@@ -55,6 +55,8 @@ impl Search<'_> {
                 | Stmt::Set(..)
                 | Stmt::Keep { .. }
                 | Stmt::Store(_)
+                | Stmt::Scatter(_)
+                | Stmt::Fetch(_)
                 | Stmt::Prefetch(_)
                 | Stmt::Barrier(_)
                 | Stmt::Exchange(_)

@@ -55,7 +55,6 @@ impl Emitter<'_> {
     pub(super) fn exchange(&mut self, step: &Exchange) {
         self.include(Template::Cluster);
         self.out.line(match *step {
-            Exchange::Fetch(_) => unreachable!(),
             Exchange::Open => "open_inbox(signals);".into(),
             Exchange::AwaitOpen => "await_cluster();".into(),
             Exchange::Send { to, value, turn } => {

@@ -1,7 +1,7 @@
 //! Loads and stores. A run of elements moves as 32-bit words, and is unpacked where it is used.
 
 use hotfuse_ir::DType;
-use hotfuse_ir::loops::{Address, Fetch, Load, Reg, Space, Store};
+use hotfuse_ir::loops::{Address, Fetch, Load, Reg, Scatter, Space, Store};
 use hotfuse_templates::Template;
 
 use super::Emitter;
@@ -151,6 +151,22 @@ impl Emitter<'_> {
             _ if byte.is_multiple_of(4) => from_bits(*dtype, &word(byte / 4)),
             _ => from_bits(*dtype, &format!("({} >> {})", word(byte / 4), byte % 4 * 8)),
         }
+    }
+
+    pub(super) fn scatter(&mut self, &Scatter { buffer, at, value, when, keeps_greatest }: &Scatter) {
+        let to = Address::of(buffer, at);
+        if !keeps_greatest {
+            return self.store(&Store {
+                to,
+                values: [value][..].into(),
+                when: Some(when),
+                lanes: None,
+                streams: false,
+            });
+        }
+        self.include(Template::Atomic);
+        let (pointer, [value, when]) = (self.pointer(&to), [value, when].map(|reg| self.name(reg)));
+        self.out.line(format!("if ({when}) keep_greatest({pointer}, {value});"));
     }
 
     pub(super) fn store(&mut self, store: &Store) {

@@ -46,6 +46,7 @@ impl Emitter<'_> {
                 self.out.line(format!("kept{array}[{}] = {};", self.name(*index), self.name(*value)));
             }
             Stmt::Store(store) => self.store(store),
+            Stmt::Scatter(scatter) => self.scatter(scatter),
             Stmt::Prefetch(_) => unreachable!("only a CPU prefetches"),
             Stmt::For { counter, start, end, step, body } => {
                 let (ty, i) = (self.type_name(*counter), self.christen(*counter, "i"));
@@ -69,7 +70,7 @@ impl Emitter<'_> {
                 self.out.close();
             }
             Stmt::Barrier(scope) => self.barrier(*scope),
-            Stmt::Exchange(hotfuse_ir::loops::Exchange::Fetch(step)) => self.fetch(step),
+            Stmt::Fetch(step) => self.fetch(step),
             Stmt::Exchange(step) => self.exchange(step),
             Stmt::Combine(_) => unreachable!("an all-reduce across threads is expanded before it is emitted"),
             Stmt::Check(check) => self.check(check),

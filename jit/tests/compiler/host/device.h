@@ -92,6 +92,11 @@ template <int Bytes> DEVICE Run<Bytes> load(void* at, bool when = true) {
 template <int Bytes> DEVICE void store(void* at, Run<Bytes> run, bool when = true) {
     if (when) host::store(at, run.word, Bytes);
 }
+template <class T, class Value> DEVICE void keep_greatest(T* at, Value value) {
+    T kept;
+    host::load(&kept, at, sizeof kept, true);
+    if (const T greater = value; greater > kept) host::store(at, &greater, sizeof greater);
+}
 template <int Bytes> DEVICE void fetch(void* to, bool, const void* from, bool when = true) {
     host::fetch(to, when ? from : nullptr, Bytes);
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use hotfuse_ir::Scalar;
 use hotfuse_ir::launch::Launch;
-use hotfuse_ir::loops::{Address, Exchange, Fetch, Gather, Inst, Load, Reg, Scope, Space, Stmt, Store};
+use hotfuse_ir::loops::{Address, Fetch, Gather, Inst, Load, Reg, Scatter, Scope, Space, Stmt, Store};
 
 use super::order::{Epochs, Moment};
 use super::shared::Place;
@@ -129,7 +129,7 @@ impl<'a> Bus<'a> {
 
 fn loads(body: &[Stmt], buffer: usize) -> bool {
     body.iter().any(|stmt| match stmt {
-        Stmt::Let(_, Inst::Load(load)) | Stmt::Exchange(Exchange::Fetch(Fetch::Start { from: load, .. })) => {
+        Stmt::Let(_, Inst::Load(load)) | Stmt::Fetch(Fetch::Start { from: load, .. }) => {
             (load.from.space, load.from.buffer) == (Space::Global, buffer)
         }
         Stmt::Let(_, Inst::Gather(gather)) => gather.buffer == buffer,
@@ -242,6 +242,26 @@ impl Machine<'_, '_> {
         };
         let lanes = (0..self.width).map(read).collect::<Result<Vec<_>, _>>()?;
         Ok(Value::each(self.width, |lane| lanes[lane]))
+    }
+
+    pub(super) fn scatter(&mut self, scatter: &Scatter, active: &Value) -> Result<(), Fault> {
+        let &Scatter { buffer, at, value, when, keeps_greatest } = scatter;
+        for lane in (0..self.width).filter(|&lane| active.holds(lane)) {
+            if self.index(when, lane)? == 0 {
+                continue;
+            }
+            let address = self.bus.address(&Address::of(buffer, at), self.index(at, lane)?, 0)?;
+            let dtype = self.program.buffers[buffer].dtype;
+            if !keeps_greatest {
+                self.bus.write(buffer, address, lane, self.get(value).lane(lane))?;
+            } else if !self.bus.defined[address] {
+                return Err("an element that was never written is raised".into());
+            } else {
+                let greatest = self.bus.memory.read(address, dtype).to_i64().max(self.index(value, lane)?);
+                self.bus.memory.write(address, Scalar::int(dtype, greatest));
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn store(&mut self, store: &Store, active: &Value) -> Result<(), Fault> {

@@ -137,7 +137,7 @@ impl Machine<'_, '_> {
                     )?;
                 }
             }
-            Stmt::Exchange(Exchange::Fetch(Fetch::Start { from, to, .. })) => {
+            Stmt::Fetch(Fetch::Start { from, to, .. }) => {
                 for (element, k) in self.load(from, active)?.iter().zip(0..) {
                     for (thread, place) in self.shared_places(to, None, active, k)? {
                         self.shared.fetch(place, thread, element.lane(thread))?;
@@ -153,8 +153,8 @@ impl Machine<'_, '_> {
                 self.shared.barrier(*scope)?;
                 self.bus.barrier(*scope);
             }
-            Stmt::Exchange(Exchange::Fetch(Fetch::Commit)) => self.shared.commit(),
-            Stmt::Exchange(Exchange::Fetch(Fetch::Await(later))) => self.shared.await_fetches(*later)?,
+            Stmt::Fetch(Fetch::Commit) => self.shared.commit(),
+            Stmt::Fetch(Fetch::Await(later)) => self.shared.await_fetches(*later)?,
             Stmt::Exchange(Exchange::Open) => self.shared.open()?,
             Stmt::Exchange(Exchange::AwaitOpen) => self.shared.await_open()?,
             Stmt::Exchange(Exchange::Receive { turn, bytes }) => {
@@ -173,6 +173,7 @@ impl Machine<'_, '_> {
                 }
             }
             Stmt::Store(store) => self.store(store, active)?,
+            Stmt::Scatter(scatter) => self.scatter(scatter, active)?,
             Stmt::Prefetch(_) => {}
             Stmt::For { counter, start, end, step, body } => {
                 let dtype = self.program.type_of(*counter).dtype;

@@ -56,6 +56,11 @@ impl Case {
         Self::of(recipe, Form { ending: Some(Maker::end_in_scan), ..Form::default() })
     }
 
+    /// With [puts and segments](super::puts) at the end.
+    pub fn with_put(recipe: &Recipe) -> Self {
+        Self::of(recipe, Form { ending: Some(Maker::end_in_put), ..Form::default() })
+    }
+
     /// With a transpose beside its like at the end.
     pub fn with_transpose(recipe: &Recipe) -> Self {
         Self::of(recipe, Form { ending: Some(Maker::end_in_transpose), ..Form::default() })

@@ -11,6 +11,7 @@ mod graph;
 mod layout;
 mod order;
 mod plan;
+mod puts;
 mod recipe;
 mod scans;
 mod sizes;
@@ -214,6 +215,17 @@ fn cpu_code_with_scans_agrees_with_the_reference() {
 }
 
 #[test]
+fn gpu_programs_with_puts_and_segments_agree_with_the_reference() {
+    explore(seeds(15_000..15_020), Case::with_put, |seed| tuned_and_stray(seed, &GPUS), interpret::run);
+}
+
+#[cfg(feature = "cpu")]
+#[test]
+fn cpu_code_with_puts_and_segments_agrees_with_the_reference() {
+    explore(seeds(16_000..16_030), Case::with_put, |seed| tuned_and_stray(seed, &cpu::targets()), cpu::run);
+}
+
+#[test]
 fn gpu_programs_with_a_transpose_agree_with_the_reference() {
     static STAGED: AtomicUsize = AtomicUsize::new(0);
     let counting: Runner = |launches, target, memory| {
@@ -316,6 +328,7 @@ fn gpu_plan(seed: u64, targets: &[Target]) -> (Case, Vec<Launch>) {
         0 | 5 => Case::with_checks,
         3 => Case::with_scan,
         7 => Case::with_transpose,
+        9 => Case::with_put,
         _ => Case::new,
     };
     let case = make(&Recipe::new(seed));

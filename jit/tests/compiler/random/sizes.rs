@@ -41,6 +41,8 @@ pub fn with_outer(problem: &Problem, size: u64) -> Problem {
             Op::Unfold(windows) => graph.unfold(x[0], windows, x[1]),
             Op::Fold(windows) => graph.fold(x[0], windows, &shape),
             Op::Gather(axis) => graph.gather(x[0], *axis, x[1]),
+            Op::Segment(segment) => graph.segment(*segment, [x[0], x[1], x[2]]),
+            Op::Put(put) => graph.put(put.clone(), &x),
             Op::Reduce(reduction, axes) => graph.reduce(*reduction, &x, axes),
             &Op::Scan(reduction, axis) => graph.scan(reduction, &x, axis),
         };

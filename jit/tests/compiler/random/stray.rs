@@ -2,7 +2,7 @@
 
 use hotfuse_ir::kernel::{AxisSet, Kernel};
 use hotfuse_ir::launch::Launch;
-use hotfuse_ir::loops::{Exchange, Fetch, Stmt};
+use hotfuse_ir::loops::{Fetch, Stmt};
 use hotfuse_ir::schedule::{Dim, Keep, Prefetch, Schedule};
 use hotfuse_ir::target::Target;
 
@@ -108,11 +108,7 @@ fn change(schedule: &mut Schedule, kernel: &Kernel, random: &mut fastrand::Rng) 
 }
 
 fn fetches(launch: &Launch) -> bool {
-    launch
-        .program
-        .body
-        .iter()
-        .any(|stmt| stmt.any(&|stmt| matches!(stmt, Stmt::Exchange(Exchange::Fetch(_)))))
+    launch.program.body.iter().any(|stmt| stmt.any(&|stmt| matches!(stmt, Stmt::Fetch(_))))
 }
 
 fn has_odd_lanes(launch: &Launch) -> bool {
@@ -155,7 +151,7 @@ fn a_read_of_a_fetch_that_has_not_been_awaited_is_noticed() {
     let (_, case, mut launches) = rare_plans(GPUS[0], 1).remove(0);
     for launch in &mut launches {
         Stmt::walk(&mut launch.program.body, &mut |stmt| {
-            if let Stmt::Exchange(Exchange::Fetch(Fetch::Await(later))) = stmt {
+            if let Stmt::Fetch(Fetch::Await(later)) = stmt {
                 *later += 1;
             }
         });

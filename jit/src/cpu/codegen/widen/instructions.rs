@@ -98,6 +98,7 @@ fn is_general(instruction: &Instruction) -> bool {
                 | Shrx
                 | Sarx
                 | Cmp
+                | Cmpxchg
                 | Test
                 | Ud2
         )

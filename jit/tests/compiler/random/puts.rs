@@ -1,0 +1,103 @@
+//! Last steps that write at positions from data, or reduce stretches whose bounds are data.
+
+use hotfuse_ir::DType;
+use hotfuse_ir::ScalarOp::{Abs, Add, Lt, Mul, Rem};
+use hotfuse_ir::graph::{Op, Put, Reduction, Segment, Shape};
+
+use super::graph::{Maker, Value};
+
+impl Maker {
+    /// Keeps one more output, which puts or segments have gone into.
+    pub fn end_in_put(&mut self) {
+        let start = if self.draw.one_in(3) { self.earlier() } else { self.values[0].0 };
+        if self.shape(start).is_empty() || self.graph[start.node].is_empty() {
+            return;
+        }
+        let mut y = start;
+        for _ in 0..=self.draw.below(3) {
+            if self.draw.one_in(5) {
+                self.kept.push(y);
+            }
+            y = match self.draw.below(7) {
+                0 => self.masked(y),
+                1 | 2 => self.segments(y),
+                _ => self.put(y),
+            };
+        }
+        let is_alike = (self.dtype(y), self.shape(y)) == (self.dtype(start), self.shape(start));
+        if let Op::Input(number) = self.graph[start.node].op
+            && is_alike
+            && !self.draw.one_in(3)
+        {
+            self.updates.push((y.node, number));
+        }
+        self.kept.insert(0, y);
+    }
+
+    /// Integers from data, which vary along some of a shape's axes.
+    fn data(&mut self, shape: &[u64]) -> Value {
+        let shape: Shape = shape.iter().map(|&extent| if self.draw.one_in(2) { 1 } else { extent }).collect();
+        self.input(DType::I64, &shape)
+    }
+
+    fn put(&mut self, base: Value) -> Value {
+        let (whole, dtype) = (self.shape(base), self.dtype(base));
+        let mut axes = self.draw.order(whole.len());
+        axes.truncate(1 + usize::from(self.draw.one_in(4)));
+        let (mut shape, axis) = (whole.clone(), axes[0]);
+        axes.iter().for_each(|&axis| shape[axis] = 1);
+        let shift = self.data(&shape);
+        shape[axis] = self.extent(whole[axis]);
+
+        let keeps_greatest = matches!(dtype, DType::I32 | DType::I64) && self.draw.one_in(2);
+        let mut positions: Vec<_> = axes.iter().map(|_| self.data(&shape).node).collect();
+        if !keeps_greatest {
+            // A rotation of the line, so that no two meet.
+            let (own, len) =
+                (self.iota(DType::I64, &shape, axis), self.constant(DType::I64, whole[axis] as i64));
+            let shift = self.apply(Abs, &[shift]);
+            let sum = self.apply(Add, &[own, shift]);
+            positions[0] = self.apply(Rem, &[sum, len]).node;
+        }
+        let values = match self.draw.below(4) {
+            0 => self.constant(dtype, 1),
+            1 => {
+                let part = |node, &axis: &usize| self.graph.slice(node, axis, 0, 1, shape[axis]);
+                Value { node: axes.iter().fold(base.node, part), ..base }
+            }
+            _ => self.input(dtype, &shape),
+        };
+        let written = match self.draw.one_in(3) {
+            true => self.constant(DType::Bool, 1),
+            false => {
+                let operands = [self.data(&shape), self.constant(DType::I64, 3)];
+                self.apply(Lt, &operands)
+            }
+        };
+        let operands =
+            [&[base.node, self.graph.broadcast(values.node, &shape), written.node], &positions[..]].concat();
+        let node = self.graph.put(Put { axes: axes.into(), keeps_greatest, is_blank: false }, &operands);
+        Value { node, bound: base.bound.max(values.bound), ..base }
+    }
+
+    fn segments(&mut self, x: Value) -> Value {
+        let (mut shape, most) = (self.shape(x), self.draw.pick(&[2, 3, 7, 15, 32]));
+        let (axis, terms) = (self.draw.index(shape.len()), self.summable(x, most));
+        shape.insert(axis, 1);
+        let lines = self.graph.reshape(terms.node, &shape);
+        shape[axis] = self.extent(shape[axis + 1]);
+        shape[axis + 1] = 1;
+        let scales = [3, self.draw.pick(&[1, 4])];
+        let [first, count] = scales.map(|scale| {
+            let operands = [self.data(&shape), self.constant(DType::I64, scale)];
+            let scaled = self.apply(Mul, &operands);
+            self.graph.broadcast(scaled.node, &shape)
+        });
+        let reduction = self.draw.pick(&[Reduction::SUM, Reduction::SUM, Reduction::MAX]);
+        let node = self.graph.segment(Segment { reduction, axis: axis + 1, most }, [lines, first, count]);
+        shape.remove(axis + 1);
+        let node = self.graph.reshape(node, &shape);
+        let bound = if reduction == Reduction::SUM { terms.bound * most as f64 } else { f64::INFINITY };
+        Value { loose_zero: self.dtype(terms).is_float(), ..self.exact(node, bound) }
+    }
+}

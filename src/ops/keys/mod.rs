@@ -1,0 +1,143 @@
+//! Finds out which elements go to the same place, and combines them in an order that follows from the indices alone.
+//!
+//! A few elements or places are simply compared with each other. More are `sorted` by their places, so that each place
+//! has a run of elements to total. Nothing here has a gradient.
+
+mod runs;
+mod sorted;
+
+use hotfuse_ir::DType;
+use hotfuse_ir::graph::Reduction;
+
+use crate::Result;
+use crate::trace::{Collisions, Extent, Shape, Var, index_dtype};
+use runs::Runs;
+
+/// Comparing each key with each place is in proportion to the data while a line has at most this many of either.
+const FEW: u64 = 32;
+/// The same where each key stands for a slice of at least [`WIDE`] elements, so that sorting the keys is next to free.
+const FEW_SLICES: u64 = 4;
+const WIDE: u64 = 8;
+/// The comparisons that cost too little to matter.
+const NEGLIGIBLE: u64 = 1 << 22;
+
+/// Whether to compare `count` keys with `len` places, in a result of so many `elements` that has so many `lines` of keys.
+pub(super) fn are_few(count: Extent, len: Extent, elements: Extent, lines: Extent) -> bool {
+    let is_below = |most: u64| len <= most || count <= most;
+    is_below(FEW_SLICES)
+        || elements / len < lines * WIDE.into() && is_below(FEW)
+        || count * elements <= NEGLIGIBLE
+}
+
+/// For each element of some lines, the place in `0..len` that it goes to. Along the other axes, keys of extent 1 are
+/// shared by all lines.
+#[derive(Clone, Copy)]
+pub(super) struct Keys {
+    /// They are `len` for an element that goes nowhere.
+    keys: Var,
+    axis: usize,
+    len: u64,
+}
+
+impl Keys {
+    /// Keys from positions, which count only where they exist. There is at least one element, and one place.
+    pub fn new(at: Var, exists: Var, axis: usize, len: u64) -> Self {
+        Self { keys: at.when(exists, len as i64).cast(index_dtype(len)), axis, len }
+    }
+
+    /// The elements in a line.
+    fn count(self) -> u64 {
+        self.keys.shape()[self.axis].exact()
+    }
+
+    fn lines(self) -> Extent {
+        self.keys.count() / self.count().into()
+    }
+
+    /// Each element's position in its line.
+    pub fn positions(self) -> Var {
+        Var::iota(index_dtype(self.count()), &self.keys.shape(), self.axis)
+    }
+
+    /// A shape like that of `x`, with a position for each place.
+    fn of_places(self, x: Var) -> Shape {
+        let mut shape = x.shape();
+        shape[self.axis] = self.len.into();
+        shape
+    }
+
+    fn suit_comparing(self, values: Var) -> bool {
+        are_few(
+            self.count().into(),
+            self.len.into(),
+            self.of_places(values).into_iter().product(),
+            self.lines(),
+        )
+    }
+
+    /// For each place, the reduction of the values that go there, with `nothing` in place of the others.
+    fn compared(self, reduction: Reduction, values: Var, nothing: Var) -> Var {
+        let (axis, shape) = (self.axis, self.of_places(values));
+        let goes_there = self.keys.with_axis(axis + 1).one_hot(axis + 1, self.len.into());
+        values
+            .detach()
+            .with_axis(axis + 1)
+            .when(goes_there, nothing)
+            .reduce(reduction, &[axis])
+            .reshape(&shape)
+    }
+
+    /// For each place, the reduction of the values that go there. They are 32 or 64 bits wide.
+    pub fn totals(self, reduction: Reduction, values: Var) -> Result<Var> {
+        if !self.suit_comparing(values) {
+            return Ok(Runs::of(self.keys, self.axis, self.len)?.totals(reduction, values));
+        }
+        Ok(self.compared(reduction, values, Var::constant((reduction.empty)(values.dtype()), &[])))
+    }
+
+    /// For each place, how many of `values` go there.
+    pub fn counts(self, values: Var) -> Result<Var> {
+        if !self.suit_comparing(values) {
+            return Ok(Runs::of(self.keys, self.axis, self.len)?.lengths());
+        }
+        let one = self.keys.full_like(1.0).cast(index_dtype(self.count()));
+        Ok(self.compared(Reduction::SUM, one, one.full_like(0.0).unbroadcast()))
+    }
+
+    /// For each place, the position of the last element that goes there, or -1.
+    pub fn winners(self) -> Var {
+        let positions = self.positions().broadcast(&self.keys.shape());
+        let none = positions.full_like(-1.0).unbroadcast();
+        if self.suit_comparing(positions) {
+            return self.compared(Reduction::MAX, positions, none);
+        }
+        self.claimed(none.broadcast(&self.of_places(positions)))
+    }
+
+    fn claimed(self, unclaimed: Var) -> Var {
+        let goes = self.keys.lt(self.len as i64);
+        unclaimed.put(self.positions(), goes, &[(self.axis, self.keys)], Collisions::Compete)
+    }
+
+    /// For each element that goes somewhere, the position of the last that goes to the same place. This takes no time
+    /// for the places that none goes to.
+    pub fn lasts(self) -> Var {
+        let (axis, count, positions) = (self.axis, self.count(), self.positions());
+        if count == 1 {
+            return self.keys.full_like(0.0).cast(positions.dtype());
+        }
+        if count <= FEW || self.keys.count() * count.into() <= NEGLIGIBLE {
+            let is_same = self.keys.with_axis(axis + 1).eq(self.keys.with_axis(axis));
+            let last = positions.with_axis(axis).when(is_same, -1).reduce(Reduction::MAX, &[axis + 1]);
+            return last.reshape(&self.keys.shape());
+        }
+        let unclaimed = Var::placed(&self.of_places(self.keys), positions.full_like(-1.0), axis, self.keys);
+        looked_up(self.claimed(unclaimed), axis, self.keys)
+    }
+}
+
+/// From each line along `axis`, the elements at some positions, or the nearest ones.
+pub(super) fn looked_up(source: Var, axis: usize, positions: Var) -> Var {
+    let positions = positions.cast(DType::I64).with_axis(axis + 1);
+    source.detach().with_axis(axis).nearest(axis + 1, positions).without_axis(axis + 1)
+}

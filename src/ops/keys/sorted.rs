@@ -1,0 +1,88 @@
+//! A stable sort of small integers: a radix sort, from the least digit.
+//!
+//! Each key is packed above its position, so no two are equal and one put moves both.
+
+use hotfuse_ir::graph::Reduction;
+use hotfuse_ir::{DType, ScalarOp};
+
+use super::{NEGLIGIBLE, looked_up};
+use crate::Result;
+use crate::error::ensure;
+use crate::ops::running::running;
+use crate::trace::{Extent, Var, index_dtype};
+
+/// A line of up to this many keys is ranked in one pass, by comparing all pairs.
+const SHORT_LINE: u64 = 128;
+
+/// Lines of keys in order. Both parts are matrices, with a row for each line.
+pub(super) struct Sorted {
+    pub keys: Var,
+    /// Where each key was.
+    pub positions: Var,
+}
+
+/// Sorts the rows of a matrix of keys from 0 to `greatest`.
+pub(super) fn sorted(keys: Var, greatest: u64) -> Result<Sorted> {
+    let (lines, count) = (keys.shape()[0].exact(), keys.shape()[1].exact());
+    let (key_bits, total) = (bits(greatest), lines * count);
+    let is_short = count <= SHORT_LINE || total.saturating_mul(count) <= NEGLIGIBLE;
+    // A pass compares each key with twice as many others as a digit has values, and takes four launches.
+    let passes = key_bits.div_ceil(if total <= 1 << 16 { 8 } else { 6 });
+    let digit_bits = key_bits.div_ceil(passes).max(4);
+    let padded = if is_short { count } else { count.next_multiple_of(1 << digit_bits) };
+    let position_bits = bits(padded - 1);
+    ensure!(
+        key_bits + position_bits < 64,
+        Limit,
+        "{count} writes to a line of {greatest} are too many to sort"
+    );
+
+    let dtype = if key_bits + position_bits < 32 { DType::I32 } else { DType::I64 };
+    let keys = keys.pad(1, 0, padded - count, greatest as i64).cast(dtype);
+    let mut packed = shifted(ScalarOp::Shl, keys, position_bits) + Var::iota(dtype, &keys.shape(), 1);
+    if is_short {
+        let is_less = packed.with_axis(1).lt(packed.with_axis(2));
+        packed = moved(packed, is_less.cast(DType::I32).sum(&[2]).without_axis(2));
+    } else {
+        for low in (0..key_bits).step_by(digit_bits as usize) {
+            let digits = lowest(shifted(ScalarOp::Shr, packed, position_bits + low), digit_bits);
+            packed = moved(packed, ranks(digits.cast(DType::I32), 1 << digit_bits));
+        }
+    }
+    let packed = packed.slice(1, 0, 1, count);
+    let keys = shifted(ScalarOp::Shr, packed, position_bits).cast(index_dtype(greatest));
+    Ok(Sorted { keys, positions: lowest(packed, position_bits) })
+}
+
+/// Where a stable sort puts each of some digits that have `values` values. A line is cut into chunks of as many digits.
+fn ranks(digits: Var, values: u64) -> Var {
+    let (shape, dtype) = (digits.shape(), index_dtype(digits.shape()[1]));
+    let (lines, width, chunks) = (shape[0], Extent::from(values), shape[1] / values.into());
+    let chunked = digits.reshape(&[lines, chunks, width]);
+
+    // The digits that are less, and the equal ones of earlier chunks.
+    let counts = chunked.with_axis(1).one_hot(1, width).cast(dtype).sum(&[3]).reshape(&shape);
+    let before = running(Reduction::SUM, counts, 1) - counts;
+    let cells = chunked.cast(dtype) * chunks.exact() as i64 + Var::iota(dtype, &chunked.shape(), 1);
+
+    let [own, other] = [2, 3].map(|axis| Var::iota(DType::I32, &[lines, chunks, width, width], axis));
+    let is_ahead = chunked.with_axis(3).eq(chunked.with_axis(2)) & other.lt(own);
+    looked_up(before, 1, cells.reshape(&shape)) + is_ahead.cast(dtype).sum(&[3]).reshape(&shape)
+}
+
+fn moved(packed: Var, ranks: Var) -> Var {
+    Var::placed(&packed.shape(), packed, 1, ranks)
+}
+
+/// The bits of the numbers up to this one.
+fn bits(greatest: u64) -> u32 {
+    greatest.max(1).ilog2() + 1
+}
+
+pub(super) fn shifted(op: ScalarOp, x: Var, bits: u32) -> Var {
+    Var::apply(op, &[x, x.full_like(bits.into())])
+}
+
+pub(super) fn lowest(x: Var, bits: u32) -> Var {
+    x & ((1_i64 << bits) - 1)
+}

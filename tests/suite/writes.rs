@@ -1,0 +1,119 @@
+//! Writes by index that are too large to compare each index with each place, against plain loops.
+
+use hotfuse::DType::{BF16, F32, I32, I64};
+use hotfuse::{DType, Device, DynFunction};
+
+use crate::host::{Host, run};
+
+/// Indices below `len`. Place 1 has half of them, and the others fewer and fewer, so runs have every length.
+fn skewed(shape: &[usize], len: usize) -> Host {
+    let mut rng = fastrand::Rng::with_seed(len as u64);
+    let index = |_| if rng.bool() { 1.0 } else { (len as f64).powf(rng.f64()).floor() - 1.0 };
+    Host::from_floats(I64, shape, (0..shape.iter().product()).map(index))
+}
+
+/// Whole numbers, whose sums are exact in any order.
+fn small(dtype: DType, shape: &[usize]) -> Host {
+    let mut rng = fastrand::Rng::with_seed(shape[0] as u64);
+    Host::from_floats(dtype, shape, (0..shape.iter().product()).map(|_: usize| rng.i8(-9..10).into()))
+}
+
+type Fold = fn(f64, &[f64]) -> f64;
+
+/// Each element of `x` folded with the values whose index names its row. `at` has an index for each value, or each row.
+fn folded(x: &Host, at: &Host, values: &Host, fold: Fold) -> Host {
+    let (width, at) = (x.shape[1], at.floats());
+    let mut arrivals = vec![Vec::new(); x.shape[0] * width];
+    for (number, value) in values.floats().into_iter().enumerate() {
+        let row = at[if at.len() == values.shape[0] { number / width } else { number }];
+        arrivals[row as usize * width + number % width].push(value);
+    }
+    let elements = x.floats().into_iter().zip(arrivals);
+    Host::from_floats(
+        x.dtype,
+        &x.shape,
+        elements.map(|(own, all)| if all.is_empty() { own } else { fold(own, &all) }),
+    )
+}
+
+const SUM: Fold = |own, all| own + all.iter().sum::<f64>();
+const LAST: Fold = |_, all| all[all.len() - 1];
+
+/// Runs a program of `x`, `i` and `v`, into new memory and over `x`.
+fn check(device: &Device, call: &str, inputs: [&Host; 3], fold: Fold) {
+    let (program, expected) = (format!("y = {call}"), folded(inputs[0], inputs[1], inputs[2], fold).floats());
+    let label = format!("{call} of {:?} by {:?}", inputs[0].shape, inputs[1].shape);
+    assert!(run(device, &program, &inputs)[0].floats() == expected, "{label}");
+    let tensors = inputs.map(|input| input.to(device));
+    let function = DynFunction::parse(&program).unwrap().on(device);
+    function.call_into(&tensors.each_ref().map(Into::into), &[(&tensors[0]).into()]).unwrap();
+    assert!(Host::of(&tensors[0]).floats() == expected, "{label}, in place");
+}
+
+fn rows_are_combined_however_many_collide(device: &Device) {
+    // These have one, two, three and four levels of pieces. In the last two, few rows are written.
+    for (dtype, len, count, width) in [
+        (F32, 9000, 20, 24),
+        (BF16, 700, 300, 40),
+        (F32, 300, 5003, 9),
+        (I32, 70, 40_000, 2),
+        (BF16, 3000, 90, 16),
+        (F32, 80_000, 2100, 1),
+    ] {
+        let inputs = [&small(dtype, &[len, width]), &skewed(&[count], len), &small(dtype, &[count, width])];
+        check(device, "index_add(abs(x) * sign(x), 0, i, v)", inputs, SUM);
+        check(device, "index_copy(x, 0, i, v)", inputs, LAST);
+        if len >= 3000 {
+            check(device, "index_add(x, 0, i, v)", inputs, SUM);
+        }
+    }
+}
+
+fn each_element_has_its_own_index(device: &Device) {
+    let inputs = [&small(I32, &[400, 7]), &skewed(&[2500, 7], 400), &small(I32, &[2500, 7])];
+    check(device, "scatter(x, 0, i, v)", inputs, LAST);
+    let least: Fold = |_, all| all.iter().copied().fold(f64::INFINITY, f64::min);
+    check(device, "scatter_reduce(x, 0, i, v, 'amin', include_self=False)", inputs, least);
+    let mean: Fold = |own, all| (SUM(own, all) / (all.len() + 1) as f64).floor();
+    check(device, "scatter_reduce(x, 0, i, v, 'mean')", inputs, mean);
+}
+
+fn several_indices_name_one_row(device: &Device) {
+    let (x, at, values) = (small(BF16, &[600, 64]), skewed(&[50], 600), small(BF16, &[50, 64]));
+    let expected = folded(&x, &at, &values, LAST).bytes;
+    let paged = Host { shape: vec![40, 15, 64], ..x };
+    assert!(
+        run(device, "y = index_put(x, [i // 15, i % 15 - 15], v)", &[&paged, &at, &values])[0].bytes
+            == expected
+    );
+}
+
+fn a_lookups_gradient_sums_the_rows_that_read_it(device: &Device) {
+    let (zeros, at, g) =
+        (Host::from_floats(F32, &[500, 24], [0.0; 12_000]), skewed(&[3000], 500), small(F32, &[3000, 24]));
+    let expected = folded(&zeros, &at, &g, SUM);
+    for lookup in ["embedding(reshape(i, [30, 100]), x)", "gather(x, 0, expand(i[:, None], [3000, 24]))"] {
+        let program = format!("_x = x; _y = {lookup}; dx = grad(_y, x, reshape(g, _y.shape))");
+        assert!(run(device, &program, &[&zeros, &at, &g])[0] == expected, "{lookup}");
+    }
+}
+
+fn a_long_sum_is_accurate_and_has_the_same_bits_each_time(device: &Device) {
+    let (count, x) = (100_000, Host::from_floats(F32, &[50, 1], [0.0; 50]));
+    let (at, values) =
+        (skewed(&[count], 50), Host::random(F32, &[count, 1], 0.0..1.0, &mut fastrand::Rng::with_seed(1)));
+    let [first, second] =
+        [(); 2].map(|()| run(device, "y = index_add(x, 0, i, v)", &[&x, &at, &values]).remove(0));
+    assert!(first == second);
+    for (got, exact) in first.floats().into_iter().zip(folded(&x, &at, &values, SUM).floats()) {
+        assert!((got - exact).abs() <= 4.0 * f64::from(f32::EPSILON) * exact, "{got} for {exact}");
+    }
+}
+
+on_each_device!(
+    compiled: rows_are_combined_however_many_collide,
+    each_element_has_its_own_index,
+    several_indices_name_one_row,
+    a_lookups_gradient_sums_the_rows_that_read_it,
+    a_long_sum_is_accurate_and_has_the_same_bits_each_time
+);
