@@ -1,4 +1,4 @@
-//! An output that goes over an input has its own alignment, whether or not that input is read.
+//! Outputs that go over inputs.
 
 use hotfuse::{Config, Device, DeviceId, Tensor, internal};
 
@@ -18,5 +18,17 @@ fn an_output_over_an_unread_input_is_streamed_only_where_it_is_aligned() {
         function.call_into(&[(&x).into(), (&z).into()], &[(&x).into()]).unwrap();
         let expected = [vec![1.0; offset], vec![2.0; rows * width], vec![1.0; 4 - offset]].concat();
         assert!(storage.to_vec::<f32>().unwrap() == expected, "at an offset of {offset}");
+    }
+}
+
+#[test]
+fn an_input_is_overwritten_only_after_its_last_reduction_has_read_it() {
+    let device = Device::cpu().unwrap();
+    let function = program("y = x * 0; z = sum(x + sum(x, 0, True), 1)");
+    for (rows, width) in [(2, 2), (3, 5), (9, 8), (40, 4), (40, 16), (300, 7), (300, 100)] {
+        let x = Tensor::from_slice(&device, &vec![1.0_f32; rows * width], [rows, width]).unwrap();
+        let z = Tensor::from_slice(&device, &vec![0.0_f32; rows], [rows]).unwrap();
+        function.call_into(&[(&x).into()], &[(&x).into(), (&z).into()]).unwrap();
+        assert_eq!(z.to_vec::<f32>().unwrap(), vec![((rows + 1) * width) as f32; rows], "{rows} by {width}");
     }
 }

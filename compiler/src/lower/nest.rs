@@ -105,7 +105,7 @@ impl Nest<'_> {
                 // The last pass takes along what does not wait for it, so that the data is read once.
                 let waiting: Vec<_> = sinks.iter().copied().filter(|&sink| needs_any(self, sink)).collect();
                 let joins = |&sink: &Sink| {
-                    !waiting.contains(&sink) && !self.overwrites_what_is_needed(sink, &waiting)
+                    !waiting.contains(&sink) && !self.overwrites_what_is_needed(sink, &waiting, &pass)
                 };
                 work.extend(sinks.iter().copied().filter(joins));
                 sinks.retain(|sink| !work.contains(sink));
@@ -222,17 +222,19 @@ impl Nest<'_> {
         self.site.map.space.loops_of(self.site.map.sink_axes(sink)) - self.site.open
     }
 
-    /// The values that some sinks need, down to the reductions that have been accumulated.
-    fn reachable(&self, sinks: &[Sink]) -> Vec<ValueId> {
-        let roots = sinks.iter().flat_map(|&sink| match sink {
+    /// The values that some sinks take.
+    fn roots(&self, sinks: &[Sink]) -> impl Iterator<Item = ValueId> {
+        sinks.iter().flat_map(|&sink| match sink {
             Sink::Accumulate(id) => self.site.map.kernel[id].value.operands(),
             Sink::Store(number) => self.site.map.kernel.stores[number].operands(),
+        })
+    }
+
+    /// The values that some sinks need, down to the reductions that have been accumulated.
+    fn reachable(&self, sinks: &[Sink]) -> Vec<ValueId> {
+        let reached = self.site.map.kernel.reachable(self.roots(sinks), |id| {
+            self.accumulators.is_started(id) || self.values.keeping.is_kept(id)
         });
-        let reached = self
-            .site
-            .map
-            .kernel
-            .reachable(roots, |id| self.accumulators.is_started(id) || self.values.keeping.is_kept(id));
         let mut ids = Vec::with_capacity(reached.len());
         ids.extend(self.site.map.kernel.ids().filter(|id| reached[id.index()]));
         ids
@@ -247,11 +249,16 @@ impl Nest<'_> {
             .collect()
     }
 
-    /// Whether a sink is an in-place store of data that a later one still has to read.
-    fn overwrites_what_is_needed(&self, sink: Sink, later: &[Sink]) -> bool {
-        let Sink::Store(number) = sink else { return false };
-        let everywhere =
-            |other: &Sink| self.site.map.kernel.shared().is_within(self.site.map.sink_axes(*other));
-        self.site.map.overwritten(number).next().is_some() && later.iter().any(everywhere)
+    /// Whether a sink is an in-place store of data that later ones still have to read, once these reductions are done.
+    fn overwrites_what_is_needed(&self, sink: Sink, later: &[Sink], done: &[ValueId]) -> bool {
+        let (Sink::Store(number), map) = (sink, &self.site.map) else { return false };
+        if map.overwritten(number).next().is_none() {
+            return false;
+        }
+        let everywhere = |other: &Sink| map.kernel.shared().is_within(map.sink_axes(*other));
+        let needed = map
+            .kernel
+            .reachable(self.roots(later), |id| done.contains(&id) || self.accumulators.is_started(id));
+        later.iter().any(everywhere) || map.overwritten(number).any(|load| needed[load.index()])
     }
 }

@@ -249,7 +249,10 @@ impl Case {
                         "wrong value: element {i} of output {number} is {got:?}, not {wanted:?}"
                     ));
                 }
-                unchanged.write(address, got);
+                // A put in place leaves the other bools as they were, whatever bytes stand for true.
+                if dtype != DType::Bool || after.bytes[address] != self.memory.bytes[address] {
+                    unchanged.write(address, got);
+                }
             }
         }
         match after.bytes.starts_with(&unchanged.bytes) {

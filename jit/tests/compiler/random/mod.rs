@@ -222,7 +222,13 @@ fn gpu_programs_with_puts_and_segments_agree_with_the_reference() {
 #[cfg(feature = "cpu")]
 #[test]
 fn cpu_code_with_puts_and_segments_agrees_with_the_reference() {
-    explore(seeds(16_000..16_030), Case::with_put, |seed| tuned_and_stray(seed, &cpu::targets()), cpu::run);
+    // The last overwrites an input that a second reduction reads.
+    explore(
+        seeds(16_000..16_030).chain([347]),
+        Case::with_put,
+        |seed| tuned_and_stray(seed, &cpu::targets()),
+        cpu::run,
+    );
 }
 
 #[test]
