@@ -1,4 +1,4 @@
-"""Prints common layers at widths that are no power of two, as more workloads for the cost model to be fitted on."""
+"""Prints common layers at widths that are no power of two, as more workloads to fit the cost model on."""
 
 import itertools
 import math

@@ -88,6 +88,11 @@ __all__ = [
     "hardswish",
     "hardtanh",
     "huber_loss",
+    "index_add",
+    "index_copy",
+    "index_fill",
+    "index_put",
+    "index_reduce",
     "index_select",
     "interpolate",
     "isfinite",
@@ -155,6 +160,9 @@ __all__ = [
     "roll",
     "round",
     "rsqrt",
+    "scatter",
+    "scatter_add",
+    "scatter_reduce",
     "selu",
     "sigmoid",
     "sign",
@@ -686,6 +694,30 @@ def embedding_bag(input: Any, weight: Any, offsets: Any = None, max_norm: Any = 
 
 def one_hot(tensor: Any, num_classes: Any = -1) -> Expr:
     """An i64 that is 1 at each class along a new last axis, and otherwise 0."""
+
+def scatter(input: Any, dim: Any, index: Any, src: Any, *, reduce: Any = None) -> Expr:
+    """`input`, with each element of `src` at the same position, but with that of `index` as its coordinate along `dim`. `src` may be a number. Of those that collide, the last stays."""
+
+def scatter_add(input: Any, dim: Any, index: Any, src: Any) -> Expr:
+    """As `scatter`, but the elements are added to what is there."""
+
+def scatter_reduce(input: Any, dim: Any, index: Any, src: Any, reduce: Any, *, include_self: Any = True) -> Expr:
+    """As `scatter`, but those that go to one place give their `'sum'`, `'prod'`, `'mean'`, `'amax'` or `'amin'`."""
+
+def index_add(input: Any, dim: Any, index: Any, source: Any, *, alpha: Any = 1) -> Expr:
+    """`input`, with `alpha` times the slices of `source` added to those along `dim` that the vector `index` names."""
+
+def index_reduce(input: Any, dim: Any, index: Any, source: Any, reduce: Any, *, include_self: Any = True) -> Expr:
+    """As `index_add`, but the slices are combined as in `scatter_reduce`, by anything but `'sum'`."""
+
+def index_copy(input: Any, dim: Any, index: Any, source: Any) -> Expr:
+    """As `index_add`, but the slices replace what is there. Of those that collide, the last stays."""
+
+def index_fill(input: Any, dim: Any, index: Any, value: Any) -> Expr:
+    """`input`, with `value` in the slices along `dim` that the vector `index` names. A negative index counts from the end."""
+
+def index_put(input: Any, indices: Any, values: Any, accumulate: Any = False) -> Expr:
+    """`input` after `input[indices] = values`, or with `accumulate`, with all of them added. Among the indices, `None` is a whole axis. A mask's elements all take the same values."""
 
 def reshape(input: Any, shape: Any) -> Expr:
     """The same elements in row-major order, with another shape. One extent may be -1."""

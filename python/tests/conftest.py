@@ -46,8 +46,8 @@ class Reports(logging.Handler):
             self.regions += record.regions
 
     def left_needlessly(self):
-        """What stayed with PyTorch, beyond products, convolutions, attention and scatters."""
-        theirs = ("mm", "convolution", "scaled_dot_product", "embedding_dense_backward")
+        """What stayed with PyTorch, beyond products, convolutions and attention."""
+        theirs = ("mm", "convolution", "scaled_dot_product")
         return Counter({name: n for name, n in self.left.items() if not any(word in name for word in theirs)})
 
 

@@ -208,14 +208,23 @@ def test_lookups_shifts_and_casts_of_bits_mean_what_they_do_in_numpy():
     for ours, theirs in zip(hf.fuse(body)(x.copy(), i), body(x.copy(), i), strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
 
-    def write(x, i):
-        x[i] = 0
-
-    refused = [
-        (lambda x, i: x[0, :, i], "two steps"),
-        (lambda x, i: x.repeat(2), "each element"),
-        (write, "scatters"),
-    ]
+    refused = [(lambda x, i: x[0, :, i], "two steps"), (lambda x, i: x.repeat(2), "each element")]
     for body, cause in refused:
         with pytest.raises(hf.Error, match=cause):
             hf.fuse(body)(x, i)
+
+
+def test_writes_at_arrays_mean_what_they_do_in_numpy():
+    def body(x, i, n):
+        x[i] = x * 2
+        x[1:, i[:2], ::2] += 1
+        x[..., i] = x[0, 0, 1:].astype("float64")
+        x[0, i[:, None], i] = 7
+        x[n, None] = -1
+        x[x[..., 0] > 1] = 0.5
+
+    x, i = np.random.default_rng(0).normal(size=(3, 3, 4)).astype("float32"), np.array([2, 1, -3])
+    expected = x.copy()
+    body(expected, i, 1)
+    hf.fuse(body)(x, i, 1)
+    np.testing.assert_array_equal(x, expected)

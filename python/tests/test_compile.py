@@ -110,13 +110,15 @@ def test_what_we_lack_stays_with_pytorch_and_the_log_says_so(device, reports):
         return torch.fft.rfft(y).abs() + 1, (index.cfloat() * 2).abs().exp(), (y * 9).to(torch.int8)
 
     check(mixed, torch.randn(5, 8, device=device), torch.tensor([3, 0], device=device))
-    assert {"kthvalue", "index_fill", "_fft_r2c"} <= reports.left.keys()
+    assert {"kthvalue", "_fft_r2c"} <= reports.left.keys()
     assert "left to PyTorch" in reports.lines[0] and "mul (a dtype" in reports.lines[0]
     assert reports.fused["exp"] == 1
 
 
 def test_a_region_with_no_input_runs_on_its_outputs_device(device, reports):
-    check(lambda x: x.index_fill(0, torch.arange(3, device=x.device) * 2, 1), torch.randn(6, device=device))
+    check(
+        lambda x: torch.searchsorted(torch.arange(3, device=x.device) * 2.0, x), torch.randn(6, device=device)
+    )
     assert reports.fused == {"arange": 1, "mul": 1}
 
 

@@ -30,7 +30,7 @@ def test_casts_to_a_byte_are_pytorchs_bit_for_bit(device):
 @pytest.mark.parametrize("dtype", FP8, ids=str)
 def test_every_byte_has_pytorchs_value(dtype, device):
     x = torch.arange(256, device=device).to(torch.uint8).view(dtype)
-    ours, theirs = hf.evaluate("y = x.float()", x=x), x.float()
+    ours, theirs = hf.evaluate("y = x.float()", x=x)["y"], x.float()
     assert torch.equal(ours.isnan(), theirs.isnan())
     assert_same_bits([ours.nan_to_num()], [theirs.nan_to_num()])
 
@@ -48,7 +48,7 @@ def test_unsigned_integers_convert_as_pytorchs_do(device):
 
 def test_numpy_has_the_integers_and_not_the_floats():
     x = np.array([0, 40000, 65535], "uint16")
-    y = hf.evaluate("y = cast(x.long() << 48, u64)", x=x)
+    y = hf.evaluate("y = cast(x.long() << 48, u64)", x=x)["y"]
     assert y.dtype == np.uint64 and y.tolist() == [value << 48 for value in x.tolist()]
     with pytest.raises(hf.Error, match="have no f8e4m3"):
         hf.evaluate("y = cast(x, f8e4m3)", x=x)

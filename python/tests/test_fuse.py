@@ -166,8 +166,8 @@ def test_a_mistake_is_an_error_that_names_it(call, message):
 
 
 def test_a_missing_operation_is_a_missing_attribute_with_a_reason():
-    with pytest.raises(AttributeError, match="scatters are not here yet"):
-        _ = hf.scatter
+    with pytest.raises(AttributeError, match="depends on data"):
+        _ = hf.nonzero
     assert not hasattr(hf, "__wrapped__")
 
 

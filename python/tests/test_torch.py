@@ -146,7 +146,7 @@ def embedded(tokens, table, positions, weight):
 
 
 @pytest.mark.parametrize("way", ["fuse", "compile"])
-def test_embeddings_are_fused_and_pytorch_scatters_their_gradients(way, device, reports):
+def test_embeddings_are_fused_with_their_gradients(way, device, reports):
     ours = hf.fuse(embedded) if way == "fuse" else torch.compile(embedded, backend="hotfuse", fullgraph=True)
     for _ in range(2):
         tokens, inputs = torch.randint(6, (3, 5), device=device), leaves(device, (6, 8), (7, 8), (8,))
@@ -161,9 +161,6 @@ def test_what_an_embedding_lacks_is_refused(device):
     tokens, (table,) = torch.tensor([0, 2], device=device), leaves(device, (3, 4))
     with pytest.raises(hf.Error, match="`embedding_renorm_` is not supported"):
         hf.fuse(lambda t, w: F.embedding(t, w, max_norm=1.0))(tokens, table)
-    with pytest.raises(hf.Error, match="`create_graph` is not supported"):
-        y = hf.fuse(lambda t, w: F.embedding(t, w).sin().sum())(tokens, table)
-        torch.autograd.grad(y, table, create_graph=True)
     with pytest.raises(hf.Error, match="is not supported"):
         hf.fuse(lambda t, w: F.embedding(t, w, sparse=True))(tokens, table).sum().backward()
 
@@ -174,7 +171,7 @@ def looked_up(x, rows, tokens):
 
 
 @pytest.mark.parametrize("way", ["fuse", "compile"])
-def test_lookups_are_fused_and_only_their_long_scatters_are_pytorch_s(way, device, reports):
+def test_lookups_are_fused_and_only_sums_of_single_elements_are_pytorch_s(way, device, reports):
     ours = (
         hf.fuse(looked_up) if way == "fuse" else torch.compile(looked_up, backend="hotfuse", fullgraph=True)
     )
@@ -185,4 +182,26 @@ def test_lookups_are_fused_and_only_their_long_scatters_are_pytorch_s(way, devic
     results = [function(x, *indices) for function in (ours, looked_up)]
     assert_close(*results)
     assert_close(*[torch.autograd.grad(y, x, results[1]) for y in results])
-    assert way == "fuse" or reports.left == dict.fromkeys(["scatter_add", "index_add", "index_put", "put"], 1)
+    assert way == "fuse" or reports.left == dict.fromkeys(["scatter_add", "put"], 1)
+
+
+def routed(x, cache, gates, tokens):
+    cache[tokens[:2], 1] = x[:2].detach()
+    cache.index_fill_(1, tokens[:1] % 2 * 2, 0.5)
+    rows = x.index_select(0, tokens) * gates.scatter(1, tokens[:, None] % 3, 1.0).sum(1, keepdim=True)
+    sums = torch.zeros_like(x).index_add(0, tokens.flip(0), rows, alpha=2)
+    return sums * x.scatter_reduce(0, tokens[:, None].expand_as(rows), rows, "amax")
+
+
+@pytest.mark.parametrize("way", ["fuse", "compile"])
+def test_writes_by_index_are_fused_with_their_gradients(way, device, reports):
+    ours = hf.fuse(routed) if way == "fuse" else torch.compile(routed, backend="hotfuse", fullgraph=True)
+    (x, gates), tokens = leaves(device, (50, 64), (200, 3)), torch.arange(200, device=device) ** 2 % 50
+    caches = [torch.ones(100, 3, 64, device=device, dtype=x.dtype) for _ in range(2)]
+    results = [
+        function(x, cache, gates, tokens) for function, cache in zip((ours, routed), caches, strict=True)
+    ]
+    assert_close(*caches)
+    assert_close(*results)
+    assert_close(*[torch.autograd.grad(y.sum(), (x, gates)) for y in results])
+    assert not reports.left, reports.lines

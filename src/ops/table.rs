@@ -44,11 +44,7 @@ const ABSENT: &[(&str, &str)] = &[
         "of the order statistics, only `topk`, `sort` and `argsort` are here yet",
         "kthvalue median quantile mode searchsorted",
     ),
-    (
-        "scatters are not here yet",
-        "scatter scatter_add scatter_reduce index_add index_copy index_put index_fill index_reduce",
-    ),
-    ("the shape of its result depends on data", "masked_select nonzero unique"),
+    ("the shape of its result depends on data", "masked_select nonzero unique bincount"),
     (
         "make it from `rand`, `randn`, `randint` or `bernoulli`, or pass it in as an input",
         "randperm multinomial normal dropout1d dropout2d dropout3d rrelu gumbel_softmax",

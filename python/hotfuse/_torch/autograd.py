@@ -26,7 +26,6 @@ from .._tracing.scalars import Numbers
 from .._tracing.trace import Runner, Source, with_keys
 from .._tracing.tracer import complete_guard
 from .contexts import Context, restored
-from .detours import Detour, WithDetours
 from .host import in_memory
 from .levels import Levels, levels_of
 from .overflow import Checked
@@ -271,7 +270,6 @@ class _Tracked(Runner):
         graph, reads, host = self._graph, Reads(), self.program.host
         recorder = TorchRecorder(host, reads, graph.device)
         recorder.recording, recorder.numbers = graph.recording, graph.numbers
-        recorder.detours = detours = list[Detour]()
         if graph.contexts:
             reads.parameter("out", objects)
         versions = [buffer.version for buffer in graph.buffers]
@@ -297,20 +295,13 @@ class _Tracked(Runner):
             refs = [*self._refs, *refs, *(each.ref for each in more)]
             results = list(map(recorder.read, outputs))
 
-        between = functools.partial(_between, self.program, graph.recording)
-        run = WithDetours(between, refs, detours, results) if detours else Runner(between(refs, results))
+        run = Runner(_between(self.program, graph.recording, refs, results))
         if any(map(_is_tracked, outputs)):
-            if detours:
-                raise Error("`create_graph` is not supported for a fused lookup whose gradient is a scatter")
             sources = [*self._sources, *([seed] * seed.requires_grad for seed in seeds)]
             sources += [_sources(recorder, each) for each in more]
             run = _Tracked(
                 run.program, [], graph, refs, sources, [y if y.requires_grad else None for y in outputs]
             )
-
-        checked = graph.recording.needed_by(ref for ref, _ in recorder.checks)
-        if any(detour.result in checked for detour in detours):
-            raise Error("a fill value or a bound cannot come from the gradient of a fused lookup")
         run = _checked(run, recorder, refs)
 
         complete_guard(reads, recorder, [f"args[{position}]" for position in range(len(inputs))])

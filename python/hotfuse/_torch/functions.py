@@ -19,7 +19,7 @@ from . import eager
 from .eager import Like
 from .host import DTYPES
 from .lowerings import without_placement
-from .spellings import LOOKUPS, all_keywords, out_of_place, target_of
+from .spellings import BY_INDEX, all_keywords, out_of_place, target_of
 from .tensor import Traced, likes_of
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class Functions(TorchFunctionMode):
             self._recorder.has_new_leaves |= name != "__get__" and attribute.startswith("requires_grad")
         if isinstance(out := kwargs.get("out"), Traced):
             others = {k: v for k, v in kwargs.items() if k != "out"}
-            if name in LOOKUPS and out._place.buffer in [
+            if name in BY_INDEX and out._place.buffer in [
                 x._place.buffer for x in instances((args, others), Traced)
             ]:
                 raise Error(f"the `out` of `{name}` cannot share memory with what it reads")

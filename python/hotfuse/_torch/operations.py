@@ -20,23 +20,14 @@ from .._native import Error
 from .._tracing.memory import Place
 from . import eager
 from .aten import REWRITES, VIEWERS, without_update
-from .detours import Detour
 from .eager import Like
-from .host import DTYPES
 from .lowerings import LOWERINGS, NEED_STRIDES, without_placement
-from .lowerings.lookups import is_short_scatter
 from .tensor import Traced, likes_of
 
 if TYPE_CHECKING:
     from .recorder import TorchRecorder
 
 aten = torch.ops.aten
-
-# What the gradients of lookups come down to.
-_SCATTERS = {
-    getattr(aten, name).default
-    for name in ["embedding_dense_backward", "scatter_add", "index_add", "index_put", "put"]
-}
 
 with torch.inference_mode(False), torch._C._DisableTorchDispatch():
     _NO = torch.zeros((), dtype=torch.bool, device="cpu")
@@ -94,9 +85,6 @@ class Operations(TorchDispatchMode):
     def _lifted(self, operation: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if operation in VIEWERS:
             return self._views(operation, args, kwargs)
-        is_dense = operation is aten.scatter_add.default and is_short_scatter(*args[:3])
-        if operation in _SCATTERS and self._recorder.detours is not None and not (is_dense or kwargs):
-            return self._scattered(operation, args, self._recorder.detours)
         if operation in LOWERINGS and not operation._schema.is_mutable:
             return self._lowered(operation, operation, args, kwargs)
         plain = without_update(operation)
@@ -115,15 +103,6 @@ class Operations(TorchDispatchMode):
             if rewrite or torch._C._dispatch_has_kernel_for_dispatch_key(operation.name(), _COMPOSITE):
                 return rewrite(*args, **kwargs) if rewrite else operation._op_dk(_COMPOSITE, *args, **kwargs)
         _refuse(operation, args)
-
-    def _scattered(self, operation: Any, args: Sequence[Any], detours: list[Detour]) -> Traced:
-        """The gradient of a lookup, which PyTorch is to compute from what comes before it."""
-        recorder, like = self._recorder, Like.of(args[0])
-        if operation is aten.embedding_dense_backward.default:
-            like = like._replace(shape=(args[2], like.shape[-1]), strides=(like.shape[-1], 1))
-        result = recorder.recording.input((DTYPES[like.dtype].name, like.shape, like.strides))
-        detours.append(Detour(operation, replace(args, Traced, recorder.read), result))
-        return recorder.tensor(result, like)
 
     def _views(self, operation: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         source, *rest = args

@@ -35,7 +35,6 @@ from .._tracing.scalars import Number
 from .._tracing.trace import Key, Runner
 from .autograd import runner
 from .contexts import Context
-from .detours import Detour
 from .eager import Like, overlaps, refusal
 from .functions import Functions
 from .host import DTYPES, draw_keys
@@ -76,8 +75,6 @@ class TorchRecorder(Recorder):
         # The nodes of the user's own `autograd.Function`s, one for each call.
         self.users_nodes: list[Any] = []
         self.contexts: list[Context] = []
-        # What PyTorch is to compute, which only a backward pass can arrange.
-        self.detours: list[Detour] | None = None
         # The tensors that the body has made over the memory of other libraries' arrays.
         self.borrowed: list[Place] = []
         # The 0-d tensors that each call must check.

@@ -30,8 +30,10 @@ _LEFT_TO_ATEN = """reshape permute transpose squeeze unsqueeze flatten narrow ex
 detach zeros ones zeros_like ones_like arange cast grad"""
 # Eager is asked about each of these only as ATen's operation, which says that it uses a generator.
 _DRAWS = "rand randn randint rand_like randn_like randint_like bernoulli dropout"
-# Their gradients may be scatters, which only PyTorch's own nodes can hand to PyTorch.
-LOOKUPS = {"embedding", "gather", "take", "take_along_dim", "index_select"}
+# Autograd has refusals of its own for these, as for a sparse gradient, and none may write over what it reads.
+_INDEXED = """embedding gather take take_along_dim index_select scatter scatter_add scatter_reduce index_add
+index_reduce index_copy index_fill index_put"""
+BY_INDEX = frozenset(_INDEXED.split())
 _OPERATORS = "add sub mul truediv floordiv mod pow and or xor lshift rshift eq ne lt le gt ge"
 _NARROW = (torch.uint8, torch.int8, torch.int16, torch.int32)
 
@@ -82,7 +84,7 @@ def target_of(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     is_tracked = torch.is_grad_enabled() and any(
         x.requires_grad for x in instances((args, kwargs), torch.Tensor)
     )
-    if target and is_tracked and function.__name__ in LOOKUPS:
+    if target and is_tracked and function.__name__ in BY_INDEX:
         return None
     if target and is_tracked and function.__name__.startswith(("clamp", "clip")) and not _clamps_as_we_do():
         return None

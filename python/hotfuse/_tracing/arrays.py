@@ -229,10 +229,33 @@ class Array(Expr):
                 f"{self._host.name}'s {'scalars' if self._host.has_updates else 'arrays'} cannot be changed"
             )
         indices = index if isinstance(index, tuple) else (index,)
+        if not any(each is ... for each in indices):
+            indices = (*indices, ...)
         if instances(indices, Operand):
-            raise Error("writing at indices that are arrays is not supported: scatters are not here yet")
-        part: Any = self[indices if any(each is ... for each in indices) else (*indices, ...)]
-        part._assign(value, "unsafe")
+            self._put([plain_number(each) for each in indices], value)
+        else:
+            part: Any = self[indices]
+            part._assign(value, "unsafe")
+
+    def _put(self, indices: list[Any], value: Any) -> None:
+        """Writes at indices among which are arrays, into the view that the others choose."""
+        self._require_one_meaning(indices[:-1] if indices[-1] is ... else indices)
+
+        def axes(index: Any) -> int:
+            return index.ndim if isinstance(index, Array) and index._own_dtype is DType.bool else 1
+
+        skipped = self.ndim - sum(axes(each) for each in indices if each is not None and each is not ...)
+        basic, arrays = list[Any](), list[Any]()
+        for each in indices:
+            if isinstance(each, Operand):
+                basic += [slice(None)] * axes(each)
+                arrays.append(each if isinstance(each, Array) else hf.full([], each, dtype=DType.i64))
+            else:
+                basic.append(each)
+                arrays += [None] * (skipped if each is ... else not isinstance(each, int))
+        part: Any = self[tuple(basic)]
+        value = hf.cast(value, self._own_dtype) if hasattr(value, "shape") else value
+        part._assign(hf.index_put(part, arrays, plain_number(value)), "unsafe")
 
     __iadd__, __isub__, __imul__ = _updating("add"), _updating("sub"), _updating("mul")
     __itruediv__, __ifloordiv__, __imod__ = _updating("truediv"), _updating("floordiv"), _updating("mod")

@@ -70,7 +70,7 @@ operations! {
     }
 
     /// `input` after `input[indices] = values`, or with `accumulate`, with all of them added. Among the indices, `None` is
-    /// a whole axis. A mask takes one value for all its elements.
+    /// a whole axis. A mask's elements all take the same values.
     pub fn index_put(input: Expr, indices: Indices, values: Operand) IndexPut[accumulate: Flag = false] -> Expr {
         let values = if values.is_number() { filled(values, input)? } else { values };
         by_tensors(input, &indices, values, accumulate.then_some(Combining::Sum).into())?
@@ -215,15 +215,23 @@ fn by_tensors(input: Var, indices: &[Option<Var>], values: Var, write: Write) ->
 }
 
 fn by_mask(input: Var, axis: usize, masks: &[Var], values: Var, write: Write) -> Result<Var> {
-    let (&[mask], true) = (masks, values.count() == 1) else {
-        bail!(Unsupported, "a mask as an index must be the only one, and take one value: use `where`")
+    let &[mask] = masks else {
+        bail!(Unsupported, "a mask beside another index is not supported: use `where`")
     };
-    let fits = input.shape().get(axis..axis + mask.rank()) == Some(&mask.shape());
+    let (shape, end) = (input.shape(), axis + mask.rank());
+    let fits = shape.get(axis..end) == Some(&mask.shape());
     ensure!(fits, Shape, "{mask} must have the shape of {input} from axis {axis} on");
-    let (mask, value) = (
-        mask.reshape(&surrounded(axis, &mask.shape(), input.rank() - axis - mask.rank())),
-        values.reshape(&[]),
-    );
+    // The values have the shape of `input[mask]`, with extent 1 along the axis whose extent is data.
+    let mut own =
+        surrounded((shape.len() + 1 - mask.rank()).saturating_sub(values.rank()), &values.shape(), 0);
+    let is_shared = own.len() + mask.rank() == shape.len() + 1 && own[axis] == 1;
+    ensure!(is_shared, Unsupported, "a value for each element of a mask is not supported: use `where`");
+    own.remove(axis);
+    own.insert_many(axis, surrounded(mask.rank(), &[], 0));
+    let fits = own.iter().zip(&shape).all(|(&own, &whole)| own == 1 || own == whole);
+    ensure!(fits, Shape, "{values} cannot be broadcast to what {mask} names in {input}");
+    let (mask, value) =
+        (mask.reshape(&surrounded(axis, &mask.shape(), shape.len() - end)), values.reshape(&own));
     let written = match (write, input.dtype()) {
         (Write::Replace, _) => value,
         (_, DType::Bool) => input | value,

@@ -210,7 +210,12 @@ def with_slack(call, seeds, results):
             truths, _ = evaluate(call, seeds, torch.float64)
     for (name, result), truth in zip(results.items(), truths, strict=True):
         is_gradient = name.startswith("d")
-        summed = is_gradient or call.operation in SUM or (inexact and call.operation in ("add", "sub")) or accumulates(call)
+        summed = (
+            is_gradient
+            or call.operation in SUM
+            or (inexact and call.operation in ("add", "sub"))
+            or accumulates(call)
+        )
         expected[name]["either_zero"] = summed or call.operation in EITHER_ZERO
         true_division = call.operation == "div" and "rounding_mode" not in call.text
         exact = not inexact or (true_division and result.dtype not in HALVES)

@@ -450,7 +450,7 @@ def lookup(d, name):
 
 
 def places(d, shape, dim, extent, repeats):
-    """Indices that differ along each line unless they may repeat, since PyTorch leaves open which write wins."""
+    """Indices that differ along each line unless they may repeat. PyTorch leaves open which write wins."""
     if repeats or not shape or not extent:
         return index_tensor(d, shape, extent)
     lines = [extent if axis == dim % len(shape) else n for axis, n in enumerate(shape)]
@@ -486,11 +486,12 @@ def index_put(d, name):
     shape, accumulate = d.shape(1), d.chance(0.6)
     x, named = d.tensor(shape), d.randint(1, len(shape))
     if d.chance(0.15):
-        return f"{name}({x}, [{d.tensor(shape[:named], 'bool')}], {d.tensor([])}, {accumulate})"
+        return f"{name}({x}, [{d.tensor(shape[:named], 'bool')}], {d.tensor(shape[named:])}, {accumulate})"
     common = [d.randint(1, 4) for _ in range(d.randint(1, 2))] if accumulate else [min(shape[0], 3)]
     indices = [places(d, common, 0, shape[0], accumulate)]
     indices += [index_tensor(d, d.broadcastable(common), extent, True) for extent in shape[1:named]]
-    return f"{name}({x}, [{', '.join(indices)}], {d.tensor(d.broadcastable(common + shape[named:]))}, {accumulate})"
+    values = d.tensor(d.broadcastable(common + shape[named:]))
+    return f"{name}({x}, [{', '.join(indices)}], {values}, {accumulate})"
 
 
 @generates("index_by_tensors")

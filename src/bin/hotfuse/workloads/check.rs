@@ -98,7 +98,7 @@ fn rounds(graph: &Graph, node: &Node) -> bool {
     match node.op {
         Op::Apply(ScalarOp::Cast(to)) => graph[node.operands[0]].dtype.bytes() >= to.bytes(),
         Op::Apply(op) => op != ScalarOp::Select,
-        Op::Reduce(..) | Op::Scan(..) | Op::Fold(_) => true,
+        Op::Reduce(..) | Op::Scan(..) | Op::Fold(_) | Op::Segment(_) => true,
         _ => false,
     }
 }

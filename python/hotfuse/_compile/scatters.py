@@ -1,0 +1,38 @@
+"""Finds the scatters that PyTorch does faster.
+
+We sort the indices of values that are combined. That costs little beside whole slices, but for single
+elements it is several times PyTorch's atomic additions, or its plain loop on a CPU.
+"""
+
+import math
+
+import torch
+
+from .graph import Node
+
+# Lines with up to this many indices need no sort.
+_FEW = 8
+# The elements for each index from which the sort is the lesser part.
+_WIDE = 16
+
+
+def sorts_single_elements(node: Node) -> bool:
+    """Whether a node combines many values that each have an index of their own, or nearly."""
+    name, args = node.operation, node.args
+    if name in ("scatter_add", "scatter_reduce") or (name == "scatter" and "reduce" in node.kwargs):
+        index, shape = args[2], args[2].tensor.shape
+        while index.target is torch.ops.aten.expand.default:
+            index = index.args[0]
+        count, line = index.tensor.count, shape[args[1]] if shape else 1
+        return bool(line > _FEW and math.prod(shape) < count * _WIDE)
+    if name in ("index_add", "index_reduce"):
+        return bool(args[2].tensor.count > _FEW and args[3].tensor.count < args[2].tensor.count * _WIDE)
+    if name not in ("put", "index_put", "_unsafe_index_put", "_index_put_impl") or not any(args[3:4]):
+        return False
+    if name == "put":
+        return bool(args[1].tensor.count > _FEW)
+    given = [*args[1], *[None] * len(args[0].tensor.shape)]
+    width = math.prod(
+        extent for extent, index in zip(args[0].tensor.shape, given, strict=False) if index is None
+    )
+    return width < _WIDE and any(index.tensor.count > _FEW for index in args[1] if index is not None)
