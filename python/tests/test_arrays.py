@@ -218,7 +218,7 @@ def test_writes_at_arrays_mean_what_they_do_in_numpy():
     def body(x, i, n):
         x[i] = x * 2
         x[1:, i[:2], ::2] += 1
-        x[..., i] = x[0, 0, 1:].astype("float64")
+        x[..., i] = x[0, 0, 1:].astype(np.float64)
         x[0, i[:, None], i] = 7
         x[n, None] = -1
         x[x[..., 0] > 1] = 0.5
