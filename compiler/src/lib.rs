@@ -2,7 +2,8 @@
 //!
 //! [`plan`] runs them in order. [`partition`] fuses the graph into kernels, [`schedule`] maps each kernel on to the
 //! target, with the help of a GPU's cost [`model`], [`online_softmax`] saves a trip over a long row, [`lower`] turns a kernel and its schedule into loops, and
-//! [`collectives`] builds their reductions across threads from shuffles and shared memory.
+//! [`collectives`] builds their reductions across threads from shuffles and shared memory. A program over one of the
+//! [`lists`] of tensors is first cut into small problems, whose alike kernels share a launch.
 //!
 //! This crate is internal to `hotfuse`. Its interface changes without notice.
 
@@ -13,6 +14,7 @@ mod canonical;
 mod code;
 pub mod collectives;
 mod cost;
+pub mod lists;
 pub mod lower;
 pub mod model;
 pub mod online_softmax;

@@ -10,6 +10,7 @@ use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::size::Outer;
 use hotfuse_ir::target::Target;
 
+use crate::lists::{self, Batch, List};
 use crate::lower::{Extents, lower};
 use crate::partition::{Cut, Partition};
 use crate::{collectives, online_softmax, reciprocal, sequence, weigh};
@@ -43,6 +44,28 @@ pub struct PlannedKernel {
     pub schedule: Schedule,
     /// Its own launch, and then those that finish its split reductions.
     pub launches: Vec<Launch>,
+    /// The members of a list that it is run for, if the problem is one. Its outer size is then theirs.
+    pub batch: Option<Batch>,
+}
+
+impl PlannedKernel {
+    /// What runs the kernel under any schedule.
+    pub fn launches_under(&self, schedule: &Schedule, target: &Target, extents: Extents) -> Vec<Launch> {
+        self.for_members(launches(&self.kernel, schedule, target, extents), target)
+    }
+
+    /// Launches of the kernel alone, as those of all its members if it has any.
+    pub fn for_members(&self, launches: Vec<Launch>, target: &Target) -> Vec<Launch> {
+        match &self.batch {
+            Some(batch) => batch.launches(&launches, target),
+            None => launches,
+        }
+    }
+
+    /// The kernel at a call's outer size, or that of its largest member.
+    pub fn at(&self, size: u64) -> Kernel {
+        self.kernel.at(if self.batch.is_some() { self.kernel.outer.value() } else { size })
+    }
 }
 
 impl Plan {
@@ -70,27 +93,52 @@ impl Plan {
 ///
 /// `extents` sees the kernels, and says which of their extents to compile in. `winner` is asked for each kernel's
 /// stored schedule just before that kernel is lowered. Where it has none the rules choose, and its error ends planning.
+/// Neither is asked about a list.
 pub fn plan<E>(
     problem: &Problem,
     target: &Target,
     extents: impl FnOnce(&[Kernel]) -> Extents,
     mut winner: impl FnMut(&Kernel) -> Result<Option<Schedule>, E>,
 ) -> Result<Plan, E> {
+    if let Some(list) = lists::plan(problem, target) {
+        return Ok(of_list(list, target));
+    }
     let (Partition { kernels, cuts, sizes, .. }, by_rules) = fuse_and_choose(problem, target);
     let extents = extents(&kernels);
     let planned = kernels.into_iter().zip(by_rules).map(|(kernel, by_rules)| {
         let schedule = winner(&kernel)?.unwrap_or(by_rules);
-        Ok(PlannedKernel { launches: launches(&kernel, &schedule, target, extents), kernel, schedule })
+        Ok(PlannedKernel {
+            launches: launches(&kernel, &schedule, target, extents),
+            kernel,
+            schedule,
+            batch: None,
+        })
     });
     let mut plan = Plan { kernels: planned.collect::<Result<_, E>>()?, cuts, extents, fused_for: sizes };
     plan.bind();
     Ok(plan)
 }
 
+fn of_list(List { batches, cuts, sizes }: List, target: &Target) -> Plan {
+    let extents = Extents::Inner;
+    let planned = batches.into_iter().map(|(kernel, schedule, batch)| {
+        let launches = batch.launches(&launches(&kernel, &schedule, target, extents), target);
+        PlannedKernel { kernel, schedule, launches, batch: Some(batch) }
+    });
+    let mut plan = Plan { kernels: planned.collect(), cuts, extents, fused_for: sizes };
+    plan.bind();
+    plan
+}
+
 /// The plan of a function's first call, where no winner is stored.
 pub fn by_rules(problem: &Problem, target: &Target) -> Plan {
     let Ok(plan) = plan(problem, target, |_| Extents::Inner, |_| Ok::<_, Infallible>(None));
     plan
+}
+
+/// The kernels of a problem that a winner can be stored for, of which a list has none.
+pub fn tunable(problem: &Problem, target: &Target) -> Vec<Kernel> {
+    if lists::plan(problem, target).is_some() { Vec::new() } else { fuse(problem, target).kernels }
 }
 
 /// A problem's kernels, within the limits of a target. Each is for the outer sizes that share its schedule.

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -10,7 +11,7 @@ use crate::formula::Formula;
 use crate::loops::Program;
 use crate::size::Outer;
 
-/// Scratch memory, and every offset into it, is aligned to this many bytes.
+/// Scratch memory, and every piece of it, is aligned to this many bytes.
 pub const SCRATCH_ALIGNMENT: u64 = 256;
 
 /// One launch of a plan, at one outer size. Its blocks may run in any order, or all at once.
@@ -20,9 +21,9 @@ pub struct Launch {
     pub program: Program,
     /// The number of blocks: at least 1, below 2^31, and a multiple of the cluster's size.
     pub blocks: u64,
-    /// The memory behind each of the program's buffers.
+    /// The memory behind each of the program's buffers, for one [member](Member) after another.
     pub buffers: Vec<Slot>,
-    /// The value of each of the program's arguments.
+    /// The value of each of the program's arguments, likewise.
     pub args: Vec<Arg>,
     /// How much scratch memory the call must have, for this launch at the least.
     pub scratch_bytes: u64,
@@ -36,6 +37,44 @@ pub struct Launch {
     pub schedule: String,
     /// What gives its numbers at other outer sizes.
     pub formulas: Arc<Formulas>,
+}
+
+/// One of the tensors of a list that a launch runs its program for, with buffers, arguments and blocks of its own.
+#[derive(Clone, Debug)]
+pub struct Member {
+    /// Its blocks among the launch's. The program counts them from 0.
+    pub blocks: Range<u64>,
+    /// Its share of the launch's time, in any unit. It starts where the last member's ends, and is never empty.
+    pub effort: Range<u64>,
+}
+
+impl Launch {
+    /// Launches with no members that do the same, one for each of this one's.
+    pub fn apart(&self) -> Vec<Self> {
+        let Program { buffers, args, .. } = &self.program;
+        let alone = |(number, member): (usize, &Member)| Self {
+            program: Program { table: None, ..self.program.clone() },
+            blocks: member.blocks.end - member.blocks.start,
+            buffers: self.buffers[number * buffers.len()..][..buffers.len()].into(),
+            args: self.args[number * args.len()..][..args.len()].into(),
+            schedule: self.schedule.clone(),
+            formulas: Arc::default(),
+            ..*self
+        };
+        match &self.formulas.members[..] {
+            [] => vec![self.clone()],
+            members => members.iter().enumerate().map(alone).collect(),
+        }
+    }
+}
+
+/// One member's parameters among those of all `members`, whose `buffers` come before their arguments.
+pub fn words_of(words: &[u64], buffers: usize, members: usize, member: usize) -> impl Iterator<Item = u64> {
+    let own = <[_; 2]>::from(words.split_at(buffers)).map(|all| {
+        let each = all.len() / members;
+        &all[member * each..][..each]
+    });
+    own.into_iter().flatten().copied()
 }
 
 /// The numbers of a [`Launch`], as expressions of the outer size.
@@ -57,6 +96,8 @@ pub struct Formulas {
     pub bytes_written: Formula,
     /// The rough count of instructions.
     pub work: Formula,
+    /// The members, if the launch is for a list. They are the same at every size.
+    pub members: Vec<Member>,
 }
 
 impl Formulas {
@@ -121,7 +162,8 @@ impl Packing {
     pub fn buffers(&self, launch: &Formulas) -> Vec<Slot> {
         let place = |&slot: &Slot| match slot {
             Slot::Scratch(offset) => {
-                Slot::Scratch(self.offsets[self.offsets.partition_point(|&(planned, _)| planned < offset)].1)
+                let (planned, now) = self.offsets[self.offsets.partition_point(|it| it.0 <= offset) - 1];
+                Slot::Scratch(now + (offset - planned))
             }
             _ => slot,
         };

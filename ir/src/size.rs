@@ -58,6 +58,11 @@ impl Outer {
         Self { value, least: most / 2 + 1, most, divisor: 1 }
     }
 
+    /// Every size up to this one, for a kernel that is shown to hold for them all.
+    pub fn up_to(value: u64) -> Self {
+        Self { value, least: 1, most: value, divisor: 1 }
+    }
+
     /// The present value.
     pub fn value(self) -> u64 {
         self.value

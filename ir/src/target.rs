@@ -148,6 +148,9 @@ pub struct Gpu {
     pub megahertz: u32,
     /// The memory's nominal bandwidth.
     pub gigabytes_a_second: u32,
+    /// The most bytes of a launch's parameters.
+    #[serde(default)]
+    pub parameter_bytes: u32,
 }
 
 impl Gpu {
@@ -159,6 +162,11 @@ impl Gpu {
 
     /// The shared memory that the driver keeps for itself beside each block's.
     pub const RESERVED_SHARED_BYTES: u32 = 1024;
+
+    /// The room for a launch's parameters, if the driver and the compiler are of this version of CUDA or later, such as 12040.
+    pub const fn room_for_parameters(version: u32) -> u32 {
+        if version >= 12010 { 32_764 } else { 4096 }
+    }
 
     /// Whether threads can copy to shared memory in the background.
     pub const fn can_fetch(&self) -> bool {
@@ -194,6 +202,7 @@ impl Gpu {
             l2_bytes: l2_mib << 20,
             megahertz,
             gigabytes_a_second: bandwidth,
+            parameter_bytes: Self::room_for_parameters(u32::MAX),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The rules of [`crate::loops`] that hold or fail without running anything.
 
 use crate::launch::Launch;
-use crate::loops::{Address, Exchange, Fetch, Inst, Program, Reg, Scope, Space, Stmt, Type, WARP};
+use crate::loops::{Address, Exchange, Fetch, Inst, Program, Reg, Scope, Space, Start, Stmt, Type, WARP};
 use crate::target::Target;
 use crate::{DType, ScalarOp};
 
@@ -25,6 +25,20 @@ struct Verifier<'a> {
 /// Checks a launch's types, scopes and limits, and says what is wrong if it breaks a rule.
 pub fn launch(launch: &Launch, target: &Target) -> Result<(), String> {
     let program = &launch.program;
+    if let members @ [.., last] = &launch.formulas.members[..] {
+        let has_room = match (target, &program.table) {
+            (Target::Gpu(gpu), Some(table)) => {
+                members.len() <= table.rows
+                    && table.bytes() <= gpu.parameter_bytes as usize
+                    && program.start == Start::default()
+            }
+            (target, table) => matches!(target, Target::Cpu(_)) && table.is_none(),
+        };
+        if !has_room || last.blocks.end != launch.blocks || launch.blocks >= 1 << 31 {
+            return Err("the target cannot make a launch of such members".into());
+        }
+        return launch.apart().iter().try_for_each(|member| self::launch(member, target));
+    }
     let is_fetch = |stmt: &Stmt| matches!(stmt, Stmt::Fetch(_));
     let fits = match target {
         Target::Gpu(gpu) => {

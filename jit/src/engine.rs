@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use hotfuse_compiler::lower::Extents;
-use hotfuse_compiler::plan::{Plan, fuse};
+use hotfuse_compiler::plan::{Plan, tunable};
 use hotfuse_compiler::schedule;
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::launch::SCRATCH_ALIGNMENT;
@@ -258,7 +258,7 @@ impl Engine {
     /// The tuner's candidates for each of a problem's kernels.
     pub fn candidates(&self, problem: &Problem) -> Result<Vec<Vec<Schedule>>> {
         let target = self.target()?;
-        let kernels = with_room(|| fuse(problem, &target)).kernels;
+        let kernels = with_room(|| tunable(problem, &target));
         Ok(kernels.iter().map(|kernel| schedule::candidates(kernel, &target, schedule::CANDIDATES)).collect())
     }
 
@@ -273,8 +273,8 @@ impl Engine {
             }
             Ok(trials)
         };
-        let partition = with_room(|| fuse(problem, &planner.codes.target));
-        let trials = self.timed(|| with_room(|| partition.kernels.iter().map(tune).collect()));
+        let kernels = with_room(|| tunable(problem, &planner.codes.target));
+        let trials = self.timed(|| with_room(|| kernels.iter().map(tune).collect()));
         self.backend.collect();
         trials
     }

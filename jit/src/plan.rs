@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use hotfuse_ir::launch::{Arg, Formulas, Launch, Packing, Slot};
+use hotfuse_ir::launch::{self, Arg, Formulas, Launch, Member, Packing, Slot};
 
 use crate::{Error, Result};
 
@@ -51,6 +51,18 @@ pub struct Step {
     /// A rough count of its scalar instructions.
     pub work: u64,
     formulas: Arc<Formulas>,
+}
+
+impl Step {
+    /// The members, if it is for a list.
+    pub fn members(&self) -> &[Member] {
+        &self.formulas.members
+    }
+
+    /// One member's parameters, among the step's.
+    pub fn words_of<'a>(&self, words: &'a [u64], member: usize) -> impl Iterator<Item = u64> + use<'a> {
+        launch::words_of(words, self.buffers.len(), self.members().len(), member)
+    }
 }
 
 impl CompiledPlan {

@@ -1,10 +1,10 @@
 //! Makes a problem ready to run: has it planned with the tuner's winners, compiles it, and retries what spills.
 
+use std::mem;
 use std::sync::Arc;
-use std::{mem, slice};
 
 use hotfuse_compiler::lower::Extents;
-use hotfuse_compiler::plan::{self, Plan};
+use hotfuse_compiler::plan::{self, Plan, PlannedKernel};
 use hotfuse_compiler::schedule;
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::problem::Problem;
@@ -41,7 +41,7 @@ impl Planner {
         let lowered = plan.kernels.iter_mut().map(|planned| mem::take(&mut planned.launches)).collect();
         let mut codes = Vec::new();
         for (built, planned) in self.codes.compile(lowered)?.into_iter().zip(&mut plan.kernels) {
-            let built = self.without_spills(built?, &planned.kernel, &planned.schedule, plan.extents)?;
+            let built = self.without_spills(built?, planned, plan.extents)?;
             codes.push(built.codes);
             planned.launches = built.launches;
         }
@@ -104,15 +104,11 @@ impl Planner {
     }
 
     /// Steps the schedule down until the GPU's compiler keeps every value in a register.
-    fn without_spills(
-        &self,
-        built: Built,
-        kernel: &Kernel,
-        first: &Schedule,
-        extents: Extents,
-    ) -> Result<Built> {
+    fn without_spills(&self, built: Built, planned: &PlannedKernel, extents: Extents) -> Result<Built> {
+        let (kernel, first) = (&planned.kernel, &planned.schedule);
         let build = |schedule: &Schedule, extents| {
-            self.codes.build(kernel, slice::from_ref(schedule), extents)?.remove(0)
+            interrupt::check()?;
+            self.codes.compile(vec![planned.launches_under(schedule, &self.codes.target, extents)])?.remove(0)
         };
         let mut best = built;
         if best.spilled_bytes() > 0 {

@@ -48,15 +48,17 @@ pub enum Template {
     Tanh,
     /// The record of a failed check.
     Fault,
+    /// The parameters of a launch that has members.
+    Table,
 }
 
 impl Template {
     /// Every file, in order.
-    pub const ALL: [Self; 21] = {
+    pub const ALL: [Self; 22] = {
         use Template::*;
         [
             Base, Start, Memory, Atomic, Convert, Math, Block, Cluster, Grid, Signal, Clip, Shift, Half,
-            Integer, Power, Bits, Saturate, Extremum, Divide, Tanh, Fault,
+            Integer, Power, Bits, Saturate, Extremum, Divide, Tanh, Fault, Table,
         ]
     };
 
@@ -74,6 +76,7 @@ impl Template {
             Self::Grid => include_str!("ptx/grid.cuh"),
             Self::Signal => include_str!("ptx/signal.cuh"),
             Self::Fault => include_str!("fault.cuh"),
+            Self::Table => include_str!("table.cuh"),
             Self::Clip => include_str!("clip.cuh"),
             Self::Shift => include_str!("shift.cuh"),
             Self::Tanh => include_str!("tanh.cuh"),

@@ -145,6 +145,7 @@ fn launch(parts: &[Part], target: Capabilities, extents: Extents, scratch_bytes:
         bytes_read: footprint::traffic(parts, false),
         bytes_written: footprint::traffic(parts, true),
         work: footprint::work(parts),
+        members: Vec::new(),
     };
     Launch {
         program,

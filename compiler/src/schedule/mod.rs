@@ -28,7 +28,7 @@ pub fn choose(kernel: &Kernel, target: &Target) -> Schedule {
 }
 
 /// The schedule that the rules give, which is quick to find.
-fn by_rules(kernel: &Kernel, target: &Target) -> Schedule {
+pub(crate) fn by_rules(kernel: &Kernel, target: &Target) -> Schedule {
     match target {
         Target::Gpu(device) => gpu::start(kernel, device),
         Target::Cpu(host) => cpu::choose(kernel, host),

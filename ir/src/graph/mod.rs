@@ -3,6 +3,7 @@
 //! Operands precede their users, so a pass is a loop over ids and never recurses.
 
 mod build;
+mod copy;
 mod display;
 mod outer;
 mod precision;

@@ -6,11 +6,13 @@
 
 mod cooperation;
 mod display;
+mod table;
 
 use smallvec::SmallVec;
 
 use crate::{DType, Scalar, ScalarOp, fault};
 pub use cooperation::{Exchange, Fetch, LaneDigits, Scope, Shared, Space, WARP};
+pub use table::Table;
 
 /// The code of one launch. Two launches with equal programs share their machine code.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -39,6 +41,8 @@ pub struct Program {
     pub checks: Vec<fault::Check>,
     /// Whether a block takes so long on a CPU that its loops must look for a request to stop.
     pub stoppable: bool,
+    /// How a GPU's launch passes the buffers and arguments of its members, if it has any.
+    pub table: Option<Table>,
     /// The code.
     pub body: Vec<Stmt>,
 }
@@ -173,7 +177,7 @@ pub enum Inst {
     Const(Scalar),
     /// The program's argument of this number.
     Arg(usize),
-    /// The block's number within the launch, as an index.
+    /// The block's number within the launch, or within its member, as an index.
     Block,
     /// The lane's number: an index on a GPU, and a vector of i32 on a CPU.
     Lane,

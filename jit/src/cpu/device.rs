@@ -11,10 +11,11 @@ use std::{ptr, slice};
 use hotfuse_ir::fault::Fault;
 use hotfuse_ir::loops::Program;
 use hotfuse_ir::target::{Cpu, Target};
+use smallvec::SmallVec;
 
 use super::codegen::Stop;
 use super::threads::{Task, Threads};
-use super::{codegen, float_mode};
+use super::{codegen, float_mode, members};
 use crate::backend::{Bindings, Codegen, Executor, Memory, Timer};
 use crate::host::HostBuffer;
 use crate::plan::{Code, CompiledPlan, Step};
@@ -84,7 +85,7 @@ impl CpuBackend {
     /// `words` must be the step's parameters, on memory as [`Executor::run`] asks.
     unsafe fn launch(&self, step: &Step, words: &[u64], order: Order) -> Result<Option<Fault>> {
         let Kernel { code, .. } = step.code.loaded()?;
-        let run = |blocks: Range<u64>, stop: Option<&Stop>| {
+        let run_on = |words: &[u64], blocks: Range<u64>, stop: Option<&Stop>| {
             with_spare(&WORKSPACE, code.workspace_bytes(), |workspace| {
                 // SAFETY: the caller vouches for the words, the blocks are the launch's own, and the
                 // workspace is large enough, aligned and this thread's alone.
@@ -93,13 +94,27 @@ impl CpuBackend {
                 })
             })
         };
+        // From here on, the blocks of a launch that has members are the units of their effort.
+        let count = step.members().last().map_or(step.blocks, |last| last.effort.end);
+        let run = |blocks: Range<u64>, stop: Option<&Stop>| {
+            if step.members().is_empty() {
+                return run_on(words, blocks, stop);
+            }
+            members::blocks_in(step.members(), blocks).try_fold(
+                None,
+                |first: Option<Fault>, (member, blocks)| {
+                    let words: SmallVec<[u64; 32]> = step.words_of(words, member).collect();
+                    Ok(first.or(run_on(&words, blocks, stop)?))
+                },
+            )
+        };
         let nanos = (step.bytes / BYTES_A_NANO).max(step.work / INSTRUCTIONS_A_NANO);
         if nanos < 2 * NANOS_A_THREAD {
-            return run(0..step.blocks, None);
+            return run(0..count, None);
         }
         interrupt::check()?;
         let (failure, faults) = (OnceLock::new(), Mutex::new(None));
-        let threads = (nanos / NANOS_A_THREAD).min(step.blocks) as usize;
+        let threads = (nanos / NANOS_A_THREAD).min(count) as usize;
         let task = |blocks: Range<u64>, stop: Option<&Stop>| match run(blocks.clone(), stop) {
             Ok(None) => {}
             Ok(Some(fault)) => {
@@ -110,11 +125,11 @@ impl CpuBackend {
             }
             Err(error) => _ = failure.get_or_init(|| error),
         };
-        let blocks_in = |time: u64| step.blocks * time / nanos;
+        let blocks_in = |time: u64| count * time / nanos;
         let spread = |task: &Task<'_>| {
-            self.threads.run(threads, step.blocks, blocks_in(NANOS_A_CLAIM), &|claim| match order {
+            self.threads.run(threads, count, blocks_in(NANOS_A_CLAIM), &|claim| match order {
                 Order::Forwards => task(claim),
-                Order::Backwards => task(step.blocks - claim.end..step.blocks - claim.start),
+                Order::Backwards => task(count - claim.end..count - claim.start),
             });
         };
         if nanos / (threads.clamp(1, self.threads.count()) as u64) < NANOS_UNINTERRUPTED {

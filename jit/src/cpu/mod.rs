@@ -3,6 +3,7 @@
 pub mod codegen;
 mod device;
 mod float_mode;
+mod members;
 mod threads;
 
 use std::fs::File;

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use hotfuse_ir::loops::Program;
-use hotfuse_ir::target::Target;
+use hotfuse_ir::target::{Gpu, Target};
 
 use super::compiler::Compiler;
 use super::driver::{Description, Driver, OLDEST_ARCH, check};
@@ -63,6 +63,9 @@ impl CudaBackend {
         }
         let nvrtc = Nvrtc::find(Some(driver.version / 1000))?;
         description.gpu.arch = nvrtc.arch_for(arch)?;
+        let (major, minor) = nvrtc.version();
+        description.gpu.parameter_bytes =
+            Gpu::room_for_parameters(driver.version.min(1000 * major + 10 * minor));
         let pool = Arc::new(Pool::new(driver.context(ordinal)?, ordinal, &description)?);
         let loader = Arc::new(Loader::new(pool.clone(), counters.clone()));
         let compiler = Compiler { nvrtc, arch, disk, counters };
@@ -113,7 +116,15 @@ impl CudaBackend {
             let grid =
                 Grid { blocks: step.blocks as u32, threads: step.lanes, stream, early: early && index > 0 };
             // SAFETY: the caller's promise, and the words are the step's own.
-            unsafe { module.launch(&grid, words) }
+            unsafe {
+                match &module.table {
+                    None => module.launch(&grid, words),
+                    Some(table) => {
+                        let packed = table.pack(step.members(), |member| step.words_of(words, member));
+                        module.launch_with_table(&grid, &packed)
+                    }
+                }
+            }
         });
         if let Stream::Caller(_) = bindings.stream {
             // SAFETY: the caller's promise.
@@ -139,6 +150,7 @@ impl Codegen for CudaBackend {
         let image = self.compiler.code(program)?;
         let mut module = self.loader.load(&image, emit::ENTRY)?;
         module.is_cooperative = program.is_cooperative();
+        module.table = program.table.clone();
         module.ask_for_shared(emit::shared_bytes(program))?;
         Ok(Code { spilled_bytes: image.spilled_bytes, registers: image.registers, loaded: Box::new(module) })
     }

@@ -160,6 +160,7 @@ impl Driver {
             gigabytes_a_second: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)? / 1000
                 * (attribute(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)? / 4)
                 / 1000,
+            parameter_bytes: Gpu::room_for_parameters(self.version),
         };
         // An integrated or virtual GPU may report 0 for these. They serve only to estimate times.
         let typical = Gpu::typical(gpu.arch);

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::{mem, ptr};
 
+use hotfuse_ir::loops::Table;
 use smallvec::SmallVec;
 
 use super::driver::{check, check_process};
@@ -50,6 +51,7 @@ impl Loader {
             handle: handle as usize,
             function: 0,
             is_cooperative: false,
+            table: None,
             shared_bytes: 0,
             pinned: false.into(),
         };
@@ -131,6 +133,8 @@ pub(super) struct Module {
     function: usize,
     /// Whether all of a launch's blocks must run at once.
     pub is_cooperative: bool,
+    /// Its only parameter, if its launches have members.
+    pub table: Option<Table>,
     /// The shared memory of each block.
     shared_bytes: u32,
     /// Whether it has launches whose end cannot be known, such as a graph's.
@@ -169,6 +173,23 @@ impl Module {
         // The driver reads each parameter's own size, and hosts of CUDA are little-endian.
         let mut parameters = SmallVec::<[*mut c_void; 512]>::new();
         parameters.extend(words.iter().map(|word| ptr::from_ref(word).cast_mut().cast()));
+        // SAFETY: the caller's promise.
+        unsafe { self.launch_with(grid, &mut parameters) }
+    }
+
+    /// The driver copies the table before it returns, also into a graph that is being captured.
+    ///
+    /// # Safety
+    /// The context must be current, and `packed` must be all of the kernel's [table](Self::table), with valid words.
+    pub unsafe fn launch_with_table(&self, grid: &Grid, packed: &[u64]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.launch_with(grid, &mut [packed.as_ptr().cast_mut().cast()]) }
+    }
+
+    /// # Safety
+    /// The context must be current, and there must be a pointer to a valid value of each of the kernel's parameters.
+    #[inline]
+    unsafe fn launch_with(&self, grid: &Grid, parameters: &mut [*mut c_void]) -> Result<()> {
         let (function, parameters) = (self.function(), parameters.as_mut_ptr());
         let &Grid { blocks, threads, stream, early } = grid;
 

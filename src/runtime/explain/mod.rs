@@ -6,10 +6,8 @@ mod stages;
 use std::ops::RangeInclusive;
 
 use hotfuse_compiler::plan::{self, PlannedKernel};
-use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::launch::{Launch, Slot};
 use hotfuse_ir::problem::Problem;
-use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::size::Outer;
 use hotfuse_ir::target::{self, Gpu};
 use hotfuse_jit::call::{Shaped, Signature};
@@ -57,7 +55,8 @@ pub struct Explanation {
     problem: Problem,
     /// The outer sizes that the plan holds for, with the call's as the present one.
     sizes: Outer,
-    kernels: Vec<(Kernel, Schedule)>,
+    /// Their launches are in `launches`.
+    kernels: Vec<PlannedKernel>,
     /// The name and the description of each input tensor, and of each output.
     inputs: Vec<(String, Spec)>,
     outputs: Vec<(String, Spec)>,
@@ -95,13 +94,16 @@ impl DynFunction {
         };
 
         let (sizes, mut kernels, mut launches) = (plan.sizes(), Vec::new(), Vec::new());
-        for PlannedKernel { kernel, schedule, launches: lowered } in plan.kernels {
+        for mut planned in plan.kernels {
+            let lowered = std::mem::take(&mut planned.launches);
+            // The members of a long list take several launches of one program.
+            let own = lowered.iter().take_while(|launch| launch.program == lowered[0].program).count();
             launches.extend(lowered.into_iter().enumerate().map(|(index, launch)| LaunchInfo {
-                operations: if index == 0 { traced.operations(&kernel.nodes) } else { Vec::new() },
-                finishes: index > 0,
+                operations: if index < own { traced.operations(&planned.kernel.nodes) } else { Vec::new() },
+                finishes: index >= own,
                 launch,
             }));
-            kernels.push((kernel, schedule));
+            kernels.push(planned);
         }
         let cuts = plan.cuts.iter().map(|cut| {
             let node = &traced.graph[cut.node];
@@ -218,7 +220,7 @@ impl LaunchInfo {
         self.launch
             .buffers
             .iter()
-            .zip(&self.launch.program.buffers)
+            .zip(self.launch.program.buffers.iter().cycle())
             .map(|(&slot, buffer)| (slot, buffer.written))
             .filter(|&(slot, _)| slot != Slot::Faults)
     }

@@ -1,7 +1,8 @@
 //! The listing of what each pass of the compiler made.
 
 use hotfuse_compiler::lower::{self, Extents};
-use hotfuse_compiler::{online_softmax, plan};
+use hotfuse_compiler::online_softmax;
+use hotfuse_compiler::plan::{self, PlannedKernel};
 use hotfuse_ir::launch::{self, Arg, Launch};
 use hotfuse_jit::sync;
 
@@ -32,11 +33,11 @@ impl Explanation {
         let (target, size) = (&self.target, self.sizes.value());
         let parts: Vec<_> = sync::with_room(|| match stage {
             Stage::Graph => vec![self.problem.to_string()],
-            Stage::Kernels => kernels.map(|(kernel, _)| kernel.at(size).to_string()).collect(),
+            Stage::Kernels => kernels.map(|planned| planned.at(size).to_string()).collect(),
             Stage::Schedules => launches.map(|launch| format!("{}\n", launch.schedule)).collect(),
             Stage::Decomposed => kernels
-                .flat_map(|(kernel, schedule)| {
-                    let kernel = kernel.at(size);
+                .flat_map(|planned| {
+                    let (kernel, schedule) = (planned.at(size), &planned.schedule);
                     let merged = online_softmax::merge_passes(&kernel, schedule, &target.capabilities());
                     lower::split(&merged, schedule, target)
                 })
@@ -51,8 +52,10 @@ impl Explanation {
                 })
                 .collect(),
             Stage::Loops => {
-                let lowered =
-                    |(kernel, schedule): &(_, _)| plan::loops(kernel, schedule, target, Extents::Inner);
+                let lowered = |planned: &PlannedKernel| {
+                    let alone = plan::loops(&planned.kernel, &planned.schedule, target, Extents::Inner);
+                    planned.for_members(alone, target)
+                };
                 let mut launches: Vec<_> = kernels.flat_map(lowered).collect();
                 launch::resize(&mut launches, size);
                 launches.iter().map(loops).collect()
@@ -63,10 +66,13 @@ impl Explanation {
     }
 }
 
-/// A launch's grid, what its parameters are bound to, and its program.
+/// A launch's grid, what its parameters are bound to for its first member, and its program.
 fn loops(Launch { program, blocks, buffers, args, .. }: &Launch) -> String {
-    let buffers = buffers.iter().enumerate().map(|(number, slot)| format!(", buffer{number} = {slot}"));
-    let args = args.iter().enumerate().map(|(number, arg)| match arg {
+    let buffers = buffers[..program.buffers.len()]
+        .iter()
+        .enumerate()
+        .map(|(number, slot)| format!(", buffer{number} = {slot}"));
+    let args = args[..program.args.len()].iter().enumerate().map(|(number, arg)| match arg {
         Arg::Fixed(value) => format!(", arg{number} = {value}"),
         Arg::Param(scalar) => format!(", arg{number} = scalar{scalar}"),
     });

@@ -1,6 +1,6 @@
 //! Translates a [`Program`] into self-contained CUDA C++. It needs neither a driver nor NVRTC.
 //!
-//! The kernel takes one pointer for each buffer, then 64 bits for each argument. It runs on a grid of
+//! The kernel takes one pointer for each buffer, then 64 bits for each argument, or else one [table](Program::table). It runs on a grid of
 //! one dimension, in blocks of [`Program::lanes`] threads with [`shared_bytes`] of shared memory, and is compiled
 //! with `--fmad=false`.
 
@@ -10,6 +10,7 @@ mod memory;
 mod rounding;
 mod scalar;
 mod statements;
+mod table;
 mod writer;
 
 use std::collections::BTreeSet;
@@ -29,6 +30,9 @@ pub const ENTRY: &str = "hotfuse_kernel";
 /// The source of the program's kernel, after the helpers that it calls.
 pub fn source(program: &Program) -> String {
     let mut emitter = Emitter::new(program);
+    if program.table.is_some() {
+        emitter.include(Template::Table);
+    }
     emitter.declare_shared();
     emitter.statements(&program.body);
     let kernel = emitter.kernel();
@@ -98,10 +102,17 @@ impl<'a> Emitter<'a> {
         let pointers = program.buffers.iter().enumerate().map(|(number, buffer)| {
             let constant = if buffer.written { "" } else { "const " };
             let element = memory::element_type(buffer.dtype);
-            format!("{constant}{element}* __restrict__ {}", self.buffer_name(number))
+            (format!("{constant}{element}* __restrict__"), self.buffer_name(number))
         });
-        let args = (0..program.args.len()).map(|number| format!("u64 arg{number}"));
-        out.open(format_args!("{ENTRY}({})", pointers.chain(args).collect::<Vec<_>>().join(", ")));
+        let args = (0..program.args.len()).map(|number| ("u64".into(), format!("arg{number}")));
+        let parameters: Vec<_> = pointers.chain(args).collect();
+        if let Some(table) = &program.table {
+            out.open(format_args!("{ENTRY}({})", table::parameter(table)));
+            table::look_up(&mut out, table, &parameters);
+        } else {
+            let declared: Vec<_> = parameters.iter().map(|(ty, name)| format!("{ty} {name}")).collect();
+            out.open(format_args!("{ENTRY}({})", declared.join(", ")));
+        }
         out.line(if program.start.beside { "admit_next();" } else { "begin_kernel();" });
         for (number, array) in program.arrays.iter().enumerate() {
             out.line(format_args!("{} kept{number}[{}];", scalar::value_type(array.entry.dtype), array.len));

@@ -101,6 +101,7 @@ impl Emitter<'_> {
                 }
                 self.define(reg, "given", from_bits(dtype, &format!("arg{number}")));
             }
+            Inst::Block if self.program.table.is_some() => self.define(reg, "block", "own_block".into()),
             Inst::Block if self.program.start.backwards => {
                 self.define(reg, "block", "gridDim.x - 1 - blockIdx.x".into())
             }
