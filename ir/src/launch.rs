@@ -8,7 +8,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::formula::Formula;
-use crate::loops::Program;
+use crate::loops::{Program, Table};
 use crate::size::Outer;
 
 /// Scratch memory, and every piece of it, is aligned to this many bytes.
@@ -75,6 +75,22 @@ pub fn words_of(words: &[u64], buffers: usize, members: usize, member: usize) ->
         &all[member * each..][..each]
     });
     own.into_iter().flatten().copied()
+}
+
+/// Those parameters as a GPU's table, in little-endian words.
+pub fn pack(table: &Table, members: &[Member], words: &[u64], buffers: usize) -> Vec<u64> {
+    // No block reaches a row that has no member.
+    let first = |row: usize| members.get(row).map_or(u32::MAX.into(), |member| member.blocks.start);
+    let select = |member: usize, wanted: bool| {
+        let own = words_of(words, buffers, members.len(), member).zip(&table.differs);
+        own.filter_map(move |(word, &differs)| (differs == wanted).then_some(word))
+    };
+    let mut packed = Vec::with_capacity(table.bytes() / 8);
+    packed.extend((0..table.rows).step_by(2).map(|row| first(row) | first(row + 1) << 32));
+    packed.extend(select(0, false));
+    (0..members.len()).for_each(|member| packed.extend(select(member, true)));
+    packed.resize(table.bytes() / 8, 0);
+    packed
 }
 
 /// The numbers of a [`Launch`], as expressions of the outer size.

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use hotfuse_ir::launch::{self, Arg, Formulas, Launch, Member, Packing, Slot};
+use hotfuse_ir::launch::{Arg, Formulas, Launch, Member, Packing, Slot};
 
 use crate::{Error, Result};
 
@@ -57,11 +57,6 @@ impl Step {
     /// The members, if it is for a list.
     pub fn members(&self) -> &[Member] {
         &self.formulas.members
-    }
-
-    /// One member's parameters, among the step's.
-    pub fn words_of<'a>(&self, words: &'a [u64], member: usize) -> impl Iterator<Item = u64> + use<'a> {
-        launch::words_of(words, self.buffers.len(), self.members().len(), member)
     }
 }
 

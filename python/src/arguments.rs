@@ -52,14 +52,15 @@ impl Library {
         let mut arguments = Arguments::default();
         arguments.read(self, args)?;
         let specs = arguments.specs()?;
-        let arrays = || {
-            let memories = arguments.arrays.iter().zip(&specs).enumerate();
-            memories.filter_map(|(index, (memory, spec))| Some((index, memory.as_ref()?.address, spec)))
-        };
-        Ok(arrays().filter(|(index, ..)| written.contains(index)).find_map(|(index, address, spec)| {
-            let meets = |&(other, at, layout): &_| other != index && spec.may_overlap(address, layout, at);
-            Some((index, arrays().find(meets)?.0))
-        }))
+        let mut is_written = vec![false; specs.len()];
+        written.into_iter().filter(|&index| index < specs.len()).for_each(|index| is_written[index] = true);
+        let memories = arguments.arrays.iter().zip(&specs).enumerate();
+        let (indices, arrays): (Vec<_>, Vec<_>) = memories
+            .filter_map(|(index, (memory, spec))| {
+                Some((index, (spec, memory.as_ref()?.address, is_written[index])))
+            })
+            .unzip();
+        Ok(Spec::first_overlap(&arrays).map(|(first, second)| (indices[first], indices[second])))
     }
 
     /// The device of these arguments, and their layouts.

@@ -1,8 +1,9 @@
 //! Prepared calls: planned once from dtypes, shapes and strides, and run on any memory.
 
+use std::collections::HashMap;
 use std::ffi::c_void;
 use std::sync::Arc;
-use std::{fmt, slice};
+use std::{fmt, mem, slice};
 
 use hotfuse_jit::backend::{self, Bindings};
 use hotfuse_jit::call::{Call, Operand};
@@ -146,6 +147,12 @@ impl DynFunction {
         const MOST_OUTPUTS: usize = 1 << 20;
 
         let (mut supplied, mut in_place) = (Vec::<Option<&Geometry>>::new(), Vec::new());
+        let tensors_before: Vec<usize> = inputs
+            .iter()
+            .scan(0, |count, spec| Some(mem::replace(count, *count + usize::from(!spec.is_scalar()))))
+            .collect();
+        // The output that last went over each input tensor.
+        let mut takers = HashMap::new();
         for &(output, ref how) in &options.outputs {
             ensure!(output < MOST_OUTPUTS, Argument, "the function has no output {output}");
             let (spec, over) = match *how {
@@ -157,14 +164,15 @@ impl DynFunction {
                         "output {output} cannot go over input {input}: there are {}",
                         inputs.len()
                     );
-                    (&inputs[input], Some(inputs[..input].iter().filter(|spec| !spec.is_scalar()).count()))
+                    (&inputs[input], Some(tensors_before[input]))
                 }
             };
             let Operand::Tensor(geometry) = spec.operand() else {
                 bail!(Argument, "output {output} must be a tensor, and not a run-time scalar");
             };
-            if over.is_some()
-                && in_place.iter().enumerate().any(|(other, &taken)| other != output && taken == over)
+            if let Some(other) = over.and_then(|input| takers.insert(input, output))
+                && other != output
+                && in_place[other] == over
             {
                 bail!(Argument, "output {output} goes over the same input as another output");
             }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use hotfuse_jit::Geometry;
-use hotfuse_jit::call::Operand;
+use hotfuse_jit::call::{Operand, Reach, for_each_meeting};
 
 use crate::error::ensure;
 use crate::{DType, Result};
@@ -69,6 +69,21 @@ impl Spec {
     /// Whether a tensor of this layout at `address` may share a byte with another. It errs only towards yes.
     pub fn may_overlap(&self, address: usize, other: &Self, other_address: usize) -> bool {
         self.geometry.may_meet(address, &other.geometry, other_address)
+    }
+
+    /// The first of some tensors that is written and may share a byte with another, and the first such other. Each
+    /// comes with its address, and whether it is written.
+    #[doc(hidden)]
+    pub fn first_overlap(tensors: &[(&Self, usize, bool)]) -> Option<(usize, usize)> {
+        let reach = |number: usize| {
+            let (spec, address, is_written) = tensors[number];
+            Reach { address, geometry: &spec.geometry, is_written }
+        };
+        let mut first = None;
+        for_each_meeting(tensors.len(), reach, |a, b| {
+            first = first.into_iter().chain([if tensors[a].2 { (a, b) } else { (b, a) }]).min();
+        });
+        first
     }
 
     pub(crate) fn of(geometry: Geometry) -> Self {

@@ -55,6 +55,7 @@ mod gradients;
 mod host;
 mod imports;
 mod layouts;
+mod lists;
 mod model;
 mod programs;
 mod pytorch;

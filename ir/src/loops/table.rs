@@ -1,6 +1,4 @@
-//! The one parameter of a GPU's launch that has [members](Member).
-
-use crate::launch::Member;
+//! The one parameter of a GPU's launch that runs its program for many members of a list.
 
 /// How the parameters of a launch's members are passed by value: each one's first block as 32 bits, then the words
 /// that are the same for all, and then a row of the others for each.
@@ -36,25 +34,5 @@ impl Table {
     /// The most rows that fit in so many bytes.
     pub fn rows_within(&self, bytes: usize) -> usize {
         (bytes.saturating_sub(8 * self.common()) / (4 + 8 * self.width())) & !1
-    }
-
-    /// The table in little-endian words. `words_of` gives all the parameters of the member of a number.
-    pub fn pack<Words: Iterator<Item = u64>>(
-        &self,
-        members: &[Member],
-        words_of: impl Fn(usize) -> Words,
-    ) -> Vec<u64> {
-        // No block reaches a row that has no member.
-        let first = |row: usize| members.get(row).map_or(u32::MAX.into(), |member| member.blocks.start);
-        let select = |member: usize, wanted: bool| {
-            let words = words_of(member).zip(&self.differs);
-            words.filter_map(move |(word, &differs)| (differs == wanted).then_some(word))
-        };
-        let mut packed = Vec::with_capacity(self.bytes() / 8);
-        packed.extend((0..self.rows).step_by(2).map(|row| first(row) | first(row + 1) << 32));
-        packed.extend(select(0, false));
-        (0..members.len()).for_each(|member| packed.extend(select(member, true)));
-        packed.resize(self.bytes() / 8, 0);
-        packed
     }
 }

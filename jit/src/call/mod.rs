@@ -4,6 +4,7 @@ mod family;
 mod history;
 mod placement;
 mod signature;
+mod sweep;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use placement::Oddity;
 pub(crate) use placement::Placement;
 pub(crate) use signature::Key;
 pub use signature::{Operand, OuterSize, Signature};
+pub use sweep::{Reach, for_each_meeting};
 
 use smallvec::SmallVec;
 

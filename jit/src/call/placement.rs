@@ -6,7 +6,11 @@ use hotfuse_ir::target::Target;
 use smallvec::SmallVec;
 
 use super::Shaped;
+use super::sweep::{Reach, for_each_meeting};
 use crate::{Error, Geometry, Result};
+
+/// Up to this many pairs of an output and a tensor, comparing them all is quicker than sorting.
+const FEW_PAIRS: usize = 256;
 
 /// The tensors that are misaligned or overlap an input. For most runs there is none.
 #[derive(Default)]
@@ -56,6 +60,8 @@ impl Placement {
     ) -> Result<()> {
         let mask = target.map_or(0, |target| target.alignment() as usize - 1);
         let gpu = matches!(target, Some(Target::Gpu(_)));
+        let is_long = outputs.len() * (inputs.len() + outputs.len()) > FEW_PAIRS;
+        let addresses = [inputs, outputs];
         let inputs =
             || inputs.iter().zip(&shaped.inputs).map(|(&address, geometry)| Located(address, geometry));
         let outputs =
@@ -65,23 +71,33 @@ impl Placement {
             input.check("input tensor", index)?;
             self.note(index, if gpu { input.misalignment(mask) } else { 0 }, Overlap::None);
         }
-        for (index, output) in outputs().enumerate() {
-            output.check("output", index)?;
-            if let Some(other) = outputs().take(index).position(|other| output.may_meet(other)) {
-                return Err(Error::Argument(format!("outputs {other} and {index} overlap in memory")));
-            }
-            let mut overlap = Overlap::None;
-            for (number, input) in inputs().enumerate().filter(|&(_, input)| output.may_meet(input)) {
-                let exact =
-                    overlap == Overlap::None && input.0 == output.0 && input.1.coincides_with(output.1);
-                overlap = if exact { Overlap::Input(number) } else { Overlap::Other };
-            }
+        let mut note = |index: usize, output: Located<'_>, overlap: Overlap| {
             let aligns = gpu || output.1.span().len() >= STREAMS_FROM;
             self.note(
                 shaped.inputs.len() + index,
                 if aligns { output.misalignment(mask) } else { 0 },
                 overlap,
             );
+        };
+        if is_long {
+            outputs().enumerate().try_for_each(|(index, output)| output.check("output", index))?;
+            let overlaps = overlaps_of_many(shaped, addresses)?;
+            outputs()
+                .zip(overlaps)
+                .enumerate()
+                .for_each(|(index, (output, overlap))| note(index, output, overlap));
+            return Ok(());
+        }
+        for (index, output) in outputs().enumerate() {
+            output.check("output", index)?;
+            if let Some(other) = outputs().take(index).position(|other| output.may_meet(other)) {
+                return Err(clash(other, index));
+            }
+            let mut overlap = Overlap::None;
+            for (number, input) in inputs().enumerate().filter(|&(_, input)| output.may_meet(input)) {
+                overlap = output.also_over(overlap, number, input);
+            }
+            note(index, output, overlap);
         }
         Ok(())
     }
@@ -102,6 +118,33 @@ impl Placement {
     }
 }
 
+/// How each output lies over the inputs.
+#[inline(never)]
+fn overlaps_of_many(shaped: &Shaped, [inputs, outputs]: [&[usize]; 2]) -> Result<SmallVec<[Overlap; 128]>> {
+    let located = |number: usize| match number.checked_sub(inputs.len()) {
+        None => Located(inputs[number], &shaped.inputs[number]),
+        Some(index) => Located(outputs[index], &shaped.outputs[index]),
+    };
+    let reach = |number: usize| {
+        let Located(address, geometry) = located(number);
+        Reach { address, geometry, is_written: number >= inputs.len() }
+    };
+    let (mut overlaps, mut first_clash) = (SmallVec::from_elem(Overlap::None, outputs.len()), None);
+    for_each_meeting(inputs.len() + outputs.len(), reach, |earlier, output| {
+        let index = output - inputs.len();
+        match earlier.checked_sub(inputs.len()) {
+            None => overlaps[index] = located(output).also_over(overlaps[index], earlier, located(earlier)),
+            Some(other) => first_clash = first_clash.into_iter().chain([(index, other)]).min(),
+        }
+    });
+    first_clash.map_or(Ok(overlaps), |(index, other)| Err(clash(other, index)))
+}
+
+#[cold]
+fn clash(first: usize, second: usize) -> Error {
+    Error::Argument(format!("outputs {first} and {second} overlap in memory"))
+}
+
 impl Geometry {
     /// Whether a tensor of this geometry at `address` may share a byte with another. It errs only towards yes.
     pub fn may_meet(&self, address: usize, other: &Self, other_address: usize) -> bool {
@@ -110,6 +153,13 @@ impl Geometry {
 }
 
 impl Located<'_> {
+    /// An output's overlap, once it is found to meet one more input.
+    #[inline]
+    fn also_over(self, so_far: Overlap, number: usize, input: Self) -> Overlap {
+        let is_exact = so_far == Overlap::None && input.0 == self.0 && input.1.coincides_with(self.1);
+        if is_exact { Overlap::Input(number) } else { Overlap::Other }
+    }
+
     fn misalignment(self, mask: usize) -> u32 {
         if self.1.is_empty() { 0 } else { (self.0 & mask) as u32 }
     }

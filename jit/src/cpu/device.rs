@@ -9,6 +9,7 @@ use std::time::Duration;
 use std::{ptr, slice};
 
 use hotfuse_ir::fault::Fault;
+use hotfuse_ir::launch::words_of;
 use hotfuse_ir::loops::Program;
 use hotfuse_ir::target::{Cpu, Target};
 use smallvec::SmallVec;
@@ -103,7 +104,8 @@ impl CpuBackend {
             members::blocks_in(step.members(), blocks).try_fold(
                 None,
                 |first: Option<Fault>, (member, blocks)| {
-                    let words: SmallVec<[u64; 32]> = step.words_of(words, member).collect();
+                    let words: SmallVec<[u64; 32]> =
+                        words_of(words, step.buffers.len(), step.members().len(), member).collect();
                     Ok(first.or(run_on(&words, blocks, stop)?))
                 },
             )

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use hotfuse_ir::launch::pack;
 use hotfuse_ir::loops::Program;
 use hotfuse_ir::target::{Gpu, Target};
 
@@ -120,7 +121,7 @@ impl CudaBackend {
                 match &module.table {
                     None => module.launch(&grid, words),
                     Some(table) => {
-                        let packed = table.pack(step.members(), |member| step.words_of(words, member));
+                        let packed = pack(table, step.members(), words, step.buffers.len());
                         module.launch_with_table(&grid, &packed)
                     }
                 }

@@ -7,6 +7,7 @@ mod emitter;
 mod gpu;
 mod host;
 mod interpret;
+mod lists;
 mod memory;
 mod parallel;
 mod random;

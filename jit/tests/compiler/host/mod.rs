@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::{fs, thread};
 
-use hotfuse_ir::launch::Launch;
+use hotfuse_ir::launch::{Launch, pack};
 use hotfuse_ir::loops::Program;
 use hotfuse_jit::cuda::emit;
 use hotfuse_templates::Template;
@@ -57,7 +57,10 @@ impl Executable {
             text += &edit(kernel).replace(emit::ENTRY, &name);
             let words: Vec<_> =
                 (0..program.buffers.len() + program.args.len()).map(|i| format!("w[{i}]")).collect();
-            writeln!(table, "[](const host::Word* w) {{ {name}({}); }},", words.join(", ")).unwrap();
+            let parameters = program.table.as_ref().map_or(words.join(", "), |table| {
+                format!("*(const Table<{}, {}>*)w", table.rows, table.words())
+            });
+            writeln!(table, "[](const host::Word* w) {{ {name}({parameters}); }},").unwrap();
         }
         writeln!(text, "void (*const host::kernels[])(const host::Word*) = {{\n{table}nullptr}};").unwrap();
         let folder = folder_with_headers();
@@ -73,13 +76,16 @@ impl Executable {
             let program = &launch.program;
             let together = if program.is_cooperative() { launch.blocks } else { program.cluster.into() };
             words.extend([self.numbers[program] as u64, program.lanes.into(), together]);
-            words.extend([launch.blocks, program.buffers.len() as u64]);
-            for (region, buffer) in memory.regions(launch).iter().zip(&program.buffers) {
+            words.extend([launch.blocks, launch.buffers.len() as u64]);
+            for (region, buffer) in memory.regions(launch).iter().zip(program.buffers.iter().cycle()) {
                 words.extend([region.origin, region.bytes.start, region.bytes.end].map(|at| at as u64));
                 words.push(buffer.written.into());
             }
             words.push(launch.args.len() as u64);
             words.extend(memory.args(launch));
+            let table = table_of(launch);
+            words.push(table.len() as u64);
+            words.extend(table.into_iter().flatten());
         }
         let size = (memory.bytes.len() as u64).to_ne_bytes();
         let input = [&size, &memory.bytes[..], bytemuck::cast_slice(&words)].concat();
@@ -103,6 +109,14 @@ impl Executable {
         }
         Ok(())
     }
+}
+
+/// Each word of a launch's table, as 0 and a number, or as 1 and the position of a parameter.
+fn table_of(launch: &Launch) -> Vec<[u64; 2]> {
+    let (Some(table), members) = (&launch.program.table, &launch.formulas.members) else { return Vec::new() };
+    let positions = Vec::from_iter(0..(launch.buffers.len() + launch.args.len()) as u64);
+    let packed = pack(table, members, &positions, launch.buffers.len());
+    packed.into_iter().enumerate().map(|(at, word)| [u64::from(at >= table.rows / 2), word]).collect()
 }
 
 fn folder_with_headers() -> TempDir {

@@ -68,8 +68,8 @@ Block blocks[MAX_CLUSTER];
 Barrier cluster_barrier;
 void* scheduler[5];
 u32 launch, kernel, lanes, cluster, first_block, shared_bytes, buffer_count, relaxed_arrivals;
-Buffer buffers[512];
-host::Word words[512];
+Buffer buffers[4096];
+host::Word words[4096];
 
 u32 cluster_rank() { return current->number / lanes; }
 
@@ -312,6 +312,11 @@ int main() {
             buffers[i] = {arena + next(), arena + next(), next() != 0};
         }
         for (u64 args = next(), i = 0; i < args; ++i) words[buffer_count + i] = {next()};
+        // A table then takes the place of the parameters. Each of its words is a number, or names one of those.
+        static host::Word table[4096];
+        const u64 packed = next();
+        for (u64 i = 0; i < packed; ++i) table[i] = next() ? words[next()] : host::Word{next()};
+        memcpy(words, table, packed * sizeof(host::Word));
         // Blocks go backwards here, and forwards in the interpreter.
         gridDim.x = clusters * cluster;
         for (u64 number = clusters; number--;) first_block = number * cluster, run_cluster();

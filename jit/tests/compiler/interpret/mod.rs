@@ -29,8 +29,9 @@ pub fn run(launches: &[Launch], target: &Target, memory: &mut Memory) -> Result<
     defined[memory.scratch..].fill(false);
     for (number, launch) in launches.iter().enumerate() {
         let gpu = matches!(target, Target::Gpu(_));
+        let mut run_member = |member: &Launch| run_launch(member, gpu, memory, &mut defined);
         verify::launch(launch, target)
-            .and_then(|()| run_launch(launch, gpu, memory, &mut defined))
+            .and_then(|()| launch.apart().iter().try_for_each(&mut run_member))
             .map_err(|fault| format!("{fault}, in launch {number} ({})", launch.schedule))?;
     }
     Ok(())
