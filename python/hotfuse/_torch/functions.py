@@ -15,7 +15,7 @@ from .._dtype import DType
 from .._expr import WITH_INDICES, refuse_value
 from .._native import Error
 from .._tracing.scalars import Number
-from . import eager
+from . import eager, foreach
 from .eager import Like
 from .host import DTYPES
 from .lowerings import without_placement
@@ -61,6 +61,10 @@ class Functions(TorchFunctionMode):
 
     def _lifted(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = getattr(function, "__name__", "")
+        if name.startswith(foreach.PREFIX):
+            results = foreach.loop(self._lifted, name, args, kwargs)
+            if results is not NotImplemented:
+                return results
         if function is torch.autograd.grad:
             self._check_gradient(args[1])
         if function in (torch.tensor, torch.as_tensor) and isinstance(args[0], list | tuple):
