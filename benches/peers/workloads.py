@@ -119,9 +119,27 @@ def called_names(text: str) -> set[str]:
     return {function.id for function in calls if isinstance(function, ast.Name)}
 
 
+def written_out(entry: dict[str, Any]) -> dict[str, Any]:
+    """A workload over a list, with its `{...}` and its inputs that have a `$` repeated for each member."""
+    shapes = [shape for shape, count in entry["members"].items() for _ in range(count)]
+
+    def repeated(match: re.Match[str]) -> str:
+        return "".join(match[1].replace("$", str(number)) for number in range(len(shapes)))
+
+    inputs = {}
+    for name, described in entry.get("inputs", {}).items():
+        if "$" in name and isinstance(described, str):
+            inputs |= {name.replace("$", str(n)): described.replace("$", shape) for n, shape in enumerate(shapes)}
+        else:
+            inputs[name] = described
+    texts = {key: re.sub(r"\{([^{}]*)\}", repeated, entry[key]) for key in ("program", "eager") if key in entry}
+    return entry | texts | {"inputs": inputs}
+
+
 def read(path: Path) -> dict[str, Workload]:
     workloads = {}
-    for name, entry in tomllib.loads(path.read_text(encoding="utf-8-sig")).items():
+    for name, given in tomllib.loads(path.read_text(encoding="utf-8-sig")).items():
+        entry = written_out(given) if "members" in given else given
         inputs = entry.get("inputs", {}).items()
         workloads[name] = Workload(
             name,

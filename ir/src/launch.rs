@@ -68,29 +68,47 @@ impl Launch {
     }
 }
 
-/// One member's parameters among those of all `members`, whose `buffers` come before their arguments.
-pub fn words_of(words: &[u64], buffers: usize, members: usize, member: usize) -> impl Iterator<Item = u64> {
-    let own = <[_; 2]>::from(words.split_at(buffers)).map(|all| {
-        let each = all.len() / members;
-        &all[member * each..][..each]
-    });
-    own.into_iter().flatten().copied()
+/// The parameters of all the members of a launch.
+#[derive(Clone, Copy)]
+pub struct Parameters<'a> {
+    words: &'a [u64],
+    members: &'a [Member],
+    /// The buffers and the arguments of each.
+    counts: [usize; 2],
 }
 
-/// Those parameters as a GPU's table, in little-endian words.
-pub fn pack(table: &Table, members: &[Member], words: &[u64], buffers: usize) -> Vec<u64> {
-    // No block reaches a row that has no member.
-    let first = |row: usize| members.get(row).map_or(u32::MAX.into(), |member| member.blocks.start);
-    let select = |member: usize, wanted: bool| {
-        let own = words_of(words, buffers, members.len(), member).zip(&table.differs);
-        own.filter_map(move |(word, &differs)| (differs == wanted).then_some(word))
-    };
-    let mut packed = Vec::with_capacity(table.bytes() / 8);
-    packed.extend((0..table.rows).step_by(2).map(|row| first(row) | first(row + 1) << 32));
-    packed.extend(select(0, false));
-    (0..members.len()).for_each(|member| packed.extend(select(member, true)));
-    packed.resize(table.bytes() / 8, 0);
-    packed
+impl<'a> Parameters<'a> {
+    /// Of `words`, so many are the members' `buffers`, and their arguments follow. There must be members.
+    pub fn new(words: &'a [u64], buffers: usize, members: &'a [Member]) -> Self {
+        Self { words, members, counts: [buffers, words.len() - buffers].map(|count| count / members.len()) }
+    }
+
+    /// Those of one member.
+    pub fn of(self, member: usize) -> impl Iterator<Item = u64> {
+        (0..self.counts[0] + self.counts[1]).map(move |parameter| self.word(member, parameter))
+    }
+
+    /// All of them as a GPU's table, in little-endian words.
+    pub fn packed(self, table: &Table) -> Vec<u64> {
+        // No block reaches a row that has no member.
+        let first = |row: usize| self.members.get(row).map_or(u32::MAX.into(), |member| member.blocks.start);
+        let mut packed = Vec::with_capacity(table.bytes() / 8);
+        packed.extend((0..table.rows).step_by(2).map(|row| first(row) | first(row + 1) << 32));
+        packed.extend(table.common.iter().map(|&parameter| self.word(0, parameter)));
+        for member in 0..self.members.len() {
+            packed.extend(table.own.iter().map(|&parameter| self.word(member, parameter)));
+        }
+        packed.resize(table.bytes() / 8, 0);
+        packed
+    }
+
+    fn word(self, member: usize, parameter: usize) -> u64 {
+        let [buffers, args] = self.counts;
+        match parameter.checked_sub(buffers) {
+            None => self.words[member * buffers + parameter],
+            Some(arg) => self.words[self.members.len() * buffers + member * args + arg],
+        }
+    }
 }
 
 /// The numbers of a [`Launch`], as expressions of the outer size.

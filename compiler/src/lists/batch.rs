@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hotfuse_ir::formula::Formula;
 use hotfuse_ir::launch::{Arg, Formulas, Launch, Member, Packing, Slot};
-use hotfuse_ir::loops::{Program, Table};
+use hotfuse_ir::loops::{Column, Program, Table};
 use hotfuse_ir::size::Outer;
 use hotfuse_ir::target::Target;
 
@@ -136,11 +136,21 @@ impl Row {
 /// The table that a GPU takes these rows in, and the most of them for one launch. A CPU finds a task's row by itself.
 fn table(program: &Program, rows: &[Row], target: &Target) -> (Option<Table>, usize) {
     let Target::Gpu(gpu) = target else { return (None, rows.len()) };
-    let first = &rows[0];
-    let buffers =
-        (0..first.buffers.len()).map(|at| rows.iter().any(|row| row.buffers[at] != first.buffers[at]));
-    let args = (0..first.args.len()).map(|at| rows.iter().any(|row| row.args[at] != first.args[at]));
-    let mut table = Table { rows: 0, differs: buffers.chain(args).collect() };
+    let mut table = Table::default();
+    let buffers = rows[0].buffers.len();
+    for parameter in 0..buffers + rows[0].args.len() {
+        let of = |row: &Row, parameter: usize| {
+            (row.buffers.get(parameter).copied(), parameter.checked_sub(buffers).map(|arg| row.args[arg]))
+        };
+        let is_common = rows.iter().all(|row| of(row, parameter) == of(&rows[0], parameter));
+        let is_equal = |&other: &usize| rows.iter().all(|row| of(row, other) == of(row, parameter));
+        let words = if is_common { &mut table.common } else { &mut table.own };
+        let at = words.iter().position(is_equal).unwrap_or_else(|| {
+            words.push(parameter);
+            words.len() - 1
+        });
+        table.columns.push(if is_common { Column::Common(at) } else { Column::Own(at) });
+    }
     table.rows =
         table.rows_within(gpu.parameter_bytes as usize).min(rows.len().next_multiple_of(ROWS_TOGETHER));
     match table.rows {

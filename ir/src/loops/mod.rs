@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use crate::{DType, Scalar, ScalarOp, fault};
 pub use cooperation::{Exchange, Fetch, LaneDigits, Scope, Shared, Space, WARP};
-pub use table::Table;
+pub use table::{Column, Table};
 
 /// The code of one launch. Two launches with equal programs share their machine code.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -2,28 +2,32 @@
 
 /// How the parameters of a launch's members are passed by value: each one's first block as 32 bits, then the words
 /// that are the same for all, and then a row of the others for each.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Table {
     /// The most members. It is even, so that the words need no padding before them.
     pub rows: usize,
-    /// For each of the program's buffers and then each of its arguments, whether the members differ in it.
-    pub differs: Vec<bool>,
+    /// For each word that is the same for all members, a parameter that it is. The program's buffers are numbered
+    /// first, and then its arguments.
+    pub common: Vec<usize>,
+    /// The same, for each word of a row.
+    pub own: Vec<usize>,
+    /// Where each parameter is. Those that are equal in every member share a word.
+    pub columns: Vec<Column>,
+}
+
+/// Where a parameter is in a [`Table`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Column {
+    /// At this position among the common words.
+    Common(usize),
+    /// At this position in its member's row.
+    Own(usize),
 }
 
 impl Table {
-    /// The words that are the same for all members.
-    pub fn common(&self) -> usize {
-        self.differs.len() - self.width()
-    }
-
-    /// The words of a row.
-    pub fn width(&self) -> usize {
-        self.differs.iter().filter(|&&differs| differs).count()
-    }
-
     /// All its words, without the first blocks.
     pub fn words(&self) -> usize {
-        self.common() + self.rows * self.width()
+        self.common.len() + self.rows * self.own.len()
     }
 
     /// Its size.
@@ -33,6 +37,6 @@ impl Table {
 
     /// The most rows that fit in so many bytes.
     pub fn rows_within(&self, bytes: usize) -> usize {
-        (bytes.saturating_sub(8 * self.common()) / (4 + 8 * self.width())) & !1
+        (bytes.saturating_sub(8 * self.common.len()) / (4 + 8 * self.own.len())) & !1
     }
 }

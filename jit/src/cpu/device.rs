@@ -9,7 +9,7 @@ use std::time::Duration;
 use std::{ptr, slice};
 
 use hotfuse_ir::fault::Fault;
-use hotfuse_ir::launch::words_of;
+use hotfuse_ir::launch::Parameters;
 use hotfuse_ir::loops::Program;
 use hotfuse_ir::target::{Cpu, Target};
 use smallvec::SmallVec;
@@ -105,7 +105,7 @@ impl CpuBackend {
                 None,
                 |first: Option<Fault>, (member, blocks)| {
                     let words: SmallVec<[u64; 32]> =
-                        words_of(words, step.buffers.len(), step.members().len(), member).collect();
+                        Parameters::new(words, step.buffers.len(), step.members()).of(member).collect();
                     Ok(first.or(run_on(&words, blocks, stop)?))
                 },
             )

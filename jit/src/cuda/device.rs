@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use hotfuse_ir::launch::pack;
+use hotfuse_ir::launch::Parameters;
 use hotfuse_ir::loops::Program;
 use hotfuse_ir::target::{Gpu, Target};
 
@@ -121,7 +121,7 @@ impl CudaBackend {
                 match &module.table {
                     None => module.launch(&grid, words),
                     Some(table) => {
-                        let packed = pack(table, step.members(), words, step.buffers.len());
+                        let packed = Parameters::new(words, step.buffers.len(), step.members()).packed(table);
                         module.launch_with_table(&grid, &packed)
                     }
                 }

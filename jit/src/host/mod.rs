@@ -22,7 +22,8 @@ const ALIGNMENT: usize = SCRATCH_ALIGNMENT as usize;
 const POOLED_FROM: usize = 128 << 10;
 const HUGE_PAGE: usize = 2 << 20;
 const POOL_BYTES: usize = 1 << 30;
-const POOL_BUFFERS: usize = 64;
+/// Enough for the results of a call over all the tensors of a model.
+const POOL_BUFFERS: usize = 1024;
 /// Mappings start at different multiples of this, so that a kernel's streams do not share cache sets.
 const STAGGER: usize = 4096 + ALIGNMENT;
 const STAGGERS: usize = 8;

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <vector>
 
 namespace {
 
@@ -39,6 +40,9 @@ size_t next_block = 1ul << 40;
 long watched;
 Record *records_of_faults, *record;
 long modules, events, records;
+long version = 99000;
+// The start of the last launch's first parameter, as far as the test has asked for it.
+std::vector<size_t> table;
 thread_local void* context;
 thread_local int mode;
 
@@ -66,6 +70,10 @@ void test_without_pools() { has_pools = 0; }
 void test_fit_clusters(long blocks) { cluster = blocks; }
 void test_watch(long parameters) { watched = parameters; }
 void test_toggle_capture(Stream* stream) { stream->capturing ^= 1; }
+void test_be_version(long number) { version = number; }
+void test_keep_table(long words) { table.resize(words); }
+size_t test_table_word(long number) { return table.at(number); }
+long test_queued(Stream* stream) { return stream->queued; }
 long test_blocks() { return blocks.size(); }
 
 // Does what the last kernel would on a fault. Returns 1 if it records that, 2 if it asserts, and else 0.
@@ -76,7 +84,7 @@ long test_fault(long value) {
     return 1;
 }
 
-int cuDriverGetVersion(int* version) { *version = 99000; return 0; }
+int cuDriverGetVersion(int* number) { *number = version; return 0; }
 int cuDeviceGetCount(int* count) { *count = 1; return 0; }
 int cuDeviceGetName(char* name, int, int) { std::strcpy(name, "Stand-in"); return 0; }
 int cuDeviceTotalMem_v2(size_t* bytes, int) { *bytes = 1ul << 34; return 0; }
@@ -140,6 +148,7 @@ int cuModuleUnload(Module* module) {
 int cuLaunchKernel(Module* module, int, int, int, int, int, int, int, Stream* stream, size_t** parameters, void**) {
     LOCKED;
     module->last_launch[stream] = ++stream->queued;
+    table.assign(parameters[0], parameters[0] + table.size());
     record = nullptr;
     for (int number = 0; number < watched; number++) {
         const size_t word = *parameters[number];

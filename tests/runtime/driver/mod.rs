@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 
 mod features;
+mod lists;
 
 use std::ffi::{CStr, CString, c_void};
 use std::process::Command;

@@ -1,6 +1,6 @@
 //! The start of a kernel whose launch has members: a block finds its member, and reads that one's parameters.
 
-use hotfuse_ir::loops::Table;
+use hotfuse_ir::loops::{Column, Table};
 
 use super::writer::Writer;
 
@@ -13,12 +13,13 @@ pub(super) fn parameter(table: &Table) -> String {
 pub(super) fn look_up(out: &mut Writer, table: &Table, parameters: &[(String, String)]) {
     out.line("const u32 member = member_of(table, blockIdx.x);");
     out.line("const u32 own_block = blockIdx.x - table.first_block[member];");
-    out.line(format_args!("const u32 row = {} + member * {};", table.common(), table.width()));
-    let mut taken = [0, 0];
-    for ((ty, name), &differs) in parameters.iter().zip(&table.differs) {
-        let (row, column) = (if differs { "row + " } else { "" }, &mut taken[usize::from(differs)]);
-        let cast = ty.trim_end_matches(" __restrict__");
-        out.line(format_args!("{ty} {name} = ({cast})table.word[{row}{column}];"));
-        *column += 1;
+    let (common, width) = (table.common.len(), table.own.len());
+    out.line(format_args!("const u64* const row = table.word + {common} + member * {width};"));
+    for ((ty, name), column) in parameters.iter().zip(&table.columns) {
+        let word = match column {
+            Column::Common(at) => format!("table.word[{at}]"),
+            Column::Own(at) => format!("row[{at}]"),
+        };
+        out.line(format_args!("{ty} {name} = ({}){word};", ty.trim_end_matches(" __restrict__")));
     }
 }

@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::{fs, thread};
 
-use hotfuse_ir::launch::{Launch, pack};
+use hotfuse_ir::launch::{Launch, Parameters};
 use hotfuse_ir::loops::Program;
 use hotfuse_jit::cuda::emit;
 use hotfuse_templates::Template;
@@ -115,7 +115,7 @@ impl Executable {
 fn table_of(launch: &Launch) -> Vec<[u64; 2]> {
     let (Some(table), members) = (&launch.program.table, &launch.formulas.members) else { return Vec::new() };
     let positions = Vec::from_iter(0..(launch.buffers.len() + launch.args.len()) as u64);
-    let packed = pack(table, members, &positions, launch.buffers.len());
+    let packed = Parameters::new(&positions, launch.buffers.len(), members).packed(table);
     packed.into_iter().enumerate().map(|(at, word)| [u64::from(at >= table.rows / 2), word]).collect()
 }
 

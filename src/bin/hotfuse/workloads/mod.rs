@@ -3,6 +3,7 @@
 mod cap;
 mod check;
 mod measure;
+mod members;
 mod shrink;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -27,6 +28,8 @@ struct Entry {
     program: String,
     #[serde(default)]
     inputs: toml::Table,
+    /// How many tensors of each shape a list has.
+    members: Option<toml::Table>,
     /// The fewest bytes to move, where that is not each input and output once.
     bytes: Option<std::num::NonZeroU64>,
     /// For the peers' benchmark.
@@ -43,8 +46,14 @@ pub fn parse(text: &str) -> Result<Vec<Workload>> {
         anyhow::anyhow!("{}{}", error.to_string().trim_end(), note.unwrap_or_default())
     })?;
     ensure!(!table.is_empty(), "there is no workload in it");
-    let workloads = table.into_iter().map(|(name, entry)| match entry.try_into() {
-        Ok(entry) => Ok(Workload { name, entry }),
+    let workloads = table.into_iter().map(|(name, entry)| match entry.try_into::<Entry>() {
+        Ok(mut entry) => {
+            if let Some(members) = &entry.members {
+                members::write_out(&mut entry.program, &mut entry.inputs, members)
+                    .with_context(|| format!("workload `{name}`"))?;
+            }
+            Ok(Workload { name, entry })
+        }
         Err(error) => bail!("workload `{name}`: {}", error.to_string().trim_end()),
     });
     workloads.collect()

@@ -52,9 +52,10 @@ impl Inputs {
             if let Described::Tensor(random) = described {
                 *random = random.resized(&change)?;
                 // Indices stay within the axis that they are for.
+                let Some(limit) = random.limit else { continue };
                 let shapes = self.tensors().map(|other| other.dense.shape());
                 let axes = shapes.flat_map(|shape| (0..shape.len()).map(move |axis| (shape, axis)));
-                let bounding = axes.filter(|&(shape, axis)| Some(shape[axis] as u64) == random.limit);
+                let bounding = axes.filter(|&(shape, axis)| shape[axis] as u64 == limit);
                 let least = bounding.map(|(shape, axis)| change(shape, axis).max(2) as u64).min();
                 random.limit = least.or(random.limit);
             }
