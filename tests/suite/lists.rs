@@ -2,9 +2,9 @@
 
 use std::fmt::Write;
 
-use hotfuse::{Arg, DType, Device, DynFunction, ErrorKind, Spec, Target, Tensor};
+use hotfuse::{Arg, Config, DType, Device, DynFunction, ErrorKind, Spec, Target, Tensor};
 
-use crate::host::Host;
+use crate::host::{Host, try_run};
 
 /// A line for each tensor, with its number in place of `#`.
 fn each(count: usize, line: &str) -> String {
@@ -148,12 +148,56 @@ fn members_may_overwrite_each_others_inputs(device: &Device) {
     assert_eq!(rows.to_vec::<f32>().unwrap(), expected);
 }
 
+fn alignment_changes_no_bit_of_a_total(device: &Device) {
+    let function = DynFunction::parse(&each(6, "y# = sum(x#)")).unwrap();
+    let hosts = [9, 5000, 70_001, 333, 12, 400_000]
+        .map(|len| Host::random(DType::F32, &[len], 0.5..1.5, &mut fastrand::Rng::with_seed(len as u64)));
+    let totals = |shifted: &[usize]| {
+        let place = |(number, host): (usize, &Host)| {
+            let (shift, values) = (usize::from(shifted.contains(&number)), host.floats());
+            let padded: Vec<_> =
+                [0.0].repeat(shift).into_iter().chain(values.iter().map(|&it| it as f32)).collect();
+            Tensor::from_slice(device, &padded, [padded.len()])
+                .unwrap()
+                .narrow(0, shift, values.len())
+                .unwrap()
+        };
+        let inputs: Vec<_> = hosts.iter().enumerate().map(place).collect();
+        let totals = function.call(&inputs.iter().map(Arg::from).collect::<Vec<_>>()).unwrap();
+        totals.iter().map(|total| total.to_vec::<f32>().unwrap()).collect::<Vec<_>>()
+    };
+    assert_eq!(totals(&[]), totals(&[1, 5]));
+    assert_eq!(totals(&[]), totals(&[2]));
+}
+
+fn a_fault_in_one_member_is_reported(device: &Device) {
+    // A GPU hands a fault to whichever thread reads next.
+    let device = &Device::open(device.id(), &Config::default()).unwrap();
+    let program = each(6, "y# = take(x#, i#)");
+    for (index, is_valid) in [(3.0, true), (4.0, false)] {
+        let member = |number: usize| {
+            let indices = (0..20 + number).map(|at| if (number, at) == (4, 23) { index } else { 0.0 });
+            [
+                Host::from_floats(DType::F32, &[4], [1.0, 2.0, 3.0, 4.0]),
+                Host::from_floats(DType::I64, &[20 + number], indices),
+            ]
+        };
+        let inputs: Vec<_> = (0..6).flat_map(member).collect();
+        match try_run(device, &program, &inputs.iter().collect::<Vec<_>>()) {
+            Ok(outputs) => assert!(is_valid && outputs[4].floats()[22..] == [1.0, 4.0]),
+            Err(error) => assert!(!is_valid && error.kind() == ErrorKind::Data, "{error}"),
+        }
+    }
+}
+
 on_each_device!(
     compiled: clipped_adamw_on_two_hundred_tensors_is_four_launches,
     other_steps_over_a_list_take_no_more_launches_for_more_tensors,
     members_may_be_empty_or_one_number_or_of_a_half_type,
     members_may_have_rows_and_columns,
     members_may_overwrite_each_others_inputs,
+    alignment_changes_no_bit_of_a_total,
+    a_fault_in_one_member_is_reported,
 );
 
 #[test]

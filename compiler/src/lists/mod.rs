@@ -80,8 +80,15 @@ impl List {
             free_scratch = free_scratch.saturating_add(scratch_bytes(&fused.kernels));
         }
         classes.sort_by_key(|&(position, ..)| position);
-        for (_, template, members) in classes {
-            let (kernel, schedule) = template::scheduled(&template, &members, target);
+        // An address must not change the order of a sum, so members that differ only in alignment are scheduled as one.
+        let mut sizes: FxHashMap<_, Vec<u64>> = FxHashMap::default();
+        for (position, template, members) in &classes {
+            let own = members.iter().map(|member| member.size);
+            sizes.entry((*position, template::aligned(template))).or_default().extend(own);
+        }
+        for (position, template, members) in classes {
+            let sizes = &sizes[&(position, template::aligned(&template))];
+            let (kernel, schedule) = template::scheduled(&template, sizes, target);
             self.batches.push((kernel, schedule, Batch { members, free_scratch, sizes: self.sizes }));
         }
     }

@@ -93,9 +93,16 @@ fn stretched(template: &Kernel, size: u64) -> Kernel {
     kernel
 }
 
-/// The kernel that serves some members, and its schedule.
-pub(super) fn scheduled(template: &Kernel, members: &[Binding], target: &Target) -> (Kernel, Schedule) {
-    let sizes = || members.iter().map(|member| member.size);
+/// What templates that differ only in their buffers' alignment have in common.
+pub(super) fn aligned(template: &Kernel) -> Kernel {
+    let mut kernel = Kernel { nodes: Vec::new(), ..template.clone() };
+    kernel.buffers.iter_mut().for_each(|buffer| buffer.misalignment = 0);
+    kernel
+}
+
+/// The kernel that serves members of these sizes, and its schedule.
+pub(super) fn scheduled(template: &Kernel, members: &[u64], target: &Target) -> (Kernel, Schedule) {
+    let sizes = || members.iter().copied();
     let largest = sizes().max().unwrap_or(1);
     let kernel = match template.outer_axis {
         None => template.clone(),

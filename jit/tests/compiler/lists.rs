@@ -175,6 +175,36 @@ fn lists_agree_with_the_reference_in_the_interpreter() {
 }
 
 #[test]
+fn a_gpu_adds_a_members_elements_in_one_order_at_any_alignment() {
+    let totals = |misaligned: &[usize]| {
+        let (mut graph, mut memory, mut random) =
+            (Graph::default(), Memory::default(), fastrand::Rng::with_seed(1));
+        let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
+        for (number, len) in [9, 5000, 3001, 333, 20_000].into_iter().enumerate() {
+            let misalignment = 4 * u32::from(misaligned.contains(&number));
+            let layout = inputs.push_mut(Layout { misalignment, ..Layout::dense(&[len]) });
+            let region = memory.place(DType::F32, &[len], layout);
+            for address in region.addresses(DType::F32, &[len], layout) {
+                memory.write(address, Scalar::float(DType::F32, random.f64() - 0.5));
+            }
+            memory.inputs.push(region);
+            let x = graph.input(number, DType::F32, &[len]);
+            let node = graph.reduce(Reduction::SUM, &[x], &[0]);
+            outputs.push(Output { node, layout: Layout::dense(&[1]), overlap: Overlap::None });
+            let region = memory.place(DType::F32, &[1], &Layout::dense(&[1]));
+            memory.outputs.push(region);
+        }
+        let plan = by_rules(&Problem { graph, inputs, outputs }, &TARGETS[0]);
+        let launches: Vec<_> = plan.launches().cloned().collect();
+        let mut memory = memory.with_scratch(&launches);
+        interpret::run(&launches, &TARGETS[0], &mut memory).unwrap();
+        memory.outputs.iter().map(|total| memory.read(total.origin, DType::F32).bits()).collect::<Vec<_>>()
+    };
+    assert_eq!(totals(&[]), totals(&[1]));
+    assert_eq!(totals(&[]), totals(&[2, 4]));
+}
+
+#[test]
 #[ignore = "needs g++"]
 fn needs_cxx_a_block_finds_its_member_in_the_table() {
     let cases = cases(3, &TARGETS[..3]);

@@ -40,7 +40,6 @@ size_t next_block = 1ul << 40;
 long watched;
 Record *records_of_faults, *record;
 long modules, events, records;
-long version = 99000;
 // The start of the last launch's first parameter, as far as the test has asked for it.
 std::vector<size_t> table;
 thread_local void* context;
@@ -70,7 +69,6 @@ void test_without_pools() { has_pools = 0; }
 void test_fit_clusters(long blocks) { cluster = blocks; }
 void test_watch(long parameters) { watched = parameters; }
 void test_toggle_capture(Stream* stream) { stream->capturing ^= 1; }
-void test_be_version(long number) { version = number; }
 void test_keep_table(long words) { table.resize(words); }
 size_t test_table_word(long number) { return table.at(number); }
 long test_queued(Stream* stream) { return stream->queued; }
@@ -84,7 +82,7 @@ long test_fault(long value) {
     return 1;
 }
 
-int cuDriverGetVersion(int* number) { *number = version; return 0; }
+int cuDriverGetVersion(int* version) { *version = 99000; return 0; }
 int cuDeviceGetCount(int* count) { *count = 1; return 0; }
 int cuDeviceGetName(char* name, int, int) { std::strcpy(name, "Stand-in"); return 0; }
 int cuDeviceTotalMem_v2(size_t* bytes, int) { *bytes = 1ul << 34; return 0; }

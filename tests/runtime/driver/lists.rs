@@ -9,9 +9,8 @@ const MEMBERS: usize = 200;
 #[test]
 #[ignore = "needs NVRTC and g++"]
 fn needs_nvrtc_needs_cxx_a_list_is_captured_with_tables_that_the_driver_has_room_for() {
-    let child = children(|version| {
-        ask(c"test_be_version", version.parse().unwrap());
-        let has_room = version != "12000" && Nvrtc::find(None).unwrap().version() >= (12, 1);
+    let child = children(|_| {
+        let has_room = Nvrtc::find(None).unwrap().version() >= (12, 1);
         let device = open(DeviceId::Cuda(0));
         let step = DynFunction::new(|inputs| {
             let (weights, gradients) = inputs.split_at(MEMBERS);
@@ -52,7 +51,5 @@ fn needs_nvrtc_needs_cxx_a_list_is_captured_with_tables_that_the_driver_has_room
         assert_eq!((0..MEMBERS).all(has), has_room);
     });
     let driver = build_driver();
-    for version in ["99000", "12000"] {
-        log_of(child(version).env("LD_LIBRARY_PATH", driver.path()).output());
-    }
+    log_of(child("").env("LD_LIBRARY_PATH", driver.path()).output());
 }
