@@ -126,13 +126,17 @@ def written_out(entry: dict[str, Any]) -> dict[str, Any]:
     def repeated(match: re.Match[str]) -> str:
         return "".join(match[1].replace("$", str(number)) for number in range(len(shapes)))
 
-    inputs = {}
+    inputs: dict[str, Any] = {}
     for name, described in entry.get("inputs", {}).items():
         if "$" in name and isinstance(described, str):
-            inputs |= {name.replace("$", str(n)): described.replace("$", shape) for n, shape in enumerate(shapes)}
+            inputs |= {
+                name.replace("$", str(n)): described.replace("$", shape) for n, shape in enumerate(shapes)
+            }
         else:
             inputs[name] = described
-    texts = {key: re.sub(r"\{([^{}]*)\}", repeated, entry[key]) for key in ("program", "eager") if key in entry}
+    texts = {
+        key: re.sub(r"\{([^{}]*)\}", repeated, entry[key]) for key in ("program", "eager") if key in entry
+    }
     return entry | texts | {"inputs": inputs}
 
 

@@ -63,6 +63,7 @@ def test_clipped_adamw_is_pytorchs_in_four_launches(body, device):
         lambda xs, ys: torch._foreach_pow(2, xs) + torch._foreach_pow(xs, ys),
         lambda xs, ys: torch._foreach_norm(xs, 1, dtype=torch.float64) + torch._foreach_max(ys),
         lambda xs, ys: torch._foreach_addcdiv(xs, ys, xs, [1, 2, 3]),
+        lambda xs, ys: torch._foreach_addcmul(xs, ys, xs, value=2) + torch._foreach_mul(xs, scalar=3),
         lambda xs, ys: (torch._foreach_copy_(xs, ys), torch._foreach_zero_(ys)),
     ],
 )

@@ -16,6 +16,8 @@ Call = Callable[[Any, Sequence[Any], dict[str, Any]], Any]
 
 # Unlike their methods, these take numbers as well as tensors.
 _AS_CLAMPS = {"maximum": "clamp_min", "minimum": "clamp_max"}
+# The keywords of a last operand, which the methods name otherwise.
+_NUMBERS = ("scalar", "scalars")
 
 
 def loop(call: Call, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -32,12 +34,15 @@ def loop(call: Call, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> 
         raise eager.refusal(RuntimeError("Tensor list must have at least one tensor."))
     if any(len(each) != len(lists[0]) for each in lists):
         lengths = " and ".join(str(len(each)) for each in lists)
-        raise eager.refusal(RuntimeError(f"the lists of `{PREFIX}{name}` must be of one length, not {lengths}"))
-    if plain in ("addcmul", "addcdiv"):
-        args, factors = args[:3], [*args[3:], *kwargs.values()]
-        if any(isinstance(each, Tensor) for each in factors):
+        raise eager.refusal(
+            RuntimeError(f"the lists of `{PREFIX}{name}` must be of one length, not {lengths}")
+        )
+    args = [*args, *(each for key, each in kwargs.items() if key in _NUMBERS)]
+    kwargs = {key: each for key, each in kwargs.items() if key not in _NUMBERS}
+    if plain in ("addcmul", "addcdiv") and len(args) > 3:
+        if isinstance(args[3], Tensor):
             return NotImplemented
-        kwargs = {"value": each for each in factors}
+        args, kwargs = args[:3], kwargs | {"value": args[3]}
     elif any(isinstance(each, Tensor) and each.ndim for each in (*args, *kwargs.values())):
         raise eager.refusal(RuntimeError(f"a tensor beside the lists of `{PREFIX}{name}` must have no axes"))
 
