@@ -96,7 +96,8 @@ pub mod internal {
     pub use crate::limits::MAX_STEPS;
     pub use crate::ops::{BinaryOperator, Operation, Parameter, UnaryOperator, Value};
     pub use crate::runtime::config::cache_entries;
-    pub use crate::runtime::function::{fallible_function, inline, lend_key};
+    pub use crate::runtime::function::{fallible_function, inline, lend_key, tuned_function};
+    pub use crate::runtime::prepared::delayed_outputs;
     pub use crate::trace::keys::NEEDS_KEY;
     pub use crate::trace::tape::set_default_float;
 

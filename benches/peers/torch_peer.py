@@ -93,6 +93,7 @@ def vocabulary(text: str, device: str) -> dict[str, Any]:
         "cast": lambda x, dtype: x.to(dtype),
         "expand": lambda x, shape: x.expand(shape),
         "detach": detach,
+        "_overwrite": torch.Tensor.copy_,
         "bitcast": lambda x, dtype: x.view(dtype),
         "repeat": lambda x, repeats: x.repeat(repeats),
         "linear_recurrence": linear_recurrence,

@@ -87,6 +87,8 @@ class Workload:
     eager: str
     inputs: tuple[Input, ...]
     scalars: Mapping[str, float]
+    # Whether an output that has an input's name is written over that input.
+    in_place: bool = False
 
     @property
     def draws(self) -> bool:
@@ -108,6 +110,12 @@ class Workload:
         ]
         parameters = ", ".join(tensor.name for tensor in self.inputs)
         results = ", ".join(dict.fromkeys(assigned))
+        if self.in_place:
+            updated = [tensor.name for tensor in self.inputs if tensor.name in assigned]
+            before = [f"_old_{name} = {name}" for name in updated]
+            text = "\n".join(
+                [*before, text, *(f"{name} = _overwrite(_old_{name}, {name})" for name in updated)]
+            )
         scope = {"inf": math.inf, "nan": math.nan, **names, **self.scalars}
         exec(f"def program({parameters}):\n{textwrap.indent(text, '    ')}\n    return ({results},)", scope)
         function: Callable[..., tuple[Any, ...]] = scope["program"]
@@ -151,5 +159,6 @@ def read(path: Path) -> dict[str, Workload]:
             textwrap.dedent(entry.get("eager", entry["program"])),
             tuple(Input.parse(key, value) for key, value in inputs if isinstance(value, str)),
             {key: value for key, value in inputs if not isinstance(value, str)},
+            entry.get("in_place", False),
         )
     return workloads

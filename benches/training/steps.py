@@ -1,7 +1,10 @@
-"""Training steps of one model under one compiler, and their times."""
+"""The steps of one model under one engine, and their times."""
 
 from __future__ import annotations
 
+import abc
+import gc
+import logging
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -9,68 +12,76 @@ from typing import Any
 
 import torch
 from torch import nn
-from torchvision.models import resnet  # type: ignore[import-untyped]
 
-from . import models
+from . import zoo
+
+DECODE = "decode"
 
 
 @dataclass(frozen=True)
 class Case:
-    """A model, `resnet` or `gpt`, and the size of its batch."""
+    """A model of the zoo, or `decode`. Its batch is divided by `part`."""
 
     model: str
-    batch: int
     device: str
-    small: bool
+    part: int
 
     def __str__(self) -> str:
-        return f"{self.model} N={self.batch}"
+        return self.model
 
 
-class Trainer:
-    """ResNet-50 in f32 with SGD, or GPT-2's smallest size under bf16 autocast with AdamW."""
+def _compiled(model: nn.Module, engine: str) -> Any:
+    """An engine is `eager` or a back end, which `+graphs` puts in the mode `reduce-overhead`."""
+    backend, _, graphs = engine.partition("+")
+    mode = "reduce-overhead" if graphs else None
+    return model if backend == "eager" else torch.compile(model, backend=backend, mode=mode, dynamic=False)
 
-    def __init__(self, case: Case, compiler: str, distributed: bool = False) -> None:
-        torch.manual_seed(0)
-        self.case = case
-        self.optimizer: torch.optim.Optimizer
-        model: nn.Module
-        if case.model == "resnet":
-            network = resnet.ResNet(resnet.Bottleneck, [1, 1, 1, 1]) if case.small else resnet.resnet50()
-            model = models.Classifier(network).to(case.device)
-            self.batch = models.images(case.batch, 64 if case.small else 224, case.device)
-            self.optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
-        else:
-            words, length, heads, layers = (64, 16, 1, 1) if case.small else (50304, 1024, 12, 12)
-            with torch.device(case.device):
-                model = models.Gpt(words, length, 64 * heads, heads, layers)
-            self.batch = models.text(case.batch, length, words, case.device)
-            self.optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
-        if distributed:
-            model = nn.parallel.DistributedDataParallel(model)
-        self.model: Any = (
-            model if compiler == "eager" else torch.compile(model, backend=compiler, dynamic=False)
+
+class _Left(logging.Handler):
+    """Counts what hotfuse's log says that it left to PyTorch."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.counts = Counter[str]()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.counts += getattr(record, "left", None) or Counter(
+            [] if hasattr(record, "left") else [record.getMessage()]
         )
 
+
+class Stepper(abc.ABC):
+    """Something that takes one step after another."""
+
+    def __init__(self, case: Case) -> None:
+        torch.manual_seed(0)
+        self.case, self._left = case, _Left()
+        logging.getLogger("hotfuse").addHandler(self._left)
+        logging.getLogger("hotfuse").setLevel(logging.INFO)
+
+    @abc.abstractmethod
     def step(self) -> torch.Tensor:
-        self.optimizer.zero_grad()
-        with torch.autocast(self.case.device, torch.bfloat16, enabled=self.case.model == "gpt"):
-            loss: torch.Tensor = self.model(*self.batch)
-        loss.backward()
-        self.optimizer.step()
-        return loss.detach()
+        """Gives a number that all engines should agree on."""
 
     def wait(self) -> float:
         if self.case.device == "cuda":
             torch.cuda.synchronize()
         return time.perf_counter()
 
-    def first(self) -> tuple[float, list[float]]:
-        """The first step's seconds, and the first three losses."""
+    def first(self) -> tuple[float, list[float], int]:
+        """The first step's seconds, the first four losses, and the most bytes that the second step held."""
         start = self.wait()
         losses = [self.step().item()]
-        seconds = self.wait() - start
-        return seconds, losses + [self.step().item() for _ in range(2)]
+        seconds, peak = self.wait() - start, 0
+        if self.case.device == "cuda":
+            gc.collect()
+            torch.cuda.reset_peak_memory_stats()
+        losses.append(self.step().item())
+        if self.case.device == "cuda":
+            peak = torch.cuda.max_memory_allocated()
+        losses += [self.step().item() for _ in range(2)]
+        torch.cuda.empty_cache()
+        return seconds, losses, peak
 
     def time(self, steps: int) -> float:
         """The seconds of one step."""
@@ -79,6 +90,14 @@ class Trainer:
         for _ in range(steps):
             self.step()
         return (self.wait() - start) / steps
+
+    def rest(self) -> None:
+        """Leaves the GPU's memory to the others."""
+        torch.cuda.empty_cache()
+
+    def left(self) -> str:
+        """What hotfuse left to PyTorch."""
+        return ", ".join(f"{count} {name}" for name, count in self._left.counts.most_common())
 
     def profile(self) -> str:
         """One step's kernels on the GPU, and its operations on the host."""
@@ -91,7 +110,59 @@ class Trainer:
             elif not event.is_user_annotation:
                 times[event.name] += event.device_time / 2
                 counts[event.name] += 1
-        lines = [f"{counts.total() // 2} kernels keep the GPU busy for {times.total() / 1e3:.2f} ms"]
-        lines += [f"  {us:7.0f} us {counts[name] // 2:4} x {name[:90]}" for name, us in times.most_common(10)]
-        lines += ["  host: " + ", ".join(f"{name[:36]} {us:.0f}" for name, us in host.most_common(10))]
+        fused = sum(us for name, us in times.items() if name.startswith(("hotfuse_", "triton_")))
+        lines = [
+            f"{counts.total() // 2} kernels take {times.total() / 1e3:.2f} ms, fused ones {fused / 1e3:.2f}"
+        ]
+        lines += [
+            f"  {us:7.0f} us {counts[name] // 2:4} x {name[:110]}" for name, us in times.most_common(30)
+        ]
+        lines += ["  host: " + ", ".join(f"{name[:48]} {us:.0f}" for name, us in host.most_common(12))]
         return "\n".join(lines)
+
+
+class Trainer(Stepper):
+    """Training with PyTorch's fused AdamW, under bf16 autocast on a GPU and in f32 on a CPU."""
+
+    def __init__(self, case: Case, engine: str, distributed: bool = False) -> None:
+        super().__init__(case)
+        self.task = zoo.TASKS[case.model](case.device, case.part)
+        model = self.task.model.train()
+        self.optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+        self.run = _compiled(nn.parallel.DistributedDataParallel(model) if distributed else model, engine)
+
+    def step(self) -> torch.Tensor:
+        self.optimizer.zero_grad()
+        torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call]
+        with torch.autocast(self.case.device, torch.bfloat16, enabled=self.case.device == "cuda"):
+            loss = self.task.loss(self.run)
+        loss.backward()  # type: ignore[no-untyped-call]
+        self.optimizer.step()
+        return loss.detach()
+
+
+class Decoder(Stepper):
+    """One token for each of 8 sequences from Qwen3 in bf16, with a static cache of 1,024 positions."""
+
+    def __init__(self, case: Case, engine: str) -> None:
+        import transformers
+
+        super().__init__(case)
+        model = zoo.small_qwen3(max(1, 8 // case.part)).to(case.device, torch.bfloat16).eval()
+        self.cache = transformers.StaticCache(model.config, max_cache_len=1024)
+        prompt = torch.randint(model.config.vocab_size, (8, 16)).to(case.device)
+        self.token, self.run = prompt[:, -1:].clone(), _compiled(model, engine)
+        with torch.no_grad():
+            model(prompt, past_key_values=self.cache)
+
+    @torch.no_grad()
+    def step(self) -> torch.Tensor:
+        torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call]
+        logits: torch.Tensor = self.run(self.token, past_key_values=self.cache).logits
+        self.token.copy_(logits.argmax(-1))
+        return logits.amax().float()
+
+
+def stepper(case: Case, engine: str) -> Stepper:
+    """What runs a case."""
+    return Decoder(case, engine) if case.model == DECODE else Trainer(case, engine)

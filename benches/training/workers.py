@@ -1,4 +1,4 @@
-"""Processes that each hold the trainers of one case, so that they can compile side by side."""
+"""Processes that each hold one case under one engine, so that they can compile side by side."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ import traceback
 from multiprocessing.connection import Connection
 from typing import Any
 
-from .steps import Case, Trainer
+from ..peers.torch_peer import skip_instruction_set_trials
+from .steps import Case, Stepper, stepper
 
 # A worker that is still busy after this long prints where it is, and goes on.
 _PATIENCE_SECONDS = 180
@@ -22,33 +23,34 @@ def use_empty_caches(folder: str) -> None:
         os.environ[variable] = os.path.join(folder, variable)
 
 
-def _serve(pipe: Connection, case: Case, folder: str) -> None:
-    trainers: dict[str, Trainer] = {}
+def _serve(pipe: Connection, case: Case, engine: str, folder: str) -> None:
+    own: Stepper | None = None
     use_empty_caches(tempfile.mkdtemp(dir=folder))
+    if case.device == "cpu":
+        skip_instruction_set_trials()
     while request := pipe.recv():
-        compiler, method, args = request
+        method, args = request
         faulthandler.dump_traceback_later(_PATIENCE_SECONDS)
         try:
-            if compiler not in trainers:
-                trainers[compiler] = Trainer(case, compiler)
-            pipe.send(getattr(trainers[compiler], method)(*args))
+            own = own or stepper(case, engine)
+            pipe.send(getattr(own, method)(*args))
         except Exception:
-            pipe.send(RuntimeError(f"{case}, {compiler}:\n{traceback.format_exc()}"))
+            pipe.send(RuntimeError(f"{case}, {engine}:\n{traceback.format_exc()}"))
         faulthandler.cancel_dump_traceback_later()
 
 
 class Worker:
-    """Calls the methods of a case's trainers in another process, whose caches go under `folder`."""
+    """Calls the methods of a case's stepper in another process, whose caches go under `folder`."""
 
-    def __init__(self, case: Case, folder: str) -> None:
+    def __init__(self, case: Case, engine: str, folder: str) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, case, folder))
+        self._process = context.Process(target=_serve, args=(theirs, case, engine, folder))
         self._process.start()
         theirs.close()
 
-    def call(self, compiler: str, method: str, *args: object) -> Any:
-        self._pipe.send((compiler, method, args))
+    def call(self, method: str, *args: object) -> Any:
+        self._pipe.send((method, args))
         result = self._pipe.recv()
         if isinstance(result, Exception):
             raise result

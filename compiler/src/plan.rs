@@ -12,7 +12,7 @@ use hotfuse_ir::target::Target;
 
 use crate::lists::{self, Batch, List};
 use crate::lower::{Extents, lower};
-use crate::partition::{Cut, Partition};
+use crate::partition::{Cut, CutReason, Partition};
 use crate::{collectives, online_softmax, reciprocal, sequence, weigh};
 
 /// A CPU's loads and ordinary stores take any address, but streaming stores fault unless they are aligned.
@@ -38,6 +38,8 @@ pub struct Plan {
 /// A kernel, its schedule, and what the two were lowered to.
 #[derive(Clone, Debug)]
 pub struct PlannedKernel {
+    /// What profilers call its launches.
+    pub name: String,
     /// What it computes.
     pub kernel: Kernel,
     /// How that is mapped on to the target.
@@ -49,9 +51,22 @@ pub struct PlannedKernel {
 }
 
 impl PlannedKernel {
+    fn new(problem: &Problem, kernel: Kernel, schedule: Schedule, batch: Option<Batch>) -> Self {
+        Self { name: problem.graph.name_of(&kernel.nodes), kernel, schedule, launches: Vec::new(), batch }
+    }
+
+    fn lowered(self, target: &Target, extents: Extents) -> Self {
+        Self { launches: self.launches_under(&self.schedule, target, extents), ..self }
+    }
+
     /// What runs the kernel under any schedule.
     pub fn launches_under(&self, schedule: &Schedule, target: &Target, extents: Extents) -> Vec<Launch> {
-        self.for_members(launches(&self.kernel, schedule, target, extents), target)
+        let mut alone = launches(&self.kernel, schedule, target, extents);
+        // Only a GPU's code has a name. The launches that finish a reduction serve many kernels, and have none.
+        if let (Target::Gpu(_), Some(own)) = (target, alone.first_mut()) {
+            own.program.name.clone_from(&self.name);
+        }
+        self.for_members(alone, target)
     }
 
     /// Launches of the kernel alone, as those of all its members if it has any.
@@ -101,29 +116,23 @@ pub fn plan<E>(
     mut winner: impl FnMut(&Kernel) -> Result<Option<Schedule>, E>,
 ) -> Result<Plan, E> {
     if let Some(list) = lists::plan(problem, target) {
-        return Ok(of_list(list, target));
+        return Ok(of_list(problem, list, target));
     }
     let (Partition { kernels, cuts, sizes, .. }, by_rules) = fuse_and_choose(problem, target);
     let extents = extents(&kernels);
     let planned = kernels.into_iter().zip(by_rules).map(|(kernel, by_rules)| {
         let schedule = winner(&kernel)?.unwrap_or(by_rules);
-        Ok(PlannedKernel {
-            launches: launches(&kernel, &schedule, target, extents),
-            kernel,
-            schedule,
-            batch: None,
-        })
+        Ok(PlannedKernel::new(problem, kernel, schedule, None).lowered(target, extents))
     });
     let mut plan = Plan { kernels: planned.collect::<Result<_, E>>()?, cuts, extents, fused_for: sizes };
     plan.bind();
     Ok(plan)
 }
 
-fn of_list(List { batches, cuts, sizes }: List, target: &Target) -> Plan {
+fn of_list(problem: &Problem, List { batches, cuts, sizes }: List, target: &Target) -> Plan {
     let extents = Extents::Inner;
     let planned = batches.into_iter().map(|(kernel, schedule, batch)| {
-        let launches = batch.launches(&launches(&kernel, &schedule, target, extents), target);
-        PlannedKernel { kernel, schedule, launches, batch: Some(batch) }
+        PlannedKernel::new(problem, kernel, schedule, Some(batch)).lowered(target, extents)
     });
     let mut plan = Plan { kernels: planned.collect(), cuts, extents, fused_for: sizes };
     plan.bind();
@@ -139,6 +148,13 @@ pub fn by_rules(problem: &Problem, target: &Target) -> Plan {
 /// The kernels of a problem that a winner can be stored for, of which a list has none.
 pub fn tunable(problem: &Problem, target: &Target) -> Vec<Kernel> {
     if lists::plan(problem, target).is_some() { Vec::new() } else { fuse(problem, target).kernels }
+}
+
+/// The outputs that cannot be written straight over their inputs, and so wait in scratch memory to be copied.
+pub fn delayed(problem: &Problem, target: &Target) -> Vec<usize> {
+    let cuts = lists::plan(problem, target).map_or_else(|| fuse(problem, target).cuts, |list| list.cuts);
+    let waits = |node| cuts.contains(&Cut { node, reason: CutReason::Overlap });
+    (0..problem.outputs.len()).filter(|&number| waits(problem.outputs[number].node)).collect()
 }
 
 /// A problem's kernels, within the limits of a target. Each is for the outer sizes that share its schedule.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use hotfuse_compiler::lower::Extents;
-use hotfuse_compiler::plan::{Plan, tunable};
+use hotfuse_compiler::plan::{Plan, delayed, tunable};
 use hotfuse_compiler::schedule;
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::launch::SCRATCH_ALIGNMENT;
@@ -225,9 +225,15 @@ impl Engine {
         stream: Stream,
     ) -> Result<(CompiledPlan, Outer)> {
         let (problem, capturing) = (placement.problem(&call.shaped), self.backend.is_capturing(stream));
-        let is_brief = problem.graph.ids().len() <= FEW_NODES && planner.settings.tuning != Tuning::On;
+        let tunes = match planner.settings.tuning {
+            Tuning::On => true,
+            Tuning::Cached => call.shaped.program.traced.wants_tuning,
+            Tuning::Off | Tuning::Candidate(_) => false,
+        };
+        let is_brief = problem.graph.ids().len() <= FEW_NODES && !tunes;
         let (planner, history, class) = (planner.clone(), call.history.clone(), History::class(&call.shaped));
-        let plan = move || planner.compile(&problem, |kernels| history.extents(class, kernels), capturing);
+        let plan =
+            move || planner.compile(&problem, |kernels| history.extents(class, kernels), tunes, capturing);
         let plan = self.timed(|| if is_brief && has_room() { plan() } else { aside(plan) })?;
         self.counters.plans.add(1);
         Ok(plan)
@@ -253,6 +259,12 @@ impl Engine {
     pub fn explain(&self, problem: &Problem) -> Result<Plan> {
         let (planner, problem) = (self.planner()?.clone(), problem.clone());
         aside(move || planner.plan(&problem, |_| Extents::Inner, false))
+    }
+
+    /// The outputs of a problem that would wait in scratch memory, found with nothing compiled.
+    pub fn delayed(&self, problem: &Problem) -> Result<Vec<usize>> {
+        let target = self.target()?;
+        Ok(with_room(|| delayed(problem, &target)))
     }
 
     /// The tuner's candidates for each of a problem's kernels.

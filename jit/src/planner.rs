@@ -29,15 +29,16 @@ pub(crate) struct Planner {
 }
 
 impl Planner {
-    /// Plans and compiles a problem, and says which outer sizes the result holds for. While a graph is being captured,
-    /// nothing is measured and nothing waits for the GPU.
+    /// Plans and compiles a problem, and says which outer sizes the result holds for. If it `tunes`, a kernel that
+    /// has no winner is measured. While a graph is being captured, none is, and nothing waits for the GPU.
     pub fn compile(
         &self,
         problem: &Problem,
         extents: impl FnOnce(&[Kernel]) -> Extents,
+        tunes: bool,
         capturing: bool,
     ) -> Result<(CompiledPlan, Outer)> {
-        let mut plan = self.plan(problem, extents, self.settings.tuning == Tuning::On && !capturing)?;
+        let mut plan = self.plan(problem, extents, tunes && !capturing)?;
         let lowered = plan.kernels.iter_mut().map(|planned| mem::take(&mut planned.launches)).collect();
         let mut codes = Vec::new();
         for (built, planned) in self.codes.compile(lowered)?.into_iter().zip(&mut plan.kernels) {

@@ -26,6 +26,10 @@ class Prepared:
     def scratch_bytes(self) -> int: ...
 
 class Function:
+    def __init__(self, tuned: bool = False) -> None: ...
+    def delayed(
+        self, body: Body, device: str, inputs: Sequence[Layout], outputs: Sequence[int | Layout | None]
+    ) -> list[int]: ...
     def prepare(
         self,
         body: Body,

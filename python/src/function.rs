@@ -46,9 +46,10 @@ enum Place {
 #[pymethods]
 impl Function {
     #[new]
-    fn new() -> Self {
+    #[pyo3(signature = (tuned = false))]
+    fn new(tuned: bool) -> Self {
         outlast_shutdown();
-        Self(internal::fallible_function(trace))
+        Self(if tuned { internal::tuned_function(trace) } else { internal::fallible_function(trace) })
     }
 
     /// Traces `body` if these dtypes and shapes are new, then plans and compiles.
@@ -60,16 +61,20 @@ impl Function {
         outputs: Vec<Option<Place>>,
         stream: Option<usize>,
     ) -> PyResult<Prepared> {
-        let inputs = layout::to_specs(&inputs)?;
-        let mut options = PrepareOptions::new().stream(stream_at(stream));
-        for (output, place) in outputs.iter().enumerate() {
-            options = match place {
-                Some(Place::Over(input)) => options.in_place(output, *input),
-                Some(Place::Apart(layout)) => options.output(output, layout::to_spec(layout)?),
-                None => options,
-            };
-        }
+        let (inputs, options) = (layout::to_specs(&inputs)?, placed(&outputs)?.stream(stream_at(stream)));
         lend(body, || self.0.prepare_with(&open(device)?, &inputs, &options)).map(Prepared)
+    }
+
+    /// The outputs that could go over their inputs only at the cost of a copy.
+    fn delayed(
+        &self,
+        body: Bound<'_, PyAny>,
+        device: &str,
+        inputs: Vec<Layout>,
+        outputs: Vec<Option<Place>>,
+    ) -> PyResult<Vec<usize>> {
+        let (inputs, options) = (layout::to_specs(&inputs)?, placed(&outputs)?);
+        lend(body, || internal::delayed_outputs(&self.0, &open(device)?, &inputs, &options))
     }
 
     /// The plan for `device`, or for a GPU of this compute capability.
@@ -86,6 +91,16 @@ impl Function {
             Ok(self.0.explain(&target, &inputs)?.to_string())
         })
     }
+}
+
+fn placed(outputs: &[Option<Place>]) -> PyResult<PrepareOptions> {
+    outputs.iter().enumerate().try_fold(PrepareOptions::new(), |options, (output, place)| {
+        Ok(match place {
+            Some(Place::Over(input)) => options.in_place(output, *input),
+            Some(Place::Apart(layout)) => options.output(output, layout::to_spec(layout)?),
+            None => options,
+        })
+    })
 }
 
 /// A stream that an array library has named as its current one, or else the device's own.

@@ -6,7 +6,6 @@ import torch.nn.functional as F
 import torch.utils.checkpoint
 from torch.testing import assert_close
 
-import hotfuse as hf
 from hotfuse import _native
 
 
@@ -204,12 +203,6 @@ def test_a_long_chain_is_cut_into_regions(reports):
 
     check(chain, torch.randn(8))
     assert reports.regions == 2
-
-
-def test_a_mode_is_refused_by_name(reports):
-    with pytest.raises(Exception, match="takes no `mode`") as caught:
-        torch.compile(torch.sin, backend="hotfuse", mode="max-autotune")(torch.ones(2))
-    assert isinstance(caught.value.inner_exception, hf.Error)
 
 
 def test_checkpointing_and_a_function_of_the_user_s_compile_whole(reports):

@@ -8,20 +8,35 @@ use hotfuse_jit::{Effort, Trial};
 
 use super::arg::Source;
 use super::run::takes_key;
-use crate::{Arg, Config, Device, DynFunction, Result, Spec, Tensor};
+use crate::{Arg, Config, Device, DynFunction, PrepareOptions, Result, Spec, Tensor};
 
-/// The time of one call.
+/// The time of one call, with each output of `in_place` written over the input that it is paired with.
 ///
 /// On the host it is the best of several whole calls after a warm-up. On a GPU it is device time: calls
 /// on at least six copies of the inputs, about 600 MB in all, are captured in one graph, and the median
 /// replay counts.
-pub fn time_call(function: &DynFunction, device: &Device, inputs: &[Arg<'_>]) -> Result<Duration> {
+pub fn time_call(
+    function: &DynFunction,
+    device: &Device,
+    inputs: &[Arg<'_>],
+    in_place: &[(usize, usize)],
+) -> Result<Duration> {
     let (function, engine) = (function.on(device), device.engine());
-    function.call(inputs)?;
+    let mut results = function.call(inputs)?;
+    results.retain(|_| device.is_host() && !in_place.is_empty());
     if device.is_host() {
+        let mut outputs: Vec<Arg<'_>> = results.iter().map(Arg::from).collect();
+        in_place.iter().for_each(|&(output, input)| outputs[output] = inputs[input]);
+        let call = || {
+            if in_place.is_empty() {
+                function.call(inputs).map(drop)
+            } else {
+                function.call_into(inputs, &outputs)
+            }
+        };
         let mut failure = Ok(());
         let time = engine.backend().time(1, &mut |_, _| {
-            if let Err(error) = function.call(inputs) {
+            if let Err(error) = call() {
                 failure = Err(error);
             }
             Ok(())
@@ -29,7 +44,12 @@ pub fn time_call(function: &DynFunction, device: &Device, inputs: &[Arg<'_>]) ->
         return failure.map(|()| time);
     }
 
-    let prepared = function.prepare(device, &inputs.iter().map(Arg::spec).collect::<Vec<_>>())?;
+    let options = in_place
+        .iter()
+        .fold(PrepareOptions::new(), |options, &(output, input)| options.in_place(output, input));
+    let specs: Vec<_> = inputs.iter().map(Arg::spec).collect();
+    let (prepared, over) =
+        (function.prepare_with(device, &specs, &options)?, options.places(&specs)?.in_place);
     let (mut tensors, mut scalars) = (Vec::new(), Vec::new());
     for input in inputs {
         match input.0 {
@@ -47,8 +67,12 @@ pub fn time_call(function: &DynFunction, device: &Device, inputs: &[Arg<'_>]) ->
     for _ in 0..engine.backend().timing_sets(bytes) {
         let copy = |tensor: &&Tensor| Ok(copies.push_mut(tensor.duplicate()?).address);
         let inputs: Vec<usize> = tensors.iter().map(copy).collect::<Result<_>>()?;
+        let place = |(number, spec): (usize, &Spec)| match over.get(number) {
+            Some(&Some(input)) => Ok(inputs[input]),
+            _ => allocate(spec.bytes()),
+        };
         let outputs: Vec<usize> =
-            prepared.outputs().iter().map(|spec| allocate(spec.bytes())).collect::<Result<_, _>>()?;
+            prepared.outputs().iter().enumerate().map(place).collect::<Result<_, _>>()?;
         sets.push((inputs, outputs, (allocate(prepared.scratch_bytes())?, prepared.scratch_bytes())));
     }
     Ok(engine.backend().time(sets.len(), &mut |set, stream| {

@@ -14,7 +14,7 @@ mod interrupt;
 pub(crate) mod measure;
 #[cfg(feature = "ndarray")]
 mod ndarray;
-mod prepared;
+pub(crate) mod prepared;
 mod run;
 mod spec;
 pub(crate) mod tensor;

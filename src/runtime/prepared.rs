@@ -79,6 +79,54 @@ impl PrepareOptions {
         self.stream = stream;
         self
     }
+
+    pub(super) fn places<'a>(&'a self, inputs: &'a [Spec]) -> Result<Places<'a>> {
+        // The function's own count is known only after tracing, which refuses anything beyond it.
+        const MOST_OUTPUTS: usize = 1 << 20;
+
+        let (mut supplied, mut in_place) = (Vec::<Option<&Geometry>>::new(), Vec::new());
+        let tensors_before: Vec<usize> = inputs
+            .iter()
+            .scan(0, |count, spec| Some(mem::replace(count, *count + usize::from(!spec.is_scalar()))))
+            .collect();
+        // The output that last went over each input tensor.
+        let mut takers = HashMap::new();
+        for &(output, ref how) in &self.outputs {
+            ensure!(output < MOST_OUTPUTS, Argument, "the function has no output {output}");
+            let (spec, over) = match *how {
+                Supplied::As(ref spec) => (spec, None),
+                Supplied::Over(input) => {
+                    ensure!(
+                        input < inputs.len(),
+                        Argument,
+                        "output {output} cannot go over input {input}: there are {}",
+                        inputs.len()
+                    );
+                    (&inputs[input], Some(tensors_before[input]))
+                }
+            };
+            let Operand::Tensor(geometry) = spec.operand() else {
+                bail!(Argument, "output {output} must be a tensor, and not a run-time scalar");
+            };
+            if let Some(other) = over.and_then(|input| takers.insert(input, output))
+                && other != output
+                && in_place[other] == over
+            {
+                bail!(Argument, "output {output} goes over the same input as another output");
+            }
+            supplied.resize(supplied.len().max(output + 1), None);
+            in_place.resize(supplied.len(), None);
+            (supplied[output], in_place[output]) = (Some(geometry), over);
+        }
+        Ok(Places { supplied, in_place })
+    }
+}
+
+/// Where each output goes, up to the last one that the caller has placed.
+pub(super) struct Places<'a> {
+    pub supplied: Vec<Option<&'a Geometry>>,
+    /// The number of the input tensor that it goes over.
+    pub in_place: Vec<Option<usize>>,
 }
 
 /// What [`Prepared::run_raw`] may be given beyond its tensors and scalars.
@@ -143,49 +191,25 @@ impl DynFunction {
         inputs: &[Spec],
         options: &PrepareOptions,
     ) -> Result<Prepared> {
-        // The function's own count is known only after tracing, which refuses anything beyond it.
-        const MOST_OUTPUTS: usize = 1 << 20;
-
-        let (mut supplied, mut in_place) = (Vec::<Option<&Geometry>>::new(), Vec::new());
-        let tensors_before: Vec<usize> = inputs
-            .iter()
-            .scan(0, |count, spec| Some(mem::replace(count, *count + usize::from(!spec.is_scalar()))))
-            .collect();
-        // The output that last went over each input tensor.
-        let mut takers = HashMap::new();
-        for &(output, ref how) in &options.outputs {
-            ensure!(output < MOST_OUTPUTS, Argument, "the function has no output {output}");
-            let (spec, over) = match *how {
-                Supplied::As(ref spec) => (spec, None),
-                Supplied::Over(input) => {
-                    ensure!(
-                        input < inputs.len(),
-                        Argument,
-                        "output {output} cannot go over input {input}: there are {}",
-                        inputs.len()
-                    );
-                    (&inputs[input], Some(tensors_before[input]))
-                }
-            };
-            let Operand::Tensor(geometry) = spec.operand() else {
-                bail!(Argument, "output {output} must be a tensor, and not a run-time scalar");
-            };
-            if let Some(other) = over.and_then(|input| takers.insert(input, output))
-                && other != output
-                && in_place[other] == over
-            {
-                bail!(Argument, "output {output} goes over the same input as another output");
-            }
-            supplied.resize(supplied.len().max(output + 1), None);
-            in_place.resize(supplied.len(), None);
-            (supplied[output], in_place[output]) = (Some(geometry), over);
-        }
+        let Places { supplied, in_place } = options.places(inputs)?;
         let call = self.find(device, &inputs.iter().map(Spec::operand).collect::<Vec<_>>(), &supplied)?;
         let needs = device.engine().prepare(&call, &in_place, options.stream.0)?;
         let outputs = call.shaped.outputs.iter().cloned().map(Spec::of).collect();
         let takes_key = takes_key(&call, inputs.iter().filter(|spec| spec.is_scalar()).count());
         Ok(Prepared { device: device.clone(), call, inputs: inputs.into(), outputs, needs, takes_key })
     }
+}
+
+/// The outputs in place that would first go to scratch memory, and so cost a copy. Nothing is compiled.
+pub fn delayed_outputs(
+    function: &DynFunction,
+    device: &Device,
+    inputs: &[Spec],
+    options: &PrepareOptions,
+) -> Result<Vec<usize>> {
+    let Places { supplied, in_place } = options.places(inputs)?;
+    let call = function.find(device, &inputs.iter().map(Spec::operand).collect::<Vec<_>>(), &supplied)?;
+    Ok(device.engine().delayed(&call.shaped.problem_in_place(&in_place))?)
 }
 
 impl Prepared {

@@ -82,6 +82,7 @@ pub(crate) fn trace(inputs: &[Input], body: impl FnOnce(&[Expr]) -> Result<Vec<E
     let nodes: Vec<NodeId> = outputs.iter().map(|&output| tape.node(output)).collect();
     tape.graph.declare_results(tape.results.iter().chain(&nodes).copied());
     let follows = nodes.iter().map(|&node| tape.orders.followed_input(&mut tape.graph, node)).collect();
+    tape.graph.set_labels(tape.origins.iter().map(|origin| origin.map(Origin::label)));
     tape.graph.finish();
     Ok(Traced {
         follows,

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{fmt, panic, thread};
 
-use hotfuse_ir::graph::{AsSizes, Graph, NodeId};
+use hotfuse_ir::graph::{AsSizes, Graph, Label, NodeId};
 use hotfuse_ir::{DType, Scalar};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -54,6 +54,10 @@ pub(super) struct Origin {
 impl Origin {
     pub fn gradient(self) -> Self {
         Self { is_gradient: true, ..self }
+    }
+
+    pub fn label(self) -> Label {
+        Label { name: self.name, is_gradient: self.is_gradient }
     }
 }
 

@@ -117,3 +117,33 @@ fn tune_lists_candidates_and_chooses_one() {
     let chosen: Vec<_> = trials.iter().filter(|trial| trial["chosen"] == true).collect();
     assert!(chosen.len() == 1 && chosen[0]["us"].as_f64().unwrap() > 0.0, "{report}");
 }
+
+fn check_in_place(device: &str) {
+    let folder = Folder::new();
+    let workload = |name: &str, output: &str, in_place: bool| {
+        format!(
+            "[{name}]\nprogram = '{output} = index_copy(c, 0, i, x)'\nin_place = {in_place}\n\
+             inputs = {{ c = 'f32[500,64]', i = 'i64[1]<500', x = 'f32[1,64]' }}\n"
+        )
+    };
+    folder.write(
+        "w.toml",
+        workload("over", "c", true) + &workload("apart", "c", false) + &workload("lost", "y", true),
+    );
+    let report =
+        folder.hotfuse(&["bench", "w.toml", "--only", "over,apart", "--json", "--device", device]).json();
+    assert_eq!([&report["over"]["kernels"], &report["apart"]["kernels"]], [1, 2]);
+    let lost = folder.hotfuse(&["bench", "w.toml", "--only", "lost", "--device", device]);
+    assert!((lost.out + &lost.err).contains("no output has an input's name"));
+}
+
+#[test]
+fn a_workload_in_place_does_not_copy_its_input() {
+    check_in_place("cpu");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_workload_in_place_does_not_copy_its_input_needs_gpu() {
+    check_in_place("cuda");
+}

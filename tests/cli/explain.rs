@@ -63,3 +63,18 @@ fn an_architecture_that_cannot_be_planned_for_is_refused() {
     folder.hotfuse(&["explain", "y = 1", "--arch", "sm_20"]).fails(&["sm_20"]);
     folder.hotfuse(&["explain", "y = 1", "--device", "cuda:999"]).fails(&["--arch", "cuda:999"]);
 }
+
+#[test]
+fn a_kernel_is_named_by_the_operations_that_do_most_of_its_work() {
+    let cases = [
+        ("y = tanh(transpose(x, 0, 1)) * 2", "hotfuse_tanh_mul("),
+        ("y = transpose(x, 0, 1)", "hotfuse_transpose("),
+        ("d = grad(sigmoid(x), x, x)", "hotfuse_sigmoid_sigmoid_grad("),
+        ("y = softmax(-abs(sin(cos(exp(x)))) + 1, -1)", "hotfuse_exp_cos_sin_abs_softmax("),
+    ];
+    for (program, name) in cases {
+        let arguments = ["explain", program, "x=f32[64,64]", "--arch", "sm_90", "--source"];
+        let source = Folder::new().hotfuse(&arguments).ok();
+        assert!(source.contains(name), "{:?}", source.lines().find(|line| line.starts_with("hotfuse_")));
+    }
+}

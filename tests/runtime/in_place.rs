@@ -1,6 +1,6 @@
 //! Outputs that go over inputs.
 
-use hotfuse::{Config, Device, DeviceId, Tensor, internal};
+use hotfuse::{Config, DType, Device, DeviceId, PrepareOptions, Spec, Target, Tensor, internal};
 
 use crate::support::program;
 
@@ -31,4 +31,16 @@ fn an_input_is_overwritten_only_after_its_last_reduction_has_read_it() {
         function.call_into(&[(&x).into()], &[(&x).into(), (&z).into()]).unwrap();
         assert_eq!(z.to_vec::<f32>().unwrap(), vec![((rows + 1) * width) as f32; rows], "{rows} by {width}");
     }
+}
+
+#[test]
+fn an_output_that_cannot_go_straight_over_its_input_is_known_before_compiling() {
+    let device = Device::cpu().unwrap();
+    let function = program("y = a * 2; z = flip(b, [1])");
+    let specs = vec![Spec::tensor(DType::F32, [64, 64]).unwrap(); 2];
+    let options = PrepareOptions::new().in_place(0, 0).in_place(1, 1);
+    assert_eq!(internal::delayed_outputs(&function, &device, &specs, &options).unwrap(), [1]);
+    let scratch =
+        |options| function.explain_with(&Target::of(&device), &specs, options).unwrap().scratch_bytes();
+    assert_eq!([scratch(&PrepareOptions::new()), scratch(&options)], [0, 64 * 64 * 4]);
 }

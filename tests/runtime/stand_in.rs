@@ -92,7 +92,13 @@ impl StandIn {
         let call = self.engine.call(&signature, || -> Result<_> {
             let Problem { graph, outputs, .. } = problem(text, DType::F32, shape);
             let dtypes = vec![graph[outputs[0].node].dtype];
-            Ok(Traced { graph, outputs: vec![outputs[0].node], dtypes, follows: vec![None] })
+            Ok(Traced {
+                graph,
+                outputs: vec![outputs[0].node],
+                dtypes,
+                follows: vec![None],
+                wants_tuning: false,
+            })
         })?;
         let bindings = Bindings { inputs: &[1 << 50], outputs: &[1 << 51], ..Bindings::default() };
         // SAFETY: this back end touches no memory.

@@ -190,11 +190,28 @@ fn a_fault_in_one_member_is_reported(device: &Device) {
     }
 }
 
+fn members_may_be_read_and_written_by_index(device: &Device) {
+    let shapes: Vec<_> = (0..7).map(|number| vec![9 + 5 * number, 3]).collect();
+    let lines = [
+        "p# = scatter_add(p#, 0, _i, g#)",
+        "p# = scatter(p#, 0, _i, g#)",
+        "p# = index_copy(p#, 0, _i[:, 0], g#)",
+        "p# = index_add(p#, 0, _i[:, 0], g#)",
+        "p# = gather(p#, 0, _i) + p#[-1 - _i[:, 0]]",
+        "p# = cumsum(p#, 0) + flip(g#, [0])",
+    ];
+    for line in lines {
+        let program = each(shapes.len(), &format!("_i = p#.shape[0] - cast(g# * 6, i64); {line}"));
+        check(device, &program, DType::F32, &shapes);
+    }
+}
+
 on_each_device!(
     compiled: clipped_adamw_on_two_hundred_tensors_is_four_launches,
     other_steps_over_a_list_take_no_more_launches_for_more_tensors,
     members_may_be_empty_or_one_number_or_of_a_half_type,
     members_may_have_rows_and_columns,
+    members_may_be_read_and_written_by_index,
     members_may_overwrite_each_others_inputs,
     alignment_changes_no_bit_of_a_total,
     a_fault_in_one_member_is_reported,

@@ -5,11 +5,13 @@
 mod build;
 mod copy;
 mod display;
+mod labels;
 mod outer;
 mod precision;
 mod preconditions;
 
 use std::ops::Index;
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -18,6 +20,7 @@ use crate::fault::Check;
 pub use crate::reduction::{Precision, Reduction};
 use crate::size::{Outer, Size};
 use crate::{DType, Scalar, ScalarOp};
+pub use labels::Label;
 pub use outer::{AsSizes, Sizes};
 use preconditions::Precondition;
 pub use preconditions::Preconditions;
@@ -214,6 +217,8 @@ pub struct Graph {
     preconditions: Vec<Precondition<NodeId>>,
     /// The nodes that have [`Precision::Half`].
     halves: FxHashSet<NodeId>,
+    /// By node, for as many as have been labelled.
+    labels: Arc<[Option<Label>]>,
 }
 
 impl Graph {

@@ -86,6 +86,7 @@ impl Graph {
             known_at_launch: self.known_at_launch.clone(),
             preconditions: self.preconditions.clone(),
             halves: self.halves.clone(),
+            labels: self.labels.clone(),
         }
     }
 

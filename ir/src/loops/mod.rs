@@ -17,6 +17,8 @@ pub use table::{Column, Table};
 /// The code of one launch. Two launches with equal programs share their machine code.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Program {
+    /// What a profiler calls it: [the operations in it](crate::graph::Graph::name_of), or nothing.
+    pub name: String,
     /// The pointers that it takes.
     pub buffers: Vec<Buffer>,
     /// The values that it takes after those, each in the low bytes of 64 bits.

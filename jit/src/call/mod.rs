@@ -39,6 +39,8 @@ pub struct Traced {
     pub dtypes: Vec<DType>,
     /// For each output, the input tensor whose order of axes it takes.
     pub follows: Vec<Option<usize>>,
+    /// Whether its kernels are tuned even where the settings only use stored winners.
+    pub wants_tuning: bool,
 }
 
 /// A trace, which holds for the outer sizes that its graph names.
@@ -84,6 +86,13 @@ impl Shaped {
         let (inputs, scalars) = signature.split_inputs();
         let outputs = lay_out(signature, &inputs, &program.traced, size)?;
         Ok(Self { program, size, inputs, scalars, outputs })
+    }
+
+    /// What to plan, with aligned tensors and each output over the input tensor that `in_place` names.
+    pub fn problem_in_place(&self, in_place: &[Option<usize>]) -> Problem {
+        let mut placement = Placement::default();
+        placement.expect(self, in_place);
+        placement.problem(self)
     }
 
     /// What to plan, with aligned tensors that do not overlap.

@@ -149,7 +149,7 @@ impl Codegen for CudaBackend {
             self.faults.prepare(self.pool.context)?;
         }
         let image = self.compiler.code(program)?;
-        let mut module = self.loader.load(&image, emit::ENTRY)?;
+        let mut module = self.loader.load(&image, &emit::entry(program))?;
         module.is_cooperative = program.is_cooperative();
         module.table = program.table.clone();
         module.ask_for_shared(emit::shared_bytes(program))?;

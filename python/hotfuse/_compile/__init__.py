@@ -2,7 +2,8 @@
 
 AOTAutograd gives a forward and a backward graph of ATen operations. For each set of sizes, `graph` makes
 one concrete, `classify` finds the nodes that the lowerings can express, `grouping` gathers those into
-regions, and `emit` writes a straight-line function that calls the regions and PyTorch in turn.
+regions, and `emit` writes a straight-line function that calls the regions and PyTorch in turn. `reuse` lets
+their results take dead buffers, and `cuda_graphs` replays the function where the `settings` ask for that.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from __future__ import annotations
 import functools
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -22,8 +23,9 @@ from .. import _native
 from .._native import Error
 from .._torch.host import DTYPES, in_memory
 from .._torch.saving import may_be_lossy
-from . import dynamo, fills, graph, pitfalls
+from . import decompositions, dynamo, fills, graph, pitfalls, reuse, settings, stores
 from .classify import classify
+from .cuda_graphs import Boxed, Recordings
 from .emit import emit
 from .faithful import Faithful
 from .graph import Kind, Node
@@ -31,6 +33,7 @@ from .grouping import group
 from .joint import gives_gradients, partition
 from .keys import offer_keys, with_keys
 from .region import Shapes
+from .settings import Settings
 from .whole import left_whole
 
 _log = logging.getLogger("hotfuse")
@@ -41,14 +44,18 @@ _MOST_SIZES = 128
 dynamo.install()
 
 
-def backend(module: fx.GraphModule, inputs: Sequence[object], **settings: object) -> Callable[..., Any]:
+def backend(
+    module: fx.GraphModule,
+    inputs: Sequence[object],
+    mode: str | None = None,
+    options: Mapping[str, object] | None = None,
+) -> Callable[..., Any]:
     """What `torch.compile(model, backend="hotfuse")` calls."""
-    if settings:
-        raise Error(f"the hotfuse back end takes no {' or '.join(f'`{name}`' for name in settings)}")
+    chosen = settings.read(mode, options)
     fills.restore_checks(module)
     with_twins = pitfalls.without_detached_twins(module)
     with_inputs = pitfalls.without_returned_inputs(module)
-    compiled = _through_autograd(module, inputs)
+    compiled = _through_autograd(module, inputs, chosen)
 
     has_new_overlap = pitfalls.overlap_test(module, inputs)
 
@@ -67,7 +74,9 @@ def backend(module: fx.GraphModule, inputs: Sequence[object], **settings: object
     return run
 
 
-def _through_autograd(module: fx.GraphModule, inputs: Sequence[object]) -> Callable[..., Any]:
+def _through_autograd(
+    module: fx.GraphModule, inputs: Sequence[object], chosen: Settings
+) -> Callable[..., Any]:
     if reason := pitfalls.misread_by_autograd(module):
         return left_whole(module, reason)
     backwards: list[fx.GraphModule] = []
@@ -77,12 +86,12 @@ def _through_autograd(module: fx.GraphModule, inputs: Sequence[object]) -> Calla
         backwards.append(backward)
         return forward, backward
 
-    # The backward pass is compiled later, when the default may be another.
-    default_float = DTYPES[torch.get_default_dtype()].name
+    passes = _Passes(chosen)
     compiler = aot_autograd(
-        fw_compiler=functools.partial(_compile, "forward", default_float=default_float),
-        bw_compiler=functools.partial(_compile, "backward", default_float=default_float),
-        inference_compiler=functools.partial(_compile, "inference", default_float=default_float),
+        fw_compiler=functools.partial(passes.compile, "forward"),
+        bw_compiler=functools.partial(passes.compile, "backward"),
+        inference_compiler=functools.partial(passes.compile, "inference"),
+        decompositions=decompositions.table(),
         partition_fn=split,
         keep_inference_input_mutations=True,
     )
@@ -110,41 +119,66 @@ def _has_tangent(value: object) -> bool:
     return isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None
 
 
-def _compile(
-    role: str, module: fx.GraphModule, examples: object, default_float: str = "f32"
-) -> Callable[[list[Any]], Any]:
-    # Unless it hears that no saved tensor is overwritten, AOTAutograd refuses a later `retain_graph`.
-    if (context := torch._guards.TracingContext.try_get()) and context.fw_metadata:
-        context.fw_metadata.bw_donated_idxs = []
-    readers = graph.size_readers(module)
-    seen: dict[int, Shapes] = {}
-    parameters = enumerate(module.graph.find_nodes(op="placeholder"))
-    seeds = [position for position, node in parameters if node.name.startswith("tangents")]
+class _Passes:
+    """Compiles the forward and the backward pass of one graph, or its one pass for inference."""
 
-    stores = module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
-    placeholders = module.graph.find_nodes(op="placeholder")
-    updated = [placeholders.index(store.args[0]) for store in stores if store.args[0] in placeholders]
+    def __init__(self, chosen: Settings) -> None:
+        self._tuned = chosen.tuned
+        self._recordings = Recordings() if chosen.cuda_graphs else None
+        # The backward pass is compiled later, when the default may be another.
+        self._default_float = DTYPES[torch.get_default_dtype()].name
+        # The positions of the backward pass's inputs that nothing outside the graph can see.
+        self._offered: list[int] = []
+        self._made = set[str]()
 
-    @functools.lru_cache(_MOST_SIZES)
-    def specialise(*sizes: int) -> Callable[[list[Any]], Any]:
-        nodes = graph.concrete(module, dict(zip(readers, sizes, strict=True)), default_float)
-        offer_keys(nodes)
-        classify(nodes)
-        steps = group(with_keys(nodes))
-        _report(role, nodes, regions=sum(isinstance(step, list) for step in steps))
-        return emit(steps, seen)
+    def compile(self, role: str, module: fx.GraphModule, examples: object) -> Boxed:
+        # AOTAutograd would refuse a later `retain_graph`. Here such a call only leaves its inputs alone.
+        if (context := torch._guards.TracingContext.try_get()) and context.fw_metadata:
+            self._offered += context.fw_metadata.bw_donated_idxs or []
+            context.fw_metadata.bw_donated_idxs = []
+        placeholders = module.graph.find_nodes(op="placeholder")
+        seeds = [position for position, node in enumerate(placeholders) if node.name.startswith("tangents")]
+        stores.hoist(module)
+        copies = module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+        updated = [placeholders.index(copy.args[0]) for copy in copies if copy.args[0] in placeholders]
 
-    def run(args: list[Any]) -> Any:
-        for position in seeds:
-            args[position] = in_memory(args[position])
-        for position in updated:
-            if args[position].is_inference() and not torch.is_inference_mode_enabled():
-                raise Error("Inplace update to inference tensor outside InferenceMode is not allowed")
-        return specialise(*[read(args) for read in readers.values()])(args)
+        if role == "backward":
+            donated = reuse.donations(module, self._offered, self._made)
+        else:
+            donated, self._made = frozenset(), reuse.made_by_aten(module)
+        keeping, overwriting = (self._at_any_sizes(role, module, each) for each in (frozenset(), donated))
+        if self._recordings:
+            keeping, overwriting = map(
+                self._recordings.wrapper(role, module, updated), (keeping, overwriting)
+            )
 
-    # AOTAutograd then hands over its list, so that each saved tensor is freed after its last use.
-    run._boxed_call = True  # type: ignore[attr-defined]
-    return run
+        def run(args: list[Any]) -> Any:
+            for position in seeds:
+                args[position] = in_memory(args[position])
+            for position in updated:
+                if args[position].is_inference() and not torch.is_inference_mode_enabled():
+                    raise Error("Inplace update to inference tensor outside InferenceMode is not allowed")
+            may_overwrite = donated and not torch._C._autograd._get_current_graph_task_keep_graph()
+            return (overwriting if may_overwrite else keeping)(args)
+
+        # AOTAutograd then hands over its list, so that each saved tensor is freed after its last use.
+        run._boxed_call = True  # type: ignore[attr-defined]
+        return run
+
+    def _at_any_sizes(self, role: str, module: fx.GraphModule, donated: frozenset[int]) -> Boxed:
+        readers = graph.size_readers(module)
+        seen: dict[int, Shapes] = {}
+
+        @functools.lru_cache(_MOST_SIZES)
+        def specialise(*sizes: int) -> Boxed:
+            nodes = graph.concrete(module, dict(zip(readers, sizes, strict=True)), self._default_float)
+            offer_keys(nodes)
+            classify(nodes)
+            steps = group(with_keys(nodes))
+            _report(role, nodes, regions=sum(isinstance(step, list) for step in steps))
+            return emit(steps, seen, donated, self._tuned)
+
+        return lambda args: specialise(*[read(args) for read in readers.values()])(args)
 
 
 def _report(role: str, nodes: list[Node], regions: int) -> None:

@@ -8,12 +8,13 @@ import operator
 import os
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import torch
 
 from .._native import Error
+from . import ranges, reuse
 from .graph import Kind, Node
 from .grouping import Group
 from .region import Region, Shapes, Site
@@ -42,18 +43,26 @@ _BINDINGS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def emit(steps: list[Node | Group], seen: dict[int, Shapes]) -> Callable[[list[Any]], Any]:
-    """A function that takes the graph's arguments in a list, and empties it."""
+def emit(
+    steps: list[Node | Group], seen: dict[int, Shapes], donated: Collection[int], tuned: bool
+) -> Callable[[list[Any]], Any]:
+    """A function that takes the graph's arguments in a list and empties it. It may overwrite the donated."""
     writer = _Writer()
-    for step in steps:
-        if isinstance(step, list):
-            writer.region(Region.around(step), seen)
-        else:
+    for step, dead in zip(steps, reuse.dying(steps, donated), strict=True):
+        if not isinstance(step, list):
             writer.node(step)
+        elif (region := Region.around(step, dead)).outputs:
+            writer.region(region, region.site(seen, tuned))
     _compile_together(list(writer.sites))
     exec(compile(writer.source(), "<hotfuse>", "exec"), writer.constants)
-    function: Callable[[list[Any]], Any] = writer.constants["run"]
-    return function
+    plain = writer.constants["run"]
+    profiled = ranges.with_ranges(plain, writer.titles)
+    return lambda args: (profiled if torch.autograd.profiler._is_profiler_enabled else plain)(args)
+
+
+def _reshaped(buffer: torch.Tensor, shape: tuple[int, ...]) -> Any:
+    """Autograd must not take a result that is written over it for a view."""
+    return aten._unsafe_view.default._op(buffer.contiguous(), shape)
 
 
 def _compile_together(sites: list[Site]) -> None:
@@ -92,6 +101,8 @@ class _Writer:
     def __init__(self) -> None:
         self.constants: dict[str, Any] = {}
         self.sites: dict[Site, str] = {}
+        # What a profiler calls each of the sites' constants.
+        self.titles: dict[str, str] = {}
         self._parameters: list[str] = []
         self._lines: list[_Line] = []
         self._names: dict[Node, str] = {}
@@ -113,12 +124,15 @@ class _Writer:
                 )
             self._call([node], self._constant(target), node.args, node.kwargs)
 
-    def region(self, region: Region, seen: dict[int, Shapes]) -> None:
-        if region.outputs:
-            site = region.site(seen)
-            if site not in self.sites:
-                self.sites[site] = self._constant(site.dispatcher())
-            self._call(region.outputs, self.sites[site], tuple(region.inputs), {}, unpacks=True)
+    def region(self, region: Region, site: Site) -> None:
+        if site not in self.sites:
+            name = self.sites[site] = self._constant(site.dispatcher())
+            self.titles[name] = ranges.title(
+                node.operation for node in region.nodes if node.kind is Kind.FUSED
+            )
+        for buffer, (_, shape, _) in region.reshaped.items():
+            self._call([buffer], self._constant(_reshaped), (buffer, shape), {})
+        self._call(region.outputs, self.sites[site], tuple(region.inputs), {}, unpacks=True)
 
     def source(self) -> str:
         """Each variable is deleted after its last use, so that PyTorch can use its memory again."""

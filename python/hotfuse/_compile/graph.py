@@ -53,6 +53,11 @@ class Tensor:
         """The number of elements."""
         return math.prod(self.shape)
 
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether it has the strides that PyTorch gives a new tensor, on its axes of extent 1 too."""
+        return self.strides == tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+
 
 @dataclass(eq=False, repr=False)
 class Node:

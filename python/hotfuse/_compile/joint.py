@@ -8,6 +8,8 @@ from torch import fx
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._prims_common import suggest_memory_format
 
+from . import recompute
+
 aten = torch.ops.aten
 
 # These take their forward operation's input, after the seed, only for its shape and layout.
@@ -29,7 +31,15 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
     for node in list(joint.graph.nodes):
         if node.target in _READ_NO_VALUES:
             node.update_arg(1, _stand_in(node.args[1], node))
-    forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
+    # Products that pad one matrix, each through a transpose of its own, then share the padded copy.
+    for pad in joint.graph.find_nodes(op="call_function", target=aten.constant_pad_nd.default):
+        while (
+            pad.args[0].target is aten.t.default and (inner := pad.args[0].args[0]).target is aten.t.default
+        ):
+            pad.update_arg(0, inner.args[0])
+    recompute.spell_out_norms(joint.graph)
+    with recompute.our_operations():
+        forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
     _save_old_values(forward, _updated_inputs(joint), options["num_fwd_outputs"])
     return forward, backward
 
@@ -55,7 +65,7 @@ def _save_old_values(forward: fx.GraphModule, updated: set[str], first_saved: in
     output = graph.output_node()
     results: list[Any] = list(output.args[0])  # type: ignore[arg-type]
     for position, saved in list(enumerate(results))[first_saved:]:
-        if isinstance(value := saved.meta.get("val"), torch.Tensor) and _base(saved).name in updated:
+        if isinstance(value := saved.meta.get("val"), torch.Tensor) and base(saved).name in updated:
             with graph.inserting_before(min(stores, default=output)):
                 results[position] = copy = graph.call_function(aten.clone.default, (saved,))
             with value.fake_mode:  # type: ignore[attr-defined]
@@ -65,7 +75,8 @@ def _save_old_values(forward: fx.GraphModule, updated: set[str], first_saved: in
     forward.recompile()
 
 
-def _base(node: Any) -> Any:
+def base(node: Any) -> Any:
+    """The node that made the memory of this one."""
     while node.op == "call_function" and (
         node.target is operator.getitem or getattr(node.target, "is_view", False)
     ):

@@ -11,13 +11,13 @@ use hotfuse_ir::problem::Problem;
 use hotfuse_ir::size::Outer;
 use hotfuse_ir::target::{self, Gpu};
 use hotfuse_jit::call::{Shaped, Signature};
-use hotfuse_jit::sync;
+use hotfuse_jit::{Geometry, sync};
 
 pub use self::stages::Stage;
-use super::function::for_engine;
+use super::prepared::Places;
 use crate::error::ensure;
 use crate::trace::Traced;
-use crate::{Device, DynFunction, Result, Spec};
+use crate::{Device, DynFunction, PrepareOptions, Result, Spec};
 
 /// What to explain a function for: a device, or a GPU that need not be present.
 #[derive(Clone, Debug)]
@@ -83,8 +83,19 @@ pub struct CutInfo {
 impl DynFunction {
     /// The plan for these inputs, when they are aligned and the outputs are new.
     pub fn explain(&self, target: &Target, inputs: &[Spec]) -> Result<Explanation> {
-        let (traced, shaped) = self.shape(inputs)?;
-        let problem = shaped.problem();
+        self.explain_with(target, inputs, &PrepareOptions::new())
+    }
+
+    /// As [`explain`](Self::explain), for outputs that the caller lays out or writes in place.
+    pub fn explain_with(
+        &self,
+        target: &Target,
+        inputs: &[Spec],
+        options: &PrepareOptions,
+    ) -> Result<Explanation> {
+        let Places { supplied, in_place } = options.places(inputs)?;
+        let (traced, shaped) = self.shape(inputs, &supplied)?;
+        let problem = shaped.problem_in_place(&in_place);
         let (target, plan, problem) = match &target.0 {
             Kind::Device(device) => (device.engine().target()?, device.engine().explain(&problem)?, problem),
             Kind::Described(gpu) => {
@@ -131,18 +142,18 @@ impl DynFunction {
     }
 
     /// Traces and lays out a call with no device, and so with no cache.
-    fn shape(&self, inputs: &[Spec]) -> Result<(Traced, Shaped)> {
+    fn shape(&self, inputs: &[Spec], outputs: &[Option<&Geometry>]) -> Result<(Traced, Shaped)> {
         let operands: Vec<_> = inputs.iter().map(Spec::operand).collect();
         let traced = self.trace(&operands)?;
-        let signature = Signature { function: 0, has_one_body: true, inputs: &operands, outputs: &[] };
-        let shaped = Shaped::new(&signature, for_engine(traced.clone()))?;
+        let signature = Signature { function: 0, has_one_body: true, inputs: &operands, outputs };
+        let shaped = Shaped::new(&signature, self.for_engine(traced.clone()))?;
         Ok((traced, shaped))
     }
 }
 
 /// What the compiler is given for these inputs, when they are aligned and the outputs are new.
 pub fn problem(function: &DynFunction, inputs: &[Spec]) -> Result<Problem> {
-    Ok(function.shape(inputs)?.1.problem())
+    Ok(function.shape(inputs, &[])?.1.problem())
 }
 
 impl Explanation {

@@ -51,6 +51,8 @@ struct Definition {
     body: Box<Body>,
     /// See [`Signature::has_one_body`].
     has_one_body: bool,
+    /// See [`call::Traced::wants_tuning`].
+    wants_tuning: bool,
 }
 
 impl Definition {
@@ -65,6 +67,7 @@ impl Definition {
             outputs: Vec::new(),
             body,
             has_one_body: true,
+            wants_tuning: false,
         }
     }
 }
@@ -189,7 +192,7 @@ impl DynFunction {
             let found = device.engine().call(&plain, || {
                 let traced = self.trace(inputs)?;
                 if !traced.takes_key {
-                    return Ok(for_engine(traced));
+                    return Ok(self.for_engine(traced));
                 }
                 early = Some(traced);
                 Err(Error::new(ErrorKind::Argument, "the signature lacks the key"))
@@ -202,7 +205,13 @@ impl DynFunction {
         let mut keyed = Few::new();
         keyed.extend(inputs.iter().copied().chain([Operand::Scalar(DType::I64.to_ir())]));
         let signature = Signature { function: number + 1, inputs: &keyed, ..plain };
-        device.engine().call(&signature, || early.map_or_else(|| self.trace(inputs), Ok).map(for_engine))
+        device
+            .engine()
+            .call(&signature, || Ok(self.for_engine(early.map_or_else(|| self.trace(inputs), Ok)?)))
+    }
+
+    pub(super) fn for_engine(&self, Traced { graph, outputs, dtypes, follows, .. }: Traced) -> call::Traced {
+        call::Traced { graph, outputs, dtypes, follows, wants_tuning: self.definition.wants_tuning }
     }
 
     pub(super) fn trace(&self, inputs: &[Operand<'_>]) -> Result<Traced> {
@@ -229,15 +238,6 @@ impl DynFunction {
     }
 }
 
-pub(super) fn for_engine(traced: Traced) -> call::Traced {
-    call::Traced {
-        graph: traced.graph,
-        outputs: traced.outputs,
-        dtypes: traced.dtypes,
-        follows: traced.follows,
-    }
-}
-
 impl fmt::Debug for DynFunction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Definition { inputs, outputs, .. } = &*self.definition;
@@ -251,6 +251,11 @@ impl fmt::Debug for DynFunction {
 /// A function of any number of inputs whose body can fail, and may be another at each shape, as a host's is.
 pub fn fallible_function(body: impl Fn(&[Expr]) -> Result<Vec<Expr>> + Send + Sync + 'static) -> DynFunction {
     DynFunction::of(Definition { has_one_body: false, ..Definition::new(Box::new(body)) })
+}
+
+/// As [`fallible_function`], with kernels that are tuned unless the device's tuning is off.
+pub fn tuned_function(body: impl Fn(&[Expr]) -> Result<Vec<Expr>> + Send + Sync + 'static) -> DynFunction {
+    DynFunction::of(Definition { has_one_body: false, wants_tuning: true, ..Definition::new(Box::new(body)) })
 }
 
 /// The same function and kernels, for calls on made-up data, whose faults are no errors and whose draws are always

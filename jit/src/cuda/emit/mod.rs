@@ -24,8 +24,10 @@ use self::extrema::Extrema;
 use self::memory::Run;
 use self::writer::Writer;
 
-/// The name of the kernel in every source.
-pub const ENTRY: &str = "hotfuse_kernel";
+/// The name of the program's kernel in its source.
+pub fn entry(program: &Program) -> String {
+    format!("hotfuse_{}", if program.name.is_empty() { "kernel" } else { &program.name })
+}
 
 /// The source of the program's kernel, after the helpers that it calls.
 pub fn source(program: &Program) -> String {
@@ -106,12 +108,13 @@ impl<'a> Emitter<'a> {
         });
         let args = (0..program.args.len()).map(|number| ("u64".into(), format!("arg{number}")));
         let parameters: Vec<_> = pointers.chain(args).collect();
+        let entry = entry(program);
         if let Some(table) = &program.table {
-            out.open(format_args!("{ENTRY}({})", table::parameter(table)));
+            out.open(format_args!("{entry}({})", table::parameter(table)));
             table::look_up(&mut out, table, &parameters);
         } else {
             let declared: Vec<_> = parameters.iter().map(|(ty, name)| format!("{ty} {name}")).collect();
-            out.open(format_args!("{ENTRY}({})", declared.join(", ")));
+            out.open(format_args!("{entry}({})", declared.join(", ")));
         }
         out.line(if program.start.beside { "admit_next();" } else { "begin_kernel();" });
         for (number, array) in program.arrays.iter().enumerate() {

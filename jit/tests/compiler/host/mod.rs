@@ -54,7 +54,7 @@ impl Executable {
             numbers.insert(program.clone(), numbers.len());
             let source = emit::source(program);
             let kernel = &source[source.find("extern \"C\" __global__").unwrap()..];
-            text += &edit(kernel).replace(emit::ENTRY, &name);
+            text += &edit(kernel).replace(&emit::entry(program), &name);
             let words: Vec<_> =
                 (0..program.buffers.len() + program.args.len()).map(|i| format!("w[{i}]")).collect();
             let parameters = program.table.as_ref().map_or(words.join(", "), |table| {

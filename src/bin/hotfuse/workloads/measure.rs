@@ -3,8 +3,8 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use hotfuse::{Device, DeviceId, Spec, Target, internal};
+use anyhow::{Result, ensure};
+use hotfuse::{Device, DeviceId, PrepareOptions, Spec, Target, internal};
 
 use super::cap::capped;
 use super::{Checker, Workload};
@@ -56,6 +56,14 @@ pub fn measure(
     device.synchronize()?;
 
     let specs = described.specs()?;
+    let namesakes = function.output_names().iter().enumerate().filter_map(|(output, name)| {
+        Some((output, function.input_names().iter().position(|input| input == name)?))
+    });
+    let in_place: Vec<_> = namesakes.filter(|_| workload.entry.in_place).collect();
+    ensure!(
+        in_place.is_empty() != workload.entry.in_place,
+        "`in_place` is set, but no output has an input's name"
+    );
     let start = Instant::now();
     let prepared = function.prepare(device, &specs)?;
     let compile_time = start.elapsed();
@@ -73,16 +81,19 @@ pub fn measure(
     drop(outputs);
 
     let bytes = stated.unwrap_or(tensor_bytes);
-    let explanation = function.explain(&Target::of(device), &specs)?;
+    let options = in_place
+        .iter()
+        .fold(PrepareOptions::new(), |options, &(output, input)| options.in_place(output, input));
+    let explanation = function.explain_with(&Target::of(device), &specs, &options)?;
     Ok(Measurement {
         bytes,
         shapes: described.shapes(),
-        time: internal::time_call(&function, device, &args)?,
+        time: internal::time_call(&function, device, &args, &in_place)?,
         copy_time: internal::copy_time(device, bytes)?,
         compile_time,
         first_call,
         schedules: explanation.launches().iter().map(|launch| launch.schedule().to_owned()).collect(),
-        scratch_bytes: prepared.scratch_bytes() as u64,
+        scratch_bytes: explanation.scratch_bytes(),
         peak_memory: growth.map(|growth| growth as f64 / tensor_bytes as f64),
     })
 }

@@ -32,6 +32,9 @@ struct Entry {
     members: Option<toml::Table>,
     /// The fewest bytes to move, where that is not each input and output once.
     bytes: Option<std::num::NonZeroU64>,
+    /// Whether an output that has an input's name is written over that input.
+    #[serde(default)]
+    in_place: bool,
     /// For the peers' benchmark.
     #[serde(rename = "eager")]
     _eager: Option<String>,

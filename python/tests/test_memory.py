@@ -1,0 +1,124 @@
+"""What the back end saves for the backward pass, and which buffers it writes over."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from hotfuse._compile import reuse
+
+KEPT = []
+
+
+@torch.library.custom_op("hotfuse_tests::noted", mutates_args=())
+def noted(x: torch.Tensor) -> torch.Tensor:
+    """A copy, of which the library keeps a reference."""
+    KEPT.append(x.clone())
+    return KEPT[-1]
+
+
+noted.register_fake(torch.empty_like)
+noted.register_autograd(lambda context, g: g)
+
+
+@pytest.fixture(autouse=True)
+def at_any_size(monkeypatch):
+    monkeypatch.setattr(reuse, "LEAST_BYTES", 0)
+
+
+def compiled(function):
+    return torch.compile(function, backend="hotfuse", fullgraph=True)
+
+
+def allocations(call):
+    """The sizes of all that a call allocates."""
+    with torch.profiler.profile(profile_memory=True) as profiler:
+        call()
+    events = profiler.profiler.kineto_results.events()
+    return [event.nbytes() for event in events if event.name() == "[memory]" and event.nbytes() > 0]
+
+
+CHAINS = {
+    "in_the_same_shape": (lambda x, w: (x[0] @ w).tanh(), 1),
+    "in_another_shape": (lambda x, w: F.softmax(x @ w + x[0], -1), 1),
+    "read_elsewhere": (lambda x, w: (x[0] @ w).flip(0) * 2, 2),
+    "read_later": (lambda x, w: (y := x[0] @ w).tanh() @ y.T.contiguous() @ y, 5),
+    "returned": (lambda x, w: ((y := x[0] @ w).tanh(), y[1]), 2),
+}
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_a_result_goes_over_a_buffer_that_dies_where_that_costs_no_copy(name, device, reports):
+    (function, count), x, w = CHAINS[name], *torch.randn(2, 1, 64, 64, device=device) / 8
+    run = compiled(function)
+    assert_close(run(x, w[0]), function(x, w[0]), check_stride=True)
+    assert allocations(lambda: run(x, w[0])) == [64 * 64 * 4] * count
+
+
+def test_a_result_over_a_reshaped_buffer_can_be_changed_in_place(reports):
+    def function(x, w):
+        return (x @ w) * 2
+
+    x, w = torch.randn(3, 4, 5, requires_grad=True), torch.randn(5, 5)
+    gradients = [torch.autograd.grad(run(x, w).relu_().sum(), x) for run in (compiled(function), function)]
+    assert_close(*gradients)
+
+
+def test_cross_entropy_saves_the_narrow_logits_and_writes_their_gradient_over_them(device, reports):
+    def loss(x, w, target):
+        return F.cross_entropy((x @ w).float(), target)
+
+    x, w = (torch.randn(shape, device=device).bfloat16().requires_grad_() for shape in [(48, 4), (4, 256)])
+    target, run = torch.randint(256, (48,), device=device), compiled(loss)
+    expected = torch.autograd.grad(loss(x, w, target), [x, w])
+    y = run(x, w, target)
+    assert [each.dtype for each in y.grad_fn.saved_tensors if each.numel() == 48 * 256] == [torch.bfloat16]
+    for retain in [True, True, False]:
+        assert_close(torch.autograd.grad(y, [x, w], retain_graph=retain), expected)
+    y = run(x, w, target)
+    assert 48 * 256 * 2 not in allocations(y.backward)
+
+
+@pytest.mark.parametrize("activation", [F.silu, F.hardswish, F.relu6])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_norm_s_result_is_computed_again_for_its_activation_s_gradient(activation, dtype, device, reports):
+    def block(x, w, b, mean, variance):
+        return activation(F.batch_norm(x, mean, variance, w, b, training=True)).sum((2, 3))
+
+    x = torch.randn(4, 8, 6, 6, device=device).to(dtype, memory_format=torch.channels_last).requires_grad_()
+    w, b = (torch.randn(8, device=device, requires_grad=True) for _ in range(2))
+    found = []
+    for run in (compiled(block), block):
+        y = run(x, w, b, *(statistics := [torch.ones(8, device=device) for _ in range(2)]))
+        if run is not block:
+            assert [each.data_ptr() for each in y.grad_fn.saved_tensors if each.numel() > 32] == [
+                x.data_ptr()
+            ]
+        found.append([y, statistics, torch.autograd.grad(y.square().sum(), [x, w, b])])
+    tolerance = 1e-4 if dtype is torch.float32 else 2e-2
+    assert_close(*found, rtol=tolerance, atol=10 * tolerance)
+
+
+def test_a_saved_tensor_that_another_owner_can_see_is_left_alone(reports):
+    def function(x, w):
+        y = x @ w
+        return noted(x).sin() @ w + y.sin() @ w + y[:, :2].cos().sum() + (z := w @ x).sin() @ w, z
+
+    x, w = (torch.randn(4, 4, requires_grad=True) for _ in range(2))
+    found = []
+    for run in (compiled(function), function):
+        total, z = run(x, w)
+        found.append([torch.autograd.grad(total.sum(), [x, w]), z, KEPT.pop()])
+    assert_close(*found)
+
+
+def test_a_cache_is_written_only_at_its_new_positions(device, reports):
+    def step(cache, position, key, query):
+        cache.index_copy_(1, position, key * 2)
+        return cache @ query
+
+    cache, key, query = (torch.randn(shape, device=device) for shape in [(2, 512, 16), (2, 1, 16), (16, 1)])
+    twin, run = cache.clone(), compiled(step)
+    for position in torch.tensor([[3], [511], [3]], device=device):
+        assert_close([run(cache, position, key, query), cache], [step(twin, position, key, query), twin])
+    assert max(allocations(lambda: run(cache, position, key, query))) < cache.nbytes
