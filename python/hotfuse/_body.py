@@ -82,12 +82,12 @@ class Body:
     def apply(self, *inputs: Expr) -> list[Any]:
         """Puts it on the tape, and gives its outputs."""
         values: list[Any] = list(inputs)
-        recorder, ACTIVE.recorder = ACTIVE.recorder, None
+        outer, ACTIVE.recorder, ACTIVE.plain = (ACTIVE.recorder, ACTIVE.plain), None, None
         try:
             for step in self.steps:
                 values.append(step.apply(values))
         finally:
-            ACTIVE.recorder = recorder
+            ACTIVE.recorder, ACTIVE.plain = outer
         return [values[number] for number in self.outputs]
 
     def __call__(self, *handles: Handle) -> list[object]:

@@ -8,7 +8,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native
 from ._program import Functions
@@ -32,6 +32,13 @@ def _no_call(*args: object) -> None:
     return None
 
 
+class Shortcut(NamedTuple):
+    """A trace whose result is `pack(run(*inputs))`."""
+
+    run: Callable[..., Any]
+    pack: Callable[[Any], Any]
+
+
 class Variant:
     """The traces that share a guard."""
 
@@ -41,9 +48,9 @@ class Variant:
         self.objects = traced.guard.reader(traced.object_names) if traced.object_names else None
         self.traces: dict[tuple[str, tuple[Layout, ...]], Trace] = {}
         self.library = traced.trace.runner.program.host.library
-        # Gives the result, or a `Trace` to run, or None for layouts that are new.
+        # Gives the result, or a `Trace` or a `Shortcut` to run, or None for layouts that are new.
         self.call: Callable[..., Any] = _native.Dispatcher(
-            self.library, functools.partial(_find, self.traces), None
+            self.library, functools.partial(_find, self.traces, not self.objects), None
         )
 
         forget = functools.partial(_forget, weakref.ref(self))
@@ -65,14 +72,18 @@ def _forget(reference: weakref.ref[Variant], _: object) -> None:
 
 def _find(
     traces: dict[tuple[str, tuple[Layout, ...]], Trace],
+    needs_no_objects: bool,
     device: str,
     layouts: tuple[Layout, ...],
     addresses: list[int | None],
     stream: int | None,
 ) -> object:
     trace = traces.get((device, layouts))
-    if trace is None or not trace.is_one_launch:
+    if trace is None or not trace.is_only_outputs:
         return trace
+    if not trace.runner.only_launches:
+        direct = trace.runner.direct() if needs_no_objects else None
+        return Shortcut(direct, trace.pack() or tuple) if direct else trace
     return trace.runner.program.launcher((), trace.pack(), device, layouts, addresses, stream)
 
 
@@ -102,6 +113,8 @@ class Cache:
             inputs = variant.read(args, kwargs, out)
             if inputs is not None and (result := variant.call(*inputs)) is not None:
                 self.last = variant
+                if type(result) is Shortcut:
+                    return result.pack(result.run(*inputs))
                 return variant.run(result, inputs, args, kwargs, out) if type(result) is Trace else result
         trace, inputs, objects = self._miss(key, args, kwargs, out)
         return trace.plain(*args, **kwargs) if trace.plain else trace.run(inputs, out, objects)

@@ -16,7 +16,11 @@ from ._dtype import DType, foreign_dtype
 from ._native import Error, Handle
 
 if TYPE_CHECKING:
+    # The stubs list the methods, which at run time are looked up in the operation table.
+    from ._operations import Methods
     from ._tracing.recorder import Recorder
+else:
+    Methods = object
 
 OUTSIDE = "an expression was used outside the trace that made it"
 
@@ -24,6 +28,8 @@ OUTSIDE = "an expression was used outside the trace that made it"
 class _Active(threading.local):
     # While a user's body runs, operations go to its recorder, and not to the engine's tape.
     recorder: Recorder | None = None
+    # While it runs on PyTorch's own tensors, this takes each operation's name, `args` and `kwargs`.
+    plain: Callable[..., Any] | None = None
 
 
 ACTIVE = _Active()
@@ -92,10 +98,17 @@ def wrap(value: object) -> Any:
     return DType[value] if isinstance(value, str) else value
 
 
+def is_dynamo_tracing() -> bool:
+    """Whether `torch.compile` is reading the caller's code, and not running it."""
+    return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
 def call(name: str, /, *args: object, **kwargs: object) -> Any:
     """Adds an operation to the current trace."""
     if recorder := ACTIVE.recorder:
         return recorder.call(functools.partial(call, name), args, kwargs)
+    if ACTIVE.plain:
+        return ACTIVE.plain(name, args, kwargs)
     return _call(None, name, args, kwargs)
 
 
@@ -166,7 +179,7 @@ def _operators(name: str) -> tuple[Callable[[Expr, Any], Expr], Callable[[Expr, 
     return apply, lambda right, left: apply(left, right)
 
 
-class Expr(metaclass=abc.ABCMeta):  # noqa: B024
+class Expr(Methods, metaclass=abc.ABCMeta):  # noqa: B024
     """An array or a run-time scalar inside a function that is being traced. It holds no data.
 
     It has Python's operators, indexing by integers, slices and arrays, and each operation as a method.
@@ -202,8 +215,10 @@ class Expr(metaclass=abc.ABCMeta):  # noqa: B024
         transposed: Expr = call("permute", self, range(self.ndim)[::-1])
         return transposed
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        return method(self, name)
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Callable[..., Any]:
+            return method(self, name)
 
     def __getitem__(self, index: object) -> Expr:
         return _operator("getitem")(self, *(index if isinstance(index, tuple) else [index]))
@@ -231,11 +246,11 @@ class Expr(metaclass=abc.ABCMeta):  # noqa: B024
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         raise Error("NumPy's functions do not take an expression: use hotfuse's, or its methods")
 
-    def __abs__(self) -> Any:
-        return operate("abs", self)
+    def __abs__(self) -> Expr:
+        return _operator("abs")(self)
 
     def __matmul__(self, other: object) -> Any:
-        return self.matmul(other)
+        return call_method("matmul", self, other)
 
     __add__, __radd__ = _operators("add")
     __sub__, __rsub__ = _operators("sub")

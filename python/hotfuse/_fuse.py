@@ -7,17 +7,21 @@ import inspect
 import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from . import _native
-from ._cache import Cache
-from ._expr import ACTIVE, Expr, plain_number, unwrap
-from ._hosts import host_of
+from ._cache import Cache, Shortcut
+from ._expr import ACTIVE, Expr, is_dynamo_tracing, plain_number, unwrap
+from ._hosts import Unseen, host_of
 from ._native import Error
 from ._tracing.trace import Key, Trace
 
 # The texts that `evaluate` keeps.
 _MOST_TEXTS = 256
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
 
 
 def _checked(out: Sequence[Any]) -> Sequence[Any]:
@@ -34,33 +38,80 @@ def _has_out(body: Callable[..., Any]) -> bool:
         return False
 
 
-class Function:
+class _Unbound(type):
+    """Dynamo binds whatever has a `__get__`, even as an object's own attribute, where Python does not.
+
+    So when it asks about one of those, it is shown a built-in's method, which it leaves alone.
+    """
+
+    def __getattribute__(cls, name: str) -> Any:
+        if name == "__get__" and (asker := sys._getframe(1)).f_code.co_name == "var_getattr":
+            found = asker.f_locals.get("subobj")
+            if asker.f_locals.get("subobj_from_class", found) is not found:
+                return object.__init__
+        return super().__getattribute__(name)
+
+
+def _as_function(fused: Function[..., Any]) -> Callable[..., Any]:
+    """What a class shows of a fused method, since `torch.compile` and `torch.export` want a real function."""
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return fused(*args, **kwargs)
+
+    # Dynamo keeps a few graphs for each code object.
+    method.__code__ = method.__code__.replace()
+    functools.update_wrapper(method, fused._body, updated=())
+    method.__dict__ = vars(fused)
+    vars(method)["explain"] = fused.explain
+    return method
+
+
+class Function(Generic[P, R], metaclass=_Unbound):
     """What `fuse` makes of a function."""
 
     # Pickles name it, so they must not depend on this file's name.
     __module__ = "hotfuse"
     # A body may read attributes that the user has given it, and ours are not among those.
-    __slots__ = ("__dict__", "__weakref__", "_body", "_cache")
+    __slots__ = ("__dict__", "__weakref__", "_body", "_cache", "_method")
 
-    def __init__(self, body: Callable[..., Any]) -> None:
+    def __init__(self, body: Callable[P, R]) -> None:
         if _has_out(body):
             raise Error("a fused function cannot have a parameter `out`: a call takes its outputs there")
         functools.update_wrapper(self, body, updated=())
-        self._body = body
+        self._body: Callable[..., Any] = body
         self._cache = Cache(body, (float,))
+        self._method: Callable[..., Any] | None = None
 
+    @overload
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    @overload
+    def __call__(self, /, *args: Any, out: Any, **kwargs: Any) -> R: ...
+    # A body that is annotated with expressions is called with arrays.
+    @overload
+    def __call__(self: Function[Concatenate[Expr, ...], Any], /, *args: Any, **kwargs: Any) -> Any: ...
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         """Runs the function. `out` is an array, or has an array or None for each output."""
         if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
-            return torch.compiler.disable(self.__call__)(*args, out=out, **kwargs)
+            from ._interop import dynamo
+
+            return dynamo.call(self, args, kwargs, out)
         if out is not None:
             out = _checked(out if isinstance(out, tuple | list) else (out,))
         variant = self._cache.last
-        inputs = variant.read(args, kwargs, out)
-        if inputs is not None and (result := variant.call(*inputs)) is not None:
-            return variant.run(result, inputs, args, kwargs, out) if type(result) is Trace else result
+        try:
+            inputs = variant.read(args, kwargs, out)
+            if inputs is not None and (result := variant.call(*inputs)) is not None:
+                if type(result) is Shortcut:
+                    return result.pack(result.run(*inputs))
+                return variant.run(result, inputs, args, kwargs, out) if type(result) is Trace else result
+            if ACTIVE.recorder is None:
+                return self._cache.call(args, kwargs, out)
+        except Unseen as unseen:
+            where = unseen.where
         if ACTIVE.recorder is None:
-            return self._cache.call(args, kwargs, out)
+            from ._interop import plain
+
+            return plain.run(self._body, where, args, kwargs, out)
         if out is not None:
             raise Error("`out` is refused inside another fused function")
         with ACTIVE.recorder.inlining():
@@ -72,8 +123,18 @@ class Function:
         constants = (each.example if type(each) is Key else each for each in traced.trace.constants)
         return traced.trace.runner.program.explain((*traced.inputs, *constants), arch)
 
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Function[P, R]: ...
+    @overload
+    def __get__(
+        self: Function[Concatenate[Any, Q], R], instance: object, owner: type | None = None
+    ) -> Callable[Q, R]: ...
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        if is_dynamo_tracing():
+            return self if instance is None else functools.partial(self, instance)
+        if self._method is None:
+            self._method = _as_function(self)
+        return self._method if instance is None else types.MethodType(self._method, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         # As a decorator it has taken its body's name, so pickle cannot find the body.
@@ -84,7 +145,7 @@ class Function:
         return name if found is self else (Function, (self._body,))
 
 
-def fuse(body: Callable[..., Any]) -> Function:
+def fuse(body: Callable[P, R]) -> Function[P, R]:
     """Makes a function of expressions into one of arrays, compiled once for each set of shapes and dtypes.
 
     It does what `body` would on the same arguments, or raises an error. Arrays and floats, also inside
@@ -95,14 +156,15 @@ def fuse(body: Callable[..., Any]) -> Function:
 
 
 @functools.lru_cache(_MOST_TEXTS)
-def _parse(source: str) -> tuple[Function, list[str], list[str]]:
+def _parse(source: str) -> tuple[Function[..., Any], list[str], list[str]]:
     text = _native.Text(source)
 
     def inline(*inputs: Expr) -> list[Expr]:
         return list(map(Expr, text.inline(map(unwrap, inputs))))
 
     def body(*inputs: Expr) -> dict[str, Expr]:
-        assert ACTIVE.recorder is not None
+        if ACTIVE.recorder is None:
+            raise Error("`evaluate` takes only plain tensors, outside PyTorch's tracers and transforms")
         return dict(zip(text.outputs, ACTIVE.recorder.call(inline, inputs, {}), strict=True))
 
     function = Function(body)
@@ -115,6 +177,9 @@ def evaluate(text: str, /, **inputs: Any) -> dict[str, Any]:
 
     `out={name: array}` has arrays for some outputs to go into. Inputs that are not used are ignored.
     """
+    if is_dynamo_tracing():
+        found: dict[str, Any] = sys.modules["torch"].compiler.disable(evaluate)(text, **inputs)
+        return found
     function, input_names, output_names = _parse(text)
     out = None if "out" in input_names else inputs.get("out")
     if not isinstance(out, Mapping | None):

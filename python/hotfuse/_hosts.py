@@ -22,6 +22,17 @@ if TYPE_CHECKING:
 _NOT_IN_NUMPY = ("bf16", "f8e4m3", "f8e5m2", "f8e8m0")
 
 
+class Unseen(Error):
+    """Kernels cannot read a call's tensors, or a tracer or a transform would not see them run.
+
+    A call that hears of it runs the body on those very tensors.
+    """
+
+    def __init__(self, where: str) -> None:
+        super().__init__(f"a fused function cannot run {where}")
+        self.where = where
+
+
 class Host:
     """One array library."""
 

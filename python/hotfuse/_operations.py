@@ -6,7 +6,7 @@ from inspect import Parameter, Signature
 from typing import Any
 
 from . import _native
-from ._expr import call
+from ._expr import call, is_dynamo_tracing
 
 
 @functools.cache
@@ -14,6 +14,10 @@ def named(name: str) -> Callable[..., Any]:
     """The function that adds the operation of this name to the current trace."""
 
     def operation(*args: object, **kwargs: object) -> Any:
+        if is_dynamo_tracing():
+            from ._interop import dynamo
+
+            return dynamo.operation(name, args, kwargs)
         return call(name, *args, **kwargs)
 
     operation.__name__ = operation.__qualname__ = name

@@ -63,6 +63,10 @@ class Program:
         outputs: tuple[Any, ...] = dispatcher(*inputs, *out.values()) if out else dispatcher(*inputs)
         return outputs
 
+    def dispatcher(self, pack: Pack = None) -> _native.Dispatcher:
+        """What takes the inputs and gives new outputs, with no Python between."""
+        return _native.Dispatcher(self.host.library, functools.partial(self.launcher, (), pack), None)
+
     def explain(self, inputs: Sequence[Any], arch: int | None) -> str:
         """The plan of a call."""
         device, layouts = self.host.library.describe(tuple(inputs))

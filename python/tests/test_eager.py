@@ -318,11 +318,11 @@ def test_a_tensor_with_no_memory_is_refused_even_after_a_hit(make):
 @pytest.mark.parametrize(
     "transform", [torch.func.functionalize, lambda f: make_fx(f, pre_dispatch=True), make_fx]
 )
-def test_a_tracer_is_refused_even_after_a_hit(transform):
+def test_a_tracer_sees_the_body_even_after_a_hit(transform):
     fused = hf.fuse(lambda x: x + 1)
     fused(torch.ones(7))
-    with pytest.raises(hf.Error, match="a fused function cannot run under"):
-        transform(lambda x: fused(x[1:]))(torch.ones(8))
+    found = transform(lambda x: fused(x[1:]))(torch.ones(8))
+    assert (found(torch.zeros(8)) if callable(found) else found - 1).tolist() == [1] * 7
 
 
 @both_ways

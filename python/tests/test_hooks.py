@@ -192,8 +192,12 @@ def test_the_backward_pass_is_one_call_unless_a_result_is_looked_at(device, monk
         backward(loss, leaves)
         return len(calls)
 
-    fused, calls, launch = hf.fuse(chain), [], _program.Program.launch
-    monkeypatch.setattr(_program.Program, "launch", lambda *args: (calls.append(0), launch(*args))[1])
+    def counted(launch):
+        return lambda *args: (calls.append(0), launch(*args))[1]
+
+    fused, calls, dispatcher = hf.fuse(chain), [], _program.Program.dispatcher
+    monkeypatch.setattr(_program.Program, "launch", counted(_program.Program.launch))
+    monkeypatch.setattr(_program.Program, "dispatcher", lambda *args: counted(dispatcher(*args)))
     for backward in (lambda loss, leaves: loss.backward(), torch.autograd.grad):
         assert launches(lambda results: None, backward) == 1
         assert launches(lambda results: results[1].register_hook(print).remove(), backward) == 1

@@ -3,7 +3,6 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import hotfuse as hf
@@ -92,26 +91,16 @@ def test_a_tensor_that_is_not_its_memory_is_refused():
     f = hf.fuse(lambda x: x + 1)
     with pytest.raises(hf.Error, match="resolve_neg"):
         f(torch.randn(3, dtype=torch.complex64).conj().imag)
-    with pytest.raises(hf.Error, match="FakeTensor"):
-        f(torch._subclasses.FakeTensorMode().from_tensor(torch.ones(3)))
-    with pytest.raises(hf.Error, match="on meta is not supported"):
-        f(torch.ones(3, device="meta"))
     with pytest.raises(hf.Error, match="sparse_coo tensor"):
         f(torch.eye(3).to_sparse())
 
 
-def traced(f):
-    return lambda x: torch.jit.trace(f, x)
-
-
-@pytest.mark.parametrize("transform", [torch.vmap, torch.func.grad, make_fx, traced])
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no `torch.jit.trace`")
 @pytest.mark.filterwarnings("ignore:`torch.jit")
-def test_a_transform_that_cannot_see_into_a_fused_function_is_refused(transform):
-    if transform is traced and not hasattr(torch.jit, "trace"):
-        pytest.skip("this PyTorch has no `torch.jit.trace`")
+def test_a_tracer_that_cannot_see_into_a_fused_function_is_refused():
     f = hf.fuse(torch.relu)
     with pytest.raises(hf.Error, match="a fused function"):
-        transform(lambda x: (f(x) * x).sum())(torch.ones(2, 3))
+        torch.jit.trace(lambda x: (f(x) * x).sum(), torch.ones(2, 3))
 
 
 @pytest.mark.parametrize("wrap", [hf.fuse, lambda f: torch.compile(f, backend="hotfuse")])
@@ -119,11 +108,6 @@ def test_a_gradient_that_is_only_marked_as_zero_or_as_negated_is_read_rightly(wr
     f, (x,) = wrap(lambda x: x * x), leaves("cpu", (4,))
     assert_close(torch.autograd.grad(f(x).sgn().sum(), x)[0], torch.zeros_like(x))
     assert_close(torch.autograd.grad(f(x), x, torch._neg_view(torch.ones_like(x)))[0], -2 * x)
-
-
-def test_a_forward_mode_tangent_is_not_dropped_in_silence():
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
-        hf.fuse(lambda x: x + 1)(torch.autograd.forward_ad.make_dual(torch.ones(3), torch.ones(3)))
 
 
 def test_a_pytorch_without_the_exchange_table_goes_through_capsules(monkeypatch):

@@ -27,6 +27,8 @@ def _is_asked_about(operation: Any) -> bool:
     """Whether an operation is one that we may take, and does more than lay memory out."""
     if not isinstance(operation, torch._ops.OpOverload) or operation in VIEWS or operation in NEED_STRIDES:
         return False
+    if operation.namespace == "hotfuse":
+        return False
     # This one becomes its functional twin only further down.
     return operation is aten._native_batch_norm_legit.default or (
         operation in LOWERINGS and operation is not aten.copy_.default

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import operator
 import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
@@ -94,7 +96,9 @@ def _unchecked(
     if not any(each.real.requires_grad for each in recorder.starts):
         raise Error("a result requires a gradient though no input does: call `requires_grad_()` outside")
     sources = [_sources(recorder, each) for each in inputs]
-    graph = _Graph(recorder.recording, recorder.numbers, recorder.device, recorder.contexts)
+    graph = _Graph(
+        recorder.recording, recorder.numbers, recorder.device, recorder.contexts, recorder.began_with_grad
+    )
     graph.buffers += [each.place for each in inputs if each.place]
     return _Tracked(program(False), updates, graph, [each.ref for each in inputs], sources, tracked)
 
@@ -149,6 +153,7 @@ class _Graph:
     numbers: Numbers
     device: torch.device
     contexts: list[Context]
+    began_with_grad: bool
     buffers: list[Place] = field(default_factory=list)
     # By process, since a forked child lacks the thread that may have held its parent's lock.
     locks: dict[int, threading.RLock] = field(default_factory=dict)
@@ -162,6 +167,8 @@ class _Derivative(NamedTuple):
     runner: Runner
     # For each input, whether it gets a gradient.
     reached: list[bool]
+    # What takes the inputs and gives all that is asked for, where one launch does that.
+    direct: Callable[..., Sequence[Any]] | None
 
 
 class _Tracked(Runner):
@@ -189,6 +196,14 @@ class _Tracked(Runner):
         )
         self._derivatives: dict[Hashable, list[_Derivative]] = {}
         self._levels: Levels | None = None
+        # What every call would otherwise work out again.
+        self.has_numbers = any(graph.recording.layout(ref)[1] is None for ref in refs)
+        self.untracked = [number for number, y in enumerate(outputs) if y is None]
+        self.launch = program.dispatcher()
+
+    def direct(self) -> Callable[..., Sequence[Any]] | None:
+        is_usual = self._graph.began_with_grad and not (self._updates or self._levels)
+        return functools.partial(_apply, (self, ())) if is_usual else None
 
     def arrange(self, sources: list[Source], leaves: Sequence[Any]) -> list[Source]:
         self._levels = levels_of(self.outputs, sources, leaves)
@@ -207,7 +222,7 @@ class _Tracked(Runner):
         for position, _, _ in self._updates:
             _require_writable([inputs[position]])
             kept[position] = inputs[position].clone()
-        outputs: Sequence[Any] = _Call.apply((self, objects), *kept)  # type: ignore[no-untyped-call]
+        outputs: Sequence[Any] = _apply((self, objects), *kept)
         if self._levels:
             return self._by_levels(self._levels, inputs, outputs)
         for update, new in zip(self._updates[::-1], outputs[::-1], strict=False):
@@ -241,19 +256,25 @@ class _Tracked(Runner):
 
     def gradients(
         self, inputs: tuple[Any, ...], objects: Sequence[Any], seeds: Sequence[Any], request: Request
-    ) -> list[Any]:
+    ) -> Sequence[Any]:
         """The gradient by each input, or else by each result that is wanted. Some may be None."""
         if torch.compiler.is_dynamo_compiling():
             found: list[Any] = torch.compiler.disable(self.gradients)(inputs, objects, seeds, request)
             return found
-        key = tuple(None if seed is None else seed.requires_grad for seed in seeds)
+        key: tuple[bool | None, ...]
+        if len(seeds) == 1 and (seed := seeds[0]) is not None:
+            key, given = (seed.requires_grad,), [in_memory(seed)]
+        else:
+            key = tuple([None if seed is None else seed.requires_grad for seed in seeds])
+            given = [in_memory(seed) for seed in seeds if seed is not None]
         for derivative in self._derivatives.get((key, request), ()):
             if (more := derivative.read(inputs, {}, tuple(objects))) is not None:
                 break
         else:
             with self._graph.locks.setdefault(os.getpid(), threading.RLock()):
                 derivative, more = self._differentiate(inputs, tuple(objects), key, request)
-        given = [in_memory(seed) for seed in seeds if seed is not None]
+        if derivative.direct:
+            return derivative.direct(*inputs, *given, *more)
         constants = derivative.constants and with_keys(derivative.constants)
         results = iter(derivative.runner.run((*inputs, *given, *more, *constants), None, objects))
         return [next(results) if is_reached else None for is_reached in derivative.reached]
@@ -307,7 +328,10 @@ class _Tracked(Runner):
         complete_guard(reads, recorder, [f"args[{position}]" for position in range(len(inputs))])
         read = reads.guard.reader([each.slot.name for each in more if each.slot])
         constants = tuple(each.constant for each in more if not each.slot)
-        derivative = _Derivative(read, constants, run, [gradient is not None for gradient in gradients])
+        reached = [gradient is not None for gradient in gradients]
+        is_direct = run.only_launches and not constants
+        direct = run.program.dispatcher(None if all(reached) else _spreader(reached)) if is_direct else None
+        derivative = _Derivative(read, constants, run, reached, direct)
         if not reads.fickle:
             known = self._derivatives.get((key, request), ())
             self._derivatives[key, request] = [derivative, *known][:_MOST_DERIVATIVES]
@@ -340,6 +364,15 @@ class _Tracked(Runner):
         return [sum(each[1:], each[0]) if each else None for each in parts]
 
 
+def _spreader(reached: list[bool]) -> Callable[[tuple[Any, ...]], Sequence[Any]]:
+    """What puts None among some gradients, for the inputs that get none."""
+    numbers = itertools.count()
+    positions = [next(numbers) if is_reached else -1 for is_reached in reached]
+    # With one position, the getter would give no tuple.
+    pick = operator.itemgetter(*positions, -1)
+    return lambda gradients: pick((*gradients, None))[:-1]
+
+
 _MOST_DERIVATIVES = 16
 _USUAL = Request()
 
@@ -358,23 +391,32 @@ class _Graft(torch.autograd.Function):
 
 
 class _Call(torch.autograd.Function):
+    """Each line here costs every training step, so the usual case comes first."""
+
     @staticmethod
     def forward(ctx: Any, call: tuple[_Tracked, Any], *inputs: Any) -> tuple[torch.Tensor, ...]:
         runner, ctx.objects = call
-        outputs = runner.program.launch(inputs)
-        ctx.runner, ctx.progress = runner, {}
-        ctx.numbers = [None if isinstance(value, torch.Tensor) else value for value in inputs]
-        ctx.save_for_backward(*(value for value in inputs if isinstance(value, torch.Tensor)))
-        ctx.mark_non_differentiable(
-            *(y for y, traced in zip(outputs, runner.outputs, strict=True) if traced is None)
-        )
-        ctx.set_materialize_grads(False)
+        outputs: tuple[torch.Tensor, ...] = runner.launch(*inputs)
+        ctx.runner, ctx.progress, ctx.numbers = runner, {}, None
+        if runner.has_numbers:
+            ctx.numbers = [value if type(value) in _NUMBERS else None for value in inputs]
+            inputs = tuple([value for value in inputs if type(value) not in _NUMBERS])
+        # These are `save_for_backward` and `set_materialize_grads`.
+        ctx.to_save, ctx.materialize_grads = inputs, False
+        if runner.untracked:
+            ctx.mark_non_differentiable(*[outputs[number] for number in runner.untracked])
         return outputs
 
     @staticmethod
     def backward(ctx: Any, *seeds: torch.Tensor | None) -> tuple[Any, ...]:
         progress = ctx.progress.pop(torch._C._current_graph_task_id(), None) if ctx.progress else None
-        if all(seed is None for seed in seeds):
-            return (None,) * (1 + len(ctx.numbers))
+        if seeds[0] is None and all(seed is None for seed in seeds):
+            return (None,) * len(ctx.needs_input_grad)
         request = Request(progress.settled) if progress else _USUAL
         return None, *ctx.runner.gradients(saved_inputs(ctx, progress), ctx.objects, seeds, request)
+
+
+_NUMBERS = (float, int, bool)
+# PyTorch's wrappers in Python, both ways, serve only `torch.func`, under which no call comes here.
+_apply: Any = super(torch.autograd.Function, _Call).apply
+_Call._backward_cls.apply = _Call.backward  # type: ignore[attr-defined]

@@ -9,7 +9,7 @@ import torch
 
 from .. import _native
 from .._dtype import DType
-from .._hosts import Host
+from .._hosts import Host, Unseen
 from .._native import Error
 
 if TYPE_CHECKING:
@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 DTYPES: dict[torch.dtype, DType] = {getattr(torch, it.value): it for it in DType if hasattr(torch, it.value)}
 
-NO_TRANSFORMS = "a fused function cannot run under `torch.vmap` or the other transforms of `torch.func`"
+# How many different keys a random draw may get.
+KEYS = (1 << 63) - 1
+
+TRANSFORMED = "under `torch.vmap` or another transform of `torch.func`"
 
 
 class _Torch(Host):
@@ -42,7 +45,7 @@ class _Torch(Host):
         if array.is_neg():
             raise Error("a tensor is a negated view of its memory: call `resolve_neg()` on it")
         if torch._C._dispatch_keys(array).has(torch._C.DispatchKey.Python):
-            raise Error(f"a `{cls.__name__}` has no memory of its own: pass a plain tensor")
+            raise Unseen(f"on a `{cls.__name__}`")
         if getattr(cls.__torch_function__, "__func__", _USUAL_FUNCTION) is not _USUAL_FUNCTION:
             raise Error(
                 f"a `{cls.__name__}` has operations of its own: pass `as_subclass(torch.Tensor)` of it"
@@ -84,7 +87,9 @@ def _export(tensor: torch.Tensor) -> object:
         if torch._C._functorch.is_functorch_wrapped_tensor(
             tensor
         ) or torch._C._functorch.is_legacy_batchedtensor(tensor):
-            raise Error(NO_TRANSFORMS) from None
+            raise Unseen(TRANSFORMED) from None
+        if tensor.is_meta:
+            raise Unseen("on meta tensors") from None
         kind = (
             f"{'nested' if tensor.is_nested else tensor.layout} tensor of {tensor.dtype} on {tensor.device}"
         )
@@ -107,7 +112,7 @@ def _require_storage(tensor: torch.Tensor) -> None:
 
 def draw_keys(shape: tuple[int, ...], device: torch.device | str) -> torch.Tensor:
     """Keys from PyTorch's generator, which so follow its seed, its checkpoints and the replays of a graph."""
-    return torch.randint((1 << 63) - 1, shape, device=device)
+    return torch.randint(KEYS, shape, device=device)
 
 
 def in_memory(seed: Any) -> Any:

@@ -20,6 +20,7 @@ from .._native import Error
 from .._tracing.memory import Place
 from . import eager
 from .aten import REWRITES, VIEWERS, without_update
+from .composed import COMPOSED, PROMOTING
 from .eager import Like
 from .lowerings import LOWERINGS, NEED_STRIDES, without_placement
 from .tensor import Traced, likes_of
@@ -98,11 +99,32 @@ class Operations(TorchDispatchMode):
             new = self._lowered(operation, plain, args, kwargs)._place.read()
             args[0]._place.write(new, is_disjoint=not self._recorder.overlaps_itself(args[0]))
             return args[0]
+        if (operation in COMPOSED or plain in COMPOSED) and (made := self._composed(operation, args, kwargs)):
+            return made[0] if len(made) == 1 else made
         with self.on_top():
             rewrite = REWRITES.get(operation)
             if rewrite or torch._C._dispatch_has_kernel_for_dispatch_key(operation.name(), _COMPOSITE):
                 return rewrite(*args, **kwargs) if rewrite else operation._op_dk(_COMPOSITE, *args, **kwargs)
         _refuse(operation, args)
+
+    def _composed(self, operation: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """The results of an operation that is made of others, or none for a case that those do not cover."""
+        recorder, plain = self._recorder, operation if operation in COMPOSED else without_update(operation)
+        given, named = likes_of((args, kwargs))
+        dtype = instances(eager.results(operation, given, named), Like)[0].dtype
+
+        def widened(x: Tensor) -> Tensor:
+            own = dtype if plain in PROMOTING else x.dtype
+            return x.to(own).to(torch.float32 if own in (torch.float16, torch.bfloat16) else own)
+
+        with self.on_top(), recorder.inlining():
+            values = instances(COMPOSED[plain](*replace(args, Tensor, widened), **kwargs), Tensor)
+            if values and plain is not operation:
+                return (args[0].copy_(values[0]),)
+            values[:1] = [value.to(dtype) for value in values[:1]]
+        likes = instances(eager.results(operation, given, named, [value.shape for value in values]), Like)
+        pairs = zip(values, likes, strict=False)
+        return tuple(self._fitted(recorder.read(x), like, operation) for x, like in pairs)
 
     def _views(self, operation: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         source, *rest = args
@@ -180,6 +202,8 @@ def _refuse(operation: Any, args: Sequence[Any]) -> NoReturn:
         # The engine says why it lacks some.
         if "is not supported" in str(error):
             raise
+    if node := torch._C._current_autograd_node():
+        raise Error(f"PyTorch's `{name}` is not supported, and the gradient `{node.name()}` needs it")
     raise Error(f"PyTorch's `{name}` is not supported: call it outside the fused function")
 
 

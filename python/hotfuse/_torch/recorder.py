@@ -24,7 +24,7 @@ from .. import _operations as hf
 from .._body import Outcome, Ref, instances, replace
 from .._dtype import DType
 from .._expr import ACTIVE, operate
-from .._hosts import Host
+from .._hosts import Host, Unseen
 from .._native import Error
 from .._tracing.memory import Place
 from .._tracing.reads import Reads
@@ -35,7 +35,7 @@ from .._tracing.scalars import Number
 from .._tracing.trace import Key, Runner
 from .autograd import runner
 from .contexts import Context
-from .eager import Like, overlaps, refusal
+from .eager import Like, overlaps
 from .functions import Functions
 from .host import DTYPES, draw_keys
 from .nodes import Node, attach
@@ -49,7 +49,7 @@ if TYPE_CHECKING:
     from .._native import Layout
     from .._program import Program
 
-_NO_GRADIENT = {"detach", "zeros_like", "ones_like", "full_like"}
+NO_GRADIENT = {"detach", "zeros_like", "ones_like", "full_like"}
 
 
 class Start(NamedTuple):
@@ -86,7 +86,7 @@ class TorchRecorder(Recorder):
         # Whether autograd has saved a tensor, and whether hooks of the user's have been on.
         self.has_saved, self._has_hooks, self._has_inner_hooks = False, may_be_lossy(), False
         self._owners: dict[Place, Traced] = {}
-        self._began_with_grad, self._no_grads = torch.is_grad_enabled(), 0
+        self.began_with_grad, self._no_grads = torch.is_grad_enabled(), 0
         self._began_in_inference = torch.is_inference_mode_enabled()
         self._first_node = torch._C._autograd._get_sequence_nr()
         reads.observed.update(forward=self._observe, setup_context=self._observe)
@@ -106,7 +106,7 @@ class TorchRecorder(Recorder):
         with (
             super().active(),
             torch.inference_mode(False),
-            torch.set_grad_enabled(self._began_with_grad),
+            torch.set_grad_enabled(self.began_with_grad),
             torch.autograd.set_multithreading_enabled(False),
             torch.autograd.graph.saved_tensors_hooks(_pack, _unpack),
             self._operations.on_top(),
@@ -168,7 +168,7 @@ class TorchRecorder(Recorder):
             names = getattr(target, "args", ())
             if "grad" in names:
                 return self._gradients(proposal, likes)
-            return self.whole(proposal, likes, () if _NO_GRADIENT.intersection(names) else operands)
+            return self.whole(proposal, likes, () if NO_GRADIENT.intersection(names) else operands)
 
     def whole(self, proposal: Proposal, likes: Sequence[Like | None], operands: Sequence[Any]) -> Any:
         """Records an operation of the engine, as one node of autograd if it is given its `operands`."""
@@ -218,7 +218,7 @@ class TorchRecorder(Recorder):
         if self.recording.layout(ref)[1] is None:
             ref = self.recording.apply(_as_tensor, ref)
         # `hotfuse.grad` must not look behind what the body computes with gradients turned off.
-        is_muted = not torch.is_grad_enabled() and (self._began_with_grad or self._no_grads)
+        is_muted = not torch.is_grad_enabled() and (self.began_with_grad or self._no_grads)
         if is_muted and like.dtype.is_floating_point:
             ref = self.recording.apply(hf.detach, ref)
         place = Place(self.recording, ref)
@@ -261,10 +261,10 @@ class TorchRecorder(Recorder):
     def _stand_in(self, source: Input, place: Place) -> Any:
         real = source.real
         if forward_ad._current_level >= 0:
-            self.reads.fickle = "forward-mode differentiation is on"
-            with torch._C._DisableTorchDispatch():
-                if forward_ad.unpack_dual(real).tangent is not None:
-                    raise refusal(NotImplementedError("a fused function has no `jvp` for forward mode"))
+            if _has_tangent(real):
+                raise Unseen("under forward-mode differentiation")
+            if source.slot:
+                self.reads.guard.require(f"not {self.reads.guard.constant(_has_tangent)}({source.slot.name})")
         with torch.inference_mode(False), torch.enable_grad(), self._operations.on_top():
             traced = leaf = Traced.like(place, real)
             leaf.requires_grad = real.requires_grad
@@ -358,6 +358,11 @@ class TorchRecorder(Recorder):
 
 def _tracks(operands: Sequence[Any]) -> bool:
     return torch.is_grad_enabled() and any(type(each) is Traced and each.requires_grad for each in operands)
+
+
+def _has_tangent(tensor: Tensor) -> bool:
+    with torch._C._DisableTorchDispatch():
+        return forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def _is_stale(tensor: Tensor) -> bool:

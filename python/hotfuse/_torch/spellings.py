@@ -29,7 +29,7 @@ Target = Callable[..., Any]
 _LEFT_TO_ATEN = """reshape permute transpose squeeze unsqueeze flatten narrow expand chunk split
 detach zeros ones zeros_like ones_like arange cast grad"""
 # Eager is asked about each of these only as ATen's operation, which says that it uses a generator.
-_DRAWS = "rand randn randint rand_like randn_like randint_like bernoulli dropout"
+DRAWS = "rand randn randint rand_like randn_like randint_like bernoulli dropout"
 # Autograd has refusals of its own for these, as for a sparse gradient, and none may write over what it reads.
 _INDEXED = """embedding gather take take_along_dim index_select scatter scatter_add scatter_reduce index_add
 index_reduce index_copy index_fill index_put"""
@@ -59,7 +59,7 @@ def _table() -> dict[Any, tuple[Target, bool]]:
         table.update({getattr(each, name): (target, agrees) for each in holders if hasattr(each, name)})
 
     tensors = [torch.Tensor, torch._C.TensorBase]
-    for name in {name for name, _, _ in _native.operations()} - {*_LEFT_TO_ATEN.split(), *_DRAWS.split()}:
+    for name in {name for name, _, _ in _native.operations()} - {*_LEFT_TO_ATEN.split(), *DRAWS.split()}:
         enter(name, hf.named(name), [torch, *tensors * (name != "where")], not hasattr(F, name))
         enter(name, hf.named(name), [F])
     for name in _OPERATORS.split():

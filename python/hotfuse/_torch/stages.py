@@ -43,8 +43,11 @@ def saved_inputs(call: Any, progress: Progress | None) -> tuple[Any, ...]:
     """The inputs of the call that made this node."""
     if progress and progress.inputs is not None:
         return progress.inputs
+    if call.numbers is None:
+        tensors: tuple[Any, ...] = call.saved_tensors
+        return tensors
     saved = iter(call.saved_tensors)
-    return tuple(next(saved) if number is None else number for number in call.numbers)
+    return tuple([next(saved) if number is None else number for number in call.numbers])
 
 
 def staged(call: Any, level: Level, below: Level, results: Sequence[Any], used: Sequence[Any]) -> Any:

@@ -6,10 +6,11 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils._device import DeviceContext
 
+from .._hosts import Unseen
 from .._native import Error
 from .._tracing.guard import Guard
 from .eager import autocasts
-from .host import NO_TRANSFORMS
+from .host import TRANSFORMED
 from .saving import innermost, may_be_lossy
 
 _C = torch._C
@@ -23,17 +24,20 @@ def _function_modes() -> tuple[object, ...]:
 
 def _is_recorded() -> bool:
     keys = _C._TorchDispatchModeKey
-    return any(_C._get_dispatch_mode(key) is not None for key in (keys.PROXY, keys.FAKE, keys.FUNCTIONAL))
+    modes = [_C._get_dispatch_mode(key) for key in (keys.PROXY, keys.FAKE, keys.FUNCTIONAL)]
+    return any(mode is not None for mode in [*modes, torch._ops._get_dispatch_mode_pre_dispatch(keys.PROXY)])
 
 
 def require_state(guard: Guard) -> None:
     """Raises if a kernel of ours would go unseen by a tracer or a transform, and else guards the state."""
     if _C._are_functorch_transforms_active():
-        raise Error(NO_TRANSFORMS)
+        raise Unseen(TRANSFORMED)
+    if _is_recorded():
+        raise Unseen("under `make_fx` or a fake mode")
     modes = _function_modes()
     foreign = [mode.__name__ for mode in modes if isinstance(mode, type)]
-    if _C._is_tracing() or _is_recorded() or foreign:
-        under = f"`{foreign[0]}`" if foreign else "`torch.jit.trace`, `make_fx` or a fake mode"
+    if _C._is_tracing() or foreign:
+        under = f"`{foreign[0]}`" if foreign else "`torch.jit.trace`"
         raise Error(f"a fused function cannot run under {under}, which would not see its operations")
 
     def unchanged(question: object, answer: object) -> None:

@@ -30,6 +30,10 @@ class Runner:
         """Gives the outputs, and updates the inputs."""
         return self.program.launch(inputs, out)
 
+    def direct(self) -> Callable[..., Sequence[Any]] | None:
+        """What does all of `run` from the inputs alone, if there is such a thing."""
+        return None
+
     def arrange(self, sources: list[Source], leaves: Sequence[Any]) -> list[Source]:
         """Hears of the expression that each source stands for. It may take over the making of some."""
         return sources
@@ -102,11 +106,11 @@ class Trace:
     plain: Callable[..., Any] | None = None
 
     @property
-    def is_one_launch(self) -> bool:
-        """Whether the outputs are the leaves of the result, and there is nothing else to do."""
+    def is_only_outputs(self) -> bool:
+        """Whether the outputs are the leaves of the result, and only the runner has anything to do."""
         has_more = self.constants or self.updated or self.targets or self.effects or not self.sources
         in_order = self.sources == [Source(OUTPUT, number) for number in range(len(self.sources))]
-        return in_order and not (has_more or self.plain) and self.runner.only_launches
+        return in_order and not (has_more or self.plain)
 
     @functools.cached_property
     def _firsts(self) -> list[int]:

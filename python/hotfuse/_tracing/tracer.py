@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import linecache
+import traceback
 import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from .._expr import Expr
-from .._hosts import Host, common_host, torch_host
+from .._hosts import Host, Unseen, common_host, torch_host
 from .._native import Error
 from .._program import Functions, Program
 from .changes import Change, changes
 from .guard import Guard
+from .libraries import is_library
 from .reads import Reads
 from .recorder import Recorder
 from .results import Results
@@ -70,7 +73,12 @@ def trace_call(
         try:
             with recorder.running(), reads.watching():
                 result = body(*args, **kwargs)
+        except Unseen as unseen:
+            _take_back(changes(reads), reads, unseen.where)
+            raise
         except (TypeError, RuntimeError) as error:
+            if isinstance(error, Error) and "not supported" in str(error):
+                _add_line(error)
             if isinstance(error, Error) or not any(sign in str(error) for sign in _SIGNS_OF_A_STAND_IN):
                 raise
             raise Error(f"a function that needs real data is not supported while tracing: {error}") from error
@@ -83,7 +91,11 @@ def trace_call(
     names = [each.slot.name for each in inputs if each.slot]
     complete_guard(reads, recorder, names)
     if reason := recorder.needs_plain_run():
-        _take_back([change for change in found if not any(change is each for each in undone)], reads, reason)
+        _take_back(
+            [change for change in found if not any(change is each for each in undone)],
+            reads,
+            f"under {reason}",
+        )
         if any(array is not None for array in out or ()):
             raise Error(f"`out` is refused under {reason}")
         trace.plain = body
@@ -97,6 +109,16 @@ def trace_call(
         [slot.value for slot in objects],
         reads.fickle,
     )
+
+
+def _add_line(error: Error) -> None:
+    """Names the user's line, which a traceback shows only among many of ours and of the array library's."""
+    frames = traceback.walk_tb(error.__traceback__)
+    users = [(frame, line) for frame, line in frames if not is_library(frame.f_globals.get("__name__"))]
+    if users:
+        path, line = users[-1][0].f_code.co_filename, users[-1][1]
+        source = linecache.getline(path, line).strip()
+        error.args = (f"{error}\n  at {path}:{line}{source and f': {source}'}",)
 
 
 def _host(body: Callable[..., Any], reads: Reads) -> Host:
@@ -131,11 +153,11 @@ def _undo(found: list[Change], results: Results, reads: Reads) -> list[Change]:
     return undone
 
 
-def _take_back(made: list[Change], reads: Reads, reason: str) -> None:
+def _take_back(made: list[Change], reads: Reads, where: str) -> None:
     """Leaves no effect of the traced run, since the body is about to run again."""
     if reads.lasting:
         raise Error(
-            f"under {reason}, a fused function is traced and then run unfused, which cannot be done "
+            f"{where}, a fused function is traced and then run unfused, which cannot be done "
             f"because {reads.lasting}: do that outside the function"
         )
     for change in made:

@@ -27,7 +27,7 @@ def without_placement(kwargs: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in kwargs.items() if key not in _PLACEMENT}
 
 
-def _overloads(name: str) -> list[Any]:
+def overloads(name: str) -> list[Any]:
     """`op.overload` names one, and `op` all that return new tensors."""
     base, _, chosen = name.partition(".")
     packet = getattr(torch.ops.aten, base)
@@ -41,7 +41,7 @@ def lowers(names: str, view: bool = False) -> Callable[[Lowering], Lowering]:
     """Enters a lowering for the operations of these names."""
 
     def enter(lowering: Lowering) -> Lowering:
-        targets = [target for name in names.split() for target in _overloads(name)]
+        targets = [target for name in names.split() for target in overloads(name)]
         LOWERINGS.update(dict.fromkeys(targets, lowering))
         VIEWS.update(targets if view else ())
         return lowering

@@ -1,0 +1,173 @@
+"""ATen's operations that have no lowering, in terms of those that do.
+
+Each function gets tensors whose half types are widened, and gives the results' values, or `NotImplemented`.
+Eager has checked the arguments, and decides the dtypes and the strides.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _operations as hf
+from .lowerings.table import overloads
+
+COMPOSED: dict[Any, Callable[..., Any]] = {}
+# Their operands are first brought to the dtype of the result, or for a half type to f32.
+PROMOTING: set[Any] = set()
+
+
+def _composes(names: str, promotes: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def enter(function: Callable[..., Any]) -> Callable[..., Any]:
+        targets = [target for name in names.split() for target in overloads(name)]
+        COMPOSED.update(dict.fromkeys(targets, function))
+        PROMOTING.update(targets if promotes else ())
+        return function
+
+    return enter
+
+
+_composes("frac", True)(lambda x: x - x.trunc())
+_composes("deg2rad", True)(lambda x: x * (math.pi / 180))
+_composes("rad2deg", True)(lambda x: x * (180 / math.pi))
+_composes("sinc", True)(lambda x: torch.where(x == 0, 1, (x * math.pi).sin() / (x * math.pi)))
+_composes("isposinf")(lambda x: x.isinf() & (x > 0))
+_composes("isneginf")(lambda x: x.isinf() & (x < 0))
+_composes("fmax", True)(lambda x, y: torch.where(y.isnan() | (x > y), x, y))
+_composes("fmin", True)(lambda x, y: torch.where(y.isnan() | (x < y), x, y))
+_composes("heaviside")(lambda x, at_zero: torch.where(x == 0, at_zero, (x > 0).to(x.dtype)))
+_composes("special_entr", True)(lambda x: torch.where(x < 0, -math.inf, -torch.xlogy(x, x)))
+_composes("special_xlog1py.default", True)(lambda x, y: torch.where((x == 0) & ~y.isnan(), 0, x * y.log1p()))
+
+
+@_composes("signbit")
+def _signbit(x: Tensor) -> Tensor:
+    return (x.view(torch.int64 if x.itemsize == 8 else torch.int32) if x.is_floating_point() else x) < 0
+
+
+@_composes("copysign.Tensor copysign.Scalar", True)
+def _copysign(x: Tensor, sign: Any) -> Tensor:
+    is_negative = _signbit(sign if isinstance(sign, Tensor) else x.new_full([], sign))
+    return torch.where(is_negative, -x.abs(), x.abs())
+
+
+@_composes("hypot", True)
+def _hypot(x: Tensor, y: Tensor) -> Tensor:
+    # The squares themselves may overflow.
+    large, small = torch.maximum(x.abs(), y.abs()), torch.minimum(x.abs(), y.abs())
+    length = torch.where(large == 0, 0, large * (1 + (small / large).square()).sqrt())
+    return torch.where(x.isinf() | y.isinf(), math.inf, length)
+
+
+def _log_of_sum(x: Tensor, y: Tensor, log_of_base: float) -> Tensor:
+    gap = torch.where(x == y, 0, (x - y).abs())
+    return torch.maximum(x, y) + (-gap * log_of_base).exp().log1p() / log_of_base
+
+
+_composes("logaddexp", True)(lambda x, y: _log_of_sum(x, y, 1))
+_composes("logaddexp2", True)(lambda x, y: _log_of_sum(x, y, math.log(2)))
+
+
+@_composes("logit", True)
+def _logit(x: Tensor, eps: float | None = None) -> Tensor:
+    if eps is not None and eps >= 0:
+        x = torch.where(x < eps, eps, torch.where(x > 1 - eps, 1 - eps, x))
+    return (x / (1 - x)).log()
+
+
+@_composes("logit_backward", True)
+def _logit_backward(g: Tensor, x: Tensor, eps: float | None = None) -> Tensor:
+    edge, outside = (0.0, math.nan) if eps is None or eps < 0 else (eps, 0.0)
+    return torch.where((x < edge) | (x > 1 - edge), outside, g / (x * (1 - x)))
+
+
+@_composes("nansum")
+def _nansum(x: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    return (torch.where(x.isnan(), 0, x) if x.is_floating_point() else x).sum(dim, keepdim, dtype=dtype)
+
+
+_composes("count_nonzero")(lambda x, dim=None: (x != 0).sum(dim))
+_composes("trace")(lambda x: x.diagonal().sum())
+_composes("dist", True)(lambda x, y, p=2: torch.linalg.vector_norm(x - y, p))
+_composes("diagonal_copy")(torch.diagonal)
+
+
+@_composes("norm.Scalar norm.ScalarOpt_dim", True)
+def _norm(x: Tensor, p: Any = 2, dim: Sequence[int] = (), keepdim: bool = False) -> Any:
+    return torch.linalg.vector_norm(x, 2 if p is None else p, dim or None, keepdim)
+
+
+@_composes("aminmax")
+def _aminmax(x: Tensor, *, dim: int | None = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    axes = () if dim is None else dim
+    return x.amin(axes, keepdim), x.amax(axes, keepdim)
+
+
+@_composes("std_mean.correction")
+def _std_mean(x: Tensor, dim: Any = None, **options: Any) -> tuple[Tensor, Tensor]:
+    variance, mean = torch.var_mean(x, dim, **options)
+    return variance.sqrt(), mean
+
+
+@_composes("diag_embed")
+def _diag_embed(x: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    side = x.shape[-1] + abs(offset)
+    square = torch.diagonal_scatter(x.new_zeros([*x.shape[:-1], side, side]), x, offset, -2, -1)
+    return square.movedim((-2, -1), (dim1, dim2))
+
+
+@_composes("rot90")
+def _rot90(x: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
+    for _ in range(k % 4):
+        x = x.flip(dims[1]).transpose(dims[0], dims[1])
+    return x
+
+
+@_composes("linalg_cross")
+def _cross(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
+    return x.roll(-1, dim) * y.roll(1, dim) - x.roll(1, dim) * y.roll(-1, dim)
+
+
+@_composes("pixel_shuffle")
+def _pixel_shuffle(x: Tensor, factor: int) -> Tensor:
+    *batch, channels, height, width = x.shape
+    parts = x.reshape(*batch, channels // factor**2, factor, factor, height, width)
+    return parts.movedim((-4, -3), (-3, -1)).flatten(-2).flatten(-3, -2)
+
+
+@_composes("pixel_unshuffle")
+def _pixel_unshuffle(x: Tensor, factor: int) -> Tensor:
+    *batch, height, width = x.shape
+    parts = x.reshape(*batch, height // factor, factor, width // factor, factor)
+    return parts.movedim((-3, -1), (-4, -3)).flatten(-5, -3)
+
+
+@_composes("channel_shuffle")
+def _channel_shuffle(x: Tensor, groups: int) -> Tensor:
+    return torch.unflatten(x, 1, (groups, x.shape[1] // groups)).transpose(1, 2).flatten(1, 2)
+
+
+@_composes("eye")
+def _eye(rows: int, columns: int | None = None, *, device: Any = None, **options: Any) -> Tensor:
+    across = torch.arange(rows if columns is None else columns, device=device)
+    return torch.arange(rows, device=device)[:, None] == across
+
+
+@_composes("linspace.default")
+def _linspace(
+    start: Any, end: Any, steps: int, *, dtype: Any = None, device: Any = None, **options: Any
+) -> Any:
+    if dtype is not None and not dtype.is_floating_point:
+        return NotImplemented
+    counts, step = torch.arange(steps, dtype=torch.float64, device=device), (end - start) / max(steps - 1, 1)
+    # Each half counts from its own end, so both ends are exact.
+    return torch.where(counts < max(steps // 2, 1), start + counts * step, end - (steps - 1 - counts) * step)
+
+
+@_composes("sort.default sort.stable")
+def _sort(x: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = None) -> Any:
+    return hf.sort(x, dim, descending)
