@@ -95,6 +95,12 @@ class Function(Generic[P, R], metaclass=_Unbound):
             from ._interop import dynamo
 
             return dynamo.call(self, args, kwargs, out)
+        if torch and torch.autograd.profiler._is_profiler_enabled:
+            with torch._C._profiler._RecordFunctionFast(f"hotfuse::{getattr(self, '__name__', 'function')}"):
+                return self._call(args, kwargs, out)
+        return self._call(args, kwargs, out)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
         if out is not None:
             out = _checked(out if isinstance(out, tuple | list) else (out,))
         variant = self._cache.last

@@ -110,3 +110,13 @@ def test_a_profiler_shows_regions_and_kernels_by_their_operations(device, report
     names = {event.name for event in profiler.events()}
     assert {"hotfuse::tanh", "hotfuse::softmax"} <= names
     assert device == "cpu" or {"hotfuse_tanh", "hotfuse_softmax"} <= names
+
+
+def test_a_profiler_shows_a_fused_function_by_its_name():
+    @hf.fuse
+    def doubled(x):
+        return x * 2
+
+    with torch.profiler.profile() as profiler:
+        doubled(torch.ones(3))
+    assert "hotfuse::doubled" in {event.name for event in profiler.events()}
