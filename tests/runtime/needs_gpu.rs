@@ -235,11 +235,11 @@ fn the_hosts_memory_is_refused() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn a_request_that_the_driver_cannot_meet_is_an_error_and_the_next_call_works() {
+fn a_request_for_more_than_the_device_has_is_an_error_and_the_next_call_works() {
     let (_alone, device) = (MUCH_MEMORY.lock(), open(GPU));
     let whole = hotfuse_jit::cuda::driver::Driver::get().unwrap().describe(0).unwrap().memory;
     // For a size that nearly fits, the driver would take all memory from the other tests before it gave up.
-    assert_refused(Tensor::zeros(&device, DType::U8, [64 * whole]), ErrorKind::OutOfMemory, "device memory");
+    assert_refused(Tensor::zeros(&device, DType::U8, [whole + 1]), ErrorKind::OutOfMemory, "device memory");
     check(&program("y = x + 1"), &[&random(&device, &[100], 1)]);
 }
 
