@@ -30,11 +30,11 @@ def regions(step: Callable[[], object]) -> list[tuple[str, Site]]:
     """Each region in the order in which it would run, with its pass: `fwd` or `bwd`."""
     found: list[tuple[str, Site]] = []
 
-    def collect(role: str, module: fx.GraphModule, examples: object, default_float: str) -> Any:
-        nodes = graph.concrete(module, {}, default_float)
+    def collect(passes: object, role: str, module: fx.GraphModule, examples: object) -> Any:
+        nodes = graph.concrete(module, {}, "f32")
         classify(nodes)
-        formed = [Region.around(members) for members in group(nodes) if isinstance(members, list)]
-        found.extend((_PASSES[role], region.site({})) for region in formed if region.outputs)
+        formed = [Region.around(members, set()) for members in group(nodes) if isinstance(members, list)]
+        found.extend((_PASSES[role], region.site({}, False)) for region in formed if region.outputs)
         return make_boxed_func(_stop)
 
     def backend(module: fx.GraphModule, inputs: Sequence[object]) -> Callable[..., Any]:
@@ -43,7 +43,7 @@ def regions(step: Callable[[], object]) -> list[tuple[str, Site]]:
 
     torch.compiler.reset()
     with (
-        mock.patch.object(_compile, "_compile", collect),
+        mock.patch.object(_compile._Passes, "compile", collect),
         torch._functorch.config.patch(force_non_lazy_backward_lowering=True),
         contextlib.suppress(_Traced),
     ):

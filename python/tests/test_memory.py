@@ -99,6 +99,26 @@ def test_a_norm_s_result_is_computed_again_for_its_activation_s_gradient(activat
     assert_close(*found, rtol=tolerance, atol=10 * tolerance)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_a_result_that_takes_no_part_costs_no_tensor_of_zeros(mode, dynamic, device, reports):
+    def loss_and_logits(x, w):
+        logits = x @ w
+        return logits.logsumexp(-1).sum(), logits, w * 2
+
+    x, w = (torch.randn(shape, device=device, requires_grad=True) for shape in [(48, 4), (4, 256)])
+    run = torch.compile(loss_and_logits, backend="hotfuse", mode=mode, dynamic=dynamic)
+    for used in [[0], [0], [0], [0, 1], [2], [1], [0]]:
+        found = []
+        for each in (run, loss_and_logits):
+            results = each(x, w)
+            total = sum(results[number].square().sum() for number in used)
+            found.append([g.clone() for g in torch.autograd.grad(total, [x, w], materialize_grads=True)])
+        assert_close(*found, rtol=1e-4, atol=1e-2)
+    if mode == "default":
+        assert allocations(run(x, w)[0].backward).count(48 * 256 * 4) == 1
+
+
 def test_a_saved_tensor_that_another_owner_can_see_is_left_alone(reports):
     def function(x, w):
         y = x @ w

@@ -127,6 +127,18 @@ fn dropout_scales_what_it_keeps_and_its_gradient_has_the_same_mask(device: &Devi
     assert_eq!(run(device, "y = dropout(x, 0.5, False)", &[&x]), [x]);
 }
 
+fn a_half_type_drops_neighbours_independently(device: &Device) {
+    for p in [0.01, 0.3, 1.0] {
+        let y = floats(device, &format!("y = dropout(ones([$], dtype=bf16), {p}, key=5)")).remove(0);
+        for lag in [1, 2, 8] {
+            assert_chance(y.chunks_exact(2 * lag).map(|run| run[0] == 0.0 && run[lag] == 0.0), p * p);
+        }
+        for first in [0, 1] {
+            assert_chance(y[first..].iter().step_by(2).map(|&y| y == 0.0), p);
+        }
+    }
+}
+
 fn bernoulli_follows_each_probability(device: &Device) {
     let program = "_p = ones([$]); a = bernoulli(_p * 0.3, key=1); b = bernoulli(_p, 0.9, key=2)
         c = bernoulli(_p, key=3); d = bernoulli(_p * 0, key=3)";
@@ -192,6 +204,7 @@ on_each_device!(
     normal_values_have_the_distribution_and_are_independent,
     integers_cover_their_range_evenly,
     dropout_scales_what_it_keeps_and_its_gradient_has_the_same_mask,
+    a_half_type_drops_neighbours_independently,
     bernoulli_follows_each_probability,
     stochastic_rounding_picks_a_neighbour_without_bias,
     draws_and_calls_differ_until_the_seed_is_the_same,

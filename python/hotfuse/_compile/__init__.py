@@ -23,7 +23,7 @@ from .. import _native
 from .._native import Error
 from .._torch.host import DTYPES, in_memory
 from .._torch.saving import may_be_lossy
-from . import decompositions, dynamo, fills, graph, pitfalls, reuse, settings, stores
+from . import decompositions, dynamo, fills, graph, pitfalls, reuse, seeds, settings, stores
 from .classify import classify
 from .cuda_graphs import Boxed, Recordings
 from .emit import emit
@@ -108,7 +108,8 @@ def _through_autograd(
     if not all(map(gives_gradients, backwards)):
         # AOTAutograd may then detach every input, so that no result would require a gradient.
         return left_whole(module, "its results require a gradient, and pass none on")
-    return compiled
+    has_spare_results = any(seeds.may_be_absent(backward, inputs) for backward in backwards[-1:])
+    return seeds.without_zeros(compiled) if has_spare_results else compiled
 
 
 def _requires_grad(value: object) -> bool:
@@ -137,7 +138,7 @@ class _Passes:
             self._offered += context.fw_metadata.bw_donated_idxs or []
             context.fw_metadata.bw_donated_idxs = []
         placeholders = module.graph.find_nodes(op="placeholder")
-        seeds = [position for position, node in enumerate(placeholders) if node.name.startswith("tangents")]
+        seeded = seeds.positions(module)
         stores.hoist(module)
         copies = module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
         updated = [placeholders.index(copy.args[0]) for copy in copies if copy.args[0] in placeholders]
@@ -146,32 +147,38 @@ class _Passes:
             donated = reuse.donations(module, self._offered, self._made)
         else:
             donated, self._made = frozenset(), reuse.made_by_aten(module)
-        keeping, overwriting = (self._at_any_sizes(role, module, each) for each in (frozenset(), donated))
-        if self._recordings:
-            keeping, overwriting = map(
-                self._recordings.wrapper(role, module, updated), (keeping, overwriting)
-            )
+        record = self._recordings.wrapper(role, module, updated) if self._recordings else None
+
+        @functools.cache
+        def variant(overwrites: bool, absent: tuple[int, ...]) -> Boxed:
+            function = self._at_any_sizes(role, module, donated if overwrites else frozenset(), absent)
+            return record(function) if record else function
 
         def run(args: list[Any]) -> Any:
-            for position in seeds:
-                args[position] = in_memory(args[position])
+            absent = tuple(position for position in seeded if args[position] is None)
+            for position in seeded:
+                # CUDA graphs take only tensors and integers.
+                args[position] = 0 if position in absent else in_memory(args[position])
             for position in updated:
                 if args[position].is_inference() and not torch.is_inference_mode_enabled():
                     raise Error("Inplace update to inference tensor outside InferenceMode is not allowed")
-            may_overwrite = donated and not torch._C._autograd._get_current_graph_task_keep_graph()
-            return (overwriting if may_overwrite else keeping)(args)
+            overwrites = bool(donated) and not torch._C._autograd._get_current_graph_task_keep_graph()
+            return variant(overwrites, absent)(args)
 
         # AOTAutograd then hands over its list, so that each saved tensor is freed after its last use.
         run._boxed_call = True  # type: ignore[attr-defined]
         return run
 
-    def _at_any_sizes(self, role: str, module: fx.GraphModule, donated: frozenset[int]) -> Boxed:
-        readers = graph.size_readers(module)
+    def _at_any_sizes(
+        self, role: str, module: fx.GraphModule, donated: frozenset[int], absent: tuple[int, ...]
+    ) -> Boxed:
+        readers = graph.size_readers(module, without=absent)
         seen: dict[int, Shapes] = {}
 
         @functools.lru_cache(_MOST_SIZES)
         def specialise(*sizes: int) -> Boxed:
             nodes = graph.concrete(module, dict(zip(readers, sizes, strict=True)), self._default_float)
+            nodes = seeds.with_zeros(nodes, absent)
             offer_keys(nodes)
             classify(nodes)
             steps = group(with_keys(nodes))

@@ -6,7 +6,7 @@ import enum
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -117,6 +117,18 @@ class Node:
                 found.append(user)
         return found
 
+    def hand_users_to(self, other: Node) -> None:
+        """Has all that use it use another node."""
+
+        def swapped(node: Node) -> Node:
+            return other if node is self else node
+
+        for user in self.users:
+            user.args, user.kwargs, user.inputs = replace(
+                (user.args, user.kwargs, user.inputs), Node, swapped
+            )
+        self.users, other.users = [], other.users + self.users
+
     def layout(self) -> Layout:
         """As an input of a region."""
         return self.tensor.layout if self.tensor else (str(self.scalar), None, None)
@@ -126,10 +138,25 @@ def _is_dense_kind(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.layout is torch.strided and not value.is_nested
 
 
-def size_readers(module: fx.GraphModule) -> dict[Any, Callable[[list[Any]], int]]:
+def is_readable(value: Any) -> bool:
+    """Whether a recorded value is a tensor that hotfuse can read."""
+    # A build for ROCm calls its GPUs "cuda" too.
+    devices = ["cpu"] if torch.version.hip else ["cpu", "cuda"]
+    return (
+        _is_dense_kind(value)
+        and value.dtype in DTYPES
+        and not value.is_neg()
+        and value.device.type in devices
+    )
+
+
+def size_readers(
+    module: fx.GraphModule, without: Collection[int] = ()
+) -> dict[Any, Callable[[list[Any]], int]]:
     """For each symbol that some tensor's layout depends on, what reads its value from the arguments.
 
-    A size that depends on data is left out, and so is an integer that is only computed with.
+    A size that depends on data is left out, and so is an integer that is only computed with. No
+    argument at the positions `without` is read.
     """
     used: set[Any] = set()
     for node in module.graph.nodes:
@@ -145,6 +172,8 @@ def size_readers(module: fx.GraphModule) -> dict[Any, Callable[[list[Any]], int]
             readers.setdefault(symbol, read)
 
     for position, node in enumerate(module.graph.find_nodes(op="placeholder")):
+        if position in without:
+            continue
         offer(value := node.meta.get("val"), operator.itemgetter(position))
         if _is_dense_kind(value):
             for axis in range(value.ndim):
@@ -168,14 +197,12 @@ def concrete(module: fx.GraphModule, sizes: Sizes, default_float: str) -> list[N
         return evaluate_symbolic(size.node.expr) if isinstance(size, torch.SymInt) else size
 
     def describe(value: Any) -> Tensor | None:
-        if not _is_dense_kind(value) or value.dtype not in DTYPES or value.is_neg():
-            return None
-        # FakeTensor knows each GPU's number. A build for ROCm calls its GPUs "cuda" too.
-        if value.device.type not in (["cpu"] if torch.version.hip else ["cpu", "cuda"]):
+        if not is_readable(value):
             return None
         shape, strides = tuple(map(evaluate, value.shape)), tuple(map(evaluate, value.stride()))
         if None in shape or None in strides:
             return None
+        # FakeTensor knows each GPU's number.
         device = "cpu" if value.device.type == "cpu" else str(value.device)
         return Tensor(DTYPES[value.dtype].name, shape, strides, evaluate(value.storage_offset()), device)
 

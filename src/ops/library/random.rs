@@ -74,7 +74,8 @@ operations! {
             input
         } else {
             require_float(input.dtype())?;
-            let (x, drops) = (input.wide(), Draw::new(&input.shape(), key)?.happens(p));
+            let (x, draw) = (input.wide(), Draw::new(&input.shape(), key)?);
+            let drops = if input.dtype().is_half() { draw.happens_roughly(p) } else { draw.happens(p) };
             let scale = (1.0 / (1.0 - p.when(p.lt(1), 0))).cast(x.dtype());
             (x * scale.unless(drops, 0)).cast(input.dtype())
         }
@@ -175,6 +176,14 @@ impl Draw {
     fn happens(&self, p: Var) -> Var {
         let bound = ((p * WORD_VALUES).round() - WORD_VALUES / 2.0).cast(DType::I32);
         self.word(self.position).lt(bound) | p.ge(1)
+    }
+
+    /// The same with `p` rounded to 16 bits, so that two neighbours share a word: the first takes its lower half.
+    fn happens_roughly(&self, p: Var) -> Var {
+        const HALF_VALUES: f64 = (1 << 16) as f64;
+        let bound = ((p * HALF_VALUES).round() * HALF_VALUES - WORD_VALUES / 2.0).cast(DType::I32);
+        let word = self.word(self.position / 2);
+        (word << 16).when((self.position % 2).lt(1), word).lt(bound) | p.ge(1)
     }
 
     /// An f32 or f64 as one of the two nearest values that `dtype` has, in its own dtype.

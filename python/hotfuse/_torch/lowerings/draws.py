@@ -41,5 +41,5 @@ def _dropout(x: Expr, p: float, train: bool | None) -> tuple[Expr, Expr]:
         return x.clone(), everywhere
     if "float" not in x.dtype.value or isinstance(p, Expr):
         raise Error("dropout is not supported here, except of floats by a constant probability")
-    kept = ~hf.bernoulli(everywhere, p)
+    kept = hf.dropout(hf.ones_like(x), p) != 0
     return wide(x) * hf.where(kept, hf.full([], 1 / (1 - p) if p < 1 else 0, dtype=wide(x).dtype), 0), kept
