@@ -133,10 +133,10 @@ class Trainer(Stepper):
 
     def step(self) -> torch.Tensor:
         self.optimizer.zero_grad()
-        torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call]
+        torch.compiler.cudagraph_mark_step_begin()
         with torch.autocast(self.case.device, torch.bfloat16, enabled=self.case.device == "cuda"):
             loss = self.task.loss(self.run)
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         self.optimizer.step()
         return loss.detach()
 
@@ -157,7 +157,7 @@ class Decoder(Stepper):
 
     @torch.no_grad()
     def step(self) -> torch.Tensor:
-        torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call]
+        torch.compiler.cudagraph_mark_step_begin()
         logits: torch.Tensor = self.run(self.token, past_key_values=self.cache).logits
         self.token.copy_(logits.argmax(-1))
         return logits.amax().float()

@@ -191,7 +191,7 @@ impl<'a> Parser<'a> {
             Err(mistake) => mistake,
             Ok(span) if self.at("=") => span
                 .mistake("only names can be assigned")
-                .help("tensors never change: build a new one, with `where`, `masked_fill` or `cat`"),
+                .help("tensors never change: build a new one, with `where`, `index_put` or `cat`"),
             Ok(span) if self.at_statement_end() => {
                 span.mistake("this value is not assigned to a name").help("start the statement with `y =`")
             }

@@ -57,6 +57,7 @@ const CALLS: &[(&str, &str, &str)] = &[
     ("scatter scatter_add", "index=argmax(z, 1, True); src=z", "$"),
     ("scatter_reduce", "index=argmax(z, 1, True); src=z; reduce='mean'", "$"),
     ("index_add index_copy", "index=2 - arange(3); source=z", "$"),
+    ("index_copy", "index=arange(2); source=z[:, :2]", "$"),
     ("index_reduce", "index=arange(3) // 2; source=z; reduce='prod'", "$"),
     ("index_fill", "index=arange(2)", "$"),
     ("index_put", "indices=[None, arange(2)]; values=z[0, 0]", "$"),

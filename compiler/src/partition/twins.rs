@@ -53,8 +53,8 @@ fn made_by(kernel: &Kernel) -> impl Iterator<Item = Twins> {
             let strides: Vec<_> = axes.iter().map(|(var, _)| second.at.coefficient(var.id)).collect();
             let is_whole = first.span == (0..shape.iter().product::<u64>() as i64);
             // Scratch memory is used again, and a load may see what the kernel then overwrites.
-            let stays =
-                !matches!(first.slot, Slot::Scratch(_)) && !(first.written && copied == Some((buffer, at)));
+            let is_overwritten = first.written && copied == Some((buffer, at));
+            let stays = !matches!(first.slot, Slot::Scratch(_)) && !is_overwritten;
             (stays
                 && is_whole
                 && *at == Index::flatten(&coords, &shape)

@@ -29,7 +29,7 @@ def positions(backward: fx.GraphModule) -> list[int]:
 
 
 def may_be_absent(backward: fx.GraphModule, inputs: Sequence[object]) -> bool:
-    """Whether there are several seeds, and the other inputs tell all that there is to know of each one's layout."""
+    """Whether there are several seeds, and the other inputs tell each one's layout."""
     seeds, parameters = positions(backward), backward.graph.find_nodes(op="placeholder")
     values = [parameters[position].meta.get("val") for position in seeds]
     if len(seeds) < 2 or any(map(is_traceable_wrapper_subclass, inputs)):
@@ -42,9 +42,9 @@ def without_zeros(compiled: Callable[..., Any]) -> Callable[..., Any]:
     """The same function, whose backward pass gets None for the results that took no part."""
 
     def run(*args: Any) -> Any:
-        first = torch.autograd._get_sequence_nr()
+        first = torch._C._autograd._get_sequence_nr()
         results = compiled(*args)
-        tensors = [result for result in results if isinstance(result, torch.Tensor)]
+        tensors: list[Any] = [result for result in results if isinstance(result, torch.Tensor)]
         # Compiled autograd runs the backward graph itself.
         is_traced = compiled_autograd.compiled_autograd_enabled or torch._dynamo.config.compiled_autograd
         if not is_traced and not any(map(is_traceable_wrapper_subclass, tensors)):

@@ -161,7 +161,9 @@ class Operations(TorchDispatchMode):
                 recorder.step(LOWERINGS[plain], args, without_placement(kwargs))
             )
         except (Error, TypeError) as error:
-            eager.results(operation, given, named)
+            # Eager would judge a mask by what it selects, and a stand-in selects nothing.
+            if "index_put" not in str(plain) or "mask" not in str(error):
+                eager.results(operation, given, named)
             raise Error(str(error)) from None
         refs = recorder.recording.accept(proposal)
         found = eager.results(
