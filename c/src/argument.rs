@@ -1,0 +1,69 @@
+//! A program's inputs: tensors and run-time scalars.
+
+use hotfuse::{Scalar, Spec};
+
+use crate::dlpack::{DLDevice, DLTensor};
+use crate::layout::spec_of;
+use crate::pointer::one;
+use crate::status::{Result, bail};
+
+/// Which field of a `hotfuse_input` holds its value.
+pub type hotfuse_input_kind = u32;
+/// A tensor, in `tensor`.
+pub const HOTFUSE_TENSOR: hotfuse_input_kind = 0;
+/// A run-time truth value, in `integer`. Anything but 0 is true.
+pub const HOTFUSE_BOOL: hotfuse_input_kind = 1;
+/// A run-time integer, in `integer`.
+pub const HOTFUSE_INT: hotfuse_input_kind = 2;
+/// A run-time floating-point number, in `real`.
+pub const HOTFUSE_FLOAT: hotfuse_input_kind = 3;
+
+/// One input of a program: `{.tensor = &x}` or `{.kind = HOTFUSE_FLOAT, .real = 0.5}`. A scalar's value may
+/// change from run to run, and it does not widen a tensor: an f16 tensor times a `HOTFUSE_FLOAT` is f16.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct hotfuse_input {
+    /// Which of the other fields is read.
+    pub kind: hotfuse_input_kind,
+    /// For `HOTFUSE_TENSOR`.
+    pub tensor: *const DLTensor,
+    /// For `HOTFUSE_BOOL` and `HOTFUSE_INT`.
+    pub integer: i64,
+    /// For `HOTFUSE_FLOAT`.
+    pub real: f64,
+}
+
+pub(crate) enum Value<'a> {
+    Tensor(&'a DLTensor),
+    Scalar(Scalar),
+}
+
+impl Value<'_> {
+    /// # Safety
+    /// As for [`spec_of`].
+    pub unsafe fn spec(&self, device: DLDevice) -> Result<Spec> {
+        match self {
+            // SAFETY: the caller's promise.
+            Self::Tensor(tensor) => unsafe { spec_of(tensor, device) },
+            Self::Scalar(scalar) => Ok(Spec::scalar(scalar.dtype())),
+        }
+    }
+}
+
+/// Reads the field that an input's kind names. The others may be uninitialised.
+///
+/// # Safety
+/// `input` must be readable. If it is a tensor, that must be null or valid for `'a`.
+#[inline]
+pub(crate) unsafe fn value_of<'a>(input: *const hotfuse_input) -> Result<Value<'a>> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        Ok(match (*input).kind {
+            HOTFUSE_TENSOR => Value::Tensor(one((*input).tensor, "`tensor`")?),
+            HOTFUSE_BOOL => Value::Scalar(Scalar::Bool((*input).integer != 0)),
+            HOTFUSE_INT => Value::Scalar(Scalar::Int((*input).integer)),
+            HOTFUSE_FLOAT => Value::Scalar(Scalar::Float((*input).real)),
+            other => bail!(HOTFUSE_ERROR_ARGUMENT, "`kind` is {other}, which is no hotfuse_input_kind"),
+        })
+    }
+}

@@ -1,0 +1,285 @@
+//! Handles to prepared calls.
+
+use std::ffi::{CString, c_char};
+use std::sync::OnceLock;
+
+use hotfuse::{DType, DynFunction, PrepareOptions, Prepared, Spec, Stream, Target};
+use smallvec::SmallVec;
+
+use crate::argument::{Value, hotfuse_input, value_of};
+use crate::device::hotfuse_device;
+use crate::dlpack::{DLDevice, DLTensor};
+use crate::layout::Layout;
+use crate::options::{hotfuse_prepare_options, hotfuse_run_options};
+use crate::pointer::{Out, free, many, one, optional};
+use crate::program::hotfuse_program;
+use crate::status::{Failure, Result, bail, c_string, guard, hotfuse_status};
+
+/// As many tensors as `Prepared::run_raw` takes with no allocation.
+const INLINE: usize = 128;
+
+/// A program that is compiled for one device, and for inputs of fixed dtypes, shapes and strides.
+pub struct hotfuse_call {
+    prepared: Prepared,
+    function: DynFunction,
+    places: PrepareOptions,
+    inputs: Vec<Expected>,
+    outputs: Outputs,
+    /// The text of each `hotfuse_detail`, once it has been asked for.
+    explanations: [OnceLock<CString>; 2],
+}
+
+enum Expected {
+    Tensor(Layout),
+    Scalar(DType),
+}
+
+struct Outputs {
+    layouts: Vec<Layout>,
+    described: Vec<DLTensor>,
+}
+
+// SAFETY: the descriptions point only into the layouts beside them, which never change.
+unsafe impl Send for Outputs {}
+// SAFETY: the same.
+unsafe impl Sync for Outputs {}
+
+/// Has a failure name the input or output that it is about.
+fn naming<'a>(role: &'a str, names: &'a [String], index: usize) -> impl FnOnce(Failure) -> Failure + 'a {
+    move |failure| failure.about(format_args!("{role} {index} (`{}`)", names[index]))
+}
+
+fn check_count(role: &str, names: &[String], count: usize) -> Result<()> {
+    if count != names.len() {
+        bail!(
+            HOTFUSE_ERROR_ARGUMENT,
+            "`{role}_count` is {count}, but the program has {} ({})",
+            names.len(),
+            names.join(", ")
+        );
+    }
+    Ok(())
+}
+
+/// Compiles a program for these inputs, whose data and scalar values are ignored. `options` may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn hotfuse_call_prepare(
+    program: *const hotfuse_program,
+    device: *const hotfuse_device,
+    inputs: *const hotfuse_input,
+    input_count: usize,
+    options: *const hotfuse_prepare_options,
+    call: *mut *mut hotfuse_call,
+) -> hotfuse_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let (out, function, device, options) = unsafe {
+            (
+                Out::for_handle(call, "`call`")?,
+                &one(program, "`program`")?.function,
+                &one(device, "`device`")?.device,
+                optional(options, "`options`")?.copied().unwrap_or_default(),
+            )
+        };
+        let (names, memory) = (function.input_names(), DLDevice::of(device.id()));
+        check_count("input", names, input_count)?;
+        let mut specs = Vec::new();
+        // SAFETY: the header's contract.
+        let (places, stream) = unsafe {
+            for (index, input) in many(inputs, input_count, "`inputs`")?.iter().enumerate() {
+                let spec = value_of(input).and_then(|value| value.spec(memory));
+                specs.push(spec.map_err(naming("input", names, index))?);
+            }
+            (options.places(memory)?, Stream::from_raw(options.stream))
+        };
+        let prepared = function.prepare_with(device, &specs, &places.clone().stream(stream))?;
+
+        let expected = |spec: &Spec| match spec.is_scalar() {
+            true => Ok(Expected::Scalar(spec.dtype())),
+            false => Layout::new(spec, memory).map(Expected::Tensor),
+        };
+        let layouts =
+            prepared.outputs().iter().map(|spec| Layout::new(spec, memory)).collect::<Result<Vec<_>>>()?;
+        out.give(hotfuse_call {
+            prepared,
+            function: function.clone(),
+            places,
+            inputs: specs.iter().map(expected).collect::<Result<_>>()?,
+            outputs: Outputs { described: layouts.iter().map(Layout::describe).collect(), layouts },
+            explanations: Default::default(),
+        });
+        Ok(())
+    })
+}
+
+/// Gives an array with each output's device, dtype, shape and strides, and with null data. A copy with its `data`
+/// set can be passed to `hotfuse_call_run`. The strides need not be row-major.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn hotfuse_call_outputs(
+    call: *const hotfuse_call,
+    outputs: *mut *const DLTensor,
+    count: *mut usize,
+) -> hotfuse_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let (call, outputs, count) =
+            unsafe { (one(call, "`call`")?, Out::new(outputs, "`outputs`")?, Out::new(count, "`count`")?) };
+        outputs.set(call.outputs.described.as_ptr());
+        count.set(call.outputs.described.len());
+        Ok(())
+    })
+}
+
+/// Gives the bytes to allocate for an output: those from its lowest element to the end of its highest.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn hotfuse_call_output_bytes(
+    call: *const hotfuse_call,
+    output: usize,
+    bytes: *mut usize,
+) -> hotfuse_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let (call, out) = unsafe { (one(call, "`call`")?, Out::new(bytes, "`bytes`")?) };
+        let layouts = &call.outputs.layouts;
+        let Some(layout) = layouts.get(output) else {
+            bail!(HOTFUSE_ERROR_ARGUMENT, "there is no output {output}: the program has {}", layouts.len());
+        };
+        out.set(layout.span_bytes());
+        Ok(())
+    })
+}
+
+/// Gives the scratch memory that a run needs, which is often none.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn hotfuse_call_scratch_bytes(
+    call: *const hotfuse_call,
+    bytes: *mut usize,
+) -> hotfuse_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let (call, out) = unsafe { (one(call, "`call`")?, Out::new(bytes, "`bytes`")?) };
+        out.set(call.prepared.scratch_bytes());
+        Ok(())
+    })
+}
+
+/// Runs on tensors that are laid out as prepared. `options` may be null. The results are as if every input were read
+/// before any output is written. On a GPU it only queues kernels, and may be captured in a CUDA graph.
+///
+/// Until the run is done, and during each replay of a graph, the tensors' data and the scratch must stay allocated,
+/// nothing else may write to them, and nothing else may read the outputs or the scratch.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn hotfuse_call_run(
+    call: *const hotfuse_call,
+    inputs: *const hotfuse_input,
+    input_count: usize,
+    outputs: *const DLTensor,
+    output_count: usize,
+    options: *const hotfuse_run_options,
+) -> hotfuse_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let call = unsafe { one(call, "`call`") }?;
+        let (input_names, output_names) = (call.function.input_names(), call.function.output_names());
+        check_count("input", input_names, input_count)?;
+        check_count("output", output_names, output_count)?;
+        // SAFETY: the header's contract.
+        let (inputs, outputs, options) = unsafe {
+            (
+                many(inputs, input_count, "`inputs`")?,
+                many(outputs, output_count, "`outputs`")?,
+                optional(options, "`options`")?.copied().unwrap_or_default().to_rust()?,
+            )
+        };
+
+        let mut read = SmallVec::<[*const u8; INLINE]>::new();
+        let mut scalars = SmallVec::<[_; INLINE]>::new();
+        let mut bind = |input, expected: &Expected| {
+            // SAFETY: the header's contract.
+            match (unsafe { value_of(input) }?, expected) {
+                // SAFETY: the same.
+                (Value::Tensor(tensor), Expected::Tensor(layout)) => {
+                    read.push(unsafe { layout.address_of(tensor) }?)
+                }
+                (Value::Scalar(scalar), &Expected::Scalar(dtype)) if scalar.dtype() == dtype => {
+                    scalars.push(scalar)
+                }
+                (given, _) => return Err(wrong_kind(expected, &given)),
+            }
+            Ok(())
+        };
+        for (index, (input, expected)) in inputs.iter().zip(&call.inputs).enumerate() {
+            bind(input, expected).map_err(naming("input", input_names, index))?;
+        }
+        let mut written = SmallVec::<[*mut u8; INLINE]>::new();
+        for (index, (output, layout)) in outputs.iter().zip(&call.outputs.layouts).enumerate() {
+            // SAFETY: the header's contract.
+            written.push(unsafe { layout.address_of(output) }.map_err(naming(
+                "output",
+                output_names,
+                index,
+            ))?);
+        }
+        // SAFETY: each tensor is laid out as prepared and is on this device, and the host vouches for its memory.
+        Ok(unsafe { call.prepared.run_raw(&read, &scalars, &written, &options) }?)
+    })
+}
+
+#[cold]
+fn wrong_kind(expected: &Expected, given: &Value<'_>) -> Failure {
+    let scalar = |dtype| match dtype {
+        DType::Bool => "HOTFUSE_BOOL",
+        DType::I64 => "HOTFUSE_INT",
+        _ => "HOTFUSE_FLOAT",
+    };
+    let expected = if let Expected::Scalar(dtype) = expected { scalar(*dtype) } else { "HOTFUSE_TENSOR" };
+    let given = if let Value::Scalar(value) = given { scalar(value.dtype()) } else { "HOTFUSE_TENSOR" };
+    Failure::new(
+        hotfuse_status::HOTFUSE_ERROR_ARGUMENT,
+        format!("it was prepared as {expected}, but is {given}"),
+    )
+}
+
+/// What `hotfuse_call_explain` shows.
+pub type hotfuse_detail = u32;
+/// The launches, what each reads and writes, and why fusion stopped where it did.
+pub const HOTFUSE_EXPLAIN_PLAN: hotfuse_detail = 0;
+/// The CUDA source or the Cranelift IR of each launch.
+pub const HOTFUSE_EXPLAIN_SOURCE: hotfuse_detail = 1;
+
+/// Gives a report for people. Its wording may change from one release to the next.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn hotfuse_call_explain(
+    call: *const hotfuse_call,
+    detail: hotfuse_detail,
+    text: *mut *const c_char,
+) -> hotfuse_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let (call, out) = unsafe { (one(call, "`call`")?, Out::new(text, "`text`")?) };
+        let Some(kept) = call.explanations.get(detail as usize) else {
+            bail!(HOTFUSE_ERROR_ARGUMENT, "`detail` is {detail}, which is no hotfuse_detail");
+        };
+        let text = match kept.get() {
+            Some(text) => text,
+            None => {
+                let target = Target::of(call.prepared.device());
+                let plan = call.function.explain_with(&target, call.prepared.inputs(), &call.places)?;
+                let text = if detail == HOTFUSE_EXPLAIN_SOURCE { plan.source() } else { plan.to_string() };
+                kept.get_or_init(|| c_string(&text))
+            }
+        };
+        out.set(text.as_ptr());
+        Ok(())
+    })
+}
+
+/// Frees a handle, which may be null. Runs that are queued and graphs that captured one go on working.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn hotfuse_call_free(call: *mut hotfuse_call) -> hotfuse_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        unsafe { free(call) };
+        Ok(())
+    })
+}

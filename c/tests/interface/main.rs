@@ -1,0 +1,3 @@
+//! Calls the exported functions as a host would. `scripts/c-check` tests the installed library from C and C++.
+
+mod header;
