@@ -1,4 +1,4 @@
-//! Gives the shared library the name that it is installed under, which hosts record when they link.
+//! Gives the shared library the name that it is installed under, and keeps it loaded.
 
 #[allow(dead_code)]
 #[path = "src/version.rs"]
@@ -11,5 +11,7 @@ fn main() {
             "cargo::rustc-link-arg-cdylib=-Wl,-soname,libhotfuse.so.{}",
             version::HOTFUSE_INTERFACE_MAJOR
         );
+        // The devices' threads outlive every handle, so `dlclose` must not unmap their code.
+        println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
     }
 }

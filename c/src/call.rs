@@ -30,7 +30,7 @@ pub struct hotfuse_call {
 }
 
 enum Expected {
-    Tensor(Layout),
+    Tensor(Box<Layout>),
     Scalar(DType),
 }
 
@@ -49,6 +49,7 @@ fn naming<'a>(role: &'a str, names: &'a [String], index: usize) -> impl FnOnce(F
     move |failure| failure.about(format_args!("{role} {index} (`{}`)", names[index]))
 }
 
+#[inline]
 fn check_count(role: &str, names: &[String], count: usize) -> Result<()> {
     if count != names.len() {
         bail!(
@@ -96,7 +97,7 @@ pub unsafe extern "C" fn hotfuse_call_prepare(
 
         let expected = |spec: &Spec| match spec.is_scalar() {
             true => Ok(Expected::Scalar(spec.dtype())),
-            false => Layout::new(spec, memory).map(Expected::Tensor),
+            false => Layout::new(spec, memory).map(Box::new).map(Expected::Tensor),
         };
         let layouts =
             prepared.outputs().iter().map(|spec| Layout::new(spec, memory)).collect::<Result<Vec<_>>>()?;
@@ -197,8 +198,8 @@ pub unsafe extern "C" fn hotfuse_call_run(
         let mut bind = |input, expected: &Expected| {
             // SAFETY: the header's contract.
             match (unsafe { value_of(input) }?, expected) {
-                // SAFETY: the same.
                 (Value::Tensor(tensor), Expected::Tensor(layout)) => {
+                    // SAFETY: the same.
                     read.push(unsafe { layout.address_of(tensor) }?)
                 }
                 (Value::Scalar(scalar), &Expected::Scalar(dtype)) if scalar.dtype() == dtype => {

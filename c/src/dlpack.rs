@@ -62,14 +62,12 @@ impl DLDevice {
         }
     }
 
-    /// Fails unless this device's kernels can use that memory.
-    pub(crate) fn check_reaches(self, memory: Self) -> Result<()> {
-        match (self.device_type, memory.device_type) {
-            // DLPack does not say which GPU managed memory is for.
-            (CPU, CPU | CUDA_HOST) | (CUDA, CUDA_MANAGED) => Ok(()),
-            _ if self == memory => Ok(()),
-            _ => bail!(HOTFUSE_ERROR_ARGUMENT, "the tensor is in {memory}, but the call runs on {self}"),
-        }
+    /// Whether this device's kernels can use that memory.
+    #[inline]
+    pub(crate) fn reaches(self, memory: Self) -> bool {
+        // DLPack does not say which GPU managed memory is for.
+        self == memory
+            || matches!((self.device_type, memory.device_type), (CPU, CPU | CUDA_HOST) | (CUDA, CUDA_MANAGED))
     }
 }
 
@@ -116,5 +114,18 @@ impl DLDataType {
             bail!(HOTFUSE_ERROR_DTYPE, "the dtype of code {code} and {bits} bits is not one of {known}");
         };
         Ok(dtype)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gpu_reaches_only_its_own_memory_and_managed_memory() {
+        let gpu = DLDevice::of(DeviceId::Cuda(1));
+        let memories = [(CUDA, 1), (CUDA_MANAGED, 0), (CUDA, 0), (CPU, 1), (CUDA_HOST, 0)];
+        let reaches = |(device_type, device_id)| gpu.reaches(DLDevice { device_type, device_id });
+        assert_eq!(memories.map(reaches), [true, true, false, false, false]);
     }
 }

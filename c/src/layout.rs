@@ -6,7 +6,7 @@ use hotfuse::Spec;
 
 use crate::dlpack::{DLDataType, DLDevice, DLTensor};
 use crate::pointer::many;
-use crate::status::{Result, bail};
+use crate::status::{Failure, Result, bail, hotfuse_status};
 
 /// A rank beyond this is taken for garbage, and its shape is not read. `Spec` has the real limit.
 const MOST_AXES: i32 = 64;
@@ -16,13 +16,17 @@ const MOST_AXES: i32 = 64;
 /// # Safety
 /// Its shape and strides must each be null, or have `ndim` numbers.
 pub unsafe fn spec_of(tensor: &DLTensor, device: DLDevice) -> Result<Spec> {
-    device.check_reaches(tensor.device)?;
+    if !device.reaches(tensor.device) {
+        bail!(HOTFUSE_ERROR_ARGUMENT, "the tensor is in {}, but the call runs on {device}", tensor.device);
+    }
     let dtype = tensor.dtype.to_dtype()?;
     if !(0..=MOST_AXES).contains(&tensor.ndim) {
         bail!(HOTFUSE_ERROR_SHAPE, "a tensor cannot have {} axes", tensor.ndim);
     }
     // SAFETY: the caller's promise.
-    let (shape, strides) = unsafe { axes(tensor) }?;
+    let numbers = |start, name| unsafe { many(start, tensor.ndim as usize, name) };
+    let shape = numbers(tensor.shape, "`shape`")?;
+    let strides = (!tensor.strides.is_null()).then(|| numbers(tensor.strides, "`strides`")).transpose()?;
     let Ok(extents) =
         shape.iter().map(|&extent| extent.try_into()).collect::<std::result::Result<Vec<_>, _>>()
     else {
@@ -35,17 +39,6 @@ pub unsafe fn spec_of(tensor: &DLTensor, device: DLDevice) -> Result<Spec> {
         }
         None => dense,
     })
-}
-
-/// A tensor's shape, and its strides if it has any.
-///
-/// # Safety
-/// As for [`spec_of`].
-unsafe fn axes(tensor: &DLTensor) -> Result<(&[i64], Option<&[i64]>)> {
-    // SAFETY: the caller's promise.
-    let numbers = |start, name| unsafe { many(start, tensor.ndim as usize, name) };
-    let strides = (!tensor.strides.is_null()).then(|| numbers(tensor.strides, "`strides`")).transpose()?;
-    Ok((numbers(tensor.shape, "`shape`")?, strides))
 }
 
 /// A prepared tensor in DLPack's terms, so that a run compares numbers and converts nothing.
@@ -103,32 +96,51 @@ impl Layout {
     /// As for [`spec_of`].
     #[inline]
     pub unsafe fn address_of(&self, tensor: &DLTensor) -> Result<*mut u8> {
-        self.device.check_reaches(tensor.device)?;
         // SAFETY: the caller's promise.
-        if !unsafe { self.fits(tensor) }? {
-            // SAFETY: the same.
-            let given = unsafe { spec_of(tensor, self.device) }?;
-            bail!(HOTFUSE_ERROR_ARGUMENT, "it was prepared as {}, but is {given}", self.spec);
-        }
-        if tensor.data.is_null() && !self.is_empty {
-            bail!(HOTFUSE_ERROR_ARGUMENT, "`data` is null");
+        unsafe {
+            if !self.fits(tensor) {
+                return Err(self.refuse(tensor));
+            }
         }
         Ok(tensor.data.cast::<u8>().wrapping_add(tensor.byte_offset as usize))
     }
 
+    /// Each tensor of each run passes through here, so it leaves all wording to [`refuse`](Self::refuse).
+    ///
     /// # Safety
     /// As for [`spec_of`].
     #[inline]
-    unsafe fn fits(&self, tensor: &DLTensor) -> Result<bool> {
-        if tensor.dtype != self.dtype || tensor.ndim != self.shape.len() as i32 {
-            return Ok(false);
-        }
+    unsafe fn fits(&self, tensor: &DLTensor) -> bool {
+        let strides = if tensor.strides.is_null() { self.row_major.as_ptr() } else { tensor.strides };
+        let is_readable =
+            |numbers: *const i64| self.shape.is_empty() || !numbers.is_null() && numbers.is_aligned();
+        let agrees = |(axis, (&extent, &stride)): (usize, (&i64, &i64))| {
+            // SAFETY: this is asked only once the ranks agree and both arrays are there.
+            let given = unsafe { (*tensor.shape.add(axis), *strides.add(axis)) };
+            // Frameworks disagree on the strides that no element's address depends on.
+            given.0 == extent && (given.1 == stride || extent == 1 || self.is_empty)
+        };
+        self.device.reaches(tensor.device)
+            && tensor.dtype == self.dtype
+            && tensor.ndim == self.shape.len() as i32
+            && (!tensor.data.is_null() || self.is_empty)
+            && is_readable(tensor.shape)
+            && is_readable(strides)
+            && self.shape.iter().zip(&self.strides).enumerate().all(agrees)
+    }
+
+    /// Says why a tensor does not fit.
+    ///
+    /// # Safety
+    /// As for [`spec_of`].
+    #[cold]
+    unsafe fn refuse(&self, tensor: &DLTensor) -> Failure {
         // SAFETY: the caller's promise.
-        let (shape, strides) = unsafe { axes(tensor) }?;
-        let given = shape.iter().zip(strides.unwrap_or(&self.row_major));
-        // Frameworks disagree on the strides that no element's address depends on.
-        Ok(self.shape.iter().zip(&self.strides).zip(given).all(|(prepared, given)| {
-            prepared.0 == given.0 && (prepared.1 == given.1 || *prepared.0 == 1 || self.is_empty)
-        }))
+        let message = match unsafe { spec_of(tensor, self.device) } {
+            Err(failure) => return failure,
+            Ok(_) if tensor.data.is_null() && !self.is_empty => "`data` is null".into(),
+            Ok(given) => format!("it was prepared as {}, but is {given}", self.spec),
+        };
+        Failure::new(hotfuse_status::HOTFUSE_ERROR_ARGUMENT, message)
     }
 }

@@ -5,18 +5,22 @@ use std::{ptr, slice};
 
 use crate::status::{Result, bail};
 
+#[inline]
 fn check<T>(pointer: *const T, name: &str) -> Result<()> {
+    if pointer.is_null() || !pointer.is_aligned() { refuse(pointer, name) } else { Ok(()) }
+}
+
+#[cold]
+fn refuse<T>(pointer: *const T, name: &str) -> Result<()> {
     if pointer.is_null() {
         bail!(HOTFUSE_ERROR_ARGUMENT, "{name} is null");
     }
-    if !pointer.is_aligned() {
-        bail!(HOTFUSE_ERROR_ARGUMENT, "{name} is not aligned to {} bytes", align_of::<T>());
-    }
-    Ok(())
+    bail!(HOTFUSE_ERROR_ARGUMENT, "{name} is not aligned to {} bytes", align_of::<T>());
 }
 
 /// # Safety
 /// Unless it is null, `pointer` must be to a value that stays unchanged for `'a`.
+#[inline]
 pub unsafe fn one<'a, T>(pointer: *const T, name: &str) -> Result<&'a T> {
     check(pointer, name)?;
     // SAFETY: the caller's promise.
@@ -24,12 +28,14 @@ pub unsafe fn one<'a, T>(pointer: *const T, name: &str) -> Result<&'a T> {
 }
 
 /// As [`one`], for a pointer that may be null.
+#[inline]
 pub unsafe fn optional<'a, T>(pointer: *const T, name: &str) -> Result<Option<&'a T>> {
     // SAFETY: the caller's promise.
     (!pointer.is_null()).then(|| unsafe { one(pointer, name) }).transpose()
 }
 
 /// As [`one`], for `count` values. With none, the pointer is ignored.
+#[inline]
 pub unsafe fn many<'a, T>(pointer: *const T, count: usize, name: &str) -> Result<&'a [T]> {
     if count == 0 {
         return Ok(&[]);

@@ -1,3 +1,7 @@
 //! Calls the exported functions as a host would. `scripts/c-check` tests the installed library from C and C++.
 
+mod allocations;
+mod calls;
 mod header;
+mod host;
+mod refusals;
