@@ -1,0 +1,8 @@
+# This is the version of the interface. It suits a request for the same major version and no later minor one.
+set(PACKAGE_VERSION "@MAJOR@.@MINOR@")
+if(PACKAGE_FIND_VERSION_MAJOR EQUAL @MAJOR@ AND NOT PACKAGE_FIND_VERSION VERSION_GREATER PACKAGE_VERSION)
+  set(PACKAGE_VERSION_COMPATIBLE TRUE)
+endif()
+if(PACKAGE_FIND_VERSION VERSION_EQUAL PACKAGE_VERSION)
+  set(PACKAGE_VERSION_EXACT TRUE)
+endif()
