@@ -49,8 +49,6 @@ class Contest:
         for _ in range(_ROUNDS):
             for engine, result in self.results.items():
                 result.seconds.append(self.workers[engine].call("time", steps))
-        for engine in self.workers.keys() & self.results.keys():
-            self.workers[engine].call("rest")
         print(self.case)
         for engine in filter(self.results.__contains__, self.workers):
             result = self.results[engine]

@@ -89,11 +89,10 @@ class Stepper(abc.ABC):
         start = self.wait()
         for _ in range(steps):
             self.step()
-        return (self.wait() - start) / steps
-
-    def rest(self) -> None:
-        """Leaves the GPU's memory to the others."""
+        seconds = (self.wait() - start) / steps
+        # The other engines need the GPU's memory.
         torch.cuda.empty_cache()
+        return seconds
 
     def left(self) -> str:
         """What hotfuse left to PyTorch."""

@@ -62,9 +62,10 @@ impl PlannedKernel {
     /// What runs the kernel under any schedule.
     pub fn launches_under(&self, schedule: &Schedule, target: &Target, extents: Extents) -> Vec<Launch> {
         let mut alone = launches(&self.kernel, schedule, target, extents);
-        // Only a GPU's code has a name. The launches that finish a reduction serve many kernels, and have none.
-        if let (Target::Gpu(_), Some(own)) = (target, alone.first_mut()) {
+        // Only a GPU's code has a name. A launch that finishes reductions shares its code with many kernels.
+        if let (Target::Gpu(_), [own, finishers @ ..]) = (target, &mut alone[..]) {
             own.program.name.clone_from(&self.name);
+            finishers.iter_mut().for_each(|launch| launch.program.name = "finish_reductions".into());
         }
         self.for_members(alone, target)
     }

@@ -79,7 +79,7 @@ def test_cross_entropy_saves_the_narrow_logits_and_writes_their_gradient_over_th
     assert 48 * 256 * 2 not in allocations(y.backward)
 
 
-@pytest.mark.parametrize("activation", [F.silu, F.hardswish, F.relu6])
+@pytest.mark.parametrize("activation", [F.silu, torch.nn.Hardswish(inplace=True), F.relu6])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_norm_s_result_is_computed_again_for_its_activation_s_gradient(activation, dtype, device, reports):
     def block(x, w, b, mean, variance):
@@ -117,6 +117,17 @@ def test_a_result_that_takes_no_part_costs_no_tensor_of_zeros(mode, dynamic, dev
         assert_close(*found, rtol=1e-4, atol=1e-2)
     if mode == "default":
         assert allocations(run(x, w)[0].backward).count(48 * 256 * 4) == 1
+
+
+@pytest.mark.parametrize(("side", "dtype"), [(15, torch.uint8), (17, torch.int16), (182, torch.int32)])
+def test_a_max_pool_saves_its_positions_in_the_narrowest_integers(side, dtype, device, reports):
+    def pooled(x):
+        return F.max_pool2d(x, 3, 2, 1)
+
+    x = torch.arange(2.0 * side * side, device=device).view(1, 2, side, side).requires_grad_()
+    y = compiled(pooled)(x)
+    assert [each.dtype for each in y.grad_fn.saved_tensors] == [dtype]
+    assert_close(*(torch.autograd.grad(each.sum(), x) for each in (y, pooled(x))))
 
 
 def test_a_saved_tensor_that_another_owner_can_see_is_left_alone(reports):

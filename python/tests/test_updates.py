@@ -198,3 +198,11 @@ def test_autograd_s_rules_for_updates_hold():
     with pytest.raises(hf.Error, match="inference"):
         step(frozen, kept)
     assert frozen.tolist() == [0.75, 0.75]
+
+
+def test_a_value_for_each_element_of_a_mask_is_refused_for_that_reason():
+    def scattered(x, values):
+        x[x > 0] = values
+
+    with pytest.raises(hf.Error, match="a value for each element of a mask is not supported"):
+        hf.fuse(scattered)(torch.tensor([1.0, -1.0, 2.0]), torch.tensor([5.0, 6.0]))

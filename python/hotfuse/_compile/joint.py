@@ -38,6 +38,7 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
         ):
             pad.update_arg(0, inner.args[0])
     recompute.spell_out_norms(joint.graph)
+    recompute.narrow_positions(joint.graph)
     with recompute.our_operations():
         forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
     _save_old_values(forward, _updated_inputs(joint), options["num_fwd_outputs"])

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
+import math
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -20,6 +22,7 @@ from .._torch.lowerings import LOWERINGS
 
 aten = torch.ops.aten
 
+_NARROW = (torch.uint8, torch.int16, torch.int32)
 _VIEWS = [aten.detach, aten.transpose]
 _CHEAP = [
     getattr(aten, name)
@@ -54,10 +57,8 @@ def spell_out_norms(graph: fx.Graph) -> None:
         if not training or not parts.keys() >= {0, 1, 2} or parts[1].meta["val"].dtype.itemsize < 4:
             continue
         y, mean, scale = parts[0], parts[1], parts[2]
-        casts = [user for user in y.users if user.target is aten._to_copy.default]
-        is_read_back = any("backward" in str(user.target) for each in (y, *casts) for user in each.users)
         old, new = y.meta["val"], x.meta["val"]
-        if not is_read_back or not statically_known_true(sym_eq(old.stride(), new.stride())):
+        if not _is_read_back(y) or not statically_known_true(sym_eq(old.stride(), new.stride())):
             continue
         with graph.inserting_before(max(y, mean, scale).next):
             spelt = _normalised(y, x, mean, scale, weight, bias)
@@ -65,14 +66,40 @@ def spell_out_norms(graph: fx.Graph) -> None:
             y.replace_all_uses_with(spelt)
 
 
+def narrow_positions(graph: fx.Graph) -> None:
+    """Passes a max pool's positions through the narrowest integers that hold them, which are then saved."""
+    for axes, operation in [
+        (2, aten.max_pool2d_with_indices_backward),
+        (3, aten.max_pool3d_with_indices_backward),
+    ]:
+        for pool in graph.find_nodes(op="call_function", target=operation.default):
+            x, positions = pool.args[1], pool.args[7]
+            count = math.prod(x.meta["val"].shape[-axes:])
+            fitting = [dtype for dtype in _NARROW if statically_known_true(count <= torch.iinfo(dtype).max)]
+            if fitting:
+                with graph.inserting_after(positions):
+                    narrow = _call(positions, aten._to_copy.default, positions, dtype=fitting[0])
+                with graph.inserting_before(pool):
+                    pool.update_arg(7, _call(positions, aten._to_copy.default, narrow, dtype=torch.int64))
+
+
+def _is_read_back(value: fx.Node) -> bool:
+    """An activation that works in place saves a copy."""
+    copies = (user for user in value.users if user.target in (aten._to_copy.default, aten.clone.default))
+    return any("backward" in str(user.target) for user in value.users) or any(map(_is_read_back, copies))
+
+
+def _call(like: fx.Node, operation: Any, *args: Any, **kwargs: Any) -> fx.Node:
+    """A new node, of the same pass and the same checkpoint as another."""
+    node = like.graph.call_function(operation, args, kwargs)
+    with like.meta["val"].fake_mode:
+        value = operation(*fx.map_arg(args, lambda source: source.meta["val"]), **kwargs)
+    node.meta = {key: each for key, each in like.meta.items() if key != "tensor_meta"} | {"val": value}
+    return node
+
+
 def _normalised(y: fx.Node, x: Any, mean: fx.Node, scale: fx.Node, weight: Any, bias: Any) -> fx.Node:
-    def call(operation: Any, *args: Any, **kwargs: Any) -> fx.Node:
-        node = y.graph.call_function(operation, args, kwargs)
-        with y.meta["val"].fake_mode:
-            value = operation(*fx.map_arg(args, lambda source: source.meta["val"]), **kwargs)
-        # The rest says which pass and which checkpoint it belongs to.
-        node.meta = {key: each for key, each in y.meta.items() if key != "tensor_meta"} | {"val": value}
-        return node
+    call = functools.partial(_call, y)
 
     def by_channel(values: fx.Node) -> fx.Node:
         return call(aten.view.default, values, [-1, *[1] * (y.meta["val"].ndim - 2)])

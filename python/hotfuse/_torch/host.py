@@ -61,13 +61,16 @@ class _Torch(Host):
     def same_contents(self, array: Any) -> None:
         return None
 
-    def allocator(self, device: str, layout: Layout) -> Allocator:
-        name, shape, strides = layout
-        dtype = getattr(torch, DType[name].value)
+    def launcher(self, device: str, *args: Any, **kwargs: Any) -> _native.Launcher:
         if device != "cpu" and not torch.cuda.is_current_stream_capturing():
             # Our kernel may be the first on autograd's thread, and cuBLAS warns unless the runtime has been
             # called there. This is the cheapest call that makes its context current.
             torch.cuda.current_stream(device).query()
+        return super().launcher(device, *args, **kwargs)
+
+    def allocator(self, device: str, layout: Layout) -> Allocator:
+        name, shape, strides = layout
+        dtype = getattr(torch, DType[name].value)
         # Inductor's allocators pass the dispatcher by, and that for CUDA knows only the current device.
         if device == "cpu" or torch.cuda.device_count() == 1:
             direct = f"_empty_strided_{device.partition(':')[0]}"
