@@ -130,6 +130,20 @@ def test_a_max_pool_saves_its_positions_in_the_narrowest_integers(side, dtype, d
     assert_close(*(torch.autograd.grad(each.sum(), x) for each in (y, pooled(x))))
 
 
+def test_a_softmax_in_f32_saves_its_narrow_scores(device, reports):
+    def attention(q, k, v):
+        return F.softmax(q @ k * 0.5, -1, dtype=torch.float32).to(v.dtype) @ v
+
+    inputs = [
+        torch.randn(shape, device=device).bfloat16().requires_grad_() for shape in [(48, 4), (4, 64), (64, 4)]
+    ]
+    y = compiled(attention)(*inputs)
+    assert {each.dtype for each in y.grad_fn.saved_tensors} == {torch.bfloat16}
+    assert_close(
+        *(torch.autograd.grad(each.sum(), inputs) for each in (y, attention(*inputs))), rtol=2e-2, atol=5e-2
+    )
+
+
 def test_a_saved_tensor_that_another_owner_can_see_is_left_alone(reports):
     def function(x, w):
         y = x @ w
