@@ -29,6 +29,21 @@ def test_jax_and_pytorch_agree_on_each_workloads_outputs(name):
     assert [(tuple(y.shape), str(y.dtype).removeprefix("torch.")) for y in outputs] == expected
 
 
+BETWEEN = workloads.read(BENCHES / "between.toml")
+
+
+@pytest.mark.parametrize("name", [name for name in BETWEEN if "list" not in name])
+def test_each_input_between_the_products_has_pytorch_s_size(name):
+    with torch._subclasses.FakeTensorMode():
+        for tensor in BETWEEN[name].inputs:
+            assert torch_peer.allocate(tensor, "cpu").nbytes == tensor.bytes
+
+
+def test_indices_shrink_with_their_table():
+    smaller = BETWEEN["embedding_norm"].with_shapes({"t": [100], "e": [500, 2048]})
+    assert smaller.inputs[0].tile().max() < 500
+
+
 @pytest.mark.parametrize(
     "program",
     [

@@ -60,7 +60,8 @@ class Input:
 
     @property
     def bytes(self) -> int:
-        return self.count * np.dtype(self.dtype.replace("bfloat", "float")).itemsize
+        bits = re.search(r"\d+", self.dtype)
+        return self.count * (int(bits[0]) // 8 if bits else 1)
 
     def tile(self) -> NDArray[Any]:
         """The values that each peer repeats to fill this input, so that their results can be compared."""
@@ -97,7 +98,20 @@ class Workload:
 
     def with_shapes(self, shapes: Mapping[str, Sequence[int]]) -> "Workload":
         """The same workload at the sizes that hotfuse ran it at."""
-        inputs = (replace(x, shape=tuple(shapes.get(x.name, x.shape))) for x in self.inputs)
+        resized = [tuple(shapes.get(x.name, x.shape)) for x in self.inputs]
+        axes = [
+            pair
+            for x, shape in zip(self.inputs, resized, strict=True)
+            for pair in zip(x.shape, shape, strict=True)
+        ]
+
+        def limit(x: Input) -> int:
+            """Indices stay within the axis that they are for, as hotfuse's do."""
+            return min((max(new, 2) for old, new in axes if old == x.limit), default=x.limit)
+
+        inputs = (
+            replace(x, shape=shape, limit=limit(x)) for x, shape in zip(self.inputs, resized, strict=True)
+        )
         return replace(self, inputs=tuple(inputs))
 
     def function(self, text: str, names: Mapping[str, Any]) -> Callable[..., tuple[Any, ...]]:

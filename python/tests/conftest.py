@@ -52,8 +52,10 @@ class Reports(logging.Handler):
 
 
 @pytest.fixture
-def reports():
+def reports(monkeypatch):
+    """A fresh back end, which reuses even the tests' small buffers."""
     torch.compiler.reset()
+    monkeypatch.setattr("hotfuse._compile.reuse.LEAST_BYTES", 0)
     handler, log = Reports(), logging.getLogger("hotfuse")
     log.addHandler(handler)
     log.setLevel(logging.INFO)

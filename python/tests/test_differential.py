@@ -82,7 +82,8 @@ def is_pytorch_s(program, error):
 
 
 @pytest.mark.parametrize("first", range(FIRST, LAST, 10))
-def test_random_programs_do_what_they_do_in_eager(first, device):
+def test_random_programs_do_what_they_do_in_eager(first, device, monkeypatch):
+    monkeypatch.setattr("hotfuse._compile.reuse.LEAST_BYTES", 0)
     failures, programs = [], (Program(seed, device) for seed in range(first, min(first + 10, LAST)))
     for program, way in itertools.product(programs, ["decorated", "compiled"]):
         seed = program.seed

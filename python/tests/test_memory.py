@@ -5,8 +5,6 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from hotfuse._compile import reuse
-
 KEPT = []
 
 
@@ -19,11 +17,6 @@ def noted(x: torch.Tensor) -> torch.Tensor:
 
 noted.register_fake(torch.empty_like)
 noted.register_autograd(lambda context, g: g)
-
-
-@pytest.fixture(autouse=True)
-def at_any_size(monkeypatch):
-    monkeypatch.setattr(reuse, "LEAST_BYTES", 0)
 
 
 def compiled(function):

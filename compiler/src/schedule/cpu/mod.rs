@@ -226,6 +226,19 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
         return (SCANNED_RUN, 1);
     }
     let len = kernel.axes[axis];
+    if !kernel.taps.is_empty()
+        && kernel.accesses().any(|it| is_looked_up(&it, axis))
+        && len >= UNROLLED_VECTORS * u64::from(lanes)
+    {
+        // The vectors of a step share the work of finding each tap's row.
+        let run =
+            if period == 1 && outline.heavy.iter().any(|it| kernel.buffers[it.buffer].dtype == DType::BF16) {
+                2
+            } else {
+                period
+            };
+        return (run, (UNROLLED_VECTORS as u32).div_ceil(run));
+    }
     if !kernel.taps.is_empty() {
         // In a whole row the masks of its ends are constants, and its stores are in the order of memory.
         let (steps, taps) =
@@ -306,12 +319,17 @@ fn vectors_of_a_line(outline: &Outline, lanes: u32) -> u32 {
     (LINE_BYTES / narrowest.clamp(2, 4)) as u32 / lanes
 }
 
+/// Whether it is of rows along this axis that data names.
+fn is_looked_up(access: &Access, axis: usize) -> bool {
+    access.at.has_data() && access.at.stride(axis) == Some(1)
+}
+
 /// Each pass over a narrow row waits for the last one's result, and a row that data names waits for memory. So a step
 /// takes several.
 fn overlap_rows(outline: &Outline, dims: &mut [Dim], vector: usize) {
     let kernel = outline.kernel;
-    let is_looked_up = outline.heavy.iter().any(|it| it.at.has_data() && it.at.stride(vector) == Some(1));
-    let waits = kernel.row == AxisSet::only(vector) || is_looked_up && !outline.reduces();
+    let waits = kernel.row == AxisSet::only(vector)
+        || outline.heavy.iter().any(|it| is_looked_up(it, vector)) && !outline.reduces();
     let is_narrow = waits && kernel.axes[vector] <= NARROW_ROW;
     if !is_narrow || outline.volume() < MANY_POINTS || !(kernel.taps | kernel.scanned()).is_empty() {
         return;
