@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from . import _native
+from ._binding import Unbound
 from ._cache import Cache, Shortcut
 from ._expr import ACTIVE, Expr, is_dynamo_tracing, plain_number, unwrap
 from ._hosts import Unseen, host_of
@@ -38,20 +39,6 @@ def _has_out(body: Callable[..., Any]) -> bool:
         return False
 
 
-class _Unbound(type):
-    """Dynamo binds whatever has a `__get__`, even as an object's own attribute, where Python does not.
-
-    So when it asks about one of those, it is shown a built-in's method, which it leaves alone.
-    """
-
-    def __getattribute__(cls, name: str) -> Any:
-        if name == "__get__" and (asker := sys._getframe(1)).f_code.co_name == "var_getattr":
-            found = asker.f_locals.get("subobj")
-            if asker.f_locals.get("subobj_from_class", found) is not found:
-                return object.__init__
-        return super().__getattribute__(name)
-
-
 def _as_function(fused: Function[..., Any]) -> Callable[..., Any]:
     """What a class shows of a fused method, since `torch.compile` and `torch.export` want a real function."""
 
@@ -66,7 +53,7 @@ def _as_function(fused: Function[..., Any]) -> Callable[..., Any]:
     return method
 
 
-class Function(Generic[P, R], metaclass=_Unbound):
+class Function(Generic[P, R], metaclass=Unbound):
     """What `fuse` makes of a function."""
 
     # Pickles name it, so they must not depend on this file's name.

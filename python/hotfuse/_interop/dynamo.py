@@ -12,14 +12,18 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy, set_code_exec_strategy
 from torch._dynamo.comptime import ComptimeContext, comptime
 from torch._dynamo.variables import NumpyNdarrayVariable, TensorVariable
 
+from .._fuse import Function
 from . import habits, outline, own
 from .outputs import delivered, leaves_of
 from .stretch import value_of
 
 torch.compiler.allow_in_graph(own.operation)
+# Where Dynamo gives up on a caller, it would go on to trace hotfuse's own functions.
+set_code_exec_strategy(Function._call.__code__, _FrameExecStrategy(_FrameAction.SKIP, _FrameAction.SKIP))
 habits.install(lambda tracer: bool(getattr(tracer.output, "hotfuse_markers", None)))
 
 
