@@ -6,6 +6,8 @@
 mod support;
 
 mod calls;
+#[path = "../common/counting.rs"]
+mod counting;
 mod disk;
 mod driver;
 mod guest;

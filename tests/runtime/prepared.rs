@@ -1,11 +1,10 @@
 //! Prepared calls.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::ptr;
 
 use hotfuse::{DType, DeviceId, ErrorKind, PrepareOptions, RunOptions, Scalar, Spec, Tensor};
 
+use crate::counting::ALLOCATIONS;
 use crate::support::*;
 
 on_each_device! {
@@ -13,29 +12,6 @@ on_each_device! {
     a_run_checks_alignment_and_overlap_again,
     declared_outputs_need_no_second_plan,
     the_callers_scratch_is_checked_and_used,
-}
-
-thread_local! {
-    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: the system's allocator does the work.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(pointer, layout) }
-    }
 }
 
 fn a_run_allocates_nothing(id: DeviceId) {

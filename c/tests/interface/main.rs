@@ -2,6 +2,8 @@
 
 mod allocations;
 mod calls;
+#[path = "../../../tests/common/counting.rs"]
+mod counting;
 mod header;
 mod host;
 mod refusals;

@@ -12,6 +12,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from .._dtype import DType
 from .._torch import eager
+from .._torch.host import TORCH
 from .graph import Kind, Node, Tensor
 from .grouping import Group
 from .joint import base
@@ -75,7 +76,7 @@ def pairs(inputs: list[Node], outputs: list[Node], dead: set[Node]) -> dict[Node
 
 
 def _is_worth_it(tensor: Tensor) -> bool:
-    size: int = getattr(torch, DType[tensor.dtype].value).itemsize
+    size: int = TORCH.dtype(DType[tensor.dtype]).itemsize
     is_whole = tensor.offset == 0 and not eager.overlaps(tensor.shape, tensor.strides)
     return is_whole and tensor.count * size >= max(LEAST_BYTES, 1)
 

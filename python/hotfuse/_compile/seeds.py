@@ -16,6 +16,7 @@ from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from .._dtype import DType
+from .._torch.host import TORCH
 from . import graph
 from .graph import Node
 
@@ -63,7 +64,7 @@ def with_zeros(nodes: list[Node], absent: Collection[int]) -> list[Node]:
     zeros = []
     for seed in (inputs[position] for position in absent):
         assert seed.tensor
-        dtype = getattr(torch, DType[seed.tensor.dtype].value)
+        dtype = TORCH.dtype(DType[seed.tensor.dtype])
         made = Node(seed.index, f"{seed.name}_zeros", "call_function", aten.zeros.default, seed.default_float)
         made.args, made.kwargs = (list(seed.tensor.shape),), {"dtype": dtype, "device": seed.tensor.device}
         made.tensor = seed.tensor
