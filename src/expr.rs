@@ -6,7 +6,7 @@ use std::panic::Location;
 use crate::error::{bail, ensure};
 use crate::ops::argument::{Argument, Operand};
 use crate::ops::{BinaryOperator, Operation, UnaryOperator, Value};
-use crate::trace::{Var, tape};
+use crate::trace::{Batch, Var, tape};
 use crate::{DType, Error, Result, Scalar};
 
 /// A tensor or a run-time scalar inside a function that is being traced.
@@ -129,6 +129,47 @@ impl Expr {
             Ok(value.with_fallible_gradient(inputs, rule).into())
         });
         settle(attached.map_err(|error| error.about("with_gradient")), Some(self))
+    }
+
+    /// Maps `body` over the first axis of `inputs`, and stacks each of its results along a new first axis.
+    ///
+    /// It is traced once, on one example of each input, and may use any other expression, which all examples then
+    /// share. There is no loop: the result is fused and differentiated as if it had been written with that axis.
+    ///
+    /// ```
+    /// use hotfuse::{Device, Expr, Tensor, fuse};
+    ///
+    /// // The gradient of a loss by a shared weight, for each example.
+    /// let slopes = fuse(|[x, w]| Expr::vmap(&[x], |x| (x[0] * w).square().grad([w], 1.0).into())[0]);
+    /// let x = Tensor::from_slice(&Device::auto()?, &[1.0_f32, 2.0, 3.0, 4.0], [2, 2])?;
+    /// let [slopes] = slopes.call([&x, &Tensor::from_slice(x.device(), &[0.5_f32], [1])?])?;
+    /// assert_eq!(slopes.to_vec::<f32>()?, [5.0, 25.0]);
+    /// # Ok::<(), hotfuse::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn vmap(inputs: &[Expr], body: impl FnOnce(&[Expr]) -> Vec<Expr>) -> Vec<Expr> {
+        let vars = |exprs: &[Expr]| exprs.iter().map(|expr| expr.on_tape()).collect::<Result<Vec<_>>>();
+        let about = |error: Error| error.about("vmap");
+        let Some(batch) = keep(vars(inputs).and_then(|inputs| Batch::over(&inputs)).map_err(about)) else {
+            return body(inputs);
+        };
+        let results = body(&batch.examples().iter().map(|&example| example.into()).collect::<Vec<_>>());
+        let mapped = tape::begin_operation("vmap").and_then(|_| batch.finish(&vars(&results)?));
+        keep(mapped.map_err(about)).map_or(results, |mapped| mapped.into_iter().map(Self::from).collect())
+    }
+
+    /// This tensor with no axes as a number: like a run-time scalar, it widens no tensor of its own category.
+    ///
+    /// That suits a host whose numbers are on the device. Its value is then checked as a tensor's is, by the kernels.
+    #[track_caller]
+    pub fn as_number(self) -> Self {
+        let number = tape::begin_operation("as_number").and_then(|_| {
+            let x = self.on_tape()?;
+            ensure!(x.rank() == 0, Shape, "as_number: {x} must have no axes");
+            let dtype = crate::Spec::scalar(DType::from_ir(x.dtype())).dtype();
+            Ok(x.cast(dtype.to_ir()).into_number().into())
+        });
+        settle(number, Some(self))
     }
 
     /// `start..end` of axis `dim`, in steps of `step`, as Python slices it: negative bounds count from

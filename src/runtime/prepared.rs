@@ -5,14 +5,19 @@ use std::ffi::c_void;
 use std::sync::Arc;
 use std::{fmt, mem, slice};
 
+use hotfuse_ir::fault::Check;
+use hotfuse_ir::graph::Op;
 use hotfuse_jit::backend::{self, Bindings};
-use hotfuse_jit::call::{Call, Operand};
+use hotfuse_jit::call::{Call, Operand, Traced};
 use hotfuse_jit::{Geometry, Needs};
 use smallvec::SmallVec;
 
 use super::run::{Destination, Manner, run, takes_key};
 use crate::error::{bail, ensure};
-use crate::{Arg, Device, DynFunction, Result, Scalar, Spec};
+use crate::{Arg, Device, DynFunction, Error, ErrorKind, Result, Scalar, Spec};
+
+/// The values of a run's scalars.
+type Bits = SmallVec<[u64; 128]>;
 
 /// The CUDA stream that a run is queued on. The default is the device's own. A CPU ignores it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -239,6 +244,34 @@ impl Prepared {
         self.needs.launches
     }
 
+    /// Whether its kernels check their data, so that a run may meet [a fault](crate::ErrorKind::Data).
+    pub fn checks_data(&self) -> bool {
+        let Traced { graph, outputs, .. } = &self.call.shaped.program.traced;
+        let live = graph.live(outputs.iter().copied());
+        let is_made = |check: &Check| check.is_required || self.device.is_host();
+        graph.ids().any(|id| live[id.index()] && matches!(&graph[id].op, Op::Check(check) if is_made(check)))
+    }
+
+    /// Refuses the run-time scalars that a run would refuse, and runs nothing.
+    pub fn check_scalars(&self, scalars: &[Scalar]) -> Result<()> {
+        let (given, prepared) = (scalars.len(), self.inputs.iter().filter(|spec| spec.is_scalar()).count());
+        ensure!(given == prepared, Argument, "the call was prepared for {prepared} scalars, but got {given}");
+        let mut bits = Bits::new();
+        self.push_bits(scalars, &mut bits)?;
+        bits.extend(self.takes_key.then_some(0));
+        self.call.shaped.program.preconditions.test(&bits).map_err(|it| Error::new(ErrorKind::Argument, it))
+    }
+
+    #[inline]
+    fn push_bits(&self, scalars: &[Scalar], bits: &mut Bits) -> Result<()> {
+        for (index, (scalar, &dtype)) in scalars.iter().zip(&self.call.shaped.scalars).enumerate() {
+            let given = scalar.dtype();
+            ensure!(given.to_ir() == dtype, DType, "scalar {index} was prepared as {dtype}, but is {given}");
+        }
+        scalars.iter().for_each(|scalar| bits.push(scalar.to_ir().bits()));
+        Ok(())
+    }
+
     /// Runs on tensors or views that are laid out as prepared. They may overlap as in
     /// [`DynFunction::call_into`].
     pub fn run(&self, inputs: &[Arg<'_>], outputs: &[Arg<'_>]) -> Result<()> {
@@ -271,10 +304,8 @@ impl Prepared {
         outputs: &[*mut u8],
         options: &RunOptions,
     ) -> Result<()> {
-        for (index, (scalar, &dtype)) in scalars.iter().zip(&self.call.shaped.scalars).enumerate() {
-            let given = scalar.dtype();
-            ensure!(given.to_ir() == dtype, DType, "scalar {index} was prepared as {dtype}, but is {given}");
-        }
+        let mut bits = Bits::new();
+        self.push_bits(scalars, &mut bits)?;
         if let Some((_, bytes)) = options.scratch {
             let needed = self.needs.scratch_bytes;
             ensure!(
@@ -283,8 +314,6 @@ impl Prepared {
                 "the call needs {needed} bytes of scratch memory, but got {bytes}"
             );
         }
-        let mut bits = SmallVec::<[u64; 128]>::new();
-        scalars.iter().for_each(|scalar| bits.push(scalar.to_ir().bits()));
         if self.takes_key {
             ensure!(
                 self.device.is_host() || options.stream == Stream::default(),

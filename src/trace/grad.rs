@@ -9,6 +9,11 @@ use crate::Result;
 /// The gradient by each source, given each output with its seed. All are floats, and a seed has its
 /// output's shape and dtype.
 pub(crate) fn gradients(seeded: &[(Var, Var)], sources: &[Var]) -> Result<Vec<Var>> {
+    gradients_from(Var::FIRST, seeded, sources)
+}
+
+/// The same, as if the steps before `first` had no inputs.
+pub(super) fn gradients_from(first: Var, seeded: &[(Var, Var)], sources: &[Var]) -> Result<Vec<Var>> {
     let path = tape::with(|tape| steps_between(tape, sources, seeded.iter().map(|&(output, _)| output)));
     let on_path: FxHashSet<Var> = path.iter().copied().collect();
     let mut sums = FxHashMap::default();
@@ -25,13 +30,14 @@ pub(crate) fn gradients(seeded: &[(Var, Var)], sources: &[Var]) -> Result<Vec<Va
             tape.running = tape.step(var).origin.map(Origin::gradient);
             (tape.step(var).inputs.clone(), tape.step(var).rule.clone())
         });
-        let Some(rule) = rule.filter(|_| inputs.iter().any(|input| on_path.contains(input))) else {
+        let Some(rule) = rule.filter(|_| var >= first && inputs.iter().any(|input| on_path.contains(input)))
+        else {
             continue;
         };
         if pieces.keep(var, sums[&var]) {
             continue;
         }
-        for (input, part) in inputs.into_iter().zip(rule(sums[&var])?) {
+        for (input, part) in inputs.into_iter().zip(rule(sums[&var], &on_path)?) {
             if on_path.contains(&input) {
                 let part = part.sum_to(&input.shape()).cast(input.dtype());
                 if tape::with(|tape| tape.step(input).origin != tape.step(var).origin) {

@@ -1,5 +1,6 @@
 //! Runs a program's body once, on shapes and dtypes alone, and collects the graph that it builds.
 
+mod batch;
 mod casts;
 mod checks;
 mod extent;
@@ -18,6 +19,7 @@ use std::panic::{self, AssertUnwindSafe};
 use hotfuse_ir::graph::{Graph, NodeId};
 
 use crate::{DType, Expr, Result};
+pub(crate) use batch::Batch;
 pub(crate) use checks::require_of_numbers;
 pub(crate) use extent::{Extent, Shape, check_shape};
 pub(crate) use grad::gradients;
@@ -80,6 +82,7 @@ pub(crate) fn trace(inputs: &[Input], body: impl FnOnce(&[Expr]) -> Result<Vec<E
     }
     let outputs = outcome.unwrap_or_else(|payload| panic::resume_unwind(payload))?;
     let nodes: Vec<NodeId> = outputs.iter().map(|&output| tape.node(output)).collect();
+    batch::require_whole(&tape.graph, &nodes)?;
     tape.graph.declare_results(tape.results.iter().chain(&nodes).copied());
     let follows = nodes.iter().map(|&node| tape.orders.followed_input(&mut tape.graph, node)).collect();
     tape.graph.set_labels(tape.origins.iter().map(|origin| origin.map(Origin::label)));

@@ -10,7 +10,7 @@ use std::{fmt, panic, thread};
 
 use hotfuse_ir::graph::{AsSizes, Graph, Label, NodeId};
 use hotfuse_ir::{DType, Scalar};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::order::Orders;
@@ -29,8 +29,8 @@ pub(crate) struct Var(u32);
 
 pub(super) type Vars = SmallVec<[Var; 3]>;
 
-/// Maps the gradient of a step's result to that of each input.
-pub(super) type Rule = Rc<dyn Fn(Var) -> Result<Vars>>;
+/// Maps the gradient of a step's result to that of each input. Only those of the inputs in the set are read.
+pub(super) type Rule = Rc<dyn Fn(Var, &FxHashSet<Var>) -> Result<Vars>>;
 
 pub(super) struct Step {
     node: NodeId,
@@ -143,7 +143,7 @@ impl Tape {
         self.step(var).node
     }
 
-    fn push(&mut self, node: NodeId, dtype: DType, inputs: &[Var], rule: Option<Rule>) -> Var {
+    pub fn push(&mut self, node: NodeId, dtype: DType, inputs: &[Var], rule: Option<Rule>) -> Var {
         debug_assert_eq!(dtype.carrier(), self.graph[node].dtype);
         self.origins.resize(self.graph.ids().len(), self.running);
         self.steps.push(Step {
@@ -234,6 +234,9 @@ pub(crate) fn count_listed(tensors: usize) -> Result<()> {
 }
 
 impl Var {
+    /// The first step of any tape.
+    pub(super) const FIRST: Self = Self(0);
+
     /// A step that no gradient flows through.
     pub(super) fn leaf(build: impl FnOnce(&mut Graph) -> NodeId) -> Self {
         with(|tape| {
@@ -258,7 +261,12 @@ impl Var {
                 return tape.push(node, dtype, &[], None);
             }
             let result = Var(tape.steps.len() as u32);
-            tape.push(node, dtype, inputs, Some(Rc::new(move |g| Ok(rule(result, g).into_iter().collect()))))
+            tape.push(
+                node,
+                dtype,
+                inputs,
+                Some(Rc::new(move |g, _| Ok(rule(result, g).into_iter().collect()))),
+            )
         })
     }
 
@@ -290,7 +298,7 @@ impl Var {
         if !dtype.is_float() {
             return self.detach();
         }
-        let rule = move |g| rule(g).map(Vars::from_iter);
+        let rule = move |g, _: &_| rule(g).map(Vars::from_iter);
         with(|tape| tape.push(tape.node(self), dtype, &inputs, Some(Rc::new(rule))))
     }
 

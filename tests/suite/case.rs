@@ -7,6 +7,16 @@ use serde_json::Value;
 
 use crate::host::{Host, ulp};
 
+/// How a case's tensors are passed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Way {
+    Dense,
+    /// In random layouts.
+    Scattered,
+    /// Some of them as one example of a batch.
+    Mapped,
+}
+
 pub struct Case {
     pub name: String,
     program: String,
@@ -71,15 +81,14 @@ impl Case {
         }
     }
 
-    /// Runs the program with its tensors dense, or with `layouts` in random layouts.
-    fn check(&self, device: &Device, mut layouts: Option<fastrand::Rng>) -> Result<(), String> {
+    fn check(&self, device: &Device, way: Way, mut rng: fastrand::Rng) -> Result<(), String> {
         let results = DynFunction::parse(&self.program).and_then(|function| {
             let input = |name| &self.inputs.iter().find(|(other, _)| other == name).unwrap().1;
             let tensors: Vec<Option<Tensor>> = (function.input_names().iter())
-                .map(|name| match (input(name), &mut layouts) {
-                    (Input::Tensor(host), Some(rng)) => Some(host.scattered(device, rng)),
-                    (Input::Tensor(host), None) => Some(host.to(device)),
-                    (Input::Scalar(_), _) => None,
+                .map(|name| match input(name) {
+                    Input::Tensor(host) if way == Way::Scattered => Some(host.scattered(device, &mut rng)),
+                    Input::Tensor(host) => Some(host.to(device)),
+                    Input::Scalar(_) => None,
                 })
                 .collect();
             let args: Vec<Arg> = (function.input_names().iter().zip(&tensors))
@@ -88,7 +97,13 @@ impl Case {
                     Input::Tensor(_) => tensor.as_ref().unwrap().into(),
                 })
                 .collect();
-            Ok((function.on(device).call(&args)?, function))
+            let mut mapped: Vec<_> = (0..args.len()).filter(|&number| tensors[number].is_some()).collect();
+            if way != Way::Mapped || mapped.is_empty() {
+                return Ok((function.on(device).call(&args)?, function));
+            }
+            rng.shuffle(&mut mapped);
+            mapped.truncate(rng.usize(1..=mapped.len()));
+            Ok((crate::vmap::as_second_example(&function, mapped).on(device).call(&args)?, function))
         });
         match (results, &self.outputs) {
             (Err(_), None) => Ok(()),
@@ -169,12 +184,12 @@ impl Expected {
 }
 
 /// Checks every case, on all cores, and reports each one that fails.
-pub fn check_all(device: &Device, cases: &[Case], scatter: bool) {
+pub fn check_all(device: &Device, cases: &[Case], way: Way) {
     assert!(!cases.is_empty());
     let failures = crate::host::in_parallel(cases, |case| {
         // Seeded by the name, so that a case has the same layouts in a run of any size.
         let seed = case.name.bytes().fold(0_u64, |seed, byte| seed.wrapping_mul(131) ^ u64::from(byte));
-        let check = || case.check(device, scatter.then(|| fastrand::Rng::with_seed(seed)));
+        let check = || case.check(device, way, fastrand::Rng::with_seed(seed));
         let outcome =
             panic::catch_unwind(AssertUnwindSafe(check)).unwrap_or_else(|_| Err("it panicked".into()));
         outcome.err().map(|problem| format!("{}\n    {problem}", case.describe()))

@@ -68,6 +68,7 @@ mod selection;
 mod snapshots;
 mod softmax;
 mod sums;
+mod vmap;
 #[cfg(feature = "cli")]
 mod workloads;
 mod writes;

@@ -10,7 +10,7 @@ use std::{env, fs};
 use hotfuse::Device;
 use hotfuse::internal::Operation;
 
-use crate::case::{Case, check_all};
+use crate::case::{Case, Way, check_all};
 
 macro_rules! scripts {
     ($($name:literal),+) => {
@@ -64,28 +64,36 @@ static OPINFO: LazyLock<Vec<Case>> = LazyLock::new(|| parse(&ask_oracle("opinfo"
 static RANGE: LazyLock<Vec<Case>> = LazyLock::new(|| parse(&ask_oracle("range")));
 
 fn recorded_cases_pass(device: &Device) {
-    check_all(device, &parse(include_str!("../data/cases.jsonl")), false);
+    check_all(device, &parse(include_str!("../data/cases.jsonl")), Way::Dense);
 }
 
 fn recorded_cases_pass_in_any_layout(device: &Device) {
-    check_all(device, &parse(include_str!("../data/cases.jsonl")), true);
+    check_all(device, &parse(include_str!("../data/cases.jsonl")), Way::Scattered);
 }
 
-on_each_device!(recorded_cases_pass, recorded_cases_pass_in_any_layout);
+fn recorded_cases_pass_as_one_example_of_a_batch(device: &Device) {
+    check_all(device, &parse(include_str!("../data/cases.jsonl")), Way::Mapped);
+}
+
+on_each_device!(
+    recorded_cases_pass,
+    recorded_cases_pass_in_any_layout,
+    recorded_cases_pass_as_one_example_of_a_batch
+);
 
 mod needs_python {
     use super::*;
 
     fn random_calls_agree_forward_and_backward(device: &Device) {
-        check_all(device, &RANDOM, true);
+        check_all(device, &RANDOM, Way::Scattered);
     }
 
     fn pytorchs_own_samples_agree(device: &Device) {
-        check_all(device, &OPINFO, false);
+        check_all(device, &OPINFO, Way::Dense);
     }
 
     fn the_ends_of_each_range_agree(device: &Device) {
-        check_all(device, &RANGE, false);
+        check_all(device, &RANGE, Way::Dense);
     }
 
     on_each_device!(
@@ -94,6 +102,12 @@ mod needs_python {
         pytorchs_own_samples_agree,
         the_ends_of_each_range_agree
     );
+
+    #[test]
+    #[ignore = "needs Python with PyTorch"]
+    fn random_calls_agree_as_one_example_of_a_batch() {
+        check_all(&Device::reference().unwrap(), &RANDOM, Way::Mapped);
+    }
 
     #[test]
     #[ignore = "needs Python with PyTorch"]

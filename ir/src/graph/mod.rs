@@ -2,6 +2,7 @@
 //!
 //! Operands precede their users, so a pass is a loop over ids and never recurses.
 
+mod batch;
 mod build;
 mod copy;
 mod display;
