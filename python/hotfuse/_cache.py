@@ -47,11 +47,10 @@ class Variant:
         self.read = traced.guard.reader(traced.input_names)
         self.objects = traced.guard.reader(traced.object_names) if traced.object_names else None
         self.traces: dict[tuple[str, tuple[Layout, ...]], Trace] = {}
-        self.library = traced.trace.runner.program.host.library
+        host = traced.trace.runner.program.host
+        self.library = host.library
         # Gives the result, or a `Trace` or a `Shortcut` to run, or None for layouts that are new.
-        self.call: Callable[..., Any] = _native.Dispatcher(
-            self.library, functools.partial(_find, self.traces, not self.objects), None
-        )
+        self.call = host.dispatcher(functools.partial(_find, self.traces, not self.objects))
 
         forget = functools.partial(_forget, weakref.ref(self))
         self._watchers = [weakref.ref(each, forget) for each in traced.guard.referents() if each is not None]

@@ -114,7 +114,7 @@ class Function(Generic[P, R], metaclass=Unbound):
         """Describes a call's kernels, with `arch=90` those for such a GPU. It compiles and runs nothing."""
         traced = self._cache.trace(args, kwargs, None)
         constants = (each.example if type(each) is Key else each for each in traced.trace.constants)
-        return traced.trace.runner.program.explain((*traced.inputs, *constants), arch)
+        return traced.trace.runner.explain((*traced.inputs, *constants), arch)
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Function[P, R]: ...

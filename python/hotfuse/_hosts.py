@@ -6,8 +6,8 @@ import functools
 import importlib
 import os
 import sys
-import weakref
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from . import _native
@@ -15,7 +15,7 @@ from ._dtype import DType
 from ._native import Error
 
 if TYPE_CHECKING:
-    from ._native import Allocator, Layout
+    from ._native import Allocator, Layout, Miss
     from ._tracing.reads import Reads
     from ._tracing.recorder import Recorder
 
@@ -45,6 +45,8 @@ class Host:
     has_scalars = False
     # Whether a recorder is told of each read of its arrays, even of those that are not arguments.
     sees_every_read = False
+    # Whether its operations take NumPy's arrays beside its own.
+    takes_numpy = False
 
     def recorder(self, reads: Reads) -> Recorder:
         """What records a body that works on its arrays."""
@@ -52,9 +54,13 @@ class Host:
 
         return ArrayRecorder(self, reads)
 
-    def beside(self, array: Any) -> Host:
-        """The host that puts results where this array is."""
-        return self
+    def dispatcher(self, miss: Miss) -> Callable[..., Any]:
+        """What takes a call's inputs, and runs or gives what `miss` has for their layouts."""
+        return _native.Dispatcher(self.library, miss, None)
+
+    def class_shown_to(self, asker: FrameType) -> type:
+        """What `isinstance` takes a stand-in for, when this code asks."""
+        return self.array_class
 
     def require_own(self, array: Any) -> None:
         """Raises unless an array can be an input."""
@@ -191,56 +197,10 @@ class _CuPy(Host):
         return self._empty, (self._cupy.cuda.Device(_ordinal(device)), *_in_bytes(layout))
 
 
-class _Jax(Host):
-    """JAX tells nobody its stream, so a call waits for its inputs, and then for its own kernels."""
+def _jax_host() -> Host:
+    from ._jax.host import JAX
 
-    name = "JAX"
-    has_updates = has_strides = False
-
-    def __init__(self, sharding: Any = None) -> None:
-        self._jax = importlib.import_module("jax")
-        self._wide = (self._jax if hasattr(self._jax, "enable_x64") else self._jax.experimental).enable_x64
-        self._sharding = sharding
-        self.array_class = self._jax.Array
-        self.library = _native.Library(lambda array: array.block_until_ready().__dlpack__(), None, None)
-
-    def beside(self, array: Any) -> Host:
-        self._require_data(array)
-        return _jax_on(
-            self._jax.sharding.SingleDeviceSharding(*array.devices(), memory_kind=array.sharding.memory_kind)
-        )
-
-    def _require_data(self, array: Any) -> None:
-        if isinstance(array, self._jax.core.Tracer):
-            raise Error("a fused function cannot run under `jax.jit`, `jax.grad` or `jax.vmap`")
-        if len(array.devices()) > 1:
-            raise Error(f"an array that is spread over {len(array.devices())} devices is not supported")
-
-    def require_own(self, array: Any) -> None:
-        super().require_own(array)
-        if self.beside(array) is not self:
-            raise Error(f"the arrays must be on one device, but are on {self._sharding} and {array.sharding}")
-
-    def answers(self, array: Any) -> dict[str, object]:
-        return {"sharding": array.sharding}
-
-    def same_contents(self, array: Any) -> Callable[[Any], bool] | None:
-        reference = weakref.ref(array)
-        return lambda other: other is reference()
-
-    def dtype(self, dtype: DType) -> Any:
-        return self._jax.numpy.dtype(dtype.value)
-
-    def _zeros(self, shape: Any, dtype: str) -> object:
-        # JAX has no uninitialised array. Nothing else has this one before the kernel has written it.
-        with self._wide(True), self._jax.ensure_compile_time_eval():
-            return self._jax.numpy.zeros(shape, dtype, device=self._sharding)
-
-    def allocator(self, device: str, layout: Layout) -> Allocator:
-        return self._zeros, (layout[1], DType[layout[0]].value)
-
-
-_jax_on = functools.cache(_Jax)
+    return JAX
 
 
 def torch_host() -> Host:
@@ -257,18 +217,23 @@ _LIBRARIES: list[tuple[str, str, Callable[[], Host]]] = [
     ("torch", "Tensor", torch_host),
     ("numpy", "ndarray", numpy_host),
     ("cupy", "ndarray", functools.cache(_CuPy)),
-    ("jax", "Array", _jax_on),
+    ("jax", "Array", _jax_host),
 ]
 
 # The classes of arrays that have been seen.
 _HOSTS: dict[type, Host] = {}
 
 
+def is_array_class(cls: type) -> bool:
+    """Whether instances are arrays, of any library. JAX's random keys alone cannot be exported."""
+    return hasattr(cls, "__dlpack__") or cls.__name__ == "PRNGKeyArray"
+
+
 def host_of(value: object) -> Host | None:
     """The library of an array, or None for any other value."""
     if host := _HOSTS.get(type(value)):
         return host
-    if not hasattr(type(value), "__dlpack__"):
+    if not is_array_class(type(value)):
         return None
     for module, cls, make in _LIBRARIES:
         if module in sys.modules and isinstance(value, getattr(sys.modules[module], cls)):
@@ -287,6 +252,8 @@ def _mixed(hosts: set[Host]) -> Error:
 def common_host(arrays: Sequence[object]) -> Host:
     """The one library of these arrays. With none, results are NumPy's."""
     hosts = {host for array in arrays if (host := host_of(array))}
+    if any(host.takes_numpy for host in hosts):
+        hosts.discard(numpy_host())
     if len(hosts) > 1:
         raise _mixed(hosts)
-    return hosts.pop().beside(arrays[0]) if hosts else numpy_host()
+    return hosts.pop() if hosts else numpy_host()

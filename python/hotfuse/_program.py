@@ -50,7 +50,7 @@ class Program:
     def __init__(
         self, host: Host, functions: Functions, body: Body, places: Sequence[int | Layout | None]
     ) -> None:
-        self.host, self.functions, self._body, self._places = host, functions, body, places
+        self.host, self.functions, self.body, self._places = host, functions, body, places
         self._dispatchers: dict[tuple[int, ...], _native.Dispatcher] = {}
 
     def launch(self, inputs: Sequence[Any], out: dict[int, Any] | None = None) -> tuple[Any, ...]:
@@ -70,7 +70,7 @@ class Program:
     def explain(self, inputs: Sequence[Any], arch: int | None) -> str:
         """The plan of a call."""
         device, layouts = self.host.library.describe(tuple(inputs))
-        return _native.Function().explain(self._body, device, arch, layouts)
+        return _native.Function().explain(self.body, device, arch, layouts)
 
     def launcher(
         self,
@@ -90,6 +90,6 @@ class Program:
         for argument, output in enumerate(given, count):
             into[output] = argument
             places[output] = inputs.pop((addresses[argument], layouts[argument]), layouts[argument])
-        function = self.functions.serving(self._body, layouts[:count])
-        prepared = function.prepare(self._body, engine_for(device), layouts[:count], places, stream)
+        function = self.functions.serving(self.body, layouts[:count])
+        prepared = function.prepare(self.body, engine_for(device), layouts[:count], places, stream)
         return self.host.launcher(device, prepared, into, pack)

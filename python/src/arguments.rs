@@ -21,7 +21,7 @@ pub struct Library {
     export: Py<PyAny>,
     /// The class of arrays that need no capsule.
     direct: Option<(Py<PyType>, Exchange)>,
-    /// Gives a GPU's current stream. Without it, calls run on our own and wait for the result.
+    /// Gives a GPU's current stream. A library without one has no arrays there.
     stream: Option<Py<PyAny>>,
     /// Raises if an array has no memory. It is asked only about those at a low address.
     vet: Option<Py<PyAny>>,
@@ -72,10 +72,13 @@ impl Library {
 }
 
 impl Library {
-    /// The stream that a call on this device goes to, unless that is our own.
+    /// The stream that a call on this device goes to, if that is a GPU.
     pub fn stream(&self, py: Python<'_>, device: DeviceId) -> PyResult<Option<usize>> {
         match (device, &self.stream) {
             (DeviceId::Cuda(ordinal), Some(current)) => current.bind(py).call1((ordinal,))?.extract(),
+            (DeviceId::Cuda(_), None) => {
+                bail!("this library's arrays must be on the CPU, and not on {device}")
+            }
             _ => Ok(None),
         }
     }
@@ -179,7 +182,7 @@ impl<'py> Arguments<'py> {
     }
 }
 
-fn scalar(object: &Bound<'_, PyAny>) -> PyResult<Option<Scalar>> {
+pub fn scalar(object: &Bound<'_, PyAny>) -> PyResult<Option<Scalar>> {
     Ok(if let Ok(float) = object.cast_exact::<PyFloat>() {
         Some(Scalar::Float(float.value()))
     } else if let Ok(flag) = object.cast_exact::<PyBool>() {

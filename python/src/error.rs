@@ -28,12 +28,14 @@ pub fn raise(error: hotfuse::Error) -> PyErr {
 /// Calls into the library. PyO3's own exception for a panic would pass `except Exception`.
 pub fn guarded<T>(work: impl FnOnce() -> hotfuse::Result<T>) -> PyResult<T> {
     crate::interpreter::outlast_shutdown();
-    match panic::catch_unwind(AssertUnwindSafe(work)) {
-        Ok(result) => result.map_err(raise),
-        Err(payload) => {
-            let text = payload.downcast_ref::<String>().map(String::as_str);
-            let text = text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
-            bail!("this is a bug in hotfuse: {text}")
-        }
-    }
+    catching(work).map_err(Error::new_err)?.map_err(raise)
+}
+
+/// Gives a message in place of a panic.
+pub fn catching<T>(work: impl FnOnce() -> T) -> Result<T, String> {
+    panic::catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        format!("this is a bug in hotfuse: {text}")
+    })
 }

@@ -7,6 +7,7 @@ use hotfuse::{Device, DeviceId, DynFunction, ErrorKind, Expr, PrepareOptions, St
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
+use crate::arguments::{Few, scalar};
 use crate::error::{guarded, raise};
 use crate::interpreter::{ThreadState, outlast_shutdown, released};
 use crate::layout::{self, Layout};
@@ -109,7 +110,7 @@ pub fn stream_at(handle: Option<usize>) -> Stream {
     handle.map_or_else(Stream::default, |handle| unsafe { Stream::from_raw(handle as *mut _) })
 }
 
-fn open(device: &str) -> hotfuse::Result<Device> {
+pub fn open(device: &str) -> hotfuse::Result<Device> {
     match device.parse()? {
         DeviceId::Cuda(ordinal) => Device::cuda(ordinal),
         DeviceId::Reference => Device::reference(),
@@ -132,17 +133,17 @@ fn trace(inputs: &[Expr]) -> hotfuse::Result<Vec<Expr>> {
     let state = LENT.with_borrow(|lent| lent.last().expect("traces run in `lend`").state);
     let call = |py: Python<'_>| {
         let body = LENT.with_borrow(|lent| lent.last().expect("it is still lent").body.clone_ref(py));
-        let outputs = || {
-            let inputs = PyTuple::new(py, inputs.iter().map(|&input| Handle(input.into())))?;
-            expressions(&body.bind(py).call1(inputs)?)
-        };
-        outputs().map_err(|error| {
+        call_body(body.bind(py), inputs).map_err(|error| {
             LENT.with_borrow_mut(|lent| lent.last_mut().expect("it is still lent").raised = Some(error));
             internal::error(ErrorKind::Argument, "the function's body raised an exception")
         })
     };
     // SAFETY: a trace runs on the thread that lent its body, which has released the GIL.
     unsafe { state.attach(call) }
+}
+
+fn call_body(body: &Bound<'_, PyAny>, inputs: &[Expr]) -> PyResult<Vec<Expr>> {
+    expressions(&body.call1(PyTuple::new(body.py(), inputs.iter().map(|&input| Handle(input.into())))?)?)
 }
 
 fn expressions(values: &Bound<'_, PyAny>) -> PyResult<Vec<Expr>> {
@@ -159,6 +160,18 @@ impl Prepared {
     #[getter]
     fn scratch_bytes(&self) -> usize {
         self.0.scratch_bytes()
+    }
+
+    #[getter]
+    fn checks_data(&self) -> bool {
+        self.0.checks_data()
+    }
+
+    #[pyo3(signature = (*scalars))]
+    fn check_scalars(&self, scalars: &Bound<'_, PyTuple>) -> PyResult<()> {
+        let scalars = scalars.iter().filter_map(|object| scalar(&object).transpose());
+        let scalars = scalars.collect::<PyResult<Few<_>>>()?;
+        guarded(|| self.0.check_scalars(&scalars))
     }
 }
 
@@ -187,6 +200,26 @@ impl Text {
     }
 }
 
+/// Maps `body` over the first axis of `inputs`, in the current trace.
+#[pyfunction]
+fn vmap(inputs: &Bound<'_, PyAny>, body: &Bound<'_, PyAny>) -> PyResult<Vec<Handle>> {
+    let (inputs, mut raised) = (expressions(inputs)?, None);
+    let each = |examples: &[Expr]| {
+        call_body(body, examples).unwrap_or_else(|error| {
+            raised = Some(error);
+            Vec::new()
+        })
+    };
+    let outputs = guarded(|| Ok(Expr::vmap(&inputs, each)))?;
+    raised.map_or_else(|| Ok(outputs.into_iter().map(|output| Handle(output.into())).collect()), Err)
+}
+
+/// A tensor with no axes as a number.
+#[pyfunction]
+fn as_number(tensor: &Handle) -> PyResult<Handle> {
+    guarded(|| Ok(Handle(tensor.0.clone().into_expr()?.as_number().into())))
+}
+
 /// How many plans a device has made, how many kernels it has compiled, and how many it has launched.
 #[pyfunction]
 fn counters(device: &str) -> PyResult<(u64, u64, u64)> {
@@ -198,5 +231,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Function>()?;
     module.add_class::<Prepared>()?;
     module.add_class::<Text>()?;
+    module.add_function(wrap_pyfunction!(vmap, module)?)?;
+    module.add_function(wrap_pyfunction!(as_number, module)?)?;
     module.add_function(wrap_pyfunction!(counters, module)?)
 }

@@ -1,9 +1,8 @@
 //! Runs a prepared call on one set of arguments: allocates its outputs, and launches.
 
 use std::iter;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use hotfuse::{DeviceId, RunOptions, Spec};
+use hotfuse::{RunOptions, Spec};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
@@ -114,13 +113,11 @@ impl Launcher {
         let launch = || {
             let sources: Few<_> = inputs.iter().flatten().map(|array| array.address as *const u8).collect();
             let targets: Few<_> = targets.iter().map(|&address| address as *mut u8).collect();
-            let _turn = stream.is_none().then(|| turn_on(self.prepared.device().id()));
             // SAFETY: every array is on this device and laid out as prepared, and is held until we return.
-            // By then a CPU has finished, and so has our own stream. Any other is the library's current
-            // one, in whose order it reuses memory. As with the library's own operations, the user keeps
-            // other threads away from the arrays.
-            unsafe { self.prepared.run_raw(&sources, scalars, &targets, &options) }?;
-            if stream.is_none() { self.prepared.device().synchronize() } else { Ok(()) }
+            // By then a CPU has finished. A GPU's stream is the library's current one, in whose order it
+            // reuses memory. As with the library's own operations, the user keeps other threads away from
+            // the arrays.
+            unsafe { self.prepared.run_raw(&sources, scalars, &targets, &options) }
         };
         released(py, launch)?;
 
@@ -130,14 +127,6 @@ impl Launcher {
             None => Ok(results),
         }
     }
-}
-
-/// A GPU gives a fault to the next thread that synchronises. Calls that wait on its own stream would queue there
-/// anyway, so they take turns, and each gets its own fault.
-fn turn_on(device: DeviceId) -> Option<MutexGuard<'static, ()>> {
-    static TURNS: [Mutex<()>; 16] = [const { Mutex::new(()) }; 16];
-    let DeviceId::Cuda(ordinal) = device else { return None };
-    Some(TURNS[ordinal % TURNS.len()].lock().unwrap_or_else(PoisonError::into_inner))
 }
 
 fn is_laid_out_as(array: &Array<'_>, spec: &Spec) -> bool {

@@ -12,6 +12,7 @@ mod launcher;
 mod layout;
 mod logging;
 mod value;
+mod xla;
 
 use std::path::PathBuf;
 
@@ -44,5 +45,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<launcher::Launcher>()?;
     module.add_class::<dispatch::Dispatcher>()?;
     value::register(module)?;
+    xla::register(module)?;
     function::register(module)
 }

@@ -55,7 +55,8 @@ def test_dtypes_pass_through(library, dtype):
     values = np.abs(X * 3).astype(dtype)
     result = hf.evaluate("y = flip(x, [0]); i = argmax(cast(x, f32), 1)", x=LIBRARIES[library]()(values))
     np.testing.assert_array_equal(host(result["y"]), values[::-1], strict=True)
-    np.testing.assert_array_equal(host(result["i"]), values.argmax(1), strict=True)
+    positions = values.argmax(1).astype("int32" if "jax" in library else "int64")
+    np.testing.assert_array_equal(host(result["i"]), positions, strict=True)
 
 
 @pytest.mark.parametrize("library", MUTABLE)
@@ -89,12 +90,10 @@ def test_a_long_sum_gets_its_scratch_memory(library):
     assert host(statistics(LIBRARIES[library]()(np.ones(1 << 22, "float32")), 1.0)[1]) == 1 << 22
 
 
-def test_jax_arrays_are_never_written_and_tracers_are_refused():
-    jax, x = importlib.import_module("jax"), jax_on("cpu")(X)
+def test_jax_arrays_are_never_written():
+    x = jax_on("cpu")(X)
     with pytest.raises(hf.Error, match="cannot be changed"):
         statistics(x, 2.0, out=(x, None, None))
-    with pytest.raises(hf.Error, match="jax.jit"):
-        jax.jit(lambda x: statistics(x, 2.0))(x)
 
 
 def test_libraries_do_not_mix():
@@ -169,7 +168,7 @@ def test_jax_s_results_are_on_its_input_s_device_whatever_the_layout():
         """
         import jax, numpy as np, pytest, hotfuse as hf
         from jax.experimental.layout import Format, Layout
-        from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+        from jax.sharding import SingleDeviceSharding
         values, double = np.arange(12, dtype="float32").reshape(4, 3), hf.fuse(lambda x: x * 2)
         for device in jax.devices():
             for order in [(0, 1), (1, 0)]:
@@ -177,8 +176,6 @@ def test_jax_s_results_are_on_its_input_s_device_whatever_the_layout():
                 assert y.devices() == {device} and (np.asarray(y) == values * 2).all()
         with pytest.raises(hf.Error, match="one device"):
             hf.fuse(lambda x, y: x + y)(*(jax.device_put(values, device) for device in jax.devices()))
-        with pytest.raises(hf.Error, match="spread over 2 devices"):
-            double(jax.device_put(values, NamedSharding(Mesh(jax.devices(), "a"), PartitionSpec("a"))))
         """,
         XLA_FLAGS="--xla_force_host_platform_device_count=2",
         JAX_PLATFORMS="cpu",

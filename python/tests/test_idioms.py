@@ -558,7 +558,7 @@ def test_backward_that_frees_what_it_kept(wrap):
     return [torch.autograd.grad(f(x := leaf()).sum(), x, create_graph=more) for more in (False, True)]
 
 
-@refused("real data")
+@works
 def test_jax_weight_on_the_left(wrap):
     weight = jnp.ones(3)
     return wrap(lambda x: weight * x)(jnp.ones(3))

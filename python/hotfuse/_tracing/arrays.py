@@ -128,7 +128,7 @@ class Array(Expr):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """What `isinstance` takes it for, besides an expression."""
-        return self._host.array_class
+        return self._host.class_shown_to(sys._getframe(1))
 
     @property
     def _own_dtype(self) -> DType:
@@ -315,7 +315,9 @@ class Array(Expr):
         self, views: list[View], maker: Callable[[Any], Any], is_row_major: bool, is_certain: bool = True
     ) -> Expr:
         recorder = _recorder()
-        return Array(recorder, recorder.lift(self)._place.view(views, maker, is_certain), is_row_major)
+        view = Array(recorder, recorder.lift(self)._place.view(views, maker, is_certain), is_row_major)
+        view._is_mutable |= self._is_mutable
+        return view
 
     def _assign(self, value: Any, casting: str) -> Array:
         """Writes a value that broadcasts to this shape."""

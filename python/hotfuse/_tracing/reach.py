@@ -10,7 +10,7 @@ from typing import Any
 
 from .._dtype import DType
 from .._expr import Expr
-from .._hosts import host_of
+from .._hosts import host_of, is_array_class
 from .._native import Error
 from .bytecode import Names, Use
 from .guard import Guard
@@ -66,7 +66,7 @@ class Reach:
         if slot := self.slot_of(value):
             return slot
         slot = self._add(self.guard.constant(value), value, is_argument=is_argument, uses={Use.ANY})
-        if hasattr(type(value), "__dlpack__"):
+        if is_array_class(type(value)):
             self._reach_array(slot, is_leaf=False)
         return slot
 
@@ -136,7 +136,7 @@ class Reach:
         # A call's own tuple and dict are always those.
         if not isinstance(value, type | types.ModuleType) and name not in ("args", "kwargs"):
             require_class(guard, name, value)
-        if hasattr(type(value), "__dlpack__"):
+        if is_array_class(type(value)):
             self._reach_array(slot, is_leaf)
         elif type(value) is types.FunctionType and not has_identity(value):
             guard.require(f"{name}.__code__ is {guard.constant(value.__code__)}")
@@ -177,7 +177,7 @@ class Reach:
 
     def _check_keys(self, keys: Any) -> None:
         self._hold(keys)
-        if any(hasattr(type(key), "__dlpack__") for key in keys):
+        if any(is_array_class(type(key)) for key in keys):
             self.fickle = "it reads a container whose keys are arrays"
         if any(isinstance(key, DType) for key in keys):
             raise Error(

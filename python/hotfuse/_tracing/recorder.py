@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._body import Ref, Step, instances, replace
 from .._expr import ACTIVE, OUTSIDE, Expr, operate, plain_number
-from .._hosts import Host, host_of
+from .._hosts import Host, host_of, is_array_class
 from .._native import Error
 from .memory import Place
 from .reads import Reads
@@ -52,7 +52,7 @@ class Input:
 
 class _Operands(type):
     def __instancecheck__(cls, value: object) -> bool:
-        return hasattr(type(value), "__dlpack__") or Expr in type(value).__mro__
+        return is_array_class(type(value)) or Expr in type(value).__mro__
 
 
 class Operand(metaclass=_Operands):

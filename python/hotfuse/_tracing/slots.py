@@ -12,6 +12,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._hosts import is_array_class
 from .guard import Guard
 from .libraries import is_library
 
@@ -89,7 +90,7 @@ def is_plain(value: object) -> bool:
     cls = type(value)
     is_compound = isinstance(value, (*SEQUENCES, *MAPPINGS, types.BuiltinMethodType, *WRAPPERS))
     has_equality = cls.__eq__ is not object.__eq__ and cls.__hash__ is not None
-    return has_equality and is_library(cls.__module__) and not is_compound and not hasattr(cls, "__dlpack__")
+    return has_equality and is_library(cls.__module__) and not is_compound and not is_array_class(cls)
 
 
 def require_plain(guard: Guard, name: str, value: Any) -> None:

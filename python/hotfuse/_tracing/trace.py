@@ -30,6 +30,10 @@ class Runner:
         """Gives the outputs, and updates the inputs."""
         return self.program.launch(inputs, out)
 
+    def explain(self, inputs: Sequence[Any], arch: int | None) -> str:
+        """The plan of a call."""
+        return self.program.explain(inputs, arch)
+
     def direct(self) -> Callable[..., Sequence[Any]] | None:
         """What does all of `run` from the inputs alone, if there is such a thing."""
         return None
