@@ -7,10 +7,9 @@ from unittest import mock
 
 import torch
 from torch import fx
-from torch._functorch._aot_autograd.utils import make_boxed_func
 
 from hotfuse import _compile
-from hotfuse._compile import graph
+from hotfuse._compile import passes
 from hotfuse._compile.classify import classify
 from hotfuse._compile.grouping import group
 from hotfuse._compile.region import Region, Site
@@ -30,23 +29,19 @@ def regions(step: Callable[[], object]) -> list[tuple[str, Site]]:
     """Each region in the order in which it would run, with its pass: `fwd` or `bwd`."""
     found: list[tuple[str, Site]] = []
 
-    def collect(passes: object, role: str, module: fx.GraphModule, examples: object) -> Any:
-        nodes = graph.concrete(module, {}, "f32")
+    def collect(recipe: passes.Recipe) -> Any:
+        nodes = recipe.traced.concrete({})
         classify(nodes)
         formed = [Region.around(members, set()) for members in group(nodes) if isinstance(members, list)]
-        found.extend((_PASSES[role], region.site({}, False)) for region in formed if region.outputs)
-        return make_boxed_func(_stop)
+        found.extend((_PASSES[recipe.role], region.site({}, False)) for region in formed if region.outputs)
+        return _stop
 
     def backend(module: fx.GraphModule, inputs: Sequence[object]) -> Callable[..., Any]:
         _compile.backend(module, inputs)
         return _stop
 
     torch.compiler.reset()
-    with (
-        mock.patch.object(_compile._Passes, "compile", collect),
-        torch._functorch.config.patch(force_non_lazy_backward_lowering=True),
-        contextlib.suppress(_Traced),
-    ):
+    with mock.patch.object(passes, "_runner", collect), contextlib.suppress(_Traced):
         torch.compile(step, backend=backend, fullgraph=True, dynamic=False)()
     if not found:
         raise RuntimeError("the back end formed no region: HOTFUSE_LOG=info says why")

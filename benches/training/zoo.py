@@ -46,7 +46,7 @@ def _language(model: Any, batch: int, length: int, device: str, **inputs: Any) -
     return Task(model.to(device), lambda run: run(input_ids=tokens, labels=labels, **inputs).loss)
 
 
-def small_qwen3(layers: int) -> Any:
+def small_qwen3(layers: int, **options: Any) -> Any:
     """Qwen3 0.6B's widths."""
     import transformers
 
@@ -57,7 +57,7 @@ def small_qwen3(layers: int) -> Any:
         "num_key_value_heads": 8,
     }
     config = transformers.Qwen3Config(
-        num_hidden_layers=layers, head_dim=128, tie_word_embeddings=True, **sizes
+        num_hidden_layers=layers, head_dim=128, tie_word_embeddings=True, **sizes, **options
     )
     return transformers.Qwen3ForCausalLM(config)
 
@@ -69,7 +69,8 @@ def resnet(device: str, part: int) -> Task:
 
 @_task
 def qwen3(device: str, part: int) -> Task:
-    return _language(small_qwen3(4), 4 // part, 2048 // max(1, part // 4), device, use_cache=False)
+    model = small_qwen3(4, vocab_size=32000)
+    return _language(model, 4 // part, 2048 // max(1, part // 4), device, use_cache=False)
 
 
 @_task

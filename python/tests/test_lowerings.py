@@ -230,7 +230,7 @@ def test_the_rms_norm_that_only_a_gpu_s_graphs_have_matches_eager(dtype, shape, 
     inputs = [each.to(dtype) for each in (g, x, weight)]
     module = fx.symbolic_trace(both_ways)
     FakeTensorProp(module).propagate(*inputs)
-    ours = _compile._Passes(_compile.Settings()).compile("inference", module, None)(list(inputs))
+    ours = _compile.passes.Compiler(_compile.Settings()).compile("inference", module)(list(inputs))
 
     g, *sources = (each.to(torch.promote_types(dtype, torch.float32)).requires_grad_() for each in inputs)
     y = F.rms_norm(sources[0], shape, sources[1] if weighted else None, eps)

@@ -6,18 +6,48 @@ parameter has moved. A result of one step is overwritten by the next, and readin
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import fx
 
-from .. import _native
-
 Boxed = Callable[[list[Any]], Any]
 
-_log = logging.getLogger("hotfuse")
+
+@dataclass(frozen=True)
+class Recording:
+    """How one pass is replayed. Without options it is not."""
+
+    options: dict[str, Any] = field(default_factory=dict)
+    # The positions of the inputs that stay where they are.
+    static: list[int] = field(default_factory=list)
+    # The GPU of a replayed forward pass, whose backward pass this is and is not replayed.
+    awaited_on: int | None = None
+    warning: str = ""
+
+    def around(self, function: Boxed) -> Boxed:
+        """What is called in place of a function that runs the pass."""
+        if not self.options and self.awaited_on is None:
+            return function
+        from torch._inductor import cudagraph_trees as trees
+
+        replay: Boxed | None = None
+
+        # The trees tell sizes from tensors by the arguments of a real call.
+        def replayed(args: list[Any]) -> Any:
+            nonlocal replay
+            replay = replay or trees.cudagraphify_impl(function, args, self.static, **self.options)
+            return replay(args)
+
+        # The trees wait for a forward pass's backward pass before they begin another step.
+        def announced(args: list[Any]) -> Any:
+            if manager := trees.get_manager(self.awaited_on or 0, create_if_none_exists=False):
+                manager.set_to_running_backward()
+            return function(args)
+
+        return replayed if self.options else announced
 
 
 class Recordings:
@@ -26,19 +56,17 @@ class Recordings:
     def __init__(self) -> None:
         self._gpu: int | None = None
 
-    def wrapper(self, role: str, module: fx.GraphModule, updated: list[int]) -> Callable[[Boxed], Boxed]:
-        """What turns a function that runs `module` into a replay. It changes the `updated` inputs."""
-        from torch._inductor import cudagraph_trees, cudagraph_utils, utils
+    def of(self, role: str, module: fx.GraphModule, updated: list[int]) -> Recording:
+        """That of a pass which changes the `updated` inputs."""
+        from torch._inductor import cudagraph_utils, utils
 
         devices = _devices(module)
         gpus = [device.index for device in devices if device.type == "cuda"]
         if role == "backward" and self._gpu is None:
-            return lambda function: function
+            return Recording()
         if obstacle := _obstacle(module, devices):
-            if gpus:
-                _log.warning("%s", line := f"{role}: no CUDA graph is recorded, since {obstacle}")
-                _native.log_info(line)
-            return self._unrecorded_backward if role == "backward" else lambda function: function
+            warning = f"{role}: no CUDA graph is recorded, since {obstacle}" if gpus else ""
+            return Recording(awaited_on=self._gpu, warning=warning)
 
         [self._gpu] = gpus
         if role == "backward":
@@ -56,30 +84,7 @@ class Recordings:
             "placeholders": tuple(cudagraph_utils.get_placeholder_info(module.graph)),
             "mutated_input_idxs": tuple(updated),
         }
-
-        def recorded(function: Boxed) -> Boxed:
-            replay: Boxed | None = None
-
-            # The trees tell sizes from tensors by the arguments of a real call.
-            def run(args: list[Any]) -> Any:
-                nonlocal replay
-                replay = replay or cudagraph_trees.cudagraphify_impl(function, args, static, **options)
-                return replay(args)
-
-            return run
-
-        return recorded
-
-    def _unrecorded_backward(self, function: Boxed) -> Boxed:
-        """The trees wait for a forward pass's backward pass before they begin another step."""
-        from torch._inductor import cudagraph_trees
-
-        def run(args: list[Any]) -> Any:
-            if manager := cudagraph_trees.get_manager(self._gpu or 0, create_if_none_exists=False):
-                manager.set_to_running_backward()
-            return function(args)
-
-        return run
+        return Recording(options, static)
 
 
 def _devices(module: fx.GraphModule) -> dict[torch.device, fx.Node]:

@@ -6,19 +6,18 @@ read those. Here they are a constant in the region.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
 from torch import fx
 from torch._dynamo import compiled_autograd
-from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from .._dtype import DType
 from .._torch.host import TORCH
-from . import graph
 from .graph import Node
+from .traced import Traced, symbols
 
 aten = torch.ops.aten
 
@@ -29,14 +28,12 @@ def positions(backward: fx.GraphModule) -> list[int]:
     return [position for position, node in enumerate(inputs) if node.name.startswith("tangents")]
 
 
-def may_be_absent(backward: fx.GraphModule, inputs: Sequence[object]) -> bool:
+def may_be_absent(backward: Traced, seeds: list[int]) -> bool:
     """Whether there are several seeds, and the other inputs tell each one's layout."""
-    seeds, parameters = positions(backward), backward.graph.find_nodes(op="placeholder")
-    values = [parameters[position].meta.get("val") for position in seeds]
-    if len(seeds) < 2 or any(map(is_traceable_wrapper_subclass, inputs)):
-        return False
-    known = graph.size_readers(backward, without=seeds).keys()
-    return all(graph.is_readable(value) and set(free_symbols(value)) <= known for value in values)
+    inputs = [line for line in backward.lines if line.op == "placeholder"]
+    known = backward.size_readers(without=seeds).keys()
+    tensors = [inputs[position].tensor for position in seeds]
+    return len(seeds) > 1 and all(x and symbols([*x.shape, *x.strides, x.offset]) <= known for x in tensors)
 
 
 def without_zeros(compiled: Callable[..., Any]) -> Callable[..., Any]:

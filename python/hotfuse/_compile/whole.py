@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -12,10 +11,7 @@ from torch._functorch.autograd_function import autograd_function_apply
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.autograd.grad_mode import _enter_inference_mode, _exit_inference_mode
 
-from .. import _native
-from . import functions
-
-_log = logging.getLogger("hotfuse")
+from . import functions, log
 
 _EXITS: dict[Any, Any] = {_enter_autocast: _exit_autocast, _enter_inference_mode: _exit_inference_mode}
 
@@ -25,8 +21,7 @@ def left_whole(module: fx.GraphModule, reason: str) -> Callable[..., Any]:
 
     Dynamo has turned each `with` into a call at its start and one at its end, which an error would skip.
     """
-    _log.info("%s", line := f"a whole graph is left to PyTorch, since {reason}")
-    _native.log_info(line)
+    log.note(f"a whole graph is left to PyTorch, since {reason}")
     is_stepped = any(node.target in (*_EXITS, autograd_function_apply) for node in module.graph.nodes)
 
     def run(*args: Any) -> Any:
