@@ -6,7 +6,7 @@ import math
 import statistics
 from dataclasses import dataclass, field
 
-from .steps import Case
+from .steps import Case, Start
 from .workers import Worker
 
 _ROUNDS = 5
@@ -16,7 +16,7 @@ _ROUNDS = 5
 class Result:
     """What was measured of one engine."""
 
-    first_seconds: float
+    first: Start
     losses: list[float]
     peak_bytes: int
     seconds: list[float] = field(default_factory=list)
@@ -29,12 +29,25 @@ class Result:
 class Contest:
     """Compiles side by side with others, and is timed alone."""
 
-    def __init__(self, case: Case, engines: list[str], folder: str) -> None:
-        self.case, self.results = case, dict[str, Result]()
-        self.workers = {engine: Worker(case, engine, folder) for engine in engines}
+    def __init__(self, case: Case) -> None:
+        self.case, self.workers, self.results = case, dict[str, Worker](), dict[str, Result]()
+        # The first step of each compiler with empty caches.
+        self.cold: dict[str, Start] = {}
 
-    def start(self, engine: str) -> None:
-        self.results[engine] = Result(*self.workers[engine].call("first"))
+    def start(self, worker: Worker) -> Start:
+        first: Start = worker.call("first")
+        losses, peak = worker.call("settle")
+        self.results[worker.engine] = Result(first, [first.loss, *losses], peak)
+        return first
+
+    def shares(self) -> dict[str, float]:
+        """What hotfuse takes of Inductor's time to start, and of its memory."""
+        ours, theirs = self.results["hotfuse"], self.results["inductor"]
+        shares = {
+            "first step, empty caches": self.cold["hotfuse"].seconds / self.cold["inductor"].seconds,
+            "first step, warm caches": ours.first.seconds / theirs.first.seconds,
+        }
+        return shares | ({"peak memory": ours.peak_bytes / theirs.peak_bytes} if theirs.peak_bytes else {})
 
     def speed_up(self, ours: list[str], peers: list[str]) -> float:
         """The best of some engines over the best of others."""
@@ -54,11 +67,13 @@ class Contest:
             result = self.results[engine]
             # A replay allocates nothing, and a recording's peak is not a step's.
             peak = (
-                f"{result.peak_bytes / 1e9:6.2f} GB" if result.peak_bytes and "+" not in engine else " " * 9
+                f"{result.peak_bytes / 1e9:6.3f} GB" if result.peak_bytes and "+" not in engine else " " * 9
             )
             losses = " ".join(f"{loss:.4f}" for loss in result.losses)
-            start = f"first {result.first_seconds:5.1f} s"
-            print(f"  {engine:<16}{result.step * 1e3:8.2f} ms{peak}  {start}  {losses}")
+            print(f"  {engine:<16}{result.step * 1e3:8.2f} ms{peak}  {losses}")
+        if self.cold.keys() & self.results.keys() >= {"hotfuse", "inductor"}:
+            shares = "; ".join(f"{name} {share:.3f}" for name, share in self.shares().items())
+            print(f"  hotfuse over Inductor: {shares}")
         if "hotfuse" in self.results:
             print(f"  left to PyTorch: {self.workers['hotfuse'].call('left')}")
         # Dropout draws other masks, and later steps drift apart as they do between two of cuDNN's algorithms.

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch._dynamo.utils import counters
 
 from . import zoo
 
@@ -30,6 +31,23 @@ class Case:
         return self.model
 
 
+@dataclass(frozen=True)
+class Start:
+    """A first step."""
+
+    seconds: float
+    loss: float
+    # The part in which hotfuse planned and compiled its regions.
+    region_seconds: float
+    # How many graphs came from AOTAutograd's cache, and how many there are.
+    loaded: int
+    graphs: int
+
+    def __str__(self) -> str:
+        ours = f", {self.region_seconds:.1f} s of it for regions" if self.region_seconds else ""
+        return f"{self.seconds:.1f} s{ours}, {self.loaded} of {self.graphs} graphs from the cache"
+
+
 def _compiled(model: nn.Module, engine: str) -> Any:
     """An engine is `eager` or a back end, which `+graphs` puts in the mode `reduce-overhead`."""
     backend, _, graphs = engine.partition("+")
@@ -38,13 +56,14 @@ def _compiled(model: nn.Module, engine: str) -> Any:
 
 
 class _Left(logging.Handler):
-    """Counts what hotfuse's log says that it left to PyTorch."""
+    """Counts what hotfuse's log says that it left to PyTorch, and its time for regions."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.counts = Counter[str]()
+        self.counts, self.seconds = Counter[str](), 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
+        self.seconds += getattr(record, "seconds", 0)
         self.counts += getattr(record, "left", None) or Counter(
             [] if hasattr(record, "left") else [record.getMessage()]
         )
@@ -68,20 +87,25 @@ class Stepper(abc.ABC):
             torch.cuda.synchronize()
         return time.perf_counter()
 
-    def first(self) -> tuple[float, list[float], int]:
-        """The first step's seconds, the first four losses, and the most bytes that the second step held."""
+    def first(self) -> Start:
+        """Takes the first step."""
         start = self.wait()
-        losses = [self.step().item()]
-        seconds, peak = self.wait() - start, 0
+        loss = self.step().item()
+        loaded = counters["aot_autograd"]["autograd_cache_hit"]
+        return Start(self.wait() - start, loss, self._left.seconds, loaded, counters["aot_autograd"]["total"])
+
+    def settle(self) -> tuple[list[float], int]:
+        """The losses of the next three steps, and the most bytes that the first of those held."""
+        peak = 0
         if self.case.device == "cuda":
             gc.collect()
             torch.cuda.reset_peak_memory_stats()
-        losses.append(self.step().item())
+        losses = [self.step().item()]
         if self.case.device == "cuda":
             peak = torch.cuda.max_memory_allocated()
         losses += [self.step().item() for _ in range(2)]
         torch.cuda.empty_cache()
-        return seconds, losses, peak
+        return losses, peak
 
     def time(self, steps: int) -> float:
         """The seconds of one step."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import multiprocessing
 import os
-import tempfile
 import traceback
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -17,15 +19,15 @@ from .steps import Case, Stepper, stepper
 _PATIENCE_SECONDS = 180
 
 
-def use_empty_caches(folder: str) -> None:
-    """So that a first step compiles all that it needs."""
-    for variable in ["HOTFUSE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"]:
+def use_caches(folder: str) -> None:
+    """So that a first step compiles all that is not in this folder."""
+    for variable in ["HOTFUSE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"]:
         os.environ[variable] = os.path.join(folder, variable)
 
 
 def _serve(pipe: Connection, case: Case, engine: str, folder: str) -> None:
     own: Stepper | None = None
-    use_empty_caches(tempfile.mkdtemp(dir=folder))
+    use_caches(os.path.join(folder, case.model, engine.partition("+")[0]))
     if case.device == "cpu":
         skip_instruction_set_trials()
     while request := pipe.recv():
@@ -40,10 +42,16 @@ def _serve(pipe: Connection, case: Case, engine: str, folder: str) -> None:
 
 
 class Worker:
-    """Calls the methods of a case's stepper in another process, whose caches go under `folder`."""
+    """Calls the methods of a case's stepper in another process.
+
+    Its caches go under `folder`, and are shared with other workers of the same case and back end.
+    """
 
     def __init__(self, case: Case, engine: str, folder: str) -> None:
-        context = multiprocessing.get_context("spawn")
+        context = multiprocessing.get_context("forkserver")
+        # Importing PyTorch takes seconds. Its compiler's import would touch the GPU, which no fork survives.
+        context.set_forkserver_preload(["torch"])
+        self.case, self.engine = case, engine
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(theirs, case, engine, folder))
         self._process.start()
@@ -60,3 +68,17 @@ class Worker:
         if self._process.is_alive():
             self._pipe.send(None)
         self._process.join()
+
+
+@contextlib.contextmanager
+def started(entries: list[tuple[Case, str]], folder: str) -> Iterator[list[Worker]]:
+    """A worker for each case and engine, once all have built their models."""
+    workers = [Worker(case, engine, folder) for case, engine in entries]
+    try:
+        # One that fails here fails again at its next call.
+        with ThreadPoolExecutor(len(workers)) as pool:
+            pool.map(lambda worker: worker.call("wait"), workers)
+        yield workers
+    finally:
+        with ThreadPoolExecutor(len(workers)) as pool:
+            pool.map(Worker.stop, workers)

@@ -4,11 +4,14 @@ from collections import Counter
 
 import pytest
 import torch
+import torch._functorch.config
 
 # JAX would take most of the GPU's memory at once.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Comparisons with eager are about our rounding, not that of tensor cores.
 torch.backends.cudnn.allow_tf32 = False
+# Tests change the back end's constants, which its key does not cover. `test_caching.py` turns it on.
+torch._functorch.config.enable_autograd_cache = False
 
 
 def pytest_addoption(parser):

@@ -57,6 +57,29 @@ def test_a_result_over_a_reshaped_buffer_can_be_changed_in_place(reports):
     assert_close(*gradients)
 
 
+def test_a_log_softmax_of_a_half_type_saves_the_logits_that_are_returned_anyway(device, reports):
+    def loss_and_logits(x, w, target):
+        return F.nll_loss((logits := x @ w).log_softmax(-1).float(), target), logits
+
+    x, w = (torch.randn(shape, device=device).bfloat16().requires_grad_() for shape in [(48, 4), (4, 256)])
+    target, run = torch.randint(256, (48,), device=device), compiled(loss_and_logits)
+    found = [torch.autograd.grad(each(x, w, target)[0], [x, w]) for each in (run, loss_and_logits)]
+    assert_close(*found, rtol=2e-2, atol=1e-3)
+    assert allocations(lambda: run(x, w, target)).count(48 * 256 * 2) == 1
+
+
+def test_the_gradient_that_frees_a_saved_input_comes_before_the_one_that_allocates(device, reports):
+    def layer(x, w):
+        return (x * 2) @ w
+
+    x, w = (torch.randn(shape, device=device, requires_grad=True) for shape in [(48, 256), (256, 4)])
+    run = compiled(layer)
+    assert_close(*(torch.autograd.grad(each(x, w).sum(), [x, w]) for each in (run, layer)))
+    y, seed = run(x, w), torch.ones(48, 4, device=device)
+    sizes = allocations(lambda: torch.autograd.grad(y, [x, w], seed))
+    assert sizes.index(w.nbytes) < sizes.index(x.nbytes)
+
+
 def test_cross_entropy_saves_the_narrow_logits_and_writes_their_gradient_over_them(device, reports):
     def loss(x, w, target):
         return F.cross_entropy((x @ w).float(), target)
@@ -72,21 +95,44 @@ def test_cross_entropy_saves_the_narrow_logits_and_writes_their_gradient_over_th
     assert 48 * 256 * 2 not in allocations(y.backward)
 
 
-@pytest.mark.parametrize("activation", [F.silu, torch.nn.Hardswish(inplace=True), F.relu6])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_a_norm_s_result_is_computed_again_for_its_activation_s_gradient(activation, dtype, device, reports):
-    def block(x, w, b, mean, variance):
-        return activation(F.batch_norm(x, mean, variance, w, b, training=True)).sum((2, 3))
+NORMS = {
+    "batch": lambda x, w, b, *statistics: F.batch_norm(x, *statistics, w, b, training=True),
+    "untracked": lambda x, w, b, *_: F.batch_norm(x, None, None, w, b, training=True),
+    "group": lambda x, w, b, *_: F.group_norm(x, 2, w.to(x.dtype), b.to(x.dtype)),
+    "layer": lambda x, w, b, *_: F.layer_norm(x.permute(0, 2, 3, 1), [8], w, b),
+}
 
-    x = torch.randn(4, 8, 6, 6, device=device).to(dtype, memory_format=torch.channels_last).requires_grad_()
+
+@pytest.mark.parametrize(
+    ("norm", "activation", "dtype"),
+    [
+        ("batch", F.silu, torch.float32),
+        ("batch", torch.nn.Hardswish(inplace=True), torch.bfloat16),
+        ("batch", F.relu6, torch.bfloat16),
+        ("batch", F.relu_, torch.float32),
+        ("batch", F.relu, torch.bfloat16),
+        ("untracked", F.relu, torch.float32),
+        ("group", F.silu, torch.float32),
+        ("layer", F.gelu, torch.float32),
+    ],
+)
+def test_a_norm_s_result_is_computed_again_for_its_activation_s_gradient(
+    norm, activation, dtype, device, reports
+):
+    def block(*args):
+        return activation(NORMS[norm](*args)).sum((2, 3))
+
+    layout = torch.contiguous_format if norm == "group" else torch.channels_last
+    x = torch.randn(4, 8, 6, 6, device=device).to(dtype, memory_format=layout).requires_grad_()
     w, b = (torch.randn(8, device=device, requires_grad=True) for _ in range(2))
     found = []
     for run in (compiled(block), block):
         y = run(x, w, b, *(statistics := [torch.ones(8, device=device) for _ in range(2)]))
         if run is not block:
-            assert [each.data_ptr() for each in y.grad_fn.saved_tensors if each.numel() > 32] == [
-                x.data_ptr()
-            ]
+            large = [each.data_ptr() for each in y.grad_fn.saved_tensors if each.numel() == x.numel()]
+            assert large == [x.data_ptr()]
+            # The forward pass has no use for the arithmetic.
+            assert not reports.fused["sub"]
         found.append([y, statistics, torch.autograd.grad(y.square().sum(), [x, w, b])])
     tolerance = 1e-4 if dtype is torch.float32 else 2e-2
     assert_close(*found, rtol=tolerance, atol=10 * tolerance)

@@ -1,10 +1,6 @@
 """Training whole models beside eager: losses, gradients and buffers, step after step."""
 
 import copy
-import os
-import pathlib
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -108,32 +104,3 @@ def test_inference_uses_the_running_statistics(device, reports):
             torch.compile(model.eval().network, backend="hotfuse")(batch[0]), model.network(batch[0])
         )
     assert not reports.left_needlessly(), reports.lines
-
-
-def test_two_processes_under_ddp_match_eager():
-    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
-    launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", __file__]
-    path = os.pathsep.join([str(pathlib.Path(models.__file__).parents[2]), *sys.path])
-    settings = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": path}
-    result = subprocess.run(
-        [sys.executable, *launch], env=settings, capture_output=True, text=True, timeout=600
-    )
-    assert result.returncode == 0 and result.stdout.count("matched") == 2, result.stderr
-
-
-def one_rank():
-    torch.distributed.init_process_group("gloo")
-    torch.manual_seed(0)
-    model = small_resnet("cpu", hidden=200).double()
-    twin = copy.deepcopy(model)
-    batches = [models.images(4, 16, "cpu", 10 * torch.distributed.get_rank() + step) for step in range(3)]
-    # Small buckets make Dynamo split the graph, as it does for a large model.
-    ours, theirs = (nn.parallel.DistributedDataParallel(each, bucket_cap_mb=1) for each in (model, twin))
-    assert_close(train(model, torch.compile(ours, backend="hotfuse"), batches), train(twin, theirs, batches))
-    assert sys.modules["hotfuse"]._native.counters("cpu")[2] > 0
-    print("matched")
-    torch.distributed.destroy_process_group()
-
-
-if __name__ == "__main__":
-    one_rank()

@@ -50,7 +50,8 @@ def keyed(module: fx.GraphModule, inputs: Sequence[Any], chosen: Settings) -> It
         return
     facts = torch.compiler.config.cache_key_tag, _VERSION, chosen, _state(), _memories(module, inputs)
     tag = f"hotfuse {hashlib.sha256(repr(facts).encode()).hexdigest()}"
-    with torch.compiler.config.patch(cache_key_tag=tag), config.patch(bundled_autograd_cache=True):
+    tagged = torch.compiler.config.patch(cache_key_tag=tag)  # type: ignore[attr-defined]
+    with tagged, config.patch(bundled_autograd_cache=True):
         yield
 
 

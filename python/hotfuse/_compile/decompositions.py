@@ -45,13 +45,20 @@ def _convolution_backward(seed: Tensor, x: Tensor, weight: Tensor, _: object, *r
 
 
 def _log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Any:
-    """In parts, the backward pass can keep narrow logits and two numbers a row, and not the result."""
-    is_f32 = x.dtype == torch.float32 or (half_to_float and x.is_cuda)
-    if not is_f32 or not x.ndim or not x.is_contiguous() or type(x.shape[dim]) is not int or not x.shape[dim]:
+    """In parts, the backward pass can keep the logits and two numbers a row, and not the result."""
+    is_known = x.dtype in (torch.float32, torch.float16, torch.bfloat16) and (x.is_cuda or not half_to_float)
+    if (
+        not is_known
+        or not x.ndim
+        or not x.is_contiguous()
+        or type(x.shape[dim]) is not int
+        or not x.shape[dim]
+    ):
         return NotImplemented
     wide = x.float()
     shifted = wide - wide.amax(dim, keepdim=True)
-    return shifted - shifted.exp().sum(dim, keepdim=True).log()
+    y = shifted - shifted.exp().sum(dim, keepdim=True).log()
+    return y if half_to_float else y.to(x.dtype)
 
 
 def _log_softmax_backward(seed: Tensor, y: Tensor, dim: int, dtype: torch.dtype) -> Any:

@@ -15,8 +15,7 @@ import torch
 
 from .._native import Error
 from . import ranges, reuse
-from .graph import Kind, Node
-from .grouping import Group
+from .graph import Group, Kind, Node
 from .region import Region, Shapes, Site
 
 aten = torch.ops.aten

@@ -124,3 +124,7 @@ class Node:
     def layout(self) -> Layout:
         """As an input of a region."""
         return self.tensor.layout if self.tensor else (str(self.scalar), None, None)
+
+
+# The nodes of one region.
+Group = list[Node]

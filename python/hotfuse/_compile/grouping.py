@@ -8,12 +8,10 @@ import heapq
 import operator
 
 from .classify import mutates
-from .graph import Kind, Node
+from .graph import Group, Kind, Node
 
 # All that passes between a region's kernels is allocated at once, and so are its outputs.
 _MOST_NODES = 256
-
-Group = list[Node]
 
 
 def group(nodes: list[Node]) -> list[Node | Group]:

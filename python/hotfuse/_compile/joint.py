@@ -8,7 +8,7 @@ from torch import fx
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._prims_common import suggest_memory_format
 
-from . import recompute
+from . import norms, recompute
 
 aten = torch.ops.aten
 
@@ -37,10 +37,11 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
             pad.args[0].target is aten.t.default and (inner := pad.args[0].args[0]).target is aten.t.default
         ):
             pad.update_arg(0, inner.args[0])
-    recompute.spell_out_norms(joint.graph)
+    norms.spell_out(joint.graph)
     recompute.narrow_positions(joint.graph)
     with recompute.our_operations():
         forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
+    norms.restore(forward)
     _save_old_values(forward, _updated_inputs(joint), options["num_fwd_outputs"])
     return forward, backward
 

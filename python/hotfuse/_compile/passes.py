@@ -1,4 +1,4 @@
-"""A forward, backward or inference pass: what is kept of AOTAutograd's graph, and the function that runs it."""
+"""A forward, backward or inference pass: what is kept of AOTAutograd's graph, and what runs it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from torch._inductor.output_code import OutputCode
 
 from .._native import Error
 from .._torch.host import DTYPES, in_memory
-from . import caching, log, reuse, seeds, stores
+from . import caching, log, order, reuse, seeds, stores
 from .classify import classify
 from .cuda_graphs import Boxed, Recording, Recordings
 from .emit import emit
@@ -146,7 +146,7 @@ def _at_any_sizes(recipe: Recipe, donated: frozenset[int], absent: tuple[int, ..
         nodes = seeds.with_zeros(nodes, absent)
         offer_keys(nodes)
         classify(nodes)
-        steps = group(with_keys(nodes))
+        steps = order.for_less_memory(group(with_keys(nodes)))
         function = emit(steps, seen, donated, recipe.tuned)
         regions = sum(isinstance(step, list) for step in steps)
         log.report(recipe.role, nodes, regions, time.perf_counter() - start)

@@ -13,8 +13,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from .._dtype import DType
 from .._torch import eager
 from .._torch.host import TORCH
-from .graph import Kind, Node, Tensor
-from .grouping import Group
+from .graph import Group, Kind, Node, Tensor
 from .joint import base
 
 # A smaller buffer is not worth planning twice for.
@@ -75,10 +74,14 @@ def pairs(inputs: list[Node], outputs: list[Node], dead: set[Node]) -> dict[Node
     return found
 
 
+def size_in_bytes(tensor: Tensor) -> int:
+    """That of its elements."""
+    return int(tensor.count * TORCH.dtype(DType[tensor.dtype]).itemsize)
+
+
 def _is_worth_it(tensor: Tensor) -> bool:
-    size: int = TORCH.dtype(DType[tensor.dtype]).itemsize
     is_whole = tensor.offset == 0 and not eager.overlaps(tensor.shape, tensor.strides)
-    return is_whole and tensor.count * size >= max(LEAST_BYTES, 1)
+    return is_whole and size_in_bytes(tensor) >= max(LEAST_BYTES, 1)
 
 
 def _is_fresh(node: Node) -> bool:

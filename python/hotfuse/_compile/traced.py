@@ -130,7 +130,9 @@ def _sources(value: Any, position: int) -> list[_Source]:
     if not _is_dense_kind(value):
         return [_Source(_formula(value), position)] if isinstance(value, torch.SymInt) else []
     places = [(method, axis) for axis in range(value.ndim) for method in ("size", "stride")]
-    return [_Source(_formula(getattr(value, method)(axis)), position, method, axis) for method, axis in places]
+    return [
+        _Source(_formula(getattr(value, method)(axis)), position, method, axis) for method, axis in places
+    ]
 
 
 def _is_dense_kind(value: Any) -> bool:
