@@ -98,8 +98,8 @@ impl Device {
         self.0.generator.seed(seed);
     }
 
-    /// The key of a call's random draws.
-    pub(super) fn next_key(&self) -> u64 {
+    /// Takes the key that the next call's random draws would have had, for [`RunOptions::key`](crate::RunOptions::key).
+    pub fn next_key(&self) -> u64 {
         self.0.generator.next_key()
     }
 

@@ -51,6 +51,7 @@ pub enum OnFault {
 #[derive(Clone, Debug, Default)]
 pub struct PrepareOptions {
     outputs: Vec<(usize, Supplied)>,
+    row_major: bool,
     stream: Stream,
 }
 
@@ -78,11 +79,40 @@ impl PrepareOptions {
         self
     }
 
+    /// Every output that is not placed otherwise will be row-major, whatever the inputs' order of axes.
+    pub fn row_major(mut self) -> Self {
+        self.row_major = true;
+        self
+    }
+
     /// The caller's stream. If it is being captured into a graph, nothing is tuned and nothing waits for
     /// the GPU.
     pub fn stream(mut self, stream: Stream) -> Self {
         self.stream = stream;
         self
+    }
+
+    /// What `shape` gives for the supplied outputs, and for the others as they are wanted. Only a first trace tells
+    /// their shapes.
+    pub(super) fn lay_out<T>(
+        &self,
+        supplied: &[Option<&Geometry>],
+        shape: impl Fn(&[Option<&Geometry>]) -> Result<T>,
+        outputs: impl Fn(&T) -> &[Geometry],
+    ) -> Result<T> {
+        let first = shape(supplied)?;
+        let given = |number: usize| supplied.get(number).copied().flatten();
+        let made = outputs(&first).iter().enumerate();
+        if !self.row_major
+            || made.clone().all(|(number, made)| given(number).is_some() || made.is_row_major())
+        {
+            return Ok(first);
+        }
+        let wanted = made.map(|(number, made)| {
+            given(number)
+                .map_or_else(|| Geometry::dense(made.dtype(), made.shape()), |given| Ok(given.clone()))
+        });
+        shape(&wanted.collect::<Result<Vec<_>, _>>()?.iter().map(Some).collect::<Vec<_>>())
     }
 
     pub(super) fn places<'a>(&'a self, inputs: &'a [Spec]) -> Result<Places<'a>> {
@@ -140,6 +170,7 @@ pub struct RunOptions {
     stream: Stream,
     scratch: Option<(usize, usize)>,
     on_fault: Option<OnFault>,
+    key: Option<u64>,
 }
 
 impl RunOptions {
@@ -157,6 +188,13 @@ impl RunOptions {
     /// Chooses what a GPU does about a fault in the data. The same kernels serve either choice.
     pub fn on_fault(mut self, on_fault: OnFault) -> Self {
         self.on_fault = Some(on_fault);
+        self
+    }
+
+    /// The key of the random draws that name none, such as one from [`Device::next_key`]. Runs with one key draw the
+    /// same numbers, and so do the replays of a captured run.
+    pub fn key(mut self, key: u64) -> Self {
+        self.key = Some(key);
         self
     }
 
@@ -197,7 +235,9 @@ impl DynFunction {
         options: &PrepareOptions,
     ) -> Result<Prepared> {
         let Places { supplied, in_place } = options.places(inputs)?;
-        let call = self.find(device, &inputs.iter().map(Spec::operand).collect::<Vec<_>>(), &supplied)?;
+        let operands: Vec<_> = inputs.iter().map(Spec::operand).collect();
+        let find = |outputs: &[Option<&Geometry>]| self.find(device, &operands, outputs);
+        let call = options.lay_out(&supplied, find, |call| &call.shaped.outputs)?;
         let needs = device.engine().prepare(&call, &in_place, options.stream.0)?;
         let outputs = call.shaped.outputs.iter().cloned().map(Spec::of).collect();
         let takes_key = takes_key(&call, inputs.iter().filter(|spec| spec.is_scalar()).count());
@@ -231,6 +271,11 @@ impl Prepared {
     /// Each output's dtype, shape and strides.
     pub fn outputs(&self) -> &[Spec] {
         &self.outputs
+    }
+
+    /// Whether a run takes a [key](RunOptions::key), since its function has a random draw that names none.
+    pub fn takes_key(&self) -> bool {
+        self.takes_key
     }
 
     /// The scratch memory that a run needs. One whose alignment or overlap is not as prepared may need
@@ -288,7 +333,8 @@ impl Prepared {
     /// A tensor's pointer is to its element whose coordinates are all zero.
     ///
     /// On a GPU this only queues kernels, and may be captured in a CUDA graph. Kernels that a graph has
-    /// captured stay loaded until the process ends. On a host's stream, each random draw needs a `key` of its own.
+    /// captured stay loaded until the process ends. On a host's stream, each random draw needs a `key` of its own,
+    /// or else the run [one for all](RunOptions::key).
     ///
     /// # Safety
     /// - Each pointer must be to a tensor of the prepared dtype, shape and strides in this device's
@@ -316,12 +362,12 @@ impl Prepared {
         }
         if self.takes_key {
             ensure!(
-                self.device.is_host() || options.stream == Stream::default(),
+                options.key.is_some() || self.device.is_host() || options.stream == Stream::default(),
                 Argument,
                 "a host's stream may be captured, and each replay would then draw the same numbers: give each draw \
                  a `key`, from a tensor that changes between runs"
             );
-            bits.push(self.device.next_key());
+            bits.push(options.key.unwrap_or_else(|| self.device.next_key()));
         }
         tensors.iter().for_each(|pointer| _ = pointer.expose_provenance());
         outputs.iter().for_each(|pointer| _ = pointer.expose_provenance());
@@ -330,7 +376,7 @@ impl Prepared {
             let inputs = slice::from_raw_parts(tensors.as_ptr().cast::<usize>(), tensors.len());
             (inputs, slice::from_raw_parts(outputs.as_ptr().cast::<usize>(), outputs.len()))
         };
-        let RunOptions { stream: Stream(stream), scratch, on_fault } = *options;
+        let RunOptions { stream: Stream(stream), scratch, on_fault, .. } = *options;
         let on_fault = match (on_fault, stream) {
             (Some(OnFault::Report), _) | (None, backend::Stream::Own) => backend::OnFault::Report,
             _ => backend::OnFault::Assert,

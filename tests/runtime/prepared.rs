@@ -12,6 +12,8 @@ on_each_device! {
     a_run_checks_alignment_and_overlap_again,
     declared_outputs_need_no_second_plan,
     the_callers_scratch_is_checked_and_used,
+    outputs_can_be_row_major_whatever_the_inputs,
+    a_backward_pass_has_the_draws_of_its_key,
 }
 
 fn a_run_allocates_nothing(id: DeviceId) {
@@ -35,6 +37,41 @@ fn a_run_allocates_nothing(id: DeviceId) {
     assert_eq!(ALLOCATIONS.get(), before);
     assert_eq!(floats(&x), values(900, 1));
     assert!(ALLOCATIONS.get() > before);
+}
+
+fn outputs_can_be_row_major_whatever_the_inputs(id: DeviceId) {
+    let (device, function) = (open(id), program("y = x + 1; z = x * 2"));
+    let columns = [Spec::tensor(DType::F32, [3, 5]).unwrap().with_strides([1, 3]).unwrap()];
+    let strides = |options: PrepareOptions| {
+        let prepared = function.prepare_with(&device, &columns, &options).unwrap();
+        [0, 1].map(|output| prepared.outputs()[output].strides().to_vec())
+    };
+    assert_eq!(strides(PrepareOptions::new()), [[1, 3], [1, 3]]);
+    assert_eq!(strides(PrepareOptions::new().row_major()), [[5, 1], [5, 1]]);
+    assert_eq!(strides(PrepareOptions::new().row_major().in_place(0, 0)), [[1, 3], [5, 1]]);
+}
+
+fn a_backward_pass_has_the_draws_of_its_key(id: DeviceId) {
+    let (device, forward) = (open(id), program("y = dropout(x, 0.5)"));
+    let (ones, result) =
+        (Tensor::from_slice(&device, &[1.0_f32; 99], [99]).unwrap(), random(&device, &[99], 1));
+    let run = |function: &hotfuse::DynFunction, inputs: usize, key: u64| {
+        let prepared = function.prepare(&device, &vec![ones.spec(); inputs]).unwrap();
+        assert!(prepared.takes_key());
+        let (inputs, options) = (vec![ones.as_ptr().cast_const(); inputs], RunOptions::new().key(key));
+        // SAFETY: the tensors are as prepared, and only this thread and the device's own stream use them.
+        unsafe { prepared.run_raw(&inputs, &[], &[result.as_ptr()], &options) }.unwrap();
+        floats(&result)
+    };
+    let key = device.next_key();
+    assert_eq!(run(&forward.backward(&[0], &[0]), 2, key), run(&forward, 1, key));
+    assert_ne!(run(&forward, 1, device.next_key()), run(&forward, 1, key));
+
+    for (outputs, inputs, words) in [([1], [0], "no output 1"), ([0], [1], "no input 1")] {
+        let error =
+            forward.backward(&outputs, &inputs).prepare(&device, &[ones.spec(), ones.spec()]).unwrap_err();
+        assert!(error.to_string().contains(words), "{error}");
+    }
 }
 
 fn a_run_checks_alignment_and_overlap_again(id: DeviceId) {

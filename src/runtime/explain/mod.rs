@@ -94,7 +94,11 @@ impl DynFunction {
         options: &PrepareOptions,
     ) -> Result<Explanation> {
         let Places { supplied, in_place } = options.places(inputs)?;
-        let (traced, shaped) = self.shape(inputs, &supplied)?;
+        let (traced, shaped) = options.lay_out(
+            &supplied,
+            |outputs| self.shape(inputs, outputs),
+            |(_, shaped)| &shaped.outputs,
+        )?;
         let problem = shaped.problem_in_place(&in_place);
         let (target, plan, problem) = match &target.0 {
             Kind::Device(device) => (device.engine().target()?, device.engine().explain(&problem)?, problem),

@@ -1,5 +1,6 @@
 //! Fused functions: traced and compiled once for each signature or range of them, and then called.
 
+mod backward;
 mod fixed;
 
 use std::fmt;
