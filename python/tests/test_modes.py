@@ -88,6 +88,21 @@ def test_a_graph_with_a_tensor_on_the_host_is_not_replayed_and_says_so(reports):
     assert any("no CUDA graph is recorded, since" in line and "cpu" in line for line in reports.lines)
 
 
+def test_a_number_that_is_assigned_by_index_stays_off_the_host(device, reports):
+    def shifted(x):
+        y = x.roll(1, -1)
+        y[..., 0] = 7
+        y[y < 0] = -3
+        return y
+
+    run, x = graphs(shifted), torch.arange(-4, 4, device=device).view(2, 4)
+    for _ in range(3):
+        assert_close(run(x), shifted(x))
+    assert not reports.left and not reports.fused["lift_fresh_copy"] and len(reports.lines) == 1, (
+        reports.lines
+    )
+
+
 def test_max_autotune_stores_winners_and_the_default_does_not(tmp_path):
     script = """if True:
         import os, pathlib, torch

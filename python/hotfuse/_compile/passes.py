@@ -17,7 +17,7 @@ from torch._inductor.output_code import OutputCode
 
 from .._native import Error
 from .._torch.host import DTYPES, in_memory
-from . import caching, log, order, reuse, seeds, stores
+from . import caching, constants, log, order, reuse, seeds, stores
 from .classify import classify
 from .cuda_graphs import Boxed, Recording, Recordings
 from .emit import emit
@@ -76,6 +76,7 @@ class Compiler:
             self._offered += context.fw_metadata.bw_donated_idxs or []
             context.fw_metadata.bw_donated_idxs = []
         placeholders = module.graph.find_nodes(op="placeholder")
+        constants.localise(module)
         stores.hoist(module)
         copies = module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
         updated = [placeholders.index(copy.args[0]) for copy in copies if copy.args[0] in placeholders]
