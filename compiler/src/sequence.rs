@@ -30,8 +30,12 @@ pub(crate) fn arrange(problem: &Problem, kernels: &mut [Kernel], schedules: &[Sc
         let is_dealt_out = schedule.dims.iter().any(|dim| dim.axes[0] == 0 && dim.grid == Dim::WHOLE_GRID);
         let enough = u64::from(gpu.l2_bytes) / 4;
         let follows = |other: &Kernel| !other.start.backwards && bytes_in_common(other, kernel) >= enough;
-        kernel.start.backwards =
-            is_dealt_out && schedule.cluster() == 1 && large.is_some_and(|it| follows(&before[it]));
+        // Where data names the rows, the last block reads no later ones than the first.
+        let is_in_order = kernel.accesses().all(|access| access.bytes < enough || !access.at.has_data());
+        kernel.start.backwards = is_dealt_out
+            && is_in_order
+            && schedule.cluster() == 1
+            && large.is_some_and(|it| follows(&before[it]));
         large = if kernel.accesses().any(|access| access.bytes >= enough) { Some(number) } else { large };
     }
 }

@@ -34,6 +34,7 @@ impl Target {
                 row_alignment: RowAlignment::Masked,
                 prefetches: false,
                 has_predication: true,
+                encodes_bytes: true,
                 hides_latency: true,
                 hoists_loads: true,
                 makes_optional_checks: false,
@@ -49,6 +50,7 @@ impl Target {
                 row_alignment: RowAlignment::Peeled,
                 prefetches: true,
                 has_predication: false,
+                encodes_bytes: false,
                 hides_latency: false,
                 hoists_loads: false,
                 makes_optional_checks: true,
@@ -79,6 +81,8 @@ pub struct Capabilities {
     pub prefetches: bool,
     /// Whether a mask costs next to nothing, so that a body needs no version without masks.
     pub has_predication: bool,
+    /// Whether its emitter takes [`Encode`](crate::ScalarOp::Encode), which the lowering otherwise spells out.
+    pub encodes_bytes: bool,
     /// Whether other warps run while one waits for a result. If not, the code interleaves independent chains.
     pub hides_latency: bool,
     /// Whether there are registers enough to have all of a scope's loads in flight before the first use.

@@ -13,6 +13,7 @@ mod keys;
 mod library;
 mod member;
 mod operator;
+mod order;
 mod polynomials;
 mod promote;
 mod put;

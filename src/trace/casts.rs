@@ -1,13 +1,11 @@
-//! Casts on the tape. No kernel knows a carried dtype, so a cast from or to one is arithmetic on its bits.
+//! Casts on the tape. No kernel knows a carried dtype, so a cast from or to one works on its bits.
 
-use hotfuse_ir::{DType, Scalar, ScalarOp};
+use hotfuse_ir::fp8::SignedByte;
+use hotfuse_ir::{DType, ScalarOp};
 
 use super::tape::Var;
 
 const TWO_63: f64 = (1_u64 << 63) as f64;
-/// The bits of an f32's exponent, which are also those of infinity.
-const EXPONENT: i64 = 0x7f80_0000;
-const MAGNITUDE: i64 = 0x7fff_ffff;
 
 impl Var {
     pub fn cast(self, to: DType) -> Self {
@@ -45,7 +43,7 @@ fn decoded(x: Var, to: DType) -> Var {
             let code = bits.cast(DType::I32);
             (code << 23).max(1 << 22).bitcast().unless(code.eq(0xff), f64::NAN)
         }
-        dtype @ (DType::F8E4M3 | DType::F8E5M2) => SignedByte::of(dtype).value(bits.cast(DType::I32)),
+        dtype @ (DType::F8E4M3 | DType::F8E5M2) => signed_byte(bits.cast(DType::I32), SignedByte::of(dtype)),
         _ => bits,
     }
 }
@@ -61,60 +59,23 @@ fn encoded(x: Var, to: DType) -> Var {
             ((x - TWO_63).cast(DType::I64) ^ i64::MIN).when(x.ge(TWO_63), x.cast(DType::I64).max(0))
         }
         DType::F8E8M0 => {
-            let size = (x.cast(DType::F32).bitcast() & MAGNITUDE).min(EXPONENT);
+            let size = (x.cast(DType::F32).bitcast() & SignedByte::MAGNITUDE).min(SignedByte::EXPONENT);
             // A tie goes up, unless it is subnormal.
             (size + ((1 << 22) - 1) + size.ge(1 << 23).cast(DType::I32)) >> 23
         }
-        DType::F8E4M3 | DType::F8E5M2 => SignedByte::of(to).code(x.cast(DType::F32)),
+        DType::F8E4M3 | DType::F8E5M2 => Var::apply(ScalarOp::Encode(to), &[x.cast(DType::F32)]),
         _ => x,
     };
     bits.cast(to.carrier())
 }
 
-/// A float of one byte that has a sign.
-struct SignedByte {
-    /// How many more bits of fraction an f32 has.
-    shift: i64,
-    least_normal: f64,
-    /// The code that follows the greatest number's. It is infinity, unless it is that of [`Self::NAN`].
-    overflow: i64,
-}
-
-impl SignedByte {
-    const NAN: i64 = 0x7f;
-
-    fn of(dtype: DType) -> Self {
-        let format = dtype.float_format().expect("it is a float");
-        let overflow = Scalar::highest(dtype).bits() as i64;
-        Self { shift: 23 + format.epsilon.log2() as i64, least_normal: format.least_normal, overflow }
-    }
-
-    /// What makes a normal number's f32 bits of its code, once that is shifted into place.
-    fn rebias(&self) -> i64 {
-        i64::from((self.least_normal as f32 / 2.0).to_bits())
-    }
-
-    /// The f32 that an i32 from 0 to 255 stands for.
-    fn value(&self, code: Var) -> Var {
-        let size = code & 0x7f;
-        let moved = size << self.shift;
-        let normal = (moved + self.rebias()).bitcast();
-        // The second is the lesser for subnormal codes alone.
-        let finite = normal.min(normal.fma(2.0, -self.least_normal)).bitcast();
-        (finite.when(size.lt(self.overflow), moved | EXPONENT) | code << 24 & !MAGNITUDE).bitcast()
-    }
-
-    /// An i32 whose lowest byte is the code that is nearest to an f32.
-    fn code(&self, x: Var) -> Var {
-        let (bits, least) = (x.bitcast(), self.rebias() + (1 << 23));
-        let size = (bits & MAGNITUDE).min((self.overflow << self.shift) + self.rebias());
-        let binade = (size & EXPONENT).max(least);
-        // Next to a number 2^shift times as great, f32 values are as far apart as ours, so the sum rounds and its
-        // last bits count the steps. They start from an even offset, which cancels the exponent's bias below.
-        let offset = (-(least >> self.shift)).rem_euclid(256) as f64 * f64::from(f32::EPSILON);
-        let sum = binade.bitcast().fma(f64::from(1 << self.shift) * (1.0 + offset), size.bitcast());
-        let code = sum.bitcast() + (binade >> self.shift);
-        let code = if self.overflow == Self::NAN { code } else { code.unless(x.is_nan(), Self::NAN) };
-        code | bits >> 24 & 0x80
-    }
+/// The f32 that an i32 from 0 to 255 stands for.
+fn signed_byte(code: Var, format: SignedByte) -> Var {
+    let size = code & 0x7f;
+    let moved = size << format.shift;
+    let normal = (moved + format.rebias()).bitcast();
+    // The second is the lesser for subnormal codes alone.
+    let finite = normal.min(normal.fma(2.0, -format.least_normal)).bitcast();
+    let size = finite.when(size.lt(format.overflow), moved | SignedByte::EXPONENT);
+    (size | code << 24 & !SignedByte::MAGNITUDE).bitcast()
 }

@@ -24,9 +24,17 @@ impl Var {
 
     /// A tensor of `shape` that has `values` at these positions along an axis, and is unspecified elsewhere.
     pub fn placed(shape: &[Extent], values: Var, axis: usize, at: Var) -> Self {
-        let (blank, always) = (values.full_like(0.0).unbroadcast().broadcast(shape), at.full_like(1.0));
-        let put = |axes| Put { axes, keeps_greatest: false, is_blank: true };
-        blank.put_as(values, always.cast(DType::Bool), &[(axis, at)], put)
+        Self::placed_where(shape, values, at.full_like(1.0).cast(DType::Bool), axis, at)
+    }
+
+    /// The same with only the values that are `written`.
+    pub fn placed_where(shape: &[Extent], values: Var, written: Var, axis: usize, at: Var) -> Self {
+        let blank = values.full_like(0.0).unbroadcast().broadcast(shape);
+        blank.put_as(values, written, &[(axis, at)], |axes| Put {
+            axes,
+            keeps_greatest: false,
+            is_blank: true,
+        })
     }
 
     fn put_as(

@@ -13,8 +13,13 @@ __device__ __noinline__ f32 divide_slowly(f32 a, f32 b) { return a / b; }
 
 // `a / b`, correctly rounded, unless an exponent is so extreme that `moderate` is cleared. The compiler
 // would take its slow path for a dividend of zero too, which is common after a mask.
+//
+// With a positive divisor these steps keep the sign of a zero, and a dividend that is too great gives NaN. Comparisons
+// run at half the rate of products, so there are few of them.
 DEVICE f32 divide(f32 a, f32 b, bool& moderate) {
     const f32 LEAST = 0x1p-60f, MOST = 0x1p60f;
-    moderate &= (fabsf(b) >= LEAST) & (fabsf(b) <= MOST) & (fabsf(a) <= MOST) & ((fabsf(a) >= LEAST) | (a == 0));
-    return copysignf(ratio(a, b), a * refined_inverse(b));
+    const f32 size = fabsf(b), inverse = refined_inverse(size), turned = a * copysignf(1.0f, b), rough = turned * inverse;
+    const f32 quotient = fmaf(-fmaf(size, rough, -turned), inverse, rough);
+    moderate &= (size >= LEAST) & (size <= MOST) & (quotient == quotient) & (bits_of(a) * 2 - 1 >= bits_of(LEAST) * 2 - 1);
+    return quotient;
 }

@@ -14,9 +14,9 @@ pub enum Template {
     Memory,
     /// The atomic maximum of integers.
     Atomic,
-    /// The instructions that convert half types.
+    /// The instructions that convert floats of one and two bytes.
     Convert,
-    /// Approximations, and extrema that keep NaN.
+    /// Approximations, wide products, and extrema that keep NaN.
     Math,
     /// Shuffles, shared memory and the block's barrier.
     Block,
@@ -32,11 +32,13 @@ pub enum Template {
     Shift,
     /// Unpacking, rounding and packing of half types.
     Half,
+    /// Rounding and packing of the floats of one byte.
+    Byte,
     /// Integer arithmetic that wraps and never traps.
     Integer,
     /// Powers of integers.
     Power,
-    /// Shifts, and the upper half of a product.
+    /// Shifts, and the halves of a product.
     Bits,
     /// Casts from floats to integers.
     Saturate,
@@ -54,11 +56,11 @@ pub enum Template {
 
 impl Template {
     /// Every file, in order.
-    pub const ALL: [Self; 22] = {
+    pub const ALL: [Self; 23] = {
         use Template::*;
         [
             Base, Start, Memory, Atomic, Convert, Math, Block, Cluster, Grid, Signal, Clip, Shift, Half,
-            Integer, Power, Bits, Saturate, Extremum, Divide, Tanh, Fault, Table,
+            Byte, Integer, Power, Bits, Saturate, Extremum, Divide, Tanh, Fault, Table,
         ]
     };
 
@@ -81,6 +83,7 @@ impl Template {
             Self::Shift => include_str!("shift.cuh"),
             Self::Tanh => include_str!("tanh.cuh"),
             Self::Half => include_str!("half.cuh"),
+            Self::Byte => include_str!("byte.cuh"),
             Self::Integer => include_str!("integer.cuh"),
             Self::Power => include_str!("power.cuh"),
             Self::Bits => include_str!("bits.cuh"),
@@ -94,8 +97,8 @@ impl Template {
     pub const fn needs(self) -> Option<Self> {
         match self {
             Self::Clip => Some(Self::Memory),
-            Self::Half => Some(Self::Convert),
-            Self::Extremum | Self::Divide | Self::Tanh => Some(Self::Math),
+            Self::Half | Self::Byte => Some(Self::Convert),
+            Self::Bits | Self::Extremum | Self::Divide | Self::Tanh => Some(Self::Math),
             Self::Power => Some(Self::Integer),
             Self::Cluster => Some(Self::Block),
             Self::Fault => Some(Self::Signal),

@@ -1,6 +1,7 @@
 //! Writes a program. Constant folding, common subexpression elimination and loop-invariant code motion happen on
 //! the way: a pure instruction is folded, shared with an equal one, and put in the outermost scope with its operands.
 
+mod fp8;
 mod indices;
 mod philox;
 mod shared;
@@ -204,6 +205,9 @@ impl Code {
         let last = operands[operands.len() - 1];
         if let ScalarOp::Philox(word) = op {
             return self.philox(operands[0], last)[usize::from(word)];
+        }
+        if let (ScalarOp::Encode(to), false) = (op, self.target.encodes_bytes) {
+            return self.encode(last, to);
         }
         let dtype = self.type_of(last).dtype;
         if op == ScalarOp::Cast(dtype) || op == ScalarOp::Select && operands[1] == last {

@@ -21,6 +21,8 @@ const CLIPPING: f64 = 5.0;
 const CLIPPED_CODE: f64 = 20.0;
 /// Those that store one element of a run by itself.
 const PIECE: f64 = 4.0;
+/// The wait for an instruction's result, as a share of a shuffle's.
+const CHAINED: f64 = 0.4;
 
 /// The counts of one launch. Unless one says otherwise, it is over the life of one thread.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -283,7 +285,12 @@ impl<'a> Count<'a> {
         let is_packed = self.schedule.keep == Keep::Packed;
         for work in &summary.work {
             let repeats = self.repeats(work.axes, work.passes, self.rereads || is_packed);
-            self.compute(work.instructions * (self.positions(work.axes) * repeats), work.axes);
+            let grain = if self.schedule.align { work.grain.aligned } else { work.grain.plain };
+            let sharing = self.tiling.inner.map_or(1, |dim| self.schedule.dims[dim].run.min(grain));
+            self.compute(
+                work.instructions * (self.positions(work.axes) / f64::from(sharing) * repeats),
+                work.axes,
+            );
         }
         if !self.rereads && !is_packed {
             let words = |kept: &Vec<(AxisSet, f64)>| {
@@ -314,7 +321,7 @@ impl<'a> Count<'a> {
             self.index(INDEX_DIVISION * accesses, stream.axes);
         } else if straddles {
             self.index(INDEX_DIVISION * elements * repeats, stream.axes);
-        } else if !stream.writes
+        } else if !(stream.writes || stream.has_data)
             && vector == 1.0
             && stream.width <= 2.0
             && thread.stretch() * stream.width >= widest
@@ -361,7 +368,9 @@ impl<'a> Count<'a> {
         let block_steps = demand.blocks * steps * filled;
         let instructions = block_steps * accesses * (threads / f64::from(WARP)).max(1.0);
         demand.accesses += accesses * steps;
-        demand.addresses += count;
+        // Data gives each stretch an address of its own, or each element where it moves them one by one.
+        let places = if vector > 1.0 { thread.stretches() } else { accesses };
+        demand.addresses += count * if stream.has_data { places } else { 1.0 };
         demand.stretches_broken +=
             if stream.is_heavy { block_steps * block.stretches() * broken } else { 0.0 };
         demand.code += 2.0 * accesses * repeats * count;
@@ -446,11 +455,6 @@ impl<'a> Count<'a> {
         )
     }
 
-    /// The axes in whose loops the lanes of a reduction merge.
-    fn merged_within(reducing: &Reducing) -> AxisSet {
-        if reducing.is_scan { reducing.axes | reducing.over } else { reducing.axes }
-    }
-
     fn reduction(&mut self, reducing: &Reducing) {
         let &Reducing { over, axes, combining, .. } = reducing;
         let (results, all) = (self.positions(axes), axes | over);
@@ -470,10 +474,9 @@ impl<'a> Count<'a> {
         }
 
         let [lanes, warps, blocks, clusters] = self.sharing(over);
-        if lanes * warps * blocks > 1.0 {
-            let scanned =
-                self.schedule.dims.iter().filter(|dim| reducing.is_scan && dim.axis_set().meets(over));
-            let results = results * scanned.map(|dim| f64::from(dim.unroll)).product::<f64>();
+        if reducing.is_scan {
+            self.scan_across_lanes(reducing, results, [lanes, warps]);
+        } else if lanes * warps * blocks > 1.0 {
             // Partial results from other warps are shared out among the lanes that agree.
             let parts = warps * blocks;
             let through_memory = match parts as u32 {
@@ -483,14 +486,13 @@ impl<'a> Count<'a> {
                 _ => 1.0 + (parts / lanes).clamp(1.0, 4.0) + parts.min(lanes).log2(),
             };
             let exchanges = combining.totals * results * (lanes.log2() + through_memory);
-            let within = Self::merged_within(reducing);
-            self.demand.exchanges += exchanges * self.trips(within);
+            self.demand.exchanges += exchanges * self.trips(axes);
             self.demand.code += exchanges;
             self.demand.exchanged += combining.totals * results;
-            self.demand.remote += combining.totals * results * (blocks - 1.0) / lanes * self.trips(within);
+            self.demand.remote += combining.totals * results * (blocks - 1.0) / lanes * self.trips(axes);
             let again =
                 if self.trips(over) > 1.0 { combining.merge * results } else { Instructions::default() };
-            self.compute(Instructions::plain(exchanges) + again, within);
+            self.compute(Instructions::plain(exchanges) + again, axes);
             let staged =
                 4.0 * combining.totals * results * self.demand.threads / lanes * f64::from(parts > 1.0);
             self.demand.shared_bytes += staged.min(collectives::MOST_BYTES.into());
@@ -503,6 +505,26 @@ impl<'a> Count<'a> {
         }
     }
 
+    /// Each copy of the body has a butterfly, whose every level exchanges and merges twice.
+    fn scan_across_lanes(
+        &mut self,
+        &Reducing { over, axes, combining, .. }: &Reducing,
+        lines: f64,
+        [lanes, warps]: [f64; 2],
+    ) {
+        let scanned = self.schedule.dims.iter().filter(|dim| dim.axis_set().meets(over));
+        let runs = lines * scanned.map(|dim| f64::from(dim.unroll)).product::<f64>();
+        let exchanges = 2.0 * combining.totals * runs * (lanes.log2() + 2.0 * warps.log2());
+        let level = (combining.element + Instructions::plain(combining.totals)) * 2.0;
+        self.demand.exchanges += exchanges * self.trips(axes | over);
+        self.demand.code += exchanges;
+        self.demand.exchanged += combining.totals * runs;
+        // Each merge waits for the one before, along a run and through the levels.
+        let merges = self.positions(over) * lines / runs + (lanes * warps).log2();
+        self.demand.shuffles += merges * combining.element.all * CHAINED * self.trips(axes | over);
+        self.compute(level * (runs * ((lanes * warps).log2() + 1.0)), axes | over);
+    }
+
     /// The reductions of one pass over the same axes wait together.
     fn rounds(&mut self, summary: &Summary) {
         for (number, reducing) in summary.reductions.iter().enumerate() {
@@ -511,9 +533,11 @@ impl<'a> Count<'a> {
                 continue;
             }
             let [lanes, warps, blocks, _] = self.sharing(reducing.over);
-            let rounds = reducing.combining.rounds * self.trips(Self::merged_within(reducing));
+            let within = if reducing.is_scan { reducing.axes | reducing.over } else { reducing.axes };
+            let rounds = reducing.combining.rounds * self.trips(within);
             self.demand.shuffles += rounds * (lanes * (warps * blocks).min(lanes)).log2();
-            self.demand.barriers += rounds * f64::from(warps > 1.0);
+            self.demand.barriers +=
+                rounds * if reducing.is_scan { warps.log2() } else { f64::from(warps > 1.0) };
             self.demand.cluster_waits += rounds * f64::from(blocks > 1.0);
         }
     }

@@ -10,6 +10,7 @@
 mod costs;
 mod demand;
 mod footprint;
+mod grain;
 mod instructions;
 mod sample;
 mod summary;

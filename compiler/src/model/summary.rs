@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use hotfuse_ir::ScalarOp;
 use hotfuse_ir::index::{Atom, Index};
 use hotfuse_ir::kernel::{AxisSet, Kernel, Value, ValueId};
 use hotfuse_ir::reduction::Precision;
 use smallvec::SmallVec;
 
+use super::grain::Grain;
 use super::instructions::{Combining, Instructions};
 
 /// The instructions of a division of an index by a known number, with its remainder.
@@ -64,6 +66,7 @@ pub(super) struct Stream {
 pub(super) struct Work {
     pub axes: AxisSet,
     pub passes: Passes,
+    pub grain: Grain,
     pub instructions: Instructions,
 }
 
@@ -82,7 +85,7 @@ pub(super) struct Reducing {
 
 impl Summary {
     pub fn of(kernel: &Kernel) -> Self {
-        let (passes, store_passes) = passes(kernel);
+        let ((passes, store_passes), grains) = (passes(kernel), Grain::of_all(kernel));
         let mut work: BTreeMap<_, Instructions> = BTreeMap::new();
         let mut last_use = vec![0; kernel.values.len()];
         let mut reductions = Vec::new();
@@ -114,7 +117,12 @@ impl Summary {
                 }
                 _ => Instructions::default(),
             };
-            *work.entry((definition.axes, needed)).or_default() += instructions;
+            if let Value::Apply(op @ ScalarOp::Philox(_), operands) = &definition.value {
+                // The keys of the rounds are computed once in a thread.
+                let keys = work.entry((kernel[operands[1]].axes, needed, Grain::FINEST)).or_default();
+                *keys += Instructions::plain(f64::from(op.cost()) / 2.0);
+            }
+            *work.entry((definition.axes, needed, grains[id.index()])).or_default() += instructions;
             for operand in definition.value.operands() {
                 last_use[operand.index()] = needed.trailing_zeros().max(last_use[operand.index()]);
             }
@@ -129,7 +137,12 @@ impl Summary {
                 *words += kernel[id].dtype.bytes().div_ceil(4) as f64;
             }
         }
-        let work = work.into_iter().map(|((axes, passes), instructions)| Work { axes, passes, instructions });
+        let work = work.into_iter().map(|((axes, passes, grain), instructions)| Work {
+            axes,
+            passes,
+            grain,
+            instructions,
+        });
         let loads = kernel.loads().map(|(id, load)| {
             (passes[id.index()], (load.valid.conditions().len() + load.needed.conditions().len()) as f64)
         });
@@ -188,9 +201,10 @@ fn streams(kernel: &Kernel, uses: impl Iterator<Item = (Passes, f64)>) -> Vec<St
         // Data may lead anywhere in the buffer.
         let anywhere = buffer.span.end.abs_diff(buffer.span.start).next_power_of_two() as f64;
         let stride = |axis| match slope(access.at, axis).abs() {
-            0.0 if axes.contains(axis) => anywhere,
+            0.0 if axes.contains(axis) => resampling_step(kernel, access.at, axis).unwrap_or(anywhere),
             slope => slope,
         };
+        let is_resampled = axes.iter().any(|axis| resampling_step(kernel, access.at, axis).is_some());
         let mut stream = Stream {
             axes,
             strides: (0..kernel.axes.len()).map(stride).collect(),
@@ -198,7 +212,7 @@ fn streams(kernel: &Kernel, uses: impl Iterator<Item = (Passes, f64)>) -> Vec<St
             alignment: f64::from(
                 1 << (access.at.offset() + kernel.telling_misalignment(access.buffer))
                     .trailing_zeros()
-                    .min(8),
+                    .min(if is_resampled { 0 } else { 8 }),
             ),
             bytes: access.bytes as f64,
             writes: access.writes,
@@ -238,6 +252,18 @@ fn slope(index: &Index, axis: usize) -> f64 {
         }
     }
     if direct == 0.0 { divided } else { direct }
+}
+
+/// The same where data moves it that is computed from positions alone. Such data is taken to go up in small steps.
+fn resampling_step(kernel: &Kernel, index: &Index, axis: usize) -> Option<f64> {
+    index.terms().iter().find_map(|(atom, scale)| {
+        let Atom::Data(datum) = atom else { return None };
+        let id = Some(ValueId::of(datum)).filter(|&id| kernel[id].axes.contains(axis))?;
+        let reached = kernel.reachable([id], |_| false);
+        let is_random =
+            |id: ValueId| matches!(kernel[id].value, Value::Load(_) | Value::Apply(ScalarOp::Philox(_), _));
+        (!kernel.ids().any(|id| reached[id.index()] && is_random(id))).then_some(scale.unsigned_abs() as f64)
+    })
 }
 
 fn divisions(index: &Index) -> f64 {

@@ -304,6 +304,10 @@ impl Index {
         if high.div_euclid(divisor) == carry {
             return (whole, rest);
         }
+        if let Some(even) = rest.unwrapped(divisor).filter(|it| it.split(divisor).1.terms.is_empty()) {
+            let (quotient, remainder) = even.div_mod(divisor);
+            return (whole + quotient, remainder);
+        }
         if let Some((factor, coarse, fine)) = rest.factor(divisor) {
             let (quotient, remainder) = coarse.div_mod(divisor / factor);
             return (whole + quotient, remainder * factor + fine);
@@ -335,6 +339,21 @@ impl Index {
             }
         }
         rest.as_constant().map(|constant| constant.rem_euclid(modulus))
+    }
+
+    /// If it takes a remainder away, as a row that is shifted to its alignment does: the same with `y - y / m * m` for each `y % m`
+    /// whose wrapping `divisor` does not see.
+    fn unwrapped(&self, divisor: i64) -> Option<Self> {
+        self.terms.iter().find(|(atom, scale)| *scale == -1 && matches!(atom, Atom::Mod(..)))?;
+        let parts = self.terms.iter().map(|(atom, scale)| match atom {
+            Atom::Mod(dividend, period)
+                if period.checked_mul(*scale).is_some_and(|step| step % divisor == 0) =>
+            {
+                (Self::clone(dividend) - dividend.div_mod(*period).0 * *period) * *scale
+            }
+            _ => Self::from(atom.clone()) * *scale,
+        });
+        Some(parts.fold(Self::from(self.constant), Add::add))
     }
 
     /// Writes the index as `whole * divisor + rest`, where `whole` takes the terms that divide evenly.

@@ -91,3 +91,12 @@ fn a_vector_below_a_diagonal_is_wanted_where_its_first_element_is() {
     let below = |element| Mask::from(Condition::non_negative(row.clone() - (column.clone() + element)));
     assert_eq!((1..8).fold(below(0), |any, element| any.or(&below(element))), below(0));
 }
+
+#[test]
+fn a_row_that_is_shifted_to_its_alignment_divides_evenly() {
+    let (start, lane) = (Index::var(0, 100) * 577, Index::var(1, 73));
+    let run = start.clone() - start.div_mod(8).1 + lane * 8;
+    let (block, place) = (run.clone() + 5).div_mod(8);
+    assert_eq!((&block, place.as_constant()), (&run.div_mod(8).0, Some(5)));
+    assert_eq!(block.evaluate(&|var| [3, 2][var.id]), (3 * 577 / 8) + 2);
+}

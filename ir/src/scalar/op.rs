@@ -111,6 +111,9 @@ pub enum ScalarOp {
     /// The word of this number, as an i32, in the [Philox](philox) block of the i64 counter `a` under the i64 key `b`.
     /// The lowering writes it in other operations, so no emitter sees it.
     Philox(u8),
+    /// The bits, as a u8, of the value of this signed float of one byte that is nearest to an f32. The lowering writes it in
+    /// other operations for a CPU.
+    Encode(DType),
 }
 
 impl ScalarOp {
@@ -138,7 +141,7 @@ impl ScalarOp {
             MulHigh => matches!(dtype, DType::I32),
             Philox(_) => matches!(dtype, DType::I64),
             Bitcast => float || matches!(dtype, DType::I32 | DType::I64),
-            Exp2Approx | RecipApprox | RsqrtApprox | TanhApprox => matches!(dtype, DType::F32),
+            Exp2Approx | RecipApprox | RsqrtApprox | TanhApprox | Encode(_) => matches!(dtype, DType::F32),
             _ => float,
         }
     }
@@ -149,6 +152,7 @@ impl ScalarOp {
             Self::Cast(to) => to,
             Self::Eq | Self::Ne | Self::Lt | Self::Le => DType::Bool,
             Self::Philox(_) => DType::I32,
+            Self::Encode(_) => DType::U8,
             Self::Bitcast => match operand {
                 DType::F32 => DType::I32,
                 DType::I32 => DType::F32,
@@ -186,7 +190,7 @@ impl ScalarOp {
     pub const fn cost(self) -> u32 {
         use ScalarOp::*;
         match self {
-            RecipApprox | RsqrtApprox => 3,
+            RecipApprox | RsqrtApprox | Encode(_) => 3,
             Div | Ratio | Sqrt | Exp2Approx => 8,
             // The four words of a block share its rounds.
             Exp | Exp2 | Philox(_) => 12,
@@ -211,6 +215,7 @@ impl ScalarOp {
             Self::Not if dtype == DType::Bool => Scalar::bool(first.bits() == 0),
             Self::InverseBinade => Scalar::from_bits(dtype, Scalar::highest(dtype).bits() & !first.bits()),
             Self::Bitcast => Scalar::from_bits(self.result(dtype), first.bits()),
+            Self::Encode(to) => Scalar::from_bits(DType::U8, first.cast(to).bits()),
             Self::MulHigh => Scalar::from_bits(dtype, (first.bits() * last.bits()) >> 32),
             Self::Philox(word) => {
                 let [[low, high], key] = [first, last].map(|x| [x.bits() as u32, (x.bits() >> 32) as u32]);
@@ -300,7 +305,7 @@ impl ScalarOp {
             RecipApprox => 1.0 / a,
             RsqrtApprox => 1.0 / a.sqrt(),
             Cast(_) | Select | Fma | InverseBinade | Not | And | Or | Xor | Eq | Ne | Lt | Le | Shl | Shr
-            | MulHigh | Bitcast | Philox(_) => {
+            | MulHigh | Bitcast | Philox(_) | Encode(_) => {
                 unreachable!("{self:?} is not arithmetic on floats")
             }
         }

@@ -93,6 +93,11 @@ fn operations(dtype: DType) -> Sample {
         let value = sample.code.apply(Ratio, &[total, count]);
         sample.result(&[value], None, 0.0);
     }
+    for op in [DType::F8E4M3, DType::F8E5M2].map(Encode).into_iter().filter(|op| op.accepts(dtype)) {
+        let [x, y] = [a, b].map(|operand| sample.code.apply(op, &[operand]));
+        sample.result(&[x], None, 0.0);
+        sample.result(&[x, y, y, x], None, 0.0);
+    }
     for to in DType::ALL {
         // A cast to a half type is rounded by its store, unless something else sees it.
         let [x, y] = [a, b].map(|operand| sample.code.apply(Cast(to), &[operand]));

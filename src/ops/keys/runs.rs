@@ -88,6 +88,11 @@ impl Runs {
             let bounds = [spans.start, spans.len].map(|it| self.laid_out(it).with_axis(axis + 1));
             level.with_axis(axis).segment(reduction, axis + 1, bounds, most).without_axis(axis + 1)
         };
+        // Most positions of a level hold nothing, and are neither written nor read.
+        let only_where = |exists: Var, level: Var| {
+            let slots = self.laid_out(Var::iota(DType::I64, &exists.shape(), 1));
+            Var::placed_where(&level.shape(), level, self.laid_out(exists), axis, slots)
+        };
         let elements = looked_up(values, axis, self.laid_out(self.sorted.positions));
         if count(elements) <= TOP {
             return total(elements, places, count(elements));
@@ -104,7 +109,8 @@ impl Runs {
                 start: runs.start + number * (1 << bits),
                 len: number.full_like(f64::from(1 << bits)),
             };
-            levels.push((total(level, piece.only(number.lt(pieces.len)), 1 << bits), shift + bits));
+            let exists = number.lt(pieces.len);
+            levels.push((only_where(exists, total(level, piece.only(exists), 1 << bits)), shift + bits));
         }
         let beyond_first = |runs: Spans| {
             let rests = levels[1..].iter().map(|&(level, shift)| match count(level) {
@@ -120,7 +126,8 @@ impl Runs {
             let (runs, first) = (self.at_slots(FIRST_BITS), places.pieces(FIRST_BITS));
             let is_first =
                 runs.pieces(FIRST_BITS).start.eq(Var::iota(runs.len.dtype(), &runs.len.shape(), 1));
-            total(beyond_first(runs.only(is_first)), Spans { len: first.len.min(1), ..first }, 1)
+            let sums = only_where(is_first & runs.len.gt(0), beyond_first(runs.only(is_first)));
+            total(sums, Spans { len: first.len.min(1), ..first }, 1)
         };
         Var::apply(op, &[pieces, total(elements, places.rest(FIRST_BITS), (1 << FIRST_BITS) - 1)])
     }

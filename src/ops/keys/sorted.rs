@@ -8,11 +8,14 @@ use hotfuse_ir::{DType, ScalarOp};
 use super::{NEGLIGIBLE, looked_up};
 use crate::Result;
 use crate::error::ensure;
-use crate::ops::running::running;
+use crate::ops::running::{previous, running};
 use crate::trace::{Extent, Var, index_dtype};
 
 /// A line of up to this many keys is ranked in one pass, by comparing all pairs.
 const SHORT_LINE: u64 = 128;
+/// The least of a digit.
+const FEWEST_BITS: u32 = 4;
+const HALF_BITS: u32 = 16;
 
 /// Lines of keys in order. Both parts are matrices, with a row for each line.
 pub(super) struct Sorted {
@@ -26,9 +29,9 @@ pub(super) fn sorted(keys: Var, greatest: u64) -> Result<Sorted> {
     let (lines, count) = (keys.shape()[0].exact(), keys.shape()[1].exact());
     let (key_bits, total) = (bits(greatest), lines * count);
     let is_short = count <= SHORT_LINE || total.saturating_mul(count) <= NEGLIGIBLE;
-    // A pass compares each key with twice as many others as a digit has values, and takes four launches.
+    // A pass compares each key with twice as many others as a digit has values, and takes three launches.
     let passes = key_bits.div_ceil(if total <= 1 << 16 { 8 } else { 6 });
-    let digit_bits = key_bits.div_ceil(passes).max(4);
+    let digit_bits = key_bits.div_ceil(passes).max(FEWEST_BITS);
     let padded = if is_short { count } else { count.next_multiple_of(1 << digit_bits) };
     let position_bits = bits(padded - 1);
     ensure!(
@@ -39,14 +42,18 @@ pub(super) fn sorted(keys: Var, greatest: u64) -> Result<Sorted> {
 
     let dtype = if key_bits + position_bits < 32 { DType::I32 } else { DType::I64 };
     let keys = keys.pad(1, 0, padded - count, greatest as i64).cast(dtype);
-    let mut packed = shifted(ScalarOp::Shl, keys, position_bits) + Var::iota(dtype, &keys.shape(), 1);
+    let positions = Var::iota(dtype, &keys.shape(), 1);
+    let mut packed = shifted(ScalarOp::Shl, keys, position_bits) + positions;
     if is_short {
         let is_less = packed.with_axis(1).lt(packed.with_axis(2));
         packed = moved(packed, is_less.cast(DType::I32).sum(&[2]).without_axis(2));
     } else {
+        // Each key is read many times, so it is stored first, which spares those reads its checks.
+        packed = moved(packed, positions);
         for low in (0..key_bits).step_by(digit_bits as usize) {
-            let digits = lowest(shifted(ScalarOp::Shr, packed, position_bits + low), digit_bits);
-            packed = moved(packed, ranks(digits.cast(DType::I32), 1 << digit_bits));
+            let bits = digit_bits.min(key_bits - low).max(FEWEST_BITS);
+            let digits = lowest(shifted(ScalarOp::Shr, packed, position_bits + low), bits);
+            packed = moved(packed, ranks(digits.cast(DType::I32), 1 << bits));
         }
     }
     let packed = packed.slice(1, 0, 1, count);
@@ -60,14 +67,21 @@ fn ranks(digits: Var, values: u64) -> Var {
     let (lines, width, chunks) = (shape[0], Extent::from(values), shape[1] / values.into());
     let chunked = digits.reshape(&[lines, chunks, width]);
 
-    // The digits that are less, and the equal ones of earlier chunks.
-    let counts = chunked.with_axis(1).one_hot(1, width).cast(dtype).sum(&[3]).reshape(&shape);
-    let before = running(Reduction::SUM, counts, 1) - counts;
-    let cells = chunked.cast(dtype) * chunks.exact() as i64 + Var::iota(dtype, &chunked.shape(), 1);
+    // One sum counts two things for each chunk and each number below `values`: in its lower half the digits that are no
+    // greater, and in its upper half those before that position that are equal to the one there.
+    let [own, other] = [1, 3].map(|axis| Var::iota(DType::I32, &[lines, width, chunks, width], axis));
+    let (others, owns) = (chunked.with_axis(1), chunked.permute(&[0, 2, 1]).with_axis(3));
+    let is_ahead = others.eq(owns) & other.lt(own);
+    let both = others.le(own).cast(DType::I32) + shifted(ScalarOp::Shl, is_ahead.cast(DType::I32), HALF_BITS);
+    let both = both.sum(&[3]).without_axis(3);
+    let ahead = shifted(ScalarOp::Shr, both, HALF_BITS).permute(&[0, 2, 1]).reshape(&shape);
 
-    let [own, other] = [2, 3].map(|axis| Var::iota(DType::I32, &[lines, chunks, width, width], axis));
-    let is_ahead = chunked.with_axis(3).eq(chunked.with_axis(2)) & other.lt(own);
-    looked_up(before, 1, cells.reshape(&shape)) + is_ahead.cast(dtype).sum(&[3]).reshape(&shape)
+    // For each value, on a line of its own: all digits that are less, and the equal ones of earlier chunks.
+    let up_to = lowest(both, HALF_BITS).cast(dtype);
+    let less = previous(up_to, 1, 0);
+    let before = less.sum(&[2]) + running(Reduction::SUM, up_to - less, 2) - (up_to - less);
+    let cells = chunked.cast(dtype) * chunks.exact() as i64 + Var::iota(dtype, &chunked.shape(), 1);
+    looked_up(before.reshape(&shape), 1, cells.reshape(&shape)) + ahead.cast(dtype)
 }
 
 fn moved(packed: Var, ranks: Var) -> Var {

@@ -3,7 +3,7 @@
 //!
 //! A key stands for an endless list of 32-bit words, four from each Philox block.
 
-use std::f64::consts::{FRAC_PI_2, PI};
+use std::f64::consts::TAU;
 
 use hotfuse_ir::{DType, Scalar, ScalarOp};
 
@@ -102,6 +102,14 @@ fn digits(dtype: DType) -> i64 {
     dtype.float_format().map_or(0, |format| 1 - format.epsilon.log2() as i64)
 }
 
+/// The sine of up to a quarter of a turn, by its series.
+fn sine_of_turns(turns: Var) -> Var {
+    let (count, square) = (if turns.dtype() == DType::F64 { 11 } else { 6 }, turns * turns);
+    let term =
+        |number: i32| (1..=number).fold(TAU, |term, n| term * -TAU * TAU / f64::from(2 * n * (2 * n + 1)));
+    (0..count - 1).rfold(term(count - 1).beside(turns), |sum, number| sum.fma(square, term(number))) * turns
+}
+
 /// The randomness of one tensor.
 struct Draw {
     key: Var,
@@ -117,11 +125,17 @@ impl Draw {
         Ok(Self { key: key.cast(DType::I64), position: Var::iota(DType::I64, &[count], 0).reshape(shape) })
     }
 
-    /// The word of each number. A lane that holds four neighbours computes one block, and no select is left.
+    /// The word of each number.
     fn word(&self, number: Var) -> Var {
-        let (block, place) = (number / 4, number % 4);
+        self.shared_word(number, 1)
+    }
+
+    /// The same where so many numbers in a row share a word. A lane that holds all of a block's computes it once, and no
+    /// select is left.
+    fn shared_word(&self, number: Var, sharing: i64) -> Var {
+        let (block, place) = (number / (4 * sharing), number % (4 * sharing));
         let [a, b, c, d] = [0, 1, 2, 3].map(|word| Var::apply(ScalarOp::Philox(word), &[block, self.key]));
-        a.when(place.lt(1), b).when(place.lt(2), c.when(place.lt(3), d))
+        a.when(place.lt(sharing), b).when(place.lt(2 * sharing), c.when(place.lt(3 * sharing), d))
     }
 
     /// The i64 of each number, from two words of which the first is the lower.
@@ -148,9 +162,11 @@ impl Draw {
         require_float(dtype)?;
         let (wide, first) = (dtype.computed_in(), self.position / 2 * 2);
         let radius = ((1.0 - self.fraction(first, wide)).log() * -2.0).sqrt();
-        let quarter = FRAC_PI_2.beside(radius).when((self.position % 2).lt(1), 0);
-        let angle = self.fraction(first + 1, wide) * (2.0 * PI) - (quarter + FRAC_PI_2);
-        Ok((radius * Var::apply(ScalarOp::Sin, &[angle])).cast(dtype))
+        // In turns, the cosine's angle and the sine's are folded to within a quarter of zero, which is exact.
+        let angle = self.fraction(first + 1, wide) - 0.5;
+        let rest = 0.25 - angle.abs();
+        let folded = rest.when((self.position % 2).lt(1), (0.25 - rest.abs()).copysign(angle));
+        Ok((radius * sine_of_turns(folded)).cast(dtype))
     }
 
     fn integers(&self, low: i64, high: i64, dtype: DType) -> Result<Var> {
@@ -182,7 +198,7 @@ impl Draw {
     fn happens_roughly(&self, p: Var) -> Var {
         const HALF_VALUES: f64 = (1 << 16) as f64;
         let bound = ((p * HALF_VALUES).round() * HALF_VALUES - WORD_VALUES / 2.0).cast(DType::I32);
-        let word = self.word(self.position / 2);
+        let word = self.shared_word(self.position, 2);
         (word << 16).when((self.position % 2).lt(1), word).lt(bound) | p.ge(1)
     }
 

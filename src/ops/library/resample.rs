@@ -6,7 +6,7 @@ use crate::error::{bail, ensure};
 use crate::ops::argument::InterpolationMode;
 use crate::ops::promote::require_float;
 use crate::ops::take::surrounded;
-use crate::trace::{Shape, Var, check_shape};
+use crate::trace::{Shape, Var, check_shape, index_dtype};
 use crate::{Expr, Result};
 
 operations! {
@@ -119,7 +119,7 @@ impl Line {
     fn taps(self, positions: Var, dtype: DType) -> Vec<Tap> {
         let (at, last) =
             (positions.cast(if dtype == DType::F64 { dtype } else { DType::F32 }), self.from as i64 - 1);
-        let index = |source: Var| source.cast(DType::I64).min(last);
+        let index = |source: Var| source.cast(positions.dtype()).min(last);
         let source = match self.method {
             Method::Nearest { by_centre } => {
                 let source = if by_centre { at + 0.5 } else { at } * self.step();
@@ -152,9 +152,10 @@ impl Line {
             repeated.insert(axis + 1, copies.into());
             return x.with_axis(axis + 1).broadcast(&repeated).reshape(&shape);
         }
-        let positions = Var::iota(DType::I64, &surrounded(axis, &[self.to.into()], x.rank() - axis), axis);
+        let lined_up = surrounded(axis, &[self.to.into()], x.rank() - axis);
+        let positions = Var::iota(index_dtype(self.from.max(self.to)), &lined_up, axis);
         let terms = self.taps(positions, x.dtype()).into_iter().map(|(at, weight)| {
-            let element = x.with_axis(axis).nearest(axis + 1, at);
+            let element = x.with_axis(axis).nearest(axis + 1, at.cast(DType::I64));
             weight.map_or(element, |weight| element * weight)
         });
         let y = terms.reduce(|sum, term| sum + term).expect("there is a tap").reshape(&shape);

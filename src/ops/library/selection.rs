@@ -1,11 +1,12 @@
 //! The greatest elements, and sorting. Each element gets a rank of integers, of which no two in a line are equal, so
 //! the rest is minima and maxima.
 
+use hotfuse_ir::DType;
 use hotfuse_ir::graph::Reduction;
-use hotfuse_ir::{DType, Scalar};
 
 use crate::error::ensure;
 use crate::ops::axes;
+use crate::ops::order::{Ordered, first_few, last_rank, position_bits};
 use crate::ops::promote::refuse_bool;
 use crate::trace::{Extent, Var, index_dtype};
 use crate::{Expr, Result};
@@ -61,12 +62,11 @@ fn select(x: Var, axis: usize, count: Option<u64>, descending: bool) -> Result<[
         "taking {count} of {len} in order is past the limit: lines of up to {LONGEST_SORT} are sorted, and longer ones \
          give up to {MOST_PASSES}"
     );
-    let ranks = Ranks::of(x, axis, descending);
     if !is_sorted {
-        let positions = ranks.least(count);
-        return Ok([along(x, axis, positions), positions]);
+        let [values, positions] = first_few(x.detach(), axis, count, descending);
+        return Ok([values.with_gradient([along(x, axis, positions)], |g| [g]), positions]);
     }
-    let order = ranks.sorted();
+    let order = Ranks::of(x, axis, descending).sorted();
     let positions = order.slice(axis, 0, 1, count);
     let values = along(x, axis, positions).with_gradient([x], move |g| {
         [permuted(g.pad(axis, 0, len - count, 0), axis, Ranks::of(order, axis, false).sorted(), order)]
@@ -96,8 +96,7 @@ struct Ranks {
 impl Ranks {
     fn of(x: Var, axis: usize, descending: bool) -> Self {
         let (shape, len) = (x.shape(), x.shape()[axis].exact());
-        let (key, spare) = ordered(x);
-        let (key, bits) = (if descending { !key } else { key }, i64::from(len.next_power_of_two().ilog2()));
+        let (Ordered { key, spare, .. }, bits) = (Ordered::of(x, descending), position_bits(len));
         let (position, mask) = (Var::iota(index_dtype(len), &shape, axis), (1_i64 << bits) - 1);
         let words = match key.dtype() {
             _ if bits <= spare => vec![key & !mask | position.cast(key.dtype())],
@@ -119,23 +118,6 @@ impl Ranks {
 
     fn positions(&self) -> Var {
         (self.words[self.words.len() - 1] & self.mask).cast(DType::I64)
-    }
-
-    /// The positions of the least, from a pass for each that takes the least of what follows the one before.
-    fn least(&self, count: u64) -> Var {
-        let mut found: Vec<Self> = Vec::new();
-        for _ in 0..count {
-            let mut is_left = found.last().map(|before| before.precedes(self));
-            let least = self.words.iter().map(|&word| {
-                let least = is_left.map_or(word, |is_left| word.when(is_left, last_rank(word)));
-                let least = least.reduce(Reduction::MIN, &[self.axis]);
-                is_left = Some(is_left.map_or(word.eq(least), |is_left| is_left & word.eq(least)));
-                least
-            });
-            let words = least.collect();
-            found.push(Self { words, ..*self });
-        }
-        Var::concat(&found.iter().map(Self::positions).collect::<Vec<_>>(), self.axis)
     }
 
     /// All positions in order.
@@ -177,20 +159,4 @@ impl Ranks {
         }
         ranks.positions().slice(axis, 0, 1, len)
     }
-}
-
-fn last_rank(word: Var) -> Var {
-    Var::constant(Scalar::highest(word.dtype()), &[])
-}
-
-/// An i32 or i64 that ascends as `x` does, with both zeros alike and NaN last, and how many of its low bits say nothing.
-fn ordered(x: Var) -> (Var, i64) {
-    let (dtype, wide) = (x.dtype(), x.wide());
-    let Some(format) = dtype.float_format() else {
-        let spare = if dtype.bytes() < 4 { 31 - 8 * dtype.bytes() as i64 } else { 0 };
-        return (x.cast(if dtype.bytes() == 8 { DType::I64 } else { DType::I32 }) << spare, spare);
-    };
-    let bits = (wide + 0.0).bitcast();
-    let key = bits.when(bits.ge(0), bits ^ last_rank(bits)).unless(wide.is_nan(), last_rank(bits));
-    (key, if dtype.is_half() { (format.epsilon / f64::from(f32::EPSILON)).log2() as i64 } else { 0 })
 }

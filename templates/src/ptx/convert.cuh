@@ -28,3 +28,18 @@ DEVICE u32 pack_bf16(f32 low, f32 high) {
     return pair;
 }
 #endif
+
+// These give the greatest number for one that overflows, and a NaN loses its sign.
+#if __CUDA_ARCH__ >= 890
+DEVICE u32 nearest_f8e4m3(f32 low, f32 high) {
+    u16 pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(low), "f"(high));
+    return pair;
+}
+
+DEVICE u32 nearest_f8e5m2(f32 low, f32 high) {
+    u16 pair;
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(low), "f"(high));
+    return pair;
+}
+#endif

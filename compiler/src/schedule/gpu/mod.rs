@@ -27,6 +27,8 @@ use search::Subject;
 const WORTH_A_SEARCH: u64 = 32 << 10;
 /// The bytes of partial states that any kernel may have, so that a few rows still get a block each.
 const FREE_PARTIALS: u64 = 512 << 10;
+/// The longest run of the widest access of bytes.
+const LONGEST_RUN: u32 = 16;
 
 /// Which of two forms a start takes, wherever a step of the search could not lead from one to the other: rows of odd
 /// width aligned or not, short rows shared among lanes or not, and a transpose in registers or in shared memory.

@@ -3,12 +3,11 @@
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::schedule::{Dim, Keep, Schedule};
 
+use super::LONGEST_RUN;
 use crate::schedule::outline::Outline;
 
 /// The most copies of the body that cover a dimension in one step.
 const MOST_UNROLLED: u64 = 32;
-/// The longest run of the widest access of bytes.
-const LONGEST_RUN: u32 = 16;
 const LARGE_CLUSTER: u32 = 8;
 
 /// Some of them may not suit the kernel.

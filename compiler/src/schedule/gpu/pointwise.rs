@@ -19,6 +19,15 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu, form: Form) -> Schedule 
     let Some(inner) = outline.inner() else { return outline.schedule(Vec::new()) };
     let (kernel, axes) = (outline.kernel, outline.kernel.shared());
     let threads = 256_u32;
+    // A multiprocessor takes scattered elements one by one, so a few are spread over many.
+    let is_few = outline.volume() <= u64::from(device.multiprocessors * threads);
+    if is_few && kernel.accesses().any(|access| access.at.is_scattered()) {
+        return outline.schedule(vec![Dim {
+            grid: Dim::WHOLE_GRID,
+            lanes: threads / 2,
+            ..Dim::serial(axes)
+        }]);
+    }
     if let Some((across, width)) = outline.transposed() {
         return transpose::schedule(outline, device, [across, inner], width, threads, form);
     }

@@ -10,7 +10,7 @@ use hotfuse_ir::reduction::{Precision, Reduction};
 use hotfuse_ir::schedule::{Dim, Keep, Schedule};
 use hotfuse_ir::target::{Gpu, Target};
 
-use super::{FREE_PARTIALS, Form, largest_tile, runs};
+use super::{FREE_PARTIALS, Form, LONGEST_RUN, largest_tile, runs};
 use crate::collectives;
 use crate::schedule::outline::{Class, Outline, power_of_two};
 
@@ -221,7 +221,9 @@ impl Rules<'_> {
         let usual = if run == 1 && !self.align && vectors <= 512 { usual.min(singles) } else { usual };
         let lanes = power_of_two(vectors.div_ceil(usual.into()), MAX_THREADS).max(power_of_two(vectors, 8));
         let few = outline.volume() / class.len <= (self.device.multiprocessors / 4).into();
-        if class.in_row && few && !outline.revisits_row() {
+        if (few || self.is_other_form) && self.is_scanned(inner) {
+            self.scan_in_long_runs(inner, if few { LONGEST_RUN / 2 } else { LONGEST_RUN });
+        } else if class.in_row && few && !outline.revisits_row() {
             self.stream(inner);
         } else if class.in_row || lanes <= self.threads && !(has_columns && vectors > WARP.into()) {
             self.hold(inner, lanes, most);
@@ -268,6 +270,19 @@ impl Rules<'_> {
         self.dims[class].unroll = self.in_flight();
         self.dims[class].lanes = power_of_two(self.steps(class), MAX_THREADS / self.lanes());
         self.dims[class].cluster = power_of_two(self.steps(class), self.device.max_cluster);
+    }
+
+    /// A line that one step scans, if a block can. Lanes exchange a total for each run, so long ones save the most.
+    fn scan_in_long_runs(&mut self, class: usize, longest: u32) {
+        let len = self.outline.classes[class].len;
+        while !self.align && self.steps(class) > u64::from(self.threads) {
+            let run = 2 * self.dims[class].run;
+            if run > longest.min(self.most) || !len.is_multiple_of(run.into()) {
+                break;
+            }
+            self.dims[class].run = run;
+        }
+        self.dims[class].lanes = power_of_two(self.steps(class), MAX_THREADS / self.lanes());
     }
 
     /// Fits a class into the registers of a block or cluster, with at most `most` steps unrolled. What

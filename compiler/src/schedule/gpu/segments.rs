@@ -13,6 +13,8 @@ use crate::schedule::outline::{Outline, power_of_two};
 const THREADS: u32 = 128;
 /// The taps that a thread loads at once, where there are too few threads for others to hide its waits.
 const TAPS_IN_FLIGHT: u32 = 8;
+/// The taps that a thread walks one by one in the time of a wave.
+const WAVE_TAPS: u64 = 4;
 
 pub(super) fn schedule(outline: &Outline, device: &Gpu) -> Schedule {
     let kernel = outline.kernel;
@@ -25,8 +27,10 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu) -> Schedule {
     } else {
         runs::longest(outline, inner, runs::ideal(outline).min(1 << most.ilog2()))
     };
-    let fills_device =
-        outline.volume() / u64::from(run) >= u64::from(device.multiprocessors * device.resident_threads);
+    let waves = outline.volume() / u64::from(run * device.multiprocessors * device.resident_threads);
+    // With few waves of threads, the launch ends when the longest segment does.
+    let taps: u64 = kernel.ragged().iter().map(|axis| kernel.axes[axis]).sum();
+    let fills_device = waves * WAVE_TAPS >= taps;
     // Two runs share the work of finding their segment.
     let unroll = if fills_device && 2 * run <= most && width >= u64::from(2 * run * WARP) { 2 } else { 1 };
     let lanes = power_of_two(width.div_ceil((run * unroll).into()), THREADS);

@@ -57,7 +57,7 @@ pub fn apply<'a>(op: ScalarOp, dtype: DType, inputs: &[Input<'a>]) -> Held<'a> {
         Shr => bits::shift(op, x, y, last.constant),
         MulHigh => bits::mul_high(x, y),
         Bitcast => x.view(convert::held_as(op.result(dtype))),
-        Philox(_) => unreachable!("the lowering writes {op:?} in other operations"),
+        Philox(_) | Encode(_) => unreachable!("the lowering writes {op:?} in other operations"),
         Not => convert::wrap(!x, dtype),
         Neg => convert::wrap(-x, dtype),
         Abs => convert::wrap(x.abs(), dtype),

@@ -6,7 +6,7 @@
 
 use hotfuse_ir::ScalarOp;
 use hotfuse_ir::loops::{Inst, Program, Reg, Stmt};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// What a compiler may make of a value.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +23,9 @@ pub(super) struct Extrema {
     arrays: Vec<Form>,
     /// The operands of each ordered comparison.
     compared: FxHashMap<Reg, [Reg; 2]>,
+    sums: FxHashSet<Reg>,
+    /// The sums that an extremum takes. Their terms are hidden in their place, since many often share the negated one.
+    extreme_sums: FxHashSet<Reg>,
 }
 
 impl Extrema {
@@ -31,6 +34,8 @@ impl Extrema {
             registers: vec![Form::Plain; program.registers.len()],
             arrays: vec![Form::Plain; program.arrays.len()],
             compared: FxHashMap::default(),
+            sums: FxHashSet::default(),
+            extreme_sums: FxHashSet::default(),
         };
         // A loop may be unrolled, so what its end sets reaches its start.
         while known.learn(&program.body) {}
@@ -38,9 +43,10 @@ impl Extrema {
     }
 
     /// Whether this operand of an operation on integers must be hidden. A select of what it compares is an extremum too.
-    pub fn must_hide(&self, op: ScalarOp, operands: &[Reg], operand: Reg) -> bool {
+    pub fn must_hide(&self, result: Reg, op: ScalarOp, operands: &[Reg], operand: Reg) -> bool {
         let is_extreme = match op {
-            ScalarOp::Min | ScalarOp::Max => true,
+            ScalarOp::Min | ScalarOp::Max => !self.extreme_sums.contains(&operand),
+            ScalarOp::Add => self.extreme_sums.contains(&result),
             ScalarOp::Select => self.compared.get(&operands[0]).is_some_and(|pair| pair.contains(&operand)),
             _ => false,
         };
@@ -95,6 +101,13 @@ impl Extrema {
             _ => None,
         };
         self.compared.extend(pair.map(|pair| (reg, pair)));
+        match op {
+            Add => self.sums.extend([reg]),
+            Min | Max => {
+                self.extreme_sums.extend(operands.iter().filter(|operand| self.sums.contains(operand)))
+            }
+            _ => {}
+        }
         let values = &operands[usize::from(op == Select)..];
         let most = values.iter().map(|&operand| self.form(operand)).max().unwrap_or(Form::Plain);
         match op {

@@ -171,9 +171,9 @@ impl Emitter<'_> {
 
     pub(super) fn store(&mut self, store: &Store) {
         let (dtype, bytes) = self.access(&store.to);
-        let values: Vec<&str> = store.values.iter().map(|&value| self.name(value)).collect();
         let per_word = (4 / dtype.bytes() as usize).max(1);
-        let words: Vec<String> = values.chunks(per_word).map(|values| pack(dtype, values)).collect();
+        let words: Vec<String> =
+            store.values.chunks(per_word).map(|values| self.word(dtype, values)).collect();
         let conditions: Vec<String> = (store.when.iter().map(|&when| self.name(when).to_owned()))
             .chain(store.lanes.map(|lanes| format!("((i32)threadIdx.x < {})", self.name(lanes))))
             .collect();
@@ -185,6 +185,17 @@ impl Emitter<'_> {
             self.pointer(&store.to),
             words.join(", ")
         ));
+    }
+
+    fn word(&self, dtype: DType, values: &[Reg]) -> String {
+        let encoded: Vec<_> = values.iter().filter_map(|value| self.encoded.get(value)).collect();
+        match encoded[..] {
+            [&(to, _), _, _, _] if encoded.iter().all(|other| other.0 == to) => {
+                let singles: Vec<_> = encoded.iter().map(|other| self.name(other.1)).collect();
+                format!("pack_{to}({})", singles.join(", "))
+            }
+            _ => pack(dtype, &values.iter().map(|&value| self.name(value)).collect::<Vec<_>>()),
+        }
     }
 }
 

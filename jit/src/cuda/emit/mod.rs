@@ -15,9 +15,10 @@ mod writer;
 
 use std::collections::BTreeSet;
 
+use hotfuse_ir::DType;
 use hotfuse_ir::loops::{Program, Reg};
 use hotfuse_templates::Template;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::cooperation::shared_bytes;
 use self::extrema::Extrema;
@@ -56,6 +57,10 @@ struct Emitter<'a> {
     names: Vec<String>,
     /// For each register of a half type, whether anything sees its value before a store rounds it.
     observed: Vec<bool>,
+    /// The floats of one byte, each with its dtype and the f32 that it is made from.
+    encoded: FxHashMap<Reg, (DType, Reg)>,
+    /// The factors whose product's upper half has been taken, which gives the lower one too.
+    wide_products: FxHashSet<[Reg; 2]>,
     extrema: Extrema,
     runs: FxHashMap<Reg, Run>,
     /// How many opaque copies each loaded run has had.
@@ -72,6 +77,8 @@ impl<'a> Emitter<'a> {
             templates: BTreeSet::from([Template::Base, Template::Start]),
             names: vec![String::new(); program.registers.len()],
             observed: rounding::observed(program),
+            encoded: FxHashMap::default(),
+            wide_products: FxHashSet::default(),
             extrema: Extrema::of(program),
             runs: FxHashMap::default(),
             copies: FxHashMap::default(),

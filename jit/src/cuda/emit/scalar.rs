@@ -64,6 +64,13 @@ impl Emitter<'_> {
         }
     }
 
+    /// Lets `reg` stand for a float of one byte. It gets no line, since a store converts a whole word of them at once.
+    pub(super) fn encode(&mut self, reg: Reg, operand: Reg, to: DType) {
+        self.include(Template::Byte);
+        self.encoded.insert(reg, (to, operand));
+        self.alias(reg, format!("to_{to}({})", self.name(operand)));
+    }
+
     /// Defines f32 quotients that do not depend on each other. They share one branch to the slow path,
     /// so that their latencies overlap.
     pub(super) fn divisions(&mut self, divisions: &[(Reg, [Reg; 2])]) {
@@ -81,9 +88,9 @@ impl Emitter<'_> {
         self.out.close();
     }
 
-    /// One of the operands of `op`, as it is written there.
-    pub(super) fn operand(&mut self, op: ScalarOp, operands: &[Reg], operand: Reg) -> String {
-        if self.dtype(operand).is_int() && self.extrema.must_hide(op, operands, operand) {
+    /// One of the operands of the `op` that defines `result`, as it is written there.
+    pub(super) fn operand(&mut self, result: Reg, op: ScalarOp, operands: &[Reg], operand: Reg) -> String {
+        if self.dtype(operand).is_int() && self.extrema.must_hide(result, op, operands, operand) {
             self.include(Template::Integer);
             return format!("hidden({})", self.name(operand));
         }
@@ -168,7 +175,7 @@ fn float_form(op: ScalarOp) -> Form {
         Tanh => Form::Library("tanh"),
         Erf => Form::Library("erf"),
         Cast(_) | Select | Not | And | Or | Xor | Eq | Ne | Lt | Le | Shl | Shr | MulHigh | Bitcast
-        | Philox(_) => {
+        | Philox(_) | Encode(_) => {
             unreachable!("{op:?} is not arithmetic on floats")
         }
     }

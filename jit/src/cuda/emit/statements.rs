@@ -108,8 +108,17 @@ impl Emitter<'_> {
             Inst::Block => self.define(reg, "block", "blockIdx.x".into()),
             Inst::Lane => self.define(reg, "lane", "threadIdx.x".into()),
             Inst::Apply(ScalarOp::Cast(to), operands) => self.cast(reg, operands[0], *to),
+            Inst::Apply(ScalarOp::Encode(to), operands) => self.encode(reg, operands[0], *to),
+            Inst::Apply(ScalarOp::Mul, factors) if self.wide_products.contains(&factors[..]) => {
+                let [a, b] = [0, 1].map(|side| self.name(factors[side]));
+                self.define(reg, "mul", format!("mul_low({a}, {b})"));
+            }
             Inst::Apply(op, operands) => {
-                let names: Vec<String> = operands.iter().map(|&x| self.operand(*op, operands, x)).collect();
+                if *op == ScalarOp::MulHigh {
+                    self.wide_products.insert([operands[0], operands[1]]);
+                }
+                let names: Vec<String> =
+                    operands.iter().map(|&x| self.operand(reg, *op, operands, x)).collect();
                 let value = self.operation(*op, self.dtype(operands[operands.len() - 1]), &names);
                 self.define(reg, &format!("{op:?}").to_lowercase(), value);
             }

@@ -112,6 +112,7 @@ DEVICE u32 pack_f16(f32 low, f32 high) { return host::to_f16(low) | host::to_f16
 DEVICE f32 exp2_approx(f32 x) { return exp2(x); }
 DEVICE f32 recip_approx(f32 x) { return 1.0 / x; }
 DEVICE f32 rsqrt_approx(f32 x) { return 1.0 / sqrt(x); }
+DEVICE Run<8> wide_product(u32 a, u32 b) { return {{a * b, (u32)((u64)a * b >> 32)}}; }
 
 template <class T> DEVICE T shuffle(T value, int bit, u32 members = 0xffffffff) {
     host::shuffle(&value, sizeof value, bit, members);
