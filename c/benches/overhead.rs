@@ -34,16 +34,15 @@ type Run = unsafe extern "C" fn(
 const SHAPE: [i64; 4] = [2, 4, 8, 16];
 const STRIDES: [i64; 4] = [512, 128, 16, 1];
 
-/// Each program has tensors of that shape and then one scalar as its inputs, and one output.
-const PROGRAMS: [(usize, &str); 2] =
-    [(2, "y = relu(x + b) * scale"), (8, "y = (a * b + c * d + e * f + g * h) * scale")];
+/// The numbers of tensors that a program adds up, before it scales their sum by a run-time scalar.
+const TERMS: [usize; 4] = [2, 8, 16, 32];
 
 /// The median microseconds of each way to call. They take turns, so that both meet the same machine.
 fn medians(mut calls: [&mut dyn FnMut(); 2]) -> [f64; 2] {
-    const BATCH: u32 = 1000;
+    const BATCH: u32 = 100;
 
     let mut times = [Vec::new(), Vec::new()];
-    for _ in 0..501 {
+    for _ in 0..5001 {
         for (call, times) in calls.iter_mut().zip(&mut times) {
             let start = Instant::now();
             (0..BATCH).for_each(|_| call());
@@ -57,8 +56,8 @@ fn medians(mut calls: [&mut dyn FnMut(); 2]) -> [f64; 2] {
 }
 
 fn measure(library: &Library, count: usize, source: &str) -> Result<[f64; 2], Box<dyn Error>> {
-    // The last one is the output.
-    let mut memory = vec![[1.0_f32; 1024]; count + 1];
+    // The last one is the output. Each has a spare cache line, or all would compete for the same sets.
+    let mut memory = vec![[1.0_f32; 1024 + 16]; count + 1];
     let pointers: Vec<*mut u8> = memory.iter_mut().map(|values| values.as_mut_ptr().cast()).collect();
 
     let spec = Spec::tensor(DType::F32, SHAPE.map(|extent| extent as usize))?;
@@ -110,10 +109,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     // SAFETY: cargo has just built it from this crate. It is never unloaded.
     let library = Box::leak(Box::new(unsafe { Library::new(&path) }?));
     println!("Median µs for a prepared call on f32{SHAPE:?}, on {}\n", Device::cpu()?.name());
-    println!("| Program | Rust | C | More |\n|---|--:|--:|--:|");
-    for (count, source) in PROGRAMS {
-        let [rust, c] = measure(library, count, source)?;
-        println!("| `{source}` | {rust:.3} | {c:.3} | {:.3} |", c - rust);
+    println!("| Tensors | Rust | C | More |\n|---|--:|--:|--:|");
+    for count in TERMS {
+        let terms: Vec<_> = (0..count).map(|number| format!("x{number}")).collect();
+        let [rust, c] = measure(library, count, &format!("y = ({}) * scale", terms.join(" + ")))?;
+        println!("| {} | {rust:.3} | {c:.3} | {:.3} |", count + 1, c - rust);
     }
     Ok(())
 }

@@ -1,11 +1,11 @@
 //! A program's inputs: tensors and run-time scalars.
 
-use hotfuse::{Scalar, Spec};
+use hotfuse::{DType, Scalar, Spec};
 
 use crate::dlpack::{DLDevice, DLTensor};
 use crate::layout::spec_of;
 use crate::pointer::one;
-use crate::status::{Result, bail};
+use crate::status::{Failure, Result, bail, hotfuse_status};
 
 /// Which field of a `hotfuse_input` holds its value.
 pub type hotfuse_input_kind = u32;
@@ -66,4 +66,42 @@ pub(crate) unsafe fn value_of<'a>(input: *const hotfuse_input) -> Result<Value<'
             other => bail!(HOTFUSE_ERROR_ARGUMENT, "`kind` is {other}, which is no hotfuse_input_kind"),
         })
     }
+}
+
+/// As [`value_of`], for an input that was prepared as a tensor.
+#[inline(always)]
+pub(crate) unsafe fn tensor_of<'a>(input: *const hotfuse_input) -> Result<&'a DLTensor> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if (*input).kind == HOTFUSE_TENSOR {
+            return one((*input).tensor, "`tensor`");
+        }
+        Err(wrong_kind(None, &value_of(input)?))
+    }
+}
+
+/// As [`value_of`], for an input that was prepared as a scalar of this dtype.
+#[inline]
+pub(crate) unsafe fn scalar_of(input: *const hotfuse_input, dtype: DType) -> Result<Scalar> {
+    // SAFETY: the caller's promise.
+    match unsafe { value_of(input) }? {
+        Value::Scalar(scalar) if scalar.dtype() == dtype => Ok(scalar),
+        given => Err(wrong_kind(Some(dtype), &given)),
+    }
+}
+
+/// `expected` is a scalar's dtype, or nothing for a tensor.
+#[cold]
+fn wrong_kind(expected: Option<DType>, given: &Value<'_>) -> Failure {
+    let given = if let Value::Scalar(value) = given { Some(value.dtype()) } else { None };
+    let [expected, given] = [expected, given].map(|dtype| match dtype {
+        None => "HOTFUSE_TENSOR",
+        Some(DType::Bool) => "HOTFUSE_BOOL",
+        Some(DType::I64) => "HOTFUSE_INT",
+        Some(_) => "HOTFUSE_FLOAT",
+    });
+    Failure::new(
+        hotfuse_status::HOTFUSE_ERROR_ARGUMENT,
+        format!("it was prepared as {expected}, but is {given}"),
+    )
 }

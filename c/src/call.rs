@@ -1,12 +1,14 @@
 //! Handles to prepared calls.
 
 use std::ffi::{CString, c_char};
+use std::mem::MaybeUninit;
+use std::slice;
 use std::sync::OnceLock;
 
-use hotfuse::{DType, DynFunction, PrepareOptions, Prepared, Spec, Stream, Target};
+use hotfuse::{DType, DynFunction, PrepareOptions, Prepared, Stream, Target};
 use smallvec::SmallVec;
 
-use crate::argument::{Value, hotfuse_input, value_of};
+use crate::argument::{hotfuse_input, scalar_of, tensor_of, value_of};
 use crate::device::hotfuse_device;
 use crate::dlpack::{DLDevice, DLTensor};
 use crate::layout::Layout;
@@ -23,15 +25,12 @@ pub struct hotfuse_call {
     prepared: Prepared,
     function: DynFunction,
     places: PrepareOptions,
-    inputs: Vec<Expected>,
+    /// Each input of a kind, with its number among all.
+    tensors: Vec<(usize, Layout)>,
+    scalars: Vec<(usize, DType)>,
     outputs: Outputs,
     /// The text of each `hotfuse_detail`, once it has been asked for.
     explanations: [OnceLock<CString>; 2],
-}
-
-enum Expected {
-    Tensor(Box<Layout>),
-    Scalar(DType),
 }
 
 struct Outputs {
@@ -95,17 +94,21 @@ pub unsafe extern "C" fn hotfuse_call_prepare(
         };
         let prepared = function.prepare_with(device, &specs, &places.clone().stream(stream))?;
 
-        let expected = |spec: &Spec| match spec.is_scalar() {
-            true => Ok(Expected::Scalar(spec.dtype())),
-            false => Layout::new(spec, memory).map(Box::new).map(Expected::Tensor),
-        };
+        let (mut tensors, mut scalars) = (Vec::new(), Vec::new());
+        for (index, spec) in specs.iter().enumerate() {
+            match spec.is_scalar() {
+                true => scalars.push((index, spec.dtype())),
+                false => tensors.push((index, Layout::new(spec, memory)?)),
+            }
+        }
         let layouts =
             prepared.outputs().iter().map(|spec| Layout::new(spec, memory)).collect::<Result<Vec<_>>>()?;
         out.give(hotfuse_call {
             prepared,
             function: function.clone(),
             places,
-            inputs: specs.iter().map(expected).collect::<Result<_>>()?,
+            tensors,
+            scalars,
             outputs: Outputs { described: layouts.iter().map(Layout::describe).collect(), layouts },
             explanations: Default::default(),
         });
@@ -193,52 +196,40 @@ pub unsafe extern "C" fn hotfuse_call_run(
             )
         };
 
-        let mut read = SmallVec::<[*const u8; INLINE]>::new();
-        let mut scalars = SmallVec::<[_; INLINE]>::new();
-        let mut bind = |input, expected: &Expected| {
+        // The inputs' addresses, and then the outputs'.
+        let (mut inline, mut spilled) =
+            ([const { MaybeUninit::<*mut u8>::uninit() }; 2 * INLINE], Vec::new());
+        let count = call.tensors.len() + outputs.len();
+        let addresses = inline.get_mut(..count).unwrap_or_else(|| {
+            spilled.reserve(count);
+            &mut spilled.spare_capacity_mut()[..count]
+        });
+        let (read, written) = addresses.split_at_mut(call.tensors.len());
+        for (address, &(index, ref layout)) in read.iter_mut().zip(&call.tensors) {
             // SAFETY: the header's contract.
-            match (unsafe { value_of(input) }?, expected) {
-                (Value::Tensor(tensor), Expected::Tensor(layout)) => {
-                    // SAFETY: the same.
-                    read.push(unsafe { layout.address_of(tensor) }?)
-                }
-                (Value::Scalar(scalar), &Expected::Scalar(dtype)) if scalar.dtype() == dtype => {
-                    scalars.push(scalar)
-                }
-                (given, _) => return Err(wrong_kind(expected, &given)),
-            }
-            Ok(())
-        };
-        for (index, (input, expected)) in inputs.iter().zip(&call.inputs).enumerate() {
-            bind(input, expected).map_err(naming("input", input_names, index))?;
+            let found = unsafe { tensor_of(&inputs[index]).and_then(|tensor| layout.address_of(tensor)) };
+            address.write(found.map_err(naming("input", input_names, index))?);
         }
-        let mut written = SmallVec::<[*mut u8; INLINE]>::new();
-        for (index, (output, layout)) in outputs.iter().zip(&call.outputs.layouts).enumerate() {
+        let mut scalars = SmallVec::<[_; INLINE]>::new();
+        for &(index, dtype) in &call.scalars {
             // SAFETY: the header's contract.
-            written.push(unsafe { layout.address_of(output) }.map_err(naming(
-                "output",
-                output_names,
+            scalars.push(unsafe { scalar_of(&inputs[index], dtype) }.map_err(naming(
+                "input",
+                input_names,
                 index,
             ))?);
         }
+        for (index, (address, layout)) in written.iter_mut().zip(&call.outputs.layouts).enumerate() {
+            // SAFETY: the header's contract.
+            let found = unsafe { layout.address_of(&outputs[index]) };
+            address.write(found.map_err(naming("output", output_names, index))?);
+        }
+        // SAFETY: every address has been written, and both kinds of pointer have one layout.
+        let (read, written) =
+            unsafe { (slice::from_raw_parts(read.as_ptr().cast(), read.len()), written.assume_init_ref()) };
         // SAFETY: each tensor is laid out as prepared and is on this device, and the host vouches for its memory.
-        Ok(unsafe { call.prepared.run_raw(&read, &scalars, &written, &options) }?)
+        Ok(unsafe { call.prepared.run_raw(read, &scalars, written, &options) }?)
     })
-}
-
-#[cold]
-fn wrong_kind(expected: &Expected, given: &Value<'_>) -> Failure {
-    let scalar = |dtype| match dtype {
-        DType::Bool => "HOTFUSE_BOOL",
-        DType::I64 => "HOTFUSE_INT",
-        _ => "HOTFUSE_FLOAT",
-    };
-    let expected = if let Expected::Scalar(dtype) = expected { scalar(*dtype) } else { "HOTFUSE_TENSOR" };
-    let given = if let Value::Scalar(value) = given { scalar(value.dtype()) } else { "HOTFUSE_TENSOR" };
-    Failure::new(
-        hotfuse_status::HOTFUSE_ERROR_ARGUMENT,
-        format!("it was prepared as {expected}, but is {given}"),
-    )
 }
 
 /// What `hotfuse_call_explain` shows.

@@ -1,5 +1,6 @@
 // Checks each operator, forward and backward, against plain loops. On a GPU it does so on its own stream, and again
-// with new data in a graph that it has captured. Usage: check [cpu | cuda | cuda:N]
+// with new data in a graph that it has captured. All that follows a fault, which must leave the device usable.
+// Usage: check [cpu | cuda | cuda:N]
 
 #include <cmath>
 #include <cstdio>
@@ -127,6 +128,30 @@ bool compare(Backend& backend, const Results& results, const Expected& expected,
     return right == expected.size();
 }
 
+// A CPU's run returns a fault in its data. A GPU keeps it, if asked to, until the host has waited for the stream.
+bool reports_a_fault(Context& run) {
+    Backend& backend = run.backend();
+    int64_t index = 3, extent = 3;
+    float found;
+    DLTensor x = {backend.allocate(extent * sizeof(float)), run.device().dlpack(), 1, {kDLFloat, 32, 1}, &extent, nullptr, 0};
+    DLTensor i = {backend.allocate(sizeof index), x.device, 0, {kDLInt, 64, 1}, nullptr, nullptr, 0};
+    backend.upload(i.data, &index, sizeof index);
+    std::vector<hotfuse_input> inputs = {hotfuse::input(x), hotfuse::input(i)};
+    hotfuse::Call call(hotfuse::Program("y = take(x, i)"), run.device(), inputs);
+    DLTensor y = call.outputs()[0];
+    y.data = backend.allocate(sizeof found);
+    try {
+        call.run(inputs, {y}, {backend.stream(), nullptr, 0, HOTFUSE_FAULT_REPORT});
+        backend.download(&found, y.data, sizeof found);
+        run.device().take_fault();
+    } catch (const hotfuse::Error& error) {
+        std::printf("A bad index is reported: %s\n", error.what());
+        return error.status() == HOTFUSE_ERROR_DATA;
+    }
+    std::printf("A bad index was not reported\n");
+    return false;
+}
+
 }  // namespace
 
 int main(int count, char** arguments) try {
@@ -134,10 +159,11 @@ int main(int count, char** arguments) try {
     Backend& backend = run.backend();
     std::printf("%s\n", run.device().model().c_str());
 
+    bool agree = reports_a_fault(run);
     Inputs inputs(backend);
     inputs.draw(backend);
     Results results = by_operators(run, inputs);
-    bool agree = compare(backend, results, by_loops(inputs), "First calls");
+    agree &= compare(backend, results, by_loops(inputs), "First calls");
 
     // The data changes after the capture, so only the launch can give the right results.
     auto launch = backend.capture([&] { results = by_operators(run, inputs); });

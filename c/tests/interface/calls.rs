@@ -1,5 +1,6 @@
 //! Calls that succeed.
 
+use std::ffi::CString;
 use std::{ptr, slice, thread};
 
 use hotfuse::DType;
@@ -105,6 +106,16 @@ fn a_tensor_of_no_axes_needs_no_shape() {
     let x = DLTensor { shape: ptr::null(), ..tensor(&raw mut value, F32, &[]) };
     ok(Host::prepared(c"y = x * x", &[input(&x)]).run(&[input(&x)], &[x]));
     assert_eq!(value, 9.0);
+}
+
+#[test]
+fn a_run_may_have_more_tensors_than_its_stack_holds() {
+    let source: String = (0..150).map(|number| format!("y{number} = -x{number}\n")).collect();
+    let mut values: Vec<_> = (0..150).map(|number| [number as f32; 2]).collect();
+    let tensors: Vec<_> = values.iter_mut().map(|pair| tensor(pair, F32, &[2])).collect();
+    let inputs: Vec<_> = tensors.iter().map(input).collect();
+    ok(Host::prepared(&CString::new(source).unwrap(), &inputs).run(&inputs, &tensors));
+    assert!(values.iter().enumerate().all(|(number, &pair)| pair == [-(number as f32); 2]));
 }
 
 #[test]

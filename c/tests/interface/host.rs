@@ -56,7 +56,7 @@ pub fn float(real: f64) -> hotfuse_input {
     hotfuse_input { kind: HOTFUSE_FLOAT, tensor: ptr::null(), integer: 0, real }
 }
 
-/// A program on the CPU, and the call that was last prepared from it. The pointers in what its methods are given must
+/// A program on a device, and the call that was last prepared from it. The pointers in what its methods are given must
 /// be valid, as far as the library cannot check them.
 pub struct Host {
     pub device: *mut hotfuse_device,
@@ -69,10 +69,14 @@ unsafe impl Sync for Host {}
 
 impl Host {
     pub fn new(source: &CStr) -> Self {
+        Self::on(c"cpu", source)
+    }
+
+    pub fn on(device: &CStr, source: &CStr) -> Self {
         let mut host = Self { device: ptr::null_mut(), program: ptr::null_mut(), call: ptr::null_mut() };
         // SAFETY: each pointer is valid.
         unsafe {
-            ok(hotfuse_device_open(c"cpu".as_ptr(), &mut host.device));
+            ok(hotfuse_device_open(device.as_ptr(), &mut host.device));
             ok(hotfuse_program_parse(source.as_ptr(), &mut host.program));
         }
         host

@@ -165,6 +165,28 @@ fn a_run_that_is_not_as_prepared_writes_nothing() {
 }
 
 #[test]
+fn each_extent_and_each_stride_is_checked_at_every_rank() {
+    let mut values = [1.0_f32; 256];
+    for rank in 1..=8 {
+        let right = [vec![2; rank], (0..rank).map(|axis| 1 << axis).collect()];
+        let mut laid_out = |[shape, strides]: &[Vec<i64>; 2]| DLTensor {
+            ndim: rank as i32,
+            shape: shape.as_ptr(),
+            strides: strides.as_ptr(),
+            ..tensor(&raw mut values, F32, &[])
+        };
+        let x = laid_out(&right);
+        let host = Host::prepared(c"y = -x", &[input(&x)]);
+        ok(host.run(&[input(&x)], &[x]));
+        for (list, axis) in (0..rank).flat_map(|axis| [(0, axis), (1, axis)]) {
+            let mut wrong = right.clone();
+            wrong[list][axis] += 1;
+            fails(host.run(&[input(&laid_out(&wrong))], &[x]), HOTFUSE_ERROR_ARGUMENT, "was prepared as");
+        }
+    }
+}
+
+#[test]
 fn bad_options_are_refused() {
     let (mut values, mut scratch) = ([1.0_f32; 4], Scratch([0; _]));
     let (x, mut host) = (tensor(&raw mut values, F32, &[2, 2]), transpose_in_place());
