@@ -619,7 +619,7 @@ def adaptive_avg_pool3d(input: Any, output_size: Any) -> Expr:
     """The means of `output_size` windows that cover the last three axes. `None` keeps an axis as it is."""
 
 def interpolate(input: Any, size: Any = None, scale_factor: Any = None, mode: Any = 'nearest', align_corners: Any = None, recompute_scale_factor: Any = None, antialias: Any = False) -> Expr:
-    """Resizes the axes after the first two, to `size` or by `scale_factor`. The mode is `'nearest'`, `'nearest-exact'`, `'linear'`, `'bilinear'` or `'trilinear'`."""
+    """Resizes the axes after the first two, to `size` or by `scale_factor`. The mode is `'nearest'`, `'nearest-exact'`, `'linear'`, `'bilinear'`, `'trilinear'` or `'bicubic'`."""
 
 def tril(input: Any, diagonal: Any = 0) -> Expr:
     """Zeroes what lies above `diagonal` in the last two axes. That part is not read."""
@@ -1073,7 +1073,7 @@ class Methods:
     def adaptive_avg_pool3d(self, output_size: Any) -> Expr:
         """The means of `output_size` windows that cover the last three axes. `None` keeps an axis as it is."""
     def interpolate(self, size: Any = None, scale_factor: Any = None, mode: builtins.str = 'nearest', align_corners: Any = None, recompute_scale_factor: Any = None, antialias: builtins.bool = False) -> Expr:
-        """Resizes the axes after the first two, to `size` or by `scale_factor`. The mode is `'nearest'`, `'nearest-exact'`, `'linear'`, `'bilinear'` or `'trilinear'`."""
+        """Resizes the axes after the first two, to `size` or by `scale_factor`. The mode is `'nearest'`, `'nearest-exact'`, `'linear'`, `'bilinear'`, `'trilinear'` or `'bicubic'`."""
     def tril(self, diagonal: Any = 0) -> Expr:
         """Zeroes what lies above `diagonal` in the last two axes. That part is not read."""
     def triu(self, diagonal: Any = 0) -> Expr:

@@ -136,7 +136,7 @@ def norms(x, y):
 
 def resizings(x):
     z = [F.interpolate(x, scale_factor=2), F.interpolate(x, (5, 9), mode="bilinear", align_corners=True)]
-    z += [F.interpolate(x[0], scale_factor=1.7, mode="linear")]
+    z += [F.interpolate(x[0], scale_factor=1.7, mode="linear"), F.interpolate(x, (5, 9), mode="bicubic")]
     return z + [F.interpolate(x[None], 5, mode="nearest-exact")]
 
 

@@ -367,6 +367,8 @@ choices! {
         Bilinear = "bilinear",
         /// Linearly, along three.
         Trilinear = "trilinear",
+        /// By cubics, along two axes.
+        Bicubic = "bicubic",
     }
 
     /// How the values that go to one element are combined.

@@ -22,6 +22,7 @@ const EXPRESSIONS: &[&str] = &[
     "lgamma(c) + lgamma(c / 4 - 1.7)",
     "topk(x, 2)[0] * sort(z, 1, True)[0][..., :2]",
     "topk(flatten(x), 17)[0]",
+    "interpolate(x[None], [2, 9], mode='bicubic') * interpolate(z[None], [2, 9], None, 'bicubic', True)",
     "interpolate(x, 7, mode='linear') * interpolate(z, 7) + interpolate(x[None], [3, 7], None, 'bilinear', True)",
     "log(c) * log2(c) + log10(c) * log1p(c)",
     "where(x > 0, x * z, z) + masked_fill(x, z > 0, c[0]) + nan_to_num(z)",

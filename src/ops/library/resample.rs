@@ -1,4 +1,4 @@
-//! Resizing, by the nearest element or linearly. The axes are resampled one after another.
+//! Resizing, by the nearest element, linearly or by cubics. The axes are resampled one after another.
 
 use hotfuse_ir::DType;
 
@@ -11,7 +11,7 @@ use crate::{Expr, Result};
 
 operations! {
     /// Resizes the axes after the first two, to `size` or by `scale_factor`. The mode is `'nearest'`, `'nearest-exact'`,
-    /// `'linear'`, `'bilinear'` or `'trilinear'`.
+    /// `'linear'`, `'bilinear'`, `'trilinear'` or `'bicubic'`.
     pub fn interpolate(input: Expr) Interpolate[
         size: Ints, scale_factor: Floats, mode: InterpolationMode = "nearest", align_corners: Flag,
         recompute_scale_factor: Flag, antialias: Flag = false
@@ -53,13 +53,19 @@ enum Method {
     Nearest { by_centre: bool },
     /// The two around a result's centre. With `aligned`, the centres of both ends coincide.
     Linear { aligned: bool },
+    /// Likewise the four, by Keys' cubic convolution. Those beyond an end repeat its element.
+    Cubic { aligned: bool },
 }
 
 impl Method {
+    fn is_aligned(self) -> bool {
+        matches!(self, Self::Linear { aligned: true } | Self::Cubic { aligned: true })
+    }
+
     fn new(input: Var, mode: InterpolationMode, align_corners: Option<bool>) -> Result<Self> {
         let ranks = match mode {
             InterpolationMode::Linear => 3..=3,
-            InterpolationMode::Bilinear => 4..=4,
+            InterpolationMode::Bilinear | InterpolationMode::Bicubic => 4..=4,
             InterpolationMode::Trilinear => 5..=5,
             _ => 3..=5,
         };
@@ -71,9 +77,14 @@ impl Method {
         );
         if ranks.start() == ranks.end() {
             require_float(input.dtype())?;
-            return Ok(Self::Linear { aligned: align_corners == Some(true) });
+            let aligned = align_corners == Some(true);
+            return Ok(if mode == InterpolationMode::Bicubic {
+                Self::Cubic { aligned }
+            } else {
+                Self::Linear { aligned }
+            });
         }
-        ensure!(align_corners.is_none(), Argument, "`align_corners` is only for the linear modes");
+        ensure!(align_corners.is_none(), Argument, "`align_corners` is only for the linear and cubic modes");
         ensure!(
             input.dtype().is_float() || input.dtype() == DType::U8,
             DType,
@@ -106,10 +117,10 @@ impl Line {
 
     /// How far the source moves from one result to the next.
     fn step(self) -> f64 {
-        match (self.method, self.factor) {
-            _ if self.from == self.to => 1.0,
-            (Method::Linear { aligned: true }, _) if self.to == 1 => 0.0,
-            (Method::Linear { aligned: true }, _) => (self.from - 1) as f64 / (self.to - 1) as f64,
+        match (self.method.is_aligned(), self.factor) {
+            _ if self.from == self.to && !matches!(self.method, Method::Cubic { .. }) => 1.0,
+            (true, _) if self.to == 1 => 0.0,
+            (true, _) => (self.from - 1) as f64 / (self.to - 1) as f64,
             (_, Some(factor)) => 1.0 / factor,
             _ => self.from as f64 / self.to as f64,
         }
@@ -125,19 +136,34 @@ impl Line {
                 let source = if by_centre { at + 0.5 } else { at } * self.step();
                 return vec![(index(source.cast(DType::F32)), None)];
             }
-            Method::Linear { aligned: true } => at * self.step(),
-            Method::Linear { aligned: false } => (at + 0.5).fma(self.step(), -0.5).max(0),
+            _ if self.method.is_aligned() => at * self.step(),
+            Method::Linear { .. } => (at + 0.5).fma(self.step(), -0.5).max(0),
+            Method::Cubic { .. } => (at + 0.5).fma(self.step(), -0.5),
         };
-        let first = index(source);
-        let weight = (source - first.cast(source.dtype())).min(1);
-        vec![(first, Some(1.0 - weight)), ((first + 1).min(last), Some(weight))]
+        let is_cubic = matches!(self.method, Method::Cubic { .. });
+        let first = index(if is_cubic { source.floor() } else { source });
+        let t = (source - first.cast(source.dtype())).min(1);
+        if !is_cubic {
+            return vec![(first, Some(1.0 - t)), ((first + 1).min(last), Some(t))];
+        }
+        // The kernel's slope at a distance of 1, as in PyTorch.
+        const A: f64 = -0.75;
+        let near = |t: Var| (t.fma(A + 2.0, -A - 3.0) * t).fma(t, 1.0);
+        let far = |t: Var, rest: Var| t * A * rest * rest;
+        let weights = [far(t, 1.0 - t), near(t), near(1.0 - t), far(1.0 - t, t)];
+        (-1_i64..)
+            .zip(weights)
+            .map(|(offset, weight)| ((first + offset).max(0).min(last), Some(weight)))
+            .collect()
     }
 
     /// How often each element is repeated, if that is all that happens.
     fn copies(self) -> Option<u64> {
         const MOST_CHECKED: u64 = 1 << 16;
         let (copies, step) = (self.to / self.from, self.step() as f32);
-        let Method::Nearest { by_centre } = self.method else { return (self.from == self.to).then_some(1) };
+        let Method::Nearest { by_centre } = self.method else {
+            return (self.from == self.to && matches!(self.method, Method::Linear { .. })).then_some(1);
+        };
         // Rounding may move the first copy of an element to the one before.
         let source = |at: u64| ((at as f32 + if by_centre { 0.5 } else { 0.0 }) * step) as u64;
         let is_even = self.to.is_multiple_of(self.from) && self.step() * copies as f64 == 1.0;
@@ -165,17 +191,17 @@ impl Line {
     /// The gradient. The results that read an element are neighbours, so it gathers those and needs no scatter.
     fn transposed(self, g: Var) -> Var {
         let (axis, step) = (self.axis, self.step());
-        // They lie within a source element of its centre, and the rest is for rounding and for the start.
-        let reach = if matches!(self.method, Method::Linear { .. }) { 2.0 } else { 1.0 };
+        // They lie in a stretch of this many source elements, and the rest is for rounding and for the start.
+        let reach = match self.method {
+            Method::Nearest { .. } => 1.0,
+            Method::Linear { .. } => 2.0,
+            Method::Cubic { .. } => 4.0,
+        };
         let margin = 1 + (self.to >> 22);
         let count = ((reach / step).ceil() as u64).saturating_add(1 + 2 * margin).min(self.to);
         let lined_up = surrounded(axis, &[self.from.into(), count.into()], g.rank() - axis);
         let [own, offset] = [axis, axis + 1].map(|along| Var::iota(DType::I64, &lined_up, along));
-        let earliest = match self.method {
-            Method::Linear { aligned: true } => 1.0,
-            Method::Linear { aligned: false } => 0.5,
-            Method::Nearest { .. } => 0.0,
-        };
+        let earliest = reach / 2.0 - if self.method.is_aligned() { 0.0 } else { 0.5 };
         let start = ((own.cast(DType::F64) - earliest) / step).cast(DType::I64) - margin as i64;
         let readers = start.max(0).min((self.to - count) as i64) + offset;
         let seeds = g.with_axis(axis).with_axis(axis).nearest(axis + 2, readers);

@@ -54,9 +54,7 @@ def call_of(operation, sample):
     if operation == "one_hot" and keywords.get("num_classes", -1) == -1:
         raise NotOurs
     # We lack these.
-    if operation == "interpolate" and (
-        keywords.get("mode") in ("bicubic", "area") or keywords.get("antialias")
-    ):
+    if operation == "interpolate" and (keywords.get("mode") == "area" or keywords.get("antialias")):
         raise NotOurs
     inputs = {}
     arguments = [spell(value, inputs) for value in (sample.input, *sample.args)]

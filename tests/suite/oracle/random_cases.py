@@ -276,15 +276,17 @@ def interpolate(d, name):
         [d.randint(1, 2), d.randint(1, 3)] + [d.randint(1, [40, 9, 4][dims - 1]) for _ in range(dims)]
     )
     mode = d.choice(["nearest", "nearest-exact"] + [["linear", "bilinear", "trilinear"][dims - 1]] * 2)
-    options = {"align_corners": FLAG} if "linear" in mode or d.chance(0.05) else {}
+    # PyTorch's cubic weights lose several bits, so its f64 is the truth only for narrower dtypes.
+    mode = "bicubic" if dims == 2 and d.chance(0.4) and d.dtype != "f64" else mode
+    options = {"align_corners": FLAG} if "nearest" not in mode or d.chance(0.05) else {}
     if d.chance(0.5):
         target = f"size={[d.randint(1, [90, 20, 7][dims - 1]) for _ in range(dims)]}"
     else:
         target, options["recompute_scale_factor"] = f"scale_factor={d.choice([2, 3, 0.6, 1.7, 2.5])}", FLAG
-    # PyTorch resizes bytes linearly in fixed point.
+    # PyTorch resizes bytes smoothly in fixed point.
     return (
         None
-        if d.dtype == "u8" and "linear" in mode
+        if d.dtype == "u8" and "nearest" not in mode
         else f"{name}({x}, {target}, mode='{mode}'{d.options(**options)})"
     )
 

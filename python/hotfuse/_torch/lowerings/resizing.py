@@ -11,8 +11,8 @@ from .table import lowers
 
 
 def _resized(mode: str, x: Expr, size: Sequence[int], *options: Any) -> Expr:
-    """The options are `align_corners`, for a linear mode, and then a factor for each axis or for none."""
-    aligned, factors = (options[0], options[1:]) if "linear" in mode else (None, options)
+    """The options are `align_corners`, unless it is nearest, and then a factor for each axis or for none."""
+    aligned, factors = (options[0], options[1:]) if "nearest" not in mode else (None, options)
     if not any(factors):
         return hf.interpolate(x, size, mode=mode, align_corners=aligned)
     y = hf.interpolate(x, scale_factor=factors, mode=mode, align_corners=aligned)
@@ -29,3 +29,4 @@ for _rank, _linear in enumerate(["linear", "bilinear", "trilinear"], 1):
     }
     for _name, _mode in _modes.items():
         lowers(f"{_name}{_rank}d.default")(functools.partial(_resized, _mode))
+lowers("upsample_bicubic2d.default")(functools.partial(_resized, "bicubic"))
