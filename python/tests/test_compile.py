@@ -277,3 +277,47 @@ def test_a_function_that_is_given_one_tensor_twice_gives_it_both_gradients(name,
             found.append([z, *torch.autograd.grad(z.sum(), [x, y], materialize_grads=True)])
     assert_close(found[:2], found[2:])
     assert reports.regions or not is_whole
+
+
+def test_a_growing_cache_soon_plans_nothing_and_keeps_the_rest_fused(device, reports):
+    def step(x, cache, table):
+        for _ in range(4):
+            x = F.silu(x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1)) + x
+        length = cache.shape[1]
+        x = x * table[length : length + 1] + torch.arange(length, length + 1, device=x.device) / length
+        cache = torch.cat([cache, x], 1)
+        return ((x @ cache.mT).softmax(-1) @ cache).tanh(), cache
+
+    run, table = torch.compile(step, backend="hotfuse", dynamic=True), torch.randn(300, 8, device=device)
+    engine, counts = "cpu" if device == "cpu" else "cuda:0", []
+    for batch in [3, 5]:
+        x, cache = (torch.randn(batch, length, 8, device=device) for length in (1, 9))
+        for _ in range(140):
+            assert_close(found := run(x, cache, table), step(x, cache, table), rtol=1e-4, atol=1e-4)
+            x, cache = found
+            counts.append((_native.counters(engine), len(reports.lines)))
+    for (before, lines), (after, later_lines) in [(counts[8], counts[139]), (counts[141], counts[-1])]:
+        assert after[:2] == before[:2] and after[2] > before[2] and later_lines == lines
+
+
+def test_inference_with_more_sizes_than_are_kept_plans_only_for_those_that_stay(monkeypatch, reports):
+    monkeypatch.setattr("hotfuse._compile.sizes._MOST_FUNCTIONS", 8)
+    run = torch.compile(lambda x: (x * 2).softmax(-1), backend="hotfuse", dynamic=True)
+    for size in [*range(10, 40)] * 3 + [50] * 63:
+        assert_close(run(x := torch.randn(size)), (x * 2).softmax(-1))
+    assert len(reports.lines) == 9 and "keeps changing" in reports.lines[-1]
+    run(torch.randn(50))
+    assert len(reports.lines) == 10 and reports.lines[-1].endswith("left to PyTorch: nothing")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+def test_a_float_that_changes_is_a_scalar_of_the_region_that_reads_it(dtype, device, reports):
+    def function(x, eps, rate):
+        return (rate * x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps) - eps) / rate
+
+    run = torch.compile(function, backend="hotfuse", dynamic=True)
+    x = torch.randn(3, 8, device=device, dtype=dtype, requires_grad=True)
+    for eps, rate in [(0.1, 3.0), (0.7, -1.5)]:
+        found = [[y := each(x, eps, rate), *torch.autograd.grad(y.sum(), x)] for each in (run, function)]
+        assert_close(*found, **({"rtol": 2e-2, "atol": 2e-2} if dtype is torch.bfloat16 else {}))
+    assert reports.regions == 2 and not reports.left, reports.lines

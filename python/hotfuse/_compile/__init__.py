@@ -1,7 +1,7 @@
 """The `torch.compile` back end.
 
 AOTAutograd gives a forward and a backward graph of ATen operations, which `traced` makes plain data and
-`caching` keeps on disk. For each set of sizes, `passes` makes one concrete, `classify` finds the nodes that
+`caching` keeps on disk. For a call's `sizes`, `passes` makes one concrete, `classify` finds the nodes that
 the lowerings can express, `grouping` gathers those into regions, and `emit` writes a straight-line function
 that calls the regions and PyTorch in turn. `reuse` lets their results take dead buffers, and `cuda_graphs`
 replays the function where the `settings` ask for that.

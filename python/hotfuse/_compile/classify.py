@@ -46,7 +46,7 @@ def _refusal(node: Node, allocates: bool) -> str:
     results = [node] if node.tensor else node.parts
     tensors = [each.tensor for each in [*node.inputs, *results] if not each.scalar]
     if None in tensors or not results or (not node.tensor and node.users != results):
-        return "a dtype, a device or a size that depends on data"
+        return "a dtype, a device or a size that depends on data or keeps changing"
     if len({tensor.device for tensor in tensors if tensor}) > 1 or node.kwargs.get("pin_memory"):
         return "more than one kind of memory"
     if allocates and not all(map(_can_allocate, results)):

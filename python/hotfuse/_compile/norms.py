@@ -15,7 +15,7 @@ import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
-from .recompute import call_like
+from .recompute import call_like, erase_unused
 
 aten = torch.ops.aten
 
@@ -96,16 +96,8 @@ def restore(forward: fx.GraphModule) -> None:
             # The backward pass knows what is saved by its name.
             name, own = spelt.name, graph.call_function(operator.getitem, (norm, 0))
         spelt.replace_all_uses_with(own, propagate_meta=True)
-        _erase_unused(spelt)
+        erase_unused(spelt)
         own.name = name
-
-
-def _erase_unused(node: fx.Node) -> None:
-    if not node.users and node.op == "call_function" and not node._erased:
-        sources = node.all_input_nodes
-        node.graph.erase_node(node)
-        for source in sources:
-            _erase_unused(source)
 
 
 def _readers(value: fx.Node) -> list[fx.Node]:

@@ -17,7 +17,7 @@ from torch._inductor.output_code import OutputCode
 
 from .._native import Error
 from .._torch.host import DTYPES, in_memory
-from . import caching, constants, log, order, reuse, seeds, stores
+from . import caching, log, numbers, order, reuse, seeds, stores
 from .classify import classify
 from .cuda_graphs import Boxed, Recording, Recordings
 from .emit import emit
@@ -25,10 +25,8 @@ from .grouping import group
 from .keys import offer_keys, with_keys
 from .region import Shapes
 from .settings import Settings
-from .traced import Traced
-
-# The sets of sizes that one graph keeps its function for.
-_MOST_SIZES = 128
+from .sizes import AnySizes
+from .traced import Sizes, Traced
 
 _made: ContextVar[list[Recipe]] = ContextVar("made")
 
@@ -76,7 +74,7 @@ class Compiler:
             self._offered += context.fw_metadata.bw_donated_idxs or []
             context.fw_metadata.bw_donated_idxs = []
         placeholders = module.graph.find_nodes(op="placeholder")
-        constants.localise(module)
+        numbers.unwrap(module)
         stores.hoist(module)
         copies = module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
         updated = [placeholders.index(copy.args[0]) for copy in copies if copy.args[0] in placeholders]
@@ -137,13 +135,11 @@ def _runner(recipe: Recipe) -> Boxed:
 
 
 def _at_any_sizes(recipe: Recipe, donated: frozenset[int], absent: tuple[int, ...]) -> Boxed:
-    readers = recipe.traced.size_readers(without=absent)
     seen: dict[int, Shapes] = {}
 
-    @functools.lru_cache(_MOST_SIZES)
-    def specialise(*sizes: int) -> Boxed:
+    def specialise(sizes: Sizes) -> Boxed:
         start = time.perf_counter()
-        nodes = recipe.traced.concrete(dict(zip(readers, sizes, strict=True)))
+        nodes = recipe.traced.concrete(sizes)
         nodes = seeds.with_zeros(nodes, absent)
         offer_keys(nodes)
         classify(nodes)
@@ -153,4 +149,5 @@ def _at_any_sizes(recipe: Recipe, donated: frozenset[int], absent: tuple[int, ..
         log.report(recipe.role, nodes, regions, time.perf_counter() - start)
         return function
 
-    return lambda args: specialise(*[read(args) for read in readers.values()])(args)
+    # Unfused, a step of training would need more memory, and would draw other numbers under `checkpoint`.
+    return AnySizes(recipe.traced, absent, specialise, may_leave=recipe.role == "inference")

@@ -71,3 +71,12 @@ def call_like(like: fx.Node, operation: Any, *args: Any, **kwargs: Any) -> fx.No
         value = operation(*fx.map_arg(args, lambda source: source.meta["val"]), **kwargs)
     node.meta = {key: each for key, each in like.meta.items() if key != "tensor_meta"} | {"val": value}
     return node
+
+
+def erase_unused(node: fx.Node) -> None:
+    """Takes a node out if nothing uses it, and then whatever only it used."""
+    if not node.users and node.op != "placeholder" and not node._erased:
+        sources = node.all_input_nodes
+        node.graph.erase_node(node)
+        for source in sources:
+            erase_unused(source)

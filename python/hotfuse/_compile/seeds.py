@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from .._dtype import DType
 from .._torch.host import TORCH
 from .graph import Node
-from .traced import Traced, symbols
+from .traced import Traced
 
 aten = torch.ops.aten
 
@@ -32,8 +32,7 @@ def may_be_absent(backward: Traced, seeds: list[int]) -> bool:
     """Whether there are several seeds, and the other inputs tell each one's layout."""
     inputs = [line for line in backward.lines if line.op == "placeholder"]
     known = backward.size_readers(without=seeds).keys()
-    tensors = [inputs[position].tensor for position in seeds]
-    return len(seeds) > 1 and all(x and symbols([*x.shape, *x.strides, x.offset]) <= known for x in tensors)
+    return len(seeds) > 1 and all(inputs[at].tensor and inputs[at].symbols() <= known for at in seeds)
 
 
 def without_zeros(compiled: Callable[..., Any]) -> Callable[..., Any]:

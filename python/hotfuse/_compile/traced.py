@@ -31,6 +31,10 @@ class Line(NamedTuple):
     # The formula of an integer that follows from sizes.
     size: Any
 
+    def symbols(self) -> set[Any]:
+        """Those that its tensor's layout depends on."""
+        return _symbols([*self.tensor.shape, *self.tensor.strides] if self.tensor else [])
+
 
 class _Source(NamedTuple):
     """An argument that is a symbol's value, or whose `method` gives that for an axis."""
@@ -54,7 +58,7 @@ class Traced:
         self.lines = [_line(module, node, refs) for node in refs]
         values = [node.meta.get("val") for node in refs]
         layouts = [(*value.shape, *value.stride()) for value in values if _is_dense_kind(value)]
-        used = symbols([_formula(size) for layout in layouts for size in layout])
+        used = _symbols([_formula(size) for layout in layouts for size in layout])
         self._sources = [
             source
             for position, node in enumerate(module.graph.find_nodes(op="placeholder"))
@@ -109,8 +113,7 @@ class Traced:
         return nodes
 
 
-def symbols(sizes: Collection[Any]) -> set[Any]:
-    """Those that these integers and formulas depend on."""
+def _symbols(sizes: Collection[Any]) -> set[Any]:
     return {symbol for size in set(sizes) if type(size) is not int for symbol in size.free_symbols}
 
 
