@@ -133,6 +133,26 @@ class Expand:
 
 
 @dataclass(frozen=True)
+class Windows:
+    """Evenly spaced runs along one axis, which may overlap. A new last axis goes along each."""
+
+    axis: int
+    size: int
+    step: int
+
+    def take(self, whole: Expr) -> Expr:
+        if not whole.ndim:
+            return hf.reshape(whole, [1])[: self.size]
+        axis = self.axis % whole.ndim
+        starts = hf.arange((whole.shape[axis] - self.size) // self.step + 1) * self.step
+        runs = whole[(slice(None),) * axis + (hf.unsqueeze(starts, 1) + hf.arange(self.size),)]
+        return hf.permute(runs, [*(each for each in range(runs.ndim) if each != axis + 1), axis + 1])
+
+    def put(self, whole: Expr, part: Expr) -> Expr:
+        raise Error("an update in place through `unfold` is not supported: update a `clone()` of it")
+
+
+@dataclass(frozen=True)
 class Detach:
     """All elements, with no gradient."""
 

@@ -43,6 +43,24 @@ def test_draws_follow_the_seed_from_the_first_call_and_are_independent(way, devi
     assert not reports.left, reports.lines
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_other_distributions_have_eager_s_quantiles(dtype, way, device, reports):
+    def drawn(x):
+        return [
+            torch.empty_like(x).uniform_(-1, 3),
+            torch.empty_like(x).normal_(1, 2),
+            torch.normal(x, 0.5),
+            torch.empty_like(x).exponential_(2),
+            torch.empty_like(x).log_normal_(0, 0.25),
+        ]
+
+    x, levels = torch.ones(1 << 16, device=device, dtype=dtype), torch.linspace(0.1, 0.9, 9, device=device)
+    ours, theirs = (torch.stack(each(x)).float() for each in (way(drawn), drawn))
+    assert_close(ours.quantile(levels, 1), theirs.quantile(levels, 1), rtol=0, atol=0.08)
+    assert ours[0].min() >= -1 and ours[0].max() < 3 and ours[3].min() > 0
+    assert not reports.left, reports.lines
+
+
 def dropped(x):
     return F.dropout(x.exp(), 0.5) + F.dropout(x.exp(), 0.25)
 

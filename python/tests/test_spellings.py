@@ -1,6 +1,8 @@
 """The many ways to write an operation that hotfuse has. `test_opinfo.py` has PyTorch's own samples."""
 
 import math
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -47,6 +49,35 @@ def test_operations_that_are_made_of_others_keep_their_special_values(dtype, dev
     values = [0.0, -0.0, 0.5, 1, -1, -2.5, 1e30, 1e-30, math.inf, -math.inf, math.nan]
     y = torch.tensor(values, dtype=dtype, device=device)
     assert_same(hf.fuse(body)(y[:, None], y), body(y[:, None], y))
+
+
+def test_windows_dot_products_and_reparametrisations_give_eager_s_results_and_gradients(device):
+    def body(x, y):
+        return [
+            x.unfold(1, 3, 2) * 2,
+            torch.einsum("ij,ij->i", x, y) + x[0] @ y[0],
+            torch._weight_norm(x, y[:, :1], 0),
+            F.adaptive_max_pool1d(x, 2),
+            torch.fake_quantize_per_tensor_affine(x, 0.1, 3, -8, 7),
+            *torch.split_copy(x, 4),
+        ]
+
+    leaves = [torch.randn(4, 6, device=device, requires_grad=True) for _ in range(2)]
+    ours, theirs = hf.fuse(body)(*leaves), body(*leaves)
+    assert_close(ours, theirs)
+    assert_close(gradients(ours, leaves), gradients(theirs, leaves))
+    with pytest.raises(hf.Error, match="through `unfold` is not supported"):
+        hf.fuse(lambda x: x.unfold(0, 2, 1).zero_())(torch.ones(3))
+
+
+def test_a_body_may_be_the_first_to_make_pytorch_import_sympy():
+    script = """if True:
+        import sys, torch, hotfuse as hf
+        assert "sympy" not in sys.modules
+        print(hf.fuse(lambda x: (torch._check(x.shape[0] == 2), x * 2)[1])(torch.ones(2)).tolist())
+    """
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert result.stdout == "[2.0, 2.0]\n", result.stderr
 
 
 def test_an_operation_that_is_lacking_is_named_with_its_line():

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .._native import Error
-from .._views import Bitcast, Detach, Expand, Permute, Reshape, Slice, View, diagonal, reread
+from .._views import Bitcast, Detach, Expand, Permute, Reshape, Slice, View, Windows, diagonal, reread
 from .eager import Like
 from .host import DTYPES
 
@@ -63,6 +63,7 @@ VIEWERS: dict[Any, Viewer] = {
     aten.slice.Tensor: lambda x, results, dim=0, start=None, end=None, step=1: [
         [Slice(dim, start, end, step)]
     ],
+    aten.unfold.default: lambda x, results, dimension, size, step: [[Windows(dimension, size, step)]],
     aten.t.default: lambda x, results: [[Permute.swapping(len(x.shape), 0, -1)]],
     aten.transpose.int: lambda x, results, first, second: [[Permute.swapping(len(x.shape), first, second)]],
 }
@@ -73,6 +74,7 @@ def without_update(operation: Any) -> Any:
     """The overload that gives as a new tensor what this one writes to its first argument, if there is one."""
     name = operation.overloadpacket.__name__
     plain = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
+    plain = "normal_functional" if name == "normal_" else plain
     packet = getattr(aten, plain, None) if plain != name and operation.namespace == "aten" else None
 
     def parameters(overload: Any) -> list[tuple[str, bool]]:
@@ -105,8 +107,23 @@ def _cudnn_batch_norm_backward(x: Any, g: Any, *args: Any) -> Any:
 
 
 # Operations that are recorded as the others that these functions call.
-REWRITES: dict[Any, Any] = {
+_REWRITES: dict[Any, Any] = {
     aten.native_batch_norm.default: _batch_norm,
     aten.cudnn_batch_norm.default: _cudnn_batch_norm,
     aten.cudnn_batch_norm_backward.default: _cudnn_batch_norm_backward,
 }
+
+# PyTorch's kernels for these touch no memory, and only call other operations.
+_CALL_OTHERS = """alias_copy detach_copy expand_copy permute_copy select_copy slice_copy split_copy
+split_with_sizes_copy squeeze_copy t_copy transpose_copy unbind_copy unfold_copy unsqueeze_copy view_copy
+block_diag"""
+_KEYS = torch._C.DispatchKey
+
+
+def in_other_operations(operation: Any) -> Callable[..., Any] | None:
+    """What does an operation's work by calling others, if anything does."""
+    keys = [_KEYS.CompositeImplicitAutograd]
+    if operation.namespace == "aten" and operation._opname in _CALL_OTHERS.split():
+        keys += [_KEYS.CompositeExplicitAutograd, _KEYS.CompositeExplicitAutogradNonFunctional]
+    found = [key for key in keys if torch._C._dispatch_has_kernel_for_dispatch_key(operation.name(), key)]
+    return _REWRITES.get(operation) or (functools.partial(operation._op_dk, found[0]) if found else None)

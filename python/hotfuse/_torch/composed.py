@@ -6,12 +6,14 @@ Eager has checked the arguments, and decides the dtypes and the strides.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._decomp import get_decompositions
 
 from .. import _operations as hf
 from .lowerings.table import overloads
@@ -30,6 +32,10 @@ def _composes(names: str, promotes: bool = False) -> Callable[[Callable[..., Any
 
     return enter
 
+
+# PyTorch has written these in Python, with no question about data and no operation that we lack.
+_BORROWED = "renorm im2col col2im unfold_backward tril_indices triu_indices"
+COMPOSED.update(get_decompositions([each for name in _BORROWED.split() for each in overloads(name)]))
 
 _composes("frac", True)(lambda x: x - x.trunc())
 _composes("deg2rad", True)(lambda x: x * (math.pi / 180))
@@ -94,6 +100,74 @@ _composes("count_nonzero")(lambda x, dim=None: (x != 0).sum(dim))
 _composes("trace")(lambda x: x.diagonal().sum())
 _composes("dist", True)(lambda x, y, p=2: torch.linalg.vector_norm(x - y, p))
 _composes("diagonal_copy")(torch.diagonal)
+_composes("dot vdot")(lambda x, y: (x * y).sum())
+_composes("angle", True)(lambda x: torch.where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi))
+_composes("ldexp.Tensor", True)(lambda x, power: x.double() * power.double().exp2())
+
+
+@_composes("bmm.default")
+def _bmm(x: Tensor, y: Tensor) -> Any:
+    """`einsum` comes to this for dot products and outer ones, which are no work for a library."""
+    if x.shape[2] == 1:
+        return x * y
+    return (x * y.mT).sum(2, keepdim=True) if x.shape[1] == y.shape[2] == 1 else NotImplemented
+
+
+@_composes("_weight_norm_interface")
+def _weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> tuple[Tensor, Tensor]:
+    norms = torch.norm_except_dim(v, 2, dim)
+    return v * (g / norms), norms.reshape(g.shape)
+
+
+@_composes("_weight_norm_interface_backward")
+def _weight_norm_backward(
+    seed: Tensor, v: Tensor, g: Tensor, norms: Tensor, dim: int
+) -> tuple[Tensor, Tensor]:
+    along = (seed * v).sum_to_size(norms.shape) / norms
+    return g / norms * (seed - v * along / norms), along
+
+
+@_composes("isin.Tensor_Tensor")
+def _isin(x: Tensor, members: Tensor, *, assume_unique: bool = False, invert: bool = False) -> Any:
+    return (x[..., None] == members.flatten()).any(-1) ^ invert
+
+
+@_composes("bucketize.Tensor")
+def _bucketize(x: Tensor, bounds: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
+    return (~(bounds > x[..., None] if right else bounds >= x[..., None])).sum(-1)
+
+
+@_composes("fake_quantize_per_tensor_affine_cachemask")
+def _fake_quantize(x: Tensor, scale: float, zero: int, low: int, high: int) -> tuple[Tensor, Tensor]:
+    step = x.new_full([], scale, dtype=torch.float32)
+    levels = (x * step.reciprocal()).round() + zero
+    return (levels.clamp(low, high) - zero) * step, (levels >= low) & (levels <= high)
+
+
+def _window(x: Tensor, sides: Sequence[int]) -> list[int] | None:
+    """That of an adaptive pool, if all are alike."""
+    pairs = list(zip(x.shape[-len(sides) :], sides, strict=True))
+    return (
+        [whole // side for whole, side in pairs] if all(side and not n % side for n, side in pairs) else None
+    )
+
+
+@_composes("adaptive_max_pool2d adaptive_max_pool3d")
+def _adaptive_max_pool(x: Tensor, sides: Sequence[int]) -> Any:
+    pool = getattr(torch.ops.aten, f"max_pool{len(sides)}d_with_indices")
+    return pool(x.contiguous(), window, window) if (window := _window(x, sides)) else NotImplemented
+
+
+def _adaptive_max_pool_backward(dims: int, g: Tensor, x: Tensor, indices: Tensor) -> Any:
+    window, (g, x, indices) = _window(x, g.shape[-dims:]), (each.contiguous() for each in (g, x, indices))
+    backward = getattr(torch.ops.aten, f"max_pool{dims}d_with_indices_backward")
+    return (
+        backward(g, x, window, window, [0] * dims, [1] * dims, False, indices) if window else NotImplemented
+    )
+
+
+for _dims in (2, 3):
+    _composes(f"adaptive_max_pool{_dims}d_backward")(functools.partial(_adaptive_max_pool_backward, _dims))
 
 
 @_composes("norm.Scalar norm.ScalarOpt_dim", True)

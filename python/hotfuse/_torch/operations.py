@@ -19,7 +19,7 @@ from .._expr import Expr, own_dtype, refuse_value
 from .._native import Error
 from .._tracing.memory import Place
 from . import eager
-from .aten import REWRITES, VIEWERS, without_update
+from .aten import VIEWERS, in_other_operations, without_update
 from .composed import COMPOSED, PROMOTING
 from .eager import Like
 from .lowerings import LOWERINGS, NEED_STRIDES, without_placement
@@ -101,10 +101,9 @@ class Operations(TorchDispatchMode):
             return args[0]
         if (operation in COMPOSED or plain in COMPOSED) and (made := self._composed(operation, args, kwargs)):
             return made[0] if len(made) == 1 else made
-        with self.on_top():
-            rewrite = REWRITES.get(operation)
-            if rewrite or torch._C._dispatch_has_kernel_for_dispatch_key(operation.name(), _COMPOSITE):
-                return rewrite(*args, **kwargs) if rewrite else operation._op_dk(_COMPOSITE, *args, **kwargs)
+        if rewrite := in_other_operations(operation):
+            with self.on_top():
+                return rewrite(*args, **kwargs)
         _refuse(operation, args)
 
     def _composed(self, operation: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -117,7 +116,7 @@ class Operations(TorchDispatchMode):
             own = dtype if plain in PROMOTING else x.dtype
             return x.to(own).to(torch.float32 if own in (torch.float16, torch.bfloat16) else own)
 
-        with self.on_top(), recorder.inlining():
+        with self.on_top(), recorder.inlining(), torch._C._DisableAutocast():
             values = instances(COMPOSED[plain](*replace(args, Tensor, widened), **kwargs), Tensor)
             if values and plain is not operation:
                 return (args[0].copy_(values[0]),)
@@ -189,9 +188,6 @@ class Operations(TorchDispatchMode):
                 )
             ref = recording.apply(hf.cast, ref, theirs)
         return self._recorder.tensor(ref, like)
-
-
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 def _refuse(operation: Any, args: Sequence[Any]) -> NoReturn:

@@ -41,6 +41,7 @@ class Reads(Reach):
         # The containers among the arguments that are being gone through.
         self._open: list[Slot] = []
         self._missing_modules: set[str] = set()
+        self._is_importing = False
         self.compares_identity = False
 
     def arguments(self, name: str, value: Any, run_time: tuple[type, ...]) -> Slot:
@@ -115,10 +116,22 @@ class Reads(Reach):
         if type(function) is types.FunctionType:
             self._watch(function.__code__, function.__globals__)
 
-    def _on_call(self, frame: types.FrameType, event: str, argument: object) -> None:
+    def _on_call(self, frame: types.FrameType, event: str, argument: object) -> Any:
         code = frame.f_code
-        if id(code) in self._ignored:
-            return
+        if id(code) in self._ignored or self._is_importing:
+            return None
+        # What an import runs, it runs once, so no later call depends on what that reads.
+        if code.co_name == "_find_and_load" and code.co_filename == "<frozen importlib._bootstrap>":
+            self._is_importing = True
+            return self._in_import
+        self._on_start(frame, code)
+        return None
+
+    def _in_import(self, frame: types.FrameType, event: str, argument: object) -> Any:
+        self._is_importing = event != "return"
+        return self._in_import
+
+    def _on_start(self, frame: types.FrameType, code: types.CodeType) -> None:
         if hook := self.hooks.get(id(code)):
             hook(frame)
         if observer := self.observed.get(code.co_name):

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from ... import _operations as hf
 from ..._dtype import DType
 from ..._expr import Expr
@@ -32,6 +34,38 @@ _draws("randint_like.default randint_like.low_dtype")(hf.randint_like)
 _draws("bernoulli.default")(hf.bernoulli)
 _draws("bernoulli.p")(lambda x, p=0.5: hf.bernoulli(x, p))
 _draws("bernoulli.Tensor")(lambda x, p: hf.cast(hf.bernoulli(hf.expand(p, x.shape)), x.dtype))
+
+
+def _of_floats(draw: Callable[..., Expr], x: Expr) -> Expr:
+    """Numbers in the shape of `x`, and in the dtype that it computes in."""
+    if "float" not in x.dtype.value:
+        raise Error(f"this distribution is not supported for {x.dtype}")
+    return draw(wide(x))
+
+
+def _normal(x: Expr, mean: Any = 0, std: Any = 1) -> Any:
+    if not isinstance(std, Expr) and not std >= 0:
+        raise Error(f"a standard deviation must be at least 0, and not {std}")
+    return _of_floats(hf.randn_like, x) * std + mean
+
+
+def _exponential(x: Expr, lambd: float = 1) -> Any:
+    # Eager's is never zero, so its logarithm is finite.
+    least = torch.finfo(getattr(torch, x.dtype.value)).tiny
+    return hf.clamp(-hf.log1p(-_of_floats(hf.rand_like, x)) / lambd, least)
+
+
+def _uniform(x: Expr, low: float = 0, high: float = 1) -> Any:
+    # Rounding may reach the upper bound, which is excluded.
+    value = hf.cast(_of_floats(hf.rand_like, x) * (high - low) + low, x.dtype)
+    return hf.where(value == high, low, value)
+
+
+_draws("normal_functional")(_normal)
+_draws("normal.Tensor_float")(lambda mean, std=1: _normal(mean, mean, std))
+_draws("log_normal.default")(lambda x, mean=1, std=2: hf.exp(_normal(x, mean, std)))
+_draws("exponential.default")(_exponential)
+_draws("uniform.default")(_uniform)
 
 
 @lowers("native_dropout")
