@@ -34,14 +34,14 @@ def regions(step: Callable[[], object]) -> list[tuple[str, Site]]:
         classify(nodes)
         formed = [Region.around(members, set()) for members in group(nodes) if isinstance(members, list)]
         found.extend((_PASSES[recipe.role], region.site({}, False)) for region in formed if region.outputs)
-        return _stop
+        return mock.Mock(recipe=recipe)
 
     def backend(module: fx.GraphModule, inputs: Sequence[object]) -> Callable[..., Any]:
         _compile.backend(module, inputs)
         return _stop
 
     torch.compiler.reset()
-    with mock.patch.object(passes, "_runner", collect), contextlib.suppress(_Traced):
+    with mock.patch.object(passes, "_Runner", collect), contextlib.suppress(_Traced):
         torch.compile(step, backend=backend, fullgraph=True, dynamic=False)()
     if not found:
         raise RuntimeError("the back end formed no region: HOTFUSE_LOG=info says why")

@@ -37,15 +37,12 @@ class Start:
 
     seconds: float
     loss: float
-    # The part in which hotfuse planned and compiled its regions.
-    region_seconds: float
     # How many graphs came from AOTAutograd's cache, and how many there are.
     loaded: int
     graphs: int
 
     def __str__(self) -> str:
-        ours = f", {self.region_seconds:.1f} s of it for regions" if self.region_seconds else ""
-        return f"{self.seconds:.1f} s{ours}, {self.loaded} of {self.graphs} graphs from the cache"
+        return f"{self.seconds:.1f} s, {self.loaded} of {self.graphs} graphs from the cache"
 
 
 def _compiled(model: nn.Module, engine: str) -> Any:
@@ -56,14 +53,13 @@ def _compiled(model: nn.Module, engine: str) -> Any:
 
 
 class _Left(logging.Handler):
-    """Counts what hotfuse's log says that it left to PyTorch, and its time for regions."""
+    """Counts what hotfuse's log says that it left to PyTorch."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.counts, self.seconds = Counter[str](), 0.0
+        self.counts = Counter[str]()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.seconds += getattr(record, "seconds", 0)
         self.counts += getattr(record, "left", None) or Counter(
             [] if hasattr(record, "left") else [record.getMessage()]
         )
@@ -92,7 +88,7 @@ class Stepper(abc.ABC):
         start = self.wait()
         loss = self.step().item()
         loaded = counters["aot_autograd"]["autograd_cache_hit"]
-        return Start(self.wait() - start, loss, self._left.seconds, loaded, counters["aot_autograd"]["total"])
+        return Start(self.wait() - start, loss, loaded, counters["aot_autograd"]["total"])
 
     def settle(self) -> tuple[list[float], int]:
         """The losses of the next three steps, and the most bytes that the first of those held."""

@@ -79,6 +79,7 @@ def default_dtype(dtype):
 STATES = {
     "autocast": [lambda: torch.autocast("cpu", torch.bfloat16), lambda: torch.autocast("cpu", torch.float16)],
     "default_dtype": [lambda: default_dtype(torch.float32), lambda: default_dtype(torch.float64)],
+    "library": [contextlib.nullcontext, lambda: torch.backends.mkldnn.flags(enabled=False)],
     "attention": [lambda: sdpa_kernel(SDPBackend.MATH), lambda: sdpa_kernel(SDPBackend.FLASH_ATTENTION)],
 }
 
@@ -164,3 +165,15 @@ def test_a_damaged_entry_is_traced_again(tmp_path):
     entry.write_bytes(content)
     assert_close(anew(lambda x: x.cos())(x), x.cos())
     assert not hits()
+
+
+def test_other_constants_and_layouts_have_other_graphs():
+    x = torch.randn(4, 4)
+    for factor, given in [(2, x), (3, x), (3, x.T), (3, x.double()), (3, x.clone().requires_grad_()), (2, x)]:
+
+        def function(x, factor=factor):
+            return x * torch.tensor([factor, 1, 1, 1])
+
+        assert not hits()
+        assert_close(anew(function)(given), function(given), check_stride=True)
+    assert hits() == 1

@@ -233,3 +233,12 @@ def test_a_float_that_scales_a_product_overflows_at_a_later_call(combine):
 def test_a_float_bound_of_hardshrink_overflows_at_a_later_call(way):
     ours, x = way(lambda x, v: x.hardshrink(v)), torch.tensor([1, 2, 3], dtype=torch.float16)
     assert [outcome(ours, x, v) for v in (1.0, 2.0, 1e6)] == [[0, 2, 3], [0, 0, 3], "overflow"]
+
+
+def test_a_compiled_update_checks_its_constant_factor_and_rounds_once(reports):
+    x, y = torch.full([2], 6e4, dtype=torch.float16), torch.full([2], 300, dtype=torch.float16)
+    with pytest.raises(RuntimeError, match="without overflow"):
+        torch.compile(lambda x, y: x.add_(y, alpha=1e6), backend="hotfuse")(x.clone(), y)
+    # The product alone would be infinite.
+    update = torch.compile(lambda x, y: x.addcmul_(y, y, value=-1), backend="hotfuse")
+    assert update(x, y).tolist() == [-30000, -30000]

@@ -135,3 +135,12 @@ def test_a_profiler_shows_a_fused_function_by_its_name():
     with torch.profiler.profile() as profiler:
         doubled(torch.ones(3))
     assert "hotfuse::doubled" in {event.name for event in profiler.events()}
+
+
+def test_the_first_forward_pass_compiles_the_backward_pass_too(device, reports):
+    run = torch.compile(lambda x: ((y := x.erf() * 1.375).sum(), y), backend="hotfuse")
+    loss, _ = run(torch.randn(7, 11, device=device, requires_grad=True))
+    before = _native.counters("cpu" if device == "cpu" else "cuda:0")
+    loss.backward()
+    plans, compiled, launched = _native.counters("cpu" if device == "cpu" else "cuda:0")
+    assert (plans, compiled) == before[:2] and launched > before[2]

@@ -9,7 +9,9 @@ replays the function where the `settings` ask for that.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -101,6 +103,7 @@ def _through_autograd(
     try:
         with (
             caching.keyed(module, inputs, chosen),
+            _without_collections(),
             # A pass plans nothing until it runs.
             torch._functorch.config.patch(force_non_lazy_backward_lowering=True),
             pitfalls.keeping_updates_of_scalars(module),
@@ -114,8 +117,20 @@ def _through_autograd(
         if not pitfalls.is_about_lost_history(error):
             raise
         return left_whole(module, "it updates a tensor that a backward pass would need")
-    spares_seeds = made[-1].spares_seeds and not any(map(is_traceable_wrapper_subclass, inputs))
+    spares_seeds = made[-1].recipe.spares_seeds and not any(map(is_traceable_wrapper_subclass, inputs))
     return seeds.without_zeros(compiled) if spares_seeds else compiled
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Tracing makes many objects that stay, and each full collection would visit all of PyTorch's."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _requires_grad(value: object) -> bool:

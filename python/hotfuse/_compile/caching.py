@@ -1,7 +1,7 @@
 """Keeps traced passes in AOTAutograd's cache on disk, so that another process need not trace them again.
 
-PyTorch's key has the graph, its inputs' shapes and PyTorch's own sources. We add all else that tracing reads,
-and leave out each graph that depends on code which neither key covers.
+PyTorch's own key lacks much that tracing reads, such as autocast's dtype, and takes a second to hash Triton
+and to import Inductor. So ours takes its place. A graph that depends on code which no key covers is not kept.
 """
 
 from __future__ import annotations
@@ -13,15 +13,19 @@ import os
 import pathlib
 import pickle
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import fx
 from torch._functorch import config
-from torch._functorch._aot_autograd.autograd_cache import BypassAOTAutogradCache, check_cacheable
-from torch._ops import OpOverload, OpOverloadPacket
+from torch._functorch._aot_autograd import autograd_cache
+from torch._inductor.codecache import FxGraphCache
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.utils._python_dispatch import _disable_current_modes
 
 from .. import _native
 from .._torch import eager
@@ -44,44 +48,83 @@ _VERSION = _native.VERSION, _digest_of_sources()
 @contextlib.contextmanager
 def keyed(module: fx.GraphModule, inputs: Sequence[Any], chosen: Settings) -> Iterator[None]:
     """Within this, AOTAutograd loads and stores this graph's passes if that is safe."""
-    if os.environ.get("HOTFUSE_CACHE_DIR") == "off" or not _is_self_contained(module, inputs):
+    is_on = os.environ.get("HOTFUSE_CACHE_DIR") != "off" and hasattr(autograd_cache, "autograd_cache_key")
+    if not is_on or not _is_self_contained(module, inputs):
         with config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False):
             yield
         return
-    facts = torch.compiler.config.cache_key_tag, _VERSION, chosen, _state(), _memories(module, inputs)
-    tag = f"hotfuse {hashlib.sha256(repr(facts).encode()).hexdigest()}"
-    tagged = torch.compiler.config.patch(cache_key_tag=tag)  # type: ignore[attr-defined]
-    with tagged, config.patch(bundled_autograd_cache=True):
+    ours = _VERSION, chosen, _machine(), _state(), _histories(module, inputs)
+
+    def key(graph: Any, fakes: Any, options: Any, *_: object, **more: object) -> tuple[str, list[str]]:
+        for each in _graphs(graph):
+            autograd_cache.check_cacheable(each)
+        FxGraphCache._check_can_cache(graph)
+        with autograd_cache.sanitize_gm_for_cache(graph):
+            facts = graph, list(fakes), options, config.save_config(), repr(ours)
+            return f"hotfuse{autograd_cache.AOTAutogradCachePickler(graph).get_hash(facts)}", []
+
+    # Dynamo compiles one graph at a time.
+    with (
+        mock.patch.object(autograd_cache, "autograd_cache_key", key),
+        config.patch(bundled_autograd_cache=True),
+    ):
         yield
 
 
+def _graphs(module: fx.GraphModule) -> list[fx.GraphModule]:
+    return [each for each in module.modules() if isinstance(each, fx.GraphModule)]
+
+
 def _is_self_contained(module: fx.GraphModule, inputs: Sequence[Any]) -> bool:
-    graphs = [each for each in module.modules() if isinstance(each, fx.GraphModule)]
-    try:
-        # PyTorch does not look into a checkpoint or an `autograd.Function`.
-        for inner in graphs[1:]:
-            check_cacheable(inner)
-    except BypassAOTAutogradCache:
+    if any(type(each) not in _PLAIN for each in inputs) or hasattr(module, "saved_tensors_hooks_pack_0"):
         return False
-    for node in (node for each in graphs for node in each.graph.nodes):
-        # An entry has the guards on sizes, and not those on floats.
-        if node.op == "call_module" or isinstance(node.meta.get("example_value"), torch.SymFloat):
-            return False
-        packet = getattr(node.target, "overloadpacket", node.target)
-        if isinstance(packet, OpOverloadPacket) and str(packet).partition(".")[0] not in _NAMESPACES:
-            return False
-    return all(type(each) in _PLAIN for each in inputs)
+    tensors = [example for _, _, example in _tensors(module, inputs)]
+    if any(x.layout is not torch.strided or x.is_nested for x in tensors):
+        return False
+    # An entry has the guards on sizes, and not those on how an updated input overlaps others.
+    owners = Counter(map(_memory, tensors))
+    if any(owners[_memory(x)] > 1 and (x.is_inference() or x._version) for x in tensors):
+        return False
+    graphs = _graphs(module)
+    has_policy = any(each.meta.get("_checkpoint_context_fn") for each in graphs)
+    return not has_policy and all(_is_known(node) for each in graphs for node in each.graph.nodes)
+
+
+def _is_known(node: fx.Node) -> bool:
+    target = getattr(node.target, "overloadpacket", node.target)
+    if isinstance(target, HigherOrderOperator):
+        return bool(target.name() == "tag_activation_checkpoint")
+    if isinstance(target, OpOverloadPacket) and str(target).partition(".")[0] not in _NAMESPACES:
+        return False
+    value = node.meta.get("example_value")
+    # The key has the settings of two kinds of device, and an entry has no guards on floats.
+    if isinstance(value, torch.SymFloat) or (torch.is_tensor(value) and not (value.is_cpu or value.is_cuda)):
+        return False
+    return node.op != "call_module" and not node.meta.get("custom")
+
+
+def _machine() -> list[object]:
+    """Eager's kernels, which decide layouts, differ with these."""
+    facts: list[object] = [
+        torch.__version__,
+        torch.version.git_version,
+        torch.backends.cpu.get_cpu_capability(),
+    ]
+    if torch.cuda.is_initialized():
+        names = list(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))
+        facts += [names, torch.cuda.current_device(), torch.backends.cudnn.version()]
+    return facts
 
 
 def _state() -> list[object]:
-    """The settings that choose dtypes, kernels and so layouts."""
+    """The settings that choose dtypes, kernels and decompositions."""
     cuda = torch.backends.cuda
     return [
-        torch.get_default_dtype(),
-        torch.is_inference_mode_enabled(),
-        eager.autocasts(),
-        torch.is_autocast_cache_enabled(),
-        [torch.backends.cudnn.enabled, torch.backends.mkldnn.enabled],
+        [torch.compiler.config.cache_key_tag, torch._inductor.config.save_config_portable()],
+        [torch.get_default_dtype(), torch.is_grad_enabled(), torch.is_inference_mode_enabled()],
+        [eager.autocasts(), torch.is_autocast_cache_enabled()],
+        [torch.get_deterministic_debug_mode(), torch._C._get_deterministic_fill_uninitialized_memory()],
+        [torch.backends.cudnn.enabled, torch.backends.cudnn.deterministic, torch.backends.mkldnn.enabled],
         [torch.backends.opt_einsum.enabled, torch.backends.opt_einsum.strategy],
         [cuda.flash_sdp_enabled(), cuda.mem_efficient_sdp_enabled(), cuda.cudnn_sdp_enabled()],
         [cuda.math_sdp_enabled(), cuda.fp16_bf16_reduction_math_sdp_allowed()],
@@ -89,17 +132,24 @@ def _state() -> list[object]:
     ]
 
 
-def _memories(module: fx.GraphModule, inputs: Sequence[Any]) -> list[object]:
+def _tensors(module: fx.GraphModule, inputs: Sequence[Any]) -> list[tuple[fx.Node, Any, Any]]:
+    """Each tensor among the inputs, between its node and the fake one that Dynamo has traced with."""
+    pairs = zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True)
+    return [(node, x, node.meta.get("example_value", x)) for node, x in pairs if torch.is_tensor(x)]
+
+
+def _memory(x: torch.Tensor) -> int:
+    return int(x.untyped_storage()._cdata)
+
+
+def _histories(module: fx.GraphModule, inputs: Sequence[Any]) -> list[object]:
     """For each tensor, which memory it is in and where, and what autograd and CUDA graphs make of it."""
     numbers: dict[int, int] = {}
     facts: list[object] = []
-    for node, given in zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True):
-        x = node.meta.get("example_value", given)
-        if isinstance(x, torch.Tensor) and x.layout is torch.strided and not x.is_nested:
-            memory = numbers.setdefault(x.untyped_storage()._cdata, len(numbers))
-            static = node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
-            kinds = type(given), static, given.is_leaf, given._is_view(), given.is_inference()
-            facts.append((memory, x.storage_offset(), kinds))
+    for node, given, example in _tensors(module, inputs):
+        place = numbers.setdefault(_memory(example), len(numbers)), example.storage_offset()
+        static = node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
+        facts.append((place, static, type(given), given.is_leaf, given._is_view(), given.is_inference()))
     return facts
 
 
@@ -112,16 +162,19 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, OpOverload):
             return _operator, (value.namespace, value._opname, value._overloadname)
         if isinstance(value, fx.GraphModule | torch._ops.OperatorBase | FakeTensor):
-            raise BypassAOTAutogradCache(f"hotfuse stores no {type(value).__name__}")
+            raise autograd_cache.BypassAOTAutogradCache(f"hotfuse stores no {type(value).__name__}")
         return NotImplemented
 
 
 def pack(value: object) -> bytes:
     """A value that may hold ATen's operators, with a checksum."""
-    _Pickler(stream := io.BytesIO()).dump(value)
+    # A GPU's constants are copied to the host, which no tracer must see.
+    with _disable_current_modes():
+        _Pickler(stream := io.BytesIO()).dump(value)
     return zlib.compress(stream.getvalue(), 1)
 
 
 def unpack(packed: bytes) -> Any:
     """What was packed."""
-    return pickle.loads(zlib.decompress(packed))
+    with _disable_current_modes():
+        return pickle.loads(zlib.decompress(packed))

@@ -1,6 +1,6 @@
-"""Keeps two facts that Dynamo would lose before a back end sees its graph.
+"""Keeps the facts that Dynamo would lose before a back end sees its graph.
 
-Dynamo has no place for a back end to take part in tracing, so two of its functions are wrapped. A release
+Dynamo has no place for a back end to take part in tracing, so some of its functions are wrapped. A release
 that lacks one is left as it is.
 """
 
@@ -14,7 +14,10 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.variables import higher_order_ops
+from torch._dynamo.variables.tensor import TensorVariable
 from torch._dynamo.variables.torch import TorchInGraphFunctionVariable
+
+from .._interop.backends import is_ours
 
 # The key in a node's `meta` which says that this `fill_` was a call of `torch.full`.
 WAS_FULL = "hotfuse_was_full"
@@ -70,6 +73,22 @@ def _marking(handle_full: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
+def _keeping_whole(handle: Callable[..., Any], factor: str) -> Callable[..., Any]:
+    """Dynamo writes `x.add_(y, alpha=a)` and its kin as a product and a sum, so that `a` may change.
+
+    That rounds twice and checks no overflow. For our back end, a call with a constant stays as it is.
+    """
+
+    @functools.wraps(handle)
+    def wrapper(self: Any, tracer: Any, *args: Any, **kwargs: Any) -> Any:
+        is_constant = factor in kwargs and kwargs[factor].is_python_constant()
+        if is_constant and is_ours(tracer.output.compiler_fn):
+            return None
+        return handle(self, tracer, *args, **kwargs)
+
+    return wrapper
+
+
 @functools.cache
 def install() -> None:
     """Wraps them, once."""
@@ -80,3 +99,10 @@ def install() -> None:
     handlers = TorchInGraphFunctionVariable._get_handlers()
     if torch.full in handlers:
         handlers[torch.full] = _marking(handlers[torch.full])
+    for name, factor in [
+        ("method_add_", "alpha"),
+        ("method_addcmul_", "value"),
+        ("method_addcdiv_", "value"),
+    ]:
+        if hasattr(TensorVariable, name):
+            setattr(TensorVariable, name, _keeping_whole(getattr(TensorVariable, name), factor))

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import operator
-import os
-import threading
-from collections import deque
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import torch
 
-from .._native import Error
 from . import ranges, reuse
 from .graph import Group, Kind, Node
 from .region import Region, Shapes, Site
@@ -44,50 +39,27 @@ _BINDINGS: dict[Any, Callable[..., Any]] = {
 
 def emit(
     steps: list[Node | Group], seen: dict[int, Shapes], donated: Collection[int], tuned: bool
-) -> Callable[[list[Any]], Any]:
-    """A function that takes the graph's arguments in a list and empties it. It may overwrite the donated."""
+) -> tuple[Callable[[list[Any]], Any], list[Site]]:
+    """A function that takes the graph's arguments in a list and empties it, and the regions that it calls.
+
+    It may overwrite the donated arguments.
+    """
     writer = _Writer()
     for step, dead in zip(steps, reuse.dying(steps, donated), strict=True):
         if not isinstance(step, list):
             writer.node(step)
         elif (region := Region.around(step, dead)).outputs:
             writer.region(region, region.site(seen, tuned))
-    _compile_together(list(writer.sites))
     exec(compile(writer.source(), "<hotfuse>", "exec"), writer.constants)
     plain = writer.constants["run"]
     profiled = ranges.with_ranges(plain, writer.titles)
-    return lambda args: (profiled if torch.autograd.profiler._is_profiler_enabled else plain)(args)
+    profiler = torch.autograd.profiler
+    return lambda args: (profiled if profiler._is_profiler_enabled else plain)(args), list(writer.sites)
 
 
 def _reshaped(buffer: torch.Tensor, shape: tuple[int, ...]) -> Any:
     """Autograd must not take a result that is written over it for a view."""
     return aten._unsafe_view.default._op(buffer.contiguous(), shape)
-
-
-def _compile_together(sites: list[Site]) -> None:
-    """Fills the caches on many threads. Else each region would wait for NVRTC in its turn."""
-    gpus = {site.device for site in sites} - {"cpu"}
-    streams = {gpu: torch.cuda.current_stream(gpu).cuda_stream for gpu in gpus}
-    pending = deque(sites)
-
-    def work() -> None:
-        # A region that fails here fails again when it is called, where the caller gets the error.
-        with contextlib.suppress(IndexError, Error):
-            while site := pending.popleft():
-                site.prepare(site.inputs, streams.get(site.device))
-
-    # Python's pools refuse work once the main thread has ended, and some of its releases refuse threads too.
-    helpers = []
-    with contextlib.suppress(RuntimeError):
-        for _ in range(min(os.cpu_count() or 1, 16, len(sites)) - 1):
-            (helper := threading.Thread(target=work)).start()
-            helpers.append(helper)
-    try:
-        work()
-    finally:
-        pending.clear()
-    for helper in helpers:
-        helper.join()
 
 
 class _Line(NamedTuple):

@@ -64,6 +64,8 @@ class Faithful(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         # The name of an operation whose arguments eager refuses, though its fake kernel takes them.
         self.refused = ""
+        # Each operation is traced twice, and many layers are alike.
+        self._answers: dict[tuple[Any, ...], list[Like]] = {}
 
     def __torch_dispatch__(self, operation: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -98,7 +100,11 @@ class Faithful(TorchDispatchMode):
     def _eager_results(self, operation: Any, args: Any, kwargs: Any, fakes: list[Any]) -> list[Like] | None:
         try:
             given, named = replace(replace((args, kwargs), Tensor, _like), _SYMBOLIC, _hint)
-            return instances(eager.results(operation, given, named, [_like(x).shape for x in fakes]), Like)
+            shapes = [_like(x).shape for x in fakes]
+            key = operation, repr((given, named, shapes)), torch.get_default_dtype(), eager.autocasts()
+            if key not in self._answers:
+                self._answers[key] = instances(eager.results(operation, given, named, shapes), Like)
+            return self._answers[key]
         except (_Unknown, torch.OutOfMemoryError):
             return None
         except Error as error:

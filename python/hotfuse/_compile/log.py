@@ -1,7 +1,9 @@
 """The back end's lines, which go to Python's logger and to the log that `HOTFUSE_LOG` turns on."""
 
+import functools
 import logging
 from collections import Counter
+from collections.abc import Callable
 
 import torch
 
@@ -17,8 +19,8 @@ def note(line: str, level: int = logging.INFO, **facts: object) -> None:
     _native.log_info(line)
 
 
-def report(role: str, nodes: list[Node], regions: int, seconds: float) -> None:
-    """Says what was fused of a pass, and what was not. It took `seconds` to plan and compile."""
+def report(role: str, nodes: list[Node], regions: int) -> Callable[[], None]:
+    """What logs what was fused of a pass, and what was not."""
     work = [node for node in nodes if isinstance(node.target, torch._ops.OperatorBase)]
     fused = Counter(node.operation for node in work if node.kind is Kind.FUSED)
     left = Counter(node.operation for node in work if node.kind is Kind.OPAQUE)
@@ -30,4 +32,4 @@ def report(role: str, nodes: list[Node], regions: int, seconds: float) -> None:
     line = (
         f"{role}: fused into {regions} regions: {listed(fused, {})}; left to PyTorch: {listed(left, reasons)}"
     )
-    note(line, fused=fused, left=left, regions=regions, seconds=seconds)
+    return functools.partial(note, line, fused=fused, left=left, regions=regions)

@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import logging
-import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -17,18 +16,18 @@ from torch._inductor.output_code import OutputCode
 
 from .._native import Error
 from .._torch.host import DTYPES, in_memory
-from . import caching, log, numbers, order, reuse, seeds, stores
+from . import ahead, caching, log, numbers, order, reuse, seeds, stores
 from .classify import classify
 from .cuda_graphs import Boxed, Recording, Recordings
 from .emit import emit
 from .grouping import group
 from .keys import offer_keys, with_keys
-from .region import Shapes
+from .region import Shapes, Site
 from .settings import Settings
 from .sizes import AnySizes
 from .traced import Sizes, Traced
 
-_made: ContextVar[list[Recipe]] = ContextVar("made")
+_made: ContextVar[list[_Runner]] = ContextVar("made")
 
 
 @dataclass(frozen=True)
@@ -48,13 +47,16 @@ class Recipe:
 
 
 @contextlib.contextmanager
-def collecting() -> Iterator[list[Recipe]]:
-    """Gathers the passes that are compiled meanwhile, or loaded from the cache."""
-    token = _made.set([])
+def collecting() -> Iterator[list[_Runner]]:
+    """Gathers and joins the passes of one graph, which are compiled meanwhile or loaded from the cache."""
+    made: list[_Runner] = []
+    token = _made.set(made)
     try:
-        yield _made.get()
+        yield made
     finally:
         _made.reset(token)
+    if [each.recipe.role for each in made[-2:]] == ["forward", "backward"]:
+        made[-2].follower = made[-1]
 
 
 class Compiler:
@@ -93,10 +95,10 @@ class Pass(OutputCode):
     """As AOTAutograd calls and caches it."""
 
     def __init__(self, recipe: Recipe) -> None:
-        self._recipe, self._run = recipe, _runner(recipe)
+        self._run = _Runner(recipe)
         # AOTAutograd then hands over its list, so that each saved tensor is freed after its last use.
         self._boxed_call = True
-        _made.get([]).append(recipe)
+        _made.get([]).append(self._run)
         if recipe.recording.warning:
             log.note(recipe.recording.warning, logging.WARNING)
 
@@ -105,49 +107,79 @@ class Pass(OutputCode):
 
     def prepare_for_serialization(self) -> None:
         """This is a copy, which is only pickled."""
-        self._packed = caching.pack(self._recipe)
-        del self._recipe, self._run
+        self._packed = caching.pack(self._run.recipe)
+        del self._run
 
     def post_compile(self, *_: object, **options: object) -> None:
         """This has just been unpickled."""
         Pass.__init__(self, caching.unpack(self._packed))
 
 
-def _runner(recipe: Recipe) -> Boxed:
-    seeded, updated, donated = recipe.seeded, recipe.updated, recipe.donated
+class _Runner:
+    """Takes a pass's arguments, and calls the function that fits them."""
 
-    @functools.cache
-    def variant(overwrites: bool, absent: tuple[int, ...]) -> Boxed:
-        return recipe.recording.around(_at_any_sizes(recipe, donated if overwrites else frozenset(), absent))
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        # A forward pass's backward pass.
+        self.follower: _Runner | None = None
+        self._sizes, self._variant = functools.cache(self._at_any_sizes), functools.cache(self._recorded)
+        # The regions of functions that have not been called yet.
+        self._sites: list[Site] = []
 
-    def run(args: list[Any]) -> Any:
-        absent = tuple(position for position in seeded if args[position] is None)
-        for position in seeded:
+    def __call__(self, args: list[Any]) -> Any:
+        recipe = self.recipe
+        absent = tuple(position for position in recipe.seeded if args[position] is None)
+        for position in recipe.seeded:
             # CUDA graphs take only tensors and integers.
             args[position] = 0 if position in absent else in_memory(args[position])
-        for position in updated:
-            if args[position].is_inference() and not torch.is_inference_mode_enabled():
+        for position in recipe.updated if not torch.is_inference_mode_enabled() else ():
+            if args[position].is_inference():
                 raise Error("Inplace update to inference tensor outside InferenceMode is not allowed")
-        overwrites = bool(donated) and not torch._C._autograd._get_current_graph_task_keep_graph()
-        return variant(overwrites, absent)(args)
+        overwrites = bool(recipe.donated) and not torch._C._autograd._get_current_graph_task_keep_graph()
+        return self._variant(overwrites, absent)(args)
 
-    return run
+    def expected_sites(self) -> list[Site]:
+        """Those of a backward pass's likely function: one that runs once, from a loss if there is one."""
+        recipe, inputs = self.recipe, [line for line in self.recipe.traced.lines if line.op == "placeholder"]
+        others = tuple(at for at in recipe.seeded if (tensor := inputs[at].tensor) and tensor.shape)
+        absent = others if recipe.spares_seeds and len(others) < len(recipe.seeded) else ()
+        self._sizes(bool(recipe.donated), absent).make_if_static()
+        return self._taken_sites()
 
+    def _taken_sites(self) -> list[Site]:
+        sites, self._sites = self._sites, []
+        return sites
 
-def _at_any_sizes(recipe: Recipe, donated: frozenset[int], absent: tuple[int, ...]) -> Boxed:
-    seen: dict[int, Shapes] = {}
+    def _recorded(self, overwrites: bool, absent: tuple[int, ...]) -> Boxed:
+        return self.recipe.recording.around(self._sizes(overwrites, absent))
 
-    def specialise(sizes: Sizes) -> Boxed:
-        start = time.perf_counter()
-        nodes = recipe.traced.concrete(sizes)
-        nodes = seeds.with_zeros(nodes, absent)
+    def _at_any_sizes(self, overwrites: bool, absent: tuple[int, ...]) -> AnySizes:
+        make = functools.partial(self._specialise, self.recipe.donated if overwrites else (), absent, {})
+        # Unfused, a step of training would need more memory, and would draw other numbers under `checkpoint`.
+        return AnySizes(self.recipe.traced, absent, make, may_leave=self.recipe.role == "inference")
+
+    def _specialise(
+        self, donated: Collection[int], absent: tuple[int, ...], seen: dict[int, Shapes], sizes: Sizes
+    ) -> Boxed:
+        nodes = seeds.with_zeros(self.recipe.traced.concrete(sizes), absent)
         offer_keys(nodes)
         classify(nodes)
         steps = order.for_less_memory(group(with_keys(nodes)))
-        function = emit(steps, seen, donated, recipe.tuned)
-        regions = sum(isinstance(step, list) for step in steps)
-        log.report(recipe.role, nodes, regions, time.perf_counter() - start)
-        return function
+        function, sites = emit(steps, seen, donated, self.recipe.tuned)
+        self._sites += sites
+        report = log.report(self.recipe.role, nodes, sum(isinstance(step, list) for step in steps))
 
-    # Unfused, a step of training would need more memory, and would draw other numbers under `checkpoint`.
-    return AnySizes(recipe.traced, absent, specialise, may_leave=recipe.role == "inference")
+        is_new = True
+
+        def run(args: list[Any]) -> Any:
+            nonlocal is_new
+            if not is_new:
+                return function(args)
+            is_new = False
+            report()
+            with ahead.compiling(
+                self._taken_sites() + (self.follower.expected_sites() if self.follower else [])
+            ):
+                return function(args)
+
+        return run

@@ -49,6 +49,11 @@ class AnySizes:
         function = self._functions.get(sizes) or self._functions.get(self._without(self._minor, sizes))
         return (function or self._miss(sizes))(args)
 
+    def make_if_static(self) -> None:
+        """Makes the only function now, if the pass has no symbols."""
+        if not self._symbols:
+            self._miss(())
+
     def _without(self, symbols: set[Any], sizes: Key) -> Key:
         return tuple([None if each in symbols else n for each, n in zip(self._symbols, sizes, strict=True)])
 

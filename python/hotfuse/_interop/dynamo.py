@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ from torch._dynamo.comptime import ComptimeContext, comptime
 from torch._dynamo.variables import NumpyNdarrayVariable, TensorVariable
 
 from .._fuse import Function
-from . import habits, outline, own
+from . import backends, habits, outline, own
 from .outputs import delivered, leaves_of
 from .stretch import value_of
 
@@ -82,7 +82,7 @@ def _begin(context: ComptimeContext) -> None:
     output = _output(context)
     if not hasattr(output, "hotfuse_markers"):
         output.hotfuse_markers = []
-        output.add_graph_finalizer(functools.partial(_finalize, _is_ours(output.compiler_fn)))
+        output.add_graph_finalizer(functools.partial(_finalize, backends.is_ours(output.compiler_fn)))
     graph = output.current_tracer.graph
     leaves = [leaf.realize() for leaf in _variable(context, "leaves").items]
     if any(isinstance(leaf, NumpyNdarrayVariable) for leaf in leaves):
@@ -103,16 +103,6 @@ def _end(context: ComptimeContext) -> None:
     nodes = markers.pop().finish()
     if not markers and outline.takes_gradient(nodes) and not outline.is_one_piece(nodes):
         context.graph_break("a fused function that uses `hotfuse.grad` cannot be traced as one piece")
-
-
-def _is_ours(compiler: Callable[..., Any] | None) -> bool:
-    """Whether the back end is hotfuse's, under the wrappers of Dynamo and of `DistributedDataParallel`."""
-    inner = ("_torchdynamo_orig_backend", "compiler_fn", "backend_compile_fn", "__self__", "__wrapped__")
-    while compiler is not None:
-        if getattr(compiler, "__module__", None) == "hotfuse._compile":
-            return True
-        compiler = next((getattr(compiler, name) for name in inner if hasattr(compiler, name)), None)
-    return False
 
 
 def _finalize(is_ours: bool, module: fx.GraphModule) -> None:
