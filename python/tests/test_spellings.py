@@ -60,6 +60,7 @@ def test_windows_dot_products_and_reparametrisations_give_eager_s_results_and_gr
             F.adaptive_max_pool1d(x, 2),
             torch.fake_quantize_per_tensor_affine(x, 0.1, 3, -8, 7),
             *torch.split_copy(x, 4),
+            (x * y).T.fill_diagonal_(-9.0),
         ]
 
     leaves = [torch.randn(4, 6, device=device, requires_grad=True) for _ in range(2)]

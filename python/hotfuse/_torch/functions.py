@@ -104,6 +104,11 @@ class Functions(TorchFunctionMode):
             args, kwargs = replace((args, kwargs), Traced, lambda x: x.detach() if x.requires_grad else x)
         if has_numbers:
             args, kwargs = replace((args, kwargs), Number, Number.ask)
+        # PyTorch's own goes by the layout in memory.
+        is_diagonal = name == "fill_diagonal_" and len(args) == 2 and not kwargs.get("wrap")
+        if is_diagonal and args[0].ndim == 2 and type(args[1]) in (bool, int, float):
+            args[0].diagonal().fill_(args[1])
+            return args[0]
         return function(*args, **kwargs)
 
     def _check_gradient(self, sources: Sequence[Any]) -> None:
