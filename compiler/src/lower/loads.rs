@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use hotfuse_ir::index::{Condition, Index, Mask, gcd};
 use hotfuse_ir::kernel::{self, Buffer, ValueId};
 use hotfuse_ir::loops::{Gather, Inst, Load, Reg, Type};
+use hotfuse_ir::target::RowAlignment;
 use hotfuse_ir::{DType, Scalar, ScalarOp};
 use rustc_hash::FxHashMap;
 
@@ -298,10 +299,17 @@ fn run(site: &Site, load: &kernel::Load, at: Index, stride: i64, len: i64, membe
     let sized = members.iter().flat_map(|member| member.valid.conditions()).any(|condition| {
         site.map.is_bounded_at_launch(condition) && !when.implies(&condition.clone().into())
     });
+    let along_row = site.map.space.bits(site.map.kernel.shared().iter().next_back().into_iter().collect());
+    // A shifted row may cut a run at either end, so that no one member is sure to exist, but some member is.
+    let meets_row = site.map.schedule.align
+        && site.code.target.row_alignment == RowAlignment::Masked
+        && load.valid.and(&load.needed).is_always()
+        && members.len() == len as usize
+        && members.iter().all(|member| (member.position ^ members[0].position) & !along_row == 0);
     let aligned = |end: i64| {
         site.code.target.aligned_access_bytes.is_some()
             && (end + buffer.misalignment) % len == 0
-            && members.iter().any(|member| exists(&member))
+            && (meets_row || members.iter().any(|member| exists(&member)))
     };
     let is_member = |offset: i64| members.iter().filter(exists).any(|member| member.offset == offset);
     let ((low, high), last) = (at.range(), at.offset() + len - 1);

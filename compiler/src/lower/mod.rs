@@ -10,7 +10,7 @@
 //! | `segments` | ends a loop over taps where data says |
 //! | `staging` | takes a block's loads through shared memory |
 //! | `pipeline` | fetches the loads of a loop's later steps into shared memory |
-//! | `prefetch`, `streaming` | keep memory busy, and go past the caches |
+//! | `prefetch`, `lookahead`, `streaming` | keep memory busy, and go past the caches |
 //! | `prune` | drops dead code |
 //! | `footprint` | counts the traffic, work and scratch memory of a launch |
 //!
@@ -23,6 +23,7 @@ mod collective;
 mod footprint;
 mod keep;
 mod loads;
+mod lookahead;
 mod mapping;
 mod nest;
 mod peel;

@@ -13,7 +13,7 @@ use super::site::Site;
 use super::space::{Space, Stretch};
 use super::values::{Carries, Values};
 use super::versions::{self, Body};
-use super::{prefetch, segments, stores};
+use super::{lookahead, prefetch, segments, stores};
 use crate::code::Code;
 
 /// Writes the code of one part, whose blocks start at `first_block`.
@@ -25,7 +25,8 @@ pub(super) fn emit(code: &mut Code, part: &Part, first_block: Formula) {
     let values = Values::new(&mut site);
     let accumulators = Accumulators::new(&site);
     let peel = Peel::find(&site, &values.keeping);
-    let mut nest = Nest { site, values, accumulators, peel, row_passes: Scoped::default() };
+    let mut nest =
+        Nest { site, values, accumulators, peel, row_passes: Scoped::default(), next_rows: Vec::new() };
     nest.body((0..part.kernel.stores.len()).map(Sink::Store).collect());
 }
 
@@ -37,6 +38,8 @@ struct Nest<'a> {
     peel: Option<Peel>,
     /// The passes over the row that are done.
     row_passes: Scoped<u32>,
+    /// The rows of tables that the open loops read in their next steps.
+    next_rows: Vec<lookahead::Row>,
 }
 
 impl Nest<'_> {
@@ -140,6 +143,11 @@ impl Nest<'_> {
     fn descend(&mut self, mut sinks: Vec<Sink>) {
         let here: Vec<_> = sinks.extract_if(.., |sink| self.unopened(*sink).is_empty()).collect();
         prefetch::cache_lines(&mut self.site, &here, self.row_passes.visible().sum(), self.peel.as_ref());
+        let is_everywhere =
+            |&sink: &Sink| self.site.map.kernel.shared().is_within(self.site.map.sink_axes(sink));
+        if self.row_passes.visible().sum::<u32>() == 0 && here.iter().any(is_everywhere) {
+            lookahead::ask_for(&mut self.site, &self.next_rows);
+        }
         for &sink in &here {
             if let Sink::Accumulate(id) = sink {
                 self.accumulators.accumulate(&mut self.site, &mut self.values, id);
@@ -162,8 +170,13 @@ impl Nest<'_> {
             self.within(dim, |nest| {
                 nest.values.begin_step(&mut nest.site, carries);
                 let reached = nest.reachable(&inside);
-                prefetch::looked_up_rows(&mut nest.site, &mut nest.values, &reached, dim);
+                let rows =
+                    lookahead::rows(&mut nest.site, &mut nest.values, &reached, dim, [counter, range[1]]);
+                let outer = nest.next_rows.len();
+                nest.next_rows.extend(rows);
+                segments::assume_counted(&mut nest.site, &mut nest.values, dim, &inside);
                 nest.body(inside.clone());
+                nest.next_rows.truncate(outer);
                 for sink in inside {
                     if let Sink::Accumulate(id) = sink {
                         nest.accumulators.end_step(&mut nest.site, id, dim);

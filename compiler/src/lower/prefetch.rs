@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hotfuse_ir::index::{Index, Mask};
-use hotfuse_ir::kernel::{AxisSet, Kernel, Load, Store, Value, ValueId};
+use hotfuse_ir::kernel::{AxisSet, Kernel, Load, Store, ValueId};
 use hotfuse_ir::loops::Stmt;
 use hotfuse_ir::schedule::{Dim, Prefetch};
 
@@ -13,12 +13,6 @@ use super::site::Site;
 use super::space::positions;
 use super::stores::is_streamed;
 use super::streaming::line_of;
-use super::values::Values;
-
-/// The size from which a table's rows are taken to come from far away.
-const LARGE_TABLE_BYTES: u64 = 4 << 20;
-/// The lines at the start of a row after which the machine's own prefetcher has found it.
-const ROW_LINES: i64 = 32;
 
 /// An access to prefetch.
 struct Fetch<'a> {
@@ -112,44 +106,6 @@ fn rows_abreast(site: &Site, at: &Index, outer: usize) -> Option<(usize, i64)> {
     (rows < along && adjoin && site.open.contains(along)).then_some((axis, dims[rows].unroll.into()))
 }
 
-/// At the start of a step of `dim`: asks all at once for the rows of a large table that its data names. The machine's
-/// own prefetcher would find each only after several misses.
-pub(super) fn looked_up_rows(site: &mut Site, values: &mut Values, reached: &[ValueId], dim: usize) {
-    let kernel = site.map.kernel;
-    let Some(inner) = kernel.shared().iter().next_back() else { return };
-    for &id in reached.iter().filter(|_| kernel.taps.is_empty()) {
-        let Value::Load(load) = &kernel[id].value else { continue };
-        let (buffer, outer) = (&kernel.buffers[load.buffer], site.map.axes_of(id) - AxisSet::only(inner));
-        let suits = site.code.target.prefetches
-            && load.at.has_data()
-            && load.at.stride(inner) == Some(1)
-            && buffer.span.end.unsigned_abs().saturating_mul(buffer.dtype.bytes()) >= LARGE_TABLE_BYTES
-            && site.map.space.loops_of(outer).iter().next_back() == Some(dim)
-            && site.map.space.loops_of(outer).is_within(site.open)
-            && !site.map.has_vector_lanes(outer)
-            && is_named_at_once(kernel, id, inner);
-        if !suits {
-            continue;
-        }
-        values.bind_data(site, id);
-        let line = line_of(site, load.buffer);
-        let last = (kernel.axes[inner] as i64).min(ROW_LINES * line) - 1;
-        for position in positions(&site.map.space.digits(outer)) {
-            let start = site.locate(&load.at.with(inner, &0.into()), position);
-            for offset in (0..last).step_by(line as usize).chain([last]) {
-                prefetch_at(site, load.buffer, &(start.clone() + offset));
-            }
-        }
-    }
-}
-
-/// Whether the data in a load's indices is the same along an axis, and waits for no reduction.
-fn is_named_at_once(kernel: &Kernel, id: ValueId, axis: usize) -> bool {
-    let reached = kernel.reachable(kernel[id].value.operands(), |_| false);
-    let mut sources = kernel.ids().filter(|id| reached[id.index()]).map(|id| &kernel[id]);
-    sources.all(|it| !it.axes.contains(axis) && !matches!(it.value, Value::Reduce(_) | Value::Scan(_)))
-}
-
 /// The line that two rows share cannot be streamed, and streaming stores would queue behind its miss.
 pub(super) fn row_end(site: &mut Site, store: usize, axis: usize) {
     let (Store { buffer, at, .. }, point) = (&site.map.kernel.stores[store], site.map.space.point(0));
@@ -157,7 +113,7 @@ pub(super) fn row_end(site: &mut Site, store: usize, axis: usize) {
     prefetch_at(site, *buffer, &last.substitute(&|var| point.coords[var.id].clone()));
 }
 
-fn prefetch_at(site: &mut Site, buffer: usize, at: &Index) {
+pub(super) fn prefetch_at(site: &mut Site, buffer: usize, at: &Index) {
     let number = site.code.buffer(&site.map.kernel.buffers[buffer]);
     let address = site.code.address(number, at, 0, 1);
     site.code.push(Stmt::Prefetch(address));

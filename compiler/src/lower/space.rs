@@ -383,11 +383,16 @@ impl<'a> Space<'a> {
             [start, code.apply(ScalarOp::Min, &[end, steps]), one]
         };
         let counter = code.open_loop();
-        code.vars[dim.counter] = Some(counter);
+        self.set_counter(code, number, counter);
         if let Some(first) = dim.first_step {
             code.vars[first] = Some(range[0]);
         }
         (counter, range)
+    }
+
+    /// Makes the indices that are computed from now on take a register for the step of an open loop.
+    pub fn set_counter(&self, code: &mut Code, number: usize, counter: Reg) {
+        code.vars[self.dims[number].counter] = Some(counter);
     }
 
     pub fn set_stretch(&mut self, stretch: Option<(usize, Stretch)>) {

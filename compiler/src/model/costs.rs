@@ -21,7 +21,7 @@ const REGISTER_FILE: f64 = Gpu::REGISTER_FILE as f64;
 /// Clusters of more than two blocks have to fit within groups of multiprocessors, and so use only this share of them.
 const CLUSTERED_SHARE: f64 = 0.91;
 /// The time that a thousand instructions of code are worth, as a share of the kernel's. They take NVRTC about 150 ms.
-const COMPILE_SHARE: f64 = 0.06;
+const COMPILE_SHARE: f64 = 0.025;
 
 macro_rules! costs {
     ($($(#[doc = $doc:literal])+ $name:ident: $value:literal,)*) => {

@@ -522,7 +522,8 @@ impl<'a> Count<'a> {
         // Each merge waits for the one before, along a run and through the levels.
         let merges = self.positions(over) * lines / runs + (lanes * warps).log2();
         self.demand.shuffles += merges * combining.element.all * CHAINED * self.trips(axes | over);
-        self.compute(level * (runs * ((lanes * warps).log2() + 1.0)), axes | over);
+        let results = combining.result * self.positions(axes | over);
+        self.compute(level * (runs * ((lanes * warps).log2() + 1.0)) + results, axes | over);
     }
 
     /// The reductions of one pass over the same axes wait together.

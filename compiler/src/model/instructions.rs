@@ -79,6 +79,8 @@ pub(super) struct Combining {
     pub merge: Instructions,
     /// For adding a state to an accumulator.
     pub update: Instructions,
+    /// For turning a state into its result.
+    pub result: Instructions,
     /// The registers of an accumulator.
     pub accumulator: f64,
     /// The totals that lanes exchange, and the rounds that this takes.
@@ -105,7 +107,9 @@ impl Combining {
         let start = combiner.start(&dtypes, compensated);
         let accumulator: Vec<_> = start.iter().map(|value| counter.unknown(value.dtype())).collect();
         combiner.update(counter, &accumulator, &state);
-        let update = counter.taken;
+        let update = std::mem::take(&mut counter.taken);
+        combiner.result(counter, state.clone());
+        let result = counter.taken;
 
         let states = [state];
         let first: State = combiner.first_round(counter, &states).iter().map(|term| term.1).collect();
@@ -115,6 +119,7 @@ impl Combining {
             element: (twice + few * -1.0) * (1.0 / FEW as f64),
             merge: few * 2.0 + twice * -1.0,
             update,
+            result,
             accumulator: accumulator.len() as f64 * words,
             totals: (first.len() + second) as f64 * words,
             rounds: if second == 0 { 1.0 } else { 2.0 },

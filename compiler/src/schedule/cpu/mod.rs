@@ -41,7 +41,9 @@ const LONG_ROW: u64 = 128;
 const STEP_WORK: u64 = 2048;
 /// The rows whose short pieces a step takes side by side. Four made channels-last group norms a third faster.
 const INTERLEAVED_ROWS: u64 = 4;
-/// The rows from which that leaves enough tasks.
+/// The most rows named by data that a step reduces whole.
+const NAMED_ROWS: u64 = 32;
+/// The rows from which interleaving leaves enough tasks.
 const MANY_ROWS: u64 = 64;
 /// The rows of a transposed tile, each of which is a stream to memory.
 const TRANSPOSED_TILE: u32 = 16;
@@ -118,7 +120,7 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
             let (run, unroll) = vectors_of_a_step(outline, &axes, lanes);
             (dim.lanes, dim.run, dim.unroll) = (lanes, run, choices.unroll.unwrap_or(unroll));
         } else if only_reduces_columns(outline, dim.axis_set(), vector) {
-            dim.unroll = 4;
+            dim.unroll = rows_of_a_step(outline, dim.axis_set(), vector);
         }
     }
     lengthen_moments(outline, &mut dims, vector);
@@ -301,6 +303,14 @@ fn takes_pairs(outline: &Outline, axis: usize) -> bool {
     let stores_rows = outline.heavy.iter().any(|it| it.writes && along(it));
     outline.heavy.iter().filter(|it| along(it)).all(is_pair)
         && (!stores_rows || kernel.accesses().filter(along).map(gain).sum::<i64>() >= 0)
+}
+
+/// The rows that a step adds to its columns' states. A few that data names are all taken at once, so that they are asked for
+/// together and the states stay in registers.
+fn rows_of_a_step(outline: &Outline, rows: AxisSet, vector: usize) -> u32 {
+    let count = rows.volume(&outline.kernel.axes);
+    let is_few = count <= NAMED_ROWS.min(affordable_step(outline) / 4);
+    if is_few && outline.heavy.iter().any(|it| is_looked_up(it, vector)) { count as u32 } else { 4 }
 }
 
 /// The rows of a transposed tile. A copy of bf16 values has room for whole lines of them, if no tile is cut short.
