@@ -177,3 +177,20 @@ def test_other_constants_and_layouts_have_other_graphs():
         assert not hits()
         assert_close(anew(function)(given), function(given), check_stride=True)
     assert hits() == 1
+
+
+def test_no_tracer_sees_a_constant_being_stored_or_loaded(monkeypatch):
+    # On a GPU that is a copy, which a fake mode would refuse.
+    modes, save, load = [], torch.save, torch.load
+
+    def noting(function):
+        return lambda *args, **kwargs: (modes.append(detect_fake()), function(*args, **kwargs))[1]
+
+    def detect_fake():
+        return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
+
+    monkeypatch.setattr(torch, "save", noting(save))
+    monkeypatch.setattr(torch, "load", noting(load))
+    for _ in range(2):
+        anew(layer)(torch.randn(3, 4, requires_grad=True), torch.randn(4, 2))
+    assert hits() == 1 and modes and not any(modes)

@@ -320,4 +320,6 @@ def test_a_float_that_changes_is_a_scalar_of_the_region_that_reads_it(dtype, dev
     for eps, rate in [(0.1, 3.0), (0.7, -1.5)]:
         found = [[y := each(x, eps, rate), *torch.autograd.grad(y.sum(), x)] for each in (run, function)]
         assert_close(*found, **({"rtol": 2e-2, "atol": 2e-2} if dtype is torch.bfloat16 else {}))
-    assert reports.regions == 2 and not reports.left, reports.lines
+    # The floats that the backward pass reads are cast in a region on the host.
+    on_host = device == "cuda" and dtype is not torch.float64
+    assert reports.regions == 2 + on_host and not reports.left, reports.lines

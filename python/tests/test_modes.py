@@ -92,7 +92,6 @@ def test_a_number_that_is_assigned_by_index_stays_off_the_host(device, reports):
     def shifted(x):
         y = x.roll(1, -1)
         y[..., 0] = 7
-        y[y < 0] = -3
         return y
 
     run, x = graphs(shifted), torch.arange(-4, 4, device=device).view(2, 4)

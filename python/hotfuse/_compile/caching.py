@@ -63,9 +63,12 @@ def keyed(module: fx.GraphModule, inputs: Sequence[Any], chosen: Settings) -> It
             facts = graph, list(fakes), options, config.save_config(), repr(ours)
             return f"hotfuse{autograd_cache.AOTAutogradCachePickler(graph).get_hash(facts)}", []
 
+    # A GPU's constants are copied to the host, which no tracer must see.
+    save = _disable_current_modes()(autograd_cache.AOTAutogradCache.save)
     # Dynamo compiles one graph at a time.
     with (
         mock.patch.object(autograd_cache, "autograd_cache_key", key),
+        mock.patch.object(autograd_cache.AOTAutogradCache, "save", staticmethod(save)),
         config.patch(bundled_autograd_cache=True),
     ):
         yield
@@ -168,13 +171,10 @@ class _Pickler(pickle.Pickler):
 
 def pack(value: object) -> bytes:
     """A value that may hold ATen's operators, with a checksum."""
-    # A GPU's constants are copied to the host, which no tracer must see.
-    with _disable_current_modes():
-        _Pickler(stream := io.BytesIO()).dump(value)
+    _Pickler(stream := io.BytesIO()).dump(value)
     return zlib.compress(stream.getvalue(), 1)
 
 
 def unpack(packed: bytes) -> Any:
     """What was packed."""
-    with _disable_current_modes():
-        return pickle.loads(zlib.decompress(packed))
+    return pickle.loads(zlib.decompress(packed))
