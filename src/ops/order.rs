@@ -3,12 +3,15 @@
 use hotfuse_ir::graph::Reduction;
 use hotfuse_ir::{DType, Scalar};
 
-use crate::trace::{Term, Var};
+use super::keys::looked_up;
+use crate::trace::{Term, Var, index_dtype};
 
-/// Up to this length a line stays in registers, where two passes over 32-bit words are quicker than one over 64.
+/// Up to this length a line stays in registers.
 const HELD_LINE: u64 = 4096;
-/// The bits that number the different keys of a line that are looked for.
-const LEVEL_BITS: i64 = 7;
+/// For up to this many of such a line, two passes each over 32-bit words are quicker than one over 64.
+const FEW_LEVELS: u64 = 8;
+/// For more than this many of a longer line, it is read once to find the chunks that have them.
+const FEW_READS: u64 = 1;
 
 /// A tensor's elements as keys that ascend in the order that is wanted, with both zeros alike and NaN the greatest.
 #[derive(Clone, Copy)]
@@ -39,10 +42,16 @@ impl Ordered {
         Self { key: if descending { !key } else { key }, spare, source: x, descending }
     }
 
-    /// Twice each element's position, plus the sign that its key has lost if it is a zero.
-    fn tags(self, axis: usize, dtype: DType) -> Var {
-        let (x, twice) = (self.source, Var::iota(dtype, &self.key.shape(), axis) * 2);
-        if x.dtype().is_float() { twice + x.wide().bitcast().lt(0).cast(dtype) } else { twice }
+    /// Twice each element's position, plus the sign that its key has lost if it is a zero. The lines are filled up to `len`.
+    fn tags(self, axis: usize, len: u64) -> Var {
+        let (x, dtype) = (self.source, index_dtype(2 * len));
+        let signs = if x.dtype().is_float() {
+            x.wide().bitcast().lt(0).cast(dtype)
+        } else {
+            x.full_like(0.0).cast(dtype)
+        };
+        let signs = signs.pad(axis, 0, len - x.shape()[axis].exact(), 0);
+        Var::iota(dtype, &signs.shape(), axis) * 2 + signs
     }
 
     /// The value that has a key, whatever the spare bits of that are, and a tag.
@@ -58,38 +67,89 @@ impl Ordered {
 
 /// The first `count` values of each line in order, and their positions. The first of equal ones comes first.
 ///
-/// Each element gets a rank that no other has, and a pass finds the least rank beyond the one before. The values come back
-/// out of the ranks, so that the line need not be in memory.
+/// The values come back out of their keys, so that the line need not be in memory.
 pub(super) fn first_few(x: Var, axis: usize, count: u64, descending: bool) -> [Var; 2] {
     let (ordered, len) = (Ordered::of(x, descending), x.shape()[axis].exact());
-    let (key, tag_bits) = (ordered.key, position_bits(len) + 1);
-    let tag_mask = (1_i64 << tag_bits) - 1;
-    let found = |ranks: Var| Var::concat(&least_in_turn(ranks, axis, count), axis);
-    let (keys, ranks) = if tag_bits <= ordered.spare {
-        let ranks = found(key & !tag_mask | ordered.tags(axis, DType::I32));
-        (ranks, ranks)
-    } else if key.dtype() == DType::I32 && len > HELD_LINE {
-        let ranks = found(key.cast(DType::I64) << 32 | ordered.tags(axis, DType::I64));
-        ((ranks >> 32).cast(DType::I32), ranks)
-    } else {
-        let dtype = if tag_bits + LEVEL_BITS < 32 { DType::I32 } else { DType::I64 };
-        by_levels(key, ordered.tags(axis, dtype), tag_bits, axis, count)
+    let chunk =
+        if len > HELD_LINE && count > FEW_READS { (len / count).isqrt().next_power_of_two() } else { 1 };
+    let padded = len.next_multiple_of(chunk);
+    let mut lines = Lines {
+        keys: ordered.key.pad(axis, 0, padded - len, last_rank(ordered.key)),
+        spare: ordered.spare,
+        tags: ordered.tags(axis, padded),
+        tag_bits: position_bits(padded) + 1,
+        axis,
     };
-    [ordered.value(keys, ranks), ((ranks & tag_mask) >> 1).cast(DType::I64)]
+    if chunk > 1 {
+        lines = lines.best_chunks(chunk, count);
+    }
+    let [keys, tags] = lines.least(count);
+    [ordered.value(keys, tags), (tags >> 1).cast(DType::I64)]
 }
 
-/// The least keys and their ranks, where a key and a tag do not fit in one word. Only the least few different keys matter, so once
-/// those are known each shrinks to its level: the number of them that are less.
-fn by_levels(key: Var, tags: Var, tag_bits: i64, axis: usize, count: u64) -> (Var, Var) {
-    let mut least = least_in_turn(key, axis, count);
-    (1..least.len()).for_each(|next| least[next] = least[next].max(least[next - 1]));
-    let levels = (1_i64..).map(|level| level << tag_bits);
-    let passed = levels.clone().zip(&least);
-    let own = passed.fold(0.beside(tags), |lower, (level, &below)| lower.unless(below.lt(key), level));
-    let ranks = Var::concat(&least_in_turn(own + tags, axis, count), axis);
-    let keys =
-        levels.zip(&least[1..]).fold(least[0], |lower, (level, &own)| own.when(ranks.ge(level), lower));
-    (keys, ranks)
+/// Lines of keys, each with a tag that no other in its line has. The lesser tag wins a tie.
+#[derive(Clone, Copy)]
+struct Lines {
+    keys: Var,
+    /// The low bits of a key that say nothing.
+    spare: i64,
+    tags: Var,
+    tag_bits: i64,
+    axis: usize,
+}
+
+impl Lines {
+    /// Only the `count` chunks whose least keys are least, since the least `count` of all lie in those.
+    fn best_chunks(self, chunk: u64, count: u64) -> Self {
+        let (axis, mut shape) = (self.axis, self.keys.shape());
+        let chunks = shape[axis].exact() / chunk;
+        shape[axis] = chunks.into();
+        let mut chunked = shape.clone();
+        chunked.insert(axis + 1, chunk.into());
+        let keys = self.keys.reshape(&chunked).reduce(Reduction::MIN, &[axis + 1]).reshape(&shape);
+        let numbers = Var::iota(self.tags.dtype(), &shape, axis);
+        let [_, best] = Self { keys, tags: numbers, tag_bits: position_bits(chunks), ..self }.least(count);
+
+        shape[axis] = (count * chunk).into();
+        let kept =
+            |all: Var| looked_up(all.reshape(&chunked), axis, best.with_axis(axis + 1)).reshape(&shape);
+        Self { keys: kept(self.keys), tags: kept(self.tags), ..self }
+    }
+
+    /// The least keys of each line, with any spare bits, and their tags. A key and its tag make a rank, and each pass finds
+    /// the least rank beyond the one before.
+    fn least(self, count: u64) -> [Var; 2] {
+        let Self { keys, tags, axis, .. } = self;
+        let (mask, is_held) = ((1_i64 << self.tag_bits) - 1, keys.shape()[axis].exact() <= HELD_LINE);
+        let found = |ranks: Var| Var::concat(&least_in_turn(ranks, axis, count), axis);
+        let (keys, ranks) = if self.tag_bits <= self.spare {
+            let ranks = found(keys & !mask | tags.cast(DType::I32));
+            (ranks, ranks)
+        } else if keys.dtype() == DType::I32 && !(is_held && count <= FEW_LEVELS) {
+            let ranks = found(keys.cast(DType::I64) << 32 | tags.cast(DType::I64));
+            ((ranks >> 32).cast(DType::I32), ranks)
+        } else {
+            self.by_levels(count)
+        };
+        [keys, ranks & mask]
+    }
+
+    /// The least keys and their ranks, where a key and a tag do not fit in one word. Only the least few different keys matter, so
+    /// once those are known each shrinks to its level: the number of them that are less.
+    fn by_levels(self, count: u64) -> (Var, Var) {
+        let Self { keys, tag_bits, axis, .. } = self;
+        let tags = self.tags.cast(index_dtype((count + 1) << tag_bits));
+        let mut least = least_in_turn(keys, axis, count);
+        (1..least.len()).for_each(|next| least[next] = least[next].max(least[next - 1]));
+        let levels = (1_i64..).map(|level| level << tag_bits);
+        let passed = levels.clone().zip(&least);
+        let own = passed.fold(0.beside(tags), |lower, (level, &below)| lower.unless(below.lt(keys), level));
+        let ranks = Var::concat(&least_in_turn(own + tags, axis, count), axis);
+        (
+            levels.zip(&least[1..]).fold(least[0], |lower, (level, &own)| own.when(ranks.ge(level), lower)),
+            ranks,
+        )
+    }
 }
 
 /// The least integer of each line, the least that is greater, and so on. After the greatest they start again.

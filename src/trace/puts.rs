@@ -37,6 +37,12 @@ impl Var {
         })
     }
 
+    /// The same tensor, which is written to memory however cheap the partitioner takes it to be.
+    pub fn stored(self) -> Self {
+        let whole = self.with_axis(0);
+        Self::placed(&whole.shape(), whole, 0, whole.full_like(0.0).cast(DType::I64)).without_axis(0)
+    }
+
     fn put_as(
         self,
         values: Var,

@@ -1,8 +1,9 @@
 //! A program with inputs and PyTorch's answers, in the format of `cases.jsonl`, and how to judge a device by it.
 
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::Mutex;
 
-use hotfuse::{Arg, DType, Device, DynFunction, Scalar, Tensor};
+use hotfuse::{Arg, Config, DType, Device, DynFunction, Scalar, Tensor};
 use serde_json::Value;
 
 use crate::host::{Host, ulp};
@@ -105,6 +106,7 @@ impl Case {
             mapped.truncate(rng.usize(1..=mapped.len()));
             Ok((crate::vmap::as_second_example(&function, mapped).on(device).call(&args)?, function))
         });
+        let results = results.and_then(|results| device.synchronize().map(|()| results));
         match (results, &self.outputs) {
             (Err(_), None) => Ok(()),
             (Ok(_), None) => Err("it ran, but PyTorch refuses it".into()),
@@ -186,10 +188,15 @@ impl Expected {
 /// Checks every case, on all cores, and reports each one that fails.
 pub fn check_all(device: &Device, cases: &[Case], way: Way) {
     assert!(!cases.is_empty());
+    // A GPU hands a fault in data to whichever thread waits next, so the cases that may have one take turns on another device.
+    let refusing = Mutex::new(Device::open(device.id(), &Config::default()).unwrap());
     let failures = crate::host::in_parallel(cases, |case| {
         // Seeded by the name, so that a case has the same layouts in a run of any size.
         let seed = case.name.bytes().fold(0_u64, |seed, byte| seed.wrapping_mul(131) ^ u64::from(byte));
-        let check = || case.check(device, way, fastrand::Rng::with_seed(seed));
+        let check = || match case.outputs {
+            Some(_) => case.check(device, way, fastrand::Rng::with_seed(seed)),
+            None => case.check(&refusing.lock().unwrap(), way, fastrand::Rng::with_seed(seed)),
+        };
         let outcome =
             panic::catch_unwind(AssertUnwindSafe(check)).unwrap_or_else(|_| Err("it panicked".into()));
         outcome.err().map(|problem| format!("{}\n    {problem}", case.describe()))

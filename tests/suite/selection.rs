@@ -37,10 +37,20 @@ fn check(device: &Device, call: &str, x: &Host, count: usize, descending: bool) 
 }
 
 fn the_greatest_come_in_order_and_the_first_wins_a_tie(device: &Device) {
-    for (dtype, len, count) in [(F32, 5000, 20), (BF16, 256, 8), (F64, 333, 5), (I8, 1000, 3)] {
+    let short = [(BF16, 256, 8), (F32, 70, 6), (F32, 300, 20), (F64, 333, 5), (I8, 1000, 3)];
+    let long = [(F32, 5000, 20), (F32, 4100, 1), (BF16, 40_001, 4), (F64, 4097, 3), (I8, 9000, 5)];
+    for (dtype, len, count) in short.into_iter().chain(long) {
         let descending = dtype != F64;
         let call = format!("topk(x, {count}, largest={})", if descending { "True" } else { "False" });
         check(device, &call, &lines(dtype, len), count, descending);
+    }
+}
+
+fn a_line_with_fewer_different_values_than_are_taken_gives_its_first(device: &Device) {
+    for (len, descending) in [(40, true), (40, false), (4099, true), (4099, false)] {
+        let value = |at: usize| if at < len { f64::NAN } else { [0.0, -0.0, f64::NEG_INFINITY][at % 3] };
+        let call = format!("topk(x, 7, largest={})", if descending { "True" } else { "False" });
+        check(device, &call, &Host::from_floats(F32, &[2, len], (0..2 * len).map(value)), 7, descending);
     }
 }
 
@@ -53,5 +63,6 @@ fn a_sort_is_stable_and_its_gradient_goes_back(device: &Device) {
 
 on_each_device!(
     the_greatest_come_in_order_and_the_first_wins_a_tie,
+    a_line_with_fewer_different_values_than_are_taken_gives_its_first,
     a_sort_is_stable_and_its_gradient_goes_back
 );

@@ -42,14 +42,13 @@ pub(super) fn sorted(keys: Var, greatest: u64) -> Result<Sorted> {
 
     let dtype = if key_bits + position_bits < 32 { DType::I32 } else { DType::I64 };
     let keys = keys.pad(1, 0, padded - count, greatest as i64).cast(dtype);
-    let positions = Var::iota(dtype, &keys.shape(), 1);
-    let mut packed = shifted(ScalarOp::Shl, keys, position_bits) + positions;
+    let mut packed = shifted(ScalarOp::Shl, keys, position_bits) + Var::iota(dtype, &keys.shape(), 1);
     if is_short {
         let is_less = packed.with_axis(1).lt(packed.with_axis(2));
         packed = moved(packed, is_less.cast(DType::I32).sum(&[2]).without_axis(2));
     } else {
         // Each key is read many times, so it is stored first, which spares those reads its checks.
-        packed = moved(packed, positions);
+        packed = packed.stored();
         for low in (0..key_bits).step_by(digit_bits as usize) {
             let bits = digit_bits.min(key_bits - low).max(FEWEST_BITS);
             let digits = lowest(shifted(ScalarOp::Shr, packed, position_bits + low), bits);

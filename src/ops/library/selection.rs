@@ -15,10 +15,12 @@ use crate::{Expr, Result};
 const LONGEST_SORT: u64 = 4096;
 /// Up to this length, all pairs of a line are compared, which takes two passes where a network takes dozens.
 const LONGEST_COUNTED: u64 = 256;
-/// Up to this many elements, a pass for each is quicker than sorting.
+/// A pass for each element is quicker than sorting for this many, and for more up to half of a line.
 const FEW_PASSES: u64 = 16;
-/// The most that are taken from a line that is too long to sort.
+/// The most that are taken so.
 const MOST_PASSES: u64 = 64;
+/// The stages of a sorting network that one kernel computes. Each doubles the elements that go into one of its results.
+const FUSED_STAGES: usize = 3;
 
 operations! {
     /// The `k` greatest or least values along `dim`, always in order, and their positions. Of equal ones the first
@@ -55,7 +57,7 @@ fn select(x: Var, axis: usize, count: Option<u64>, descending: bool) -> Result<[
         let none = x.slice(axis, 0, 1, count);
         return Ok([none, none.full_like(0.0).cast(DType::I64)]);
     }
-    let is_sorted = count > FEW_PASSES && len <= LONGEST_SORT;
+    let is_sorted = count > MOST_PASSES.min(len / 2).max(FEW_PASSES) && len <= LONGEST_SORT;
     ensure!(
         is_sorted || count <= MOST_PASSES && len <= 1 << 31,
         Limit,
@@ -143,19 +145,18 @@ impl Ranks {
         let mut ranks = self.map(|word| word.pad(axis, 0, whole - len, last_rank(word)));
         let shape = ranks.words[0].shape();
         let is_in_odd = |stretch: u64| (Var::iota(DType::I32, &shape, axis) & stretch as i64).ne(0);
-        for run in (1..=whole.ilog2()).map(|level| 1_u64 << level) {
-            for distance in (0..run.ilog2()).rev().map(|level| 1_u64 << level) {
-                let mut paired = shape.clone();
-                paired[axis] = (whole / distance / 2).into();
-                paired.insert_many(axis + 1, [2, distance].map(Extent::from));
-                let partners = ranks.map(|word| word.reshape(&paired).flip(axis + 1).reshape(&shape));
-                let stays = ranks.precedes(&partners) ^ is_in_odd(distance) ^ is_in_odd(run);
-                ranks
-                    .words
-                    .iter_mut()
-                    .zip(partners.words)
-                    .for_each(|(own, other)| *own = own.when(stays, other));
+        let stages = (1..=whole.ilog2())
+            .flat_map(|level| (0..level).rev().map(move |step| [1_u64 << level, 1 << step]));
+        for (number, [run, distance]) in stages.enumerate() {
+            if number % FUSED_STAGES == 0 {
+                ranks = ranks.map(Var::stored);
             }
+            let mut paired = shape.clone();
+            paired[axis] = (whole / distance / 2).into();
+            paired.insert_many(axis + 1, [2, distance].map(Extent::from));
+            let partners = ranks.map(|word| word.reshape(&paired).flip(axis + 1).reshape(&shape));
+            let stays = ranks.precedes(&partners) ^ is_in_odd(distance) ^ is_in_odd(run);
+            ranks.words.iter_mut().zip(partners.words).for_each(|(own, other)| *own = own.when(stays, other));
         }
         ranks.positions().slice(axis, 0, 1, len)
     }
