@@ -40,6 +40,15 @@ fn rope_shapes(rows: usize, width: usize) -> Vec<Vec<usize>> {
     vec![vec![rows / positions, width / 128, positions, 128], vec![positions, 64], vec![positions, 64]]
 }
 
+const ROPE: Operation = Operation {
+    name: "rope",
+    shapes: rope_shapes,
+    trained: 1,
+    ours: |x| ops::rope(&x[0], &x[1], &x[2]),
+    forward: |x| rotary_emb::rope(&x[0], &x[1], &x[2]),
+    composite: Some(|x| rotary_emb::rope_slow(&x[0], &x[1], &x[2])),
+};
+
 const OPERATIONS: [Operation; 8] = [
     Operation {
         name: "rms_norm",
@@ -65,21 +74,13 @@ const OPERATIONS: [Operation; 8] = [
         forward: |x| candle_nn::ops::softmax_last_dim(&x[0]),
         composite: Some(|x| candle_nn::ops::softmax(&x[0], D::Minus1)),
     },
-    Operation {
-        name: "rope",
-        shapes: rope_shapes,
-        trained: 1,
-        ours: |x| ops::rope(&x[0], &x[1], &x[2]),
-        forward: |x| rotary_emb::rope(&x[0], &x[1], &x[2]),
-        composite: Some(|x| rotary_emb::rope_slow(&x[0], &x[1], &x[2])),
-    },
+    ROPE,
     Operation {
         name: "rope_i",
-        shapes: rope_shapes,
-        trained: 1,
         ours: |x| ops::rope_i(&x[0], &x[1], &x[2]),
         forward: |x| rotary_emb::rope_i(&x[0], &x[1], &x[2]),
         composite: Some(|x| rotary_emb::rope_i_slow(&x[0], &x[1], &x[2])),
+        ..ROPE
     },
     Operation {
         name: "swiglu",

@@ -166,36 +166,33 @@ struct Node<R> {
     rule: R,
 }
 
+/// One device's forward pass, which only gives up the node's value.
+macro_rules! hand_over {
+    ($method:ident, $Device:ident($Storage:ty)) => {
+        fn $method(
+            &self,
+            _: &$Storage,
+            _: &Layout,
+            _: &$Storage,
+            _: &Layout,
+            _: &$Storage,
+            _: &Layout,
+        ) -> Result<($Storage, Shape)> {
+            match lock(&self.value).take() {
+                Some((Storage::$Device(storage), shape)) => Ok((storage, shape)),
+                _ => bail!("a fused call's result is not on the device of its inputs"),
+            }
+        }
+    };
+}
+
 impl<R: Fn(&Tensor) -> Result<Vec<Tensor>>> CustomOp3 for Node<R> {
     fn name(&self) -> &'static str {
         "a fused call"
     }
 
-    fn cpu_fwd(
-        &self,
-        _: &CpuStorage,
-        _: &Layout,
-        _: &CpuStorage,
-        _: &Layout,
-        _: &CpuStorage,
-        _: &Layout,
-    ) -> Result<(CpuStorage, Shape)> {
-        let Some((Storage::Cpu(storage), shape)) = lock(&self.value).take() else { bail!("{MISPLACED}") };
-        Ok((storage, shape))
-    }
-
-    fn cuda_fwd(
-        &self,
-        _: &CudaStorage,
-        _: &Layout,
-        _: &CudaStorage,
-        _: &Layout,
-        _: &CudaStorage,
-        _: &Layout,
-    ) -> Result<(CudaStorage, Shape)> {
-        let Some((Storage::Cuda(storage), shape)) = lock(&self.value).take() else { bail!("{MISPLACED}") };
-        Ok((storage, shape))
-    }
+    hand_over!(cpu_fwd, Cpu(CpuStorage));
+    hand_over!(cuda_fwd, Cuda(CudaStorage));
 
     fn bwd(
         &self,
@@ -209,5 +206,3 @@ impl<R: Fn(&Tensor) -> Result<Vec<Tensor>>> CustomOp3 for Node<R> {
         Ok((gradients.next(), gradients.next(), gradients.next()))
     }
 }
-
-const MISPLACED: &str = "a fused call's result is not on the device of its inputs";

@@ -8,7 +8,9 @@ import pytest
 ROOT = pathlib.Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/python.md", "docs/jax.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/embedding.md", "docs/guide.md", "docs/python.md", "docs/jax.md"]
+)
 def test_a_page_s_examples_run(page):
     examples = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
     assert examples
