@@ -42,6 +42,12 @@ def arguments() -> argparse.Namespace:
         help="the turns that a CPU's engines take on a workload whose result is close (default: %(default)s)",
     )
     parser.add_argument("--jobs", type=int, help="processes that compile at once (default: one a core)")
+    parser.add_argument(
+        "--compile-seconds",
+        type=int,
+        default=600,
+        help="when a peer's compile counts as failed (default: %(default)s)",
+    )
     parser.add_argument("--hotfuse", type=Path, help="the CLI to time (default: build a release one)")
     parser.add_argument("--json", type=Path, help="write the results here, after each workload")
     parser.add_argument("--chart", type=Path, help="draw the results into this .svg or .png file")
@@ -116,7 +122,7 @@ def run(args: argparse.Namespace) -> Results:
         sys.exit("error: hotfuse ran no workload")
 
     say(f"compiling {len(chosen)} workloads for {', '.join(args.peers)}")
-    setting = Setting(args.device, tuple(cores.available()), CPU_EFFORT)
+    setting = Setting(args.device, tuple(cores.available()), CPU_EFFORT, args.compile_seconds)
     with environment():
         workers = Workers(args.peers, chosen, setting, args.jobs or len(setting.cpus))
         workers.errors += errors

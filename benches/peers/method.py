@@ -76,6 +76,7 @@ class Setting:
     device: str
     cpus: tuple[int, ...]
     effort: Effort = Effort()
+    compile_seconds: int = 600
 
 
 def gpu_sets(size: int) -> int:

@@ -156,7 +156,7 @@ def without_dead_forward(function: Function, examples: Sequence[torch.Tensor]) -
 def prepare(peer: str, workload: Workload, device: str) -> Function:
     if peer == "hotfuse":
         return through_hotfuse(workload)
-    text = workload.eager if peer == "eager" else workload.program
+    text = workload.eager if peer == "eager" else workload.compiled
     function: Function = workload.function(text, vocabulary(text, device))
     if "grad" in called_names(text):
         function = without_dead_forward(function, [allocate(tensor, device) for tensor in workload.inputs])

@@ -3,9 +3,11 @@
 import contextlib
 import dataclasses
 import importlib
+import itertools
 import multiprocessing
 import os
 import queue
+import signal
 import sys
 import tempfile
 import time
@@ -65,12 +67,26 @@ def _start(module: str, setting: Setting, heap_bytes: int) -> str:
     return version
 
 
-def _prepare(peer: str, workload: Workload, device: str) -> str | None:
+class _TooSlow(BaseException):
+    """Not an `Exception`, which a compiler might catch and go on."""
+
+
+def _give_up(*_: object) -> None:
+    raise _TooSlow
+
+
+def _prepare(peer: str, workload: Workload, setting: Setting) -> str | None:
+    signal.signal(signal.SIGALRM, _give_up)
+    signal.alarm(setting.compile_seconds)
     # A compiler's exceptions often cannot be pickled, so only their text goes back.
     try:
-        _prepared[peer, workload.name] = _load(_framework(peer)).prepare(peer, workload, device)
+        _prepared[peer, workload.name] = _load(_framework(peer)).prepare(peer, workload, setting.device)
+    except _TooSlow:
+        return f"it had not compiled after {setting.compile_seconds} s"
     except Exception as error:
         return f"{type(error).__name__}: {error}"
+    finally:
+        signal.alarm(0)
     return None
 
 
@@ -109,9 +125,9 @@ class Workers:
 
         waiting: dict[str, queue.SimpleQueue[tuple[str, Workload]]] = {}
         # The slowest compiles go first, so that the processes finish together.
-        for peer in reversed(peers):
-            for workload in workloads:
-                waiting.setdefault(_framework(peer), queue.SimpleQueue()).put((peer, workload))
+        jobs_in_order = itertools.product(reversed(peers), workloads)
+        for peer, workload in sorted(jobs_in_order, key=lambda job: not job[1].is_list):
+            waiting.setdefault(_framework(peer), queue.SimpleQueue()).put((peer, workload))
         compiles = len(workloads) * len({"compile", "autotune"} & set(peers))
         xla = max(1, jobs // 8) if "xla" in peers else 0
         modules = ["jax_peer"] * xla + ["torch_peer"] * max(1, min(jobs - xla // 2, compiles))
@@ -125,7 +141,7 @@ class Workers:
             self.versions.add(process.submit(_start, module, self._setting, self._heap_bytes).result())
             while True:
                 peer, workload = waiting.get_nowait()
-                error = process.submit(_prepare, peer, workload, self._setting.device).result()
+                error = process.submit(_prepare, peer, workload, self._setting).result()
                 self._holders[peer, workload.name] = error or process
         except queue.Empty:
             pass

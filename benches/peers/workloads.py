@@ -90,11 +90,19 @@ class Workload:
     scalars: Mapping[str, float]
     # Whether an output that has an input's name is written over that input.
     in_place: bool = False
+    is_list: bool = False
 
     @property
     def draws(self) -> bool:
         """Whether it has random numbers, which differ from peer to peer."""
         return any(name.startswith(("rand", "dropout", "bernoulli")) for name in called_names(self.program))
+
+    @property
+    def compiled(self) -> str:
+        """The text that `torch.compile` gets. It would unroll a plain loop over steps or members, for hours."""
+        return (
+            self.eager if self.is_list or "linear_recurrence" in called_names(self.program) else self.program
+        )
 
     def with_shapes(self, shapes: Mapping[str, Sequence[int]]) -> "Workload":
         """The same workload at the sizes that hotfuse ran it at."""
@@ -174,5 +182,6 @@ def read(path: Path) -> dict[str, Workload]:
             tuple(Input.parse(key, value) for key, value in inputs if isinstance(value, str)),
             {key: value for key, value in inputs if not isinstance(value, str)},
             entry.get("in_place", False),
+            "members" in entry,
         )
     return workloads

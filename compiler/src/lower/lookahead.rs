@@ -2,35 +2,28 @@
 //! prefetcher would find each only after several misses.
 
 use hotfuse_ir::ScalarOp;
-use hotfuse_ir::index::Index;
 use hotfuse_ir::kernel::{AxisSet, Kernel, Value, ValueId};
 use hotfuse_ir::loops::Reg;
 
 use super::prefetch::prefetch_at;
 use super::site::Site;
-use super::space::positions;
+use super::space::{Position, positions};
 use super::streaming::line_of;
 use super::values::Values;
 
 /// The size from which a table's rows are taken to come from far away.
 const LARGE_TABLE_BYTES: u64 = 4 << 20;
 
-/// A row that the next step reads.
-pub(super) struct Row {
-    buffer: usize,
-    start: Index,
-}
-
-/// At the start of a step of `dim`, whose loop has this counter and ends before `end`: finds the rows of the next.
-pub(super) fn rows(
+/// At the start of a step of `dim`, whose loop has this counter and ends before `end`: notes the rows of the next.
+pub(super) fn find_rows(
     site: &mut Site,
     values: &mut Values,
     reached: &[ValueId],
     dim: usize,
     [counter, end]: [Reg; 2],
-) -> Vec<Row> {
+) {
     let kernel = site.map.kernel;
-    let Some(inner) = kernel.shared().iter().next_back() else { return Vec::new() };
+    let Some(inner) = kernel.shared().iter().next_back() else { return };
     let outer = |site: &Site, id: ValueId| site.map.axes_of(id) - AxisSet::only(inner);
     let looked_up = kernel.loads().filter(|&(id, load)| {
         let (buffer, outer) = (&kernel.buffers[load.buffer], outer(site, id));
@@ -47,7 +40,7 @@ pub(super) fn rows(
     });
     let looked_up: Vec<_> = looked_up.collect();
     if looked_up.is_empty() {
-        return Vec::new();
+        return;
     }
 
     // The data is computed as if the loop were a step further, but not past its last.
@@ -57,32 +50,27 @@ pub(super) fn rows(
     let next = site.code.apply(ScalarOp::Min, &steps);
     site.map.space.set_counter(site.code, dim, next);
     values.enter();
-    let mut rows = Vec::new();
     for (id, load) in looked_up {
         values.bind_data(site, id);
         for position in positions(&site.map.space.digits(outer(site, id))) {
             let start = site.code.index(&site.locate(&load.at.with(inner, &0.into()), position));
             let start = site.code.datum(start, kernel.buffers[load.buffer].span.end.unsigned_abs());
-            rows.push(Row { buffer: load.buffer, start });
+            site.next_rows.current_mut().insert((id, position), start);
         }
     }
     values.leave();
     site.map.space.set_counter(site.code, dim, counter);
-    rows
 }
 
-/// Asks for the part of those rows that lies under the tile, if the loops along them are open.
-pub(super) fn ask_for(site: &mut Site, rows: &[Row]) {
-    let Some(inner) = site.map.kernel.shared().iter().next_back().filter(|_| !rows.is_empty()) else {
-        return;
-    };
-    let Some(dim) = site.map.schedule.dims.iter().find(|dim| dim.axes == [inner]) else { return };
-    let column = site.code.in_lane(&site.map.space.point(0).coords[inner], 0);
-    for Row { buffer, start } in rows {
-        let width = dim.reach().min(site.map.kernel.axes[inner]) as i64;
-        for offset in (0..width).step_by(line_of(site, *buffer) as usize) {
-            prefetch_at(site, *buffer, &(start.clone() + column.clone() + offset));
-        }
+/// Beside a load at the start of a cache line: asks for the same line of the next step's row. The requests are then as far
+/// apart as the loads are, so the work between them goes on while they wait.
+pub(super) fn ask_beside(site: &mut Site, id: ValueId, buffer: usize, position: Position) {
+    let Some(inner) = site.map.kernel.shared().iter().next_back() else { return };
+    let row = position & site.map.space.bits(site.map.axes_of(id) - AxisSet::only(inner));
+    let Some(start) = site.next_rows.visible().find_map(|rows| rows.get(&(id, row))).cloned() else { return };
+    let column = site.code.in_lane(&site.map.space.point(position).coords[inner], 0);
+    if column.offset() % line_of(site, buffer) == 0 {
+        prefetch_at(site, buffer, &(start + column));
     }
 }
 

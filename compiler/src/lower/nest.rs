@@ -20,13 +20,18 @@ use crate::code::Code;
 pub(super) fn emit(code: &mut Code, part: &Part, first_block: Formula) {
     let space = Space::new(code, &part.kernel, &part.schedule, first_block);
     let map = Mapping::new(part, space, code.target);
-    let mut site =
-        Site { code, map, open: AxisSet::default(), assumed: Scoped::default(), data: FxHashMap::default() };
+    let mut site = Site {
+        code,
+        map,
+        open: AxisSet::default(),
+        assumed: Scoped::default(),
+        data: FxHashMap::default(),
+        next_rows: Scoped::default(),
+    };
     let values = Values::new(&mut site);
     let accumulators = Accumulators::new(&site);
     let peel = Peel::find(&site, &values.keeping);
-    let mut nest =
-        Nest { site, values, accumulators, peel, row_passes: Scoped::default(), next_rows: Vec::new() };
+    let mut nest = Nest { site, values, accumulators, peel, row_passes: Scoped::default() };
     nest.body((0..part.kernel.stores.len()).map(Sink::Store).collect());
 }
 
@@ -38,8 +43,6 @@ struct Nest<'a> {
     peel: Option<Peel>,
     /// The passes over the row that are done.
     row_passes: Scoped<u32>,
-    /// The rows of tables that the open loops read in their next steps.
-    next_rows: Vec<lookahead::Row>,
 }
 
 impl Nest<'_> {
@@ -143,11 +146,6 @@ impl Nest<'_> {
     fn descend(&mut self, mut sinks: Vec<Sink>) {
         let here: Vec<_> = sinks.extract_if(.., |sink| self.unopened(*sink).is_empty()).collect();
         prefetch::cache_lines(&mut self.site, &here, self.row_passes.visible().sum(), self.peel.as_ref());
-        let is_everywhere =
-            |&sink: &Sink| self.site.map.kernel.shared().is_within(self.site.map.sink_axes(sink));
-        if self.row_passes.visible().sum::<u32>() == 0 && here.iter().any(is_everywhere) {
-            lookahead::ask_for(&mut self.site, &self.next_rows);
-        }
         for &sink in &here {
             if let Sink::Accumulate(id) = sink {
                 self.accumulators.accumulate(&mut self.site, &mut self.values, id);
@@ -170,13 +168,9 @@ impl Nest<'_> {
             self.within(dim, |nest| {
                 nest.values.begin_step(&mut nest.site, carries);
                 let reached = nest.reachable(&inside);
-                let rows =
-                    lookahead::rows(&mut nest.site, &mut nest.values, &reached, dim, [counter, range[1]]);
-                let outer = nest.next_rows.len();
-                nest.next_rows.extend(rows);
+                lookahead::find_rows(&mut nest.site, &mut nest.values, &reached, dim, [counter, range[1]]);
                 segments::assume_counted(&mut nest.site, &mut nest.values, dim, &inside);
                 nest.body(inside.clone());
-                nest.next_rows.truncate(outer);
                 for sink in inside {
                     if let Sink::Accumulate(id) = sink {
                         nest.accumulators.end_step(&mut nest.site, id, dim);
@@ -220,6 +214,7 @@ impl Nest<'_> {
     /// Does some work whose registers are not visible afterwards.
     fn scope(&mut self, work: impl FnOnce(&mut Self)) {
         self.site.assumed.enter();
+        self.site.next_rows.enter();
         self.values.enter();
         self.accumulators.scopes.enter();
         self.row_passes.enter();
@@ -227,6 +222,7 @@ impl Nest<'_> {
         self.row_passes.leave();
         self.accumulators.scopes.leave();
         self.values.leave();
+        self.site.next_rows.leave();
         self.site.assumed.leave();
     }
 

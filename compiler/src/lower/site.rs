@@ -22,6 +22,8 @@ pub(super) struct Site<'a> {
     pub assumed: Scoped<FxHashSet<Condition>>,
     /// The term for each value that stands in an index, at each of its positions. It is set just before each use.
     pub data: FxHashMap<(ValueId, Position), Index>,
+    /// For each load of a table's rows and each position of its data, where the row of a loop's next step starts.
+    pub next_rows: Scoped<FxHashMap<(ValueId, Position), Index>>,
 }
 
 impl Site<'_> {

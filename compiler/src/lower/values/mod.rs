@@ -14,6 +14,7 @@ use smallvec::SmallVec;
 use super::checks::check;
 use super::keep::Keeping;
 use super::loads::Loads;
+use super::lookahead;
 use super::scoped::Scoped;
 use super::site::Site;
 use super::space::Position;
@@ -131,10 +132,12 @@ impl Values {
                         operands.iter().map(|&operand| self.value(site, operand, position)).collect();
                     site.code.apply(*op, &operands)
                 }
-                Value::Load(load) => self
-                    .staging
-                    .read(site, id, position)
-                    .unwrap_or_else(|| self.loads.load(site, id, load, position)),
+                Value::Load(load) => {
+                    lookahead::ask_beside(site, id, load.buffer, position);
+                    self.staging
+                        .read(site, id, position)
+                        .unwrap_or_else(|| self.loads.load(site, id, load, position))
+                }
                 Value::Check(checked) => {
                     let operands = checked.operands.map(|operand| self.value(site, operand, position));
                     check(site, id, checked, position, operands)
