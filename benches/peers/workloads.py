@@ -99,7 +99,7 @@ class Workload:
 
     @property
     def compiled(self) -> str:
-        """The text that `torch.compile` gets. It would unroll a plain loop over steps or members, for hours."""
+        """The text that `torch.compile` gets. It is very slow on a plain loop over steps or members."""
         return (
             self.eager if self.is_list or "linear_recurrence" in called_names(self.program) else self.program
         )

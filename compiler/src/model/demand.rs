@@ -19,6 +19,8 @@ const SHIFTING: f64 = 2.0;
 /// Those that test whether a run is within its tensor, and those in the code for one that is not.
 const CLIPPING: f64 = 5.0;
 const CLIPPED_CODE: f64 = 20.0;
+/// More in the code for each half of a shifted run, which may leave its tensor at either end.
+const SHIFTED_CODE: f64 = 30.0;
 /// Those that store one element of a run by itself.
 const PIECE: f64 = 4.0;
 /// The wait for an instruction's result, as a share of a shuffle's.
@@ -330,6 +332,7 @@ impl<'a> Count<'a> {
             words = accesses * widest / 4.0;
             self.index(SHIFTING * elements * count * repeats, stream.axes);
             self.edges(accesses * count * repeats, CLIPPING, stream.axes);
+            self.demand.code += accesses * count * repeats * SHIFTED_CODE;
         }
         // The elements that a warp stores by themselves, for each of its instructions.
         let mut pieces = 0.0;
