@@ -20,6 +20,7 @@ pub mod reduction;
 pub mod reference;
 pub mod scalar;
 pub mod schedule;
+pub mod signed_byte;
 pub mod size;
 pub mod target;
 pub mod verify;

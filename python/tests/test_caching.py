@@ -156,6 +156,28 @@ def test_a_graph_that_must_run_in_eager_does_so_each_time():
             anew(lambda x: F.gelu(x))(torch.ones(2, dtype=torch.int64))
 
 
+def test_a_patch_that_no_graph_shows_is_not_undone_by_an_entry(monkeypatch):
+    attention, x = torch.nn.MultiheadAttention(8, 2), torch.randn(5, 2, 8)
+    usual = F.scaled_dot_product_attention
+
+    def attend(x):
+        return attention(x, x, x, need_weights=False)[0]
+
+    anew(attend)(x)
+    monkeypatch.setattr(F, "scaled_dot_product_attention", lambda *a, **k: usual(*a, **k, scale=2.0))
+    assert_close(anew(attend)(x), attend(x))
+
+
+def test_the_dtype_that_autocast_would_take_is_in_the_key():
+    def square(x):
+        with torch.autocast("cpu"):
+            return x @ x
+
+    for dtype in [torch.float16, torch.bfloat16]:
+        torch.set_autocast_dtype("cpu", dtype)
+        assert anew(square)(torch.ones(4, 4)).dtype == dtype
+
+
 def test_a_damaged_entry_is_traced_again(tmp_path):
     x = torch.randn(3)
     anew(lambda x: x.cos())(x)

@@ -90,6 +90,19 @@ def test_inputs_that_alias_each_other_see_each_other_s_changes(reports):
     assert_close(ours, theirs)
 
 
+@pytest.mark.parametrize("through_data", [False, True])
+def test_inputs_may_overlap_in_another_way_at_each_call(through_data):
+    def shift(a, b):
+        (a.data if through_data else a).add_(1)
+        return b * 2
+
+    compiled = torch.compile(shift, backend="hotfuse")
+    for start in [4, 2, 0, 4]:
+        ours, theirs = torch.arange(8.0), torch.arange(8.0)
+        assert_close(compiled(ours[:4], ours[start:][:4]), shift(theirs[:4], theirs[start:][:4]))
+        assert_close(ours, theirs)
+
+
 def test_outputs_alias_as_they_do_in_eager(reports):
     def outputs(x):
         y = x * 2

@@ -351,3 +351,15 @@ def test_a_call_is_ordered_on_xla_s_stream_and_does_not_wait():
     result = double(pending := slow(ones))
     assert not pending.is_ready()
     assert result.min() == result.max() == 2
+
+
+def test_the_size_of_a_named_axis_is_read_at_each_call():
+    share = hf.fuse(lambda x: x / jax.lax.axis_size("batch"))
+    for size in [2, 4]:
+        assert jax.vmap(share, axis_name="batch")(jnp.ones(size)).tolist() == [1 / size] * size
+
+
+def test_a_body_that_reads_a_ref_is_refused():
+    factor = jax.new_ref(jnp.ones(1))
+    with pytest.raises(hf.Error, match=r"cannot read a `jax\.Ref`"):
+        hf.fuse(lambda x: x * factor[...])(jnp.ones(1))

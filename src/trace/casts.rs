@@ -1,6 +1,6 @@
 //! Casts on the tape. No kernel knows a carried dtype, so a cast from or to one works on its bits.
 
-use hotfuse_ir::fp8::SignedByte;
+use hotfuse_ir::signed_byte::SignedByte;
 use hotfuse_ir::{DType, ScalarOp};
 
 use super::tape::Var;

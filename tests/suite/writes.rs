@@ -110,8 +110,22 @@ fn a_long_sum_is_accurate_and_has_the_same_bits_each_time(device: &Device) {
     }
 }
 
+/// A CPU reads the indices of such a table a step ahead.
+fn a_table_that_is_larger_than_a_cache_gives_each_bag_its_rows(device: &Device) {
+    const WIDTH: usize = 130;
+    let (table, at) = (small(F32, &[8200, WIDTH]), skewed(&[1027, 5], 8200));
+    let results = run(device, "y = embedding(i, e); z = embedding_bag(i, e, mode='sum')", &[&at, &table]);
+    let all = table.floats();
+    let rows: Vec<f64> =
+        at.floats().iter().flat_map(|&row| &all[row as usize * WIDTH..][..WIDTH]).copied().collect();
+    let total = |at: usize| rows[at / WIDTH * 5 * WIDTH + at % WIDTH..].iter().step_by(WIDTH).take(5).sum();
+    assert!(results[1].floats() == (0..1027 * WIDTH).map(total).collect::<Vec<f64>>());
+    assert!(results[0].floats() == rows);
+}
+
 on_each_device!(
-    compiled: rows_are_combined_however_many_collide,
+    compiled: a_table_that_is_larger_than_a_cache_gives_each_bag_its_rows,
+    rows_are_combined_however_many_collide,
     each_element_has_its_own_index,
     several_indices_name_one_row,
     a_lookups_gradient_sums_the_rows_that_read_it,

@@ -1,8 +1,8 @@
 //! Rounds an f32 to a signed float of one byte, in plain operations.
 
 use hotfuse_ir::ScalarOp::{Add, And, Bitcast, Cast, Fma, Max, Min, Ne, Or, Select, Shr};
-use hotfuse_ir::fp8::SignedByte;
 use hotfuse_ir::loops::Reg;
+use hotfuse_ir::signed_byte::SignedByte;
 use hotfuse_ir::{DType, Scalar, ScalarOp};
 
 use super::Code;

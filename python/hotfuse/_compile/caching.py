@@ -12,6 +12,8 @@ import io
 import os
 import pathlib
 import pickle
+import sys
+import types
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -29,6 +31,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from .. import _native
 from .._torch import eager
+from .pitfalls import updated_memory
 from .settings import Settings
 
 # Another library's operators may have a new fake kernel or gradient tomorrow.
@@ -49,7 +52,7 @@ _VERSION = _native.VERSION, _digest_of_sources()
 def keyed(module: fx.GraphModule, inputs: Sequence[Any], chosen: Settings) -> Iterator[None]:
     """Within this, AOTAutograd loads and stores this graph's passes if that is safe."""
     is_on = os.environ.get("HOTFUSE_CACHE_DIR") != "off" and hasattr(autograd_cache, "autograd_cache_key")
-    if not is_on or not _is_self_contained(module, inputs):
+    if not is_on or _is_patched() or not _is_self_contained(module, inputs):
         with config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False):
             yield
         return
@@ -85,12 +88,24 @@ def _is_self_contained(module: fx.GraphModule, inputs: Sequence[Any]) -> bool:
     if any(x.layout is not torch.strided or x.is_nested for x in tensors):
         return False
     # An entry has the guards on sizes, and not those on how an updated input overlaps others.
-    owners = Counter(map(_memory, tensors))
-    if any(owners[_memory(x)] > 1 and (x.is_inference() or x._version) for x in tensors):
+    owners, updated = Counter(map(_memory, tensors)), updated_memory(module)
+    if any(owners[_memory(x)] > 1 and (x.is_inference() or _memory(x) in updated) for x in tensors):
         return False
     graphs = _graphs(module)
     has_policy = any(each.meta.get("_checkpoint_context_fn") for each in graphs)
     return not has_policy and all(_is_known(node) for each in graphs for node in each.graph.nodes)
+
+
+def _is_foreign(function: object) -> bool:
+    """Whether no key covers its code. `functools.wraps` copies a function's module, and not its globals."""
+    package = getattr(function, "__globals__", {"__name__": "torch"}).get("__name__", "").partition(".")[0]
+    return package not in ("torch", "typing_extensions") and package not in sys.stdlib_module_names
+
+
+def _is_patched() -> bool:
+    """PyTorch's functions call each other by name, where no graph shows it."""
+    functions = [x for name, x in vars(torch.nn.functional).items() if not name.startswith("_")]
+    return any(type(x) is types.FunctionType and _is_foreign(x) for x in functions)
 
 
 def _is_known(node: fx.Node) -> bool:
@@ -103,7 +118,7 @@ def _is_known(node: fx.Node) -> bool:
     # The key has the settings of two kinds of device, and an entry has no guards on floats.
     if isinstance(value, torch.SymFloat) or (torch.is_tensor(value) and not (value.is_cpu or value.is_cuda)):
         return False
-    return node.op != "call_module" and not node.meta.get("custom")
+    return node.op != "call_module" and not node.meta.get("custom") and not _is_foreign(node.target)
 
 
 def _machine() -> list[object]:
@@ -126,6 +141,7 @@ def _state() -> list[object]:
         [torch.compiler.config.cache_key_tag, torch._inductor.config.save_config_portable()],
         [torch.get_default_dtype(), torch.is_grad_enabled(), torch.is_inference_mode_enabled()],
         [eager.autocasts(), torch.is_autocast_cache_enabled()],
+        [torch.get_autocast_dtype("cpu"), torch.get_autocast_dtype("cuda"), torch.get_num_threads() > 1],
         [torch.get_deterministic_debug_mode(), torch._C._get_deterministic_fill_uninitialized_memory()],
         [torch.backends.cudnn.enabled, torch.backends.cudnn.deterministic, torch.backends.mkldnn.enabled],
         [torch.backends.opt_einsum.enabled, torch.backends.opt_einsum.strategy],

@@ -90,10 +90,16 @@ def _place(x: torch.Tensor) -> tuple[Any, ...]:
     return x.untyped_storage()._cdata, layout, x.dtype, x.is_conj(), x.is_neg()
 
 
-def overlap_test(module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[[Sequence[Any]], bool] | None:
-    """What tells whether an updated input is in another's storage, where none was when the graph was traced.
+def updated_memory(module: fx.GraphModule) -> set[int]:
+    """The fake storages that the graph writes. Every view is asked, since `x.data` counts its own updates."""
+    values = filter(_is_plain, map(_example, module.graph.nodes))
+    return {x.untyped_storage()._cdata for x in values if not x.is_inference() and x._version}
 
-    AOTAutograd guards how such inputs overlap only if they did so then.
+
+def overlap_test(module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[[Sequence[Any]], bool] | None:
+    """What tells whether an updated input shares storage in another way than when the graph was traced.
+
+    AOTAutograd guards neither a new overlap, nor the offsets of inputs that shared storage then.
     """
     examples = list(map(_example, module.graph.find_nodes(op="placeholder")))
     tensors = [
@@ -101,14 +107,28 @@ def overlap_test(module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[[Seq
         for n, x in enumerate(inputs)
         if type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout is torch.strided
     ]
-    updated = [n for n in tensors if not examples[n].is_inference() and examples[n]._version]
+    memory = updated_memory(module)
+    updated = [n for n in tensors if examples[n].untyped_storage()._cdata in memory]
     others = [n for n in tensors if n not in updated]
 
     def overlaps(args: Sequence[Any]) -> bool:
         written = {args[n].untyped_storage()._cdata for n in updated}
         return len(written) < len(updated) or any(args[n].untyped_storage()._cdata in written for n in others)
 
-    return overlaps if updated and len(tensors) > 1 and not overlaps(inputs) else None
+    if not updated or len(tensors) < 2:
+        return None
+    if not overlaps(inputs):
+        return overlaps
+
+    def places(args: Sequence[Any]) -> list[tuple[int, int]]:
+        numbers: dict[int, int] = {}
+        return [
+            (numbers.setdefault(args[n].untyped_storage()._cdata, len(numbers)), args[n].storage_offset())
+            for n in tensors
+        ]
+
+    traced = places(inputs)
+    return lambda args: places(args) != traced
 
 
 def misread_by_autograd(module: fx.GraphModule) -> str | None:

@@ -113,11 +113,18 @@ class _Jax(Host):
 JAX = _Jax()
 
 
+def _refuse_ref(frame: FrameType) -> None:
+    if str(frame.f_globals.get("__name__")).startswith("jax."):
+        raise Error("a fused function cannot read a `jax.Ref`: pass `ref[...]` as an argument")
+
+
 class _Recorder(ArrayRecorder):
     def __init__(self, host: Host, reads: Reads) -> None:
         super().__init__(host, reads)
         # The values with no axes whose type is weak, as that of a number is once `jit` has traced it.
         self._weak: set[Ref] = set()
+        reads.observed["axis_size"] = lambda _: setattr(reads, "fickle", "it reads the size of a named axis")
+        reads.observed["ref_get"] = _refuse_ref
 
     def running(self) -> contextlib.AbstractContextManager[Any]:
         # What the body makes with JAX's own functions stays in the trace, and so must not be a tracer.
