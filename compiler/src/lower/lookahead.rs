@@ -1,14 +1,12 @@
-//! On a CPU, asks for the rows of a large table that the next step's data names, while this step works on its own. The machine's
+//! On a CPU, finds the rows of a large table that the next step's data names, for this step's loads to prefetch. The machine's
 //! prefetcher would find each only after several misses.
 
 use hotfuse_ir::ScalarOp;
 use hotfuse_ir::kernel::{AxisSet, Kernel, Value, ValueId};
 use hotfuse_ir::loops::Reg;
 
-use super::prefetch::prefetch_at;
 use super::site::Site;
-use super::space::{Position, positions};
-use super::streaming::line_of;
+use super::space::positions;
 use super::values::Values;
 
 /// The size from which a table's rows are taken to come from far away.
@@ -60,18 +58,6 @@ pub(super) fn find_rows(
     }
     values.leave();
     site.map.space.set_counter(site.code, dim, counter);
-}
-
-/// Beside a load at the start of a cache line: asks for the same line of the next step's row. The requests are then as far
-/// apart as the loads are, so the work between them goes on while they wait.
-pub(super) fn ask_beside(site: &mut Site, id: ValueId, buffer: usize, position: Position) {
-    let Some(inner) = site.map.kernel.shared().iter().next_back() else { return };
-    let row = position & site.map.space.bits(site.map.axes_of(id) - AxisSet::only(inner));
-    let Some(start) = site.next_rows.visible().find_map(|rows| rows.get(&(id, row))).cloned() else { return };
-    let column = site.code.in_lane(&site.map.space.point(position).coords[inner], 0);
-    if column.offset() % line_of(site, buffer) == 0 {
-        prefetch_at(site, buffer, &(start + column));
-    }
 }
 
 /// Whether the data in a load's indices is the same along an axis, waits for no reduction and reports no fault.

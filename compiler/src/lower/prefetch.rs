@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hotfuse_ir::index::{Index, Mask};
 use hotfuse_ir::kernel::{AxisSet, Kernel, Load, Store, ValueId};
-use hotfuse_ir::loops::Stmt;
 use hotfuse_ir::schedule::{Dim, Prefetch};
 
 use super::mapping::Sink;
@@ -91,7 +90,7 @@ pub(super) fn cache_lines(site: &mut Site, sinks: &[Sink], now: u32, peel: Optio
     }
     for ((buffer, row), offsets) in rows {
         for offset in one_in_each_line(&offsets, line_of(site, buffer)) {
-            prefetch_at(site, buffer, &(row.clone() + offset));
+            site.prefetch(buffer, &(row.clone() + offset));
         }
     }
 }
@@ -110,13 +109,7 @@ fn rows_abreast(site: &Site, at: &Index, outer: usize) -> Option<(usize, i64)> {
 pub(super) fn row_end(site: &mut Site, store: usize, axis: usize) {
     let (Store { buffer, at, .. }, point) = (&site.map.kernel.stores[store], site.map.space.point(0));
     let last = at.with(axis, &(site.map.kernel.axes[axis] as i64 - 1).into());
-    prefetch_at(site, *buffer, &last.substitute(&|var| point.coords[var.id].clone()));
-}
-
-pub(super) fn prefetch_at(site: &mut Site, buffer: usize, at: &Index) {
-    let number = site.code.buffer(&site.map.kernel.buffers[buffer]);
-    let address = site.code.address(number, at, 0, 1);
-    site.code.push(Stmt::Prefetch(address));
+    site.prefetch(*buffer, &last.substitute(&|var| point.coords[var.id].clone()));
 }
 
 /// Offsets a line apart that cover the others, except for a window's overhang, which the next tile covers.

@@ -3,7 +3,7 @@
 use hotfuse_ir::ScalarOp;
 use hotfuse_ir::index::{Condition, Index, Mask};
 use hotfuse_ir::kernel::{AxisSet, ValueId};
-use hotfuse_ir::loops::Reg;
+use hotfuse_ir::loops::{Reg, Stmt};
 use hotfuse_ir::target::Lanes;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -85,6 +85,13 @@ impl Site<'_> {
     /// The shallowest scope in which what relies on the assumptions may stand.
     pub fn floor(&self) -> usize {
         if self.assumed.current().is_empty() { 0 } else { self.code.depth() }
+    }
+
+    /// Asks for the cache line of an element of one of the kernel's buffers.
+    pub fn prefetch(&mut self, buffer: usize, at: &Index) {
+        let number = self.code.buffer(&self.map.kernel.buffers[buffer]);
+        let address = self.code.address(number, at, 0, 1);
+        self.code.push(Stmt::Prefetch(address));
     }
 
     /// The number of elements that a reduction is over, in its dtype.

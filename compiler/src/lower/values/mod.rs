@@ -1,5 +1,6 @@
 //! Computes a kernel's values at positions of a lane's tile.
 
+mod ahead;
 mod scan;
 mod tile;
 
@@ -14,7 +15,6 @@ use smallvec::SmallVec;
 use super::checks::check;
 use super::keep::Keeping;
 use super::loads::Loads;
-use super::lookahead;
 use super::scoped::Scoped;
 use super::site::Site;
 use super::space::Position;
@@ -133,7 +133,7 @@ impl Values {
                     site.code.apply(*op, &operands)
                 }
                 Value::Load(load) => {
-                    lookahead::ask_beside(site, id, load.buffer, position);
+                    ahead::ask_beside(site, id, load.buffer, position);
                     self.staging
                         .read(site, id, position)
                         .unwrap_or_else(|| self.loads.load(site, id, load, position))
