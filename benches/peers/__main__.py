@@ -45,7 +45,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument(
         "--compile-seconds",
         type=int,
-        default=600,
+        default=Setting.compile_seconds,
         help="when a peer's compile counts as failed (default: %(default)s)",
     )
     parser.add_argument("--hotfuse", type=Path, help="the CLI to time (default: build a release one)")

@@ -30,8 +30,9 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import _disable_current_modes
 
 from .. import _native
+from .._interop.stretch import memory_of
 from .._torch import eager
-from .pitfalls import updated_memory
+from .pitfalls import places_of, updated_memory
 from .settings import Settings
 
 # Another library's operators may have a new fake kernel or gradient tomorrow.
@@ -88,8 +89,8 @@ def _is_self_contained(module: fx.GraphModule, inputs: Sequence[Any]) -> bool:
     if any(x.layout is not torch.strided or x.is_nested for x in tensors):
         return False
     # An entry has the guards on sizes, and not those on how an updated input overlaps others.
-    owners, updated = Counter(map(_memory, tensors)), updated_memory(module)
-    if any(owners[_memory(x)] > 1 and (x.is_inference() or _memory(x) in updated) for x in tensors):
+    owners, updated = Counter(map(memory_of, tensors)), updated_memory(module)
+    if any(owners[memory_of(x)] > 1 and (x.is_inference() or memory_of(x) in updated) for x in tensors):
         return False
     graphs = _graphs(module)
     has_policy = any(each.meta.get("_checkpoint_context_fn") for each in graphs)
@@ -157,16 +158,12 @@ def _tensors(module: fx.GraphModule, inputs: Sequence[Any]) -> list[tuple[fx.Nod
     return [(node, x, node.meta.get("example_value", x)) for node, x in pairs if torch.is_tensor(x)]
 
 
-def _memory(x: torch.Tensor) -> int:
-    return int(x.untyped_storage()._cdata)
-
-
 def _histories(module: fx.GraphModule, inputs: Sequence[Any]) -> list[object]:
     """For each tensor, which memory it is in and where, and what autograd and CUDA graphs make of it."""
-    numbers: dict[int, int] = {}
+    tensors = _tensors(module, inputs)
+    places = places_of(example for _, _, example in tensors)
     facts: list[object] = []
-    for node, given, example in _tensors(module, inputs):
-        place = numbers.setdefault(_memory(example), len(numbers)), example.storage_offset()
+    for (node, given, _), place in zip(tensors, places, strict=True):
         static = node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
         facts.append((place, static, type(given), given.is_leaf, given._is_view(), given.is_inference()))
     return facts

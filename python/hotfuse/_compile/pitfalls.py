@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from torch._dynamo.symbolic_convert import TensorifyState
 from torch._subclasses.fake_tensor import FakeTensor
 
 from .._body import instances
+from .._interop.stretch import memory_of
 
 _EXPANDERS = {"expand", "expand_as", "broadcast_to", "broadcast_tensors"}
 # The operators that update their first operand.
@@ -84,16 +85,22 @@ def _is_plain(x: Any) -> bool:
     return type(x) is FakeTensor and x.layout is torch.strided and not x.is_nested
 
 
+def places_of(tensors: Iterable[torch.Tensor]) -> list[tuple[int, Any]]:
+    """For each tensor, the number of its storage among theirs, and where it starts there."""
+    numbers: dict[int, int] = {}
+    return [(numbers.setdefault(memory_of(x), len(numbers)), x.storage_offset()) for x in tensors]
+
+
 def _place(x: torch.Tensor) -> tuple[Any, ...]:
     # Symbolic sizes are compared as text, which adds no guard.
     layout = repr((x.shape, x.stride(), x.storage_offset()))
-    return x.untyped_storage()._cdata, layout, x.dtype, x.is_conj(), x.is_neg()
+    return memory_of(x), layout, x.dtype, x.is_conj(), x.is_neg()
 
 
 def updated_memory(module: fx.GraphModule) -> set[int]:
     """The fake storages that the graph writes. Every view is asked, since `x.data` counts its own updates."""
     values = filter(_is_plain, map(_example, module.graph.nodes))
-    return {x.untyped_storage()._cdata for x in values if not x.is_inference() and x._version}
+    return {memory_of(x) for x in values if not x.is_inference() and x._version}
 
 
 def overlap_test(module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[[Sequence[Any]], bool] | None:
@@ -108,27 +115,19 @@ def overlap_test(module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[[Seq
         if type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout is torch.strided
     ]
     memory = updated_memory(module)
-    updated = [n for n in tensors if examples[n].untyped_storage()._cdata in memory]
+    updated = [n for n in tensors if memory_of(examples[n]) in memory]
     others = [n for n in tensors if n not in updated]
 
     def overlaps(args: Sequence[Any]) -> bool:
-        written = {args[n].untyped_storage()._cdata for n in updated}
-        return len(written) < len(updated) or any(args[n].untyped_storage()._cdata in written for n in others)
+        written = {memory_of(args[n]) for n in updated}
+        return len(written) < len(updated) or any(memory_of(args[n]) in written for n in others)
 
     if not updated or len(tensors) < 2:
         return None
     if not overlaps(inputs):
         return overlaps
-
-    def places(args: Sequence[Any]) -> list[tuple[int, int]]:
-        numbers: dict[int, int] = {}
-        return [
-            (numbers.setdefault(args[n].untyped_storage()._cdata, len(numbers)), args[n].storage_offset())
-            for n in tensors
-        ]
-
-    traced = places(inputs)
-    return lambda args: places(args) != traced
+    traced = places_of(inputs[n] for n in tensors)
+    return lambda args: places_of(args[n] for n in tensors) != traced
 
 
 def misread_by_autograd(module: fx.GraphModule) -> str | None:
