@@ -45,8 +45,7 @@ pub(crate) fn merged(kernel: &Kernel) -> Cow<'_, Kernel> {
 
 /// Whether the row is neither held in registers nor taken to stay in the cache.
 pub(crate) fn rereads_row(kernel: &Kernel, schedule: &Schedule) -> bool {
-    let mut dims = schedule.dims.iter().filter(|dim| dim.axis_set().meets(kernel.row));
-    schedule.keep != Keep::Arrays && dims.any(|dim| schedule.len(kernel, dim) > dim.reach())
+    schedule.keep != Keep::Arrays && schedule.loops_over_row(kernel)
 }
 
 /// How many passes over the row the stores need.

@@ -1,5 +1,6 @@
 //! Planning: runs the passes in order, from a problem to its launches.
 
+use std::borrow::Cow;
 use std::convert::Infallible;
 
 use hotfuse_ir::kernel::{Buffer, Kernel};
@@ -12,7 +13,7 @@ use hotfuse_ir::target::Target;
 
 use crate::lists::{self, Batch, List};
 use crate::lower::{Extents, lower};
-use crate::partition::{Cut, CutReason, Partition};
+use crate::partition::{Cut, CutReason, Partition, one_hot};
 use crate::{collectives, online_softmax, reciprocal, sequence, weigh};
 
 /// A CPU's loads and ordinary stores take any address, but streaming stores fault unless they are aligned.
@@ -165,9 +166,9 @@ pub fn fuse(problem: &Problem, target: &Target) -> Partition {
 
 /// The same, with the schedule that each kernel gets unless it is tuned.
 fn fuse_and_choose(problem: &Problem, target: &Target) -> (Partition, Vec<Schedule>) {
-    let (mut fused, schedules) = weigh::best(problem, target);
+    let (mut fused, mut schedules) = weigh::best(problem, target);
     if let Target::Gpu(gpu) = target {
-        sequence::arrange(problem, &mut fused.kernels, &schedules, gpu);
+        sequence::arrange(problem, &mut fused.kernels, &mut schedules, gpu);
     }
     (fused, schedules)
 }
@@ -191,7 +192,12 @@ pub fn loops(kernel: &Kernel, chosen: &Schedule, target: &Target, extents: Exten
         matches!(slot, Slot::Scratch(_)) || own.all(|buffer| bytes(buffer) >= STREAMS_FROM as u64)
     };
     let multiplied = reciprocal::multiplied(kernel);
-    let merged = online_softmax::merge_passes(&multiplied, chosen, &target.capabilities());
+    let looked_up = if chosen.loops_over_row(kernel) {
+        one_hot::looked_up(&multiplied)
+    } else {
+        Cow::Borrowed(&*multiplied)
+    };
+    let merged = online_softmax::merge_passes(&looked_up, chosen, &target.capabilities());
     let mut launches = lower(&merged, chosen, target, extents);
     for Launch { program, buffers, work, blocks, .. } in &mut launches {
         program.stoppable = target.capabilities().can_stop && *work / (*blocks).max(1) > LONG_BLOCK;

@@ -1,5 +1,5 @@
-//! Fits each of a GPU's kernels to those before it. One that needs nothing of them runs beside them, and one that reads
-//! what they have just touched starts at its end, which is still in L2.
+//! Fits each of a GPU's kernels to those before it. One that needs nothing of them runs beside them, best of all while a
+//! finisher leaves the device idle. One that reads what they have just touched starts at its end, which is still in L2.
 
 use std::ops::Range;
 
@@ -11,10 +11,17 @@ use hotfuse_ir::target::Gpu;
 
 /// The most kernels that run beside each other.
 const MOST_TOGETHER: usize = 8;
+/// The most kernels of a plan whose order may change. Each is compared with all others.
+const MOST_MOVED: usize = 32;
 
-/// Sets each kernel's [`Start`](hotfuse_ir::loops::Start). That changes no result.
-pub(crate) fn arrange(problem: &Problem, kernels: &mut [Kernel], schedules: &[Schedule], gpu: &Gpu) {
+/// Orders the kernels, and sets each one's [`Start`](hotfuse_ir::loops::Start). That changes no result.
+pub(crate) fn arrange(problem: &Problem, kernels: &mut [Kernel], schedules: &mut [Schedule], gpu: &Gpu) {
     let is_aliased = problem.outputs.iter().any(|output| output.overlap != Overlap::None);
+    let enough = u64::from(gpu.l2_bytes) / 4;
+    let is_large = |kernel: &Kernel| kernel.accesses().any(|access| access.bytes >= enough);
+    if !is_aliased && kernels.len() <= MOST_MOVED {
+        move_behind_finisher(kernels, schedules, is_large);
+    }
     let (mut running, mut large) = (0, None);
     for (number, schedule) in schedules.iter().enumerate() {
         let (before, [kernel, ..]) = kernels.split_at_mut(number) else { break };
@@ -28,7 +35,6 @@ pub(crate) fn arrange(problem: &Problem, kernels: &mut [Kernel], schedules: &[Sc
 
         // A block that loops over the outermost axis goes forwards whatever its number.
         let is_dealt_out = schedule.dims.iter().any(|dim| dim.axes[0] == 0 && dim.grid == Dim::WHOLE_GRID);
-        let enough = u64::from(gpu.l2_bytes) / 4;
         let follows = |other: &Kernel| !other.start.backwards && bytes_in_common(other, kernel) >= enough;
         // Where data names the rows, the last block reads no later ones than the first.
         let is_in_order = kernel.accesses().all(|access| access.bytes < enough || !access.at.has_data());
@@ -36,7 +42,34 @@ pub(crate) fn arrange(problem: &Problem, kernels: &mut [Kernel], schedules: &[Sc
             && is_in_order
             && schedule.cluster() == 1
             && large.is_some_and(|it| follows(&before[it]));
-        large = if kernel.accesses().any(|access| access.bytes >= enough) { Some(number) } else { large };
+        large = if is_large(kernel) { Some(number) } else { large };
+    }
+}
+
+/// Moves the kernels that have nothing to do with any other to just after the last one with a finisher. A large one stays
+/// where it would come between two others, and drive their data out of L2.
+fn move_behind_finisher(
+    kernels: &mut [Kernel],
+    schedules: &mut [Schedule],
+    is_large: impl Fn(&Kernel) -> bool,
+) {
+    let is_split = |(kernel, schedule): (&Kernel, &Schedule)| {
+        let is_reduced = |dim: &Dim| kernel.reductions().any(|(_, it)| it.over.meets(dim.axis_set()));
+        schedule.dims.iter().any(|dim| dim.grid > 1 && is_reduced(dim))
+    };
+    let Some(split) = kernels.iter().zip(&*schedules).rposition(is_split) else { return };
+    let is_alone = |kernels: &[Kernel], number: usize| {
+        let (kernel, mut others) = (&kernels[number], kernels[..number].iter().chain(&kernels[number + 1..]));
+        scratch(kernel).next().is_none()
+            && !others.any(|it| writes_what_is_touched(kernel, it) || writes_what_is_touched(it, kernel))
+    };
+    let is_followed = (split + 1..kernels.len()).any(|it| is_large(&kernels[it]) && !is_alone(kernels, it));
+    let moves = |it: usize| it != split && is_alone(kernels, it) && !(is_followed && is_large(&kernels[it]));
+    let mut order = Vec::from_iter(0..kernels.len());
+    order.sort_by_cached_key(|&it| if moves(it) { (split, true) } else { (it, false) });
+    let sorted: Vec<_> = order.into_iter().map(|it| (kernels[it].clone(), schedules[it].clone())).collect();
+    for (number, pair) in sorted.into_iter().enumerate() {
+        (kernels[number], schedules[number]) = pair;
     }
 }
 

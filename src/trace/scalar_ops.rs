@@ -56,7 +56,7 @@ impl Var {
         exp() = Exp; expm1() = Expm1; log() = Log; log1p() = Log1p; erf() = Erf;
         exp2_approx() = Exp2Approx; recip_approx() = RecipApprox; rsqrt_approx() = RsqrtApprox;
         max(other) = Max; min(other) = Min; copysign(sign) = CopySign; pow(exponent) = Pow;
-        ratio(count) = Ratio;
+        ratio(count) = Ratio; div_approx(divisor) = DivApprox;
         eq(other) = Eq; ne(other) = Ne; lt(other) = Lt; le(other) = Le;
         fma(factor, addend) = Fma; bitcast() = Bitcast;
     }
@@ -102,7 +102,7 @@ fn derivative(op: ScalarOp, operands: &[Var], y: Var, g: Var) -> Vars {
         Add => smallvec![g, g],
         Sub => smallvec![g, -g],
         Mul => smallvec![g * b, g * a],
-        Div | Ratio => smallvec![g / b, -g * (y / b)],
+        Div | DivApprox | Ratio => smallvec![g / b, -g * (y / b)],
         Rem => smallvec![g, -g * (a / b).trunc()],
         Fma => smallvec![g * operands[1], g * a, g],
         Max => smallvec![shared(a.lt(b)), shared(b.lt(a))],
@@ -114,7 +114,7 @@ fn derivative(op: ScalarOp, operands: &[Var], y: Var, g: Var) -> Vars {
             (g * (b * a.pow(b - 1.0))).unless(b.eq(0), 0.0),
             g * (y * a.log()).unless(a.eq(0) & b.ge(0), 0.0),
         ],
-        Exp => smallvec![g * y],
+        Exp | Decay => smallvec![g * y],
         Exp2 | Exp2Approx => smallvec![g * y * LN_2],
         Expm1 => smallvec![g * a.exp()],
         Log => smallvec![g / a],

@@ -9,6 +9,13 @@ DEVICE f32 ratio(f32 a, f32 b) {
 }
 DEVICE f64 ratio(f64 a, f64 b) { return a / b; }
 
+// An infinite operand makes NaN of the remainder. The minimum drops that, and leaves the rough quotient, which is right.
+DEVICE f32 div_approx(f32 a, f32 b) {
+    const f32 inverse = recip_approx(b), rough = a * inverse;
+    return fmaf(-fminf(fmaf(b, rough, -a), 0x1p127f), inverse, rough);
+}
+DEVICE f64 div_approx(f64 a, f64 b) { return a / b; }
+
 __device__ __noinline__ f32 divide_slowly(f32 a, f32 b) { return a / b; }
 
 // `a / b`, correctly rounded, unless an exponent is so extreme that `moderate` is cleared. The compiler

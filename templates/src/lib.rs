@@ -48,6 +48,8 @@ pub enum Template {
     Divide,
     /// The hyperbolic tangent of half types.
     Tanh,
+    /// The exponential of a distance below a maximum.
+    Decay,
     /// The record of a failed check.
     Fault,
     /// The parameters of a launch that has members.
@@ -56,11 +58,11 @@ pub enum Template {
 
 impl Template {
     /// Every file, in order.
-    pub const ALL: [Self; 23] = {
+    pub const ALL: [Self; 24] = {
         use Template::*;
         [
             Base, Start, Memory, Atomic, Convert, Math, Block, Cluster, Grid, Signal, Clip, Shift, Half,
-            Byte, Integer, Power, Bits, Saturate, Extremum, Divide, Tanh, Fault, Table,
+            Byte, Integer, Power, Bits, Saturate, Extremum, Divide, Tanh, Decay, Fault, Table,
         ]
     };
 
@@ -82,6 +84,7 @@ impl Template {
             Self::Clip => include_str!("clip.cuh"),
             Self::Shift => include_str!("shift.cuh"),
             Self::Tanh => include_str!("tanh.cuh"),
+            Self::Decay => include_str!("decay.cuh"),
             Self::Half => include_str!("half.cuh"),
             Self::Byte => include_str!("byte.cuh"),
             Self::Integer => include_str!("integer.cuh"),
@@ -99,6 +102,7 @@ impl Template {
             Self::Clip => Some(Self::Memory),
             Self::Half | Self::Byte => Some(Self::Convert),
             Self::Bits | Self::Extremum | Self::Divide | Self::Tanh => Some(Self::Math),
+            Self::Decay => Some(Self::Extremum),
             Self::Power => Some(Self::Integer),
             Self::Cluster => Some(Self::Block),
             Self::Fault => Some(Self::Signal),

@@ -137,13 +137,13 @@ fn a_kernel_runs_beside_those_that_it_does_not_need_and_starts_where_l2_is_warm(
     let starts = |program, inputs| -> Vec<Start> {
         plan(program, inputs).launches().map(|it| it.program.start).collect()
     };
-    let (after, beside, backwards) = (
-        Start::default(),
-        Start { beside: true, backwards: false },
-        Start { beside: false, backwards: true },
-    );
+    let after = Start::default();
+    let (beside, finisher) = (Start { beside: true, ..after }, Start { yields: true, ..after });
+    let backwards = Start { backwards: true, ..after };
     assert_eq!(starts("y = x * 2; z = w * 2", &["f32[8192,1000]", "f32[70001]"]), [after, beside]);
-    assert_eq!(starts("y = x - mean(x)", &["f32[8192,1000]"]), [after, after, backwards]);
+    assert_eq!(starts("y = x - mean(x)", &["f32[8192,1000]"]), [after, finisher, backwards]);
+    let inputs = ["f32[70001]", "f32[8192,1000]"];
+    assert_eq!(starts("z = w * 2; y = sum(x, 0)", &inputs), [after, finisher, beside]);
     assert_eq!(starts("y = x - mean(x)", &["f32[512,1000]"]).last(), Some(&after));
 }
 

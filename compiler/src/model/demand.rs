@@ -463,6 +463,12 @@ impl<'a> Count<'a> {
         let (results, all) = (self.positions(axes), axes | over);
         let elements = self.positions(all) * if reducing.is_scan { 2.0 } else { 1.0 };
         self.compute(combining.element * elements + combining.merge * results, all);
+        // The last step of a loop may overhang, so each selects its elements.
+        let overhangs =
+            |dim: &Dealt| dim.trips > 1.0 && dim.filled < 1.0 && dim.axes.meets(over & self.kernel.row);
+        if self.dims.iter().any(overhangs) {
+            self.compute(Instructions::plain(elements), all);
+        }
         if combining.rounds > 1.0 {
             self.demand.merged += elements;
         }

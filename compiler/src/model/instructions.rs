@@ -32,7 +32,7 @@ impl Instructions {
             Cast(to) if to.is_int() && dtype.is_float() || to.is_float() && dtype.is_int() => (2, 1),
             Div | Rem | Pow if dtype.is_int() => (24, 2),
             Exp2Approx | RecipApprox | RsqrtApprox | Floor | Ceil | Round | Trunc => (1, 1),
-            Ratio => (5, 1),
+            Ratio | DivApprox | Decay => (5, 1),
             Exp | Exp2 | Sqrt => (9, 1),
             Div => (12, 1),
             TanhApprox => (8, 2),

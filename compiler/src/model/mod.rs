@@ -20,6 +20,7 @@ use std::borrow::Cow;
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::schedule::Schedule;
 
+use crate::partition::one_hot;
 use crate::{online_softmax, reciprocal};
 pub use costs::Costs;
 pub use demand::Demand;
@@ -39,9 +40,10 @@ impl<'a> Model<'a> {
     /// Sums up a kernel.
     pub fn new(kernel: &'a Kernel) -> Self {
         let multiplied = reciprocal::multiplied(kernel);
-        let looped = match online_softmax::merged(&multiplied) {
-            Cow::Borrowed(_) => None,
-            Cow::Owned(merged) => Some(Summary::of(&merged)),
+        let looked_up = one_hot::looked_up(&multiplied);
+        let looped = match (&looked_up, online_softmax::merged(&looked_up)) {
+            (Cow::Borrowed(_), Cow::Borrowed(_)) => None,
+            (_, merged) => Some(Summary::of(&merged)),
         };
         Self { kernel, plain: Summary::of(&multiplied), looped }
     }

@@ -122,9 +122,11 @@ impl<'a> Memory<'a> {
                     until.get(&line[0]).copied().or(needed.filter(|_| !memory.places.contains_key(&node)));
                 if let Some(until) = until.filter(|_| !is_heir) {
                     let shape = &graph[node].shape;
-                    let layout = orders.get(&shape.len()).map_or_else(
+                    let order =
+                        orders.get(&shape.len()).cloned().or_else(|| memory.order_of_source(group, node));
+                    let layout = order.map_or_else(
                         || Layout::dense(shape),
-                        |order| Layout::in_order(shape, order.iter().copied()),
+                        |order| Layout::in_order(shape, order.into_iter()),
                     );
                     let slot = Slot::Scratch(scratch.take(graph[node].bytes(), until));
                     for &node in line {
@@ -135,6 +137,31 @@ impl<'a> Memory<'a> {
             memory.free_scratch.push(scratch.end());
         }
         memory
+    }
+
+    /// The order in which a reduction's axes lie in the largest tensor that its group reads, if that has them all. It keeps
+    /// a layout through results of a rank that no input has, such as a pool's with the axes of its taps.
+    fn order_of_source(&self, group: &Group, node: NodeId) -> Option<Vec<usize>> {
+        let (graph, member) = (&self.problem.graph, group.member(node)?);
+        let Op::Reduce(..) = graph[node].op else { return None };
+        let outside = group.reads.iter().filter(|read| group.member(read.source).is_none());
+        let read = outside.max_by_key(|read| graph[read.source].bytes())?;
+        let layout = match graph[read.source].op {
+            Op::Input(number) => &self.problem.inputs[number],
+            _ => &self.places.get(&read.source)?[0].1,
+        };
+        // Padding hides the source's coordinates, so they are told by the size of a step in its row-major order.
+        let dense = Layout::dense(&graph[read.source].shape).strides;
+        let stride = |axis: usize| {
+            let steps = member.coords[axis].linear().map(|(var, _)| read.at.coefficient(var.id).abs());
+            let Some(step) = steps.min().filter(|_| graph[node].shape[axis] > 1) else { return Some(0) };
+            let own = (0..dense.len()).find(|&it| dense[it] <= step && graph[read.source].shape[it] > 1)?;
+            Some(layout.strides[own].abs().saturating_mul(step / dense[own]))
+        };
+        let strides: Vec<_> = (0..graph[node].shape.len()).map(stride).collect::<Option<_>>()?;
+        let mut order = Vec::from_iter(0..strides.len());
+        order.sort_by_key(|&axis| Reverse(strides[axis]));
+        Some(order)
     }
 
     /// The kernel of the group that runs in this turn.

@@ -18,7 +18,7 @@ mod heirs;
 mod indexer;
 mod matching;
 mod memory;
-mod one_hot;
+pub(crate) mod one_hot;
 mod outer;
 mod parts;
 mod profit;

@@ -1,9 +1,12 @@
 //! Replaces the sum of a line that is zero but at one position by its value there.
 //!
 //! The gradient of a class's loss is such a line, and that of the `log_softmax` before it sums the line. Without the sum
-//! the kernel has no row, so it takes one pass, and its blocks can split the classes.
+//! the kernel has no row, so it takes one pass, and its blocks can split the classes. The loss itself sums a line of which
+//! one element is wanted, which a kernel that loops over the line can look up.
 
-use hotfuse_ir::ScalarOp::{Add, And, Eq, Le, Lt, Select};
+use std::borrow::Cow;
+
+use hotfuse_ir::ScalarOp::{Add, And, Cast, Eq, Le, Lt, Select};
 use hotfuse_ir::index::{Atom, Index};
 use hotfuse_ir::kernel::{AxisSet, Builder, Kernel, Reduce, Value, ValueId};
 use hotfuse_ir::reduction::Reduction;
@@ -14,23 +17,63 @@ use crate::canonical::canonicalize;
 /// A sum over one axis of `value` where the axis is at `position`, and of zero elsewhere.
 #[derive(Clone, Copy)]
 struct OneHot {
-    extent: u64,
+    axis: usize,
     position: ValueId,
     value: ValueId,
 }
 
+/// The kernel without the sums whose one value is the same along their axis.
 pub(super) fn without_sums(kernel: Kernel) -> Kernel {
+    let Some(result) = replaced(&kernel, |sum| !kernel[sum.value].axes.contains(sum.axis)) else {
+        return kernel;
+    };
+    canonicalize(Kernel { row: if has_row(&result) { kernel.row } else { AxisSet::default() }, ..result })
+}
+
+/// The kernel with a lookup for each such sum along its row, if it still has a row then. This runs once the schedule is
+/// chosen, since a row that is held in registers would only wait longer for the load.
+pub(crate) fn looked_up(kernel: &Kernel) -> Cow<'_, Kernel> {
+    let can_look_up = |sum: OneHot| {
+        let reached = kernel.reachable([sum.value], |id| !kernel[id].axes.contains(sum.axis));
+        let is_plain = |id: ValueId| match &kernel[id].value {
+            Value::Load(load) => !kernel.buffers[load.buffer].written,
+            Value::Reduce(_) | Value::Scan(_) | Value::Check(_) => !kernel[id].axes.contains(sum.axis),
+            _ => true,
+        };
+        kernel.row == AxisSet::only(sum.axis) && kernel.ids().filter(|id| reached[id.index()]).all(is_plain)
+    };
+    replaced(kernel, can_look_up).filter(has_row).map_or(Cow::Borrowed(kernel), Cow::Owned)
+}
+
+fn has_row(kernel: &Kernel) -> bool {
+    let live = kernel.reachable(kernel.stores.iter().map(|store| store.value), |_| false);
+    kernel
+        .reductions()
+        .chain(kernel.scans())
+        .any(|(id, reduce)| live[id.index()] && reduce.over.meets(kernel.row))
+}
+
+/// A copy with the one value in place of each sum that `goes`, if any does. What only those needed is left dead.
+fn replaced(kernel: &Kernel, goes: impl Fn(OneHot) -> bool) -> Option<Kernel> {
     let sum_of = |id: ValueId| match kernel[id].value {
-        Value::Part(whole, 0) => one_hot(&kernel, kernel.reduction(whole)?),
+        Value::Part(whole, 0) => one_hot(kernel, kernel.reduction(whole)?).filter(|&sum| goes(sum)),
         _ => None,
     };
     if kernel.scatters() || kernel.ids().all(|id| sum_of(id).is_none()) {
-        return kernel;
+        return None;
     }
     let (mut builder, mut ids) = (Builder::new(kernel.clone()), Vec::from_iter(kernel.ids()));
-    for id in kernel.ids() {
-        ids[id.index()] = if let Some(OneHot { extent, position, value }) = sum_of(id) {
-            let [position, value] = [position, value].map(|old| ids[old.index()]);
+    let is_replaced =
+        |id: ValueId| kernel.reduction(id).and_then(|it| one_hot(kernel, it)).is_some_and(&goes);
+    for id in kernel.ids().filter(|&id| !is_replaced(id)) {
+        ids[id.index()] = if let Some(OneHot { axis, position, value }) = sum_of(id) {
+            let ([position, mut value], extent) =
+                ([position, value].map(|old| ids[old.index()]), kernel.axes[axis]);
+            if builder.kernel[value].axes.contains(axis) {
+                let wide = builder.apply(Cast(DType::I64), &[position]);
+                let place = builder.position(wide, extent);
+                value = builder.at(value, axis, &place);
+            }
             let index_type = builder.kernel[position].dtype;
             let [first, end] =
                 [0, extent as i64].map(|number| builder.constant(Scalar::int(index_type, number)));
@@ -50,12 +93,7 @@ pub(super) fn without_sums(kernel: Kernel) -> Kernel {
     }
     let mut stores = kernel.stores.clone();
     stores.iter_mut().for_each(|store| store.value = ids[store.value.index()]);
-    let result = Kernel { stores, ..builder.kernel };
-    let live = result.reachable(result.stores.iter().map(|store| store.value), |_| false);
-    let mut lines = result.reductions().chain(result.scans());
-    let has_row = lines.any(|(id, reduce)| live[id.index()] && reduce.over.meets(kernel.row));
-    drop(lines);
-    canonicalize(Kernel { row: if has_row { kernel.row } else { AxisSet::default() }, ..result })
+    Some(Kernel { stores, ..builder.kernel })
 }
 
 fn one_hot(kernel: &Kernel, reduce: &Reduce) -> Option<OneHot> {
@@ -72,6 +110,6 @@ fn one_hot(kernel: &Kernel, reduce: &Reduce) -> Option<OneHot> {
         && (kernel[position].dtype == DType::I64 || extent <= i32::MAX as u64)
         && kernel[other].value == Value::Const(Scalar::int(kernel[value].dtype, 0))
         && kernel.state_dtypes(reduce)[..] == [kernel[value].dtype]
-        && !(kernel[position].axes | kernel[value].axes).contains(axis);
-    holds.then_some(OneHot { extent, position, value })
+        && !kernel[position].axes.contains(axis);
+    holds.then_some(OneHot { axis, position, value })
 }

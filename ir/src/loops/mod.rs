@@ -85,6 +85,8 @@ impl Program {
 pub struct Start {
     /// Whether it may run beside them, back to the last one that may not. It still ends after them.
     pub beside: bool,
+    /// Whether the next launch may start while it still waits for them. One that runs beside it then runs beside them too.
+    pub yields: bool,
     /// Whether its blocks start from the last. It has no clusters then.
     pub backwards: bool,
 }

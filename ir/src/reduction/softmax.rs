@@ -11,7 +11,7 @@ use super::{
     Arithmetic, Combiner, Components, Definition, Monoid, Reduction, State, Terms, kahan, leading_term,
     masked,
 };
-use crate::ScalarOp::{Add, Exp, Exp2Approx, Lt, Max, Mul, Neg, Select, Sub};
+use crate::ScalarOp::{Add, Decay, Exp2Approx, Lt, Max, Mul, Neg, Select, Sub};
 use crate::loops::Reg;
 use crate::{DType, Scalar};
 
@@ -53,9 +53,10 @@ struct Softmax {
 }
 
 impl Softmax {
+    /// The largest term of a sum is about 1, so no subnormal one shows.
     fn exp(&self, code: &mut dyn Arithmetic, x: Reg) -> Reg {
         if !self.approximate {
-            return code.apply(Exp, &[x]);
+            return code.apply(Decay, &[x]);
         }
         let scale = code.float(LOG2_E, x);
         let power = code.apply(Mul, &[x, scale]);
@@ -150,7 +151,7 @@ impl Combiner for Softmax {
     }
 
     fn cost(&self, _operands: usize) -> u32 {
-        3 + if self.approximate { Exp2Approx.cost() } else { Exp.cost() }
+        3 + if self.approximate { Exp2Approx.cost() } else { Decay.cost() }
     }
 }
 

@@ -92,10 +92,14 @@ pub enum ScalarOp {
     Tanh,
     /// The error function.
     Erf,
+    /// `e^a` for an `a` of at most 1. In f32 it is within 3 ulp and `|a| / 20` more, and a subnormal result may be 0.
+    Decay,
     /// `2^a` in f32, to a relative 2^-17. A subnormal result may be 0. NaN, 0 and infinities are right.
     Exp2Approx,
     /// `1 / a` in f32, to a relative 2^-21. A subnormal operand or result may count as 0.
     RecipApprox,
+    /// `a / b` for floats, where `b` is at least 1 or NaN, to 1 ulp. In f32, a `b` beyond 2^126 may count as infinite.
+    DivApprox,
     /// `1 / sqrt(a)` in f32, to a relative 2^-21. A subnormal operand may count as 0.
     RsqrtApprox,
     /// `tanh(a)` in f32, to a relative 2^-14, and as exact as `Tanh` where `a` is beyond 1. It is odd.
@@ -122,8 +126,8 @@ impl ScalarOp {
         use ScalarOp::*;
         match self {
             Select | Fma => 3,
-            Add | Sub | Mul | Div | Ratio | Rem | Max | Min | CopySign | And | Or | Xor | Eq | Ne | Lt
-            | Le | Pow | Shl | Shr | MulHigh | Philox(_) => 2,
+            Add | Sub | Mul | Div | DivApprox | Ratio | Rem | Max | Min | CopySign | And | Or | Xor | Eq
+            | Ne | Lt | Le | Pow | Shl | Shr | MulHigh | Philox(_) => 2,
             _ => 1,
         }
     }
@@ -179,8 +183,10 @@ impl ScalarOp {
                 | Cos
                 | Tanh
                 | Erf
+                | Decay
                 | Exp2Approx
                 | RecipApprox
+                | DivApprox
                 | RsqrtApprox
                 | TanhApprox
         )
@@ -191,9 +197,9 @@ impl ScalarOp {
         use ScalarOp::*;
         match self {
             RecipApprox | RsqrtApprox | Encode(_) => 3,
-            Div | Ratio | Sqrt | Exp2Approx => 8,
+            Div | DivApprox | Ratio | Sqrt | Exp2Approx => 8,
             // The four words of a block share its rounds.
-            Exp | Exp2 | Philox(_) => 12,
+            Exp | Exp2 | Decay | Philox(_) => 12,
             Expm1 | Log | Log2 | Log10 | Log1p | Tanh | TanhApprox | Erf => 24,
             Sin | Cos | Pow | Rem => 50,
             _ => 1,
@@ -279,7 +285,7 @@ impl ScalarOp {
             Add => a + b,
             Sub => a - b,
             Mul => a * b,
-            Div | Ratio => a / b,
+            Div | DivApprox | Ratio => a / b,
             Rem => a % b,
             Max | Min if a.is_nan() || b.is_nan() => f64::NAN,
             Max => a.max(b),
@@ -291,7 +297,7 @@ impl ScalarOp {
             Trunc => a.trunc(),
             Sqrt => a.sqrt(),
             Pow => libm::pow(a, b),
-            Exp => libm::exp(a),
+            Exp | Decay => libm::exp(a),
             Exp2 | Exp2Approx => libm::exp2(a),
             Expm1 => libm::expm1(a),
             Log => libm::log(a),

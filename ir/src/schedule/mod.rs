@@ -156,6 +156,11 @@ impl Schedule {
         dim.axes.iter().map(|&axis| kernel.axes[axis].div_ceil(self.tiles[axis].into())).product()
     }
 
+    /// Whether the kernel's row takes more than one step.
+    pub fn loops_over_row(&self, kernel: &Kernel) -> bool {
+        self.dims.iter().any(|dim| dim.axis_set().meets(kernel.row) && self.len(kernel, dim) > dim.reach())
+    }
+
     /// The fewest [`Self::stages`] that make a pipeline.
     pub const FEWEST_STAGES: u32 = 2;
 

@@ -141,9 +141,14 @@ fn list(axes: AxisSet) -> String {
     format!("[{}]", axes.iter().map(|axis| axis.to_string()).collect::<Vec<_>>().join(", "))
 }
 
-/// The variant's name. A cast's type is on its line already, and winners do not tell the two tangents apart.
+/// The variant's name. A cast's type is on its line already, and winners do not tell a quick tangent or quotient from the
+/// plain one.
 fn name(op: &ScalarOp) -> String {
-    let op = if *op == ScalarOp::TanhApprox { &ScalarOp::Tanh } else { op };
+    let op = match op {
+        ScalarOp::TanhApprox => &ScalarOp::Tanh,
+        ScalarOp::DivApprox => &ScalarOp::Div,
+        _ => op,
+    };
     format!("{op:?}").to_lowercase().chars().take_while(char::is_ascii_alphanumeric).collect()
 }
 
@@ -165,15 +170,23 @@ mod tests {
         let plain = [Select, Neg, Abs, Add, Sub, Mul, Div, Rem, Fma, Max, Min, CopySign, Not, And, Or, Xor];
         let whole = [Eq, Ne, Lt, Le, Floor, Ceil, Round, Trunc];
         let smooth = [Sqrt, Pow, Exp, Exp2, Expm1, Log, Log2, Log10, Log1p, Sin, Cos, Tanh, Erf];
-        let rough =
-            [Cast(DType::F16), Exp2Approx, RecipApprox, RsqrtApprox, Ratio, InverseBinade, TanhApprox];
+        let rough = [
+            Cast(DType::F16),
+            Exp2Approx,
+            RecipApprox,
+            RsqrtApprox,
+            Ratio,
+            InverseBinade,
+            TanhApprox,
+            DivApprox,
+        ];
         let names: Vec<String> =
             [&plain[..], &whole, &smooth, &rough].concat().iter().map(super::name).collect();
         assert_eq!(
             names.join(" "),
             "select neg abs add sub mul div rem fma max min copysign not and or xor \
              eq ne lt le floor ceil round trunc sqrt pow exp exp2 expm1 log log2 log10 log1p sin cos tanh erf \
-             cast exp2approx recipapprox rsqrtapprox ratio inversebinade tanh"
+             cast exp2approx recipapprox rsqrtapprox ratio inversebinade tanh div"
         );
     }
 }

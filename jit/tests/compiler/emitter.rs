@@ -92,6 +92,19 @@ fn operations(dtype: DType) -> Sample {
         let count = sample.operand(|thread| Scalar::float(dtype, (thread as f64).powi(4) + 1.0));
         let value = sample.code.apply(Ratio, &[total, count]);
         sample.result(&[value], None, 0.0);
+        let size = |thread| edge(dtype, thread / 16).to_f64().abs();
+        let divisor = sample.operand(|thread| {
+            Scalar::float(dtype, if size(thread) > 1e37 { f64::INFINITY } else { size(thread) + 1.0 })
+        });
+        let value = sample.code.apply(DivApprox, &[a, divisor]);
+        sample.result(&[value], None, 1.0);
+        let gaps =
+            [|at: f64| 1.0 - at * 0.07, |at: f64| [f64::NEG_INFINITY, f64::NAN, -1e30, 0.0][at as usize % 4]];
+        for gap in gaps {
+            let gap = sample.operand(|thread| Scalar::float(dtype, gap(thread as f64)));
+            let value = sample.code.apply(Decay, &[gap]);
+            sample.result(&[value], None, 4.0);
+        }
     }
     for op in [DType::F8E4M3, DType::F8E5M2].map(Encode).into_iter().filter(|op| op.accepts(dtype)) {
         let [x, y] = [a, b].map(|operand| sample.code.apply(op, &[operand]));

@@ -28,7 +28,7 @@ operations! {
     pub fn silu(input: Operand)[inplace: Refused = false] -> Expr {
         activation(input, |x, dtype| {
             let (gate, rest) = if dtype.is_half() { rough_logistic(x * -LOG2_E) } else { logistic(x, dtype) };
-            let y = if dtype.is_half() { x * gate } else { x / ((-x).exp() + 1.0) };
+            let y = if dtype.is_half() { x * gate } else { x.div_approx((-x).exp() + 1.0) };
             y.with_gradient([x], move |g| [g * gate * x.fma(rest, 1.0)])
         })?
     }
@@ -45,7 +45,7 @@ operations! {
             let saturated = x.gt(21.0);
             let e = exp(x.unless(saturated, 21.0), dtype);
             let n = e.fma(e, e * 2.0);
-            let (gate, inverse) = (n / (n + 2.0), 2.0 / (n + 2.0));
+            let (gate, inverse) = (n.div_approx(n + 2.0), 2.beside(n).div_approx(n + 2.0));
             (x * gate).with_gradient([x], move |g| {
                 [g * x.fma((e.fma(e, e) * inverse * inverse).unless(saturated, 0.0), gate)]
             })
@@ -94,7 +94,8 @@ pub(super) fn activation(input: Var, function: impl FnOnce(Var, DType) -> Var) -
 /// `sigmoid(x)` and `1 - sigmoid(x)`, each accurate in both tails.
 pub(super) fn logistic(x: Var, dtype: DType) -> (Var, Var) {
     let e = exp(-x.abs(), dtype);
-    let share = |part: Var| if dtype.is_half() { part * (e + 1.0).recip_approx() } else { part / (e + 1.0) };
+    let share =
+        |part: Var| if dtype.is_half() { part * (e + 1.0).recip_approx() } else { part.div_approx(e + 1.0) };
     // The slope is built anew, so that derivatives of every order avoid the kink of `abs`.
     let slope = move || {
         let (p, q) = logistic(x, dtype);

@@ -16,7 +16,8 @@ DEVICE void admit_next() {
 #endif
 }
 
-// The wait comes first, so that a next kernel which does not wait still follows all that this one does.
+// The wait comes first, so that a next kernel which does not wait still follows all that this one does. A kernel that
+// yields has admitted the next already.
 DEVICE void begin_kernel() {
     await_previous();
     admit_next();

@@ -225,6 +225,8 @@ impl Rules<'_> {
             self.scan_in_long_runs(inner, if few { LONGEST_RUN / 2 } else { LONGEST_RUN });
         } else if class.in_row && few && !outline.revisits_row() {
             self.stream(inner);
+        } else if inner == 0 && !class.in_row && self.is_small() {
+            self.in_one_block(inner);
         } else if class.in_row || lanes <= self.threads && !(has_columns && vectors > WARP.into()) {
             self.hold(inner, lanes, most);
             if inner > 0 && self.dims[inner].cluster == 1 && self.steps(inner) == 1 {
@@ -270,6 +272,19 @@ impl Rules<'_> {
         self.dims[class].unroll = self.in_flight();
         self.dims[class].lanes = power_of_two(self.steps(class), MAX_THREADS / self.lanes());
         self.dims[class].cluster = power_of_two(self.steps(class), self.device.max_cluster);
+    }
+
+    /// Whether there is too little to read to be worth a second launch.
+    fn is_small(&self) -> bool {
+        self.outline.volume() * self.outline.bytes_loaded() <= 1 << 18
+    }
+
+    /// The only class of a small total. A wide block has its loads in flight with little code, which is quick to compile.
+    fn in_one_block(&mut self, class: usize) {
+        const ELEMENTS: u32 = 8;
+        self.dims[class].lanes = power_of_two(self.steps(class), MAX_THREADS / 2).max(WARP);
+        self.dims[class].unroll =
+            power_of_two(self.steps(class), (ELEMENTS.min(self.most) / self.tile()).max(1));
     }
 
     /// A line that one step scans, if a block can. Lanes exchange a total for each run, so long ones save the most.
@@ -397,7 +412,7 @@ impl Rules<'_> {
         let threads = self.blocks_without(class).saturating_mul(self.lanes().into());
         let threads = threads.saturating_mul(self.dims[class].cluster.into());
         // A second launch costs about as much as this many steps of a block that waits on memory, or for a row.
-        let small = outline.volume() * outline.bytes_loaded() <= 1 << 18 && kernel.row.is_empty();
+        let small = self.is_small() && kernel.row.is_empty();
         if threads >= self.enough_threads() * 3 / 4 || self.steps(class) <= if small { 16 } else { 4 } {
             return 1;
         }

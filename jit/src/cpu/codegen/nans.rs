@@ -75,8 +75,8 @@ impl Search<'_> {
             Inst::Kept(array, _) => self.arrays[*array],
             Inst::Apply(InverseBinade, _) => true,
             Inst::Apply(
-                Cast(_) | Select | Neg | Abs | Add | Sub | Mul | Div | Ratio | Fma | Max | Min | CopySign
-                | Sqrt | Exp | Exp2 | Log | Exp2Approx | RecipApprox | RsqrtApprox,
+                Cast(_) | Select | Neg | Abs | Add | Sub | Mul | Div | DivApprox | Ratio | Fma | Max | Min
+                | CopySign | Sqrt | Exp | Decay | Exp2 | Log | Exp2Approx | RecipApprox | RsqrtApprox,
                 operands,
             ) => operands.iter().all(|&operand| self.is_short(operand)),
             _ => false,

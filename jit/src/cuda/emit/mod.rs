@@ -14,6 +14,7 @@ mod table;
 mod writer;
 
 use std::collections::BTreeSet;
+use std::iter;
 
 use hotfuse_ir::DType;
 use hotfuse_ir::loops::{Program, Reg};
@@ -87,8 +88,7 @@ impl<'a> Emitter<'a> {
     }
 
     fn include(&mut self, template: Template) {
-        self.templates.insert(template);
-        self.templates.extend(template.needs());
+        self.templates.extend(iter::successors(Some(template), |it| it.needs()));
     }
 
     fn name(&self, reg: Reg) -> &str {
@@ -123,7 +123,12 @@ impl<'a> Emitter<'a> {
             let declared: Vec<_> = parameters.iter().map(|(ty, name)| format!("{ty} {name}")).collect();
             out.open(format_args!("{entry}({})", declared.join(", ")));
         }
-        out.line(if program.start.beside { "admit_next();" } else { "begin_kernel();" });
+        if program.start.beside || program.start.yields {
+            out.line("admit_next();");
+        }
+        if !program.start.beside {
+            out.line("begin_kernel();");
+        }
         for (number, array) in program.arrays.iter().enumerate() {
             out.line(format_args!("{} kept{number}[{}];", scalar::value_type(array.entry.dtype), array.len));
         }

@@ -48,7 +48,7 @@ fn launches_that_run_beside_each_other_share_nothing_that_is_written() {
                 beside += 1;
                 with_scratch +=
                     usize::from(running.iter().chain(&own).any(|(range, _)| range.start < 1 << 60));
-            } else {
+            } else if !launch.program.start.yields {
                 running.clear();
             }
             written.extend(own.iter().filter(|(_, writes)| *writes).cloned());
