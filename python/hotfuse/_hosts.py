@@ -16,6 +16,7 @@ from ._native import Error
 
 if TYPE_CHECKING:
     from ._native import Allocator, Layout, Miss
+    from ._tracing.promotion import Type, Typed
     from ._tracing.reads import Reads
     from ._tracing.recorder import Recorder
 
@@ -50,7 +51,7 @@ class Host:
 
     def recorder(self, reads: Reads) -> Recorder:
         """What records a body that works on its arrays."""
-        from ._tracing.arrays import ArrayRecorder
+        from ._tracing.array_recorder import ArrayRecorder
 
         return ArrayRecorder(self, reads)
 
@@ -79,6 +80,14 @@ class Host:
     def dtype(self, dtype: DType) -> Any:
         """Its own dtype for one of ours, if it has one."""
         return dtype if dtype.name in _NOT_IN_NUMPY else sys.modules["numpy"].dtype(dtype.value)
+
+    def promoted(self, name: str, types: Sequence[Type]) -> Typed | None:
+        """The type in which it computes one of Python's operators. None leaves that to the engine."""
+        from ._tracing.promotion import Typed, by_trial
+
+        if any(isinstance(each, Typed) and each.dtype.name in _NOT_IN_NUMPY for each in types):
+            return None
+        return by_trial(sys.modules[self.name.lower()], name, types)
 
     def keys(self) -> tuple[Any, Callable[[], Any]]:
         """An i64 with no axes, and what draws such a key from the library's generator."""

@@ -34,9 +34,12 @@ def test_a_new_float_traces_and_compiles_nothing():
     scale(X, 2.0)
     before = _native.counters("cpu")[:2]
     np.testing.assert_array_equal(scale(X, 3.0), X * 3)
-    np.testing.assert_array_equal(scale(X, np.float32(0.5)), X / 2)
-    np.testing.assert_array_equal(scale(X, type("Rate", (float,), {})(4)), X * 4)
     assert traces == [(4, 6)]
+    # Another class may promote otherwise, so it has a trace of its own.
+    for number in (0.5, 0.25):
+        np.testing.assert_array_equal(scale(X, np.float32(number)), X * number)
+    np.testing.assert_array_equal(scale(X, type("Rate", (float,), {})(4)), X * 4)
+    assert traces == [(4, 6)] * 3
     assert _native.counters("cpu")[:2] == before
 
 
@@ -137,7 +140,7 @@ def test_evaluate_writes_the_outputs_that_it_is_given():
         (lambda: hf.fuse(lambda x: x if x.sum() > 0 else -x)(X), "not known while tracing"),
         (lambda: hf.fuse(lambda x: np.where(x > 0, x, 0))(X), "NumPy's functions"),
         (lambda: hf.fuse(lambda x: "x")(X), "returns expressions"),
-        (lambda: hf.fuse(lambda x: x + 2**64)(X), "does not fit in i64"),
+        (lambda: hf.fuse(lambda x: hf.add(x, 2**64))(X), "does not fit in i64"),
         (lambda: hf.fuse(lambda x, y: x)(X, {1}), "hashable"),
         (lambda: hf.fuse(lambda x, out: x), "parameter `out`"),
         (lambda: hf.fuse(lambda x: x)(X.astype("complex64")), "complex64 is not supported"),

@@ -16,20 +16,22 @@ import numpy as np
 
 from .. import _native
 from .. import _operations as hf
-from .._body import Ref, instances, replace
+from .._body import instances, replace
 from .._dtype import DType
 from .._expr import own_dtype
 from .._hosts import Host, host_of, numpy_host
 from .._native import Error
 from .._program import Program
-from .._tracing.arrays import Array, ArrayRecorder
+from .._tracing.array_recorder import ArrayRecorder
+from .._tracing.arrays import Array
 from .._tracing.memory import Place
+from .._tracing.promotion import Type, Typed, as_number, is_array, kind, number_of, probe
 from .._tracing.reads import Reads
 from .._tracing.recorder import Input, Operand, Recorder
 from .._tracing.trace import Runner
 from .custom_call import layout_of, name_of
 from .primitive import call
-from .programs import Forward, as_number, joined
+from .programs import Forward, joined, narrow
 
 if TYPE_CHECKING:
     from .._native import Layout, Miss
@@ -50,6 +52,12 @@ _LONG_INDICES = {
     "index_copy": (2, "index"),
     "index_fill": (2, "index"),
 }
+
+# The operations whose results have a strong type in JAX, whatever they are given.
+_STRONG = frozenset(
+    """sum prod mean max min amax amin argmax argmin var std cumsum cumprod
+    astype to type type_as float double half bfloat16 short int long""".split()  # noqa: SIM905
+)
 
 
 def _is_key(aval: Any) -> bool:
@@ -109,6 +117,29 @@ class _Jax(Host):
     def dtype(self, dtype: DType) -> Any:
         return jnp.dtype(dtype.value)
 
+    def promoted(self, name: str, types: Sequence[Type]) -> Typed | None:
+        is_wide = jax.enable_x64.value
+        # A value that has come to have 64 bits within the body keeps them, where JAX has only 32.
+        kept = [x.dtype for x in types if is_array(x) and not is_wide and x.dtype is not narrow(x.dtype)]
+        common = _promoted(name, is_wide, *(1 if kept and type(x) is int else x for x in types))
+        return common._replace(dtype=next((x for x in kept if narrow(x) is common.dtype), common.dtype))
+
+
+@functools.lru_cache(1024, typed=True)
+def _promoted(name: str, is_wide: bool, *types: Type) -> Typed:
+    """JAX traces its own operator."""
+
+    def example(x: Typed) -> Any:
+        dtype = x.dtype if is_wide else narrow(x.dtype)
+        return jax.ShapeDtypeStruct((), jnp.dtype(dtype.value), weak_type=x.is_weak)
+
+    def apply(*arrays: Any) -> Any:
+        given = iter(arrays)
+        return probe(name)(*(next(given) if is_array(x) else number_of(x) for x in types))
+
+    found = jax.eval_shape(apply, *(example(x) for x in types if is_array(x)))
+    return Typed(DType(found.dtype.name), found.weak_type)
+
 
 JAX = _Jax()
 
@@ -121,8 +152,8 @@ def _refuse_ref(frame: FrameType) -> None:
 class _Recorder(ArrayRecorder):
     def __init__(self, host: Host, reads: Reads) -> None:
         super().__init__(host, reads)
-        # The values with no axes whose type is weak, as that of a number is once `jit` has traced it.
-        self._weak: set[Ref] = set()
+        # The buffers whose type is weak, as that of a number is once `jit` has traced it.
+        self._weak: set[Place] = set()
         reads.observed["axis_size"] = lambda _: setattr(reads, "fickle", "it reads the size of a named axis")
         reads.observed["ref_get"] = _refuse_ref
 
@@ -131,8 +162,8 @@ class _Recorder(ArrayRecorder):
         return jax.ensure_compile_time_eval()
 
     def _stand_in(self, source: Input, place: Place) -> Any:
-        if not source.real.shape and jax.typeof(source.real).weak_type:
-            self._weak.add(source.ref)
+        if jax.typeof(source.real).weak_type:
+            self._weak.add(place)
         stand_in = Array(self, place, False)
         stand_in._is_mutable = isinstance(source.real, np.ndarray) and source.slot is not None
         return stand_in
@@ -154,20 +185,44 @@ class _Recorder(ArrayRecorder):
         return self._with_weak(target, args, kwargs) if self._weak else super().call(target, args, kwargs)
 
     def _with_weak(self, target: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
-        """A weak operand acts as any with no axes does, except that it does not widen another of those."""
+        """One of the engine's operations. A weak operand with no axes does not widen another of those."""
+        name = target.args[0] if isinstance(target, functools.partial) else ""
         arrays = instances((args, kwargs), Array)
-        strong = [x for x in arrays if self.read(x) not in self._weak]
+        strong = [x for x in arrays if not self._is_weak(x)]
 
         def demoted(x: Array) -> Any:
-            has_rival = any(not y.shape and y.dtype != x.dtype and _kind(y) == _kind(x) for y in strong)
-            is_demoted = has_rival and self.read(x) in self._weak
-            return self.number(self.recording.apply(as_number, self.read(x))) if is_demoted else x
+            rivals = {y._own_dtype for y in strong if not y.shape} - {x._own_dtype}
+            if (
+                x.shape
+                or name == "grad"
+                or not self._is_weak(x)
+                or kind(x._own_dtype) not in map(kind, rivals)
+            ):
+                return x
+            return self.number(self.recording.apply(as_number, self.read(x)))
 
         result = super().call(target, *replace((args, kwargs), Array, demoted))
-        if not (strong or any(map(own_dtype, [*args, *kwargs.values()]))):
-            dtypes = [x.dtype for x in arrays]
-            found = [y for y in instances(result, Array) if not y.shape and y.dtype in dtypes]
-            self._weak.update(map(self.read, found))
+        if name not in _STRONG and not any(map(own_dtype, [*args, *kwargs.values()])):
+            # Masks and indices have no say in the type of what they choose.
+            sources = arrays[:1] if name in ("getitem", "take") else arrays
+            for y in instances(result, Array):
+                alike = [x for x in sources if kind(x._own_dtype) == kind(y._own_dtype)]
+                if any(x.dtype == y.dtype for x in alike) and all(map(self._is_weak, alike)):
+                    self._weak.add(y._place)
+        return result
+
+    def _is_weak(self, x: Any) -> bool:
+        """A view has the type of its buffer, unless it is of the bits."""
+        buffer = x._place.buffer if isinstance(x, Array) else None
+        return buffer is not None and buffer in self._weak and buffer.layout[0] == x._own_dtype.name
+
+    def _type_of(self, operand: Any) -> Type | None:
+        return Typed(operand._own_dtype, True) if self._is_weak(operand) else super()._type_of(operand)
+
+    def _operated(self, result: Array, common: Typed) -> Array:
+        self._weak.discard(result._place)
+        if common.is_weak and result._own_dtype is not DType.bool:
+            self._weak.add(result._place)
         return result
 
     def may_stay_a_view(self, traced: Any) -> bool:
@@ -180,15 +235,12 @@ class _Recorder(ArrayRecorder):
     ) -> Runner:
         if updated:
             raise Error("beside JAX's arrays, NumPy's cannot be updated in place")
-        return _Runner(program(False), [each.real for each in inputs])
-
-
-def _kind(x: Array) -> bool | None:
-    return None if x.dtype == np.bool_ else "float" in x.dtype.name
+        weak = tuple(number for number, y in enumerate(outputs) if self._is_weak(y))
+        return _Runner(program(False), [each.real for each in inputs], weak)
 
 
 class _Runner(Runner):
-    def __init__(self, program: Program, inputs: Sequence[Any]) -> None:
+    def __init__(self, program: Program, inputs: Sequence[Any], weak: tuple[int, ...]) -> None:
         super().__init__(program)
         width, layouts = program.host.library.describe(tuple(inputs))
         kinds = tuple(
@@ -197,7 +249,7 @@ class _Runner(Runner):
         )
         # XLA's call has the numbers in a tensor, so this one checks them.
         self._plain = _native.Function().prepare(program.body, "reference", layouts, [], None)
-        self._forward = Forward(program.body, kinds, width == "wide", self._plain.checks_data)
+        self._forward = Forward(program.body, kinds, width == "wide", weak, self._plain.checks_data)
 
     @property
     def only_launches(self) -> bool:
@@ -215,10 +267,10 @@ class _Runner(Runner):
 
     def _operands(self, inputs: Sequence[Any]) -> list[Any]:
         operands, numbers = [], []
-        for x, kind in zip(inputs, self._forward.kinds, strict=True):
-            if kind == "array":
+        for x, role in zip(inputs, self._forward.kinds, strict=True):
+            if role == "array":
                 operands.append(x)
-            elif kind == "key":
+            elif role == "key":
                 operands.append(_words(x))
             else:
                 numbers.append(x)

@@ -49,8 +49,10 @@ def _types(*avals: Any, program: Program, reports: bool) -> list[Any]:
     like = min(avals, key=lambda aval: aval.sharding.mesh.empty, default=jax.core.ShapedArray((), bool))
     whole = like.sharding.update(spec=PartitionSpec())
     return [
-        like.update(shape=shape, dtype=jnp.dtype(DType[name].value), weak_type=False, sharding=whole)
-        for name, shape, _ in outputs_of(program, tuple(map(layout_of, avals)))
+        like.update(
+            shape=shape, dtype=jnp.dtype(DType[name].value), weak_type=program.is_weak(n), sharding=whole
+        )
+        for n, (name, shape, _) in enumerate(outputs_of(program, tuple(map(layout_of, avals))))
     ]
 
 

@@ -15,11 +15,15 @@ from .. import _operations as hf
 from .._body import Body, instances
 from .._dtype import DType
 from .._expr import Expr, unwrap
+from .._tracing.promotion import as_number
 
 if TYPE_CHECKING:
     from .._native import Handle, Layout
 
-_NARROW = {DType.i64: DType.i32, DType.u64: DType.u32, DType.f64: DType.f32}
+
+def narrow(dtype: DType) -> DType:
+    """What JAX has in its place without `jax_enable_x64`."""
+    return DType[dtype.name.replace("64", "32")]
 
 
 class Program:
@@ -33,6 +37,10 @@ class Program:
     def apply(self, inputs: Sequence[Expr]) -> list[Expr]:
         """Puts it on the tape."""
         raise NotImplementedError
+
+    def is_weak(self, output: int) -> bool:
+        """Whether an output has a weak type, as JAX's own result would."""
+        return False
 
     def selected(self, outputs: tuple[int, ...]) -> Program:
         """What gives only these outputs."""
@@ -69,12 +77,17 @@ class Forward(Program):
     kinds: tuple[str, ...]
     # Whether outputs may have 64 bits.
     is_wide: bool
+    # The outputs whose type is weak.
+    weak: tuple[int, ...]
     # Whether a kernel can meet a fault, once the numbers have been checked.
     checks_data: bool = field(compare=False, repr=False)
 
     @property
     def origin(self) -> Forward:
         return self
+
+    def is_weak(self, output: int) -> bool:
+        return output in self.weak
 
     def apply(self, inputs: Sequence[Expr]) -> list[Expr]:
         arrays, values, row = iter(inputs), list[Expr](), 0
@@ -86,12 +99,7 @@ class Forward(Program):
             values.append(as_number(hf.cast(value, DType[kind])))
             row += 1
         outputs = self.body.apply(*values)
-        return [hf.cast(y, y.dtype if self.is_wide else _NARROW.get(y.dtype, y.dtype)) for y in outputs]
-
-
-def as_number(tensor: Expr) -> Expr:
-    """A tensor with no axes as a number, which widens no other."""
-    return Expr(_native.as_number(tensor._handle))
+        return [hf.cast(y, y.dtype if self.is_wide else narrow(y.dtype)) for y in outputs]
 
 
 @dataclass(frozen=True)
@@ -112,6 +120,9 @@ class Selected(_Derived):
 
     outputs: tuple[int, ...]
 
+    def is_weak(self, output: int) -> bool:
+        return self.inner.is_weak(self.outputs[output])
+
     def apply(self, inputs: Sequence[Expr]) -> list[Expr]:
         outputs = self.inner.apply(inputs)
         return [outputs[number] for number in self.outputs]
@@ -122,6 +133,9 @@ class Mapped(_Derived):
     """For each position along the first axis of the `mapped` inputs."""
 
     mapped: tuple[int, ...]
+
+    def is_weak(self, output: int) -> bool:
+        return self.inner.is_weak(output)
 
     def apply(self, inputs: Sequence[Expr]) -> list[Expr]:
         def each(*handles: Handle) -> list[object]:
@@ -161,6 +175,9 @@ class Pushforward(_Derived):
     """The tangents of the outputs. It takes the inputs, and then a tangent for each of the `moved` ones."""
 
     moved: tuple[int, ...]
+
+    def is_weak(self, output: int) -> bool:
+        return self.inner.is_weak(output)
 
     def apply(self, inputs: Sequence[Expr]) -> list[Expr]:
         # A pullback is linear in its seeds, so its own pullback by those pushes tangents forward.

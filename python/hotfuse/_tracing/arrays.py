@@ -6,26 +6,18 @@ import dis
 import math
 import operator
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from .. import _operations as hf
-from .._body import Ref, instances, replace
+from .._body import instances
 from .._dtype import DType
 from .._expr import ACTIVE, OUTSIDE, Expr, call_method, operate, own_dtype, plain_number
-from .._hosts import Host
 from .._native import Error
 from .._views import Bitcast, Permute, Reshape, Slice, View
 from .memory import Place
-from .reads import Reads
-from .recorder import Input, Operand, Recorder
-from .results import Results
-from .scalars import Number
-from .trace import Runner
-
-if TYPE_CHECKING:
-    from .._native import Layout
-    from .._program import Program
+from .promotion import kind
+from .recorder import Operand, Recorder
 
 # NumPy's functions behind Python's operators, which it calls when one of its own arrays is on the left.
 _OPERATORS = dict(
@@ -49,7 +41,7 @@ def apply_ufunc(ufunc: Any, method: str, operands: Sequence[Any], options: dict[
             f"NumPy's functions, such as `{ufunc.__name__}`, do not take an expression: use hotfuse's"
         )
     # NumPy wraps a scalar of its own in an array before it compares.
-    operands = [each.item() if _is_wrapped_scalar(each) else each for each in operands]
+    operands = [each[()] if _is_wrapped_scalar(each) else each for each in operands]
     result = operate(_OPERATORS[ufunc.__name__], *operands)
     if not options:
         return result
@@ -322,7 +314,7 @@ class Array(Expr):
     def _assign(self, value: Any, casting: str) -> Array:
         """Writes a value that broadcasts to this shape."""
         own, recorder = self._own_dtype, _recorder()
-        if casting == "same_kind" and _kind(value._own_dtype) > _kind(own):
+        if casting == "same_kind" and kind(value._own_dtype) > kind(own):
             raise Error(f"a result of {value._own_dtype} cannot be written in place to an array of {own}")
         if isinstance(value, int | float) or not hasattr(value, "shape"):
             value = hf.full(self.shape, plain_number(value), dtype=own)
@@ -346,79 +338,3 @@ class _Extremes(Array):
                 "use `.values` or `.indices`"
             )
         return super().__getitem__(index)
-
-
-def _kind(dtype: DType) -> int:
-    return 2 if "float" in dtype.value else int(dtype is not DType.bool)
-
-
-class ArrayRecorder(Recorder):
-    """Records a body whose operations are all the engine's."""
-
-    def __init__(self, host: Host, reads: Reads) -> None:
-        super().__init__(host, reads)
-        self._owners: dict[Place, Array] = {}
-        # Each array that the body has made for itself with the copy that stands for it, and those of views.
-        self._made: list[tuple[Any, Input]] = []
-        self._views: list[Input] = []
-
-    def call(self, target: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        args, kwargs = replace((args, kwargs), Operand, self.lift)
-        result = self.recording.accept(self.recording.propose(self.step(target, args, kwargs)))
-        arrays = [each for each in instances((args, kwargs), Operand) if type(each) is not Number]
-        is_row_major = all(each._is_row_major or each.ndim < 2 for each in arrays)
-
-        def made(ref: Ref) -> Expr:
-            is_scalar = self.host.has_scalars and not self.recording.shape(ref)
-            if (number := self.number(ref)) is not None:
-                return number
-            place = Place(self.recording, ref)
-            return self._owners.setdefault(place, Array(self, place, is_row_major, not is_scalar))
-
-        return replace(result, Ref, made)
-
-    def _stand_in(self, source: Input, place: Place) -> Any:
-        return Array(self, place, self.host.has_updates and source.real.flags.c_contiguous)
-
-    def _unreached(self, real: Any) -> Any:
-        # The body has made it, from constants or from arrays whose contents are guarded. It may change it
-        # again, so each use takes a copy, until an expression has been written to it.
-        for made, copy in self._made:
-            if made is real and copy.traced._place.version:
-                return copy.traced
-        if any(each.place and each.place.version and self._has_other_names(each) for each in self.inputs):
-            raise Error(
-                f"{self.host.name} itself may have read an array after an expression was written to it: "
-                "pass that array as an argument, and use it by that name alone"
-            )
-        self._made.append((real, copy := self._input(real.copy(), None)))
-        self._views += [copy] * (getattr(real, "base", None) is not None)
-        return copy.traced
-
-    def _has_other_names(self, each: Input) -> bool:
-        if each.slot:
-            return each.slot.is_shared or each.slot not in self.reads.leaves
-        return any(copy is each and id(made) in self.still_named for made, copy in self._made)
-
-    def finish(self, results: Results) -> None:
-        if any(copy.traced._place.version for copy in self._views):
-            raise Error("a view of an array that is not an argument is updated in place: pass the array")
-
-    def may_stay_a_view(self, traced: Any) -> bool:
-        # Where nothing can be changed, nothing shows that two arrays share memory.
-        return self.host.has_updates
-
-    def layout(self, traced: Any) -> Layout | None:
-        return (
-            None
-            if self.host.has_strides
-            else (self.recording.layout(self.read(traced))[0], traced.shape, None)
-        )
-
-    def owner(self, buffer: Place) -> Any:
-        return self._owners.get(buffer)
-
-    def runner(
-        self, program: Callable[[bool], Program], inputs: list[Input], outputs: list[Any], updated: list[int]
-    ) -> Runner:
-        return Runner(program(True))

@@ -23,9 +23,7 @@ from .bytecode import Names, Use, names_of
 from .copies import attributes_of, rebuilder
 from .libraries import is_library, is_method, is_watched
 from .reach import MEMOISED, Reach, public_names, remembered_by
-from .slots import (
-    Slot,
-)
+from .slots import Slot, require_class
 
 
 class Reads(Reach):
@@ -52,10 +50,10 @@ class Reads(Reach):
         if isinstance(value, set | bytearray):
             raise Error(f"a `{type(value).__name__}` cannot be an argument, since it is not hashable")
         if type(number := plain_number(value)) in run_time:
-            cls, convert = self.guard.constant(type(number)), self.guard.constant(plain_number)
-            plain = self.guard.bind(f"{name} if type({name}) is {cls} else {convert}({name})")
-            self.guard.require(f"type({plain}) is {cls}")
-            self.leaves.append(slot := Slot(plain, number))
+            require_class(self.guard, name, value)
+            if type(value) is not type(number):
+                name = self.guard.bind(f"{self.guard.constant(plain_number)}({name})")
+            self.leaves.append(slot := Slot(name, number, given=value))
             return slot
         is_new = not self.slot_of(value)
         slot = self._reach(name, value, is_argument=True, uses={Use.ANY}, is_leaf=bool(host_of(value)))

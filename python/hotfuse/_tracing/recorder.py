@@ -162,9 +162,12 @@ class Recorder:
     def operate(self, name: str, operands: Sequence[Any]) -> Any:
         """Records one of Python's operators."""
         operands = [each if isinstance(each, Expr) else plain_number(each) for each in operands]
-        result = self.call(functools.partial(operate, name), operands, {})
+        return self._with_formula(self.call(functools.partial(operate, name), operands, {}), name, operands)
+
+    def _with_formula(self, result: Any, name: str, operands: Sequence[Any]) -> Any:
+        """An operator's result, which Python can compute too if its operands are all numbers that it can."""
         formulas = [each.formula if type(each) is Number else each for each in operands]
-        if type(result) is Number and None not in formulas:
+        if type(result) is Number and not any(each is None for each in formulas):
             if name in ("truediv", "floordiv", "mod") and isinstance(formulas[1], Ref):
                 # Python raises where a kernel would not.
                 self.numbers.ask(bool, formulas[1])

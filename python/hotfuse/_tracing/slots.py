@@ -64,6 +64,8 @@ class Slot:
     is_shared: bool = False
     # The class whose namespace it is.
     owner: Slot | None = None
+    # A run-time number as the caller passed it, which may be one of NumPy's scalars.
+    given: Any = None
 
     def __post_init__(self) -> None:
         self.use(self.value)
