@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import functools
 import gc
 import logging
 import time
@@ -68,15 +69,27 @@ class _Left(logging.Handler):
 class Stepper(abc.ABC):
     """Something that takes one step after another."""
 
-    def __init__(self, case: Case) -> None:
+    model: nn.Module
+
+    def __init__(self, case: Case, engine: str) -> None:
         torch.manual_seed(0)
-        self.case, self._left = case, _Left()
+        self.case, self._engine, self._left = case, engine, _Left()
         logging.getLogger("hotfuse").addHandler(self._left)
         logging.getLogger("hotfuse").setLevel(logging.INFO)
 
     @abc.abstractmethod
     def step(self) -> torch.Tensor:
         """Gives a number that all engines should agree on."""
+
+    @functools.cached_property
+    def run(self) -> Any:
+        """The model under its engine. The first step pays for this, since a back end is imported here."""
+        return _compiled(self.model, self._engine)
+
+    def mark_step(self) -> None:
+        """Only CUDA graphs need this, and it imports all of Inductor."""
+        if self._engine.endswith("+graphs"):
+            torch.compiler.cudagraph_mark_step_begin()
 
     def wait(self) -> float:
         if self.case.device == "cuda":
@@ -144,15 +157,15 @@ class Trainer(Stepper):
     """Training with PyTorch's fused AdamW, under bf16 autocast on a GPU and in f32 on a CPU."""
 
     def __init__(self, case: Case, engine: str, distributed: bool = False) -> None:
-        super().__init__(case)
+        super().__init__(case, engine)
         self.task = zoo.TASKS[case.model](case.device, case.part)
         model = self.task.model.train()
         self.optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
-        self.run = _compiled(nn.parallel.DistributedDataParallel(model) if distributed else model, engine)
+        self.model = nn.parallel.DistributedDataParallel(model) if distributed else model
 
     def step(self) -> torch.Tensor:
         self.optimizer.zero_grad()
-        torch.compiler.cudagraph_mark_step_begin()
+        self.mark_step()
         with torch.autocast(self.case.device, torch.bfloat16, enabled=self.case.device == "cuda"):
             loss = self.task.loss(self.run)
         loss.backward()
@@ -166,17 +179,17 @@ class Decoder(Stepper):
     def __init__(self, case: Case, engine: str) -> None:
         import transformers
 
-        super().__init__(case)
+        super().__init__(case, engine)
         model = zoo.small_qwen3(max(1, 8 // case.part)).to(case.device, torch.bfloat16).eval()
         self.cache = transformers.StaticCache(model.config, max_cache_len=1024)
         prompt = torch.randint(model.config.vocab_size, (8, 16)).to(case.device)
-        self.token, self.run = prompt[:, -1:].clone(), _compiled(model, engine)
+        self.token, self.model = prompt[:, -1:].clone(), model
         with torch.no_grad():
             model(prompt, past_key_values=self.cache)
 
     @torch.no_grad()
     def step(self) -> torch.Tensor:
-        torch.compiler.cudagraph_mark_step_begin()
+        self.mark_step()
         logits: torch.Tensor = self.run(self.token, past_key_values=self.cache).logits
         self.token.copy_(logits.argmax(-1))
         return logits.amax().float()
