@@ -90,10 +90,42 @@ def test_inputs_that_alias_each_other_see_each_other_s_changes(reports):
     assert_close(ours, theirs)
 
 
-@pytest.mark.parametrize("through_data", [False, True])
-def test_inputs_may_overlap_in_another_way_at_each_call(through_data):
+UPDATES = {
+    "plain": lambda a: a.add_(1),
+    "data": lambda a: a.data.add_(1),
+    "list": lambda a: torch._foreach_add_([a], 1),
+    "list_of_data": lambda a: torch._foreach_add_([a.data], 1),
+    "batch_norm": lambda a: F.batch_norm(torch.eye(4), a, torch.ones(4), training=True),
+    "built_in_batch_norm": lambda a: torch.batch_norm(
+        torch.eye(4), None, None, torch.ones(4), a, True, 0.1, 1e-5, False
+    ),
+    "instance_norm": lambda a: F.instance_norm(torch.eye(4)[None], a, torch.ones(4)),
+}
+
+
+@pytest.mark.parametrize("name", UPDATES)
+def test_an_update_counts_a_version_only_where_eager_does(name, reports):
+    ours, theirs = torch.ones(4), torch.ones(4)
+    torch.compile(lambda a: (UPDATES[name](a), a * 2), backend="hotfuse")(ours)
+    UPDATES[name](theirs)
+    assert ours._version == theirs._version
+    assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("mode", [None, "reduce-overhead"])
+def test_a_compiled_batch_norm_leaves_an_earlier_eager_one_its_gradient(mode, device, reports):
+    x, found = torch.randn(4, 3, 5, device=device, requires_grad=True), []
+    for wrap in [lambda norm: norm, lambda norm: torch.compile(norm, backend="hotfuse", mode=mode)]:
+        norm = torch.nn.BatchNorm1d(3, device=device)
+        loss = (norm(x).sin() + wrap(norm)(x * x).cos()).sum()
+        found.append([*torch.autograd.grad(loss, [x, *norm.parameters()]), *norm.buffers()])
+    assert_close(*found)
+
+
+@pytest.mark.parametrize("name", UPDATES)
+def test_inputs_may_overlap_in_another_way_at_each_call(name, reports):
     def shift(a, b):
-        (a.data if through_data else a).add_(1)
+        UPDATES[name](a)
         return b * 2
 
     compiled = torch.compile(shift, backend="hotfuse")
@@ -336,3 +368,12 @@ def test_a_float_that_changes_is_a_scalar_of_the_region_that_reads_it(dtype, dev
     # The floats that the backward pass reads are cast in a region on the host.
     on_host = device == "cuda" and dtype is not torch.float64
     assert reports.regions == 2 + on_host and not reports.left, reports.lines
+
+
+def test_a_repeat_is_computed_once_unless_its_numbers_only_look_equal(reports):
+    def function(x):
+        return x.exp() + x.exp(), 1 / (x.detach() * 0.0), 1 / (x.detach() * -0.0), x.sin(), x.sin()
+
+    results = torch.compile(function, backend="hotfuse")(x := torch.ones(3, requires_grad=True))
+    assert_close(results, function(x))
+    assert reports.fused["exp"] == 1 and results[3].data_ptr() != results[4].data_ptr()

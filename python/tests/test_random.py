@@ -147,3 +147,9 @@ def test_numpy_s_seed_decides_its_draws_and_a_key_decides_any():
     assert np.array_equal(keyed(jnp.ones(999), jnp.int32(7)), keyed(x, 7))
     with pytest.raises(hf.Error, match="needs a `key`"):
         hf.fuse(lambda x: hf.dropout(x))(jnp.ones(9))
+
+
+@pytest.mark.parametrize("draw", [F.gumbel_softmax, lambda x: x * torch.empty_like(x).uniform_()])
+def test_two_draws_on_one_tensor_differ_in_a_graph_that_tracks_gradients(draw, device, reports):
+    difference = torch.compile(lambda x: draw(x) - draw(x), backend="hotfuse")
+    assert difference(torch.ones(99, device=device, requires_grad=True)).count_nonzero() > 90

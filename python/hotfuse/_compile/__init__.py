@@ -9,9 +9,7 @@ replays the function where the `settings` ask for that.
 
 from __future__ import annotations
 
-import contextlib
-import gc
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -22,7 +20,7 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from .._torch.saving import may_be_lossy
-from . import caching, decompositions, dynamo, fills, passes, pitfalls, seeds, settings
+from . import caching, decompositions, dynamo, fills, passes, pitfalls, seeds, settings, updates
 from .faithful import Faithful
 from .joint import gives_gradients, partition
 from .settings import Settings
@@ -42,9 +40,8 @@ def backend(
     fills.restore_checks(module)
     with_twins = pitfalls.without_detached_twins(module)
     with_inputs = pitfalls.without_returned_inputs(module)
-    compiled = _through_autograd(module, inputs, chosen)
-
-    has_new_overlap = pitfalls.overlap_test(module, inputs)
+    has_new_overlap, uncounted = updates.overlap_test(module, inputs), updates.uncounted(module)
+    compiled = updates.keeping_versions(_through_autograd(module, inputs, chosen), uncounted)
 
     def run(*args: Any) -> Any:
         function = compiled
@@ -102,12 +99,11 @@ def _through_autograd(
     )
     try:
         with (
+            passes.collecting() as made,
             caching.keyed(module, inputs, chosen),
-            _without_collections(),
             # A pass plans nothing until it runs.
             torch._functorch.config.patch(force_non_lazy_backward_lowering=True),
             pitfalls.keeping_updates_of_scalars(module),
-            passes.collecting() as made,
             faithful,
         ):
             compiled: Callable[..., Any] = compiler(module, inputs)
@@ -119,18 +115,6 @@ def _through_autograd(
         return left_whole(module, "it updates a tensor that a backward pass would need")
     spares_seeds = made[-1].recipe.spares_seeds and not any(map(is_traceable_wrapper_subclass, inputs))
     return seeds.without_zeros(compiled) if spares_seeds else compiled
-
-
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """Tracing makes many objects that stay, and each full collection would visit all of PyTorch's."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def _requires_grad(value: object) -> bool:

@@ -1,6 +1,7 @@
-"""Compiles regions on other threads during a function's first call.
+"""Compiles regions on other threads, from when a graph is traced until its first call has ended.
 
-Else each would wait for NVRTC in its turn, and so would PyTorch's libraries, which take seconds to start.
+Else each would wait for NVRTC in its turn, and so would Dynamo's guards, and PyTorch's libraries, which take
+seconds to start.
 """
 
 from __future__ import annotations
@@ -19,34 +20,45 @@ from .region import Site
 _MOST_THREADS = 16
 
 
-@contextlib.contextmanager
-def compiling(sites: list[Site]) -> Iterator[None]:
-    """Fills the engine's caches until the block has ended, or before it begins where kernels are tuned."""
-    gpus = {site.device for site in sites} - {"cpu"}
-    streams = {gpu: torch.cuda.current_stream(gpu).cuda_stream for gpu in gpus}
-    pending = deque(sites)
+class Ahead:
+    """Fills the engine's caches for the regions that it is told of."""
 
-    def work() -> None:
+    def __init__(self) -> None:
+        self._pending = deque[tuple[Site, int | None]]()
+        self._helpers: list[threading.Thread] = []
+
+    def start(self, sites: list[Site]) -> None:
+        """Goes on in the background."""
+        gpus = {site.device for site in sites} - {"cpu"}
+        streams = {gpu: torch.cuda.current_stream(gpu).cuda_stream for gpu in gpus}
+        self._pending.extend((site, streams.get(site.device)) for site in sites)
+        self._helpers = [helper for helper in self._helpers if helper.is_alive()]
+        wanted = min((os.cpu_count() or 1) - 1, _MOST_THREADS, len(self._pending))
+        # Python's pools refuse work once the main thread has ended, and some releases refuse threads too.
+        with contextlib.suppress(RuntimeError):
+            while len(self._helpers) < wanted:
+                (helper := threading.Thread(target=self._work)).start()
+                self._helpers.append(helper)
+
+    @contextlib.contextmanager
+    def finishing(self, is_tuned: bool) -> Iterator[None]:
+        """All is compiled when the block has ended, or before it begins where kernels are timed."""
+        try:
+            if is_tuned:
+                self._finish()
+            yield
+            self._finish()
+        finally:
+            self._pending.clear()
+
+    def _work(self) -> None:
         # A region that fails here fails again when it is called, where the caller gets the error.
         with contextlib.suppress(IndexError, Error):
-            while site := pending.popleft():
-                site.prepare(site.inputs, streams.get(site.device))
+            while True:
+                site, stream = self._pending.popleft()
+                site.prepare(site.inputs, stream)
 
-    def finish() -> None:
-        work()
-        for helper in helpers:
+    def _finish(self) -> None:
+        self._work()
+        for helper in self._helpers:
             helper.join()
-
-    # Python's pools refuse work once the main thread has ended, and some of its releases refuse threads too.
-    helpers = []
-    with contextlib.suppress(RuntimeError):
-        for _ in range(min(os.cpu_count() or 1, _MOST_THREADS, len(sites)) - 1):
-            (helper := threading.Thread(target=work)).start()
-            helpers.append(helper)
-    try:
-        if any(site.tuned for site in sites):
-            finish()
-        yield
-        finish()
-    finally:
-        pending.clear()

@@ -32,8 +32,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 from .. import _native
 from .._interop.stretch import memory_of
 from .._torch import eager
-from .pitfalls import places_of, updated_memory
 from .settings import Settings
+from .updates import graphs_of, places_of, updated_memory
 
 # Another library's operators may have a new fake kernel or gradient tomorrow.
 _NAMESPACES = ("aten", "prims")
@@ -60,7 +60,7 @@ def keyed(module: fx.GraphModule, inputs: Sequence[Any], chosen: Settings) -> It
     ours = _VERSION, chosen, _machine(), _state(), _histories(module, inputs)
 
     def key(graph: Any, fakes: Any, options: Any, *_: object, **more: object) -> tuple[str, list[str]]:
-        for each in _graphs(graph):
+        for each in graphs_of(graph):
             autograd_cache.check_cacheable(each)
         FxGraphCache._check_can_cache(graph)
         with autograd_cache.sanitize_gm_for_cache(graph):
@@ -78,10 +78,6 @@ def keyed(module: fx.GraphModule, inputs: Sequence[Any], chosen: Settings) -> It
         yield
 
 
-def _graphs(module: fx.GraphModule) -> list[fx.GraphModule]:
-    return [each for each in module.modules() if isinstance(each, fx.GraphModule)]
-
-
 def _is_self_contained(module: fx.GraphModule, inputs: Sequence[Any]) -> bool:
     if any(type(each) not in _PLAIN for each in inputs) or hasattr(module, "saved_tensors_hooks_pack_0"):
         return False
@@ -92,7 +88,7 @@ def _is_self_contained(module: fx.GraphModule, inputs: Sequence[Any]) -> bool:
     owners, updated = Counter(map(memory_of, tensors)), updated_memory(module)
     if any(owners[memory_of(x)] > 1 and (x.is_inference() or memory_of(x) in updated) for x in tensors):
         return False
-    graphs = _graphs(module)
+    graphs = graphs_of(module)
     has_policy = any(each.meta.get("_checkpoint_context_fn") for each in graphs)
     return not has_policy and all(_is_known(node) for each in graphs for node in each.graph.nodes)
 

@@ -1,4 +1,4 @@
-"""Keeps the facts that Dynamo would lose before a back end sees its graph.
+"""Keeps the facts that Dynamo would lose before a back end sees its graph, and shortens its tracing.
 
 Dynamo has no place for a back end to take part in tracing, so some of its functions are wrapped. A release
 that lacks one is left as it is.
@@ -7,12 +7,14 @@ that lacks one is left as it is.
 from __future__ import annotations
 
 import functools
+import gc
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import fx
+from torch._dynamo import convert_frame
 from torch._dynamo.variables import higher_order_ops
 from torch._dynamo.variables.tensor import TensorVariable
 from torch._dynamo.variables.torch import TorchInGraphFunctionVariable
@@ -89,9 +91,30 @@ def _keeping_whole(handle: Callable[..., Any], factor: str) -> Callable[..., Any
     return wrapper
 
 
+def _without_collections(compile_frame: Callable[..., Any]) -> Callable[..., Any]:
+    """Tracing makes many objects that stay, and each full collection would visit all of PyTorch's."""
+
+    @functools.wraps(compile_frame)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if "skip" in kwargs:
+            # Dynamo's logs leave out this many frames of its own.
+            kwargs["skip"] += 1
+        if not gc.isenabled() or not any(callable(each) and is_ours(each) for each in args):
+            return compile_frame(*args, **kwargs)
+        gc.disable()
+        try:
+            return compile_frame(*args, **kwargs)
+        finally:
+            gc.enable()
+
+    return wrapper
+
+
 @functools.cache
 def install() -> None:
     """Wraps them, once."""
+    if hasattr(convert_frame, "_compile"):
+        convert_frame._compile = _without_collections(convert_frame._compile)
     applier: Any = higher_order_ops.AutogradFunctionApplyVariable
     rewire = getattr(applier, "rewire_bwd_graph_outputs", None)
     if rewire and inspect.signature(rewire).parameters.keys() >= {"fwd_freevars", "orig_fwd_args"}:

@@ -66,6 +66,7 @@ class Faithful(TorchDispatchMode):
         self.refused = ""
         # Each operation is traced twice, and many layers are alike.
         self._answers: dict[tuple[Any, ...], list[Like]] = {}
+        self._need_no_trial = set[tuple[Any, ...]]()
 
     def __torch_dispatch__(self, operation: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -84,14 +85,16 @@ class Faithful(TorchDispatchMode):
                 return aten.copy_.default(args[0], plain(*args, **kwargs))
         if not _is_asked_about(operation):
             return operation(*args, **kwargs)
-        # What changes its arguments must run on them once, so it is tried on copies.
-        found = operation(*(replace(args, Tensor, Tensor.clone) if is_update else args), **kwargs)
+        # What changes its arguments must run on them once, so it is tried on copies if it may need f32.
+        is_tried = is_update and (key := _signature(operation, args, kwargs)) not in self._need_no_trial
+        found = operation(*(replace(args, Tensor, Tensor.clone) if is_tried else args), **kwargs)
         results = list(found) if isinstance(found, list | tuple) else [found]
         expected = self._eager_results(operation, args, kwargs, results)
         pairs = zip(results, expected or (), strict=False)
         if expected and any(x.dtype in _HALVES and real.dtype is torch.float32 for x, real in pairs):
             results = _from_wide(operation, args, kwargs, expected)
-        elif is_update:
+        elif is_tried:
+            self._need_no_trial.add(key)
             results = list(operation(*args, **kwargs))
         if expected:
             results = [_laid_out(result, real) for result, real in zip(results, expected, strict=True)]
@@ -110,6 +113,12 @@ class Faithful(TorchDispatchMode):
         except Error as error:
             self.refused = f"`{operation.overloadpacket.__name__}`: {error}"
             return None
+
+
+def _signature(operation: Any, args: Any, kwargs: Any) -> tuple[Any, ...]:
+    """All that decides the dtypes of an operation's results."""
+    kinds = replace((args, kwargs), Tensor, lambda x: (x.dtype, x.device, x.ndim))
+    return operation, repr(kinds), eager.autocasts()
 
 
 def _expanded(x: Tensor, size: Sequence[Any], **options: Any) -> Any:

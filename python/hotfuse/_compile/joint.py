@@ -8,7 +8,7 @@ from torch import fx
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._prims_common import suggest_memory_format
 
-from . import norms, recompute
+from . import norms, recompute, repeats
 
 aten = torch.ops.aten
 
@@ -39,7 +39,8 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
             pad.update_arg(0, inner.args[0])
     norms.spell_out(joint.graph)
     recompute.narrow_positions(joint.graph)
-    with recompute.our_operations():
+    repeats.merge(joint.graph)
+    with recompute.our_operations(), torch._functorch.config.patch(cse=False):
         forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
     norms.restore(forward)
     _save_old_values(forward, _updated_inputs(joint), options["num_fwd_outputs"])

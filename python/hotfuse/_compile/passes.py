@@ -57,6 +57,8 @@ def collecting() -> Iterator[list[_Runner]]:
         _made.reset(token)
     if [each.recipe.role for each in made[-2:]] == ["forward", "backward"]:
         made[-2].follower = made[-1]
+    for each in made:
+        each.start_compiling()
 
 
 class Compiler:
@@ -125,6 +127,7 @@ class _Runner:
         self._sizes, self._variant = functools.cache(self._at_any_sizes), functools.cache(self._recorded)
         # The regions of functions that have not been called yet.
         self._sites: list[Site] = []
+        self._ahead = ahead.Ahead()
 
     def __call__(self, args: list[Any]) -> Any:
         recipe = self.recipe
@@ -137,6 +140,20 @@ class _Runner:
                 raise Error("Inplace update to inference tensor outside InferenceMode is not allowed")
         overwrites = bool(recipe.donated) and not torch._C._autograd._get_current_graph_task_keep_graph()
         return self._variant(overwrites, absent)(args)
+
+    def start_compiling(self) -> None:
+        """Has the regions of a first pass and of its follower compile while Dynamo finishes its work."""
+        if (
+            self.recipe.role != "backward"
+            and not self.recipe.tuned
+            and self._sizes(False, ()).make_if_static()
+        ):
+            self._start()
+
+    def _start(self) -> None:
+        self._ahead.start(self._taken_sites())
+        if self.follower:
+            self._ahead.start(self.follower.expected_sites())
 
     def expected_sites(self) -> list[Site]:
         """Those of a backward pass's likely function: one that runs once, from a loss if there is one."""
@@ -177,9 +194,8 @@ class _Runner:
                 return function(args)
             is_new = False
             report()
-            with ahead.compiling(
-                self._taken_sites() + (self.follower.expected_sites() if self.follower else [])
-            ):
+            self._start()
+            with self._ahead.finishing(self.recipe.tuned):
                 return function(args)
 
         return run

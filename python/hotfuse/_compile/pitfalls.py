@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import fx
 from torch._dynamo.symbolic_convert import TensorifyState
-from torch._subclasses.fake_tensor import FakeTensor
 
 from .._body import instances
 from .._interop.stretch import memory_of
+from .updates import example, is_plain
 
 _EXPANDERS = {"expand", "expand_as", "broadcast_to", "broadcast_tensors"}
 # The operators that update their first operand.
@@ -33,19 +33,15 @@ _UPDATERS |= {"ilshift", "irshift"}
 _DETACHERS = ("detach", torch.detach, torch.Tensor.detach, torch._C._autograd._get_data_attr)  # type: ignore[attr-defined]
 
 
-def _example(node: object) -> Any:
-    return node.meta.get("example_value") if isinstance(node, fx.Node) else None
-
-
 def without_returned_inputs(module: fx.GraphModule) -> Callable[[Sequence[Any], Sequence[Any]], Any] | None:
     """Takes out the outputs that are inputs. Gives what puts them back, from the results and the arguments.
 
     Where such an input was updated under `no_grad`, AOTAutograd can take it for another input's new value.
     """
     placeholders, output = module.graph.find_nodes(op="placeholder"), module.graph.output_node()
-    positions = {id(x): n for n, node in enumerate(placeholders) if torch.is_tensor(x := _example(node))}
+    positions = {id(x): n for n, node in enumerate(placeholders) if torch.is_tensor(x := example(node))}
     outputs: Any = output.args[0]
-    sources = [positions.get(id(_example(node))) for node in outputs]
+    sources = [positions.get(id(example(node))) for node in outputs]
     if all(source is None for source in sources):
         return None
     output.args = (tuple(node for node, source in zip(outputs, sources, strict=True) if source is None),)
@@ -65,7 +61,7 @@ def without_detached_twins(module: fx.GraphModule) -> Callable[[Sequence[Any]], 
     """
     output = module.graph.output_node()
     outputs: Any = output.args[0]
-    places = [(n, x.requires_grad, _place(x)) for n, x in enumerate(map(_example, outputs)) if _is_plain(x)]
+    places = [(n, x.requires_grad, _place(x)) for n, x in enumerate(map(example, outputs)) if is_plain(x)]
     tracked = {place: n for n, is_tracked, place in places if is_tracked}
     twins = {n: tracked[place] for n, is_tracked, place in places if not is_tracked and place in tracked}
     if not twins:
@@ -81,53 +77,10 @@ def without_detached_twins(module: fx.GraphModule) -> Callable[[Sequence[Any]], 
     return restore
 
 
-def _is_plain(x: Any) -> bool:
-    return type(x) is FakeTensor and x.layout is torch.strided and not x.is_nested
-
-
-def places_of(tensors: Iterable[torch.Tensor]) -> list[tuple[int, Any]]:
-    """For each tensor, the number of its storage among theirs, and where it starts there."""
-    numbers: dict[int, int] = {}
-    return [(numbers.setdefault(memory_of(x), len(numbers)), x.storage_offset()) for x in tensors]
-
-
 def _place(x: torch.Tensor) -> tuple[Any, ...]:
     # Symbolic sizes are compared as text, which adds no guard.
     layout = repr((x.shape, x.stride(), x.storage_offset()))
     return memory_of(x), layout, x.dtype, x.is_conj(), x.is_neg()
-
-
-def updated_memory(module: fx.GraphModule) -> set[int]:
-    """The fake storages that the graph writes. Every view is asked, since `x.data` counts its own updates."""
-    values = filter(_is_plain, map(_example, module.graph.nodes))
-    return {memory_of(x) for x in values if not x.is_inference() and x._version}
-
-
-def overlap_test(module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[[Sequence[Any]], bool] | None:
-    """What tells whether an updated input shares storage in another way than when the graph was traced.
-
-    AOTAutograd guards neither a new overlap, nor the offsets of inputs that shared storage then.
-    """
-    examples = list(map(_example, module.graph.find_nodes(op="placeholder")))
-    tensors = [
-        n
-        for n, x in enumerate(inputs)
-        if type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout is torch.strided
-    ]
-    memory = updated_memory(module)
-    updated = [n for n in tensors if memory_of(examples[n]) in memory]
-    others = [n for n in tensors if n not in updated]
-
-    def overlaps(args: Sequence[Any]) -> bool:
-        written = {memory_of(args[n]) for n in updated}
-        return len(written) < len(updated) or any(memory_of(args[n]) in written for n in others)
-
-    if not updated or len(tensors) < 2:
-        return None
-    if not overlaps(inputs):
-        return overlaps
-    traced = places_of(inputs[n] for n in tensors)
-    return lambda args: places_of(args[n] for n in tensors) != traced
 
 
 def misread_by_autograd(module: fx.GraphModule) -> str | None:
@@ -151,12 +104,12 @@ def _updates_expanded(module: fx.GraphModule) -> bool:
     expanded = set[fx.Node]()
     for node in module.graph.nodes:
         name = node.target if node.op == "call_method" else getattr(node.target, "__name__", "")
-        first, x = next(iter(node.all_input_nodes), None), _example(node)
+        first, x = next(iter(node.all_input_nodes), None), example(node)
         is_update = name in _UPDATERS or (name.endswith("_") and not name.endswith("__"))
         written = first if is_update or node.kwargs.get("inplace") else node.kwargs.get("out")
         if isinstance(written, fx.Node) and written in expanded:
             return True
-        if name in _EXPANDERS or (first in expanded and _may_be_view(x, _example(first))):
+        if name in _EXPANDERS or (first in expanded and _may_be_view(x, example(first))):
             expanded.add(node)
     return False
 
@@ -173,7 +126,7 @@ def _may_be_view(x: Any, source: Any) -> bool:
 def _tracks_detached(module: fx.GraphModule) -> bool:
     """Whether one memory comes to have two histories. AOTAutograd keeps only one."""
     return any(
-        node.target in _DETACHERS and torch.is_tensor(x := _example(node)) and not x.is_leaf
+        node.target in _DETACHERS and torch.is_tensor(x := example(node)) and not x.is_leaf
         for node in module.graph.nodes
     )
 
@@ -183,7 +136,7 @@ def _returns_piece_of_updated_input(module: fx.GraphModule) -> bool:
 
     AOTAutograd would take it from the input's new value, before that is copied to the input.
     """
-    inputs = map(_example, module.graph.find_nodes(op="placeholder"))
+    inputs = map(example, module.graph.find_nodes(op="placeholder"))
     updated = [x for x in inputs if torch.is_tensor(x) and not x.is_inference() and x._version]
 
     def is_in_updated(x: object) -> bool:
@@ -193,8 +146,8 @@ def _returns_piece_of_updated_input(module: fx.GraphModule) -> bool:
     pieces = set[fx.Node]()
     for node in module.graph.nodes if updated else ():
         sources = node.all_input_nodes
-        is_piece = any(each in pieces or isinstance(_example(each), list | tuple) for each in sources)
-        if is_piece and is_in_updated(x := _example(node)) and all(x is not each for each in updated):
+        is_piece = any(each in pieces or isinstance(example(each), list | tuple) for each in sources)
+        if is_piece and is_in_updated(x := example(node)) and all(x is not each for each in updated):
             pieces.add(node)
     return not pieces.isdisjoint(module.graph.output_node().all_input_nodes)
 
@@ -210,8 +163,8 @@ def _uses_untracked_view(module: fx.GraphModule) -> bool:
             has_grad = node.args[0]
         elif has_grad and untracked.intersection(node.all_input_nodes):
             return True
-        elif not has_grad and node.op != "placeholder" and torch.is_tensor(x := _example(node)):
-            is_new = all(x is not _example(source) for source in node.all_input_nodes)
+        elif not has_grad and node.op != "placeholder" and torch.is_tensor(x := example(node)):
+            is_new = all(x is not example(source) for source in node.all_input_nodes)
             if x.requires_grad and x._is_view() and (is_new or untracked.intersection(node.all_input_nodes)):
                 untracked.add(node)
     return False
@@ -235,7 +188,7 @@ def keeping_updates_of_scalars(module: fx.GraphModule) -> Iterator[None]:
     """
     names = set()
     for node in module.graph.find_nodes(op="placeholder"):
-        memo = getattr(_example(node), "item_memo", None)
+        memo = getattr(example(node), "item_memo", None)
         if isinstance(memo, torch.SymFloat) and any(user.target != "item" for user in node.users):
             names.add(str(memo.node._expr))
     names -= TensorifyState.force_specializations

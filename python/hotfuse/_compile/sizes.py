@@ -49,10 +49,11 @@ class AnySizes:
         function = self._functions.get(sizes) or self._functions.get(self._without(self._minor, sizes))
         return (function or self._miss(sizes))(args)
 
-    def make_if_static(self) -> None:
-        """Makes the only function now, if the pass has no symbols."""
+    def make_if_static(self) -> bool:
+        """Makes the only function now, if the pass has no symbols, and tells whether that is so."""
         if not self._symbols:
             self._miss(())
+        return not self._symbols
 
     def _without(self, symbols: set[Any], sizes: Key) -> Key:
         return tuple([None if each in symbols else n for each, n in zip(self._symbols, sizes, strict=True)])
