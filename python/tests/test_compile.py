@@ -211,6 +211,7 @@ def test_a_result_that_is_not_laid_out_as_recorded_is_read_rightly(reports):
     transposed_copy.register_fake(torch.empty_like)
     x = torch.randn(3, 4)
     assert_close(torch.compile(lambda x: transposed_copy(x) + x, backend="hotfuse")(x), x + x)
+    check(lambda x: transposed_copy(x)[1:, 1:].T @ x.exp()[1:].unbind(1)[2][:, None], x)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

@@ -46,6 +46,24 @@ def test_a_convolution_s_bias_and_its_gradient_are_ours(convolve, only_bias, lay
     assert reports.fused["add"] >= 1 and reports.fused["sum"] == 1
 
 
+@pytest.mark.parametrize("has_bias", [False, True])
+@pytest.mark.parametrize(("side", "stride", "is_product"), [(2, 1, True), (2, 2, False), (9, 1, False)])
+def test_a_cpu_s_pointwise_convolution_with_a_large_weight_is_a_product(
+    side, stride, is_product, has_bias, reports
+):
+    shapes = [(2, 12, side, 3), (8, 12, 1, 1)]
+    inputs = [torch.randn(shape).to(memory_format=torch.channels_last) for shape in shapes] + [torch.randn(8)]
+    inputs = [x.requires_grad_() for x in inputs[: 2 + has_bias]]
+
+    def convolve(*inputs):
+        return F.conv2d(*inputs, stride=stride)
+
+    ours, theirs = ours_and_eager_s(convolve, *inputs)
+    assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
+    assert ours[0].stride() == theirs[0].stride() and ours[0].relu_().requires_grad
+    assert (reports.left["mm"], reports.left["convolution"]) == ((3, 0) if is_product else (0, 1))
+
+
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(16, 8, 13), (5, 11, 16), (7, 3, 2050)])
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_product_of_odd_sizes_is_padded(rows, depth, columns, dynamic, device, reports):

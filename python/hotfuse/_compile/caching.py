@@ -32,6 +32,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from .. import _native
 from .._interop.stretch import memory_of
 from .._torch import eager
+from .decompositions import precision_of_products
 from .settings import Settings
 from .updates import graphs_of, places_of, updated_memory
 
@@ -144,7 +145,7 @@ def _state() -> list[object]:
         [torch.backends.opt_einsum.enabled, torch.backends.opt_einsum.strategy],
         [cuda.flash_sdp_enabled(), cuda.mem_efficient_sdp_enabled(), cuda.cudnn_sdp_enabled()],
         [cuda.math_sdp_enabled(), cuda.fp16_bf16_reduction_math_sdp_allowed()],
-        torch._C._get_sdp_priority_order(),
+        [torch._C._get_sdp_priority_order(), precision_of_products()],
     ]
 
 

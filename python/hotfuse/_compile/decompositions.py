@@ -26,7 +26,46 @@ _ALIGNED, _WELL_ALIGNED, _LONG = 8, 64, 2048
 _LEAST_EXTENT, _LEAST_PRODUCTS = 128, 1 << 31
 
 
+def precision_of_products() -> str:
+    """A CPU's products in f32 may be allowed fewer bits than its convolutions."""
+    return str(torch.backends.mkldnn.matmul.fp32_precision)  # type: ignore[attr-defined]
+
+
+def _is_product(x: Tensor, weight: Tensor, geometry: Sequence[Any]) -> bool:
+    """Whether a convolution on a CPU is a product of matrices as they lie, of which the weight is the larger.
+
+    oneDNN would copy that weight, and its gradient, to a layout of its own and back.
+    """
+    stride, padding, _, is_transposed, _, groups = geometry
+    if not x.is_cpu or x.ndim != 4 or x.dtype != torch.float32 or is_transposed or groups != 1:
+        return False
+    if precision_of_products() not in ("none", "ieee"):
+        return False
+    if any(type(size) is not int for size in (*x.shape, *x.stride(), *weight.shape)):
+        return False
+    is_pointwise = {*weight.shape[2:], *stride} == {1} and not any(padding)
+    is_by_rows = x.is_contiguous(memory_format=torch.channels_last) and not x.is_contiguous()
+    return (
+        is_pointwise
+        and is_by_rows
+        and weight.shape[0] > 1
+        and x.numel() // x.shape[1] <= sum(weight.shape[:2])
+    )
+
+
+def _rows(x: Tensor) -> Tensor:
+    return x.permute(0, 2, 3, 1).reshape(-1, x.shape[1])
+
+
+def _images(rows: Tensor, like: Tensor) -> Tensor:
+    return rows.view(like.shape[0], *like.shape[2:], -1).permute(0, 3, 1, 2)
+
+
 def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Any:
+    if _is_product(x, weight, rest):
+        rows = _rows(x).mm(_rows(weight).t())
+        # The copy is fused away, unless the graph returns it. Autograd must not take that for a view.
+        return _images(rows if bias is None else rows + bias, x).clone()
     if bias is None or x.device.type not in _GPUS:
         return NotImplemented
     y = aten.convolution.default(x, weight, None, *rest)
@@ -35,6 +74,13 @@ def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> 
 
 def _convolution_backward(seed: Tensor, x: Tensor, weight: Tensor, _: object, *rest: Any) -> Any:
     *geometry, (for_x, for_weight, for_bias) = rest
+    if _is_product(x, weight, geometry):
+        rows = _rows(seed)
+        return (
+            _images(rows.mm(_rows(weight)), x) if for_x else None,
+            _images(rows.t().mm(_rows(x)), weight) if for_weight else None,
+            rows.sum(0) if for_bias else None,
+        )
     if not for_bias or x.device.type not in _GPUS:
         return NotImplemented
     dx = dw = None

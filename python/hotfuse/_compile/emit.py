@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .._body import replace
 from . import ranges, reuse
-from .graph import Group, Kind, Node
+from .graph import Group, Kind, Node, Tensor
 from .region import Region, Shapes, Site
 
 aten = torch.ops.aten
@@ -35,6 +36,7 @@ _BINDINGS: dict[Any, Callable[..., Any]] = {
     aten.unsqueeze.default: torch._C.TensorBase.unsqueeze,
     aten.view.default: torch._C.TensorBase.view,
 }
+_reinterpret = getattr(torch._C._dynamo.guards, "_reinterpret_tensor", None)
 
 
 def emit(
@@ -77,6 +79,7 @@ class _Writer:
         self._parameters: list[str] = []
         self._lines: list[_Line] = []
         self._names: dict[Node, str] = {}
+        self._windows: dict[tuple[Node, Tensor], Node] = {}
 
     def node(self, node: Node) -> None:
         if node.op == "get_attr":
@@ -88,12 +91,46 @@ class _Writer:
             used: list[str] = []
             self._lines.append(_Line(f"return {self._value(node.args[0], used, is_output=True)}", used))
         else:
-            target = node.target
-            if isinstance(target, torch._ops.OpOverload):
-                target = _BINDINGS.get(target) or (
-                    target._op if type(target) is torch._ops.OpOverload else target
-                )
-            self._call([node], self._constant(target), node.args, node.kwargs)
+            args, kwargs = node.args, node.kwargs
+            if node.kind is Kind.OPAQUE and reuse.only_reads(node):
+                args, kwargs = replace((args, kwargs), Node, self._window)
+            self._call([node], self._function(node), args, kwargs)
+
+    def _function(self, node: Node) -> str:
+        target = node.target
+        if isinstance(target, torch._ops.OpOverload):
+            target = _BINDINGS.get(target) or (
+                target._op if type(target) is torch._ops.OpOverload else target
+            )
+        return self._constant(target)
+
+    def _window(self, view: Node) -> Node:
+        """For a chain of views, a tensor on the same memory that is made in one step, past the dispatcher.
+
+        Autograd knows nothing of it, so it is only for reading. The chain itself serves where PyTorch has
+        laid its base out otherwise than it recorded.
+        """
+        base = view.base
+        whole, part = base.tensor, view.tensor
+        if view in self._names or not (whole and part) or whole == part or whole.dtype != part.dtype:
+            return view
+        if whole.offset is None or part.offset is None or not (_reinterpret and part.count):
+            return view
+        if (base, part) not in self._windows:
+            window = self._windows[base, part] = Node(view.index, f"{view.name}_window", "", None, "")
+            used = [window.name]
+            source, layout = self._value(base, used), (part.shape, part.strides, part.offset - whole.offset)
+            quick = f"{self._constant(_reinterpret)}({source}, {', '.join(map(repr, layout))})"
+            text = f"{quick} if {source}.stride() == {whole.strides} else {self._chain(view, used)}"
+            self._lines.append(_Line(f"{window.name} = {text}", used))
+            self._names[window] = window.name
+        return self._windows[base, part]
+
+    def _chain(self, view: Node, used: list[str]) -> str:
+        if view.kind is not Kind.VIEW:
+            return self._value(view, used)
+        arguments = [self._chain(view.args[0], used), *self._arguments(view.args[1:], view.kwargs, used)]
+        return f"{self._function(view)}({', '.join(arguments)})"
 
     def region(self, region: Region, site: Site) -> None:
         if site not in self.sites:
@@ -130,12 +167,15 @@ class _Writer:
         unpacks: bool = False,
     ) -> None:
         used: list[str] = []
-        arguments = [self._value(value, used) for value in args]
-        arguments += [f"{keyword}={self._value(value, used)}" for keyword, value in kwargs.items()]
+        arguments = self._arguments(args, kwargs, used)
         names = [node.name for node in results]
         assigned = f"[{', '.join(names)}]" if unpacks else names[0]
         self._lines.append(_Line(f"{assigned} = {function}({', '.join(arguments)})", used + names))
         self._names.update(zip(results, names, strict=True))
+
+    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any], used: list[str]) -> list[str]:
+        positional = [self._value(value, used) for value in args]
+        return positional + [f"{keyword}={self._value(value, used)}" for keyword, value in kwargs.items()]
 
     def _value(self, value: Any, used: list[str], is_output: bool = False) -> str:
         if isinstance(value, Node):

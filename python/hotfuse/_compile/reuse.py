@@ -56,7 +56,7 @@ def dying(steps: list[Node | Group], donated: Collection[int]) -> list[set[Node]
     for node in turns:
         if node.tensor and _is_worth_it(node.tensor) and (node in given or _is_fresh(node)):
             readers = node.readers()
-            if readers and all(map(_only_reads, readers)):
+            if readers and all(map(only_reads, readers)):
                 found[max(turns[reader] for reader in readers)].add(node)
     return found
 
@@ -91,7 +91,7 @@ def _is_fresh(node: Node) -> bool:
     return getattr(maker.target, "overloadpacket", None) in _MAKERS
 
 
-def _only_reads(reader: Node) -> bool:
+def only_reads(reader: Node) -> bool:
     """Whether it is done with its inputs when the next step runs. A view is not, and nor is a collective."""
     if reader.kind is Kind.FUSED:
         return True

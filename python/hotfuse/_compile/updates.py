@@ -117,8 +117,11 @@ def overlap_test(module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[[Seq
     others = [n for n in tensors if n not in updated]
 
     def overlaps(args: Sequence[Any]) -> bool:
-        written = {memory_of(args[n]) for n in updated}
-        return len(written) < len(updated) or any(memory_of(args[n]) in written for n in others)
+        # A storage has one object in Python for as long as that is held.
+        written = {args[n].untyped_storage() for n in updated}
+        return len(written) < len(updated) or not written.isdisjoint(
+            [args[n].untyped_storage() for n in others]
+        )
 
     if not updated or len(tensors) < 2:
         return None

@@ -200,6 +200,8 @@ class _Tracked(Runner):
         self.has_numbers = any(graph.recording.layout(ref)[1] is None for ref in refs)
         self.untracked = [number for number, y in enumerate(outputs) if y is None]
         self.launch = program.dispatcher()
+        # The derivative of a single output that is one launch, on the inputs and a seed with no gradient.
+        self.usual: Any = None
 
     def direct(self) -> Callable[..., Sequence[Any]] | None:
         is_usual = self._graph.began_with_grad and not (self._updates or self._levels)
@@ -236,6 +238,7 @@ class _Tracked(Runner):
             if self.outputs[number] is None:
                 update.make(inputs, outputs[number])
         call = next(y.grad_fn for y in outputs if y.requires_grad)
+        call.progress = {}
         results: list[Any] = [*outputs, *[None] * (levels.count - len(outputs))]
         below = None
         for level in levels.levels:
@@ -335,6 +338,8 @@ class _Tracked(Runner):
         if not reads.fickle:
             known = self._derivatives.get((key, request), ())
             self._derivatives[key, request] = [derivative, *known][:_MOST_DERIVATIVES]
+            if direct and (key, request) == ((False,), _USUAL) and not (more or objects):
+                self.usual = derivative
         return derivative, tuple(each.real for each in more if each.slot)
 
     def _backward(self, seeds: dict[int, Any], request: Request) -> list[Any]:
@@ -375,6 +380,8 @@ def _spreader(reached: list[bool]) -> Callable[[tuple[Any, ...]], Sequence[Any]]
 
 _MOST_DERIVATIVES = 16
 _USUAL = Request()
+_NO_KEYWORDS: dict[str, Any] = {}
+_is_compiling = torch.compiler.is_dynamo_compiling
 
 
 class _Graft(torch.autograd.Function):
@@ -395,9 +402,8 @@ class _Call(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, call: tuple[_Tracked, Any], *inputs: Any) -> tuple[torch.Tensor, ...]:
-        runner, ctx.objects = call
+        ctx.call, runner = call, call[0]
         outputs: tuple[torch.Tensor, ...] = runner.launch(*inputs)
-        ctx.runner, ctx.progress, ctx.numbers = runner, {}, None
         if runner.has_numbers:
             ctx.numbers = [value if type(value) in _NUMBERS else None for value in inputs]
             inputs = tuple([value for value in inputs if type(value) not in _NUMBERS])
@@ -409,14 +415,24 @@ class _Call(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *seeds: torch.Tensor | None) -> tuple[Any, ...]:
+        runner, objects = ctx.call
+        if (usual := runner.usual) and (seed := seeds[0]) is not None and ctx.progress is None:
+            inputs = ctx.saved_tensors if ctx.numbers is None else saved_inputs(ctx, None)
+            is_plain = not (_is_compiling() or seed.requires_grad or seed.is_neg() or seed._is_zerotensor())
+            if is_plain and usual.read(inputs, _NO_KEYWORDS, ()) is not None:
+                return None, *usual.direct(*inputs, seed)
+            return None, *runner.gradients(inputs, objects, seeds, _USUAL)
         progress = ctx.progress.pop(torch._C._current_graph_task_id(), None) if ctx.progress else None
         if seeds[0] is None and all(seed is None for seed in seeds):
             return (None,) * len(ctx.needs_input_grad)
         request = Request(progress.settled) if progress else _USUAL
-        return None, *ctx.runner.gradients(saved_inputs(ctx, progress), ctx.objects, seeds, request)
+        return None, *runner.gradients(saved_inputs(ctx, progress), objects, seeds, request)
 
 
 _NUMBERS = (float, int, bool)
 # PyTorch's wrappers in Python, both ways, serve only `torch.func`, under which no call comes here.
 _apply: Any = super(torch.autograd.Function, _Call).apply
-_Call._backward_cls.apply = _Call.backward  # type: ignore[attr-defined]
+_node_class: Any = _Call._backward_cls
+_node_class.apply = _Call.backward
+# Few calls have stages or numbers.
+_node_class.progress = _node_class.numbers = None

@@ -66,6 +66,7 @@ class _Stage(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *seeds: torch.Tensor | None) -> tuple[Any, ...]:
         call, outputs, used, observers = ctx.plan
+        runner, objects = call.call
         task = torch._C._current_graph_task_id()
         progress = call.progress.setdefault(task, Progress())
         progress.seeds.update(zip(outputs, seeds, strict=True))
@@ -74,11 +75,11 @@ class _Stage(torch.autograd.Function):
             # The pass may end before it comes to the call's own node.
             forget = functools.partial(call.progress.pop, task, None)
             torch.autograd.Variable._execution_engine.queue_callback(forget)
-            given = list(map(progress.seeds.get, range(len(call.runner.outputs))))
+            given = list(map(progress.seeds.get, range(len(runner.outputs))))
             if any(seed is not None for seed in given):
                 progress.inputs = saved_inputs(call, progress)
                 request = Request(progress.settled, used)
-                inside = call.runner.gradients(progress.inputs, call.objects, given, request)
+                inside = runner.gradients(progress.inputs, objects, given, request)
                 progress.settled += used
         return None, *seeds, *inside
 
