@@ -278,7 +278,7 @@ def test_a_float_in_pytorch_s_functions_compiles_nothing():
         (lambda x: x * x.data_ptr(), "data_ptr"),
         (lambda x: x @ x.T, "matrix products"),
         (lambda x: torch.poisson(x), "`poisson` is not supported"),
-        (lambda x: x.digamma(), "`digamma` is not supported"),
+        (lambda x: x.i0(), "`i0` is not supported"),
         (lambda x: x.unsqueeze_(0), "not its shape"),
         (lambda x: x.requires_grad_() * 2, "requires_grad"),
         (lambda x: x.clone().requires_grad_().register_hook(print), "register_hook"),

@@ -52,6 +52,7 @@ def test_other_distributions_have_eager_s_quantiles(dtype, way, device, reports)
             torch.normal(x, 0.5),
             torch.empty_like(x).exponential_(2),
             torch.empty_like(x).log_normal_(0, 0.25),
+            torch.empty_like(x).cauchy_(1, 0.1),
         ]
 
     x, levels = torch.ones(1 << 16, device=device, dtype=dtype), torch.linspace(0.1, 0.9, 9, device=device)

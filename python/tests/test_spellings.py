@@ -71,6 +71,59 @@ def test_windows_dot_products_and_reparametrisations_give_eager_s_results_and_gr
         hf.fuse(lambda x: x.unfold(0, 2, 1).zero_())(torch.ones(3))
 
 
+def test_special_functions_are_eager_s_over_their_whole_range(device):
+    def body(x):
+        return x.digamma(), torch.special.log_ndtr(x), torch.where(x == x.round(), 0, x.polygamma(1))
+
+    edges = [0.0, -0.0, 1, -1, -3, 1e-30, 1e30, -29.9, -30.1, -1e9, math.inf, math.nan]
+    x = torch.cat([torch.tensor(edges), torch.linspace(-40, 40, 998)]).to(device, torch.float64)
+    # Eager's own series for `polygamma` is good to eight digits.
+    for ours, theirs, bound in zip(hf.fuse(body)(x), body(x), [1e-12, 1e-12, 1e-8], strict=True):
+        assert_close(ours, theirs, rtol=bound, atol=1e-13, equal_nan=True)
+
+
+def test_functions_with_gradient_kernels_of_their_own_give_eager_s_results_and_gradients(device):
+    def body(x, y, i):
+        return [
+            torch.cdist(x, y) + torch.cdist(x, x, 1),
+            F.embedding_bag(i, x, i.new_tensor([0, 1, 1])),
+            F.multi_margin_loss(x, i) + F.soft_margin_loss(x, y.detach().sign()),
+            x.masked_scatter(y > 0, y.abs().lgamma()).addr(x[:, 0], y[0], beta=2),
+            F.grid_sample(x[None, None], y.view(1, 4, 3, 2), align_corners=False),
+            x.median(1).values,
+        ]
+
+    leaves = [torch.randn(4, 6, device=device, requires_grad=True) for _ in range(2)]
+    ours, theirs = (f(*leaves, torch.tensor([3, 0, 2, 3], device=device)) for f in (hf.fuse(body), body))
+    assert_close(ours, theirs)
+    assert_close(gradients(ours, leaves), gradients(theirs, leaves), atol=1e-4, rtol=1e-4)
+
+
+def test_data_that_eager_refuses_in_those_functions_is_refused():
+    x, i = torch.ones(3, 2), torch.tensor([1, 2])
+    for body in [
+        lambda x, i: F.embedding_bag(i, x, i),
+        lambda x, i: F.embedding_bag(i, x, (i - 1) * 5),
+        lambda x, i: x.masked_scatter(x > 0, x[0]),
+        lambda x, i: F.multi_margin_loss(x[:2], i),
+    ]:
+        with pytest.raises(hf.Error, match="out of range"):
+            hf.fuse(body)(x, i)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_back_end_fuses_operations_that_are_made_of_others(dynamic, device, reports):
+    def body(x, y):
+        z = torch.logaddexp(x, y).hypot(y).sigmoid().logit()
+        return F.pixel_shuffle(z, 2), *torch.std_mean(torch._weight_norm(x, y[:, :1, :1, :1], 0), 1)
+
+    leaves = [torch.randn(2, 4, 3, 5, device=device, requires_grad=True) for _ in range(2)]
+    ours, theirs = torch.compile(body, backend="hotfuse", dynamic=dynamic)(*leaves), body(*leaves)
+    assert_close(ours, theirs, check_stride=True, atol=1e-4, rtol=1e-4)
+    assert_close(gradients(ours, leaves), gradients(theirs, leaves), atol=1e-4, rtol=1e-4)
+    assert not reports.left
+
+
 def test_a_body_may_be_the_first_to_make_pytorch_import_sympy():
     script = """if True:
         import sys, torch, hotfuse as hf
@@ -83,10 +136,10 @@ def test_a_body_may_be_the_first_to_make_pytorch_import_sympy():
 
 def test_an_operation_that_is_lacking_is_named_with_its_line():
     def helper(x):
-        return x.digamma()
+        return x.i0()
 
     line = helper.__code__.co_firstlineno + 1
-    with pytest.raises(hf.Error, match=rf"`digamma` is not .*\n.*test_spellings.py:{line}: return x.digamma"):
+    with pytest.raises(hf.Error, match=rf"`i0` is not .*\n.*test_spellings.py:{line}: return x.i0"):
         hf.fuse(lambda x: helper(x) + 1)(torch.ones(2))
-    with pytest.raises(hf.Error, match="`digamma` is not supported, and the gradient `LgammaBackward0`"):
-        hf.fuse(torch.special.gammaln)(torch.ones(2, requires_grad=True)).sum().backward()
+    with pytest.raises(hf.Error, match="`polygamma` is not supported, and the gradient `PolygammaBackward0`"):
+        hf.fuse(lambda x: x.polygamma(1))(torch.ones(2, requires_grad=True)).sum().backward()

@@ -144,10 +144,10 @@ def test_nothing_changes_when_the_body_raises():
     def step(state, p):
         state.m = state.m + 1
         p += 1
-        return p.median()
+        return p.mode()
 
     state, p = State(m := torch.zeros(2)), torch.zeros(2)
-    with pytest.raises(hf.Error, match="median"):
+    with pytest.raises(hf.Error, match="mode"):
         step(state, p)
     assert state.m is m and not p.any()
 

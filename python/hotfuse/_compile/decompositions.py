@@ -12,8 +12,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
-from .._torch import foreach
+from .._body import instances, replace
+from .._torch import composed, foreach
+from .._torch.host import DTYPES
+from .faithful import laid_out_like, like_of
 
 aten = torch.ops.aten
 
@@ -160,6 +164,20 @@ def _loop(name: str, *args: Any, **kwargs: Any) -> Any:
     return results if results is NotImplemented else list(results)
 
 
+def _composed(operation: Any, *args: Any, **kwargs: Any) -> Any:
+    """The decorator's formula for an operation that has no lowering, with its own dtypes and strides."""
+    operands = [like_of(x) for x in instances((args, kwargs), Tensor)]
+    if not all(x and x.dtype in DTYPES for x in operands) or len({x and x.device for x in operands}) != 1:
+        return NotImplemented
+    with disable_proxy_modes_tracing():
+        fakes = operation(*args, **kwargs)
+    likes = [like for x in instances(fakes, Tensor) if (like := like_of(x))]
+    with torch._C._DisableAutocast():
+        values = instances(composed.apply(operation, likes[0].dtype, args, kwargs), Tensor)
+    pairs = zip(values, likes, strict=True)
+    return replace(fakes, Tensor, lambda _: laid_out_like(*next(pairs)))
+
+
 @functools.cache
 def table() -> dict[Any, Callable[..., Any]]:
     """As AOTAutograd takes it."""
@@ -169,14 +187,19 @@ def table() -> dict[Any, Callable[..., Any]]:
         for overload in (getattr(getattr(aten, name), each) for each in getattr(aten, name).overloads())
         if not overload._schema.is_mutable
     }
-    return loops | {
-        aten.convolution.default: _convolution,
-        aten.convolution_backward.default: _convolution_backward,
-        aten._log_softmax.default: _log_softmax,
-        aten._log_softmax_backward_data.default: _log_softmax_backward,
-        aten.mm.default: functools.partial(_product, None),
-        aten.addmm.default: _product,
-    }
+    formulas = {each: functools.partial(_composed, each) for each in composed.cheap()}
+    return (
+        loops
+        | formulas
+        | {
+            aten.convolution.default: _convolution,
+            aten.convolution_backward.default: _convolution_backward,
+            aten._log_softmax.default: _log_softmax,
+            aten._log_softmax_backward_data.default: _log_softmax_backward,
+            aten.mm.default: functools.partial(_product, None),
+            aten.addmm.default: _product,
+        }
+    )
 
 
 def _foreach_names() -> Sequence[str]:

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper
 
 from .._body import instances, replace
 from .._native import Error
-from .._torch import eager
+from .._torch import composed, eager
 from .._torch.aten import without_update
 from .._torch.eager import Like
 from .._torch.lowerings import LOWERINGS, NEED_STRIDES, VIEWS
@@ -30,9 +30,9 @@ def _is_asked_about(operation: Any) -> bool:
     if operation.namespace == "hotfuse":
         return False
     # This one becomes its functional twin only further down.
-    return operation is aten._native_batch_norm_legit.default or (
-        operation in LOWERINGS and operation is not aten.copy_.default
-    )
+    if operation is aten._native_batch_norm_legit.default:
+        return True
+    return (operation in LOWERINGS or operation in composed.cheap()) and operation is not aten.copy_.default
 
 
 class _Unknown(Exception):
@@ -53,6 +53,14 @@ def _like(tensor: Tensor) -> Like:
     return Like(
         tensor.dtype, tuple(map(_hint, tensor.shape)), tuple(map(_hint, tensor.stride())), tensor.device
     )
+
+
+def like_of(tensor: Tensor) -> Like | None:
+    """Its layout at the sizes that are being traced, if it is dense and those do not depend on data."""
+    try:
+        return _like(tensor)
+    except _Unknown:
+        return None
 
 
 class Faithful(TorchDispatchMode):
@@ -156,8 +164,12 @@ def _laid_out(result: Tensor, real: Like) -> Tensor:
     fake = _like(result)
     if len(real.shape) != result.ndim or real.shape == (0,) or real.strides_at(fake.shape) == fake.strides:
         return result
-    empty = aten.empty_strided.default(
-        result.shape, real.strides_at(result.shape), dtype=result.dtype, device=result.device
-    )
-    moved: Tensor = aten.copy.default(empty, result)
+    return laid_out_like(result, real._replace(dtype=result.dtype))
+
+
+def laid_out_like(value: Tensor, like: Like) -> Tensor:
+    """A copy with this dtype, and this order of axes."""
+    strides = like.strides_at(value.shape)
+    empty = aten.empty_strided.default(value.shape, strides, dtype=like.dtype, device=value.device)
+    moved: Tensor = aten.copy.default(empty, value)
     return moved

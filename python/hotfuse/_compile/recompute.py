@@ -25,7 +25,7 @@ _VIEWS = [aten.detach, aten.transpose]
 _CHEAP = [
     getattr(aten, name)
     for name in """hardsigmoid hardswish hardtanh relu6 leaky_relu elu celu mish hardshrink softshrink
-    _prelu_kernel masked_fill _softmax copy""".split()  # noqa: SIM905
+    _prelu_kernel masked_fill _softmax copy empty_strided""".split()  # noqa: SIM905
 ]
 
 

@@ -16,6 +16,8 @@ from torch import Tensor
 from torch._decomp import get_decompositions
 
 from .. import _operations as hf
+from .._body import replace
+from . import special
 from .lowerings.table import overloads
 
 COMPOSED: dict[Any, Callable[..., Any]] = {}
@@ -33,6 +35,29 @@ def _composes(names: str, promotes: bool = False) -> Callable[[Callable[..., Any
     return enter
 
 
+def apply(operation: Any, dtype: torch.dtype, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """The values of an operation whose first result has this dtype."""
+
+    def widened(x: Tensor) -> Tensor:
+        own = dtype if operation in PROMOTING else x.dtype
+        return x.to(own).to(torch.float32 if own in (torch.float16, torch.bfloat16) else own)
+
+    return COMPOSED[operation](*replace(args, Tensor, widened), **kwargs)
+
+
+# Their formulas do no more work than PyTorch's kernels, so the back end takes them too.
+_CHEAP = """frac deg2rad rad2deg sinc isposinf isneginf fmax fmin heaviside special_entr special_xlog1py
+signbit copysign hypot logaddexp logaddexp2 logit logit_backward nansum count_nonzero dist aminmax std_mean
+linalg_cross _weight_norm_interface _weight_norm_interface_backward pixel_shuffle pixel_unshuffle
+channel_shuffle norm soft_margin_loss soft_margin_loss_backward"""
+
+
+@functools.cache
+def cheap() -> frozenset[Any]:
+    """The operations that are worth taking apart where PyTorch could run them whole."""
+    return frozenset(each for each in COMPOSED if each._opname in _CHEAP.split())
+
+
 # PyTorch has written these in Python, with no question about data and no operation that we lack.
 _BORROWED = "renorm im2col col2im unfold_backward tril_indices triu_indices"
 COMPOSED.update(get_decompositions([each for name in _BORROWED.split() for each in overloads(name)]))
@@ -48,6 +73,35 @@ _composes("fmin", True)(lambda x, y: torch.where(y.isnan() | (x < y), x, y))
 _composes("heaviside")(lambda x, at_zero: torch.where(x == 0, at_zero, (x > 0).to(x.dtype)))
 _composes("special_entr", True)(lambda x: torch.where(x < 0, -math.inf, -torch.xlogy(x, x)))
 _composes("special_xlog1py.default", True)(lambda x, y: torch.where((x == 0) & ~y.isnan(), 0, x * y.log1p()))
+_composes("digamma", True)(special.digamma)
+_composes("special_log_ndtr", True)(special.log_ndtr)
+_composes("narrow_copy")(torch.narrow)
+_composes("empty_permuted")(lambda size, order, *, device=None, **options: torch.zeros(size, device=device))
+
+
+@_composes("polygamma", True)
+def _polygamma(order: int, x: Tensor) -> Any:
+    return [special.digamma, special.trigamma][order](x) if order < 2 else NotImplemented
+
+
+@_composes("mvlgamma", True)
+def _mvlgamma(x: Tensor, p: int) -> Any:
+    return sum((x - n / 2).lgamma() for n in range(p)) + p * (p - 1) / 4 * math.log(math.pi)
+
+
+def reduced(losses: Tensor, reduction: int) -> Tensor:
+    """By ATen's number for none, the mean or the sum."""
+    return losses if not reduction else losses.mean() if reduction == 1 else losses.sum()
+
+
+@_composes("soft_margin_loss")
+def _soft_margin_loss(x: Tensor, target: Tensor, reduction: int = 1) -> Tensor:
+    return reduced((-x * target).exp().log1p(), reduction)
+
+
+@_composes("soft_margin_loss_backward")
+def _soft_margin_loss_backward(g: Tensor, x: Tensor, target: Tensor, reduction: int) -> Any:
+    return -target * (-x * target).sigmoid() * g / (x.numel() if reduction == 1 else 1)
 
 
 @_composes("signbit")
@@ -245,3 +299,47 @@ def _linspace(
 @_composes("sort.default sort.stable")
 def _sort(x: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = None) -> Any:
     return hf.sort(x, dim, descending)
+
+
+@_composes("median.dim")
+def _median(x: Tensor, dim: int, keepdim: bool = False) -> Any:
+    """That of a line with any NaN is the first of those."""
+    if not x.ndim:
+        return NotImplemented
+    values, indices = (each.narrow(dim, (x.shape[dim] - 1) // 2, 1) for each in hf.sort(x, dim))
+    if x.is_floating_point():
+        has_nan, first = x.isnan().max(dim, keepdim=True)
+        values, indices = torch.where(has_nan, math.nan, values), torch.where(has_nan, first, indices)
+    return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))
+
+
+_composes("median.default")(lambda x: _median(x.flatten(), 0)[0] if x.numel() else NotImplemented)
+
+
+@_composes("searchsorted.Tensor")
+def _searchsorted(
+    lines: Tensor,
+    x: Tensor,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: Any = None,
+    sorter: Any = None,
+) -> Any:
+    """A count needs no order, and so no `sorter`, but only eager would check that one."""
+    if sorter is not None:
+        return NotImplemented
+    return _bucketize(x, lines if lines.ndim == 1 else lines.unsqueeze(-2), right=right or side == "right")
+
+
+@_composes("max_unpool2d.default max_unpool3d.default")
+def _max_unpool(x: Tensor, indices: Tensor, sides: Sequence[int], *window: Any) -> Tensor:
+    planes, places = x.flatten(-len(sides)), indices.flatten(-len(sides))
+    zeros = x.new_zeros([*planes.shape[:-1], math.prod(sides)])
+    return zeros.scatter(-1, places, planes).view(*planes.shape[:-1], *sides)
+
+
+@_composes("logspace.default")
+def _logspace(start: Any, end: Any, steps: int, base: float = 10.0, **options: Any) -> Any:
+    powers = _linspace(start, end, steps, **options)
+    return powers if powers is NotImplemented else torch.pow(base, powers)

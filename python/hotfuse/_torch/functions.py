@@ -19,6 +19,7 @@ from . import eager, foreach
 from .eager import Like
 from .host import DTYPES
 from .lowerings import without_placement
+from .rewritten import REWRITTEN
 from .spellings import BY_INDEX, all_keywords, out_of_place, target_of
 from .tensor import Traced, likes_of
 
@@ -104,6 +105,8 @@ class Functions(TorchFunctionMode):
             args, kwargs = replace((args, kwargs), Traced, lambda x: x.detach() if x.requires_grad else x)
         if has_numbers:
             args, kwargs = replace((args, kwargs), Number, Number.ask)
+        if function in REWRITTEN and (result := _rewritten(function, args, kwargs)) is not NotImplemented:
+            return result
         # PyTorch's own goes by the layout in memory.
         is_diagonal = name == "fill_diagonal_" and len(args) == 2 and not kwargs.get("wrap")
         if is_diagonal and args[0].ndim == 2 and type(args[1]) in (bool, int, float):
@@ -162,6 +165,19 @@ class Functions(TorchFunctionMode):
         operands = recorder.operands(args, ours) if any(like.requires_grad for like in likes) else ()
         results = recorder.whole(proposal, likes, operands)
         return results if isinstance(found, Like) else _RESULT_CLASSES.get(function.__name__, tuple)(results)
+
+
+def _rewritten(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Half types are computed in f32. Eager decides what is refused, and the dtype and the strides."""
+    given, named = likes_of((args, kwargs), tracks=torch.is_grad_enabled())
+    like = eager.results(function, given, named)
+    args, kwargs = replace((args, kwargs), Tensor, lambda x: x.float() if x.dtype in _HALVES else x)
+    with torch._C._DisableAutocast():
+        value = REWRITTEN[function](*args, **kwargs)
+    if value is NotImplemented:
+        return value
+    strides = eager.results(function, given, named, [value.shape]).strides_at(value.shape)
+    return value.new_empty_strided(value.shape, strides, dtype=like.dtype).copy_(value)
 
 
 def _into(out: Any, result: Any) -> Any:

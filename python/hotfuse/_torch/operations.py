@@ -18,9 +18,9 @@ from .._dtype import DType
 from .._expr import Expr, own_dtype, refuse_value
 from .._native import Error
 from .._tracing.memory import Place
-from . import eager
+from . import composed, eager
 from .aten import VIEWERS, in_other_operations, without_update
-from .composed import COMPOSED, PROMOTING
+from .composed import COMPOSED
 from .eager import Like
 from .lowerings import LOWERINGS, NEED_STRIDES, without_placement
 from .tensor import Traced, likes_of
@@ -111,13 +111,8 @@ class Operations(TorchDispatchMode):
         recorder, plain = self._recorder, operation if operation in COMPOSED else without_update(operation)
         given, named = likes_of((args, kwargs))
         dtype = instances(eager.results(operation, given, named), Like)[0].dtype
-
-        def widened(x: Tensor) -> Tensor:
-            own = dtype if plain in PROMOTING else x.dtype
-            return x.to(own).to(torch.float32 if own in (torch.float16, torch.bfloat16) else own)
-
         with self.on_top(), recorder.inlining(), torch._C._DisableAutocast():
-            values = instances(COMPOSED[plain](*replace(args, Tensor, widened), **kwargs), Tensor)
+            values = instances(composed.apply(plain, dtype, args, kwargs), Tensor)
             if values and plain is not operation:
                 return (args[0].copy_(values[0]),)
             values[:1] = [value.to(dtype) for value in values[:1]]

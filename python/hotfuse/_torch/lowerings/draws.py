@@ -1,6 +1,7 @@
 """Random draws. Their step is lent a key, which comes from PyTorch's generator."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -65,6 +66,9 @@ _draws("normal_functional")(_normal)
 _draws("normal.Tensor_float")(lambda mean, std=1: _normal(mean, mean, std))
 _draws("log_normal.default")(lambda x, mean=1, std=2: hf.exp(_normal(x, mean, std)))
 _draws("exponential.default")(_exponential)
+_draws("cauchy.default")(
+    lambda x, median=0, sigma=1: hf.tan((_of_floats(hf.rand_like, x) - 0.5) * math.pi) * sigma + median
+)
 _draws("uniform.default")(_uniform)
 
 
