@@ -58,6 +58,9 @@ fn a_sort_is_stable_and_its_gradient_goes_back(device: &Device) {
     check(device, "sort(x)", &lines(F32, 100), 100, false);
     check(device, "topk(x, 30)", &lines(F64, 33), 30, true);
     check(device, "sort(x)", &lines(F64, 300), 300, false);
+    for (dtype, len) in [(F32, 17), (BF16, 256), (F32, 257), (F32, 1024), (BF16, 1500), (F32, 4096)] {
+        check(device, "sort(x)", &lines(dtype, len), len, false);
+    }
     check(device, "sort(x, 1, True)", &lines(I8, 4096), 4096, true);
 }
 

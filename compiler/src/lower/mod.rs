@@ -7,6 +7,7 @@
 //! | `values`, `loads`, `checks`, `keep`, `stores` | compute and store the positions of a tile |
 //! | `accumulators`, `array_totals`, `shared_totals`, `rounds`, `collective` | carry reductions along loops and across lanes |
 //! | `values::scan` | does the same for scans |
+//! | `values::sort` | puts a line that a block holds in order |
 //! | `segments` | ends a loop over taps where data says |
 //! | `staging` | takes a block's loads through shared memory |
 //! | `pipeline` | fetches the loads of a loop's later steps into shared memory |

@@ -48,6 +48,7 @@ pub fn candidates(kernel: &Kernel, target: &Target, count: usize) -> Vec<Schedul
     let all = match target {
         // The tuner makes up its data, which says nothing of where real writes fall or how long real segments are.
         _ if kernel.scatters() || !kernel.ragged().is_empty() => vec![choose(kernel, target)],
+        _ if kernel.sorts() => vec![choose(kernel, target)],
         Target::Gpu(device) => gpu::candidates(kernel, device, count),
         Target::Cpu(host) => cpu::candidates(kernel, host),
     };

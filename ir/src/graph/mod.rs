@@ -10,6 +10,7 @@ mod labels;
 mod outer;
 mod precision;
 mod preconditions;
+mod sorts;
 
 use std::ops::Index;
 use std::sync::Arc;
@@ -140,7 +141,8 @@ pub enum Op {
     /// Reduces these axes, which are sorted, and keeps them with extent 1.
     Reduce(Reduction, SmallVec<[usize; 6]>),
     /// An inclusive scan: at each position, the reduction of the elements along this axis up to there. The
-    /// reduction's state must be one value, unless it is [for scans](crate::reduction::Combiner::is_for_scans).
+    /// reduction's state must be one value, unless it is [for scans](crate::reduction::Combiner::is_for_scans). With
+    /// [`Reduction::SORT`] it is the line in order instead.
     Scan(Reduction, usize),
 }
 

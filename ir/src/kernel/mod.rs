@@ -17,7 +17,7 @@ use crate::graph::NodeId;
 use crate::index::{Datum, Index, Mask, Var};
 use crate::launch::Slot;
 use crate::loops::Start;
-use crate::reduction::{Components, Monoid, Precision};
+use crate::reduction::{Components, Monoid, Precision, Reduction};
 use crate::size::{Outer, Size};
 use crate::{DType, Scalar, ScalarOp};
 pub use axes::AxisSet;
@@ -359,6 +359,11 @@ impl Kernel {
     /// The axis that is scanned, if one is. Its order matters, so it is never split.
     pub fn scanned(&self) -> AxisSet {
         self.scans().next().map(|(_, scan)| scan.over).unwrap_or_default()
+    }
+
+    /// Whether one of its scans is a sort.
+    pub fn sorts(&self) -> bool {
+        self.scans().any(|(_, scan)| scan.monoid == Reduction::SORT.monoid)
     }
 
     /// The dtype of each component of a reduction's state.

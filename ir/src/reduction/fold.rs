@@ -38,6 +38,11 @@ impl Reduction {
         empty: Scalar::highest,
         exact: |row| row.fold(Min),
     });
+
+    /// Only for a scan of integers, which then gives each line in ascending order. Its combiner says what comes first, and
+    /// what fills a line up. See [`Graph::settled`](crate::graph::Graph::settled) for its second operand.
+    pub const SORT: Self =
+        Self(&Definition { name: "sort", monoid: Monoid::new("sort", &Fold(Min)), ..*Self::MIN.0 });
 }
 
 /// The state is one value, which this operation merges.

@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use smallvec::SmallVec;
 
 use crate::fault::Fault;
-use crate::graph::{Graph, Node, NodeId, Op, Put, Shape, Window};
+use crate::graph::{Graph, Node, NodeId, Op, Put, Reduction, Shape, Window};
 use crate::{DType, Scalar};
 use array::Positions;
 pub use array::{Array, OutOfMemory};
@@ -139,6 +139,7 @@ fn compute(node: &Node, operands: &[&Array], params: &[Scalar]) -> Result<Array,
         Op::Segment(segment) => by_position(&|at, _| reduce::segment(*segment, operands, at)),
         Op::Put(how) => put(how, operands),
         Op::Reduce(reduction, axes) => reduce::reduce(*reduction, axes, operands, node),
+        Op::Scan(reduction, axis) if *reduction == Reduction::SORT => reduce::sort(*axis, operands[0]),
         Op::Scan(reduction, axis) => reduce::scan(*reduction, *axis, operands),
     }
 }

@@ -61,3 +61,14 @@ pub(super) fn scan(reduction: Reduction, axis: usize, operands: &[&Array]) -> Re
     });
     Array::from_scalars(dtype, shape, results)
 }
+
+/// Each line of integers in ascending order.
+pub(super) fn sort(axis: usize, x: &Array) -> Result<Array, OutOfMemory> {
+    let (shape, count) = (x.shape(), element_count(x.shape()));
+    let (lines, len) = (element_count(&shape[axis + 1..]) as usize, shape[axis] as usize);
+    let mut order: Vec<usize> = reserved(count)?;
+    order.extend(0..count as usize);
+    order.sort_unstable_by_key(|&at| (at / lines / len, at % lines, x.get(at).to_i64()));
+    let place = |at: usize| (at / lines / len * lines + at % lines) * len + at / lines % len;
+    Array::from_scalars(x.dtype(), shape, (0..order.len()).map(|at| x.get(order[place(at)])))
+}

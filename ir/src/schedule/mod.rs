@@ -135,6 +135,12 @@ impl Dim {
                 && tiles[self.axes[0]] == 1
                 && (1..=32).contains(&self.unroll)
         };
+        let holds_line = || {
+            self.unroll == 1
+                && self.reach().is_power_of_two()
+                && self.reach() >= axes.volume(&kernel.axes)
+                && self.axes.iter().all(|&axis| tiles[axis] == 1)
+        };
         !axes.is_empty()
             && self.axes.is_sorted()
             && sets.all(|set| axes.is_within(set) || !axes.meets(set))
@@ -142,6 +148,7 @@ impl Dim {
             && self.lanes > 0
             && (self.cluster == 1 || self.cluster > 1 && !axes.meets(kernel.scanned()))
             && (!axes.meets(kernel.taps) || plain_tap())
+            && (!axes.meets(kernel.scanned()) || !kernel.sorts() || holds_line())
     }
 
     /// The tiles that one step covers.
@@ -258,6 +265,7 @@ impl Schedule {
                 !reduce.over.is_within(kernel.taps) && kernel[id].axes.meets(dim.axis_set())
             };
             dim.run.is_power_of_two()
+                && !kernel.sorts()
                 && !kernel.reductions().any(across)
                 && kernel.scanned().is_within(dim.axis_set())
         };

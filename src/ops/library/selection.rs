@@ -15,6 +15,8 @@ use crate::{Expr, Result};
 const LONGEST_SORT: u64 = 4096;
 /// Up to this length, all pairs of a line are compared, which takes two passes where a network takes dozens.
 const LONGEST_COUNTED: u64 = 256;
+/// Beyond this length, a network is quicker than that where one kernel can run all of it.
+const SHORT_LINE: u64 = 16;
 /// A pass for each element is quicker than sorting for this many, and for more up to half of a line.
 const FEW_PASSES: u64 = 16;
 /// The most that are taken so.
@@ -125,7 +127,15 @@ impl Ranks {
     /// All positions in order.
     fn sorted(&self) -> Var {
         let len = self.words[0].shape()[self.axis].exact();
-        if len <= LONGEST_COUNTED { self.counted() } else { self.bitonic(len) }
+        let positions = if len <= LONGEST_COUNTED { self.counted() } else { self.bitonic(len) };
+        match self.words[..] {
+            // Only the positions are wanted, so the second form need not have the keys.
+            [word] if len > SHORT_LINE => {
+                let both = [word, positions.cast(word.dtype())];
+                (Var::scan_of(Reduction::SORT, both, self.axis) & self.mask).cast(DType::I64)
+            }
+            _ => positions,
+        }
     }
 
     /// An element's place is the number of those that precede it.

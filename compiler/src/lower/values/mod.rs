@@ -2,12 +2,13 @@
 
 mod ahead;
 mod scan;
+mod sort;
 mod tile;
 
 use hotfuse_ir::kernel::{Value, ValueId};
 use hotfuse_ir::launch::Arg;
 use hotfuse_ir::loops::Reg;
-use hotfuse_ir::reduction::State;
+use hotfuse_ir::reduction::{Reduction, State};
 use hotfuse_ir::{Scalar, ScalarOp};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -106,6 +107,7 @@ impl Values {
         match kernel[id].value {
             _ if self.keeping.is_kept(id) => {}
             Value::Part(reduce, _) => self.reduce_window(site, reduce, batch),
+            Value::Scan(ref scan) if scan.monoid == Reduction::SORT.monoid => self.sort_tile(site, id, scan),
             Value::Scan(ref scan) => self.scan_tile(site, id, scan),
             _ => self.bind_data(site, id),
         }

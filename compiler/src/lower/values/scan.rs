@@ -101,7 +101,7 @@ impl Values {
 }
 
 /// The first position of each of the tile's lines.
-fn lines(site: &Site, id: ValueId, scan: &Reduce) -> Vec<Position> {
+pub(super) fn lines(site: &Site, id: ValueId, scan: &Reduce) -> Vec<Position> {
     positions(&site.map.space.digits(site.map.axes_of(id) - scan.over))
 }
 

@@ -26,6 +26,7 @@ pub(super) const LIMITS: Limits = Limits {
     row_with_columns: 1 << 17,
     short_total: 1 << 15,
     restructured_from: 1 << 17,
+    sorts: false,
     departures: Departures::NONE,
 };
 

@@ -9,6 +9,7 @@ mod reduce;
 mod runs;
 mod search;
 mod segments;
+mod sort;
 mod starts;
 mod transpose;
 
@@ -66,6 +67,7 @@ pub(super) fn limits(device: &Gpu) -> Limits {
         row_with_columns: (8192 * cluster).max(16_384),
         short_total: 1 << 14,
         restructured_from: u64::MAX,
+        sorts: true,
         departures: Departures::NONE,
     }
 }
@@ -77,8 +79,10 @@ pub(super) fn start(kernel: &Kernel, device: &Gpu) -> Schedule {
 
 pub(super) fn is_searched(kernel: &Kernel, device: &Gpu) -> bool {
     let bytes = kernel.accesses().map(|access| access.bytes).fold(0, u64::saturating_add);
-    // The model cannot know how many of a segment's taps count.
-    bytes >= WORTH_A_SEARCH * u64::from(device.multiprocessors) && kernel.ragged().is_empty()
+    // The model cannot know how many of a segment's taps count, and a sort has little choice.
+    bytes >= WORTH_A_SEARCH * u64::from(device.multiprocessors)
+        && kernel.ragged().is_empty()
+        && !kernel.sorts()
 }
 
 pub(super) fn choose(kernel: &Kernel, device: &Gpu) -> Schedule {
@@ -128,6 +132,9 @@ fn roomier(kernel: &Kernel, spilled: &Schedule, device: &Gpu) -> Schedule {
 /// tile is halved, and more steps cover what it did. The row's factors go last, since more steps there mean more
 /// reads.
 pub(super) fn step_down(kernel: &Kernel, schedule: &Schedule, device: &Gpu) -> Option<Schedule> {
+    if kernel.sorts() {
+        return None;
+    }
     if schedule.resident > 0 {
         return Some(roomier(kernel, schedule, device));
     }

@@ -4,11 +4,13 @@ use hotfuse_ir::kernel::AxisSet;
 use hotfuse_ir::schedule::{Dim, Keep, Schedule};
 use hotfuse_ir::target::{Gpu, Target};
 
-use super::{Form, layouts, pointwise, reduce, runs, segments};
+use super::{Form, layouts, pointwise, reduce, runs, segments, sort};
 use crate::schedule::outline::Outline;
 
 pub(super) fn in_form(outline: &Outline, device: &Gpu, form: Form) -> Schedule {
-    if outline.reduces() {
+    if outline.kernel.sorts() {
+        sort::schedule(outline, device)
+    } else if outline.reduces() {
         reduce::schedule(outline, device, form)
     } else if !outline.kernel.ragged().is_empty() {
         segments::schedule(outline, device)

@@ -1,0 +1,107 @@
+//! Sorts lines of integers that a block's threads hold, by a bitonic network.
+//!
+//! Each level merges pairs of ordered stretches, by comparing elements that lie ever nearer to each other. Every other
+//! merge has to descend, so its elements are inverted first, and then all comparisons go the same way.
+
+use hotfuse_ir::ScalarOp::{Add, Cast, Lt, Max, Min, Neg, Select, Sub, Xor};
+use hotfuse_ir::index::{Condition, Index};
+use hotfuse_ir::kernel::{Reduce, ValueId};
+use hotfuse_ir::loops::{Reg, WARP};
+use hotfuse_ir::reduction::{State, Terms};
+
+use super::Values;
+use super::scan::lines;
+use crate::code::Code;
+use crate::lower::collective::{Across, all_reduce};
+use crate::lower::site::Site;
+use crate::lower::space::{Dimension, positions};
+
+impl Values {
+    /// Computes a sort's results at all positions of the tile, unless they are there.
+    pub(super) fn sort_tile(&mut self, site: &mut Site, id: ValueId, sort: &Reduce) {
+        if self.result(site, id, 0).is_some() {
+            return;
+        }
+        let number = site.map.space.dims_of(sort.over).iter().next().expect("a sort has an axis");
+        let along = positions(&site.map.space.digits(sort.over));
+        for line in lines(site, id, sort) {
+            let points: Vec<_> = along.iter().map(|at| line | at).collect();
+            let run = self.elements(site, sort, &points).iter().map(|state| state[0]).collect();
+            let mut network = Network { code: site.code, dim: &site.map.space.dims[number], run };
+            network.sort();
+            for (point, reg) in points.into_iter().zip(network.run) {
+                self.scopes.current_mut().results.insert((id, point), State::from_elem(reg, 1));
+            }
+        }
+    }
+}
+
+/// One line, as one of its threads sees it.
+struct Network<'a> {
+    code: &'a mut Code,
+    dim: &'a Dimension,
+    /// The thread's consecutive elements.
+    run: Vec<Reg>,
+}
+
+impl Network<'_> {
+    fn sort(&mut self) {
+        let own_bits = self.run.len().ilog2();
+        for level in 1..=own_bits + self.dim.lane_bits.count_ones() {
+            self.invert(level);
+            for bit in (0..level).rev() {
+                match bit.checked_sub(own_bits) {
+                    Some(place) => self.order_between_threads(place),
+                    None => self.order_within_run(1 << bit),
+                }
+            }
+        }
+    }
+
+    /// Whether the place in the line of one of the thread's elements has a bit.
+    fn has_bit(&mut self, element: usize, bit: u32) -> Reg {
+        let place: Index = self.dim.lane.clone() * self.run.len() as i64 + element as i64;
+        self.code.test(&Condition::less(0.into(), place.div_mod(1 << bit).0.div_mod(2).1).into())
+    }
+
+    /// Undoes the inversion of the level before, and inverts the elements that descend in this one.
+    fn invert(&mut self, level: u32) {
+        for element in 0..self.run.len() {
+            let bits: Vec<_> = ((level - 1).max(1)..=level).map(|bit| self.has_bit(element, bit)).collect();
+            let changes = if let [only] = bits[..] { only } else { self.code.apply(Xor, &bits) };
+            let own = self.run[element];
+            let changes = self.code.apply(Cast(self.code.type_of(own).dtype), &[changes]);
+            let mask = self.code.apply(Neg, &[changes]);
+            self.run[element] = self.code.apply(Xor, &[own, mask]);
+        }
+    }
+
+    fn order_within_run(&mut self, distance: usize) {
+        for low in (0..self.run.len()).filter(|low| low & distance == 0) {
+            let pair = [self.run[low], self.run[low + distance]];
+            [self.run[low], self.run[low + distance]] = [Min, Max].map(|op| self.code.apply(op, &pair));
+        }
+    }
+
+    /// The thread whose number along the line has the bit at `place` keeps the greater of each pair.
+    fn order_between_threads(&mut self, place: u32) {
+        let is_upper = self.has_bit(0, self.run.len().ilog2() + place);
+        let others = self.partners(1 << (self.dim.lane_bits.trailing_zeros() + place));
+        for (own, other) in self.run.iter_mut().zip(others) {
+            let is_less = self.code.apply(Lt, &[*own, other]);
+            let stays = self.code.apply(Xor, &[is_less, is_upper]);
+            *own = self.code.apply(Select, &[stays, *own, other]);
+        }
+    }
+
+    /// The elements of the thread whose number differs in one bit. In different warps the two add theirs up, and each
+    /// takes its own away again.
+    fn partners(&mut self, bit: u32) -> Vec<Reg> {
+        if bit < WARP {
+            return self.run.iter().map(|&own| self.code.shuffle(own, bit)).collect();
+        }
+        let terms = self.run.iter().map(|&own| Terms::from_elem((Add, own), 1)).collect();
+        let sums = all_reduce(self.code, terms, Across { lane_bits: bit, ..Across::ONE_LANE });
+        sums.iter().zip(&self.run).map(|(sum, &own)| self.code.apply(Sub, &[sum[0], own])).collect()
+    }
+}

@@ -1,0 +1,31 @@
+//! Schedules for kernels that sort. A block holds whole lines, each in one step.
+
+use hotfuse_ir::schedule::{Dim, Schedule};
+use hotfuse_ir::target::Gpu;
+
+use crate::schedule::outline::{Class, Outline};
+
+/// The elements of a thread. More would save exchanges between threads, but the code grows with each.
+const RUN: u64 = 8;
+/// The fewest threads of a block.
+const THREADS: u32 = 128;
+/// The blocks for each multiprocessor that share a reduction across the lines.
+const RESIDENT: u32 = 4;
+
+pub(super) fn schedule(outline: &Outline, device: &Gpu) -> Schedule {
+    let line = outline.kernel.row.volume(&outline.kernel.axes).next_power_of_two();
+    let lanes = line.div_ceil(RUN) as u32;
+    let mut spare = (THREADS / lanes).max(1);
+    let mut classes: Vec<&Class> = outline.classes.iter().collect();
+    classes.sort_by_key(|class| (class.in_row, class.reduced));
+    let mut dims = Vec::from_iter(classes.into_iter().rev().map(|class| {
+        let serial = Dim::serial(class.axes);
+        if class.in_row {
+            return Dim { lanes, run: line.min(RUN) as u32, ..serial };
+        }
+        let grid = if class.reduced { (device.multiprocessors * RESIDENT).into() } else { Dim::WHOLE_GRID };
+        Dim { grid, lanes: std::mem::replace(&mut spare, 1), ..serial }
+    }));
+    dims.reverse();
+    outline.schedule(dims)
+}
