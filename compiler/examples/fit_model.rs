@@ -21,10 +21,11 @@ const LEAST_BYTES: f64 = 6e6;
 const SPILLED: f64 = 1.4;
 /// Scores that are this near, as a logarithm, count as a tie.
 const SOFTNESS: f64 = 0.008;
-/// The weights, beside the regret, of the errors in time and in registers, and of straying from the present constants.
+/// The weights, beside the regret, of the errors in time and in registers, and of straying from the present constants,
+/// which stand for all earlier surveys.
 const TIME_WEIGHT: f64 = 0.5;
 const REGISTER_WEIGHT: f64 = 1.0;
-const STRAYING_WEIGHT: f64 = 0.0004;
+const STRAYING_WEIGHT: f64 = 0.003;
 
 #[derive(Deserialize)]
 struct Workload {

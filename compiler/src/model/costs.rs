@@ -21,7 +21,7 @@ const REGISTER_FILE: f64 = Gpu::REGISTER_FILE as f64;
 /// Clusters of more than two blocks have to fit within groups of multiprocessors, and so use only this share of them.
 const CLUSTERED_SHARE: f64 = 0.91;
 /// The time that a thousand instructions of code are worth, as a share of the kernel's. They take NVRTC about 150 ms.
-const COMPILE_SHARE: f64 = 0.025;
+const COMPILE_SHARE: f64 = 0.04;
 
 macro_rules! costs {
     ($($(#[doc = $doc:literal])+ $name:ident: $value:literal,)*) => {
@@ -45,140 +45,142 @@ macro_rules! costs {
 
 costs! {
     /// Registers: those of any thread.
-    base_registers: 11.4,
+    base_registers: 11.0,
     /// Registers for the square root of the code's instructions, whose chains the assembler interleaves.
-    code_registers: 0.515,
+    code_registers: 0.541,
     /// Registers for each that a step's loads of large tensors fill.
-    loaded_registers: 0.294,
+    loaded_registers: 0.285,
     /// More for the same, in a loop.
-    looped_registers: 0.16,
+    looped_registers: 0.168,
     /// Registers for each word of a step that comes through the pipeline.
-    fetched_registers: 0.968,
+    fetched_registers: 0.752,
     /// Registers for each that the other loads fill.
-    broadcast_registers: 0.292,
+    broadcast_registers: 0.320,
     /// Registers for each value that a row keeps.
-    kept_registers: 0.48,
+    kept_registers: 0.503,
     /// Registers for each word that a row keeps packed.
-    packed_registers: 0.579,
+    packed_registers: 0.533,
     /// Registers for each element that waits for a merge's second round.
-    merged_registers: 0.442,
+    merged_registers: 0.383,
     /// Registers for each total that lanes exchange.
-    exchanged_registers: 0.56,
+    exchanged_registers: 0.539,
     /// Registers for each access's address.
-    address_registers: 1.02,
+    address_registers: 0.960,
     /// Registers for each of an accumulator.
-    accumulator_registers: 0.775,
+    accumulator_registers: 0.865,
     /// Registers for each position of a tile.
-    position_registers: 0.167,
+    position_registers: 0.181,
 
     /// The share of the memory's nominal bandwidth that reads reach.
     read_efficiency: 0.978,
     /// The same for writes.
-    write_efficiency: 0.873,
+    write_efficiency: 0.856,
     /// Bytes of that bandwidth that each contiguous stretch loses, when it is read.
-    read_stretch_bytes: 10.3,
+    read_stretch_bytes: 12.1,
     /// The same, when it is written.
     written_stretch_bytes: 3.44,
     /// More for one that the end of a line cuts in two.
-    broken_stretch_bytes: 86.0,
+    broken_stretch_bytes: 93.4,
     /// The share of time that memory loses to blocks that stay for the whole launch, and so drift apart.
-    drift_share: 0.0499,
+    drift_share: 0.0542,
     /// More for the same, if all the traffic were writes.
-    written_drift_share: 0.177,
+    written_drift_share: 0.169,
     /// The share that it loses to blocks that come and go, if they were to leave the multiprocessors empty.
-    vacancy_share: 0.0555,
+    vacancy_share: 0.0582,
     /// The share of L1's passes, and of the schedulers' cycles, that delays memory even when neither is the limit.
-    interference_share: 0.0455,
+    interference_share: 0.0440,
     /// The share of L2 that data can stay in between two passes.
-    l2_share: 0.38,
+    l2_share: 0.453,
     /// Bytes that L2 gives a multiprocessor in a cycle.
-    l2_read_rate: 113.0,
+    l2_read_rate: 123.9,
     /// Bytes that it takes.
-    l2_write_rate: 53.7,
+    l2_write_rate: 50.1,
     /// Bytes of that rate for each byte of a sector that a store leaves out.
-    unwritten_bytes: 1.13,
+    unwritten_bytes: 1.21,
     /// Cycles of a multiprocessor's port to L2 for each request.
-    request_cycles: 1.32,
+    request_cycles: 1.17,
     /// Cycles of L1 for each line that is looked up.
-    line_cycles: 0.698,
+    line_cycles: 0.821,
     /// Cycles of L1 for each pass that a load takes.
-    wavefront_cycles: 0.0935,
+    wavefront_cycles: 0.0981,
     /// Cycles of L1 for each word that a warp's lanes fetch to shared memory, or read there.
-    fetched_word_cycles: 0.728,
+    fetched_word_cycles: 0.855,
     /// Cycles of L1 for each shuffle or access to shared memory.
-    exchange_cycles: 0.158,
+    exchange_cycles: 0.160,
     /// Cycles of L1 for each access to another block's shared memory.
-    remote_cycles: 41.5,
+    remote_cycles: 38.6,
 
     /// Cycles of a scheduler for an instruction of arithmetic.
     arithmetic_cycles: 0.901,
     /// The same for one of indexing.
-    indexing_cycles: 0.721,
+    indexing_cycles: 0.750,
     /// The same for one at the end of a row.
-    edge_cycles: 1.84,
+    edge_cycles: 1.80,
     /// The same for an access, with its address.
-    access_cycles: 2.64,
+    access_cycles: 2.56,
     /// More for a load that goes through the pipeline.
-    fetch_cycles: 7.01,
+    fetch_cycles: 7.69,
     /// The same for a step of a loop.
-    step_cycles: 58.3,
+    step_cycles: 52.2,
     /// More for a step of a pipeline.
-    fetched_step_cycles: 35.6,
+    fetched_step_cycles: 37.9,
     /// The same for starting a warp.
     start_cycles: 2.58,
     /// Cycles of a multiprocessor for starting a block.
-    block_cycles: 144.0,
+    block_cycles: 168.9,
 
     /// Cycles that a thread waits for memory.
-    memory_latency: 1370.0,
+    memory_latency: 1265.9,
     /// The words of a step's loads that double that wait.
-    words_in_flight: 166.0,
+    words_in_flight: 169.8,
     /// Cycles that a fetch takes. A pipeline's stages share them.
-    fetch_latency: 490.0,
+    fetch_latency: 509.0,
     /// Cycles from one of a warp's instructions to its next, if it runs alone.
-    issue_latency: 1.31,
+    issue_latency: 1.38,
     /// The share of the instructions of a block's other warps on its scheduler that a warp waits for.
-    sibling_share: 0.604,
+    sibling_share: 0.573,
     /// Cycles that a shuffle takes.
-    shuffle_latency: 11.7,
+    shuffle_latency: 11.4,
     /// Cycles that a barrier takes, for each doubling of the block's warps.
-    barrier_latency: 116.0,
+    barrier_latency: 111.7,
     /// Cycles that an exchange within a cluster takes.
-    cluster_latency: 1200.0,
+    cluster_latency: 932.3,
     /// Cycles from the end of one block to the start of the next in its place.
-    turnover_latency: 51.0,
+    turnover_latency: 51.5,
     /// More for each of its warps, since the slowest holds up the rest.
-    warp_turnover_latency: 22.4,
+    warp_turnover_latency: 24.2,
     /// More for each doubling of a cluster, whose blocks have to start together.
-    cluster_turnover_latency: 148.0,
+    cluster_turnover_latency: 142.5,
 
     /// The power of the norm that combines the parts' times. The higher it is, the better their work overlaps.
-    overlap: 3.28,
+    overlap: 3.45,
     /// The same, between all of those and latency.
-    latency_overlap: 7.01,
+    latency_overlap: 5.49,
+    /// The share of the latency that adds to that for each doubling of a cluster, whose blocks load and store in step.
+    lockstep_share: 0.0328,
     /// The steps of a block that pass before the device is busy.
-    ramp_steps: 1.31,
+    ramp_steps: 1.30,
     /// The share of a block's life that the last wave adds, while the device drains.
-    tail_share: 0.338,
+    tail_share: 0.314,
     /// Microseconds for a launch.
-    launch_time: 0.251,
+    launch_time: 0.269,
     /// More for each 100 KB of a multiprocessor's shared memory that its blocks take.
-    shared_time: 0.469,
+    shared_time: 0.536,
     /// Microseconds for a finisher's launch.
-    finisher_time: 1.27,
+    finisher_time: 1.41,
     /// Microseconds for each 1,000 words of partial states at one point of the results.
-    states_time: 1.61,
+    states_time: 1.59,
     /// Microseconds for the square of the megabytes of partial states, which leave L2 as they grow.
     spilt_states_time: 0.00766,
     /// Microseconds for each of those megabytes.
-    state_bytes_time: 0.384,
+    state_bytes_time: 0.399,
 
     /// The share of the registers that a thread may have, from which wanting more is a risk.
-    crowded_from: 0.531,
+    crowded_from: 0.547,
     /// The share of time that this risk is worth, for each further share of registers.
     crowding_share: 0.805,
     /// The same where the compiler is told how many blocks are resident.
-    resident_crowding_share: 0.268,
+    resident_crowding_share: 0.211,
 }
 
 impl Costs {
@@ -271,7 +273,9 @@ impl Costs {
             blocks * warps * demand.special * SPECIAL_CYCLES / SCHEDULERS,
             blocks * self.block_cycles,
         ];
-        let busy = norm(&[norm(&parts, self.overlap), (waves + late / 2.0) * life], self.latency_overlap);
+        let latency = (waves + late / 2.0) * life;
+        let busy = norm(&[norm(&parts, self.overlap), latency], self.latency_overlap)
+            + self.lockstep_share * demand.cluster.log2() * latency;
         let ends = life
             * (self.ramp_steps / (demand.waits + demand.fetched_steps).max(1.0) + self.tail_share * late);
         let megabytes = demand.state_bytes / 1e6;
