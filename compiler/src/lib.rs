@@ -20,7 +20,7 @@ pub mod model;
 pub mod online_softmax;
 pub mod partition;
 pub mod plan;
-mod reciprocal;
+mod refine;
 mod restructure;
 pub mod schedule;
 mod sequence;

@@ -14,7 +14,7 @@ use hotfuse_ir::target::Target;
 use crate::lists::{self, Batch, List};
 use crate::lower::{Extents, lower};
 use crate::partition::{Cut, CutReason, Partition, one_hot};
-use crate::{collectives, online_softmax, reciprocal, sequence, weigh};
+use crate::{collectives, online_softmax, refine, sequence, weigh};
 
 /// A CPU's loads and ordinary stores take any address, but streaming stores fault unless they are aligned.
 /// Outputs that span fewer bytes than this get none, so that one plan serves them at any address.
@@ -191,12 +191,9 @@ pub fn loops(kernel: &Kernel, chosen: &Schedule, target: &Target, extents: Exten
         let mut own = kernel.buffers.iter().filter(|buffer| buffer.slot == slot);
         matches!(slot, Slot::Scratch(_)) || own.all(|buffer| bytes(buffer) >= STREAMS_FROM as u64)
     };
-    let multiplied = reciprocal::multiplied(kernel);
-    let looked_up = if chosen.loops_over_row(kernel) {
-        one_hot::looked_up(&multiplied)
-    } else {
-        Cow::Borrowed(&*multiplied)
-    };
+    let refined = refine::refined(kernel);
+    let looked_up =
+        if chosen.loops_over_row(kernel) { one_hot::looked_up(&refined) } else { Cow::Borrowed(&*refined) };
     let merged = online_softmax::merge_passes(&looked_up, chosen, &target.capabilities());
     let mut launches = lower(&merged, chosen, target, extents);
     for Launch { program, buffers, work, blocks, .. } in &mut launches {

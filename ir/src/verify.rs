@@ -1,7 +1,7 @@
 //! The rules of [`crate::loops`] that hold or fail without running anything.
 
 use crate::launch::Launch;
-use crate::loops::{Address, Exchange, Fetch, Inst, Program, Reg, Scope, Space, Start, Stmt, Type, WARP};
+use crate::loops::{Address, Exchange, Fetch, Inst, Program, Reg, Scope, Space, Stmt, Type, WARP};
 use crate::target::Target;
 use crate::{DType, ScalarOp};
 
@@ -30,7 +30,7 @@ pub fn launch(launch: &Launch, target: &Target) -> Result<(), String> {
             (Target::Gpu(gpu), Some(table)) => {
                 members.len() <= table.rows
                     && table.bytes() <= gpu.parameter_bytes as usize
-                    && program.start == Start::default()
+                    && !(program.start.beside || program.start.backwards)
             }
             (target, table) => matches!(target, Target::Cpu(_)) && table.is_none(),
         };

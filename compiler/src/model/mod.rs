@@ -21,7 +21,7 @@ use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::schedule::Schedule;
 
 use crate::partition::one_hot;
-use crate::{online_softmax, reciprocal};
+use crate::{online_softmax, refine};
 pub use costs::Costs;
 pub use demand::Demand;
 use footprint::Tiling;
@@ -39,13 +39,13 @@ pub struct Model<'a> {
 impl<'a> Model<'a> {
     /// Sums up a kernel.
     pub fn new(kernel: &'a Kernel) -> Self {
-        let multiplied = reciprocal::multiplied(kernel);
-        let looked_up = one_hot::looked_up(&multiplied);
+        let refined = refine::refined(kernel);
+        let looked_up = one_hot::looked_up(&refined);
         let looped = match (&looked_up, online_softmax::merged(&looked_up)) {
             (Cow::Borrowed(_), Cow::Borrowed(_)) => None,
             (_, merged) => Some(Summary::of(&merged)),
         };
-        Self { kernel, plain: Summary::of(&multiplied), looped }
+        Self { kernel, plain: Summary::of(&refined), looped }
     }
 
     /// What a schedule that suits the kernel asks of the device.

@@ -7,7 +7,7 @@
 use std::borrow::Cow;
 
 use hotfuse_ir::ScalarOp::{Add, And, Cast, Eq, Le, Lt, Select};
-use hotfuse_ir::index::{Atom, Index};
+use hotfuse_ir::index::Index;
 use hotfuse_ir::kernel::{AxisSet, Builder, Kernel, Reduce, Value, ValueId};
 use hotfuse_ir::reduction::Reduction;
 use hotfuse_ir::{DType, Scalar};
@@ -62,38 +62,29 @@ fn replaced(kernel: &Kernel, goes: impl Fn(OneHot) -> bool) -> Option<Kernel> {
     if kernel.scatters() || kernel.ids().all(|id| sum_of(id).is_none()) {
         return None;
     }
-    let (mut builder, mut ids) = (Builder::new(kernel.clone()), Vec::from_iter(kernel.ids()));
-    let is_replaced =
-        |id: ValueId| kernel.reduction(id).and_then(|it| one_hot(kernel, it)).is_some_and(&goes);
-    for id in kernel.ids().filter(|&id| !is_replaced(id)) {
-        ids[id.index()] = if let Some(OneHot { axis, position, value }) = sum_of(id) {
-            let ([position, mut value], extent) =
-                ([position, value].map(|old| ids[old.index()]), kernel.axes[axis]);
-            if builder.kernel[value].axes.contains(axis) {
-                let wide = builder.apply(Cast(DType::I64), &[position]);
-                let place = builder.position(wide, extent);
-                value = builder.at(value, axis, &place);
-            }
-            let index_type = builder.kernel[position].dtype;
-            let [first, end] =
-                [0, extent as i64].map(|number| builder.constant(Scalar::int(index_type, number)));
-            let bounds = [builder.apply(Le, &[first, position]), builder.apply(Lt, &[position, end])];
-            let (is_inside, zero) =
-                (builder.apply(And, &bounds), builder.constant(Scalar::int(kernel[id].dtype, 0)));
-            // The other terms would have made a negative zero positive.
-            let sum = builder.apply(Add, &[value, zero]);
-            builder.apply(Select, &[is_inside, sum, zero])
-        } else {
-            let same = |var| Atom::Var(var).into();
-            builder.add(
-                kernel[id].value.rewritten(&same, &|old| ids[old.index()], &kernel.axes),
-                kernel[id].dtype,
-            )
-        };
-    }
-    let mut stores = kernel.stores.clone();
-    stores.iter_mut().for_each(|store| store.value = ids[store.value.index()]);
-    Some(Kernel { stores, ..builder.kernel })
+    let replace = |builder: &mut Builder, id: ValueId, ids: &[ValueId]| {
+        let zero = |builder: &mut Builder| builder.constant(Scalar::int(kernel[id].dtype, 0));
+        // The reduction itself goes, so that it gets no accumulator.
+        if kernel.reduction(id).and_then(|it| one_hot(kernel, it)).is_some_and(&goes) {
+            return Some(zero(builder));
+        }
+        let OneHot { axis, position, value } = sum_of(id)?;
+        let ([position, mut value], extent) =
+            ([position, value].map(|old| ids[old.index()]), kernel.axes[axis]);
+        if builder.kernel[value].axes.contains(axis) {
+            let wide = builder.apply(Cast(DType::I64), &[position]);
+            let place = builder.position(wide, extent);
+            value = builder.at(value, axis, &place);
+        }
+        let index_type = builder.kernel[position].dtype;
+        let [first, end] = [0, extent as i64].map(|number| builder.constant(Scalar::int(index_type, number)));
+        let bounds = [builder.apply(Le, &[first, position]), builder.apply(Lt, &[position, end])];
+        let (is_inside, zero) = (builder.apply(And, &bounds), zero(builder));
+        // The other terms would have made a negative zero positive.
+        let sum = builder.apply(Add, &[value, zero]);
+        Some(builder.apply(Select, &[is_inside, sum, zero]))
+    };
+    Some(Builder::rewrite(kernel, replace))
 }
 
 fn one_hot(kernel: &Kernel, reduce: &Reduce) -> Option<OneHot> {

@@ -1,38 +1,20 @@
 //! Multiplies in place of dividing a half type by a constant, where that gives the same bits for every value.
-//!
-//! Like [online softmax](crate::online_softmax) it runs once the schedule is chosen, so stored winners see the kernel as
-//! it was fused.
-
-use std::borrow::Cow;
 
 use hotfuse_ir::ScalarOp::{Cast, Div, Mul};
-use hotfuse_ir::index::Atom;
 use hotfuse_ir::kernel::{Builder, Kernel, Value, ValueId};
 use hotfuse_ir::{DType, Scalar};
 
-/// The kernel with such products, or as it is.
-pub(crate) fn multiplied(kernel: &Kernel) -> Cow<'_, Kernel> {
+/// The kernel with such products, if it has any.
+pub(super) fn multiplied(kernel: &Kernel) -> Option<Kernel> {
     let products: Vec<_> = kernel.ids().filter_map(|id| Some((id, product_for(kernel, id)?))).collect();
-    if products.is_empty() {
-        return Cow::Borrowed(kernel);
-    }
-    let (mut builder, mut ids) = (Builder::new(kernel.clone()), Vec::from_iter(kernel.ids()));
-    let same = |var| Atom::Var(var).into();
-    for id in kernel.ids() {
-        ids[id.index()] = match products.iter().find(|product| product.0 == id) {
-            Some(&(_, (dividend, reciprocal))) => {
-                let operands = [ids[dividend.index()], builder.constant(reciprocal)];
-                let product = builder.apply(Mul, &operands);
-                builder.apply(Cast(kernel[id].dtype), &[product])
-            }
-            None => builder.add(
-                kernel[id].value.rewritten(&same, &|old| ids[old.index()], &kernel.axes),
-                kernel[id].dtype,
-            ),
-        };
-    }
-    let stores = kernel.stores.iter().map(|store| store.rewritten(&same, &|old| ids[old.index()]));
-    Cow::Owned(Kernel { stores: stores.collect(), ..builder.kernel })
+    (!products.is_empty()).then(|| {
+        Builder::rewrite(kernel, |builder, id, ids| {
+            let &(_, (dividend, reciprocal)) = products.iter().find(|product| product.0 == id)?;
+            let operands = [ids[dividend.index()], builder.constant(reciprocal)];
+            let product = builder.apply(Mul, &operands);
+            Some(builder.apply(Cast(kernel[id].dtype), &[product]))
+        })
+    })
 }
 
 /// If a value is a half type's quotient by a constant, rounded to that type: the dividend, and a factor that does as well.

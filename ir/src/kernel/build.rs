@@ -30,6 +30,23 @@ impl Builder {
         Self { kernel, interned }
     }
 
+    /// A copy of a kernel, in which `replace` may give another value for each. It is handed the new ids of the earlier ones.
+    pub fn rewrite(
+        kernel: &Kernel,
+        mut replace: impl FnMut(&mut Self, ValueId, &[ValueId]) -> Option<ValueId>,
+    ) -> Kernel {
+        let (mut builder, mut ids) = (Self::new(kernel.clone()), Vec::from_iter(kernel.ids()));
+        let same = |var| Atom::Var(var).into();
+        for id in kernel.ids() {
+            ids[id.index()] = replace(&mut builder, id, &ids).unwrap_or_else(|| {
+                let value = kernel[id].value.rewritten(&same, &|old| ids[old.index()], &kernel.axes);
+                builder.add(value, kernel[id].dtype)
+            });
+        }
+        let stores = kernel.stores.iter().map(|store| store.rewritten(&same, &|old| ids[old.index()]));
+        Kernel { stores: stores.collect(), ..builder.kernel }
+    }
+
     /// Makes room for this many more values.
     pub fn reserve(&mut self, values: usize) {
         self.kernel.values.reserve(values);

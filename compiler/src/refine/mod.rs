@@ -1,0 +1,17 @@
+//! Rewrites of a kernel that save instructions and change no bit.
+//!
+//! Like [online softmax](crate::online_softmax) they run once the schedule is chosen, so stored winners see the kernel as
+//! it was fused.
+
+mod reciprocal;
+mod selects;
+
+use std::borrow::Cow;
+
+use hotfuse_ir::kernel::Kernel;
+
+/// The kernel with those that apply. What they replace is left dead.
+pub(crate) fn refined(kernel: &Kernel) -> Cow<'_, Kernel> {
+    let passes = [reciprocal::multiplied, selects::chosen_first];
+    passes.into_iter().fold(Cow::Borrowed(kernel), |kernel, pass| pass(&kernel).map_or(kernel, Cow::Owned))
+}
