@@ -12,7 +12,7 @@ use hotfuse_ir::size::Outer;
 use hotfuse_ir::target::Target;
 
 use crate::lists::{self, Batch, List};
-use crate::lower::{Extents, lower};
+use crate::lower::{Extents, head_start, lower};
 use crate::partition::{Cut, CutReason, Partition, one_hot};
 use crate::{collectives, online_softmax, refine, sequence, weigh};
 
@@ -176,9 +176,13 @@ fn fuse_and_choose(problem: &Problem, target: &Target) -> (Partition, Vec<Schedu
 /// The launches of a kernel, which rely on no more alignment than a run checks.
 pub fn launches(kernel: &Kernel, chosen: &Schedule, target: &Target, extents: Extents) -> Vec<Launch> {
     let _span = tracing::debug_span!("lower").entered();
-    let expand = |launch: Launch| Launch {
-        program: collectives::expand(launch.program, target.capabilities()),
-        ..launch
+    let expand = |launch: Launch| {
+        let mut launch =
+            Launch { program: collectives::expand(launch.program, target.capabilities()), ..launch };
+        if launch.program.start.reads_ahead {
+            head_start::give(&mut launch);
+        }
+        launch
     };
     loops(kernel, chosen, target, extents).into_iter().map(expand).collect()
 }

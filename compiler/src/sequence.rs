@@ -7,7 +7,9 @@ use hotfuse_ir::kernel::{Buffer, Kernel};
 use hotfuse_ir::launch::Slot;
 use hotfuse_ir::problem::{Overlap, Problem};
 use hotfuse_ir::schedule::{Dim, Schedule};
-use hotfuse_ir::target::Gpu;
+use hotfuse_ir::target::{Gpu, Target};
+
+use crate::schedule;
 
 /// The most kernels that run beside each other.
 const MOST_TOGETHER: usize = 8;
@@ -32,6 +34,14 @@ pub(crate) fn arrange(problem: &Problem, kernels: &mut [Kernel], schedules: &mut
             // Only a kernel that waits is promised to see what an earlier one wrote, even one that has ended.
             && !before.iter().any(|other| writes_what_is_touched(other, kernel));
         running = if kernel.start.beside { running } else { number };
+        // Blocks find room to wait in only beside a launch that leaves the device idle.
+        if let Some(last) = before.last_mut().filter(|_| !kernel.start.beside) {
+            let is_small = !schedule::is_searched(last, &Target::Gpu(*gpu));
+            last.start.yields = is_small && number > 1 && !last.start.beside;
+            kernel.start.reads_ahead = (is_small || is_split(last, &schedules[number - 1]))
+                && schedule::is_searched(kernel, &Target::Gpu(*gpu))
+                && !reads_what_is_overwritten(problem, kernel);
+        }
 
         // A block that loops over the outermost axis goes forwards whatever its number.
         let is_dealt_out = schedule.dims.iter().any(|dim| dim.axes[0] == 0 && dim.grid == Dim::WHOLE_GRID);
@@ -53,11 +63,11 @@ fn move_behind_finisher(
     schedules: &mut [Schedule],
     is_large: impl Fn(&Kernel) -> bool,
 ) {
-    let is_split = |(kernel, schedule): (&Kernel, &Schedule)| {
-        let is_reduced = |dim: &Dim| kernel.reductions().any(|(_, it)| it.over.meets(dim.axis_set()));
-        schedule.dims.iter().any(|dim| dim.grid > 1 && is_reduced(dim))
+    let Some(split) =
+        kernels.iter().zip(&*schedules).rposition(|(kernel, schedule)| is_split(kernel, schedule))
+    else {
+        return;
     };
-    let Some(split) = kernels.iter().zip(&*schedules).rposition(is_split) else { return };
     let is_alone = |kernels: &[Kernel], number: usize| {
         let (kernel, mut others) = (&kernels[number], kernels[..number].iter().chain(&kernels[number + 1..]));
         scratch(kernel).next().is_none()
@@ -71,6 +81,21 @@ fn move_behind_finisher(
     for (number, pair) in sorted.into_iter().enumerate() {
         (kernels[number], schedules[number]) = pair;
     }
+}
+
+/// Whether blocks share one of a kernel's reductions, so that it has a finisher.
+fn is_split(kernel: &Kernel, schedule: &Schedule) -> bool {
+    let is_reduced = |dim: &Dim| kernel.reductions().any(|(_, it)| it.over.meets(dim.axis_set()));
+    schedule.dims.iter().any(|dim| dim.grid > 1 && is_reduced(dim))
+}
+
+/// Whether an output may lie in an input that a kernel reads.
+fn reads_what_is_overwritten(problem: &Problem, kernel: &Kernel) -> bool {
+    problem.outputs.iter().any(|output| match output.overlap {
+        Overlap::None => false,
+        Overlap::Input(input) => kernel.buffers.iter().any(|buffer| buffer.slot == Slot::Input(input)),
+        Overlap::Other => true,
+    })
 }
 
 /// The bytes that a kernel reads of the buffers that an earlier one touched.

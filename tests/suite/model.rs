@@ -4,7 +4,8 @@ use hotfuse::{DType, DynFunction, Spec};
 use hotfuse_compiler::model::{Costs, Demand, Model};
 use hotfuse_compiler::plan::{Plan, by_rules};
 use hotfuse_compiler::schedule;
-use hotfuse_ir::loops::Start;
+use hotfuse_ir::launch::Slot;
+use hotfuse_ir::loops::{Inst, Start, Stmt};
 use hotfuse_ir::schedule::{Dim, Schedule};
 use hotfuse_ir::target::{Gpu, Target};
 
@@ -139,12 +140,54 @@ fn a_kernel_runs_beside_those_that_it_does_not_need_and_starts_where_l2_is_warm(
     };
     let after = Start::default();
     let (beside, finisher) = (Start { beside: true, ..after }, Start { yields: true, ..after });
-    let backwards = Start { backwards: true, ..after };
+    let backwards = Start { backwards: true, reads_ahead: true, ..after };
     assert_eq!(starts("y = x * 2; z = w * 2", &["f32[8192,1000]", "f32[70001]"]), [after, beside]);
     assert_eq!(starts("y = x - mean(x)", &["f32[8192,1000]"]), [after, finisher, backwards]);
     let inputs = ["f32[70001]", "f32[8192,1000]"];
     assert_eq!(starts("z = w * 2; y = sum(x, 0)", &inputs), [after, finisher, beside]);
     assert_eq!(starts("y = x - mean(x)", &["f32[512,1000]"]).last(), Some(&after));
+}
+
+#[test]
+fn only_inputs_are_loaded_ahead_of_the_wait_for_a_finisher() {
+    let plan = plan("y = x - mean(x, 0, True)", &["f32[65536,256]"]);
+    let launch = plan.launches().last().unwrap();
+    let (early, late) = launch.program.body.split_at(launch.program.head_start);
+    let loaded = |body: &[Stmt]| -> Vec<Slot> {
+        let slot = |stmt: &Stmt| match stmt {
+            Stmt::Let(_, Inst::Load(load)) => Some(launch.buffers[load.from.buffer]),
+            _ => None,
+        };
+        body.iter().filter_map(slot).collect()
+    };
+    assert!(
+        !loaded(early).is_empty() && loaded(early).iter().all(|&slot| slot == Slot::Input(0)),
+        "{}",
+        launch.program
+    );
+    assert!(loaded(late).iter().any(|slot| matches!(slot, Slot::Scratch(_))));
+}
+
+#[test]
+fn a_source_is_computed_once_for_all_parts_of_its_border() {
+    let plan = plan("y = pad(erf(x), [1, 1], 'reflect')", &["f32[1,4096,101]"]);
+    let planned = &plan.kernels[0];
+    let tile: u32 = planned
+        .schedule
+        .dims
+        .iter()
+        .map(|dim| dim.unroll * dim.run)
+        .chain(planned.schedule.tiles.clone())
+        .product();
+    assert_eq!(planned.launches[0].program.to_string().matches("erf(").count(), tile as usize);
+}
+
+#[test]
+fn a_loop_over_a_row_looks_up_its_class() {
+    let plan = plan("y = cross_entropy(x, t, reduction='none')", &["bf16[4096,4000000]", "i64[4096]"]);
+    let program = plan.kernels[0].launches[0].program.to_string();
+    assert!(plan.kernels[0].schedule.loops_over_row(&plan.kernels[0].kernel));
+    assert!(!program.contains("= eq("), "{program}");
 }
 
 #[cfg(feature = "cuda")]

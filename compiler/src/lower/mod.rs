@@ -12,6 +12,7 @@
 //! | `staging` | takes a block's loads through shared memory |
 //! | `pipeline` | fetches the loads of a loop's later steps into shared memory |
 //! | `prefetch`, `lookahead`, `streaming` | keep memory busy, and go past the caches |
+//! | `head_start` | loads inputs while an earlier launch still runs |
 //! | `prune` | drops dead code |
 //! | `footprint` | counts the traffic, work and scratch memory of a launch |
 //!
@@ -22,6 +23,7 @@ mod array_totals;
 mod checks;
 mod collective;
 mod footprint;
+pub(crate) mod head_start;
 mod keep;
 mod loads;
 mod lookahead;

@@ -39,6 +39,8 @@ pub struct Program {
     pub resident: u32,
     /// How its blocks start on a GPU.
     pub start: Start,
+    /// How many of its first statements need not wait for earlier launches.
+    pub head_start: usize,
     /// What each [`Stmt::Check`] reports.
     pub checks: Vec<fault::Check>,
     /// Whether a block takes so long on a CPU that its loops must look for a request to stop.
@@ -87,6 +89,8 @@ pub struct Start {
     pub beside: bool,
     /// Whether the next launch may start while it still waits for them. One that runs beside it then runs beside them too.
     pub yields: bool,
+    /// Whether they write no input that it reads, so that it may load those while it waits.
+    pub reads_ahead: bool,
     /// Whether its blocks start from the last. It has no clusters then.
     pub backwards: bool,
 }

@@ -153,7 +153,24 @@ impl<'a> Rig<'a> {
     pub fn agrees(&self, plan: &CompiledPlan, expected: &[Vec<u8>]) -> Result<bool> {
         let results = self.results(plan)?;
         let mut pairs = self.written().zip(results.iter().zip(expected));
-        Ok(pairs.all(|((_, buffer), (actual, expected))| close(buffer.dtype, actual, expected)))
+        Ok(pairs.all(|((number, buffer), (actual, expected))| {
+            if !buffer.dtype.is_float() && self.follows_from_a_sum(number) {
+                mostly_equal(buffer.dtype, actual, expected)
+            } else {
+                close(buffer.dtype, actual, expected)
+            }
+        }))
+    }
+
+    /// Whether the order in which floats are added can show in what a buffer gets.
+    fn follows_from_a_sum(&self, buffer: usize) -> bool {
+        let kernel = self.kernel;
+        let stored = kernel.stores.iter().filter(|store| store.buffer == buffer).map(|store| store.value);
+        let reached = kernel.reachable(stored, |_| false);
+        let mut all = kernel.reductions().chain(kernel.scans());
+        all.any(|(id, it)| {
+            reached[id.index()] && kernel[id].dtype.is_float() && it.monoid.combiner().rounds_floats()
+        })
     }
 
     pub fn time(&self, plan: &CompiledPlan) -> Result<Duration> {
@@ -205,9 +222,24 @@ fn close(dtype: DType, actual: &[u8], expected: &[u8]) -> bool {
     })
 }
 
+/// Whether at most one integer in a hundred differs. The last bit of a sum can tip a rounding to fp8, or a tie in a top-k.
+fn mostly_equal(dtype: DType, actual: &[u8], expected: &[u8]) -> bool {
+    let size = dtype.bytes() as usize;
+    let different = actual.chunks(size).zip(expected.chunks(size)).filter(|(a, b)| a != b).count();
+    different * 100 <= expected.len() / size
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_few_integers_that_follow_from_a_sum_may_differ() {
+        let with = |wrong: usize| Vec::from_iter((0..1000).map(|at| u8::from(at < wrong)));
+        assert!(
+            mostly_equal(DType::U8, &with(10), &with(0)) && !mostly_equal(DType::U8, &with(11), &with(0))
+        );
+    }
 
     #[test]
     fn rounding_passes_the_check_and_one_wrong_element_does_not() {

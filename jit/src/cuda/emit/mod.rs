@@ -38,7 +38,12 @@ pub fn source(program: &Program) -> String {
         emitter.include(Template::Table);
     }
     emitter.declare_shared();
-    emitter.statements(&program.body);
+    let (early, rest) = program.body.split_at(program.head_start);
+    emitter.statements(early);
+    if !program.start.beside {
+        emitter.out.line("begin_kernel();");
+    }
+    emitter.statements(rest);
     let kernel = emitter.kernel();
     let mut source = String::new();
     for template in &emitter.templates {
@@ -125,9 +130,6 @@ impl<'a> Emitter<'a> {
         }
         if program.start.beside || program.start.yields {
             out.line("admit_next();");
-        }
-        if !program.start.beside {
-            out.line("begin_kernel();");
         }
         for (number, array) in program.arrays.iter().enumerate() {
             out.line(format_args!("{} kept{number}[{}];", scalar::value_type(array.entry.dtype), array.len));

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use hotfuse_compiler::plan::by_rules;
 use hotfuse_ir::launch::{Launch, Slot};
+use hotfuse_ir::loops::Start;
 use hotfuse_ir::problem::Overlap;
 
 use super::case::Case;
@@ -37,6 +38,7 @@ fn launches_that_run_beside_each_other_share_nothing_that_is_written() {
         let (mut running, mut written) = (Vec::<(Range<u64>, bool)>::new(), Vec::new());
         for (number, launch) in plan.launches().enumerate() {
             let own = touched(launch, size);
+            assert!(number > 0 || launch.program.start == Start::default(), "seed {seed}");
             if launch.program.start.beside {
                 assert!(number > 0 && problem.outputs.iter().all(|output| output.overlap == Overlap::None));
                 for ((ours, we_write), (theirs, they_write)) in

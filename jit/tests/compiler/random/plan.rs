@@ -69,6 +69,7 @@ impl Variant {
         let mut partition = partition(&case.problem(target), &limits);
         for kernel in &mut partition.kernels {
             kernel.start.backwards = self.candidate % 3 == 1 && matches!(target, Target::Gpu(_));
+            kernel.start.reads_ahead = self.candidate % 2 == 1 && matches!(target, Target::Gpu(_));
         }
         let launches = |kernel| {
             let mut schedules = schedule::candidates(kernel, target, schedule::CANDIDATES);
