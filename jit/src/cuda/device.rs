@@ -11,7 +11,7 @@ use super::compiler::Compiler;
 use super::driver::{Description, Driver, OLDEST_ARCH, check};
 use super::faults::Faults;
 use super::memory::Pool;
-use super::module::{Grid, Loader, Module};
+use super::module::{Grid, Loader, Module, is_pinned};
 use super::nvrtc::Nvrtc;
 use super::sys::{self, CUdeviceptr, CUstreamCaptureStatus};
 use super::{clusters, emit, timer};
@@ -106,10 +106,13 @@ impl CudaBackend {
     /// # Safety
     /// As for [`Executor::run`], with the context current and enough scratch memory.
     unsafe fn launch(&self, plan: &CompiledPlan, bindings: &Bindings<'_>, scratch: usize) -> Result<()> {
+        let is_followed = matches!(bindings.stream, Stream::Caller(_)) && !is_pinned(plan);
+        let wants_early = self.description.gpu.arch >= 90 && plan.steps.len() > 1;
+        let capture_forbids_early = wants_early && self.driver.version < CAPTURES_EARLY_STARTS;
+        // The driver is asked only where the answer matters.
         // SAFETY: the caller's promise.
-        let capturing = unsafe { self.capturing(bindings.stream)? };
-        let early =
-            self.description.gpu.arch >= 90 && (!capturing || self.driver.version >= CAPTURES_EARLY_STARTS);
+        let capturing = (is_followed || capture_forbids_early) && unsafe { self.capturing(bindings.stream)? };
+        let early = wants_early && !(capturing && capture_forbids_early);
         let stream = self.raw(bindings.stream);
         let faults = || self.faults.address(bindings.on_fault);
         let launched = bindings.for_each_step(plan, scratch, faults, |index, step, words| {
@@ -127,7 +130,7 @@ impl CudaBackend {
                 }
             }
         });
-        if let Stream::Caller(_) = bindings.stream {
+        if is_followed {
             // SAFETY: the caller's promise.
             unsafe { self.loader.note_callers_run(plan, stream, capturing) };
         }

@@ -1,7 +1,7 @@
 //! Loaded kernels: launching them, and unloading them only when no launch or graph can need them.
 
 use std::ffi::{CString, c_void};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::{mem, ptr};
 
@@ -19,6 +19,21 @@ use crate::{Counters, Error, Result};
 
 /// Unloading waits for our own stream, so it is done for many modules at once.
 const UNLOAD_BATCH: usize = 32;
+
+/// To follow a run on a caller's stream takes two calls of the driver and a lock, which a small run feels. So a kernel
+/// that has had this many such runs is pinned, and its later ones are not followed.
+const HOT_RUNS: u32 = 512;
+/// How many more kernels the process may pin for that reason.
+static HOT_PLACES: AtomicU32 = AtomicU32::new(256);
+
+fn modules(plan: &CompiledPlan) -> impl Iterator<Item = &Module> {
+    plan.steps.iter().filter_map(|step| step.code.loaded().ok())
+}
+
+/// Whether none of a plan's modules will ever be unloaded, so that its runs need no [note](Loader::note_callers_run).
+pub(super) fn is_pinned(plan: &CompiledPlan) -> bool {
+    modules(plan).all(|module| module.pinned.load(Ordering::Relaxed))
+}
 
 /// Loads modules, and holds the dropped ones until it has seen their launches finish.
 pub(super) struct Loader {
@@ -53,6 +68,7 @@ impl Loader {
             is_cooperative: false,
             table: None,
             shared_bytes: 0,
+            callers_runs: 0.into(),
             pinned: false.into(),
         };
         // SAFETY: the module was just loaded.
@@ -66,11 +82,11 @@ impl Loader {
     /// # Safety
     /// The context must be current, and the stream one of its own.
     pub unsafe fn note_callers_run(&self, plan: &CompiledPlan, stream: sys::CUstream, captured: bool) {
-        let modules = || plan.steps.iter().filter_map(|step| step.code.loaded::<Module>().ok());
         if !captured {
+            modules(plan).for_each(Module::pin_once_hot);
             let mut in_flight = lock(&self.in_flight);
             // SAFETY: the caller's promise.
-            if unsafe { in_flight.note(stream, modules().map(|module| module.handle)) }.is_ok() {
+            if unsafe { in_flight.note(stream, modules(plan).map(|module| module.handle)) }.is_ok() {
                 if in_flight.is_crowded()
                     && let Ok(_entered) = self.pool.context.enter_relaxed()
                 {
@@ -80,7 +96,7 @@ impl Loader {
                 return;
             }
         }
-        modules().for_each(|module| module.pinned.store(true, Ordering::Relaxed));
+        modules(plan).for_each(|module| module.pinned.store(true, Ordering::Relaxed));
     }
 
     /// Unloads the dropped modules, if there are enough of them to be worth a wait.
@@ -137,7 +153,9 @@ pub(super) struct Module {
     pub table: Option<Table>,
     /// The shared memory of each block.
     shared_bytes: u32,
-    /// Whether it has launches whose end cannot be known, such as a graph's.
+    /// The runs on callers' streams that have been followed.
+    callers_runs: AtomicU32,
+    /// Whether it has launches whose end is not known, such as a graph's.
     pinned: AtomicBool,
 }
 
@@ -153,6 +171,15 @@ pub(super) struct Grid {
 impl Module {
     pub fn function(&self) -> sys::CUfunction {
         self.function as sys::CUfunction
+    }
+
+    fn pin_once_hot(&self) {
+        let take_place = |places: u32| places.checked_sub(1);
+        if self.callers_runs.fetch_add(1, Ordering::Relaxed) == HOT_RUNS - 1
+            && HOT_PLACES.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_place).is_ok()
+        {
+            self.pinned.store(true, Ordering::Relaxed);
+        }
     }
 
     /// Gives each block of its launches this much shared memory.

@@ -40,6 +40,8 @@ size_t next_block = 1ul << 40;
 long watched;
 Record *records_of_faults, *record;
 long modules, events, records;
+// How often a stream was asked for its id or about a capture.
+long questions;
 // The start of the last launch's first parameter, as far as the test has asked for it.
 std::vector<size_t> table;
 thread_local void* context;
@@ -65,6 +67,7 @@ void test_finish(Stream* stream) { LOCKED; stream->finished = stream->queued; }
 long test_modules() { return modules; }
 long test_events() { return events; }
 long test_records() { return records; }
+long test_questions() { return questions; }
 void test_without_pools() { has_pools = 0; }
 void test_fit_clusters(long blocks) { cluster = blocks; }
 void test_watch(long parameters) { watched = parameters; }
@@ -100,8 +103,8 @@ int cuCtxSynchronize() { require(false, "a wait for the context has broken a cap
 int cuThreadExchangeStreamCaptureMode(int* other) { std::swap(mode, *other); return 0; }
 
 int cuStreamCreate(Stream** stream, unsigned) { *stream = new Stream; return 0; }
-int cuStreamGetId(Stream* stream, Stream** id) { *id = stream; return 0; }
-int cuStreamIsCapturing(Stream* stream, int* status) { *status = stream->capturing; return 0; }
+int cuStreamGetId(Stream* stream, Stream** id) { LOCKED; *id = stream; questions++; return 0; }
+int cuStreamIsCapturing(Stream* stream, int* status) { LOCKED; *status = stream->capturing; questions++; return 0; }
 int cuStreamSynchronize(Stream* stream) { require_relaxed(); test_finish(stream); return 0; }
 
 int cuEventCreate(Event** event, unsigned) { LOCKED; *event = new Event; events++; return 0; }

@@ -11,7 +11,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{ptr, thread};
 
-use hotfuse::{DType, Device, DeviceId, ErrorKind, Prepared, RunOptions, Spec, Stream, fuse};
+use hotfuse::{CacheDir, DType, Device, DeviceId, ErrorKind, Prepared, RunOptions, Spec, Stream, fuse};
 use hotfuse_jit::cuda::nvrtc::Nvrtc;
 
 use self::library::{ask, build_driver};
@@ -37,7 +37,7 @@ fn needs_nvrtc_needs_cxx_kernels_are_unloaded_after_their_launches_and_no_captur
         let device = open_with(DeviceId::Cuda(0), |config| config.cache_entries = Some(1));
         let (busy, loaded) = (ask(c"test_new_stream", 0), || ask(c"test_modules", 0));
         let kept = prepare(&device, 100);
-        (0..1000).for_each(|_| run(&kept, busy));
+        (0..100).for_each(|_| run(&kept, busy));
         assert_eq!(ask(c"test_records", 0), 16);
 
         // Half of these run on a stream that is never seen again.
@@ -53,7 +53,7 @@ fn needs_nvrtc_needs_cxx_kernels_are_unloaded_after_their_launches_and_no_captur
         }
         assert_eq!((loaded(), device.counters().unloaded), (2, 37));
 
-        for stream in (0..1000).map(|_| ask(c"test_new_stream", 0)) {
+        for stream in (0..400).map(|_| ask(c"test_new_stream", 0)) {
             run(&kept, stream);
             ask(c"test_finish", stream);
         }
@@ -65,6 +65,28 @@ fn needs_nvrtc_needs_cxx_kernels_are_unloaded_after_their_launches_and_no_captur
         run(&kept, busy);
         drop((kept, device));
         assert_eq!(ask(c"test_events", 0), 0);
+    });
+    let driver = build_driver();
+    log_of(child("").env("LD_LIBRARY_PATH", driver.path()).output());
+}
+
+#[test]
+#[ignore = "needs NVRTC and g++"]
+fn needs_nvrtc_needs_cxx_only_so_many_hot_kernels_stay_loaded_and_ask_nothing_about_their_stream() {
+    let child = children(|_| {
+        let (disk, stream) = (tempfile::tempdir().unwrap(), ask(c"test_new_stream", 0));
+        // Each device loads the kernel anew.
+        for number in 0..260 {
+            let device = open_with(DeviceId::Cuda(0), |config| {
+                config.cache_dir = Some(CacheDir::Folder(disk.path().into()))
+            });
+            let prepared = prepare(&device, 1);
+            (0..512).for_each(|_| run(&prepared, stream));
+            ask(c"test_finish", stream);
+            let before = ask(c"test_questions", 0);
+            run(&prepared, stream);
+            assert_eq!(ask(c"test_questions", 0) - before, if number < 256 { 0 } else { 2 });
+        }
     });
     let driver = build_driver();
     log_of(child("").env("LD_LIBRARY_PATH", driver.path()).output());
