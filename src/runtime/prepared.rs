@@ -307,7 +307,7 @@ impl Prepared {
         self.call.shaped.program.preconditions.test(&bits).map_err(|it| Error::new(ErrorKind::Argument, it))
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_bits(&self, scalars: &[Scalar], bits: &mut Bits) -> Result<()> {
         for (index, (scalar, &dtype)) in scalars.iter().zip(&self.call.shaped.scalars).enumerate() {
             let given = scalar.dtype();

@@ -183,18 +183,34 @@ impl Call {
     }
 
     /// Lends the plan for a placement, which `make` gives on a miss. The first placement takes no lock.
+    #[inline]
     pub(crate) fn with_plan<R>(
         &self,
         placement: &Placement,
         make: impl FnOnce() -> Result<CompiledPlan>,
         lend: impl FnOnce(&CompiledPlan) -> Result<R>,
     ) -> Result<R> {
-        let first = || self.first.get().filter(|first| *first.placement == *placement.oddities());
+        match self.first_if(placement) {
+            Some(first) => lend(&first.plan),
+            None => self.with_other_plan(placement, make, lend),
+        }
+    }
+
+    #[inline]
+    fn first_if(&self, placement: &Placement) -> Option<&Placed> {
+        self.first.get().filter(|first| *first.placement == *placement.oddities())
+    }
+
+    #[inline(never)]
+    fn with_other_plan<R>(
+        &self,
+        placement: &Placement,
+        make: impl FnOnce() -> Result<CompiledPlan>,
+        lend: impl FnOnce(&CompiledPlan) -> Result<R>,
+    ) -> Result<R> {
+        let first = || self.first_if(placement);
         let other =
             || self.others.read().iter().find(|other| *other.placement == *placement.oddities()).cloned();
-        if let Some(first) = first() {
-            return lend(&first.plan);
-        }
         let mut found = other();
         if found.is_none() {
             let _planning = self.planning.take()?;

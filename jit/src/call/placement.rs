@@ -29,6 +29,30 @@ pub(crate) struct Oddity {
 #[derive(Clone, Copy)]
 struct Located<'a>(usize, &'a Geometry);
 
+/// The low bits of addresses that a device's plans depend on.
+#[derive(Clone, Copy)]
+struct Alignment {
+    of_inputs: usize,
+    /// A CPU streams these, which takes aligned stores.
+    of_large_outputs: usize,
+}
+
+impl Alignment {
+    #[inline]
+    fn of(target: Option<&Target>) -> Self {
+        let mask = target.map_or(0, |target| target.alignment() as usize - 1);
+        Self {
+            of_inputs: if matches!(target, Some(Target::Gpu(_))) { mask } else { 0 },
+            of_large_outputs: mask,
+        }
+    }
+
+    #[inline]
+    fn of_output(self, output: &Geometry) -> usize {
+        if output.span().len() >= STREAMS_FROM { self.of_large_outputs } else { self.of_inputs }
+    }
+}
+
 impl Placement {
     pub fn oddities(&self) -> &[Oddity] {
         &self.0
@@ -51,6 +75,7 @@ impl Placement {
     }
 
     /// The placement of a run. It refuses addresses that cannot be right, and outputs that overlap.
+    #[inline]
     pub fn observe(
         &mut self,
         shaped: &Shaped,
@@ -58,10 +83,23 @@ impl Placement {
         inputs: &[usize],
         outputs: &[usize],
     ) -> Result<()> {
-        let mask = target.map_or(0, |target| target.alignment() as usize - 1);
-        let gpu = matches!(target, Some(Target::Gpu(_)));
+        let wanted = Alignment::of(target);
         let is_long = outputs.len() * (inputs.len() + outputs.len()) > FEW_PAIRS;
-        let addresses = [inputs, outputs];
+        if !is_long && is_plain(shaped, wanted, inputs, outputs) {
+            return Ok(());
+        }
+        self.look_closely(shaped, wanted, [inputs, outputs], is_long)
+    }
+
+    #[inline(never)]
+    fn look_closely(
+        &mut self,
+        shaped: &Shaped,
+        wanted: Alignment,
+        addresses: [&[usize]; 2],
+        is_long: bool,
+    ) -> Result<()> {
+        let [inputs, outputs] = addresses;
         let inputs =
             || inputs.iter().zip(&shaped.inputs).map(|(&address, geometry)| Located(address, geometry));
         let outputs =
@@ -69,15 +107,10 @@ impl Placement {
 
         for (index, input) in inputs().enumerate() {
             input.check("input tensor", index)?;
-            self.note(index, if gpu { input.misalignment(mask) } else { 0 }, Overlap::None);
+            self.note(index, input.misalignment(wanted.of_inputs), Overlap::None);
         }
         let mut note = |index: usize, output: Located<'_>, overlap: Overlap| {
-            let aligns = gpu || output.1.span().len() >= STREAMS_FROM;
-            self.note(
-                shaped.inputs.len() + index,
-                if aligns { output.misalignment(mask) } else { 0 },
-                overlap,
-            );
+            self.note(shaped.inputs.len() + index, output.misalignment(wanted.of_output(output.1)), overlap);
         };
         if is_long {
             outputs().enumerate().try_for_each(|(index, output)| output.check("output", index))?;
@@ -116,6 +149,31 @@ impl Placement {
         }
         problem
     }
+}
+
+/// Whether every tensor is sound and aligned, and no output comes near another tensor. Most runs need no more.
+#[inline]
+fn is_plain(shaped: &Shaped, wanted: Alignment, inputs: &[usize], outputs: &[usize]) -> bool {
+    let is_aligned = |address: usize, geometry: &Geometry, mask: usize| {
+        address != 0 && address & (mask | (geometry.element_bytes() - 1)) == 0
+    };
+    for (index, (&address, geometry)) in outputs.iter().zip(&shaped.outputs).enumerate() {
+        let (start, end) = Located(address, geometry).bounds();
+        let is_apart = |(&address, geometry)| {
+            let other = Located(address, geometry).bounds();
+            other.1 <= start || end <= other.0
+        };
+        if !(is_aligned(address, geometry, wanted.of_output(geometry))
+            && inputs.iter().zip(&shaped.inputs).all(is_apart)
+            && outputs[..index].iter().zip(&shaped.outputs).all(is_apart))
+        {
+            return false;
+        }
+    }
+    inputs
+        .iter()
+        .zip(&shaped.inputs)
+        .all(|(&address, geometry)| is_aligned(address, geometry, wanted.of_inputs))
 }
 
 /// How each output lies over the inputs.
@@ -178,16 +236,17 @@ impl Located<'_> {
         if is_sound { Ok(()) } else { Err(refusal(self, role, index)) }
     }
 
+    /// The address of its lowest element, and that of the end of its highest.
+    #[inline]
+    fn bounds(self) -> (usize, usize) {
+        let Self(address, geometry) = self;
+        (address.wrapping_add_signed(geometry.span().start), address.wrapping_add_signed(geometry.span().end))
+    }
+
     /// Whether the two may share a byte. It errs only towards yes.
     #[inline]
     fn may_meet(self, other: Self) -> bool {
-        let bounds = |Self(address, geometry)| {
-            (
-                address.wrapping_add_signed(geometry.span().start),
-                address.wrapping_add_signed(geometry.span().end),
-            )
-        };
-        let (mine, theirs) = (bounds(self), bounds(other));
+        let (mine, theirs) = (self.bounds(), other.bounds());
         mine.0.max(theirs.0) < mine.1.min(theirs.1) && !self.interleaves_with(other)
     }
 
