@@ -12,36 +12,47 @@ use candle_core::op::BackpropOp;
 use candle_core::{CpuStorage, CudaStorage, CustomOp3, DType, Layout, Result, Shape, Storage, Tensor, bail};
 
 use crate::input::Value;
+use crate::lists::{Few, Unbounded};
 use crate::memory::allocate;
 use crate::run::Output;
-use crate::{DynFunction, Few, Input};
+use crate::{DynFunction, Input};
 
 /// The arguments of one of candle's nodes, at most.
 const ARGUMENTS: usize = 3;
 
-/// Makes tensors of a call's outputs.
+/// The input, if it leads back to a `Var`.
+#[inline]
+pub(crate) fn tracked<'a>(input: &Value<&'a Tensor>) -> Option<&'a Tensor> {
+    input.tensor().filter(|x| x.track_op() && x.dtype().is_float())
+}
+
+/// Makes tensors of the outputs of a call that has a tracked input.
 pub(crate) fn record(
     function: &DynFunction,
     inputs: &[Value<&Tensor>],
     key: Option<u64>,
-    outputs: &mut Few<Output>,
+    outputs: Vec<Output>,
 ) -> Result<Few<Tensor>> {
-    let tracked =
-        |input: &Value<&Tensor>| input.tensor().filter(|x| x.track_op() && x.dtype().is_float()).cloned();
     let is_float = |(storage, _): &Output| storage.dtype().is_float();
     let floats = outputs.iter().filter(|output| is_float(output)).count();
-    if floats == 0 || inputs.iter().find_map(tracked).is_none() {
-        return Ok(outputs.drain(..).map(untracked).collect());
+    if floats == 0 {
+        return Ok(outputs.into_iter().map(untracked).collect());
     }
-    let (numbers, sources): (Vec<usize>, Vec<Tensor>) =
-        inputs.iter().enumerate().filter_map(|(number, input)| Some((number, tracked(input)?))).unzip();
+    let (numbers, sources): (Vec<usize>, Vec<Tensor>) = inputs
+        .iter()
+        .enumerate()
+        .filter_map(|(number, input)| Some((number, tracked(input)?.clone())))
+        .unzip();
     let (function, saved): (_, Vec<_>) = (function.clone(), inputs.iter().map(Value::owned).collect());
     let backward: Rule = Arc::new(move |mut seeds| {
         seeds.sort_by_key(|&(number, _)| number);
         let seeded = seeds.iter().map(|&(number, _)| number).collect();
         let inputs: Vec<_> =
             saved.iter().map(Input::value).chain(seeds.iter().map(|(_, seed)| seed.value())).collect();
-        function.backward((seeded, numbers.clone())).apply(&inputs, key).map(Few::into_vec)
+        function
+            .backward((seeded, numbers.clone()))
+            .apply::<Unbounded, Unbounded>(&inputs, key)
+            .map(Few::into_vec)
     });
 
     let hub = (floats > 1 || sources.len() > ARGUMENTS)
@@ -59,10 +70,11 @@ pub(crate) fn record(
             node(output, std::slice::from_ref(&hub.tensor), send)
         }
     };
-    outputs.drain(..).enumerate().map(track).collect()
+    outputs.into_iter().enumerate().map(track).collect()
 }
 
-fn untracked((storage, shape): Output) -> Tensor {
+#[inline(always)]
+pub(crate) fn untracked((storage, shape): Output) -> Tensor {
     Tensor::from_storage(storage, shape, BackpropOp::none(), false)
 }
 

@@ -8,8 +8,9 @@ use candle_core::{Error, Result, Tensor};
 use hotfuse::{Expr, Outputs};
 
 use crate::input::{Input, Value};
+use crate::lists::{AtMost, Count, Few, Unbounded};
 use crate::prepare::Recent;
-use crate::{Few, autograd, run};
+use crate::{autograd, run};
 
 /// Makes a fused function of a closure, as [`hotfuse::fuse`] does. Make it once, since it owns its plans.
 pub fn fuse<const I: usize, const O: usize, R: Outputs<O>>(
@@ -24,9 +25,19 @@ pub struct Function<const I: usize, const O: usize>(DynFunction);
 
 impl<const I: usize, const O: usize> Function<I, O> {
     /// As [`DynFunction::call`].
+    // Where this is inlined, the inputs' types are known.
+    #[inline(always)]
     pub fn call(&self, inputs: [&dyn Input; I]) -> Result<[Tensor; O]> {
-        let mut outputs = self.0.apply(&inputs.map(Input::value), None)?.into_iter();
-        Ok(std::array::from_fn(|_| outputs.next().expect("the closure returns O outputs")))
+        let mut values = [Value::Scalar(false.into()); I];
+        for (value, input) in values.iter_mut().zip(inputs) {
+            *value = input.value();
+        }
+        self.call_on(&values)
+    }
+
+    fn call_on(&self, inputs: &[Value<&Tensor>; I]) -> Result<[Tensor; O]> {
+        let outputs = self.0.apply::<AtMost<I>, AtMost<O>>(inputs, None)?;
+        Ok(outputs.into_inner().expect("the closure returns O outputs"))
     }
 }
 
@@ -79,7 +90,7 @@ impl DynFunction {
     /// Runs the function on its tensors' device, and gives new contiguous tensors. Where an input leads back to a
     /// `Var`, each floating-point output takes part in candle's `backward`.
     pub fn call(&self, inputs: &[&dyn Input]) -> Result<Vec<Tensor>> {
-        self.apply(&values(inputs), None).map(Few::into_vec)
+        self.apply::<Unbounded, Unbounded>(&values(inputs), None).map(Few::into_vec)
     }
 
     /// Runs the function into tensors that exist, as `Var::set` writes one: no gradient is tracked, and their views
@@ -89,10 +100,21 @@ impl DynFunction {
     }
 
     /// A backward pass gives the key of its forward pass's random draws.
-    pub(crate) fn apply(&self, inputs: &[Value<&Tensor>], key: Option<u64>) -> Result<Few<Tensor>> {
-        let mut outputs = Few::new();
-        let key = run::allocating((&self.0.forward, &self.0.recent), inputs, key, &mut outputs)?;
-        autograd::record(self, inputs, key, &mut outputs)
+    #[inline(always)]
+    pub(crate) fn apply<I: Count, O: Count>(
+        &self,
+        inputs: &[Value<&Tensor>],
+        key: Option<u64>,
+    ) -> Result<O::List<Tensor>> {
+        let (mut outputs, mut tensors): (O::List<_>, O::List<_>) = Default::default();
+        let key = run::allocating::<I, O>((&self.0.forward, &self.0.recent), inputs, key, &mut outputs)?;
+        if inputs.iter().any(|input| autograd::tracked(input).is_some()) {
+            let recorded = autograd::record(self, inputs, key, O::drain(&mut outputs).collect())?;
+            recorded.into_iter().for_each(|tensor| O::push(&mut tensors, tensor));
+        } else {
+            O::drain(&mut outputs).for_each(|output| O::push(&mut tensors, autograd::untracked(output)));
+        }
+        Ok(tensors)
     }
 
     pub(crate) fn backward(&self, wanted: Wanted) -> Self {

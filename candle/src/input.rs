@@ -19,8 +19,13 @@ pub enum Value<T> {
 }
 
 impl<'a> Value<&'a Tensor> {
+    #[inline]
     pub(crate) fn tensor(&self) -> Option<&'a Tensor> {
         if let Self::Tensor(tensor) = *self { Some(tensor) } else { None }
+    }
+
+    pub(crate) fn scalar(&self) -> Option<Scalar> {
+        if let Self::Scalar(scalar) = *self { Some(scalar) } else { None }
     }
 
     pub(crate) fn owned(&self) -> Value<Tensor> {
@@ -32,6 +37,7 @@ impl<'a> Value<&'a Tensor> {
 }
 
 impl Input for Value<Tensor> {
+    #[inline]
     fn value(&self) -> Value<&Tensor> {
         match self {
             Self::Tensor(tensor) => tensor.value(),
@@ -41,18 +47,21 @@ impl Input for Value<Tensor> {
 }
 
 impl Input for Tensor {
+    #[inline]
     fn value(&self) -> Value<&Tensor> {
         Value::Tensor(self)
     }
 }
 
 impl Input for Var {
+    #[inline]
     fn value(&self) -> Value<&Tensor> {
         self.as_tensor().value()
     }
 }
 
 impl<T: Input + ?Sized> Input for &T {
+    #[inline]
     fn value(&self) -> Value<&Tensor> {
         T::value(self)
     }
@@ -61,6 +70,7 @@ impl<T: Input + ?Sized> Input for &T {
 macro_rules! numbers {
     ($($number:ty),+) => {$(
         impl Input for $number {
+            #[inline]
             fn value(&self) -> Value<&Tensor> {
                 Value::Scalar((*self).into())
             }

@@ -19,9 +19,12 @@
 mod autograd;
 mod function;
 mod input;
+mod lists;
+mod locks;
 mod memory;
 pub mod ops;
 mod optimizer;
+mod place;
 mod prepare;
 mod run;
 
@@ -29,9 +32,6 @@ pub use function::{DynFunction, Function, fuse};
 pub use hotfuse;
 pub use input::Input;
 pub use optimizer::AdamW;
-
-/// A list that stays on the stack for ordinary calls.
-type Few<T> = smallvec::SmallVec<[T; 4]>;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/candle.md")]

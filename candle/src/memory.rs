@@ -1,29 +1,18 @@
-//! Gets pointers into any number of candle's storages at once, under candle's own locks and cudarc's events.
-
-use std::cell::Cell;
-use std::ptr;
+//! Allocates candle's storages, and gets pointers into them under cudarc's events.
 
 use candle_core::backend::BackendDevice;
 use candle_core::cpu_backend::CpuDevice;
-use candle_core::{
-    CpuStorage, DType, Device, Error, InplaceOp1, Layout, Result, Shape, Storage, Tensor, bail,
-};
+#[cfg(feature = "cuda")]
+use candle_core::cuda::CudaStorageSlice;
+#[cfg(feature = "cuda")]
+use candle_core::cuda::cudarc::driver::SyncOnDrop;
+use candle_core::{CpuStorage, DType, Device, Error, Result, Shape, Storage, Tensor};
 
-use crate::Few;
-
-/// What hotfuse asks of a caller's stack, and some to spare.
-const STACK_ROOM: usize = 320 << 10;
-const STACK_GROWTH: usize = 4 << 20;
-
-enum Loan<'a> {
-    Read(&'a Tensor),
-    Write(&'a Tensor),
-    /// A storage that no tensor has yet.
-    Fresh(&'a mut Storage),
-}
+use crate::place::{Place, unsupported};
 
 /// # Safety
 /// The elements are uninitialised.
+#[inline]
 pub(crate) unsafe fn allocate(device: &Device, shape: &Shape, dtype: DType) -> Result<Storage> {
     // SAFETY: the caller's promise.
     unsafe {
@@ -35,122 +24,46 @@ pub(crate) unsafe fn allocate(device: &Device, shape: &Shape, dtype: DType) -> R
     }
 }
 
-pub(crate) fn unsupported(device: &Device) -> Error {
-    Error::msg(match device {
-        Device::Cuda(_) => "hotfuse-candle was built without its `cuda` feature",
-        _ => "hotfuse runs on the CPU and on CUDA, and not on Metal",
-    })
-}
-
-/// The tensors and storages that a call needs, in its own order.
-#[derive(Default)]
-pub(crate) struct Loans<'a>(Few<Request<'a>>);
-
-struct Request<'a> {
-    number: usize,
-    storage: *const Storage,
-    loan: Loan<'a>,
-}
-
-impl<'a> Loans<'a> {
-    pub fn read(&mut self, tensor: &'a Tensor) {
-        self.add(&raw const *tensor.storage_and_layout().0, Loan::Read(tensor));
-    }
-
-    pub fn write(&mut self, tensor: &'a Tensor) {
-        self.add(&raw const *tensor.storage_and_layout().0, Loan::Write(tensor));
-    }
-
-    pub fn fill(&mut self, storage: &'a mut Storage) {
-        self.add(storage, Loan::Fresh(storage));
-    }
-
-    fn add(&mut self, storage: *const Storage, loan: Loan<'a>) {
-        self.0.push(Request { number: self.0.len(), storage, loan });
-    }
-
-    /// Calls `work` with a pointer to the first element of each.
-    pub fn with_pointers(&mut self, work: &dyn Fn(&[*mut u8]) -> Result<()>) -> Result<()> {
-        let mut pointers = Few::from_elem(ptr::null_mut(), self.0.len());
-        // candle's own writes take their locks in this order too. Of the loans of one storage, one that writes is first.
-        self.0.sort_unstable_by_key(|request| (request.storage, matches!(request.loan, Loan::Read(_))));
-        hold(&mut self.0, &mut pointers, work)
-    }
-}
-
-/// Locks the first storage once for all its loans, and goes on to the next while it has the lock. It recurses, since
-/// candle lends a storage for writing only to a callback.
-fn hold(
-    requests: &mut [Request<'_>],
-    pointers: &mut [*mut u8],
-    work: &dyn Fn(&[*mut u8]) -> Result<()>,
-) -> Result<()> {
-    let Some((first, rest)) = requests.split_first_mut() else { return work(pointers) };
-    let sharing = rest.iter().take_while(|other| other.storage == first.storage).count();
-    let (sharing, rest) = rest.split_at_mut(sharing);
-    let own = first.loan.tensor();
-    let tensors = sharing.iter().map(|other| (other.number, other.loan.tensor()));
-    let tensors = tensors.chain([(first.number, own)]);
-    let go_on: Then = &mut |start, elements| {
-        for (number, tensor) in tensors.clone() {
-            pointers[number] = start.wrapping_add(tensor.map_or(Ok(0), |tensor| offset(tensor, elements))?);
-        }
-        stacker::maybe_grow(STACK_ROOM, STACK_GROWTH, || hold(rest, pointers, work))
-    };
-    match &mut first.loan {
-        Loan::Read(tensor) => match &*tensor.storage_and_layout().0 {
-            Storage::Cpu(storage) => cpu::read(storage, go_on),
-            #[cfg(feature = "cuda")]
-            Storage::Cuda(storage) => cuda::read(storage, go_on),
-            _ => Err(unsupported(tensor.device())),
-        },
-        Loan::Write(tensor) => tensor.inplace_op1(&Writer(Cell::new(Some(go_on)))),
-        Loan::Fresh(Storage::Cpu(storage)) => cpu::write(storage, go_on),
-        #[cfg(feature = "cuda")]
-        Loan::Fresh(Storage::Cuda(storage)) => cuda::write(storage, go_on),
-        Loan::Fresh(storage) => Err(unsupported(&storage.device())),
-    }
-}
-
-impl<'a> Loan<'a> {
-    fn tensor(&self) -> Option<&'a Tensor> {
-        match *self {
-            Self::Read(tensor) | Self::Write(tensor) => Some(tensor),
-            Self::Fresh(_) => None,
-        }
-    }
-}
-
-/// The bytes before a tensor's first element. `Tensor::from_storage` takes any shape, so safe code can make a tensor
-/// that reaches past its storage.
-fn offset(tensor: &Tensor, elements: usize) -> Result<usize> {
-    let start = tensor.layout().start_offset();
+/// The elements from a tensor's first to its last, both included.
+pub(crate) fn span(tensor: &Tensor) -> usize {
     let axes = tensor.dims().iter().zip(tensor.stride());
-    let last = axes.fold(start, |last, (extent, stride)| last + extent.saturating_sub(1) * stride);
-    if tensor.elem_count() > 0 && last >= elements {
-        bail!("a tensor of shape {:?} reaches past the {elements} elements of its storage", tensor.shape())
+    if tensor.elem_count() == 0 {
+        0
+    } else {
+        axes.fold(1, |span, (extent, stride)| span + (extent - 1) * stride)
     }
-    Ok(start * tensor.dtype().size_in_bytes())
 }
 
-/// What is done with a storage's start and its number of elements.
-type Then<'a> = &'a mut dyn FnMut(*mut u8, usize) -> Result<()>;
+/// The memory of a storage.
+#[derive(Clone, Copy)]
+pub(crate) struct Region {
+    pub start: *mut u8,
+    elements: usize,
+    element_bytes: usize,
+}
 
-struct Writer<'a>(Cell<Option<Then<'a>>>);
-
-impl InplaceOp1 for Writer<'_> {
-    fn name(&self) -> &'static str {
-        "a fused call"
+impl Region {
+    #[inline(always)]
+    fn of<T>(start: *const T, elements: usize) -> Self {
+        Self { start: start.cast_mut().cast(), elements, element_bytes: size_of::<T>() }
     }
 
-    fn cpu_fwd(&self, storage: &mut CpuStorage, _: &Layout) -> Result<()> {
-        cpu::write(storage, self.0.take().expect("candle runs an operation once"))
+    /// The first element of one of the storage's tensors, which has this [`span`]. `Tensor::from_storage` takes any
+    /// shape, so safe code can make a tensor that reaches past its storage.
+    #[inline(always)]
+    pub fn locate(self, tensor: &Tensor, span: usize) -> Result<*mut u8> {
+        let start = tensor.layout().start_offset();
+        if span > self.elements.saturating_sub(start) {
+            return Err(past_the_end(tensor, self.elements));
+        }
+        Ok(self.start.wrapping_add(start * self.element_bytes))
     }
+}
 
-    #[cfg(feature = "cuda")]
-    fn cuda_fwd(&self, storage: &mut candle_core::CudaStorage, _: &Layout) -> Result<()> {
-        cuda::write(storage, self.0.take().expect("candle runs an operation once"))
-    }
+#[cold]
+fn past_the_end(tensor: &Tensor, elements: usize) -> Error {
+    let shape = tensor.shape();
+    Error::msg(format!("a tensor of shape {shape:?} reaches past the {elements} elements of its storage"))
 }
 
 /// Evaluates `$body` with the typed buffer of a storage of either kind.
@@ -165,40 +78,72 @@ macro_rules! with_buffer {
     };
 }
 
-mod cpu {
-    use super::{CpuStorage, Result, Then};
+/// cudarc records a buffer's use when this is dropped, which must be after the launch.
+#[cfg(feature = "cuda")]
+pub(crate) type Loan<'a> = SyncOnDrop<'a>;
+/// The CPU has none.
+#[cfg(not(feature = "cuda"))]
+pub(crate) type Loan<'a> = &'a std::convert::Infallible;
 
-    pub fn read(storage: &CpuStorage, then: Then) -> Result<()> {
-        with_buffer!(CpuStorage, storage, |values| then(values.as_ptr().cast_mut().cast(), values.len()))
-    }
-
-    pub fn write(storage: &mut CpuStorage, then: Then) -> Result<()> {
-        with_buffer!(CpuStorage, storage, |values| then(values.as_mut_ptr().cast(), values.len()))
+/// Lends a storage for reading. `keep` must hold any loan until after the launch.
+#[inline(always)]
+#[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+pub(crate) fn readable<'a>(
+    storage: &'a Storage,
+    place: &'a Place,
+    keep: impl FnOnce(Loan<'a>),
+) -> Result<Region> {
+    match (storage, place) {
+        (Storage::Cpu(storage), _) => {
+            Ok(with_buffer!(CpuStorage, storage, |values| Region::of(values.as_ptr(), values.len())))
+        }
+        #[cfg(feature = "cuda")]
+        (Storage::Cuda(storage), Place { gpu_stream: Some(stream), .. }) => {
+            let (region, loan) =
+                with_buffer!(CudaStorageSlice, &storage.slice, |slice| cuda::readable(slice, stream));
+            keep(loan);
+            Ok(region)
+        }
+        _ => Err(unsupported(place.device)),
     }
 }
 
-/// cudarc records a buffer's use when the guard of its pointer is dropped, which must be after the launch.
+/// As [`readable`], for writing.
+#[inline(always)]
+#[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+pub(crate) fn writable<'a>(
+    storage: &'a mut Storage,
+    place: &'a Place,
+    keep: impl FnOnce(Loan<'a>),
+) -> Result<Region> {
+    match (storage, place) {
+        (Storage::Cpu(storage), _) => {
+            Ok(with_buffer!(CpuStorage, storage, |values| Region::of(values.as_mut_ptr(), values.len())))
+        }
+        #[cfg(feature = "cuda")]
+        (Storage::Cuda(storage), Place { gpu_stream: Some(stream), .. }) => {
+            let (region, loan) =
+                with_buffer!(CudaStorageSlice, &mut storage.slice, |slice| cuda::writable(slice, stream));
+            keep(loan);
+            Ok(region)
+        }
+        _ => Err(unsupported(place.device)),
+    }
+}
+
 #[cfg(feature = "cuda")]
 mod cuda {
-    use candle_core::CudaStorage;
-    use candle_core::cuda::CudaStorageSlice;
-    use candle_core::cuda::cudarc::driver::{DevicePtr, DevicePtrMut};
+    use candle_core::cuda::cudarc::driver::{CudaSlice, CudaStream, DevicePtr, DevicePtrMut};
 
-    use super::{Result, Then};
+    use super::{Loan, Region};
 
-    pub fn read(storage: &CudaStorage, then: Then) -> Result<()> {
-        let stream = storage.device.cuda_stream();
-        let (elements, (start, _guard)) =
-            with_buffer!(CudaStorageSlice, &storage.slice, |slice| (slice.len(), slice.device_ptr(&stream)));
-        then(start as *mut u8, elements)
+    pub fn readable<'a, T>(slice: &'a CudaSlice<T>, stream: &'a CudaStream) -> (Region, Loan<'a>) {
+        let (start, loan) = slice.device_ptr(stream);
+        (Region::of(start as *const T, slice.len()), loan)
     }
 
-    pub fn write(storage: &mut CudaStorage, then: Then) -> Result<()> {
-        let stream = storage.device.cuda_stream();
-        let (elements, (start, _guard)) = with_buffer!(CudaStorageSlice, &mut storage.slice, |slice| (
-            slice.len(),
-            slice.device_ptr_mut(&stream)
-        ));
-        then(start as *mut u8, elements)
+    pub fn writable<'a, T>(slice: &'a mut CudaSlice<T>, stream: &'a CudaStream) -> (Region, Loan<'a>) {
+        let (elements, (start, loan)) = (slice.len(), slice.device_ptr_mut(stream));
+        (Region::of(start as *const T, elements), loan)
     }
 }

@@ -79,8 +79,11 @@ pub(crate) fn wide(x: Expr) -> Expr {
 }
 
 /// Refuses the tables that would only broadcast.
+#[inline]
 fn check_angles(x: &Tensor, tables: [&Tensor; 2]) -> Result<()> {
-    let (batch, _, positions, features) = x.dims4()?;
+    let &[batch, _, positions, features] = x.dims() else {
+        bail!("rope: {:?} is not [batch, heads, positions, features]", x.shape())
+    };
     let fits = |table: &Tensor| match *table.dims() {
         [rows, pairs] => rows >= positions && pairs * 2 == features,
         [own_batch, rows, pairs] => own_batch == batch && rows >= positions && pairs * 2 == features,

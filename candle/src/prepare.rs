@@ -1,13 +1,15 @@
 //! Prepares calls for the layouts of candle's tensors.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::iter::zip;
+use std::sync::Arc;
 
-use candle_core::{DType, Device, DeviceLocation, Error, Result, Tensor, bail};
-use hotfuse::{DeviceId, DynFunction, PrepareOptions, Prepared, Spec, Stream};
+use candle_core::{DType, Error, Result, Shape, Tensor, bail};
+use hotfuse::{DeviceId, DynFunction, PrepareOptions, Prepared, Spec};
+use parking_lot::RwLock;
 
 use crate::input::Value;
-use crate::memory;
+use crate::memory::span;
+use crate::place::Place;
 
 /// The dtypes that both have. candle keeps a bool in a `U8`.
 const DTYPES: [(DType, hotfuse::DType); 11] = [
@@ -27,7 +29,7 @@ const DTYPES: [(DType, hotfuse::DType); 11] = [
 /// A model has a few layouts for each of its layers, such as those of queries and of keys.
 const RECENT_CALLS: usize = 8;
 
-pub(crate) fn candles_dtype(dtype: hotfuse::DType) -> Option<DType> {
+fn candles_dtype(dtype: hotfuse::DType) -> Option<DType> {
     DTYPES.iter().find(|(_, ours)| *ours == dtype).map(|&(theirs, _)| theirs)
 }
 
@@ -43,101 +45,122 @@ pub(crate) fn spec(tensor: &Tensor) -> Result<Spec> {
     Spec::tensor(dtype, tensor.dims()).and_then(|spec| spec.with_strides(strides)).map_err(Error::wrap)
 }
 
-/// The device that all of a call's tensors are on, and its stream.
-#[derive(Clone, Copy)]
-pub(crate) struct Place<'a> {
-    pub device: &'a Device,
-    pub stream: Stream,
+/// After the first call with these layouts, this is a look-up in the device's cache.
+pub(crate) fn prepare(
+    function: &DynFunction,
+    inputs: &[Value<&Tensor>],
+    place: &Place,
+    options: PrepareOptions,
+) -> Result<Prepared> {
+    let describe = |input: &Value<&Tensor>| match input {
+        Value::Tensor(tensor) => spec(tensor),
+        Value::Scalar(scalar) => Ok(Spec::scalar(scalar.dtype())),
+    };
+    let specs = inputs.iter().map(describe).collect::<Result<Vec<_>>>()?;
+    let device = match place.id() {
+        DeviceId::Cuda(ordinal) => hotfuse::Device::cuda(ordinal),
+        _ => hotfuse::Device::cpu(),
+    };
+    let options = options.stream(place.stream());
+    device.and_then(|device| function.prepare_with(&device, &specs, &options)).map_err(Error::wrap)
 }
 
-impl<'a> Place<'a> {
-    pub fn of(tensors: impl Iterator<Item = &'a Tensor>) -> Result<Self> {
-        let mut devices = tensors.map(Tensor::device);
-        let Some(device) = devices.next() else {
-            bail!("a fused call needs a tensor, whose device it runs on")
+/// A prepared call with new outputs, described in candle's terms so that a run converts nothing.
+#[derive(Debug)]
+pub(crate) struct Call {
+    pub prepared: Prepared,
+    pub outputs: Vec<(DType, Shape)>,
+    /// The [`span`] of each input tensor.
+    pub spans: Vec<usize>,
+    device: DeviceId,
+    inputs: Vec<Expected>,
+}
+
+#[derive(Debug)]
+enum Expected {
+    /// With each axis's extent and stride.
+    Tensor(DType, Vec<(usize, usize)>),
+    Scalar(hotfuse::DType),
+}
+
+impl Call {
+    fn new(function: &DynFunction, inputs: &[Value<&Tensor>], place: &Place) -> Result<Self> {
+        let prepared = prepare(function, inputs, place, PrepareOptions::new().row_major())?;
+        let output = |(number, spec): (usize, &Spec)| match candles_dtype(spec.dtype()) {
+            Some(dtype) => Ok((dtype, Shape::from(spec.shape()))),
+            None => bail!("output {number} is {spec}, and candle has no tensors of that dtype"),
         };
-        if let Some(other) = devices.find(|other| !other.same_device(device)) {
-            let (lhs, rhs) = (device.location(), other.location());
-            return Err(Error::DeviceMismatchBinaryOp { lhs, rhs, op: "a fused call" }.bt());
-        }
-        let stream = match device {
-            Device::Cpu => Stream::default(),
-            // SAFETY: cudarc's context is the primary one, and `device` keeps its stream alive.
-            #[cfg(feature = "cuda")]
-            Device::Cuda(gpu) => unsafe { Stream::from_raw(gpu.cuda_stream().cu_stream().cast()) },
-            _ => return Err(memory::unsupported(device)),
+        let input = |input: &Value<&Tensor>| match input {
+            Value::Tensor(x) => {
+                Expected::Tensor(x.dtype(), zip(x.dims().to_vec(), x.stride().to_vec()).collect())
+            }
+            Value::Scalar(scalar) => Expected::Scalar(scalar.dtype()),
         };
-        Ok(Self { device, stream })
+        let outputs = prepared.outputs().iter().enumerate().map(output).collect::<Result<_>>()?;
+        let spans = inputs.iter().filter_map(Value::tensor).map(span).collect();
+        Ok(Self { prepared, outputs, spans, device: place.id(), inputs: inputs.iter().map(input).collect() })
     }
 
-    fn id(self) -> DeviceId {
-        match self.device.location() {
-            DeviceLocation::Cuda { gpu_id } => DeviceId::Cuda(gpu_id),
-            _ => DeviceId::Cpu,
+    #[inline(always)]
+    fn fits(&self, inputs: &[Value<&Tensor>], device: DeviceId) -> bool {
+        if (self.device, self.inputs.len()) != (device, inputs.len()) {
+            return false;
         }
+        for (expected, input) in self.inputs.iter().zip(inputs) {
+            if !expected.admits(input) {
+                return false;
+            }
+        }
+        true
     }
+}
 
-    /// After the first call with these layouts, this is a look-up in the device's cache.
-    pub fn prepare(
-        self,
-        function: &DynFunction,
-        inputs: &[Value<&Tensor>],
-        options: PrepareOptions,
-    ) -> Result<Prepared> {
-        let describe = |input: &Value<&Tensor>| match input {
-            Value::Tensor(tensor) => spec(tensor),
-            Value::Scalar(scalar) => Ok(Spec::scalar(scalar.dtype())),
-        };
-        let specs = inputs.iter().map(describe).collect::<Result<Vec<_>>>()?;
-        let device = match self.id() {
-            DeviceId::Cuda(ordinal) => hotfuse::Device::cuda(ordinal),
-            _ => hotfuse::Device::cpu(),
-        };
-        let options = options.stream(self.stream);
-        device.and_then(|device| function.prepare_with(&device, &specs, &options)).map_err(Error::wrap)
+impl Expected {
+    #[inline(always)]
+    fn admits(&self, input: &Value<&Tensor>) -> bool {
+        match (self, input) {
+            (Self::Tensor(dtype, axes), Value::Tensor(tensor)) => {
+                let (extents, strides) = (tensor.dims(), tensor.stride());
+                let agrees = |axis: usize| {
+                    let (extent, stride) = axes[axis];
+                    extents[axis] == extent && (strides[axis] == stride || extent == 1)
+                };
+                (*dtype, axes.len(), axes.len()) == (tensor.dtype(), extents.len(), strides.len())
+                    && (0..axes.len()).all(agrees)
+            }
+            (Self::Scalar(dtype), Value::Scalar(scalar)) => *dtype == scalar.dtype(),
+            _ => false,
+        }
     }
 }
 
 /// One function's latest calls with new outputs. To describe and hash a call takes longer than a small one runs.
 #[derive(Debug, Default)]
-pub(crate) struct Recent(RwLock<VecDeque<Arc<Prepared>>>);
+pub(crate) struct Recent(RwLock<Vec<Arc<Call>>>);
 
 impl Recent {
-    pub fn prepare(
+    #[inline(always)]
+    pub fn find(
         &self,
         function: &DynFunction,
         inputs: &[Value<&Tensor>],
-        place: Place,
-    ) -> Result<Arc<Prepared>> {
-        let fits = |prepared: &&Arc<Prepared>| {
-            let specs = prepared.inputs();
-            specs.len() == inputs.len()
-                && specs.iter().zip(inputs).all(describes)
-                && prepared.device().id() == place.id()
-        };
-        if let Some(prepared) = self.0.read().unwrap_or_else(PoisonError::into_inner).iter().find(fits) {
-            return Ok(prepared.clone());
+        place: &Place,
+    ) -> Result<Arc<Call>> {
+        let device = place.id();
+        for call in self.0.read().iter() {
+            if call.fits(inputs, device) {
+                return Ok(call.clone());
+            }
         }
-        let prepared = Arc::new(place.prepare(function, inputs, PrepareOptions::new().row_major())?);
-        let mut recent = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        recent.truncate(RECENT_CALLS - 1);
-        recent.push_front(prepared.clone());
-        Ok(prepared)
+        self.add(function, inputs, place)
     }
-}
 
-fn describes((spec, input): (&Spec, &Value<&Tensor>)) -> bool {
-    match input {
-        Value::Scalar(scalar) => spec.is_scalar() && spec.dtype() == scalar.dtype(),
-        Value::Tensor(tensor) => {
-            let mut axes =
-                spec.shape().iter().zip(spec.strides()).zip(tensor.dims().iter().zip(tensor.stride()));
-            !spec.is_scalar()
-                && spec.shape().len() == tensor.rank()
-                && axes.all(|(ours, theirs)| {
-                    ours.0 == theirs.0 && (*ours.1 as usize == *theirs.1 || *ours.0 == 1)
-                })
-                && Some(spec.dtype()) == our_dtype(tensor.dtype())
-        }
+    #[cold]
+    fn add(&self, function: &DynFunction, inputs: &[Value<&Tensor>], place: &Place) -> Result<Arc<Call>> {
+        let call = Arc::new(Call::new(function, inputs, place)?);
+        let mut recent = self.0.write();
+        recent.truncate(RECENT_CALLS - 1);
+        recent.insert(0, call.clone());
+        Ok(call)
     }
 }

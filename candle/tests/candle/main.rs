@@ -9,3 +9,4 @@ mod optimizer;
 #[path = "../../examples/transformer/setting.rs"]
 mod setting;
 mod support;
+mod threads;
