@@ -31,6 +31,16 @@ inline void check(hotfuse_status status) {
     if (status != HOTFUSE_OK) throw Error(status, hotfuse_last_error());
 }
 
+namespace detail {
+
+// C would stop reading at a zero byte, and take only a part of the text.
+inline const char* whole(const std::string& text, const char* refusal) {
+    if (text.find('\0') != std::string::npos) throw Error(HOTFUSE_ERROR_ARGUMENT, refusal);
+    return text.c_str();
+}
+
+}  // namespace detail
+
 // An input that points to a tensor, which must outlive it.
 inline hotfuse_input input(const DLTensor& tensor) { return {HOTFUSE_TENSOR, &tensor, 0, 0}; }
 hotfuse_input input(const DLTensor&&) = delete;
@@ -41,7 +51,11 @@ hotfuse_input input(Number number) {
     if constexpr (std::is_floating_point_v<Number>) {
         return {HOTFUSE_FLOAT, nullptr, 0, static_cast<double>(number)};
     } else {
-        return {std::is_same_v<Number, bool> ? HOTFUSE_BOOL : HOTFUSE_INT, nullptr, static_cast<int64_t>(number), 0};
+        auto integer = static_cast<int64_t>(number);
+        if (static_cast<Number>(integer) != number || (std::is_unsigned_v<Number> && integer < 0)) {
+            throw Error(HOTFUSE_ERROR_ARGUMENT, "an integer scalar does not fit in int64_t");
+        }
+        return {std::is_same_v<Number, bool> ? HOTFUSE_BOOL : HOTFUSE_INT, nullptr, integer, 0};
     }
 }
 
@@ -60,7 +74,7 @@ class Device {
 public:
     explicit Device(const std::string& name = "auto") {
         hotfuse_device* device;
-        check(hotfuse_device_open(name.c_str(), &device));
+        check(hotfuse_device_open(detail::whole(name, "`name` has a zero byte"), &device));
         handle_.reset(device, hotfuse_device_free);
     }
 
@@ -87,10 +101,8 @@ private:
 class Program {
 public:
     explicit Program(const std::string& source) {
-        // C would stop reading there, and run only a part of the program.
-        if (source.find('\0') != std::string::npos) throw Error(HOTFUSE_ERROR_ARGUMENT, "`source` has a zero byte");
         hotfuse_program* program;
-        check(hotfuse_program_parse(source.c_str(), &program));
+        check(hotfuse_program_parse(detail::whole(source, "`source` has a zero byte"), &program));
         handle_.reset(program, hotfuse_program_free);
     }
 

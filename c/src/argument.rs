@@ -69,7 +69,6 @@ pub(crate) unsafe fn value_of<'a>(input: *const hotfuse_input) -> Result<Value<'
 }
 
 /// As [`value_of`], for an input that was prepared as a tensor.
-#[inline(always)]
 pub(crate) unsafe fn tensor_of<'a>(input: *const hotfuse_input) -> Result<&'a DLTensor> {
     // SAFETY: the caller's promise.
     unsafe {
@@ -77,6 +76,15 @@ pub(crate) unsafe fn tensor_of<'a>(input: *const hotfuse_input) -> Result<&'a DL
             return one((*input).tensor, "`tensor`");
         }
         Err(wrong_kind(None, &value_of(input)?))
+    }
+}
+
+/// As [`tensor_of`], with no word of what is wrong.
+#[inline(always)]
+pub(crate) unsafe fn tensor_if_any<'a>(input: *const hotfuse_input) -> Option<&'a DLTensor> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        ((*input).kind == HOTFUSE_TENSOR && (*input).tensor.is_aligned()).then(|| (*input).tensor.as_ref())?
     }
 }
 

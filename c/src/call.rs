@@ -5,10 +5,10 @@ use std::mem::MaybeUninit;
 use std::slice;
 use std::sync::OnceLock;
 
-use hotfuse::{DType, DynFunction, PrepareOptions, Prepared, Stream, Target};
+use hotfuse::{DType, DynFunction, PrepareOptions, Prepared, Spec, Stream, Target};
 use smallvec::SmallVec;
 
-use crate::argument::{hotfuse_input, scalar_of, tensor_of, value_of};
+use crate::argument::{hotfuse_input, scalar_of, tensor_if_any, tensor_of, value_of};
 use crate::device::hotfuse_device;
 use crate::dlpack::{DLDevice, DLTensor};
 use crate::layout::Layout;
@@ -16,6 +16,7 @@ use crate::options::{hotfuse_prepare_options, hotfuse_run_options};
 use crate::pointer::{Out, free, many, one, optional};
 use crate::program::hotfuse_program;
 use crate::status::{Failure, Result, bail, c_string, guard, hotfuse_status};
+use crate::stencil::Stencils;
 
 /// As many tensors as `Prepared::run_raw` takes with no allocation.
 const INLINE: usize = 128;
@@ -25,16 +26,54 @@ pub struct hotfuse_call {
     prepared: Prepared,
     function: DynFunction,
     places: PrepareOptions,
-    /// Each input of a kind, with its number among all.
-    tensors: Vec<(usize, Layout)>,
+    tensors: Expected,
+    /// Each scalar, with its number among the inputs.
     scalars: Vec<(usize, DType)>,
     outputs: Outputs,
     /// The text of each `hotfuse_detail`, once it has been asked for.
     explanations: [OnceLock<CString>; 2],
 }
 
+/// The input tensors, or the outputs, as they were prepared.
+struct Expected {
+    /// Each with its number among the inputs, or among the outputs.
+    layouts: Vec<(usize, Layout)>,
+    stencils: Stencils,
+}
+
+impl Expected {
+    fn new<'a>(specs: impl Iterator<Item = (usize, &'a Spec)>, memory: DLDevice) -> Result<Self> {
+        let layouts: Vec<_> =
+            specs.map(|(index, spec)| Ok((index, Layout::new(spec, memory)?))).collect::<Result<_>>()?;
+        Ok(Self {
+            stencils: Stencils::new(layouts.iter().map(|(index, layout)| (*index, layout.stencil()))),
+            layouts,
+        })
+    }
+
+    /// Writes the addresses of tensors that the stencils did not pass, or names the first that does not fit.
+    ///
+    /// # Safety
+    /// The header's contract must hold for the tensors.
+    #[cold]
+    unsafe fn locate_alike<'a>(
+        &self,
+        (role, names): (&str, &[String]),
+        tensor_at: impl Fn(usize) -> Result<&'a DLTensor>,
+        addresses: &mut [MaybeUninit<*mut u8>],
+    ) -> Result<()> {
+        for (address, &(index, ref layout)) in addresses.iter_mut().zip(&self.layouts) {
+            // SAFETY: the caller's promise.
+            let found =
+                tensor_at(index).and_then(|it| unsafe { layout.require_alike(it) }.map(|()| it.address()));
+            address.write(found.map_err(naming(role, names, index))?);
+        }
+        Ok(())
+    }
+}
+
 struct Outputs {
-    layouts: Vec<Layout>,
+    expected: Expected,
     described: Vec<DLTensor>,
 }
 
@@ -48,7 +87,6 @@ fn naming<'a>(role: &'a str, names: &'a [String], index: usize) -> impl FnOnce(F
     move |failure| failure.about(format_args!("{role} {index} (`{}`)", names[index]))
 }
 
-#[inline]
 fn check_count(role: &str, names: &[String], count: usize) -> Result<()> {
     if count != names.len() {
         bail!(
@@ -94,22 +132,21 @@ pub unsafe extern "C" fn hotfuse_call_prepare(
         };
         let prepared = function.prepare_with(device, &specs, &places.clone().stream(stream))?;
 
-        let (mut tensors, mut scalars) = (Vec::new(), Vec::new());
-        for (index, spec) in specs.iter().enumerate() {
-            match spec.is_scalar() {
-                true => scalars.push((index, spec.dtype())),
-                false => tensors.push((index, Layout::new(spec, memory)?)),
-            }
-        }
-        let layouts =
-            prepared.outputs().iter().map(|spec| Layout::new(spec, memory)).collect::<Result<Vec<_>>>()?;
+        let of_kind =
+            |is_scalar| specs.iter().enumerate().filter(move |(_, spec)| spec.is_scalar() == is_scalar);
+        let tensors = Expected::new(of_kind(false), memory)?;
+        let scalars = of_kind(true).map(|(index, spec)| (index, spec.dtype())).collect();
+        let expected = Expected::new(prepared.outputs().iter().enumerate(), memory)?;
         out.give(hotfuse_call {
             prepared,
             function: function.clone(),
             places,
             tensors,
             scalars,
-            outputs: Outputs { described: layouts.iter().map(Layout::describe).collect(), layouts },
+            outputs: Outputs {
+                described: expected.layouts.iter().map(|(_, layout)| layout.describe()).collect(),
+                expected,
+            },
             explanations: Default::default(),
         });
         Ok(())
@@ -144,8 +181,8 @@ pub unsafe extern "C" fn hotfuse_call_output_bytes(
     guard(|| {
         // SAFETY: the header's contract.
         let (call, out) = unsafe { (one(call, "`call`")?, Out::new(bytes, "`bytes`")?) };
-        let layouts = &call.outputs.layouts;
-        let Some(layout) = layouts.get(output) else {
+        let layouts = &call.outputs.expected.layouts;
+        let Some((_, layout)) = layouts.get(output) else {
             bail!(HOTFUSE_ERROR_ARGUMENT, "there is no output {output}: the program has {}", layouts.len());
         };
         out.set(layout.span_bytes());
@@ -184,9 +221,13 @@ pub unsafe extern "C" fn hotfuse_call_run(
     guard(|| {
         // SAFETY: the header's contract.
         let call = unsafe { one(call, "`call`") }?;
-        let (input_names, output_names) = (call.function.input_names(), call.function.output_names());
-        check_count("input", input_names, input_count)?;
-        check_count("output", output_names, output_count)?;
+        let (input_names, output_names) = (|| call.function.input_names(), || call.function.output_names());
+        if input_count != call.tensors.layouts.len() + call.scalars.len()
+            || output_count != call.outputs.described.len()
+        {
+            check_count("input", input_names(), input_count)?;
+            check_count("output", output_names(), output_count)?;
+        }
         // SAFETY: the header's contract.
         let (inputs, outputs, options) = unsafe {
             (
@@ -199,30 +240,34 @@ pub unsafe extern "C" fn hotfuse_call_run(
         // The inputs' addresses, and then the outputs'.
         let (mut inline, mut spilled) =
             ([const { MaybeUninit::<*mut u8>::uninit() }; 2 * INLINE], Vec::new());
-        let count = call.tensors.len() + outputs.len();
+        let count = call.tensors.layouts.len() + outputs.len();
         let addresses = inline.get_mut(..count).unwrap_or_else(|| {
             spilled.reserve(count);
             &mut spilled.spare_capacity_mut()[..count]
         });
-        let (read, written) = addresses.split_at_mut(call.tensors.len());
-        for (address, &(index, ref layout)) in read.iter_mut().zip(&call.tensors) {
-            // SAFETY: the header's contract.
-            let found = unsafe { tensor_of(&inputs[index]).and_then(|tensor| layout.address_of(tensor)) };
-            address.write(found.map_err(naming("input", input_names, index))?);
+        let (read, written) = addresses.split_at_mut(call.tensors.layouts.len());
+        // SAFETY: the header's contract. Each number is below the count that was checked.
+        unsafe {
+            if !call.tensors.stencils.locate(move |index| tensor_if_any(inputs.get_unchecked(index)), read) {
+                call.tensors.locate_alike(
+                    ("input", input_names()),
+                    |index| tensor_of(&inputs[index]),
+                    read,
+                )?;
+            }
         }
         let mut scalars = SmallVec::<[_; INLINE]>::new();
         for &(index, dtype) in &call.scalars {
             // SAFETY: the header's contract.
-            scalars.push(unsafe { scalar_of(&inputs[index], dtype) }.map_err(naming(
-                "input",
-                input_names,
-                index,
-            ))?);
+            let scalar = unsafe { scalar_of(&inputs[index], dtype) };
+            scalars.push(scalar.map_err(|failure| naming("input", input_names(), index)(failure))?);
         }
-        for (index, (address, layout)) in written.iter_mut().zip(&call.outputs.layouts).enumerate() {
-            // SAFETY: the header's contract.
-            let found = unsafe { layout.address_of(&outputs[index]) };
-            address.write(found.map_err(naming("output", output_names, index))?);
+        let expected = &call.outputs.expected;
+        // SAFETY: the header's contract.
+        unsafe {
+            if !expected.stencils.locate(move |index| outputs.get(index), written) {
+                expected.locate_alike(("output", output_names()), |index| Ok(&outputs[index]), written)?;
+            }
         }
         // SAFETY: every address has been written, and both kinds of pointer have one layout.
         let (read, written) =

@@ -1,4 +1,4 @@
-//! Converts between a `DLTensor` and a `Spec`, and checks a tensor at each run.
+//! Converts between a `DLTensor` and a `Spec`, and checks a tensor that is not exactly as prepared.
 
 use std::ptr;
 
@@ -7,6 +7,7 @@ use hotfuse::Spec;
 use crate::dlpack::{DLDataType, DLDevice, DLTensor};
 use crate::pointer::many;
 use crate::status::{Failure, Result, bail, hotfuse_status};
+use crate::stencil::Stencil;
 
 /// A rank beyond this is taken for garbage, and its shape is not read. `Spec` has the real limit.
 const MOST_AXES: i32 = 64;
@@ -51,23 +52,12 @@ pub struct Layout {
     /// What null strides stand for.
     row_major: Vec<i64>,
     is_empty: bool,
-    kind: [u64; 2],
-}
-
-/// A tensor's device, rank and dtype, which lie side by side and are compared as two words.
-#[inline(always)]
-fn kind_of(tensor: &DLTensor) -> [u64; 2] {
-    let (DLDevice { device_type, device_id }, DLDataType { code, bits, lanes }) =
-        (tensor.device, tensor.dtype);
-    let word = |low: i32, high: u32| u64::from(low as u32) | u64::from(high) << 32;
-    let dtype = u32::from(code) | u32::from(bits) << 8 | u32::from(lanes) << 16;
-    [word(device_type, device_id as u32), word(tensor.ndim, dtype)]
 }
 
 impl Layout {
     pub fn new(spec: &Spec, device: DLDevice) -> Result<Self> {
         let strides = |spec: &Spec| spec.strides().iter().map(|&stride| stride as i64).collect();
-        let layout = Self {
+        Ok(Self {
             spec: spec.clone(),
             device,
             dtype: DLDataType::of(spec.dtype())?,
@@ -75,9 +65,12 @@ impl Layout {
             strides: strides(spec),
             row_major: strides(&Spec::tensor(spec.dtype(), spec.shape())?),
             is_empty: spec.shape().contains(&0),
-            kind: [0; 2],
-        };
-        Ok(Self { kind: kind_of(&layout.describe()), ..layout })
+        })
+    }
+
+    /// What the quick check compares a tensor with.
+    pub fn stencil(&self) -> Stencil {
+        Stencil::new(&self.describe(), &self.shape, &self.strides, &self.row_major)
     }
 
     /// A tensor with no data, whose shape and strides point into this layout.
@@ -103,60 +96,13 @@ impl Layout {
         (reach + 1) * self.spec.dtype().bytes()
     }
 
-    /// The address of a tensor's element whose coordinates are all zero, if it has this layout.
+    /// Takes a tensor that differs only where no element's address depends on it, or in a kind of memory that the
+    /// device reaches. It leaves all wording to [`refuse`](Self::refuse).
     ///
     /// # Safety
     /// As for [`spec_of`].
-    #[inline(always)]
-    pub unsafe fn address_of(&self, tensor: &DLTensor) -> Result<*mut u8> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            if !self.is_exactly(tensor) {
-                self.require_alike(tensor)?;
-            }
-        }
-        Ok(tensor.data.cast::<u8>().wrapping_add(tensor.byte_offset as usize))
-    }
-
-    /// Whether a tensor has data, and the very numbers that were prepared. Each tensor of each run is asked this.
-    ///
-    /// # Safety
-    /// As for [`spec_of`].
-    #[inline(always)]
-    unsafe fn is_exactly(&self, tensor: &DLTensor) -> bool {
-        let (shape, strides) = (tensor.shape, self.strides_of(tensor));
-        // SAFETY: this is asked only once the ranks agree and both arrays are there.
-        let difference = |axis| unsafe {
-            *shape.add(axis) ^ *self.shape.get_unchecked(axis)
-                | *strides.add(axis) ^ *self.strides.get_unchecked(axis)
-        };
-        let agree = |rank: usize| (0..rank).fold(0, |bits, axis| bits | difference(axis)) == 0;
-        kind_of(tensor) == self.kind
-            && !tensor.data.is_null()
-            && !shape.is_null()
-            && (shape.addr() | strides.addr()).is_multiple_of(align_of::<i64>())
-            && // Each usual rank gets a few wide loads, and no loop.
-            match self.shape.len() {
-                1 => agree(1),
-                2 => agree(2),
-                3 => agree(3),
-                4 => agree(4),
-                rank => agree(rank),
-            }
-    }
-
-    fn strides_of(&self, tensor: &DLTensor) -> *const i64 {
-        if tensor.strides.is_null() { self.row_major.as_ptr() } else { tensor.strides }
-    }
-
-    /// Also takes a tensor that differs only where no element's address depends on it, or in a kind of memory that
-    /// the device reaches. It leaves all wording to [`refuse`](Self::refuse).
-    ///
-    /// # Safety
-    /// As for [`spec_of`].
-    #[inline(never)]
-    unsafe fn require_alike(&self, tensor: &DLTensor) -> Result<()> {
-        let strides = self.strides_of(tensor);
+    pub unsafe fn require_alike(&self, tensor: &DLTensor) -> Result<()> {
+        let strides = if tensor.strides.is_null() { self.row_major.as_ptr() } else { tensor.strides };
         let is_readable =
             |numbers: *const i64| self.shape.is_empty() || !numbers.is_null() && numbers.is_aligned();
         let agrees = |(axis, (&extent, &stride)): (usize, (&i64, &i64))| {

@@ -18,6 +18,7 @@ mod options;
 mod pointer;
 mod program;
 mod status;
+mod stencil;
 mod version;
 
 pub use argument::*;

@@ -43,5 +43,8 @@ int main() {
     assert(throws(HOTFUSE_ERROR_ARGUMENT, "HOTFUSE_FLOAT", [&] { copy.run({input(x), input(.5), input(true)}, {x}); }));
     assert(throws(HOTFUSE_ERROR_SYNTAX, "y = (", [] { hotfuse::Program("y = ("); }));
     assert(throws(HOTFUSE_ERROR_ARGUMENT, "zero byte", [] { hotfuse::Program(std::string("y = x\0 + 1", 10)); }));
+    assert(throws(HOTFUSE_ERROR_ARGUMENT, "zero byte", [] { hotfuse::Device(std::string("cuda\0:1", 7)); }));
+    assert(input(uint64_t{INT64_MAX}).integer == INT64_MAX && input(INT64_MIN).integer == INT64_MIN);
+    assert(throws(HOTFUSE_ERROR_ARGUMENT, "does not fit", [] { input(uint64_t{1} << 63); }));
     assert(throws(HOTFUSE_ERROR_CONFIG, "tpu", [] { hotfuse::Device("tpu"); }));
 }

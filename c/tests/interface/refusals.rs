@@ -187,6 +187,27 @@ fn each_extent_and_each_stride_is_checked_at_every_rank() {
 }
 
 #[test]
+fn each_tensor_among_several_ranks_and_layouts_is_checked_and_keeps_its_place() {
+    let (mut values, mut result) = ([1.0_f32, 2.0, 3.0, 4.0, 5.0].map(|value| [value; 2]), [0.0_f32; 2]);
+    let shapes: [&'static [i64]; 5] = [&[1, 2], &[2], &[1, 2], &[], &[1, 1]];
+    let x: Vec<_> =
+        values.iter_mut().zip(shapes).map(|(data, shape)| tensor(&raw mut *data, F32, shape)).collect();
+    let mut inputs: Vec<_> = x.iter().map(input).collect();
+    inputs.insert(1, float(10.0));
+    let host = Host::prepared(c"y = (((a * n + b) * n + c) * n + d) * n + e", &inputs);
+    let (y, other) = (tensor(&raw mut result, F32, &[1, 2]), tensor(x[0].data, F32, &[2, 1]));
+    ok(host.run(&inputs, &[y]));
+    assert_eq!(result, [12345.0; 2]);
+    for index in [0, 2, 3, 4, 5] {
+        for bad in [&raw const other, null(), (&raw const x[0]).wrapping_byte_add(4)] {
+            let mut inputs = inputs.clone();
+            inputs[index].tensor = bad;
+            fails(host.run(&inputs, &[y]), HOTFUSE_ERROR_ARGUMENT, &format!("input {index} ("));
+        }
+    }
+}
+
+#[test]
 fn bad_options_are_refused() {
     let (mut values, mut scratch) = ([1.0_f32; 4], Scratch([0; _]));
     let (x, mut host) = (tensor(&raw mut values, F32, &[2, 2]), transpose_in_place());
