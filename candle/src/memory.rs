@@ -5,7 +5,7 @@ use candle_core::cpu_backend::CpuDevice;
 #[cfg(feature = "cuda")]
 use candle_core::cuda::CudaStorageSlice;
 #[cfg(feature = "cuda")]
-use candle_core::cuda::cudarc::driver::SyncOnDrop;
+use candle_core::cuda::cudarc::driver::{CudaSlice, DevicePtr, DevicePtrMut, SyncOnDrop};
 use candle_core::{CpuStorage, DType, Device, Error, Result, Shape, Storage, Tensor};
 
 use crate::place::{Place, unsupported};
@@ -85,65 +85,40 @@ pub(crate) type Loan<'a> = SyncOnDrop<'a>;
 #[cfg(not(feature = "cuda"))]
 pub(crate) type Loan<'a> = &'a std::convert::Infallible;
 
-/// Lends a storage for reading. `keep` must hold any loan until after the launch.
-#[inline(always)]
-#[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
-pub(crate) fn readable<'a>(
-    storage: &'a Storage,
-    place: &'a Place,
-    keep: impl FnOnce(Loan<'a>),
-) -> Result<Region> {
-    match (storage, place) {
-        (Storage::Cpu(storage), _) => {
-            Ok(with_buffer!(CpuStorage, storage, |values| Region::of(values.as_ptr(), values.len())))
+/// Defines a function that gives a storage's region. Its `keep` must hold any loan until after the launch.
+macro_rules! lender {
+    ($name:ident, $on_cpu:ident, $on_gpu:ident $(, $mut:tt)?) => {
+        #[inline(always)]
+        #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+        pub(crate) fn $name<'a>(
+            storage: &'a $($mut)? Storage,
+            place: &'a Place,
+            keep: impl FnOnce(Loan<'a>),
+        ) -> Result<Region> {
+            match (storage, place) {
+                (Storage::Cpu(storage), _) => {
+                    Ok(with_buffer!(CpuStorage, storage, |values| Region::of(values.$on_cpu(), values.len())))
+                }
+                #[cfg(feature = "cuda")]
+                (Storage::Cuda(storage), Place { gpu_stream: Some(stream), .. }) => {
+                    let (region, loan) = with_buffer!(CudaStorageSlice, &$($mut)? storage.slice, |slice| {
+                        let (elements, element_bytes) = (slice.len(), element_bytes(slice));
+                        let (start, loan) = slice.$on_gpu(stream);
+                        (Region { start: start as *mut u8, elements, element_bytes }, loan)
+                    });
+                    keep(loan);
+                    Ok(region)
+                }
+                _ => Err(unsupported(place.device)),
+            }
         }
-        #[cfg(feature = "cuda")]
-        (Storage::Cuda(storage), Place { gpu_stream: Some(stream), .. }) => {
-            let (region, loan) =
-                with_buffer!(CudaStorageSlice, &storage.slice, |slice| cuda::readable(slice, stream));
-            keep(loan);
-            Ok(region)
-        }
-        _ => Err(unsupported(place.device)),
-    }
+    };
 }
 
-/// As [`readable`], for writing.
-#[inline(always)]
-#[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
-pub(crate) fn writable<'a>(
-    storage: &'a mut Storage,
-    place: &'a Place,
-    keep: impl FnOnce(Loan<'a>),
-) -> Result<Region> {
-    match (storage, place) {
-        (Storage::Cpu(storage), _) => {
-            Ok(with_buffer!(CpuStorage, storage, |values| Region::of(values.as_mut_ptr(), values.len())))
-        }
-        #[cfg(feature = "cuda")]
-        (Storage::Cuda(storage), Place { gpu_stream: Some(stream), .. }) => {
-            let (region, loan) =
-                with_buffer!(CudaStorageSlice, &mut storage.slice, |slice| cuda::writable(slice, stream));
-            keep(loan);
-            Ok(region)
-        }
-        _ => Err(unsupported(place.device)),
-    }
-}
+lender!(readable, as_ptr, device_ptr);
+lender!(writable, as_mut_ptr, device_ptr_mut, mut);
 
 #[cfg(feature = "cuda")]
-mod cuda {
-    use candle_core::cuda::cudarc::driver::{CudaSlice, CudaStream, DevicePtr, DevicePtrMut};
-
-    use super::{Loan, Region};
-
-    pub fn readable<'a, T>(slice: &'a CudaSlice<T>, stream: &'a CudaStream) -> (Region, Loan<'a>) {
-        let (start, loan) = slice.device_ptr(stream);
-        (Region::of(start as *const T, slice.len()), loan)
-    }
-
-    pub fn writable<'a, T>(slice: &'a mut CudaSlice<T>, stream: &'a CudaStream) -> (Region, Loan<'a>) {
-        let (elements, (start, loan)) = (slice.len(), slice.device_ptr_mut(stream));
-        (Region::of(start as *const T, elements), loan)
-    }
+fn element_bytes<T>(_: &CudaSlice<T>) -> usize {
+    size_of::<T>()
 }
