@@ -1,7 +1,10 @@
 """Everything about a call that must be as in eager."""
 
+import pytest
 import torch
 from torch.testing import assert_close
+
+import hotfuse as hf
 
 
 def significant_strides(x):
@@ -52,3 +55,26 @@ def gradients(results, leaves, **options):
     return list(
         torch.autograd.grad(tracked, leaves, list(map(seed_for, tracked)), allow_unused=True, **options)
     )
+
+
+def compiled(function):
+    torch.compiler.reset()
+    return torch.compile(function, backend="hotfuse")
+
+
+both_ways = pytest.mark.parametrize("wrap", [hf.fuse, compiled], ids=["decorated", "compiled"])
+
+
+def check(wrap, function, *inputs, **tolerances):
+    seen = []
+    for each in [wrap(function), function]:
+        leaves = [x.detach().clone().requires_grad_(x.requires_grad) for x in inputs]
+        results = each(*leaves)
+        results = [*results] if isinstance(results, tuple | list) else [results]
+        seen.append((results + leaves, gradients(results, [x for x in leaves if x.requires_grad])))
+    assert_same(seen[0][0], seen[1][0], **tolerances)
+    assert_close(seen[0][1], seen[1][1], **tolerances)
+
+
+def leaf(*shape, device="cpu", dtype=None):
+    return torch.randn(shape, device=device, dtype=dtype, requires_grad=True)
