@@ -95,6 +95,18 @@ class Body:
         return list(map(unwrap, self.apply(*map(Expr, handles))))
 
 
+def mapped_over(
+    body: Callable[..., list[object]], inputs: Sequence[Expr], mapped: Sequence[int]
+) -> list[Expr]:
+    """A body's outputs for each position along the first axis of the `mapped` inputs."""
+
+    def each(*handles: Handle) -> list[object]:
+        examples = dict(zip(mapped, handles, strict=True))
+        return body(*(examples.get(number, x._handle) for number, x in enumerate(inputs)))
+
+    return list(map(Expr, _native.vmap([inputs[number]._handle for number in mapped], each)))
+
+
 def _describe(target: Callable[..., Any]) -> object:
     return (target.func, target.args) if isinstance(target, functools.partial) else target
 

@@ -49,6 +49,10 @@ class Host:
     # Whether its operations take NumPy's arrays beside its own.
     takes_numpy = False
 
+    def here(self) -> Host:
+        """The host for a call that this thread makes now, with no `out`."""
+        return self
+
     def recorder(self, reads: Reads) -> Recorder:
         """What records a body that works on its arrays."""
         from ._tracing.array_recorder import ArrayRecorder

@@ -53,6 +53,10 @@ class Program:
         self.host, self.functions, self.body, self._places = host, functions, body, places
         self._dispatchers: dict[tuple[int, ...], _native.Dispatcher] = {}
 
+    def on(self, host: Host) -> Program:
+        """The same, for the arrays of another host."""
+        return Program(host, self.functions, self.body, self._places)
+
     def launch(self, inputs: Sequence[Any], out: dict[int, Any] | None = None) -> tuple[Any, ...]:
         """Gives the outputs. `out` has arrays for some of them, by their numbers."""
         given = tuple(out or ())

@@ -300,6 +300,7 @@ TRANSFORMS = {
     "vmap of grad": lambda f: torch.vmap(torch.func.grad(lambda x: f(x).sin().sum())),
     "jvp": lambda f: lambda x: torch.func.jvp(f, (x,), (x.cos(),)),
     "dual": dual,
+    "vmap under jvp": lambda f: lambda x: torch.func.jvp(torch.vmap(f), (x,), (x.cos(),)),
     "hessian": lambda f: lambda x: torch.func.hessian(lambda x: f(x).sin().sum())(x[0]),
     "make_fx": lambda f: lambda x: make_fx(f)(x * 2)(x),
     "compiled grad": lambda f: Recording().compile(torch.func.grad(lambda x: f(x).sin().sum())),
@@ -311,14 +312,14 @@ def test_a_transform_gives_what_it_does_of_the_plain_function_even_after_a_hit(n
     fused, x = hf.fuse(lambda x: hf.softmax(x * x, -1) * 2), torch.randn(2, 3, device=device)
     fused(x)
     assert_close(TRANSFORMS[name](fused)(x), TRANSFORMS[name](lambda x: (x * x).softmax(-1) * 2)(x))
-    assert "PyTorch" in reports.lines[0]
+    assert not reports.lines if name in ("grad", "vmap", "vmap of grad") else "PyTorch" in reports.lines[0]
 
 
 def test_what_a_transform_cannot_do_is_named():
     with pytest.raises(hf.Error, match=r"`hotfuse\.grad` cannot see the rest"):
-        torch.vmap(hf.fuse(lambda x: hf.grad(x * x, x)))(torch.ones(2))
+        dual(hf.fuse(lambda x: hf.grad((x * x).sum(), x)))(torch.ones(2))
     with pytest.raises(hf.Error, match=r"use `hotfuse\.softplus`"):
-        torch.vmap(hf.fuse(lambda x: x.softplus()))(torch.ones(2))
+        dual(hf.fuse(lambda x: x.softplus()))(torch.ones(2))
 
 
 @both_spellings

@@ -16,7 +16,7 @@ from .._body import instances, replace
 from .._cache import Cache
 from .._expr import Expr, call
 from .._native import Error
-from .._torch.saving import may_be_lossy
+from .._torch.saving import allowing_hooks, may_be_lossy
 from .script import OWN, Script, autocasting, parsed
 from .shapes import Form, forms
 
@@ -51,15 +51,9 @@ _hooks_are_refused = torch._C._autograd._saved_tensors_hooks_get_disabled_error_
 
 @contextlib.contextmanager
 def _with_own_hooks() -> Iterator[None]:
-    """A trace needs hooks, which `torch.func` turns off. The user's have seen all that the operator saves."""
-    message = _hooks_are_refused()
-    torch._C._autograd._saved_tensors_hooks_enable()
-    try:
-        with torch.autograd.graph.saved_tensors_hooks(_same, _same):
-            yield
-    finally:
-        if message:
-            torch._C._autograd._saved_tensors_hooks_disable(message, False)
+    """The user's have seen all that the operator saves."""
+    with allowing_hooks(), torch.autograd.graph.saved_tensors_hooks(_same, _same):
+        yield
 
 
 def _same(tensor: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from .. import _native
 from .. import _operations as hf
-from .._body import Body, instances
+from .._body import Body, instances, mapped_over
 from .._dtype import DType
 from .._expr import Expr, unwrap
 from .._tracing.promotion import as_number
@@ -138,11 +138,7 @@ class Mapped(_Derived):
         return self.inner.is_weak(output)
 
     def apply(self, inputs: Sequence[Expr]) -> list[Expr]:
-        def each(*handles: Handle) -> list[object]:
-            examples = dict(zip(self.mapped, handles, strict=True))
-            return self.inner(*(examples.get(number, x._handle) for number, x in enumerate(inputs)))
-
-        return list(map(Expr, _native.vmap([inputs[number]._handle for number in self.mapped], each)))
+        return mapped_over(self.inner, inputs, self.mapped)
 
 
 def _with_sources(inputs: Sequence[Expr], numbers: Sequence[int]) -> tuple[list[Expr], list[Expr]]:

@@ -37,6 +37,8 @@ from .tensor import Traced
 if TYPE_CHECKING:
     from .recorder import TorchRecorder
 
+_USUAL = Request()
+
 
 class Update(NamedTuple):
     """How autograd sees the change to an input."""
@@ -93,14 +95,14 @@ def _unchecked(
         raise Error("`out` cannot take part in autograd: use `torch.no_grad()`, or leave `out` out")
     if not is_tracked:
         return _Untracked(program(True), updates, len(outputs))
-    if not any(each.real.requires_grad for each in recorder.starts):
+    if not any(recorder.history(each.real)[0] for each in recorder.starts):
         raise Error("a result requires a gradient though no input does: call `requires_grad_()` outside")
     sources = [_sources(recorder, each) for each in inputs]
     graph = _Graph(
         recorder.recording, recorder.numbers, recorder.device, recorder.contexts, recorder.began_with_grad
     )
     graph.buffers += [each.place for each in inputs if each.place]
-    return _Tracked(program(False), updates, graph, [each.ref for each in inputs], sources, tracked)
+    return Tracked(program(False), updates, graph, [each.ref for each in inputs], sources, tracked)
 
 
 def _is_tracked(value: Any) -> bool:
@@ -109,7 +111,7 @@ def _is_tracked(value: Any) -> bool:
 
 def _sources(recorder: TorchRecorder, each: Input) -> list[Any]:
     """Where an input's gradient arrives. A `Function` that was given the real tensor leads to that."""
-    if each not in recorder.starts or not each.real.requires_grad:
+    if each not in recorder.starts or not recorder.history(each.real)[0]:
         return []
     return [recorder.starts[each].leaf, *recorder.real_edges.get(each, ())]
 
@@ -171,7 +173,7 @@ class _Derivative(NamedTuple):
     direct: Callable[..., Sequence[Any]] | None
 
 
-class _Tracked(Runner):
+class Tracked(Runner):
     """Saves only the inputs. The backward pass is one more fused call, which computes what it needs again.
 
     It comes from the autograd graph of this very trace, so the body does not run again.
@@ -270,17 +272,26 @@ class _Tracked(Runner):
         else:
             key = tuple([None if seed is None else seed.requires_grad for seed in seeds])
             given = [in_memory(seed) for seed in seeds if seed is not None]
-        for derivative in self._derivatives.get((key, request), ()):
-            if (more := derivative.read(inputs, {}, tuple(objects))) is not None:
-                break
-        else:
-            with self._graph.locks.setdefault(os.getpid(), threading.RLock()):
-                derivative, more = self._differentiate(inputs, tuple(objects), key, request)
+        derivative, more = self.derivative(inputs, tuple(objects), key, request)
         if derivative.direct:
             return derivative.direct(*inputs, *given, *more)
         constants = derivative.constants and with_keys(derivative.constants)
         results = iter(derivative.runner.run((*inputs, *given, *more, *constants), None, objects))
         return [next(results) if is_reached else None for is_reached in derivative.reached]
+
+    def derivative(
+        self,
+        inputs: tuple[Any, ...],
+        objects: tuple[Any, ...],
+        key: tuple[bool | None, ...],
+        request: Request = _USUAL,
+    ) -> tuple[_Derivative, tuple[Any, ...]]:
+        """A backward pass and its further inputs. `key` tells which seeds are given, and which tracked."""
+        for derivative in self._derivatives.get((key, request), ()):
+            if (more := derivative.read(inputs, {}, objects)) is not None:
+                return derivative, more
+        with self._graph.locks.setdefault(os.getpid(), threading.RLock()):
+            return self._differentiate(inputs, objects, key, request)
 
     def _differentiate(
         self,
@@ -323,7 +334,7 @@ class _Tracked(Runner):
         if any(map(_is_tracked, outputs)):
             sources = [*self._sources, *([seed] * seed.requires_grad for seed in seeds)]
             sources += [_sources(recorder, each) for each in more]
-            run = _Tracked(
+            run = Tracked(
                 run.program, [], graph, refs, sources, [y if y.requires_grad else None for y in outputs]
             )
         run = _checked(run, recorder, refs)
@@ -379,7 +390,6 @@ def _spreader(reached: list[bool]) -> Callable[[tuple[Any, ...]], Sequence[Any]]
 
 
 _MOST_DERIVATIVES = 16
-_USUAL = Request()
 _NO_KEYWORDS: dict[str, Any] = {}
 _is_compiling = torch.compiler.is_dynamo_compiling
 
@@ -401,7 +411,7 @@ class _Call(torch.autograd.Function):
     """Each line here costs every training step, so the usual case comes first."""
 
     @staticmethod
-    def forward(ctx: Any, call: tuple[_Tracked, Any], *inputs: Any) -> tuple[torch.Tensor, ...]:
+    def forward(ctx: Any, call: tuple[Tracked, Any], *inputs: Any) -> tuple[torch.Tensor, ...]:
         ctx.call, runner = call, call[0]
         outputs: tuple[torch.Tensor, ...] = runner.launch(*inputs)
         if runner.has_numbers:

@@ -116,7 +116,7 @@ class Functions(TorchFunctionMode):
 
     def _check_gradient(self, sources: Sequence[Any]) -> None:
         inputs = self._recorder.starts
-        has_history = [each.traced for each in inputs if not each.real.is_leaf]
+        has_history = [each.traced for each in inputs if not self._recorder.history(each.real)[1]]
         for source in sources:
             if any(source is each.traced for each in inputs) and any(x is not source for x in has_history):
                 raise Error(

@@ -25,7 +25,9 @@ KEYS = (1 << 63) - 1
 TRANSFORMED = "under `torch.vmap` or another transform of `torch.func`"
 
 
-class _Torch(Host):
+class Torch(Host):
+    """For plain tensors."""
+
     name = "PyTorch"
     array_class = torch.Tensor
     sees_every_read = True
@@ -33,6 +35,13 @@ class _Torch(Host):
     def __init__(self) -> None:
         stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
         self.library = _native.Library(_export, stream, torch.Tensor, vet=_require_storage)
+
+    def here(self) -> Host:
+        if not torch._C._are_functorch_transforms_active():
+            return self
+        from .transformed import UNDER_TRANSFORMS, can_fuse
+
+        return UNDER_TRANSFORMS if can_fuse() else self
 
     def recorder(self, reads: Reads) -> Recorder:
         from .recorder import TorchRecorder
@@ -124,4 +133,4 @@ def in_memory(seed: Any) -> Any:
     return seed.clone() if is_marked else seed
 
 
-TORCH = _Torch()
+TORCH = Torch()

@@ -66,9 +66,17 @@ class Start(NamedTuple):
 class TorchRecorder(Recorder):
     """Records one run of a body, or of autograd over what a body has recorded."""
 
+    # What tells whether the transforms that are on are those which it records for, if it does for any.
+    transforms: Callable[[], bool] | None = None
+
+    @staticmethod
+    def history(real: Tensor) -> tuple[bool, bool]:
+        """Whether a tensor requires a gradient, and whether it is a leaf."""
+        return real.requires_grad, real.is_leaf
+
     def __init__(self, host: Host, reads: Reads, device: torch.device | None = None) -> None:
         super().__init__(host, reads)
-        require_state(reads.guard)
+        require_state(reads.guard, self.transforms)
         self._device = device
         self.functions, self._operations = Functions(self), Operations(self)
         self.starts: dict[Input, Start] = {}
@@ -267,8 +275,8 @@ class TorchRecorder(Recorder):
                 self.reads.guard.require(f"not {self.reads.guard.constant(_has_tangent)}({source.slot.name})")
         with torch.inference_mode(False), torch.enable_grad(), self._operations.on_top():
             traced = leaf = Traced.like(place, real)
-            leaf.requires_grad = real.requires_grad
-            if not real.is_leaf:
+            leaf.requires_grad, is_leaf = self.history(real)
+            if not is_leaf:
                 traced = self._operations.copy(leaf)
                 traced._place, leaf._place = place, traced._place
             self.starts[source] = Start(leaf, self._operations.copy(traced), traced.grad_fn, traced._version)
@@ -295,7 +303,7 @@ class TorchRecorder(Recorder):
         self._adopt_real_edges()
         for source in self.starts:
             traced = source.traced
-            has_new_flag = traced.requires_grad != source.real.requires_grad and not traced._place.version
+            has_new_flag = traced.requires_grad != self.history(source.real)[0] and not traced._place.version
             has_new_attribute = vars(traced).keys() - {"_place", "_slot", "_is_param"}
             if traced._place is not source.place or has_new_flag or has_new_attribute:
                 raise Error(

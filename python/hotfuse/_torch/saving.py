@@ -5,8 +5,9 @@ The gradient then depends on which tensors eager's operations save, and a fused 
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -22,6 +23,18 @@ def may_be_lossy() -> bool:
     """Whether hooks of the user's are on."""
     hooks = innermost()
     return hooks is not None and not all(map(_is_faithful, hooks))
+
+
+@contextlib.contextmanager
+def allowing_hooks() -> Iterator[None]:
+    """A trace needs hooks of its own, which `torch.func` turns off."""
+    message = torch._C._autograd._saved_tensors_hooks_get_disabled_error_message()
+    torch._C._autograd._saved_tensors_hooks_enable()
+    try:
+        yield
+    finally:
+        if message:
+            torch._C._autograd._saved_tensors_hooks_disable(message, False)
 
 
 def _is_faithful(hook: object) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 from torch.autograd import forward_ad
 from torch.utils._device import DeviceContext
@@ -28,9 +30,12 @@ def _is_recorded() -> bool:
     return any(mode is not None for mode in [*modes, torch._ops._get_dispatch_mode_pre_dispatch(keys.PROXY)])
 
 
-def require_state(guard: Guard) -> None:
-    """Raises if a kernel of ours would go unseen by a tracer or a transform, and else guards the state."""
-    if _C._are_functorch_transforms_active():
+def require_state(guard: Guard, transforms: Callable[[], bool] | None) -> None:
+    """Raises if a kernel of ours would go unseen by a tracer or a transform, and else guards the state.
+
+    `transforms` tells whether those are on that a trace is for.
+    """
+    if _C._are_functorch_transforms_active() and not transforms:
         raise Unseen(TRANSFORMED)
     if _is_recorded():
         raise Unseen("under `make_fx` or a fake mode")
@@ -46,7 +51,7 @@ def require_state(guard: Guard) -> None:
     # Each common case is one cheap question.
     for question in [torch.is_grad_enabled, torch.get_default_dtype, _C._is_tracing]:
         unchanged(question, question())
-    unchanged(_C._are_functorch_transforms_active, False)
+    unchanged(transforms or _C._are_functorch_transforms_active, bool(transforms))
     unchanged(*((_function_modes, modes) if modes else (_C._len_torch_function_stack, False)))
     unchanged(*((autocasts, autocasts()) if any(autocasts()) else (_C._is_any_autocast_enabled, False)))
     unchanged(

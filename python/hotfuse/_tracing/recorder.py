@@ -107,6 +107,10 @@ class Recorder:
         """What a fused call would not honour, if there is such a thing and the body itself can run."""
         return ""
 
+    def plain(self, body: Callable[..., Any], reason: str) -> Callable[..., Any]:
+        """What runs the body itself, for the reason that `needs_plain_run` gave."""
+        return body
+
     def argument(self, slot: Slot) -> Any:
         """What the body gets for an array or a number among its arguments."""
         if host_of(slot.value):

@@ -61,7 +61,8 @@ def trace_call(
     reads.arguments("out", out, ())
     # An object that is called, or whose method is, counts as an argument.
     reads.root(body, is_argument=type(body) is not types.FunctionType)
-    recorder = _host(body, reads).recorder(reads)
+    host = _host(body, reads)
+    recorder = (host if out else host.here()).recorder(reads)
     for array in (array for array in out or () if array is not None):
         recorder.target(array)
     results = Results(recorder)
@@ -98,7 +99,7 @@ def trace_call(
         )
         if any(array is not None for array in out or ()):
             raise Error(f"`out` is refused under {reason}")
-        trace.plain = body
+        trace.plain = recorder.plain(body, reason)
     objects = results.objects
     return Traced(
         trace,

@@ -1,0 +1,165 @@
+"""Fused functions under `torch.vmap` and `torch.func`, against the plain ones."""
+
+import gc
+import weakref
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.func import functional_call, grad, grad_and_value, jacrev, vjp, vmap
+from torch.testing import assert_close
+
+import hotfuse as hf
+from hotfuse import _native
+from hotfuse._interop.report import report
+
+
+@pytest.fixture(autouse=True)
+def nothing_reported_yet():
+    report.cache_clear()
+
+
+def layer(x, w, scale=0.5):
+    return F.rms_norm(x, w.shape, w, 0.25).softmax(-1) * torch.hypot(x, w.detach()) * scale
+
+
+def loss(f):
+    return lambda x, w: f(x, w, 1.5).sin().sum()
+
+
+def by_autograd(f, create_graph):
+    def run(x, w):
+        leaves = [each.clone().requires_grad_() for each in (x, w)]
+        found = torch.autograd.grad(
+            loss(vmap(f, (0, None, None)))(*leaves), leaves, create_graph=create_graph
+        )
+        return torch.autograd.grad(sum(g.square().sum() for g in found), leaves) if create_graph else found
+
+    return run
+
+
+def without_gradients(f):
+    return lambda x, w: torch.no_grad()(vmap(f, (0, None)))(x, w.clone().requires_grad_())
+
+
+TRANSFORMS = {
+    "vmap": lambda f: vmap(f, (0, None)),
+    "other_axes": lambda f: lambda x, w: vmap(vmap(f, (None, 1)), (1, None), 2)(x.T, torch.stack([w, -w], 1)),
+    "grad": lambda f: grad_and_value(loss(f), (0, 1)),
+    "vjp": lambda f: lambda x, w: vjp(f, x, w)[1](x),
+    "jacrev": lambda f: jacrev(f, (0, 1)),
+    "second_order": lambda f: grad(lambda x, w: grad(loss(f), 1)(x, w).square().sum(), (0, 1)),
+    "by_each_in_turn": lambda f: grad(lambda x, w: grad(loss(f), 1)(x, w).square().sum()),
+    "vmap_of_grad": lambda f: vmap(grad(loss(f), (0, 1)), (0, None)),
+    "grad_of_vmap": lambda f: grad(loss(vmap(f, (0, None, None))), (0, 1)),
+    "grad_of_vmap_of_grad": lambda f: grad(
+        lambda x, w: vmap(grad(loss(f), 1), (0, None))(x, w).cos().sum(), 1
+    ),
+    "autograd_of_vmap": lambda f: by_autograd(f, False),
+    "autograd_twice": lambda f: by_autograd(f, True),
+    "no_grad": without_gradients,
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_a_transform_is_fused_and_gives_what_it_does_of_the_plain_function(name, device, reports):
+    fused = hf.fuse(layer)
+    for _ in range(2):
+        x, w = torch.randn(3, 8, device=device), torch.randn(8, device=device)
+        assert_close(TRANSFORMS[name](fused)(x, w), TRANSFORMS[name](layer)(x, w), atol=1e-4, rtol=1e-4)
+        assert_close(fused(x, w), layer(x, w))
+    assert not reports.lines
+
+
+def test_gradients_for_each_example_of_a_module_take_a_launch_each_way(device, reports):
+    class Scale(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = nn.Parameter(torch.randn(4, device=device))
+
+        def forward(self, x):
+            return (x * self.weight).tanh() * 2, x > 0
+
+    def gradients(module, x):
+        each = grad(lambda weights, x: functional_call(module, weights, x)[0].sum())
+        return vmap(each, (None, 0))(dict(module.named_parameters()), x)
+
+    module, x = Scale(), torch.randn(50, 4, device=device)
+    expected = gradients(module, x)
+    Scale.forward = hf.fuse(Scale.forward)
+    gradients(module, -x)
+    before = _native.counters(str(x.device))
+    assert_close(gradients(module, x), expected)
+    assert [now - then for now, then in zip(_native.counters(str(x.device)), before, strict=True)] == [
+        0,
+        0,
+        2,
+    ]
+    assert not reports.lines
+
+
+def test_lookups_views_and_hotfuse_s_own_operations_are_mapped(device, reports):
+    def body(table, i, x):
+        return table[i].softplus().T, x[1:], hf.grad((x * x).sum(), x), torch.ones(2, device=x.device)
+
+    def plain(table, i, x):
+        return F.softplus(table[i]).T, x[1:], x * 2, torch.ones(2, device=x.device)
+
+    args = torch.randn(5, 3).to(device), torch.randint(5, (4, 2)).to(device), torch.randn(4, 6).to(device)
+    assert_close(*(vmap(f, (None, 0, 0))(*args) for f in (hf.fuse(body), plain)))
+    summed = [grad(lambda *args, f=f: f(*args)[0].sum()) for f in (hf.fuse(body), plain)]
+    assert_close(*(vmap(f, (None, 0, 0))(*args) for f in summed))
+    assert not reports.lines
+
+
+class Doubled(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x):
+        return x + 0
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        pass
+
+    @staticmethod
+    def backward(ctx, g):
+        return g * 2
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        (lambda x: (x.mul_(2), x.sin()), "updates an argument"),
+        (lambda x: (F.dropout(x, 0.5), x.sin()), "draws random numbers"),
+        (lambda x: (Doubled.apply(x), x.sin()), "autograd.Function"),
+        (lambda x: (y := x.exp(), y.sin()), "computed from another"),
+        (lambda x: (x * x.requires_grad, x.sin()), "asks whether"),
+    ],
+)
+def test_what_a_fused_call_would_not_repeat_runs_unfused_and_says_why(body, reason, reports):
+    found, x = [], torch.randn(3, 4)
+    for f in (hf.fuse(body), body):
+        torch.manual_seed(0)
+        each = grad_and_value(lambda x, f=f: sum(f(x * 1)).sum())
+        found.append([vmap(each, randomness="same")(x) for _ in range(2)])
+    assert_close(*found)
+    assert len(reports.lines) == 1 and reason in reports.lines[0]
+
+
+def test_a_body_s_effects_happen_once_and_no_argument_is_kept():
+    state, x = {"calls": 0}, torch.ones(3, 2)
+
+    @hf.fuse
+    def counted(x):
+        state["calls"] += 1
+        return x.add_(state["calls"]) * 2
+
+    assert vmap(counted)(x).tolist() == [[4, 4]] * 3 and state["calls"] == 1
+    double, reference = hf.fuse(lambda x: x * 2), weakref.ref(x)
+    vmap(double)(x)
+    del x
+    gc.collect()
+    assert reference() is None
