@@ -39,7 +39,8 @@ class Host:
 
     name: str
     array_class: type
-    library: _native.Library
+    # The engine's reader of its arrays, or for arrays with no memory, what only has its `describe`.
+    library: Any
     # Whether its arrays can be changed in place, and whether they can be laid out otherwise than row-major.
     has_updates = has_strides = True
     # Whether one element of an array is a copy that cannot be changed, and not a view.
@@ -61,7 +62,14 @@ class Host:
 
     def dispatcher(self, miss: Miss) -> Callable[..., Any]:
         """What takes a call's inputs, and runs or gives what `miss` has for their layouts."""
-        return _native.Dispatcher(self.library, miss, None)
+        if isinstance(self.library, _native.Library):
+            return _native.Dispatcher(self.library, miss, None)
+
+        def find(*inputs: Any) -> object:
+            kind, layouts = self.library.describe(inputs)
+            return miss(kind, layouts, [], None)
+
+        return find
 
     def class_shown_to(self, asker: FrameType) -> type:
         """What `isinstance` takes a stand-in for, when this code asks."""

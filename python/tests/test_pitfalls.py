@@ -117,17 +117,13 @@ def test_a_view_that_is_left_to_pytorch_stays_detached():
 
 @both_ways
 def test_a_result_requires_a_gradient_though_it_passes_none_on(wrap):
-    class Blocked(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx, x):
-            return x * 2
-
+    class Blocked(Reversed):
         @staticmethod
         def backward(ctx, g):
             return None
 
     x = leaf(3)
-    y = wrap(lambda x: Blocked.apply(x) + 1)(x * 1)
+    y = wrap(lambda x: Blocked.apply(x) * 2 + 1)(x * 1)
     assert_same([y], [x * 2 + 1])
     assert gradients([y], [x]) == [None]
 

@@ -34,7 +34,7 @@ from .primitive import call
 from .programs import Forward, joined, narrow
 
 if TYPE_CHECKING:
-    from .._native import Layout, Miss
+    from .._native import Layout
 
 _NUMBERS: dict[type, Layout] = {
     float: ("f64", None, None),
@@ -87,13 +87,6 @@ class _Jax(Host):
 
     def recorder(self, reads: Reads) -> Recorder:
         return _Recorder(self, reads)
-
-    def dispatcher(self, miss: Miss) -> Callable[..., Any]:
-        def find(*inputs: Any) -> object:
-            width, layouts = self.library.describe(inputs)
-            return miss(width, layouts, [], None)
-
-        return find
 
     def class_shown_to(self, asker: FrameType) -> type:
         # An array of JAX's on the left of an operator defers only to what it does not take for another.

@@ -28,7 +28,7 @@ from .levels import levels_of
 from .recorder import TorchRecorder
 
 if TYPE_CHECKING:
-    from .._native import Layout, Miss
+    from .._native import Layout
 
 _KNOWN = (_functorch.TransformType.Vmap, _functorch.TransformType.Grad)
 _PLAIN = (Tensor, torch.nn.Parameter)
@@ -81,13 +81,6 @@ class _Transformed(Torch):
 
     def recorder(self, reads: Reads) -> Recorder:
         return _Recorder(self, reads)
-
-    def dispatcher(self, miss: Miss) -> Callable[..., Any]:
-        def find(*inputs: Any) -> object:
-            kinds, layouts = self.library.describe(inputs)
-            return miss(kinds, layouts, [], None)
-
-        return find
 
     def answers(self, array: Any) -> dict[str, object]:
         return {}
