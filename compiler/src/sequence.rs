@@ -7,9 +7,9 @@ use hotfuse_ir::kernel::{Buffer, Kernel};
 use hotfuse_ir::launch::Slot;
 use hotfuse_ir::problem::{Overlap, Problem};
 use hotfuse_ir::schedule::{Dim, Schedule};
-use hotfuse_ir::target::{Gpu, Target};
+use hotfuse_ir::target::Gpu;
 
-use crate::schedule;
+use crate::schedule::is_small;
 
 /// The most kernels that run beside each other.
 const MOST_TOGETHER: usize = 8;
@@ -35,13 +35,12 @@ pub(crate) fn arrange(problem: &Problem, kernels: &mut [Kernel], schedules: &mut
             && !before.iter().any(|other| writes_what_is_touched(other, kernel));
         running = if kernel.start.beside { running } else { number };
         // Blocks find room to wait in only beside a launch that leaves the device idle.
-        if let Some(last) = before.last_mut().filter(|_| !kernel.start.beside) {
-            let is_small = !schedule::is_searched(last, &Target::Gpu(*gpu));
-            last.start.yields = is_small && number > 1 && !last.start.beside;
-            kernel.start.reads_ahead = (is_small || is_split(last, &schedules[number - 1]))
-                && schedule::is_searched(kernel, &Target::Gpu(*gpu))
-                && !reads_what_is_overwritten(problem, kernel);
-        }
+        kernel.start.reads_ahead = !kernel.start.beside
+            && before
+                .last()
+                .is_some_and(|last| is_small(last, gpu) || is_split(last, &schedules[number - 1]))
+            && !is_small(kernel, gpu)
+            && !reads_what_is_overwritten(problem, kernel);
 
         // A block that loops over the outermost axis goes forwards whatever its number.
         let is_dealt_out = schedule.dims.iter().any(|dim| dim.axes[0] == 0 && dim.grid == Dim::WHOLE_GRID);
@@ -53,6 +52,28 @@ pub(crate) fn arrange(problem: &Problem, kernels: &mut [Kernel], schedules: &mut
             && schedule.cluster() == 1
             && large.is_some_and(|it| follows(&before[it]));
         large = if is_large(kernel) { Some(number) } else { large };
+    }
+    yield_where_harmless(kernels, schedules, gpu);
+}
+
+/// Lets finishers and small kernels admit the next launch at once. Blocks that are placed while another kernel runs crowd on
+/// to the multiprocessors that have room, so that launch must be small, or have many waves to even that out.
+fn yield_where_harmless(kernels: &mut [Kernel], schedules: &[Schedule], gpu: &Gpu) {
+    const WAVES: u64 = 2;
+    let (mut next_may_be_early, mut next_is_beside) = (false, false);
+    for (number, (kernel, schedule)) in kernels.iter_mut().zip(schedules).enumerate().rev() {
+        let (is_small, is_beside) = (is_small(kernel, gpu), kernel.start.beside);
+        kernel.start.finisher_yields = next_may_be_early;
+        // The first launch waits for the host's earlier work on behalf of all, and one that runs beside it relies on its wait.
+        kernel.start.yields = is_small && next_may_be_early && number > 0 && !is_beside && !next_is_beside;
+        let blocks =
+            schedule.dims.iter().map(|dim| schedule.len(kernel, dim).div_ceil(dim.reach()).min(dim.grid));
+        let threads = blocks.fold(u64::from(schedule.lanes() * schedule.cluster()), u64::saturating_mul);
+        next_may_be_early = match is_small {
+            true => !is_beside || next_may_be_early,
+            false => threads >= WAVES * u64::from(gpu.multiprocessors * gpu.resident_threads),
+        };
+        next_is_beside = is_beside;
     }
 }
 

@@ -143,7 +143,8 @@ fn a_kernel_runs_beside_those_that_it_does_not_need_and_starts_where_l2_is_warm(
     let backwards = Start { backwards: true, reads_ahead: true, ..after };
     assert_eq!(starts("y = x * 2; z = w * 2", &["f32[8192,1000]", "f32[70001]"]), [after, beside]);
     assert_eq!(starts("y = x - mean(x)", &["f32[8192,1000]"]), [after, finisher, backwards]);
-    let inputs = ["f32[70001]", "f32[8192,1000]"];
+    assert_eq!(starts("y = sum(x, 0)", &["f32[8192,1000]"]), [after, after]);
+    let inputs = ["f32[7000001]", "f32[8192,1000]"];
     assert_eq!(starts("z = w * 2; y = sum(x, 0)", &inputs), [after, finisher, beside]);
     assert_eq!(starts("y = x - mean(x)", &["f32[512,1000]"]).last(), Some(&after));
 }

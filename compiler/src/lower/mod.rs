@@ -130,7 +130,8 @@ fn launch(parts: &[Part], target: Capabilities, extents: Extents, scratch_bytes:
     let (mut program, buffers, mut args) = code.finish(lanes, schedule.cluster());
     // Only the first launch of a kernel has its start, and a tuned schedule may have clusters.
     let start = parts[0].kernel.start;
-    program.start = Start { backwards: start.backwards && program.cluster == 1, ..start };
+    program.start =
+        Start { backwards: start.backwards && program.cluster == 1, finisher_yields: false, ..start };
     program.resident = schedule.resident;
     program.odd_digit = schedule.odd_digit(&parts[0].kernel);
     prune::prune(&mut program, &mut args);

@@ -190,7 +190,7 @@ pub(crate) fn over_blocks(
         let outer_axis = if states.is_some() { Some(kernel.axes.len()) } else { kernel.outer_axis };
         Kernel {
             states,
-            start: Start { yields: true, ..Start::default() },
+            start: Start { yields: kernel.start.finisher_yields, ..Start::default() },
             ..canonicalize(Kernel { row: AxisSet::default(), outer_axis, ..finisher })
         }
     });

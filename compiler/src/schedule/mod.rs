@@ -10,6 +10,7 @@ use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::Target;
 
 use crate::partition::Limits;
+pub(crate) use gpu::is_small;
 
 /// What the device's schedules can fuse with profit.
 pub fn limits(target: &Target) -> Limits {

@@ -89,6 +89,8 @@ pub struct Start {
     pub beside: bool,
     /// Whether the next launch may start while it still waits for them. One that runs beside it then runs beside them too.
     pub yields: bool,
+    /// The same for its finisher, if it has one.
+    pub finisher_yields: bool,
     /// Whether they write no input that it reads, so that it may load those while it waits.
     pub reads_ahead: bool,
     /// Whether its blocks start from the last. It has no clusters then.

@@ -77,12 +77,15 @@ pub(super) fn start(kernel: &Kernel, device: &Gpu) -> Schedule {
     starts::in_form(&Outline::of(kernel), device, Form::Usual)
 }
 
-pub(super) fn is_searched(kernel: &Kernel, device: &Gpu) -> bool {
+/// Whether a kernel takes little longer than its launch.
+pub(crate) fn is_small(kernel: &Kernel, device: &Gpu) -> bool {
     let bytes = kernel.accesses().map(|access| access.bytes).fold(0, u64::saturating_add);
+    bytes < WORTH_A_SEARCH * u64::from(device.multiprocessors)
+}
+
+pub(super) fn is_searched(kernel: &Kernel, device: &Gpu) -> bool {
     // The model cannot know how many of a segment's taps count, and a sort has little choice.
-    bytes >= WORTH_A_SEARCH * u64::from(device.multiprocessors)
-        && kernel.ragged().is_empty()
-        && !kernel.sorts()
+    !is_small(kernel, device) && kernel.ragged().is_empty() && !kernel.sorts()
 }
 
 pub(super) fn choose(kernel: &Kernel, device: &Gpu) -> Schedule {
