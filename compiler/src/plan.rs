@@ -195,7 +195,11 @@ pub fn loops(kernel: &Kernel, chosen: &Schedule, target: &Target, extents: Exten
         let mut own = kernel.buffers.iter().filter(|buffer| buffer.slot == slot);
         matches!(slot, Slot::Scratch(_)) || own.all(|buffer| bytes(buffer) >= STREAMS_FROM as u64)
     };
-    let refined = refine::refined(kernel);
+    let mut refined = refine::refined(kernel);
+    // A staged tile is copied by its own load's address.
+    if target.capabilities().has_predication && chosen.staged.is_empty() {
+        refined = refine::addresses::merged(&refined).map_or(refined, Cow::Owned);
+    }
     let looked_up =
         if chosen.loops_over_row(kernel) { one_hot::looked_up(&refined) } else { Cow::Borrowed(&*refined) };
     let merged = online_softmax::merge_passes(&looked_up, chosen, &target.capabilities());

@@ -170,7 +170,7 @@ fn only_inputs_are_loaded_ahead_of_the_wait_for_a_finisher() {
 }
 
 #[test]
-fn a_source_is_computed_once_for_all_parts_of_its_border() {
+fn a_source_is_loaded_and_computed_once_for_all_parts_of_its_border() {
     let plan = plan("y = pad(erf(x), [1, 1], 'reflect')", &["f32[1,4096,101]"]);
     let planned = &plan.kernels[0];
     let tile: u32 = planned
@@ -180,7 +180,8 @@ fn a_source_is_computed_once_for_all_parts_of_its_border() {
         .map(|dim| dim.unroll * dim.run)
         .chain(planned.schedule.tiles.clone())
         .product();
-    assert_eq!(planned.launches[0].program.to_string().matches("erf(").count(), tile as usize);
+    let program = planned.launches[0].program.to_string();
+    assert_eq!(["erf(", "= load "].map(|it| program.matches(it).count()), [tile as usize; 2], "{program}");
 }
 
 #[test]

@@ -45,142 +45,142 @@ macro_rules! costs {
 
 costs! {
     /// Registers: those of any thread.
-    base_registers: 11.0,
+    base_registers: 10.6,
     /// Registers for the square root of the code's instructions, whose chains the assembler interleaves.
-    code_registers: 0.541,
+    code_registers: 0.546,
     /// Registers for each that a step's loads of large tensors fill.
-    loaded_registers: 0.285,
+    loaded_registers: 0.291,
     /// More for the same, in a loop.
-    looped_registers: 0.168,
+    looped_registers: 0.169,
     /// Registers for each word of a step that comes through the pipeline.
-    fetched_registers: 0.752,
+    fetched_registers: 0.805,
     /// Registers for each that the other loads fill.
-    broadcast_registers: 0.320,
+    broadcast_registers: 0.316,
     /// Registers for each value that a row keeps.
-    kept_registers: 0.503,
+    kept_registers: 0.519,
     /// Registers for each word that a row keeps packed.
-    packed_registers: 0.533,
+    packed_registers: 0.544,
     /// Registers for each element that waits for a merge's second round.
     merged_registers: 0.383,
     /// Registers for each total that lanes exchange.
-    exchanged_registers: 0.539,
+    exchanged_registers: 0.579,
     /// Registers for each access's address.
-    address_registers: 0.960,
+    address_registers: 1.00,
     /// Registers for each of an accumulator.
-    accumulator_registers: 0.865,
+    accumulator_registers: 0.838,
     /// Registers for each position of a tile.
-    position_registers: 0.181,
+    position_registers: 0.170,
 
     /// The share of the memory's nominal bandwidth that reads reach.
-    read_efficiency: 0.978,
+    read_efficiency: 0.988,
     /// The same for writes.
     write_efficiency: 0.856,
     /// Bytes of that bandwidth that each contiguous stretch loses, when it is read.
-    read_stretch_bytes: 12.1,
+    read_stretch_bytes: 11.7,
     /// The same, when it is written.
     written_stretch_bytes: 3.44,
     /// More for one that the end of a line cuts in two.
-    broken_stretch_bytes: 93.4,
+    broken_stretch_bytes: 98.9,
     /// The share of time that memory loses to blocks that stay for the whole launch, and so drift apart.
-    drift_share: 0.0542,
+    drift_share: 0.0514,
     /// More for the same, if all the traffic were writes.
-    written_drift_share: 0.169,
+    written_drift_share: 0.174,
     /// The share that it loses to blocks that come and go, if they were to leave the multiprocessors empty.
-    vacancy_share: 0.0582,
+    vacancy_share: 0.0588,
     /// The share of L1's passes, and of the schedulers' cycles, that delays memory even when neither is the limit.
-    interference_share: 0.0440,
+    interference_share: 0.0459,
     /// The share of L2 that data can stay in between two passes.
-    l2_share: 0.453,
+    l2_share: 0.434,
     /// Bytes that L2 gives a multiprocessor in a cycle.
-    l2_read_rate: 123.9,
+    l2_read_rate: 122.7,
     /// Bytes that it takes.
-    l2_write_rate: 50.1,
+    l2_write_rate: 42.1,
     /// Bytes of that rate for each byte of a sector that a store leaves out.
-    unwritten_bytes: 1.21,
+    unwritten_bytes: 1.35,
     /// Cycles of a multiprocessor's port to L2 for each request.
-    request_cycles: 1.17,
+    request_cycles: 1.10,
     /// Cycles of L1 for each line that is looked up.
-    line_cycles: 0.821,
+    line_cycles: 0.790,
     /// Cycles of L1 for each pass that a load takes.
-    wavefront_cycles: 0.0981,
+    wavefront_cycles: 0.100,
     /// Cycles of L1 for each word that a warp's lanes fetch to shared memory, or read there.
-    fetched_word_cycles: 0.855,
+    fetched_word_cycles: 0.910,
     /// Cycles of L1 for each shuffle or access to shared memory.
     exchange_cycles: 0.160,
     /// Cycles of L1 for each access to another block's shared memory.
-    remote_cycles: 38.6,
+    remote_cycles: 39.4,
 
     /// Cycles of a scheduler for an instruction of arithmetic.
-    arithmetic_cycles: 0.901,
+    arithmetic_cycles: 0.783,
     /// The same for one of indexing.
-    indexing_cycles: 0.750,
+    indexing_cycles: 0.799,
     /// The same for one at the end of a row.
-    edge_cycles: 1.80,
+    edge_cycles: 2.30,
     /// The same for an access, with its address.
-    access_cycles: 2.56,
+    access_cycles: 3.08,
     /// More for a load that goes through the pipeline.
-    fetch_cycles: 7.69,
+    fetch_cycles: 6.62,
     /// The same for a step of a loop.
-    step_cycles: 52.2,
+    step_cycles: 48.3,
     /// More for a step of a pipeline.
-    fetched_step_cycles: 37.9,
+    fetched_step_cycles: 36.0,
     /// The same for starting a warp.
     start_cycles: 2.58,
     /// Cycles of a multiprocessor for starting a block.
-    block_cycles: 168.9,
+    block_cycles: 157.8,
 
     /// Cycles that a thread waits for memory.
-    memory_latency: 1265.9,
+    memory_latency: 1370.0,
     /// The words of a step's loads that double that wait.
-    words_in_flight: 169.8,
+    words_in_flight: 159.6,
     /// Cycles that a fetch takes. A pipeline's stages share them.
-    fetch_latency: 509.0,
+    fetch_latency: 475.7,
     /// Cycles from one of a warp's instructions to its next, if it runs alone.
-    issue_latency: 1.38,
+    issue_latency: 1.78,
     /// The share of the instructions of a block's other warps on its scheduler that a warp waits for.
-    sibling_share: 0.573,
+    sibling_share: 0.609,
     /// Cycles that a shuffle takes.
-    shuffle_latency: 11.4,
+    shuffle_latency: 11.0,
     /// Cycles that a barrier takes, for each doubling of the block's warps.
-    barrier_latency: 111.7,
+    barrier_latency: 137.5,
     /// Cycles that an exchange within a cluster takes.
-    cluster_latency: 932.3,
+    cluster_latency: 789.3,
     /// Cycles from the end of one block to the start of the next in its place.
     turnover_latency: 51.5,
     /// More for each of its warps, since the slowest holds up the rest.
-    warp_turnover_latency: 24.2,
+    warp_turnover_latency: 24.8,
     /// More for each doubling of a cluster, whose blocks have to start together.
-    cluster_turnover_latency: 142.5,
+    cluster_turnover_latency: 138.3,
 
     /// The power of the norm that combines the parts' times. The higher it is, the better their work overlaps.
-    overlap: 3.45,
+    overlap: 3.35,
     /// The same, between all of those and latency.
-    latency_overlap: 5.49,
+    latency_overlap: 4.98,
     /// The share of the latency that adds to that for each doubling of a cluster, whose blocks load and store in step.
-    lockstep_share: 0.0328,
+    lockstep_share: 0.0352,
     /// The steps of a block that pass before the device is busy.
-    ramp_steps: 1.30,
+    ramp_steps: 1.22,
     /// The share of a block's life that the last wave adds, while the device drains.
-    tail_share: 0.314,
+    tail_share: 0.305,
     /// Microseconds for a launch.
-    launch_time: 0.269,
+    launch_time: 0.254,
     /// More for each 100 KB of a multiprocessor's shared memory that its blocks take.
-    shared_time: 0.536,
+    shared_time: 0.513,
     /// Microseconds for a finisher's launch.
-    finisher_time: 1.41,
+    finisher_time: 1.39,
     /// Microseconds for each 1,000 words of partial states at one point of the results.
-    states_time: 1.59,
+    states_time: 1.52,
     /// Microseconds for the square of the megabytes of partial states, which leave L2 as they grow.
     spilt_states_time: 0.00766,
     /// Microseconds for each of those megabytes.
-    state_bytes_time: 0.399,
+    state_bytes_time: 0.403,
 
     /// The share of the registers that a thread may have, from which wanting more is a risk.
-    crowded_from: 0.547,
+    crowded_from: 0.563,
     /// The share of time that this risk is worth, for each further share of registers.
     crowding_share: 0.805,
     /// The same where the compiler is told how many blocks are resident.
-    resident_crowding_share: 0.211,
+    resident_crowding_share: 0.216,
 }
 
 impl Costs {

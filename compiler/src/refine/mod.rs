@@ -3,6 +3,7 @@
 //! Like [online softmax](crate::online_softmax) they run once the schedule is chosen, so stored winners see the kernel as
 //! it was fused.
 
+pub(crate) mod addresses;
 mod reciprocal;
 mod selects;
 

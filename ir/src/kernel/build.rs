@@ -119,6 +119,11 @@ impl Builder {
         let last = self.add(Value::Size((extent - 1).into()), DType::I64);
         let value = self.apply(ScalarOp::Max, &[value, first]);
         let value = self.apply(ScalarOp::Min, &[value, last]);
+        self.datum(value, extent)
+    }
+
+    /// An i64 that is in `0..extent` at every point of the kernel, as an index.
+    pub fn datum(&self, value: ValueId, extent: u64) -> Index {
         let along =
             self.kernel[value].axes.iter().map(|id| Var { id, extent: self.kernel.axes[id] }).collect();
         Datum { id: value.index(), extent, along }.into()

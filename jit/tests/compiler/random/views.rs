@@ -10,7 +10,8 @@ impl Maker {
         let shape = self.shape(x);
         let room = self.budget / element_count(&shape).max(1);
         let axis = shape.len().saturating_sub(1 + self.draw.index(shape.len()));
-        let node = match if shape.is_empty() { 11 } else { self.draw.below(12) } {
+        let node = match if shape.is_empty() { 11 } else { self.draw.below(14) } {
+            12 | 13 => self.bordered(x, axis),
             0 | 1 => self.graph.permute(x.node, &self.draw.order(shape.len())),
             2..=4 => {
                 let shape = self.refactored(&shape, axis);
@@ -69,6 +70,26 @@ impl Maker {
             shape.insert(axis + 1, inner);
         }
         shape
+    }
+
+    /// Puts a few of a tensor's own elements before and after one axis or two, and may take as many away.
+    fn bordered(&mut self, x: Value, axis: usize) -> NodeId {
+        let mut node = x.node;
+        for axis in axis.saturating_sub(self.draw.index(2))..=axis {
+            let extent = self.graph[node].shape[axis];
+            if extent < 4 {
+                continue;
+            }
+            let [before, after] = [(); 2].map(|()| {
+                let (len, step) = (self.draw.pick(&[1, 1, 2]), self.draw.pick(&[1, -1]));
+                let start = self.draw.pick(&[1, extent - 2]);
+                self.graph.slice(node, axis, start, step, len)
+            });
+            let cut = self.draw.pick(&[0, 0, 2]);
+            let middle = self.graph.slice(node, axis, cut, 1, extent - cut);
+            node = self.graph.concat(&[before, middle, after], axis);
+        }
+        node
     }
 
     fn sliced(&mut self, x: Value, axis: usize) -> NodeId {
