@@ -7,7 +7,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch.func import functional_call, grad, grad_and_value, jacrev, vjp, vmap
+from torch.autograd import forward_ad
+from torch.func import functional_call, functionalize, grad, grad_and_value, jacrev, jvp, vjp, vmap
 from torch.testing import assert_close
 
 import hotfuse as hf
@@ -70,6 +71,65 @@ def test_a_transform_is_fused_and_gives_what_it_does_of_the_plain_function(name,
         assert_close(TRANSFORMS[name](fused)(x, w), TRANSFORMS[name](layer)(x, w), atol=1e-4, rtol=1e-4)
         assert_close(fused(x, w), layer(x, w))
     assert not reports.lines
+
+
+def with_dual_seed(back, seed):
+    with forward_ad.dual_level():
+        back(seed)
+        return [tuple(forward_ad.unpack_dual(g)) for g in back(forward_ad.make_dual(seed, seed.cos()))]
+
+
+def squared(back):
+    return grad(lambda seed: sum(g.square().sum() for g in back(seed)))
+
+
+def in_two_old_batches(back, seed):
+    old = torch._vmap_internals._vmap
+    return old(lambda a: old(lambda b: back(a * b))(torch.stack([seed, seed.sin()])))(seed.expand(3, -1, -1))
+
+
+# Each begins after the forward call, and so meets only its backward pass.
+LATER = {
+    "vmap": lambda back, seed: vmap(back)(torch.stack([seed, seed.cos()])),
+    "jvp": lambda back, seed: jvp(back, (seed,), (seed.cos(),)),
+    "jvp_without_grad": lambda back, seed: torch.no_grad()(jvp)(back, (seed,), (seed.cos(),)),
+    "jvp_of_grad": lambda back, seed: jvp(squared(back), (seed,), (seed.cos(),)),
+    "dual_seed": with_dual_seed,
+    "functionalize": lambda back, seed: functionalize(back)(seed),
+    "two_old_batches": in_two_old_batches,
+}
+
+
+@pytest.mark.parametrize("name", LATER)
+@pytest.mark.parametrize("start", ["vjp", "autograd"])
+def test_a_transform_of_a_backward_pass_gives_what_it_does_of_the_plain_one(name, start, device):
+    x, w, seed = (torch.randn(shape, device=device) for shape in [(3, 8), 8, (3, 8)])
+    found = []
+    for f in (hf.fuse(lambda x, w: (x * w).sin()), lambda x, w: (x * w).sin()):
+        if start == "vjp":
+            back = vjp(f, x, w)[1]
+        else:
+            y = f(*(leaves := [each.clone().requires_grad_() for each in (x, w)]))
+
+            def back(seed, y=y, leaves=leaves):
+                return torch.autograd.grad(y, leaves, seed, True, torch.is_grad_enabled())
+
+        torch.no_grad()(back)(seed)
+        found.append(LATER[name](back, seed))
+    assert_close(*found)
+
+
+@pytest.mark.parametrize("around", [lambda f: f, lambda f: vmap(f, (0, None))], ids=["plain", "vmap"])
+def test_batched_gradients_are_pytorch_s_and_have_gradients(around, device):
+    x, w, seeds = (torch.randn(shape, device=device) for shape in [(3, 8), 8, (5, 3, 8)])
+    found = []
+    for f in (hf.fuse(layer), layer):
+        y = around(f)(*(leaves := [each.clone().requires_grad_() for each in (x, w)]))
+        torch.autograd.grad(y, leaves, seeds[0], retain_graph=True)
+        plain = torch.autograd.grad(y, leaves, seeds, retain_graph=True, is_grads_batched=True)
+        first = torch.autograd.grad(y, leaves, seeds, create_graph=True, is_grads_batched=True)
+        found.append([plain, first, torch.autograd.grad(sum(g.square().sum() for g in first), leaves)])
+    assert_close(*found, atol=1e-4, rtol=1e-4)
 
 
 def test_gradients_for_each_example_of_a_module_take_a_launch_each_way(device, reports):

@@ -12,9 +12,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
+from torch.autograd import forward_ad
 from torch.autograd.graph import GradientEdge, _engine_run_backward, increment_version
 
 from .._body import Ref
+from .._hosts import Unseen
 from .._native import Error
 from .._program import Program
 from .._tracing.changes import changes
@@ -35,6 +37,7 @@ from .stages import Request, overriding, saved_inputs, staged
 from .tensor import Traced
 
 if TYPE_CHECKING:
+    from .batches import Launches
     from .recorder import TorchRecorder
 
 _USUAL = Request()
@@ -198,6 +201,7 @@ class Tracked(Runner):
         )
         self._derivatives: dict[Hashable, list[_Derivative]] = {}
         self._levels: Levels | None = None
+        self._launches: Launches | None = None
         # What every call would otherwise work out again.
         self.has_numbers = any(graph.recording.layout(ref)[1] is None for ref in refs)
         self.untracked = [number for number, y in enumerate(outputs) if y is None]
@@ -266,6 +270,8 @@ class Tracked(Runner):
         if torch.compiler.is_dynamo_compiling():
             found: list[Any] = torch.compiler.disable(self.gradients)(inputs, objects, seeds, request)
             return found
+        if _are_transformed(seeds):
+            return self._transformed(inputs, seeds, request)
         key: tuple[bool | None, ...]
         if len(seeds) == 1 and (seed := seeds[0]) is not None:
             key, given = (seed.requires_grad,), [in_memory(seed)]
@@ -278,6 +284,15 @@ class Tracked(Runner):
         constants = derivative.constants and with_keys(derivative.constants)
         results = iter(derivative.runner.run((*inputs, *given, *more, *constants), None, objects))
         return [next(results) if is_reached else None for is_reached in derivative.reached]
+
+    def _transformed(self, inputs: tuple[Any, ...], seeds: Sequence[Any], request: Request) -> Sequence[Any]:
+        from .batches import Launches, Whole
+
+        if self._graph.contexts or request != _USUAL:
+            what = "has an `autograd.Function`" if self._graph.contexts else "is observed between its results"
+            raise Error(f"a fused call that {what} takes no batched gradients, and none with tangents")
+        self._launches = self._launches or Launches(self.program.functions)
+        return self._launches.gradients(Whole(self), inputs, seeds, [True] * len(inputs))
 
     def derivative(
         self,
@@ -349,7 +364,8 @@ class Tracked(Runner):
         if not reads.fickle:
             known = self._derivatives.get((key, request), ())
             self._derivatives[key, request] = [derivative, *known][:_MOST_DERIVATIVES]
-            if direct and (key, request) == ((False,), _USUAL) and not (more or objects):
+            is_usual = (key, request) == ((False,), _USUAL) and forward_ad._current_level < 0
+            if direct and is_usual and not (more or objects):
                 self.usual = derivative
         return derivative, tuple(each.real for each in more if each.slot)
 
@@ -378,6 +394,16 @@ class Tracked(Runner):
             )
         parts = [[part for _ in each if (part := next(found)) is not None] for each in groups]
         return [sum(each[1:], each[0]) if each else None for each in parts]
+
+
+def _are_transformed(seeds: Sequence[Any]) -> bool:
+    """Whether a launch could not read them, or would drop their tangents."""
+    if torch._C._are_functorch_transforms_active():
+        return True
+    given = [seed for seed in seeds if seed is not None]
+    if any(map(torch._C._functorch.is_legacy_batchedtensor, given)):
+        return True
+    return forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(x)[1] is not None for x in given)
 
 
 def _spreader(reached: list[bool]) -> Callable[[tuple[Any, ...]], Sequence[Any]]:
@@ -430,7 +456,10 @@ class _Call(torch.autograd.Function):
             inputs = ctx.saved_tensors if ctx.numbers is None else saved_inputs(ctx, None)
             is_plain = not (_is_compiling() or seed.requires_grad or seed.is_neg() or seed._is_zerotensor())
             if is_plain and usual.read(inputs, _NO_KEYWORDS, ()) is not None:
-                return None, *usual.direct(*inputs, seed)
+                try:
+                    return None, *usual.direct(*inputs, seed)
+                except Unseen:
+                    pass
             return None, *runner.gradients(inputs, objects, seeds, _USUAL)
         progress = ctx.progress.pop(torch._C._current_graph_task_id(), None) if ctx.progress else None
         if seeds[0] is None and all(seed is None for seed in seeds):

@@ -1,4 +1,4 @@
-"""What `torch.vmap` and `torch.func.grad` make of a trace. Each rule gives another fused call."""
+"""What the transforms of `torch.func` make of a trace. Each rule gives another fused call."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from torch._functorch.pyfunctorch import (
     temporarily_clear_interpreter_stack,
 )
 from torch._functorch.utils import enable_single_level_autograd_function
-from torch.autograd.forward_ad import _set_fwd_grad_enabled
+from torch._subclasses.functional_tensor import FunctorchFunctionalizeAPI
+from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
 from .. import _operations as hf
@@ -91,8 +92,10 @@ class Whole(Call):
 
     def pullback(self, inputs: Sequence[Any], seeded: tuple[int, ...]) -> Pullback:
         assert isinstance(self.runner, Tracked)
-        key = tuple(torch.is_grad_enabled() if n in seeded else None for n in range(len(self.tracked)))
-        with set_aside():
+        # Tangents come from gradients of the result, and pass through `no_grad`.
+        tracks = torch.is_grad_enabled() or forward_ad._current_level >= 0
+        key = tuple(tracks if n in seeded else None for n in range(len(self.tracked)))
+        with set_aside(), torch.set_grad_enabled(tracks):
             derivative, _ = self.runner.derivative(tuple(inputs), (), key)
         if isinstance(derivative.runner, Checked):
             raise Error("a gradient that checks a tensor for overflow is not supported under `torch.func`")
@@ -152,14 +155,17 @@ class Launches:
         """
         inputs = [_functorch.unwrap_if_dead(x) if isinstance(x, Tensor) else x for x in inputs]
         if not torch._C._are_functorch_transforms_active():
+            if level := max(map(_old_level, inputs), default=0):
+                return self._batched_the_old_way(level, call, inputs)
             return tuple(_apply(self, call, None, *inputs))
         transform: Any = retrieve_current_functorch_interpreter()
         if transform.key() == _functorch.TransformType.Vmap:
             return self._batched(transform, call, inputs)
-        if transform.key() != _functorch.TransformType.Grad:
-            raise Error(
-                f"the gradient of a fused call is not supported under `{transform.key().name.lower()}`"
-            )
+        if transform.key() == _functorch.TransformType.Functionalize:
+            functional: Any = FunctorchFunctionalizeAPI(transform)
+            inputs = functional.unwrap_tensors(tuple(inputs))
+            with functional.redispatch_to_next():
+                return tuple(functional.wrap_tensors(self.apply(call, inputs)))
         lifted = [transform._cptr.lift(x) if isinstance(x, Tensor) else x for x in inputs]
         with enable_single_level_autograd_function():
             return tuple(_apply(self, call, transform, *lifted))
@@ -176,6 +182,41 @@ class Launches:
             )
         return tuple(_functorch._add_batch_dim(y, 0, level) for y in outputs)
 
+    def _batched_the_old_way(self, level: int, call: Call, inputs: Sequence[Any]) -> tuple[Tensor, ...]:
+        """`is_grads_batched` has a `vmap` of its own, which is on no stack."""
+        mapped = tuple(number for number, x in enumerate(inputs) if _old_level(x) == level)
+        inputs = [torch._remove_batch_dim(x, level, 1, 0) if n in mapped else x for n, x in enumerate(inputs)]
+        return tuple(torch._add_batch_dim(y, 0, level) for y in self.apply(_Batch(call, mapped), inputs))
+
+    def gradients(
+        self, call: Call, inputs: Sequence[Any], seeds: Sequence[Tensor | None], needed: Sequence[bool]
+    ) -> list[Tensor | None]:
+        """For each input that is `needed` and that the seeds reach."""
+        pairs = zip(seeds, call.varying(), strict=True)
+        seeded = tuple(n for n, (seed, varies) in enumerate(pairs) if seed is not None and varies)
+        found: dict[int, Tensor] = {}
+        if seeded:
+            back, sources, constants = call.pullback(inputs, seeded)
+            wanted = {n: source for n, source in enumerate(sources) if needed[source]}
+            given = [*inputs, *(seeds[n] for n in seeded), *constants]
+            gradients = self.apply(_Part(back, tuple(wanted)), given) if wanted else ()
+            found = dict(zip(wanted.values(), gradients, strict=True))
+        return list(map(found.get, range(len(inputs))))
+
+    def tangents(
+        self, call: Call, inputs: Sequence[Any], outputs: Sequence[Tensor], tangents: Sequence[Tensor | None]
+    ) -> list[Tensor | None]:
+        """Those of the outputs. A pullback is linear in its seeds, so its gradient by them is the answer."""
+        zeros = {n: torch.zeros_like(outputs[n]) for n, varies in enumerate(call.varying()) if varies}
+        if not zeros:
+            return [None] * len(outputs)
+        back, sources, constants = call.pullback(inputs, tuple(zeros))
+        needed = [False] * len(inputs) + [True] * len(zeros) + [False] * len(constants)
+        given = [*inputs, *zeros.values(), *constants]
+        found = self.gradients(back, given, [tangents[source] for source in sources], needed)[len(inputs) :]
+        reached = {n: tangent for n, tangent in zip(zeros, found, strict=False) if tangent is not None}
+        return list(map((zeros | reached).get, range(len(outputs))))
+
     def launch(self, call: Call, inputs: Sequence[Any]) -> tuple[Tensor, ...]:
         """On plain tensors."""
         if (program := self._programs.get(call)) is None:
@@ -191,8 +232,16 @@ class Launches:
         return Program(TORCH, self._functions, body, [None] * len(parts))
 
 
+def _old_level(x: object) -> int:
+    """That of the innermost old `vmap` that has batched it, or 0. PyTorch tells only whether there is one."""
+    level = 0
+    while isinstance(x, Tensor) and _functorch.is_legacy_batchedtensor(x):
+        x = torch._remove_batch_dim(x, level := level + 1, 1, 0)
+    return level
+
+
 class _Level(_SingleLevelFunction):
-    """The node of one `grad`, or with no transform that of autograd itself. It saves only the inputs."""
+    """The node of one `grad` or `jvp`, or with no transform that of autograd. It saves only the inputs."""
 
     @staticmethod
     def forward(ctx: Any, launches: Launches, call: Call, transform: Any, *given: Any) -> tuple[Tensor, ...]:
@@ -201,31 +250,35 @@ class _Level(_SingleLevelFunction):
         else:
             level = transform.level()
             inputs = [_functorch._unwrap_for_grad(x, level) if isinstance(x, Tensor) else x for x in given]
-            with torch.enable_grad(), _set_fwd_grad_enabled(True), transform.lower():
+            with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True), transform.lower():
                 output = launches.apply(call, inputs)
             output = tuple(_functorch._wrap_for_grad(y, level) for y in output)
         ctx.launches, ctx.call = launches, call
         ctx.numbers = [None if isinstance(x, Tensor) else x for x in given]
-        ctx.save_for_backward(*(x if isinstance(x, Tensor) else None for x in given))
+        tensors = [x if isinstance(x, Tensor) else None for x in given]
+        ctx.save_for_backward(*tensors)
+        if forward_ad._current_level >= 0:
+            ctx.save_for_forward(*tensors, *output)
         ctx.set_materialize_grads(False)
-        ctx.varying = ctx.call.varying()
-        ctx.mark_non_differentiable(*(y for y, varies in zip(output, ctx.varying, strict=True) if not varies))
+        pairs = zip(output, call.varying(), strict=True)
+        ctx.mark_non_differentiable(*(y for y, varies in pairs if not varies))
         return output
 
     @staticmethod
     def backward(ctx: Any, *seeds: Tensor | None) -> tuple[Any, ...]:
-        inputs = [
-            number if x is None else x for x, number in zip(ctx.saved_tensors, ctx.numbers, strict=True)
-        ]
-        seeded = tuple(n for n, seed in enumerate(seeds) if seed is not None and ctx.varying[n])
-        found: dict[int, Tensor] = {}
-        if seeded:
-            call, sources, constants = ctx.call.pullback(inputs, seeded)
-            wanted = {n: source for n, source in enumerate(sources) if ctx.needs_input_grad[3 + source]}
-            given = [*inputs, *(seeds[n] for n in seeded), *constants]
-            gradients = ctx.launches.apply(_Part(call, tuple(wanted)), given) if wanted else ()
-            found = dict(zip(wanted.values(), gradients, strict=True))
-        return None, None, None, *map(found.get, range(len(inputs)))
+        inputs, _ = _saved(ctx)
+        return None, None, None, *ctx.launches.gradients(ctx.call, inputs, seeds, ctx.needs_input_grad[3:])
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Any, ...]:
+        return tuple(ctx.launches.tangents(ctx.call, *_saved(ctx), tangents[3:]))
+
+
+def _saved(ctx: Any) -> tuple[list[Any], Sequence[Tensor]]:
+    """The inputs, and in `jvp` the outputs."""
+    saved = ctx.saved_tensors
+    inputs = [number if x is None else x for x, number in zip(saved, ctx.numbers, strict=False)]
+    return inputs, saved[len(inputs) :]
 
 
 _apply: Any = _Level.apply  # type: ignore[attr-defined]
