@@ -112,6 +112,15 @@ def test_an_update_counts_a_version_only_where_eager_does(name, reports):
     assert_close(ours, theirs)
 
 
+@pytest.mark.parametrize("name", ["data", "batch_norm"])
+@torch.inference_mode()
+def test_an_inference_tensor_takes_an_update_that_counts_no_version(name):
+    ours, theirs = torch.ones(4), torch.ones(4)
+    torch.compile(lambda a: (UPDATES[name](a), a * 2), backend="hotfuse")(ours)
+    UPDATES[name](theirs)
+    assert_close(ours, theirs)
+
+
 @pytest.mark.parametrize("mode", [None, "reduce-overhead"])
 def test_a_compiled_batch_norm_leaves_an_earlier_eager_one_its_gradient(mode, device, reports):
     x, found = torch.randn(4, 3, 5, device=device, requires_grad=True), []
@@ -373,8 +382,9 @@ def test_a_float_that_changes_is_a_scalar_of_the_region_that_reads_it(dtype, dev
 
 def test_a_repeat_is_computed_once_unless_its_numbers_only_look_equal(reports):
     def function(x):
-        return x.exp() + x.exp(), 1 / (x.detach() * 0.0), 1 / (x.detach() * -0.0), x.sin(), x.sin()
+        zeros = 1 / (x.detach() * 0.0), 1 / (x.detach() * -0.0)
+        return x.exp() + x.exp(), *zeros, x.sin(), x.sin(), x.sort()[0], x.sort()[0]
 
     results = torch.compile(function, backend="hotfuse")(x := torch.ones(3, requires_grad=True))
     assert_close(results, function(x))
-    assert reports.fused["exp"] == 1 and results[3].data_ptr() != results[4].data_ptr()
+    assert reports.fused["exp"] == 1 and len({y.data_ptr() for y in results}) == len(results)

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from .._body import instances
 from .._interop.stretch import memory_of
 
 _UNREPEATABLE = {
@@ -26,23 +27,22 @@ def merge(graph: fx.Graph) -> None:
     """Each node that repeats an earlier one, with no update between them, gives way to that."""
     graph.eliminate_dead_code()
     # Results that are apart in eager must not come to share memory.
-    returned = set(map(_memory, graph.output_node().all_input_nodes)) - {None}
+    returned = set[int]().union(*map(_memory, graph.output_node().all_input_nodes))
     earlier: dict[Hashable, fx.Node] = {}
     for node in list(graph.nodes):
         if node.op != "call_function":
             continue
         if _may_update(node.target):
             earlier.clear()
-        elif _is_pure(node.target) and _memory(node) not in returned:
+        elif _is_pure(node.target) and returned.isdisjoint(_memory(node)):
             key = node.target, _token((node.args, node.kwargs)), repr(node.meta.get("custom"))
             if (first := earlier.setdefault(key, node)) is not node:
                 node.replace_all_uses_with(first)
                 graph.erase_node(node)
 
 
-def _memory(node: fx.Node) -> int | None:
-    value = node.meta.get("val")
-    return memory_of(value) if isinstance(value, torch.Tensor) and value.layout is torch.strided else None
+def _memory(node: fx.Node) -> set[int]:
+    return {memory_of(x) for x in instances(node.meta.get("val"), torch.Tensor) if x.layout is torch.strided}
 
 
 def _may_update(target: Any) -> bool:

@@ -92,7 +92,7 @@ def keeping_versions(compiled: Callable[..., Any], positions: Sequence[int]) -> 
     """The same function, which leaves the versions of these arguments as they were."""
 
     def run(*args: Any) -> Any:
-        tensors = tuple([args[n] for n in positions])
+        tensors = tuple([args[n] for n in positions if not args[n].is_inference()])
         versions = tuple([x._version for x in tensors])
         results = compiled(*args)
         torch._C._autograd._unsafe_set_version_counter(tensors, versions)
