@@ -99,11 +99,61 @@ def test_functions_with_gradient_kernels_of_their_own_give_eager_s_results_and_g
     assert_close(gradients(ours, leaves), gradients(theirs, leaves), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("mode", "padding", "aligns"),
+    [
+        ("bilinear", "zeros", True),
+        ("bilinear", "border", False),
+        ("bilinear", "reflection", True),
+        ("bicubic", "reflection", False),
+        ("nearest", "zeros", False),
+    ],
+)
+def test_grid_sample_is_eager_s_on_borders_and_beside_a_nan(mode, padding, aligns, device):
+    def body(image, grid):
+        return [F.grid_sample(image, grid, mode, padding, aligns)]
+
+    steps = torch.tensor([-5, -1, -0.75, -0.3, 0, 0.25, 0.5, 1, 1.5], device=device)
+    grid = torch.cartesian_prod(steps, steps).view(1, 9, 9, 2).requires_grad_(mode != "nearest")
+    image = torch.randn(1, 2, 5, 4, device=device, requires_grad=True)
+    leaves = [x for x in (image, grid) if x.requires_grad]
+    ours, theirs = (f(image, grid) for f in (hf.fuse(body), body))
+    assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
+    assert_close(gradients(ours, leaves), gradients(theirs, leaves), atol=1e-3, rtol=1e-4)
+    image.data[..., 0, 0] = math.nan
+    assert_close(*(f(image, grid) for f in (hf.fuse(body), body)), atol=1e-4, rtol=1e-4, equal_nan=True)
+
+
+def test_a_search_is_eager_s_on_ties_and_nans(device):
+    def body(line, x):
+        lines, order = torch.stack([line, line.flip(0)]), torch.arange(7, device=line.device)
+        return [
+            torch.searchsorted(line, x),
+            torch.bucketize(x, line, right=True, out_int32=True),
+            torch.searchsorted(lines, x, side="right", sorter=torch.stack([order, 6 - order])),
+            torch.searchsorted(line[:0], x[0, 0]),
+        ]
+
+    line = torch.tensor([-math.inf, 0, 1, 1, 2, math.inf, math.nan], device=device)
+    x = torch.stack([line, line + 0.5])
+    assert_close(hf.fuse(body)(line, x), body(line, x))
+
+
+def test_each_of_the_widest_gaps_gets_the_gradient_of_a_distance(device):
+    def body(x):
+        return [torch.cdist(x, x[:3], math.inf)]
+
+    x = torch.tensor([[0.0, 0], [1, 1], [1, 2], [3, -1]], device=device, requires_grad=True)
+    ours, theirs = hf.fuse(body)(x), body(x)
+    assert_close([ours, gradients(ours, [x])], [theirs, gradients(theirs, [x])])
+
+
 def test_data_that_eager_refuses_in_those_functions_is_refused():
     x, i = torch.ones(3, 2), torch.tensor([1, 2])
     for body in [
         lambda x, i: F.embedding_bag(i, x, i),
         lambda x, i: F.embedding_bag(i, x, (i - 1) * 5),
+        lambda x, i: F.embedding_bag(i, x, torch.tensor([0, 2, 1])),
         lambda x, i: x.masked_scatter(x > 0, x[0]),
         lambda x, i: F.multi_margin_loss(x[:2], i),
     ]:

@@ -188,7 +188,17 @@ def _isin(x: Tensor, members: Tensor, *, assume_unique: bool = False, invert: bo
 
 @_composes("bucketize.Tensor")
 def _bucketize(x: Tensor, bounds: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
-    return (~(bounds > x[..., None] if right else bounds >= x[..., None])).sum(-1)
+    """Bisects as eager does, and so agrees with it on bounds that end in NaN."""
+    dtype, count = torch.result_type(x, bounds), bounds.shape[-1]
+    bounds, values = bounds.to(dtype), (x.flatten() if bounds.ndim == 1 else x).to(dtype)
+    start = torch.zeros_like(values, dtype=torch.int64)
+    end = start + count
+    for _ in range(count.bit_length()):
+        middle = (start + end) >> 1
+        bound = bounds.gather(-1, middle.clamp(max=count - 1))
+        is_beyond = (start < end) & ~(bound > values if right else bound >= values)
+        start, end = torch.where(is_beyond, middle + 1, start), torch.where(is_beyond, end, middle)
+    return start.view(x.shape)
 
 
 @_composes("fake_quantize_per_tensor_affine_cachemask")
@@ -326,10 +336,9 @@ def _searchsorted(
     side: Any = None,
     sorter: Any = None,
 ) -> Any:
-    """A count needs no order, and so no `sorter`, but only eager would check that one."""
-    if sorter is not None:
-        return NotImplemented
-    return _bucketize(x, lines if lines.ndim == 1 else lines.unsqueeze(-2), right=right or side == "right")
+    return _bucketize(
+        x, lines if sorter is None else lines.gather(-1, sorter), right=right or side == "right"
+    )
 
 
 @_composes("max_unpool2d.default max_unpool3d.default")

@@ -5,15 +5,16 @@ Each gives `NotImplemented` for a case that it does not cover. Eager has checked
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch._decomp import decompositions
 
 from .composed import reduced
+from .sampling import grid_sample
 
 
 def _addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Any:
@@ -27,7 +28,14 @@ def _addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Any = 1, alpha: An
 def _cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: object = None) -> Any:
     if not (p and x1.shape[-1]):
         return NotImplemented
-    return torch.linalg.vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
+    gaps = x1.unsqueeze(-2) - x2.unsqueeze(-3)
+    if p != math.inf:
+        return torch.linalg.vector_norm(gaps, p, -1)
+    # Eager passes over a NaN, and gives each of the widest gaps the whole gradient.
+    gaps = torch.where(gaps.isnan(), 0, gaps.abs())
+    widest = gaps.detach().amax(-1)
+    counts = (gaps == widest[..., None]) & gaps.isfinite()
+    return widest + torch.where(counts, gaps - gaps.detach(), 0).sum(-1)
 
 
 def _multi_margin_loss(
@@ -76,8 +84,9 @@ def _embedding_bag(
     has_option = max_norm is not None or scale_grad_by_freq or sparse or padding_idx is not None
     if offsets is None or has_option or mode == "max" or input.ndim != 1 or not offsets.numel():
         return NotImplemented
-    # An offset past the end, and a first one that is not zero, are indices out of range.
-    starts = offsets.new_zeros(len(input) + 1).index_add(0, offsets, torch.ones_like(offsets))
+    # An offset past the end or past the next, and a first one that is not zero, are indices out of range.
+    places = torch.where(offsets > torch.cat([offsets[1:], offsets[-1:]]), -1, offsets)
+    starts = offsets.new_zeros(len(input) + 1).index_add(0, places, torch.ones_like(offsets))
     bags = starts.cumsum(0)[:-1] - 1
     rows = F.embedding(input, weight)
     rows = rows if per_sample_weights is None else rows * per_sample_weights[:, None]
@@ -89,23 +98,6 @@ def _embedding_bag(
     return totals[: len(offsets) - include_last_offset]
 
 
-def _grid_sample(
-    input: Tensor,
-    grid: Tensor,
-    mode: str = "bilinear",
-    padding_mode: str = "zeros",
-    align_corners: bool | None = None,
-) -> Any:
-    # Autograd would give a point on the border a gradient, and eager gives it none.
-    if input.ndim != 4 or (grid.requires_grad and (mode == "nearest" or padding_mode != "zeros")):
-        return NotImplemented
-    modes = (
-        ["bilinear", "nearest", "bicubic"].index(mode),
-        ["zeros", "border", "reflection"].index(padding_mode),
-    )
-    return decompositions._grid_sampler_2d(input, grid, *modes, bool(align_corners), _expand_grid=False)
-
-
 REWRITTEN: dict[Any, Callable[..., Any]] = {
     torch.addr: _addr,
     torch.Tensor.addr: _addr,
@@ -114,5 +106,5 @@ REWRITTEN: dict[Any, Callable[..., Any]] = {
     torch.Tensor.masked_scatter: _masked_scatter,
     F.multi_margin_loss: _multi_margin_loss,
     F.embedding_bag: _embedding_bag,
-    F.grid_sample: _grid_sample,
+    F.grid_sample: grid_sample,
 }
