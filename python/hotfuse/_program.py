@@ -57,6 +57,10 @@ class Program:
         """The same, for the arrays of another host."""
         return Program(host, self.functions, self.body, self._places)
 
+    def places(self, inputs: Sequence[Layout]) -> Sequence[int | Layout | None]:
+        """Those for inputs of these layouts."""
+        return self._places
+
     def launch(self, inputs: Sequence[Any], out: dict[int, Any] | None = None) -> tuple[Any, ...]:
         """Gives the outputs. `out` has arrays for some of them, by their numbers."""
         given = tuple(out or ())
@@ -87,7 +91,7 @@ class Program:
     ) -> _native.Launcher:
         """Compiles for the inputs, which are followed by an array for each of the `given` outputs."""
         count = len(layouts) - len(given)
-        places = list(self._places)
+        places = list(self.places(layouts[:count]))
         into = [place if isinstance(place, int) else None for place in places]
         # Planning for an output that is an input now saves planning again at the launch.
         inputs = {(addresses[n], layouts[n]): n for n in range(count) if n not in into}

@@ -173,6 +173,36 @@ def test_lookups_views_and_hotfuse_s_own_operations_are_mapped(device, reports):
     assert not reports.lines
 
 
+def test_a_result_is_batched_only_if_it_is_computed_from_a_batch(reports):
+    def body(x, w):
+        return x * w, w.sin(), x.new_zeros(4), torch.ones_like(x)
+
+    def total(f, x, w):
+        def each(x):
+            product, shared, zeros, ones = f(x, w)
+            return zeros.add_(x) + ones.mul_(product), shared
+
+        batch, shared = vmap(each, out_dims=(0, None))(x)
+        return batch.sum() + shared.square().sum()
+
+    x, w = torch.randn(3, 4), torch.randn(4)
+    assert_close(*(grad_and_value(total, (1, 2))(f, x, w) for f in (hf.fuse(body), body)))
+    assert not reports.lines
+
+
+@pytest.mark.parametrize("count", [0, 2, 5])
+def test_each_example_of_a_result_is_laid_out_as_in_eager(count, device):
+    def body(x):
+        return (x * 2).contiguous(), x.softmax(-1), x.exp(), x.sin()[::2, 1:]
+
+    def flat(f, x):
+        copy, soft, alike, gaps = f(x)
+        return copy.view(12), soft.view(12), alike.T.view(12), gaps
+
+    x = torch.randn(count, 2, 3, 4, device=device).mT
+    assert_close(*(vmap(vmap(lambda x, f=f: flat(f, x)))(x) for f in (hf.fuse(body), body)))
+
+
 class Doubled(torch.autograd.Function):
     generate_vmap_rule = True
 

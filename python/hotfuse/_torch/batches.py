@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
 from .. import _operations as hf
-from .._body import Body, Ref, Step, mapped_over
+from .._body import Body, Ref, Step, instances, mapped_over
 from .._expr import Expr, unwrap
 from .._native import Error
 from .._program import Functions, Program
@@ -32,7 +33,7 @@ from .overflow import Checked
 from .saving import allowing_hooks
 
 if TYPE_CHECKING:
-    from .._native import Handle
+    from .._native import Handle, Layout
 
 
 @contextlib.contextmanager
@@ -60,6 +61,14 @@ class Call:
 
     def varying(self) -> list[bool]:
         """For each output, whether it has a gradient."""
+        raise NotImplementedError
+
+    def reached(self, count: int, sources: tuple[int, ...]) -> list[bool]:
+        """For each output, whether it is computed from any of these, among `count` inputs."""
+        raise NotImplementedError
+
+    def places(self, shapes: Sequence[Any]) -> Sequence[Any]:
+        """For inputs of these shapes, the layout of each output, or None where any will do."""
         raise NotImplementedError
 
     def pullback(self, inputs: Sequence[Any], seeded: tuple[int, ...]) -> Pullback:
@@ -90,6 +99,16 @@ class Whole(Call):
     def varying(self) -> list[bool]:
         return [y is not None for y in self.tracked]
 
+    def reached(self, count: int, sources: tuple[int, ...]) -> list[bool]:
+        body, found = self.runner.program.body, set(sources)
+        for number, step in enumerate(body.steps, count):
+            if any(ref.number in found for ref in instances((step.args, step.kwargs), Ref)):
+                found.add(number)
+        return [number in found for number in body.outputs]
+
+    def places(self, shapes: Sequence[Any]) -> Sequence[Any]:
+        return self.runner.program.places(())
+
     def pullback(self, inputs: Sequence[Any], seeded: tuple[int, ...]) -> Pullback:
         assert isinstance(self.runner, Tracked)
         # Tangents come from gradients of the result, and pass through `no_grad`.
@@ -116,6 +135,12 @@ class _Part(Call):
     def varying(self) -> list[bool]:
         return list(map(self.inner.varying().__getitem__, self.outputs))
 
+    def reached(self, count: int, sources: tuple[int, ...]) -> list[bool]:
+        return list(map(self.inner.reached(count, sources).__getitem__, self.outputs))
+
+    def places(self, shapes: Sequence[Any]) -> Sequence[Any]:
+        return list(map(self.inner.places(shapes).__getitem__, self.outputs))
+
     def pullback(self, inputs: Sequence[Any], seeded: tuple[int, ...]) -> Pullback:
         return self.inner.pullback(inputs, tuple(self.outputs[number] for number in seeded))
 
@@ -135,6 +160,24 @@ class _Batch(Call):
     def varying(self) -> list[bool]:
         return self.inner.varying()
 
+    def reached(self, count: int, sources: tuple[int, ...]) -> list[bool]:
+        return self.inner.reached(count, sources)
+
+    def places(self, shapes: Sequence[Any]) -> Sequence[Any]:
+        """Each example lies as it would alone, so that the same views can be taken of it."""
+
+        def stacked(dtype: str, shape: tuple[int, ...], strides: tuple[int, ...] | None) -> Layout:
+            count = shapes[self.mapped[0]][0]
+            if strides is None or 0 in shape:
+                return dtype, (count, *shape), None
+            span = 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
+            return dtype, (count, *shape), (span, *strides)
+
+        found = self.inner.places(
+            [shape[1:] if n in self.mapped else shape for n, shape in enumerate(shapes)]
+        )
+        return [place if not place or n in self.summed else stacked(*place) for n, place in enumerate(found)]
+
     def pullback(self, inputs: Sequence[Any], seeded: tuple[int, ...]) -> Pullback:
         back = self.inner.pullback(inputs, seeded)
         seeds = (position for position, y in enumerate(seeded, len(inputs)) if y not in self.summed)
@@ -142,11 +185,25 @@ class _Batch(Call):
         return back._replace(call=_Batch(back.call, (*self.mapped, *seeds), shared))
 
 
+class _Derived(Program):
+    """That of a call of `count` inputs, at any size of its batches."""
+
+    def __init__(self, functions: Functions, call: Call, count: int) -> None:
+        parts = [Step(operator.getitem, (Ref(count), n), {}) for n in range(len(call.varying()))]
+        steps = [Step(call.apply, (list(map(Ref, range(count))),), {}), *parts]
+        super().__init__(TORCH, functions, Body.of(count, steps, range(count + 1, count + len(steps))), ())
+        self._call = call
+
+    def places(self, inputs: Sequence[Layout]) -> Sequence[int | Layout | None]:
+        return self._call.places([shape for _, shape, _ in inputs])
+
+
 class Launches:
     """Runs the calls that come of one trace."""
 
     def __init__(self, functions: Functions) -> None:
         self._functions, self._programs = functions, dict[Call, Program]()
+        self._reached = functools.cache(lambda call, count, sources: call.reached(count, sources))
 
     def apply(self, call: Call, inputs: Sequence[Any]) -> tuple[Tensor, ...]:
         """Through each transform in turn, from the innermost.
@@ -180,7 +237,13 @@ class Launches:
             outputs = self.apply(
                 _Batch(call, mapped), [x.movedim(axis, 0) if axis else x for x, axis in pairs]
             )
-        return tuple(_functorch._add_batch_dim(y, 0, level) for y in outputs)
+            # As in eager, what is the same for every example is not batched.
+            reached = self._reached(call, len(inputs), mapped)
+            shared = {n: y[0].clone() for n, y in enumerate(outputs) if not reached[n] and y.shape[0]}
+        return tuple(
+            shared[n] if n in shared else _functorch._add_batch_dim(y, 0, level)
+            for n, y in enumerate(outputs)
+        )
 
     def _batched_the_old_way(self, level: int, call: Call, inputs: Sequence[Any]) -> tuple[Tensor, ...]:
         """`is_grads_batched` has a `vmap` of its own, which is on no stack."""
@@ -220,16 +283,13 @@ class Launches:
     def launch(self, call: Call, inputs: Sequence[Any]) -> tuple[Tensor, ...]:
         """On plain tensors."""
         if (program := self._programs.get(call)) is None:
-            program = self._programs[call] = self._program(call, len(inputs))
+            program = (
+                call.runner.program
+                if isinstance(call, Whole)
+                else _Derived(self._functions, call, len(inputs))
+            )
+            self._programs[call] = program
         return program.launch(list(map(in_memory, inputs)))
-
-    def _program(self, call: Call, count: int) -> Program:
-        if isinstance(call, Whole):
-            return call.runner.program
-        parts = [Step(operator.getitem, (Ref(count), n), {}) for n in range(len(call.varying()))]
-        steps = [Step(call.apply, (list(map(Ref, range(count))),), {}), *parts]
-        body = Body.of(count, steps, range(count + 1, count + len(steps)))
-        return Program(TORCH, self._functions, body, [None] * len(parts))
 
 
 def _old_level(x: object) -> int:
