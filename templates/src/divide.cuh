@@ -18,15 +18,22 @@ DEVICE f64 div_approx(f64 a, f64 b) { return a / b; }
 
 __device__ __noinline__ f32 divide_slowly(f32 a, f32 b) { return a / b; }
 
+// What the quotients by one divisor share. The compiler would work it out again after each branch.
+struct Divisor { f32 size, sign, inverse; bool moderate; };
+constexpr f32 LEAST_MODERATE = 0x1p-60f, MOST_MODERATE = 0x1p60f;
+DEVICE Divisor divisor(f32 b) {
+    const f32 size = fabsf(b);
+    return {size, copysignf(1.0f, b), refined_inverse(size), bool((size >= LEAST_MODERATE) & (size <= MOST_MODERATE))};
+}
+
 // `a / b`, correctly rounded, unless an exponent is so extreme that `moderate` is cleared. The compiler
 // would take its slow path for a dividend of zero too, which is common after a mask.
 //
 // With a positive divisor these steps keep the sign of a zero, and a dividend that is too great gives NaN. Comparisons
 // run at half the rate of products, so there are few of them.
-DEVICE f32 divide(f32 a, f32 b, bool& moderate) {
-    const f32 LEAST = 0x1p-60f, MOST = 0x1p60f;
-    const f32 size = fabsf(b), inverse = refined_inverse(size), turned = a * copysignf(1.0f, b), rough = turned * inverse;
-    const f32 quotient = fmaf(-fmaf(size, rough, -turned), inverse, rough);
-    moderate &= (size >= LEAST) & (size <= MOST) & (quotient == quotient) & (bits_of(a) * 2 - 1 >= bits_of(LEAST) * 2 - 1);
+DEVICE f32 divide(f32 a, Divisor b, bool& moderate) {
+    const f32 turned = a * b.sign, rough = turned * b.inverse;
+    const f32 quotient = fmaf(-fmaf(b.size, rough, -turned), b.inverse, rough);
+    moderate &= b.moderate & (quotient == quotient) & (bits_of(a) * 2 - 1 >= bits_of(LEAST_MODERATE) * 2 - 1);
     return quotient;
 }

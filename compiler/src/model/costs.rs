@@ -21,7 +21,7 @@ const REGISTER_FILE: f64 = Gpu::REGISTER_FILE as f64;
 /// Clusters of more than two blocks have to fit within groups of multiprocessors, and so use only this share of them.
 const CLUSTERED_SHARE: f64 = 0.91;
 /// The time that a thousand instructions of code are worth, as a share of the kernel's. They take NVRTC about 150 ms.
-const COMPILE_SHARE: f64 = 0.04;
+const COMPILE_SHARE: f64 = 0.03;
 
 macro_rules! costs {
     ($($(#[doc = $doc:literal])+ $name:ident: $value:literal,)*) => {
@@ -45,142 +45,144 @@ macro_rules! costs {
 
 costs! {
     /// Registers: those of any thread.
-    base_registers: 10.6,
+    base_registers: 11.0,
     /// Registers for the square root of the code's instructions, whose chains the assembler interleaves.
-    code_registers: 0.546,
+    code_registers: 0.530,
     /// Registers for each that a step's loads of large tensors fill.
-    loaded_registers: 0.291,
+    loaded_registers: 0.292,
     /// More for the same, in a loop.
-    looped_registers: 0.169,
+    looped_registers: 0.164,
     /// Registers for each word of a step that comes through the pipeline.
-    fetched_registers: 0.805,
+    fetched_registers: 0.883,
     /// Registers for each that the other loads fill.
-    broadcast_registers: 0.316,
+    broadcast_registers: 0.304,
     /// Registers for each value that a row keeps.
-    kept_registers: 0.519,
+    kept_registers: 0.499,
     /// Registers for each word that a row keeps packed.
-    packed_registers: 0.544,
+    packed_registers: 0.561,
     /// Registers for each element that waits for a merge's second round.
-    merged_registers: 0.383,
+    merged_registers: 0.411,
     /// Registers for each total that lanes exchange.
-    exchanged_registers: 0.579,
+    exchanged_registers: 0.569,
     /// Registers for each access's address.
-    address_registers: 1.00,
+    address_registers: 1.01,
     /// Registers for each of an accumulator.
-    accumulator_registers: 0.838,
+    accumulator_registers: 0.806,
     /// Registers for each position of a tile.
-    position_registers: 0.170,
+    position_registers: 0.168,
 
     /// The share of the memory's nominal bandwidth that reads reach.
-    read_efficiency: 0.988,
+    read_efficiency: 0.983,
     /// The same for writes.
-    write_efficiency: 0.856,
+    write_efficiency: 0.864,
     /// Bytes of that bandwidth that each contiguous stretch loses, when it is read.
-    read_stretch_bytes: 11.7,
+    read_stretch_bytes: 11.0,
     /// The same, when it is written.
     written_stretch_bytes: 3.44,
     /// More for one that the end of a line cuts in two.
-    broken_stretch_bytes: 98.9,
+    broken_stretch_bytes: 92.2,
     /// The share of time that memory loses to blocks that stay for the whole launch, and so drift apart.
-    drift_share: 0.0514,
+    drift_share: 0.0506,
     /// More for the same, if all the traffic were writes.
-    written_drift_share: 0.174,
+    written_drift_share: 0.175,
     /// The share that it loses to blocks that come and go, if they were to leave the multiprocessors empty.
-    vacancy_share: 0.0588,
+    vacancy_share: 0.0571,
     /// The share of L1's passes, and of the schedulers' cycles, that delays memory even when neither is the limit.
-    interference_share: 0.0459,
+    interference_share: 0.0457,
     /// The share of L2 that data can stay in between two passes.
-    l2_share: 0.434,
+    l2_share: 0.406,
+    /// The share of memory's time that a second read takes even then, since L2 is little faster.
+    reread_share: 0.2,
     /// Bytes that L2 gives a multiprocessor in a cycle.
-    l2_read_rate: 122.7,
+    l2_read_rate: 117.8,
     /// Bytes that it takes.
-    l2_write_rate: 42.1,
+    l2_write_rate: 47.5,
     /// Bytes of that rate for each byte of a sector that a store leaves out.
-    unwritten_bytes: 1.35,
+    unwritten_bytes: 1.24,
     /// Cycles of a multiprocessor's port to L2 for each request.
-    request_cycles: 1.10,
+    request_cycles: 1.20,
     /// Cycles of L1 for each line that is looked up.
-    line_cycles: 0.790,
+    line_cycles: 0.743,
     /// Cycles of L1 for each pass that a load takes.
-    wavefront_cycles: 0.100,
+    wavefront_cycles: 0.0967,
     /// Cycles of L1 for each word that a warp's lanes fetch to shared memory, or read there.
-    fetched_word_cycles: 0.910,
+    fetched_word_cycles: 0.814,
     /// Cycles of L1 for each shuffle or access to shared memory.
-    exchange_cycles: 0.160,
+    exchange_cycles: 0.159,
     /// Cycles of L1 for each access to another block's shared memory.
-    remote_cycles: 39.4,
+    remote_cycles: 40.4,
 
     /// Cycles of a scheduler for an instruction of arithmetic.
-    arithmetic_cycles: 0.783,
+    arithmetic_cycles: 0.840,
     /// The same for one of indexing.
-    indexing_cycles: 0.799,
+    indexing_cycles: 0.759,
     /// The same for one at the end of a row.
-    edge_cycles: 2.30,
+    edge_cycles: 2.06,
     /// The same for an access, with its address.
-    access_cycles: 3.08,
+    access_cycles: 2.85,
     /// More for a load that goes through the pipeline.
-    fetch_cycles: 6.62,
+    fetch_cycles: 6.81,
     /// The same for a step of a loop.
-    step_cycles: 48.3,
+    step_cycles: 53.1,
     /// More for a step of a pipeline.
-    fetched_step_cycles: 36.0,
+    fetched_step_cycles: 35.8,
     /// The same for starting a warp.
     start_cycles: 2.58,
     /// Cycles of a multiprocessor for starting a block.
-    block_cycles: 157.8,
+    block_cycles: 150.7,
 
     /// Cycles that a thread waits for memory.
     memory_latency: 1370.0,
     /// The words of a step's loads that double that wait.
-    words_in_flight: 159.6,
+    words_in_flight: 162.8,
     /// Cycles that a fetch takes. A pipeline's stages share them.
-    fetch_latency: 475.7,
+    fetch_latency: 482.8,
     /// Cycles from one of a warp's instructions to its next, if it runs alone.
-    issue_latency: 1.78,
+    issue_latency: 1.53,
     /// The share of the instructions of a block's other warps on its scheduler that a warp waits for.
-    sibling_share: 0.609,
+    sibling_share: 0.606,
     /// Cycles that a shuffle takes.
-    shuffle_latency: 11.0,
+    shuffle_latency: 11.3,
     /// Cycles that a barrier takes, for each doubling of the block's warps.
-    barrier_latency: 137.5,
+    barrier_latency: 126.3,
     /// Cycles that an exchange within a cluster takes.
-    cluster_latency: 789.3,
+    cluster_latency: 973.2,
     /// Cycles from the end of one block to the start of the next in its place.
-    turnover_latency: 51.5,
+    turnover_latency: 51.2,
     /// More for each of its warps, since the slowest holds up the rest.
-    warp_turnover_latency: 24.8,
+    warp_turnover_latency: 23.6,
     /// More for each doubling of a cluster, whose blocks have to start together.
-    cluster_turnover_latency: 138.3,
+    cluster_turnover_latency: 143.1,
 
     /// The power of the norm that combines the parts' times. The higher it is, the better their work overlaps.
-    overlap: 3.35,
+    overlap: 3.31,
     /// The same, between all of those and latency.
-    latency_overlap: 4.98,
+    latency_overlap: 5.91,
     /// The share of the latency that adds to that for each doubling of a cluster, whose blocks load and store in step.
     lockstep_share: 0.0352,
     /// The steps of a block that pass before the device is busy.
-    ramp_steps: 1.22,
+    ramp_steps: 1.26,
     /// The share of a block's life that the last wave adds, while the device drains.
-    tail_share: 0.305,
+    tail_share: 0.321,
     /// Microseconds for a launch.
-    launch_time: 0.254,
+    launch_time: 0.252,
     /// More for each 100 KB of a multiprocessor's shared memory that its blocks take.
-    shared_time: 0.513,
+    shared_time: 0.491,
     /// Microseconds for a finisher's launch.
-    finisher_time: 1.39,
+    finisher_time: 1.33,
     /// Microseconds for each 1,000 words of partial states at one point of the results.
-    states_time: 1.52,
+    states_time: 1.56,
     /// Microseconds for the square of the megabytes of partial states, which leave L2 as they grow.
     spilt_states_time: 0.00766,
     /// Microseconds for each of those megabytes.
-    state_bytes_time: 0.403,
+    state_bytes_time: 0.393,
 
     /// The share of the registers that a thread may have, from which wanting more is a risk.
-    crowded_from: 0.563,
+    crowded_from: 0.547,
     /// The share of time that this risk is worth, for each further share of registers.
     crowding_share: 0.805,
     /// The same where the compiler is told how many blocks are resident.
-    resident_crowding_share: 0.216,
+    resident_crowding_share: 0.241,
 }
 
 impl Costs {
@@ -231,7 +233,8 @@ impl Costs {
         let memory = (read + self.read_stretch_bytes * demand.stretches_read) / self.read_efficiency
             + (demand.bytes_written + self.written_stretch_bytes * demand.stretches_written)
                 / self.write_efficiency
-            + self.broken_stretch_bytes * demand.stretches_broken;
+            + self.broken_stretch_bytes * demand.stretches_broken
+            + self.reread_share * demand.bytes_reread;
         let l2 = self.request_cycles * demand.requests
             + demand.l2_read / self.l2_read_rate
             + (demand.l2_written + self.unwritten_bytes * demand.unwritten) / self.l2_write_rate;

@@ -67,6 +67,8 @@ struct Emitter<'a> {
     encoded: FxHashMap<Reg, (DType, Reg)>,
     /// The factors whose product's upper half has been taken, which gives the lower one too.
     wide_products: FxHashSet<[Reg; 2]>,
+    /// The registers that have been made ready to divide by, in the present block or one around it.
+    divisors: Vec<Reg>,
     extrema: Extrema,
     runs: FxHashMap<Reg, Run>,
     /// How many opaque copies each loaded run has had.
@@ -85,6 +87,7 @@ impl<'a> Emitter<'a> {
             observed: rounding::observed(program),
             encoded: FxHashMap::default(),
             wide_products: FxHashSet::default(),
+            divisors: Vec::new(),
             extrema: Extrema::of(program),
             runs: FxHashMap::default(),
             copies: FxHashMap::default(),

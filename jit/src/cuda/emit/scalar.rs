@@ -78,8 +78,12 @@ impl Emitter<'_> {
         let moderate = format!("moderate_{}", divisions[0].0.0);
         self.out.line(format_args!("bool {moderate} = true;"));
         for &(reg, [a, b]) in divisions {
+            if !self.divisors.contains(&b) {
+                self.divisors.push(b);
+                self.out.line(format!("const Divisor by_{} = divisor({});", b.0, self.name(b)));
+            }
             let name = self.christen(reg, "div");
-            self.out.line(format!("f32 {name} = divide({}, {}, {moderate});", self.name(a), self.name(b)));
+            self.out.line(format!("f32 {name} = divide({}, by_{}, {moderate});", self.name(a), b.0));
         }
         self.out.open(format_args!("if (__builtin_expect(!{moderate}, 0))"));
         for &(reg, [a, b]) in divisions {

@@ -9,6 +9,7 @@ use super::scalar::{from_bits, literal, value_type};
 
 impl Emitter<'_> {
     pub(super) fn statements(&mut self, mut body: &[Stmt]) {
+        let outer_divisors = self.divisors.len();
         while let [first, ..] = body {
             let divisions = self.leading_divisions(body);
             if divisions.is_empty() {
@@ -18,6 +19,7 @@ impl Emitter<'_> {
             }
             body = &body[divisions.len().max(1)..];
         }
+        self.divisors.truncate(outer_divisors);
     }
 
     /// The independent f32 divisions with which these statements begin.
