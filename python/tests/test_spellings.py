@@ -102,8 +102,8 @@ def test_functions_with_gradient_kernels_of_their_own_give_eager_s_results_and_g
 @pytest.mark.parametrize(
     ("mode", "padding", "aligns"),
     [
-        ("bilinear", "zeros", True),
-        ("bilinear", "border", False),
+        ("bilinear", "zeros", False),
+        ("bilinear", "border", True),
         ("bilinear", "reflection", True),
         ("bicubic", "reflection", False),
         ("nearest", "zeros", False),

@@ -239,6 +239,13 @@ def test_what_a_fused_call_would_not_repeat_runs_unfused_and_says_why(body, reas
     assert len(reports.lines) == 1 and reason in reports.lines[0]
 
 
+def test_batched_gradients_are_refused_where_the_user_s_own_backward_would_run():
+    x = torch.ones(3, requires_grad=True)
+    y = hf.fuse(lambda x: Doubled.apply(x).sin())(x)
+    with pytest.raises(hf.Error, match=r"autograd\.Function.* no batched gradients"):
+        torch.autograd.grad(y, x, torch.eye(3), is_grads_batched=True)
+
+
 def test_a_body_s_effects_happen_once_and_no_argument_is_kept():
     state, x = {"calls": 0}, torch.ones(3, 2)
 

@@ -289,8 +289,9 @@ class Tracked(Runner):
         from .batches import Launches, Whole
 
         if self._graph.contexts or request != _USUAL:
-            what = "has an `autograd.Function`" if self._graph.contexts else "is observed between its results"
-            raise Error(f"a fused call that {what} takes no batched gradients, and none with tangents")
+            cause = "an `autograd.Function` or `checkpoint`"
+            cause = cause if self._graph.contexts else "an observed result that another is computed from"
+            raise Error(f"a fused call with {cause} takes no batched gradients, and none with tangents")
         self._launches = self._launches or Launches(self.program.functions)
         return self._launches.gradients(Whole(self), inputs, seeds, [True] * len(inputs))
 
