@@ -1,5 +1,6 @@
 //! Estimates of what a kernel costs.
 
+use hotfuse_ir::ScalarOp;
 use hotfuse_ir::kernel::{AxisSet, Kernel, Value};
 
 /// A gather takes an instruction or two for each lane, where an operation takes one for all.
@@ -7,6 +8,18 @@ pub(crate) const GATHER_COST: u32 = 16;
 
 /// Each element is merged twice, and has a share in what its lane exchanges with the others.
 pub(crate) const SCAN_COST: u32 = 12;
+
+/// The instructions that round to a half type on a CPU.
+const ROUNDING_COST: u32 = 4;
+
+/// Roughly the instructions that a CPU takes for a value, if that is a scalar operation, and otherwise 1.
+pub(crate) fn of_operation(value: &Value) -> u32 {
+    match value {
+        Value::Apply(ScalarOp::Cast(to), _) if to.is_half() => ROUNDING_COST,
+        Value::Apply(op, _) => op.cost(),
+        _ => 1,
+    }
+}
 
 /// A rough count of the scalar instructions that the whole kernel takes.
 pub(crate) fn work(kernel: &Kernel) -> u64 {

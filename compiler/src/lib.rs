@@ -14,6 +14,7 @@ mod canonical;
 mod code;
 pub mod collectives;
 mod cost;
+mod decay;
 pub mod lists;
 pub mod lower;
 pub mod model;

@@ -131,12 +131,12 @@ fn running(builder: &mut Builder, kernel: &Kernel, pair: &Pair, x: ValueId) -> [
     [peak, builder.apply(Add, &[total, own_distance])]
 }
 
-fn over_row(kernel: &Kernel, id: ValueId) -> Option<&Reduce> {
+pub(crate) fn over_row(kernel: &Kernel, id: ValueId) -> Option<&Reduce> {
     kernel.reduction(id).filter(|reduce| reduce.over == kernel.row)
 }
 
 /// The operands of a value that `op` computes.
-fn applied<const N: usize>(kernel: &Kernel, op: ScalarOp, id: ValueId) -> Option<[ValueId; N]> {
+pub(crate) fn applied<const N: usize>(kernel: &Kernel, op: ScalarOp, id: ValueId) -> Option<[ValueId; N]> {
     match &kernel[id].value {
         Value::Apply(own, operands) if *own == op => operands[..].try_into().ok(),
         _ => None,

@@ -14,7 +14,8 @@ use hotfuse_ir::target::Target;
 use crate::lists::{self, Batch, List};
 use crate::lower::{Extents, head_start, lower};
 use crate::partition::{Cut, CutReason, Partition, one_hot};
-use crate::{collectives, online_softmax, refine, sequence, weigh};
+use crate::restructure::tables;
+use crate::{collectives, decay, online_softmax, refine, schedule, sequence, weigh};
 
 /// A CPU's loads and ordinary stores take any address, but streaming stores fault unless they are aligned.
 /// Outputs that span fewer bytes than this get none, so that one plan serves them at any address.
@@ -195,7 +196,10 @@ pub fn loops(kernel: &Kernel, chosen: &Schedule, target: &Target, extents: Exten
         let mut own = kernel.buffers.iter().filter(|buffer| buffer.slot == slot);
         matches!(slot, Slot::Scratch(_)) || own.all(|buffer| bytes(buffer) >= STREAMS_FROM as u64)
     };
-    let mut refined = refine::refined(kernel);
+    let is_cpu = matches!(target, Target::Cpu(_));
+    let (fillings, rest) =
+        if is_cpu { tables::of_halves(kernel, chosen) } else { (Vec::new(), Cow::Borrowed(kernel)) };
+    let mut refined = refine::refined(&rest);
     // A staged tile is copied by its own load's address.
     if target.capabilities().has_predication && chosen.staged.is_empty() {
         refined = refine::addresses::merged(&refined).map_or(refined, Cow::Owned);
@@ -203,7 +207,10 @@ pub fn loops(kernel: &Kernel, chosen: &Schedule, target: &Target, extents: Exten
     let looked_up =
         if chosen.loops_over_row(kernel) { one_hot::looked_up(&refined) } else { Cow::Borrowed(&*refined) };
     let merged = online_softmax::merge_passes(&looked_up, chosen, &target.capabilities());
-    let mut launches = lower(&merged, chosen, target, extents);
+    let marked = if is_cpu { decay::marked(&merged) } else { Cow::Borrowed(&*merged) };
+    let fill = |filling| lower(filling, &schedule::choose(filling, target), target, extents);
+    let mut launches = Vec::from_iter(fillings.iter().flat_map(fill));
+    launches.extend(lower(&marked, chosen, target, extents));
     for Launch { program, buffers, work, blocks, .. } in &mut launches {
         program.stoppable = target.capabilities().can_stop && *work / (*blocks).max(1) > LONG_BLOCK;
         Stmt::walk(&mut program.body, &mut |stmt| {

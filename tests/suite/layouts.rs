@@ -53,10 +53,9 @@ fn rows_are_reduced_beside_transposed_tensors(device: &Device) {
 }
 
 fn a_transpose_of_half_types_keeps_every_number(device: &Device) {
-    // Whole tiles, and tiles that are cut short.
-    for (dtype, [rows, columns]) in
-        [(BF16, [288, 512]), (F16, [288, 512]), (BF16, [411, 333]), (F16, [411, 333])]
-    {
+    // Whole tiles, tiles that are cut short, and rows so far apart that a CPU walks them in other ways.
+    let shapes = [[288, 512], [411, 333], [96, 2048], [32, 16384], [35, 16384]];
+    for (dtype, [rows, columns]) in shapes.into_iter().flat_map(|shape| [(BF16, shape), (F16, shape)]) {
         let x = Host::random(dtype, &[rows, columns], -300.0..300.0, &mut fastrand::Rng::with_seed(2));
         let (y, x) = (run(device, "y = transpose(x, 0, 1).contiguous()", &[&x])[0].floats(), x.floats());
         assert!((0..x.len()).all(|at| y[at % columns * rows + at / columns] == x[at]), "{dtype} {rows}");

@@ -68,6 +68,8 @@ mod selection;
 mod snapshots;
 mod softmax;
 mod sums;
+#[cfg(feature = "cpu")]
+mod tables;
 mod vmap;
 #[cfg(feature = "cli")]
 mod workloads;

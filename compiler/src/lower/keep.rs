@@ -1,6 +1,5 @@
 //! Carries a row's costly values from one pass to the next in arrays, where the rest are rematerialised.
 
-use hotfuse_ir::ScalarOp;
 use hotfuse_ir::kernel::{AxisSet, Load, Value, ValueId};
 use hotfuse_ir::loops::{Inst, Reg, Stmt, Type};
 use hotfuse_ir::schedule::Keep;
@@ -10,12 +9,10 @@ use super::mapping::Mapping;
 use super::scoped::Scoped;
 use super::site::Site;
 use super::space::{Position, positions};
-use crate::cost::{GATHER_COST, SCAN_COST};
+use crate::cost::{self, GATHER_COST, SCAN_COST};
 
 /// The cost from which a store and a load beat computing a value again.
 const WORTH_KEEPING: u32 = 10;
-/// The instructions that round to a half type.
-const ROUNDING_COST: u32 = 4;
 /// The distance between a row's elements from which a second pass would not find them in the cache.
 const FAR_BYTES: u64 = 1024;
 
@@ -60,13 +57,11 @@ impl Keeping {
         let mut costs = vec![0_u32; kernel.values.len()];
         for id in kernel.ids().filter(|&id| kernel[id].axes.meets(kernel.row)) {
             let own = match &kernel[id].value {
-                Value::Apply(ScalarOp::Cast(to), _) if to.is_half() => ROUNDING_COST,
-                Value::Apply(op, _) => op.cost(),
                 Value::Load(load) if load.at.is_scattered() => GATHER_COST,
                 Value::Load(load) if is_strided(map, load) => WORTH_KEEPING,
                 Value::Reduce(reduce) => reduce.over.volume(&kernel.axes).min(1 << 16) as u32,
                 Value::Scan(_) => SCAN_COST,
-                _ => 1,
+                value => cost::of_operation(value),
             };
             let cost = kernel[id]
                 .value

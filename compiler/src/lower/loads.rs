@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use hotfuse_ir::formula::Formula;
 use hotfuse_ir::index::{Condition, Index, Mask, gcd};
 use hotfuse_ir::kernel::{self, Buffer, ValueId};
 use hotfuse_ir::loops::{Gather, Inst, Load, Reg, Type};
@@ -155,12 +156,16 @@ fn floor_of(site: &Site, id: ValueId) -> usize {
 /// A vector whose lanes each have data of their own in their address. The buffer's bounds stand in for masks.
 fn gather(site: &mut Site, buffer: &Buffer, at: &Index) -> Reg {
     let (code, end) = (&mut *site.code, site.map.kernel.end_of(buffer));
+    // If a table has an entry for every 16-bit position, the emitter may see from its bounds that none is outside.
+    let has_every_entry =
+        buffer.growth == 0 && buffer.span == (0..1 << 16) && at.range() == (0, (1 << 16) - 1);
     let (number, at) = (code.buffer(buffer), code.index_value(at, code.index));
     let at = code.widened(at, true);
-    let bounds = [buffer.span.start.into(), end + -1].map(|end| match end == 0.into() {
-        true => code.index_constant(0),
-        false => code.passed(end, Purpose::Limit(number), None),
-    });
+    let bounds =
+        [buffer.span.start.into(), end + -1].map(|end: Formula| match end == 0.into() || has_every_entry {
+            true => code.index_constant(end.value()),
+            false => code.passed(end, Purpose::Limit(number), None),
+        });
     code.pure(
         Inst::Gather(Gather { buffer: number, at, bounds }),
         Type { dtype: buffer.dtype, vector: true },

@@ -18,7 +18,7 @@ impl Draft {
 
     /// A store of a value into new scratch memory, which has these axes from the outermost.
     pub fn scratch(&mut self, value: ValueId, axes: impl IntoIterator<Item = usize>) -> Store {
-        let kernel = &mut self.0.kernel;
+        let kernel = &self.0.kernel;
         let mut axes = Vec::from_iter(axes);
         // A smaller outer size then needs less of it.
         axes.sort_by_key(|&axis| Some(axis) != kernel.outer_axis);
@@ -26,16 +26,23 @@ impl Draft {
             axes.iter().map(|&axis| (Index::var(axis, kernel.axes[axis]), kernel.axes[axis])).unzip();
         let (len, dtype): (u64, DType) = (extents.iter().product(), kernel[value].dtype);
         let grows = axes.first().is_some_and(|&axis| Some(axis) == kernel.outer_axis);
+        let growth = if grows { (len / kernel.outer.value()) as i64 } else { 0 };
+        Store::new(self.buffer(dtype, len, growth), Index::flatten(&coords, &extents), value)
+    }
+
+    /// The number of a new buffer in scratch memory.
+    pub fn buffer(&mut self, dtype: DType, len: u64, growth: i64) -> usize {
+        let kernel = &mut self.0.kernel;
         kernel.buffers.push(Buffer {
             slot: Slot::Scratch(kernel.free_scratch),
             dtype,
             span: 0..len as i64,
-            growth: if grows { (len / kernel.outer.value()) as i64 } else { 0 },
+            growth,
             misalignment: 0,
             written: false,
         });
         kernel.free_scratch += (len * dtype.bytes()).next_multiple_of(SCRATCH_ALIGNMENT);
-        Store::new(kernel.buffers.len() - 1, Index::flatten(&coords, &extents), value)
+        kernel.buffers.len() - 1
     }
 
     /// Reads what a store of an earlier kernel has written.

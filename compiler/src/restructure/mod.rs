@@ -9,12 +9,15 @@
 //! | `bits` | a transpose of f16 values | one that converts none |
 //!
 //! A GPU needs none of this, since each of its threads has an address of its own.
+//!
+//! `tables` puts a kernel before another too, but does so for speed alone, once the schedule is chosen.
 
 mod bits;
 mod draft;
 mod groups;
 mod lookups;
 mod spread;
+pub(crate) mod tables;
 mod transposes;
 
 use hotfuse_ir::kernel::Kernel;

@@ -70,15 +70,6 @@ impl<'a> Outline<'a> {
             .any(|(id, reduce)| reduce.over.meets(outer) && self.kernel[id].axes.meets(inner))
     }
 
-    /// The bytes of the large tensors. They are fewer in a call that works in place, so they must not decide
-    /// the order of a sum.
-    pub fn heavy_bytes(&self) -> u64 {
-        let mut large = self.heavy.clone();
-        large.sort_by_key(|access| access.buffer);
-        large.dedup_by_key(|access| access.buffer);
-        large.iter().map(|access| access.bytes).fold(0, u64::saturating_add)
-    }
-
     pub fn largest_bytes(&self) -> u64 {
         self.heavy.first().map_or(0, |access| access.bytes)
     }

@@ -31,8 +31,11 @@ impl Values {
         let digits = site.map.space.digits(reduce.over);
         // A scalar state goes digit by digit, so that neighbouring windows share the totals of their rows.
         let is_scalar = combiner.scalar_op().is_some();
-        let sizes: Vec<_> =
-            digits.iter().rev().filter(|_| is_scalar).map(|digit| digit.extent as usize).collect();
+        let extents = digits.iter().rev().filter(|_| is_scalar).map(|digit| digit.extent as usize);
+        let sizes: Vec<_> = match site.code.target.hoists_loads {
+            true => extents.collect(),
+            false => extents.flat_map(in_early_levels).collect(),
+        };
         let mut levels = vec![vec![Vec::new(); sizes.len() + 1]; batch.len()];
         for steps in positions(&digits).chunks((INTERLEAVE / batch.len()).max(1)) {
             let points: Vec<_> =
@@ -82,4 +85,16 @@ impl Values {
         };
         points.iter().enumerate().map(state).collect()
     }
+}
+
+/// Factors of a number of states, which are merged in the same tree as all at once, but as soon as a few are there. Few
+/// registers then hold them.
+fn in_early_levels(mut count: usize) -> Vec<usize> {
+    let mut levels = Vec::new();
+    while count > INTERLEAVE && count.is_multiple_of(2) {
+        let level = if levels.is_empty() && count.is_multiple_of(INTERLEAVE) { INTERLEAVE } else { 2 };
+        count /= *levels.push_mut(level);
+    }
+    levels.push(count);
+    levels
 }

@@ -2,6 +2,7 @@
 
 mod tasks;
 mod traffic;
+mod transposes;
 
 use hotfuse_ir::DType;
 use hotfuse_ir::kernel::{Access, AxisSet, Kernel, Value, ValueId};
@@ -12,6 +13,7 @@ use super::outline::{Outline, power_of_two};
 use crate::cost;
 use crate::partition::{Departures, Limits};
 use traffic::Hints;
+use transposes::Walk;
 
 pub(super) const LIMITS: Limits = Limits {
     recompute: 200,
@@ -32,6 +34,8 @@ pub(super) const LIMITS: Limits = Limits {
 
 /// The longest row that is taken to stay in the cache, with its costly values.
 const KEPT_ROW: u64 = 1 << 18;
+/// The most elements of the strided rows that go together.
+const KEPT_PIECES: u64 = 1 << 16;
 /// The most vectors of a row that is unrolled whole.
 const UNROLLED_VECTORS: u64 = 8;
 /// The same, for a row whose positions are tested.
@@ -46,8 +50,6 @@ const INTERLEAVED_ROWS: u64 = 4;
 const NAMED_ROWS: u64 = 32;
 /// The rows from which interleaving leaves enough tasks.
 const MANY_ROWS: u64 = 64;
-/// The rows of a transposed tile, each of which is a stream to memory.
-const TRANSPOSED_TILE: u32 = 16;
 const LINE_BYTES: u64 = 64;
 /// The widest row whose reductions take long enough, beside its elements, for other rows to fill the wait.
 const NARROW_ROW: u64 = 384;
@@ -116,7 +118,7 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
             // Steps past a compiled-in extent cost nothing, and this lets other extents share their code.
             dim.unroll = kernel.axes[axis].next_multiple_of(if axis == inner { 4 } else { 1 }) as u32;
         } else if Some(axis) == axes.across {
-            dim.run = rows_of_a_tile(outline, axis);
+            dim.run = transposes::rows_of_a_tile(outline, axis);
         } else if axis == vector {
             let (run, unroll) = vectors_of_a_step(outline, &axes, lanes);
             (dim.lanes, dim.run, dim.unroll) = (lanes, run, choices.unroll.unwrap_or(unroll));
@@ -136,6 +138,9 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
         |dim: &Dim| outline.classes.iter().any(|class| class.reduced && class.axes.meets(dim.axis_set()));
     dims.sort_by_key(|dim| (in_row(dim), reduced(dim) || dim.lanes > 1, dim.axes.last().copied()));
 
+    if let Some(axis) = axes.across.filter(|_| Walk::of(outline) == Walk::AlongLoads) {
+        dims.sort_by_key(|dim| dim.axes == [axis]);
+    }
     let mut schedule = outline.schedule(dims);
     for axis in (kernel.shared() - alone).iter() {
         schedule.tiles[axis] = outline.kernel.period(axis, 2);
@@ -258,7 +263,9 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
     let run = if period == 1 && fills(2) && takes_pairs(outline, axis) { 2 } else { period };
     let step = match vectors {
         // The pieces of a strided row are far apart, so each had better be whole lines.
-        _ if keeps_row(kernel) && !kernel.row.contains(axis) && vectors > UNROLLED_VECTORS => 4,
+        _ if keeps_row(kernel) && !kernel.row.contains(axis) && vectors > UNROLLED_VECTORS => {
+            vectors_of_a_piece(outline, vectors, lanes)
+        }
         // Such a step is long enough with its rows alone.
         _ if !has_costly_merge_over(kernel, axis)
             && (0..axis).any(|outer| has_costly_merge_over(kernel, outer)) =>
@@ -282,9 +289,24 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
         {
             8
         }
+        // The rows that data names are asked for in long pieces, if not whole.
+        _ if kernel.row.is_empty() && outline.heavy.iter().any(|it| is_looked_up(it, axis)) => {
+            let summed = kernel.reductions().fold(AxisSet::default(), |all, (_, reduce)| all | reduce.over);
+            let rows = u64::from(rows_of_a_step(outline, summed, axis));
+            let suits = |step: u64| rows > 1 && fills(step) && step * rows <= affordable_step(outline);
+            [16, 8].into_iter().find(|&step| suits(step.into()) && !summed.contains(axis)).unwrap_or(4)
+        }
         _ => 4,
     };
     (run, step.div_ceil(run))
+}
+
+/// The vectors across a strided row. Memory is the faster the longer each piece is, as long as the row stays in the cache.
+fn vectors_of_a_piece(outline: &Outline, vectors: u64, lanes: u32) -> u32 {
+    let points = outline.kernel.row.volume(&outline.kernel.axes) * u64::from(lanes);
+    let suits =
+        |step: u64| step * points <= KEPT_PIECES && step <= affordable_step(outline) && vectors >= LONG_ROW;
+    [16, 8].into_iter().find(|&step| suits(step.into()) && outline.volume() >= MANY_POINTS).unwrap_or(4)
 }
 
 /// Whether a lane had better take two neighbours. Two bf16 values fill it without a shuffle, but each wider operand,
@@ -312,16 +334,6 @@ fn rows_of_a_step(outline: &Outline, rows: AxisSet, vector: usize) -> u32 {
     let count = rows.volume(&outline.kernel.axes);
     let is_few = count <= NAMED_ROWS.min(affordable_step(outline) / 4);
     if is_few && outline.heavy.iter().any(|it| is_looked_up(it, vector)) { count as u32 } else { 4 }
-}
-
-/// The rows of a transposed tile. A copy of bf16 values has room for whole lines of them, if no tile is cut short.
-fn rows_of_a_tile(outline: &Outline, across: usize) -> u32 {
-    let (kernel, line) = (outline.kernel, 2 * TRANSPOSED_TILE);
-    let is_whole = |axis: usize| kernel.axes[axis].is_multiple_of(line.into());
-    let suits = matches!(&kernel.values[..], [only] if only.dtype == DType::BF16)
-        && is_whole(across)
-        && outline.inner().is_some_and(is_whole);
-    if suits { line } else { TRANSPOSED_TILE }
 }
 
 /// The vectors that fill a cache line of each large tensor, or half a line of bytes.

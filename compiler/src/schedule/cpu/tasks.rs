@@ -4,7 +4,7 @@
 use hotfuse_ir::kernel::AxisSet;
 use hotfuse_ir::schedule::Schedule;
 
-use super::Axes;
+use super::{Axes, transposes};
 use crate::schedule::outline::Outline;
 
 /// The tasks of a large kernel: enough for many threads to finish together.
@@ -19,8 +19,6 @@ const BYTES_A_PARTIAL: u64 = 8;
 const TASK_POINTS: u64 = 1 << 15;
 /// The columns whose running sums a task keeps in the cache.
 const COLUMNS: u64 = 4096;
-/// The side of a transposing task, which then touches few pages, and a stretch of each.
-const TRANSPOSED_SIDE: u64 = 256;
 
 /// Deals out the dimensions that are not reduced, from the outermost, and then if need be the others.
 pub(super) fn deal(outline: &Outline, schedule: &mut Schedule, axes: &Axes, may_split: bool) {
@@ -42,7 +40,7 @@ pub(super) fn deal(outline: &Outline, schedule: &mut Schedule, axes: &Axes, may_
         dim.grid = if axis == axes.vector && summed_columns {
             kernel.axes[axis].div_ceil(COLUMNS)
         } else if axes.across.is_some_and(|across| axis == across || axis == axes.vector) {
-            kernel.axes[axis].div_ceil(TRANSPOSED_SIDE).next_power_of_two()
+            kernel.axes[axis].div_ceil(transposes::side_of_a_task(outline, axis)).next_power_of_two()
         } else if !is_reduced(dim.axis_set()) {
             // The same loop serves one task as many, so that a new size needs no new code.
             if tasks == 1 { wanted.max(2) } else { wanted }

@@ -1,9 +1,9 @@
 //! How a kernel that does not fit the caches keeps memory busy: what it streams and prefetches.
 
-use hotfuse_ir::kernel::{Access, AxisSet};
+use hotfuse_ir::kernel::{AxisSet, Buffer};
 use hotfuse_ir::schedule::{Prefetch, Schedule};
 
-use super::LINE_BYTES;
+use super::{LINE_BYTES, transposes};
 use crate::cost;
 use crate::schedule::outline::Outline;
 
@@ -16,8 +16,6 @@ const PREFETCH_FROM: u64 = 4 << 20;
 const ALIGNED_ROW_BYTES: u64 = 4096;
 /// What memory delivers during its own latency.
 const AHEAD_BYTES: u64 = 2048;
-/// Rows that lie a multiple of this apart share a few sets of the second cache, and evict what is fetched for the others.
-const ALIASING_BYTES: u64 = 32 << 10;
 /// The bytes of a loop in which most of what is fetched ahead is still the loop's own.
 const LONG_LOOP_BYTES: u64 = 8192;
 /// The elements from which a row takes long enough for memory to set the pace.
@@ -34,7 +32,7 @@ pub(super) struct Hints {
 
 impl Hints {
     pub fn by_size(outline: &Outline) -> Self {
-        let (kernel, bytes) = (outline.kernel, outline.heavy_bytes());
+        let (kernel, bytes) = (outline.kernel, bytes_moved(outline));
         // The machine's own prefetcher is a fifth faster on a plain sweep, if there is little else to do.
         let is_plain = (kernel.row | kernel.taps).is_empty()
             && outline.transposed().is_none()
@@ -59,6 +57,17 @@ impl Hints {
                 lookahead(outline, schedule).map(|(axis, distance)| Prefetch { buffers, axis, distance });
         }
     }
+}
+
+/// The bytes of the large tensors, each of which may be reached in several parts, as the halves of a rotated vector are.
+/// They are fewer in a call that works in place, so they must not decide the order of a sum.
+fn bytes_moved(outline: &Outline) -> u64 {
+    let of_buffer = |(number, buffer): (usize, &Buffer)| {
+        let parts = outline.heavy.iter().filter(|it| it.buffer == number).map(|it| it.bytes);
+        let whole = buffer.span.end.abs_diff(buffer.span.start).saturating_mul(buffer.dtype.bytes());
+        parts.fold(0, u64::saturating_add).min(whole)
+    };
+    outline.kernel.buffers.iter().enumerate().map(of_buffer).fold(0, u64::saturating_add)
 }
 
 /// Whether a streamed output has rows that do not start at a vector, and that are worth aligning.
@@ -100,12 +109,7 @@ fn lookahead(outline: &Outline, schedule: &Schedule) -> Option<(usize, u64)> {
     let step = |axis: usize| input.at.coefficient(axis).unsigned_abs().saturating_mul(input.width);
     // A transposed tile's next lines are those beside it.
     if let Some((axis, width)) = outline.transposed().filter(|_| !outline.reduces()) {
-        let inner = outline.inner()?;
-        let shares_sets = |it: &Access| {
-            let step = it.at.coefficient(inner).unsigned_abs().saturating_mul(it.width);
-            step > 0 && step.is_multiple_of(ALIASING_BYTES)
-        };
-        return (!outline.heavy.iter().any(shares_sets)).then_some((axis, LINE_BYTES / width));
+        return (!transposes::is_aliased(outline)).then_some((axis, LINE_BYTES / width));
     }
     let is_long = |&(axis, reach): &(usize, u64)| {
         !(kernel.row | kernel.taps).contains(axis)

@@ -4,7 +4,7 @@
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I32, I32X4, I64};
+use cranelift_codegen::ir::types::{I16, I32, I32X4, I64};
 use cranelift_codegen::ir::{AtomicRmwOp, InstBuilder, Type, Value};
 use hotfuse_ir::DType;
 use hotfuse_ir::loops::{Address, Gather, Load, Reg, Scatter, Store};
@@ -12,6 +12,7 @@ use hotfuse_ir::loops::{Address, Gather, Load, Reg, Scatter, Store};
 use super::builder::{ACCESS, Builder, Pointer};
 use super::convert::held_as;
 use super::emit::{Emitter, Place};
+use super::positions::Positions;
 use super::support::Support;
 use super::transfer::{Stride, Tile};
 use super::vector::Vector;
@@ -66,17 +67,44 @@ impl<'a> Emitter<'a> {
 
     pub fn gather(&self, &Gather { buffer, at, bounds }: &Gather) -> Place<'a> {
         let (b, dtype) = (self.builder, self.program.buffers[buffer].dtype);
-        let [first, last] = bounds.map(|bound| self.word(bound));
-        let element = |position: Value| {
+        let (positions, ty) = self.positions(at);
+        let is_inside =
+            ty == I16 && bounds.map(|bound| self.known(bound)) == [Some(0), Some(u16::MAX.into())];
+        let bounds = (!is_inside).then(|| bounds.map(|bound| self.word(bound)));
+        let lane = |lane: usize| {
+            let position = b.load(ty, positions.lane(b, lane));
             let inside = b.with(|at| {
+                let position = match ty {
+                    I16 => at.ins().uextend(I64, position),
+                    I32 => at.ins().sextend(I64, position),
+                    _ => position,
+                };
+                let Some([first, last]) = bounds else { return position };
                 let position = at.ins().smax(position, first);
                 at.ins().smin(position, last)
             });
             b.element(self.buffers[buffer], inside, dtype.bytes() as usize)
         };
-        self.held(at).lanes.store(b.scratch);
-        let lane = |lane: usize| element(b.load(I64, b.scratch.plus(8 * lane as i64)));
         Place::Lanes(Vector::collect(b, dtype, self.program.lanes as usize, lane).into())
+    }
+
+    /// Where a gather's positions are in memory, and their type.
+    fn positions(&self, at: Reg) -> (Tile, Type) {
+        match self.definitions.positions(at) {
+            Positions::Words(address, element) => {
+                let tile = self.tile(address);
+                (Tile { start: tile.start.plus(2 * element as i64), ..tile }, I16)
+            }
+            Positions::Lanes(reg) => {
+                let (start, held) = (self.builder.scratch, self.held(reg).lanes);
+                let (dtype, lanes) = (self.program.type_of(reg).dtype, self.program.lanes as usize);
+                held.store(start);
+                (
+                    Tile { dtype, start, stride: Stride::Known(1), lanes, run: 1, streams: false },
+                    held.ty.lane_type(),
+                )
+            }
+        }
     }
 
     /// The lanes go through scratch memory, and are written one by one.

@@ -9,6 +9,7 @@ use cranelift_codegen::ir::{
     AbiParam, Block, BlockArg, Endianness, Function, InstBuilder, MemFlagsData, Signature, SourceLoc, Type,
     UserFuncName, Value,
 };
+use hotfuse_ir::DType;
 use rustc_hash::FxHashMap;
 
 use super::isa::Features;
@@ -50,6 +51,10 @@ pub struct Builder {
     specials: RefCell<Vec<Special>>,
     /// The products of indices and sizes that the present block has.
     scaled: RefCell<FxHashMap<(Value, usize), Value>>,
+    /// For each register that was unpacked from pairs of bf16 values: those pairs, and its place in them.
+    pub unpacked: RefCell<FxHashMap<Value, (Value, usize)>>,
+    /// For each register of a half type that was gathered, its elements as they lay in memory.
+    pub gathered: RefCell<FxHashMap<(Value, DType), Value>>,
     pub features: Features,
     /// Whether each 128-bit register stands for 256 bits, which only widening makes true.
     pub wide: bool,
@@ -74,6 +79,8 @@ impl Builder {
             block: Cell::new(entry),
             specials: RefCell::default(),
             scaled: RefCell::default(),
+            gathered: RefCell::default(),
+            unpacked: RefCell::default(),
             features,
             wide,
             arguments: Pointer::new(arguments),

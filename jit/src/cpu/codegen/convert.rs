@@ -206,7 +206,7 @@ pub fn decode(b: &Builder, dtype: DType, packed: Value) -> Vector<'_> {
     match dtype {
         DType::F16 if b.wide => from(F32X4, b.special(Unary::FromF16, packed)),
         DType::F16 => f16_value(words(packed)),
-        DType::BF16 => (words(packed) << 16).as_float(),
+        DType::BF16 => words(packed).bf16_of_pair(0),
         DType::I16 => words(packed),
         DType::U8 | DType::I8 => words(widen(from(I8X16, packed))),
         DType::Bool => words(widen(from(I8X16, packed))).gt(0),
@@ -217,6 +217,9 @@ pub fn decode(b: &Builder, dtype: DType, packed: Value) -> Vector<'_> {
 /// The inverse of [`decode`]. It rounds to f16, and truncates to bf16.
 pub fn encode(dtype: DType, part: Vector<'_>) -> Value {
     let b = part.builder;
+    if let Some(&packed) = b.gathered.borrow().get(&(part.part(0), dtype)) {
+        return packed;
+    }
     let words = |x: Vector<'_>| {
         let lower = x.part(0);
         let upper = if b.wide { b.bitcast(I32X4, b.upper_half(lower)) } else { lower };

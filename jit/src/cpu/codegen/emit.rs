@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use super::apply::{Input, apply};
 use super::builder::{Builder, Pointer};
 use super::convert::{self, Held, held_as, lane_bits};
+use super::positions::Definitions;
 use super::record::Record;
 use super::support::{SCRATCH_BYTES, Support};
 use super::vector::Vector;
@@ -44,6 +45,7 @@ pub struct Emitter<'a> {
     places: Vec<Place<'a>>,
     /// The indices that are another plus a constant, which an address takes for free.
     sums: FxHashMap<Reg, (Reg, i64)>,
+    pub definitions: Definitions<'a>,
     short_nans: Vec<bool>,
     magnitudes: Vec<bool>,
     rounded: Vec<bool>,
@@ -63,6 +65,7 @@ pub fn emit(builder: &Builder, program: &Program) {
             array_offsets: workspace_layout(program).arrays,
             places: vec![Place::Undefined; program.registers.len()],
             sums: FxHashMap::default(),
+            definitions: Definitions::of(program),
             short_nans: nans::find_short(program),
             magnitudes: magnitudes::find(program),
             rounded: rounded::find(program),

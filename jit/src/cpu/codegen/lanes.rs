@@ -33,6 +33,17 @@ impl Builder {
         })
     }
 
+    /// Brings the 16 bits at one place of each lane to this place. The lower ones are at 0.
+    fn word_to(&self, place: usize, (lanes, from): (Value, usize)) -> Value {
+        let lanes = Vector::new(self, I32X4, [lanes]);
+        match (from, place) {
+            (0, 1) => lanes << 16,
+            (1, 0) => lanes >> 16,
+            _ => lanes,
+        }
+        .part(0)
+    }
+
     /// Moves the upper half of a register to its lower half.
     pub fn upper_half(&self, value: Value) -> Value {
         if self.wide {
@@ -90,16 +101,20 @@ impl Builder {
 impl<'a> Vector<'a> {
     /// In each lane, the upper 16 bits of `self` and then those of `next`.
     pub fn upper_words_with(self, next: Self) -> Self {
-        let (b, lower) = (self.builder, self >> 16);
+        let b = self.builder;
         if !b.features.blend {
-            return lower | (next & 0xffff_0000);
+            return (self >> 16) | (next & 0xffff_0000);
         }
         let words = || (0..16).map(|byte| if byte % 4 < 2 { byte } else { byte + 16 }).collect();
-        Self::new(
-            b,
-            I32X4,
-            (0..self.len()).map(|part| b.shuffle_bytes(lower.part(part), next.part(part), words())),
-        )
+        let blend = |(&lower, &upper): (&Value, &Value)| {
+            // Values that only move need not be unpacked on the way.
+            let source = |part| b.unpacked.borrow().get(&part).copied().unwrap_or((part, 1));
+            match (source(lower), source(upper)) {
+                ((lower, 0), (upper, 1)) if lower == upper => lower,
+                (lower, upper) => b.shuffle_bytes(b.word_to(0, lower), b.word_to(1, upper), words()),
+            }
+        };
+        Self::new(b, I32X4, self.parts().iter().zip(next.parts()).map(blend))
     }
 
     /// The lanes in the opposite order.

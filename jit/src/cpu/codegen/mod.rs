@@ -18,6 +18,7 @@ mod lanes;
 mod magnitudes;
 mod math;
 mod nans;
+mod positions;
 mod record;
 mod rounded;
 mod special;

@@ -157,7 +157,7 @@ impl Tile {
         (elements * self.element_bytes(), (0..per_half * halves).step_by(elements).map(piece).collect())
     }
 
-    fn lane(&self, b: &Builder, lane: usize) -> Pointer {
+    pub fn lane(&self, b: &Builder, lane: usize) -> Pointer {
         let scale = lane * self.element_bytes();
         match self.stride {
             _ if lane == 0 => self.start,
@@ -241,7 +241,10 @@ impl<'a> Vector<'a> {
 
     /// The first or the second of the two bf16 values in each lane.
     pub fn bf16_of_pair(self, place: usize) -> Self {
-        if place == 0 { self << 16 } else { self.as_int() & 0xffff_0000 }.as_float()
+        let values = if place == 0 { self << 16 } else { self.as_int() & 0xffff_0000 }.as_float();
+        let sources = self.parts().iter().map(|&pairs| (pairs, place));
+        self.builder.unpacked.borrow_mut().extend(values.parts().iter().copied().zip(sources));
+        values
     }
 
     /// Writes whole registers.
@@ -262,11 +265,16 @@ impl<'a> Vector<'a> {
 
     /// Reads each lane's element from an address of its own.
     pub fn collect(b: &'a Builder, dtype: DType, lanes: usize, from: impl Fn(usize) -> Pointer) -> Self {
-        let (held, piece) = (held_as(dtype), piece_type(dtype.bytes() as usize));
+        // Cranelift merges the load of an integer into the instruction that inserts it, but not that of a float.
+        let (held, piece) = (held_as(dtype), piece_type(dtype.bytes() as usize).as_int());
         let per_part = held.lane_count() as usize * b.width() / 16;
-        let part =
-            |first| decode(b, dtype, b.assemble(per_part, piece, |lane| b.load(piece, from(first + lane))));
-        Self::new(b, held, (0..lanes).step_by(per_part).map(|first| part(first).part(0)))
+        let part = |first| {
+            let packed = b.assemble(per_part, piece, |lane| b.load(piece, from(first + lane)));
+            let part = decode(b, dtype, packed).part(0);
+            b.gathered.borrow_mut().extend(dtype.is_half().then_some(((part, dtype), packed)));
+            part
+        };
+        Self::new(b, held, (0..lanes).step_by(per_part).map(part))
     }
 
     /// Writes the first lane as an element.

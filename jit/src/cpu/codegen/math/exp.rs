@@ -34,6 +34,15 @@ pub fn exp(x: Vector<'_>) -> Vector<'_> {
     exp_of_pair(x.into())
 }
 
+/// The same bits as [`exp`], for an `x` of at most 1. The power of two is then finite even if it is raised by enough to stay a
+/// normal number, and the polynomial makes up for that.
+pub fn decay(x: Vector<'_>) -> Vector<'_> {
+    let lift = x.by_width(32, 64);
+    let (r, exponent) = reduce(x.at_least(x.by_width(-104.0, -746.0)), x.exponent_bias() + f64::from(lift));
+    let one = 0.5f64.powi(lift);
+    EXPM1.halved_at(r, lift as u64).mul_add(r, one).mul_add(r, one) * power_of_two(exponent)
+}
+
 pub fn exp_of_pair(Pair { high, low }: Pair<'_>) -> Vector<'_> {
     let x = high.at_least(high.by_width(-104.0, -746.0)).at_most(high.by_width(89.0, 710.0));
     let (r, exponent) = reduce(x, 2.0 * x.exponent_bias());

@@ -18,7 +18,7 @@ use hotfuse_ir::ScalarOp;
 use super::support::{CALLED, OPERAND_BYTES, Support};
 use super::vector::Vector;
 pub use erf::erf;
-pub use exp::{exp, exp2, exp2_approx, expm1, tanh};
+pub use exp::{decay, exp, exp2, exp2_approx, expm1, tanh};
 pub use log::{log, log1p, log2, log10};
 pub use pow::{integer_pow, pow};
 pub use remainder::remainder;
@@ -32,9 +32,15 @@ pub struct Polynomial {
 
 impl Polynomial {
     fn at<'a>(&self, x: Vector<'a>) -> Vector<'a> {
-        let (&highest, rest) = x.by_width(self.f32, self.f64).split_last().expect("a polynomial has terms");
-        let start = Vector::constant(x.builder, x.ty, highest);
-        rest.iter().rev().fold(start, |sum, &coefficient| sum.mul_add(x, coefficient as i64))
+        self.halved_at(x, 0)
+    }
+
+    /// Its value over `2^halvings`, which must leave every coefficient a normal number.
+    fn halved_at<'a>(&self, x: Vector<'a>, halvings: u64) -> Vector<'a> {
+        let halved = |bits: &u64| bits - (halvings << x.fraction_bits());
+        let mut coefficients = x.by_width(self.f32, self.f64).iter().rev().map(halved);
+        let start = Vector::constant(x.builder, x.ty, coefficients.next().expect("a polynomial has terms"));
+        coefficients.fold(start, |sum, coefficient| sum.mul_add(x, coefficient as i64))
     }
 }
 

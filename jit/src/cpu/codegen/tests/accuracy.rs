@@ -116,3 +116,15 @@ fn the_rough_exponential_is_exact_at_whole_numbers() {
         assert_eq!(map(mode, ScalarOp::Exp2Approx, true, &inputs), expected);
     }
 }
+
+#[test]
+fn a_decay_has_the_bits_of_the_exponential() {
+    for dtype in [DType::F32, DType::F64] {
+        let mut inputs = samples(ScalarOp::Exp, dtype);
+        inputs[0].retain(|x| x.to_f64().is_nan() || x.to_f64() <= 1.0);
+        for mode in Mode::all() {
+            let [found, expected] = [ScalarOp::Decay, ScalarOp::Exp].map(|op| map(mode, op, true, &inputs));
+            assert!(all_same(&found, &expected), "{mode:?} {dtype}");
+        }
+    }
+}
