@@ -73,7 +73,7 @@ fn costly_result(kernel: &Kernel, argument: ValueId) -> Option<ValueId> {
     };
     let hides_argument =
         |&result: &ValueId| !kernel.reachable(kernel.roots(), |id| id == result)[argument.index()];
-    let result = functions().filter(|&id| kernel[id].dtype.is_float()).filter(hides_argument).last()?;
+    let result = functions().filter(|&id| kernel[id].dtype.is_float()).rfind(hides_argument)?;
     (cost_of(result) > LOOKUP_COST).then_some(result)
 }
 

@@ -32,7 +32,7 @@ impl Values {
         // A scalar state goes digit by digit, so that neighbouring windows share the totals of their rows.
         let is_scalar = combiner.scalar_op().is_some();
         let extents = digits.iter().rev().filter(|_| is_scalar).map(|digit| digit.extent as usize);
-        let sizes: Vec<_> = match site.code.target.hoists_loads {
+        let sizes: Vec<_> = match site.code.target.hoists_loads || batch.len() == 1 {
             true => extents.collect(),
             false => extents.flat_map(in_early_levels).collect(),
         };

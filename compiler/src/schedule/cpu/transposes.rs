@@ -3,18 +3,19 @@
 
 use hotfuse_ir::DType;
 
+use super::LINE_BYTES;
 use crate::schedule::outline::Outline;
 
 /// The rows of a tile, each of which is a stream to memory.
 const ROWS: u32 = 16;
 /// As many streams as a core can write at full speed.
-const FEW_ROWS: u32 = 8;
+const FEW_ROWS: u32 = ROWS / 2;
 /// The side of a task, which then touches few pages, and a stretch of each.
 const SIDE: u64 = 256;
 /// Its side along the inner loop, where the cache does not limit that.
-const LONG_SIDE: u64 = 1024;
-/// Rows that lie a multiple of this apart use half of the second cache's sets, or fewer.
-const CROWDING_BYTES: u64 = 256;
+const LONG_SIDE: u64 = 4 * SIDE;
+/// Rows that lie a multiple of this apart use a quarter of the second cache's sets, or fewer.
+const CROWDING_BYTES: u64 = 4 * LINE_BYTES;
 /// Of rows that lie a multiple of this apart, that cache does not hold a line of each for a whole task.
 const EVICTING_BYTES: u64 = 4 << 10;
 /// Such rows share a few of its sets, and evict even what is fetched for the others.
@@ -34,6 +35,8 @@ pub(super) enum Walk {
 impl Walk {
     pub fn of(outline: &Outline) -> Self {
         let inner = outline.inner().unwrap_or(0);
+        let fits_one_tile =
+            outline.transposed().is_some_and(|(axis, _)| outline.kernel.axes[axis] <= ROWS.into());
         match () {
             () if outline
                 .heavy
@@ -43,7 +46,7 @@ impl Walk {
                 Self::InLines
             }
             () if is_aliased(outline) => Self::AlongLoads,
-            () if has_rows_apart(outline, EVICTING_BYTES) => Self::InLines,
+            () if has_rows_apart(outline, EVICTING_BYTES) || fits_one_tile => Self::InLines,
             () => Self::AlongStores,
         }
     }
@@ -54,12 +57,24 @@ pub(super) fn is_aliased(outline: &Outline) -> bool {
     has_rows_apart(outline, ALIASING_BYTES)
 }
 
-/// Whether a large tensor's elements along the innermost axis lie a multiple of these bytes apart.
 fn has_rows_apart(outline: &Outline, bytes: u64) -> bool {
-    let Some(inner) = outline.inner() else { return false };
-    let mut steps =
-        outline.heavy.iter().map(|it| it.at.coefficient(inner).unsigned_abs().saturating_mul(it.width));
-    steps.any(|step| step > 0 && step.is_multiple_of(bytes))
+    pitches(outline).any(|pitch| pitch.is_multiple_of(bytes))
+}
+
+/// Whether the lines of many rows crowd into a part of the second cache. They also do where the rows just miss being
+/// a multiple apart.
+fn is_crowded(outline: &Outline) -> bool {
+    let just_misses =
+        |pitch: u64| pitch > LINE_BYTES && pitch.wrapping_add(LINE_BYTES / 2) % EVICTING_BYTES < LINE_BYTES;
+    has_rows_apart(outline, CROWDING_BYTES) || pitches(outline).any(just_misses)
+}
+
+/// For each large tensor that varies along the innermost axis, the bytes between its neighbours there.
+fn pitches(outline: &Outline) -> impl Iterator<Item = u64> {
+    let inner = outline.inner().unwrap_or(0);
+    let all =
+        outline.heavy.iter().map(move |it| it.at.coefficient(inner).unsigned_abs().saturating_mul(it.width));
+    all.filter(|&pitch| pitch > 0)
 }
 
 /// The rows of a tile. A copy of bf16 values has room for whole lines of them, if no tile is cut short.
@@ -79,7 +94,7 @@ pub(super) fn rows_of_a_tile(outline: &Outline, across: usize) -> u32 {
 /// A task's extent along one of the two axes.
 pub(super) fn side_of_a_task(outline: &Outline, axis: usize) -> u64 {
     match (Walk::of(outline), outline.inner() == Some(axis)) {
-        (Walk::AlongStores, true) if !has_rows_apart(outline, CROWDING_BYTES) => LONG_SIDE,
+        (Walk::AlongStores, true) if !is_crowded(outline) => LONG_SIDE,
         (Walk::AlongLoads, false) => LONG_SIDE,
         _ => SIDE,
     }
