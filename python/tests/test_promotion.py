@@ -66,7 +66,7 @@ def assert_same(ours, theirs, names):
         ]
         assert facts[0] == facts[1], name
         a, b = (np.asarray(each.get() if hasattr(each, "get") else each) for each in (a, b))
-        if name[0] in (operator.pow, operator.truediv):
+        if name[0] in (operator.pow, operator.truediv) and a.dtype != np.bool_:
             bound = 4 * jnp.finfo(a.dtype).eps if a.itemsize > 2 else jnp.finfo(a.dtype).eps
             np.testing.assert_allclose(np.float64(a), np.float64(b), rtol=float(bound), err_msg=str(name))
         else:

@@ -218,7 +218,9 @@ fn streams(kernel: &Kernel, uses: impl Iterator<Item = (Passes, f64)>) -> Vec<St
             writes: access.writes,
             has_data: access.at.has_data(),
             is_heavy: access.bytes >= most / MINOR_SHARE,
-            is_shadowed: !access.writes && !seen.insert((access.buffer, access.at.varying())),
+            // The taps of a resampling are neighbours, though each has data of its own.
+            is_shadowed: !access.writes
+                && !seen.insert((access.buffer, (!is_resampled).then(|| access.at.varying()))),
             passes,
             masks: conditions / 2.0,
             divisions: divisions(access.at),
@@ -254,7 +256,7 @@ fn slope(index: &Index, axis: usize) -> f64 {
     if direct == 0.0 { divided } else { direct }
 }
 
-/// The same where data moves it that is computed from positions alone. Such data is taken to go up in small steps.
+/// The same where data moves it that is computed from positions alone. Such data is taken to go up evenly.
 fn resampling_step(kernel: &Kernel, index: &Index, axis: usize) -> Option<f64> {
     index.terms().iter().find_map(|(atom, scale)| {
         let Atom::Data(datum) = atom else { return None };
@@ -262,7 +264,8 @@ fn resampling_step(kernel: &Kernel, index: &Index, axis: usize) -> Option<f64> {
         let reached = kernel.reachable([id], |_| false);
         let is_random =
             |id: ValueId| matches!(kernel[id].value, Value::Load(_) | Value::Apply(ScalarOp::Philox(_), _));
-        (!kernel.ids().any(|id| reached[id.index()] && is_random(id))).then_some(scale.unsigned_abs() as f64)
+        let step = scale.unsigned_abs() as f64 * (datum.extent as f64 / kernel.axes[axis] as f64).min(1.0);
+        (!kernel.ids().any(|id| reached[id.index()] && is_random(id))).then_some(step)
     })
 }
 

@@ -115,11 +115,25 @@ impl Builder {
     /// An i64 as an index in `0..extent`. It is clamped here, in the kernel that uses it, so that the range holds
     /// whatever the value is, even where a mask has left it unspecified.
     pub fn position(&mut self, value: ValueId, extent: u64) -> Index {
-        let first = self.constant(Scalar::int(DType::I64, 0));
         let last = self.add(Value::Size((extent - 1).into()), DType::I64);
+        let clamped = match self.kernel[value].value.clone() {
+            // A value that was widened is clamped before that, which takes a GPU a quarter of the instructions.
+            Value::Apply(ScalarOp::Cast(_), narrow)
+                if self.kernel[narrow[0]].dtype == DType::I32 && extent <= i32::MAX as u64 =>
+            {
+                let last = self.apply(ScalarOp::Cast(DType::I32), &[last]);
+                let clamped = self.clamped(narrow[0], last);
+                self.apply(ScalarOp::Cast(DType::I64), &[clamped])
+            }
+            _ => self.clamped(value, last),
+        };
+        self.datum(clamped, extent)
+    }
+
+    fn clamped(&mut self, value: ValueId, last: ValueId) -> ValueId {
+        let first = self.constant(Scalar::int(self.kernel[value].dtype, 0));
         let value = self.apply(ScalarOp::Max, &[value, first]);
-        let value = self.apply(ScalarOp::Min, &[value, last]);
-        self.datum(value, extent)
+        self.apply(ScalarOp::Min, &[value, last])
     }
 
     /// An i64 that is in `0..extent` at every point of the kernel, as an index.
