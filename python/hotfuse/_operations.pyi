@@ -36,6 +36,7 @@ __all__ = [
     "avg_pool3d",
     "batch_norm",
     "bernoulli",
+    "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "bitcast",
     "bitwise_and",
@@ -582,6 +583,9 @@ def huber_loss(input: Any, target: Any, reduction: Any = 'mean', delta: Any = 1.
 def kl_div(input: Any, target: Any, size_average: Any = None, reduce: Any = None, reduction: Any = 'mean', log_target: Any = False) -> Expr:
     """`target * (log(target) - input)`, where `input` holds log-probabilities. `'batchmean'` divides their sum by the first extent of `input`."""
 
+def binary_cross_entropy(input: Any, target: Any, weight: Any = None, size_average: Any = None, reduce: Any = None, reduction: Any = 'mean') -> Expr:
+    """The cross-entropy of the probabilities `input` against those in `target`. No logarithm counts as less than -100."""
+
 def binary_cross_entropy_with_logits(input: Any, target: Any, weight: Any = None, size_average: Any = None, reduce: Any = None, reduction: Any = 'mean', pos_weight: Any = None) -> Expr:
     """The cross-entropy of `sigmoid(input)` against the probabilities `target`."""
 
@@ -1048,6 +1052,8 @@ class Methods:
         """Half the squared differences up to `delta`, and from there on a straight line. With `weight`, the mean is still over the count."""
     def kl_div(self, target: Any, size_average: Any = None, reduce: Any = None, reduction: builtins.str = 'mean', log_target: builtins.bool = False) -> Expr:
         """`target * (log(target) - input)`, where `input` holds log-probabilities. `'batchmean'` divides their sum by the first extent of `input`."""
+    def binary_cross_entropy(self, target: Any, weight: Any = None, size_average: Any = None, reduce: Any = None, reduction: builtins.str = 'mean') -> Expr:
+        """The cross-entropy of the probabilities `input` against those in `target`. No logarithm counts as less than -100."""
     def binary_cross_entropy_with_logits(self, target: Any, weight: Any = None, size_average: Any = None, reduce: Any = None, reduction: builtins.str = 'mean', pos_weight: Any = None) -> Expr:
         """The cross-entropy of `sigmoid(input)` against the probabilities `target`."""
     def nll_loss(self, target: Any, weight: Any = None, size_average: Any = None, ignore_index: Any = -100, reduce: Any = None, reduction: builtins.str = 'mean') -> Expr:

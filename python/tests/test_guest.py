@@ -60,6 +60,23 @@ def test_a_child_forked_during_a_trace_traces_for_itself():
     """)
 
 
+def test_a_child_forked_while_dynamo_traces_collects_garbage():
+    survives("""
+        import gc, torch
+        tracing = threading.Event()
+        @torch.compiler.assume_constant_result
+        def stall():
+            tracing.set()
+            time.sleep(1000)
+        compiled = torch.compile(lambda x: x + stall(), backend="hotfuse")
+        in_background(lambda: compiled(torch.ones(2)))
+        tracing.wait()
+        assert not gc.isenabled()
+        in_a_fork(gc.isenabled)
+        os._exit(0)
+    """)
+
+
 def test_children_forked_while_a_thread_compiles_and_runs_work():
     survives("""
         large, number = np.ones(1 << 20, "f4"), 0

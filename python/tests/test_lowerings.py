@@ -113,6 +113,7 @@ def losses(x, y):
         F.l1_loss(x, y),
         F.smooth_l1_loss(x, y, beta=0.5),
         F.huber_loss(x, y, delta=0.5),
+        F.binary_cross_entropy(x.sigmoid(), y.sigmoid(), weight[:, None, None]),
         F.kl_div(x, y.softmax(1), reduction="batchmean"),
     ]
     for reduction in ["mean", "sum", "none"]:

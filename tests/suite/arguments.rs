@@ -64,6 +64,7 @@ const CALLS: &[(&str, &str, &str)] = &[
     ("one_hot", "tensor=arange(2); num_classes=3", "$"),
     ("rand randn randint rand_like randn_like randint_like dropout", "key=1", "$"),
     ("bernoulli", "input=sigmoid(x); key=1", "$"),
+    ("binary_cross_entropy", "input=sigmoid(x); target=sigmoid(z)", "$"),
     ("stochastic_round", "dtype=f64; key=1", "$"),
     ("roll", "shifts=1", "$"),
     ("repeat", "repeats=[1, 2, 1]", "$"),

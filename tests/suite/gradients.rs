@@ -53,6 +53,7 @@ const EXPRESSIONS: &[&str] = &[
     "mse_loss(x, z) + l1_loss(x, z) + smooth_l1_loss(x, z, beta=c[0])",
     "binary_cross_entropy_with_logits(x, z, reduction='none', pos_weight=c[:, None])",
     "binary_cross_entropy_with_logits(x, z)",
+    "binary_cross_entropy(sigmoid(x), sigmoid(z), c[:, None], reduction='none')",
     "nll_loss(x, reshape(arange(8) % 3, [2, 4]), c, ignore_index=1)",
     "cross_entropy(x, reshape(arange(8) % 3, [2, 4]), c, ignore_index=1, label_smoothing=0.25)",
     "cross_entropy(x, z, reduction='none')",

@@ -9,6 +9,8 @@ from __future__ import annotations
 import functools
 import gc
 import inspect
+import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -93,19 +95,26 @@ def _keeping_whole(handle: Callable[..., Any], factor: str) -> Callable[..., Any
 
 def _without_collections(compile_frame: Callable[..., Any]) -> Callable[..., Any]:
     """Tracing makes many objects that stay, and each full collection would visit all of PyTorch's."""
+    is_paused = False
+    if sys.platform != "win32":
+        # A forked child lacks the thread that would end the pause.
+        os.register_at_fork(after_in_child=lambda: gc.enable() if is_paused else None)
 
     @functools.wraps(compile_frame)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
+        nonlocal is_paused
         if "skip" in kwargs:
             # Dynamo's logs leave out this many frames of its own.
             kwargs["skip"] += 1
         if not gc.isenabled() or not any(callable(each) and is_ours(each) for each in args):
             return compile_frame(*args, **kwargs)
+        is_paused = True
         gc.disable()
         try:
             return compile_frame(*args, **kwargs)
         finally:
             gc.enable()
+            is_paused = False
 
     return wrapper
 

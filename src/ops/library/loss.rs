@@ -4,6 +4,7 @@ use hotfuse_ir::DType;
 
 use super::activation::{logistic, soft_ramps};
 use super::normalisation::{Exponentials, require_shape};
+use super::random::probabilities;
 use super::transcendental::times_log;
 use crate::error::ensure;
 use crate::ops::argument::{DivergenceReduction, LossReduction};
@@ -11,6 +12,10 @@ use crate::ops::axes::broadcast_shape;
 use crate::ops::promote::{join, promote, require_float};
 use crate::trace::{Extent, Shape, Term, Var, wide_dtype};
 use crate::{Expr, Result};
+
+/// PyTorch's bounds, which keep the loss of a certain but wrong prediction finite, and its gradient too.
+const LEAST_LOG: f64 = -100.0;
+const LEAST_VARIANCE: f64 = 1e-12_f32 as f64;
 
 operations! {
     /// The squared differences. With `weight`, their mean is over its sum.
@@ -72,6 +77,23 @@ operations! {
             }
             _ => combine(terms, None, LossReduction::Sum),
         })
+    }
+
+    /// The cross-entropy of the probabilities `input` against those in `target`. No logarithm counts as less than -100.
+    pub fn binary_cross_entropy(input: Expr, target: Expr) BinaryCrossEntropy[
+        weight: Expr, size_average: Refused, reduce: Refused, reduction: LossReduction = "mean"
+    ] -> Expr {
+        require_float(input.dtype())?;
+        require_shape("target", Some(target), &input.shape())?;
+        for other in std::iter::once(target).chain(weight) {
+            ensure!(other.dtype() == input.dtype(), DType, "{input} and {other} must have one dtype");
+            ensure!(broadcast_shape(&[input, other])? == input.shape(), Shape, "{other} is larger than {input}");
+        }
+        let [p, t] = [input, target].map(|x| probabilities(x.wide()));
+        let (hit, miss) = (p.log(), (-p).log1p());
+        let terms = ((t - 1.0) * miss.max(LEAST_LOG) - t * hit.max(LEAST_LOG))
+            .with_gradient([p, t], move |g| [g * (p - t) / ((1.0 - p) * p).max(LEAST_VARIANCE), g * (miss - hit)]);
+        combine(weight.map_or(terms, |weight| terms * weight.wide()), None, reduction).cast(input.dtype())
     }
 
     /// The cross-entropy of `sigmoid(input)` against the probabilities `target`.

@@ -58,9 +58,8 @@ operations! {
             Some(p) => draw.happens(probability(p)?),
             None => {
                 require_float(input.dtype())?;
-                let chance = input.wide().detach();
-                let (is_valid, shown) = (chance.ge(0) & chance.le(1), chance.cast(DType::F64));
-                draw.uniform(chance.dtype())?.lt(chance.checked(is_valid, NO_PROBABILITY, shown, 0))
+                let chance = probabilities(input.wide().detach());
+                draw.uniform(chance.dtype())?.lt(chance)
             }
         }
         .cast(input.dtype())
@@ -95,6 +94,11 @@ const NO_PROBABILITY: &str = "a probability must be from 0 to 1, not {}";
 /// A number from 0 to 1, as an f64.
 fn probability(p: Var) -> Result<Var> {
     Ok(p.required(|p, most| p.ge(0) & p.le(most), NO_PROBABILITY, 1.0)?.cast(DType::F64))
+}
+
+/// The same floats, with a fault wherever one is not from 0 to 1.
+pub(super) fn probabilities(p: Var) -> Var {
+    p.checked(p.ge(0) & p.le(1), NO_PROBABILITY, p.cast(DType::F64), 0)
 }
 
 /// The bits of a float's significand.

@@ -47,7 +47,7 @@ SUM = words("""
     batch_norm normalize mse_loss l1_loss smooth_l1_loss binary_cross_entropy_with_logits nll_loss
     cross_entropy avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d
     cumprod logcumsumexp linear_recurrence embedding_bag huber_loss kl_div vector_norm interpolate
-    scatter_add scatter_reduce index_add index_reduce
+    scatter_add scatter_reduce index_add index_reduce binary_cross_entropy
 """)
 # Where zeros tie, or a zero is a bound, either sign may come out.
 EITHER_ZERO = words("""

@@ -64,7 +64,7 @@ def call_of(operation, sample):
         arguments[:2] = arguments[1::-1]
     # Running statistics and a loss's weights have no gradient in PyTorch.
     frozen = {"batch_norm": arguments[1:3], "nll_loss": list(inputs)[1:], "cross_entropy": list(inputs)[1:]}
-    frozen["binary_cross_entropy_with_logits"] = list(inputs)[2:]
+    frozen |= dict.fromkeys(["binary_cross_entropy", "binary_cross_entropy_with_logits"], list(inputs)[2:])
     # A sparse gradient is dense here.
     frozen |= dict.fromkeys(["embedding", "embedding_bag"], list(inputs) * bool(keywords.get("sparse")))
     return Call(operation, f"{operation}({', '.join(arguments)})", inputs, tuple(frozen.get(operation, ())))

@@ -363,6 +363,24 @@ def pointwise_loss(d, name):
     return f"{name}({x}, {target}{d.options(reduction=REDUCTIONS, **options)})" if d.dtype in FLOATS else None
 
 
+@generates("binary_cross_entropy")
+def probability_loss(d, name):
+    shape = d.shape()
+    # Some predictions are certain, and in a few calls some are no probabilities.
+    predicted = (torch.rand(shape) * 1.2 - 0.1).clamp(0, 1 if d.chance(0.9) else 2)
+    x, target = (d.given(each.to(DTYPES[d.dtype])) for each in (predicted, torch.rand(shape)))
+
+    def weight():
+        d.frozen += (d.tensor(d.broadcastable(shape), positive=True),)
+        return d.frozen[-1]
+
+    return (
+        f"{name}({x}, {target}{d.options(weight=weight, reduction=REDUCTIONS)})"
+        if d.dtype in FLOATS
+        else None
+    )
+
+
 @generates("huber_loss kl_div")
 def loss_with_a_tail(d, name):
     shape = d.shape()

@@ -17,7 +17,7 @@ FUSED = """
     _softmax _log_softmax _softmax_backward_data _log_softmax_backward_data logsumexp native_layer_norm
     native_layer_norm_backward native_group_norm native_group_norm_backward native_batch_norm
     native_batch_norm_backward binary_cross_entropy_with_logits mse_loss smooth_l1_loss linalg_vector_norm
-    _prelu_kernel_backward
+    _prelu_kernel_backward binary_cross_entropy binary_cross_entropy_backward
 """
 TAKEN_APART = set(FUSED.split())
 SUMS = {"add", "sub", "rsub", "add_", "sub_"}

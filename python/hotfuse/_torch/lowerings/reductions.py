@@ -93,6 +93,12 @@ def _huber_loss(x: Expr, target: Expr, reduction: int = 1, delta: Any = 1.0) -> 
     return hf.huber_loss(x, target, _REDUCTIONS[reduction], delta)
 
 
+@lowers("binary_cross_entropy")
+def _probability_loss(x: Expr, target: Expr, weight: Any = None, reduction: int = 1) -> Expr:
+    return hf.binary_cross_entropy(x, target, weight, reduction=_REDUCTIONS[reduction])
+
+
+lowers("binary_cross_entropy_backward")(gradient_of(_probability_loss))
 lowers("huber_loss_backward")(gradient_of(_huber_loss))
 lowers("mse_loss_backward")(gradient_of(_mse_loss))
 lowers("smooth_l1_loss_backward")(gradient_of(_smooth_l1_loss))
