@@ -10,7 +10,7 @@ use hotfuse_ir::ScalarOp::{Decay, Exp, Sub};
 use hotfuse_ir::kernel::{Kernel, Value, ValueId};
 use hotfuse_ir::reduction::Reduction;
 
-use crate::online_softmax::{applied, over_row};
+use crate::online_softmax::over_row;
 
 /// The kernel with each of those as a `Decay`.
 pub(crate) fn marked(kernel: &Kernel) -> Cow<'_, Kernel> {
@@ -23,8 +23,8 @@ pub(crate) fn marked(kernel: &Kernel) -> Cow<'_, Kernel> {
 
 /// If a value is such an exponential, its operand.
 fn distance_below_maximum(kernel: &Kernel, id: ValueId) -> Option<ValueId> {
-    let [distance] = applied(kernel, Exp, id)?;
-    let [x, shift] = applied(kernel, Sub, distance)?;
+    let [distance] = kernel.applied(Exp, id)?;
+    let [x, shift] = kernel.applied(Sub, distance)?;
     let Value::Part(maximum, _) = kernel[shift].value else { return None };
     let reduce = over_row(kernel, maximum)?;
     (reduce.monoid == Reduction::MAX.monoid && reduce.of[0] == x).then_some(distance)

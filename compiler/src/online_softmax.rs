@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::f64::consts::LOG2_E;
 
 use hotfuse_ir::Scalar;
-use hotfuse_ir::ScalarOp::{self, Abs, Add, Exp, Exp2Approx, Lt, Mul, Select, Sub};
+use hotfuse_ir::ScalarOp::{Abs, Add, Exp, Exp2Approx, Lt, Mul, Select, Sub};
 use hotfuse_ir::index::Atom;
 use hotfuse_ir::kernel::{Builder, Kernel, Reduce, Store, Value, ValueId};
 use hotfuse_ir::reduction::Reduction;
@@ -64,15 +64,15 @@ fn trips(kernel: &Kernel) -> u32 {
 /// The pair whose sum this value is, if there is one.
 fn pair_of(kernel: &Kernel, sum: ValueId) -> Option<Pair> {
     let term = over_row(kernel, sum).filter(|reduce| reduce.monoid == Reduction::SUM.monoid)?.of[0];
-    let (merged, distance) = match applied(kernel, Exp, term) {
+    let (merged, distance) = match kernel.applied(Exp, term) {
         Some([distance]) => (Reduction::EXP_SUM, distance),
         None => {
-            let [power] = applied(kernel, Exp2Approx, term)?;
-            let [distance, scale] = applied(kernel, Mul, power)?;
+            let [power] = kernel.applied(Exp2Approx, term)?;
+            let [distance, scale] = kernel.applied(Mul, power)?;
             (is_constant(kernel, scale, LOG2_E).then_some(Reduction::EXP_SUM_APPROX)?, distance)
         }
     };
-    let [x, shift] = applied(kernel, Sub, distance)?;
+    let [x, shift] = kernel.applied(Sub, distance)?;
     let guarded = finite_or_zero(kernel, shift);
     let Value::Part(maximum, _) = kernel[guarded.unwrap_or(shift)].value else { return None };
     let reduce = over_row(kernel, maximum)?;
@@ -82,10 +82,10 @@ fn pair_of(kernel: &Kernel, sum: ValueId) -> Option<Pair> {
 
 /// The `x` of `select(abs(x) < inf, x, 0)`.
 fn finite_or_zero(kernel: &Kernel, id: ValueId) -> Option<ValueId> {
-    let [test, x, otherwise] = applied(kernel, Select, id)?;
-    let [size, bound] = applied(kernel, Lt, test)?;
+    let [test, x, otherwise] = kernel.applied(Select, id)?;
+    let [size, bound] = kernel.applied(Lt, test)?;
     let constants = is_constant(kernel, bound, f64::INFINITY) && is_constant(kernel, otherwise, 0.0);
-    (constants && applied(kernel, Abs, size)? == [x]).then_some(x)
+    (constants && kernel.applied(Abs, size)? == [x]).then_some(x)
 }
 
 /// A copy that reads each pair's maximum and sum from its merged reduction, without what only the two needed.
@@ -133,14 +133,6 @@ fn running(builder: &mut Builder, kernel: &Kernel, pair: &Pair, x: ValueId) -> [
 
 pub(crate) fn over_row(kernel: &Kernel, id: ValueId) -> Option<&Reduce> {
     kernel.reduction(id).filter(|reduce| reduce.over == kernel.row)
-}
-
-/// The operands of a value that `op` computes.
-pub(crate) fn applied<const N: usize>(kernel: &Kernel, op: ScalarOp, id: ValueId) -> Option<[ValueId; N]> {
-    match &kernel[id].value {
-        Value::Apply(own, operands) if *own == op => operands[..].try_into().ok(),
-        _ => None,
-    }
 }
 
 fn is_constant(kernel: &Kernel, id: ValueId, value: f64) -> bool {

@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod collisions;
 pub mod dtype;
 pub mod fault;
 pub mod formula;

@@ -1,5 +1,6 @@
 //! The rules of [`crate::loops`] that hold or fail without running anything.
 
+use crate::collisions::Collisions;
 use crate::launch::Launch;
 use crate::loops::{Address, Exchange, Fetch, Inst, Program, Reg, Scope, Space, Stmt, Type, WARP};
 use crate::target::Target;
@@ -70,6 +71,10 @@ pub fn launch(launch: &Launch, target: &Target) -> Result<(), String> {
 }
 
 const CONDITION: Type = Type { dtype: DType::Bool, vector: false };
+
+fn is_word(dtype: DType) -> bool {
+    matches!(dtype, DType::I32 | DType::I64)
+}
 
 impl Verifier<'_> {
     fn define(&mut self, reg: Reg, kind: Kind) -> bool {
@@ -165,10 +170,20 @@ impl Verifier<'_> {
                 let has = |reg: Reg, dtype: DType| self.is(reg, Type { dtype, vector: !self.gpu });
                 buffer.written
                     && self.is_index_type(Type { dtype: index, vector: false })
+                    && scatter.base.is_none_or(|base| !self.gpu && self.is_index(base))
                     && has(scatter.at, index)
                     && has(scatter.value, buffer.dtype)
                     && has(scatter.when, DType::Bool)
-                    && (!scatter.keeps_greatest || matches!(buffer.dtype, DType::I32 | DType::I64))
+                    && match scatter.collisions {
+                        Collisions::Agree => true,
+                        Collisions::Last => !self.gpu,
+                        Collisions::Merge(op) if self.gpu => op == ScalarOp::Max && is_word(buffer.dtype),
+                        Collisions::Merge(op) => op.accepts(buffer.dtype) && buffer.dtype.bytes() >= 4,
+                    }
+            }
+            Stmt::Sort { array, entries } => {
+                let entry = program.arrays[*array].entry;
+                entry.vector && is_word(entry.dtype) && self.is_index(*entries)
             }
             Stmt::For { counter, start, end, step, body } => {
                 let ty = program.type_of(*counter);
@@ -270,10 +285,10 @@ impl Verifier<'_> {
                     && load.clip.iter().flatten().all(|&end| self.is_index(end))
             }
             Inst::Gather(gather) => {
-                let index = program.type_of(gather.bounds[0]);
+                let index = program.type_of(gather.base);
                 ty == Type { dtype: program.buffers[gather.buffer].dtype, vector: true }
                     && self.is_index_type(index)
-                    && gather.bounds.iter().all(|&bound| self.is(bound, index))
+                    && gather.bounds.into_iter().flatten().chain([gather.base]).all(|reg| self.is(reg, index))
                     && self.is(gather.at, Type { dtype: index.dtype, ..ty })
             }
             Inst::Element(run, k) => *k < run_of(*run),

@@ -4,7 +4,7 @@ use hotfuse_ir::graph::Reduction;
 use hotfuse_ir::{DType, Scalar};
 
 use super::keys::looked_up;
-use crate::trace::{Term, Var, index_dtype};
+use crate::trace::{Machine, Term, Var, index_dtype};
 
 /// Up to this length a line stays in registers.
 const HELD_LINE: u64 = 4096;
@@ -12,6 +12,10 @@ const HELD_LINE: u64 = 4096;
 const FEW_LEVELS: u64 = 8;
 /// For more than this many of a longer line, it is read once to find the chunks that have them.
 const FEW_READS: u64 = 1;
+/// A pass for each element is quicker than sorting for this many.
+pub(super) const FEW_PASSES: u64 = 16;
+/// Where a line is this many times as long as what is wanted of it, its best chunks are much shorter.
+const SMALL_PART: u64 = 8;
 
 /// A tensor's elements as keys that ascend in the order that is wanted, with both zeros alike and NaN the greatest.
 #[derive(Clone, Copy)]
@@ -42,6 +46,13 @@ impl Ordered {
         Self { key: if descending { !key } else { key }, spare, source: x, descending }
     }
 
+    /// Whether the first `count` of a line are best found by sorting its best chunks. Only a CPU sorts any length.
+    pub fn sorts_part(self, len: u64, count: u64) -> bool {
+        Machine::current() == Machine::Cpu
+            && self.key.dtype() == DType::I32
+            && (FEW_PASSES + 1..=len / SMALL_PART).contains(&count)
+    }
+
     /// Twice each element's position, plus the sign that its key has lost if it is a zero. The lines are filled up to `len`.
     fn tags(self, axis: usize, len: u64) -> Var {
         let (x, dtype) = (self.source, index_dtype(2 * len));
@@ -68,10 +79,11 @@ impl Ordered {
 /// The first `count` values of each line in order, and their positions. The first of equal ones comes first.
 ///
 /// The values come back out of their keys, so that the line need not be in memory.
-pub(super) fn first_few(x: Var, axis: usize, count: u64, descending: bool) -> [Var; 2] {
-    let (ordered, len) = (Ordered::of(x, descending), x.shape()[axis].exact());
-    let chunk =
-        if len > HELD_LINE && count > FEW_READS { (len / count).isqrt().next_power_of_two() } else { 1 };
+pub(super) fn first_few(ordered: Ordered, axis: usize, count: u64) -> [Var; 2] {
+    let len = ordered.key.shape()[axis].exact();
+    let sorts = ordered.sorts_part(len, count);
+    let has_chunks = sorts || len > HELD_LINE && count > FEW_READS;
+    let chunk = if has_chunks { (len / count).isqrt().next_power_of_two() } else { 1 };
     let padded = len.next_multiple_of(chunk);
     let mut lines = Lines {
         keys: ordered.key.pad(axis, 0, padded - len, last_rank(ordered.key)),
@@ -79,6 +91,7 @@ pub(super) fn first_few(x: Var, axis: usize, count: u64, descending: bool) -> [V
         tags: ordered.tags(axis, padded),
         tag_bits: position_bits(padded) + 1,
         axis,
+        sorts,
     };
     if chunk > 1 {
         lines = lines.best_chunks(chunk, count);
@@ -96,6 +109,8 @@ struct Lines {
     tags: Var,
     tag_bits: i64,
     axis: usize,
+    /// Whether the least are found by a sort, and not by a pass each.
+    sorts: bool,
 }
 
 impl Lines {
@@ -121,7 +136,10 @@ impl Lines {
     fn least(self, count: u64) -> [Var; 2] {
         let Self { keys, tags, axis, .. } = self;
         let (mask, is_held) = ((1_i64 << self.tag_bits) - 1, keys.shape()[axis].exact() <= HELD_LINE);
-        let found = |ranks: Var| Var::concat(&least_in_turn(ranks, axis, count), axis);
+        let found = |ranks: Var| match self.sorts {
+            true => ranks.scan(Reduction::SORT, axis).slice(axis, 0, 1, count),
+            false => Var::concat(&least_in_turn(ranks, axis, count), axis),
+        };
         let (keys, ranks) = if self.tag_bits <= self.spare {
             let ranks = found(keys & !mask | tags.cast(DType::I32));
             (ranks, ranks)
@@ -170,7 +188,7 @@ pub(super) fn position_bits(len: u64) -> i64 {
 }
 
 /// The greatest integer of a word's dtype.
-pub(super) fn last_rank(word: Var) -> Var {
+fn last_rank(word: Var) -> Var {
     Var::constant(Scalar::highest(word.dtype()), &[])
 }
 

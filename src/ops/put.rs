@@ -3,19 +3,21 @@
 //! Where most of a tensor may change, each of its elements looks up what goes there, which fuses with what follows. Where
 //! little does, only that is put, so that a call in place costs no more than it writes.
 
-use hotfuse_ir::graph::Reduction;
+use hotfuse_ir::graph::{Collisions, Reduction};
 use hotfuse_ir::{DType, ScalarOp};
 
 use super::argument::Combining;
-use super::keys::{Keys, looked_up};
+use super::keys::{Keys, looked_up, merged, merges_plainly};
 use super::take::{Places, along, sums_at};
 use crate::Result;
-use crate::trace::{Collisions, Extent, Shape, Var};
+use crate::trace::{Extent, Machine, Shape, Var};
 
 /// A tensor with fewer elements is rewritten whole, which takes fewer launches.
 const SMALL: u64 = 1 << 14;
 /// The elements that rewriting takes as long for as a put takes for one that is far from any other.
 const SCATTERED_COST: u64 = 16;
+/// The elements of a slice from which a CPU's threads gain more by sharing the slices than finding the last of each costs.
+const SHARED_SLICE: u64 = 32;
 
 /// Where some values go in a tensor. They have its rank, and along its other axes its extents.
 #[derive(Clone)]
@@ -95,10 +97,20 @@ impl Targets {
         tensor.is_stored() && tensor.count().exact() >= SMALL.max(cost.saturating_mul(2))
     }
 
+    /// Whether a CPU had better write the values one after another.
+    fn suit_turns(&self, tensor: Var, values: Var) -> bool {
+        let inner = |x: Var| x.shape()[self.axis() + 1..].iter().copied().product::<Extent>();
+        Machine::current() == Machine::Cpu
+            && inner(values) < inner(self.places.at) * SHARED_SLICE.into()
+            && (tensor.is_stored() || !self.keys().suit_comparing(values))
+    }
+
     /// The tensor with the values in their places. Of those that collide, the last stays.
     pub fn replace(&self, tensor: Var, values: Var) -> Var {
         let (keys, targets) = (self.keys(), self.clone());
-        let result = if self.are_sparse(tensor, values) {
+        let result = if self.suit_turns(tensor, values) {
+            tensor.put(values, self.places.exists, &self.coords, Collisions::Last)
+        } else if self.are_sparse(tensor, values) {
             let is_last = keys.lasts().eq(keys.positions());
             tensor.put(values, self.places.exists & is_last, &self.coords, Collisions::Agree)
         } else {
@@ -114,9 +126,13 @@ impl Targets {
     /// Each element that values go to, combined with them or replaced by their combination.
     pub fn combine(&self, tensor: Var, values: Var, how: Combining, includes_self: bool) -> Result<Var> {
         let (keys, axis) = (self.keys(), self.axis());
-        let result = if self.are_sparse(tensor, values) {
+        let ((reduction, op), count) = (merging(how), values.shape()[axis].exact());
+        let is_plain = includes_self && how != Combining::Mean && merges_plainly(op, tensor.dtype(), count);
+        let result = if is_plain && (keys.suit_turns(reduction, values) || self.are_sparse(tensor, values)) {
+            merged(tensor, op, values, self.places.exists, &self.coords)
+        } else if self.are_sparse(tensor, values) {
             // Each value's element is combined at the last value that goes there, which is the one that is put.
-            let lasts = Keys::new(keys.lasts(), self.places.exists, axis, values.shape()[axis].exact());
+            let lasts = Keys::new(keys.lasts(), self.places.exists, axis, count);
             self.replace(tensor, combined(self.taken(tensor), lasts, values, how, includes_self)?)
         } else {
             self.parted(combined(self.merged(tensor), keys, values, how, includes_self)?)
@@ -166,16 +182,20 @@ impl Targets {
     }
 }
 
-/// Lines of elements, each combined with the values whose key names it.
-fn combined(own: Var, keys: Keys, values: Var, how: Combining, includes_self: bool) -> Result<Var> {
-    let dtype = own.dtype();
-    let wide = if dtype.is_float() || dtype.bytes() >= 4 { own.wide().dtype() } else { DType::I32 };
-    let (reduction, op) = match how {
+fn merging(how: Combining) -> (Reduction, ScalarOp) {
+    match how {
         Combining::Sum | Combining::Mean => (Reduction::SUM, ScalarOp::Add),
         Combining::Prod => (Reduction::PROD, ScalarOp::Mul),
         Combining::Amax => (Reduction::MAX, ScalarOp::Max),
         Combining::Amin => (Reduction::MIN, ScalarOp::Min),
-    };
+    }
+}
+
+/// Lines of elements, each combined with the values whose key names it.
+fn combined(own: Var, keys: Keys, values: Var, how: Combining, includes_self: bool) -> Result<Var> {
+    let dtype = own.dtype();
+    let wide = if dtype.is_float() || dtype.bytes() >= 4 { own.wide().dtype() } else { DType::I32 };
+    let (reduction, op) = merging(how);
     let mut total = keys.totals(reduction, values.cast(wide))?;
     if includes_self {
         total = Var::apply(op, &[own.cast(wide), total]);

@@ -8,6 +8,7 @@ use hotfuse_jit::sync::Once;
 use hotfuse_jit::{Engine, Hardware};
 
 use super::generator::Generator;
+use crate::trace::Machine;
 use crate::{Config, DeviceId, Error, Result};
 
 /// A device with its caches. Clones are the same device, and compare equal.
@@ -187,6 +188,10 @@ impl Device {
             launches: counters.launches.get(),
             compile_time: Duration::from_nanos(counters.compile_nanos.get()),
         }
+    }
+
+    pub(super) fn machine(&self) -> Machine {
+        if self.id() == DeviceId::Cpu { Machine::Cpu } else { Machine::Gpu }
     }
 
     pub(crate) fn engine(&self) -> &Engine {

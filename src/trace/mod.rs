@@ -23,11 +23,10 @@ pub(crate) use batch::Batch;
 pub(crate) use checks::require_of_numbers;
 pub(crate) use extent::{Extent, Shape, check_shape};
 pub(crate) use grad::gradients;
-pub(crate) use puts::Collisions;
 pub(crate) use scalar_ops::Term;
 pub(crate) use structure::{index_dtype, wide_dtype};
-pub(crate) use tape::Var;
 use tape::{KeySource, Origin, Tape};
+pub(crate) use tape::{Machine, Var};
 
 /// What is known of one argument while tracing.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -65,13 +64,17 @@ impl Traced {
 }
 
 /// Calls `body` with one expression for each input. The first mistake that it makes is the error.
-pub(crate) fn trace(inputs: &[Input], body: impl FnOnce(&[Expr]) -> Result<Vec<Expr>>) -> Result<Traced> {
+pub(crate) fn trace(
+    inputs: &[Input],
+    machine: Machine,
+    body: impl FnOnce(&[Expr]) -> Result<Vec<Expr>>,
+) -> Result<Traced> {
     let _span = tracing::debug_span!("trace", inputs = inputs.len()).entered();
     let size = inputs.iter().find_map(|input| match input {
         Input::Tensor { shape, outer_axis, .. } => outer_axis.map(|axis| shape[axis] as u64),
         Input::Scalar(_) => None,
     });
-    let outer = tape::replace(Some(Tape::new(size.unwrap_or(1))));
+    let outer = tape::replace(Some(Tape::new(size.unwrap_or(1), machine)));
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
         body(&declare(inputs)?)?.into_iter().map(Expr::on_tape).collect::<Result<Vec<Var>>>()
     }));

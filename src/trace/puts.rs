@@ -1,25 +1,15 @@
 //! The primitives that writes by index are made of. They have no gradient, so each operation gives its own.
 
 use hotfuse_ir::DType;
-use hotfuse_ir::graph::{Op, Put, Reduction, Segment};
+use hotfuse_ir::graph::{Collisions, Op, Put, Reduction, Segment};
 
 use super::extent::Extent;
 use super::tape::{self, Var};
 
-/// What a put may assume of the elements that go to one place.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Collisions {
-    /// They are equal.
-    Agree,
-    /// Nothing. The greatest stays, if it is greater than what was there.
-    Compete,
-}
-
 impl Var {
     /// This tensor with `values` where they are `written`, at these coordinates along some axes.
     pub fn put(self, values: Var, written: Var, places: &[(usize, Var)], collisions: Collisions) -> Self {
-        let keeps_greatest = collisions == Collisions::Compete;
-        self.put_as(values, written, places, |axes| Put { axes, keeps_greatest, is_blank: false })
+        self.put_as(values, written, places, |axes| Put { axes, collisions, is_blank: false })
     }
 
     /// A tensor of `shape` that has `values` at these positions along an axis, and is unspecified elsewhere.
@@ -32,7 +22,7 @@ impl Var {
         let blank = values.full_like(0.0).unbroadcast().broadcast(shape);
         blank.put_as(values, written, &[(axis, at)], |axes| Put {
             axes,
-            keeps_greatest: false,
+            collisions: Collisions::Agree,
             is_blank: true,
         })
     }

@@ -94,12 +94,29 @@ pub(super) enum KeySource {
     Lent(Var),
 }
 
+/// The kind of device that a program is traced for. The quickest way to write by index, or to select, differs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Machine {
+    /// Any device can run such a program, and the reference does.
+    Gpu,
+    /// It writes in turn, and sorts lines of any length.
+    Cpu,
+}
+
+impl Machine {
+    /// That of the current trace.
+    pub fn current() -> Self {
+        with(|tape| tape.machine)
+    }
+}
+
 pub(super) struct Tape {
     id: u64,
     steps: Vec<Step>,
     /// The tensors that were passed in lists. Each costs about as much as a step.
     listed: usize,
     pub graph: Graph,
+    pub machine: Machine,
     /// By node.
     pub origins: Vec<Option<Origin>>,
     pub running: Option<Origin>,
@@ -116,13 +133,14 @@ pub(super) struct Tape {
 
 impl Tape {
     /// A tape for inputs of this outer size.
-    pub fn new(size: u64) -> Self {
+    pub fn new(size: u64, machine: Machine) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             steps: Vec::new(),
             listed: 0,
             graph: Graph::with_outer(size),
+            machine,
             origins: Vec::new(),
             running: None,
             mistake: None,
@@ -388,7 +406,7 @@ mod tests {
     #[test]
     fn a_gradient_that_outgrows_the_tape_is_refused() {
         let input = Input::Tensor { dtype: crate::DType::F32, shape: vec![2], outer_axis: None };
-        let outcome = trace(&[input], |inputs| {
+        let outcome = trace(&[input], Machine::Gpu, |inputs| {
             let y = inputs[0].sigmoid().sigmoid();
             let node = y.on_tape()?.node();
             with(|tape| {

@@ -37,7 +37,15 @@ fn check(device: &Device, call: &str, x: &Host, count: usize, descending: bool) 
 }
 
 fn the_greatest_come_in_order_and_the_first_wins_a_tie(device: &Device) {
-    let short = [(BF16, 256, 8), (F32, 70, 6), (F32, 300, 20), (F64, 333, 5), (I8, 1000, 3)];
+    let short = [
+        (BF16, 256, 8),
+        (F32, 70, 6),
+        (F32, 300, 20),
+        (F64, 333, 5),
+        (I8, 1000, 3),
+        (F32, 2001, 100),
+        (BF16, 900, 17),
+    ];
     let long = [(F32, 5000, 20), (F32, 4100, 1), (BF16, 40_001, 4), (F64, 4097, 3), (I8, 9000, 5)];
     for (dtype, len, count) in short.into_iter().chain(long) {
         let descending = dtype != F64;
@@ -60,6 +68,13 @@ fn a_sort_is_stable_and_its_gradient_goes_back(device: &Device) {
     check(device, "sort(x)", &lines(F64, 300), 300, false);
     for (dtype, len) in [(F32, 17), (BF16, 256), (F32, 257), (F32, 1024), (BF16, 1500), (F32, 4096)] {
         check(device, "sort(x)", &lines(dtype, len), len, false);
+    }
+    // These differ only in their lower halves, on both sides of each half's sign bit.
+    let close = |at: usize| {
+        f64::from_bits(1.0_f64.to_bits() + ((at as u64 * 37 % 64) << 27)) * [1.0, -1.0][at % 3 % 2]
+    };
+    for len in [12, 200] {
+        check(device, "sort(x)", &Host::from_floats(F64, &[2, len], (0..2 * len).map(close)), len, false);
     }
     check(device, "sort(x, 1, True)", &lines(I8, 4096), 4096, true);
 }

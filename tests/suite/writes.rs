@@ -1,6 +1,6 @@
 //! Writes by index that are too large to compare each index with each place, against plain loops.
 
-use hotfuse::DType::{BF16, F32, I32, I64};
+use hotfuse::DType::{BF16, F32, F64, I32, I64};
 use hotfuse::{DType, Device, DynFunction};
 
 use crate::host::{Host, run};
@@ -51,7 +51,7 @@ fn check(device: &Device, call: &str, inputs: [&Host; 3], fold: Fold) {
 }
 
 fn rows_are_combined_however_many_collide(device: &Device) {
-    // These have one, two, three and four levels of pieces. In the last two, few rows are written.
+    // These have one, two, three and four levels of pieces. In two, few rows are written, and a CPU sorts only for the last.
     for (dtype, len, count, width) in [
         (F32, 9000, 20, 24),
         (BF16, 700, 300, 40),
@@ -59,6 +59,7 @@ fn rows_are_combined_however_many_collide(device: &Device) {
         (I32, 70, 40_000, 2),
         (BF16, 3000, 90, 16),
         (F32, 80_000, 2100, 1),
+        (F32, 100, 1500, 130),
     ] {
         let inputs = [&small(dtype, &[len, width]), &skewed(&[count], len), &small(dtype, &[count, width])];
         check(device, "index_add(abs(x) * sign(x), 0, i, v)", inputs, SUM);
@@ -99,15 +100,43 @@ fn a_lookups_gradient_sums_the_rows_that_read_it(device: &Device) {
 }
 
 fn a_long_sum_is_accurate_and_has_the_same_bits_each_time(device: &Device) {
-    let (count, x) = (100_000, Host::from_floats(F32, &[50, 1], [0.0; 50]));
-    let (at, values) =
-        (skewed(&[count], 50), Host::random(F32, &[count, 1], 0.0..1.0, &mut fastrand::Rng::with_seed(1)));
-    let [first, second] =
-        [(); 2].map(|()| run(device, "y = index_add(x, 0, i, v)", &[&x, &at, &values]).remove(0));
-    assert!(first == second);
-    for (got, exact) in first.floats().into_iter().zip(folded(&x, &at, &values, SUM).floats()) {
-        assert!((got - exact).abs() <= 4.0 * f64::from(f32::EPSILON) * exact, "{got} for {exact}");
+    // Each value has 52 bits, so integers give the exact sums.
+    let (mut rng, unit) = (fastrand::Rng::with_seed(1), f64::EPSILON);
+    for (dtype, count, eps) in [(F32, 100_000, f32::EPSILON.into()), (F64, 20_001, f64::EPSILON)] {
+        let (x, at) = (Host::from_floats(dtype, &[50, 1], [0.0; 50]), skewed(&[count], 50));
+        let values =
+            Host::from_floats(dtype, &[count, 1], (0..count).map(|_| rng.u64(..1 << 52) as f64 * unit));
+        let [first, second] =
+            [(); 2].map(|()| run(device, "y = index_add(x, 0, i, v)", &[&x, &at, &values]).remove(0));
+        assert!(first == second);
+        let exactly: Fold =
+            |_, all| all.iter().map(|x| (x / f64::EPSILON) as u128).sum::<u128>() as f64 * f64::EPSILON;
+        for (got, exact) in first.floats().into_iter().zip(folded(&x, &at, &values, exactly).floats()) {
+            assert!((got - exact).abs() <= 4.0 * eps * exact, "{got} for {exact}");
+        }
     }
+}
+
+fn what_is_not_finite_spoils_only_its_own_total(device: &Device) {
+    let special = [f64::INFINITY, f64::NEG_INFINITY, f64::NAN, f64::INFINITY];
+    for dtype in [F32, F64] {
+        let at =
+            Host::from_floats(I64, &[2000], (0..2000).map(|n| if n == 3 { 1.0 } else { f64::from(n % 40) }));
+        let values = Host::from_floats(dtype, &[2000], special.into_iter().chain([1.0; 1996]));
+        let totals =
+            run(device, "y = index_add(zeros([40], dtype=v.dtype), 0, i, v)", &[&values, &at])[0].floats();
+        assert_eq!(format!("{:?}", &totals[..5]), "[inf, NaN, NaN, 49.0, 50.0]");
+    }
+}
+
+fn an_index_that_all_values_share_counts_for_each(device: &Device) {
+    let (x, at) = (small(I32, &[6000, 3]), Host::from_floats(I64, &[1], [4.0]));
+    let program = "_i = expand(i, [900]); y = index_add(x, 0, _i, ones([900, 3], dtype=i32))
+        z = index_copy(x, 0, _i, reshape(permute(reshape(arange(2700, dtype=i32), [30, 30, 3]), [1, 0, 2]), [900, 3]))";
+    let (results, mut expected) = (run(device, program, &[&at, &x]), [x.floats(), x.floats()]);
+    expected[0][12..15].iter_mut().for_each(|total| *total += 900.0);
+    expected[1][12..15].copy_from_slice(&[2697.0, 2698.0, 2699.0]);
+    assert!([results[0].floats(), results[1].floats()] == expected);
 }
 
 /// A CPU reads the indices of such a table a step ahead.
@@ -123,11 +152,14 @@ fn a_table_that_is_larger_than_a_cache_gives_each_bag_its_rows(device: &Device) 
     assert!(results[0].floats() == rows);
 }
 
+// The reference runs what is traced for a GPU.
 on_each_device!(
-    compiled: a_table_that_is_larger_than_a_cache_gives_each_bag_its_rows,
     rows_are_combined_however_many_collide,
     each_element_has_its_own_index,
     several_indices_name_one_row,
     a_lookups_gradient_sums_the_rows_that_read_it,
-    a_long_sum_is_accurate_and_has_the_same_bits_each_time
+    a_long_sum_is_accurate_and_has_the_same_bits_each_time,
+    what_is_not_finite_spoils_only_its_own_total,
+    an_index_that_all_values_share_counts_for_each,
+    a_table_that_is_larger_than_a_cache_gives_each_bag_its_rows
 );

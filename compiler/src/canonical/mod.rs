@@ -123,7 +123,7 @@ fn used(kernel: &Kernel) -> AxisSet {
         |id: ValueId| kernel[id].axes | kernel.reduction(id).map(|reduce| reduce.over).unwrap_or_default();
     let values = kernel.ids().filter(|id| live[id.index()]).map(of_value);
     values
-        .chain(kernel.stores.iter().map(|store| AxisSet::of(&store.at)))
+        .chain(kernel.stores.iter().flat_map(Store::indices).map(AxisSet::of))
         .fold(AxisSet::default(), |a, b| a | b)
 }
 

@@ -205,6 +205,14 @@ impl Code {
         })
     }
 
+    /// The part of an index that is the same in all lanes of a vector.
+    pub fn common_to_lanes(&self, index: &Index) -> Index {
+        let terms = index.terms().iter().map(|(atom, scale)| Index::from(atom.clone()) * *scale);
+        terms
+            .filter(|term| self.lane_stride(term) == Some(0))
+            .fold(index.offset().into(), |sum, term| sum + term)
+    }
+
     /// The index in one lane of a vector.
     pub fn in_lane(&self, index: &Index, lane: u32) -> Index {
         self.lane.map_or_else(|| index.clone(), |(id, _)| index.with(id, &i64::from(lane).into()))

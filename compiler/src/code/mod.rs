@@ -216,10 +216,28 @@ impl Code {
         if let Some(operand) = op.passes_through(known) {
             return operands[operand];
         }
+        if let (ScalarOp::Select, &[condition, value, _]) = (op, operands)
+            && known[2]
+                .is_some_and(|otherwise| otherwise.dtype() == DType::F32 && otherwise.to_f64().is_nan())
+            && self.type_of(value).vector
+            && !self.type_of(condition).vector
+        {
+            return self.spoilt(value, condition);
+        }
         let vector = operands.iter().any(|&reg| self.type_of(reg).vector);
         let mut operands = SmallVec::from_slice(operands);
         operands.iter_mut().filter(|_| vector).for_each(|reg| *reg = self.widened(*reg, true));
         self.pure(Inst::Apply(op, operands), Type { dtype: op.result(dtype), vector }, 0)
+    }
+
+    /// A vector of f32, or NaNs unless a scalar condition holds. An `Or` can read memory, which a CPU's select cannot.
+    fn spoilt(&mut self, vector: Reg, unless: Reg) -> Reg {
+        let [none, nan] =
+            [0, f32::NAN.to_bits().into()].map(|bits| self.constant(Scalar::int(DType::I32, bits)));
+        let operands =
+            [self.apply(ScalarOp::Select, &[unless, none, nan]), self.apply(ScalarOp::Bitcast, &[vector])];
+        let bits = self.apply(ScalarOp::Or, &operands);
+        self.apply(ScalarOp::Bitcast, &[bits])
     }
 
     /// The register as a vector, if one is wanted.

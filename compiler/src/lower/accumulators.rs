@@ -20,6 +20,9 @@ use super::values::{INTERLEAVE, Values};
 /// The steps after which even a sum for a half type gets Kahan compensation.
 const LONG_SUM: u64 = 2048;
 
+/// The additions that a term may pass through with no compensation. Each loses half an eps, and the bound is 4.
+const SHALLOW_SUM: u64 = 7;
+
 /// Where a reduction's running states are, one for each position of its result's tile.
 #[derive(Clone)]
 enum Accumulator {
@@ -83,7 +86,8 @@ impl Accumulators {
             return;
         }
         let totals = self.totals.start(site, id);
-        let is_exact = reduce.precision == Precision::Full || site.map.space.trip(loops).1 > LONG_SUM;
+        let steps = site.map.space.trip(loops).1;
+        let is_exact = reduce.precision == Precision::Full && !is_shallow(site, id) || steps > LONG_SUM;
         let has_array_totals = is_exact && array_totals::suit(&site.map, id);
         let compensated = is_exact && totals.is_none() && !has_array_totals;
         let start = site.map.combiner(id).start(&site.map.kernel.state_dtypes(reduce), compensated);
@@ -204,6 +208,19 @@ impl Accumulators {
             values.keep_only_runs(site);
         }
     }
+}
+
+/// Whether a reduction is a CPU's sum whose terms pass through so few additions that it needs no compensation.
+fn is_shallow(site: &Site, id: ValueId) -> bool {
+    let (map, over) = (&site.map, site.map.reduction(id).over);
+    let dims = || map.space.dims_of(over).iter();
+    let terms: u64 = map.space.digits(over).iter().map(|digit| u64::from(digit.extent)).product();
+    let steps = dims().fold(1, |steps: u64, dim| steps.saturating_mul(map.space.dims[dim].deal.steps));
+    site.code.target.lanes.are_simd()
+        && map.combiner(id).scalar_op().is_some()
+        && !map.crosses_lanes(id)
+        && dims().all(|dim| map.schedule.dims[dim].grid == 1)
+        && steps.saturating_add(terms.next_power_of_two().ilog2().into()) <= SHALLOW_SUM + 1
 }
 
 /// Where one of a tile's running states lies in its arrays.

@@ -90,17 +90,28 @@ impl Keeping {
 
     /// Puts a value that has just been computed into its array, if it has one.
     pub fn offer_to_keep(&mut self, site: &mut Site, id: ValueId, position: Position, reg: Reg) {
-        let Some(&array) = self.arrays.get(&id) else { return };
-        if self.is_kept(id) || !site.open.meets(site.map.row_loops()) {
-            return;
+        if self.has(id) && !self.is_kept(id) && site.open.meets(site.map.row_loops()) {
+            self.put(site, id, position, reg);
+            self.filling.push(id);
         }
+    }
+
+    /// Writes the entry of a value's position.
+    pub fn put(&mut self, site: &mut Site, id: ValueId, position: Position, reg: Reg) {
         let (ty, (index, len)) = (kept_type(site, id), entry(site, id, position));
         // Rounding the length up lets nearby widths share their code.
-        let array = array.unwrap_or_else(|| site.code.array(ty, len.next_power_of_two()));
-        self.arrays.insert(id, Some(array));
-        self.filling.push(id);
+        let array = self.arrays.entry(id).or_default();
+        let array = *array.get_or_insert_with(|| site.code.array(ty, len.next_power_of_two()));
         let value = site.code.widened(reg, ty.vector);
         site.code.push(Stmt::Keep { array, index, value });
+    }
+
+    /// Sorts the line that a pass has put into a sort's array, which then holds its results.
+    pub fn sort(&mut self, site: &mut Site, id: ValueId) {
+        let line = site.map.space.dims.iter().find(|dim| dim.axes == site.map.kernel.row);
+        let entries = site.code.index_arg(line.expect("a line is a dimension").dealt.steps.clone());
+        site.code.fence(Stmt::Sort { array: self.arrays[&id].expect("the line has been put"), entries });
+        self.kept.current_mut().insert(id);
     }
 
     /// After a loop: if it ended a pass, what that pass put into arrays can now be read.

@@ -153,24 +153,24 @@ fn floor_of(site: &Site, id: ValueId) -> usize {
     }
 }
 
-/// A vector whose lanes each have data of their own in their address. The buffer's bounds stand in for masks.
-fn gather(site: &mut Site, buffer: &Buffer, at: &Index) -> Reg {
-    let (code, end) = (&mut *site.code, site.map.kernel.end_of(buffer));
+/// A vector whose lanes each have data of their own in their address. Unless all exist, the buffer's bounds stand in for
+/// masks.
+fn gather(site: &mut Site, buffer: &Buffer, at: &Index, exists: bool) -> Reg {
     // If a table has an entry for every 16-bit position, the emitter may see from its bounds that none is outside.
     let has_every_entry =
         buffer.growth == 0 && buffer.span == (0..1 << 16) && at.range() == (0, (1 << 16) - 1);
-    let (number, at) = (code.buffer(buffer), code.index_value(at, code.index));
+    let floor = if exists { site.floor() } else { 0 };
+    let (code, end) = (&mut *site.code, site.map.kernel.end_of(buffer));
+    let (number, common) = (code.buffer(buffer), code.common_to_lanes(at));
+    let (base, at) = (code.index(&common), code.index_value(&(at.clone() - common), code.index));
     let at = code.widened(at, true);
-    let bounds =
-        [buffer.span.start.into(), end + -1].map(|end: Formula| match end == 0.into() || has_every_entry {
-            true => code.index_constant(end.value()),
-            false => code.passed(end, Purpose::Limit(number), None),
-        });
-    code.pure(
-        Inst::Gather(Gather { buffer: number, at, bounds }),
-        Type { dtype: buffer.dtype, vector: true },
-        0,
-    )
+    let bound = |end: Formula| match end == 0.into() || has_every_entry {
+        true => code.index_constant(end.value()),
+        false => code.passed(end, Purpose::Limit(number), None),
+    };
+    let bounds = (!exists).then(|| [buffer.span.start.into(), end + -1].map(bound));
+    let gather = Gather { buffer: number, base, at, bounds };
+    code.pure(Inst::Gather(gather), Type { dtype: buffer.dtype, vector: true }, floor)
 }
 
 /// Where a position reads, where that element exists, and where it is also needed.
@@ -188,7 +188,7 @@ fn load_lane_by_lane(site: &mut Site, id: ValueId, load: &kernel::Load, position
         return site.code.constant(Scalar::int(buffer.dtype, 0));
     }
     if wanted.conditions().iter().map(Condition::index).chain([&at]).any(Code::has_data_in_lanes) {
-        return gather(site, buffer, &at);
+        return gather(site, buffer, &at, valid.is_always());
     }
     // Two elements may serve all lanes. Unless each lane's exists, the buffer's bounds stand in for their masks.
     if let Some((is_second, cases)) = site.code.two_cases(&at)

@@ -1,68 +1,112 @@
-//! On a CPU, finds the rows of a large table that the next step's data names, for this step's loads to prefetch. The machine's
+//! On a CPU, finds the rows of a large table that a later step's data names, for this step's accesses to prefetch. The machine's
 //! prefetcher would find each only after several misses.
 
-use hotfuse_ir::ScalarOp;
+use hotfuse_ir::ScalarOp::{Add, Lt, Min, Select, Sub};
+use hotfuse_ir::index::Index;
 use hotfuse_ir::kernel::{AxisSet, Kernel, Value, ValueId};
 use hotfuse_ir::loops::Reg;
 
-use super::site::Site;
+use super::mapping::Sink;
+use super::site::{Looked, Site};
 use super::space::positions;
 use super::values::Values;
 
 /// The size from which a table's rows are taken to come from far away.
 const LARGE_TABLE_BYTES: u64 = 4 << 20;
+/// The bytes and the rows that keep memory busy.
+const AHEAD_BYTES: u64 = 8 << 10;
+const AHEAD_ROWS: u64 = 32;
 
-/// At the start of a step of `dim`, whose loop has this counter and ends before `end`: notes the rows of the next.
+/// A loop that is open.
+#[derive(Clone, Copy)]
+pub(super) struct Loop {
+    pub dim: usize,
+    pub counter: Reg,
+    pub start: Reg,
+    pub end: Reg,
+}
+
+/// At the start of a step of the last of some loops: notes the rows of a later one, for these sinks.
 pub(super) fn find_rows(
     site: &mut Site,
     values: &mut Values,
+    sinks: &[Sink],
     reached: &[ValueId],
-    dim: usize,
-    [counter, end]: [Reg; 2],
+    loops: &[Loop],
 ) {
-    let kernel = site.map.kernel;
+    let (kernel, own) = (site.map.kernel, loops[loops.len() - 1]);
     let Some(inner) = kernel.shared().iter().next_back() else { return };
-    let outer = |site: &Site, id: ValueId| site.map.axes_of(id) - AxisSet::only(inner);
-    let looked_up = kernel.loads().filter(|&(id, load)| {
-        let (buffer, outer) = (&kernel.buffers[load.buffer], outer(site, id));
-        site.code.target.prefetches
-            && kernel.taps.is_empty()
-            && reached.contains(&id)
-            && load.at.has_data()
-            && load.at.stride(inner) == Some(1)
-            && buffer.span.end.unsigned_abs().saturating_mul(buffer.dtype.bytes()) >= LARGE_TABLE_BYTES
-            && site.map.space.loops_of(outer).iter().next_back() == Some(dim)
-            && site.map.space.loops_of(outer).is_within(site.open)
-            && !(outer.meets(kernel.row) || site.map.has_vector_lanes(outer))
-            && is_named_at_once(kernel, id, inner)
-    });
-    let looked_up: Vec<_> = looked_up.collect();
-    if looked_up.is_empty() {
+    if !site.code.target.prefetches || !kernel.taps.is_empty() {
         return;
     }
+    let outer = |site: &Site, access: Looked| access.axes(&site.map) - AxisSet::only(inner);
+    let loads = kernel.loads().map(|(id, _)| id).filter(|id| reached.contains(id)).map(Looked::Load);
+    let stores = (0..kernel.stores.len()).filter(|&it| sinks.contains(&Sink::Store(it))).map(Looked::Store);
+    let looked_up = loads.chain(stores).filter(|&access| {
+        let ((buffer, at), outer) = (access.place(kernel), outer(site, access));
+        let buffer = &kernel.buffers[buffer];
+        at.has_data()
+            && at.stride(inner) == Some(1)
+            && buffer.span.end.unsigned_abs().saturating_mul(buffer.dtype.bytes()) >= LARGE_TABLE_BYTES
+            && site.map.space.loops_of(outer).iter().next_back() == Some(own.dim)
+            && site.map.space.loops_of(outer).is_within(site.open)
+            && !(outer.meets(kernel.row) || site.map.has_vector_lanes(outer))
+            && is_named_at_once(kernel, at, inner)
+    });
+    let looked_up: Vec<_> = looked_up.collect();
+    let Some(&first) = looked_up.first() else { return };
 
-    // The data is computed as if the loop were a step further, but not past its last.
-    let one = site.code.index_constant(1);
-    let steps =
-        [site.code.apply(ScalarOp::Add, &[counter, one]), site.code.apply(ScalarOp::Sub, &[end, one])];
-    let next = site.code.apply(ScalarOp::Min, &steps);
-    site.map.space.set_counter(site.code, dim, next);
+    let row_bytes = kernel.axes[inner].saturating_mul(kernel.buffers[first.place(kernel).0].dtype.bytes());
+    let rows = positions(&site.map.space.digits(outer(site, first))).len() as u64;
+    let steps = (AHEAD_BYTES / row_bytes).clamp(1, AHEAD_ROWS).div_ceil(rows);
+    let named = site.map.space.loops_of(outer(site, first));
+    let around = loops.iter().rfind(|it| it.dim != own.dim && named.contains(it.dim));
+    advance(site, own, around.copied(), steps.min(site.map.space.dims[own.dim].deal.trips));
     values.enter();
-    for (id, load) in looked_up {
-        values.bind_data(site, id);
-        for position in positions(&site.map.space.digits(outer(site, id))) {
-            let start = site.code.index(&site.locate(&load.at.with(inner, &0.into()), position));
-            let start = site.code.datum(start, kernel.buffers[load.buffer].span.end.unsigned_abs());
-            site.next_rows.current_mut().insert((id, position), start);
+    for access in looked_up {
+        let (buffer, at) = access.place(kernel);
+        // What is prefetched need not exist, so its position needs no clamping.
+        for (datum, extent) in ValueId::data_in([at].into_iter()) {
+            let given = kernel.clamp_of(datum).map_or(datum, |clamp| clamp.position);
+            values.bind_as(site, datum, given, extent);
+        }
+        for position in positions(&site.map.space.digits(outer(site, access))) {
+            let start = site.code.index(&site.locate(&at.with(inner, &0.into()), position));
+            let start = site.code.datum(start, kernel.buffers[buffer].span.end.unsigned_abs());
+            site.next_rows.current_mut().insert((access, position), start);
         }
     }
     values.leave();
-    site.map.space.set_counter(site.code, dim, counter);
+    loops.iter().for_each(|it| site.map.space.set_counter(site.code, it.dim, it.counter));
 }
 
-/// Whether the data in a load's indices is the same along an axis, waits for no reduction and reports no fault.
-fn is_named_at_once(kernel: &Kernel, id: ValueId, axis: usize) -> bool {
-    let reached = kernel.reachable(kernel[id].value.operands(), |_| false);
+/// Has indices computed as if a loop were some steps further. Past its end it starts again in the next step of the one
+/// around it. Neither goes past its last.
+fn advance(site: &mut Site, own: Loop, around: Option<Loop>, steps: u64) {
+    let (code, space) = (&mut *site.code, &site.map.space);
+    let [one, steps] = [1, steps as i64].map(|count| code.index_constant(count));
+    let further = code.apply(Add, &[own.counter, steps]);
+    let mut counters = vec![(own, further)];
+    if let Some(around) = around {
+        let (is_inside, trips) =
+            (code.apply(Lt, &[further, own.end]), code.apply(Sub, &[own.end, own.start]));
+        let (again, next) = (code.apply(Sub, &[further, trips]), code.apply(Add, &[around.counter, one]));
+        counters = vec![
+            (own, code.apply(Select, &[is_inside, further, again])),
+            (around, code.apply(Select, &[is_inside, around.counter, next])),
+        ];
+    }
+    for (Loop { dim, end, .. }, counter) in counters {
+        let last = code.apply(Sub, &[end, one]);
+        let counter = code.apply(Min, &[counter, last]);
+        space.set_counter(code, dim, counter);
+    }
+}
+
+/// Whether the data in an index is the same along an axis, waits for no reduction and reports no fault.
+fn is_named_at_once(kernel: &Kernel, at: &Index, axis: usize) -> bool {
+    let reached =
+        kernel.reachable(ValueId::data_in([at].into_iter()).into_iter().map(|(id, _)| id), |_| false);
     let mut sources = kernel.ids().filter(|id| reached[id.index()]).map(|id| &kernel[id]);
     sources.all(|it| {
         !it.axes.contains(axis) && !matches!(it.value, Value::Reduce(_) | Value::Scan(_) | Value::Check(_))

@@ -23,6 +23,8 @@ pub(super) struct Part {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Sink {
     Accumulate(ValueId),
+    /// Lays out the line that a CPU is about to sort.
+    Line(ValueId),
     Store(usize),
 }
 
@@ -77,6 +79,7 @@ impl<'a> Mapping<'a> {
     pub fn sink_axes(&self, sink: Sink) -> AxisSet {
         match sink {
             Sink::Accumulate(id) => self.axes_of(id) | self.reduction(id).over,
+            Sink::Line(id) => self.axes_of(id),
             Sink::Store(number) => self.space.closure(self.kernel.axes_of(&self.kernel.stores[number])),
         }
     }

@@ -3,7 +3,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `space`, `mapping` | write the axes in the schedule's digits, and say where that puts each value |
-//! | `nest`, `versions`, `peel` | open the loops, order reductions into passes, and treat the edges |
+//! | `nest`, `versions`, `speculation`, `peel` | open the loops, order reductions into passes, and treat the edges |
 //! | `values`, `loads`, `checks`, `keep`, `stores` | compute and store the positions of a tile |
 //! | `accumulators`, `array_totals`, `shared_totals`, `rounds`, `collective` | carry reductions along loops and across lanes |
 //! | `values::scan` | does the same for scans |
@@ -11,7 +11,7 @@
 //! | `segments` | ends a loop over taps where data says |
 //! | `staging` | takes a block's loads through shared memory |
 //! | `pipeline` | fetches the loads of a loop's later steps into shared memory |
-//! | `prefetch`, `lookahead`, `streaming` | keep memory busy, and go past the caches |
+//! | `prefetch`, `lookahead`, `next_rows`, `streaming` | keep memory busy, and go past the caches |
 //! | `head_start` | loads inputs while an earlier launch still runs |
 //! | `prune` | drops dead code |
 //! | `footprint` | counts the traffic, work and scratch memory of a launch |
@@ -29,6 +29,7 @@ mod loads;
 mod lookahead;
 mod mapping;
 mod nest;
+mod next_rows;
 mod peel;
 mod pipeline;
 mod prefetch;
@@ -39,6 +40,7 @@ mod segments;
 mod shared_totals;
 mod site;
 mod space;
+mod speculation;
 mod staging;
 mod stores;
 mod streaming;

@@ -1,16 +1,19 @@
 //! Opens a kernel's loops, and orders its reductions into passes. What goes inside the loops is the other modules' job.
 
+use hotfuse_ir::Scalar;
 use hotfuse_ir::formula::Formula;
 use hotfuse_ir::index::Condition;
 use hotfuse_ir::kernel::{AxisSet, ValueId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::accumulators::Accumulators;
+use super::lookahead::Loop;
 use super::mapping::{Mapping, Part, Sink};
 use super::peel::Peel;
 use super::scoped::Scoped;
 use super::site::Site;
 use super::space::{Space, Stretch};
+use super::speculation::Speculation;
 use super::values::{Carries, Values};
 use super::versions::{self, Body};
 use super::{lookahead, prefetch, segments, stores};
@@ -31,7 +34,8 @@ pub(super) fn emit(code: &mut Code, part: &Part, first_block: Formula) {
     let values = Values::new(&mut site);
     let accumulators = Accumulators::new(&site);
     let peel = Peel::find(&site, &values.keeping);
-    let mut nest = Nest { site, values, accumulators, peel, row_passes: Scoped::default() };
+    let mut nest =
+        Nest { site, values, accumulators, peel, loops: Vec::new(), row_passes: Scoped::default() };
     nest.body((0..part.kernel.stores.len()).map(Sink::Store).collect());
 }
 
@@ -41,6 +45,7 @@ struct Nest<'a> {
     values: Values,
     accumulators: Accumulators,
     peel: Option<Peel>,
+    loops: Vec<Loop>,
     /// The passes over the row that are done.
     row_passes: Scoped<u32>,
 }
@@ -57,7 +62,61 @@ impl Nest<'_> {
         }
         let started: Vec<_> = reached.iter().copied().filter(is_started).collect();
         let body = Body { sinks: &sinks, reached: &reached, started: &started, pending: &pending };
-        self.versions(&versions::choose(&self.site, &body), &sinks);
+        let versions = versions::choose(&self.site, &body);
+        if !matches!(&versions[..], [edges] if self.speculates(edges, &sinks, &reached)) {
+            self.versions(&versions, &sinks);
+        }
+    }
+
+    /// Does the sinks in two versions, if the first can assume good positions beside these conditions.
+    fn speculates(&mut self, conditions: &[Condition], sinks: &[Sink], reached: &[ValueId]) -> bool {
+        let (kernel, Some(&Loop { dim, .. })) = (self.site.map.kernel, self.loops.last()) else {
+            return false;
+        };
+        let stores = (0..kernel.stores.len()).filter(|&it| sinks.contains(&Sink::Store(it)));
+        let indices = stores.flat_map(|it| kernel.stores[it].indices());
+        let data = ValueId::data_in(indices.chain(reached.iter().flat_map(|&id| kernel[id].value.indices())));
+        if data.is_empty() || !self.site.code.target.lanes.are_simd() || self.site.map.space.is_stretched() {
+            return false;
+        }
+        let (interior, assumed) = versions::guard(self.site.code, conditions);
+        let found =
+            self.assuming(&assumed, |nest| Speculation::find(&nest.site, &nest.values, reached, &data, dim));
+        let Some(speculation) = found else { return false };
+
+        let holds = if assumed.is_empty() {
+            speculation.test(&mut self.site, &mut self.values)
+        } else {
+            let (inside, never) =
+                (self.site.code.test(&interior), self.site.code.constant(Scalar::bool(false)));
+            let variable = self.site.code.declare(never);
+            self.site.code.open_branch();
+            let holds = self.assuming(&assumed, |nest| speculation.test(&mut nest.site, &mut nest.values));
+            self.site.code.set(variable, holds);
+            let then = self.site.code.close();
+            self.site.code.branch(inside, then, Vec::new());
+            self.site.code.get(variable)
+        };
+        self.site.code.open_branch();
+        self.assuming(&assumed, |nest| {
+            speculation.assume(&mut nest.site, &mut nest.values);
+            nest.passes(sinks.to_vec());
+        });
+        let then = self.site.code.close();
+        self.site.code.open_branch();
+        self.site.code.mark_cold();
+        self.assuming(&FxHashSet::default(), |nest| nest.passes(sinks.to_vec()));
+        let otherwise = self.site.code.close();
+        self.site.code.branch(holds, then, otherwise);
+        true
+    }
+
+    /// Does some work in a scope in which these conditions hold.
+    fn assuming<T>(&mut self, assumed: &FxHashSet<Condition>, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.scope(|nest| {
+            nest.site.assumed.current_mut().clone_from(assumed);
+            work(nest)
+        })
     }
 
     /// Does the sinks for the tiles that meet the first conditions, else the second, and so on, else any.
@@ -73,10 +132,7 @@ impl Nest<'_> {
             if assumed.is_empty() && rest.is_empty() && !self.site.code.target.has_predication {
                 self.site.code.mark_cold();
             }
-            self.scope(|nest| {
-                *nest.site.assumed.current_mut() = assumed;
-                nest.versions(rest, sinks);
-            });
+            self.assuming(&assumed, |nest| nest.versions(rest, sinks));
             self.site.code.close()
         });
         self.site.code.branch(inside, then, otherwise);
@@ -144,11 +200,14 @@ impl Nest<'_> {
 
     /// Does the sinks that need no further loop, and puts the others in their next one.
     fn descend(&mut self, mut sinks: Vec<Sink>) {
+        self.sort_lines(&sinks);
         let here: Vec<_> = sinks.extract_if(.., |sink| self.unopened(*sink).is_empty()).collect();
         prefetch::cache_lines(&mut self.site, &here, self.row_passes.visible().sum(), self.peel.as_ref());
         for &sink in &here {
-            if let Sink::Accumulate(id) = sink {
-                self.accumulators.accumulate(&mut self.site, &mut self.values, id);
+            match sink {
+                Sink::Accumulate(id) => self.accumulators.accumulate(&mut self.site, &mut self.values, id),
+                Sink::Line(id) => self.values.lay_out_line(&mut self.site, id),
+                Sink::Store(_) => {}
             }
         }
         let stores =
@@ -165,10 +224,11 @@ impl Nest<'_> {
             let end = segments::steps(&mut self.site, &mut self.values, dim, &inside);
             let (counter, mut range) = self.site.map.space.open_loop(self.site.code, dim);
             range[1] = end.unwrap_or(range[1]);
+            self.loops.push(Loop { dim, counter, start: range[0], end: range[1] });
             self.within(dim, |nest| {
                 nest.values.begin_step(&mut nest.site, carries);
                 let reached = nest.reachable(&inside);
-                lookahead::find_rows(&mut nest.site, &mut nest.values, &reached, dim, [counter, range[1]]);
+                lookahead::find_rows(&mut nest.site, &mut nest.values, &inside, &reached, &nest.loops);
                 segments::assume_counted(&mut nest.site, &mut nest.values, dim, &inside);
                 nest.body(inside.clone());
                 for sink in inside {
@@ -177,11 +237,30 @@ impl Nest<'_> {
                     }
                 }
             });
+            self.loops.pop();
             self.site.code.close_loop(counter, range);
             if self.site.map.space.stretch_of(dim).is_some() {
                 self.site.map.space.set_stretch(None);
             }
             self.values.keeping.note_kept(&mut self.site);
+        }
+    }
+
+    /// On a CPU, gives each sort that these sinks need a pass of its own, once all loops outside its line are open.
+    fn sort_lines(&mut self, sinks: &[Sink]) {
+        let kernel = self.site.map.kernel;
+        if !(self.site.code.target.lanes.are_simd() && kernel.sorts()) {
+            return;
+        }
+        for id in self.reachable(sinks) {
+            let outside = self.site.map.space.loops_of(self.site.map.axes_of(id) - kernel.row);
+            if kernel[id].value.is_sort()
+                && !self.values.keeping.is_kept(id)
+                && outside.is_within(self.site.open)
+            {
+                self.descend(vec![Sink::Line(id)]);
+                self.values.keeping.sort(&mut self.site, id);
+            }
         }
     }
 
@@ -212,18 +291,19 @@ impl Nest<'_> {
     }
 
     /// Does some work whose registers are not visible afterwards.
-    fn scope(&mut self, work: impl FnOnce(&mut Self)) {
+    fn scope<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
         self.site.assumed.enter();
         self.site.next_rows.enter();
         self.values.enter();
         self.accumulators.scopes.enter();
         self.row_passes.enter();
-        work(self);
+        let result = work(self);
         self.row_passes.leave();
         self.accumulators.scopes.leave();
         self.values.leave();
         self.site.next_rows.leave();
         self.site.assumed.leave();
+        result
     }
 
     /// The loops that a sink still has to be put in.
@@ -234,7 +314,7 @@ impl Nest<'_> {
     /// The values that some sinks take.
     fn roots(&self, sinks: &[Sink]) -> impl Iterator<Item = ValueId> {
         sinks.iter().flat_map(|&sink| match sink {
-            Sink::Accumulate(id) => self.site.map.kernel[id].value.operands(),
+            Sink::Accumulate(id) | Sink::Line(id) => self.site.map.kernel[id].value.operands(),
             Sink::Store(number) => self.site.map.kernel.stores[number].operands(),
         })
     }

@@ -50,6 +50,7 @@ fn sweep(block: &mut Vec<Stmt>, used: &mut [bool]) {
             Stmt::Var(..)
             | Stmt::Set(..)
             | Stmt::Keep { .. }
+            | Stmt::Sort { .. }
             | Stmt::Store(_)
             | Stmt::Scatter(_)
             | Stmt::Fetch(_)

@@ -2,7 +2,7 @@
 
 use hotfuse_ir::ScalarOp;
 use hotfuse_ir::index::{Condition, Index, Mask};
-use hotfuse_ir::kernel::{AxisSet, ValueId};
+use hotfuse_ir::kernel::{AxisSet, Kernel, Value, ValueId};
 use hotfuse_ir::loops::{Reg, Stmt};
 use hotfuse_ir::target::Lanes;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -22,8 +22,32 @@ pub(super) struct Site<'a> {
     pub assumed: Scoped<FxHashSet<Condition>>,
     /// The term for each value that stands in an index, at each of its positions. It is set just before each use.
     pub data: FxHashMap<(ValueId, Position), Index>,
-    /// For each load of a table's rows and each position of its data, where the row of a loop's next step starts.
-    pub next_rows: Scoped<FxHashMap<(ValueId, Position), Index>>,
+    /// For each access to a table's rows and each position of its data, where the row of a later step starts.
+    pub next_rows: Scoped<FxHashMap<(Looked, Position), Index>>,
+}
+
+/// An access to the rows that data names.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Looked {
+    Load(ValueId),
+    Store(usize),
+}
+
+impl Looked {
+    /// Its buffer and its element.
+    pub fn place(self, kernel: &Kernel) -> (usize, &Index) {
+        match self {
+            Self::Store(number) => (kernel.stores[number].buffer, &kernel.stores[number].at),
+            Self::Load(id) => match &kernel[id].value {
+                Value::Load(load) => (load.buffer, &load.at),
+                _ => unreachable!("only a load reads memory"),
+            },
+        }
+    }
+
+    pub fn axes(self, map: &Mapping) -> AxisSet {
+        map.space.closure(AxisSet::of(self.place(map.kernel).1))
+    }
 }
 
 impl Site<'_> {

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use hotfuse_ir::ScalarOp;
-use hotfuse_ir::index::{Index, Mask};
-use hotfuse_ir::loops::{Reg, Scatter, Stmt, Store};
+use hotfuse_ir::graph::Collisions;
+use hotfuse_ir::index::{Condition, Index, Mask};
+use hotfuse_ir::loops::{Inst, Load, Reg, Scatter, Stmt, Store};
 
 use super::loads::aligned_run;
 use super::mapping::Sink;
-use super::site::Site;
+use super::next_rows;
+use super::site::{Looked, Site};
 use super::space::{Position, positions};
 use super::streaming::{can_stream, fills_line};
 use super::values::{INTERLEAVE, Values};
@@ -35,12 +37,13 @@ pub(super) fn store(site: &mut Site, values: &mut Values, stores: &[usize]) {
             let mut regs = &values.at(site, store.value, &points)[..];
             for run in batch {
                 let mine = regs.split_off(..run.elements.len()).unwrap_or_default();
-                match &store.scatter {
-                    Some(scatter)
-                        if scatter.keeps_greatest || is_scattered(site, &run.at, &run.elements[0].1) =>
-                    {
-                        write_lanes(site, store.buffer, run, mine[0], scatter.keeps_greatest)
+                next_rows::ask_beside(site, Looked::Store(number), run.elements[0].0);
+                match store.scatter.as_ref().map(|scatter| scatter.collisions) {
+                    Some(collisions) if goes_by_lanes(site, collisions, &run.at, &run.elements[0].1) => {
+                        let when = lanes_that_write(site, values, number, &run.elements[0]);
+                        write_lanes(site, store.buffer, &run.at, [mine[0], when], collisions)
                     }
+                    Some(Collisions::Merge(op)) => merge(site, store.buffer, run, mine[0], op),
                     _ => write(site, store.buffer, run, mine, streams),
                 }
             }
@@ -90,10 +93,9 @@ fn runs(site: &Site, number: usize) -> Vec<Run> {
     let mut runs = Vec::new();
     while let Some((at, alone)) = elements.pop_first() {
         let longest = match (site.code.target.aligned_access_bytes, site.code.lane_stride(&at)) {
-            _ if store
-                .scatter
-                .as_ref()
-                .is_some_and(|it| it.keeps_greatest || is_scattered(site, &at, &alone[0].1)) =>
+            _ if store.scatter.as_ref().is_some_and(|it| {
+                it.collisions != Collisions::Agree || goes_by_lanes(site, it.collisions, &at, &alone[0].1)
+            }) =>
             {
                 1
             }
@@ -125,20 +127,56 @@ fn runs(site: &Site, number: usize) -> Vec<Run> {
     runs
 }
 
-/// Whether data makes a vector's lanes differ in where they write, or in whether they do.
-fn is_scattered(site: &Site, at: &Index, when: &Mask) -> bool {
+/// Whether each lane has to write on its own. That is so where data makes a vector's lanes differ in where they write, or
+/// in whether they do, and for a merge unless it is of a whole vector.
+fn goes_by_lanes(site: &Site, collisions: Collisions, at: &Index, when: &Mask) -> bool {
+    let (code, mut conditions) = (&*site.code, when.conditions().iter().map(Condition::index));
     let has_lanes = site.map.has_vector_lanes(site.map.sink_axes(Sink::Store(0)));
-    has_lanes && site.code.lane_stride(at).is_none_or(|stride| stride == 0)
-        || when.conditions().iter().any(|condition| Code::has_data_in_lanes(condition.index()))
+    has_lanes && code.lane_stride(at).is_none_or(|stride| stride == 0)
+        || match collisions {
+            Collisions::Merge(_) => {
+                !code.target.lanes.are_simd() || conditions.any(|it| code.lane_stride(it) != Some(0))
+            }
+            _ => conditions.any(Code::has_data_in_lanes),
+        }
 }
 
-/// Writes a run of one element, each lane on its own.
-fn write_lanes(site: &mut Site, buffer: usize, run: &Run, value: Reg, keeps_greatest: bool) {
+/// Whether each lane writes a position. A vector takes a condition on data from the bool that was made into that.
+fn lanes_that_write(
+    site: &mut Site,
+    values: &mut Values,
+    store: usize,
+    (position, when): &(Position, Mask),
+) -> Reg {
+    let kernel = site.map.kernel;
+    let Some(flag) = kernel.flag_of(&kernel.stores[store]).filter(|_| site.code.target.lanes.are_simd())
+    else {
+        return site.code.test(when);
+    };
+    let inside = site.code.test(&when.filter(|condition| !condition.index().has_data()));
+    let flag = values.at(site, flag, &[*position])[0];
+    site.code.apply(ScalarOp::And, &[inside, flag])
+}
+
+/// Writes one element, each lane on its own.
+fn write_lanes(site: &mut Site, buffer: usize, at: &Index, [value, when]: [Reg; 2], collisions: Collisions) {
     let code = &mut *site.code;
-    let operands = [code.index_value(&run.at, code.index), value, code.test(&run.elements[0].1)];
+    let common = code.target.lanes.are_simd().then(|| code.common_to_lanes(at));
+    let base = common.as_ref().map(|common| code.index(common));
+    let own = at.clone() - common.unwrap_or_default();
+    let operands = [code.index_value(&own, code.index), value, when];
     let [at, value, when] = operands.map(|reg| code.widened(reg, code.target.lanes.are_simd()));
     let buffer = code.buffer(&site.map.kernel.buffers[buffer]);
-    code.push(Stmt::Scatter(Scatter { buffer, at, value, when, keeps_greatest }));
+    code.push(Stmt::Scatter(Scatter { buffer, base, at, value, when, collisions }));
+}
+
+/// Merges a run of one element into what is there, which no other task touches.
+fn merge(site: &mut Site, buffer: usize, run: &Run, value: Reg, op: ScalarOp) {
+    let mut store = statement(site, buffer, &run.at, &run.elements[0].1, &[value]);
+    let (code, from) = (&mut *site.code, Load { from: store.to, when: store.when, clip: None });
+    let present = code.read(Inst::Load(from), code.type_of(store.values[0]));
+    store.values[0] = code.apply(op, &[present, store.values[0]]);
+    code.push(Stmt::Store(store));
 }
 
 fn write(site: &mut Site, buffer: usize, run: &Run, values: &[Reg], streams: bool) {

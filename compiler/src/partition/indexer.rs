@@ -73,8 +73,17 @@ impl<'a> Indexer<'a> {
                 Condition::less(0.into(), self.builder.position(flag, 2)).into()
             }
         };
-        let scatter = Some(Scatter { when, keeps_greatest: put.keeps_greatest });
+        let turn =
+            if put.collisions.are_idempotent() { 0.into() } else { self.turn(node.operands[1], put, coords) };
+        let scatter = Some(Scatter { when, collisions: put.collisions, turn });
         Written { value: self.read(node.operands[1], coords), coords: to, scatter }
+    }
+
+    /// The row-major position of one of a put's values, along the axes that are indexed.
+    fn turn(&self, values: NodeId, put: &Put, coords: &[Index]) -> Index {
+        let indexed = (0..coords.len()).filter(|axis| put.axes.contains(axis));
+        indexed
+            .fold(0.into(), |turn, axis| turn * self.graph[values].shape[axis] as i64 + coords[axis].clone())
     }
 
     fn read(&mut self, id: NodeId, coords: &[Index]) -> ValueId {

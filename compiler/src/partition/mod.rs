@@ -134,18 +134,13 @@ pub struct Limits {
     pub short_total: u64,
     /// The points from which a kernel whose layouts suit no vector is rewritten as several.
     pub restructured_from: u64,
-    /// Whether one kernel can sort a line.
-    pub sorts: bool,
     /// The decisions to take the unusual way.
     pub departures: Departures,
 }
 
 /// Splits a problem into kernels, for as many of its outer sizes as they can be shown to hold for.
 pub fn partition(problem: &Problem, limits: &Limits) -> Partition {
-    let (inputs, outputs) = (&problem.inputs, &problem.outputs);
-    let settled = problem.graph.settled(limits.sorts);
-    let settled = settled.map(|graph| Problem { graph, inputs: inputs.clone(), outputs: outputs.clone() });
-    let (problem, mut outer) = (settled.as_ref().unwrap_or(problem), problem.graph.outer);
+    let mut outer = problem.graph.outer;
     split(problem, outer, limits).unwrap_or_else(|Pinned| {
         outer.pin();
         split(problem, outer, limits).unwrap_or_else(|Pinned| unreachable!("nothing varies"))

@@ -29,6 +29,8 @@ pub(super) fn by_columns(kernel: &Kernel) -> Option<Vec<Kernel>> {
     let is_small = |id: ValueId| {
         sources[id.index()].groups && !sources[id.index()].others && !kernel[id].axes.meets(down)
     };
+    // Reductions over groups that all wait for others would come back here for ever.
+    kernel.reductions().find(|&(id, _)| is_small(id))?;
     let (mut first, mut merging, mut last) = (Vec::new(), Vec::new(), Vec::new());
     for store in &kernel.stores {
         let Sources { groups, others } = sources[store.value.index()];

@@ -1,10 +1,12 @@
 //! Looks up beforehand what a kernel would gather again along its outer axes, such as a table of biases for each head.
+//! Costly positions and weights of a gather, as in a resampling, go into tables too.
 
 use hotfuse_ir::kernel::{AxisSet, Kernel, Value, ValueId};
 use rustc_hash::FxHashMap;
 
 use super::MANY_USES;
 use super::draft::{Draft, is_updated};
+use crate::cost;
 
 /// What computing a value takes.
 #[derive(Clone, Copy)]
@@ -13,7 +15,14 @@ struct Needs {
     gather: bool,
     /// Something that only this kernel has: a reduction, a mask around the value, or an input that it overwrites.
     kernel: bool,
+    /// Its instructions, with nothing shared, unless it reads memory.
+    cost: Option<u32>,
 }
+
+/// The instructions for a vector from which a load from a table is clearly quicker.
+const COSTLY: u64 = 5;
+const VECTOR: u64 = 8;
+const SHORT_AXIS: u64 = 16;
 
 pub(super) fn ahead(kernel: &Kernel) -> Option<Vec<Kernel>> {
     let inner = kernel.shared().iter().next_back()?;
@@ -28,13 +37,29 @@ pub(super) fn ahead(kernel: &Kernel) -> Option<Vec<Kernel>> {
             value => (false, matches!(value, Value::Reduce(_))),
         };
         let operands = definition.value.operands().into_iter().map(|operand| needs[operand.index()]);
-        let join = |a: Needs, b: Needs| Needs { gather: a.gather || b.gather, kernel: a.kernel || b.kernel };
-        needs.push(operands.fold(Needs { gather, kernel: bound }, join));
+        let join = |a: Needs, b: Needs| Needs {
+            gather: a.gather || b.gather,
+            kernel: a.kernel || b.kernel,
+            cost: a.cost.zip(b.cost).map(|(a, b)| a.saturating_add(b)),
+        };
+        let cost = if definition.axes.is_empty() { 0 } else { cost::of_operation(&definition.value) };
+        let cost = Some(cost).filter(|_| !matches!(definition.value, Value::Load(_)));
+        needs.push(operands.fold(Needs { gather, kernel: bound, cost }, join));
     }
     // The loops over a row are innermost, so what is the same along it is hoisted as it is.
     let is_reused = |axes: AxisSet| (kernel.shared() - kernel.row - axes).volume(&kernel.axes) >= MANY_USES;
-    let is_early =
-        |id: ValueId| needs[id.index()].gather && !needs[id.index()].kernel && is_reused(kernel[id].axes);
+    // Along the axes inside its own, a value is hoisted as it is, and so costs each vector only a share.
+    let is_repeated = |cost: u32, axes: AxisSet| {
+        let outside: AxisSet = (0..axes.iter().next_back().unwrap_or(0)).collect();
+        let sharing = (kernel.shared() - outside - axes).volume(&kernel.axes).div_ceil(VECTOR);
+        u64::from(cost) / sharing >= COSTLY && (outside - kernel.row - axes).volume(&kernel.axes) >= MANY_USES
+    };
+    let (clamps, resamples) = (clamps(kernel), kernel.loads().any(|(_, load)| load.at.has_data()));
+    let is_early = |id: ValueId| {
+        let (Needs { gather, kernel: is_bound, cost }, axes) = (needs[id.index()], kernel[id].axes);
+        let is_costly = resamples && cost.is_some_and(|cost| is_repeated(cost, axes)) && !clamps[id.index()];
+        !is_bound && (gather && is_reused(axes) || is_costly)
+    };
     let (mut early, own): (Vec<_>, Vec<_>) = kernel.stores.iter().cloned().partition(|store| {
         is_early(store.value) && is_reused(AxisSet::of(&store.at)) && !is_updated(kernel, store.buffer)
     });
@@ -49,11 +74,27 @@ pub(super) fn ahead(kernel: &Kernel) -> Option<Vec<Kernel>> {
     let (mut draft, mut instead) = (Draft::of(kernel), FxHashMap::default());
     for id in lookups {
         let number = early.iter().position(|store| store.value == id).unwrap_or_else(|| {
-            early.push(draft.scratch(id, kernel[id].axes.iter()));
+            // A short innermost axis would not have the lanes.
+            let mut axes = Vec::from_iter(kernel[id].axes.iter());
+            axes.sort_by_key(|&axis| needs[id.index()].gather || kernel.axes[axis] >= SHORT_AXIS);
+            early.push(draft.scratch(id, axes));
             early.len() - 1
         });
         instead.insert(id, draft.load(&early[number]));
     }
-    let first = early.chunks(1).filter_map(|it| draft.kernel(it, &FxHashMap::default(), AxisSet::default()));
+    // Tables of one shape share a launch.
+    early.sort_by(|a, b| a.at.cmp(&b.at));
+    let alike = early.chunk_by(|a, b| a.at == b.at);
+    let first = alike.filter_map(|stores| draft.kernel(stores, &FxHashMap::default(), AxisSet::default()));
     Some(first.chain(draft.kernel(&own, &instead, kernel.row)).collect())
+}
+
+/// For each value, whether it is a step in clamping a position.
+fn clamps(kernel: &Kernel) -> Vec<bool> {
+    let mut clamps = vec![false; kernel.values.len()];
+    for (datum, _) in kernel.ids().flat_map(|id| kernel[id].value.data()) {
+        let steps = kernel.clamp_of(datum).map(|clamp| [clamp.raised, clamp.clamped]);
+        steps.into_iter().flatten().chain([datum]).for_each(|step| clamps[step.index()] = true);
+    }
+    clamps
 }

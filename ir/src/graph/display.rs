@@ -38,9 +38,9 @@ impl fmt::Display for Node {
             Op::Segment(Segment { reduction, axis, most }) => {
                 write!(f, "segment {reduction}({operands}) along {axis} of at most {most}")
             }
-            Op::Put(Put { axes, keeps_greatest, is_blank }) => {
-                let verb = if *keeps_greatest { "raise" } else { "put" };
-                write!(f, "{verb}({operands}) along {axes:?}{}", if *is_blank { " into a blank" } else { "" })
+            Op::Put(Put { axes, collisions, is_blank }) => {
+                let blank = if *is_blank { " into a blank" } else { "" };
+                write!(f, "put{collisions}({operands}) along {axes:?}{blank}")
             }
             Op::Reduce(reduction, axes) => {
                 write!(f, "reduce {}({operands}) over {axes:?}", lower_case(reduction))

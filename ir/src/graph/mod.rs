@@ -10,7 +10,6 @@ mod labels;
 mod outer;
 mod precision;
 mod preconditions;
-mod sorts;
 
 use std::ops::Index;
 use std::sync::Arc;
@@ -18,6 +17,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+pub use crate::collisions::Collisions;
 use crate::fault::Check;
 pub use crate::reduction::{Precision, Reduction};
 use crate::size::{Outer, Size};
@@ -169,9 +169,8 @@ pub struct Segment {
 pub struct Put {
     /// The axes that the positions are along.
     pub axes: SmallVec<[usize; 2]>,
-    /// Whether each element becomes the greatest of itself and those written to it, which are i32 or i64. Otherwise, all
-    /// that are written to one place must be equal.
-    pub keeps_greatest: bool,
+    /// What becomes of the elements that are written to one place.
+    pub collisions: Collisions,
     /// Whether the elements that are not written are unspecified. The first operand is then a constant.
     pub is_blank: bool,
 }

@@ -51,8 +51,8 @@ impl fmt::Display for Kernel {
             writeln!(f)?;
         }
         self.stores.iter().try_for_each(|store| {
-            let sign = if store.scatter.as_ref().is_some_and(|it| it.keeps_greatest) { "max=" } else { "=" };
-            write!(f, "  {}[{}] {sign} {}", self.buffers[store.buffer].slot, store.at, store.value)?;
+            let how = store.scatter.as_ref().map(|it| it.collisions.to_string()).unwrap_or_default();
+            write!(f, "  {}[{}] = {}{how}", self.buffers[store.buffer].slot, store.at, store.value)?;
             match store.scatter.as_ref().filter(|scatter| !scatter.when.is_always()) {
                 Some(scatter) => writeln!(f, " if {}", scatter.when),
                 None => writeln!(f),

@@ -3,6 +3,7 @@
 mod axes;
 mod build;
 mod display;
+mod patterns;
 mod periods;
 mod segments;
 mod store;
@@ -22,6 +23,7 @@ use crate::size::{Outer, Size};
 use crate::{DType, Scalar, ScalarOp};
 pub use axes::AxisSet;
 pub use build::Builder;
+pub use patterns::Clamp;
 pub use store::{Scatter, Store};
 
 /// Values over a space of axes, and where some of them are stored.
@@ -66,7 +68,7 @@ impl ValueId {
     }
 
     /// The values that stand in some indices, each with its extent.
-    fn data_in<'a>(indices: impl Iterator<Item = &'a Index>) -> Vec<(Self, u64)> {
+    pub fn data_in<'a>(indices: impl Iterator<Item = &'a Index>) -> Vec<(Self, u64)> {
         let mut data = Vec::new();
         indices.for_each(|it| it.each_datum(&mut |datum| data.push((Self::of(datum), datum.extent))));
         data.sort_unstable();
@@ -207,6 +209,11 @@ impl Value {
             operands.extend(self.data().into_iter().map(|(id, _)| id));
         }
         operands
+    }
+
+    /// Whether it is a scan that gives its line in order.
+    pub fn is_sort(&self) -> bool {
+        matches!(self, Self::Scan(scan) if scan.monoid == Reduction::SORT.monoid)
     }
 
     /// The values that stand in its indices, each with its extent.
@@ -363,7 +370,7 @@ impl Kernel {
 
     /// Whether one of its scans is a sort.
     pub fn sorts(&self) -> bool {
-        self.scans().any(|(_, scan)| scan.monoid == Reduction::SORT.monoid)
+        self.values.iter().any(|definition| definition.value.is_sort())
     }
 
     /// The dtype of each component of a reduction's state.

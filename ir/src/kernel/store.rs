@@ -1,8 +1,11 @@
 //! What a kernel writes.
 
+use std::cmp::Reverse;
+
 use smallvec::{SmallVec, smallvec};
 
 use super::{AxisSet, Kernel, ValueId};
+use crate::collisions::Collisions;
 use crate::index::{Datum, Index, Mask, Var};
 
 /// A write of every element of a tensor, or of those that data names.
@@ -23,8 +26,10 @@ pub struct Store {
 pub struct Scatter {
     /// Where an element is written.
     pub when: Mask,
-    /// See [`Put::keeps_greatest`](crate::graph::Put::keeps_greatest).
-    pub keeps_greatest: bool,
+    /// What becomes of the elements that go to one place.
+    pub collisions: Collisions,
+    /// Among those, each is written once, in ascending order of this. It is 0 if the collisions are idempotent.
+    pub turn: Index,
 }
 
 impl Store {
@@ -33,10 +38,12 @@ impl Store {
         Self { buffer, at, value, scatter: None }
     }
 
-    /// Its position, and the indices of its mask.
+    /// Its position, and the indices of its mask and its turn.
     pub fn indices(&self) -> impl Iterator<Item = &Index> {
-        let conditions = self.scatter.iter().flat_map(|scatter| scatter.when.conditions());
-        std::iter::once(&self.at).chain(conditions.map(|condition| condition.index()))
+        let own = self.scatter.iter().flat_map(|Scatter { when, turn, .. }| {
+            when.conditions().iter().map(|condition| condition.index()).chain([turn])
+        });
+        std::iter::once(&self.at).chain(own)
     }
 
     /// The values that stand in its indices, each with its extent.
@@ -57,7 +64,11 @@ impl Store {
     pub fn rewritten(&self, axis: &impl Fn(Var) -> Index, operand: &impl Fn(ValueId) -> ValueId) -> Self {
         let datum = |old: &Datum| old.rewritten(axis, operand);
         let index = |old: &Index| old.rewritten(axis, &datum);
-        let scatter = self.scatter.as_ref().map(|old| Scatter { when: old.when.map(index), ..*old });
+        let scatter = self.scatter.as_ref().map(|old| Scatter {
+            when: old.when.map(index),
+            turn: index(&old.turn),
+            ..*old
+        });
         Self { buffer: self.buffer, at: index(&self.at), value: operand(self.value), scatter }
     }
 }
@@ -76,5 +87,13 @@ impl Kernel {
     /// Whether it writes at positions from data.
     pub fn scatters(&self) -> bool {
         self.stores.iter().any(|store| store.scatter.is_some())
+    }
+
+    /// If different elements may be written to one place: the axes that they differ along, in the order of their turns.
+    pub fn colliding(&self) -> Option<Vec<usize>> {
+        let (store, scatter) = self.stores.iter().find_map(|store| Some((store, store.scatter.as_ref()?)))?;
+        let mut axes = Vec::from_iter(self.shared().iter().filter(|&axis| store.at.coefficient(axis) == 0));
+        axes.sort_by_key(|&axis| Reverse(scatter.turn.coefficient(axis)));
+        (scatter.collisions != Collisions::Agree).then_some(axes)
     }
 }

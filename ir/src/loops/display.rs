@@ -86,10 +86,16 @@ impl Printer<'_> {
                 self.clause("in lanes below", lanes),
                 self.clause("if", when)
             ),
-            Stmt::Scatter(Scatter { buffer, at, value, when, keeps_greatest }) => {
-                let verb = if *keeps_greatest { "raise" } else { "scatter" };
-                format!("{verb} buffer{buffer}[{}] = {} if {}", name(at), name(value), name(when))
+            Stmt::Scatter(Scatter { buffer, base, at, value, when, collisions }) => {
+                let base = base.as_ref().map(|base| format!("{} + ", name(base))).unwrap_or_default();
+                format!(
+                    "scatter buffer{buffer}[{base}{}] = {}{collisions} if {}",
+                    name(at),
+                    name(value),
+                    name(when)
+                )
             }
+            Stmt::Sort { array, entries } => format!("sort array{array}[..{}]", name(entries)),
             Stmt::Prefetch(address) => format!("prefetch {}", self.address(address)),
             Stmt::For { counter, start, end, step, .. } => {
                 format!("for {} in {}..{} by {}:", name(counter), name(start), name(end), name(step))
@@ -147,8 +153,10 @@ impl Printer<'_> {
                     self.clause("if", when)
                 )
             }
-            Inst::Gather(Gather { buffer, at, bounds: [first, last] }) => {
-                format!("gather buffer{buffer}[{}] within {}..={}", name(at), name(first), name(last))
+            Inst::Gather(Gather { buffer, base, at, bounds }) => {
+                let within =
+                    bounds.as_ref().map(|[first, last]| format!(" within {}..={}", name(first), name(last)));
+                format!("gather buffer{buffer}[{} + {}]{}", name(base), name(at), within.unwrap_or_default())
             }
             Inst::Element(run, place) => format!("{}.{place}", name(run)),
             Inst::Shifted([low, high], by) => {

@@ -10,6 +10,7 @@ mod table;
 
 use smallvec::SmallVec;
 
+use crate::collisions::Collisions;
 use crate::{DType, Scalar, ScalarOp, fault};
 pub use cooperation::{Exchange, Fetch, LaneDigits, Scope, Shared, Space, WARP};
 pub use table::{Column, Table};
@@ -146,6 +147,13 @@ pub enum Stmt {
         /// The value.
         value: Reg,
     },
+    /// Puts the lanes of an array's first entries, which are vectors of i32 or i64, in ascending order. Only on a CPU.
+    Sort {
+        /// The array's number.
+        array: usize,
+        /// The number of those entries.
+        entries: Reg,
+    },
     /// Writes memory.
     Store(Store),
     /// Writes one element for each lane, wherever they lie.
@@ -281,15 +289,18 @@ impl Load {
     }
 }
 
-/// A read at positions that come from data. Whatever those are, only an element within the bounds is read.
+/// A read at positions that come from data: that of each lane is at `base + at`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Gather {
     /// The buffer's number.
     pub buffer: usize,
-    /// The positions, a vector in the dtype of an index.
+    /// The index that the lanes have in common.
+    pub base: Reg,
+    /// A vector in the dtype of an index.
     pub at: Reg,
-    /// The first and the last position that may be read. Outside them the value is unspecified.
-    pub bounds: [Reg; 2],
+    /// The first and the last position that may be read, unless every lane's is sure to exist. Outside them the value is
+    /// unspecified.
+    pub bounds: Option<[Reg; 2]>,
 }
 
 /// A write.
@@ -313,15 +324,16 @@ pub struct Store {
 pub struct Scatter {
     /// The buffer's number.
     pub buffer: usize,
+    /// On a CPU, an index that is added to the position of each lane.
+    pub base: Option<Reg>,
     /// The position, in the dtype of an index.
     pub at: Reg,
     /// The value.
     pub value: Reg,
     /// Whether the lane writes.
     pub when: Reg,
-    /// Whether the element, an i32 or i64, becomes the greater of itself and the value, atomically. Many lanes may then
-    /// have one position.
-    pub keeps_greatest: bool,
+    /// What becomes of the elements that go to one place. A CPU writes its lanes in turn, and a GPU merges atomically.
+    pub collisions: Collisions,
 }
 
 /// An all-reduce across lanes, in an order that is fixed, and the same for all that get the result.
@@ -394,11 +406,15 @@ impl Stmt {
                 to.visit(visit);
                 values.iter_mut().chain(when).chain(lanes).for_each(visit);
             }
-            Self::Scatter(Scatter { at, value, when, .. }) => [at, value, when].into_iter().for_each(visit),
+            Self::Scatter(Scatter { base, at, value, when, .. }) => {
+                base.iter_mut().chain([at, value, when]).for_each(visit)
+            }
             Self::For { counter, start, end, step, .. } => {
                 [start, end, step, counter].into_iter().for_each(visit)
             }
-            Self::If(reg, ..) | Self::Exchange(Exchange::Receive { turn: reg, .. }) => visit(reg),
+            Self::If(reg, ..)
+            | Self::Sort { entries: reg, .. }
+            | Self::Exchange(Exchange::Receive { turn: reg, .. }) => visit(reg),
             Self::Prefetch(address) => address.visit(visit),
             Self::Exchange(Exchange::Send { to, value, turn }) => {
                 to.visit(visit);
@@ -432,7 +448,9 @@ impl Inst {
             }
             Self::Pack(lanes) => lanes.iter_mut().for_each(visit),
             Self::Load(load) => load.visit(visit),
-            Self::Gather(Gather { at, bounds, .. }) => std::iter::once(at).chain(bounds).for_each(visit),
+            Self::Gather(Gather { base, at, bounds, .. }) => {
+                [base, at].into_iter().chain(bounds.iter_mut().flatten()).for_each(visit)
+            }
             Self::Shifted(runs, by) => runs.iter_mut().chain([by]).for_each(visit),
             Self::Splat(reg)
             | Self::Element(reg, _)

@@ -40,7 +40,7 @@ impl Reduction {
     });
 
     /// Only for a scan of integers, which then gives each line in ascending order. Its combiner says what comes first, and
-    /// what fills a line up. See [`Graph::settled`](crate::graph::Graph::settled) for its second operand.
+    /// what fills a line up.
     pub const SORT: Self =
         Self(&Definition { name: "sort", monoid: Monoid::new("sort", &Fold(Min)), ..*Self::MIN.0 });
 }

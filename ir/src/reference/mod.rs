@@ -156,9 +156,7 @@ fn put(how: &Put, operands: &[&Array]) -> Result<Array, OutOfMemory> {
     });
     for (value, to) in values.scalars().zip(targets) {
         if let Some(to) = to {
-            let value =
-                if how.keeps_greatest { crate::ScalarOp::Max.eval(&[result.at(&to), value]) } else { value };
-            result.set(&to, value);
+            result.set(&to, how.collisions.after(result.at(&to), value));
         }
     }
     Ok(result)

@@ -92,7 +92,7 @@ pub enum ScalarOp {
     Tanh,
     /// The error function.
     Erf,
-    /// `e^a` for an `a` of at most 1. In f32 it is within 3 ulp and `|a| / 20` more, and a subnormal result may be 0.
+    /// `e^a` for an `a` of at most 1. In f32 it is within 3 ulp and `|a| / 20` more, and on a GPU a subnormal result may be 0.
     Decay,
     /// `2^a` in f32, to a relative 2^-17. A subnormal result may be 0. NaN, 0 and infinities are right.
     Exp2Approx,

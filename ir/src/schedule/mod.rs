@@ -135,12 +135,6 @@ impl Dim {
                 && tiles[self.axes[0]] == 1
                 && (1..=32).contains(&self.unroll)
         };
-        let holds_line = || {
-            self.unroll == 1
-                && self.reach().is_power_of_two()
-                && self.reach() >= axes.volume(&kernel.axes)
-                && self.axes.iter().all(|&axis| tiles[axis] == 1)
-        };
         !axes.is_empty()
             && self.axes.is_sorted()
             && sets.all(|set| axes.is_within(set) || !axes.meets(set))
@@ -148,7 +142,6 @@ impl Dim {
             && self.lanes > 0
             && (self.cluster == 1 || self.cluster > 1 && !axes.meets(kernel.scanned()))
             && (!axes.meets(kernel.taps) || plain_tap())
-            && (!axes.meets(kernel.scanned()) || !kernel.sorts() || holds_line())
     }
 
     /// The tiles that one step covers.
@@ -254,7 +247,7 @@ impl Schedule {
                 .all(|prefetch| is_near(prefetch) && prefetch.buffers.iter().all(is_buffer))
             && match target {
                 Target::Gpu(gpu) => self.suits_gpu(kernel, gpu),
-                Target::Cpu(cpu) => self.suits_cpu(cpu),
+                Target::Cpu(cpu) => self.suits_cpu(kernel, cpu),
             }
     }
 
@@ -269,7 +262,14 @@ impl Schedule {
                 && !kernel.reductions().any(across)
                 && kernel.scanned().is_within(dim.axis_set())
         };
+        let holds_line = |dim: &Dim| {
+            dim.unroll == 1
+                && dim.reach().is_power_of_two()
+                && dim.reach() >= dim.axis_set().volume(&kernel.axes)
+                && dim.axes.iter().all(|&axis| self.tiles[axis] == 1)
+        };
         self.dims.iter().filter(|dim| dim.cluster > 1).count() <= 1
+            && (!kernel.sorts() || self.dims_along(kernel.scanned()).all(holds_line))
             && (self.lanes().is_power_of_two() || self.suits_odd_lanes(kernel))
             && (self.stages == 0
                 || gpu.can_fetch() && (Self::FEWEST_STAGES..=MAX_STAGES).contains(&self.stages))
@@ -293,7 +293,7 @@ impl Schedule {
             && kernel.reductions().all(|(_, reduce)| unshuffled(reduce.over) <= MAX_UNSHUFFLED)
     }
 
-    fn suits_cpu(&self, cpu: &Cpu) -> bool {
+    fn suits_cpu(&self, kernel: &Kernel, cpu: &Cpu) -> bool {
         // A tile could cover the lanes' axis, and leave the lanes no addresses of their own.
         let plain_axis = |dim: &Dim| matches!(dim.axes[..], [axis] if self.tiles[axis] == 1);
         let whole_vector =
@@ -301,6 +301,32 @@ impl Schedule {
         self.dims.iter().all(|dim| dim.cluster == 1 && (dim.lanes == 1 || whole_vector(dim)))
             && self.keep != Keep::Packed
             && (self.resident, self.stages) == (0, 0)
+            && (!kernel.sorts() || self.walks_lines_in_order(kernel))
+            && kernel.colliding().is_none_or(|axes| self.writes_in_turn(&axes))
+    }
+
+    fn dims_along(&self, axes: AxisSet) -> impl Iterator<Item = &Dim> {
+        self.dims.iter().filter(move |dim| dim.axis_set().meets(axes))
+    }
+
+    /// Whether a dimension's steps take one element for each lane.
+    fn is_untiled(&self, dim: &Dim) -> bool {
+        (dim.unroll, dim.run) == (1, 1) && dim.axes.iter().all(|&axis| self.tiles[axis] == 1)
+    }
+
+    /// Whether the vectors of one line follow each other, so that an array of them is that line.
+    fn walks_lines_in_order(&self, kernel: &Kernel) -> bool {
+        self.dims_along(kernel.shared()).all(|dim| self.is_untiled(dim))
+            && self.dims_along(kernel.scanned()).all(|dim| dim.lanes > 1)
+            && !self.align
+    }
+
+    /// Whether one task walks these axes, in this order.
+    fn writes_in_turn(&self, axes: &[usize]) -> bool {
+        let dims = Vec::from_iter(self.dims_along(axes.iter().copied().collect()));
+        dims.iter().flat_map(|dim| &dim.axes).eq(axes)
+            && dims.iter().all(|dim| dim.grid == 1 && self.is_untiled(dim))
+            && dims.iter().rev().skip(1).all(|dim| dim.lanes == 1)
     }
 }
 

@@ -76,7 +76,7 @@ pub(crate) fn measure(
         let (schedule, time) = match built {
             Err(error) => (format!("{candidate:?}"), Err(error.to_string())),
             Ok(built) => {
-                let (plan, schedule) = (plan_of(built), built.launches[0].schedule.clone());
+                let (plan, schedule) = (plan_of(built), candidate.to_string());
                 if built.spilled_bytes() > 0 {
                     (schedule, Err(format!("it spills {} bytes of registers", built.spilled_bytes())))
                 } else if let Some(expected) = expected.as_ref().filter(|_| number > 0)

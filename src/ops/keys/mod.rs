@@ -1,32 +1,40 @@
 //! Finds out which elements go to the same place, and combines them in an order that follows from the indices alone.
 //!
 //! A few elements or places are simply compared with each other. More are `sorted` by their places, so that each place
-//! has a run of elements to total. Nothing here has a gradient.
+//! has a run of elements to total. A CPU mostly just takes them in `turns`. Nothing here has a gradient.
 
 mod runs;
 mod sorted;
+mod turns;
 
-use hotfuse_ir::DType;
-use hotfuse_ir::graph::Reduction;
+use hotfuse_ir::graph::{Collisions, Reduction};
+use hotfuse_ir::{DType, ScalarOp};
 
 use crate::Result;
-use crate::trace::{Collisions, Extent, Shape, Var, index_dtype};
+use crate::trace::{Extent, Machine, Shape, Var, index_dtype};
 use runs::Runs;
+pub(super) use turns::{merged, merges_plainly};
 
 /// Comparing each key with each place is in proportion to the data while a line has at most this many of either.
 const FEW: u64 = 32;
 /// The same where each key stands for a slice of at least [`WIDE`] elements, so that sorting the keys is next to free.
 const FEW_SLICES: u64 = 4;
 const WIDE: u64 = 8;
-/// The comparisons that cost too little to matter.
-const NEGLIGIBLE: u64 = 1 << 22;
+
+/// The comparisons that cost less than the launches of any other way.
+fn negligible() -> u64 {
+    match Machine::current() {
+        Machine::Gpu => 1 << 22,
+        Machine::Cpu => 1 << 12,
+    }
+}
 
 /// Whether to compare `count` keys with `len` places, in a result of so many `elements` that has so many `lines` of keys.
 pub(super) fn are_few(count: Extent, len: Extent, elements: Extent, lines: Extent) -> bool {
     let is_below = |most: u64| len <= most || count <= most;
     is_below(FEW_SLICES)
-        || elements / len < lines * WIDE.into() && is_below(FEW)
-        || count * elements <= NEGLIGIBLE
+        || Machine::current() == Machine::Gpu && elements / len < lines * WIDE.into() && is_below(FEW)
+        || count * elements <= negligible()
 }
 
 /// For each element of some lines, the place in `0..len` that it goes to. Along the other axes, keys of extent 1 are
@@ -35,6 +43,9 @@ pub(super) fn are_few(count: Extent, len: Extent, elements: Extent, lines: Exten
 pub(super) struct Keys {
     /// They are `len` for an element that goes nowhere.
     keys: Var,
+    /// The same as positions that count only where they exist.
+    at: Var,
+    exists: Var,
     axis: usize,
     len: u64,
 }
@@ -42,7 +53,7 @@ pub(super) struct Keys {
 impl Keys {
     /// Keys from positions, which count only where they exist. There is at least one element, and one place.
     pub fn new(at: Var, exists: Var, axis: usize, len: u64) -> Self {
-        Self { keys: at.when(exists, len as i64).cast(index_dtype(len)), axis, len }
+        Self { keys: at.when(exists, len as i64).cast(index_dtype(len)), at, exists, axis, len }
     }
 
     /// The elements in a line.
@@ -66,7 +77,7 @@ impl Keys {
         shape
     }
 
-    fn suit_comparing(self, values: Var) -> bool {
+    pub fn suit_comparing(self, values: Var) -> bool {
         are_few(
             self.count().into(),
             self.len.into(),
@@ -89,19 +100,26 @@ impl Keys {
 
     /// For each place, the reduction of the values that go there. They are 32 or 64 bits wide.
     pub fn totals(self, reduction: Reduction, values: Var) -> Result<Var> {
-        if !self.suit_comparing(values) {
-            return Ok(Runs::of(self.keys, self.axis, self.len)?.totals(reduction, values));
-        }
-        Ok(self.compared(reduction, values, Var::constant((reduction.empty)(values.dtype()), &[])))
+        Ok(if self.suit_comparing(values) {
+            self.compared(reduction, values, Var::constant((reduction.empty)(values.dtype()), &[]))
+        } else if self.suit_turns(reduction, values) {
+            self.in_turn(reduction, values)
+        } else {
+            Runs::of(self.keys, self.axis, self.len)?.totals(reduction, values)
+        })
     }
 
     /// For each place, how many of `values` go there.
     pub fn counts(self, values: Var) -> Result<Var> {
-        if !self.suit_comparing(values) {
-            return Ok(Runs::of(self.keys, self.axis, self.len)?.lengths());
-        }
-        let one = self.keys.full_like(1.0).cast(index_dtype(self.count()));
-        Ok(self.compared(Reduction::SUM, one, one.full_like(0.0).unbroadcast()))
+        let one = || self.keys.full_like(1.0).cast(index_dtype(self.count()));
+        Ok(if self.suit_comparing(values) {
+            let one = one();
+            self.compared(Reduction::SUM, one, one.full_like(0.0).unbroadcast())
+        } else if Machine::current() == Machine::Cpu {
+            self.in_turn(Reduction::SUM, one())
+        } else {
+            Runs::of(self.keys, self.axis, self.len)?.lengths()
+        })
     }
 
     /// For each place, the position of the last element that goes there, or -1.
@@ -115,8 +133,11 @@ impl Keys {
     }
 
     fn claimed(self, unclaimed: Var) -> Var {
+        if Machine::current() == Machine::Cpu {
+            return self.merged_into(unclaimed, ScalarOp::Max, self.positions());
+        }
         let goes = self.keys.lt(self.len as i64);
-        unclaimed.put(self.positions(), goes, &[(self.axis, self.keys)], Collisions::Compete)
+        unclaimed.put(self.positions(), goes, &[(self.axis, self.keys)], Collisions::Merge(ScalarOp::Max))
     }
 
     /// For each element that goes somewhere, the position of the last that goes to the same place. This takes no time
@@ -126,7 +147,7 @@ impl Keys {
         if count == 1 {
             return self.keys.full_like(0.0).cast(positions.dtype());
         }
-        if count <= FEW || self.keys.count() * count.into() <= NEGLIGIBLE {
+        if count <= FEW || self.keys.count() * count.into() <= negligible() {
             let is_same = self.keys.with_axis(axis + 1).eq(self.keys.with_axis(axis));
             let last = positions.with_axis(axis).when(is_same, -1).reduce(Reduction::MAX, &[axis + 1]);
             return last.reshape(&self.keys.shape());

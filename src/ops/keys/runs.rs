@@ -4,13 +4,13 @@
 //! each lies at its start over that length. No two meet there, and those of one run follow each other, so they are
 //! a run again. A run's total is that of its rests at every level.
 
-use hotfuse_ir::graph::Reduction;
+use hotfuse_ir::graph::{Collisions, Reduction};
 use hotfuse_ir::{DType, ScalarOp};
 
 use super::looked_up;
 use super::sorted::{Sorted, lowest, shifted, sorted};
 use crate::Result;
-use crate::trace::{Collisions, Shape, Var, index_dtype};
+use crate::trace::{Shape, Var, index_dtype};
 
 /// A piece has two to the power of this many elements, and then of this many totals.
 const FIRST_BITS: u32 = 4;

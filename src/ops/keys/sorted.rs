@@ -1,15 +1,15 @@
-//! A stable sort of small integers: a radix sort, from the least digit.
+//! A stable sort of small integers: on a GPU a radix sort, from the least digit.
 //!
 //! Each key is packed above its position, so no two are equal and one put moves both.
 
 use hotfuse_ir::graph::Reduction;
 use hotfuse_ir::{DType, ScalarOp};
 
-use super::{NEGLIGIBLE, looked_up};
+use super::{looked_up, negligible};
 use crate::Result;
 use crate::error::ensure;
 use crate::ops::running::{previous, running};
-use crate::trace::{Extent, Var, index_dtype};
+use crate::trace::{Extent, Machine, Var, index_dtype};
 
 /// A line of up to this many keys is ranked in one pass, by comparing all pairs.
 const SHORT_LINE: u64 = 128;
@@ -28,11 +28,12 @@ pub(super) struct Sorted {
 pub(super) fn sorted(keys: Var, greatest: u64) -> Result<Sorted> {
     let (lines, count) = (keys.shape()[0].exact(), keys.shape()[1].exact());
     let (key_bits, total) = (bits(greatest), lines * count);
-    let is_short = count <= SHORT_LINE || total.saturating_mul(count) <= NEGLIGIBLE;
+    let is_cpu = Machine::current() == Machine::Cpu;
+    let is_short = count <= SHORT_LINE || total.saturating_mul(count) <= negligible();
     // A pass compares each key with twice as many others as a digit has values, and takes three launches.
     let passes = key_bits.div_ceil(if total <= 1 << 16 { 8 } else { 6 });
     let digit_bits = key_bits.div_ceil(passes).max(FEWEST_BITS);
-    let padded = if is_short { count } else { count.next_multiple_of(1 << digit_bits) };
+    let padded = if is_short || is_cpu { count } else { count.next_multiple_of(1 << digit_bits) };
     let position_bits = bits(padded - 1);
     ensure!(
         key_bits + position_bits < 64,
@@ -43,7 +44,9 @@ pub(super) fn sorted(keys: Var, greatest: u64) -> Result<Sorted> {
     let dtype = if key_bits + position_bits < 32 { DType::I32 } else { DType::I64 };
     let keys = keys.pad(1, 0, padded - count, greatest as i64).cast(dtype);
     let mut packed = shifted(ScalarOp::Shl, keys, position_bits) + Var::iota(dtype, &keys.shape(), 1);
-    if is_short {
+    if is_cpu {
+        packed = packed.scan(Reduction::SORT, 1);
+    } else if is_short {
         let is_less = packed.with_axis(1).lt(packed.with_axis(2));
         packed = moved(packed, is_less.cast(DType::I32).sum(&[2]).without_axis(2));
     } else {

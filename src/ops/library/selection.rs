@@ -6,23 +6,17 @@ use hotfuse_ir::graph::Reduction;
 
 use crate::error::ensure;
 use crate::ops::axes;
-use crate::ops::order::{Ordered, first_few, last_rank, position_bits};
+use crate::ops::order::{FEW_PASSES, Ordered, first_few, position_bits};
 use crate::ops::promote::refuse_bool;
-use crate::trace::{Extent, Var, index_dtype};
+use crate::trace::{Var, index_dtype};
 use crate::{Expr, Result};
 
 /// The longest line that is sorted.
 const LONGEST_SORT: u64 = 4096;
-/// Up to this length, all pairs of a line are compared, which takes two passes where a network takes dozens.
-const LONGEST_COUNTED: u64 = 256;
-/// Beyond this length, a network is quicker than that where one kernel can run all of it.
+/// Up to this length, all pairs of a line are compared.
 const SHORT_LINE: u64 = 16;
-/// A pass for each element is quicker than sorting for this many, and for more up to half of a line.
-const FEW_PASSES: u64 = 16;
-/// The most that are taken so.
+/// The most elements that are taken by a pass each, if they are no more than half of a line.
 const MOST_PASSES: u64 = 64;
-/// The stages of a sorting network that one kernel computes. Each doubles the elements that go into one of its results.
-const FUSED_STAGES: usize = 3;
 
 operations! {
     /// The `k` greatest or least values along `dim`, always in order, and their positions. Of equal ones the first
@@ -66,14 +60,16 @@ fn select(x: Var, axis: usize, count: Option<u64>, descending: bool) -> Result<[
         "taking {count} of {len} in order is past the limit: lines of up to {LONGEST_SORT} are sorted, and longer ones \
          give up to {MOST_PASSES}"
     );
-    if !is_sorted {
-        let [values, positions] = first_few(x.detach(), axis, count, descending);
+    let ordered = Ordered::of(x.detach(), descending);
+    if !is_sorted || ordered.sorts_part(len, count) {
+        let [values, positions] = first_few(ordered, axis, count);
         return Ok([values.with_gradient([along(x, axis, positions)], |g| [g]), positions]);
     }
-    let order = Ranks::of(x, axis, descending).sorted();
+    let order = order_of(ordered, axis);
     let positions = order.slice(axis, 0, 1, count);
     let values = along(x, axis, positions).with_gradient([x], move |g| {
-        [permuted(g.pad(axis, 0, len - count, 0), axis, Ranks::of(order, axis, false).sorted(), order)]
+        let inverse = order_of(Ordered::of(order.cast(DType::I16), false), axis);
+        [permuted(g.pad(axis, 0, len - count, 0), axis, inverse, order)]
     });
     Ok([values, positions])
 }
@@ -88,86 +84,31 @@ fn permuted(x: Var, axis: usize, order: Var, inverse: Var) -> Var {
     along(x, axis, order).with_gradient([x], move |g| [permuted(g, axis, inverse, order)])
 }
 
-/// Integers that ascend in the order that is wanted. The first word decides first, and the last ends in the position.
-#[derive(Clone)]
-struct Ranks {
-    words: Vec<Var>,
-    axis: usize,
-    /// The bits of the position.
-    mask: i64,
+/// The positions of each line in the order of their keys, and where those are equal, in their own.
+fn order_of(Ordered { key, spare, .. }: Ordered, axis: usize) -> Var {
+    let (shape, len) = (key.shape(), key.shape()[axis].exact());
+    let (position, mask) = (Var::iota(index_dtype(len), &shape, axis), (1_i64 << position_bits(len)) - 1);
+    let by = |upper: Var| in_order(upper | position.cast(upper.dtype()), axis, mask);
+    match key.dtype() {
+        _ if position_bits(len) <= spare => by(key & !mask),
+        DType::I32 => by(key.cast(DType::I64) << 32),
+        // A sort by the lower halves, which have no sign, decides between those whose upper halves are equal.
+        _ => {
+            let first = by(key << 32 ^ i64::MIN);
+            along(first, axis, by(along(key, axis, first) & (-1_i64 << 32)))
+        }
+    }
 }
 
-impl Ranks {
-    fn of(x: Var, axis: usize, descending: bool) -> Self {
-        let (shape, len) = (x.shape(), x.shape()[axis].exact());
-        let (Ordered { key, spare, .. }, bits) = (Ordered::of(x, descending), position_bits(len));
-        let (position, mask) = (Var::iota(index_dtype(len), &shape, axis), (1_i64 << bits) - 1);
-        let words = match key.dtype() {
-            _ if bits <= spare => vec![key & !mask | position.cast(key.dtype())],
-            DType::I32 => vec![key.cast(DType::I64) << 32 | position.cast(DType::I64)],
-            _ => vec![key, position.broadcast(&shape)],
-        };
-        Self { words, axis, mask }
+/// Sorts ranks that end in their positions, and gives those. `mask` has their bits.
+fn in_order(ranks: Var, axis: usize, mask: i64) -> Var {
+    if ranks.shape()[axis] > SHORT_LINE {
+        return (ranks.scan(Reduction::SORT, axis) & mask).cast(DType::I64);
     }
-
-    fn map(&self, change: impl Fn(Var) -> Var) -> Self {
-        Self { words: self.words.iter().copied().map(change).collect(), ..*self }
-    }
-
-    fn precedes(&self, other: &Self) -> Var {
-        let mut pairs = self.words.iter().zip(&other.words).rev();
-        let (&last, &others_last) = pairs.next().expect("there is a word");
-        pairs.fold(last.lt(others_last), |later, (&own, &other)| own.lt(other) | own.eq(other) & later)
-    }
-
-    fn positions(&self) -> Var {
-        (self.words[self.words.len() - 1] & self.mask).cast(DType::I64)
-    }
-
-    /// All positions in order.
-    fn sorted(&self) -> Var {
-        let len = self.words[0].shape()[self.axis].exact();
-        let positions = if len <= LONGEST_COUNTED { self.counted() } else { self.bitonic(len) };
-        match self.words[..] {
-            // Only the positions are wanted, so the second form need not have the keys.
-            [word] if len > SHORT_LINE => {
-                let both = [word, positions.cast(word.dtype())];
-                (Var::scan_of(Reduction::SORT, both, self.axis) & self.mask).cast(DType::I64)
-            }
-            _ => positions,
-        }
-    }
-
-    /// An element's place is the number of those that precede it.
-    fn counted(&self) -> Var {
-        let axis = self.axis;
-        let precedes =
-            self.map(|word| word.with_axis(axis)).precedes(&self.map(|word| word.with_axis(axis + 1)));
-        let place = precedes.cast(DType::I32).reduce(Reduction::SUM, &[axis + 1]);
-        let [own, wanted] = [axis, axis + 1].map(|axis| Var::iota(DType::I32, &precedes.shape(), axis));
-        let positions = own.when(place.eq(wanted), 0).reduce(Reduction::MAX, &[axis]);
-        positions.reshape(&self.words[0].shape()).cast(DType::I64)
-    }
-
-    fn bitonic(&self, len: u64) -> Var {
-        let axis = self.axis;
-        let whole = len.next_power_of_two();
-        let mut ranks = self.map(|word| word.pad(axis, 0, whole - len, last_rank(word)));
-        let shape = ranks.words[0].shape();
-        let is_in_odd = |stretch: u64| (Var::iota(DType::I32, &shape, axis) & stretch as i64).ne(0);
-        let stages = (1..=whole.ilog2())
-            .flat_map(|level| (0..level).rev().map(move |step| [1_u64 << level, 1 << step]));
-        for (number, [run, distance]) in stages.enumerate() {
-            if number % FUSED_STAGES == 0 {
-                ranks = ranks.map(Var::stored);
-            }
-            let mut paired = shape.clone();
-            paired[axis] = (whole / distance / 2).into();
-            paired.insert_many(axis + 1, [2, distance].map(Extent::from));
-            let partners = ranks.map(|word| word.reshape(&paired).flip(axis + 1).reshape(&shape));
-            let stays = ranks.precedes(&partners) ^ is_in_odd(distance) ^ is_in_odd(run);
-            ranks.words.iter_mut().zip(partners.words).for_each(|(own, other)| *own = own.when(stays, other));
-        }
-        ranks.positions().slice(axis, 0, 1, len)
-    }
+    // An element's place is the number of those that precede it.
+    let precedes = ranks.with_axis(axis).lt(ranks.with_axis(axis + 1));
+    let place = precedes.cast(DType::I32).reduce(Reduction::SUM, &[axis + 1]);
+    let [own, wanted] = [axis, axis + 1].map(|axis| Var::iota(DType::I32, &precedes.shape(), axis));
+    let positions = own.when(place.eq(wanted), 0).reduce(Reduction::MAX, &[axis]);
+    positions.reshape(&ranks.shape()).cast(DType::I64)
 }

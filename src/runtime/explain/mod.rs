@@ -16,7 +16,7 @@ use hotfuse_jit::{Geometry, sync};
 pub use self::stages::Stage;
 use super::prepared::Places;
 use crate::error::ensure;
-use crate::trace::Traced;
+use crate::trace::{Machine, Traced};
 use crate::{Device, DynFunction, PrepareOptions, Result, Spec};
 
 /// What to explain a function for: a device, or a GPU that need not be present.
@@ -43,6 +43,10 @@ impl Target {
             "sm_{arch} is not supported: GPUs from sm_75 on are"
         );
         Ok(Self(Kind::Described(Gpu::typical(arch))))
+    }
+
+    fn machine(&self) -> Machine {
+        if let Kind::Device(device) = &self.0 { device.machine() } else { Machine::Gpu }
     }
 }
 
@@ -96,7 +100,7 @@ impl DynFunction {
         let Places { supplied, in_place } = options.places(inputs)?;
         let (traced, shaped) = options.lay_out(
             &supplied,
-            |outputs| self.shape(inputs, outputs),
+            |outputs| self.shape(inputs, outputs, target.machine()),
             |(_, shaped)| &shaped.outputs,
         )?;
         let problem = shaped.problem_in_place(&in_place);
@@ -146,18 +150,23 @@ impl DynFunction {
     }
 
     /// Traces and lays out a call with no device, and so with no cache.
-    fn shape(&self, inputs: &[Spec], outputs: &[Option<&Geometry>]) -> Result<(Traced, Shaped)> {
+    fn shape(
+        &self,
+        inputs: &[Spec],
+        outputs: &[Option<&Geometry>],
+        machine: Machine,
+    ) -> Result<(Traced, Shaped)> {
         let operands: Vec<_> = inputs.iter().map(Spec::operand).collect();
-        let traced = self.trace(&operands)?;
+        let traced = self.trace(&operands, machine)?;
         let signature = Signature { function: 0, has_one_body: true, inputs: &operands, outputs };
         let shaped = Shaped::new(&signature, self.for_engine(traced.clone()))?;
         Ok((traced, shaped))
     }
 }
 
-/// What the compiler is given for these inputs, when they are aligned and the outputs are new.
+/// What a GPU's compiler is given for these inputs, when they are aligned and the outputs are new. A CPU can plan it too.
 pub fn problem(function: &DynFunction, inputs: &[Spec]) -> Result<Problem> {
-    Ok(function.shape(inputs, &[])?.1.problem())
+    Ok(function.shape(inputs, &[], Machine::Gpu)?.1.problem())
 }
 
 impl Explanation {

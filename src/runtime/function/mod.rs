@@ -16,7 +16,7 @@ use smallvec::{Array, SmallVec};
 use super::arg::{Few, Source};
 use super::run::{Destination, Manner, run};
 use crate::error::ensure;
-use crate::trace::{self, Input, Traced};
+use crate::trace::{self, Input, Machine, Traced};
 use crate::{Arg, DType, Device, Error, ErrorKind, Expr, Result, Tensor};
 
 type Body = dyn Fn(&[Expr]) -> Result<Vec<Expr>> + Send + Sync;
@@ -191,7 +191,7 @@ impl DynFunction {
         let mut early = None;
         if !takes_key.load(Ordering::Relaxed) {
             let found = device.engine().call(&plain, || {
-                let traced = self.trace(inputs)?;
+                let traced = self.trace(inputs, device.machine())?;
                 if !traced.takes_key {
                     return Ok(self.for_engine(traced));
                 }
@@ -206,16 +206,16 @@ impl DynFunction {
         let mut keyed = Few::new();
         keyed.extend(inputs.iter().copied().chain([Operand::Scalar(DType::I64.to_ir())]));
         let signature = Signature { function: number + 1, inputs: &keyed, ..plain };
-        device
-            .engine()
-            .call(&signature, || Ok(self.for_engine(early.map_or_else(|| self.trace(inputs), Ok)?)))
+        device.engine().call(&signature, || {
+            Ok(self.for_engine(early.map_or_else(|| self.trace(inputs, device.machine()), Ok)?))
+        })
     }
 
     pub(super) fn for_engine(&self, Traced { graph, outputs, dtypes, follows, .. }: Traced) -> call::Traced {
         call::Traced { graph, outputs, dtypes, follows, wants_tuning: self.definition.wants_tuning }
     }
 
-    pub(super) fn trace(&self, inputs: &[Operand<'_>]) -> Result<Traced> {
+    pub(super) fn trace(&self, inputs: &[Operand<'_>], machine: Machine) -> Result<Traced> {
         let Definition { arity, inputs: names, body, .. } = &*self.definition;
         if let Some(arity) = *arity {
             let names = if names.is_empty() { String::new() } else { format!(" ({})", names.join(", ")) };
@@ -235,7 +235,7 @@ impl DynFunction {
             },
             Operand::Scalar(dtype) => Input::Scalar(DType::from_ir(dtype)),
         };
-        trace::trace(&inputs.iter().enumerate().map(declare).collect::<Vec<_>>(), body)
+        trace::trace(&inputs.iter().enumerate().map(declare).collect::<Vec<_>>(), machine, body)
     }
 }
 

@@ -1,6 +1,5 @@
 //! Computes a kernel's values at positions of a lane's tile.
 
-mod ahead;
 mod scan;
 mod sort;
 mod tile;
@@ -8,7 +7,7 @@ mod tile;
 use hotfuse_ir::kernel::{Value, ValueId};
 use hotfuse_ir::launch::Arg;
 use hotfuse_ir::loops::Reg;
-use hotfuse_ir::reduction::{Reduction, State};
+use hotfuse_ir::reduction::State;
 use hotfuse_ir::{Scalar, ScalarOp};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -16,8 +15,9 @@ use smallvec::SmallVec;
 use super::checks::check;
 use super::keep::Keeping;
 use super::loads::Loads;
+use super::next_rows;
 use super::scoped::Scoped;
-use super::site::Site;
+use super::site::{Looked, Site};
 use super::space::Position;
 use super::staging::Staging;
 use crate::code::Extents;
@@ -73,6 +73,11 @@ impl Values {
         positions.iter().map(|&position| self.value(site, root, position)).collect()
     }
 
+    /// Gives a value a register at one of its positions, for the rest of this scope.
+    pub fn define(&mut self, id: ValueId, position: Position, reg: Reg) {
+        self.scopes.current_mut().values.insert((id, position), reg);
+    }
+
     /// What has to be computed for `root`, operands first, each just before its user.
     fn missing(&self, site: &Site, root: ValueId, batch: &[Position]) -> Vec<ValueId> {
         let (mut order, mut stack) = (Vec::new(), vec![(root, false)]);
@@ -107,7 +112,7 @@ impl Values {
         match kernel[id].value {
             _ if self.keeping.is_kept(id) => {}
             Value::Part(reduce, _) => self.reduce_window(site, reduce, batch),
-            Value::Scan(ref scan) if scan.monoid == Reduction::SORT.monoid => self.sort_tile(site, id, scan),
+            Value::Scan(ref scan) if kernel[id].value.is_sort() => self.sort_tile(site, id, scan),
             Value::Scan(ref scan) => self.scan_tile(site, id, scan),
             _ => self.bind_data(site, id),
         }
@@ -135,7 +140,7 @@ impl Values {
                     site.code.apply(*op, &operands)
                 }
                 Value::Load(load) => {
-                    ahead::ask_beside(site, id, load.buffer, position);
+                    next_rows::ask_beside(site, Looked::Load(id), position);
                     self.staging
                         .read(site, id, position)
                         .unwrap_or_else(|| self.loads.load(site, id, load, position))
@@ -182,11 +187,14 @@ impl Values {
 
     /// The same for any data, each with its extent.
     pub fn bind(&mut self, site: &mut Site, data: Vec<(ValueId, u64)>) {
-        for (datum, extent) in data {
-            let tile = site.map.tile(datum);
-            for (&position, reg) in tile.iter().zip(self.at(site, datum, &tile)) {
-                site.data.insert((datum, position), site.code.datum(reg, extent));
-            }
+        data.into_iter().for_each(|(datum, extent)| self.bind_as(site, datum, datum, extent));
+    }
+
+    /// Has a value stand for a datum that varies alike.
+    pub fn bind_as(&mut self, site: &mut Site, datum: ValueId, value: ValueId, extent: u64) {
+        let tile = site.map.tile(datum);
+        for (&position, reg) in tile.iter().zip(self.at(site, value, &tile)) {
+            site.data.insert((datum, position), site.code.datum(reg, extent));
         }
     }
 

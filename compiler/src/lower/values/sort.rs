@@ -1,11 +1,11 @@
-//! Sorts lines of integers that a block's threads hold, by a bitonic network.
+//! Sorts lines of integers. A CPU does that in an array, and a block's threads in their registers, by a bitonic network.
 //!
-//! Each level merges pairs of ordered stretches, by comparing elements that lie ever nearer to each other. Every other
+//! Each of its levels merges pairs of ordered stretches, by comparing elements that lie ever nearer to each other. Every other
 //! merge has to descend, so its elements are inverted first, and then all comparisons go the same way.
 
 use hotfuse_ir::ScalarOp::{Add, Cast, Lt, Max, Min, Neg, Select, Sub, Xor};
 use hotfuse_ir::index::{Condition, Index};
-use hotfuse_ir::kernel::{Reduce, ValueId};
+use hotfuse_ir::kernel::{Reduce, Value, ValueId};
 use hotfuse_ir::loops::{Reg, WARP};
 use hotfuse_ir::reduction::{State, Terms};
 
@@ -17,6 +17,13 @@ use crate::lower::site::Site;
 use crate::lower::space::{Dimension, positions};
 
 impl Values {
+    /// Puts a step's elements into the array in which a CPU sorts them. The lanes past the line's end get the greatest.
+    pub fn lay_out_line(&mut self, site: &mut Site, id: ValueId) {
+        let Value::Scan(sort) = &site.map.kernel[id].value else { unreachable!("a sort is a scan") };
+        let vector = self.elements(site, sort, &[0])[0][0];
+        self.keeping.put(site, id, 0, vector);
+    }
+
     /// Computes a sort's results at all positions of the tile, unless they are there.
     pub(super) fn sort_tile(&mut self, site: &mut Site, id: ValueId, sort: &Reduce) {
         if self.result(site, id, 0).is_some() {

@@ -1,5 +1,7 @@
 //! Schedules for a CPU. One axis has the vector's lanes, and loops follow memory.
 
+mod named_rows;
+mod ordered;
 mod tasks;
 mod traffic;
 mod transposes;
@@ -28,7 +30,6 @@ pub(super) const LIMITS: Limits = Limits {
     row_with_columns: 1 << 17,
     short_total: 1 << 15,
     restructured_from: 1 << 17,
-    sorts: false,
     departures: Departures::NONE,
 };
 
@@ -39,15 +40,17 @@ const KEPT_PIECES: u64 = 1 << 16;
 /// The most vectors of a row that is unrolled whole.
 const UNROLLED_VECTORS: u64 = 8;
 /// The same, for a row whose positions are tested.
-const TESTED_VECTORS: u64 = 16;
+const TESTED_VECTORS: u64 = 40;
 /// The vectors from which a row is so long that a slow end does not matter.
 const LONG_ROW: u64 = 128;
 /// The instructions in a long step, which bound the time to compile it.
 const STEP_WORK: u64 = 2048;
 /// The rows whose short pieces a step takes side by side. Four made channels-last group norms a third faster.
 const INTERLEAVED_ROWS: u64 = 4;
-/// The most rows named by data that a step reduces whole.
-const NAMED_ROWS: u64 = 32;
+/// The rows that a step adds to its columns' states.
+const ROWS_OF_A_STEP: u64 = 4;
+/// Up to this many rows are all taken in one step.
+const FEW_ROWS: u64 = 8;
 /// The rows from which interleaving leaves enough tasks.
 const MANY_ROWS: u64 = 64;
 const LINE_BYTES: u64 = 64;
@@ -100,6 +103,11 @@ pub(super) fn candidates(kernel: &Kernel, host: &Cpu) -> Vec<Schedule> {
 fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) -> Schedule {
     let (kernel, lanes) = (outline.kernel, host.vector_bytes / 4);
     let Some(inner) = outline.inner() else { return outline.schedule(Vec::new()) };
+    if kernel.sorts() {
+        return ordered::sort(outline, lanes);
+    } else if let Some(colliding) = kernel.colliding() {
+        return ordered::in_turn(outline, &colliding, lanes);
+    }
     let vector = vector_axis(outline, inner, lanes);
     let axes = Axes {
         vector,
@@ -107,6 +115,7 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
         across: outline.transposed().map(|(axis, _)| axis).filter(|_| vector == inner && !outline.reduces()),
         interleaved: interleaved_rows(outline, inner, lanes).filter(|_| vector == inner),
     };
+    let strip = named_rows::strip(outline, vector, lanes).filter(|_| axes.within.is_empty());
     let alone =
         axes.across.into_iter().chain(axes.interleaved).chain([vector]).collect::<AxisSet>() | axes.within;
 
@@ -120,10 +129,12 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
         } else if Some(axis) == axes.across {
             dim.run = transposes::rows_of_a_tile(outline, axis);
         } else if axis == vector {
-            let (run, unroll) = vectors_of_a_step(outline, &axes, lanes);
+            let (run, unroll) = strip.unwrap_or_else(|| vectors_of_a_step(outline, &axes, lanes));
             (dim.lanes, dim.run, dim.unroll) = (lanes, run, choices.unroll.unwrap_or(unroll));
         } else if only_reduces_columns(outline, dim.axis_set(), vector) {
-            dim.unroll = rows_of_a_step(outline, dim.axis_set(), vector);
+            let rows = dim.axis_set().volume(&kernel.axes);
+            dim.unroll =
+                if (ROWS_OF_A_STEP..=FEW_ROWS).contains(&rows) { rows } else { ROWS_OF_A_STEP } as u32;
         }
     }
     lengthen_moments(outline, &mut dims, vector);
@@ -138,6 +149,9 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
         |dim: &Dim| outline.classes.iter().any(|class| class.reduced && class.axes.meets(dim.axis_set()));
     dims.sort_by_key(|dim| (in_row(dim), reduced(dim) || dim.lanes > 1, dim.axes.last().copied()));
 
+    if strip.is_some() {
+        dims.sort_by_key(reduced);
+    }
     if let Some(axis) = axes.across.filter(|_| Walk::of(outline) == Walk::AlongLoads) {
         dims.sort_by_key(|dim| dim.axes == [axis]);
     }
@@ -266,6 +280,8 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
         _ if keeps_row(kernel) && !kernel.row.contains(axis) && vectors > UNROLLED_VECTORS => {
             vectors_of_a_piece(outline, vectors, lanes)
         }
+        // The lanes of a gather are chains enough.
+        _ if vectors > 2 && kernel.row.is_empty() && kernel.accesses().any(|it| is_gathered(&it, axis)) => 2,
         // Such a step is long enough with its rows alone.
         _ if !has_costly_merge_over(kernel, axis)
             && (0..axis).any(|outer| has_costly_merge_over(kernel, outer)) =>
@@ -288,13 +304,6 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
             && (vectors >= 32 && vectors.is_multiple_of(8) || vectors >= LONG_ROW) =>
         {
             8
-        }
-        // The rows that data names are asked for in long pieces, if not whole.
-        _ if kernel.row.is_empty() && outline.heavy.iter().any(|it| is_looked_up(it, axis)) => {
-            let summed = kernel.reductions().fold(AxisSet::default(), |all, (_, reduce)| all | reduce.over);
-            let rows = u64::from(rows_of_a_step(outline, summed, axis));
-            let suits = |step: u64| rows > 1 && fills(step) && step * rows <= affordable_step(outline);
-            [16, 8].into_iter().find(|&step| suits(step.into()) && !summed.contains(axis)).unwrap_or(4)
         }
         _ => 4,
     };
@@ -328,14 +337,6 @@ fn takes_pairs(outline: &Outline, axis: usize) -> bool {
         && (!stores_rows || kernel.accesses().filter(along).map(gain).sum::<i64>() >= 0)
 }
 
-/// The rows that a step adds to its columns' states. A few that data names are all taken at once, so that they are asked for
-/// together and the states stay in registers.
-fn rows_of_a_step(outline: &Outline, rows: AxisSet, vector: usize) -> u32 {
-    let count = rows.volume(&outline.kernel.axes);
-    let is_few = count <= NAMED_ROWS.min(affordable_step(outline) / 4);
-    if is_few && outline.heavy.iter().any(|it| is_looked_up(it, vector)) { count as u32 } else { 4 }
-}
-
 /// The vectors that fill a cache line of each large tensor, or half a line of bytes.
 fn vectors_of_a_line(outline: &Outline, lanes: u32) -> u32 {
     let narrowest = outline.heavy.iter().map(|access| access.width).min().unwrap_or(4);
@@ -345,6 +346,11 @@ fn vectors_of_a_line(outline: &Outline, lanes: u32) -> u32 {
 /// Whether it is of rows along this axis that data names.
 fn is_looked_up(access: &Access, axis: usize) -> bool {
     access.at.has_data() && access.at.stride(axis) == Some(1)
+}
+
+/// Whether data gives each element along this axis a position of its own.
+fn is_gathered(access: &Access, axis: usize) -> bool {
+    access.at.has_data() && access.at.stride(axis).is_none()
 }
 
 /// Each pass over a narrow row waits for the last one's result, and a row that data names waits for memory. So a step

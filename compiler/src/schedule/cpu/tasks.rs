@@ -20,10 +20,15 @@ const TASK_POINTS: u64 = 1 << 15;
 /// The columns whose running sums a task keeps in the cache.
 const COLUMNS: u64 = 4096;
 
+/// The tasks that a kernel is worth.
+pub(super) fn wanted(outline: &Outline) -> u64 {
+    (outline.volume() / TASK_POINTS).clamp(1, TASKS)
+}
+
 /// Deals out the dimensions that are not reduced, from the outermost, and then if need be the others.
 pub(super) fn deal(outline: &Outline, schedule: &mut Schedule, axes: &Axes, may_split: bool) {
     let kernel = outline.kernel;
-    let mut wanted = (outline.volume() / TASK_POINTS).clamp(1, TASKS);
+    let mut wanted = wanted(outline);
     let steps: Vec<_> =
         schedule.dims.iter().map(|dim| schedule.len(kernel, dim).div_ceil(dim.reach())).collect();
     let is_reduced =

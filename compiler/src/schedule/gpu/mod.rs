@@ -67,7 +67,6 @@ pub(super) fn limits(device: &Gpu) -> Limits {
         row_with_columns: (8192 * cluster).max(16_384),
         short_total: 1 << 14,
         restructured_from: u64::MAX,
-        sorts: true,
         departures: Departures::NONE,
     }
 }

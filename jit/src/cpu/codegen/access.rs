@@ -4,22 +4,21 @@
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I16, I32, I32X4, I64};
-use cranelift_codegen::ir::{AtomicRmwOp, InstBuilder, Type, Value};
+use cranelift_codegen::ir::types::{I32X4, I64};
+use cranelift_codegen::ir::{InstBuilder, Type, Value};
 use hotfuse_ir::DType;
-use hotfuse_ir::loops::{Address, Gather, Load, Reg, Scatter, Store};
+use hotfuse_ir::loops::{Address, Load, Reg, Store};
 
-use super::builder::{ACCESS, Builder, Pointer};
+use super::builder::{Builder, Pointer};
 use super::convert::held_as;
 use super::emit::{Emitter, Place};
-use super::positions::Positions;
 use super::support::Support;
 use super::transfer::{Stride, Tile};
 use super::vector::Vector;
 use super::{special, word};
 
 impl<'a> Emitter<'a> {
-    fn tile(&self, address: &Address) -> Tile {
+    pub fn tile(&self, address: &Address) -> Tile {
         let dtype = self.program.buffers[address.buffer].dtype;
         let base = self.buffers[address.buffer].plus(address.offset.wrapping_mul(dtype.bytes() as i64));
         let stride = address.stride.map_or(Stride::Known(1), |stride| match self.known(stride) {
@@ -63,73 +62,6 @@ impl<'a> Emitter<'a> {
             _ if tile.stays_in_pairs() => Place::Pairs(elements),
             _ => Place::Run(elements),
         }
-    }
-
-    pub fn gather(&self, &Gather { buffer, at, bounds }: &Gather) -> Place<'a> {
-        let (b, dtype) = (self.builder, self.program.buffers[buffer].dtype);
-        let (positions, ty) = self.positions(at);
-        let is_inside =
-            ty == I16 && bounds.map(|bound| self.known(bound)) == [Some(0), Some(u16::MAX.into())];
-        let bounds = (!is_inside).then(|| bounds.map(|bound| self.word(bound)));
-        let lane = |lane: usize| {
-            let position = b.load(ty, positions.lane(b, lane));
-            let inside = b.with(|at| {
-                let position = match ty {
-                    I16 => at.ins().uextend(I64, position),
-                    I32 => at.ins().sextend(I64, position),
-                    _ => position,
-                };
-                let Some([first, last]) = bounds else { return position };
-                let position = at.ins().smax(position, first);
-                at.ins().smin(position, last)
-            });
-            b.element(self.buffers[buffer], inside, dtype.bytes() as usize)
-        };
-        Place::Lanes(Vector::collect(b, dtype, self.program.lanes as usize, lane).into())
-    }
-
-    /// Where a gather's positions are in memory, and their type.
-    fn positions(&self, at: Reg) -> (Tile, Type) {
-        match self.definitions.positions(at) {
-            Positions::Words(address, element) => {
-                let tile = self.tile(address);
-                (Tile { start: tile.start.plus(2 * element as i64), ..tile }, I16)
-            }
-            Positions::Lanes(reg) => {
-                let (start, held) = (self.builder.scratch, self.held(reg).lanes);
-                let (dtype, lanes) = (self.program.type_of(reg).dtype, self.program.lanes as usize);
-                held.store(start);
-                (
-                    Tile { dtype, start, stride: Stride::Known(1), lanes, run: 1, streams: false },
-                    held.ty.lane_type(),
-                )
-            }
-        }
-    }
-
-    /// The lanes go through scratch memory, and are written one by one.
-    pub fn scatter(&self, &Scatter { buffer, at, value, when, keeps_greatest }: &Scatter) {
-        let (b, dtype, lanes) =
-            (self.builder, self.program.buffers[buffer].dtype, self.program.lanes as usize);
-        let [values, positions, flags] = [0, 1, 2].map(|part| b.scratch.plus(part * 8 * lanes as i64));
-        let tile = Tile { dtype, start: values, stride: Stride::Known(1), lanes, run: 1, streams: false };
-        tile.store(&[self.held(value).stored(dtype)]);
-        self.held(at).lanes.store(positions);
-        self.held(when).lanes.store(flags);
-        let bytes = tile.element_bytes();
-        b.repeat(b.int(0), b.int(lanes as i64), |lane| {
-            b.only_if(b.load(I32, b.element(flags, lane, 4)), || {
-                let position = b.load(I64, b.element(positions, lane, 8));
-                let [from, to] =
-                    [b.element(values, lane, bytes), b.element(self.buffers[buffer], position, bytes)];
-                if !keeps_greatest {
-                    return b.copy(bytes, from, to);
-                }
-                let ty = if dtype == DType::I32 { I32 } else { I64 };
-                let (to, value) = (b.address(to), b.load(ty, from));
-                b.with(|at| at.ins().atomic_rmw(ty, ACCESS, AtomicRmwOp::Smax, to, value));
-            });
-        });
     }
 
     fn load_strided(&self, load: &Load, tile: Tile) -> Vec<Vector<'a>> {
@@ -320,7 +252,7 @@ impl Builder {
     }
 
     /// Copies a power of two of bytes.
-    fn copy(&self, bytes: usize, from: Pointer, to: Pointer) {
+    pub fn copy(&self, bytes: usize, from: Pointer, to: Pointer) {
         let ty = Type::int_with_byte_size(bytes.min(8) as u16).unwrap_or(I64);
         for offset in (0..bytes as i64).step_by(8) {
             self.store(self.load(ty, from.plus(offset)), to.plus(offset));

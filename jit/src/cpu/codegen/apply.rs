@@ -37,12 +37,24 @@ pub fn apply<'a>(op: ScalarOp, dtype: DType, inputs: &[Input<'a>]) -> Held<'a> {
         Cast(DType::BF16) if first.is_rounded => x,
         Cast(to) => return convert::cast(first.held, dtype, to, first.short_nans),
         Select => return select(dtype, first.held.mask_for(y.ty), &inputs[1], last),
+        And | Or | Xor | Not
+            if dtype == DType::Bool
+                && let (Some(x), Some(y)) = (first.held.twin, last.held.twin) =>
+        {
+            return Held::mask(apply(op, DType::I64, &[x.into(), y.into()][..op.arity()]).lanes);
+        }
         Eq => return Held::mask(x.eq(y)),
         Ne => return Held::mask(x.ne(y)),
         // As a mask, true is less than false.
         Lt if dtype == DType::Bool => y.clear(x),
         Le if dtype == DType::Bool => y | !x,
         Lt => return Held::mask(x.lt(y)),
+        // Integers have only a strict comparison.
+        Le if dtype.is_int()
+            && let Some(bound @ -1..) = first.constant.map(Scalar::to_i64) =>
+        {
+            return Held::mask(y.gt(bound - 1));
+        }
         Le => return Held::mask(x.le(y)),
         Max if dtype == DType::Bool => x | y,
         Min if dtype == DType::Bool => x & y,

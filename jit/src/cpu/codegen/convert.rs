@@ -59,6 +59,11 @@ impl<'a> Held<'a> {
         if ty.lane_bits() == 64 { self.twin.unwrap_or_else(|| self.lanes.extend()) } else { self.lanes }
     }
 
+    /// The cheapest form of a bool to test as a whole.
+    pub fn tested(self) -> Vector<'a> {
+        self.twin.unwrap_or(self.lanes)
+    }
+
     /// The cheapest lanes to store.
     pub fn stored(self, dtype: DType) -> Vector<'a> {
         self.twin.filter(|_| dtype == DType::F16).unwrap_or(self.lanes)

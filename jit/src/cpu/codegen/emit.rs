@@ -159,6 +159,14 @@ impl<'a> Emitter<'a> {
         self.element(base, index, entry_bytes(self.program, self.program.arrays[array].entry))
     }
 
+    fn sort(&self, array: usize, entries: Reg) {
+        let (b, entry) = (self.builder, self.program.arrays[array].entry);
+        let (start, entries) = (b.scratch.plus(self.array_offsets[array] as i64), self.word(entries));
+        let count = b.with(|at| at.ins().imul_imm_u(entries, i64::from(self.program.lanes)));
+        let sort = b.load(I64, b.support.plus(offset_of!(Support, sort) as i64));
+        b.call(sort, &[b.int(entry.dtype.bytes() as i64), count, b.address(start)]);
+    }
+
     pub fn body(&mut self, mut body: &[Stmt]) {
         while let [stmt, ..] = body {
             let mut done = 1;
@@ -181,6 +189,7 @@ impl<'a> Emitter<'a> {
                     true => self.held(*value).lanes.store(self.entry(*array, *index)),
                     false => self.store_scalar(*value, self.entry(*array, *index)),
                 },
+                Stmt::Sort { array, entries } => self.sort(*array, *entries),
                 Stmt::Store(store) => self.store(store),
                 Stmt::Scatter(scatter) => self.scatter(scatter),
                 Stmt::Prefetch(address) => self.prefetch(address),
@@ -195,6 +204,10 @@ impl<'a> Emitter<'a> {
                 Stmt::Combine(combine) => {
                     for (&result, &(op, value)) in combine.results.iter().zip(&combine.values) {
                         let dtype = self.program.type_of(value).dtype;
+                        if (op, dtype) == (ScalarOp::Min, DType::Bool) {
+                            self.define(result, Place::Word((!self.held(value).tested()).none()));
+                            continue;
+                        }
                         let pair =
                             |a: Vector<'a>, b: Vector<'a>| apply(op, dtype, &[a.into(), b.into()]).lanes;
                         self.define(result, Place::Lanes(self.held(value).lanes.reduce(pair).into()));

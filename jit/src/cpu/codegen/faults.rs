@@ -15,7 +15,7 @@ impl Emitter<'_> {
     pub fn check(&self, check: &Check) {
         let b = self.builder;
         let passes = match self.program.type_of(check.fails).vector {
-            true => self.held(check.fails).lanes.none(),
+            true => self.held(check.fails).tested().none(),
             false => {
                 let fails = self.word(check.fails);
                 b.with(|at| at.ins().icmp_imm_u(IntCC::Equal, fails, 0))

@@ -21,6 +21,7 @@ mod nans;
 mod positions;
 mod record;
 mod rounded;
+mod scattered;
 mod special;
 mod support;
 #[cfg(test)]

@@ -54,6 +54,7 @@ impl Search<'_> {
                 Stmt::Var(..)
                 | Stmt::Set(..)
                 | Stmt::Keep { .. }
+                | Stmt::Sort { .. }
                 | Stmt::Store(_)
                 | Stmt::Scatter(_)
                 | Stmt::Fetch(_)

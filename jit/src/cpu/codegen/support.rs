@@ -1,5 +1,5 @@
 //! What generated code reaches at run time besides its buffers: a few constants, and the functions
-//! that it calls for the rare operations with no vector form.
+//! that it calls to sort, and for the rare operations with no vector form.
 
 use std::slice;
 use std::sync::atomic::AtomicU64;
@@ -33,6 +33,19 @@ macro_rules! convention {
             };
             evaluate_lanes(CALLED[op], bytes, first, second);
         }
+
+        type Sort = unsafe extern $abi fn(usize, usize, *mut u8);
+
+        /// Sorts `count` integers of `bytes` bytes, which is 4 or 8.
+        unsafe extern $abi fn sort(bytes: usize, count: usize, start: *mut u8) {
+            // SAFETY: generated code passes one of its arrays, which are aligned, and has written so many.
+            unsafe {
+                match bytes {
+                    4 => slice::from_raw_parts_mut(start.cast::<i32>(), count).sort_unstable(),
+                    _ => slice::from_raw_parts_mut(start.cast::<i64>(), count).sort_unstable(),
+                }
+            }
+        }
     };
 }
 
@@ -61,6 +74,7 @@ pub struct Support {
     pub zeros: [u8; OPERAND_BYTES],
     pub lane_numbers: [i32; 8],
     pub evaluate: Evaluate,
+    pub sort: Sort,
     /// A stoppable program returns from the middle of a block once this is not zero.
     pub stop: AtomicU64,
 }
@@ -68,7 +82,7 @@ pub struct Support {
 impl Support {
     pub const fn new() -> Self {
         let lane_numbers = [0, 1, 2, 3, 4, 5, 6, 7];
-        Self { zeros: [0; OPERAND_BYTES], lane_numbers, evaluate, stop: AtomicU64::new(0) }
+        Self { zeros: [0; OPERAND_BYTES], lane_numbers, evaluate, sort, stop: AtomicU64::new(0) }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Loads and stores. A run of elements moves as 32-bit words, and is unpacked where it is used.
 
 use hotfuse_ir::DType;
+use hotfuse_ir::graph::Collisions;
 use hotfuse_ir::loops::{Address, Fetch, Load, Reg, Scatter, Space, Store};
 use hotfuse_templates::Template;
 
@@ -153,9 +154,9 @@ impl Emitter<'_> {
         }
     }
 
-    pub(super) fn scatter(&mut self, &Scatter { buffer, at, value, when, keeps_greatest }: &Scatter) {
+    pub(super) fn scatter(&mut self, &Scatter { buffer, at, value, when, collisions, .. }: &Scatter) {
         let to = Address::of(buffer, at);
-        if !keeps_greatest {
+        if collisions == Collisions::Agree {
             return self.store(&Store {
                 to,
                 values: [value][..].into(),

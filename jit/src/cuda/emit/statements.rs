@@ -49,7 +49,7 @@ impl Emitter<'_> {
             }
             Stmt::Store(store) => self.store(store),
             Stmt::Scatter(scatter) => self.scatter(scatter),
-            Stmt::Prefetch(_) => unreachable!("only a CPU prefetches"),
+            Stmt::Prefetch(_) | Stmt::Sort { .. } => unreachable!("only a CPU prefetches, or sorts an array"),
             Stmt::For { counter, start, end, step, body } => {
                 let (ty, i) = (self.type_name(*counter), self.christen(*counter, "i"));
                 let [start, end, step] = [start, end, step].map(|reg| self.name(*reg));

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use hotfuse_ir::Scalar;
+use hotfuse_ir::graph::Collisions;
 use hotfuse_ir::launch::Launch;
 use hotfuse_ir::loops::{Address, Fetch, Gather, Inst, Load, Reg, Scatter, Scope, Space, Stmt, Store};
 
@@ -220,10 +221,11 @@ impl Machine<'_, '_> {
         (0..load.from.run).map(element).collect()
     }
 
-    /// An emitter reads the nearer bound in place of a position outside them, so both must exist.
+    /// An emitter reads the nearer bound in place of a position outside them, so both must exist. With no bounds, every
+    /// position must.
     pub(super) fn gather(
         &self,
-        &Gather { buffer, at, bounds }: &Gather,
+        &Gather { buffer, base, at, bounds }: &Gather,
         active: &Value,
     ) -> Result<Value, Fault> {
         let place = Address::of(buffer, at);
@@ -231,13 +233,20 @@ impl Machine<'_, '_> {
             if !active.holds(lane) {
                 return Ok(None);
             }
-            let inside = self.index(bounds[0], lane)?..=self.index(bounds[1], lane)?;
-            if !self.bus.memory.far {
-                self.bus.address(&place, *inside.start(), 0)?;
-                self.bus.address(&place, *inside.end(), 0)?;
-            }
-            let position = self.index(at, lane).ok().filter(|position| inside.contains(position));
-            let address = position.and_then(|position| self.bus.address(&place, position, 0).ok());
+            let position =
+                self.index(base, lane).and_then(|base| Ok(base.wrapping_add(self.index(at, lane)?))).ok();
+            let address = match bounds {
+                None => position.map(|position| self.bus.address(&place, position, 0)).transpose()?,
+                Some([first, last]) => {
+                    let inside = self.index(first, lane)?..=self.index(last, lane)?;
+                    if !self.bus.memory.far {
+                        self.bus.address(&place, *inside.start(), 0)?;
+                        self.bus.address(&place, *inside.end(), 0)?;
+                    }
+                    let position = position.filter(|position| inside.contains(position));
+                    position.and_then(|position| self.bus.address(&place, position, 0).ok())
+                }
+            };
             Ok(address.and_then(|address| self.bus.read(buffer, address, lane)))
         };
         let lanes = (0..self.width).map(read).collect::<Result<Vec<_>, _>>()?;
@@ -245,20 +254,28 @@ impl Machine<'_, '_> {
     }
 
     pub(super) fn scatter(&mut self, scatter: &Scatter, active: &Value) -> Result<(), Fault> {
-        let &Scatter { buffer, at, value, when, keeps_greatest } = scatter;
+        let &Scatter { buffer, base, at, value, when, collisions } = scatter;
         for lane in (0..self.width).filter(|&lane| active.holds(lane)) {
             if self.index(when, lane)? == 0 {
                 continue;
             }
-            let address = self.bus.address(&Address::of(buffer, at), self.index(at, lane)?, 0)?;
+            let position = base.map_or(Ok(0), |base| self.index(base, lane))? + self.index(at, lane)?;
+            let address = self.bus.address(&Address::of(buffer, at), position, 0)?;
             let dtype = self.program.buffers[buffer].dtype;
-            if !keeps_greatest {
-                self.bus.write(buffer, address, lane, self.get(value).lane(lane))?;
-            } else if !self.bus.defined[address] {
-                return Err("an element that was never written is raised".into());
-            } else {
-                let greatest = self.bus.memory.read(address, dtype).to_i64().max(self.index(value, lane)?);
-                self.bus.memory.write(address, Scalar::int(dtype, greatest));
+            let bits = match (collisions, self.get(value).lane(lane)) {
+                (Collisions::Merge(_), _) if !self.bus.defined[address] => {
+                    return Err("an element that was never written is merged into".into());
+                }
+                (_, bits) => bits.map(|bits| {
+                    collisions.after(self.bus.memory.read(address, dtype), Scalar::from_bits(dtype, bits))
+                }),
+            };
+            match (collisions, bits) {
+                // A GPU's threads merge atomically, so they do not race.
+                (Collisions::Merge(_), Some(merged)) if self.bus.gpu => {
+                    self.bus.memory.write(address, merged)
+                }
+                _ => self.bus.write(buffer, address, lane, bits.map(Scalar::bits))?,
             }
         }
         Ok(())

@@ -173,6 +173,7 @@ impl Machine<'_, '_> {
                     self.arrays[*array][entry] = lanes.select(self.get(*value), &self.arrays[*array][entry]);
                 }
             }
+            Stmt::Sort { array, entries } => self.sort(*array, self.index(*entries, 0)? as usize)?,
             Stmt::Store(store) => self.store(store, active)?,
             Stmt::Scatter(scatter) => self.scatter(scatter, active)?,
             Stmt::Prefetch(_) => {}
@@ -210,6 +211,19 @@ impl Machine<'_, '_> {
             }
             Stmt::Combine(combine) => self.combine(combine),
             Stmt::Check(check) => self.check(check, active)?,
+        }
+        Ok(())
+    }
+
+    /// One unspecified element makes all of them so.
+    fn sort(&mut self, array: usize, entries: usize) -> Result<(), Fault> {
+        let (dtype, lanes) = (self.program.arrays[array].entry.dtype, self.width);
+        let entries = self.arrays[array].get_mut(..entries).ok_or("a sort goes past its array")?;
+        let elements = entries.iter().flat_map(|entry| (0..lanes).map(|lane| entry.lane(lane)));
+        let mut line: Option<Vec<u64>> = elements.collect();
+        line.iter_mut().for_each(|line| line.sort_by_key(|&bits| value::signed(dtype, bits)));
+        for (number, entry) in entries.iter_mut().enumerate() {
+            *entry = Value::each(lanes, |lane| Some(line.as_ref()?[number * lanes + lane]));
         }
         Ok(())
     }

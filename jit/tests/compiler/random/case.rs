@@ -61,6 +61,12 @@ impl Case {
         Self::of(recipe, Form { ending: Some(Maker::end_in_put), ..Form::default() })
     }
 
+    /// The same, with puts whose order matters.
+    #[cfg(feature = "cpu")]
+    pub fn with_put_in_turn(recipe: &Recipe) -> Self {
+        Self::of(recipe, Form { ending: Some(Maker::end_in_put_in_turn), ..Form::default() })
+    }
+
     /// With a transpose beside its like at the end.
     pub fn with_transpose(recipe: &Recipe) -> Self {
         Self::of(recipe, Form { ending: Some(Maker::end_in_transpose), ..Form::default() })

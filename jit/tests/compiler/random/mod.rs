@@ -211,7 +211,9 @@ fn gpu_programs_with_scans_agree_with_the_reference() {
 #[cfg(feature = "cpu")]
 #[test]
 fn cpu_code_with_scans_agrees_with_the_reference() {
-    explore(seeds(12_000..12_020), Case::with_scan, |seed| tuned_and_stray(seed, &cpu::targets()), cpu::run);
+    // The last reduces groups of columns only after a window.
+    let seeds = seeds(12_000..12_020).chain([20_113]);
+    explore(seeds, Case::with_scan, |seed| tuned_and_stray(seed, &cpu::targets()), cpu::run);
 }
 
 #[test]
@@ -229,6 +231,13 @@ fn cpu_code_with_puts_and_segments_agrees_with_the_reference() {
         |seed| tuned_and_stray(seed, &cpu::targets()),
         cpu::run,
     );
+}
+
+#[cfg(feature = "cpu")]
+#[test]
+fn cpu_code_with_puts_in_turn_agrees_with_the_reference() {
+    let variants = |seed| tuned_and_stray(seed, &cpu::targets());
+    explore(seeds(17_000..17_030), Case::with_put_in_turn, variants, cpu::run);
 }
 
 #[test]

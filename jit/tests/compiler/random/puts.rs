@@ -1,14 +1,31 @@
 //! Last steps that write at positions from data, or reduce stretches whose bounds are data.
 
 use hotfuse_ir::DType;
-use hotfuse_ir::ScalarOp::{Abs, Add, Lt, Mul, Rem};
-use hotfuse_ir::graph::{Op, Put, Reduction, Segment, Shape};
+use hotfuse_ir::ScalarOp::{Abs, Add, Lt, Max, Min, Mul, Rem};
+use hotfuse_ir::graph::{Collisions, Op, Put, Reduction, Segment, Shape};
 
 use super::graph::{Maker, Value};
 
 impl Maker {
     /// Keeps one more output, which puts or segments have gone into.
     pub fn end_in_put(&mut self) {
+        self.end_in(Self::put_in_any_order);
+    }
+
+    /// The same, where the puts are those that only a CPU takes.
+    #[cfg(feature = "cpu")]
+    pub fn end_in_put_in_turn(&mut self) {
+        self.end_in(|maker, base| {
+            let is_wide = maker.dtype(base).bytes() >= 4;
+            // Only integers give exact sums and products, whatever their size.
+            let ops = if maker.dtype(base).is_float() { &[Max, Min][..] } else { &[Add, Add, Mul, Min] };
+            let merges = is_wide && !maker.draw.one_in(3);
+            let op = maker.draw.pick(ops);
+            maker.put(base, |_| if merges { Collisions::Merge(op) } else { Collisions::Last })
+        });
+    }
+
+    fn end_in(&mut self, put: fn(&mut Self, Value) -> Value) {
         let start = if self.draw.one_in(3) { self.earlier() } else { self.values[0].0 };
         if self.shape(start).is_empty() || self.graph[start.node].is_empty() {
             return;
@@ -21,7 +38,7 @@ impl Maker {
             y = match self.draw.below(7) {
                 0 => self.masked(y),
                 1 | 2 => self.segments(y),
-                _ => self.put(y),
+                _ => put(self, y),
             };
         }
         let is_alike = (self.dtype(y), self.shape(y)) == (self.dtype(start), self.shape(start));
@@ -40,7 +57,14 @@ impl Maker {
         self.input(DType::I64, &shape)
     }
 
-    fn put(&mut self, base: Value) -> Value {
+    fn put_in_any_order(&mut self, base: Value) -> Value {
+        let is_word = matches!(self.dtype(base), DType::I32 | DType::I64);
+        self.put(base, |maker| {
+            if is_word && maker.draw.one_in(2) { Collisions::Merge(Max) } else { Collisions::Agree }
+        })
+    }
+
+    fn put(&mut self, base: Value, collisions: impl FnOnce(&mut Self) -> Collisions) -> Value {
         let (whole, dtype) = (self.shape(base), self.dtype(base));
         let mut axes = self.draw.order(whole.len());
         axes.truncate(1 + usize::from(self.draw.one_in(4)));
@@ -49,9 +73,9 @@ impl Maker {
         let shift = self.data(&shape);
         shape[axis] = self.extent(whole[axis]);
 
-        let keeps_greatest = matches!(dtype, DType::I32 | DType::I64) && self.draw.one_in(2);
+        let collisions = collisions(self);
         let mut positions: Vec<_> = axes.iter().map(|_| self.data(&shape).node).collect();
-        if !keeps_greatest {
+        if collisions == Collisions::Agree {
             // A rotation of the line, so that no two meet.
             let (own, len) =
                 (self.iota(DType::I64, &shape, axis), self.constant(DType::I64, whole[axis] as i64));
@@ -76,8 +100,19 @@ impl Maker {
         };
         let operands =
             [&[base.node, self.graph.broadcast(values.node, &shape), written.node], &positions[..]].concat();
-        let node = self.graph.put(Put { axes: axes.into(), keeps_greatest, is_blank: false }, &operands);
-        Value { node, bound: base.bound.max(values.bound), ..base }
+        let node = self.graph.put(Put { axes: axes.into(), collisions, is_blank: false }, &operands);
+        match collisions {
+            Collisions::Merge(Add | Mul) => Value { node, bound: f64::INFINITY, ..base },
+            _ => {
+                let may_tie = dtype.is_float() && matches!(collisions, Collisions::Merge(_));
+                Value {
+                    node,
+                    bound: base.bound.max(values.bound),
+                    loose_zero: base.loose_zero || may_tie,
+                    ..base
+                }
+            }
+        }
     }
 
     fn segments(&mut self, x: Value) -> Value {

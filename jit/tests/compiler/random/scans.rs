@@ -1,8 +1,8 @@
 //! Last steps with scans: alone, of each other, and among the reductions, masks and windows that they fuse with.
 
-use hotfuse_ir::ScalarOp::{Eq, Le, Lt, Or, Select};
+use hotfuse_ir::DType;
+use hotfuse_ir::ScalarOp::{Eq, Or, Select};
 use hotfuse_ir::graph::Reduction;
-use hotfuse_ir::{DType, Scalar};
 
 use super::graph::{Maker, Value};
 
@@ -64,28 +64,15 @@ impl Maker {
         Value { loose_zero: kind == Reduction::MAX && self.dtype(x).is_float(), ..self.exact(node, bound) }
     }
 
-    /// Each line in order. In its other form, place `k` takes the least element that more than `k` do not exceed.
+    /// Each line in order.
     fn sorted(&mut self, x: Value, axis: usize) -> Value {
-        const MOST_PAIRS: u64 = 1 << 21;
-        let (shape, dtype) = (self.shape(x), self.draw.pick(&[DType::I32, DType::I64]));
-        let (len, volume) = (shape[axis], shape.iter().product::<u64>());
-        if volume == 0 || volume * len > MOST_PAIRS {
+        const LONGEST: u64 = 4096;
+        let dtype = self.draw.pick(&[DType::I32, DType::I64]);
+        if self.shape(x)[axis] > LONGEST {
             return self.scanned(x, axis);
         }
-        let (keys, inner) = (self.cast(x, dtype), shape[axis + 1..].iter().product::<u64>());
-        let (graph, outer) = (&mut self.graph, volume / len / inner);
-        let [own, other] =
-            [[outer, len, 1, inner], [outer, 1, len, inner]].map(|it| graph.reshape(keys.node, &it));
-        let is_below = graph.apply(Le, &[other, own]);
-        let ones = graph.cast(is_below, DType::I32);
-        let counts = graph.reduce(Reduction::SUM, &[ones], &[2]);
-        let places = graph.iota(DType::I32, &[1, 1, len, 1], 2);
-        let (reaches, none) =
-            (graph.apply(Lt, &[places, counts]), graph.constant(Scalar::highest(dtype), &[1_u64]));
-        let candidates = graph.apply(Select, &[reaches, own, none]);
-        let least = graph.reduce(Reduction::MIN, &[candidates], &[1]);
-        let counted = graph.reshape(least, &shape);
-        Value { node: graph.scan(Reduction::SORT, &[keys.node, counted], axis), ..keys }
+        let keys = self.cast(x, dtype);
+        Value { node: self.graph.scan(Reduction::SORT, &[keys.node], axis), ..keys }
     }
 
     /// A scan from the end of the axis.

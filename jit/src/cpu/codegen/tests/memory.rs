@@ -122,8 +122,8 @@ fn a_gather_stays_within_its_bounds_whatever_the_positions() {
         let mut sketch = Sketch::new(mode);
         let (buffer, listed) = (sketch.buffer(dtype, false), sketch.buffer(DType::I64, false));
         let (zero, len) = (sketch.index(0), input.len());
-        let (at, bounds) = (sketch.load(listed, zero, 0, true), [zero, sketch.index(len - 1)]);
-        let value = sketch.define(dtype, true, Inst::Gather(Gather { buffer, at, bounds }));
+        let (at, bounds) = (sketch.load(listed, zero, 0, true), Some([zero, sketch.index(len - 1)]));
+        let value = sketch.define(dtype, true, Inst::Gather(Gather { buffer, base: zero, at, bounds }));
         sketch.output(zero, value);
         let code = mode.compile(&sketch.0);
 

@@ -19,7 +19,9 @@ pub fn widen(mut instruction: Instruction) -> Result<Instruction, Refusal> {
     let doubled = match instruction.mnemonic() {
         // These move or make one scalar, in the lower half. The emitter broadcasts or joins after them.
         Vmovd | Vmovq | Vmovss | Vmovsd | Vmovlhps | Vinsertps | Vextractps | Vpinsrb | Vpinsrw | Vpinsrd
-        | Vpinsrq | Vpextrb | Vpextrw | Vpextrd | Vpextrq | Vcvtsi2ss | Vcvtsi2sd => return Ok(instruction),
+        | Vpinsrq | Vpextrb | Vpextrw | Vpextrd | Vpextrq | Vcvtsi2ss | Vcvtsi2sd | Vaddss | Vaddsd => {
+            return Ok(instruction);
+        }
         // Cranelift writes these without VEX, even with AVX.
         Movaps | Movapd | Movdqa | Movups | Movupd | Movdqu => {
             let stores = instruction.op0_kind() == OpKind::Memory;
@@ -98,7 +100,6 @@ fn is_general(instruction: &Instruction) -> bool {
                 | Shrx
                 | Sarx
                 | Cmp
-                | Cmpxchg
                 | Test
                 | Ud2
         )

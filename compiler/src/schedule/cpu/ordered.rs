@@ -1,0 +1,48 @@
+//! Schedules for the kernels whose order is not free: those that sort, and those whose writes collide.
+
+use hotfuse_ir::kernel::AxisSet;
+use hotfuse_ir::schedule::{Dim, Schedule};
+
+use super::tasks;
+use crate::schedule::outline::Outline;
+
+/// The vectors in a step along a slice, and so the narrowest strip of it that is worth a task.
+const STRIP_VECTORS: u64 = 4;
+/// The most tasks that share the columns of the slices. Each reads all positions, and only a piece of each slice.
+const MOST_STRIPS: u64 = 8;
+
+/// A task takes whole lines, one after another.
+pub(super) fn sort(outline: &Outline, lanes: u32) -> Schedule {
+    let (line, tasks) = (outline.kernel.row, tasks::wanted(outline).max(2));
+    let lines = Some(outline.kernel.shared() - line).filter(|axes| !axes.is_empty());
+    let lines = lines.map(|axes| Dim { grid: tasks, ..Dim::serial(axes) });
+    outline.schedule(lines.into_iter().chain([Dim { lanes, ..Dim::serial(line) }]).collect())
+}
+
+/// One task walks the `colliding` axes, so tasks can share out only the others. The lanes go along the slices that are
+/// written, and where those are narrow, along the positions.
+pub(super) fn in_turn(outline: &Outline, colliding: &[usize], lanes: u32) -> Schedule {
+    let (kernel, store) = (outline.kernel, &outline.kernel.stores[0]);
+    let own = kernel.shared() - colliding.iter().copied().collect();
+    let nearest = own.iter().min_by_key(|&axis| store.at.coefficient(axis).abs());
+    let columns = nearest.filter(|&axis| store.at.coefficient(axis).abs() == 1 || colliding.is_empty());
+    let fills_vector = |axis: &usize| kernel.axes[*axis] >= lanes.into();
+    let vector = columns.filter(fills_vector).or(colliding.last().copied()).or(columns);
+
+    let mut wanted = tasks::wanted(outline);
+    let mut dim = |axis: usize| {
+        let (mut dim, len) = (Dim::serial(AxisSet::only(axis)), kernel.axes[axis]);
+        dim.lanes = if Some(axis) == vector { lanes } else { 1 };
+        if Some(axis) == columns {
+            let steps = len.div_ceil(dim.lanes.into());
+            dim.unroll = if Some(axis) == vector { steps.min(STRIP_VECTORS) } else { steps } as u32;
+            dim.grid = wanted.min(len / dim.reach()).clamp(1, MOST_STRIPS);
+        } else if own.contains(axis) {
+            dim.grid = wanted;
+            wanted = wanted.div_ceil(len);
+        }
+        dim
+    };
+    let lines = own.iter().filter(|&axis| Some(axis) != columns);
+    outline.schedule(lines.chain(colliding.iter().copied()).chain(columns).map(&mut dim).collect())
+}

@@ -1,0 +1,42 @@
+//! What becomes of several writes to one place.
+
+use std::fmt;
+
+use crate::{Scalar, ScalarOp, lower_case};
+
+/// What a [put](crate::graph::Put) makes of the elements that go to one place.
+///
+/// A CPU writes them in turn, in row-major order. A GPU's threads write in any order, so it takes only `Agree`, and the
+/// `Max` of i32 or i64.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Collisions {
+    /// They are equal.
+    Agree,
+    /// The last stays.
+    Last,
+    /// Each is merged into what is there, by `Add`, `Mul`, `Max` or `Min`. They are 32 or 64 bits wide.
+    Merge(ScalarOp),
+}
+
+impl Collisions {
+    /// Whether the result depends neither on the order of the writes, nor on how often each is made.
+    pub fn are_idempotent(self) -> bool {
+        matches!(self, Self::Agree | Self::Merge(ScalarOp::Max | ScalarOp::Min))
+    }
+
+    /// What an element holds after one more write.
+    pub fn after(self, present: Scalar, written: Scalar) -> Scalar {
+        if let Self::Merge(op) = self { op.eval(&[present, written]) } else { written }
+    }
+}
+
+/// The words that follow the verb of a write.
+impl fmt::Display for Collisions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Agree => Ok(()),
+            Self::Last => f.write_str(" in turn"),
+            Self::Merge(op) => write!(f, " by {}", lower_case(op)),
+        }
+    }
+}

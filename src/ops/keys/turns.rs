@@ -1,0 +1,117 @@
+//! Totals on a CPU, which merges each value into its place in the order of the keys.
+
+use hotfuse_ir::graph::{Collisions, Reduction};
+use hotfuse_ir::{DType, Scalar, ScalarOp};
+
+use super::Keys;
+use crate::trace::{Extent, Machine, Var};
+
+/// Floats are added in their own dtype, as PyTorch adds them, in lines of up to this many. A longer line could lose much.
+const PLAIN_TERMS: u64 = 1024;
+/// Slices of fewer elements are always totalled in turn.
+const NARROW: u64 = 32;
+/// The bytes of a table of totals that can be touched in the time that it takes to sort one key.
+const BYTES_A_KEY: u64 = 1024;
+/// The lines that leave a task for each thread of a large machine.
+const ENOUGH_LINES: u64 = 32;
+/// A stretch of a line has at least this many keys, and this many for each place.
+const STRETCH_KEYS: u64 = 1 << 12;
+const KEYS_A_PLACE: u64 = 16;
+/// The bits of an f64 that its leading part lacks. Sums of those parts have as many to spare.
+const TRAILING_BITS: i64 = 27;
+
+/// Whether a line of so many values can be merged straight into a tensor of their dtype.
+pub(in crate::ops) fn merges_plainly(op: ScalarOp, dtype: DType, count: u64) -> bool {
+    Machine::current() == Machine::Cpu
+        && dtype.bytes() >= 4
+        && (op != ScalarOp::Add || !dtype.is_float() || count <= PLAIN_TERMS)
+}
+
+impl Keys {
+    /// Whether these values are totalled in turn, if they are too many to compare.
+    pub fn suit_turns(self, reduction: Reduction, values: Var) -> bool {
+        if Machine::current() != Machine::Cpu {
+            return false;
+        }
+        let inner = |x: Var| x.shape()[self.axis + 1..].iter().copied().product::<Extent>().exact();
+        let (width, dtype, count) = (inner(values) / inner(self.keys), values.dtype(), self.count());
+        let bytes = dtype.bytes() * if merges_plainly(scalar_op(reduction), dtype, count) { 1 } else { 2 };
+        // Each key touches a slice of the table, and so does each place.
+        width < NARROW || (width * bytes).saturating_mul(count + self.len) < BYTES_A_KEY * count
+    }
+
+    /// For each place, the reduction of the values that go there.
+    pub(super) fn in_turn(self, reduction: Reduction, values: Var) -> Var {
+        let (op, values) = (scalar_op(reduction), values.detach());
+        if merges_plainly(op, values.dtype(), self.count()) {
+            return self.in_stretches(reduction, values);
+        }
+        if values.dtype() == DType::F32 {
+            return self.in_stretches(reduction, values.cast(DType::F64)).cast(DType::F32);
+        }
+        let is_finite = values.abs().lt(f64::INFINITY);
+        let leading = (values.bitcast() & (-1_i64 << TRAILING_BITS)).bitcast();
+        let parts = [leading.when(is_finite, values), (values - leading).when(is_finite, 0)];
+        let [leading, trailing] = parts.map(|part| self.in_stretches(reduction, part));
+        leading + trailing
+    }
+
+    /// Few lines with many keys for each place are cut up, so that threads can each fill a table of their own.
+    fn in_stretches(self, reduction: Reduction, values: Var) -> Var {
+        let (axis, count) = (self.axis, self.count());
+        let shortest = STRETCH_KEYS.max(self.len.saturating_mul(KEYS_A_PLACE));
+        let stretches = (count / shortest).min(ENOUGH_LINES / self.lines().exact());
+        if stretches < 2 {
+            return self.merged(reduction, values);
+        }
+        let stretches = 1 << stretches.ilog2();
+        let each = count.div_ceil(stretches);
+        let cut = |x: Var| {
+            let mut shape = x.shape();
+            shape[axis] = count.into();
+            let padded = x.broadcast(&shape).pad(axis, 0, stretches * each - count, 0);
+            shape[axis] = each.into();
+            shape.insert(axis, stretches.into());
+            padded.reshape(&shape)
+        };
+        let keys = Self::new(cut(self.at), cut(self.exists), axis + 1, self.len);
+        keys.merged(reduction, cut(values)).reduce(reduction, &[axis]).without_axis(axis)
+    }
+
+    fn merged(self, reduction: Reduction, values: Var) -> Var {
+        let shape = self.of_places(values.when(self.exists, values));
+        self.merged_into(
+            Var::constant((reduction.empty)(values.dtype()), &shape),
+            scalar_op(reduction),
+            values,
+        )
+    }
+
+    pub(super) fn merged_into(self, table: Var, op: ScalarOp, values: Var) -> Var {
+        merged(table, op, values, self.exists, &[(self.axis, self.at)])
+    }
+}
+
+/// A tensor with values merged into it in turn, at some coordinates. Where those do not exist, the value is one that
+/// changes nothing, which is quicker than to leave it out.
+pub(in crate::ops) fn merged(
+    tensor: Var,
+    op: ScalarOp,
+    values: Var,
+    exists: Var,
+    coords: &[(usize, Var)],
+) -> Var {
+    let dtype = values.dtype();
+    let neutral = match op {
+        ScalarOp::Max => Scalar::lowest(dtype),
+        ScalarOp::Min => Scalar::highest(dtype),
+        // A positive zero would change a negative one.
+        _ => Scalar::float(dtype, if op == ScalarOp::Add { -0.0 } else { 1.0 }),
+    };
+    let values = values.when(exists, Var::constant(neutral, &[]));
+    tensor.put(values, exists.full_like(1.0), coords, Collisions::Merge(op))
+}
+
+fn scalar_op(reduction: Reduction) -> ScalarOp {
+    reduction.monoid.combiner().scalar_op().expect("the state is one value")
+}
