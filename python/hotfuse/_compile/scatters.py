@@ -1,7 +1,7 @@
 """Finds the scatters that PyTorch does faster.
 
-On a GPU we sort the indices of values that are combined. That costs little beside whole slices, but for single
-elements it is several times PyTorch's atomic additions. On a CPU both take them in turn, and neither gains.
+On a GPU we sort the indices of values that are combined. That costs little beside whole slices, but for
+single elements it is several times PyTorch's atomic additions. On a CPU both take them in turn.
 """
 
 import math
