@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::f64::consts::LOG2_E;
 
 use hotfuse_ir::Scalar;
-use hotfuse_ir::ScalarOp::{Abs, Add, Exp, Exp2Approx, Lt, Mul, Select, Sub};
+use hotfuse_ir::ScalarOp::{Add, Exp, Exp2Approx, Mul, Sub};
 use hotfuse_ir::index::Atom;
 use hotfuse_ir::kernel::{Builder, Kernel, Reduce, Store, Value, ValueId};
 use hotfuse_ir::reduction::Reduction;
@@ -24,8 +24,6 @@ struct Pair {
     sum: ValueId,
     /// The reduction that takes the place of both.
     merged: Reduction,
-    /// Whether the sum is relative to 0 where the maximum is not finite, as that of `logsumexp` is. Otherwise it is NaN there.
-    is_guarded: bool,
 }
 
 /// The kernel with running pairs, or as it is if they would save nothing.
@@ -73,19 +71,10 @@ fn pair_of(kernel: &Kernel, sum: ValueId) -> Option<Pair> {
         }
     };
     let [x, shift] = kernel.applied(Sub, distance)?;
-    let guarded = finite_or_zero(kernel, shift);
-    let Value::Part(maximum, _) = kernel[guarded.unwrap_or(shift)].value else { return None };
+    let Value::Part(maximum, _) = kernel[shift].value else { return None };
     let reduce = over_row(kernel, maximum)?;
     let is_pair = reduce.monoid == Reduction::MAX.monoid && reduce.of[0] == x;
-    is_pair.then_some(Pair { x, maximum, sum, merged, is_guarded: guarded.is_some() })
-}
-
-/// The `x` of `select(abs(x) < inf, x, 0)`.
-fn finite_or_zero(kernel: &Kernel, id: ValueId) -> Option<ValueId> {
-    let [test, x, otherwise] = kernel.applied(Select, id)?;
-    let [size, bound] = kernel.applied(Lt, test)?;
-    let constants = is_constant(kernel, bound, f64::INFINITY) && is_constant(kernel, otherwise, 0.0);
-    (constants && kernel.applied(Abs, size)? == [x]).then_some(x)
+    is_pair.then_some(Pair { x, maximum, sum, merged })
 }
 
 /// A copy that reads each pair's maximum and sum from its merged reduction, without what only the two needed.
@@ -123,9 +112,6 @@ fn running(builder: &mut Builder, kernel: &Kernel, pair: &Pair, x: ValueId) -> [
         builder.add(Value::Reduce(Reduce { monoid: pair.merged.monoid, of: smallvec![x], ..*sum }), dtype);
     let [peak, total] =
         [Reduction::EXP_PEAK, pair.merged].map(|it| builder.add(Value::Part(both, it.part), dtype));
-    if pair.is_guarded {
-        return [peak, total];
-    }
     // This is 0, or NaN as the term of a maximum that is not finite would be.
     let own_distance = builder.apply(Sub, &[peak, peak]);
     [peak, builder.apply(Add, &[total, own_distance])]

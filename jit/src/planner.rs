@@ -121,23 +121,25 @@ impl Planner {
                 best = other;
             }
         }
-        let mut current = first.clone();
+        let (mut current, mut spilled) = (first.clone(), best.spilled_bytes());
         for _ in 0..MOST_STEPS_DOWN {
             if best.spilled_bytes() == 0 {
                 break;
             }
             self.counters.spills.add(1);
-            let Some(next) = schedule::step_down(kernel, &current, &self.codes.target) else { break };
+            let Some(next) = schedule::step_down(kernel, &current, spilled, &self.codes.target) else {
+                break;
+            };
             tracing::info!(
                 bytes = best.spilled_bytes(),
                 schedule = best.launches[0].schedule,
                 "registers spill: stepping down"
             );
             let built = build(&next, Extents::Inner)?;
-            if built.spilled_bytes() < best.spilled_bytes() {
+            (current, spilled) = (next, built.spilled_bytes());
+            if spilled < best.spilled_bytes() {
                 best = built;
             }
-            current = next;
         }
         for (launch, code) in best.launches.iter().zip(&best.codes).filter(|(_, code)| code.spilled_bytes > 0)
         {

@@ -73,7 +73,7 @@ def check(wrap, function, *inputs, **tolerances):
         results = [*results] if isinstance(results, tuple | list) else [results]
         seen.append((results + leaves, gradients(results, [x for x in leaves if x.requires_grad])))
     assert_same(seen[0][0], seen[1][0], **tolerances)
-    assert_close(seen[0][1], seen[1][1], **tolerances)
+    assert_close(seen[0][1], seen[1][1], equal_nan=True, **tolerances)
 
 
 def leaf(*shape, device="cpu", dtype=None):

@@ -46,11 +46,9 @@ impl Ordered {
         Self { key: if descending { !key } else { key }, spare, source: x, descending }
     }
 
-    /// Whether the first `count` of a line are best found by sorting its best chunks. Only a CPU sorts any length.
+    /// Whether the first `count` of a line are best found by sorting its best chunks.
     pub fn sorts_part(self, len: u64, count: u64) -> bool {
-        Machine::current() == Machine::Cpu
-            && self.key.dtype() == DType::I32
-            && (FEW_PASSES + 1..=len / SMALL_PART).contains(&count)
+        self.key.dtype() == DType::I32 && (FEW_PASSES + 1..=len / SMALL_PART).contains(&count)
     }
 
     /// Twice each element's position, plus the sign that its key has lost if it is a zero. The lines are filled up to `len`.
@@ -136,7 +134,8 @@ impl Lines {
     fn least(self, count: u64) -> [Var; 2] {
         let Self { keys, tags, axis, .. } = self;
         let (mask, is_held) = ((1_i64 << self.tag_bits) - 1, keys.shape()[axis].exact() <= HELD_LINE);
-        let found = |ranks: Var| match self.sorts {
+        // Only a CPU sorts any length.
+        let found = |ranks: Var| match self.sorts && (is_held || Machine::current() == Machine::Cpu) {
             true => ranks.scan(Reduction::SORT, axis).slice(axis, 0, 1, count),
             false => Var::concat(&least_in_turn(ranks, axis, count), axis),
         };

@@ -1,7 +1,7 @@
 //! Reads at positions that are data, which every lookup and Python's indexing by tensors come down to.
 
-use hotfuse_ir::DType;
 use hotfuse_ir::graph::Reduction;
+use hotfuse_ir::{DType, Scalar};
 
 use super::keys::{Keys, are_few};
 use crate::Result;
@@ -21,6 +21,9 @@ impl Places {
     /// Indices from 0 up to `extent`. The message's `{}` stand for a bad one and for the extent.
     pub fn checked(indices: Var, extent: Extent, message: &str) -> Self {
         let (at, count) = (indices.cast(DType::I64), Var::size(extent, DType::I64));
+        if is_surely_below(at, extent) {
+            return Self { at, exists: Var::constant(Scalar::bool(true), &at.shape()) };
+        }
         let exists = at.ge(0) & at.lt(count);
         Self { at, exists: exists.checked(exists, message, at, count) }
     }
@@ -32,6 +35,9 @@ impl Places {
     /// A negative index counts from the end.
     pub fn from_either_end(indices: Var, extent: Extent) -> Self {
         let (at, count) = (indices.cast(DType::I64), Var::size(extent, DType::I64));
+        if is_surely_below(at, extent) {
+            return Self::from_start(at, extent);
+        }
         let exists = at.ge(-count) & at.lt(count);
         Self { at: (at + count).when(at.lt(0), at), exists: exists.checked(exists, OUT_OF_RANGE, at, count) }
     }
@@ -45,6 +51,11 @@ impl Places {
     pub fn then(self, inner: Self, extent: Extent) -> Self {
         Self { at: self.at * Var::size(extent, DType::I64) + inner.at, exists: self.exists & inner.exists }
     }
+}
+
+fn is_surely_below(indices: Var, extent: Extent) -> bool {
+    let (low, high) = indices.range();
+    low >= 0 && extent > high.unsigned_abs()
 }
 
 const OUT_OF_RANGE: &str = "index {} is out of range for a length of {}";

@@ -18,6 +18,7 @@ pub(super) struct Geometry {
 }
 
 /// Windows over the last axes of a tensor.
+#[derive(Clone)]
 pub(super) struct Pool {
     pub windows: Vec<Window>,
     /// The axes that an adaptive pool covers with one window. They are plain reductions.
@@ -84,6 +85,23 @@ impl Pool {
         }
         let back = |window: &Window| adaptive_window(window.axis, window.count, self.extent(window));
         Self::new(self.output.clone(), self.windows.iter().map(back).collect(), Vec::new()).ok()
+    }
+
+    /// The pools that do this one's work in turn: itself, or where windows overlap much, one for each axis from the last.
+    /// `trip` is the number of taps that take as long as a result's trip through memory.
+    pub fn in_passes(&self, trip: f64) -> Result<Vec<Self>> {
+        let (mut passes, mut shape) = (Vec::new(), self.input.clone());
+        for &window in self.windows.iter().rev() {
+            shape = passes.push_mut(Self::new(shape, vec![window], Vec::new())?).output.clone();
+        }
+        let work = |pool: &Self| {
+            let results: f64 = self.windows.iter().map(|it| pool.output[it.axis].exact() as f64).product();
+            results * (pool.windows.iter().map(|it| it.taps as f64).product::<f64>() + trip)
+        };
+        // A dilated window may have no element, and so no position to pass on.
+        let pays = passes.iter().map(work).sum::<f64>() < work(self)
+            && self.windows.iter().all(|it| it.dilation == 1);
+        Ok(if pays { passes } else { vec![self.clone()] })
     }
 
     fn new(input: Shape, windows: Vec<Window>, whole_axes: Vec<usize>) -> Result<Self> {

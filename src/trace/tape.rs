@@ -375,6 +375,11 @@ impl Var {
         with(|tape| tape.graph.as_constant(tape.node(self)).filter(|_| tape.step(self).is_number))
     }
 
+    /// The least and the greatest value that the operations which made these integers allow.
+    pub fn range(self) -> (i64, i64) {
+        with(|tape| tape.graph.range(tape.node(self)))
+    }
+
     pub fn dtype(self) -> DType {
         with(|tape| tape.step(self).dtype)
     }

@@ -32,7 +32,7 @@ fn assert_schedules_suit(text: &str, spec: Spec) {
     for target in TARGETS {
         for kernel in partition(&problem, &schedule::limits(&target)).kernels {
             let mut schedules = schedule::candidates(&kernel, &target, schedule::CANDIDATES);
-            schedules.extend(schedule::step_down(&kernel, &schedules[0], &target));
+            schedules.extend(schedule::step_down(&kernel, &schedules[0], 0, &target));
             for schedule in schedules {
                 assert!(
                     schedule.suits(&kernel, &target),

@@ -289,3 +289,41 @@ fn each_cut_has_a_reason() {
         assert!(explanation.cuts().iter().all(|cut| explanation.to_string().contains(cut.reason())));
     }
 }
+
+#[test]
+fn a_short_reduction_is_part_of_what_uses_it() {
+    let programs = [
+        ("y = log(sum(x * x, -1))", "x=f32[32,3000,2]"),
+        ("y = sum(exp(-sum((x[:, None] - z) ** 2, -1)), 1)", "x=f32[30000,3] z=f32[30000,3]"),
+    ];
+    assert_fused(&programs.map(|(program, inputs)| (program.into(), inputs.into())));
+}
+
+#[test]
+fn a_scan_is_not_stored_for_a_sum_across_its_lines() {
+    let program = "y = sum(cumsum(x[..., None] * w, 1), -1)";
+    assert_fused(&[(program.into(), "x=f32[64,2048,8] w=f32[8,16]".into())]);
+}
+
+#[test]
+fn two_sums_that_would_cross_each_other_stay_apart() {
+    let program = "y = sum(abs(x[..., 1:] - x[..., :-1])) + sum(abs(x[:, 1:] - x[:, :-1]))";
+    for (name, target) in targets() {
+        let kernels = explain(&target, program, "x=f32[96,512,512]").0.listing(Stage::Kernels);
+        assert_eq!(kernels.matches("for i0").count(), 2, "{name}: {kernels}");
+    }
+}
+
+#[test]
+fn an_index_that_is_masked_into_range_has_no_check() {
+    for (_, target) in targets() {
+        let has_check = |index: &str, len: usize| {
+            let (program, inputs) =
+                (format!("y = c[{index}]"), format!("c=f32[{len}] q=u8[4096] i=i32[4096]"));
+            explain(&target, &program, &inputs).0.listing(Stage::Kernels).contains("check(")
+        };
+        let masked = [("(q >> 4).long()", 16), ("q.long()", 256), ("i & 7", 8), ("clamp(i, 0, 99)", 100)];
+        assert!(masked.iter().all(|&(index, len)| !has_check(index, len) && has_check(index, len - 1)));
+        assert!(has_check("cast(q, i8).long()", 256) && has_check("i >> 28", 16));
+    }
+}

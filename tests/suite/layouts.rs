@@ -146,7 +146,15 @@ fn the_sum_of_a_one_hot_line_is_its_value_or_zero(device: &Device) {
     assert_right(device, program, F32, &[&[0, 60, 1], &[0, 60, 1], &[0, 60, 50]], 1);
 }
 
+fn uneven_parts_of_a_concatenation_are_each_computed_alone(device: &Device) {
+    let (wide, narrow) = (&[0, 20, 1000][..], &[0, 7, 1000][..]);
+    let program = "y = cat([silu(x), tanh(z), x[:, :1]], 1) * w[:, None]; s = w * 2";
+    assert_right(device, program, F32, &[wide, narrow, &[28]], 3);
+    assert_right(device, "y = softmax(cat([exp(x), z], 1), 2)", BF16, &[wide, narrow], 2);
+}
+
 on_each_device!(compiled:
+    uneven_parts_of_a_concatenation_are_each_computed_alone,
     a_tensor_is_read_from_its_copy_in_the_better_layout,
     the_parts_of_a_concatenation_are_computed_side_by_side,
     the_sum_of_a_one_hot_line_is_its_value_or_zero,

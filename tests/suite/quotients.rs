@@ -1,4 +1,4 @@
-//! A half type is divided by a constant with a multiplication wherever no bit shows that.
+//! The shortcuts of division: a product for a half type wherever no bit shows that, and f64 for small integers.
 
 use hotfuse::{DType, Device, DynFunction, Spec, Target, Tensor};
 
@@ -34,4 +34,21 @@ fn only_a_divisor_whose_reciprocal_would_show_is_left_a_division() {
     };
     assert!(!divides("y = x / 30.0", DType::BF16));
     assert!(divides("y = x / 1e-40", DType::BF16) && divides("y = x / 30.0", DType::F32));
+}
+
+#[cfg(feature = "cpu")]
+#[test]
+fn small_and_large_64_bit_integers_divide_alike() {
+    let ends = [0, 1, 7, (1 << 30) - 1, 1 << 30, (1 << 31) - 1, 1 << 31, 1 << 53];
+    let values = || ends.into_iter().flat_map(|end: i64| [end, -end]);
+    // Each pair fills whole vectors, which a CPU divides in f64 if all their lanes are small.
+    let pairs = values().flat_map(|x| values().filter(|&y| y != 0).flat_map(move |y| [(x, y); 32]));
+    let (x, y): (Vec<i64>, Vec<i64>) = pairs.unzip();
+    let device = Device::cpu().unwrap();
+    let tensors = [&x, &y].map(|values| Tensor::from_slice(&device, values, [values.len()]).unwrap());
+    let function = DynFunction::parse("q = div(x, y, rounding_mode='trunc'); r = fmod(x, y)").unwrap();
+    let outputs = function.on(&device).call(&tensors.each_ref().map(Into::into)).unwrap();
+    let expected = |op: fn(i64, i64) -> i64| Vec::from_iter(x.iter().zip(&y).map(|(&x, &y)| op(x, y)));
+    assert!(outputs[0].to_vec::<i64>().unwrap() == expected(|x, y| x / y));
+    assert!(outputs[1].to_vec::<i64>().unwrap() == expected(|x, y| x % y));
 }

@@ -22,6 +22,8 @@ const REGISTER_FILE: f64 = Gpu::REGISTER_FILE as f64;
 const CLUSTERED_SHARE: f64 = 0.91;
 /// The time that a thousand instructions of code are worth, as a share of the kernel's. They take NVRTC about 150 ms.
 const COMPILE_SHARE: f64 = 0.03;
+/// The thousands of instructions beyond which a compile takes seconds, and the estimate of registers falls far short.
+const LONG_CODE: f64 = 2.5;
 
 macro_rules! costs {
     ($($(#[doc = $doc:literal])+ $name:ident: $value:literal,)*) => {
@@ -207,6 +209,7 @@ impl Costs {
         let (code, crowding) = (demand.code / 1e3, self.registers(demand) / demand.register_limit());
         let risk = if demand.resident > 0.0 { self.resident_crowding_share } else { self.crowding_share };
         let penalties = COMPILE_SHARE * code * (1.0 + code / 4.0)
+            + (code - LONG_CODE).max(0.0)
             + f64::from(demand.local > 0.0)
             + f64::from(demand.shared_bytes > gpu.all_shared_bytes().saturating_sub(MOST_BYTES).into())
             + risk * (crowding - self.crowded_from).max(0.0)

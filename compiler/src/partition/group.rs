@@ -47,6 +47,8 @@ pub(super) struct Member {
     pub over: AxisSet,
     /// The axis that it scans.
     scanned: AxisSet,
+    /// Whether that scan is a sort, whose schedule suits no other reduction.
+    sorts: bool,
     /// The values that it takes in a kernel of its own.
     pub values: usize,
     scalars: usize,
@@ -123,6 +125,7 @@ impl Group {
             coords,
             over,
             scanned,
+            sorts: kernel.sorts(),
             values: kernel.values.len(),
             scalars: kernel
                 .values
@@ -239,7 +242,7 @@ impl Group {
         self.row = self.scanned()?;
         for (member, upstream) in self.members.iter().zip(&upstream) {
             for reduction in upstream.iter().map(|position| &self.members[position]) {
-                if member.over.is_empty() && member.free() == reduction.free() {
+                if (member.over | member.scanned).is_empty() && member.free() == reduction.free() {
                     continue;
                 }
                 if reduction.free() | reduction.over != self.all()
@@ -267,10 +270,13 @@ impl Group {
         Ok(self)
     }
 
-    /// The one axis of the members' scans, if they have any. Every reduction beside them must be over it too.
+    /// The one axis of the members' scans, if they have any. A reduction beside them is over it alone, or across lines.
     fn scanned(&self) -> Result<AxisSet, CutReason> {
         let axes = self.members.iter().fold(AxisSet::default(), |axes, member| axes | member.scanned);
-        let is_alike = |member: &Member| member.over.is_empty() || member.over == axes;
+        let sorts = self.members.iter().any(|member| member.sorts);
+        let is_alike = |member: &Member| {
+            member.over.is_empty() || member.over == axes || !sorts && !member.over.meets(axes)
+        };
         match axes.iter().count() {
             0 => Ok(axes),
             1 if self.members.iter().all(is_alike) => Ok(axes),

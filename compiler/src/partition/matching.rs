@@ -7,8 +7,8 @@ use std::cmp::Reverse;
 use hotfuse_ir::graph::{Graph, NodeId, Op};
 use hotfuse_ir::index::{Atom, Index, Var};
 
-use super::CutReason;
 use super::group::Group;
+use super::{CutReason, parts};
 
 /// The most pairs of accesses to look at.
 const MAX_PAIRS: usize = 16;
@@ -39,7 +39,10 @@ pub(super) fn overlay(graph: &Graph, a: &Group, b: &Group) -> Result<Group, CutR
     let Overlay { mut large, mut small, mut places } = overlay;
     places.sort_unstable();
     small.substitute(&|var| Index::var(places[var.id].1, var.extent));
-    let shares = |&(theirs, ours): &(usize, usize)| touch(&large, theirs).1 == touch(&small, ours).1;
+    let shares = |&(theirs, ours): &(usize, usize)| {
+        let (theirs, ours) = (touch(&large, theirs).1, touch(&small, ours).1);
+        theirs == ours || !large.reduces() && !small.reduces() && parts::meet(theirs, ours)
+    };
     if !pairs.is_empty() && !pairs.iter().any(shares) {
         return Err(CutReason::Elsewhere);
     }

@@ -139,11 +139,13 @@ impl<'a> Memory<'a> {
         memory
     }
 
-    /// The order in which a reduction's axes lie in the largest tensor that its group reads, if that has them all. It keeps
+    /// The order in which a stage's axes lie in the largest tensor that its group reads, if that has them all. It keeps
     /// a layout through results of a rank that no input has, such as a pool's with the axes of its taps.
     fn order_of_source(&self, group: &Group, node: NodeId) -> Option<Vec<usize>> {
         let (graph, member) = (&self.problem.graph, group.member(node)?);
-        let Op::Reduce(..) = graph[node].op else { return None };
+        if matches!(graph[node].op, Op::Put(_)) {
+            return None;
+        }
         let outside = group.reads.iter().filter(|read| group.member(read.source).is_none());
         let read = outside.max_by_key(|read| graph[read.source].bytes())?;
         let layout = match graph[read.source].op {

@@ -23,6 +23,7 @@ mod outer;
 mod parts;
 mod profit;
 mod puts;
+mod short;
 mod stages;
 mod totals;
 mod twins;

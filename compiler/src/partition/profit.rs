@@ -36,7 +36,7 @@ pub(super) fn check(
         Err(CutReason::Repeated)
     } else if !group.row.is_empty() && !weigher.row_fits(crossroads) {
         Err(CutReason::Spread)
-    } else if weigher.reduces_beside_a_transpose() && !crossroads.takes(Departure::MixLayouts) {
+    } else if weigher.reduces_beside_a_transpose(crossroads) {
         Err(CutReason::Layouts)
     } else {
         Ok(())
@@ -74,29 +74,37 @@ impl Weigher<'_> {
         fits && !(is_in_doubt && crossroads.takes(Departure::SpreadRows))
     }
 
-    /// Whether work on each element, whose tensors differ in layout, would have to take the schedule of a reduction.
-    /// Short rows may, since a block then takes enough of them to use whole sectors.
-    fn reduces_beside_a_transpose(&self) -> bool {
+    /// Whether work on tensors that differ in layout would have to take the schedule of a reduction, where it could have its
+    /// own. Short rows may, since a block then takes enough of them to use whole sectors.
+    fn reduces_beside_a_transpose(&self, crossroads: &Crossroads) -> bool {
         let Self { group, problem, limits, bounds } = self;
         let is_pointwise = |member: &Member| member.over.is_empty() && member.free() == group.all();
-        let reduces = group.members.iter().any(|member| !member.over.is_empty());
-        if !reduces || !group.members.iter().any(is_pointwise) {
+        if group.members.iter().all(|member| member.over.is_empty()) {
             return false;
         }
         let outputs = problem.outputs.iter().filter_map(|output| {
-            Some((
-                output.node,
-                self.in_memory(output.node, &group.member(output.node)?.at, &output.layout.strides),
-            ))
+            let at = self.in_memory(output.node, &group.member(output.node)?.at, &output.layout.strides);
+            Some((output.node, output.node, at))
         });
-        let tensors: Vec<_> = self.loads().chain(outputs).collect();
-        let most = tensors.iter().map(|(node, _)| problem.graph[*node].bytes()).max().unwrap_or(0);
-        let large = tensors.iter().filter(|(node, _)| problem.graph[*node].bytes() >= most / MINOR_SHARE);
-        let axes: BTreeSet<_> = large.filter_map(|(_, at)| contiguous_axis(at)).collect();
+        let has_pointwise = group.members.iter().any(is_pointwise);
+        let counts = |user: NodeId| has_pointwise || group.member(user).is_some_and(|it| !it.over.is_empty());
+        let tensors: Vec<_> = self.loads().chain(outputs).filter(|(user, ..)| counts(*user)).collect();
+        let most = tensors.iter().map(|(_, node, _)| problem.graph[*node].bytes()).max().unwrap_or(0);
+        let large = tensors.iter().filter(|(_, node, _)| problem.graph[*node].bytes() >= most / MINOR_SHARE);
+        let uses: BTreeSet<_> =
+            large.filter_map(|(user, _, at)| Some((*user, contiguous_axis(at)?))).collect();
+        let axes: BTreeSet<_> = uses.iter().map(|&(_, axis)| axis).collect();
+        let needs_all = |member: &Member| axes.iter().all(|&axis| uses.contains(&(member.node, axis)));
         let held = group.size(&problem.graph, if group.row.is_empty() { group.all() } else { group.row });
-        axes.len() > 1
-            && bounds
-                .decide([held], |[held]| held.saturating_mul(limits.strided_rows) > limits.strided_elements)
+        let is_over = |most: u64| bounds.decide([held], |[held]| held > most);
+        match has_pointwise {
+            _ if axes.len() <= 1 => false,
+            true => {
+                is_over(limits.strided_elements / limits.strided_rows)
+                    && !crossroads.takes(Departure::MixLayouts)
+            }
+            false => !group.members.iter().any(needs_all) && is_over(limits.short_total),
+        }
     }
 
     /// The axis along which the largest tensor that is read lies in memory. A large input comes before scratch memory,
@@ -111,11 +119,11 @@ impl Weigher<'_> {
         contiguous_axis(&self.address(read.source, &read.at))
     }
 
-    /// The inputs that are read, each with its address. The layout of scratch memory is not known yet.
-    fn loads(&self) -> impl Iterator<Item = (NodeId, Index)> {
+    /// The inputs that are read, each after its reader and with its address. The layout of scratch memory is not known yet.
+    fn loads(&self) -> impl Iterator<Item = (NodeId, NodeId, Index)> {
         let inputs =
             self.group.reads.iter().filter(|read| matches!(self.problem.graph[read.source].op, Op::Input(_)));
-        inputs.map(|read| (read.source, self.address(read.source, &read.at)))
+        inputs.map(|read| (read.reader, read.source, self.address(read.source, &read.at)))
     }
 
     fn address(&self, node: NodeId, at: &Index) -> Index {

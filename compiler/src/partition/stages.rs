@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::bounds::Bounds;
 use super::departures::{Crossroads, Departure};
-use super::{Limits, puts, totals};
+use super::{Limits, parts, puts, short, totals};
 
 /// The nodes that a stage takes before it is cut. It also bounds how deep the indexer recurses.
 const MAX_NODES: u32 = 192;
@@ -91,6 +91,15 @@ struct Use {
     unfolded: bool,
 }
 
+/// What leads from one path to the next.
+#[derive(PartialEq, Eq, Hash)]
+enum Step<'a> {
+    /// From a path, through an operation of this shape, to the operand of this number, at any positions from data.
+    View(usize, &'a Op, &'a [u64], usize, Option<NodeId>),
+    /// From the root, into any part of this width of a tensor of this shape.
+    Part(&'a [u64], u64),
+}
+
 #[derive(Clone, Copy, Default)]
 struct Spent {
     nodes: u32,
@@ -105,7 +114,8 @@ pub(super) fn choose(problem: &Problem, limits: &Limits, bounds: &Bounds, crossr
     outputs().for_each(|node| is_output[node.index()] = true);
     let stretches = totals::choose(graph, &is_output, limits, bounds);
     let is_stored = puts::stored(problem);
-    let (trees, window) = survey(graph, &is_output, &stretches);
+    let (trees, window) =
+        survey(graph, &is_output, &stretches, &short::reductions(graph, &is_output, limits, bounds));
 
     let inputs = graph.ids().filter(|&id| matches!(graph[id].op, Op::Input(_))).map(|id| graph[id].count());
     let largest = inputs.max_by_key(|count| count.value).unwrap_or(0.into());
@@ -134,7 +144,8 @@ pub(super) fn choose(problem: &Problem, limits: &Limits, bounds: &Bounds, crossr
         } else {
             !uses.is_empty()
                 && (is_reduction(node, window)
-                    || must_cut(graph, id, tree, window, &uses, &spent, limits)
+                    || must_cut(graph, id, tree, window, &uses, &spent)
+                    || is_costly(graph, id, tree, &uses, limits) && !departs(Some(Departure::Recompute))
                     || departs(may_cut(graph, &stages, id, tree, &uses)))
         };
         if cut {
@@ -166,8 +177,12 @@ pub(super) fn choose(problem: &Problem, limits: &Limits, bounds: &Bounds, crossr
             for (number, operand) in node.operands.iter().enumerate() {
                 let mut next = user;
                 if !node.op.is_elementwise() && (positions.is_none() || number == 0) {
-                    let (step, fresh) =
-                        ((user.path, &node.op, &node.shape, number, positions), paths.len() + 1);
+                    // The parts of a stage's own result are computed side by side, and so at the same position.
+                    let step = match parts::placed(graph, id).filter(|_| user.path == 0) {
+                        Some(width) => Step::Part(&node.shape, width),
+                        None => Step::View(user.path, &node.op, &node.shape, number, positions),
+                    };
+                    let fresh = paths.len() + 1;
                     next =
                         Use { path: *paths.entry(step).or_insert(fresh), ..through(graph, id, window, user) };
                 }
@@ -249,7 +264,12 @@ fn may_cut(graph: &Graph, stages: &Stages, id: NodeId, tree: Tree, uses: &[Use])
 }
 
 /// Each node's tree, and whether the node is a window.
-fn survey(graph: &Graph, is_output: &[bool], stretches: &[Option<u64>]) -> (Vec<Tree>, Vec<bool>) {
+fn survey(
+    graph: &Graph,
+    is_output: &[bool],
+    stretches: &[Option<u64>],
+    is_short: &[bool],
+) -> (Vec<Tree>, Vec<bool>) {
     let (mut trees, mut windows, mut places) = (Vec::<Tree>::new(), Vec::new(), FxHashMap::default());
     for id in graph.ids() {
         let node = &graph[id];
@@ -282,7 +302,7 @@ fn survey(graph: &Graph, is_output: &[bool], stretches: &[Option<u64>]) -> (Vec<
             Op::Reduce(_, axes) if axes.iter().all(|&axis| axis < 64 && tree.taps >> axis & 1 == 1) => {
                 taps_of(graph, id) <= tree.lane_taps
             }
-            op => matches!(op, Op::Fold(_) | Op::Segment(_)),
+            op => is_short[id.index()] || matches!(op, Op::Fold(_) | Op::Segment(_)),
         };
         match &node.op {
             Op::Apply(op) => {
@@ -322,15 +342,7 @@ fn taps_of(graph: &Graph, id: NodeId) -> u64 {
     }
 }
 
-fn must_cut(
-    graph: &Graph,
-    id: NodeId,
-    tree: Tree,
-    window: bool,
-    uses: &[Use],
-    spent: &[Spent],
-    limits: &Limits,
-) -> bool {
+fn must_cut(graph: &Graph, id: NodeId, tree: Tree, window: bool, uses: &[Use], spent: &[Spent]) -> bool {
     let node = &graph[id];
     let repeats: f32 = uses.iter().map(|user| user.repeats).sum();
     let takes_axes = window || matches!(node.op, Op::Gather(_));
@@ -354,11 +366,25 @@ fn must_cut(
     if tree.nodes > TINY && (uses.len() > MAX_USES || uses.iter().any(over_budget)) {
         return true;
     }
-    let unfolded = tree.taps != 0 || uses.iter().any(|user| user.unfolded);
     // What follows from a reduction and is then broadcast had better go with the reduction.
-    let epilogue = tree.after_reduction && uses.iter().any(|user| user.broadcast);
-    let costly = (repeats - 1.0) * tree.cost as f32 > limits.recompute as f32;
-    node.op.is_elementwise() && !unfolded && (epilogue || costly)
+    can_be_stored(node, tree, uses) && tree.after_reduction && uses.iter().any(|user| user.broadcast)
+}
+
+/// Whether computing a node again for each of its uses takes longer than storing it.
+fn is_costly(graph: &Graph, id: NodeId, tree: Tree, uses: &[Use], limits: &Limits) -> bool {
+    let (node, repeats) = (&graph[id], uses.iter().map(|user| user.repeats).sum::<f32>());
+    // Its operand is then stored, in fewer bytes.
+    let widens = matches!(node.op, Op::Apply(ScalarOp::Cast(_)))
+        && graph[node.operands[0]].dtype.bytes() < node.dtype.bytes();
+    (tree.nodes > TINY || tree.after_reduction)
+        && can_be_stored(node, tree, uses)
+        && !widens
+        && (repeats - 1.0) * tree.cost as f32 > limits.recompute as f32
+}
+
+/// Whether a node is elementwise work with no element for each tap of a window.
+fn can_be_stored(node: &Node, tree: Tree, uses: &[Use]) -> bool {
+    node.op.is_elementwise() && tree.taps == 0 && !uses.iter().any(|user| user.unfolded)
 }
 
 /// How the operands of a node are used, when the node is used like this.

@@ -2,6 +2,7 @@
 //!
 //! | Module | Takes | Gives |
 //! |---|---|---|
+//! | `pieces` | a concatenation with work in its parts | a kernel for each part |
 //! | `lookups` | a gather that is broadcast | a kernel that makes it once, and the rest |
 //! | `transposes` | tensors that are contiguous along different axes | copies, around a kernel of one layout |
 //! | `groups` | reductions over narrow groups of columns | one for each column, their merge, and the rest |
@@ -16,6 +17,7 @@ mod bits;
 mod draft;
 mod groups;
 mod lookups;
+pub(crate) mod pieces;
 mod spread;
 pub(crate) mod tables;
 mod transposes;
@@ -31,7 +33,14 @@ pub(crate) fn restructure(kernel: Kernel, least: u64) -> Vec<Kernel> {
     if kernel.shared().volume(&kernel.axes) < least || !is_plain {
         return vec![kernel];
     }
-    let passes = [lookups::ahead, transposes::apart, groups::by_columns, spread::over_columns, bits::as_bf16];
+    let passes = [
+        pieces::apart,
+        lookups::ahead,
+        transposes::apart,
+        groups::by_columns,
+        spread::over_columns,
+        bits::as_bf16,
+    ];
     passes.into_iter().fold(vec![kernel], |kernels, pass| {
         kernels.into_iter().flat_map(|kernel| pass(&kernel).unwrap_or_else(|| vec![kernel])).collect()
     })

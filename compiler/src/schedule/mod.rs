@@ -62,10 +62,10 @@ pub fn candidates(kernel: &Kernel, target: &Target, count: usize) -> Vec<Schedul
     distinct
 }
 
-/// A schedule that needs fewer registers than one which spilled, if there is one.
-pub fn step_down(kernel: &Kernel, schedule: &Schedule, target: &Target) -> Option<Schedule> {
+/// A schedule that needs fewer registers than one which spilled so many bytes a thread, if there is one.
+pub fn step_down(kernel: &Kernel, schedule: &Schedule, bytes: u32, target: &Target) -> Option<Schedule> {
     match target {
-        Target::Gpu(device) => gpu::step_down(kernel, schedule, device),
+        Target::Gpu(device) => gpu::step_down(kernel, schedule, bytes, device),
         Target::Cpu(_) => None,
     }
 }

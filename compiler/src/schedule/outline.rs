@@ -3,9 +3,9 @@
 use hotfuse_ir::kernel::{Access, AxisSet, Kernel, Value};
 use hotfuse_ir::schedule::{Dim, Schedule};
 
-/// The most taps of one window that are unrolled, and the most along one axis.
+/// The most taps of one window that are unrolled, and the most along one axis. A longer axis is walked in steps of up to that.
 const UNROLLED_TAPS: u64 = 64;
-const UNROLLED_TAPS_AN_AXIS: u64 = 16;
+const UNROLLED_TAPS_AN_AXIS: u64 = 32;
 
 pub(super) struct Outline<'a> {
     pub kernel: &'a Kernel,
@@ -169,22 +169,16 @@ impl<'a> Outline<'a> {
     /// unrolled first.
     pub fn schedule(&self, mut dims: Vec<Dim>) -> Schedule {
         let kernel = self.kernel;
-        let mut unrolled = AxisSet::default();
-        for tap in (kernel.taps - kernel.ragged())
-            .iter()
-            .rev()
-            .filter(|&tap| kernel.axes[tap] <= UNROLLED_TAPS_AN_AXIS)
-        {
-            let with = unrolled | AxisSet::only(tap);
-            let spans = kernel.reductions().map(|(id, reduce)| (reduce.over | kernel[id].axes) & with);
-            if spans.into_iter().all(|taps| taps.volume(&kernel.axes) <= UNROLLED_TAPS) {
-                unrolled = with;
+        let mut unrolls = vec![1; kernel.axes.len()];
+        for tap in (kernel.taps - kernel.ragged()).iter().rev() {
+            unrolls[tap] = kernel.axes[tap].div_ceil(kernel.axes[tap].div_ceil(UNROLLED_TAPS_AN_AXIS));
+            let mut spans = kernel.reductions().map(|(id, it)| (it.over | kernel[id].axes) & kernel.taps);
+            if spans.any(|taps| taps.volume(&unrolls) > UNROLLED_TAPS) {
+                unrolls[tap] = 1;
             }
         }
-        dims.extend(kernel.taps.iter().map(|tap| Dim {
-            unroll: if unrolled.contains(tap) { kernel.axes[tap] as u32 } else { 1 },
-            ..Dim::serial(AxisSet::only(tap))
-        }));
+        let dim = |tap: usize| Dim { unroll: unrolls[tap] as u32, ..Dim::serial(AxisSet::only(tap)) };
+        dims.extend(kernel.taps.iter().map(dim));
         Schedule { dims, tiles: vec![1; kernel.axes.len()], ..Schedule::default() }
     }
 }

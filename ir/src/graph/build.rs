@@ -108,7 +108,11 @@ impl Graph {
             ScalarOp::Cast(to) if matches!(first.op, Op::Apply(ScalarOp::Cast(_))) => {
                 let source = first.operands[0];
                 let from = self[source].dtype;
-                let widened = from.is_float() && first.dtype.is_float() && first.dtype.bytes() > from.bytes();
+                let widened = match (from.int_range(), first.dtype.int_range()) {
+                    (Some(inner), Some(outer)) => outer.0 <= inner.0 && inner.1 <= outer.1,
+                    (None, None) => first.dtype.bytes() > from.bytes(),
+                    _ => false,
+                };
                 widened.then(|| self.cast(source, to))
             }
             ScalarOp::Select if operands[1] == operands[2] => Some(operands[1]),

@@ -10,6 +10,7 @@ mod labels;
 mod outer;
 mod precision;
 mod preconditions;
+mod ranges;
 
 use std::ops::Index;
 use std::sync::Arc;

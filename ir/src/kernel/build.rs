@@ -119,10 +119,16 @@ impl Builder {
         let clamped = match self.kernel[value].value.clone() {
             // A value that was widened is clamped before that, which takes a GPU a quarter of the instructions.
             Value::Apply(ScalarOp::Cast(_), narrow)
-                if self.kernel[narrow[0]].dtype == DType::I32 && extent <= i32::MAX as u64 =>
+                if matches!(
+                    self.kernel[narrow[0]].dtype,
+                    DType::I32 | DType::I16 | DType::I8 | DType::U8
+                ) && extent <= i32::MAX as u64 =>
             {
-                let last = self.apply(ScalarOp::Cast(DType::I32), &[last]);
-                let clamped = self.clamped(narrow[0], last);
+                let [value, last] = [narrow[0], last].map(|it| match self.kernel[it].dtype {
+                    DType::I32 => it,
+                    _ => self.apply(ScalarOp::Cast(DType::I32), &[it]),
+                });
+                let clamped = self.clamped(value, last);
                 self.apply(ScalarOp::Cast(DType::I64), &[clamped])
             }
             _ => self.clamped(value, last),

@@ -3,12 +3,17 @@
 use hotfuse_ir::DType;
 use hotfuse_ir::graph::{Reduction, Window};
 
+use super::selection::along;
 use crate::error::ensure;
 use crate::ops::Value;
 use crate::ops::promote::{refuse_bool, require_float};
 use crate::ops::window::{Geometry, Pool};
 use crate::trace::{Term, Var};
 use crate::{Expr, Result};
+
+/// The taps that take as long as a trip through memory, and those that do where each is a candidate for a position.
+const TRIP: f64 = 24.0;
+const TRIP_WITH_POSITIONS: f64 = 5.0;
 
 operations! {
     /// The mean of each window along the last axis.
@@ -112,7 +117,8 @@ fn average(input: Var, pool: &Pool, count_include_pad: bool, divisor_override: O
         require_float(input.dtype())?;
     }
     ensure!(divisor_override != Some(0), Argument, "`divisor_override` cannot be 0");
-    let sums = pool.reduce(input.wide().unfold(&pool.windows, 0), Reduction::SUM);
+    let add_up = |x: Var, pass: &Pool| pass.reduce(x.unfold(&pass.windows, 0), Reduction::SUM);
+    let sums = pool.in_passes(TRIP)?.iter().fold(input.wide(), add_up);
     let divisor = divisor_override.map_or_else(
         || product(pool.windows.iter().map(|window| counted_taps(pool, window, count_include_pad)), sums),
         |divisor| divisor.beside(sums),
@@ -145,19 +151,31 @@ fn counted_taps(pool: &Pool, window: &Window, count_include_pad: bool) -> Var {
 
 fn greatest(input: Var, pool: &Pool, return_indices: bool) -> Result<Value> {
     refuse_bool(input.dtype())?;
-    let taps = input.wide().unfold(&pool.windows, f64::NEG_INFINITY);
-    let positions = pool.tap_positions();
+    let (mut located, mut positions, mut stride) = (input, None::<Var>, 1);
+    for pass in pool.in_passes(TRIP_WITH_POSITIONS)? {
+        let [peaks, own] = locate_peaks(located, &pass);
+        let (axis, extent) = (pass.windows[0].axis, pass.extent(&pass.windows[0]));
+        positions = Some(positions.map_or(own, |inner| own * stride + along(inner, axis, own)));
+        (located, stride) = (peaks, stride * extent as i64);
+    }
+    let peaks = pool.in_passes(TRIP)?.iter().fold(input, |x, pass| locate_peaks(x, pass)[0]);
+    let values = peaks.with_gradient([located], |g| [g]).cast(input.dtype()).ordered_like(input);
+    match positions.filter(|_| return_indices) {
+        Some(positions) => Ok([values, positions.ordered_like(input)].into()),
+        None => Ok(values.into()),
+    }
+}
+
+/// Each window's greatest value, and its row-major position among the pooled axes.
+fn locate_peaks(x: Var, pool: &Pool) -> [Var; 2] {
+    let (taps, positions) = (x.wide().unfold(&pool.windows, f64::NEG_INFINITY), pool.tap_positions());
     // PyTorch takes the first of equal values but the last of several NaNs, so those count backwards from -1.
     let found =
         taps.locate(Reduction::ARG_MAX, positions.unless(taps.is_nan(), !positions), &pool.tap_axes());
     let chosen = found.max(!found);
     let (peaks, kept_shape) = (pool.reduce(taps, Reduction::MAX), chosen.shape());
-    let values = peaks.with_gradient([taps], move |g| [g.reshape(&kept_shape).when(positions.eq(chosen), 0)]);
-    let values = values.cast(input.dtype()).ordered_like(input);
-    if !return_indices {
-        return Ok(values.into());
-    }
-    Ok([values, chosen.reshape(pool.output()).cast(DType::I64).ordered_like(input)].into())
+    let peaks = peaks.with_gradient([taps], move |g| [g.reshape(&kept_shape).when(positions.eq(chosen), 0)]);
+    [peaks, chosen.reshape(pool.output()).cast(DType::I64)]
 }
 
 fn adaptive_average(input: Var, pool: &Pool) -> Result<Var> {

@@ -108,8 +108,9 @@ operations! {
         let (over, common) = (Over::new(input, Some(dim), keepdim)?, promote(&[input])?.floating());
         let x = common.wide(input);
         let peak = x.reduce(Reduction::MAX, &over.axes).detach();
-        let shift = peak.when(is_finite(peak), 0.0);
-        over.finish(common.finish((x - shift).exp().sum(&over.axes).log() + shift))
+        // These are the terms of a softmax, so the two share them. A maximum that is not finite is itself the result.
+        let total = (x - peak).exp().sum(&over.axes).when(is_finite(peak), 1.0);
+        over.finish(common.finish(total.log() + peak))
     }
 }
 

@@ -191,25 +191,37 @@ impl Line {
     /// The gradient. The results that read an element are neighbours, so it gathers those and needs no scatter.
     fn transposed(self, g: Var) -> Var {
         let (axis, step) = (self.axis, self.step());
-        // They lie in a stretch of this many source elements, and the rest is for rounding and for the start.
+        // Their centres lie in a stretch of this many source elements.
         let reach = match self.method {
             Method::Nearest { .. } => 1.0,
             Method::Linear { .. } => 2.0,
             Method::Cubic { .. } => 4.0,
         };
-        let margin = 1 + (self.to >> 22);
-        let count = ((reach / step).ceil() as u64).saturating_add(1 + 2 * margin).min(self.to);
+        // Where a result's centre is past its position, and how far before an element that stretch starts.
+        let (centre, earliest) = match self.method {
+            Method::Nearest { by_centre } => (if by_centre { 0.5 } else { 0.0 }, 0.0),
+            _ if self.method.is_aligned() => (0.0, reach / 2.0),
+            _ => (0.5, reach / 2.0 - 0.5),
+        };
+        // Four roundings to f32 move a centre by less than this many results.
+        let margin = self.to as f64 * 4.0 * f64::from(f32::EPSILON);
+        let count = ((reach / step + 2.0 * margin) as u64).saturating_add(1).min(self.to);
         let lined_up = surrounded(axis, &[self.from.into(), count.into()], g.rank() - axis);
         let [own, offset] = [axis, axis + 1].map(|along| Var::iota(DType::I64, &lined_up, along));
-        let earliest = reach / 2.0 - if self.method.is_aligned() { 0.0 } else { 0.5 };
-        let start = ((own.cast(DType::F64) - earliest) / step).cast(DType::I64) - margin as i64;
+        let start = (own.cast(DType::F64) - earliest)
+            .fma(step.recip(), 1.0 - centre - margin)
+            .floor()
+            .cast(DType::I64);
         let readers = start.max(0).min((self.to - count) as i64) + offset;
-        let seeds = g.with_axis(axis).with_axis(axis).nearest(axis + 2, readers);
-        let terms = self
-            .taps(readers, g.dtype())
-            .into_iter()
-            .map(|(at, weight)| weight.map_or(seeds, |weight| seeds * weight).when(at.eq(own), 0));
-        let total = terms.reduce(|sum, term| sum + term).expect("there is a tap").sum(&[axis + 1]);
+        let readers = readers.cast(index_dtype(self.from.max(self.to)));
+        let seeds = g.with_axis(axis).with_axis(axis).nearest(axis + 2, readers.cast(DType::I64));
+        let shares = self.taps(readers, g.dtype()).into_iter().map(|(at, weight)| {
+            let is_own = at.eq(own.cast(at.dtype()));
+            (is_own, weight.map(|weight| weight.when(is_own, 0)))
+        });
+        let join = |a: Tap, b: Tap| (a.0 | b.0, a.1.zip(b.1).map(|(a, b)| a + b));
+        let (is_read, weight) = shares.reduce(join).expect("there is a tap");
+        let total = weight.map_or(seeds, |weight| seeds * weight).when(is_read, 0).sum(&[axis + 1]);
         total.reshape(&self.shape_of(g, self.from)).with_gradient([g], move |h| [self.resample(h)])
     }
 }

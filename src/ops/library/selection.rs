@@ -75,7 +75,7 @@ fn select(x: Var, axis: usize, count: Option<u64>, descending: bool) -> Result<[
 }
 
 /// From each line, the elements at positions that are known to exist.
-fn along(x: Var, axis: usize, positions: Var) -> Var {
+pub(super) fn along(x: Var, axis: usize, positions: Var) -> Var {
     x.with_axis(axis).nearest(axis + 1, positions.with_axis(axis + 1)).reshape(&positions.shape())
 }
 

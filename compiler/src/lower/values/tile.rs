@@ -32,19 +32,22 @@ impl Values {
         // A scalar state goes digit by digit, so that neighbouring windows share the totals of their rows.
         let is_scalar = combiner.scalar_op().is_some();
         let extents = digits.iter().rev().filter(|_| is_scalar).map(|digit| digit.extent as usize);
-        let sizes: Vec<_> = match site.code.target.hoists_loads || batch.len() == 1 {
-            true => extents.collect(),
-            false => extents.flat_map(in_early_levels).collect(),
-        };
-        let mut levels = vec![vec![Vec::new(); sizes.len() + 1]; batch.len()];
+        let (mut sizes, mut period) = (Vec::new(), 1);
+        for extent in extents {
+            period *= extent;
+            let own = if site.code.target.hoists_loads { vec![extent] } else { in_early_levels(extent) };
+            sizes.extend(own.into_iter().map(|size| (size, period)));
+        }
+        let (mut levels, mut done) = (vec![vec![Vec::new(); sizes.len() + 1]; batch.len()], 0);
         for steps in positions(&digits).chunks((INTERLEAVE / batch.len()).max(1)) {
             let points: Vec<_> =
                 steps.iter().flat_map(|step| batch.iter().map(move |position| position | step)).collect();
-            for (number, state) in self.elements(site, reduce, &points).into_iter().enumerate() {
-                let levels = &mut levels[number % batch.len()];
+            for state in self.elements(site, reduce, &points) {
+                let (levels, count) = (&mut levels[done % batch.len()], done / batch.len() + 1);
                 levels[0].push(state);
-                for (level, &size) in sizes.iter().enumerate() {
-                    if levels[level].len() == size {
+                done += 1;
+                for (level, &(size, period)) in sizes.iter().enumerate() {
+                    if levels[level].len() == size || count.is_multiple_of(period) {
                         let total =
                             reduction::merge(combiner, site.code, &[std::mem::take(&mut levels[level])]);
                         levels[level + 1].extend(total);
@@ -87,14 +90,9 @@ impl Values {
     }
 }
 
-/// Factors of a number of states, which are merged in the same tree as all at once, but as soon as a few are there. Few
-/// registers then hold them.
-fn in_early_levels(mut count: usize) -> Vec<usize> {
-    let mut levels = Vec::new();
-    while count > INTERLEAVE && count.is_multiple_of(2) {
-        let level = if levels.is_empty() && count.is_multiple_of(INTERLEAVE) { INTERLEAVE } else { 2 };
-        count /= *levels.push_mut(level);
-    }
-    levels.push(count);
-    levels
+/// How many states each level of a tree takes. They are merged in the same tree as all at once, but as soon as a few are
+/// there. Few registers then hold them.
+fn in_early_levels(count: usize) -> Vec<usize> {
+    let pairs = count.div_ceil(INTERLEAVE).next_power_of_two().ilog2();
+    [INTERLEAVE].into_iter().chain((0..pairs).map(|_| 2)).collect()
 }

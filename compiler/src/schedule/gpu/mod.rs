@@ -120,12 +120,13 @@ pub(super) fn candidates(kernel: &Kernel, device: &Gpu, count: usize) -> Vec<Sch
 }
 
 /// Searches again, knowing that the model underrates this kernel's registers: a schedule has not fitted those that it
-/// was allowed.
-fn roomier(kernel: &Kernel, spilled: &Schedule, device: &Gpu) -> Schedule {
+/// was allowed, by so many bytes.
+fn roomier(kernel: &Kernel, spilled: &Schedule, bytes: u32, device: &Gpu) -> Schedule {
     const OVERSHOOT: f64 = 1.2;
     let (subject, costs) = (Subject::new(kernel, device), Costs::FITTED);
     let demand = subject.model.demand(spilled);
-    let factor = (demand.register_limit() / costs.registers(&demand)).max(1.0) * OVERSHOOT;
+    let factor =
+        ((demand.register_limit() + f64::from(bytes / 4)) / costs.registers(&demand)).max(1.0) * OVERSHOOT;
     let found = subject.search(costs.with_registers_times(factor)).0;
     if found == *spilled { Schedule { resident: 0, ..found } } else { found }
 }
@@ -133,12 +134,12 @@ fn roomier(kernel: &Kernel, spilled: &Schedule, device: &Gpu) -> Schedule {
 /// Lowers register pressure. Fewer threads get more registers each. After that, the largest factor of a thread's
 /// tile is halved, and more steps cover what it did. The row's factors go last, since more steps there mean more
 /// reads.
-pub(super) fn step_down(kernel: &Kernel, schedule: &Schedule, device: &Gpu) -> Option<Schedule> {
+pub(super) fn step_down(kernel: &Kernel, schedule: &Schedule, bytes: u32, device: &Gpu) -> Option<Schedule> {
     if kernel.sorts() {
         return None;
     }
     if schedule.resident > 0 {
-        return Some(roomier(kernel, schedule, device));
+        return Some(roomier(kernel, schedule, bytes, device));
     }
     let mut smaller = Schedule { keep: Keep::Registers, ..schedule.clone() };
     if schedule.lanes() > 256 && schedule.lanes().is_multiple_of(2 * WARP) {

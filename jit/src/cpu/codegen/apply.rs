@@ -76,7 +76,7 @@ pub fn apply<'a>(op: ScalarOp, dtype: DType, inputs: &[Input<'a>]) -> Held<'a> {
         Add => convert::wrap(x + y, dtype),
         Sub => convert::wrap(x - y, dtype),
         Mul => convert::wrap(x * y, dtype),
-        Div | Rem if dtype == DType::I64 => divide_by_lane(op, x, y),
+        Div | Rem if dtype == DType::I64 => divide_64(op, x, y),
         Div | Rem if dtype.is_int() => convert::wrap(divide_in_f64(op, x, y), dtype),
         Div | DivApprox | Ratio => x / y,
         InverseBinade => f64::INFINITY.like(x).clear(x),
@@ -136,6 +136,19 @@ fn divide_in_f64<'a>(op: ScalarOp, x: Vector<'a>, y: Vector<'a>) -> Vector<'a> {
     let [a, b] = [x, y].map(|lanes| convert::cast(lanes.into(), DType::I32, DType::F64, false).lanes);
     let quotient = convert::whole_to_i32(a / b);
     (if op == ScalarOp::Div { quotient } else { x - quotient * y }).clear(y.eq(0))
+}
+
+/// Most 64-bit integers have few digits, and then take the way of 32-bit ones.
+fn divide_64<'a>(op: ScalarOp, x: Vector<'a>, y: Vector<'a>) -> Vector<'a> {
+    // Within this, no quotient overflows.
+    const SMALL: i64 = 1 << 30;
+    let are_small = (((x + SMALL) | (y + SMALL)) >> 31).none();
+    let quick = || divide_in_f64(op, x.narrow(), y.narrow()).extend().slice(0..x.len()).parts().to_vec();
+    Vector::new(
+        x.builder,
+        x.ty,
+        x.builder.either(are_small, quick, || divide_by_lane(op, x, y).parts().to_vec()),
+    )
 }
 
 fn divide_by_lane<'a>(op: ScalarOp, x: Vector<'a>, y: Vector<'a>) -> Vector<'a> {

@@ -39,6 +39,8 @@ pub enum Load {
     F16,
     /// Eight bf16 values, as f32.
     Bf16,
+    /// Eight bytes, as 32-bit integers, with their signs or without.
+    Bytes { signed: bool },
     /// Nothing, but the line comes into the cache.
     Prefetch,
 }

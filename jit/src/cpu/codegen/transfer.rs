@@ -135,6 +135,10 @@ impl Tile {
         match (self.dtype, bytes) {
             (DType::F16, 16) => b.special_load(Load::F16, pieces[0]),
             (DType::BF16, 16) => b.special_load(Load::Bf16, pieces[0]),
+            (DType::U8 | DType::I8 | DType::Bool, 8) => {
+                let lanes = b.special_load(Load::Bytes { signed: self.dtype == DType::I8 }, pieces[0]);
+                if self.dtype == DType::Bool { Vector::new(b, I32X4, [lanes]).gt(0).part(0) } else { lanes }
+            }
             _ if bytes == b.width() => b.load(held_as(self.dtype), pieces[0]),
             _ => decode(b, self.dtype, b.gather(bytes, &pieces)).part(0),
         }

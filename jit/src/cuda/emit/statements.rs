@@ -10,15 +10,22 @@ use super::scalar::{from_bits, literal, value_type};
 impl Emitter<'_> {
     pub(super) fn statements(&mut self, mut body: &[Stmt]) {
         let outer_divisors = self.divisors.len();
+        // Checks wait for the next access or branch, so that many share the code that reports a fault.
+        let mut checks = Vec::new();
         while let [first, ..] = body {
             let divisions = self.leading_divisions(body);
-            if divisions.is_empty() {
-                self.statement(first);
-            } else {
-                self.divisions(&divisions);
+            match first {
+                Stmt::Check(check) => checks.push(check),
+                _ if !divisions.is_empty() => self.divisions(&divisions),
+                Stmt::Let(_, inst) if !matches!(inst, Inst::Load(_)) => self.statement(first),
+                _ => {
+                    self.report(&std::mem::take(&mut checks));
+                    self.statement(first);
+                }
             }
             body = &body[divisions.len().max(1)..];
         }
+        self.report(&checks);
         self.divisors.truncate(outer_divisors);
     }
 
@@ -75,17 +82,28 @@ impl Emitter<'_> {
             Stmt::Fetch(step) => self.fetch(step),
             Stmt::Exchange(step) => self.exchange(step),
             Stmt::Combine(_) => unreachable!("an all-reduce across threads is expanded before it is emitted"),
-            Stmt::Check(check) => self.check(check),
+            Stmt::Check(_) => unreachable!("checks are emitted in groups"),
         }
     }
 
-    fn check(&mut self, &Check { number, fails, value, bound, record }: &Check) {
+    /// Reports the first of these checks that fails.
+    fn report(&mut self, checks: &[&Check]) {
+        let Some(first) = checks.first() else { return };
         self.include(Template::Fault);
-        let record = self.buffer_name(record.expect("a GPU's check has a record"));
-        let format = self.program.checks[number].format();
-        let [value, bound] = [value, bound].map(|reg| format!("bits_of({})", self.name(reg)));
-        self.out.open(format!("if (__builtin_expect({}, 0))", self.name(fails)));
-        self.out.line(format_args!("report({record}, \"{format}\", {value}, {bound});"));
+        let record = self.buffer_name(first.record.expect("a GPU's check has a record"));
+        let of_first_fault = |text: &dyn Fn(&Check) -> String| {
+            let (last, earlier) = checks.split_last().expect("there is a first");
+            earlier.iter().rfold(text(last), |later, check| match text(check) {
+                own if own == later => own,
+                own => format!("{} ? {own} : {later}", self.name(check.fails)),
+            })
+        };
+        let format = of_first_fault(&|check| format!("\"{}\"", self.program.checks[check.number].format()));
+        let value = of_first_fault(&|check| format!("bits_of({})", self.name(check.value)));
+        let bound = of_first_fault(&|check| format!("bits_of({})", self.name(check.bound)));
+        let fails: Vec<_> = checks.iter().map(|check| self.name(check.fails)).collect();
+        self.out.open(format!("if (__builtin_expect({}, 0))", fails.join(" | ")));
+        self.out.line(format_args!("report({record}, {format}, {value}, {bound});"));
         self.out.close();
     }
 

@@ -73,7 +73,7 @@ impl Variant {
         }
         let launches = |kernel| {
             let mut schedules = schedule::candidates(kernel, target, schedule::CANDIDATES);
-            schedules.extend(schedule::step_down(kernel, &schedules[0], target));
+            schedules.extend(schedule::step_down(kernel, &schedules[0], 0, target));
             for schedule in &schedules {
                 assert!(schedule.suits(kernel, target), "{schedule} does not suit {kernel}");
             }

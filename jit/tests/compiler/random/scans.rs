@@ -20,9 +20,14 @@ impl Maker {
             _ => self.scanned(x, axis),
         };
         for _ in 0..self.draw.below(3) {
-            y = match self.draw.below(8) {
+            y = match self.draw.below(10) {
                 6 => self.backwards(y, axis),
                 7 => self.recurrence(y, axis),
+                8 => {
+                    let across = self.draw.index(shape.len());
+                    let reduced = self.reduced(y, &[across]);
+                    if self.draw.one_in(2) { self.scanned(reduced, axis) } else { reduced }
+                }
                 0 => self.scanned(y, axis),
                 1 => self.masked(y),
                 2 => self.combined(y, x),

@@ -136,6 +136,10 @@ pub fn replace(out: &mut Assembler, special: Special, carrier: Instruction) -> R
         Special::Store(Store::StreamHalf) => recoded(carrier, Code::VEX_Vmovntdq_m128_xmm, &[]),
         Special::Load(Load::Half) => recoded(carrier, Code::VEX_Vmovdqu_xmm_xmmm128, &[]),
         Special::Load(Load::F16) => recoded(carrier, Code::VEX_Vcvtph2ps_ymm_xmmm128, &[0]),
+        Special::Load(Load::Bytes { signed: true }) => recoded(carrier, Code::VEX_Vpmovsxbd_ymm_xmmm64, &[0]),
+        Special::Load(Load::Bytes { signed: false }) => {
+            recoded(carrier, Code::VEX_Vpmovzxbd_ymm_xmmm64, &[0])
+        }
         Special::Load(Load::Bf16) => {
             out.push(recoded(carrier, Code::VEX_Vbroadcasti128_ymm_m128, &[0]))?;
             let shuffle = MemoryOperand::with_base_displ(Register::RIP, out.constant(bf16_shuffle()) as i64);
