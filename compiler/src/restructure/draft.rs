@@ -86,7 +86,7 @@ impl Draft {
 
 /// Whether a kernel both reads and writes a buffer.
 pub(super) fn is_updated(kernel: &Kernel, buffer: usize) -> bool {
-    kernel.buffers[buffer].written && kernel.loads().any(|(_, load)| load.buffer == buffer)
+    kernel.loads().any(|(_, load)| load.buffer == buffer) && kernel.buffers[buffer].written
 }
 
 /// Whether a load reads an element that exists at every point, at an address that is a plain sum of the axes.
