@@ -47,6 +47,8 @@ fn rows_are_reduced_beside_transposed_tensors(device: &Device) {
     assert_right(device, read, BF16, &[rows, rows, columns], 2);
     let written = "a = x * z; b = transpose(a, 1, 2).contiguous(); y = layer_norm(a, [210])";
     assert_right(device, written, F32, &[rows, rows], 2);
+    let twice = "_a = transpose(x * z, 1, 2); a = _a.contiguous(); b = _a.contiguous(); y = softmax(x * z + x + z, 2)";
+    assert_right(device, twice, F32, &[rows, rows], 2);
     let copied =
         "a = transpose(t, 1, 2).contiguous(); y = layer_norm(transpose(t, 1, 2) + z, [210]).contiguous()";
     assert_right(device, copied, F32, &[columns, rows], 2);

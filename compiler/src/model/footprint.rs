@@ -36,7 +36,7 @@ impl Shape {
         let mut sides = SmallVec::<[Side; 4]>::from_elem(Side { stride: 1.0, count: 1.0 }, 1);
         for &mut side in all {
             match sides.last_mut() {
-                Some(last) if side.stride <= last.stride * last.count => {
+                Some(last) if side.stride <= last.stride * last.count && last.has_in_step(side) => {
                     last.count += (side.count - 1.0) * side.stride / last.stride;
                 }
                 _ => sides.push(side),
@@ -191,6 +191,11 @@ impl Footprint {
 }
 
 impl Side {
+    /// Whether the positions of a side with a longer stride fall on this one's, and not between them.
+    fn has_in_step(&self, longer: Self) -> bool {
+        self.stride == 1.0 || longer.stride % self.stride == 0.0
+    }
+
     fn is_real(&self) -> bool {
         self.stride > 0.0 && self.count > 1.0
     }

@@ -19,6 +19,9 @@ impl Instructions {
         Self { all, special: 0.0 }
     }
 
+    /// Those of an exact f32 quotient, and those that the quotients by one divisor share.
+    pub const DIVISION: [Self; 2] = [Self::plain(7.0), Self { all: 5.0, special: 1.0 }];
+
     /// Those of an operation whose last operand has this dtype, as CUDA 13 compiles it for `sm_90`.
     pub fn of(op: ScalarOp, dtype: DType) -> Self {
         use ScalarOp::*;

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hotfuse_ir::ScalarOp;
 use hotfuse_ir::index::{Atom, Index};
 use hotfuse_ir::kernel::{AxisSet, Kernel, Value, ValueId};
 use hotfuse_ir::reduction::Precision;
+use hotfuse_ir::{DType, ScalarOp};
 use smallvec::SmallVec;
 
 use super::grain::Grain;
@@ -92,6 +92,13 @@ impl Summary {
         for id in kernel.ids().filter(|id| passes[id.index()] != 0) {
             let (definition, needed) = (&kernel[id], passes[id.index()]);
             let instructions = match &definition.value {
+                Value::Apply(ScalarOp::Div, operands) if definition.dtype == DType::F32 => {
+                    let [quotient, reciprocal] = Instructions::DIVISION;
+                    let divisor = operands[1];
+                    *work.entry((kernel[divisor].axes, needed, grains[divisor.index()])).or_default() +=
+                        reciprocal;
+                    quotient
+                }
                 Value::Apply(op, operands) => {
                     Instructions::of(*op, kernel[operands[operands.len() - 1]].dtype)
                 }

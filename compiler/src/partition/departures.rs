@@ -12,8 +12,6 @@ pub enum Departure {
     StoreNarrowed,
     /// Store a value that both a reduction and later work need, if it is smaller than what it is made of.
     StoreShared,
-    /// Compute a costly value again for each of its uses, which may come to share it.
-    Recompute,
     /// Keep elementwise work of different sizes apart, if it has only a small tensor in common.
     KeepApart,
     /// Let a kernel that reduces also transpose.
@@ -24,9 +22,9 @@ pub enum Departure {
 
 impl Departure {
     /// All of them, in the order in which they are tried.
-    pub const ALL: [Self; 7] = {
+    pub const ALL: [Self; 6] = {
         use Departure::*;
-        [StoreBroadcast, StoreNarrowed, StoreShared, Recompute, KeepApart, MixLayouts, SpreadRows]
+        [StoreBroadcast, StoreNarrowed, StoreShared, KeepApart, MixLayouts, SpreadRows]
     };
 }
 

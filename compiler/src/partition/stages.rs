@@ -145,7 +145,7 @@ pub(super) fn choose(problem: &Problem, limits: &Limits, bounds: &Bounds, crossr
             !uses.is_empty()
                 && (is_reduction(node, window)
                     || must_cut(graph, id, tree, window, &uses, &spent)
-                    || is_costly(graph, id, tree, &uses, limits) && !departs(Some(Departure::Recompute))
+                    || is_costly(graph, id, tree, &uses, limits)
                     || departs(may_cut(graph, &stages, id, tree, &uses)))
         };
         if cut {
