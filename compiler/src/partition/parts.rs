@@ -10,13 +10,16 @@ use hotfuse_ir::kernel::Kernel;
 use crate::restructure::pieces::{boundaries, stretches};
 
 const MOST_PARTS: u64 = 4;
+/// The most parts of width 1, such as the entries of a small matrix.
+const MOST_PLACED: usize = 16;
 /// The bytes that each part must have side by side in memory, so that its accesses are of whole sectors.
 const LEAST_BYTES: u64 = 64;
 /// Parts that share nothing multiply a kernel's code. They may bring it to this many values.
 const MOST_VALUES: usize = 256;
 
-/// The width of the parts, if a node only puts such parts of its last axis in their places.
-pub(super) fn placed(graph: &Graph, id: NodeId) -> Option<u64> {
+/// The axis and the width of the parts that a node only puts in their places, if all are computed at one position. Those of width 1 have
+/// no other. Wider ones must be of a stage's own result, to go side by side.
+pub(super) fn placed(graph: &Graph, id: NodeId, is_result: bool) -> Option<(usize, u64)> {
     let node = &graph[id];
     let (axis, before, parts) = match node.op {
         Op::Pad { axis, before } => (axis, before, &node.operands[..1]),
@@ -24,12 +27,13 @@ pub(super) fn placed(graph: &Graph, id: NodeId) -> Option<u64> {
         _ => return None,
     };
     let (extent, width) = (node.shape[axis], graph[parts[0]].shape[axis]);
-    let suits = axis + 1 == node.shape.len()
+    let go_side_by_side = is_result
+        && axis + 1 == node.shape.len()
         && width.saturating_mul(node.dtype.bytes()) >= LEAST_BYTES
         && [extent, before].iter().all(|len| len.is_multiple_of(width))
-        && extent / width <= MOST_PARTS
-        && parts.iter().all(|&part| graph[part].shape[axis] == width);
-    suits.then_some(width)
+        && extent / width <= MOST_PARTS;
+    let is_even = || parts.len() <= MOST_PLACED && parts.iter().all(|&part| graph[part].shape[axis] == width);
+    ((width == 1 || go_side_by_side) && is_even()).then_some((axis, width))
 }
 
 /// Whether one of the few parts that an index has along an axis of its own lies at another index.

@@ -96,8 +96,8 @@ struct Use {
 enum Step<'a> {
     /// From a path, through an operation of this shape, to the operand of this number, at any positions from data.
     View(usize, &'a Op, &'a [u64], usize, Option<NodeId>),
-    /// From the root, into any part of this width of a tensor of this shape.
-    Part(&'a [u64], u64),
+    /// From a path, into any part of a tensor of this shape, along this axis and of this width.
+    Part(usize, &'a [u64], (usize, u64)),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -177,9 +177,8 @@ pub(super) fn choose(problem: &Problem, limits: &Limits, bounds: &Bounds, crossr
             for (number, operand) in node.operands.iter().enumerate() {
                 let mut next = user;
                 if !node.op.is_elementwise() && (positions.is_none() || number == 0) {
-                    // The parts of a stage's own result are computed side by side, and so at the same position.
-                    let step = match parts::placed(graph, id).filter(|_| user.path == 0) {
-                        Some(width) => Step::Part(&node.shape, width),
+                    let step = match parts::placed(graph, id, user.path == 0) {
+                        Some(place) => Step::Part(user.path, &node.shape, place),
                         None => Step::View(user.path, &node.op, &node.shape, number, positions),
                     };
                     let fresh = paths.len() + 1;
