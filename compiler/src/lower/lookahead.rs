@@ -24,6 +24,8 @@ pub(super) struct Loop {
     pub counter: Reg,
     pub start: Reg,
     pub end: Reg,
+    /// The end of the last task's steps.
+    pub limit: Reg,
 }
 
 /// At the start of a step of the last of some loops: notes the rows of a later one, for these sinks.
@@ -81,13 +83,16 @@ pub(super) fn find_rows(
 }
 
 /// Has indices computed as if a loop were some steps further. Past its end it starts again in the next step of the one
-/// around it. Neither goes past its last.
+/// around it. Neither goes past the last task's last, as a thread mostly takes the next task too.
 fn advance(site: &mut Site, own: Loop, around: Option<Loop>, steps: u64) {
     let (code, space) = (&mut *site.code, &site.map.space);
+    let is_whole = steps == space.dims[own.dim].deal.steps;
     let [one, steps] = [1, steps as i64].map(|count| code.index_constant(count));
     let further = code.apply(Add, &[own.counter, steps]);
     let mut counters = vec![(own, further)];
-    if let Some(around) = around {
+    if let Some(around) = around.filter(|_| is_whole) {
+        counters = vec![(around, code.apply(Add, &[around.counter, one]))];
+    } else if let Some(around) = around {
         let (is_inside, trips) =
             (code.apply(Lt, &[further, own.end]), code.apply(Sub, &[own.end, own.start]));
         let (again, next) = (code.apply(Sub, &[further, trips]), code.apply(Add, &[around.counter, one]));
@@ -96,8 +101,8 @@ fn advance(site: &mut Site, own: Loop, around: Option<Loop>, steps: u64) {
             (around, code.apply(Select, &[is_inside, around.counter, next])),
         ];
     }
-    for (Loop { dim, end, .. }, counter) in counters {
-        let last = code.apply(Sub, &[end, one]);
+    for (Loop { dim, limit, .. }, counter) in counters {
+        let last = code.apply(Sub, &[limit, one]);
         let counter = code.apply(Min, &[counter, last]);
         space.set_counter(code, dim, counter);
     }

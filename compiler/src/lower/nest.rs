@@ -222,9 +222,15 @@ impl Nest<'_> {
             self.peel_head(dim, &inside);
             let carries = self.carries(dim, &inside);
             let end = segments::steps(&mut self.site, &mut self.values, dim, &inside);
-            let (counter, mut range) = self.site.map.space.open_loop(self.site.code, dim);
+            let (counter, mut range, steps) = self.site.map.space.open_loop(self.site.code, dim);
             range[1] = end.unwrap_or(range[1]);
-            self.loops.push(Loop { dim, counter, start: range[0], end: range[1] });
+            self.loops.push(Loop {
+                dim,
+                counter,
+                start: range[0],
+                end: range[1],
+                limit: end.unwrap_or(steps),
+            });
             self.within(dim, |nest| {
                 nest.values.begin_step(&mut nest.site, carries);
                 let reached = nest.reachable(&inside);

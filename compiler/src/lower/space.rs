@@ -354,8 +354,8 @@ impl<'a> Space<'a> {
         }
     }
 
-    /// Opens the loop over this block's steps of a dimension, and returns its counter and its range.
-    pub fn open_loop(&self, code: &mut Code, number: usize) -> (Reg, [Reg; 3]) {
+    /// Opens the loop over this block's steps of a dimension, and returns its counter, its range and the steps of all blocks.
+    pub fn open_loop(&self, code: &mut Code, number: usize) -> (Reg, [Reg; 3], Reg) {
         let dim = &self.dims[number];
         let shared = dim.block.as_constant().is_none();
         let count = |code: &mut Code, count: &Formula| match dim.bound_is_passed || shared {
@@ -387,7 +387,7 @@ impl<'a> Space<'a> {
         if let Some(first) = dim.first_step {
             code.vars[first] = Some(range[0]);
         }
-        (counter, range)
+        (counter, range, steps)
     }
 
     /// Makes the indices that are computed from now on take a register for the step of an open loop.

@@ -35,7 +35,9 @@ impl Values {
         let (mut sizes, mut period) = (Vec::new(), 1);
         for extent in extents {
             period *= extent;
-            let own = if site.code.target.hoists_loads { vec![extent] } else { in_early_levels(extent) };
+            // Pairs are merged in the same tree as all at once, but as soon as they are there. Few registers then hold them.
+            let pairs = vec![2; extent.next_power_of_two().ilog2() as usize];
+            let own = if site.code.target.hoists_loads { vec![extent] } else { pairs };
             sizes.extend(own.into_iter().map(|size| (size, period)));
         }
         let (mut levels, mut done) = (vec![vec![Vec::new(); sizes.len() + 1]; batch.len()], 0);
@@ -88,11 +90,4 @@ impl Values {
         };
         points.iter().enumerate().map(state).collect()
     }
-}
-
-/// How many states each level of a tree takes. They are merged in the same tree as all at once, but as soon as a few are
-/// there. Few registers then hold them.
-fn in_early_levels(count: usize) -> Vec<usize> {
-    let pairs = count.div_ceil(INTERLEAVE).next_power_of_two().ilog2();
-    [INTERLEAVE].into_iter().chain((0..pairs).map(|_| 2)).collect()
 }
