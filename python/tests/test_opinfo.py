@@ -4,10 +4,14 @@ A few samples of each run by default. `HOTFUSE_TEST_SCALE=20` runs twenty times 
 """
 
 import functools
+import importlib.util
 import itertools
 import os
 import random
 import re
+import sys
+import types
+import unittest
 import warnings
 
 import pytest
@@ -33,6 +37,9 @@ UNDEFINED = (
 
 @functools.cache
 def operations():
+    # PyTorch's test helpers want a base class from a package that its wheel does not bring.
+    if not importlib.util.find_spec("expecttest"):
+        sys.modules["expecttest"] = types.SimpleNamespace(TestCase=unittest.TestCase)
     from torch.testing._internal.common_methods_invocations import op_db
 
     return [op for op in op_db if not re.search(UNDEFINED, op.name)]

@@ -25,7 +25,7 @@ pub(super) fn all(outline: &Outline, device: &Gpu) -> Vec<Schedule> {
     all.dedup();
     let unlike =
         if outline.reduces() { layouts::schedule(outline) } else { by_aligned_rows(outline, &all[0]) };
-    let others = [looped(outline, &all[0]), unlike, by_short_rows(outline)];
+    let others = [looped(outline, &all[0]), unlike];
     all.extend(others.into_iter().flatten().filter(|it| it.suits(outline.kernel, &Target::Gpu(*device))));
     all
 }
@@ -52,19 +52,4 @@ fn by_aligned_rows(outline: &Outline, usual: &Schedule) -> Option<Schedule> {
     ];
     (is_ragged && kernel.taps.is_empty() && outline.transposed().is_none())
         .then(|| Schedule { align: true, ..outline.schedule(dims) })
-}
-
-/// A start for elementwise work on very short rows, such as points or pairs. A thread takes whole rows, whose elements
-/// then share what they have in common.
-fn by_short_rows(outline: &Outline) -> Option<Schedule> {
-    const MOST_ELEMENTS: u64 = 16;
-    let (kernel, inner) = (outline.kernel, outline.inner()?);
-    let (rows, len) = (kernel.shared() - AxisSet::only(inner), kernel.axes[inner]);
-    let is_plain = !outline.reduces() && outline.transposed().is_none() && kernel.ragged().is_empty();
-    (is_plain && len <= MOST_ELEMENTS && !rows.is_empty()).then(|| {
-        outline.schedule(vec![
-            Dim { grid: Dim::WHOLE_GRID, lanes: 128, run: 2, ..Dim::serial(rows) },
-            Dim { unroll: len as u32, ..Dim::serial(AxisSet::only(inner)) },
-        ])
-    })
 }
