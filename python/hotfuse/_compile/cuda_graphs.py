@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import fx
@@ -35,10 +36,15 @@ class Recording:
 
         replay: Boxed | None = None
 
+        def recorded(args: list[Any]) -> Any:
+            if torch.cuda.is_current_stream_capturing():
+                _wait_at_end_of_capture()
+            return function(args)
+
         # The trees tell sizes from tensors by the arguments of a real call.
         def replayed(args: list[Any]) -> Any:
             nonlocal replay
-            replay = replay or trees.cudagraphify_impl(function, args, self.static, **self.options)
+            replay = replay or trees.cudagraphify_impl(recorded, args, self.static, **self.options)
             return replay(args)
 
         # The trees wait for a forward pass's backward pass before they begin another step.
@@ -85,6 +91,23 @@ class Recordings:
             "mutated_input_idxs": tuple(updated),
         }
         return Recording(options, static)
+
+
+def _wait_at_end_of_capture() -> None:
+    """Has the capture that is under way end by waiting for its stream.
+
+    Just before a capture, PyTorch zeroes the generator's offset on the capturing stream. The trees then replay
+    on another stream with no wait. On a busy GPU the zero can land last, and the step repeats the seed's first draws.
+    """
+    stream, end = torch.cuda.current_stream(), torch.cuda.CUDAGraph.capture_end
+
+    def end_and_wait(graph: torch.cuda.CUDAGraph) -> None:
+        patch.stop()
+        end(graph)
+        stream.synchronize()
+
+    patch = mock.patch.object(torch.cuda.CUDAGraph, "capture_end", end_and_wait)
+    patch.start()
 
 
 def _devices(module: fx.GraphModule) -> dict[torch.device, fx.Node]:
