@@ -319,7 +319,7 @@ class Tracked(Runner):
         from .recorder import TorchRecorder
 
         graph, reads, host = self._graph, Reads(), self.program.host
-        recorder = TorchRecorder(host, reads, graph.device)
+        recorder = TorchRecorder(host, reads, graph.device, not (graph.contexts or torch.is_grad_enabled()))
         recorder.recording, recorder.numbers = graph.recording, graph.numbers
         if graph.contexts:
             reads.parameter("out", objects)

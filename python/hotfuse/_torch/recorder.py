@@ -74,9 +74,11 @@ class TorchRecorder(Recorder):
         """Whether a tensor requires a gradient, and whether it is a leaf."""
         return real.requires_grad, real.is_leaf
 
-    def __init__(self, host: Host, reads: Reads, device: torch.device | None = None) -> None:
+    def __init__(
+        self, host: Host, reads: Reads, device: torch.device | None = None, is_inert: bool = False
+    ) -> None:
         super().__init__(host, reads)
-        require_state(reads.guard, self.transforms)
+        require_state(reads.guard, self.transforms, is_inert)
         self._device = device
         self.functions, self._operations = Functions(self), Operations(self)
         self.starts: dict[Input, Start] = {}

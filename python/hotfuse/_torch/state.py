@@ -30,10 +30,11 @@ def _is_recorded() -> bool:
     return any(mode is not None for mode in [*modes, torch._ops._get_dispatch_mode_pre_dispatch(keys.PROXY)])
 
 
-def require_state(guard: Guard, transforms: Callable[[], bool] | None) -> None:
+def require_state(guard: Guard, transforms: Callable[[], bool] | None, is_inert: bool) -> None:
     """Raises if a kernel of ours would go unseen by a tracer or a transform, and else guards the state.
 
-    `transforms` tells whether those are on that a trace is for.
+    `transforms` tells whether those are on that a trace is for. An inert trace is of PyTorch's own gradients, and
+    tracks none. It saves no tensor, and a transform reaches it only through a seed, which no launch would take.
     """
     if _C._are_functorch_transforms_active() and not transforms:
         raise Unseen(TRANSFORMED)
@@ -51,11 +52,13 @@ def require_state(guard: Guard, transforms: Callable[[], bool] | None) -> None:
     # Each common case is one cheap question.
     for question in [torch.is_grad_enabled, torch.get_default_dtype, _C._is_tracing]:
         unchanged(question, question())
-    unchanged(transforms or _C._are_functorch_transforms_active, bool(transforms))
     unchanged(*((_function_modes, modes) if modes else (_C._len_torch_function_stack, False)))
     unchanged(*((autocasts, autocasts()) if any(autocasts()) else (_C._is_any_autocast_enabled, False)))
     unchanged(
         *((_is_recorded, False) if _C._len_torch_dispatch_stack() else (_C._len_torch_dispatch_stack, False))
     )
-    unchanged(*((may_be_lossy, may_be_lossy()) if innermost() else (innermost, False)))
+    # These two cost a microsecond each.
+    if not is_inert:
+        unchanged(transforms or _C._are_functorch_transforms_active, bool(transforms))
+        unchanged(*((may_be_lossy, may_be_lossy()) if innermost() else (innermost, False)))
     guard.require_answer(f"{guard.constant(forward_ad)}._current_level", forward_ad._current_level)
