@@ -7,7 +7,7 @@ use hotfuse_ir::graph::{Graph, NodeId, Op};
 use hotfuse_ir::index::{Index, gcd};
 use hotfuse_ir::kernel::Kernel;
 
-use crate::restructure::pieces::{boundaries, stretches};
+use crate::restructure::pieces::{boundaries, separable, stretches};
 
 const MOST_PARTS: u64 = 4;
 /// The most parts of width 1, such as the entries of a small matrix.
@@ -46,9 +46,7 @@ pub(super) fn side_by_side(kernel: Kernel) -> Kernel {
     if kernel.scatters() {
         return kernel;
     }
-    let reduced = kernel.reductions().fold(kernel.row, |axes, (_, reduce)| axes | reduce.over);
-    let open = (kernel.shared() - reduced).iter().rev().filter(|&axis| kernel.outer_axis != Some(axis));
-    let mut results = open.filter_map(|axis| {
+    let mut results = separable(&kernel).iter().rev().filter_map(|axis| {
         let width = width_of_parts(&kernel, axis)?;
         Some(stretches(&kernel, axis, width, (0..kernel.axes[axis]).step_by(width as usize)))
     });

@@ -171,13 +171,14 @@ pub(super) fn choose(problem: &Problem, limits: &Limits, bounds: &Bounds, crossr
             stages.roots.push(id);
         }
         let positions = matches!(node.op, Op::Gather(_) | Op::Segment(_)).then(|| node.operands[1]);
+        let places = [false, true].map(|is_result| parts::placed(graph, id, is_result));
         for user in uses {
             spent[user.stage].nodes += 1;
             spent[user.stage].windows += u32::from(window || positions.is_some());
             for (number, operand) in node.operands.iter().enumerate() {
                 let mut next = user;
                 if !node.op.is_elementwise() && (positions.is_none() || number == 0) {
-                    let step = match parts::placed(graph, id, user.path == 0) {
+                    let step = match places[usize::from(user.path == 0)] {
                         Some(place) => Step::Part(user.path, &node.shape, place),
                         None => Step::View(user.path, &node.op, &node.shape, number, positions),
                     };

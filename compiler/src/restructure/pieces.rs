@@ -2,7 +2,7 @@
 //! part needs.
 
 use hotfuse_ir::index::{Atom, Index, Var};
-use hotfuse_ir::kernel::{Builder, Kernel, Value};
+use hotfuse_ir::kernel::{AxisSet, Builder, Kernel, Value};
 
 use crate::canonical::canonicalize;
 use crate::cost;
@@ -18,33 +18,34 @@ const LEAST_GAIN: u64 = 6;
 const LEAST_STRETCH: u64 = 256;
 
 pub(super) fn apart(kernel: &Kernel) -> Option<Vec<Kernel>> {
-    let reduced = kernel.reductions().fold(kernel.row, |axes, (_, reduce)| axes | reduce.over);
-    (kernel.shared() - reduced)
-        .iter()
-        .filter(|&axis| kernel.outer_axis != Some(axis) && kernel.axes[axis] > SHORT_AXIS)
-        .find_map(|axis| {
-            let extent = kernel.axes[axis];
-            let mut ends = Vec::from_iter(boundaries(kernel, axis).map(|at| at as u64).chain([0, extent]));
-            ends.sort_unstable();
-            ends.dedup();
-            let inside: u64 =
-                kernel.shared().iter().filter(|&it| it > axis).map(|it| kernel.axes[it]).product();
-            let most = MOST_PIECES.min(extent.saturating_mul(inside) / LEAST_STRETCH);
-            if !(2..=most).contains(&(ends.len() as u64 - 1)) {
-                return None;
-            }
-            let pieces =
-                Vec::from_iter(ends.windows(2).map(|it| stretches(kernel, axis, it[1] - it[0], [it[0]])));
-            let extra = kernel.shared().volume(&kernel.axes).saturating_mul(LEAST_GAIN);
-            let left = pieces.iter().map(work).fold(extra, u64::saturating_add);
-            (left <= work(kernel)).then_some(pieces)
-        })
+    separable(kernel).iter().filter(|&axis| kernel.axes[axis] > SHORT_AXIS).find_map(|axis| {
+        let extent = kernel.axes[axis];
+        let mut ends = Vec::from_iter(boundaries(kernel, axis).map(|at| at as u64).chain([0, extent]));
+        ends.sort_unstable();
+        ends.dedup();
+        let inside: u64 = kernel.shared().iter().filter(|&it| it > axis).map(|it| kernel.axes[it]).product();
+        let most = MOST_PIECES.min(extent.saturating_mul(inside) / LEAST_STRETCH);
+        if !(2..=most).contains(&(ends.len() as u64 - 1)) {
+            return None;
+        }
+        let pieces =
+            Vec::from_iter(ends.windows(2).map(|it| stretches(kernel, axis, it[1] - it[0], [it[0]])));
+        let extra = kernel.shared().volume(&kernel.axes).saturating_mul(LEAST_GAIN);
+        let left = pieces.iter().map(work).fold(extra, u64::saturating_add);
+        (left <= work(kernel)).then_some(pieces)
+    })
 }
 
 fn work(kernel: &Kernel) -> u64 {
     let masked = kernel.loads().filter(|(_, load)| !load.valid.is_always());
     let masks = masked.map(|(id, _)| kernel[id].axes.volume(&kernel.axes).saturating_mul(MASK_WORK));
     masks.fold(cost::work(kernel), u64::saturating_add)
+}
+
+/// The axes that can be cut into stretches: those of a fixed extent that nothing is reduced or scanned along.
+pub(crate) fn separable(kernel: &Kernel) -> AxisSet {
+    let reduced = kernel.reductions().fold(kernel.row, |axes, (_, reduce)| axes | reduce.over);
+    kernel.shared() - reduced - kernel.outer_axis.into_iter().collect()
 }
 
 /// The positions along an axis at which the result of a test of that axis alone changes.
