@@ -26,7 +26,8 @@ from hotfuse import _native
 SCALE = int(os.environ.get("HOTFUSE_TEST_SCALE", "1"))
 DTYPES = [torch.float32, *[torch.int64, torch.bfloat16, torch.float64, torch.bool, torch.uint8] * (SCALE > 1)]
 TOLERANCES = {torch.bfloat16: 2e-2, torch.float16: 2e-3, torch.float32: 2e-5, torch.float64: 1e-7}
-BATCHES = 4 * min(SCALE, 16)
+# On a GPU most of the time goes to compiling, which only processes can share out.
+BATCHES = 16 * min(SCALE, 4)
 # What the decorator says of an operation, a dtype, a size or a question about data that it lacks.
 LACKS = "is not supported|not known while tracing|past the limit|the limit is|one device"
 # Their results are random, or are whatever was in memory.

@@ -235,3 +235,10 @@ def test_a_refusal_is_eager_s_even_where_the_result_is_not_used(wrap):
 
     with pytest.raises(RuntimeError, match="can't be cast"):
         wrap(body)(torch.ones(2))
+
+
+@both_ways
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic", "trilinear"])
+def test_a_resized_image_of_few_channels_stays_channels_last(wrap, mode, device):
+    image = leaf(2, *[4] * (3 if mode == "trilinear" else 2), 3, device=device).movedim(-1, 1)
+    check(wrap, lambda x: F.interpolate(x, 5, mode=mode), image)

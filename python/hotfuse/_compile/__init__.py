@@ -20,7 +20,7 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from .._torch.saving import may_be_lossy
-from . import caching, decompositions, dynamo, fills, passes, pitfalls, seeds, settings, updates
+from . import caching, decompositions, dynamo, fills, passes, pitfalls, resizes, seeds, settings, updates
 from .faithful import Faithful
 from .joint import gives_gradients, partition
 from .settings import Settings
@@ -38,6 +38,7 @@ def backend(
     """What `torch.compile(model, backend="hotfuse")` calls."""
     chosen = settings.read(mode, options)
     fills.restore_checks(module)
+    resizes.keep_layouts(module)
     with_twins = pitfalls.without_detached_twins(module)
     with_inputs = pitfalls.without_returned_inputs(module)
     has_new_overlap, uncounted = updates.overlap_test(module, inputs), updates.uncounted(module)

@@ -10,6 +10,7 @@ from torch import Tensor, fx
 from .._torch.eager import Like
 from .._torch.overflow import limits
 from .dynamo import WAS_FULL
+from .updates import graphs_of
 
 aten = torch.ops.aten
 
@@ -49,8 +50,8 @@ def _hardshrink(input: Tensor, lambd: Any) -> Tensor:
 
 def restore_checks(module: fx.GraphModule) -> None:
     """Puts back the checks that tracing would lose, in Dynamo's graph and those within it."""
-    for each in module.modules():
-        if isinstance(each, fx.GraphModule) and sum(map(_restore_check, list(each.graph.nodes))):
+    for each in graphs_of(module):
+        if sum(map(_restore_check, list(each.graph.nodes))):
             each.recompile()
 
 

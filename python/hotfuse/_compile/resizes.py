@@ -1,0 +1,36 @@
+"""Gives a resized image eager's layout, which is that of its input.
+
+PyTorch takes `interpolate` apart before a back end sees it, and then makes a GPU's result contiguous if it has
+few channels.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import fx
+from torch._prims_common import suggest_memory_format
+from torch.nn import functional as F
+
+from .updates import graphs_of
+
+_RESIZES = [F.interpolate, F.upsample, F.upsample_nearest, F.upsample_bilinear]
+
+
+def keep_layouts(module: fx.GraphModule) -> None:
+    """Mends Dynamo's graph, and those within it."""
+    for each in graphs_of(module):
+        if sum(map(_keep_layout, list(each.graph.nodes))):
+            each.recompile()
+
+
+def _keep_layout(node: fx.Node) -> bool:
+    if node.op != "call_function" or node.target not in _RESIZES:
+        return False
+    source = node.args[0] if node.args else node.kwargs["input"]
+    image = source.meta.get("example_value") if isinstance(source, fx.Node) else None
+    if not torch.is_tensor(image) or (layout := suggest_memory_format(image)) is torch.contiguous_format:
+        return False
+    with node.graph.inserting_after(node):
+        kept = node.graph.call_method("contiguous", (node,), {"memory_format": layout})
+    node.replace_all_uses_with(kept, lambda user: user is not kept, propagate_meta=True)
+    return True
