@@ -200,8 +200,8 @@ pub fn loops(kernel: &Kernel, chosen: &Schedule, target: &Target, extents: Exten
     let (fillings, rest) =
         if is_cpu { tables::of_halves(kernel, chosen) } else { (Vec::new(), Cow::Borrowed(kernel)) };
     let mut refined = refine::refined(&rest);
-    // A staged tile is copied by its own load's address.
-    if target.capabilities().has_predication && chosen.staged.is_empty() {
+    // A staged tile or a slab is copied by its own load's address.
+    if target.capabilities().has_predication && chosen.staged.is_empty() && chosen.slabbed.is_empty() {
         refined = refine::addresses::merged(&refined).map_or(refined, Cow::Owned);
     }
     let looked_up =

@@ -314,10 +314,12 @@ fn small_schedules() {
         ("y = cumsum(softmax(x, -1), -1)", &[&[19, 3000]]),
         ("y = cumsum(abs(x), 0)", &[&[700, 36]]),
         ("y = max_pool2d(x, 3, stride=2, padding=1)", &[&[2, 3, 23, 28]]),
+        ("y = avg_pool2d(x, 3, stride=1, padding=1)", &[&[7, 3, 13, 11]]),
+        ("y = softmax(x, dim=-1)", &[&[301, 33]]),
         ("dx = grad(avg_pool2d(x, 3, stride=2, padding=1), [x], g)", &[&[2, 3, 24, 28], &[2, 3, 12, 14]]),
     ];
     let reference = Device::reference().unwrap();
-    let [pipelined, odd] = [(); 2].map(|()| AtomicBool::new(false));
+    let [pipelined, odd, slabbed] = [(); 3].map(|()| AtomicBool::new(false));
     let run = |(text, shapes): (&str, &[&[usize]])| {
         let function = program(text);
         let inputs: Vec<Tensor> =
@@ -327,6 +329,7 @@ fn small_schedules() {
         let candidates = internal::candidates(&function, &open(GPU), &specs).unwrap();
         for schedule in candidates.iter().flatten() {
             pipelined.fetch_or(schedule.stages > 0, Ordering::Relaxed);
+            slabbed.fetch_or(!schedule.slabbed.is_empty(), Ordering::Relaxed);
             odd.fetch_or(!schedule.lanes().is_power_of_two(), Ordering::Relaxed);
         }
         for number in 0..candidates.iter().map(Vec::len).max().unwrap() {
@@ -341,5 +344,5 @@ fn small_schedules() {
             thread::Builder::new().name(case.0.into()).spawn_scoped(scope, move || run(case)).unwrap();
         }
     });
-    assert_eq!([pipelined, odd].map(AtomicBool::into_inner), [true; 2]);
+    assert_eq!([pipelined, odd, slabbed].map(AtomicBool::into_inner), [true; 3]);
 }

@@ -82,7 +82,7 @@ impl Code {
     }
 
     /// A number that may follow from an inner extent.
-    fn extent(&mut self, value: i64, purpose: Purpose, with: Reg) -> Reg {
+    pub fn extent(&mut self, value: i64, purpose: Purpose, with: Reg) -> Reg {
         if self.passes_extents() {
             self.passed(value, purpose, Some(with))
         } else {

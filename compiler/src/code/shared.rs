@@ -33,9 +33,13 @@ impl Code {
         Address { space: Space::Shared, offset: at.offset(), ..Address::of(buffer, index) }
     }
 
+    /// The type of a thread's element at an address.
+    pub fn type_at(&self, address: &Address) -> Type {
+        Type { dtype: self.program.dtype_at(address), vector: false }
+    }
+
     pub fn load_shared(&mut self, from: Address) -> Reg {
-        let dtype = self.program.dtype_at(&from);
-        self.read(Inst::Load(Load { from, when: None, clip: None }), Type { dtype, vector: false })
+        self.read(Inst::Load(Load { from, when: None, clip: None }), self.type_at(&from))
     }
 
     pub fn store_shared(&mut self, to: Address, value: Reg) {

@@ -102,6 +102,16 @@ impl Loads {
     /// A load's element at one position.
     pub fn load(&mut self, site: &mut Site, id: ValueId, load: &kernel::Load, position: Position) -> Reg {
         let buffer = &site.map.kernel.buffers[load.buffer];
+        if site.slabs.hold(load.buffer, false) {
+            // Nothing changes a slab once it has been fetched, so equal loads can be shared.
+            let at = site.locate(&load.at, position);
+            let from = site.slabs.address(site.code, load.buffer, false, &at);
+            return site.code.pure(
+                Inst::Load(Load { from, when: None, clip: None }),
+                site.code.type_at(&from),
+                0,
+            );
+        }
         if !self.scopes.current().contains_key(&id) {
             let (mut runs, floor) = (cover(site, id, load), floor_of(site, id));
             // Lanes that are far apart may share a set of the cache, so each line is read all at once.

@@ -10,6 +10,7 @@
 //! | `values::sort` | puts a line that a block holds in order |
 //! | `segments` | ends a loop over taps where data says |
 //! | `staging` | takes a block's loads through shared memory |
+//! | `slabs` | does so for whole lines, and for stores too |
 //! | `pipeline` | fetches the loads of a loop's later steps into shared memory |
 //! | `prefetch`, `lookahead`, `next_rows`, `streaming` | keep memory busy, and go past the caches |
 //! | `head_start` | loads inputs while an earlier launch still runs |
@@ -39,6 +40,7 @@ mod scoped;
 mod segments;
 mod shared_totals;
 mod site;
+mod slabs;
 mod space;
 mod speculation;
 mod staging;

@@ -12,6 +12,7 @@ use super::mapping::{Mapping, Part, Sink};
 use super::peel::Peel;
 use super::scoped::Scoped;
 use super::site::Site;
+use super::slabs::Slabs;
 use super::space::{Space, Stretch};
 use super::speculation::Speculation;
 use super::values::{Carries, Values};
@@ -24,6 +25,7 @@ pub(super) fn emit(code: &mut Code, part: &Part, first_block: Formula) {
     let space = Space::new(code, &part.kernel, &part.schedule, first_block);
     let map = Mapping::new(part, space, code.target);
     let mut site = Site {
+        slabs: Slabs::fetch(code, &map),
         code,
         map,
         open: AxisSet::default(),
@@ -37,6 +39,7 @@ pub(super) fn emit(code: &mut Code, part: &Part, first_block: Formula) {
     let mut nest =
         Nest { site, values, accumulators, peel, loops: Vec::new(), row_passes: Scoped::default() };
     nest.body((0..part.kernel.stores.len()).map(Sink::Store).collect());
+    nest.site.slabs.write_out(nest.site.code, &nest.site.map);
 }
 
 /// A walk down the loops of one kernel.

@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::mapping::Mapping;
 use super::scoped::Scoped;
+use super::slabs::Slabs;
 use super::space::Position;
 use crate::code::Code;
 
@@ -16,6 +17,7 @@ use crate::code::Code;
 pub(super) struct Site<'a> {
     pub code: &'a mut Code,
     pub map: Mapping<'a>,
+    pub slabs: Slabs,
     /// The dimensions whose loops are open.
     pub open: AxisSet,
     /// The conditions that a branch has shown to hold.

@@ -99,6 +99,7 @@ fn runs(site: &Site, number: usize) -> Vec<Run> {
             {
                 1
             }
+            _ if site.slabs.hold(store.buffer, true) => 1,
             (Some(widest), _) => {
                 let (len, place) = aligned_run(buffer, &at, widest);
                 if place == 0 { len } else { 1 << place.trailing_zeros() }
@@ -205,8 +206,12 @@ fn write(site: &mut Site, buffer: usize, run: &Run, values: &[Reg], streams: boo
 fn statement(site: &mut Site, buffer: usize, at: &Index, when: &Mask, values: &[Reg]) -> Store {
     let code = &mut *site.code;
     let stride = code.lane_stride(at).expect("a vector's lanes lie along one axis");
-    let number = code.buffer(&site.map.kernel.buffers[buffer]);
-    let to = code.address(number, &code.in_lane(at, 0), stride, values.len() as u32);
+    let to = if site.slabs.hold(buffer, true) {
+        site.slabs.address(code, buffer, true, at)
+    } else {
+        let number = code.buffer(&site.map.kernel.buffers[buffer]);
+        code.address(number, &code.in_lane(at, 0), stride, values.len() as u32)
+    };
     // A condition that varies across a vector is the end of the lanes' axis, so it counts lanes.
     let mut lanes = None;
     for condition in when.conditions() {

@@ -2,7 +2,7 @@
 
 use hotfuse_ir::kernel::{AxisSet, Kernel};
 use hotfuse_ir::loops::WARP;
-use hotfuse_ir::schedule::{Keep, Schedule};
+use hotfuse_ir::schedule::{Keep, Schedule, Slab};
 use hotfuse_ir::target::Gpu;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -23,6 +23,8 @@ const CLIPPED_CODE: f64 = 20.0;
 const SHIFTED_CODE: f64 = 30.0;
 /// Those that store one element of a run by itself.
 const PIECE: f64 = 4.0;
+/// Those that find where a slab starts and ends.
+const SLAB_BOUNDS: f64 = 16.0;
 /// The wait for an instruction's result, as a share of a shuffle's.
 const CHAINED: f64 = 0.4;
 
@@ -164,11 +166,13 @@ impl Demand {
         (count.demand.bytes_read, count.demand.bytes_written) = (summary.bytes_read, summary.bytes_written);
         count.coordinates(summary);
         count.arithmetic(summary);
-        summary
-            .streams
-            .iter()
-            .zip(&tiling.footprints)
-            .for_each(|(stream, footprint)| count.stream(stream, footprint));
+        for (stream, footprint) in summary.streams.iter().zip(&tiling.footprints) {
+            match count.has_slab(stream) {
+                true => count.stream_in_slab(stream, footprint),
+                false => count.stream(stream, footprint),
+            }
+        }
+        tiling.slabs.iter().for_each(|slab| count.slab(slab));
         count.waits(summary);
         summary.reductions.iter().for_each(|reducing| count.reduction(reducing));
         count.rounds(summary);
@@ -419,9 +423,62 @@ impl<'a> Count<'a> {
         }
     }
 
+    fn has_slab(&self, stream: &Stream) -> bool {
+        let has_one = |&buffer: &usize| {
+            self.tiling.slabs.iter().any(|it| (it.buffer, it.writes) == (buffer, stream.writes))
+        };
+        stream.buffers.iter().all(has_one)
+    }
+
+    /// Its elements go to or from shared memory one by one, and a load there needs no mask.
+    fn stream_in_slab(&mut self, stream: &Stream, Footprint { thread, warp, .. }: &Footprint) {
+        let mut accesses = thread.stretch() * thread.stretches();
+        if self.divided.meets(stream.axes) {
+            accesses = accesses.max(self.positions(stream.axes));
+            self.index(stream.divisions * accesses, stream.axes);
+        }
+        accesses *= stream.buffers.len() as f64 * self.repeats(stream.axes, stream.passes, self.rereads);
+        let all = accesses * self.trips(stream.axes);
+        self.demand.exchanges += all;
+        self.demand.lines += all * warp.bank_conflicts();
+        self.demand.code += accesses;
+        self.is_fetched.push(false);
+    }
+
+    /// The block's copy of a slab.
+    fn slab(&mut self, slab: &Slab) {
+        let (demand, widest) = (&mut self.demand, f64::from(Gpu::WIDEST_ACCESS));
+        let runs = slab.len as f64 / slab.run as f64;
+        let (own, bytes) = (runs / demand.threads, demand.blocks * (runs + 1.0) * widest);
+        demand.accesses += own.ceil() + 2.0;
+        demand.indexing += SLAB_BOUNDS + own.ceil();
+        demand.code += SLAB_BOUNDS + 4.0 * (own.ceil() + 2.0);
+        demand.lines += 2.0 * own * widest * f64::from(WARP) / LINE_BYTES;
+        demand.requests += bytes / LINE_BYTES + 2.0 * demand.blocks;
+        demand.shared_bytes += slab.bytes() as f64;
+        if slab.writes {
+            (demand.l2_written, demand.stretches_written) =
+                (demand.l2_written + bytes, demand.stretches_written + demand.blocks);
+        } else {
+            (demand.l2_read, demand.stretches_read) =
+                (demand.l2_read + bytes, demand.stretches_read + demand.blocks);
+        }
+    }
+
     /// A step's loads are in flight together, unless one needs another's result.
     fn waits(&mut self, summary: &Summary) {
-        let loads = || summary.streams.iter().zip(&self.is_fetched).filter(|(stream, _)| !stream.writes);
+        let [fetches, writes] =
+            [false, true].map(|way| f64::from(self.tiling.slabs.iter().any(|it| it.writes == way)));
+        self.demand.waits += fetches;
+        self.demand.barriers += fetches + writes;
+        let (mut all_waits, mut all_fetched) = (0.0, 0.0);
+        let loads = || {
+            let all = summary.streams.iter().zip(&self.is_fetched);
+            // Beside slabs, a small tensor is soon there from L1.
+            all.filter(|(stream, _)| {
+                !(stream.writes || self.has_slab(stream) || fetches > 0.0 && stream.bytes <= STAYS_IN_L1)
+            })
+        };
         // A row that is held loads each tensor in the first pass that needs it. A small one is then in L1.
         let passes = |stream: &Stream| match stream.passes {
             all if self.rereads => all,
@@ -441,9 +498,10 @@ impl<'a> Count<'a> {
                 }
                 waits = waits.max(own);
             }
-            self.demand.waits += waits;
-            self.demand.fetched_steps += fetched;
+            (all_waits, all_fetched) = (all_waits + waits, all_fetched + fetched);
         }
+        self.demand.waits += all_waits;
+        self.demand.fetched_steps += all_fetched;
     }
 
     /// The lanes of a warp, the warps, the blocks of a cluster and the clusters that share some axes.
@@ -514,7 +572,7 @@ impl<'a> Count<'a> {
         }
     }
 
-    /// Each copy of the body has a butterfly, whose every level exchanges and merges twice.
+    /// Each copy of the body has a butterfly, whose every level merges twice. Between warps it also exchanges twice.
     fn scan_across_lanes(
         &mut self,
         &Reducing { over, axes, combining, .. }: &Reducing,
@@ -523,11 +581,14 @@ impl<'a> Count<'a> {
     ) {
         let scanned = self.schedule.dims.iter().filter(|dim| dim.axis_set().meets(over));
         let runs = lines * scanned.map(|dim| f64::from(dim.unroll)).product::<f64>();
-        let exchanges = 2.0 * combining.totals * runs * (lanes.log2() + 2.0 * warps.log2());
+        let exchanges = combining.totals * runs * (lanes.log2() + 4.0 * warps.log2());
         let level = (combining.element + Instructions::plain(combining.totals)) * 2.0;
         self.demand.exchanges += exchanges * self.trips(axes | over);
         self.demand.code += exchanges;
         self.demand.exchanged += combining.totals * runs;
+        // The running results of each run are kept, and wait for what precedes it.
+        let waiting = combining.totals * self.positions(axes | over);
+        (self.demand.kept, self.demand.merged) = (self.demand.kept + waiting, self.demand.merged + waiting);
         // Each merge waits for the one before, along a run and through the levels.
         let merges = self.positions(over) * lines / runs + (lanes * warps).log2();
         self.demand.shuffles += merges * combining.element.all * CHAINED * self.trips(axes | over);

@@ -3,7 +3,7 @@
 
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::loops::{LaneDigits, WARP};
-use hotfuse_ir::schedule::{Dim, Schedule};
+use hotfuse_ir::schedule::{Dim, Schedule, Slab};
 use hotfuse_ir::target::Gpu;
 use smallvec::SmallVec;
 
@@ -13,6 +13,10 @@ use super::summary::{Stream, Summary};
 pub(super) const SECTOR_BYTES: f64 = 32.0;
 /// The unit of which L1 looks up one in a cycle.
 pub(super) const LINE_BYTES: f64 = 128.0;
+/// The width of a bank of shared memory.
+const BANK_BYTES: f64 = 4.0;
+/// A stride that joins no other side, and spoils no alignment.
+const FAR: f64 = (1_u64 << 50) as f64;
 
 /// Evenly spaced positions.
 #[derive(Clone, Copy)]
@@ -59,6 +63,23 @@ impl Shape {
         self.stretch() * self.stretches() * self.width
     }
 
+    /// The most of its words that lie in one bank of shared memory, if they are a warp's.
+    pub fn bank_conflicts(&self) -> f64 {
+        let mut starts = SmallVec::<[f64; WARP as usize]>::from_elem(0.0, 1);
+        for side in &self.sides[1..] {
+            let along =
+                |start: f64| (0..side.count as u32).map(move |step| start + f64::from(step) * side.stride);
+            starts = starts.into_iter().flat_map(along).collect();
+        }
+        let word = |element: f64| (element * self.width / BANK_BYTES) as usize;
+        let mut banks = [0_u32; WARP as usize];
+        for start in starts {
+            (word(start)..word(start + self.stretch()).max(word(start) + 1))
+                .for_each(|word| banks[word % banks.len()] += 1);
+        }
+        banks.into_iter().max().unwrap_or(1).into()
+    }
+
     /// How many aligned units of a size it lies in, on average, if each stretch is aligned to so many bytes.
     pub fn units(&self, size: f64, alignment: f64) -> f64 {
         let (mut span, mut count) = (self.stretch() * self.width, 1.0);
@@ -83,6 +104,7 @@ pub(super) struct Tiling {
     pub inner: Option<usize>,
     /// One for each stream.
     pub footprints: Vec<Footprint>,
+    pub slabs: Vec<Slab>,
 }
 
 impl Tiling {
@@ -91,7 +113,13 @@ impl Tiling {
         let (ones, masks) =
             (SmallVec::from_elem(1.0, schedule.dims.len()), Vec::from_iter(schedule.lane_masks(kernel)));
         let (inner, mut left) = (schedule.innermost(kernel), f64::from(WARP));
-        let mut tiling = Self { in_warp: ones.clone(), shuffling: ones, inner, footprints: Vec::new() };
+        let mut tiling = Self {
+            in_warp: ones.clone(),
+            shuffling: ones,
+            inner,
+            footprints: Vec::new(),
+            slabs: schedule.slabs(kernel),
+        };
         for &(dim, mask) in &masks {
             tiling.in_warp[dim] = f64::from(schedule.dims[dim].lanes).min(left);
             tiling.shuffling[dim] = digits.count(mask & digits.shuffled()).into();
@@ -126,7 +154,7 @@ impl Footprint {
     fn new(kernel: &Kernel, schedule: &Schedule, tiling: &Tiling, order: &[usize], stream: &Stream) -> Self {
         let Tiling { in_warp, inner, .. } = tiling;
         let (mut thread, mut warp, mut lanes) = (Sides::new(), Sides::new(), Sides::new());
-        let mut broken = 0.0_f64;
+        let (mut broken, mut apart) = (0.0_f64, 1.0);
         // What moves a thread's elements as a whole, and a block's.
         let (mut threads, mut blocks, mut straddles) = (Sides::new(), Sides::new(), false);
         for (dim, &in_warp) in
@@ -137,7 +165,13 @@ impl Footprint {
             let tiles = dim.axes.iter().map(|&axis| (stream.strides[axis], f64::from(schedule.tiles[axis])));
             thread.extend(tiles.map(|(stride, count)| Side { stride, count }).filter(Side::is_real));
             walk.digit(1.0, run, &mut thread);
-            walk.digit(run * count, unroll, &mut thread);
+            if stream.axes.meets(kernel.taps) && walk.is_cut_by(run * count) {
+                // Each copy of the body has coordinates of its own, and so shares no tap with the others.
+                apart *= unroll;
+                walk.digit(run * count, unroll, &mut lanes);
+            } else {
+                walk.digit(run * count, unroll, &mut thread);
+            }
             walk.digit(run, in_warp, &mut warp);
             walk.digit(run, count, &mut lanes);
             walk.digit(if dim.lanes > 1 { run } else { run * unroll }, f64::INFINITY, &mut threads);
@@ -146,6 +180,7 @@ impl Footprint {
             straddles |= walk.is_cut_by(run);
         }
         lanes.extend_from_slice(&thread);
+        thread.extend(Some(Side { stride: FAR, count: apart }).filter(Side::is_real));
         let (thread, block) = (Shape::new(&mut thread, stream.width), Shape::new(&mut lanes, stream.width));
         // Rows are shifted to the alignment of the tensors that have all of them.
         let is_shifted = schedule.align && kernel.shared().is_within(stream.axes);

@@ -69,6 +69,11 @@ pub(crate) struct Tiled<'a> {
 }
 
 impl Tiled<'_> {
+    /// How many of the schedule's buffers do have a slab.
+    pub fn slabs(&self) -> usize {
+        self.tiling.slabs.len()
+    }
+
     /// The demand of that schedule, or of one that differs only in its grids, its stages and its resident blocks.
     pub fn demand(&self, schedule: &Schedule) -> Demand {
         Demand::of(self.kernel, self.summary, schedule, &self.tiling)

@@ -1,6 +1,7 @@
 //! How a kernel's axes are factored over a device. A schedule is plain data, and the tuner's whole
 //! search space.
 
+mod slab;
 mod staged;
 
 use std::cmp::Reverse;
@@ -12,6 +13,7 @@ use smallvec::SmallVec;
 use crate::kernel::{AxisSet, Kernel, Reduce};
 use crate::loops::{LaneDigits, WARP};
 use crate::target::{Cpu, Gpu, Target};
+pub use slab::Slab;
 pub use staged::StagedTile;
 
 /// The most positions of a lane's tile, taps aside.
@@ -49,6 +51,9 @@ pub struct Schedule {
     /// loads are then coalesced however the lanes use them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub staged: Vec<usize>,
+    /// The buffers that go through shared memory as a [`Slab`], wherever they and the dimensions allow that.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub slabbed: Vec<usize>,
     /// Whether a compensated sum across rows goes in two levels, as far as there is room: a plain sum of a few steps in
     /// registers, and the compensated total of those in shared memory.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -238,7 +243,7 @@ impl Schedule {
             && self.dims.is_sorted_by_key(depth)
             && at_most(&mut tile.into_iter(), MAX_TILE)
             && at_most(&mut self.dims.iter().map(|dim| dim.lanes), MAX_LANES)
-            && self.streamed.iter().chain(&self.staged).all(is_buffer)
+            && self.streamed.iter().chain(&self.staged).chain(&self.slabbed).all(is_buffer)
             && (self.staged.is_empty()
                 || matches!(target, Target::Gpu(gpu) if self.can_stage(kernel, gpu.shared_bytes)))
             && self
@@ -273,6 +278,7 @@ impl Schedule {
             && (self.lanes().is_power_of_two() || self.suits_odd_lanes(kernel))
             && (self.stages == 0
                 || gpu.can_fetch() && (Self::FEWEST_STAGES..=MAX_STAGES).contains(&self.stages))
+            && (self.slabbed.is_empty() || gpu.can_fetch())
             && self.cluster() <= gpu.max_cluster
             && self.streamed.is_empty()
             && self.prefetch.is_none()
@@ -301,6 +307,7 @@ impl Schedule {
         self.dims.iter().all(|dim| dim.cluster == 1 && (dim.lanes == 1 || whole_vector(dim)))
             && self.keep != Keep::Packed
             && (self.resident, self.stages) == (0, 0)
+            && self.slabbed.is_empty()
             && (!kernel.sorts() || self.walks_lines_in_order(kernel))
             && kernel.colliding().is_none_or(|axes| self.writes_in_turn(&axes))
     }
@@ -369,6 +376,8 @@ impl fmt::Display for Schedule {
         );
         parts.extend((!self.streamed.is_empty()).then(|| "streaming stores".into()));
         parts.extend((!self.staged.is_empty()).then(|| "staged in shared memory".into()));
+        let slabs = Vec::from_iter(self.slabbed.iter().map(usize::to_string));
+        parts.extend((!slabs.is_empty()).then(|| format!("slabs of buffers {}", slabs.join(" "))));
         parts.extend(self.shared_totals.then(|| "totals in shared memory".into()));
         parts.extend((self.stages > 0).then(|| format!("{} stages", self.stages)));
         parts.extend((self.resident > 0).then(|| format!("{} resident", self.resident)));

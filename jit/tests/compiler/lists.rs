@@ -175,6 +175,35 @@ fn lists_agree_with_the_reference_in_the_interpreter() {
 }
 
 #[test]
+fn members_of_any_length_and_alignment_have_their_own_slabs() {
+    let (mut graph, mut memory, mut random) =
+        (Graph::default(), Memory::default(), fastrand::Rng::with_seed(1));
+    let (mut inputs, mut outputs, mut arrays) = (Vec::new(), Vec::new(), Vec::new());
+    for (number, rows) in [700, 513, 9, 64, 301, 1000, 77, 130].into_iter().enumerate() {
+        let shape = [rows, 33];
+        let layout = Layout { misalignment: 6 * u32::from(number % 4 == 3), ..Layout::dense(&shape) };
+        let region = memory.place(DType::I16, &shape, &layout);
+        let values = region.addresses(DType::I16, &shape, &layout).into_iter().map(|address| {
+            let value = Scalar::int(DType::I16, random.i64(0..1000));
+            memory.write(address, value);
+            value
+        });
+        arrays.push(Array::from_scalars(DType::I16, &shape, values).unwrap());
+        memory.inputs.push(region);
+        let region = memory.place(DType::I16, &shape, &layout);
+        memory.outputs.push(region);
+        let node = crate::slabs::less_the_peaks(&mut graph, number, &shape);
+        outputs.push(Output { node, layout: layout.clone(), overlap: Overlap::None });
+        inputs.push(layout);
+    }
+    let expected = evaluate(&graph, &arrays, &[], &Vec::from_iter(outputs.iter().map(|it| it.node))).unwrap();
+    let case = Case { problem: Problem { graph, inputs, outputs }, memory, expected };
+    let launches = case.launches(&TARGETS[1]);
+    assert!(launches.iter().any(|it| it.formulas.members.len() > 1 && it.schedule.contains("slabs")));
+    case.check(&launches, |launches, memory| interpret::run(launches, &TARGETS[1], memory)).unwrap();
+}
+
+#[test]
 fn a_gpu_adds_a_members_elements_in_one_order_at_any_alignment() {
     let totals = |misaligned: &[usize]| {
         let (mut graph, mut memory, mut random) =

@@ -12,3 +12,4 @@ mod memory;
 mod parallel;
 mod random;
 mod sample;
+mod slabs;

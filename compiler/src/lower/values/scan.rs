@@ -6,7 +6,7 @@
 use hotfuse_ir::ScalarOp;
 use hotfuse_ir::index::{Condition, Index};
 use hotfuse_ir::kernel::{Reduce, ValueId};
-use hotfuse_ir::loops::{Inst, Reg};
+use hotfuse_ir::loops::{Inst, Reg, WARP};
 use hotfuse_ir::reduction::{self, Combiner, State, Terms};
 
 use super::Values;
@@ -158,10 +158,20 @@ impl Scanner<'_> {
         for place in 0..dim.lane_bits.count_ones() {
             let bit = 1 << (dim.lane_bits.trailing_zeros() + place);
             let half = dim.lane.div_mod(1 << place).0.div_mod(2).1;
-            let both = |lanes: &Lanes| [self.if_below(&half, &1.into(), &lanes.all), lanes.all.clone()];
-            let states = lanes.iter().flat_map(both).collect();
-            let across = Across { lane_bits: bit, agreeing: dim.lane_bits & (bit - 1), ..Across::ONE_LANE };
-            for (lanes, merged) in lanes.iter_mut().zip(self.merge_lanes(states, across).chunks(2)) {
+            let is_wide = |&reg: &Reg| self.code.type_of(reg).dtype.bytes() >= 4;
+            let halves = match bit < WARP && self.identity.iter().all(is_wide) {
+                true => lanes.iter().flat_map(|lanes| self.swap_in_warp(&lanes.all, bit)).collect(),
+                false => {
+                    let both =
+                        |lanes: &Lanes| [self.if_below(&half, &1.into(), &lanes.all), lanes.all.clone()];
+                    let states = lanes.iter().flat_map(both).collect();
+                    self.merge_lanes(
+                        states,
+                        Across { lane_bits: bit, agreeing: dim.lane_bits & (bit - 1), ..Across::ONE_LANE },
+                    )
+                }
+            };
+            for (lanes, merged) in lanes.iter_mut().zip(halves.chunks(2)) {
                 let lower = self.if_below(&0.into(), &half, &merged[0]);
                 *lanes = Lanes {
                     earlier: self.join(Some(&lower), lanes.earlier.as_ref()),
@@ -170,6 +180,12 @@ impl Scanner<'_> {
             }
         }
         lanes
+    }
+
+    /// The total of the lane that differs in a bit, and that of both.
+    fn swap_in_warp(&mut self, own: &State, bit: u32) -> [State; 2] {
+        let other: State = own.iter().map(|&reg| self.code.shuffle(reg, bit)).collect();
+        [other.clone(), reduction::merge(self.combiner, self.code, &[vec![own.clone(), other]]).remove(0)]
     }
 
     /// The same butterfly for states that have to be merged whole, the lower half's first.

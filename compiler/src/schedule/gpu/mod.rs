@@ -9,6 +9,7 @@ mod reduce;
 mod runs;
 mod search;
 mod segments;
+mod slabs;
 mod sort;
 mod starts;
 mod transpose;

@@ -90,6 +90,6 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu, form: Form) -> Schedule 
 }
 
 /// The tile of at most about this size that covers an extent with the fewest positions to spare.
-fn even_tile(extent: u64, size: u32) -> u32 {
+pub(super) fn even_tile(extent: u64, size: u32) -> u32 {
     extent.div_ceil(extent.div_ceil(size.into())) as u32
 }

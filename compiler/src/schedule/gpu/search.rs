@@ -7,7 +7,7 @@ use hotfuse_ir::schedule::{Dim, Schedule};
 use hotfuse_ir::target::{Gpu, Target};
 use rustc_hash::FxHashMap;
 
-use super::{FREE_PARTIALS, leaps, moves, starts};
+use super::{FREE_PARTIALS, leaps, moves, slabs, starts};
 use crate::model::{Costs, Model, Tiled};
 use crate::schedule::outline::Outline;
 
@@ -33,7 +33,7 @@ pub(super) struct Subject<'a> {
     device: &'a Gpu,
     pub starts: Vec<Schedule>,
     /// Schedules that are a leap away from those. The best of each group is one more start.
-    leaps: [Vec<Schedule>; 2],
+    leaps: [Vec<Schedule>; 3],
     /// The most bytes of partial states.
     room: u64,
 }
@@ -48,7 +48,7 @@ impl<'a> Subject<'a> {
         // Elementwise work has loads enough in flight.
         let looping = starts.iter().chain(&fitted).filter(|_| outline.reduces());
         let pipelined = looping.flat_map(|it| leaps::pipelined(&outline, it)).collect();
-        let mut leaps = [fitted, pipelined];
+        let mut leaps = [fitted, pipelined, slabs::leaps(&outline, device)];
         leaps.iter_mut().for_each(|group| group.retain(|it| is_legal(it, kernel, device)));
         Self { outline, model, device, starts, leaps, room }
     }
@@ -69,7 +69,9 @@ impl<'a> Subject<'a> {
 }
 
 fn is_legal(schedule: &Schedule, kernel: &Kernel, device: &Gpu) -> bool {
-    schedule.suits(kernel, &Target::Gpu(*device)) && schedule.lanes() >= WARP
+    schedule.suits(kernel, &Target::Gpu(*device))
+        && schedule.lanes() >= WARP
+        && (schedule.slabbed.is_empty() || schedule.lanes() <= slabs::MOST_THREADS)
 }
 
 /// The first of the schedules that have the least score.
@@ -128,7 +130,7 @@ impl Search<'_> {
             return score;
         }
         let demand = tiled.demand(schedule);
-        let fits = demand.state_bytes <= self.room as f64;
+        let fits = demand.state_bytes <= self.room as f64 && tiled.slabs() == schedule.slabbed.len();
         let score = if fits { self.costs.score(&demand, self.device) } else { f64::INFINITY };
         self.scores.insert(schedule.clone(), (self.scores.len(), score));
         score

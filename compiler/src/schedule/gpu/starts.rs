@@ -25,7 +25,7 @@ pub(super) fn all(outline: &Outline, device: &Gpu) -> Vec<Schedule> {
     all.dedup();
     let unlike =
         if outline.reduces() { layouts::schedule(outline) } else { by_aligned_rows(outline, &all[0]) };
-    let others = [looped(outline, &all[0]), unlike];
+    let others = [looped(outline, &all[0]), scanned_in_steps(outline, &all[0]), unlike];
     all.extend(others.into_iter().flatten().filter(|it| it.suits(outline.kernel, &Target::Gpu(*device))));
     all
 }
@@ -37,6 +37,18 @@ fn looped(outline: &Outline, held: &Schedule) -> Option<Schedule> {
     let dim =
         looped.dims.iter_mut().find(|dim| dim.cluster > 1 && dim.axis_set().meets(outline.kernel.row))?;
     (dim.cluster, dim.unroll) = (1, dim.unroll.min(UNROLL));
+    Some(looped)
+}
+
+/// A start whose small blocks scan a line in a pipeline, in place of a large one that loads, scans and stores it in turn.
+fn scanned_in_steps(outline: &Outline, held: &Schedule) -> Option<Schedule> {
+    const LANES: u32 = 128;
+    let mut looped = Schedule { stages: Schedule::FEWEST_STAGES, ..held.clone() };
+    let dim = looped
+        .dims
+        .iter_mut()
+        .find(|dim| dim.lanes > LANES && dim.axis_set().meets(outline.kernel.scanned()))?;
+    (dim.lanes, dim.unroll) = (LANES, 2);
     Some(looped)
 }
 

@@ -188,7 +188,20 @@ impl Emitter<'_> {
         ));
     }
 
+    /// The loaded word that has these narrow elements in their order, if there is one. A bool is made 0 or 1 on its way.
+    fn loaded_word(&self, dtype: DType, values: &[Reg]) -> Option<String> {
+        let (&(run, first), count) = (self.elements.get(&values[0])?, values.len() as u32);
+        let is_whole = count > 1 && u64::from(count) * dtype.bytes() == 4 && first % count == 0;
+        let are_in_order =
+            values.iter().zip(first..).all(|(value, k)| self.elements.get(value) == Some(&(run, k)));
+        (is_whole && are_in_order && dtype != DType::Bool)
+            .then(|| format!("run_{}.word[{}]", self.runs[&run].load.0, first / count))
+    }
+
     fn word(&self, dtype: DType, values: &[Reg]) -> String {
+        if let Some(word) = self.loaded_word(dtype, values) {
+            return word;
+        }
         let encoded: Vec<_> = values.iter().filter_map(|value| self.encoded.get(value)).collect();
         match encoded[..] {
             [&(to, _), _, _, _] if encoded.iter().all(|other| other.0 == to) => {

@@ -65,6 +65,8 @@ struct Emitter<'a> {
     observed: Vec<bool>,
     /// The floats of one byte, each with its dtype and the f32 that it is made from.
     encoded: FxHashMap<Reg, (DType, Reg)>,
+    /// The elements of runs, each with its run and its place there.
+    elements: FxHashMap<Reg, (Reg, u32)>,
     /// The factors whose product's upper half has been taken, which gives the lower one too.
     wide_products: FxHashSet<[Reg; 2]>,
     /// The registers that have been made ready to divide by, in the present block or one around it.
@@ -86,6 +88,7 @@ impl<'a> Emitter<'a> {
             names: vec![String::new(); program.registers.len()],
             observed: rounding::observed(program),
             encoded: FxHashMap::default(),
+            elements: FxHashMap::default(),
             wide_products: FxHashSet::default(),
             divisors: Vec::new(),
             extrema: Extrema::of(program),

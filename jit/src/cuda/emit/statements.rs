@@ -151,6 +151,7 @@ impl Emitter<'_> {
             Inst::Load(load) => self.load(reg, load),
             Inst::Element(run, k) => {
                 let value = self.element(*run, *k);
+                self.elements.insert(reg, (*run, *k));
                 self.define(reg, "x", value);
             }
             Inst::Shifted(runs, by) => self.shifted(reg, *runs, *by),

@@ -215,7 +215,11 @@ void access_shared(const void* slot, int bytes, bool write) {
     const Access now = {current->number + 1, cluster_rank(), current->block_syncs, current->arrivals};
     for (History* byte = block.history + offset; byte < block.history + offset + bytes; ++byte) {
         if (byte->pushed && byte->pushed != current->inbox_turns) fail("race: a push is read out of its turn");
-        if (!write && !byte->pushed && byte->write.thread == NOBODY) fail("race: shared memory is read before it is written");
+        if (!write && !byte->pushed && byte->write.thread == NOBODY) {
+            // A position that overhangs a fetched slab reads what lies beside it, which must reach no result.
+            if (current->groups == 0) fail("race: shared memory is read before it is written");
+            block.shared[byte - block.history] = 0xff;
+        }
         if (!is_ordered(byte->write)) fail("race: no barrier follows a write to shared memory");
         if (write) {
             if (!is_ordered(byte->own_read) || !is_ordered(byte->remote_read))

@@ -2,7 +2,7 @@
 
 use hotfuse_ir::kernel::{AxisSet, Kernel};
 use hotfuse_ir::launch::Launch;
-use hotfuse_ir::loops::{Fetch, Stmt};
+use hotfuse_ir::loops::{Fetch, Stmt, WARP};
 use hotfuse_ir::schedule::{Dim, Keep, Prefetch, Schedule};
 use hotfuse_ir::target::Target;
 
@@ -57,6 +57,26 @@ pub fn staging(schedule: Schedule, kernel: &Kernel, target: &Target) -> Schedule
     if staged.suits(kernel, target) { staged } else { schedule }
 }
 
+/// The schedule with a slab for each buffer that can have one, if it can be brought to that.
+pub fn with_slabs(schedule: Schedule, kernel: &Kernel, target: &Target) -> Schedule {
+    let slabbed = (0..kernel.buffers.len()).collect();
+    let mut next =
+        Schedule { slabbed, align: false, shared_totals: false, stages: 0, resident: 0, ..schedule.clone() };
+    next.dims.iter_mut().for_each(|dim| (dim.grid, dim.cluster) = (1, 1));
+    let is_alone = next.dims.len() == kernel.taps.iter().count() + 1;
+    if let Some(axis) =
+        next.dims.first_mut().filter(|dim| is_alone && dim.axes.len() > 1).and_then(|dim| dim.axes.pop())
+    {
+        next.dims[0].lanes = next.dims[0].lanes.min(8);
+        next.dims.insert(1, Dim { lanes: 4, ..Dim::serial(AxisSet::only(axis)) });
+    }
+    let missing = (WARP / next.lanes()).max(1);
+    if let Some(first) = next.dims.first_mut() {
+        (first.grid, first.lanes) = (Dim::WHOLE_GRID, first.lanes * missing);
+    }
+    if next.suits(kernel, target) && !next.slabs(kernel).is_empty() { next } else { schedule }
+}
+
 fn tile(schedule: &Schedule) -> u64 {
     let factors = schedule.dims.iter().flat_map(|dim| [dim.unroll, dim.run]).chain(schedule.tiles.clone());
     factors.map(u64::from).product()
@@ -108,14 +128,19 @@ fn change(schedule: &mut Schedule, kernel: &Kernel, random: &mut fastrand::Rng) 
 }
 
 fn fetches(launch: &Launch) -> bool {
-    launch.program.body.iter().any(|stmt| stmt.any(&|stmt| matches!(stmt, Stmt::Fetch(_))))
+    !has_slabs(launch)
+        && launch.program.body.iter().any(|stmt| stmt.any(&|stmt| matches!(stmt, Stmt::Fetch(_))))
+}
+
+fn has_slabs(launch: &Launch) -> bool {
+    launch.schedule.contains("slabs")
 }
 
 fn has_odd_lanes(launch: &Launch) -> bool {
     launch.program.odd_digit != 0 && !launch.program.shared.is_empty()
 }
 
-/// So many cases whose stray plans have a pipeline, and as many whose lanes have an odd factor and work together.
+/// So many cases whose stray plans have a pipeline, as many whose lanes have an odd factor and work together, and as many with slabs.
 fn rare_plans(target: Target, count: usize) -> Vec<(u64, Case, Vec<Launch>)> {
     let with = |first: u64, is_wanted: fn(&Launch) -> bool| {
         let plans = (first..first + 100 * count as u64).map(move |seed| {
@@ -126,14 +151,16 @@ fn rare_plans(target: Target, count: usize) -> Vec<(u64, Case, Vec<Launch>)> {
         });
         plans.filter(move |(_, _, launches)| launches.iter().any(is_wanted)).take(count)
     };
-    let plans = Vec::from_iter(with(20_000, fetches).chain(with(30_000, has_odd_lanes)));
-    assert_eq!(plans.len(), 2 * count, "too few plans have a pipeline or odd lanes");
+    let plans = Vec::from_iter(
+        with(20_000, fetches).chain(with(30_000, has_odd_lanes)).chain(with(40_000, has_slabs)),
+    );
+    assert_eq!(plans.len(), 3 * count, "too few plans have a pipeline, odd lanes or slabs");
     plans
 }
 
 #[test]
 #[ignore = "needs g++"]
-fn needs_cxx_pipelines_and_odd_lanes_are_right_in_the_interpreter_and_as_cuda() {
+fn needs_cxx_pipelines_odd_lanes_and_slabs_are_right_in_the_interpreter_and_as_cuda() {
     let plans = rare_plans(GPUS[0], 8);
     let executable = Executable::build(plans.iter().flat_map(|it| &it.2).map(|launch| &launch.program));
     parallel::for_each(plans, |(seed, case, launches)| {
@@ -163,7 +190,7 @@ fn a_read_of_a_fetch_that_has_not_been_awaited_is_noticed() {
 #[cfg(feature = "cuda")]
 #[test]
 #[ignore = "needs NVRTC"]
-fn needs_nvrtc_pipelines_compile_from_sm_80_on() {
+fn needs_nvrtc_pipelines_and_slabs_compile_from_sm_80_on() {
     for (_, _, launches) in rare_plans(Target::Gpu(hotfuse_ir::target::Gpu::typical(80)), 2) {
         launches.iter().for_each(|launch| crate::gpu::assert_compiles(&launch.program, 80));
     }
@@ -172,7 +199,7 @@ fn needs_nvrtc_pipelines_compile_from_sm_80_on() {
 #[cfg(feature = "cuda")]
 #[test]
 #[ignore = "needs a GPU"]
-fn needs_gpu_pipelines_and_odd_lanes_agree_with_the_reference() {
+fn needs_gpu_pipelines_odd_lanes_and_slabs_agree_with_the_reference() {
     parallel::for_each(rare_plans(crate::gpu::target(), 60), |(seed, case, launches)| {
         let mut memory = case.memory.with_scratch(&launches);
         let outcome = crate::gpu::run(&launches, &mut memory).and_then(|()| case.check(&memory));
