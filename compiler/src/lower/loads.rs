@@ -318,6 +318,7 @@ fn run(site: &Site, load: &kernel::Load, at: Index, stride: i64, len: i64, membe
     // A shifted row may cut a run at either end, so that no one member is sure to exist, but some member is.
     let meets_row = site.map.schedule.align
         && site.code.target.row_alignment == RowAlignment::Masked
+        && site.map.kernel.shared().iter().next_back().is_some_and(|axis| site.map.schedule.tiles[axis] == 1)
         && load.valid.and(&load.needed).is_always()
         && members.len() == len as usize
         && members.iter().all(|member| (member.position ^ members[0].position) & !along_row == 0);

@@ -298,9 +298,9 @@ fn needs_cxx_a_fault_is_recorded_or_asserted_by_the_same_kernels() {
 
 #[test]
 fn any_schedule_that_suits_a_gpu_is_right() {
-    // The last has aligned rows outside a loop that does not move their start.
+    // The last two have aligned rows: with a tile that overhangs them, and outside a loop that does not move their start.
     explore(
-        seeds(4000..4025).chain([10_264]),
+        seeds(4000..4025).chain([284, 10_264]),
         Case::new,
         |seed| Variant::strays(seed, &GPUS),
         interpret::run,

@@ -84,11 +84,11 @@ impl Variant {
             let mut chosen = schedules.swap_remove(named.unwrap_or(self.candidate % schedules.len()));
             if let Some(seed) = self.stray {
                 chosen = with_online_softmax(stray::from(chosen, kernel, target, seed), kernel, target);
-                chosen = match seed % 4 {
-                    0 => stray::staging(chosen, kernel, target),
-                    1 => stray::with_slabs(chosen, kernel, target),
-                    _ => chosen,
-                };
+                if seed % 4 == 1 {
+                    chosen = stray::with_slabs(chosen, kernel, target);
+                } else if seed % 3 == 0 {
+                    chosen = stray::staging(chosen, kernel, target);
+                }
             }
             let merged = online_softmax::merge_passes(kernel, &chosen, &target.capabilities());
             lower(&merged, &chosen, target, self.extents)
