@@ -124,7 +124,7 @@ typedef struct hotfuse_prepare_options {
 // returns `HOTFUSE_ERROR_DATA`.
 typedef uint32_t hotfuse_on_fault;
 
-// All zeros mean the legacy default stream, scratch memory from hotfuse's pool, and `HOTFUSE_FAULT_ASSERT`.
+// All zeros mean the legacy default stream, scratch memory from hotfuse's pool, `HOTFUSE_FAULT_ASSERT` and hotfuse's threads.
 typedef struct hotfuse_run_options {
     // The `CUstream` or `cudaStream_t` to queue the run on, of the GPU's primary context. A CPU ignores it.
     void *stream;
@@ -134,6 +134,8 @@ typedef struct hotfuse_run_options {
     size_t scratch_bytes;
     // What a GPU does about a fault in the data.
     hotfuse_on_fault on_fault;
+    // Whether a CPU's kernels run on the calling thread's OpenMP team. A host that uses OpenMP itself should set it.
+    bool openmp;
 } hotfuse_run_options;
 
 // What `hotfuse_call_explain` shows.

@@ -87,7 +87,7 @@ pub const HOTFUSE_FAULT_ASSERT: hotfuse_on_fault = 0;
 /// The device keeps the first fault for `hotfuse_device_take_fault`.
 pub const HOTFUSE_FAULT_REPORT: hotfuse_on_fault = 1;
 
-/// All zeros mean the legacy default stream, scratch memory from hotfuse's pool, and `HOTFUSE_FAULT_ASSERT`.
+/// All zeros mean the legacy default stream, scratch memory from hotfuse's pool, `HOTFUSE_FAULT_ASSERT` and hotfuse's threads.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct hotfuse_run_options {
@@ -99,6 +99,8 @@ pub struct hotfuse_run_options {
     pub scratch_bytes: usize,
     /// What a GPU does about a fault in the data.
     pub on_fault: hotfuse_on_fault,
+    /// Whether a CPU's kernels run on the calling thread's OpenMP team. A host that uses OpenMP itself should set it.
+    pub openmp: bool,
 }
 
 impl hotfuse_run_options {
@@ -113,6 +115,7 @@ impl hotfuse_run_options {
         };
         // SAFETY: the caller's promise.
         let options = RunOptions::new().stream(unsafe { Stream::from_raw(self.stream) }).on_fault(on_fault);
+        let options = options.openmp(self.openmp);
         let lends_scratch = (self.scratch, self.scratch_bytes) != (ptr::null_mut(), 0);
         Ok(if lends_scratch { options.scratch(self.scratch.cast(), self.scratch_bytes) } else { options })
     }

@@ -27,24 +27,27 @@ pub struct Library {
     vet: Option<Py<PyAny>>,
     /// Gives the number of the GPU that an array in managed memory belongs to.
     owner: Option<Py<PyAny>>,
+    /// Whether its own operations run on OpenMP's threads.
+    pub openmp: bool,
 }
 
 #[pymethods]
 impl Library {
     #[new]
-    #[pyo3(signature = (export, stream, class, /, *, vet=None, owner=None))]
+    #[pyo3(signature = (export, stream, class, /, *, vet=None, owner=None, openmp=false))]
     fn new(
         export: Py<PyAny>,
         stream: Option<Py<PyAny>>,
         class: Option<Bound<'_, PyType>>,
         vet: Option<Py<PyAny>>,
         owner: Option<Py<PyAny>>,
+        openmp: bool,
     ) -> Self {
         let direct = class.and_then(|class| {
             let exchange = Exchange::find(&class.getattr("__dlpack_c_exchange_api__").ok()?)?;
             Some((class.unbind(), exchange))
         });
-        Self { export, direct, stream, vet, owner }
+        Self { export, direct, stream, vet, owner, openmp }
     }
 
     /// One of the `written` arguments and another that may share memory with it, if there are such.

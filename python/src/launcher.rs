@@ -104,7 +104,7 @@ impl Launcher {
         let bytes = self.prepared.scratch_bytes();
         let is_enough = |array: &Array<'_>| array.shape == [bytes as i64];
         let scratch = self.scratch.as_ref().map(|allocator| allocate(allocator, &is_enough)).transpose()?;
-        let mut options = RunOptions::new().stream(stream_at(stream));
+        let mut options = RunOptions::new().stream(stream_at(stream)).openmp(library.openmp);
         if let Some((_, address)) = scratch {
             options = options.scratch(address as *mut u8, bytes);
         }

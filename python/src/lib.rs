@@ -33,6 +33,8 @@ fn cache_entries() -> PyResult<usize> {
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     logging::start()?;
+    // A child has to know that it is one, even if its parent has made no call.
+    hotfuse_jit::sync::fork::generation();
     // SAFETY: the function needs no interpreter. If the list is full, `exit` still calls it.
     unsafe { pyo3::ffi::Py_AtExit(Some(hotfuse_jit::cuda::finish_compiling)) };
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;

@@ -18,14 +18,15 @@ MINUTES_TO_COMPILE += "y = _t"
 def in_background(work):
     threading.Thread(target=work, daemon=True).start()
 
+def thread_name(thread):
+    try:
+        with open(f"/proc/self/task/{thread}/comm") as file:
+            return file.read()
+    except OSError:
+        return ""
+
 def until_hotfuse_has_a_thread():
-    def name(thread):
-        try:
-            with open(f"/proc/self/task/{thread}/comm") as file:
-                return file.read()
-        except OSError:
-            return ""
-    while "hotfuse\\n" not in map(name, os.listdir("/proc/self/task")):
+    while "hotfuse\\n" not in map(thread_name, os.listdir("/proc/self/task")):
         time.sleep(0.01)
 
 def in_a_fork(work):
@@ -214,4 +215,36 @@ def test_a_program_that_is_too_long_is_refused_in_little_memory(call):
             assert "limit" in str(error), error
         else:
             sys.exit("it was not refused")
+    """)
+
+
+ON_A_TEAM = """
+    os.environ["HOTFUSE_THREADS"] = "2"
+    import torch
+    torch.set_num_threads(3)
+    big = torch.arange(2.0**21) % 7
+    doubled, wanted = hf.fuse(lambda x: x * 2), (big * 2).numpy()
+
+    def is_right():
+        return np.array_equal(doubled(big).numpy(), wanted)
+
+    def has_a_helper():
+        return "hotfuse-0\\n" in map(thread_name, os.listdir("/proc/self/task"))
+"""
+
+
+def test_pytorch_s_tensors_take_its_threads_and_other_arrays_hotfuse_s():
+    survives(f"""{ON_A_TEAM}
+    assert is_right() and not has_a_helper()
+    assert np.array_equal(doubled(big.numpy()), wanted)
+    while not has_a_helper():
+        time.sleep(0.01)
+    """)
+
+
+def test_a_child_does_not_wait_for_the_threads_of_its_parent_s_team():
+    survives(f"""{ON_A_TEAM}
+    in_a_fork(is_right)
+    assert is_right()
+    in_a_fork(is_right)
     """)

@@ -84,6 +84,7 @@ pub fn time_call(
             scratch: Some(*scratch),
             stream,
             on_fault: OnFault::Ignore,
+            openmp: false,
         };
         // SAFETY: the memory is laid out as prepared, nothing else has it, and it outlives the timing.
         unsafe { engine.run(prepared.call(), &bindings) }

@@ -171,6 +171,7 @@ pub struct RunOptions {
     scratch: Option<(usize, usize)>,
     on_fault: Option<OnFault>,
     key: Option<u64>,
+    openmp: bool,
 }
 
 impl RunOptions {
@@ -195,6 +196,13 @@ impl RunOptions {
     /// same numbers, and so do the replays of a captured run.
     pub fn key(mut self, key: u64) -> Self {
         self.key = Some(key);
+        self
+    }
+
+    /// Runs a CPU's kernels on the calling thread's OpenMP team, if the process has such a runtime. A host that uses OpenMP
+    /// itself should ask for this, since its threads spin between its operations and leave no core to hotfuse's own.
+    pub fn openmp(mut self, openmp: bool) -> Self {
+        self.openmp = openmp;
         self
     }
 
@@ -381,7 +389,8 @@ impl Prepared {
             (Some(OnFault::Report), _) | (None, backend::Stream::Own) => backend::OnFault::Report,
             _ => backend::OnFault::Assert,
         };
-        let bindings = Bindings { inputs, outputs, scalars: &bits, scratch, stream, on_fault };
+        let bindings =
+            Bindings { inputs, outputs, scalars: &bits, scratch, stream, on_fault, openmp: options.openmp };
         // SAFETY: the caller's promise.
         Ok(unsafe { self.device.engine().run(&self.call, &bindings) }?)
     }

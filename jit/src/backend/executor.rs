@@ -71,6 +71,8 @@ pub struct Bindings<'a> {
     pub stream: Stream,
     /// What to do about a fault in the data.
     pub on_fault: OnFault,
+    /// Whether a CPU's launches may run on the caller's OpenMP team.
+    pub openmp: bool,
 }
 
 impl Bindings<'_> {

@@ -15,6 +15,7 @@ use hotfuse_ir::target::{Cpu, Target};
 use smallvec::SmallVec;
 
 use super::codegen::Stop;
+use super::openmp::Team;
 use super::threads::{Task, Threads};
 use super::{codegen, float_mode, members};
 use crate::backend::{Bindings, Codegen, Executor, Memory, Timer};
@@ -25,6 +26,8 @@ use crate::{Counters, Result, Settings};
 
 /// A helper takes about 11 µs to wake, so each must get several times that.
 const NANOS_A_THREAD: u64 = 40_000;
+/// A member of a host's team is mostly awake.
+const NANOS_A_MEMBER: u64 = 8_000;
 /// The shortest claim on the shared counter of blocks.
 const NANOS_A_CLAIM: u64 = 4_000;
 /// A launch that lasts longer leaves its caller free to stop it, at the cost of starting a thread. Estimates are
@@ -84,7 +87,7 @@ impl CpuBackend {
     ///
     /// # Safety
     /// `words` must be the step's parameters, on memory as [`Executor::run`] asks.
-    unsafe fn launch(&self, step: &Step, words: &[u64], order: Order) -> Result<Option<Fault>> {
+    unsafe fn launch(&self, step: &Step, words: &[u64], order: Order, openmp: bool) -> Result<Option<Fault>> {
         let Kernel { code, .. } = step.code.loaded()?;
         let run_on = |words: &[u64], blocks: Range<u64>, stop: Option<&Stop>| {
             with_spare(&WORKSPACE, code.workspace_bytes(), |workspace| {
@@ -111,12 +114,14 @@ impl CpuBackend {
             )
         };
         let nanos = (step.bytes / BYTES_A_NANO).max(step.work / INSTRUCTIONS_A_NANO);
-        if nanos < 2 * NANOS_A_THREAD {
+        let team = (openmp && nanos >= 2 * NANOS_A_MEMBER).then(Team::of_caller).flatten();
+        let threads = nanos / if team.is_some() { NANOS_A_MEMBER } else { NANOS_A_THREAD };
+        if threads < 2 {
             return run(0..count, None);
         }
         interrupt::check()?;
         let (failure, faults) = (OnceLock::new(), Mutex::new(None));
-        let threads = (nanos / NANOS_A_THREAD).min(count) as usize;
+        let threads = threads.min(count) as usize;
         let task = |blocks: Range<u64>, stop: Option<&Stop>| match run(blocks.clone(), stop) {
             Ok(None) => {}
             Ok(Some(fault)) => {
@@ -128,14 +133,19 @@ impl CpuBackend {
             Err(error) => _ = failure.get_or_init(|| error),
         };
         let blocks_in = |time: u64| count * time / nanos;
-        let spread = |task: &Task<'_>| {
-            self.threads.run(threads, count, blocks_in(NANOS_A_CLAIM), &|claim| match order {
+        let spread = |team: Option<Team>, task: &Task<'_>| {
+            let (grain, in_order) = (blocks_in(NANOS_A_CLAIM), |claim: Range<u64>| match order {
                 Order::Forwards => task(claim),
                 Order::Backwards => task(count - claim.end..count - claim.start),
             });
+            match team {
+                Some(team) => self.threads.run_on(team, threads, count, grain, &in_order),
+                None => self.threads.run(threads, count, grain, &in_order),
+            }
         };
-        if nanos / (threads.clamp(1, self.threads.count()) as u64) < NANOS_UNINTERRUPTED {
-            spread(&|blocks| task(blocks, None));
+        let most = team.map_or(usize::MAX, |team| team.size).min(self.threads.count());
+        if nanos / (threads.clamp(1, most) as u64) < NANOS_UNINTERRUPTED {
+            spread(team, &|blocks| task(blocks, None));
         } else {
             let (stop, piece) = (Stop::default(), blocks_in(NANOS_UNINTERRUPTED).max(1));
             let in_pieces = |blocks: Range<u64>| {
@@ -143,7 +153,8 @@ impl CpuBackend {
                     task(start..blocks.end.min(start + piece), Some(&stop));
                 }
             };
-            supervised(|| spread(&in_pieces), || stop.request())?;
+            // A team is its caller's, and that thread has to stay free.
+            supervised(|| spread(None, &in_pieces), || stop.request())?;
         }
         failure.into_inner().map_or_else(|| Ok(lock(&faults).take().map(|(_, fault)| fault)), Err)
     }
@@ -205,7 +216,7 @@ impl Executor for CpuBackend {
                         interrupt::check()?;
                     }
                     // SAFETY: the caller's promise, and the scratch is the caller's or this call's alone.
-                    if let Some(fault) = unsafe { self.launch(step, words, order) }? {
+                    if let Some(fault) = unsafe { self.launch(step, words, order, bindings.openmp) }? {
                         first.get_or_insert(fault);
                     }
                     // The next launch starts at the end that this one has left in the cache.

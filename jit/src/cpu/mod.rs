@@ -4,6 +4,7 @@ pub mod codegen;
 mod device;
 mod float_mode;
 mod members;
+mod openmp;
 mod threads;
 
 use std::fs::File;

@@ -1,4 +1,4 @@
-//! Spreads a range of blocks over the caller's thread and a pool of helpers.
+//! Spreads a range of blocks over the caller's thread and a pool of helpers, or over the host's team.
 //!
 //! The caller starts at once and waits only for blocks that a helper has claimed. It never takes other
 //! work while it waits, so a call may hold locks and still come from a host's own rayon pool.
@@ -11,6 +11,7 @@ use std::{hint, mem};
 
 use rayon::{ThreadBuilder, ThreadPool, ThreadPoolBuilder};
 
+use super::openmp::Team;
 use crate::sync::{self, Lock, fork};
 
 /// Work on a range of blocks. It must not panic.
@@ -55,18 +56,8 @@ impl Threads {
 
         let threads = threads.min(self.count);
         let Some(pool) = (threads > 1).then(|| self.pool()).flatten() else { return task(0..blocks) };
-        let job = Arc::new(Job {
-            // SAFETY: only the lifetime changes. The task is called only on a claimed range, and this
-            // function does not return until every range is done.
-            task: unsafe { mem::transmute::<*const Task<'_>, *const Task<'static>>(task) },
-            blocks,
-            grain: grain.max(1),
-            threads: threads as u64,
-            next: 0.into(),
-            done: 0.into(),
-            vacancies: (threads - 1).into(),
-            caller: thread::current(),
-        });
+        // SAFETY: this function does not return until every range is done.
+        let job = Arc::new(unsafe { Job::new(task, blocks, grain, threads) });
         job.recruit(|helper| pool.spawn(|| helper.help()));
         job.work();
         let mut spins = 0;
@@ -74,6 +65,19 @@ impl Threads {
             spins += 1;
             if spins < SPINS { hint::spin_loop() } else { thread::park() }
         }
+    }
+
+    /// The same, on the members of a team in place of the helpers.
+    pub fn run_on(&self, team: Team, threads: usize, blocks: u64, grain: u64, task: &Task<'_>) {
+        let threads = threads.min(self.count).min(team.size);
+        if threads < 2 {
+            return task(0..blocks);
+        }
+        // SAFETY: no member is still at work when this function returns.
+        let job = unsafe { Job::new(task, blocks, grain, threads) };
+        // The caller is a member like any other.
+        job.vacancies.fetch_add(1, Ordering::Relaxed);
+        team.each(&|| _ = job.fill_vacancy() && job.work());
     }
 
     fn pool(&self) -> Option<Arc<ThreadPool>> {
@@ -111,13 +115,35 @@ unsafe impl Send for Job {}
 unsafe impl Sync for Job {}
 
 impl Job {
+    /// # Safety
+    /// The task must live until every range that is claimed has been done.
+    unsafe fn new(task: &Task<'_>, blocks: u64, grain: u64, threads: usize) -> Self {
+        Self {
+            // SAFETY: only the lifetime changes, and the task is called only on a claimed range.
+            task: unsafe { mem::transmute::<*const Task<'_>, *const Task<'static>>(task) },
+            blocks,
+            grain: grain.max(1),
+            threads: threads as u64,
+            next: 0.into(),
+            done: 0.into(),
+            vacancies: (threads - 1).into(),
+            caller: thread::current(),
+        }
+    }
+
+    /// Whether one more thread may work, which it then counts.
+    fn fill_vacancy(&self) -> bool {
+        self.next.load(Ordering::Relaxed) < self.blocks
+            && self
+                .vacancies
+                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1))
+                .is_ok()
+    }
+
     /// Wakes up to two more helpers. A wake-up costs microseconds, so the threads share that work too.
     fn recruit(self: &Arc<Self>, spawn: impl Fn(Arc<Self>)) {
         for _ in 0..2 {
-            let fill = |vacancies: usize| vacancies.checked_sub(1);
-            if self.next.load(Ordering::Relaxed) < self.blocks
-                && self.vacancies.fetch_update(Ordering::Relaxed, Ordering::Relaxed, fill).is_ok()
-            {
+            if self.fill_vacancy() {
                 spawn(self.clone());
             }
         }
@@ -140,7 +166,7 @@ impl Job {
         let claim = |start| (start < self.blocks).then(|| end_of(start));
         while let Ok(start) = self.next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim) {
             let end = end_of(start);
-            // SAFETY: this range is not done, so `Threads::run` is still waiting and the task is alive.
+            // SAFETY: this range is not done, so the caller is still waiting and the task is alive.
             unsafe { (*self.task)(start..end) };
             if self.done.fetch_add(end - start, Ordering::Release) + (end - start) == self.blocks {
                 return true;

@@ -17,6 +17,11 @@ pub fn generation() -> u32 {
     }
 }
 
+/// Whether this process has been forked from one that had asked for its [`generation`].
+pub fn is_child() -> bool {
+    generation() > 1
+}
+
 /// Threads that come at once each register the handlers, which is harmless. To wait for each other would not be.
 #[cold]
 fn start_counting() -> u32 {

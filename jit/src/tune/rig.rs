@@ -125,7 +125,10 @@ impl<'a> Rig<'a> {
         let scratch = Some((scratch.address(), self.scratch_bytes));
         let (scalars, on_fault) = (&self.scalars[..], OnFault::Ignore);
         // SAFETY: the set has all that the kernel touches, aligned as it expects, and is the rig's own.
-        unsafe { self.backend.run(plan, &Bindings { inputs, outputs, scalars, scratch, stream, on_fault }) }
+        unsafe {
+            self.backend
+                .run(plan, &Bindings { inputs, outputs, scalars, scratch, stream, on_fault, openmp: false })
+        }
     }
 
     fn written(&self) -> impl Iterator<Item = (usize, &kernel::Buffer)> {

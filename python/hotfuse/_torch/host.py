@@ -34,7 +34,8 @@ class Torch(Host):
 
     def __init__(self) -> None:
         stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
-        self.library = _native.Library(_export, stream, torch.Tensor, vet=_require_storage)
+        openmp = torch.backends.openmp.is_available()
+        self.library = _native.Library(_export, stream, torch.Tensor, vet=_require_storage, openmp=openmp)
 
     def here(self) -> Host:
         if not torch._C._are_functorch_transforms_active():
