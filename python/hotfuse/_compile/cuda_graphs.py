@@ -96,8 +96,9 @@ class Recordings:
 def _wait_at_end_of_capture() -> None:
     """Has the capture that is under way end by waiting for its stream.
 
-    Just before a capture, PyTorch zeroes the generator's offset on the capturing stream. The trees then replay
-    on another stream with no wait. On a busy GPU the zero can land last, and the step repeats the seed's first draws.
+    Just before a capture, PyTorch zeroes the generator's offset on the capturing stream. The trees then
+    replay on another stream with no wait. On a busy GPU the zero can land last, and the step then repeats
+    the seed's first draws.
     """
     stream, end = torch.cuda.current_stream(), torch.cuda.CUDAGraph.capture_end
 

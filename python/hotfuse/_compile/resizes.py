@@ -1,7 +1,7 @@
 """Gives a resized image eager's layout, which is that of its input.
 
-PyTorch takes `interpolate` apart before a back end sees it, and then makes a GPU's result contiguous if it has
-few channels.
+PyTorch takes `interpolate` apart before a back end sees it, and then makes a GPU's result contiguous
+if it has few channels.
 """
 
 from __future__ import annotations

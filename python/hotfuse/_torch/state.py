@@ -33,8 +33,9 @@ def _is_recorded() -> bool:
 def require_state(guard: Guard, transforms: Callable[[], bool] | None, is_inert: bool) -> None:
     """Raises if a kernel of ours would go unseen by a tracer or a transform, and else guards the state.
 
-    `transforms` tells whether those are on that a trace is for. An inert trace is of PyTorch's own gradients, and
-    tracks none. It saves no tensor, and a transform reaches it only through a seed, which no launch would take.
+    `transforms` tells whether those are on that a trace is for. An inert trace is of PyTorch's own
+    gradients, and tracks none. It saves no tensor, and a transform reaches it only through a seed,
+    which no launch takes.
     """
     if _C._are_functorch_transforms_active() and not transforms:
         raise Unseen(TRANSFORMED)
