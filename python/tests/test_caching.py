@@ -53,6 +53,12 @@ def test_loaded_passes_train_as_traced_ones_do(mode, dynamic, device):
         assert hits() == loaded
 
 
+def test_a_graph_with_a_resize_is_kept():
+    for loaded in range(2):
+        assert anew(lambda x: F.interpolate(x, 5) + 1)(torch.ones(1, 1, 2, 2)).sum() == 50
+        assert hits() == loaded
+
+
 def test_another_process_loads_the_graph():
     script = """if True:
         import torch

@@ -242,3 +242,14 @@ def test_a_refusal_is_eager_s_even_where_the_result_is_not_used(wrap):
 def test_a_resized_image_of_few_channels_stays_channels_last(wrap, mode, device):
     image = leaf(2, *[4] * (3 if mode == "trilinear" else 2), 3, device=device).movedim(-1, 1)
     check(wrap, lambda x: F.interpolate(x, 5, mode=mode), image)
+
+
+def test_a_compiled_resize_works_under_vmap_and_on_an_image_that_later_changes_shape():
+    def reshaped_later(x):
+        image = x * 1
+        resized = F.interpolate(image, scale_factor=2.0)
+        return resized, image.unsqueeze_(0).transpose_(1, 3).transpose_(2, 3).sum()
+
+    check(compiled, reshaped_later, torch.randn(3, 4, 6))
+    batch, mapped = torch.randn(2, 2, 4, 6, 3).movedim(-1, 2), torch.vmap(lambda x: F.interpolate(x, 8))
+    assert_close(compiled(mapped)(batch), mapped(batch))

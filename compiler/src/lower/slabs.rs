@@ -115,7 +115,7 @@ impl Placed {
         let buffer = &kernel.buffers[slab.buffer];
         // Where extents are not compiled in, neither is the exact length, so that nearby widths share their code.
         let step =
-            if code.extents == Extents::None { u64::from(map.schedule.lanes()) * slab.run as u64 } else { 1 };
+            if code.extents == Extents::None { map.schedule.slab_step() / buffer.dtype.bytes() } else { 1 };
         let [longest, room] = [slab.len, slab.room].map(|len| (len as u64).next_multiple_of(step));
         let shared = Shared { dtype: buffer.dtype, start: code.free_shared(), len: room as u32 };
         let start = dim.step.clone() * (slab.lines * slab.stride) + slab.start;

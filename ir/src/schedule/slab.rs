@@ -53,7 +53,18 @@ impl Schedule {
         let (reached, mut left) = (self.reached_extents(kernel), Slab::MOST_BYTES);
         let buffers = (0..kernel.buffers.len()).filter(|buffer| self.slabbed.contains(buffer));
         let slabs = buffers.filter_map(|buffer| self.slab(kernel, buffer, dim, &reached));
-        slabs.filter(|slab| left.checked_sub(slab.bytes()).inspect(|&rest| left = rest).is_some()).collect()
+        slabs
+            .filter(|slab| {
+                left.checked_sub(slab.bytes().next_multiple_of(self.slab_step()))
+                    .inspect(|&rest| left = rest)
+                    .is_some()
+            })
+            .collect()
+    }
+
+    /// The bytes that the lanes copy in one step. The lowering may round a slab's room up to those.
+    pub fn slab_step(&self) -> u64 {
+        u64::from(self.lanes() * Gpu::WIDEST_ACCESS)
     }
 
     /// The one dimension that blocks share out, if each takes one step of it and the whole of every other.

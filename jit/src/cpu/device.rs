@@ -121,7 +121,8 @@ impl CpuBackend {
         }
         interrupt::check()?;
         let (failure, faults) = (OnceLock::new(), Mutex::new(None));
-        let threads = threads.min(count) as usize;
+        let most = team.map_or(usize::MAX, |team| team.size).min(self.threads.count());
+        let threads = (threads.min(count) as usize).min(most);
         let task = |blocks: Range<u64>, stop: Option<&Stop>| match run(blocks.clone(), stop) {
             Ok(None) => {}
             Ok(Some(fault)) => {
@@ -139,12 +140,11 @@ impl CpuBackend {
                 Order::Backwards => task(count - claim.end..count - claim.start),
             });
             match team {
-                Some(team) => self.threads.run_on(team, threads, count, grain, &in_order),
+                Some(team) => Threads::run_on(team, threads, count, grain, &in_order),
                 None => self.threads.run(threads, count, grain, &in_order),
             }
         };
-        let most = team.map_or(usize::MAX, |team| team.size).min(self.threads.count());
-        if nanos / (threads.clamp(1, most) as u64) < NANOS_UNINTERRUPTED {
+        if nanos / (threads.max(1) as u64) < NANOS_UNINTERRUPTED {
             spread(team, &|blocks| task(blocks, None));
         } else {
             let (stop, piece) = (Stop::default(), blocks_in(NANOS_UNINTERRUPTED).max(1));

@@ -68,8 +68,7 @@ impl Threads {
     }
 
     /// The same, on the members of a team in place of the helpers.
-    pub fn run_on(&self, team: Team, threads: usize, blocks: u64, grain: u64, task: &Task<'_>) {
-        let threads = threads.min(self.count).min(team.size);
+    pub fn run_on(team: Team, threads: usize, blocks: u64, grain: u64, task: &Task<'_>) {
         if threads < 2 {
             return task(0..blocks);
         }

@@ -33,11 +33,14 @@ from .. import _native
 from .._interop.stretch import memory_of
 from .._torch import eager
 from .decompositions import precision_of_products
+from .resizes import in_layout_of
 from .settings import Settings
 from .updates import graphs_of, places_of, updated_memory
 
 # Another library's operators may have a new fake kernel or gradient tomorrow.
 _NAMESPACES = ("aten", "prims")
+# What we put into Dynamo's graph. The key covers it with all our sources.
+_OUR_FUNCTIONS = {f"{in_layout_of.__module__}.{in_layout_of.__name__}": ""}
 _PLAIN = (torch.Tensor, torch.nn.Parameter, FakeTensor, torch.SymInt, int)
 
 
@@ -61,8 +64,9 @@ def keyed(module: fx.GraphModule, inputs: Sequence[Any], chosen: Settings) -> It
     ours = _VERSION, chosen, _machine(), _state(), _histories(module, inputs)
 
     def key(graph: Any, fakes: Any, options: Any, *_: object, **more: object) -> tuple[str, list[str]]:
-        for each in graphs_of(graph):
-            autograd_cache.check_cacheable(each)
+        with mock.patch.dict(torch._inductor.config.unsafe_marked_cacheable_functions, _OUR_FUNCTIONS):
+            for each in graphs_of(graph):
+                autograd_cache.check_cacheable(each)
         FxGraphCache._check_can_cache(graph)
         with autograd_cache.sanitize_gm_for_cache(graph):
             facts = graph, list(fakes), options, config.save_config(), repr(ours)
@@ -116,7 +120,8 @@ def _is_known(node: fx.Node) -> bool:
     # The key has the settings of two kinds of device, and an entry has no guards on floats.
     if isinstance(value, torch.SymFloat) or (torch.is_tensor(value) and not (value.is_cpu or value.is_cuda)):
         return False
-    return node.op != "call_module" and not node.meta.get("custom") and not _is_foreign(node.target)
+    is_covered = node.target is in_layout_of or not _is_foreign(node.target)
+    return node.op != "call_module" and not node.meta.get("custom") and is_covered
 
 
 def _machine() -> list[object]:

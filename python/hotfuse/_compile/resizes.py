@@ -7,7 +7,7 @@ if it has few channels.
 from __future__ import annotations
 
 import torch
-from torch import fx
+from torch import Tensor, fx
 from torch._prims_common import suggest_memory_format
 from torch.nn import functional as F
 
@@ -26,11 +26,17 @@ def keep_layouts(module: fx.GraphModule) -> None:
 def _keep_layout(node: fx.Node) -> bool:
     if node.op != "call_function" or node.target not in _RESIZES:
         return False
-    source = node.args[0] if node.args else node.kwargs["input"]
-    image = source.meta.get("example_value") if isinstance(source, fx.Node) else None
-    if not torch.is_tensor(image) or (layout := suggest_memory_format(image)) is torch.contiguous_format:
-        return False
+    image = node.args[0] if node.args else node.kwargs["input"]
     with node.graph.inserting_after(node):
-        kept = node.graph.call_method("contiguous", (node,), {"memory_format": layout})
+        kept = node.graph.call_function(in_layout_of, (image, node))
     node.replace_all_uses_with(kept, lambda user: user is not kept, propagate_meta=True)
     return True
+
+
+def in_layout_of(image: Tensor, resized: Tensor) -> Tensor:
+    """What follows each resize in a mended graph."""
+    layout = suggest_memory_format(image)
+    # `vmap` has no rule for another layout.
+    if layout is torch.contiguous_format or torch._C._are_functorch_transforms_active():
+        return resized
+    return resized.contiguous(memory_format=layout)
