@@ -12,6 +12,7 @@
 #ifndef HOTFUSE_H
 #define HOTFUSE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
