@@ -141,7 +141,7 @@ bool reports_a_fault(Context& run) {
     DLTensor y = call.outputs()[0];
     y.data = backend.allocate(sizeof found);
     try {
-        call.run(inputs, {y}, {backend.stream(), nullptr, 0, HOTFUSE_FAULT_REPORT});
+        call.run(inputs, {y}, {backend.stream(), nullptr, 0, HOTFUSE_FAULT_REPORT, false});
         backend.download(&found, y.data, sizeof found);
         run.device().take_fault();
     } catch (const hotfuse::Error& error) {

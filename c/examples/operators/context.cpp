@@ -42,7 +42,7 @@ std::vector<Tensor> Context::operator()(const std::string& source,
         results.push_back({{output.shape, output.shape + output.ndim}, output.data});
     }
     size_t scratch = call.scratch_bytes();
-    call.run(inputs, outputs, {backend_->stream(), backend_->allocate(scratch), scratch, HOTFUSE_FAULT_ASSERT});
+    call.run(inputs, outputs, {backend_->stream(), backend_->allocate(scratch), scratch, HOTFUSE_FAULT_ASSERT, false});
     return results;
 }
 
