@@ -37,8 +37,8 @@ def backend(
 ) -> Callable[..., Any]:
     """What `torch.compile(model, backend="hotfuse")` calls."""
     chosen = settings.read(mode, options)
-    fills.restore_checks(module)
-    resizes.keep_layouts(module)
+    updates.mend(module, fills.restore_check)
+    updates.mend(module, resizes.keep_layout)
     with_twins = pitfalls.without_detached_twins(module)
     with_inputs = pitfalls.without_returned_inputs(module)
     has_new_overlap, uncounted = updates.overlap_test(module, inputs), updates.uncounted(module)

@@ -10,7 +10,6 @@ from torch import Tensor, fx
 from .._torch.eager import Like
 from .._torch.overflow import limits
 from .dynamo import WAS_FULL
-from .updates import graphs_of
 
 aten = torch.ops.aten
 
@@ -48,14 +47,8 @@ def _hardshrink(input: Tensor, lambd: Any) -> Tensor:
     return torch.where(input.abs() <= input.new_full([2], lambd)[0], 0, input)
 
 
-def restore_checks(module: fx.GraphModule) -> None:
-    """Puts back the checks that tracing would lose, in Dynamo's graph and those within it."""
-    for each in graphs_of(module):
-        if sum(map(_restore_check, list(each.graph.nodes))):
-            each.recompile()
-
-
-def _restore_check(node: fx.Node) -> bool:
+def restore_check(node: fx.Node) -> bool:
+    """Puts back the check that tracing would lose, if a node of Dynamo's graph has one."""
     if node.meta.pop(WAS_FULL, False):
         with node.graph.inserting_before(node):
             node.update_arg(1, node.graph.call_function(_converted_for_full, node.args[1::-1]))

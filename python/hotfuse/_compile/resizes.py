@@ -11,19 +11,11 @@ from torch import Tensor, fx
 from torch._prims_common import suggest_memory_format
 from torch.nn import functional as F
 
-from .updates import graphs_of
-
 _RESIZES = [F.interpolate, F.upsample, F.upsample_nearest, F.upsample_bilinear]
 
 
-def keep_layouts(module: fx.GraphModule) -> None:
-    """Mends Dynamo's graph, and those within it."""
-    for each in graphs_of(module):
-        if sum(map(_keep_layout, list(each.graph.nodes))):
-            each.recompile()
-
-
-def _keep_layout(node: fx.Node) -> bool:
+def keep_layout(node: fx.Node) -> bool:
+    """Mends a node of Dynamo's graph, if it is a resize."""
     if node.op != "call_function" or node.target not in _RESIZES:
         return False
     image = node.args[0] if node.args else node.kwargs["input"]

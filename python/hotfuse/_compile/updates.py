@@ -31,6 +31,13 @@ def graphs_of(module: fx.GraphModule) -> list[fx.GraphModule]:
     return [each for each in module.modules() if isinstance(each, fx.GraphModule)]
 
 
+def mend(module: fx.GraphModule, change: Callable[[fx.Node], bool]) -> None:
+    """Offers each node of those graphs to a function, which says whether it changed anything."""
+    for each in graphs_of(module):
+        if sum(map(change, list(each.graph.nodes))):
+            each.recompile()
+
+
 def places_of(tensors: Iterable[torch.Tensor]) -> list[tuple[int, Any]]:
     """For each tensor, the number of its storage among theirs, and where it starts there."""
     numbers: dict[int, int] = {}
