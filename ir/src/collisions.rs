@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use crate::{Scalar, ScalarOp, lower_case};
+use crate::{DType, Scalar, ScalarOp, lower_case};
 
 /// What a [put](crate::graph::Put) makes of the elements that go to one place.
 ///
-/// A CPU writes them in turn, in row-major order. A GPU's threads write in any order, so it takes only `Agree`, and the
-/// `Max` of i32 or i64.
+/// They are written in turn, in row-major order. On a GPU that takes one warp for all that may collide, unless the
+/// order [is free](Self::suit_any_thread).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Collisions {
     /// They are equal.
@@ -22,6 +22,11 @@ impl Collisions {
     /// Whether the result depends neither on the order of the writes, nor on how often each is made.
     pub fn are_idempotent(self) -> bool {
         matches!(self, Self::Agree | Self::Merge(ScalarOp::Max | ScalarOp::Min))
+    }
+
+    /// Whether any of a GPU's threads may write elements of this dtype at any time. The greatest integer is kept atomically.
+    pub fn suit_any_thread(self, dtype: DType) -> bool {
+        matches!((self, dtype), (Self::Agree, _) | (Self::Merge(ScalarOp::Max), DType::I32 | DType::I64))
     }
 
     /// What an element holds after one more write.

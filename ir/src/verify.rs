@@ -174,10 +174,9 @@ impl Verifier<'_> {
                     && has(scatter.at, index)
                     && has(scatter.value, buffer.dtype)
                     && has(scatter.when, DType::Bool)
+                    && (scatter.collisions.suit_any_thread(buffer.dtype) || self.has_whole_warps())
                     && match scatter.collisions {
-                        Collisions::Agree => true,
-                        Collisions::Last => !self.gpu,
-                        Collisions::Merge(op) if self.gpu => op == ScalarOp::Max && is_word(buffer.dtype),
+                        Collisions::Agree | Collisions::Last => true,
                         Collisions::Merge(op) => op.accepts(buffer.dtype) && buffer.dtype.bytes() >= 4,
                     }
             }

@@ -97,18 +97,30 @@ impl Targets {
         tensor.is_stored() && tensor.count().exact() >= SMALL.max(cost.saturating_mul(2))
     }
 
-    /// Whether a CPU had better write the values one after another.
-    fn suit_turns(&self, tensor: Var, values: Var) -> bool {
-        let inner = |x: Var| x.shape()[self.axis() + 1..].iter().copied().product::<Extent>();
+    /// Whether a CPU had better write the values one after another. A GPU finds the last of each sooner than it could do that.
+    fn replace_in_turn(&self, tensor: Var, values: Var) -> bool {
+        let keys = self.keys();
         Machine::current() == Machine::Cpu
-            && inner(values) < inner(self.places.at) * SHARED_SLICE.into()
-            && (tensor.is_stored() || !self.keys().suit_comparing(values))
+            && keys.width(values) < SHARED_SLICE
+            && (tensor.is_stored() || !keys.suit_comparing(values))
+    }
+
+    /// Whether values that can be merged straight into the tensor had better be.
+    fn merge_in_turn(&self, tensor: Var, values: Var, reduction: Reduction) -> bool {
+        let keys = self.keys();
+        match Machine::current() {
+            Machine::Cpu => keys.suit_turns(reduction, values) || self.are_sparse(tensor, values),
+            Machine::Gpu if self.are_sparse(tensor, values) => {
+                !keys.suit_pairing() && keys.suit_warps(values, 1)
+            }
+            Machine::Gpu => !keys.suit_comparing(values) && keys.suit_warps(values, 1),
+        }
     }
 
     /// The tensor with the values in their places. Of those that collide, the last stays.
     pub fn replace(&self, tensor: Var, values: Var) -> Var {
         let (keys, targets) = (self.keys(), self.clone());
-        let result = if self.suit_turns(tensor, values) {
+        let result = if self.replace_in_turn(tensor, values) {
             tensor.put(values, self.places.exists, &self.coords, Collisions::Last)
         } else if self.are_sparse(tensor, values) {
             let is_last = keys.lasts().eq(keys.positions());
@@ -128,7 +140,7 @@ impl Targets {
         let (keys, axis) = (self.keys(), self.axis());
         let ((reduction, op), count) = (merging(how), values.shape()[axis].exact());
         let is_plain = includes_self && how != Combining::Mean && merges_plainly(op, tensor.dtype(), count);
-        let result = if is_plain && (keys.suit_turns(reduction, values) || self.are_sparse(tensor, values)) {
+        let result = if is_plain && self.merge_in_turn(tensor, values, reduction) {
             merged(tensor, op, values, self.places.exists, &self.coords)
         } else if self.are_sparse(tensor, values) {
             // Each value's element is combined at the last value that goes there, which is the one that is put.

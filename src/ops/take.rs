@@ -1,6 +1,5 @@
 //! Reads at positions that are data, which every lookup and Python's indexing by tensors come down to.
 
-use hotfuse_ir::graph::Reduction;
 use hotfuse_ir::{DType, Scalar};
 
 use super::keys::{Keys, are_few};
@@ -128,9 +127,8 @@ fn returned(g: Var, source: Var, axis: usize, places: Places) -> Result<Var> {
 
 /// The adjoint of [`along`]: lines of `len` places, each with the sum of the floats that go there.
 pub(super) fn sums_at(values: Var, axis: usize, places: Places, len: u64) -> Result<Var> {
-    let sums = Keys::new(places.at, places.exists, axis, len).totals(Reduction::SUM, values.wide())?;
-    // A sum of nothing may be a negative zero.
-    Ok((sums + 0.0).with_gradient([values], move |g| [along(g, axis, places).when(places.exists, 0)]))
+    let sums = Keys::new(places.at, places.exists, axis, len).sums(values.wide())?;
+    Ok(sums.with_gradient([values], move |g| [along(g, axis, places).when(places.exists, 0)]))
 }
 
 /// Indices without the copies that `expand` has made of their lines along `axis`.

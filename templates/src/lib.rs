@@ -14,11 +14,11 @@ pub enum Template {
     Memory,
     /// The atomic maximum of integers.
     Atomic,
-    /// The instructions that convert floats of one and two bytes.
+    /// The instructions that convert to and from types of one and two bytes.
     Convert,
     /// Approximations, wide products, and extrema that keep NaN.
     Math,
-    /// Shuffles, shared memory and the block's barrier.
+    /// Shuffles, votes, shared memory and the block's barrier.
     Block,
     /// Distributed shared memory and the cluster's barrier.
     Cluster,
@@ -26,6 +26,8 @@ pub enum Template {
     Grid,
     /// What a kernel needs to tell the host of a fault.
     Signal,
+    /// Which threads of a warp write to one place.
+    Turns,
     /// Loads that may cross the end of a tensor.
     Clip,
     /// Runs that start at any address.
@@ -46,6 +48,8 @@ pub enum Template {
     Extremum,
     /// Quotients and reciprocals of floats.
     Divide,
+    /// Square roots.
+    Root,
     /// The hyperbolic tangent of half types.
     Tanh,
     /// The exponential of a distance below a maximum.
@@ -58,11 +62,11 @@ pub enum Template {
 
 impl Template {
     /// Every file, in order.
-    pub const ALL: [Self; 24] = {
+    pub const ALL: [Self; 26] = {
         use Template::*;
         [
-            Base, Start, Memory, Atomic, Convert, Math, Block, Cluster, Grid, Signal, Clip, Shift, Half,
-            Byte, Integer, Power, Bits, Saturate, Extremum, Divide, Tanh, Decay, Fault, Table,
+            Base, Start, Memory, Atomic, Convert, Math, Block, Cluster, Grid, Signal, Turns, Clip, Shift,
+            Half, Byte, Integer, Power, Bits, Saturate, Extremum, Divide, Root, Tanh, Decay, Fault, Table,
         ]
     };
 
@@ -81,6 +85,7 @@ impl Template {
             Self::Signal => include_str!("ptx/signal.cuh"),
             Self::Fault => include_str!("fault.cuh"),
             Self::Table => include_str!("table.cuh"),
+            Self::Turns => include_str!("turns.cuh"),
             Self::Clip => include_str!("clip.cuh"),
             Self::Shift => include_str!("shift.cuh"),
             Self::Tanh => include_str!("tanh.cuh"),
@@ -92,6 +97,7 @@ impl Template {
             Self::Bits => include_str!("bits.cuh"),
             Self::Saturate => include_str!("saturate.cuh"),
             Self::Divide => include_str!("divide.cuh"),
+            Self::Root => include_str!("root.cuh"),
             Self::Extremum => include_str!("extremum.cuh"),
         }
     }
@@ -100,11 +106,11 @@ impl Template {
     pub const fn needs(self) -> Option<Self> {
         match self {
             Self::Clip => Some(Self::Memory),
-            Self::Half | Self::Byte => Some(Self::Convert),
-            Self::Bits | Self::Extremum | Self::Divide | Self::Tanh => Some(Self::Math),
+            Self::Half | Self::Byte | Self::Saturate => Some(Self::Convert),
+            Self::Bits | Self::Extremum | Self::Divide | Self::Root | Self::Tanh => Some(Self::Math),
             Self::Decay => Some(Self::Extremum),
             Self::Power => Some(Self::Integer),
-            Self::Cluster => Some(Self::Block),
+            Self::Cluster | Self::Turns => Some(Self::Block),
             Self::Fault => Some(Self::Signal),
             _ => None,
         }

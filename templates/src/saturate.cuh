@@ -5,5 +5,5 @@ DEVICE i64 to_i64(f32 x) { return x != x ? 0 : __float2ll_rz(x); }
 DEVICE i64 to_i64(f64 x) { return x != x ? 0 : __double2ll_rz(x); }
 
 DEVICE i32 within(i32 x, i32 low, i32 high) { return x < low ? low : x > high ? high : x; }
-template <class T> DEVICE u8 to_u8(T x) { return (u8)within(to_i32(x), 0, 255); }
-template <class T> DEVICE i8 to_i8(T x) { return (i8)within(to_i32(x), -128, 127); }
+DEVICE u8 to_u8(f64 x) { return (u8)within(to_i32(x), 0, 255); }
+DEVICE i8 to_i8(f64 x) { return (i8)within(to_i32(x), -128, 127); }

@@ -63,6 +63,7 @@ mod pytorch;
 mod quotients;
 mod random;
 mod replay;
+mod roundings;
 mod scans;
 mod selection;
 mod snapshots;

@@ -79,6 +79,16 @@ fn each_element_has_its_own_index(device: &Device) {
     check(device, "scatter_reduce(x, 0, i, v, 'mean')", inputs, mean);
 }
 
+fn many_lines_are_each_combined_in_turn(device: &Device) {
+    for (dtype, len, count) in [(F32, 90, 70), (BF16, 40, 33), (I64, 50, 300)] {
+        let inputs =
+            [&small(dtype, &[len, 1500]), &skewed(&[count, 1500], len), &small(dtype, &[count, 1500])];
+        check(device, "scatter_add(x, 0, i, v)", inputs, SUM);
+        let greatest: Fold = |own, all| all.iter().copied().fold(own, f64::max);
+        check(device, "scatter_reduce(x.T, 1, i.T, v.T, 'amax').T", inputs, greatest);
+    }
+}
+
 fn several_indices_name_one_row(device: &Device) {
     let (x, at, values) = (small(BF16, &[600, 64]), skewed(&[50], 600), small(BF16, &[50, 64]));
     let expected = folded(&x, &at, &values, LAST).bytes;
@@ -156,6 +166,7 @@ fn a_table_that_is_larger_than_a_cache_gives_each_bag_its_rows(device: &Device) 
 on_each_device!(
     rows_are_combined_however_many_collide,
     each_element_has_its_own_index,
+    many_lines_are_each_combined_in_turn,
     several_indices_name_one_row,
     a_lookups_gradient_sums_the_rows_that_read_it,
     a_long_sum_is_accurate_and_has_the_same_bits_each_time,

@@ -144,11 +144,12 @@ impl<'a> Mapping<'a> {
     /// Merging within each lane first would then only repeat the work.
     pub fn merges_at_once(&self, id: ValueId) -> bool {
         let (reduce, schedule) = (self.reduction(id), self.schedule);
-        // Tasks get a loop for extents that are passed at launch, which must not change the order of a sum.
-        let is_whole = |dim: usize| {
-            self.space.dims[dim].deal.steps == 1
-                && (self.target.distribution == Distribution::Cyclic || schedule.dims[dim].grid == 1)
+        // A limited grid gets a loop for extents that are passed at launch, which must not change the order of a sum.
+        let never_loops = |grid: u64| {
+            grid == 1 || grid == Dim::WHOLE_GRID && self.target.distribution == Distribution::Cyclic
         };
+        let is_whole =
+            |dim: usize| self.space.dims[dim].deal.steps == 1 && never_loops(schedule.dims[dim].grid);
         self.two_pass(id).is_some()
             && self.space.dims_of(reduce.over).iter().all(is_whole)
             && schedule.keep != Keep::Packed

@@ -74,7 +74,7 @@ impl Slabs {
     }
 
     fn find(&self, buffer: usize, writes: bool) -> Option<&Placed> {
-        self.0.iter().find(|it| (it.slab.buffer, it.slab.writes) == (buffer, writes))
+        self.0.iter().find(|it| it.slab.serves(buffer, writes))
     }
 
     /// Whether one of the kernel's buffers is loaded from shared memory, or stored there.

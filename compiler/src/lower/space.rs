@@ -334,7 +334,10 @@ impl<'a> Space<'a> {
             let (others, rank) = code.divide(rest, most, i64::from(factors.cluster), false);
             (rest, dim.rank) = (others, bind(code, rank, factors.cluster.into()));
         }
-        let mut order = self.schedule.by_depth(self.kernel);
+        let mut order = match self.schedule.blocks_in_order {
+            true => (0..self.dims.len()).rev().collect(),
+            false => self.schedule.by_depth(self.kernel),
+        };
         order.retain(|&mut number| {
             self.schedule.dims[number].grid > 1 && self.dims[number].step.as_constant().is_none()
         });

@@ -129,15 +129,14 @@ fn runs(site: &Site, number: usize) -> Vec<Run> {
 }
 
 /// Whether each lane has to write on its own. That is so where data makes a vector's lanes differ in where they write, or
-/// in whether they do, and for a merge unless it is of a whole vector.
+/// in whether they do, for a merge unless it is of a whole vector, and for threads that may collide.
 fn goes_by_lanes(site: &Site, collisions: Collisions, at: &Index, when: &Mask) -> bool {
     let (code, mut conditions) = (&*site.code, when.conditions().iter().map(Condition::index));
     let has_lanes = site.map.has_vector_lanes(site.map.sink_axes(Sink::Store(0)));
     has_lanes && code.lane_stride(at).is_none_or(|stride| stride == 0)
         || match collisions {
-            Collisions::Merge(_) => {
-                !code.target.lanes.are_simd() || conditions.any(|it| code.lane_stride(it) != Some(0))
-            }
+            Collisions::Merge(_) | Collisions::Last if !code.target.lanes.are_simd() => true,
+            Collisions::Merge(_) => conditions.any(|it| code.lane_stride(it) != Some(0)),
             _ => conditions.any(Code::has_data_in_lanes),
         }
 }

@@ -80,8 +80,8 @@ impl Shape {
         banks.into_iter().max().unwrap_or(1).into()
     }
 
-    /// How many aligned units of a size it lies in, on average, if each stretch is aligned to so many bytes.
-    pub fn units(&self, size: f64, alignment: f64) -> f64 {
+    /// The bytes of each stretch and the number of stretches, if gaps of less than a size do not part them.
+    pub fn bridged(&self, size: f64) -> (f64, f64) {
         let (mut span, mut count) = (self.stretch() * self.width, 1.0);
         for side in &self.sides[1..] {
             if count == 1.0 && side.stride * self.width - span < size {
@@ -90,6 +90,12 @@ impl Shape {
                 count *= side.count;
             }
         }
+        (span, count)
+    }
+
+    /// How many aligned units of a size it lies in, on average, if each stretch is aligned to so many bytes.
+    pub fn units(&self, size: f64, alignment: f64) -> f64 {
+        let (span, count) = self.bridged(size);
         count * (1.0 + (span - alignment.min(size).min(span)) / size)
     }
 }

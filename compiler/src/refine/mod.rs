@@ -5,6 +5,7 @@
 
 pub(crate) mod addresses;
 mod reciprocal;
+mod roundings;
 mod selects;
 
 use std::borrow::Cow;
@@ -13,6 +14,6 @@ use hotfuse_ir::kernel::Kernel;
 
 /// The kernel with those that apply. What they replace is left dead.
 pub(crate) fn refined(kernel: &Kernel) -> Cow<'_, Kernel> {
-    let passes = [reciprocal::multiplied, selects::chosen_first];
+    let passes = [reciprocal::multiplied, selects::chosen_first, roundings::needless_dropped];
     passes.into_iter().fold(Cow::Borrowed(kernel), |kernel, pass| pass(&kernel).map_or(kernel, Cow::Owned))
 }

@@ -96,4 +96,15 @@ impl Kernel {
         axes.sort_by_key(|&axis| Reverse(scatter.turn.coefficient(axis)));
         (scatter.collisions != Collisions::Agree).then_some(axes)
     }
+
+    /// The same, if on a GPU too they have to be written in turn.
+    pub fn colliding_in_warp(&self) -> Option<Vec<usize>> {
+        let is_free = |store: &Store| {
+            store
+                .scatter
+                .as_ref()
+                .is_none_or(|it| it.collisions.suit_any_thread(self.buffers[store.buffer].dtype))
+        };
+        self.colliding().filter(|_| !self.stores.iter().all(is_free))
+    }
 }

@@ -332,7 +332,8 @@ pub struct Scatter {
     pub value: Reg,
     /// Whether the lane writes.
     pub when: Reg,
-    /// What becomes of the elements that go to one place. A CPU writes its lanes in turn, and a GPU merges atomically.
+    /// What becomes of the elements that go to one place. A CPU writes its lanes in turn. So does a GPU's warp, unless
+    /// any thread may write at any time. All its threads must then get here, and its later writes follow these.
     pub collisions: Collisions,
 }
 

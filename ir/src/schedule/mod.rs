@@ -58,6 +58,9 @@ pub struct Schedule {
     /// registers, and the compensated total of those in shared memory.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub shared_totals: bool,
+    /// Whether neighbouring blocks differ along the last dimension, and not along the one that is innermost in memory.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub blocks_in_order: bool,
     /// The blocks that a GPU's multiprocessor has to hold at once, which limits their registers. With 0 the compiler
     /// chooses.
     #[serde(skip_serializing_if = "is_zero")]
@@ -275,6 +278,7 @@ impl Schedule {
         };
         self.dims.iter().filter(|dim| dim.cluster > 1).count() <= 1
             && (!kernel.sorts() || self.dims_along(kernel.scanned()).all(holds_line))
+            && kernel.colliding_in_warp().is_none_or(|axes| self.has_warp_for(kernel, &axes))
             && (self.lanes().is_power_of_two() || self.suits_odd_lanes(kernel))
             && (self.stages == 0
                 || gpu.can_fetch() && (Self::FEWEST_STAGES..=MAX_STAGES).contains(&self.stages))
@@ -328,7 +332,17 @@ impl Schedule {
             && !self.align
     }
 
-    /// Whether one task walks these axes, in this order.
+    /// Whether one warp walks these axes in this order, and its threads never part ways.
+    fn has_warp_for(&self, kernel: &Kernel, axes: &[usize]) -> bool {
+        let is_along = |dim: usize| self.dims[dim].axes.iter().any(|axis| axes.contains(axis));
+        self.writes_in_turn(axes)
+            && self.lane_masks(kernel).all(|(dim, mask)| !is_along(dim) || mask < WARP)
+            && self.lanes().is_power_of_two()
+            && self.dims.iter().all(|dim| (dim.cluster, dim.run) == (1, 1))
+            && !self.align
+    }
+
+    /// Whether one task or block walks these axes, in this order.
     fn writes_in_turn(&self, axes: &[usize]) -> bool {
         let dims = Vec::from_iter(self.dims_along(axes.iter().copied().collect()));
         dims.iter().flat_map(|dim| &dim.axes).eq(axes)
@@ -378,6 +392,7 @@ impl fmt::Display for Schedule {
         parts.extend((!self.staged.is_empty()).then(|| "staged in shared memory".into()));
         let slabs = Vec::from_iter(self.slabbed.iter().map(usize::to_string));
         parts.extend((!slabs.is_empty()).then(|| format!("slabs of buffers {}", slabs.join(" "))));
+        parts.extend(self.blocks_in_order.then(|| "blocks in this order".into()));
         parts.extend(self.shared_totals.then(|| "totals in shared memory".into()));
         parts.extend((self.stages > 0).then(|| format!("{} stages", self.stages)));
         parts.extend((self.resident > 0).then(|| format!("{} resident", self.resident)));

@@ -38,6 +38,11 @@ impl Slab {
     /// The most shared memory of a block's slabs.
     pub const MOST_BYTES: u64 = 48 << 10;
 
+    /// Whether it takes the stores to a buffer, or the loads from it.
+    pub fn serves(&self, buffer: usize, writes: bool) -> bool {
+        (self.buffer, self.writes) == (buffer, writes)
+    }
+
     /// The shared memory that it takes.
     pub fn bytes(&self) -> u64 {
         (self.room / self.run) as u64 * u64::from(Gpu::WIDEST_ACCESS)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hotfuse_ir::kernel::{self, Kernel};
+use hotfuse_ir::kernel::{self, Kernel, Value, ValueId};
 use hotfuse_ir::launch::{Arg, Launch, Slot};
 use hotfuse_ir::{DType, Scalar};
 
@@ -106,7 +106,8 @@ impl<'a> Rig<'a> {
     fn fill(&self, number: usize) -> Result<()> {
         let buffer = &self.kernel.buffers[number];
         let (address, bytes) = self.sets[0].range(buffer);
-        let pattern = pattern(buffer.dtype, number as u64, PERIOD.min(bytes / buffer.dtype.bytes() as usize));
+        let count = PERIOD.min(bytes / buffer.dtype.bytes() as usize);
+        let pattern = pattern(buffer.dtype, number as u64, count, integers_below(self.kernel, number));
         // SAFETY: all ranges are within the buffer, which is the rig's own, and each copy's are apart.
         unsafe {
             self.backend.upload(&pattern, address)?;
@@ -181,15 +182,31 @@ impl<'a> Rig<'a> {
     }
 }
 
-/// Pseudo-random elements: floats in `[0.5, 1.5)`, where every operation is defined, and small integers.
-fn pattern(dtype: DType, seed: u64, count: usize) -> Vec<u8> {
+/// What a buffer's integers stay below. Those that a load takes as positions cover its table, or all would hit the cache.
+fn integers_below(kernel: &Kernel, buffer: usize) -> u64 {
+    const SMALL: u64 = 2;
+    // Random places for stores would collide, and random lengths would make segments long.
+    if kernel.scatters() || !kernel.ragged().is_empty() {
+        return SMALL;
+    }
+    let data = ValueId::data_in(kernel.loads().map(|(_, load)| &load.at));
+    let names = |&(datum, _): &(ValueId, u64)| {
+        let is_load = |id: ValueId| matches!(kernel[id].value, Value::Load(_));
+        let sources = kernel.reachable([datum], is_load);
+        kernel.loads().any(|(id, load)| sources[id.index()] && load.buffer == buffer)
+    };
+    data.into_iter().filter(names).map(|(_, extent)| extent).min().unwrap_or(SMALL)
+}
+
+/// Pseudo-random elements: floats in `[0.5, 1.5)`, where every operation is defined, and integers from 0 to below a limit.
+fn pattern(dtype: DType, seed: u64, count: usize, limit: u64) -> Vec<u8> {
     let mut state = seed;
     let mut bytes = Vec::with_capacity(count * dtype.bytes() as usize);
     for _ in 0..count {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         let value = match dtype.is_float() {
             true => Scalar::float(dtype, 0.5 + (state >> 40) as f64 / f64::from(1 << 24)),
-            false => Scalar::int(dtype, (state >> 63) as i64),
+            false => Scalar::int(dtype, ((u128::from(state) * u128::from(limit)) >> 64) as i64),
         };
         bytes.extend_from_slice(&value.bits().to_le_bytes()[..dtype.bytes() as usize]);
     }

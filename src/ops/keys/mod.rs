@@ -1,7 +1,7 @@
 //! Finds out which elements go to the same place, and combines them in an order that follows from the indices alone.
 //!
-//! A few elements or places are simply compared with each other. More are `sorted` by their places, so that each place
-//! has a run of elements to total. A CPU mostly just takes them in `turns`. Nothing here has a gradient.
+//! A few elements or places are simply compared with each other. More are taken in `turns` or, where that would be slow,
+//! `sorted` by their places, so that each place has a run of elements to total. Nothing here has a gradient.
 
 mod runs;
 mod sorted;
@@ -15,8 +15,9 @@ use crate::trace::{Extent, Machine, Shape, Var, index_dtype};
 use runs::Runs;
 pub(super) use turns::{merged, merges_plainly};
 
-/// Comparing each key with each place is in proportion to the data while a line has at most this many of either.
+/// Comparing each key with each place is in proportion to the data while a line has at most this many places, or keys.
 const FEW: u64 = 32;
+const FEW_KEYS: u64 = 12;
 /// The same where each key stands for a slice of at least [`WIDE`] elements, so that sorting the keys is next to free.
 const FEW_SLICES: u64 = 4;
 const WIDE: u64 = 8;
@@ -31,9 +32,11 @@ fn negligible() -> u64 {
 
 /// Whether to compare `count` keys with `len` places, in a result of so many `elements` that has so many `lines` of keys.
 pub(super) fn are_few(count: Extent, len: Extent, elements: Extent, lines: Extent) -> bool {
-    let is_below = |most: u64| len <= most || count <= most;
-    is_below(FEW_SLICES)
-        || Machine::current() == Machine::Gpu && elements / len < lines * WIDE.into() && is_below(FEW)
+    len <= FEW_SLICES
+        || count <= FEW_SLICES
+        || Machine::current() == Machine::Gpu
+            && elements / len < lines * WIDE.into()
+            && (len <= FEW || count <= FEW_KEYS)
         || count * elements <= negligible()
 }
 
@@ -109,13 +112,24 @@ impl Keys {
         })
     }
 
+    /// For each place, the sum of the floats that go there, starting from a positive zero.
+    pub fn sums(self, values: Var) -> Result<Var> {
+        let sums = self.totals(Reduction::SUM, values)?;
+        // Only turns start there, and one more step would cost them a pass.
+        Ok(if !self.suit_comparing(values) && self.suit_turns(Reduction::SUM, values) {
+            sums
+        } else {
+            sums + 0.0
+        })
+    }
+
     /// For each place, how many of `values` go there.
     pub fn counts(self, values: Var) -> Result<Var> {
         let one = || self.keys.full_like(1.0).cast(index_dtype(self.count()));
         Ok(if self.suit_comparing(values) {
             let one = one();
             self.compared(Reduction::SUM, one, one.full_like(0.0).unbroadcast())
-        } else if Machine::current() == Machine::Cpu {
+        } else if Machine::current() == Machine::Cpu || self.suit_turns(Reduction::SUM, values) {
             self.in_turn(Reduction::SUM, one())
         } else {
             Runs::of(self.keys, self.axis, self.len)?.lengths()
@@ -140,6 +154,11 @@ impl Keys {
         unclaimed.put(self.positions(), goes, &[(self.axis, self.keys)], Collisions::Merge(ScalarOp::Max))
     }
 
+    /// Whether each key can be compared with all others of its line.
+    pub fn suit_pairing(self) -> bool {
+        self.count() <= FEW || self.keys.count() * self.count().into() <= negligible()
+    }
+
     /// For each element that goes somewhere, the position of the last that goes to the same place. This takes no time
     /// for the places that none goes to.
     pub fn lasts(self) -> Var {
@@ -147,7 +166,7 @@ impl Keys {
         if count == 1 {
             return self.keys.full_like(0.0).cast(positions.dtype());
         }
-        if count <= FEW || self.keys.count() * count.into() <= negligible() {
+        if self.suit_pairing() {
             let is_same = self.keys.with_axis(axis + 1).eq(self.keys.with_axis(axis));
             let last = positions.with_axis(axis).when(is_same, -1).reduce(Reduction::MAX, &[axis + 1]);
             return last.reshape(&self.keys.shape());

@@ -1,43 +1,70 @@
-//! Totals on a CPU, which merges each value into its place in the order of the keys.
+//! Totals that merge each value into its place in the order of the keys. A line is the work of a CPU's task, or of a GPU's warp.
 
 use hotfuse_ir::graph::{Collisions, Reduction};
 use hotfuse_ir::{DType, Scalar, ScalarOp};
 
-use super::Keys;
+use super::{Keys, WIDE};
 use crate::trace::{Extent, Machine, Var};
 
 /// Floats are added in their own dtype, as PyTorch adds them, in lines of up to this many. A longer line could lose much.
 const PLAIN_TERMS: u64 = 1024;
-/// Slices of fewer elements are always totalled in turn.
+/// On a CPU, slices of fewer elements are always totalled in turn.
 const NARROW: u64 = 32;
-/// The bytes of a table of totals that can be touched in the time that it takes to sort one key.
+/// The bytes of a table of totals that a CPU can touch in the time that it takes to sort one key.
 const BYTES_A_KEY: u64 = 1024;
-/// The lines that leave a task for each thread of a large machine.
-const ENOUGH_LINES: u64 = 32;
-/// A stretch of a line has at least this many keys, and this many for each place.
+/// The steps that a warp takes in the time of a sort's launches, and the keys that are sorted in the time of one more.
+const FREE_STEPS: u64 = 32;
+const SORTED_A_STEP: u64 = 1 << 14;
+/// The lines that keep a large CPU busy, and a large GPU.
+const TASKS: u64 = 32;
+const WARPS: u64 = 1 << 13;
+/// A CPU's stretch of a line has at least this many keys, and this many for each place.
 const STRETCH_KEYS: u64 = 1 << 12;
 const KEYS_A_PLACE: u64 = 16;
+/// A GPU's has at least this many steps, and a key for every second place unless all tables have no more totals than this.
+const STRETCH_STEPS: u64 = 16;
+const FREE_TOTALS: u64 = 1 << 19;
 /// The bits of an f64 that its leading part lacks. Sums of those parts have as many to spare.
 const TRAILING_BITS: i64 = 27;
 
 /// Whether a line of so many values can be merged straight into a tensor of their dtype.
 pub(in crate::ops) fn merges_plainly(op: ScalarOp, dtype: DType, count: u64) -> bool {
-    Machine::current() == Machine::Cpu
-        && dtype.bytes() >= 4
-        && (op != ScalarOp::Add || !dtype.is_float() || count <= PLAIN_TERMS)
+    dtype.bytes() >= 4 && (op != ScalarOp::Add || !dtype.is_float() || count <= PLAIN_TERMS)
 }
 
 impl Keys {
     /// Whether these values are totalled in turn, if they are too many to compare.
     pub fn suit_turns(self, reduction: Reduction, values: Var) -> bool {
-        if Machine::current() != Machine::Cpu {
-            return false;
+        if Machine::current() == Machine::Gpu {
+            return self.suit_warps(values, self.stretches(values));
         }
-        let inner = |x: Var| x.shape()[self.axis + 1..].iter().copied().product::<Extent>().exact();
-        let (width, dtype, count) = (inner(values) / inner(self.keys), values.dtype(), self.count());
+        let (width, dtype, count) = (self.width(values), values.dtype(), self.count());
         let bytes = dtype.bytes() * if merges_plainly(scalar_op(reduction), dtype, count) { 1 } else { 2 };
         // Each key touches a slice of the table, and so does each place.
         width < NARROW || (width * bytes).saturating_mul(count + self.len) < BYTES_A_KEY * count
+    }
+
+    /// Whether a GPU's warps soon come to the end of the lines, if each is cut into so many stretches.
+    pub fn suit_warps(self, values: Var, stretches: u64) -> bool {
+        // Sorting costs little beside the values of a key that has many.
+        let (steps, keys) =
+            (self.count().div_ceil(stretches * self.in_a_step(values)), self.keys.count().exact());
+        values.count().exact() / keys < WIDE && steps <= FREE_STEPS + keys / SORTED_A_STEP
+    }
+
+    /// The keys of a line that a warp takes at once. Some of its lanes go along whatever lies between them.
+    fn in_a_step(self, values: Var) -> u64 {
+        if self.inner(values) == 1 { 32 } else { 4 }
+    }
+
+    /// The elements of a tensor after the lines' axis.
+    fn inner(self, x: Var) -> u64 {
+        x.shape()[self.axis + 1..].iter().copied().product::<Extent>().exact()
+    }
+
+    /// The elements of the slice that each key stands for.
+    pub fn width(self, values: Var) -> u64 {
+        self.inner(values) / self.inner(self.keys)
     }
 
     /// For each place, the reduction of the values that go there.
@@ -56,15 +83,27 @@ impl Keys {
         leading + trailing
     }
 
-    /// Few lines with many keys for each place are cut up, so that threads can each fill a table of their own.
+    /// Few lines with many keys for each place are cut into this many, which each fill a table of their own.
+    fn stretches(self, values: Var) -> u64 {
+        let (count, lines) = (self.count(), self.lines().exact());
+        let most = match Machine::current() {
+            Machine::Cpu => {
+                (count / STRETCH_KEYS.max(self.len.saturating_mul(KEYS_A_PLACE))).min(TASKS / lines)
+            }
+            Machine::Gpu => {
+                let table = self.of_places(values).into_iter().product::<Extent>().exact();
+                let affordable = (2 * count / self.len).max(FREE_TOTALS / table);
+                affordable.min(count / (STRETCH_STEPS * self.in_a_step(values))).min(WARPS / lines)
+            }
+        };
+        1 << most.max(1).ilog2()
+    }
+
     fn in_stretches(self, reduction: Reduction, values: Var) -> Var {
-        let (axis, count) = (self.axis, self.count());
-        let shortest = STRETCH_KEYS.max(self.len.saturating_mul(KEYS_A_PLACE));
-        let stretches = (count / shortest).min(ENOUGH_LINES / self.lines().exact());
-        if stretches < 2 {
+        let (axis, count, stretches) = (self.axis, self.count(), self.stretches(values));
+        if stretches == 1 {
             return self.merged(reduction, values);
         }
-        let stretches = 1 << stretches.ilog2();
         let each = count.div_ceil(stretches);
         let cut = |x: Var| {
             let mut shape = x.shape();

@@ -3,6 +3,15 @@ template <class T> DEVICE T shuffle(T value, int bit, u32 members = 0xffffffff) 
     return __shfl_xor_sync(members, value, bit);
 }
 
+// The value of the lowest of some lanes. If there are none, that of any lane.
+template <class T> DEVICE T from_first(T value, u32 lanes, u32 members = 0xffffffff) {
+    return __shfl_sync(members, value, __ffs(lanes) - 1);
+}
+
+// The lanes for which a condition holds, and those that have this one's value.
+DEVICE u32 voting(bool holds, u32 members = 0xffffffff) { return __ballot_sync(members, holds); }
+template <class T> DEVICE u32 matching(T value, u32 members) { return __match_any_sync(members, value); }
+
 // The block's shared memory, of which the launch has asked for so many bytes.
 template <int Bytes> DEVICE u8* shared_memory() {
     extern __shared__ __align__(16) u8 memory[];

@@ -29,6 +29,10 @@ DEVICE u32 pack_bf16(f32 low, f32 high) {
 }
 #endif
 
+// These saturate, and give 0 for NaN.
+DEVICE u8 to_u8(f32 x) { u32 byte; asm("cvt.rzi.u8.f32 %0, %1;" : "=r"(byte) : "f"(x)); return byte; }
+DEVICE i8 to_i8(f32 x) { i32 byte; asm("cvt.rzi.s8.f32 %0, %1;" : "=r"(byte) : "f"(x)); return byte; }
+
 // These give the greatest number for one that overflows, and a NaN loses its sign.
 #if __CUDA_ARCH__ >= 890
 DEVICE u32 nearest_f8e4m3(f32 low, f32 high) {

@@ -12,7 +12,9 @@ mod segments;
 mod slabs;
 mod sort;
 mod starts;
+mod strips;
 mod transpose;
+mod turns;
 
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::loops::WARP;
@@ -84,8 +86,10 @@ pub(crate) fn is_small(kernel: &Kernel, device: &Gpu) -> bool {
 }
 
 pub(super) fn is_searched(kernel: &Kernel, device: &Gpu) -> bool {
-    // The model cannot know how many of a segment's taps count, and a sort has little choice.
-    !is_small(kernel, device) && kernel.ragged().is_empty() && !kernel.sorts()
+    // The model cannot know how many of a segment's taps count, or which rows data names.
+    let is_modelled = kernel.ragged().is_empty() && strips::table(kernel, device).is_none();
+    let has_choice = !kernel.sorts() && kernel.colliding_in_warp().is_none();
+    !is_small(kernel, device) && is_modelled && has_choice
 }
 
 pub(super) fn choose(kernel: &Kernel, device: &Gpu) -> Schedule {

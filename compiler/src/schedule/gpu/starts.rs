@@ -4,16 +4,20 @@ use hotfuse_ir::kernel::AxisSet;
 use hotfuse_ir::schedule::{Dim, Keep, Schedule};
 use hotfuse_ir::target::{Gpu, Target};
 
-use super::{Form, layouts, pointwise, reduce, runs, segments, sort};
+use super::{Form, layouts, pointwise, reduce, runs, segments, sort, strips, turns};
 use crate::schedule::outline::Outline;
 
 pub(super) fn in_form(outline: &Outline, device: &Gpu, form: Form) -> Schedule {
     if outline.kernel.sorts() {
         sort::schedule(outline, device)
+    } else if let Some(colliding) = outline.kernel.colliding_in_warp() {
+        turns::schedule(outline, device, &colliding)
     } else if outline.reduces() {
         reduce::schedule(outline, device, form)
     } else if !outline.kernel.ragged().is_empty() {
         segments::schedule(outline, device)
+    } else if let Some(table) = strips::table(outline.kernel, device).filter(|_| form == Form::Usual) {
+        strips::schedule(outline, &table)
     } else {
         pointwise::schedule(outline, device, form)
     }

@@ -37,7 +37,7 @@ impl Emitter<'_> {
 
     pub(super) fn shuffle(&mut self, reg: Reg, value: Reg, bits: u32) {
         self.include(Template::Block);
-        let members = self.members().map_or(String::new(), |members| format!(", {members}"));
+        let members = self.last_members();
         self.define(reg, "other", format!("shuffle({}, {bits}{members})", self.name(value)));
     }
 
@@ -68,7 +68,11 @@ impl Emitter<'_> {
         });
     }
 
-    /// The mask of a warp's threads, as a last argument, unless it is the default.
+    /// The mask of a warp's threads as a call's last argument, unless it is the default.
+    pub(super) fn last_members(&self) -> String {
+        self.members().map_or(String::new(), |members| format!(", {members}"))
+    }
+
     fn members(&self) -> Option<String> {
         (self.program.lanes < WARP).then(|| format!("{:#x}", (1_u32 << self.program.lanes) - 1))
     }

@@ -1,8 +1,7 @@
 //! Loads and stores. A run of elements moves as 32-bit words, and is unpacked where it is used.
 
 use hotfuse_ir::DType;
-use hotfuse_ir::graph::Collisions;
-use hotfuse_ir::loops::{Address, Fetch, Load, Reg, Scatter, Space, Store};
+use hotfuse_ir::loops::{Address, Fetch, Load, Reg, Space, Store};
 use hotfuse_templates::Template;
 
 use super::Emitter;
@@ -41,7 +40,7 @@ impl Emitter<'_> {
         format!("{buffer} + {}{}", self.name(address.index), plus(address.offset))
     }
 
-    fn pointer(&self, address: &Address) -> String {
+    pub(super) fn pointer(&self, address: &Address) -> String {
         match address.space {
             Space::Global | Space::Shared => self.local_pointer(address),
             Space::Remote(rank) => format!("remote({}, {})", self.local_pointer(address), self.name(rank)),
@@ -49,7 +48,7 @@ impl Emitter<'_> {
     }
 
     /// The dtype and the bytes of an access.
-    fn access(&mut self, address: &Address) -> (DType, u64) {
+    pub(super) fn access(&mut self, address: &Address) -> (DType, u64) {
         let dtype = self.program.dtype_at(address);
         self.include(match address.space {
             Space::Global => Template::Memory,
@@ -154,22 +153,6 @@ impl Emitter<'_> {
         }
     }
 
-    pub(super) fn scatter(&mut self, &Scatter { buffer, at, value, when, collisions, .. }: &Scatter) {
-        let to = Address::of(buffer, at);
-        if collisions == Collisions::Agree {
-            return self.store(&Store {
-                to,
-                values: [value][..].into(),
-                when: Some(when),
-                lanes: None,
-                streams: false,
-            });
-        }
-        self.include(Template::Atomic);
-        let (pointer, [value, when]) = (self.pointer(&to), [value, when].map(|reg| self.name(reg)));
-        self.out.line(format!("if ({when}) keep_greatest({pointer}, {value});"));
-    }
-
     pub(super) fn store(&mut self, store: &Store) {
         let (dtype, bytes) = self.access(&store.to);
         let per_word = (4 / dtype.bytes() as usize).max(1);
@@ -198,7 +181,7 @@ impl Emitter<'_> {
             .then(|| format!("run_{}.word[{}]", self.runs[&run].load.0, first / count))
     }
 
-    fn word(&self, dtype: DType, values: &[Reg]) -> String {
+    pub(super) fn word(&self, dtype: DType, values: &[Reg]) -> String {
         if let Some(word) = self.loaded_word(dtype, values) {
             return word;
         }
@@ -214,7 +197,7 @@ impl Emitter<'_> {
 }
 
 /// The word that holds these values, or the two words of one wide value. Half types are rounded here.
-fn pack(dtype: DType, values: &[&str]) -> String {
+pub(super) fn pack(dtype: DType, values: &[&str]) -> String {
     let first = values[0];
     match dtype {
         DType::Bool | DType::U8 | DType::I8 | DType::I16 => {

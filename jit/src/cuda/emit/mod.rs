@@ -9,6 +9,7 @@ mod extrema;
 mod memory;
 mod rounding;
 mod scalar;
+mod scatter;
 mod statements;
 mod table;
 mod writer;

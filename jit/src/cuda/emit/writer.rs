@@ -26,6 +26,12 @@ impl Writer {
         self.depth += 1;
     }
 
+    /// The same with no head.
+    pub fn open_block(&mut self) {
+        self.line("{");
+        self.depth += 1;
+    }
+
     /// Ends the first branch of an `if`, and opens the second.
     pub fn otherwise(&mut self) {
         self.depth -= 1;

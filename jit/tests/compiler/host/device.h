@@ -25,6 +25,7 @@ extern void (*const kernels[])(const Word*);
 void load(void* to, const void* from, int bytes, bool coherent);
 void store(void* to, const void* from, int bytes);
 void shuffle(void* value, int bytes, int bit, unsigned members);
+unsigned matching(unsigned long long value, unsigned members);
 unsigned char* shared_memory(int bytes);
 void* remote(const void* slot, unsigned rank);
 void access_shared(const void* slot, int bytes, bool write);
@@ -109,6 +110,9 @@ DEVICE f32 low_f16(u32 pair) { return host::from_f16(pair & 0xffff); }
 DEVICE f32 high_f16(u32 pair) { return host::from_f16(pair >> 16); }
 DEVICE u32 pack_f16(f32 low, f32 high) { return host::to_f16(low) | host::to_f16(high) << 16; }
 
+DEVICE u8 to_u8(f32 x) { return x > 255 ? 255 : x > 0 ? (u8)x : 0; }
+DEVICE i8 to_i8(f32 x) { return host_truncate<i8>(x, -128, 0); }
+
 DEVICE f32 exp2_approx(f32 x) { return exp2(x); }
 DEVICE f32 recip_approx(f32 x) { return 1.0 / x; }
 DEVICE f32 rsqrt_approx(f32 x) { return 1.0 / sqrt(x); }
@@ -118,6 +122,11 @@ template <class T> DEVICE T shuffle(T value, int bit, u32 members = 0xffffffff) 
     host::shuffle(&value, sizeof value, bit, members);
     return value;
 }
+template <class T> DEVICE T from_first(T value, u32 lanes, u32 members = 0xffffffff) {
+    return shuffle(value, lanes ? __builtin_ctz(lanes) ^ threadIdx.x % 32 : 0, members);
+}
+template <class T> DEVICE u32 matching(T value, u32 members) { return host::matching(value, members); }
+DEVICE u32 voting(bool holds, u32 members = 0xffffffff) { return matching(holds, members) ^ (holds ? 0 : members); }
 template <int Bytes> DEVICE u8* shared_memory() { return host::shared_memory(Bytes); }
 template <int Bytes> DEVICE Run<Bytes> load_shared(const void* at) {
     Run<Bytes> run = {};

@@ -76,7 +76,11 @@ impl Executable {
             let program = &launch.program;
             let together = if program.is_cooperative() { launch.blocks } else { program.cluster.into() };
             words.extend([self.numbers[program] as u64, program.lanes.into(), together]);
-            words.extend([launch.blocks, launch.buffers.len() as u64]);
+            words.extend([
+                launch.schedule.contains("slabs").into(),
+                launch.blocks,
+                launch.buffers.len() as u64,
+            ]);
             for (region, buffer) in memory.regions(launch).iter().zip(program.buffers.iter().cycle()) {
                 words.extend([region.origin, region.bytes.start, region.bytes.end].map(|at| at as u64));
                 words.push(buffer.written.into());

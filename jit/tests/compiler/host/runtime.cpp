@@ -67,7 +67,7 @@ Thread threads[MAX_LANES * MAX_CLUSTER], *current;
 Block blocks[MAX_CLUSTER];
 Barrier cluster_barrier;
 void* scheduler[5];
-u32 launch, kernel, lanes, cluster, first_block, shared_bytes, buffer_count, relaxed_arrivals;
+u32 launch, kernel, lanes, cluster, has_slabs, first_block, shared_bytes, buffer_count, relaxed_arrivals;
 Buffer buffers[4096];
 host::Word words[4096];
 
@@ -192,6 +192,14 @@ void shuffle(void* value, int bytes, int bit, u32 members) {
     memcpy(value, &threads[current->number ^ bit].offered[turn % 2], bytes);
 }
 
+u32 matching(u64 value, u32 members) {
+    const u32 turn = current->shuffles, first = current->number - threadIdx.x % 32;
+    shuffle(&value, sizeof value, 0, members);
+    u32 alike = 0;
+    for (u32 lane = 0; lane < 32 && members >> lane; ++lane) alike |= u32(threads[first + lane].offered[turn % 2] == value) << lane;
+    return alike;
+}
+
 u8* shared_memory(int bytes) {
     if ((u32)bytes > SHARED_BYTES) fail("too much shared memory");
     if ((u32)bytes > shared_bytes)
@@ -216,8 +224,8 @@ void access_shared(const void* slot, int bytes, bool write) {
     for (History* byte = block.history + offset; byte < block.history + offset + bytes; ++byte) {
         if (byte->pushed && byte->pushed != current->inbox_turns) fail("race: a push is read out of its turn");
         if (!write && !byte->pushed && byte->write.thread == NOBODY) {
-            // A position that overhangs a fetched slab reads what lies beside it, which must reach no result.
-            if (current->groups == 0) fail("race: shared memory is read before it is written");
+            // A position that overhangs a slab reads what lies beside it, which must reach no result.
+            if (!has_slabs) fail("race: shared memory is read before it is written");
             block.shared[byte - block.history] = 0xff;
         }
         if (!is_ordered(byte->write)) fail("race: no barrier follows a write to shared memory");
@@ -308,7 +316,7 @@ int main() {
     u8* const arena = (u8*)aligned_alloc(256, (bytes + 255) / 256 * 256);
     if (fread(arena, 1, bytes, stdin) != bytes) fail("the input ends early");
     for (const u64 launches = next(); launch < launches; ++launch) {
-        kernel = next(), lanes = next(), cluster = next(), shared_bytes = 0;
+        kernel = next(), lanes = next(), cluster = next(), has_slabs = next(), shared_bytes = 0;
         const u64 clusters = next() / cluster;
         buffer_count = next();
         for (u32 i = 0; i < buffer_count; ++i) {

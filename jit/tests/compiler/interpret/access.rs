@@ -255,13 +255,20 @@ impl Machine<'_, '_> {
 
     pub(super) fn scatter(&mut self, scatter: &Scatter, active: &Value) -> Result<(), Fault> {
         let &Scatter { buffer, base, at, value, when, collisions } = scatter;
+        let dtype = self.program.buffers[buffer].dtype;
+        let goes_by_warps = self.bus.gpu && !collisions.suit_any_thread(dtype);
+        if goes_by_warps && active.width() > 1 {
+            return Err(format!("deadlock: only some lanes reach {scatter:?}"));
+        }
         for lane in (0..self.width).filter(|&lane| active.holds(lane)) {
+            if goes_by_warps {
+                self.bus.barrier(Scope::Warp);
+            }
             if self.index(when, lane)? == 0 {
                 continue;
             }
             let position = base.map_or(Ok(0), |base| self.index(base, lane))? + self.index(at, lane)?;
             let address = self.bus.address(&Address::of(buffer, at), position, 0)?;
-            let dtype = self.program.buffers[buffer].dtype;
             let bits = match (collisions, self.get(value).lane(lane)) {
                 (Collisions::Merge(_), _) if !self.bus.defined[address] => {
                     return Err("an element that was never written is merged into".into());
@@ -271,8 +278,8 @@ impl Machine<'_, '_> {
                 }),
             };
             match (collisions, bits) {
-                // A GPU's threads merge atomically, so they do not race.
-                (Collisions::Merge(_), Some(merged)) if self.bus.gpu => {
+                // These merges are atomic, so they do not race.
+                (Collisions::Merge(_), Some(merged)) if self.bus.gpu && !goes_by_warps => {
                     self.bus.memory.write(address, merged)
                 }
                 _ => self.bus.write(buffer, address, lane, bits.map(Scalar::bits))?,

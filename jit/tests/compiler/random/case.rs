@@ -62,7 +62,6 @@ impl Case {
     }
 
     /// The same, with puts whose order matters.
-    #[cfg(feature = "cpu")]
     pub fn with_put_in_turn(recipe: &Recipe) -> Self {
         Self::of(recipe, Form { ending: Some(Maker::end_in_put_in_turn), ..Form::default() })
     }

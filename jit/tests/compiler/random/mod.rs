@@ -233,6 +233,17 @@ fn cpu_code_with_puts_and_segments_agrees_with_the_reference() {
     );
 }
 
+#[test]
+fn gpu_programs_with_puts_in_turn_agree_with_the_reference() {
+    // The last has moments whose one step is dealt out over a grid of two.
+    explore(
+        seeds(17_000..17_016).chain([104]),
+        Case::with_put_in_turn,
+        |seed| tuned_and_stray(seed, &GPUS),
+        interpret::run,
+    );
+}
+
 #[cfg(feature = "cpu")]
 #[test]
 fn cpu_code_with_puts_in_turn_agrees_with_the_reference() {
@@ -342,6 +353,7 @@ fn gpu_plan(seed: u64, targets: &[Target]) -> (Case, Vec<Launch>) {
     let make = match seed % 10 {
         0 | 5 => Case::with_checks,
         3 => Case::with_scan,
+        4 => Case::with_put_in_turn,
         7 => Case::with_transpose,
         9 => Case::with_put,
         _ => Case::new,

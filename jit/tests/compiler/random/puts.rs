@@ -12,8 +12,7 @@ impl Maker {
         self.end_in(Self::put_in_any_order);
     }
 
-    /// The same, where the puts are those that only a CPU takes.
-    #[cfg(feature = "cpu")]
+    /// The same, where the order of the puts' writes matters.
     pub fn end_in_put_in_turn(&mut self) {
         self.end_in(|maker, base| {
             let is_wide = maker.dtype(base).bytes() >= 4;

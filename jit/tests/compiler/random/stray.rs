@@ -24,12 +24,13 @@ pub fn from(mut schedule: Schedule, kernel: &Kernel, target: &Target, seed: u64)
         (schedule.align, schedule.streamed) = (true, (0..kernel.buffers.len()).collect());
         schedule.dims.iter_mut().filter(|dim| dim.lanes > 1).for_each(|dim| dim.grid = 1);
     }
-    schedule.shared_totals = seed.is_multiple_of(2);
+    (schedule.shared_totals, schedule.blocks_in_order) = (seed.is_multiple_of(2), seed.is_multiple_of(5));
     if matches!(target, Target::Gpu(gpu) if gpu.can_fetch()) && random.bool() {
         schedule.stages = random.u32(2..5);
         // A pipeline needs a loop.
         let is_free = |dim: &&mut Dim| !dim.axis_set().meets(kernel.row | kernel.taps);
-        if let Some(dim) = schedule.dims.iter_mut().find(is_free).filter(|_| schedule.staged.is_empty()) {
+        let may_loop = schedule.staged.is_empty() && kernel.colliding_in_warp().is_none();
+        if let Some(dim) = schedule.dims.iter_mut().find(is_free).filter(|_| may_loop) {
             dim.grid = random.u64(1..4);
         }
     }

@@ -1,16 +1,18 @@
 //! Counts what a schedule asks of a GPU. Nothing here is fitted, or depends on the device.
 
+mod reductions;
+mod slabs;
+
 use hotfuse_ir::kernel::{AxisSet, Kernel};
 use hotfuse_ir::loops::WARP;
-use hotfuse_ir::schedule::{Keep, Schedule, Slab};
+use hotfuse_ir::schedule::{Keep, Schedule};
 use hotfuse_ir::target::Gpu;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::footprint::{Footprint, LINE_BYTES, SECTOR_BYTES, Tiling};
 use super::instructions::Instructions;
-use super::summary::{INDEX_DIVISION, Reducing, Stream, Summary};
-use crate::collectives;
+use super::summary::{INDEX_DIVISION, Stream, Summary};
 
 /// A tensor of up to this size stays in L1, where all of a multiprocessor's blocks find it.
 const STAYS_IN_L1: f64 = 64.0 * 1024.0;
@@ -23,10 +25,6 @@ const CLIPPED_CODE: f64 = 20.0;
 const SHIFTED_CODE: f64 = 30.0;
 /// Those that store one element of a run by itself.
 const PIECE: f64 = 4.0;
-/// Those that find where a slab starts and ends.
-const SLAB_BOUNDS: f64 = 16.0;
-/// The wait for an instruction's result, as a share of a shuffle's.
-const CHAINED: f64 = 0.4;
 
 /// The counts of one launch. Unless one says otherwise, it is over the life of one thread.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -172,7 +170,7 @@ impl Demand {
                 false => count.stream(stream, footprint),
             }
         }
-        tiling.slabs.iter().for_each(|slab| count.slab(slab));
+        count.slabs();
         count.waits(summary);
         summary.reductions.iter().for_each(|reducing| count.reduction(reducing));
         count.rounds(summary);
@@ -377,7 +375,8 @@ impl<'a> Count<'a> {
         demand.accesses += accesses * steps;
         // Data gives each stretch an address of its own, or each element where it moves them one by one.
         let places = if vector > 1.0 { thread.stretches() } else { accesses };
-        demand.addresses += count * if stream.has_data { places } else { 1.0 };
+        // Each has two words, and the assembler keeps more of what comes from there than of other loads.
+        demand.addresses += count * if stream.has_data { 2.0 * places + words / 2.0 } else { 1.0 };
         demand.stretches_broken +=
             if stream.is_heavy { block_steps * block.stretches() * broken } else { 0.0 };
         demand.code += 2.0 * accesses * repeats * count;
@@ -395,7 +394,10 @@ impl<'a> Count<'a> {
         if stream.bytes > STAYS_IN_L1 && !stream.is_shadowed {
             let sectors = block_steps * block.units(SECTOR_BYTES, alignment);
             demand.l2_read += sectors * SECTOR_BYTES;
-            demand.requests += sectors.min(instructions * lines);
+            // Of neighbouring taps that a thread loads one by one, only the first asks for their sector.
+            let are_single = vector == 1.0 && stream.axes.meets(self.kernel.taps) && !is_staged;
+            let sharing = if are_single { thread.stretch().min(SECTOR_BYTES / stream.width) } else { 1.0 };
+            demand.requests += sectors.min(instructions * lines / sharing);
         }
         if is_fetched {
             let reads = if is_packed { stream.passes.count_ones().into() } else { 1.0 };
@@ -410,7 +412,10 @@ impl<'a> Count<'a> {
             demand.broadcast += words * count;
         }
         if stream.is_heavy && !stream.is_shadowed {
-            demand.stretches_read += block_steps * block.stretches();
+            // Memory does not notice small gaps between long stretches, such as the odd column that a pool leaves out.
+            let is_long = block.stretch() * stream.width >= SECTOR_BYTES;
+            demand.stretches_read +=
+                block_steps * if is_long { block.bridged(SECTOR_BYTES).1 } else { block.stretches() };
             demand.bytes_reread += stream.bytes * count * (repeats - 1.0);
         }
         demand.wavefronts += accesses * steps * filled * if is_staged { lines } else { wavefronts };
@@ -423,193 +428,36 @@ impl<'a> Count<'a> {
         }
     }
 
-    fn has_slab(&self, stream: &Stream) -> bool {
-        let has_one = |&buffer: &usize| {
-            self.tiling.slabs.iter().any(|it| (it.buffer, it.writes) == (buffer, stream.writes))
-        };
-        stream.buffers.iter().all(has_one)
-    }
-
-    /// Its elements go to or from shared memory one by one, and a load there needs no mask.
-    fn stream_in_slab(&mut self, stream: &Stream, Footprint { thread, warp, .. }: &Footprint) {
-        let mut accesses = thread.stretch() * thread.stretches();
-        if self.divided.meets(stream.axes) {
-            accesses = accesses.max(self.positions(stream.axes));
-            self.index(stream.divisions * accesses, stream.axes);
-        }
-        accesses *= stream.buffers.len() as f64 * self.repeats(stream.axes, stream.passes, self.rereads);
-        let all = accesses * self.trips(stream.axes);
-        self.demand.exchanges += all;
-        self.demand.lines += all * warp.bank_conflicts();
-        self.demand.code += accesses;
-        self.is_fetched.push(false);
-    }
-
-    /// The block's copy of a slab.
-    fn slab(&mut self, slab: &Slab) {
-        let (demand, widest) = (&mut self.demand, f64::from(Gpu::WIDEST_ACCESS));
-        let runs = slab.len as f64 / slab.run as f64;
-        let (own, bytes) = (runs / demand.threads, demand.blocks * (runs + 1.0) * widest);
-        demand.accesses += own.ceil() + 2.0;
-        demand.indexing += SLAB_BOUNDS + own.ceil();
-        demand.code += SLAB_BOUNDS + 4.0 * (own.ceil() + 2.0);
-        demand.lines += 2.0 * own * widest * f64::from(WARP) / LINE_BYTES;
-        demand.requests += bytes / LINE_BYTES + 2.0 * demand.blocks;
-        demand.shared_bytes += slab.bytes() as f64;
-        if slab.writes {
-            (demand.l2_written, demand.stretches_written) =
-                (demand.l2_written + bytes, demand.stretches_written + demand.blocks);
-        } else {
-            (demand.l2_read, demand.stretches_read) =
-                (demand.l2_read + bytes, demand.stretches_read + demand.blocks);
-        }
-    }
-
     /// A step's loads are in flight together, unless one needs another's result.
     fn waits(&mut self, summary: &Summary) {
-        let [fetches, writes] =
-            [false, true].map(|way| f64::from(self.tiling.slabs.iter().any(|it| it.writes == way)));
-        self.demand.waits += fetches;
-        self.demand.barriers += fetches + writes;
-        let (mut all_waits, mut all_fetched) = (0.0, 0.0);
-        let loads = || {
-            let all = summary.streams.iter().zip(&self.is_fetched);
-            // Beside slabs, a small tensor is soon there from L1.
-            all.filter(|(stream, _)| {
-                !(stream.writes || self.has_slab(stream) || fetches > 0.0 && stream.bytes <= STAYS_IN_L1)
-            })
+        let fetches_slabs = self.tiling.slabs.iter().any(|it| !it.writes);
+        // Beside slabs, a small tensor is soon there from L1.
+        let is_awaited = |stream: &Stream| {
+            !(stream.writes || self.has_slab(stream) || fetches_slabs && stream.bytes <= STAYS_IN_L1)
         };
+        let all = summary.streams.iter().zip(self.is_fetched.iter().copied());
+        let loads: SmallVec<[_; 16]> = all.filter(|(stream, _)| is_awaited(stream)).collect();
+        let rereads = self.rereads;
         // A row that is held loads each tensor in the first pass that needs it. A small one is then in L1.
         let passes = |stream: &Stream| match stream.passes {
-            all if self.rereads => all,
+            all if rereads => all,
             all if stream.is_heavy => all & all.wrapping_neg(),
             _ => 1,
         };
-        let all = loads().fold(0, |all, (stream, _)| all | passes(stream));
+        let all = loads.iter().fold(0, |all, (stream, _)| all | passes(stream));
         for pass in (0..u32::BITS - all.leading_zeros()).map(|number| 1 << number) {
             let (mut waits, mut fetched) = (0.0_f64, 0.0_f64);
-            for (stream, &is_fetched) in loads().filter(|(stream, _)| passes(stream) & pass != 0) {
+            for &(stream, is_fetched) in loads.iter().filter(|(stream, _)| passes(stream) & pass != 0) {
                 let mut own = self.trips(stream.axes) * if stream.has_data { 2.0 } else { 1.0 };
                 if let (true, [.., innermost]) = (is_fetched, self.loops(stream.axes)) {
                     // A pipeline waits each time that its loop starts, for all the passes in that loop.
                     let starts = own / innermost.trips;
-                    (fetched, own) =
-                        if self.rereads || pass == 1 { (own - starts, starts) } else { (0.0, 0.0) };
+                    (fetched, own) = if rereads || pass == 1 { (own - starts, starts) } else { (0.0, 0.0) };
                 }
                 waits = waits.max(own);
             }
-            (all_waits, all_fetched) = (all_waits + waits, all_fetched + fetched);
-        }
-        self.demand.waits += all_waits;
-        self.demand.fetched_steps += all_fetched;
-    }
-
-    /// The lanes of a warp, the warps, the blocks of a cluster and the clusters that share some axes.
-    fn sharing(&self, over: AxisSet) -> [f64; 4] {
-        let dims = self.schedule.dims.iter().zip(&self.dims).zip(&self.tiling.shuffling);
-        dims.filter(|((_, dealt), _)| dealt.axes.meets(over)).fold(
-            [1.0; 4],
-            |all, ((dim, dealt), &in_warp)| {
-                let own = [in_warp, f64::from(dim.lanes) / in_warp, dim.cluster.into(), dealt.blocks];
-                std::array::from_fn(|level| all[level] * own[level])
-            },
-        )
-    }
-
-    fn reduction(&mut self, reducing: &Reducing) {
-        let &Reducing { over, axes, combining, .. } = reducing;
-        let (results, all) = (self.positions(axes), axes | over);
-        let elements = self.positions(all) * if reducing.is_scan { 2.0 } else { 1.0 };
-        self.compute(combining.element * elements + combining.merge * results, all);
-        // The last step of a loop may overhang, so each selects its elements.
-        let overhangs =
-            |dim: &Dealt| dim.trips > 1.0 && dim.filled < 1.0 && dim.axes.meets(over & self.kernel.row);
-        if self.dims.iter().any(overhangs) {
-            self.compute(Instructions::plain(elements), all);
-        }
-        if combining.rounds > 1.0 {
-            self.demand.merged += elements;
-        }
-        if let Some(first) = self.dims.iter().position(|dim| dim.trips > 1.0 && dim.axes.meets(over)) {
-            self.compute(combining.update * results, all);
-            let is_shared = reducing.carries_error && self.schedule.shared_totals;
-            let registers = combining.accumulator * results;
-            self.demand.accumulators += if is_shared { registers / 2.0 } else { registers };
-            self.demand.shared_bytes += if is_shared { 4.0 * registers * self.demand.threads } else { 0.0 };
-            let inner = self.dims[first..].iter().filter(|dim| dim.axes.meets(axes)).map(|dim| dim.trips);
-            self.demand.local += (inner.product::<f64>() - 1.0) * registers;
-        }
-
-        let [lanes, warps, blocks, clusters] = self.sharing(over);
-        if reducing.is_scan {
-            self.scan_across_lanes(reducing, results, [lanes, warps]);
-        } else if lanes * warps * blocks > 1.0 {
-            // Partial results from other warps are shared out among the lanes that agree.
-            let parts = warps * blocks;
-            let through_memory = match parts as u32 {
-                1 => 0.0,
-                // Each lane reads all of an odd number.
-                count if !count.is_multiple_of(4) && lanes > 1.0 => 1.0 + parts,
-                _ => 1.0 + (parts / lanes).clamp(1.0, 4.0) + parts.min(lanes).log2(),
-            };
-            let exchanges = combining.totals * results * (lanes.log2() + through_memory);
-            self.demand.exchanges += exchanges * self.trips(axes);
-            self.demand.code += exchanges;
-            self.demand.exchanged += combining.totals * results;
-            self.demand.remote += combining.totals * results * (blocks - 1.0) / lanes * self.trips(axes);
-            let again =
-                if self.trips(over) > 1.0 { combining.merge * results } else { Instructions::default() };
-            self.compute(Instructions::plain(exchanges) + again, axes);
-            let staged =
-                4.0 * combining.totals * results * self.demand.threads / lanes * f64::from(parts > 1.0);
-            self.demand.shared_bytes += staged.min(collectives::MOST_BYTES.into());
-        }
-        if clusters > 1.0 {
-            self.demand.states += clusters * reducing.state_bytes / 4.0;
-            let bytes = clusters * reducing.state_bytes * axes.volume(&self.kernel.axes) as f64;
-            self.demand.state_bytes += bytes;
-            self.demand.l2_written += bytes;
-        }
-    }
-
-    /// Each copy of the body has a butterfly, whose every level merges twice. Between warps it also exchanges twice.
-    fn scan_across_lanes(
-        &mut self,
-        &Reducing { over, axes, combining, .. }: &Reducing,
-        lines: f64,
-        [lanes, warps]: [f64; 2],
-    ) {
-        let scanned = self.schedule.dims.iter().filter(|dim| dim.axis_set().meets(over));
-        let runs = lines * scanned.map(|dim| f64::from(dim.unroll)).product::<f64>();
-        let exchanges = combining.totals * runs * (lanes.log2() + 4.0 * warps.log2());
-        let level = (combining.element + Instructions::plain(combining.totals)) * 2.0;
-        self.demand.exchanges += exchanges * self.trips(axes | over);
-        self.demand.code += exchanges;
-        self.demand.exchanged += combining.totals * runs;
-        // The running results of each run are kept, and wait for what precedes it.
-        let waiting = combining.totals * self.positions(axes | over);
-        (self.demand.kept, self.demand.merged) = (self.demand.kept + waiting, self.demand.merged + waiting);
-        // Each merge waits for the one before, along a run and through the levels.
-        let merges = self.positions(over) * lines / runs + (lanes * warps).log2();
-        self.demand.shuffles += merges * combining.element.all * CHAINED * self.trips(axes | over);
-        let results = combining.result * self.positions(axes | over);
-        self.compute(level * (runs * ((lanes * warps).log2() + 1.0)) + results, axes | over);
-    }
-
-    /// The reductions of one pass over the same axes wait together.
-    fn rounds(&mut self, summary: &Summary) {
-        for (number, reducing) in summary.reductions.iter().enumerate() {
-            let is_alike = |other: &Reducing| (other.pass, other.over) == (reducing.pass, reducing.over);
-            if summary.reductions[..number].iter().any(is_alike) {
-                continue;
-            }
-            let [lanes, warps, blocks, _] = self.sharing(reducing.over);
-            let within = if reducing.is_scan { reducing.axes | reducing.over } else { reducing.axes };
-            let rounds = reducing.combining.rounds * self.trips(within);
-            self.demand.shuffles += rounds * (lanes * (warps * blocks).min(lanes)).log2();
-            self.demand.barriers +=
-                rounds * if reducing.is_scan { warps.log2() } else { f64::from(warps > 1.0) };
-            self.demand.cluster_waits += rounds * f64::from(blocks > 1.0);
+            self.demand.waits += waits;
+            self.demand.fetched_steps += fetched;
         }
     }
 }

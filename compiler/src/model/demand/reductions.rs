@@ -1,0 +1,122 @@
+//! Counts the work of reductions and scans: within a thread, and between lanes, warps and blocks.
+
+use hotfuse_ir::kernel::AxisSet;
+
+use super::{Count, Dealt};
+use crate::collectives;
+use crate::model::instructions::Instructions;
+use crate::model::summary::{Reducing, Summary};
+
+/// The wait for an instruction's result, as a share of a shuffle's.
+const CHAINED: f64 = 0.4;
+
+impl Count<'_> {
+    /// The lanes of a warp, the warps, the blocks of a cluster and the clusters that share some axes.
+    fn sharing(&self, over: AxisSet) -> [f64; 4] {
+        let dims = self.schedule.dims.iter().zip(&self.dims).zip(&self.tiling.shuffling);
+        dims.filter(|((_, dealt), _)| dealt.axes.meets(over)).fold(
+            [1.0; 4],
+            |all, ((dim, dealt), &in_warp)| {
+                let own = [in_warp, f64::from(dim.lanes) / in_warp, dim.cluster.into(), dealt.blocks];
+                std::array::from_fn(|level| all[level] * own[level])
+            },
+        )
+    }
+
+    pub(super) fn reduction(&mut self, reducing: &Reducing) {
+        let &Reducing { over, axes, combining, .. } = reducing;
+        let (results, all) = (self.positions(axes), axes | over);
+        let elements = self.positions(all) * if reducing.is_scan { 2.0 } else { 1.0 };
+        self.compute(combining.element * elements + combining.merge * results, all);
+        // The last step of a loop may overhang, so each selects its elements.
+        let overhangs =
+            |dim: &Dealt| dim.trips > 1.0 && dim.filled < 1.0 && dim.axes.meets(over & self.kernel.row);
+        if self.dims.iter().any(overhangs) {
+            self.compute(Instructions::plain(elements), all);
+        }
+        if combining.rounds > 1.0 {
+            self.demand.merged += elements;
+        }
+        if let Some(first) = self.dims.iter().position(|dim| dim.trips > 1.0 && dim.axes.meets(over)) {
+            self.compute(combining.update * results, all);
+            let is_shared = reducing.carries_error && self.schedule.shared_totals;
+            let registers = combining.accumulator * results;
+            self.demand.accumulators += if is_shared { registers / 2.0 } else { registers };
+            self.demand.shared_bytes += if is_shared { 4.0 * registers * self.demand.threads } else { 0.0 };
+            let inner = self.dims[first..].iter().filter(|dim| dim.axes.meets(axes)).map(|dim| dim.trips);
+            self.demand.local += (inner.product::<f64>() - 1.0) * registers;
+        }
+
+        let [lanes, warps, blocks, clusters] = self.sharing(over);
+        if reducing.is_scan {
+            self.scan_across_lanes(reducing, results, [lanes, warps]);
+        } else if lanes * warps * blocks > 1.0 {
+            // Partial results from other warps are shared out among the lanes that agree.
+            let parts = warps * blocks;
+            let through_memory = match parts as u32 {
+                1 => 0.0,
+                // Each lane reads all of an odd number.
+                count if !count.is_multiple_of(4) && lanes > 1.0 => 1.0 + parts,
+                _ => 1.0 + (parts / lanes).clamp(1.0, 4.0) + parts.min(lanes).log2(),
+            };
+            let exchanges = combining.totals * results * (lanes.log2() + through_memory);
+            self.demand.exchanges += exchanges * self.trips(axes);
+            self.demand.code += exchanges;
+            self.demand.exchanged += combining.totals * results;
+            self.demand.remote += combining.totals * results * (blocks - 1.0) / lanes * self.trips(axes);
+            let again =
+                if self.trips(over) > 1.0 { combining.merge * results } else { Instructions::default() };
+            self.compute(Instructions::plain(exchanges) + again, axes);
+            let staged =
+                4.0 * combining.totals * results * self.demand.threads / lanes * f64::from(parts > 1.0);
+            self.demand.shared_bytes += staged.min(collectives::MOST_BYTES.into());
+        }
+        if clusters > 1.0 {
+            self.demand.states += clusters * reducing.state_bytes / 4.0;
+            let bytes = clusters * reducing.state_bytes * axes.volume(&self.kernel.axes) as f64;
+            self.demand.state_bytes += bytes;
+            self.demand.l2_written += bytes;
+        }
+    }
+
+    /// Each copy of the body has a butterfly, whose every level merges twice. Between warps it also exchanges twice.
+    fn scan_across_lanes(
+        &mut self,
+        &Reducing { over, axes, combining, .. }: &Reducing,
+        lines: f64,
+        [lanes, warps]: [f64; 2],
+    ) {
+        let scanned = self.schedule.dims.iter().filter(|dim| dim.axis_set().meets(over));
+        let runs = lines * scanned.map(|dim| f64::from(dim.unroll)).product::<f64>();
+        let exchanges = combining.totals * runs * (lanes.log2() + 4.0 * warps.log2());
+        let level = (combining.element + Instructions::plain(combining.totals)) * 2.0;
+        self.demand.exchanges += exchanges * self.trips(axes | over);
+        self.demand.code += exchanges;
+        self.demand.exchanged += combining.totals * runs;
+        // The running results of each run are kept, and wait for what precedes it.
+        let waiting = combining.totals * self.positions(axes | over);
+        (self.demand.kept, self.demand.merged) = (self.demand.kept + waiting, self.demand.merged + waiting);
+        // Each merge waits for the one before, along a run and through the levels.
+        let merges = self.positions(over) * lines / runs + (lanes * warps).log2();
+        self.demand.shuffles += merges * combining.element.all * CHAINED * self.trips(axes | over);
+        let results = combining.result * self.positions(axes | over);
+        self.compute(level * (runs * ((lanes * warps).log2() + 1.0)) + results, axes | over);
+    }
+
+    /// The reductions of one pass over the same axes wait together.
+    pub(super) fn rounds(&mut self, summary: &Summary) {
+        for (number, reducing) in summary.reductions.iter().enumerate() {
+            let is_alike = |other: &Reducing| (other.pass, other.over) == (reducing.pass, reducing.over);
+            if summary.reductions[..number].iter().any(is_alike) {
+                continue;
+            }
+            let [lanes, warps, blocks, _] = self.sharing(reducing.over);
+            let within = if reducing.is_scan { reducing.axes | reducing.over } else { reducing.axes };
+            let rounds = reducing.combining.rounds * self.trips(within);
+            self.demand.shuffles += rounds * (lanes * (warps * blocks).min(lanes)).log2();
+            self.demand.barriers +=
+                rounds * if reducing.is_scan { warps.log2() } else { f64::from(warps > 1.0) };
+            self.demand.cluster_waits += rounds * f64::from(blocks > 1.0);
+        }
+    }
+}
