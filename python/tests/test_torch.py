@@ -166,7 +166,7 @@ def test_lookups_are_fused_and_only_sums_of_single_elements_are_pytorch_s(way, d
     results = [function(x, *indices) for function in (ours, looked_up)]
     assert_close(*results)
     assert_close(*[torch.autograd.grad(y, x, results[1]) for y in results])
-    assert way == "fuse" or reports.left == dict.fromkeys(["scatter_add", "put"], 1)
+    assert way == "fuse" or reports.left == {"put": 1}
 
 
 def routed(x, cache, gates, tokens):

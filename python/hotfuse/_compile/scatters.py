@@ -1,7 +1,8 @@
 """Finds the scatters that PyTorch does faster.
 
-On a GPU we sort the indices of values that are combined. That costs little beside whole slices, but for
-single elements it is several times PyTorch's atomic additions. On a CPU both take them in turn.
+A GPU's warp merges the values of a short line in turn, which is as quick as PyTorch's atomic additions. For a
+long line we sort the indices. That costs little beside whole slices, but for single elements it is several
+times those additions.
 """
 
 import math
@@ -14,6 +15,8 @@ from .graph import Node
 _FEW = 8
 # The elements for each index from which the sort is the lesser part.
 _WIDE = 16
+# A warp soon ends a line of the first length, and one of the second if there are as many lines to keep others busy.
+_SHORT, _LONG = 128, 1024
 
 
 def sorts_single_elements(node: Node) -> bool:
@@ -24,6 +27,9 @@ def sorts_single_elements(node: Node) -> bool:
         while index.target is torch.ops.aten.expand.default:
             index = index.args[0]
         count, line = index.tensor.count, shape[args[1]] if shape else 1
+        is_last = args[1] in (-1, len(shape) - 1) and count == math.prod(shape)
+        if is_last and (line <= _SHORT or line <= min(_LONG, count // line)):
+            return False
         return bool(line > _FEW and math.prod(shape) < count * _WIDE)
     if name in ("index_add", "index_reduce"):
         return bool(args[2].tensor.count > _FEW and args[3].tensor.count < args[2].tensor.count * _WIDE)
