@@ -5,7 +5,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use hotfuse::{Config, DType, Device, DeviceId, DynFunction, Tensor, Tune, internal};
-use hotfuse_ir::graph::{Graph, Node, Op};
+use hotfuse_ir::graph::{Collisions, Graph, Node, Op};
 use hotfuse_ir::{self as ir, ScalarOp};
 
 use super::Inputs;
@@ -98,6 +98,7 @@ fn rounds(graph: &Graph, node: &Node) -> bool {
     match node.op {
         Op::Apply(ScalarOp::Cast(to)) => graph[node.operands[0]].dtype.bytes() >= to.bytes(),
         Op::Apply(op) => op != ScalarOp::Select,
+        Op::Put(ref put) => matches!(put.collisions, Collisions::Merge(ScalarOp::Add | ScalarOp::Mul)),
         Op::Reduce(..) | Op::Scan(..) | Op::Fold(_) | Op::Segment(_) => true,
         _ => false,
     }
