@@ -1,5 +1,6 @@
 //! Keeps a CPU's memory busy during arithmetic, by asking for data before it is needed.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use hotfuse_ir::index::{Index, Mask};
@@ -16,7 +17,7 @@ use super::streaming::line_of;
 /// An access to prefetch.
 struct Fetch<'a> {
     buffer: usize,
-    at: &'a Index,
+    at: Cow<'a, Index>,
     wanted: Mask,
     distance: u64,
 }
@@ -38,18 +39,23 @@ fn due<'a>(site: &Site<'a>, prefetch: &Prefetch, now: u32, peel: Option<&Peel>) 
 
     let loads = predictable(kernel).filter(|_| now == idle).map(|(_, load)| Fetch {
         buffer: load.buffer,
-        at: &load.at,
+        at: Cow::Borrowed(&load.at),
         wanted: load.valid.and(&load.needed),
         distance: prefetch.distance,
     });
-    let stores =
-        kernel.stores.iter().enumerate().filter_map(|(number, store)| {
-            let pass = site.map.passes[store.value.index()].checked_sub(1);
-            let (pass, distance) = pass.map_or((idle, prefetch.distance), |before| (before, nearer));
-            let is_peeled = peel.is_some_and(|peel| peel.store == number);
-            (now == pass && store.scatter.is_none() && !is_peeled && !is_streamed(site, number))
-                .then(|| Fetch { buffer: store.buffer, at: &store.at, wanted: Mask::default(), distance })
-        });
+    let stores = kernel.stores.iter().enumerate().filter_map(|(number, store)| {
+        let pass = site.map.passes[store.value.index()].checked_sub(1);
+        let (pass, distance) = pass.map_or((idle, prefetch.distance), |before| (before, nearer));
+        let is_peeled = peel.is_some_and(|peel| peel.store == number);
+        let at =
+            if store.scatter.is_some() { Cow::Owned(kernel.swept(store)?) } else { Cow::Borrowed(&store.at) };
+        (now == pass && !is_peeled && !is_streamed(site, number)).then(|| Fetch {
+            buffer: store.buffer,
+            at,
+            wanted: Mask::default(),
+            distance,
+        })
+    });
     loads.chain(stores).filter(|fetch| prefetch.buffers.contains(&fetch.buffer)).collect()
 }
 
@@ -62,6 +68,7 @@ pub(super) fn cache_lines(site: &mut Site, sinks: &[Sink], now: u32, peel: Optio
     }
     let mut rows: BTreeMap<(usize, Index), BTreeSet<i64>> = BTreeMap::new();
     for Fetch { buffer, at, wanted, distance } in due(site, prefetch, now, peel) {
+        let at = &*at;
         let axes = AxisSet::of(at) | AxisSet::of_mask(&wanted);
         if !site.map.space.loops_of(axes).is_within(site.open) {
             continue;

@@ -6,7 +6,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{AxisSet, Kernel, ValueId};
 use crate::collisions::Collisions;
-use crate::index::{Datum, Index, Mask, Var};
+use crate::index::{Atom, Datum, Index, Mask, Var};
 
 /// A write of every element of a tensor, or of those that data names.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -97,7 +97,19 @@ impl Kernel {
         (scatter.collisions != Collisions::Agree).then_some(axes)
     }
 
-    /// The same, if on a GPU too they have to be written in turn.
+    /// If a scatter writes single elements to most cache lines of a stretch: positions that go evenly over that stretch.
+    pub fn swept(&self, store: &Store) -> Option<Index> {
+        const MOST_PLACES_A_VALUE: u64 = 16;
+        let mut data = store.at.terms().iter().filter(|(atom, _)| !matches!(atom, Atom::Var(_)));
+        let (Some((Atom::Data(places), 1)), None) = (data.next(), data.next()) else { return None };
+        let [along] = self.colliding()?[..] else { return None };
+        let step = places.extent.div_ceil(self.axes[along]);
+        let own = store.at.linear().map(|(var, scale)| Index::var(var.id, var.extent) * scale);
+        let first = Index::var(along, self.axes[along]) * step as i64 + store.at.offset();
+        (step <= MOST_PLACES_A_VALUE).then(|| own.fold(first, |sum, term| sum + term))
+    }
+
+    /// What [`Self::colliding`] gives, if on a GPU too they have to be written in turn.
     pub fn colliding_in_warp(&self) -> Option<Vec<usize>> {
         let is_free = |store: &Store| {
             store

@@ -1,9 +1,10 @@
 //! Schedules for the kernels whose order is not free: those that sort, and those whose writes collide.
 
 use hotfuse_ir::kernel::AxisSet;
-use hotfuse_ir::schedule::{Dim, Schedule};
+use hotfuse_ir::schedule::{Dim, Prefetch, Schedule};
 
 use super::tasks;
+use super::traffic::PREFETCH_FROM;
 use crate::schedule::outline::Outline;
 
 /// The vectors in a step along a slice, and so the narrowest strip of it that is worth a task.
@@ -44,5 +45,13 @@ pub(super) fn in_turn(outline: &Outline, colliding: &[usize], lanes: u32) -> Sch
         dim
     };
     let lines = own.iter().filter(|&axis| Some(axis) != columns);
-    outline.schedule(lines.chain(colliding.iter().copied()).chain(columns).map(&mut dim).collect())
+    let dims = lines.clone().chain(colliding.iter().copied()).chain(columns).map(&mut dim).collect();
+    // No machine foresees where data leads, so the next line is fetched while this one is written.
+    let is_far = outline.largest_bytes() >= PREFETCH_FROM && kernel.swept(store).is_some();
+    let next_line = lines.last().filter(|_| is_far).map(|axis| Prefetch {
+        buffers: vec![store.buffer],
+        axis,
+        distance: 1,
+    });
+    Schedule { prefetch: next_line, ..outline.schedule(dims) }
 }

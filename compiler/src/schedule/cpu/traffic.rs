@@ -11,7 +11,7 @@ use crate::schedule::outline::Outline;
 /// saves reading them first: a copy on two Zen 3 cores went from 24 to 49 GB/s.
 const STREAM_FROM: u64 = 32 << 20;
 /// The bytes of a kernel from which its inputs are taken to come from far away.
-const PREFETCH_FROM: u64 = 4 << 20;
+pub(super) const PREFETCH_FROM: u64 = 4 << 20;
 /// The bytes of a row of odd width from which streaming gains more than its two ends cost.
 const ALIGNED_ROW_BYTES: u64 = 4096;
 /// What memory delivers during its own latency.

@@ -4,16 +4,27 @@ use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::types::I32X4;
 use hotfuse_ir::{Scalar, ScalarOp};
 
+use super::special::{Shift, Special};
 use super::vector::{Operand, Vector};
 
 /// `Shl` or `Shr` of whole lanes, by amounts that may be one `known` number.
 pub fn shift<'a>(op: ScalarOp, x: Vector<'a>, amounts: Vector<'a>, known: Option<Scalar>) -> Vector<'a> {
     let width = x.ty.lane_bits();
     let known = known.and_then(|amount| u32::try_from(amount.bits()).ok()).filter(|&amount| amount < width);
+    let by_lane = |shift: Shift, x: Vector<'a>| {
+        let part =
+            |number| x.builder.special_of_two(Special::Shift(shift), [x.part(number), amounts.part(number)]);
+        Vector::new(x.builder, x.ty, (0..x.len().max(amounts.len())).map(part))
+    };
     let logical = |x: Vector<'a>| {
         let by = |x: Vector<'a>, bits: u32| if op == ScalarOp::Shl { x << bits } else { x >> bits };
         if let Some(bits) = known {
             return by(x, bits);
+        } else if x.builder.wide {
+            return by_lane(
+                if op == ScalarOp::Shl { x.by_width(Shift::Left32, Shift::Left64) } else { Shift::Right64 },
+                x,
+            );
         }
         // Cranelift shifts all lanes alike, so each bit of the amounts takes a step of its own.
         let inside = x & (amounts & -i64::from(width)).eq(0);
@@ -22,6 +33,7 @@ pub fn shift<'a>(op: ScalarOp, x: Vector<'a>, amounts: Vector<'a>, known: Option
     match (op, known) {
         (ScalarOp::Shl, _) => logical(x),
         (_, Some(bits)) if !x.is_64() => x.shift_signed(bits),
+        (_, None) if x.builder.wide && !x.is_64() => by_lane(Shift::Signed32, x),
         _ => {
             let signs = x.lt(0);
             logical(x ^ signs) ^ signs

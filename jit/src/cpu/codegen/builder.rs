@@ -295,14 +295,10 @@ impl Builder {
         self.carrier(Special::Unary(unary), |at| at.ins().iabs(value))
     }
 
-    pub fn special_join(&self, lower: Value, upper: Value) -> Value {
-        let (lower, upper) = (self.bytes(lower), self.bytes(upper));
-        self.carrier(Special::Join, |at| at.ins().avg_round(lower, upper))
-    }
-
-    pub fn special_join_uppers(&self, lower: Value, upper: Value) -> Value {
-        let (lower, upper) = (self.bytes(lower), self.bytes(upper));
-        self.carrier(Special::JoinUppers, |at| at.ins().avg_round(lower, upper))
+    /// A join or a shift.
+    pub fn special_of_two(&self, special: Special, operands: [Value; 2]) -> Value {
+        let [first, second] = operands.map(|value| self.bytes(value));
+        self.carrier(special, |at| at.ins().avg_round(first, second))
     }
 
     pub fn special_load(&self, load: Load, from: Pointer) -> Value {

@@ -90,7 +90,7 @@ pub fn cast(value: Held<'_>, from: DType, to: DType, short_nans: bool) -> Held<'
         (DType::I64, DType::F64) => i64_to_f64(x),
         (DType::I64, DType::F32) => i64_to_f64(round_to_odd(x)).narrow(),
         (DType::I64, _) => wrap(x.narrow(), to),
-        (_, DType::I64) if from.is_float() => f64_to_i64(x.extend()),
+        (_, DType::I64) if from.is_float() => f32_to_i64(x),
         (_, DType::F64) if from.is_int() => small_to_f64(x.extend()),
         (_, DType::I64 | DType::F64) => x.extend(),
         (_, DType::F32) if from.is_float() => x,
@@ -153,6 +153,17 @@ fn f64_to_i64(x: Vector<'_>) -> Vector<'_> {
     let high = (whole * TWO_32.recip()).floor();
     let ints = (small_to_i64(high) << 32) + small_to_i64(whole - high * TWO_32);
     ints.replace(limit.like(x).le(x), i64::MAX)
+}
+
+/// Such numbers are mostly positions, which fit 32 bits.
+fn f32_to_i64(x: Vector<'_>) -> Vector<'_> {
+    let small = || x.map(|at, x| at.ins().fcvt_to_sint_sat(I32X4, x)).extend().parts().to_vec();
+    let are_small = TWO_31.like(x).le(x.abs()).none();
+    Vector::new(
+        x.builder,
+        I64X2,
+        x.builder.either(are_small, small, || f64_to_i64(x.extend()).parts().to_vec()),
+    )
 }
 
 fn round_to_bf16(x: Vector<'_>, short_nans: bool) -> Vector<'_> {

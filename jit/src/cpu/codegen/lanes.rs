@@ -7,7 +7,7 @@ use cranelift_codegen::ir::types::{F32X4, F64X2, I32X4, I64, I64X2};
 use cranelift_codegen::ir::{InstBuilder, Value};
 
 use super::builder::Builder;
-use super::special::Unary;
+use super::special::{Special, Unary};
 use super::vector::Vector;
 
 /// Picks four 32-bit lanes: 0 to 3 of the first register, and 4 to 7 of the second.
@@ -55,7 +55,11 @@ impl Builder {
 
     /// The lower halves of two registers, side by side.
     pub fn join(&self, lower: Value, upper: Value) -> Value {
-        if self.wide { self.special_join(lower, upper) } else { self.shuffle(lower, upper, LOW_PAIRS) }
+        if self.wide {
+            self.special_of_two(Special::Join, [lower, upper])
+        } else {
+            self.shuffle(lower, upper, LOW_PAIRS)
+        }
     }
 
     /// A scalar in every lane of its own type.

@@ -11,6 +11,8 @@ pub enum Special {
     Join,
     /// Their upper halves.
     JoinUppers,
+    /// Shifts each lane by its own amount. One beyond the lane's width shifts all bits out.
+    Shift(Shift),
     Load(Load),
     Store(Store),
 }
@@ -27,6 +29,15 @@ pub enum Unary {
     FromF16,
     /// The reverse, rounding to the nearest.
     ToF16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shift {
+    Left32,
+    Left64,
+    /// It copies the sign.
+    Signed32,
+    Right64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use hotfuse_ir::DType;
 
 use super::builder::{Builder, Pointer};
 use super::convert::{decode, encode, held_as};
-use super::special::{Load, Store};
+use super::special::{Load, Special, Store};
 use super::vector::Vector;
 
 /// The distance between lanes, in elements.
@@ -88,8 +88,9 @@ impl Tile {
             let rows = b.interleave(&elements, self.element_bytes() == 8);
             if b.wide && self.is_contiguous() && self.run > 1 {
                 // Whole registers in the order of memory take half the stores.
-                let lower = rows.chunks(2).map(|pair| b.special_join(pair[0], pair[1]));
-                let upper = rows.chunks(2).map(|pair| b.special_join_uppers(pair[0], pair[1]));
+                let lower = rows.chunks(2).map(|pair| b.special_of_two(Special::Join, [pair[0], pair[1]]));
+                let upper =
+                    rows.chunks(2).map(|pair| b.special_of_two(Special::JoinUppers, [pair[0], pair[1]]));
                 let plain = Self { stride: Stride::Known(1), run: 1, ..*self };
                 for (row, value) in lower.chain(upper).enumerate() {
                     plain.store_row(b, part * self.run + row, 0, value);
@@ -197,7 +198,7 @@ impl Builder {
                 self.with(|at| at.ins().insertlane(vector, next, number as u8))
             })
         };
-        if count > per_half { self.special_join(half(0), half(per_half)) } else { half(0) }
+        if count > per_half { self.special_of_two(Special::Join, [half(0), half(per_half)]) } else { half(0) }
     }
 
     fn gather(&self, bytes: usize, pieces: &[Pointer]) -> Value {
@@ -206,7 +207,7 @@ impl Builder {
             [only] if bytes == 16 => half(only),
             [lower, upper] if bytes == 16 => match lower.distance_to(upper) {
                 Some(distance) => self.special_load(Load::Halves(distance), lower),
-                None => self.special_join(half(lower), half(upper)),
+                None => self.special_of_two(Special::Join, [half(lower), half(upper)]),
             },
             _ => {
                 let ty = piece_type(bytes);

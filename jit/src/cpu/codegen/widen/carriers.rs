@@ -7,7 +7,7 @@ use iced_x86::{Code, Instruction, MemoryOperand, OpKind, Register};
 use super::Refusal;
 use super::assembler::Assembler;
 use super::instructions::ymm;
-use crate::cpu::codegen::special::{Load, Special, Store, Unary};
+use crate::cpu::codegen::special::{Load, Shift, Special, Store, Unary};
 
 pub struct Carriers<'a> {
     specials: &'a [Special],
@@ -29,7 +29,9 @@ impl<'a> Carriers<'a> {
         let special = *self.specials.get(*tag).filter(|_| range.contains(&instruction.ip()))?;
         let carries = match special {
             Special::Unary(_) => instruction.code() == Code::VEX_Vpabsb_xmm_xmmm128,
-            Special::Join | Special::JoinUppers => instruction.code() == Code::VEX_Vpavgb_xmm_xmm_xmmm128,
+            Special::Join | Special::JoinUppers | Special::Shift(_) => {
+                instruction.code() == Code::VEX_Vpavgb_xmm_xmm_xmmm128
+            }
             Special::Load(_) => {
                 instruction.code() == Code::VEX_Vpmovsxbw_xmm_xmmm64
                     && instruction.op1_kind() == OpKind::Memory
@@ -89,6 +91,8 @@ pub fn replace(out: &mut Assembler, special: Special, carrier: Instruction) -> R
         MemoryOperand::with_base_index_scale_displ_size(base, index, scale, displacement, 1)
     };
     let to = carrier.op0_register();
+    // Those of three operands that are registers.
+    let registers = &[0, 1, 2][..if carrier.op2_kind() == OpKind::Register { 3 } else { 2 }];
     let last = match special {
         Special::Unary(unary) => {
             let mut from = carrier.op1_register();
@@ -115,12 +119,12 @@ pub fn replace(out: &mut Assembler, special: Special, carrier: Instruction) -> R
             with_immediate(recoded(carrier, Code::VEX_Vinserti128_ymm_ymm_xmmm128_imm8, &[0, 1]), 1)
         }
         Special::JoinUppers => {
-            let last = if carrier.op2_kind() == OpKind::Register { 3 } else { 2 };
-            with_immediate(
-                recoded(carrier, Code::VEX_Vperm2i128_ymm_ymm_ymmm256_imm8, &[0, 1, 2][..last]),
-                0x31,
-            )
+            with_immediate(recoded(carrier, Code::VEX_Vperm2i128_ymm_ymm_ymmm256_imm8, registers), 0x31)
         }
+        Special::Shift(Shift::Left32) => recoded(carrier, Code::VEX_Vpsllvd_ymm_ymm_ymmm256, registers),
+        Special::Shift(Shift::Left64) => recoded(carrier, Code::VEX_Vpsllvq_ymm_ymm_ymmm256, registers),
+        Special::Shift(Shift::Signed32) => recoded(carrier, Code::VEX_Vpsravd_ymm_ymm_ymmm256, registers),
+        Special::Shift(Shift::Right64) => recoded(carrier, Code::VEX_Vpsrlvq_ymm_ymm_ymmm256, registers),
         Special::Load(Load::Halves(distance)) => {
             out.push(recoded(carrier, Code::VEX_Vmovdqu_xmm_xmmm128, &[]))?;
             Instruction::with4(
