@@ -139,6 +139,19 @@ fn what_is_not_finite_spoils_only_its_own_total(device: &Device) {
     }
 }
 
+fn an_element_that_no_index_names_keeps_the_sign_of_its_zero(device: &Device) {
+    for (dtype, len, count, width) in
+        [(F32, 4, 3, 1), (BF16, 5000, 1000, 1), (F64, 40, 9000, 1), (F32, 200, 300, 40)]
+    {
+        let x = Host::from_floats(dtype, &[len, width], vec![-0.0; len * width]);
+        let (at, values) = (skewed(&[count], len - 1), small(dtype, &[count, width]));
+        let program = "y = index_add(x, 0, i, v)[-1]; z = index_reduce(x, 0, i, v, 'mean')[-1]";
+        for last in run(device, program, &[&x, &at, &values]) {
+            assert!(last.floats().iter().all(|zero| zero.is_sign_negative()), "{count} values of {dtype}");
+        }
+    }
+}
+
 fn an_index_that_all_values_share_counts_for_each(device: &Device) {
     let (x, at) = (small(I32, &[6000, 3]), Host::from_floats(I64, &[1], [4.0]));
     let program = "_i = expand(i, [900]); y = index_add(x, 0, _i, ones([900, 3], dtype=i32))
@@ -171,6 +184,7 @@ on_each_device!(
     a_lookups_gradient_sums_the_rows_that_read_it,
     a_long_sum_is_accurate_and_has_the_same_bits_each_time,
     what_is_not_finite_spoils_only_its_own_total,
+    an_element_that_no_index_names_keeps_the_sign_of_its_zero,
     an_index_that_all_values_share_counts_for_each,
     a_table_that_is_larger_than_a_cache_gives_each_bag_its_rows
 );

@@ -332,7 +332,7 @@ impl Schedule {
             && !self.align
     }
 
-    /// Whether one warp walks these axes in this order, and its threads never part ways.
+    /// Whether one warp walks these axes in this order. Runs would give the body a version that only some threads take.
     fn has_warp_for(&self, kernel: &Kernel, axes: &[usize]) -> bool {
         let is_along = |dim: usize| self.dims[dim].axes.iter().any(|axis| axes.contains(axis));
         self.writes_in_turn(axes)

@@ -195,7 +195,8 @@ fn integers_below(kernel: &Kernel, buffer: usize) -> u64 {
         let sources = kernel.reachable([datum], is_load);
         kernel.loads().any(|(id, load)| sources[id.index()] && load.buffer == buffer)
     };
-    data.into_iter().filter(names).map(|(_, extent)| extent).min().unwrap_or(SMALL)
+    let rows = data.into_iter().filter(names).map(|(_, extent)| extent).min();
+    rows.unwrap_or(SMALL).min(Scalar::highest(kernel.buffers[buffer].dtype).bits().saturating_add(1))
 }
 
 /// Pseudo-random elements: floats in `[0.5, 1.5)`, where every operation is defined, and integers from 0 to below a limit.
@@ -251,7 +252,32 @@ fn mostly_equal(dtype: DType, actual: &[u8], expected: &[u8]) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use hotfuse_compiler::plan::tunable;
+    use hotfuse_ir::ScalarOp;
+    use hotfuse_ir::graph::Graph;
+    use hotfuse_ir::problem::{Layout, Output, Overlap, Problem};
+    use hotfuse_ir::target::{Gpu, Target};
+
     use super::*;
+
+    #[test]
+    fn positions_cover_their_table_as_far_as_their_dtype_reaches() {
+        let limits = |dtype: DType| {
+            let (mut graph, shapes) = (Graph::default(), [[1, 5000], [70, 1], [70, 1]]);
+            let [table, at, other] = [(0, DType::I64), (1, dtype), (2, DType::I64)]
+                .map(|(number, dtype)| graph.input(number, dtype, &shapes[number]));
+            let at = graph.apply(ScalarOp::Cast(DType::I64), &[at]);
+            let found = graph.gather(table, 1, at);
+            let node = graph.apply(ScalarOp::Add, &[found, other]);
+            let outputs = vec![Output { node, layout: Layout::dense(&shapes[1]), overlap: Overlap::None }];
+            let problem =
+                Problem { graph, inputs: shapes.iter().map(|it| Layout::dense(it)).collect(), outputs };
+            let kernel = tunable(&problem, &Target::Gpu(Gpu::typical(90))).remove(0);
+            let buffer = |input| kernel.buffers.iter().position(|it| it.slot == Slot::Input(input)).unwrap();
+            [0, 1, 2].map(|input| integers_below(&kernel, buffer(input)))
+        };
+        assert_eq!([DType::I64, DType::I8, DType::Bool].map(limits), [[2, 5000, 2], [2, 128, 2], [2, 2, 2]]);
+    }
 
     #[test]
     fn a_few_integers_that_follow_from_a_sum_may_differ() {

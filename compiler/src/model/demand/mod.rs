@@ -120,6 +120,8 @@ pub struct Demand {
     pub exchanged: f64,
     /// Those of addresses.
     pub addresses: f64,
+    /// Those that accesses at positions from data add, for the upper halves of their addresses and for what they load early.
+    pub looked_up: f64,
     /// Those of accumulators.
     pub accumulators: f64,
     /// The positions of the thread's tile.
@@ -375,8 +377,8 @@ impl<'a> Count<'a> {
         demand.accesses += accesses * steps;
         // Data gives each stretch an address of its own, or each element where it moves them one by one.
         let places = if vector > 1.0 { thread.stretches() } else { accesses };
-        // Each has two words, and the assembler keeps more of what comes from there than of other loads.
-        demand.addresses += count * if stream.has_data { 2.0 * places + words / 2.0 } else { 1.0 };
+        demand.addresses += count * if stream.has_data { places } else { 1.0 };
+        demand.looked_up += count * if stream.has_data { places + words / 2.0 } else { 0.0 };
         demand.stretches_broken +=
             if stream.is_heavy { block_steps * block.stretches() * broken } else { 0.0 };
         demand.code += 2.0 * accesses * repeats * count;
@@ -394,9 +396,9 @@ impl<'a> Count<'a> {
         if stream.bytes > STAYS_IN_L1 && !stream.is_shadowed {
             let sectors = block_steps * block.units(SECTOR_BYTES, alignment);
             demand.l2_read += sectors * SECTOR_BYTES;
-            // Of neighbouring taps that a thread loads one by one, only the first asks for their sector.
+            // Of neighbouring taps that a thread loads one by one, about half find their sector asked for already.
             let are_single = vector == 1.0 && stream.axes.meets(self.kernel.taps) && !is_staged;
-            let sharing = if are_single { thread.stretch().min(SECTOR_BYTES / stream.width) } else { 1.0 };
+            let sharing = if are_single { thread.stretch().min(2.0) } else { 1.0 };
             demand.requests += sectors.min(instructions * lines / sharing);
         }
         if is_fetched {
