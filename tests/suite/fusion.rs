@@ -327,3 +327,9 @@ fn an_index_that_is_masked_into_range_has_no_check() {
         assert!(has_check("cast(q, i8).long()", 256) && has_check("i >> 28", 16));
     }
 }
+
+#[test]
+fn what_is_added_to_by_index_is_computed_straight_into_the_result() {
+    let inputs = "x=f32[512,5000] i=i64[512,100] a=f32[512,100]";
+    assert_fused(&[("y = scatter_add(softmax(x, -1), 1, i, a)".into(), inputs.into())]);
+}

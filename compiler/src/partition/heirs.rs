@@ -28,9 +28,9 @@ impl Heirs {
         self.0.get(&id).copied()
     }
 
-    /// A node, and the earlier puts that share its memory, from the latest.
+    /// A node, and the earlier values that are computed into its memory, from the latest.
     pub fn line(&self, graph: &Graph, id: NodeId) -> Vec<NodeId> {
-        let earlier = |&id: &NodeId| self.base_of(id).filter(|&base| matches!(graph[base].op, Op::Put(_)));
+        let earlier = |&id: &NodeId| self.base_of(id).filter(|&base| !matches!(graph[base].op, Op::Input(_)));
         std::iter::successors(Some(id), earlier).collect()
     }
 }

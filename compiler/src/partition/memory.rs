@@ -65,14 +65,14 @@ impl<'a> Memory<'a> {
             let line = heirs.line(graph, output.node);
             let first = line[line.len() - 1];
             let Some(&turn) = born.get(&first) else { continue };
-            let is_put = matches!(graph[first].op, Op::Put(_));
-            let overwrites = |input: NodeId| match is_put {
+            let is_put = |node: NodeId| matches!(graph[node].op, Op::Put(_));
+            let overwrites = |input: NodeId| match is_put(first) {
                 true => heirs.base_of(first) == Some(input),
-                false => can_overwrite(&groups[turn], output.node, input),
+                false => can_overwrite(&groups[turn], first, input),
             };
             let direct = match output.overlap {
                 // A put has one place.
-                _ if is_put
+                _ if is_put(output.node)
                     && problem.outputs.iter().filter(|other| other.node == output.node).count() > 1 =>
                 {
                     false
@@ -97,7 +97,7 @@ impl<'a> Memory<'a> {
             }
         }
 
-        // The first of the puts that share some scratch memory takes it for all.
+        // The first of the values that share some scratch memory takes it for all.
         let mut sharing = FxHashMap::default();
         for last in groups.iter().map(|group| group.members[0].node).filter(|&it| heirs.base_of(it).is_some())
         {
