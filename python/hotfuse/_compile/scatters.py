@@ -15,7 +15,7 @@ from .graph import Node
 _FEW = 8
 # The elements for each index from which the sort is the lesser part.
 _WIDE = 16
-# A warp soon ends a line of the first length, and one of the second if there are as many lines to keep others busy.
+# A warp soon ends a short line. A long one needs as many lines as it has indices, to keep the others busy.
 _SHORT, _LONG = 128, 1024
 
 
