@@ -44,11 +44,11 @@ pub(super) fn in_turn(outline: &Outline, colliding: &[usize], lanes: u32) -> Sch
         }
         dim
     };
-    let lines = own.iter().filter(|&axis| Some(axis) != columns);
+    let mut lines = own.iter().filter(|&axis| Some(axis) != columns);
     let dims = lines.clone().chain(colliding.iter().copied()).chain(columns).map(&mut dim).collect();
     // No machine foresees where data leads, so the next line is fetched while this one is written.
     let is_far = outline.largest_bytes() >= PREFETCH_FROM && kernel.swept(store).is_some();
-    let next_line = lines.last().filter(|_| is_far).map(|axis| Prefetch {
+    let next_line = lines.next_back().filter(|_| is_far).map(|axis| Prefetch {
         buffers: vec![store.buffer],
         axis,
         distance: 1,
