@@ -208,11 +208,10 @@ fn combined(own: Var, keys: Keys, values: Var, how: Combining, includes_self: bo
     let dtype = own.dtype();
     let wide = if dtype.is_float() || dtype.bytes() >= 4 { own.wide().dtype() } else { DType::I32 };
     let (reduction, op) = merging(how);
+    // As in PyTorch, a sum that replaces its element starts from a positive zero.
+    let reduction = if includes_self && op == ScalarOp::Add { Reduction::PARTIAL_SUM } else { reduction };
     let mut total = keys.totals(reduction, values.cast(wide))?;
-    if includes_self && op == ScalarOp::Add {
-        // A sum of nothing is a positive zero, and adding that would change a negative one.
-        total = own.cast(wide) - (total.full_like(0.0) - total);
-    } else if includes_self {
+    if includes_self {
         total = Var::apply(op, &[own.cast(wide), total]);
     }
     if how == Combining::Mean {

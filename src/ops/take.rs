@@ -1,5 +1,6 @@
 //! Reads at positions that are data, which every lookup and Python's indexing by tensors come down to.
 
+use hotfuse_ir::graph::Reduction;
 use hotfuse_ir::{DType, Scalar};
 
 use super::keys::{Keys, are_few};
@@ -127,7 +128,7 @@ fn returned(g: Var, source: Var, axis: usize, places: Places) -> Result<Var> {
 
 /// The adjoint of [`along`]: lines of `len` places, each with the sum of the floats that go there.
 pub(super) fn sums_at(values: Var, axis: usize, places: Places, len: u64) -> Result<Var> {
-    let sums = Keys::new(places.at, places.exists, axis, len).sums(values.wide())?;
+    let sums = Keys::new(places.at, places.exists, axis, len).totals(Reduction::SUM, values.wide())?;
     Ok(sums.with_gradient([values], move |g| [along(g, axis, places).when(places.exists, 0)]))
 }
 

@@ -139,15 +139,39 @@ fn what_is_not_finite_spoils_only_its_own_total(device: &Device) {
     }
 }
 
-fn an_element_that_no_index_names_keeps_the_sign_of_its_zero(device: &Device) {
-    for (dtype, len, count, width) in
-        [(F32, 4, 3, 1), (BF16, 5000, 1000, 1), (F64, 40, 9000, 1), (F32, 200, 300, 40)]
-    {
+/// A sum is -0 only if it starts there and all its terms are.
+fn zeros_have_the_signs_of_plain_additions(device: &Device) {
+    let bits = |x: &Host| x.floats().into_iter().map(f64::to_bits).collect::<Vec<_>>();
+    // These are compared, merged in turn, in stretches, in two parts, put, and sorted into one level of pieces and into three.
+    for (dtype, len, count, width) in [
+        (F32, 8, 3, 1),
+        (BF16, 8, 30_000, 1),
+        (BF16, 5000, 1000, 1),
+        (F32, 40, 20_000, 1),
+        (F64, 40, 9000, 1),
+        (BF16, 9000, 60, 8),
+        (BF16, 200, 300, 40),
+        (F32, 100, 3000, 130),
+    ] {
         let x = Host::from_floats(dtype, &[len, width], vec![-0.0; len * width]);
-        let (at, values) = (skewed(&[count], len - 1), small(dtype, &[count, width]));
-        let program = "y = index_add(x, 0, i, v)[-1]; z = index_reduce(x, 0, i, v, 'mean')[-1]";
-        for last in run(device, program, &[&x, &at, &values]) {
-            assert!(last.floats().iter().all(|zero| zero.is_sign_negative()), "{count} values of {dtype}");
+        let at = skewed(&[count], len - 1);
+        // One place in four gets positive zeros, and another gets ones of both signs.
+        let term = |(number, place): (usize, f64)| match place as usize % 4 {
+            0 => 0.0,
+            2 => [1.0, -1.0][number % 2],
+            _ => -0.0,
+        };
+        let terms = at.floats().into_iter().enumerate().flat_map(|it| vec![term(it); width]);
+        let values = Host::from_floats(dtype, &[count, width], terms);
+        let program = "y = index_add(x, 0, i, v); z = index_add(x * x, 0, i, v)
+            dx = grad(index_select(x, 0, i), x, v)";
+        let from = |start: f64| {
+            let start = Host::from_floats(dtype, &x.shape, vec![start; len * width]);
+            bits(&folded(&start, &at, &values, |own, all| all.iter().fold(own, |sum, it| sum + it)))
+        };
+        let results: Vec<_> = run(device, program, &[&x, &at, &values]).iter().map(bits).collect();
+        for (number, start) in [-0.0, 0.0, 0.0].into_iter().enumerate() {
+            assert!(results[number] == from(start), "output {number} for {count} values of {dtype}");
         }
     }
 }
@@ -184,7 +208,7 @@ on_each_device!(
     a_lookups_gradient_sums_the_rows_that_read_it,
     a_long_sum_is_accurate_and_has_the_same_bits_each_time,
     what_is_not_finite_spoils_only_its_own_total,
-    an_element_that_no_index_names_keeps_the_sign_of_its_zero,
+    zeros_have_the_signs_of_plain_additions,
     an_index_that_all_values_share_counts_for_each,
     a_table_that_is_larger_than_a_cache_gives_each_bag_its_rows
 );

@@ -86,7 +86,7 @@ impl ArrayTotals {
             for (&(array, _), value) in self.arrays.iter().zip(self.updated(site, index, plain)) {
                 site.code.push(Stmt::Keep { array, index, value });
             }
-            let empty = site.code.number(0, plain);
+            let empty = site.code.constant(site.map.empty_sum(self.id));
             let value = site.code.widened(empty, true);
             site.code.push(Stmt::Keep { array, index, value });
         });

@@ -1,6 +1,7 @@
 //! Where a schedule puts each value of a kernel: in which loops, lanes and positions of a tile, and in which pass
 //! over the row. It only answers questions, and emits nothing.
 
+use hotfuse_ir::Scalar;
 use hotfuse_ir::index::Condition;
 use hotfuse_ir::kernel::{AxisSet, Kernel, Reduce, ValueId};
 use hotfuse_ir::reduction::{Combiner, TwoPass};
@@ -112,6 +113,11 @@ impl<'a> Mapping<'a> {
 
     pub fn combiner(&self, id: ValueId) -> &'static dyn Combiner {
         self.reduction(id).monoid.combiner()
+    }
+
+    /// What a plain sum starts from.
+    pub fn empty_sum(&self, id: ValueId) -> Scalar {
+        self.combiner(id).identity(&[self.kernel[id].dtype])[0]
     }
 
     /// Says so if a value is a two-pass reduction of elements, and not one of partial states.

@@ -106,7 +106,7 @@ impl Totals {
         for (slot, variables) in variables.iter().enumerate() {
             let total = self.updated(site, slot, variables);
             self.store(site, slot, &total);
-            let empty = site.code.number(0, variables[0]);
+            let empty = site.code.constant(site.map.empty_sum(self.id));
             site.code.set(variables[0], empty);
         }
         let moves = site.code.close();

@@ -112,17 +112,6 @@ impl Keys {
         })
     }
 
-    /// For each place, the sum of the floats that go there, starting from a positive zero.
-    pub fn sums(self, values: Var) -> Result<Var> {
-        let sums = self.totals(Reduction::SUM, values)?;
-        // Only turns start there, and one more step would cost them a pass.
-        Ok(if !self.suit_comparing(values) && self.suit_turns(Reduction::SUM, values) {
-            sums
-        } else {
-            sums + 0.0
-        })
-    }
-
     /// For each place, how many of `values` go there.
     pub fn counts(self, values: Var) -> Result<Var> {
         let one = || self.keys.full_like(1.0).cast(index_dtype(self.count()));

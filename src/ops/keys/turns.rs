@@ -78,7 +78,7 @@ impl Keys {
         }
         let is_finite = values.abs().lt(f64::INFINITY);
         let leading = (values.bitcast() & (-1_i64 << TRAILING_BITS)).bitcast();
-        let parts = [leading.when(is_finite, values), (values - leading).when(is_finite, 0)];
+        let parts = [leading.when(is_finite, values), (values - leading).when(is_finite, 0).copysign(values)];
         let [leading, trailing] = parts.map(|part| self.in_stretches(reduction, part));
         leading + trailing
     }

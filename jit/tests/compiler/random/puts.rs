@@ -127,11 +127,11 @@ impl Maker {
             let scaled = self.apply(Mul, &operands);
             self.graph.broadcast(scaled.node, &shape)
         });
-        let reduction = self.draw.pick(&[Reduction::SUM, Reduction::SUM, Reduction::MAX]);
+        let reduction = self.draw.pick(&[Reduction::SUM, Reduction::PARTIAL_SUM, Reduction::MAX]);
         let node = self.graph.segment(Segment { reduction, axis: axis + 1, most }, [lines, first, count]);
         shape.remove(axis + 1);
         let node = self.graph.reshape(node, &shape);
-        let bound = if reduction == Reduction::SUM { terms.bound * most as f64 } else { f64::INFINITY };
+        let bound = if reduction == Reduction::MAX { f64::INFINITY } else { terms.bound * most as f64 };
         Value { loose_zero: self.dtype(terms).is_float(), ..self.exact(node, bound) }
     }
 }
