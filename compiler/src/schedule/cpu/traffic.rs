@@ -1,5 +1,7 @@
 //! How a kernel that does not fit the caches keeps memory busy: what it streams and prefetches.
 
+use std::collections::BTreeSet;
+
 use hotfuse_ir::kernel::{AxisSet, Buffer};
 use hotfuse_ir::schedule::{Prefetch, Schedule};
 
@@ -10,6 +12,8 @@ use crate::schedule::outline::Outline;
 /// The bytes of a kernel from which its outputs would not stay in the cache anyway. Streaming then
 /// saves reading them first: a copy on two Zen 3 cores went from 24 to 49 GB/s.
 const STREAM_FROM: u64 = 32 << 20;
+/// The bytes of an output that is streamed too, however much larger the inputs are.
+const STREAMED_OUTPUT: u64 = 2 << 20;
 /// The bytes of a kernel from which its inputs are taken to come from far away.
 pub(super) const PREFETCH_FROM: u64 = 4 << 20;
 /// The bytes of a row of odd width from which streaming gains more than its two ends cost.
@@ -49,7 +53,9 @@ impl Hints {
         if self.stream {
             // What is updated in place has been read anyway.
             let is_read = |buffer: usize| outline.kernel.loads().any(|(_, load)| load.buffer == buffer);
-            schedule.streamed = buffers.iter().copied().filter(|&buffer| !is_read(buffer)).collect();
+            let lesser = outline.kernel.accesses().filter(|it| it.writes && it.bytes >= STREAMED_OUTPUT);
+            let all: BTreeSet<_> = lesser.map(|it| it.buffer).chain(buffers.iter().copied()).collect();
+            schedule.streamed = all.into_iter().filter(|&buffer| !is_read(buffer)).collect();
             schedule.align = has_long_odd_rows(outline, schedule);
         }
         if self.prefetch {
