@@ -176,6 +176,8 @@ pub(super) struct Space<'a> {
     /// The outer axis, if it lies within a dimension. That is then walked whole, and masked past the axis's end.
     masked: Option<usize>,
     row_start: Option<(usize, Index)>,
+    /// The steps of the first dimension, if it is walked in streams. Each stream starts that many of its own after the last.
+    apart: Option<Index>,
     /// The dimension that is not walked whole, if there is one.
     stretch: Option<(usize, Stretch)>,
     /// The variables that hold bounds which are passed at launch.
@@ -208,6 +210,7 @@ impl<'a> Space<'a> {
                 !kernel.outer.is_pinned() && schedule.dims.iter().all(|dim| dim.axes[0] != axis)
             }),
             row_start,
+            apart: None,
             stretch: None,
             bounds: Vec::new(),
             points: RefCell::default(),
@@ -250,6 +253,11 @@ impl<'a> Space<'a> {
                 (!extent.is_multiple_of(tile.into())).then(|| (extent as i64).into())
             };
             space.ends.push(end);
+        }
+        if schedule.streams > 0 {
+            let (id, first) = (code.variable(), &space.dims[0]);
+            code.vars[id] = Some(code.index_arg(first.dealt.steps.clone()));
+            space.apart = Some(Index::var(id, first.deal.steps + 1));
         }
         space.locate(code, first_block);
         space
@@ -521,7 +529,14 @@ impl<'a> Space<'a> {
                 Some(Stretch::Before(end)) => (0.into(), 0.into(), Some(end)),
                 Some(Stretch::From(start)) => (dim.step.clone(), start.clone(), dim.bound.as_ref()),
             };
-            let mut flat = step * factors.reach() as i64 + offset(number) + origin;
+            let mut flat = match self.apart.as_ref().filter(|_| number == 0) {
+                Some(apart) => {
+                    let own = (factors.reach() / u64::from(self.schedule.streams)) as i64;
+                    let stream = dim.unroll.of(position) / i64::from(factors.unroll / self.schedule.streams);
+                    (step + apart.clone() * stream) * own + offset(number) + -stream * own
+                }
+                None => step * factors.reach() as i64 + offset(number) + origin,
+            };
             if let Some((_, start)) = self.row_start.as_ref().filter(|start| start.0 == number) {
                 // A loop that does not move the remainder may be closed where that is needed.
                 let in_scope =

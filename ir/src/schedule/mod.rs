@@ -61,6 +61,10 @@ pub struct Schedule {
     /// Whether neighbouring blocks differ along the last dimension, and not along the one that is innermost in memory.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub blocks_in_order: bool,
+    /// The equal parts of the first dimension that a CPU walks side by side, or 0. They divide the copies of the body among
+    /// them, and each is one more stream for the machine's prefetcher to follow.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub streams: u32,
     /// The blocks that a GPU's multiprocessor has to hold at once, which limits their registers. With 0 the compiler
     /// chooses.
     #[serde(skip_serializing_if = "is_zero")]
@@ -286,6 +290,7 @@ impl Schedule {
             && self.cluster() <= gpu.max_cluster
             && self.streamed.is_empty()
             && self.prefetch.is_none()
+            && self.streams == 0
             && self.resident <= (gpu.resident_threads / self.lanes()).min(gpu.resident_blocks)
             && (!self.align || self.innermost(kernel).is_some_and(|inner| shifts(&self.dims[inner])))
     }
@@ -308,7 +313,14 @@ impl Schedule {
         let plain_axis = |dim: &Dim| matches!(dim.axes[..], [axis] if self.tiles[axis] == 1);
         let whole_vector =
             |dim: &Dim| dim.lanes == self.lanes() && dim.lanes == cpu.vector_bytes / 4 && plain_axis(dim);
+        let has_free_order = |dim: &Dim| {
+            dim.unroll.is_multiple_of(self.streams)
+                && !(self.align && dim.lanes > 1)
+                && !dim.axis_set().meets(kernel.row | kernel.taps)
+                && kernel.colliding().is_none()
+        };
         self.dims.iter().all(|dim| dim.cluster == 1 && (dim.lanes == 1 || whole_vector(dim)))
+            && (self.streams == 0 || self.dims.first().is_some_and(has_free_order))
             && self.keep != Keep::Packed
             && (self.resident, self.stages) == (0, 0)
             && self.slabbed.is_empty()
@@ -393,6 +405,7 @@ impl fmt::Display for Schedule {
         let slabs = Vec::from_iter(self.slabbed.iter().map(usize::to_string));
         parts.extend((!slabs.is_empty()).then(|| format!("slabs of buffers {}", slabs.join(" "))));
         parts.extend(self.blocks_in_order.then(|| "blocks in this order".into()));
+        parts.extend((self.streams > 0).then(|| format!("{} streams", self.streams)));
         parts.extend(self.shared_totals.then(|| "totals in shared memory".into()));
         parts.extend((self.stages > 0).then(|| format!("{} stages", self.stages)));
         parts.extend((self.resident > 0).then(|| format!("{} resident", self.resident)));

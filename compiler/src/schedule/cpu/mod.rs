@@ -168,6 +168,7 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
     if keeps_row(kernel) {
         schedule.keep = Keep::Arrays;
     }
+    traffic::read_in_streams(outline, &mut schedule);
     tasks::deal(outline, &mut schedule, &axes, may_split);
     choices.hints.unwrap_or_else(|| Hints::by_size(outline)).add_to(&mut schedule, outline);
     schedule

@@ -24,6 +24,12 @@ const AHEAD_BYTES: u64 = 2048;
 const LONG_LOOP_BYTES: u64 = 8192;
 /// The elements from which a row takes long enough for memory to set the pace.
 const SWEPT_ROW: u64 = 120;
+/// The streams that a thread reads fastest. Four took two thirds of the time of one on Zen 3.
+const STREAMS: u32 = 4;
+/// The elements of a row below which its masked end, and not memory, sets their pace.
+const STREAMED_ROW: u64 = 32;
+/// The steps of rows that leave enough tasks.
+const ENOUGH_STEPS: u64 = 16;
 /// The instructions for a point up to which memory sets the pace.
 const LIGHT_WORK: u64 = 8;
 
@@ -58,7 +64,7 @@ impl Hints {
             schedule.streamed = all.into_iter().filter(|&buffer| !is_read(buffer)).collect();
             schedule.align = has_long_odd_rows(outline, schedule);
         }
-        if self.prefetch {
+        if self.prefetch && schedule.streams == 0 {
             schedule.prefetch =
                 lookahead(outline, schedule).map(|(axis, distance)| Prefetch { buffers, axis, distance });
         }
@@ -94,18 +100,42 @@ fn has_long_odd_rows(outline: &Outline, schedule: &Schedule) -> bool {
 }
 
 /// Whether a kernel does little but reduce rows, in the order of memory. Long steps and the machine's own
-/// prefetcher then do best. Reading rows abreast gained a fifth on Zen 3, but took up to twice as long on Zen 4.
+/// prefetcher then do best.
 pub(super) fn only_sweeps(outline: &Outline) -> bool {
     let (kernel, Some(inner)) = (outline.kernel, outline.inner()) else { return false };
+    only_reduces(outline, inner)
+        && kernel.reductions().all(|(_, it)| it.over == AxisSet::only(inner))
+        && kernel.axes[inner] >= SWEPT_ROW
+}
+
+/// Whether it does little but read along the innermost axis, and reduce to states of one value.
+fn only_reduces(outline: &Outline, inner: usize) -> bool {
+    let kernel = outline.kernel;
     (kernel.row | kernel.taps).is_empty()
         && outline.reduces()
-        && kernel
-            .reductions()
-            .all(|(_, it)| it.monoid.combiner().scalar_op().is_some() && it.over == AxisSet::only(inner))
-        && kernel.axes[inner] >= SWEPT_ROW
+        && kernel.reductions().all(|(_, it)| it.monoid.combiner().scalar_op().is_some())
         && outline.heavy.iter().all(|it| !it.writes && it.at.stride(inner) == Some(1))
         && kernel.loads().all(|(_, load)| load.needed.is_always())
         && cost::work(kernel) <= outline.volume().saturating_mul(LIGHT_WORK)
+}
+
+/// Has a kernel that does little but read one large tensor do so in several streams. They lie far apart, so that each runs on
+/// from row to row: neighbouring rows start theirs anew, which took up to twice as long on Zen 4.
+pub(super) fn read_in_streams(outline: &Outline, schedule: &mut Schedule) {
+    let (kernel, Some(inner), [read]) = (outline.kernel, outline.inner(), &outline.heavy[..]) else { return };
+    let streams = STREAMS / kernel.reductions().count().max(1) as u32;
+    let suits = only_reduces(outline, inner)
+        && streams > 1
+        && read.bytes >= STREAM_FROM
+        && !read.at.has_data()
+        && kernel.axes[inner] >= STREAMED_ROW;
+    let Some(first) = schedule.dims.first_mut().filter(|_| suits) else { return };
+    // More copies of the body would multiply the arrays of a column's sums.
+    let has_copies = first.unroll.is_multiple_of(streams)
+        || first.lanes == 1 && kernel.reductions().all(|(_, it)| it.over.contains(inner));
+    if has_copies && first.axis_set().volume(&kernel.axes) >= u64::from(streams) * ENOUGH_STEPS {
+        (first.unroll, schedule.streams) = (first.unroll.next_multiple_of(streams), streams);
+    }
 }
 
 /// The innermost loop that is long enough to look ahead in, and how far.

@@ -41,7 +41,14 @@ pub fn from(mut schedule: Schedule, kernel: &Kernel, target: &Target, seed: u64)
             schedule = changed;
         }
     }
-    schedule
+    let mut streamed = Schedule { streams: random.u32(2..5), ..schedule.clone() };
+    streamed
+        .dims
+        .iter_mut()
+        .take(1)
+        .for_each(|dim| dim.unroll = dim.unroll.next_multiple_of(streamed.streams));
+    let is_small = tile(&streamed) <= tile(&schedule).max(LARGEST_TILE);
+    if random.bool() && is_small && streamed.suits(kernel, target) { streamed } else { schedule }
 }
 
 /// The schedule with all of a kernel's buffers staged, if it can be brought to that.
