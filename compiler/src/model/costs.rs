@@ -10,6 +10,7 @@ use hotfuse_ir::target::Gpu;
 use rustc_hash::FxBuildHasher;
 
 use super::Demand;
+use super::footprint::SECTOR_BYTES;
 use crate::collectives::MOST_BYTES;
 
 /// The warps of which a multiprocessor issues an instruction each in a cycle.
@@ -83,6 +84,8 @@ costs! {
     read_stretch_bytes: 11.0,
     /// The same, when it is written.
     written_stretch_bytes: 3.44,
+    /// More for one of a single sector, which is half of what memory moves at once. It falls with the square of the length.
+    narrow_stretch_bytes: 5.94,
     /// More for one that the end of a line cuts in two.
     broken_stretch_bytes: 92.2,
     /// The share of time that memory loses to blocks that stay for the whole launch, and so drift apart.
@@ -164,6 +167,8 @@ costs! {
     latency_overlap: 5.91,
     /// The share of the latency that adds to that for each doubling of a cluster, whose blocks load and store in step.
     lockstep_share: 0.0352,
+    /// The same for a loop with a barrier in each step and no pipeline, whose warps all wait for memory together.
+    barred_share: 0.0334,
     /// The steps of a block that pass before the device is busy.
     ramp_steps: 1.26,
     /// The share of a block's life that the last wave adds, while the device drains.
@@ -235,9 +240,15 @@ impl Costs {
 
         let held = demand.row_bytes * at_once.min(demand.blocks) / (self.l2_share * f64::from(gpu.l2_bytes));
         let read = demand.bytes_read + demand.bytes_reread * held.powi(3) / (1.0 + held.powi(3));
+        let narrow = |stretches: f64, bytes: f64| {
+            stretches * (SECTOR_BYTES * stretches / bytes.max(1.0)).min(1.0).powi(2)
+        };
+        let narrow = narrow(demand.stretches_read, demand.bytes_read + demand.bytes_reread)
+            + narrow(demand.stretches_written, demand.bytes_written);
         let memory = (read + self.read_stretch_bytes * demand.stretches_read) / self.read_efficiency
             + (demand.bytes_written + self.written_stretch_bytes * demand.stretches_written)
                 / self.write_efficiency
+            + self.narrow_stretch_bytes * narrow
             + self.broken_stretch_bytes * demand.stretches_broken
             + self.reread_share * demand.bytes_reread;
         let l2 = self.request_cycles * demand.requests
@@ -282,8 +293,10 @@ impl Costs {
             blocks * self.block_cycles,
         ];
         let latency = (waves + late / 2.0) * life;
+        let is_barred = demand.fetched_steps == 0.0 && demand.steps > 0.0 && demand.barriers > demand.steps;
         let busy = norm(&[norm(&parts, self.overlap), latency], self.latency_overlap)
-            + self.lockstep_share * demand.cluster.log2() * latency;
+            + (self.lockstep_share * demand.cluster.log2() + self.barred_share * f64::from(is_barred))
+                * latency;
         let ends = life
             * (self.ramp_steps / (demand.waits + demand.fetched_steps).max(1.0) + self.tail_share * late);
         let megabytes = demand.state_bytes / 1e6;
