@@ -173,6 +173,8 @@ fn zeros_have_the_signs_of_plain_additions(device: &Device) {
         for (number, start) in [-0.0, 0.0, 0.0].into_iter().enumerate() {
             assert!(results[number] == from(start), "output {number} for {count} values of {dtype}");
         }
+        let unnamed = run(device, "y = index_reduce(x, 0, i, v, 'mean')[-1]", &[&x, &at, &values]).remove(0);
+        assert!(bits(&unnamed) == vec![(-0.0_f64).to_bits(); width], "a mean of {count} values of {dtype}");
     }
 }
 
