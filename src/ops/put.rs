@@ -7,7 +7,7 @@ use hotfuse_ir::graph::{Collisions, Reduction};
 use hotfuse_ir::{DType, ScalarOp};
 
 use super::argument::Combining;
-use super::keys::{Keys, looked_up, merged, merges_plainly};
+use super::keys::{Keys, looked_up, merged};
 use super::take::{Places, along, sums_at};
 use crate::Result;
 use crate::trace::{Extent, Machine, Shape, Var};
@@ -139,7 +139,7 @@ impl Targets {
     pub fn combine(&self, tensor: Var, values: Var, how: Combining, includes_self: bool) -> Result<Var> {
         let (keys, axis) = (self.keys(), self.axis());
         let ((reduction, op), count) = (merging(how), values.shape()[axis].exact());
-        let is_plain = includes_self && how != Combining::Mean && merges_plainly(op, tensor.dtype(), count);
+        let is_plain = includes_self && how != Combining::Mean && keys.merge_plainly(op, tensor.dtype());
         let result = if is_plain && self.merge_in_turn(tensor, values, reduction) {
             merged(tensor, op, values, self.places.exists, &self.coords)
         } else if self.are_sparse(tensor, values) {

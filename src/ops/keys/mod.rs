@@ -13,7 +13,7 @@ use hotfuse_ir::{DType, ScalarOp};
 use crate::Result;
 use crate::trace::{Extent, Machine, Shape, Var, index_dtype};
 use runs::Runs;
-pub(super) use turns::{merged, merges_plainly};
+pub(super) use turns::merged;
 
 /// Comparing each key with each place is in proportion to the data while a line has at most this many places, or keys.
 const FEW: u64 = 32;

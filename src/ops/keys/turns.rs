@@ -6,8 +6,11 @@ use hotfuse_ir::{DType, Scalar, ScalarOp};
 use super::{Keys, WIDE};
 use crate::trace::{Extent, Machine, Var};
 
-/// Floats are added in their own dtype, as PyTorch adds them, in lines of up to this many. A longer line could lose much.
+/// Floats are added in their own dtype, as PyTorch adds them, in lines of up to this many.
 const PLAIN_TERMS: u64 = 1024;
+/// So they are in a longer line with fewer keys than this for each place. Most of its totals are short, and a table of wider
+/// ones would take longer to fill and to read than they take to add.
+const CROWDED: u64 = 2 * KEYS_A_PLACE;
 /// On a CPU, slices of fewer elements are always totalled in turn.
 const NARROW: u64 = 32;
 /// The bytes of a table of totals that a CPU can touch in the time that it takes to sort one key.
@@ -27,19 +30,20 @@ const FREE_TOTALS: u64 = 1 << 19;
 /// The bits of an f64 that its leading part lacks. Sums of those parts have as many to spare.
 const TRAILING_BITS: i64 = 27;
 
-/// Whether a line of so many values can be merged straight into a tensor of their dtype.
-pub(in crate::ops) fn merges_plainly(op: ScalarOp, dtype: DType, count: u64) -> bool {
-    dtype.bytes() >= 4 && (op != ScalarOp::Add || !dtype.is_float() || count <= PLAIN_TERMS)
-}
-
 impl Keys {
+    /// Whether values can be merged straight into a tensor of their dtype.
+    pub fn merge_plainly(self, op: ScalarOp, dtype: DType) -> bool {
+        let has_short_totals = self.count() <= PLAIN_TERMS || self.count() / CROWDED < self.len;
+        dtype.bytes() >= 4 && (op != ScalarOp::Add || !dtype.is_float() || has_short_totals)
+    }
+
     /// Whether these values are totalled in turn, if they are too many to compare.
     pub fn suit_turns(self, reduction: Reduction, values: Var) -> bool {
         if Machine::current() == Machine::Gpu {
             return self.suit_warps(values, self.stretches(values));
         }
         let (width, dtype, count) = (self.width(values), values.dtype(), self.count());
-        let bytes = dtype.bytes() * if merges_plainly(scalar_op(reduction), dtype, count) { 1 } else { 2 };
+        let bytes = dtype.bytes() * if self.merge_plainly(scalar_op(reduction), dtype) { 1 } else { 2 };
         // Each key touches a slice of the table, and so does each place.
         width < NARROW || (width * bytes).saturating_mul(count + self.len) < BYTES_A_KEY * count
     }
@@ -70,7 +74,7 @@ impl Keys {
     /// For each place, the reduction of the values that go there.
     pub(super) fn in_turn(self, reduction: Reduction, values: Var) -> Var {
         let (op, values) = (scalar_op(reduction), values.detach());
-        if merges_plainly(op, values.dtype(), self.count()) {
+        if self.merge_plainly(op, values.dtype()) {
             return self.in_stretches(reduction, values);
         }
         if values.dtype() == DType::F32 {

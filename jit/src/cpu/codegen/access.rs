@@ -219,7 +219,7 @@ impl Builder {
     }
 
     /// The elements from the first lane to this one.
-    fn distance(&self, stride: Stride, lane: Value) -> Value {
+    pub fn distance(&self, stride: Stride, lane: Value) -> Value {
         self.with(|at| match stride {
             Stride::Known(1) => lane,
             Stride::Known(stride) => at.ins().imul_imm_s(lane, stride),

@@ -18,10 +18,10 @@ mod lanes;
 mod magnitudes;
 mod math;
 mod nans;
-mod positions;
 mod record;
 mod rounded;
 mod scattered;
+mod sources;
 mod special;
 mod support;
 #[cfg(test)]

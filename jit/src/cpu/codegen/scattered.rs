@@ -1,16 +1,16 @@
-//! Reads and writes at positions that differ from lane to lane. Those go through scratch memory, and the lanes one by one.
+//! Reads and writes at positions that differ from lane to lane. The lanes go one by one, each from memory.
 
-use cranelift_codegen::ir::types::{I16, I32, I64};
+use cranelift_codegen::ir::types::{F32, F64, I16, I32, I64};
 use cranelift_codegen::ir::{InstBuilder, Type, Value};
 use hotfuse_ir::graph::Collisions;
-use hotfuse_ir::loops::{Gather, Reg, Scatter};
+use hotfuse_ir::loops::{Address, Gather, Reg, Scatter};
 use hotfuse_ir::{DType, ScalarOp};
 
 use super::apply::apply;
 use super::builder::{Builder, Pointer};
 use super::convert::held_as;
 use super::emit::{Emitter, Place};
-use super::positions::Positions;
+use super::sources::Source;
 use super::transfer::{Stride, Tile};
 use super::vector::Vector;
 use super::word;
@@ -44,16 +44,33 @@ impl<'a> Emitter<'a> {
     /// Where a vector's positions are in memory, and their type.
     fn positions(&self, at: Reg) -> (Tile, Type) {
         match self.definitions.positions(at) {
-            Positions::Words(address, element) => {
-                let tile = self.tile(address);
-                (Tile { start: tile.start.plus(2 * element as i64), ..tile }, I16)
+            Source::Memory(address, element) => {
+                let tile = self.element_of_run(address, element);
+                (tile, Type::int_with_byte_size(tile.element_bytes() as u16).expect("an integer has a type"))
             }
-            Positions::Lanes(reg) => {
+            Source::Lanes(reg) => {
                 let (start, held) = (self.builder.scratch, self.held(reg).lanes);
                 held.store(start);
                 (self.packed(self.program.type_of(reg).dtype, start), held.ty.lane_type())
             }
         }
+    }
+
+    /// Where a vector's values are in memory. Failing a place of their own, they go to `spare`.
+    fn values(&self, value: Reg, may_widen: bool, spare: Pointer) -> Tile {
+        match self.definitions.values(value, may_widen) {
+            Source::Memory(address, element) => self.element_of_run(address, element),
+            Source::Lanes(reg) => {
+                let tile = self.packed(self.program.type_of(reg).dtype, spare);
+                tile.store(&[self.held(reg).stored(tile.dtype)]);
+                tile
+            }
+        }
+    }
+
+    fn element_of_run(&self, address: &Address, element: usize) -> Tile {
+        let tile = self.tile(address);
+        Tile { start: tile.start.plus((element * tile.element_bytes()) as i64), ..tile }
     }
 
     fn packed(&self, dtype: DType, start: Pointer) -> Tile {
@@ -71,29 +88,28 @@ impl<'a> Emitter<'a> {
     pub fn scatter(&self, &Scatter { buffer, base, at, value, when, collisions }: &Scatter) {
         let (b, dtype, lanes) =
             (self.builder, self.program.buffers[buffer].dtype, self.program.lanes as usize);
-        let [positions, values, flags] = [0, 1, 2].map(|part| b.scratch.plus(part * 8 * lanes as i64));
-        self.held(at).lanes.store(positions);
-        self.packed(dtype, values).store(&[self.held(value).stored(dtype)]);
+        let [spare, flags] = [1, 2].map(|part| b.scratch.plus(part * 8 * lanes as i64));
+        let (positions, ty) = self.positions(at);
+        let values = self.values(value, collisions == Collisions::Merge(ScalarOp::Add), spare);
         let bytes = dtype.bytes() as usize;
         let start = base.map_or(self.buffers[buffer], |base| self.element(self.buffers[buffer], base, bytes));
-        let write = |position: Pointer, value: Pointer| {
-            let to = b.element(start, b.load(I64, position), bytes);
+        let write = |[position, value]: [Pointer; 2]| {
+            let to = b.element(start, b.position(ty, position), bytes);
             match collisions {
-                Collisions::Merge(op) => b.merge(op, dtype, value, to),
+                Collisions::Merge(op) => b.merge(op, (values.dtype, value), (dtype, to)),
                 _ => b.copy(bytes, value, to),
             }
         };
         let all = || {
-            (0..lanes)
-                .for_each(|lane| write(positions.plus(8 * lane as i64), values.plus((lane * bytes) as i64)));
+            (0..lanes).for_each(|lane| write([positions, values].map(|tile| tile.lane(b, lane))));
             Vec::new()
         };
         let some = || {
             self.held(when).lanes.store(flags);
             b.repeat(b.int(0), b.int(lanes as i64), |lane| {
-                b.only_if(b.load(I32, b.element(flags, lane, 4)), || {
-                    write(b.element(positions, lane, 8), b.element(values, lane, bytes))
-                });
+                let of_lane =
+                    |tile: Tile| b.element(tile.start, b.distance(tile.stride, lane), tile.element_bytes());
+                b.only_if(b.load(I32, b.element(flags, lane, 4)), || write([positions, values].map(of_lane)));
             });
             Vec::new()
         };
@@ -115,10 +131,15 @@ impl Builder {
         })
     }
 
-    /// Merges one element in memory into another.
-    fn merge(&self, op: ScalarOp, dtype: DType, from: Pointer, into: Pointer) {
+    /// Merges one element in memory into another. Their dtypes differ only where an f32 is added to an f64.
+    fn merge(&self, op: ScalarOp, (own, from): (DType, Pointer), (dtype, into): (DType, Pointer)) {
         if dtype.is_float() && op == ScalarOp::Add {
-            let [sum, term] = [into, from].map(|at| self.load(held_as(dtype).lane_type(), at));
+            let ty = held_as(dtype).lane_type();
+            let mut term = self.load(if own == dtype { ty } else { F32 }, from);
+            if own != dtype {
+                term = self.with(|at| at.ins().fpromote(F64, term));
+            }
+            let sum = self.load(ty, into);
             self.store(self.with(|at| at.ins().fadd(sum, term)), into);
         } else if dtype.is_float() {
             let operands = [into, from].map(|at| Vector::broadcast(self, dtype, at).into());

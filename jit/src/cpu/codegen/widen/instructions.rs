@@ -19,7 +19,8 @@ pub fn widen(mut instruction: Instruction) -> Result<Instruction, Refusal> {
     let doubled = match instruction.mnemonic() {
         // These move or make one scalar, in the lower half. The emitter broadcasts or joins after them.
         Vmovd | Vmovq | Vmovss | Vmovsd | Vmovlhps | Vinsertps | Vextractps | Vpinsrb | Vpinsrw | Vpinsrd
-        | Vpinsrq | Vpextrb | Vpextrw | Vpextrd | Vpextrq | Vcvtsi2ss | Vcvtsi2sd | Vaddss | Vaddsd => {
+        | Vpinsrq | Vpextrb | Vpextrw | Vpextrd | Vpextrq | Vcvtsi2ss | Vcvtsi2sd | Vcvtss2sd | Vaddss
+        | Vaddsd => {
             return Ok(instruction);
         }
         // Cranelift writes these without VEX, even with AVX.
