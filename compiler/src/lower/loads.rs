@@ -105,7 +105,7 @@ impl Loads {
         if site.slabs.hold(load.buffer, false) {
             // Nothing changes a slab once it has been fetched, so equal loads can be shared.
             let at = site.locate(&load.at, position);
-            let from = site.slabs.address(site.code, load.buffer, false, &at);
+            let from = site.slabs.address(site.code, load.buffer, false, &at, 1);
             return site.code.pure(
                 Inst::Load(Load { from, when: None, clip: None }),
                 site.code.type_at(&from),

@@ -82,11 +82,11 @@ impl Slabs {
         self.find(buffer, writes).is_some()
     }
 
-    /// Where an element of such a buffer is.
-    pub fn address(&self, code: &mut Code, buffer: usize, writes: bool, at: &Index) -> Address {
+    /// Where a run of such a buffer is. It is as aligned there as it is in the buffer.
+    pub fn address(&self, code: &mut Code, buffer: usize, writes: bool, at: &Index, run: i64) -> Address {
         let it = self.find(buffer, writes).expect("the buffer has a slab");
         let place = at.clone() - it.start.clone() + it.shift.clone();
-        it.address(code, &place, 1)
+        it.address(code, &place, run)
     }
 
     /// Waits for the whole block, and writes out the slabs of stores.

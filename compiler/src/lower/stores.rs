@@ -99,7 +99,6 @@ fn runs(site: &Site, number: usize) -> Vec<Run> {
             {
                 1
             }
-            _ if site.slabs.hold(store.buffer, true) => 1,
             (Some(widest), _) => {
                 let (len, place) = aligned_run(buffer, &at, widest);
                 if place == 0 { len } else { 1 << place.trailing_zeros() }
@@ -206,7 +205,7 @@ fn statement(site: &mut Site, buffer: usize, at: &Index, when: &Mask, values: &[
     let code = &mut *site.code;
     let stride = code.lane_stride(at).expect("a vector's lanes lie along one axis");
     let to = if site.slabs.hold(buffer, true) {
-        site.slabs.address(code, buffer, true, at)
+        site.slabs.address(code, buffer, true, at, values.len() as i64)
     } else {
         let number = code.buffer(&site.map.kernel.buffers[buffer]);
         code.address(number, &code.in_lane(at, 0), stride, values.len() as u32)

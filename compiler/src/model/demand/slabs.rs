@@ -19,9 +19,12 @@ impl Count<'_> {
             .all(|&buffer| self.tiling.slabs.iter().any(|it| it.serves(buffer, stream.writes)))
     }
 
-    /// Its elements go to or from shared memory one by one, and a load there needs no mask.
-    pub(super) fn stream_in_slab(&mut self, stream: &Stream, Footprint { thread, warp, .. }: &Footprint) {
-        let mut accesses = thread.stretch() * thread.stretches();
+    /// Its stores go to shared memory in aligned runs. A load there needs no mask, and the assembler joins those of a
+    /// line likewise.
+    pub(super) fn stream_in_slab(&mut self, stream: &Stream, footprint: &Footprint) {
+        let Footprint { thread, warp, vector, .. } = footprint;
+        let joined = if stream.axes.meets(self.kernel.taps) { 1.0 } else { *vector };
+        let mut accesses = (thread.stretch() / joined).ceil() * thread.stretches();
         if self.divided.meets(stream.axes) {
             accesses = accesses.max(self.positions(stream.axes));
             self.index(stream.divisions * accesses, stream.axes);
