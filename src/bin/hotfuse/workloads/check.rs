@@ -8,7 +8,7 @@ use hotfuse::{Config, DType, Device, DeviceId, DynFunction, Tensor, Tune, intern
 use hotfuse_ir::graph::{Collisions, Graph, Node, Op};
 use hotfuse_ir::{self as ir, ScalarOp};
 
-use super::Inputs;
+use super::{Inputs, choices};
 use crate::inputs::Input;
 use crate::{elements, threads};
 
@@ -33,14 +33,29 @@ impl Checker {
         Ok(Self { second: Device::open(id, &config)?, called })
     }
 
-    pub(super) fn check(&self, function: &DynFunction, inputs: &Inputs, outputs: &[Tensor]) -> Result<()> {
+    pub(super) fn check(
+        &self,
+        program: &str,
+        function: &DynFunction,
+        inputs: &Inputs,
+        outputs: &[Tensor],
+    ) -> Result<()> {
         let (Self { second, called }, reference) = (self, &Device::reference()?);
         let (names, tolerances) = (function.output_names(), &tolerances(function, inputs)?);
         let run = |inputs: &Inputs, device: &Device| -> Result<Vec<Tensor>> {
             Ok(function.on(device).call(&Input::args(&inputs.make(device)?))?)
         };
         let expected = run(inputs, second).with_context(|| format!("cannot check against {called}"))?;
+        let with_same_choices = |error| {
+            let Some(expected) =
+                choices::from_outputs(program, function, inputs, outputs, expected.clone(), second)
+            else {
+                return Err(error);
+            };
+            compare_all(names, tolerances, outputs, &expected)
+        };
         compare_all(names, tolerances, outputs, &expected)
+            .or_else(with_same_choices)
             .with_context(|| format!("the result differs from that of {called}"))?;
         let small = inputs.shrunk(|inputs| has_results(function, inputs, reference))?;
         compare_all(names, tolerances, &run(&small, second)?, &run(&small, reference)?)
@@ -204,6 +219,22 @@ mod tests {
             inputs = { x = 'bf16[4,4]', w = 'f32[4]' }";
         let (function, inputs) = super::super::parse(file).unwrap()[0].program().unwrap();
         assert_eq!(tolerances(&function, &inputs).unwrap(), [1.0 / 32.0, 1e-4, 1e-4, 1e-10, 0.0]);
+    }
+
+    #[test]
+    fn a_position_may_follow_a_near_tie_among_the_outputs_but_nothing_else() {
+        let file = "[a]
+            program = 'y = x * 0.0 + 1.0 / 3; i = argmax(y, 0)'
+            inputs = { x = 'f32[3]' }";
+        let (workload, device) = (&super::super::parse(file).unwrap()[0], &Device::reference().unwrap());
+        let ((function, inputs), third) = (workload.program().unwrap(), 1.0_f32 / 3.0);
+        let passes = |middle: f32, position: i64| {
+            let y = Tensor::from_slice(device, &[third, middle, third], [3]).unwrap();
+            let outputs = [y, Tensor::from_slice(device, &[position], [0; 0]).unwrap()];
+            Checker::new(device).unwrap().check(&workload.entry.program, &function, &inputs, &outputs).is_ok()
+        };
+        assert!(passes(third, 0) && passes(third.next_up(), 1));
+        assert!(!passes(third, 1) && !passes(third.next_up(), 2) && !passes(0.5, 1));
     }
 
     #[test]

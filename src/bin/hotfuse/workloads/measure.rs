@@ -76,7 +76,7 @@ pub fn measure(
     let output_bytes = prepared.outputs().iter().map(Spec::bytes);
     let tensor_bytes = input_bytes.chain(output_bytes).sum::<usize>() as u64;
     if let Some(checker) = checker {
-        checker.check(&function, &described, &outputs)?;
+        checker.check(&workload.entry.program, &function, &described, &outputs)?;
     }
     drop(outputs);
 

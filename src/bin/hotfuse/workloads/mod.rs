@@ -2,6 +2,7 @@
 
 mod cap;
 mod check;
+mod choices;
 mod measure;
 mod members;
 mod shrink;
