@@ -15,6 +15,7 @@ mod code;
 pub mod collectives;
 mod cost;
 mod decay;
+mod handover;
 pub mod lists;
 pub mod lower;
 pub mod model;

@@ -15,7 +15,7 @@ use crate::lists::{self, Batch, List};
 use crate::lower::{Extents, head_start, lower};
 use crate::partition::{Cut, CutReason, Partition, one_hot};
 use crate::restructure::tables;
-use crate::{collectives, decay, online_softmax, refine, schedule, sequence, weigh};
+use crate::{collectives, decay, handover, online_softmax, refine, schedule, sequence, weigh};
 
 /// A CPU's loads and ordinary stores take any address, but streaming stores fault unless they are aligned.
 /// Outputs that span fewer bytes than this get none, so that one plan serves them at any address.
@@ -123,9 +123,12 @@ pub fn plan<E>(
     }
     let (Partition { kernels, cuts, sizes, .. }, by_rules) = fuse_and_choose(problem, target);
     let extents = extents(&kernels);
-    let planned = kernels.into_iter().zip(by_rules).map(|(kernel, by_rules)| {
-        let schedule = winner(&kernel)?.unwrap_or(by_rules);
-        Ok(PlannedKernel::new(problem, kernel, schedule, None).lowered(target, extents))
+    let planned = kernels.iter().zip(by_rules).enumerate().map(|(number, (kernel, by_rules))| {
+        let mut schedule = winner(kernel)?.unwrap_or(by_rules);
+        if let Target::Cpu(_) = target {
+            schedule = handover::fitted(&kernels, number, schedule);
+        }
+        Ok(PlannedKernel::new(problem, kernel.clone(), schedule, None).lowered(target, extents))
     });
     let mut plan = Plan { kernels: planned.collect::<Result<_, E>>()?, cuts, extents, fused_for: sizes };
     plan.bind();

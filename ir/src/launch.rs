@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use crate::course::Course;
 use crate::formula::Formula;
 use crate::loops::{Program, Table};
 use crate::size::Outer;
@@ -33,6 +34,8 @@ pub struct Launch {
     pub bytes_written: u64,
     /// A rough count of the scalar instructions of all blocks, for deciding whether threads pay.
     pub work: u64,
+    /// The memory that each block touches, if that is known.
+    pub course: Option<Course>,
     /// The schedule, in a line for people to read.
     pub schedule: String,
     /// What gives its numbers at other outer sizes.
@@ -57,6 +60,7 @@ impl Launch {
             blocks: member.blocks.end - member.blocks.start,
             buffers: self.buffers[number * buffers.len()..][..buffers.len()].into(),
             args: self.args[number * args.len()..][..args.len()].into(),
+            course: None,
             schedule: self.schedule.clone(),
             formulas: Arc::default(),
             ..*self
@@ -130,6 +134,8 @@ pub struct Formulas {
     pub bytes_written: Formula,
     /// The rough count of instructions.
     pub work: Formula,
+    /// The memory that each block touches.
+    pub course: Option<Course<Formula>>,
     /// The members, if the launch is for a list. They are the same at every size.
     pub members: Vec<Member>,
 }
@@ -153,6 +159,7 @@ pub fn resize<'a>(launches: impl IntoIterator<Item = &'a mut Launch>, size: u64)
         let formulas = &*launch.formulas;
         (launch.buffers, launch.scratch_bytes) = (packing.buffers(formulas), packing.bytes);
         (launch.blocks, launch.args) = (formulas.blocks.at(size) as u64, formulas.args_at(size));
+        launch.course = formulas.course.as_ref().map(|course| course.at(size));
         [launch.bytes_read, launch.bytes_written, launch.work] =
             [&formulas.bytes_read, &formulas.bytes_written, &formulas.work].map(|it| it.at(size) as u64);
     }

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod collisions;
+pub mod course;
 pub mod dtype;
 pub mod fault;
 pub mod formula;

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use hotfuse_ir::course::Course;
 use hotfuse_ir::launch::{Arg, Formulas, Launch, Member, Packing, Slot};
 
 use crate::{Error, Result};
@@ -50,6 +51,8 @@ pub struct Step {
     pub bytes: u64,
     /// A rough count of its scalar instructions.
     pub work: u64,
+    /// The memory that each block touches, if that is known.
+    pub course: Option<Course>,
     formulas: Arc<Formulas>,
 }
 
@@ -73,6 +76,7 @@ impl CompiledPlan {
                 args: launch.args.clone(),
                 bytes: launch.bytes_read.saturating_add(launch.bytes_written),
                 work: launch.work,
+                course: launch.course.clone(),
                 formulas: launch.formulas.clone(),
             });
         }
@@ -89,6 +93,7 @@ impl CompiledPlan {
             args: formulas.args_at(size),
             bytes: formulas.bytes_read.at(size) as u64 + formulas.bytes_written.at(size) as u64,
             work: formulas.work.at(size) as u64,
+            course: formulas.course.as_ref().map(|course| course.at(size)),
             formulas: formulas.clone(),
         };
         Self { steps: self.steps.iter().map(step).collect(), scratch_bytes: packing.bytes as usize }

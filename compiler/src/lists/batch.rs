@@ -97,6 +97,7 @@ impl Batch {
             bytes_read: Formula::count(bytes_read),
             bytes_written: Formula::count(bytes_written),
             work: Formula::count(work),
+            course: None,
             members: if is_plain { Vec::new() } else { members },
         };
         Launch {
@@ -108,6 +109,7 @@ impl Batch {
             bytes_read,
             bytes_written,
             work,
+            course: None,
             schedule: if is_plain { schedule.into() } else { format!("{schedule}; {} members", rows.len()) },
             formulas: Arc::new(formulas),
         }

@@ -16,6 +16,7 @@
 //! | `head_start` | loads inputs while an earlier launch still runs |
 //! | `prune` | drops dead code |
 //! | `footprint` | counts the traffic, work and scratch memory of a launch |
+//! | `course` | finds the memory that each of a CPU's tasks touches |
 //!
 //! Each job owns its state. All write at one `site`, through a builder that folds, shares and hoists.
 
@@ -23,6 +24,7 @@ mod accumulators;
 mod array_totals;
 mod checks;
 mod collective;
+mod course;
 mod footprint;
 pub(crate) mod head_start;
 mod keep;
@@ -154,6 +156,7 @@ fn launch(parts: &[Part], target: Capabilities, extents: Extents, scratch_bytes:
         bytes_read: footprint::traffic(parts, false),
         bytes_written: footprint::traffic(parts, true),
         work: footprint::work(parts),
+        course: if let [only] = parts { course::of(only, &buffers, &target) } else { None },
         members: Vec::new(),
     };
     Launch {
@@ -165,6 +168,7 @@ fn launch(parts: &[Part], target: Capabilities, extents: Extents, scratch_bytes:
         bytes_read: formulas.bytes_read.value() as u64,
         bytes_written: formulas.bytes_written.value() as u64,
         work: formulas.work.value() as u64,
+        course: formulas.course.as_ref().map(|course| course.at(sizes.value())),
         formulas: Arc::new(formulas),
         schedule: parts.iter().map(|part| part.schedule.to_string()).collect::<Vec<_>>().join(" | "),
     }

@@ -74,7 +74,12 @@ fn tiles_along(kernel: &Kernel, schedule: &Schedule, dim: &Dim) -> Formula {
 }
 
 /// The most that each count is at any outer size, and what it is at each.
-fn deal(kernel: &Kernel, schedule: &Schedule, number: usize, target: &Capabilities) -> (Deal, Deal<Formula>) {
+pub(super) fn deal(
+    kernel: &Kernel,
+    schedule: &Schedule,
+    number: usize,
+    target: &Capabilities,
+) -> (Deal, Deal<Formula>) {
     let dim = &schedule.dims[number];
     let slack = row_start(kernel, schedule, target)
         .filter(|start| start.0 == number)
@@ -93,6 +98,14 @@ fn deal(kernel: &Kernel, schedule: &Schedule, number: usize, target: &Capabiliti
     // Fewer steps may make more tasks, if each then takes one step less.
     let most_blocks = if blocks.varies() { dim.grid.min(most) } else { blocks.value() as u64 };
     (Deal { steps: most, blocks: most_blocks, trips: most.div_ceil(dim.grid) }, Deal { steps, blocks, trips })
+}
+
+/// The dimensions in the order of their digits in a block's number, from the lowest.
+pub(super) fn block_digits(kernel: &Kernel, schedule: &Schedule) -> SmallVec<[usize; 8]> {
+    match schedule.blocks_in_order {
+        true => (0..schedule.dims.len()).rev().collect(),
+        false => schedule.by_depth(kernel),
+    }
 }
 
 pub(super) fn blocks(kernel: &Kernel, schedule: &Schedule, target: &Capabilities) -> Formula {
@@ -342,10 +355,7 @@ impl<'a> Space<'a> {
             let (others, rank) = code.divide(rest, most, i64::from(factors.cluster), false);
             (rest, dim.rank) = (others, bind(code, rank, factors.cluster.into()));
         }
-        let mut order = match self.schedule.blocks_in_order {
-            true => (0..self.dims.len()).rev().collect(),
-            false => self.schedule.by_depth(self.kernel),
-        };
+        let mut order = block_digits(self.kernel, self.schedule);
         order.retain(|&mut number| {
             self.schedule.dims[number].grid > 1 && self.dims[number].step.as_constant().is_none()
         });

@@ -1,12 +1,9 @@
-//! The CPU as a back end: compiles with Cranelift, and runs a launch on as many threads as pay.
+//! The CPU as a back end: compiles with Cranelift, and runs a plan's launches, alone or in chains.
 
-use std::cell::Cell;
-use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock};
-use std::thread::LocalKey;
+use std::sync::Arc;
 use std::time::Duration;
-use std::{ptr, slice};
+use std::{mem, ptr, slice};
 
 use hotfuse_ir::fault::Fault;
 use hotfuse_ir::launch::Parameters;
@@ -14,46 +11,24 @@ use hotfuse_ir::loops::Program;
 use hotfuse_ir::target::{Cpu, Target};
 use smallvec::SmallVec;
 
+use super::chain::{Chain, Link};
 use super::codegen::Stop;
-use super::openmp::Team;
-use super::threads::{Task, Threads};
+use super::crew::{BYTES_A_NANO, Crew, Findings, NANOS_A_THREAD, Order, nanos};
+use super::spare::{SCRATCH, WORKSPACE, with_spare};
+use super::threads::Threads;
 use super::{codegen, float_mode, members};
 use crate::backend::{Bindings, Codegen, Executor, Memory, Timer};
 use crate::host::HostBuffer;
 use crate::plan::{Code, CompiledPlan, Step};
-use crate::sync::{Once, interrupt, lock, supervised};
+use crate::sync::{Once, interrupt};
 use crate::{Counters, Result, Settings};
 
-/// A helper takes about 11 µs to wake, so each must get several times that.
-const NANOS_A_THREAD: u64 = 40_000;
-/// A member of a host's team is mostly awake.
-const NANOS_A_MEMBER: u64 = 8_000;
-/// The shortest claim on the shared counter of blocks.
-const NANOS_A_CLAIM: u64 = 4_000;
-/// A launch that lasts longer leaves its caller free to stop it, at the cost of starting a thread. Estimates are
-/// low, by up to 30 times.
-const NANOS_UNINTERRUPTED: u64 = 5_000_000;
 /// Between two looks at the clock, a plan runs this many launches that are too brief for threads.
 const BRIEF_LAUNCHES: usize = 32;
-/// What one core moves and computes in a nanosecond when its data is in the outer caches.
-const BYTES_A_NANO: u64 = 24;
-const INSTRUCTIONS_A_NANO: u64 = 24;
 /// The bytes of a launch from which its start may have left the cache by its end.
 const FILLS_CACHE: u64 = 16 << 20;
-
-type Spare = LocalKey<Cell<Option<HostBuffer>>>;
-
-thread_local! {
-    static SCRATCH: Cell<Option<HostBuffer>> = const { Cell::new(None) };
-    static WORKSPACE: Cell<Option<HostBuffer>> = const { Cell::new(None) };
-}
-
-/// The order in which threads claim a launch's blocks. It changes no result.
-#[derive(Clone, Copy, PartialEq)]
-enum Order {
-    Forwards,
-    Backwards,
-}
+/// The bytes of a launch from which it may be part of a chain. Fewer stay in the cache anyway.
+const CHAINED_FROM: u64 = 512 << 10;
 
 /// A program's machine code.
 struct Kernel {
@@ -82,105 +57,135 @@ impl CpuBackend {
         cpu.vector_bytes = cpu.vector_bytes.min(settings.cpu_vector_bytes);
         Self { cpu, model: Once::new(), threads: Threads::new(settings.threads), counters }
     }
-
-    /// Runs a step, and returns the fault of its earliest block that has one, whatever the threads.
-    ///
-    /// # Safety
-    /// `words` must be the step's parameters, on memory as [`Executor::run`] asks.
-    unsafe fn launch(&self, step: &Step, words: &[u64], order: Order, openmp: bool) -> Result<Option<Fault>> {
-        let Kernel { code, .. } = step.code.loaded()?;
-        let run_on = |words: &[u64], blocks: Range<u64>, stop: Option<&Stop>| {
-            with_spare(&WORKSPACE, code.workspace_bytes(), |workspace| {
-                // SAFETY: the caller vouches for the words, the blocks are the launch's own, and the
-                // workspace is large enough, aligned and this thread's alone.
-                float_mode::by_default(|| unsafe {
-                    code.run_until(stop, words.as_ptr(), workspace as *mut u8, blocks)
-                })
-            })
-        };
-        // From here on, the blocks of a launch that has members are the units of their effort.
-        let count = step.members().last().map_or(step.blocks, |last| last.effort.end);
-        let run = |blocks: Range<u64>, stop: Option<&Stop>| {
-            if step.members().is_empty() {
-                return run_on(words, blocks, stop);
-            }
-            members::blocks_in(step.members(), blocks).try_fold(
-                None,
-                |first: Option<Fault>, (member, blocks)| {
-                    let words: SmallVec<[u64; 32]> =
-                        Parameters::new(words, step.buffers.len(), step.members()).of(member).collect();
-                    Ok(first.or(run_on(&words, blocks, stop)?))
-                },
-            )
-        };
-        let nanos = (step.bytes / BYTES_A_NANO).max(step.work / INSTRUCTIONS_A_NANO);
-        let team = (openmp && nanos >= 2 * NANOS_A_MEMBER).then(Team::of_caller).flatten();
-        let threads = nanos / if team.is_some() { NANOS_A_MEMBER } else { NANOS_A_THREAD };
-        if threads < 2 {
-            return run(0..count, None);
-        }
-        interrupt::check()?;
-        let (failure, faults) = (OnceLock::new(), Mutex::new(None));
-        let most = team.map_or(usize::MAX, |team| team.size).min(self.threads.count());
-        let threads = (threads.min(count) as usize).min(most);
-        let task = |blocks: Range<u64>, stop: Option<&Stop>| match run(blocks.clone(), stop) {
-            Ok(None) => {}
-            Ok(Some(fault)) => {
-                let mut first = lock(&faults);
-                if first.as_ref().is_none_or(|&(block, _)| blocks.start < block) {
-                    *first = Some((blocks.start, fault));
-                }
-            }
-            Err(error) => _ = failure.get_or_init(|| error),
-        };
-        let blocks_in = |time: u64| count * time / nanos;
-        let spread = |team: Option<Team>, task: &Task<'_>| {
-            let (grain, in_order) = (blocks_in(NANOS_A_CLAIM), |claim: Range<u64>| match order {
-                Order::Forwards => task(claim),
-                Order::Backwards => task(count - claim.end..count - claim.start),
-            });
-            match team {
-                Some(team) => Threads::run_on(team, threads, count, grain, &in_order),
-                None => self.threads.run(threads, count, grain, &in_order),
-            }
-        };
-        if nanos / (threads.max(1) as u64) < NANOS_UNINTERRUPTED {
-            spread(team, &|blocks| task(blocks, None));
-        } else {
-            let (stop, piece) = (Stop::default(), blocks_in(NANOS_UNINTERRUPTED).max(1));
-            let in_pieces = |blocks: Range<u64>| {
-                for start in blocks.clone().step_by(piece as usize).take_while(|_| !stop.is_requested()) {
-                    task(start..blocks.end.min(start + piece), Some(&stop));
-                }
-            };
-            // A team is its caller's, and that thread has to stay free.
-            supervised(|| spread(None, &in_pieces), || stop.request())?;
-        }
-        failure.into_inner().map_or_else(|| Ok(lock(&faults).take().map(|(_, fault)| fault)), Err)
-    }
 }
 
-/// Lends `bytes` of memory: from the stack if that is little, else what this thread keeps between calls,
-/// unless it is large.
-fn with_spare<R>(spare: &'static Spare, bytes: usize, work: impl FnOnce(usize) -> R) -> Result<R> {
-    const MOST_KEPT: usize = 2 << 20;
+/// Runs some blocks of a step on this thread, and returns the first fault.
+///
+/// # Safety
+/// `words` must be the parameters of the step or of one of its members, on memory as [`Executor::run`] asks. The blocks
+/// must be its own, and all that they wait for must have run.
+unsafe fn run_blocks(
+    step: &Step,
+    words: &[u64],
+    blocks: Range<u64>,
+    stop: Option<&Stop>,
+) -> Result<Option<Fault>> {
+    let Kernel { code, .. } = step.code.loaded()?;
+    with_spare(&WORKSPACE, code.workspace_bytes(), |workspace| {
+        // SAFETY: the caller's promise, and the workspace is large enough, aligned and this thread's alone.
+        float_mode::by_default(|| unsafe {
+            code.run_until(stop, words.as_ptr(), workspace as *mut u8, blocks)
+        })
+    })
+}
 
-    /// Aligned as scratch memory must be.
-    #[repr(align(256))]
-    struct Little(MaybeUninit<[u8; 1024]>);
+/// Runs a step, and returns the fault of its earliest block that has one.
+///
+/// # Safety
+/// `words` must be the step's parameters, on memory as [`Executor::run`] asks, and all earlier steps must have run.
+unsafe fn run_alone(crew: Crew<'_>, step: &Step, words: &[u64]) -> Result<Option<Fault>> {
+    // SAFETY: the caller's promise, and the blocks below are the step's own.
+    let run_on =
+        |words: &[u64], blocks, stop: Option<&Stop>| unsafe { run_blocks(step, words, blocks, stop) };
+    // From here on, the blocks of a launch that has members are the units of their effort.
+    let count = step.members().last().map_or(step.blocks, |last| last.effort.end);
+    let run = |blocks: Range<u64>, stop: Option<&Stop>| {
+        if step.members().is_empty() {
+            return run_on(words, blocks, stop);
+        }
+        members::blocks_in(step.members(), blocks).try_fold(None, |first: Option<Fault>, (member, blocks)| {
+            let words: SmallVec<[u64; 32]> =
+                Parameters::new(words, step.buffers.len(), step.members()).of(member).collect();
+            Ok(first.or(run_on(&words, blocks, stop)?))
+        })
+    };
+    if crew.is_brief(nanos(step)) {
+        return run(0..count, None);
+    }
+    let findings = Findings::default();
+    crew.share(count, nanos(step), &|blocks, stop| findings.note((0, blocks.start), run(blocks, stop)))?;
+    findings.outcome()
+}
 
-    if bytes <= size_of::<Little>() {
-        let mut little = Little(MaybeUninit::uninit());
-        return Ok(work(little.0.as_mut_ptr().expose_provenance()));
+/// The same, for the steps of a chain.
+///
+/// # Safety
+/// The chain must have a link for each step, with words as for [`run_alone`].
+unsafe fn run_chain(crew: Crew<'_>, steps: &[Step], chain: &Chain<'_>) -> Result<Option<Fault>> {
+    if let [step] = steps {
+        // SAFETY: the caller's promise.
+        return unsafe { run_alone(crew, step, &chain.link(0).words) };
     }
-    // A call from a thread-local's destructor finds the spare gone.
-    let kept = spare.try_with(Cell::take).ok().flatten().filter(|buffer| buffer.bytes() >= bytes);
-    let buffer = kept.map_or_else(|| HostBuffer::new(bytes), Ok)?;
-    let result = work(buffer.address());
-    if buffer.bytes() <= MOST_KEPT {
-        let _ = spare.try_with(|spare| spare.set(Some(buffer)));
+    let findings = Findings::default();
+    // The last launch draws in what it needs of the others, which is mostly all.
+    for last in (0..steps.len()).rev().filter(|&last| !chain.is_done(last)) {
+        let time = steps[..=last].iter().map(nanos).fold(1, u64::saturating_add);
+        crew.share(steps[last].blocks, time, &|blocks, stop| {
+            chain.complete(last, blocks, &|link, block| {
+                if !(findings.has_failed() || stop.is_some_and(Stop::is_requested)) {
+                    // SAFETY: the caller's promise, and the chain has run what this block waits for.
+                    let outcome =
+                        unsafe { run_blocks(&steps[link], &chain.link(link).words, block..block + 1, stop) };
+                    findings.note((link, block), outcome);
+                }
+            });
+        })?;
     }
-    Ok(result)
+    findings.outcome()
+}
+
+/// One run of a plan.
+struct Run<'a> {
+    steps: &'a [Step],
+    crew: Crew<'a>,
+    /// The last steps that were given, which have yet to run.
+    chain: Chain<'a>,
+    first_fault: Option<Fault>,
+}
+
+impl Run<'_> {
+    /// Runs a step, now or with later ones.
+    ///
+    /// # Safety
+    /// Steps must be given in order, each with its parameters, on memory as [`Executor::run`] asks.
+    unsafe fn give(&mut self, index: usize, words: &[u64]) -> Result<()> {
+        let step = &self.steps[index];
+        let course = step.course.as_ref().filter(|_| step.bytes >= CHAINED_FROM && self.steps.len() > 1);
+        let link = course.map(|course| Link { blocks: step.blocks, course, words: words.into() });
+        if !link.as_ref().is_some_and(|link| self.chain.suits(link)) {
+            // SAFETY: the caller's promise.
+            unsafe { self.catch_up(index) }?;
+        }
+        match link {
+            Some(link) => self.chain.push(link),
+            // SAFETY: the caller's promise, and no earlier step is left.
+            None => self.record(unsafe { run_alone(self.crew, step, words) }?, step),
+        }
+        Ok(())
+    }
+
+    /// Runs the steps before `end` that have yet to.
+    ///
+    /// # Safety
+    /// Just those must have been given.
+    unsafe fn catch_up(&mut self, end: usize) -> Result<()> {
+        let steps = &self.steps[end - self.chain.len()..end];
+        if let Some(last) = steps.last() {
+            let chain = mem::take(&mut self.chain);
+            // SAFETY: the promise of `give`.
+            self.record(unsafe { run_chain(self.crew, steps, &chain) }?, last);
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, fault: Option<Fault>, last: &Step) {
+        self.first_fault = self.first_fault.take().or(fault);
+        // The next launch starts at the end that this one has left in the cache.
+        if last.bytes >= FILLS_CACHE {
+            let order = &mut self.crew.order;
+            *order = if *order == Order::Forwards { Order::Backwards } else { Order::Forwards };
+        }
+    }
 }
 
 impl Codegen for CpuBackend {
@@ -206,27 +211,19 @@ impl Codegen for CpuBackend {
 impl Executor for CpuBackend {
     unsafe fn run(&self, plan: &CompiledPlan, bindings: &Bindings<'_>) -> Result<()> {
         let run = |scratch| {
-            let (mut first, mut order) = (None, Order::Forwards);
-            bindings.for_each_step(
-                plan,
-                scratch,
-                || 0,
-                |index, step, words| {
-                    if index % BRIEF_LAUNCHES == BRIEF_LAUNCHES - 1 {
-                        interrupt::check()?;
-                    }
-                    // SAFETY: the caller's promise, and the scratch is the caller's or this call's alone.
-                    if let Some(fault) = unsafe { self.launch(step, words, order, bindings.openmp) }? {
-                        first.get_or_insert(fault);
-                    }
-                    // The next launch starts at the end that this one has left in the cache.
-                    if step.bytes >= FILLS_CACHE {
-                        order = if order == Order::Forwards { Order::Backwards } else { Order::Forwards };
-                    }
-                    Ok(())
-                },
-            )?;
-            bindings.outcome(first)
+            let crew = Crew { threads: &self.threads, openmp: bindings.openmp, order: Order::Forwards };
+            let mut run = Run { steps: &plan.steps, crew, chain: Chain::default(), first_fault: None };
+            let give = |index, _: &Step, words: &[u64]| {
+                if index % BRIEF_LAUNCHES == BRIEF_LAUNCHES - 1 {
+                    interrupt::check()?;
+                }
+                // SAFETY: the caller's promise, and the scratch is the caller's or this call's alone.
+                unsafe { run.give(index, words) }
+            };
+            bindings.for_each_step(plan, scratch, || 0, give)?;
+            // SAFETY: every step has been given.
+            unsafe { run.catch_up(plan.steps.len()) }?;
+            bindings.outcome(run.first_fault)
         };
         match bindings.scratch_for(plan) {
             Some(scratch) => run(scratch),

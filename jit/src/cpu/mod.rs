@@ -1,10 +1,13 @@
 //! The CPU back end: [`codegen`] makes machine code, and the device runs it on threads.
 
+mod chain;
 pub mod codegen;
+mod crew;
 mod device;
 mod float_mode;
 mod members;
 mod openmp;
+mod spare;
 mod threads;
 
 use std::fs::File;

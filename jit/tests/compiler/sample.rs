@@ -81,6 +81,7 @@ impl Sample {
             bytes_read: 0,
             bytes_written: 0,
             work: 0,
+            course: None,
             schedule: "by hand".into(),
             formulas: Default::default(),
         }]

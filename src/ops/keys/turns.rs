@@ -8,9 +8,6 @@ use crate::trace::{Extent, Machine, Var};
 
 /// Floats are added in their own dtype, as PyTorch adds them, in lines of up to this many.
 const PLAIN_TERMS: u64 = 1024;
-/// So they are in a longer line with fewer keys than this for each place. Most of its totals are short, and a table of wider
-/// ones would take longer to fill and to read than they take to add.
-const CROWDED: u64 = 2 * KEYS_A_PLACE;
 /// On a CPU, slices of fewer elements are always totalled in turn.
 const NARROW: u64 = 32;
 /// The bytes of a table of totals that a CPU can touch in the time that it takes to sort one key.
@@ -24,6 +21,7 @@ const WARPS: u64 = 1 << 13;
 /// A CPU's stretch of a line has at least this many keys, and this many for each place.
 const STRETCH_KEYS: u64 = 1 << 12;
 const KEYS_A_PLACE: u64 = 16;
+const LONE_KEYS_A_PLACE: u64 = 4;
 /// A GPU's has at least this many steps, and a key for every second place unless all tables have no more totals than this.
 const STRETCH_STEPS: u64 = 16;
 const FREE_TOTALS: u64 = 1 << 19;
@@ -33,8 +31,16 @@ const TRAILING_BITS: i64 = 27;
 impl Keys {
     /// Whether values can be merged straight into a tensor of their dtype.
     pub fn merge_plainly(self, op: ScalarOp, dtype: DType) -> bool {
-        let has_short_totals = self.count() <= PLAIN_TERMS || self.count() / CROWDED < self.len;
+        // With few keys for each place, a CPU would take longer to fill and read a table of wider totals than to add.
+        let is_spread =
+            Machine::current() == Machine::Cpu && self.count() / self.len < 2 * self.keys_a_place();
+        let has_short_totals = self.count() <= PLAIN_TERMS || is_spread;
         dtype.bytes() >= 4 && (op != ScalarOp::Add || !dtype.is_float() || has_short_totals)
+    }
+
+    /// The keys for each place that pay for a table. A lone line has no other way to a second thread.
+    fn keys_a_place(self) -> u64 {
+        if self.lines().exact() == 1 { LONE_KEYS_A_PLACE } else { KEYS_A_PLACE }
     }
 
     /// Whether these values are totalled in turn, if they are too many to compare.
@@ -92,7 +98,7 @@ impl Keys {
         let (count, lines) = (self.count(), self.lines().exact());
         let most = match Machine::current() {
             Machine::Cpu => {
-                (count / STRETCH_KEYS.max(self.len.saturating_mul(KEYS_A_PLACE))).min(TASKS / lines)
+                (count / STRETCH_KEYS.max(self.len.saturating_mul(self.keys_a_place()))).min(TASKS / lines)
             }
             Machine::Gpu => {
                 let table = self.of_places(values).into_iter().product::<Extent>().exact();

@@ -31,6 +31,10 @@ pub(super) fn in_turn(outline: &Outline, colliding: &[usize], lanes: u32) -> Sch
     let vector = columns.filter(fills_vector).or(colliding.last().copied()).or(columns);
 
     let mut wanted = tasks::wanted(outline);
+    if kernel.swept(store).is_some() {
+        // The lines of one task fit its cache.
+        wanted = wanted.max(tasks::for_points(kernel.buffers[store.buffer].span.end.unsigned_abs()));
+    }
     let mut dim = |axis: usize| {
         let (mut dim, len) = (Dim::serial(AxisSet::only(axis)), kernel.axes[axis]);
         dim.lanes = if Some(axis) == vector { lanes } else { 1 };

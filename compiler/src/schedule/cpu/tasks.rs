@@ -22,7 +22,11 @@ const COLUMNS: u64 = 4096;
 
 /// The tasks that a kernel is worth.
 pub(super) fn wanted(outline: &Outline) -> u64 {
-    (outline.volume() / TASK_POINTS).clamp(1, TASKS)
+    for_points(outline.volume())
+}
+
+pub(super) fn for_points(points: u64) -> u64 {
+    (points / TASK_POINTS).clamp(1, TASKS)
 }
 
 /// Deals out the dimensions that are not reduced, from the outermost, and then if need be the others.

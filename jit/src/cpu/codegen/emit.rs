@@ -205,7 +205,7 @@ impl<'a> Emitter<'a> {
                     for (&result, &(op, value)) in combine.results.iter().zip(&combine.values) {
                         let dtype = self.program.type_of(value).dtype;
                         if (op, dtype) == (ScalarOp::Min, DType::Bool) {
-                            self.define(result, Place::Word((!self.held(value).tested()).none()));
+                            self.define(result, Place::Word(self.holds_in_all_lanes(value)));
                             continue;
                         }
                         let pair =
@@ -215,6 +215,21 @@ impl<'a> Emitter<'a> {
                 }
             }
             body = &body[done..];
+        }
+    }
+
+    /// Integers are all at least zero if none has its sign bit, which takes no comparison.
+    fn holds_in_all_lanes(&self, condition: Reg) -> Value {
+        match self.definitions.operands(condition, ScalarOp::Le) {
+            Some(&[zero, x])
+                if self.program.type_of(x).dtype == DType::I64 && self.known(zero) == Some(0) =>
+            {
+                let lanes = self.held(x).lanes;
+                let merged =
+                    (1..lanes.len()).fold(lanes.slice(0..1), |all, it| all | lanes.slice(it..it + 1));
+                (merged & Vector::constant(self.builder, lanes.ty, 1 << 63)).none()
+            }
+            _ => (!self.held(condition).tested()).none(),
         }
     }
 

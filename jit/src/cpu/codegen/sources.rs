@@ -79,7 +79,7 @@ impl<'a> Definitions<'a> {
         Some(self.operands(reg, Cast(to))?[0]).filter(|&operand| self.program.type_of(operand).dtype == from)
     }
 
-    fn operands(&self, reg: Reg, op: ScalarOp) -> Option<&'a [Reg]> {
+    pub fn operands(&self, reg: Reg, op: ScalarOp) -> Option<&'a [Reg]> {
         let Inst::Apply(own, operands) = self.get(reg)? else { return None };
         (*own == op).then_some(operands)
     }

@@ -100,13 +100,25 @@ impl<'a> Bus<'a> {
         Ok(address as usize)
     }
 
-    /// What is read in a race, or before it is written, is unspecified.
+    /// Whether the launch's course lets the present block make an access.
+    fn is_on_course(&self, buffer: usize, address: usize, writes: bool) -> bool {
+        let Some(course) = &self.launch.course else { return true };
+        let size = self.launch.program.buffers[buffer].dtype.bytes() as i64;
+        course.tracks.iter().filter(|track| track.writes || !writes).any(|track| {
+            let (bytes, origin) = (course.bytes(track, self.first_block), self.regions[track.buffer].origin);
+            let at = address as i64 - origin as i64;
+            self.memory.far || bytes.start <= at && at + size <= bytes.end
+        })
+    }
+
+    /// What is read in a race, off the launch's course, or before it is written, is unspecified.
     fn read(&self, buffer: usize, address: usize, lane: usize) -> Option<u64> {
         let races = !self.writes.is_empty()
             && (self.writes.get(&address))
                 .is_some_and(|(write, _)| !write.is_ordered_with(&self.access(buffer, lane)));
         let dtype = self.launch.program.buffers[buffer].dtype;
-        (self.defined[address] && !races).then(|| self.memory.read(address, dtype).bits())
+        (self.defined[address] && !races && self.is_on_course(buffer, address, false))
+            .then(|| self.memory.read(address, dtype).bits())
     }
 
     fn write(&mut self, buffer: usize, address: usize, lane: usize, bits: Option<u64>) -> Result<(), Fault> {
@@ -114,6 +126,9 @@ impl<'a> Bus<'a> {
         let element = || (address as i64 - self.regions[buffer].origin as i64) / dtype.bytes() as i64;
         if bits.is_none() && address < self.memory.scratch {
             return Err(format!("an unspecified value is stored to element {} of {slot:?}", element()));
+        }
+        if !self.is_on_course(buffer, address, true) {
+            return Err(format!("a store to element {} of {slot:?} is off the launch's course", element()));
         }
         let (access, value) = (self.access(buffer, lane), Scalar::from_bits(dtype, bits.unwrap_or(0)));
         if let Some((earlier, true)) = self.writes.insert(address, (access, true))
