@@ -16,6 +16,8 @@ pub enum Template {
     Atomic,
     /// The instructions that convert to and from types of one and two bytes.
     Convert,
+    /// The instructions that compute on both halves of a word.
+    Paired,
     /// Approximations, wide products, and extrema that keep NaN.
     Math,
     /// Shuffles, votes, shared memory and the block's barrier.
@@ -34,6 +36,8 @@ pub enum Template {
     Shift,
     /// Unpacking, rounding and packing of half types.
     Half,
+    /// Sums and products of half types, two at a time.
+    Pairs,
     /// Rounding and packing of the floats of one byte.
     Byte,
     /// Integer arithmetic that wraps and never traps.
@@ -62,11 +66,11 @@ pub enum Template {
 
 impl Template {
     /// Every file, in order.
-    pub const ALL: [Self; 26] = {
+    pub const ALL: [Self; 28] = {
         use Template::*;
         [
-            Base, Start, Memory, Atomic, Convert, Math, Block, Cluster, Grid, Signal, Turns, Clip, Shift,
-            Half, Byte, Integer, Power, Bits, Saturate, Extremum, Divide, Root, Tanh, Decay, Fault, Table,
+            Base, Start, Memory, Atomic, Convert, Paired, Math, Block, Cluster, Grid, Signal, Turns, Clip, Shift,
+            Half, Pairs, Byte, Integer, Power, Bits, Saturate, Extremum, Divide, Root, Tanh, Decay, Fault, Table,
         ]
     };
 
@@ -78,6 +82,7 @@ impl Template {
             Self::Memory => include_str!("ptx/memory.cuh"),
             Self::Atomic => include_str!("ptx/atomic.cuh"),
             Self::Convert => include_str!("ptx/convert.cuh"),
+            Self::Paired => include_str!("ptx/paired.cuh"),
             Self::Math => include_str!("ptx/math.cuh"),
             Self::Block => include_str!("ptx/block.cuh"),
             Self::Cluster => include_str!("ptx/cluster.cuh"),
@@ -91,6 +96,7 @@ impl Template {
             Self::Tanh => include_str!("tanh.cuh"),
             Self::Decay => include_str!("decay.cuh"),
             Self::Half => include_str!("half.cuh"),
+            Self::Pairs => include_str!("pairs.cuh"),
             Self::Byte => include_str!("byte.cuh"),
             Self::Integer => include_str!("integer.cuh"),
             Self::Power => include_str!("power.cuh"),
@@ -108,6 +114,7 @@ impl Template {
             Self::Clip => Some(Self::Memory),
             Self::Half | Self::Byte | Self::Saturate => Some(Self::Convert),
             Self::Bits | Self::Extremum | Self::Divide | Self::Root | Self::Tanh => Some(Self::Math),
+            Self::Pairs => Some(Self::Paired),
             Self::Decay => Some(Self::Extremum),
             Self::Power => Some(Self::Integer),
             Self::Cluster | Self::Turns => Some(Self::Block),
@@ -119,6 +126,6 @@ impl Template {
     /// Whether the file is plain C++, which a host's compiler can build.
     pub const fn is_portable(self) -> bool {
         use Template::*;
-        !matches!(self, Start | Memory | Atomic | Convert | Math | Block | Cluster | Grid | Signal)
+        !matches!(self, Start | Memory | Atomic | Convert | Paired | Math | Block | Cluster | Grid | Signal)
     }
 }

@@ -1,7 +1,7 @@
 //! Leaves out the rounding of a value to a half type that holds it already, such as the magnitude of one.
 
 use hotfuse_ir::DType;
-use hotfuse_ir::ScalarOp::{Abs, Cast, Ceil, CopySign, Floor, Max, Min, Neg, Round, Select, Trunc};
+use hotfuse_ir::ScalarOp::{Cast, Max, Min};
 use hotfuse_ir::kernel::{Builder, Kernel, Value, ValueId};
 
 /// The kernel without such roundings, if it has any.
@@ -31,9 +31,7 @@ fn fitting(kernel: &Kernel, half: DType) -> Vec<bool> {
         let all = |operands: &[ValueId]| operands.iter().all(|operand| fits[operand.index()]);
         let follows = match &kernel[id].value {
             Value::Const(value) => value.cast(half).cast(value.dtype()) == *value,
-            Value::Apply(Cast(DType::F32) | Neg | Abs | CopySign | Max | Min, operands) => all(operands),
-            Value::Apply(Floor | Ceil | Round | Trunc, operands) => all(operands),
-            Value::Apply(Select, operands) => all(&operands[1..]),
+            Value::Apply(op, operands) => op.digits_from(operands).is_some_and(all),
             Value::Reduce(it) => matches!(it.monoid.combiner().scalar_op(), Some(Max | Min)) && all(&it.of),
             Value::Part(whole, _) => all(&[*whole]),
             _ => false,

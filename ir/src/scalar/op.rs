@@ -167,6 +167,17 @@ impl ScalarOp {
         }
     }
 
+    /// The operands from which a float result has its digits, if it makes none of its own. A narrower type that holds all of
+    /// those exactly holds the result too.
+    pub fn digits_from<T>(self, operands: &[T]) -> Option<&[T]> {
+        use ScalarOp::*;
+        match self {
+            Cast(DType::F32) | Neg | Abs | CopySign | Max | Min | Floor | Ceil | Round | Trunc => Some(operands),
+            Select => Some(&operands[1..]),
+            _ => None,
+        }
+    }
+
     /// Whether every back end gives the bits that [`eval`](Self::eval) gives.
     pub const fn is_exact(self) -> bool {
         use ScalarOp::*;

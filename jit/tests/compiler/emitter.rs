@@ -1,7 +1,7 @@
 //! The CUDA emitter alone, on programs that are written by hand to reach all of it.
 
 use hotfuse_ir::launch::Arg;
-use hotfuse_ir::loops::{Array, Inst, Stmt, Type};
+use hotfuse_ir::loops::{Array, Inst, Reg, Stmt, Type};
 use hotfuse_ir::{DType, Scalar, ScalarOp, ScalarOp::*};
 
 use crate::builder::at;
@@ -227,6 +227,54 @@ fn hard_divisions(blocks: u64) -> Sample {
     sample
 }
 
+/// Sums and products of random bits, on each kind of word that a pair can come from.
+fn pairs(half: DType, blocks: u64) -> Sample {
+    let mut sample = Sample::new(blocks, 256, 1);
+    let (mut random, count) = (fastrand::Rng::with_seed(1), 4 * sample.threads());
+    let [a, b] = [1, 16].map(|period| {
+        let value = |at| match at {
+            ..256 => edge(half, at / period),
+            _ => Scalar::from_bits(half, random.u16(..).into()),
+        };
+        let buffer = sample.input(&Vec::from_iter((0..count).map(value)), 0);
+        let index = sample.code.thread(4);
+        let run = sample.code.load(at(buffer, index, 0, 4), None, None);
+        sample.code.elements(run, 4)
+    });
+    let mut each = |op, operands: &[&[Reg]]| -> Vec<Reg> {
+        (0..4).map(|k| sample.code.apply(op, &Vec::from_iter(operands.iter().map(|it| it[k])))).collect()
+    };
+    let [a, b] = [a, b].map(|narrow| each(Cast(DType::F32), &[&narrow]));
+    let (negated, quotient) = (each(Neg, &[&b]), each(Div, &[&a, &b]));
+    let mut rounded = |wide: &[Reg]| {
+        let narrow = each(Cast(half), &[wide]);
+        each(Cast(DType::F32), &[&narrow])
+    };
+    let (rounded, swapped) = (rounded(&quotient), [b[1], b[0], b[3], b[3]]);
+    let mut results = Vec::new();
+    for op in [Add, Sub, Mul] {
+        // The last of these does not fit the half type, so it must not be packed.
+        for other in [&b[..], &negated, &rounded, &swapped, &quotient] {
+            let wide = each(op, &[&a, other]);
+            let first = each(Cast(half), &[&wide]);
+            let again = each(Cast(DType::F32), &[&first]);
+            let wide = each(op, &[&b, &again]);
+            let second = each(Cast(half), &[&wide]);
+            results.extend([first, vec![second[0], second[1], second[3], second[2]], again]);
+        }
+    }
+    results.iter().for_each(|values| sample.result(values, None, 0.0));
+    sample
+}
+
+#[test]
+fn half_types_are_added_and_multiplied_in_pairs() {
+    for half in [DType::F16, DType::BF16] {
+        let source = hotfuse_jit::source(&pairs(half, 1).program(), &crate::sample::TARGET);
+        assert_eq!(source.matches("const u32 pair_").count(), 3 * (4 + 5) * 2);
+    }
+}
+
 fn samples() -> Vec<(String, Sample)> {
     let mut samples =
         vec![("control flow".to_owned(), control_flow()), ("divisions".into(), hard_divisions(100))];
@@ -234,6 +282,7 @@ fn samples() -> Vec<(String, Sample)> {
         samples.push((format!("operations on {dtype}"), operations(dtype)));
         samples.push((format!("accesses to {dtype}"), accesses(dtype)));
     }
+    samples.extend([DType::F16, DType::BF16].map(|half| (format!("pairs of {half}"), pairs(half, 16))));
     samples.extend(cooperation::samples());
     samples
 }
@@ -257,6 +306,7 @@ fn needs_nvrtc_every_template_compiles_for_every_architecture() {
     let mut samples = vec![control_flow(), combines(1024, 1, 9, &[1023, 0x3e0]), combines(8, 1, 2, &[5])];
     samples.extend([DType::F32, DType::F64, DType::I8, DType::I16, DType::I64].map(operations));
     samples.extend([DType::Bool, DType::F16, DType::BF16, DType::F64].map(accesses));
+    samples.extend([DType::F16, DType::BF16].map(|half| pairs(half, 1)));
     samples.extend([combines(256, 4, 9, &[31, 255, 0]), grid_barriers(4), shared_runs(DType::U8)]);
     let programs: Vec<_> = samples.iter().map(Sample::program).collect();
     let jobs = programs.iter().flat_map(|program| [75, 80, 90, 100].map(|arch| (program, arch)));

@@ -1,6 +1,6 @@
 //! Finds the floats whose value is that of a bf16, such as a negated one. Rounding those again takes no instruction.
 
-use hotfuse_ir::ScalarOp::{Abs, Add, Cast, Max, Min, Neg, Select};
+use hotfuse_ir::ScalarOp::Add;
 use hotfuse_ir::loops::{Inst, Program, Reg, Stmt};
 use hotfuse_ir::{DType, Scalar};
 
@@ -39,11 +39,10 @@ fn known(inst: &Inst, of: impl Fn(Reg) -> Known) -> Known {
         Inst::Const(value) if Scalar::to_f64(*value) == 0.0 => Known::Zero,
         Inst::Const(value) if value.bits() as u16 == 0 => Known::Bf16,
         Inst::Splat(scalar) => of(*scalar),
-        Inst::Apply(Cast(_) | Neg | Abs | Max | Min, operands) => least(operands),
-        Inst::Apply(Select, operands) => least(&operands[1..]),
         Inst::Apply(Add, operands) if operands.iter().any(|&operand| of(operand) == Known::Zero) => {
             least(operands)
         }
+        Inst::Apply(op, operands) => op.digits_from(operands).map_or(Known::Nothing, least),
         _ => Known::Nothing,
     }
 }

@@ -17,6 +17,21 @@ pub(super) struct Run {
     key: Option<String>,
 }
 
+impl Run {
+    /// One of its words, as the load gave it.
+    fn plain_word(&self, number: u64) -> String {
+        format!("run_{}.word[{number}]", self.load.0)
+    }
+
+    /// The same, or for a copy one that the compiler takes to be another.
+    pub(super) fn word(&self, number: u64) -> String {
+        match &self.key {
+            Some(key) => format!("({} ^ {key})", self.plain_word(number)),
+            None => self.plain_word(number),
+        }
+    }
+}
+
 /// The type of an element in memory.
 pub(super) fn element_type(dtype: DType) -> &'static str {
     match dtype {
@@ -133,17 +148,13 @@ impl Emitter<'_> {
 
     /// Element `k` of a run.
     pub(super) fn element(&self, run: Reg, k: u32) -> String {
-        let Run { load, dtype, key } = &self.runs[&run];
+        let run @ Run { dtype, key, .. } = &self.runs[&run];
         let byte = u64::from(k) * dtype.bytes();
-        let plain = |number: u64| format!("run_{}.word[{number}]", load.0);
-        let word = |number: u64| match key {
-            Some(key) => format!("({} ^ {key})", plain(number)),
-            None => plain(number),
-        };
+        let word = |number: u64| run.word(number);
         let side = if byte.is_multiple_of(4) { "low" } else { "high" };
         match (dtype, key) {
             // The key is part of the shift or the mask, and so costs nothing.
-            (DType::BF16, Some(key)) => format!("{side}_bf16({}, {key})", plain(byte / 4)),
+            (DType::BF16, Some(key)) => format!("{side}_bf16({}, {key})", run.plain_word(byte / 4)),
             (DType::F16 | DType::BF16, _) => format!("{side}_{dtype}({})", word(byte / 4)),
             (DType::I64 | DType::F64, _) => {
                 from_bits(*dtype, &format!("join({}, {})", word(byte / 4), word(byte / 4 + 1)))
@@ -177,13 +188,15 @@ impl Emitter<'_> {
         let is_whole = count > 1 && u64::from(count) * dtype.bytes() == 4 && first % count == 0;
         let are_in_order =
             values.iter().zip(first..).all(|(value, k)| self.elements.get(value) == Some(&(run, k)));
-        (is_whole && are_in_order && dtype != DType::Bool)
-            .then(|| format!("run_{}.word[{}]", self.runs[&run].load.0, first / count))
+        (is_whole && are_in_order && dtype != DType::Bool).then(|| self.runs[&run].plain_word((first / count).into()))
     }
 
     pub(super) fn word(&self, dtype: DType, values: &[Reg]) -> String {
         if let Some(word) = self.loaded_word(dtype, values) {
             return word;
+        }
+        if self.pairs.has(values) {
+            return self.pair_name(values[0]);
         }
         let encoded: Vec<_> = values.iter().filter_map(|value| self.encoded.get(value)).collect();
         match encoded[..] {

@@ -7,6 +7,7 @@
 mod cooperation;
 mod extrema;
 mod memory;
+mod pairs;
 mod rounding;
 mod scalar;
 mod scatter;
@@ -25,6 +26,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub use self::cooperation::shared_bytes;
 use self::extrema::Extrema;
 use self::memory::Run;
+use self::pairs::Pairs;
 use self::writer::Writer;
 
 /// The name of the program's kernel in its source.
@@ -73,6 +75,7 @@ struct Emitter<'a> {
     /// The registers that have been made ready to divide by, in the present block or one around it.
     divisors: Vec<Reg>,
     extrema: Extrema,
+    pairs: Pairs,
     runs: FxHashMap<Reg, Run>,
     /// How many opaque copies each loaded run has had.
     copies: FxHashMap<Reg, u32>,
@@ -93,6 +96,7 @@ impl<'a> Emitter<'a> {
             wide_products: FxHashSet::default(),
             divisors: Vec::new(),
             extrema: Extrema::of(program),
+            pairs: Pairs::of(program),
             runs: FxHashMap::default(),
             copies: FxHashMap::default(),
             counters: Vec::new(),

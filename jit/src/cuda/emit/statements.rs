@@ -14,16 +14,22 @@ impl Emitter<'_> {
         let mut checks = Vec::new();
         while let [first, ..] = body {
             let divisions = self.leading_divisions(body);
+            let mut taken = divisions.len().max(1);
             match first {
                 Stmt::Check(check) => checks.push(check),
                 _ if !divisions.is_empty() => self.divisions(&divisions),
+                Stmt::Let(low, _) if let Some(pair) = self.pairs.starting_at(*low) => {
+                    self.pair(*low, &pair.clone());
+                    taken = 2;
+                }
+                Stmt::Let(reg, inst) if self.pairs.spare(*reg, inst) => {}
                 Stmt::Let(_, inst) if !matches!(inst, Inst::Load(_)) => self.statement(first),
                 _ => {
                     self.report(&std::mem::take(&mut checks));
                     self.statement(first);
                 }
             }
-            body = &body[divisions.len().max(1)..];
+            body = &body[taken..];
         }
         self.report(&checks);
         self.divisors.truncate(outer_divisors);
@@ -32,8 +38,9 @@ impl Emitter<'_> {
     /// The independent f32 divisions with which these statements begin.
     fn leading_divisions(&self, body: &[Stmt]) -> Vec<(Reg, [Reg; 2])> {
         let mut divisions = Vec::new();
-        while let Some(Stmt::Let(reg, Inst::Apply(ScalarOp::Div, operands))) = body.get(divisions.len())
+        while let Some(Stmt::Let(reg, inst @ Inst::Apply(ScalarOp::Div, operands))) = body.get(divisions.len())
             && self.dtype(*reg) == DType::F32
+            && !self.pairs.spare(*reg, inst)
             && divisions.iter().all(|(earlier, _)| !operands.contains(earlier))
         {
             divisions.push((*reg, [operands[0], operands[1]]));

@@ -109,6 +109,9 @@ template <int Later> DEVICE void await_fetches() { host::await_fetches(Later); }
 DEVICE f32 low_f16(u32 pair) { return host::from_f16(pair & 0xffff); }
 DEVICE f32 high_f16(u32 pair) { return host::from_f16(pair >> 16); }
 DEVICE u32 pack_f16(f32 low, f32 high) { return host::to_f16(low) | host::to_f16(high) << 16; }
+DEVICE u32 fma_f16(u32 a, u32 b, u32 c) {
+    return pack_f16(fmaf(low_f16(a), low_f16(b), low_f16(c)), fmaf(high_f16(a), high_f16(b), high_f16(c)));
+}
 
 DEVICE u8 to_u8(f32 x) { return x > 255 ? 255 : x > 0 ? (u8)x : 0; }
 DEVICE i8 to_i8(f32 x) { return host_truncate<i8>(x, -128, 0); }
