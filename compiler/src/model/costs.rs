@@ -238,8 +238,14 @@ impl Costs {
         // It rises quickly from 0 to 1 once some blocks have to wait for others.
         let late = 1.0 - waves.powi(-8);
 
-        let held = demand.row_bytes * at_once.min(demand.blocks) / (self.l2_share * f64::from(gpu.l2_bytes));
-        let read = demand.bytes_read + demand.bytes_reread * held.powi(3) / (1.0 + held.powi(3));
+        // The share that L2 has lost of what it had so many bytes ago.
+        let evicted = |bytes: f64| {
+            let crowding = (bytes / (self.l2_share * f64::from(gpu.l2_bytes))).powi(3);
+            crowding / (1.0 + crowding)
+        };
+        let read = demand.bytes_read
+            + demand.bytes_reread * evicted(demand.row_bytes * at_once.min(demand.blocks))
+            + demand.bytes_revisited * evicted((demand.bytes_read + demand.bytes_written) / demand.visits.max(1.0));
         let narrow = |stretches: f64, bytes: f64| {
             stretches * (SECTOR_BYTES * stretches / bytes.max(1.0)).min(1.0).powi(2)
         };

@@ -30,9 +30,13 @@ pub(super) fn overlay(graph: &Graph, a: &Group, b: &Group) -> Result<Group, CutR
             overlay.place(ours, theirs);
         }
     }
+    // Equal extents may be chance, as when a batch has the size of a group of heads. Elementwise work that is matched by
+    // place walks both sets of tensors in order.
+    let go_by_place = large.axes.len() == small.axes.len() && !large.reduces() && !small.reduces();
     while let Some(ours) = (0..overlay.small.axes.len()).rfind(|&axis| overlay.is_unplaced(axis)) {
         let spare = (0..overlay.large.axes.len()).filter(|&axis| overlay.fits(ours, axis));
-        let theirs = spare.max_by_key(|&axis| overlay.large.axes[axis] == overlay.small.axes[ours]);
+        let is_equal = |axis: usize| overlay.large.axes[axis] == overlay.small.axes[ours];
+        let theirs = spare.max_by_key(|&axis| (go_by_place && axis == ours, is_equal(axis)));
         overlay.place(ours, theirs.ok_or(CutReason::Shapes)?);
     }
 

@@ -241,6 +241,7 @@ fn pairs(half: DType, blocks: u64) -> Sample {
         let run = sample.code.load(at(buffer, index, 0, 4), None, None);
         sample.code.elements(run, 4)
     });
+    let constants = [3.0, -0.0, 0.5, 0.5].map(|value| sample.code.constant(Scalar::float(DType::F32, value)));
     let mut each = |op, operands: &[&[Reg]]| -> Vec<Reg> {
         (0..4).map(|k| sample.code.apply(op, &Vec::from_iter(operands.iter().map(|it| it[k])))).collect()
     };
@@ -254,7 +255,7 @@ fn pairs(half: DType, blocks: u64) -> Sample {
     let mut results = Vec::new();
     for op in [Add, Sub, Mul] {
         // The last of these does not fit the half type, so it must not be packed.
-        for other in [&b[..], &negated, &rounded, &swapped, &quotient] {
+        for other in [&b[..], &negated, &rounded, &swapped, &constants, &quotient] {
             let wide = each(op, &[&a, other]);
             let first = each(Cast(half), &[&wide]);
             let again = each(Cast(DType::F32), &[&first]);
@@ -271,7 +272,7 @@ fn pairs(half: DType, blocks: u64) -> Sample {
 fn half_types_are_added_and_multiplied_in_pairs() {
     for half in [DType::F16, DType::BF16] {
         let source = hotfuse_jit::source(&pairs(half, 1).program(), &crate::sample::TARGET);
-        assert_eq!(source.matches("const u32 pair_").count(), 3 * (4 + 5) * 2);
+        assert_eq!(source.matches("const u32 pair_").count(), 2 * (1 + 3 * (5 + 6)));
     }
 }
 

@@ -78,6 +78,10 @@ pub struct Demand {
     pub bytes_reread: f64,
     /// Those that one block reads between two such passes.
     pub row_bytes: f64,
+    /// Those that blocks read again at later positions of an outer axis, along which their tensor is broadcast.
+    pub bytes_revisited: f64,
+    /// The positions of that axis that are taken one after another.
+    pub visits: f64,
     /// The launch's bytes that L2 gives to the multiprocessors.
     pub l2_read: f64,
     /// Those that it takes, in whole sectors.
@@ -370,6 +374,7 @@ impl<'a> Count<'a> {
             && (1..).contains(&self.loops(stream.axes).len())
             && self.loops(stream.axes).len() == self.loops(self.kernel.shared() | self.kernel.taps).len();
         self.is_fetched.push(is_fetched);
+        let visits = self.visits(stream);
         let (demand, is_kept) = (&mut self.demand, stream.passes.count_ones() > 1 && !self.rereads);
         let is_packed = is_kept && self.schedule.keep == Keep::Packed;
         let block_steps = demand.blocks * steps * filled;
@@ -396,6 +401,10 @@ impl<'a> Count<'a> {
         if stream.bytes > STAYS_IN_L1 && !stream.is_shadowed {
             let sectors = block_steps * block.units(SECTOR_BYTES, alignment);
             demand.l2_read += sectors * SECTOR_BYTES;
+            if visits > 1.0 {
+                demand.bytes_revisited += stream.bytes * count * (visits - 1.0);
+                demand.visits = demand.visits.max(visits);
+            }
             // Of neighbouring taps that a thread loads one by one, about half find their sector asked for already.
             let are_single = vector == 1.0 && stream.axes.meets(self.kernel.taps) && !is_staged;
             let sharing = if are_single { thread.stretch().min(2.0) } else { 1.0 };
@@ -428,6 +437,14 @@ impl<'a> Count<'a> {
             let row = self.dims.iter().filter(|dim| dim.axes.meets(self.kernel.row)).map(|dim| dim.trips);
             demand.row_bytes += block.bytes() * count * row.product::<f64>();
         }
+    }
+
+    /// How many times the blocks go through a stream from end to end.
+    fn visits(&self, stream: &Stream) -> f64 {
+        let Self { kernel, schedule, .. } = self;
+        let dealt = schedule.dims.iter().find(|dim| dim.axes[0] == 0 && dim.axis_set().meets(stream.axes));
+        let lacked = dealt.into_iter().flat_map(|dim| &dim.axes).take_while(|&&it| !stream.axes.contains(it));
+        lacked.map(|&axis| kernel.axes[axis].div_ceil(schedule.tiles[axis].into()) as f64).product()
     }
 
     /// A step's loads are in flight together, unless one needs another's result.

@@ -8,22 +8,25 @@ use rustc_hash::FxHashMap;
 /// Where a word with two values of a half type comes from.
 #[derive(Clone)]
 pub(super) enum Word {
+    /// These bits.
+    Constant(u32),
     /// The word of this number in a loaded run.
     Loaded(Reg, u32),
-    /// The result of the [`Pair`] whose lower value is this register.
-    Computed(Reg),
-    /// Another word with both signs changed.
-    Negated(Box<Word>),
+    /// The pair whose lower value is this register.
+    Pair(Reg),
     /// Two registers, which packing rounds.
     Packed([Reg; 2]),
+    /// Another word with both signs changed.
+    Negated(Box<Word>),
+    /// The sums, differences or products of two others.
+    Applied(ScalarOp, Box<[Word; 2]>),
 }
 
-/// One operation that defines two registers.
+/// One word that defines the registers of two statements in a row.
 #[derive(Clone)]
 pub(super) struct Pair {
     pub high: Reg,
-    pub op: ScalarOp,
-    pub operands: [Word; 2],
+    pub word: Word,
 }
 
 /// A program's pairs.
@@ -37,7 +40,8 @@ pub(super) struct Pairs {
 
 impl Pairs {
     pub fn of(program: &Program) -> Self {
-        let mut finder = Finder { program, definitions: FxHashMap::default(), found: Self::default() };
+        let (definitions, roundings, found) = Default::default();
+        let mut finder = Finder { program, definitions, roundings, found };
         <[_; 2]>::from(program.body.split_at(program.head_start)).into_iter().for_each(|it| finder.find(it));
         let mut found = finder.found;
         if !found.pairs.is_empty() {
@@ -59,7 +63,7 @@ impl Pairs {
 
     /// Whether a register needs no line, since only pairs use it.
     pub fn spare(&self, reg: Reg, inst: &Inst) -> bool {
-        matches!(inst, Inst::Apply(..) | Inst::Element(..)) && self.used.get(reg.0 as usize) == Some(&false)
+        matches!(inst, Inst::Const(_) | Inst::Apply(..) | Inst::Element(..)) && self.used.get(reg.0 as usize) == Some(&false)
     }
 
     /// Goes backwards, so that a register's uses are known before its operands are looked at.
@@ -73,7 +77,7 @@ impl Pairs {
                     if let [before @ .., Stmt::Let(low, _)] = earlier
                         && self.has(&[*low, *high]) =>
                 {
-                    regs.extend(self.pairs[low].operands.iter().flat_map(Word::packed));
+                    regs = self.pairs[low].word.packed();
                     rest = before;
                 }
                 Stmt::Let(reg, inst) if self.spare(*reg, inst) => {}
@@ -99,11 +103,12 @@ impl Pairs {
 
 impl Word {
     /// The registers that it is packed from.
-    fn packed(&self) -> &[Reg] {
+    fn packed(&self) -> Vec<Reg> {
         match self {
-            Self::Loaded(..) | Self::Computed(_) => &[],
+            Self::Constant(_) | Self::Loaded(..) | Self::Pair(_) => Vec::new(),
+            Self::Packed(regs) => regs.into(),
             Self::Negated(word) => word.packed(),
-            Self::Packed(regs) => regs,
+            Self::Applied(_, words) => words.iter().flat_map(Self::packed).collect(),
         }
     }
 }
@@ -112,6 +117,8 @@ struct Finder<'a> {
     program: &'a Program,
     /// Those so far, each with the half type that it is known to fit.
     definitions: FxHashMap<Reg, (&'a Inst, Option<DType>)>,
+    /// Two roundings in a row that are in no pair, by the first. They become one if another pair needs them as a word.
+    roundings: FxHashMap<Reg, Pair>,
     found: Pairs,
 }
 
@@ -124,9 +131,8 @@ impl<'a> Finder<'a> {
             match stmt {
                 Stmt::Let(reg, inst) => {
                     self.definitions.insert(*reg, (inst, self.half_of(inst)));
-                    match previous.and_then(|low| Some((low, self.pair(low, *reg)?))) {
-                        Some((low, pair)) => _ = self.found.pairs.insert(low, pair),
-                        None => waiting = Some(*reg),
+                    if !previous.is_some_and(|low| self.join(low, *reg)) {
+                        waiting = Some(*reg);
                     }
                 }
                 Stmt::For { body, .. } => self.find(body),
@@ -169,9 +175,20 @@ impl<'a> Finder<'a> {
         self.applied(op, dtype, regs).map(|operands| operands.map(|it| it[0]))
     }
 
-    fn pair(&self, low: Reg, high: Reg) -> Option<Pair> {
-        let half = Some(self.dtype(low)).filter(|dtype| dtype.is_half())?;
-        let wide = self.before(ScalarOp::Cast(half), DType::F32, [low, high])?;
+    /// Notes what two registers in a row can be, and says whether they are roundings to one half type.
+    fn join(&mut self, low: Reg, high: Reg) -> bool {
+        let half = self.dtype(low);
+        let wide = self.before(ScalarOp::Cast(half), DType::F32, [low, high]);
+        let Some(wide) = wide.filter(|_| half.is_half()) else { return false };
+        match self.operation(wide, half) {
+            Some(word) => self.found.pairs.insert(low, Pair { high, word }),
+            None => self.roundings.insert(low, Pair { high, word: Word::Packed(wide) }),
+        };
+        true
+    }
+
+    /// The operation on words that gives two registers' values in a half type, if there is one and it saves work.
+    fn operation(&mut self, wide: [Reg; 2], half: DType) -> Option<Word> {
         let (op, sides) = [ScalarOp::Add, ScalarOp::Sub, ScalarOp::Mul]
             .into_iter()
             .find_map(|op| Some((op, self.applied(op, DType::F32, wide)?)))?;
@@ -179,26 +196,31 @@ impl<'a> Finder<'a> {
             return None;
         }
         let operands = [0, 1].map(|number| self.word(sides.map(|it| it[number]), half));
-        // To pack both operands costs what is saved, unless that rounds them too.
-        let saves = |word: &Word| !word.packed().first().is_some_and(|&reg| self.fits(reg, half));
-        operands.iter().any(saves).then_some(Pair { high, op, operands })
+        // To pack all that varies would cost what is saved.
+        let is_at_hand = |word: &Word| !matches!(word, Word::Constant(_)) && word.packed().is_empty();
+        operands.iter().any(is_at_hand).then(|| Word::Applied(op, operands.into()))
     }
 
     /// The cheapest word with two values that fit a half type.
-    fn word(&self, regs: [Reg; 2], half: DType) -> Word {
-        if self.found.has(&regs) {
-            Word::Computed(regs[0])
-        } else if let Some(narrow) = self.before(ScalarOp::Cast(DType::F32), half, regs) {
-            self.word(narrow, half)
-        } else if let Some(positive) = self.before(ScalarOp::Neg, DType::F32, regs) {
-            Word::Negated(Box::new(self.word(positive, half)))
-        } else if let [Some((Inst::Element(run, k), _)), Some((Inst::Element(other, next), _))] =
-            regs.map(|reg| self.definitions.get(&reg))
-            && (run, k % 2, k + 1) == (other, 0, *next)
-        {
-            Word::Loaded(*run, k / 2)
-        } else {
-            Word::Packed(self.before(ScalarOp::Cast(half), DType::F32, regs).unwrap_or(regs))
+    fn word(&mut self, regs: [Reg; 2], half: DType) -> Word {
+        if let Some(narrow) = self.before(ScalarOp::Cast(DType::F32), half, regs) {
+            return self.word(narrow, half);
+        }
+        if let Some(positive) = self.before(ScalarOp::Neg, DType::F32, regs) {
+            return Word::Negated(self.word(positive, half).into());
+        }
+        if let Some(rounding) = self.roundings.get(&regs[0]).filter(|it| it.high == regs[1]) {
+            self.found.pairs.insert(regs[0], rounding.clone());
+        }
+        match regs.map(|reg| self.definitions.get(&reg).map(|it| it.0)) {
+            _ if self.found.has(&regs) => Word::Pair(regs[0]),
+            [Some(Inst::Const(low)), Some(Inst::Const(high))] => {
+                Word::Constant((low.cast(half).bits() | high.cast(half).bits() << 16) as u32)
+            }
+            [Some(&Inst::Element(run, k)), Some(next)] if k % 2 == 0 && *next == Inst::Element(run, k + 1) => {
+                Word::Loaded(run, k / 2)
+            }
+            _ => Word::Packed(regs),
         }
     }
 }

@@ -71,9 +71,7 @@ impl Emitter<'_> {
         self.include(Template::Half);
         self.include(Template::Pairs);
         let (half, name) = (self.dtype(low), self.pair_name(low));
-        let [a, b] = pair.operands.each_ref().map(|word| self.paired_word(word, half));
-        let op = format!("{:?}", pair.op).to_lowercase();
-        self.out.line(format_args!("const u32 {name} = {op}_{half}({a}, {b});"));
+        self.out.line(format!("const u32 {name} = {};", self.paired_word(&pair.word, half)));
         self.alias(low, format!("low_{half}({name})"));
         self.alias(pair.high, format!("high_{half}({name})"));
     }
@@ -84,10 +82,15 @@ impl Emitter<'_> {
 
     fn paired_word(&self, word: &Word, half: DType) -> String {
         match word {
+            Word::Constant(bits) => format!("{bits:#010x}"),
             Word::Loaded(run, number) => self.runs[run].word((*number).into()),
-            Word::Computed(low) => self.pair_name(*low),
-            Word::Negated(word) => format!("negate_pair({})", self.paired_word(word, half)),
+            Word::Pair(low) => self.pair_name(*low),
             Word::Packed(regs) => pack(half, &regs.map(|reg| self.name(reg))),
+            Word::Negated(word) => format!("negate_pair({})", self.paired_word(word, half)),
+            Word::Applied(op, words) => {
+                let [a, b] = words.each_ref().map(|word| self.paired_word(word, half));
+                format!("{}_{half}({a}, {b})", format!("{op:?}").to_lowercase())
+            }
         }
     }
 
