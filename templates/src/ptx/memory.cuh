@@ -20,6 +20,10 @@
 template <int Bytes> DEVICE Run<Bytes> load(const void* at, bool when = true) { LOAD("ld.global.nc") }
 template <int Bytes> DEVICE Run<Bytes> load(void* at, bool when = true) { LOAD("ld.global") }
 
+// To save registers the assembler may delay a load until just before its use, and a thread then waits for memory once
+// for each. It moves none past this instruction, which only signals a profiler's counter.
+DEVICE void keep_loads_ahead() { asm volatile("pmevent 0;"); }
+
 template <int Bytes> DEVICE void store(void* at, Run<Bytes> run, bool when = true) {
     const u32* w = run.word;
     if constexpr (Bytes == 16)

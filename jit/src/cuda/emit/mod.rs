@@ -4,6 +4,7 @@
 //! one dimension, in blocks of [`Program::lanes`] threads with [`shared_bytes`] of shared memory, and is compiled
 //! with `--fmad=false`.
 
+mod batches;
 mod cooperation;
 mod extrema;
 mod memory;

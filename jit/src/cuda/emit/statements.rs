@@ -5,6 +5,7 @@ use hotfuse_ir::{DType, ScalarOp};
 use hotfuse_templates::Template;
 
 use super::Emitter;
+use super::batches::Batch;
 use super::scalar::{from_bits, literal, value_type};
 
 impl Emitter<'_> {
@@ -12,7 +13,11 @@ impl Emitter<'_> {
         let outer_divisors = self.divisors.len();
         // Checks wait for the next access or branch, so that many share the code that reports a fault.
         let mut checks = Vec::new();
+        let mut batch = Batch::default();
         while let [first, ..] = body {
+            if batch.ends_at(first, self.program, !self.counters.is_empty()) {
+                self.out.line("keep_loads_ahead();");
+            }
             let divisions = self.leading_divisions(body);
             let mut taken = divisions.len().max(1);
             match first {

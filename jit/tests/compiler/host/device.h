@@ -103,6 +103,7 @@ template <int Bytes> DEVICE void fetch(void* to, bool, const void* from, bool wh
     host::fetch(to, when ? from : nullptr, Bytes);
 }
 template <int Bytes> DEVICE void deliver(void* to, Run<Bytes> run) { __builtin_memcpy(to, run.word, Bytes); }
+DEVICE void keep_loads_ahead() {}
 DEVICE void commit_fetches() { host::commit_fetches(); }
 template <int Later> DEVICE void await_fetches() { host::await_fetches(Later); }
 
