@@ -3,11 +3,8 @@
 use hotfuse_ir::ScalarOp;
 use hotfuse_ir::kernel::{AxisSet, Kernel, Value};
 
-/// A gather takes an instruction or two for each lane, where an operation takes one for all.
+/// A gather or a scatter takes an instruction or two for each lane, where an operation takes one for all.
 pub(crate) const GATHER_COST: u32 = 16;
-
-/// A lane's write by itself takes about as long as so many vector instructions for each element.
-const SCATTER_COST: u64 = 16;
 
 /// Each element is merged twice, and has a share in what its lane exchanges with the others.
 pub(crate) const SCAN_COST: u32 = 12;
@@ -39,7 +36,7 @@ pub(crate) fn work(kernel: &Kernel) -> u64 {
         axes.volume(&kernel.axes).saturating_mul(cost.into())
     });
     let stores = kernel.stores.iter().map(|store| {
-        let cost = if store.at.is_scattered() { SCATTER_COST } else { 1 };
+        let cost = if store.at.is_scattered() { GATHER_COST.into() } else { 1 };
         AxisSet::of(&store.at).volume(&kernel.axes).saturating_mul(cost)
     });
     costs.chain(stores).fold(0, u64::saturating_add)

@@ -27,7 +27,8 @@ pub(crate) fn fitted(kernels: &[Kernel], number: usize, mut schedule: Schedule) 
 
 /// What a kernel scatters into, if it touches most of that line by line.
 fn swept_base(kernel: &Kernel) -> Option<Slot> {
-    let store = kernel.stores.first().filter(|store| kernel.swept(store).is_some())?;
+    let store =
+        kernel.stores.first().filter(|store| store.scatter.is_some() && kernel.swept(&store.at).is_some())?;
     let has_lines = store.at.coefficient(0) > 0 && kernel.axes[0] >= FEWEST_LINES;
     has_lines.then_some(kernel.buffers[store.buffer].slot)
 }

@@ -170,7 +170,7 @@ impl Verifier<'_> {
                 let has = |reg: Reg, dtype: DType| self.is(reg, Type { dtype, vector: !self.gpu });
                 buffer.written
                     && self.is_index_type(Type { dtype: index, vector: false })
-                    && scatter.base.is_none_or(|base| !self.gpu && self.is_index(base))
+                    && scatter.base.iter().chain(&scatter.lanes).all(|&reg| !self.gpu && self.is_index(reg))
                     && has(scatter.at, index)
                     && has(scatter.value, buffer.dtype)
                     && has(scatter.when, DType::Bool)

@@ -69,8 +69,9 @@ impl Template {
     pub const ALL: [Self; 28] = {
         use Template::*;
         [
-            Base, Start, Memory, Atomic, Convert, Paired, Math, Block, Cluster, Grid, Signal, Turns, Clip, Shift,
-            Half, Pairs, Byte, Integer, Power, Bits, Saturate, Extremum, Divide, Root, Tanh, Decay, Fault, Table,
+            Base, Start, Memory, Atomic, Convert, Paired, Math, Block, Cluster, Grid, Signal, Turns, Clip,
+            Shift, Half, Pairs, Byte, Integer, Power, Bits, Saturate, Extremum, Divide, Root, Tanh, Decay,
+            Fault, Table,
         ]
     };
 

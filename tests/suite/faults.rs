@@ -215,6 +215,25 @@ fn every_write_reports_a_bad_index_and_leaves_its_value_out(device: &Device) {
     }
 }
 
+fn a_bad_index_at_the_end_of_a_line_is_found(device: &Device) {
+    let device = &private(device);
+    for (count, row) in [(3, 0), (6, 199), (20, 7), (133, 199)] {
+        let (x, values) = (filled(F32, &[200, 50], 2.0), filled(F32, &[200, count], 1.0));
+        let at = ones_but(I64, &[200, count], (row + 1) * count - 1, 50.0);
+        let (results, fault) = outcome(device, "y = scatter_add(x, 1, i, v)[:, 1]", &[&x, &at, &values]);
+        assert_eq!(fault.unwrap(), "scatter_add: index 50 is out of range for a length of 50");
+        let totals = (0..200).map(|own| (2 + count - usize::from(own == row)) as f64);
+        assert_eq!(results[0], Vec::from_iter(totals));
+        let (results, fault) = outcome(device, "y = gather(x, 1, i)", &[&x, &at]);
+        assert_eq!(fault.unwrap(), "gather: index 50 is out of range for a length of 50");
+        assert!(results[0].iter().zip(at.floats()).all(|(got, at)| if at == 1.0 {
+            *got == 2.0
+        } else {
+            got.is_nan()
+        }));
+    }
+}
+
 fn integer_division_by_zero_gives_zero_and_is_an_error_on_the_host(device: &Device) {
     let program =
         "q = a // b; t = div(a, b, rounding_mode='trunc'); r = a % b; f = fmod(a, b); z = a // 0 + a % 0";
@@ -384,6 +403,7 @@ on_each_device!(
     an_index_that_names_no_row_is_an_error_and_spoils_only_its_own,
     every_lookup_reports_a_bad_index_and_spoils_only_its_own_element,
     every_write_reports_a_bad_index_and_leaves_its_value_out,
+    a_bad_index_at_the_end_of_a_line_is_found,
     integer_division_by_zero_gives_zero_and_is_an_error_on_the_host,
     each_division_names_itself_wherever_the_zero_lies,
     a_number_that_divides_is_zero_in_the_tensors_dtype,

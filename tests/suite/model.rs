@@ -71,6 +71,28 @@ fn a_thread_reuses_many_parameters_of_a_column_for_several_rows() {
 }
 
 #[test]
+fn a_large_tensor_that_is_broadcast_over_a_small_batch_is_read_once() {
+    let inputs = ["bf16[4,16384,1024]", "bf16[16384,1024]"];
+    for program in ["y = x + b", "y = softmax(x + b, -1)"] {
+        let planned = plan(program, &inputs).kernels.remove(0);
+        assert_eq!(planned.schedule.tiles[0], 4, "{}", planned.schedule);
+    }
+}
+
+#[test]
+fn work_that_shares_a_table_walks_all_its_tensors_in_order() {
+    for (batch, heads) in [(4, 8), (8, 8), (2, 2)] {
+        let [q, k] = [32, heads].map(|heads| format!("bf16[{batch},4096,{heads},128]"));
+        for planned in plan("y = q * c; z = k * c", &[&q, "bf16[4096,1,128]", &k]).kernels {
+            for access in planned.kernel.accesses() {
+                let strides = access.at.linear().map(|(_, stride)| stride);
+                assert!(strides.is_sorted_by(|outer, inner| outer > inner), "{}", planned.kernel);
+            }
+        }
+    }
+}
+
+#[test]
 fn a_block_that_loops_over_rows_with_many_sums_has_a_pipeline() {
     let (program, rows) =
         ("dx, dw, db = grad(layer_norm(x, [2048], w, b), [x, w, b], g)", "bf16[32768,2048]");

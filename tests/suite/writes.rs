@@ -89,6 +89,60 @@ fn many_lines_are_each_combined_in_turn(device: &Device) {
     }
 }
 
+/// A CPU's vector then reaches past each line, into indices that must not count.
+fn lines_of_any_length_end_where_they_should(device: &Device) {
+    const ROWS: usize = 300;
+    const LEN: usize = 50;
+    for count in [1, 2, 3, 4, 6, 8, 9, 15, 20, 35, 43, 133] {
+        let (x, values) = (small(F32, &[ROWS, LEN]), small(F32, &[ROWS, count]));
+        let (own, terms, at) = (x.floats(), values.floats(), skewed(&[ROWS, count], LEN).floats());
+        let places =
+            Vec::from_iter(at.iter().enumerate().map(|(number, &at)| number / count * LEN + at as usize));
+        let (mut sums, mut lasts) = (own.clone(), own.clone());
+        for (&place, &term) in places.iter().zip(&terms) {
+            (sums[place], lasts[place]) = (sums[place] + term, term);
+        }
+        let expected = [sums, lasts, places.iter().map(|&place| own[place]).collect()];
+        let padded = at.chunks(count).flat_map(|line| [line, &[-1e9, 1e9]].concat());
+        let padded = Host::from_floats(I64, &[ROWS, count + 2], padded);
+        let program = "_x = x; _i = i[:, :-2]; y = scatter_add(x, 1, _i, v); z = scatter(x, 1, _i, v); w = gather(x, 1, _i)";
+        let results = run(device, program, &[&x, &padded, &values]);
+        assert!(results.iter().map(Host::floats).eq(expected), "{count} indices");
+    }
+}
+
+/// Each launch is large enough for a CPU to interleave it with the one before.
+fn writes_follow_what_they_write_into_and_precede_what_reads_it(device: &Device) {
+    let inputs @ [x, at, values] =
+        [&small(F32, &[128, 4000]), &skewed(&[41, 4000], 128), &small(F32, &[41, 4000])];
+    let turned = inputs.map(|it| run(device, "y = x.T.contiguous()", &[it]).remove(0));
+    let program = "y = (scatter_add(scatter_add(x * 3, 1, i, v), 1, i, v * 2) * 2).T.contiguous()";
+    let result = run(device, program, &turned.each_ref()).remove(0);
+    assert!(
+        result.floats().into_iter().eq(folded(x, at, values, SUM).floats().into_iter().map(|sum| 6.0 * sum))
+    );
+}
+
+#[cfg(feature = "cpu")]
+#[test]
+fn a_cpu_adds_a_line_with_few_indices_for_each_position_as_a_plain_loop_does() {
+    // Added one by one, the halves of an f32's last digit are all lost.
+    let total = |lines: usize, len: usize, count: usize| {
+        let terms =
+            (0..lines * count).map(|at| if at % count == 0 { 1.0 } else { f64::from(f32::EPSILON) / 2.0 });
+        let [x, at] = [(F32, len), (I64, count)]
+            .map(|(dtype, n)| Host::from_floats(dtype, &[lines, n], vec![0.0; lines * n]));
+        let values = Host::from_floats(F32, &[lines, count], terms);
+        run(&Device::cpu().unwrap(), "y = scatter_add(x, 1, i, v)", &[&x, &at, &values])[0].floats()[0]
+    };
+    assert_eq!([total(2, 100, 3199), total(1, 1000, 7999), total(2, 10, 1024)], [1.0; 3]);
+    let exact = |count: usize| 1.0 + (count - 1) as f64 * f64::from(f32::EPSILON) / 2.0;
+    assert_eq!(
+        [total(2, 100, 3201), total(1, 1000, 8001), total(2, 10, 1025)],
+        [3201, 8001, 1025].map(exact)
+    );
+}
+
 fn several_indices_name_one_row(device: &Device) {
     let (x, at, values) = (small(BF16, &[600, 64]), skewed(&[50], 600), small(BF16, &[50, 64]));
     let expected = folded(&x, &at, &values, LAST).bytes;
@@ -206,6 +260,8 @@ on_each_device!(
     rows_are_combined_however_many_collide,
     each_element_has_its_own_index,
     many_lines_are_each_combined_in_turn,
+    lines_of_any_length_end_where_they_should,
+    writes_follow_what_they_write_into_and_precede_what_reads_it,
     several_indices_name_one_row,
     a_lookups_gradient_sums_the_rows_that_read_it,
     a_long_sum_is_accurate_and_has_the_same_bits_each_time,

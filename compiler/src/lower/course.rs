@@ -5,7 +5,6 @@ use hotfuse_ir::formula::Formula;
 use hotfuse_ir::index::Index;
 use hotfuse_ir::kernel::Buffer;
 use hotfuse_ir::launch::Slot;
-use hotfuse_ir::schedule::Dim;
 use hotfuse_ir::target::{Capabilities, Distribution};
 
 use super::mapping::Part;
@@ -49,7 +48,7 @@ pub(super) fn of(part: &Part, slots: &[Slot], target: &Capabilities) -> Option<C
     Some(Course {
         abreast: shared.fold(1.into(), |all: Formula, (_, dealt)| dealt.blocks * all),
         stretch: dealt.trips * leading.reach() as i64,
-        row: schedule.len(kernel, &Dim { axes: leading.axes[1..].into(), ..*leading }),
+        row: schedule.inner_len(kernel, leading),
         tracks: tracks.into(),
     })
 }

@@ -71,7 +71,8 @@ impl Nest<'_> {
         }
     }
 
-    /// Does the sinks in two versions, if the first can assume good positions beside these conditions.
+    /// Does the sinks in two versions, if the first can assume good positions beside these conditions. A third may assume
+    /// good positions alone, for the ends of lines.
     fn speculates(&mut self, conditions: &[Condition], sinks: &[Sink], reached: &[ValueId]) -> bool {
         let (kernel, Some(&Loop { dim, .. })) = (self.site.map.kernel, self.loops.last()) else {
             return false;
@@ -87,19 +88,15 @@ impl Nest<'_> {
             self.assuming(&assumed, |nest| Speculation::find(&nest.site, &nest.values, reached, &data, dim));
         let Some(speculation) = found else { return false };
 
-        let holds = if assumed.is_empty() {
-            speculation.test(&mut self.site, &mut self.values)
-        } else {
-            let (inside, never) =
-                (self.site.code.test(&interior), self.site.code.constant(Scalar::bool(false)));
-            let variable = self.site.code.declare(never);
-            self.site.code.open_branch();
-            let holds = self.assuming(&assumed, |nest| speculation.test(&mut nest.site, &mut nest.values));
-            self.site.code.set(variable, holds);
-            let then = self.site.code.close();
-            self.site.code.branch(inside, then, Vec::new());
-            self.site.code.get(variable)
-        };
+        // The test has a branch to itself even if it always runs, so that the rare version keeps none of its registers alive.
+        let (inside, never) = (self.site.code.test(&interior), self.site.code.constant(Scalar::bool(false)));
+        let variable = self.site.code.declare(never);
+        self.site.code.open_branch();
+        let holds = self.assuming(&assumed, |nest| speculation.test(&mut nest.site, &mut nest.values));
+        self.site.code.set(variable, holds);
+        let then = self.site.code.close();
+        self.site.code.branch(inside, then, Vec::new());
+        let holds = self.site.code.get(variable);
         self.site.code.open_branch();
         self.assuming(&assumed, |nest| {
             speculation.assume(&mut nest.site, &mut nest.values);
@@ -108,7 +105,12 @@ impl Nest<'_> {
         let then = self.site.code.close();
         self.site.code.open_branch();
         self.site.code.mark_cold();
-        self.assuming(&FxHashSet::default(), |nest| nest.passes(sinks.to_vec()));
+        let has_ends = !assumed.is_empty() && self.loops.len() > 1 && Speculation::suits_ends(&self.site);
+        self.assuming(&FxHashSet::default(), |nest| {
+            if !(has_ends && nest.speculates(&[], sinks, reached)) {
+                nest.passes(sinks.to_vec());
+            }
+        });
         let otherwise = self.site.code.close();
         self.site.code.branch(holds, then, otherwise);
         true

@@ -22,9 +22,13 @@ struct Fetch<'a> {
     distance: u64,
 }
 
-/// The loads whose addresses further on are known here, which leaves out those that depend on data.
-fn predictable(kernel: &Kernel) -> impl Iterator<Item = (ValueId, &Load)> {
-    kernel.loads().filter(|&(id, _)| kernel[id].value.operands().is_empty())
+/// Where a load will read further along an axis, if that is known here. Data hides it, unless it only picks within a line.
+fn foreseen<'a>(kernel: &Kernel, id: ValueId, load: &'a Load, axis: usize) -> Option<Cow<'a, Index>> {
+    if kernel[id].value.operands().is_empty() {
+        return Some(Cow::Borrowed(&load.at));
+    }
+    let has_lines = load.at.coefficient(axis) != 0 && load.valid.and(&load.needed).is_always();
+    kernel.swept(&load.at).filter(|_| has_lines).map(Cow::Owned)
 }
 
 /// What this pass prefetches. Loads go in the first pass that would otherwise leave memory idle, which
@@ -37,18 +41,23 @@ fn due<'a>(site: &Site<'a>, prefetch: &Prefetch, now: u32, peel: Option<&Peel>) 
     let dim = site.map.schedule.dims.iter().find(|dim| dim.axes.contains(&prefetch.axis));
     let nearer = prefetch.distance.saturating_sub(dim.map_or(0, Dim::reach));
 
-    let loads = predictable(kernel).filter(|_| now == idle).map(|(_, load)| Fetch {
-        buffer: load.buffer,
-        at: Cow::Borrowed(&load.at),
-        wanted: load.valid.and(&load.needed),
-        distance: prefetch.distance,
+    let loads = kernel.loads().filter(|_| now == idle).filter_map(|(id, load)| {
+        Some(Fetch {
+            buffer: load.buffer,
+            at: foreseen(kernel, id, load, prefetch.axis)?,
+            wanted: load.valid.and(&load.needed),
+            distance: prefetch.distance,
+        })
     });
     let stores = kernel.stores.iter().enumerate().filter_map(|(number, store)| {
         let pass = site.map.passes[store.value.index()].checked_sub(1);
         let (pass, distance) = pass.map_or((idle, prefetch.distance), |before| (before, nearer));
         let is_peeled = peel.is_some_and(|peel| peel.store == number);
-        let at =
-            if store.scatter.is_some() { Cow::Owned(kernel.swept(store)?) } else { Cow::Borrowed(&store.at) };
+        let at = if store.scatter.is_some() {
+            Cow::Owned(kernel.swept(&store.at)?)
+        } else {
+            Cow::Borrowed(&store.at)
+        };
         (now == pass && !is_peeled && !is_streamed(site, number)).then(|| Fetch {
             buffer: store.buffer,
             at,

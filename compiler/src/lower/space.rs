@@ -283,23 +283,19 @@ impl<'a> Space<'a> {
         if !passed {
             return len.into();
         }
+        let inner_len = self.schedule.inner_len(self.kernel, dim) as i64;
         let fixed = match leading_outer_axis(self.kernel, dim) {
             // In a finisher, the outer axis comes after that of the states.
             Some(axis @ 1..) if self.kernel.states.is_none() => {
                 let factor = self.kernel.axes[axis] / self.kernel.outer.value();
-                self.inner_len(dim) * if self.schedule.tiles[axis] == 1 { factor as i64 } else { 1 }
+                inner_len * if self.schedule.tiles[axis] == 1 { factor as i64 } else { 1 }
             }
             None if dim.axes[0] > 0 => len,
-            _ => self.inner_len(dim),
+            _ => inner_len,
         };
         let known = if code.extents == Extents::None { dim.run.into() } else { dim.reach() as i64 };
         let multiple = gcd(fixed, known);
         self.passed_bound(code, tiles_along(self.kernel, self.schedule, dim), len, multiple)
-    }
-
-    /// The tiles along all but the first axis of a dimension.
-    fn inner_len(&self, dim: &Dim) -> i64 {
-        self.schedule.len(self.kernel, &Dim { axes: dim.axes[1..].into(), ..*dim }) as i64
     }
 
     /// A bound that is always a multiple of `multiple`, and `len` at the most.

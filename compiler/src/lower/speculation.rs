@@ -1,13 +1,14 @@
 //! On a CPU, tests at once that all the positions of a tile are in range, so that the usual version of a body neither clamps
 //! them nor treats bad ones.
 
-use hotfuse_ir::ScalarOp::{And, Le, Lt, Min, Or, Sub};
+use hotfuse_ir::ScalarOp::{And, Le, Lt, Min, Or, Select, Sub};
 use hotfuse_ir::kernel::{Clamp, Kernel, Value, ValueId};
 use hotfuse_ir::loops::Reg;
 use hotfuse_ir::{Scalar, ScalarOp};
 
 use super::collective::{Across, all_reduce};
 use super::site::Site;
+use super::space::Position;
 use super::values::Values;
 
 /// What a version takes for granted.
@@ -41,20 +42,34 @@ impl Speculation {
         (!clamps.is_empty() && !checks.is_empty()).then_some(Self { clamps, checks })
     }
 
+    /// Whether a tile may reach past the end of its line, which it may if each lane has positions of its own.
+    pub fn suits_ends(site: &Site) -> bool {
+        let (kernel, map) = (site.map.kernel, &site.map);
+        let data = ValueId::data_in(kernel.accesses().map(|access| access.at));
+        data.into_iter().all(|(id, _)| map.has_vector_lanes(map.axes_of(id)))
+    }
+
     /// Whether it holds for the whole tile, as a scalar.
     pub fn test(&self, site: &mut Site, values: &mut Values) -> Reg {
         let mut tests = Vec::new();
         for &Clamp { position, last, .. } in &self.clamps {
             let (last, mut signs) = (values.at(site, last, &[0])[0], Vec::new());
             // A position is in range if neither it nor its distance from the last is negative.
-            for position in values.at(site, position, &site.map.tile(position)) {
-                signs.extend([position, site.code.apply(Sub, &[last, position])]);
+            let (zero, tile) = (site.code.number(0, last), site.map.tile(position));
+            for (&at, reg) in tile.iter().zip(values.at(site, position, &tile)) {
+                let distance = site.code.apply(Sub, &[last, reg]);
+                let (both, inside) = (site.code.apply(Or, &[reg, distance]), is_inside(site, position, at));
+                signs.push(site.code.apply(Select, &[inside, both, zero]));
             }
-            let operands = [site.code.number(0, last), fold(site, Or, signs)];
+            let operands = [zero, fold(site, Or, signs)];
             tests.push(site.code.apply(Le, &operands));
         }
         for &(holds, _) in self.checks.iter().filter(|(_, is_implied)| !is_implied) {
-            tests.extend(values.at(site, holds, &site.map.tile(holds)));
+            let (truth, tile) = (site.code.constant(Scalar::bool(true)), site.map.tile(holds));
+            for (&at, reg) in tile.iter().zip(values.at(site, holds, &tile)) {
+                let inside = is_inside(site, holds, at);
+                tests.push(site.code.apply(Select, &[inside, reg, truth]));
+            }
         }
         let all = fold(site, And, tests);
         if !site.code.type_of(all).vector {
@@ -66,9 +81,15 @@ impl Speculation {
 
     /// Gives the values what they are where it holds.
     pub fn assume(&self, site: &mut Site, values: &mut Values) {
+        // A lane past the end has not been tested. It writes nothing, but it does read.
+        let reads = site.map.kernel.loads().any(|(_, load)| load.at.has_data());
         for &Clamp { clamped, position, .. } in &self.clamps {
             let tile = site.map.tile(position);
-            for (&at, reg) in tile.iter().zip(values.at(site, position, &tile)) {
+            for (&at, mut reg) in tile.iter().zip(values.at(site, position, &tile)) {
+                if reads {
+                    let operands = [is_inside(site, position, at), reg, site.code.number(0, reg)];
+                    reg = site.code.apply(Select, &operands);
+                }
                 // Through a variable, so that no load which relies on the test is hoisted above it.
                 let variable = site.code.declare(reg);
                 values.define(clamped, at, site.code.get(variable));
@@ -81,11 +102,17 @@ impl Speculation {
     }
 }
 
+/// Whether a value's element at a position of the tile is within the kernel's space.
+fn is_inside(site: &mut Site, id: ValueId, at: Position) -> Reg {
+    let inside = site.inside(site.map.axes_of(id), at);
+    site.code.test(&inside)
+}
+
 fn fold(site: &mut Site, op: ScalarOp, regs: Vec<Reg>) -> Reg {
     regs.into_iter().reduce(|all, next| site.code.apply(op, &[all, next])).expect("a tile has a position")
 }
 
-/// Whether a value can be computed before the body, from elements that all exist.
+/// Whether a value can be computed before the body, from elements that exist.
 fn is_at_hand(site: &Site, values: &Values, id: ValueId) -> bool {
     let (kernel, map) = (site.map.kernel, &site.map);
     let reached = kernel.reachable([id], |_| false);
@@ -93,7 +120,9 @@ fn is_at_hand(site: &Site, values: &Values, id: ValueId) -> bool {
         _ if values.keeping.has(id) || kernel[id].axes.meets(kernel.taps) => false,
         Value::Load(load) => {
             let mask = load.valid.and(&load.needed);
-            let exists = |at| site.instance(&mask, at).and(&site.inside(map.axes_of(id), at)).is_always();
+            let is_inside =
+                |at| site.inside(map.axes_of(id), at).is_always() || Speculation::suits_ends(site);
+            let exists = |at| site.instance(&mask, at).is_always() && is_inside(at);
             !load.at.has_data()
                 && !kernel.buffers[load.buffer].written
                 && !mask.conditions().iter().any(|it| it.index().has_data())

@@ -40,8 +40,10 @@ pub(super) fn store(site: &mut Site, values: &mut Values, stores: &[usize]) {
                 next_rows::ask_beside(site, Looked::Store(number), run.elements[0].0);
                 match store.scatter.as_ref().map(|scatter| scatter.collisions) {
                     Some(collisions) if goes_by_lanes(site, collisions, &run.at, &run.elements[0].1) => {
-                        let when = lanes_that_write(site, values, number, &run.elements[0]);
-                        write_lanes(site, store.buffer, &run.at, [mine[0], when], collisions)
+                        let (position, mask) = &run.elements[0];
+                        let (lanes, mask) = first_lanes(site.code, mask);
+                        let when = lanes_that_write(site, values, number, *position, &mask);
+                        write_lanes(site, store.buffer, &run.at, [mine[0], when], lanes, collisions)
                     }
                     Some(Collisions::Merge(op)) => merge(site, store.buffer, run, mine[0], op),
                     _ => write(site, store.buffer, run, mine, streams),
@@ -124,6 +126,10 @@ fn runs(site: &Site, number: usize) -> Vec<Run> {
             });
         }
     }
+    if site.map.kernel.colliding().is_some() {
+        // Writes that may go to one place keep the order of their positions.
+        runs.sort_by_key(|run| run.elements[0].0);
+    }
     runs
 }
 
@@ -145,7 +151,8 @@ fn lanes_that_write(
     site: &mut Site,
     values: &mut Values,
     store: usize,
-    (position, when): &(Position, Mask),
+    position: Position,
+    when: &Mask,
 ) -> Reg {
     let kernel = site.map.kernel;
     let Some(flag) = kernel.flag_of(&kernel.stores[store]).filter(|_| site.code.target.lanes.are_simd())
@@ -153,12 +160,19 @@ fn lanes_that_write(
         return site.code.test(when);
     };
     let inside = site.code.test(&when.filter(|condition| !condition.index().has_data()));
-    let flag = values.at(site, flag, &[*position])[0];
+    let flag = values.at(site, flag, &[position])[0];
     site.code.apply(ScalarOp::And, &[inside, flag])
 }
 
 /// Writes one element, each lane on its own.
-fn write_lanes(site: &mut Site, buffer: usize, at: &Index, [value, when]: [Reg; 2], collisions: Collisions) {
+fn write_lanes(
+    site: &mut Site,
+    buffer: usize,
+    at: &Index,
+    [value, when]: [Reg; 2],
+    lanes: Option<Reg>,
+    collisions: Collisions,
+) {
     let code = &mut *site.code;
     let common = code.target.lanes.are_simd().then(|| code.common_to_lanes(at));
     let base = common.as_ref().map(|common| code.index(common));
@@ -166,7 +180,7 @@ fn write_lanes(site: &mut Site, buffer: usize, at: &Index, [value, when]: [Reg; 
     let operands = [code.index_value(&own, code.index), value, when];
     let [at, value, when] = operands.map(|reg| code.widened(reg, code.target.lanes.are_simd()));
     let buffer = code.buffer(&site.map.kernel.buffers[buffer]);
-    code.push(Stmt::Scatter(Scatter { buffer, base, at, value, when, collisions }));
+    code.push(Stmt::Scatter(Scatter { buffer, base, at, value, when, lanes, collisions }));
 }
 
 /// Merges a run of one element into what is there, which no other task touches.
@@ -210,15 +224,8 @@ fn statement(site: &mut Site, buffer: usize, at: &Index, when: &Mask, values: &[
         let number = code.buffer(&site.map.kernel.buffers[buffer]);
         code.address(number, &code.in_lane(at, 0), stride, values.len() as u32)
     };
-    // A condition that varies across a vector is the end of the lanes' axis, so it counts lanes.
-    let mut lanes = None;
-    for condition in when.conditions() {
-        if let Some(step @ ..0) = code.lane_stride(condition.index()) {
-            let count = code.index(&(code.in_lane(condition.index(), 0).div_mod(-step).0 + 1));
-            lanes = Some(lanes.map_or(count, |fewer| code.apply(ScalarOp::Min, &[fewer, count])));
-        }
-    }
-    let when = code.guard(&when.filter(|condition| code.lane_stride(condition.index()) == Some(0)));
+    let (lanes, rest) = first_lanes(code, when);
+    let when = code.guard(&rest.filter(|condition| code.lane_stride(condition.index()) == Some(0)));
     Store {
         to,
         values: values.iter().map(|&value| code.widened(value, stride != 0)).collect(),
@@ -226,4 +233,16 @@ fn statement(site: &mut Site, buffer: usize, at: &Index, when: &Mask, values: &[
         lanes,
         streams: false,
     }
+}
+
+/// Takes from a mask the conditions that end the lanes' axis, as a number of lanes.
+fn first_lanes(code: &mut Code, when: &Mask) -> (Option<Reg>, Mask) {
+    let mut lanes = None;
+    for condition in when.conditions() {
+        if let Some(step @ ..0) = code.lane_stride(condition.index()) {
+            let count = code.index(&(code.in_lane(condition.index(), 0).div_mod(-step).0 + 1));
+            lanes = Some(lanes.map_or(count, |fewer| code.apply(ScalarOp::Min, &[fewer, count])));
+        }
+    }
+    (lanes, when.filter(|condition| code.lane_stride(condition.index()).is_none_or(|step| step >= 0)))
 }

@@ -245,7 +245,8 @@ impl Costs {
         };
         let read = demand.bytes_read
             + demand.bytes_reread * evicted(demand.row_bytes * at_once.min(demand.blocks))
-            + demand.bytes_revisited * evicted((demand.bytes_read + demand.bytes_written) / demand.visits.max(1.0));
+            + demand.bytes_revisited
+                * evicted((demand.bytes_read + demand.bytes_written) / demand.visits.max(1.0));
         let narrow = |stretches: f64, bytes: f64| {
             stretches * (SECTOR_BYTES * stretches / bytes.max(1.0)).min(1.0).powi(2)
         };

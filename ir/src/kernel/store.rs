@@ -97,16 +97,17 @@ impl Kernel {
         (scatter.collisions != Collisions::Agree).then_some(axes)
     }
 
-    /// If a scatter writes single elements to most cache lines of a stretch: positions that go evenly over that stretch.
-    pub fn swept(&self, store: &Store) -> Option<Index> {
+    /// If single elements are read or written in most cache lines of a stretch: positions that go evenly over that stretch.
+    pub fn swept(&self, at: &Index) -> Option<Index> {
         const MOST_PLACES_A_VALUE: u64 = 16;
-        let mut data = store.at.terms().iter().filter(|(atom, _)| !matches!(atom, Atom::Var(_)));
+        let mut data = at.terms().iter().filter(|(atom, _)| !matches!(atom, Atom::Var(_)));
         let (Some((Atom::Data(places), 1)), None) = (data.next(), data.next()) else { return None };
-        let [along] = self.colliding()?[..] else { return None };
+        let own = at.linear().map(|(var, scale)| Index::var(var.id, var.extent) * scale);
+        let start = own.fold(Index::from(at.offset()), |sum, term| sum + term);
+        let mut others = (AxisSet::of(at) - AxisSet::of(&start)).iter();
+        let (Some(along), None) = (others.next(), others.next()) else { return None };
         let step = places.extent.div_ceil(self.axes[along]);
-        let own = store.at.linear().map(|(var, scale)| Index::var(var.id, var.extent) * scale);
-        let first = Index::var(along, self.axes[along]) * step as i64 + store.at.offset();
-        (step <= MOST_PLACES_A_VALUE).then(|| own.fold(first, |sum, term| sum + term))
+        (step <= MOST_PLACES_A_VALUE).then(|| start + Index::var(along, self.axes[along]) * step as i64)
     }
 
     /// What [`Self::colliding`] gives, if on a GPU too they have to be written in turn.

@@ -86,12 +86,13 @@ impl Printer<'_> {
                 self.clause("in lanes below", lanes),
                 self.clause("if", when)
             ),
-            Stmt::Scatter(Scatter { buffer, base, at, value, when, collisions }) => {
+            Stmt::Scatter(Scatter { buffer, base, at, value, when, lanes, collisions }) => {
                 let base = base.as_ref().map(|base| format!("{} + ", name(base))).unwrap_or_default();
                 format!(
-                    "scatter buffer{buffer}[{base}{}] = {}{collisions} if {}",
+                    "scatter buffer{buffer}[{base}{}] = {}{collisions}{} if {}",
                     name(at),
                     name(value),
+                    self.clause("in lanes below", lanes),
                     name(when)
                 )
             }

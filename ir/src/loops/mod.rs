@@ -332,6 +332,8 @@ pub struct Scatter {
     pub value: Reg,
     /// Whether the lane writes.
     pub when: Reg,
+    /// On a CPU, only the lanes below this index may, as for a [`Store`].
+    pub lanes: Option<Reg>,
     /// What becomes of the elements that go to one place. A CPU writes its lanes in turn. So does a GPU's warp, unless
     /// any thread may write at any time. All its threads must then get here, and its later writes follow these.
     pub collisions: Collisions,
@@ -407,8 +409,8 @@ impl Stmt {
                 to.visit(visit);
                 values.iter_mut().chain(when).chain(lanes).for_each(visit);
             }
-            Self::Scatter(Scatter { base, at, value, when, .. }) => {
-                base.iter_mut().chain([at, value, when]).for_each(visit)
+            Self::Scatter(Scatter { base, at, value, when, lanes, .. }) => {
+                base.iter_mut().chain([at, value, when]).chain(lanes).for_each(visit)
             }
             Self::For { counter, start, end, step, .. } => {
                 [start, end, step, counter].into_iter().for_each(visit)

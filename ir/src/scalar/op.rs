@@ -172,7 +172,9 @@ impl ScalarOp {
     pub fn digits_from<T>(self, operands: &[T]) -> Option<&[T]> {
         use ScalarOp::*;
         match self {
-            Cast(DType::F32) | Neg | Abs | CopySign | Max | Min | Floor | Ceil | Round | Trunc => Some(operands),
+            Cast(DType::F32) | Neg | Abs | CopySign | Max | Min | Floor | Ceil | Round | Trunc => {
+                Some(operands)
+            }
             Select => Some(&operands[1..]),
             _ => None,
         }

@@ -168,6 +168,11 @@ impl Schedule {
         dim.axes.iter().map(|&axis| kernel.axes[axis].div_ceil(self.tiles[axis].into())).product()
     }
 
+    /// The same, along all but its first axis.
+    pub fn inner_len(&self, kernel: &Kernel, dim: &Dim) -> u64 {
+        self.len(kernel, &Dim { axes: dim.axes[1..].into(), ..*dim })
+    }
+
     /// Whether the kernel's row takes more than one step.
     pub fn loops_over_row(&self, kernel: &Kernel) -> bool {
         self.dims.iter().any(|dim| dim.axis_set().meets(kernel.row) && self.len(kernel, dim) > dim.reach())
@@ -358,8 +363,8 @@ impl Schedule {
     fn writes_in_turn(&self, axes: &[usize]) -> bool {
         let dims = Vec::from_iter(self.dims_along(axes.iter().copied().collect()));
         dims.iter().flat_map(|dim| &dim.axes).eq(axes)
-            && dims.iter().all(|dim| dim.grid == 1 && self.is_untiled(dim))
-            && dims.iter().rev().skip(1).all(|dim| dim.lanes == 1)
+            && dims.iter().all(|&dim| dim.grid == 1 && self.is_untiled(&Dim { unroll: 1, ..dim.clone() }))
+            && dims.iter().rev().skip(1).all(|dim| (dim.lanes, dim.unroll) == (1, 1))
     }
 }
 

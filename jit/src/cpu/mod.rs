@@ -7,6 +7,7 @@ mod device;
 mod float_mode;
 mod members;
 mod openmp;
+mod run;
 mod spare;
 mod threads;
 

@@ -272,7 +272,10 @@ fn pairs(half: DType, blocks: u64) -> Sample {
 fn half_types_are_added_and_multiplied_in_pairs() {
     for half in [DType::F16, DType::BF16] {
         let source = hotfuse_jit::source(&pairs(half, 1).program(), &crate::sample::TARGET);
-        assert_eq!(source.matches("const u32 pair_").count(), 2 * (1 + 3 * (5 + 6)));
+        // Each operation is on two words, and only its first use of the quotient is left out.
+        for op in ["add", "sub", "mul"] {
+            assert_eq!(source.matches(&format!("= {op}_{half}(")).count(), 2 * (2 * 6 - 1));
+        }
     }
 }
 

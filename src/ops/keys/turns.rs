@@ -86,6 +86,15 @@ impl Keys {
         if values.dtype() == DType::F32 {
             return self.in_stretches(reduction, values.cast(DType::F64)).cast(DType::F32);
         }
+        if Machine::current() == Machine::Cpu {
+            // No type is wider, and two parts would take twice as long. So each stretch is as short as a plain line.
+            let longest = PLAIN_TERMS.max(self.len.saturating_mul(2 * KEYS_A_PLACE));
+            return self.cut_into(
+                self.stretches(values).max(self.count().div_ceil(longest)),
+                reduction,
+                values,
+            );
+        }
         let is_finite = values.abs().lt(f64::INFINITY);
         let leading = (values.bitcast() & (-1_i64 << TRAILING_BITS)).bitcast();
         let parts = [leading.when(is_finite, values), (values - leading).when(is_finite, 0).copysign(values)];
@@ -110,7 +119,11 @@ impl Keys {
     }
 
     fn in_stretches(self, reduction: Reduction, values: Var) -> Var {
-        let (axis, count, stretches) = (self.axis, self.count(), self.stretches(values));
+        self.cut_into(self.stretches(values), reduction, values)
+    }
+
+    fn cut_into(self, stretches: u64, reduction: Reduction, values: Var) -> Var {
+        let (axis, count) = (self.axis, self.count());
         if stretches == 1 {
             return self.merged(reduction, values);
         }

@@ -41,6 +41,8 @@ const KEPT_PIECES: u64 = 1 << 16;
 const UNROLLED_VECTORS: u64 = 8;
 /// The same, for a row whose positions are tested.
 const TESTED_VECTORS: u64 = 40;
+/// The same, for one whose elements are each looked up.
+const GATHERED_VECTORS: u64 = 5;
 /// The vectors from which a row is so long that a slow end does not matter.
 const LONG_ROW: u64 = 128;
 /// The instructions in a long step, which bound the time to compile it.
@@ -281,8 +283,14 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
         _ if keeps_row(kernel) && !kernel.row.contains(axis) && vectors > UNROLLED_VECTORS => {
             vectors_of_a_piece(outline, vectors, lanes)
         }
-        // The lanes of a gather are chains enough.
-        _ if vectors > 2 && kernel.row.is_empty() && kernel.accesses().any(|it| is_gathered(&it, axis)) => 2,
+        // The lanes of a gather are chains enough, but a short line is taken whole.
+        _ if vectors > 2 && kernel.row.is_empty() && kernel.accesses().any(|it| is_gathered(&it, axis)) => {
+            if vectors <= GATHERED_VECTORS {
+                vectors as u32
+            } else {
+                2
+            }
+        }
         // Such a step is long enough with its rows alone.
         _ if !has_costly_merge_over(kernel, axis)
             && (0..axis).any(|outer| has_costly_merge_over(kernel, outer)) =>

@@ -9,6 +9,8 @@ use crate::schedule::outline::Outline;
 
 /// The vectors in a step along a slice, and so the narrowest strip of it that is worth a task.
 const STRIP_VECTORS: u64 = 4;
+/// The most vectors of a line of positions that one step takes.
+const LINE_VECTORS: u64 = 16;
 /// The most tasks that share the columns of the slices. Each reads all positions, and only a piece of each slice.
 const MOST_STRIPS: u64 = 8;
 
@@ -31,7 +33,7 @@ pub(super) fn in_turn(outline: &Outline, colliding: &[usize], lanes: u32) -> Sch
     let vector = columns.filter(fills_vector).or(colliding.last().copied()).or(columns);
 
     let mut wanted = tasks::wanted(outline);
-    if kernel.swept(store).is_some() {
+    if kernel.swept(&store.at).is_some() {
         // The lines of one task fit its cache.
         wanted = wanted.max(tasks::for_points(kernel.buffers[store.buffer].span.end.unsigned_abs()));
     }
@@ -45,13 +47,18 @@ pub(super) fn in_turn(outline: &Outline, colliding: &[usize], lanes: u32) -> Sch
         } else if own.contains(axis) {
             dim.grid = wanted;
             wanted = wanted.div_ceil(len);
+        } else if Some(axis) == vector && !len.is_multiple_of(lanes.into()) {
+            // In one step, where a line ends is known to the code.
+            dim.lanes = if 2 * len < lanes.into() { 1 } else { lanes };
+            dim.unroll =
+                Some(len.div_ceil(dim.lanes.into())).filter(|&it| it <= LINE_VECTORS).unwrap_or(1) as u32;
         }
         dim
     };
     let mut lines = own.iter().filter(|&axis| Some(axis) != columns);
     let dims = lines.clone().chain(colliding.iter().copied()).chain(columns).map(&mut dim).collect();
     // No machine foresees where data leads, so the next line is fetched while this one is written.
-    let is_far = outline.largest_bytes() >= PREFETCH_FROM && kernel.swept(store).is_some();
+    let is_far = outline.largest_bytes() >= PREFETCH_FROM && kernel.swept(&store.at).is_some();
     let next_line = lines.next_back().filter(|_| is_far).map(|axis| Prefetch {
         buffers: vec![store.buffer],
         axis,

@@ -17,12 +17,15 @@ const FEWEST_TASKS: u64 = 8;
 const BYTES_A_PARTIAL: u64 = 8;
 /// The points that are worth a task.
 const TASK_POINTS: u64 = 1 << 15;
+/// A point that has a position of its own counts as so many.
+const SCATTERED_POINTS: u64 = 4;
 /// The columns whose running sums a task keeps in the cache.
 const COLUMNS: u64 = 4096;
 
 /// The tasks that a kernel is worth.
 pub(super) fn wanted(outline: &Outline) -> u64 {
-    for_points(outline.volume())
+    let is_scattered = !outline.reduces() && outline.kernel.accesses().any(|it| it.at.is_scattered());
+    for_points(outline.volume().saturating_mul(if is_scattered { SCATTERED_POINTS } else { 1 }))
 }
 
 pub(super) fn for_points(points: u64) -> u64 {

@@ -65,6 +65,9 @@ impl Hints {
             schedule.align = has_long_odd_rows(outline, schedule);
         }
         if self.prefetch && schedule.streams == 0 {
+            let tables =
+                outline.kernel.accesses().filter(|it| !it.writes && outline.kernel.swept(it.at).is_some());
+            buffers.extend(tables.map(|table| table.buffer));
             schedule.prefetch =
                 lookahead(outline, schedule).map(|(axis, distance)| Prefetch { buffers, axis, distance });
         }

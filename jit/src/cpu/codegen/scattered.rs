@@ -1,5 +1,6 @@
 //! Reads and writes at positions that differ from lane to lane. The lanes go one by one, each from memory.
 
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{F32, F64, I16, I32, I64};
 use cranelift_codegen::ir::{InstBuilder, Type, Value};
 use hotfuse_ir::graph::Collisions;
@@ -10,7 +11,7 @@ use super::apply::apply;
 use super::builder::{Builder, Pointer};
 use super::convert::held_as;
 use super::emit::{Emitter, Place};
-use super::sources::Source;
+use super::sources::{Source, Wanted};
 use super::transfer::{Stride, Tile};
 use super::vector::Vector;
 use super::word;
@@ -18,7 +19,7 @@ use super::word;
 impl<'a> Emitter<'a> {
     pub fn gather(&self, &Gather { buffer, base, at, bounds }: &Gather) -> Place<'a> {
         let (b, dtype) = (self.builder, self.program.buffers[buffer].dtype);
-        let ((positions, ty), bytes) = (self.positions(at), dtype.bytes() as usize);
+        let ((positions, ty), bytes) = (self.positions(at, Wanted::All), dtype.bytes() as usize);
         let holds_all_words = |[first, last]: [Reg; 2]| {
             [base, first, last].map(|reg| self.known(reg)) == [0, 0, u16::MAX.into()].map(Some)
         };
@@ -42,8 +43,8 @@ impl<'a> Emitter<'a> {
     }
 
     /// Where a vector's positions are in memory, and their type.
-    fn positions(&self, at: Reg) -> (Tile, Type) {
-        match self.definitions.positions(at) {
+    fn positions(&self, at: Reg, wanted: Wanted) -> (Tile, Type) {
+        match self.definitions.positions(at, wanted) {
             Source::Memory(address, element) => {
                 let tile = self.element_of_run(address, element);
                 (tile, Type::int_with_byte_size(tile.element_bytes() as u16).expect("an integer has a type"))
@@ -85,11 +86,11 @@ impl<'a> Emitter<'a> {
     }
 
     /// Mostly all lanes write, and then none is tested.
-    pub fn scatter(&self, &Scatter { buffer, base, at, value, when, collisions }: &Scatter) {
+    pub fn scatter(&self, &Scatter { buffer, base, at, value, when, lanes: limit, collisions }: &Scatter) {
         let (b, dtype, lanes) =
             (self.builder, self.program.buffers[buffer].dtype, self.program.lanes as usize);
         let [spare, flags] = [1, 2].map(|part| b.scratch.plus(part * 8 * lanes as i64));
-        let (positions, ty) = self.positions(at);
+        let (positions, ty) = self.positions(at, Wanted::Specified);
         let values = self.values(value, collisions == Collisions::Merge(ScalarOp::Add), spare);
         let bytes = dtype.bytes() as usize;
         let start = base.map_or(self.buffers[buffer], |base| self.element(self.buffers[buffer], base, bytes));
@@ -100,17 +101,38 @@ impl<'a> Emitter<'a> {
                 _ => b.copy(bytes, value, to),
             }
         };
+        let count = limit.map_or(Some(lanes as i64), |limit| self.known(limit));
+        let in_a_loop = |is_tested: bool| {
+            let most = b.int(lanes as i64);
+            let end = limit
+                .map_or(most, |limit| word::apply(b, ScalarOp::Min, DType::I64, &[self.word(limit), most]));
+            let turn = |lane| {
+                let of_lane =
+                    |tile: Tile| b.element(tile.start, b.distance(tile.stride, lane), tile.element_bytes());
+                let write = || write([positions, values].map(of_lane));
+                if is_tested { b.only_if(b.load(I32, b.element(flags, lane, 4)), write) } else { write() }
+            };
+            b.either(
+                b.compare(IntCC::SignedGreaterThan, end, b.int(0)),
+                || {
+                    b.repeat(b.int(0), end, turn);
+                    Vec::new()
+                },
+                Vec::new,
+            );
+        };
         let all = || {
-            (0..lanes).for_each(|lane| write([positions, values].map(|tile| tile.lane(b, lane))));
+            match count.map(|count| count.clamp(0, lanes as i64) as usize) {
+                Some(count) => {
+                    (0..count).for_each(|lane| write([positions, values].map(|tile| tile.lane(b, lane))))
+                }
+                None => in_a_loop(false),
+            }
             Vec::new()
         };
         let some = || {
             self.held(when).lanes.store(flags);
-            b.repeat(b.int(0), b.int(lanes as i64), |lane| {
-                let of_lane =
-                    |tile: Tile| b.element(tile.start, b.distance(tile.stride, lane), tile.element_bytes());
-                b.only_if(b.load(I32, b.element(flags, lane, 4)), || write([positions, values].map(of_lane)));
-            });
+            in_a_loop(true);
             Vec::new()
         };
         match self.known(when) {

@@ -13,6 +13,14 @@ pub enum Source<'a> {
     Memory(&'a Address, usize),
 }
 
+/// The lanes that will be read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Wanted {
+    All,
+    /// Only those whose value is specified, as that of a lane that writes is. Their elements exist even if a load is clipped.
+    Specified,
+}
+
 /// The instruction that defines each register, unless it is a counter or a variable that changes.
 pub struct Definitions<'a> {
     program: &'a Program,
@@ -42,36 +50,38 @@ impl<'a> Definitions<'a> {
         }
     }
 
-    pub fn positions(&self, at: Reg) -> Source<'a> {
+    pub fn positions(&self, at: Reg, wanted: Wanted) -> Source<'a> {
         let narrow = self.widened(at, DType::I32, DType::I64);
-        let loaded =
-            narrow.and_then(|narrow| self.words(narrow)).or_else(|| self.loaded(narrow.unwrap_or(at)));
+        let loaded = narrow
+            .and_then(|narrow| self.words(narrow))
+            .or_else(|| self.loaded(narrow.unwrap_or(at), wanted));
         loaded.unwrap_or(Source::Lanes(narrow.unwrap_or(at)))
     }
 
     /// With `may_widen`, the values of an f64 vector may be found as f32.
     pub fn values(&self, value: Reg, may_widen: bool) -> Source<'a> {
         let narrow = self.widened(value, DType::F32, DType::F64).filter(|_| may_widen);
-        self.loaded(narrow.unwrap_or(value)).unwrap_or(Source::Lanes(value))
+        self.loaded(narrow.unwrap_or(value), Wanted::Specified).unwrap_or(Source::Lanes(value))
     }
 
     fn words(&self, narrow: Reg) -> Option<Source<'a>> {
         let &[signed, mask] = self.operands(narrow, And)? else { return None };
         let Inst::Splat(mask) = self.get(mask)? else { return None };
         let is_unsigned = matches!(self.get(*mask)?, Inst::Const(mask) if mask.to_i64() == 0xffff);
-        self.loaded(self.widened(signed, DType::I16, DType::I32)?).filter(|_| is_unsigned)
+        self.loaded(self.widened(signed, DType::I16, DType::I32)?, Wanted::All).filter(|_| is_unsigned)
     }
 
-    /// Where a vector was loaded from, if all of it was, and is still there.
-    fn loaded(&self, vector: Reg) -> Option<Source<'a>> {
+    /// Where a vector was loaded from, if the wanted lanes were, and are still there.
+    fn loaded(&self, vector: Reg, wanted: Wanted) -> Option<Source<'a>> {
         let (run, element) = match self.get(vector)? {
             Inst::Element(run, element) => (*run, *element as usize),
             _ => (vector, 0),
         };
-        let Inst::Load(Load { from, when: None, clip: None }) = self.get(run)? else { return None };
+        let Inst::Load(Load { from, when: None, clip }) = self.get(run)? else { return None };
         let buffer = &self.program.buffers[from.buffer];
         // A bool in memory may be any byte.
-        (!buffer.written && buffer.dtype != DType::Bool).then_some(Source::Memory(from, element))
+        let is_there = !buffer.written && (clip.is_none() || wanted == Wanted::Specified);
+        (is_there && buffer.dtype != DType::Bool).then_some(Source::Memory(from, element))
     }
 
     /// The operand, if a register is a cast between these dtypes.

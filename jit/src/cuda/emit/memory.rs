@@ -188,7 +188,8 @@ impl Emitter<'_> {
         let is_whole = count > 1 && u64::from(count) * dtype.bytes() == 4 && first % count == 0;
         let are_in_order =
             values.iter().zip(first..).all(|(value, k)| self.elements.get(value) == Some(&(run, k)));
-        (is_whole && are_in_order && dtype != DType::Bool).then(|| self.runs[&run].plain_word((first / count).into()))
+        (is_whole && are_in_order && dtype != DType::Bool)
+            .then(|| self.runs[&run].plain_word((first / count).into()))
     }
 
     pub(super) fn word(&self, dtype: DType, values: &[Reg]) -> String {

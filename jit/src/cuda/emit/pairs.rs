@@ -63,7 +63,8 @@ impl Pairs {
 
     /// Whether a register needs no line, since only pairs use it.
     pub fn spare(&self, reg: Reg, inst: &Inst) -> bool {
-        matches!(inst, Inst::Const(_) | Inst::Apply(..) | Inst::Element(..)) && self.used.get(reg.0 as usize) == Some(&false)
+        matches!(inst, Inst::Const(_) | Inst::Apply(..) | Inst::Element(..))
+            && self.used.get(reg.0 as usize) == Some(&false)
     }
 
     /// Goes backwards, so that a register's uses are known before its operands are looked at.
@@ -83,7 +84,8 @@ impl Pairs {
                 Stmt::Let(reg, inst) if self.spare(*reg, inst) => {}
                 Stmt::Store(store) => {
                     let mut store = store.clone();
-                    store.values = store.values.chunks(2).filter(|it| !self.has(it)).flatten().copied().collect();
+                    store.values =
+                        store.values.chunks(2).filter(|it| !self.has(it)).flatten().copied().collect();
                     Stmt::Store(store).visit(&mut |reg| regs.push(*reg));
                 }
                 Stmt::For { start, end, step, body, .. } => {
@@ -164,7 +166,9 @@ impl<'a> Finder<'a> {
     /// The operands of each of two registers, if this operation on values of this dtype defines both.
     fn applied(&self, op: ScalarOp, dtype: DType, regs: [Reg; 2]) -> Option<[&'a [Reg]; 2]> {
         let operands = |reg| match self.definitions.get(&reg)?.0 {
-            Inst::Apply(own, operands) if *own == op && self.dtype(operands[0]) == dtype => Some(&operands[..]),
+            Inst::Apply(own, operands) if *own == op && self.dtype(operands[0]) == dtype => {
+                Some(&operands[..])
+            }
             _ => None,
         };
         Some([operands(regs[0])?, operands(regs[1])?])
@@ -217,7 +221,9 @@ impl<'a> Finder<'a> {
             [Some(Inst::Const(low)), Some(Inst::Const(high))] => {
                 Word::Constant((low.cast(half).bits() | high.cast(half).bits() << 16) as u32)
             }
-            [Some(&Inst::Element(run, k)), Some(next)] if k % 2 == 0 && *next == Inst::Element(run, k + 1) => {
+            [Some(&Inst::Element(run, k)), Some(next)]
+                if k % 2 == 0 && *next == Inst::Element(run, k + 1) =>
+            {
                 Word::Loaded(run, k / 2)
             }
             _ => Word::Packed(regs),

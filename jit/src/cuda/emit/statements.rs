@@ -43,7 +43,8 @@ impl Emitter<'_> {
     /// The independent f32 divisions with which these statements begin.
     fn leading_divisions(&self, body: &[Stmt]) -> Vec<(Reg, [Reg; 2])> {
         let mut divisions = Vec::new();
-        while let Some(Stmt::Let(reg, inst @ Inst::Apply(ScalarOp::Div, operands))) = body.get(divisions.len())
+        while let Some(Stmt::Let(reg, inst @ Inst::Apply(ScalarOp::Div, operands))) =
+            body.get(divisions.len())
             && self.dtype(*reg) == DType::F32
             && !self.pairs.spare(*reg, inst)
             && divisions.iter().all(|(earlier, _)| !operands.contains(earlier))

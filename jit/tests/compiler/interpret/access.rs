@@ -269,7 +269,7 @@ impl Machine<'_, '_> {
     }
 
     pub(super) fn scatter(&mut self, scatter: &Scatter, active: &Value) -> Result<(), Fault> {
-        let &Scatter { buffer, base, at, value, when, collisions } = scatter;
+        let &Scatter { buffer, base, at, value, when, lanes, collisions } = scatter;
         let dtype = self.program.buffers[buffer].dtype;
         let goes_by_warps = self.bus.gpu && !collisions.suit_any_thread(dtype);
         if goes_by_warps && active.width() > 1 {
@@ -279,7 +279,8 @@ impl Machine<'_, '_> {
             if goes_by_warps {
                 self.bus.barrier(Scope::Warp);
             }
-            if self.index(when, lane)? == 0 {
+            let limit = lanes.map_or(Ok(i64::MAX), |lanes| self.index(lanes, lane))?;
+            if lane as i64 >= limit || self.index(when, lane)? == 0 {
                 continue;
             }
             let position = base.map_or(Ok(0), |base| self.index(base, lane))? + self.index(at, lane)?;
