@@ -105,6 +105,7 @@ impl Nest<'_> {
         let then = self.site.code.close();
         self.site.code.open_branch();
         self.site.code.mark_cold();
+        // An outermost loop ends only once, which is not worth a version.
         let has_ends = !assumed.is_empty() && self.loops.len() > 1 && Speculation::suits_ends(&self.site);
         self.assuming(&FxHashSet::default(), |nest| {
             if !(has_ends && nest.speculates(&[], sinks, reached)) {

@@ -115,14 +115,15 @@ fn fold(site: &mut Site, op: ScalarOp, regs: Vec<Reg>) -> Reg {
 /// Whether a value can be computed before the body, from elements that exist.
 fn is_at_hand(site: &Site, values: &Values, id: ValueId) -> bool {
     let (kernel, map) = (site.map.kernel, &site.map);
-    let reached = kernel.reachable([id], |_| false);
+    let (reached, may_end) = (kernel.reachable([id], |_| false), Speculation::suits_ends(site));
     kernel.ids().filter(|id| reached[id.index()]).all(|id| match &kernel[id].value {
         _ if values.keeping.has(id) || kernel[id].axes.meets(kernel.taps) => false,
         Value::Load(load) => {
             let mask = load.valid.and(&load.needed);
-            let is_inside =
-                |at| site.inside(map.axes_of(id), at).is_always() || Speculation::suits_ends(site);
-            let exists = |at| site.instance(&mask, at).is_always() && is_inside(at);
+            let exists = |at| {
+                site.instance(&mask, at).is_always()
+                    && (may_end || site.inside(map.axes_of(id), at).is_always())
+            };
             !load.at.has_data()
                 && !kernel.buffers[load.buffer].written
                 && !mask.conditions().iter().any(|it| it.index().has_data())

@@ -237,12 +237,14 @@ fn statement(site: &mut Site, buffer: usize, at: &Index, when: &Mask, values: &[
 
 /// Takes from a mask the conditions that end the lanes' axis, as a number of lanes.
 fn first_lanes(code: &mut Code, when: &Mask) -> (Option<Reg>, Mask) {
-    let mut lanes = None;
+    let (mut lanes, mut rest) = (None, Vec::new());
     for condition in when.conditions() {
         if let Some(step @ ..0) = code.lane_stride(condition.index()) {
             let count = code.index(&(code.in_lane(condition.index(), 0).div_mod(-step).0 + 1));
             lanes = Some(lanes.map_or(count, |fewer| code.apply(ScalarOp::Min, &[fewer, count])));
+        } else {
+            rest.push(condition.clone());
         }
     }
-    (lanes, when.filter(|condition| code.lane_stride(condition.index()).is_none_or(|step| step >= 0)))
+    (lanes, rest.into_iter().collect())
 }

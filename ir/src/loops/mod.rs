@@ -319,7 +319,8 @@ pub struct Store {
     pub streams: bool,
 }
 
-/// A write at positions that come from data. On a CPU its registers are vectors.
+/// A write at positions that come from data. On a CPU its registers are vectors. The position and the value of a lane that
+/// does not write may be unspecified, and loaded from elements that do not exist. Those of the others never are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Scatter {
     /// The buffer's number.

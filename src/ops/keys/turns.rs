@@ -87,7 +87,7 @@ impl Keys {
             return self.in_stretches(reduction, values.cast(DType::F64)).cast(DType::F32);
         }
         if Machine::current() == Machine::Cpu {
-            // No type is wider, and two parts would take twice as long. So each stretch is as short as a plain line.
+            // No type is wider, and two parts would take twice as long. So it is cut into lines that are short enough to add plainly.
             let longest = PLAIN_TERMS.max(self.len.saturating_mul(2 * KEYS_A_PLACE));
             return self.cut_into(
                 self.stretches(values).max(self.count().div_ceil(longest)),

@@ -48,7 +48,7 @@ pub(super) fn in_turn(outline: &Outline, colliding: &[usize], lanes: u32) -> Sch
             dim.grid = wanted;
             wanted = wanted.div_ceil(len);
         } else if Some(axis) == vector && !len.is_multiple_of(lanes.into()) {
-            // In one step, where a line ends is known to the code.
+            // A short line takes one step, so that its end is a constant. Less than half a vector is quicker in scalars.
             dim.lanes = if 2 * len < lanes.into() { 1 } else { lanes };
             dim.unroll =
                 Some(len.div_ceil(dim.lanes.into())).filter(|&it| it <= LINE_VECTORS).unwrap_or(1) as u32;

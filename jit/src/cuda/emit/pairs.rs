@@ -42,6 +42,7 @@ impl Pairs {
     pub fn of(program: &Program) -> Self {
         let (definitions, roundings, found) = Default::default();
         let mut finder = Finder { program, definitions, roundings, found };
+        // The two parts are emitted apart, so no pair may lie in both.
         <[_; 2]>::from(program.body.split_at(program.head_start)).into_iter().for_each(|it| finder.find(it));
         let mut found = finder.found;
         if !found.pairs.is_empty() {
