@@ -135,6 +135,10 @@ fn one_in_each_line(offsets: &BTreeSet<i64>, line: i64) -> Vec<i64> {
         let overhang = offsets.range(offset + line / 8..offset + line).next().is_none();
         match picked.last().map(|last| offset - last) {
             Some(gap) if gap < line || overhang && gap < line + line / 8 => {}
+            // Close offsets that do not divide a line would otherwise skip some lines.
+            Some(gap) if gap < 2 * line && offsets.range(offset - line + 1..offset).next().is_some() => {
+                picked.push(offset - gap + line)
+            }
             _ => picked.push(offset),
         }
     }

@@ -25,7 +25,9 @@ const COLUMNS: u64 = 4096;
 /// The tasks that a kernel is worth.
 pub(super) fn wanted(outline: &Outline) -> u64 {
     let is_scattered = !outline.reduces() && outline.kernel.accesses().any(|it| it.at.is_scattered());
-    for_points(outline.volume().saturating_mul(if is_scattered { SCATTERED_POINTS } else { 1 }))
+    // Large kernels go by their points alone, so that the tasks of a chain match and do not wait for each other.
+    let weighted = outline.volume().saturating_mul(if is_scattered { SCATTERED_POINTS } else { 1 });
+    for_points(outline.volume()).max(for_points(weighted).min(FEWEST_TASKS))
 }
 
 pub(super) fn for_points(points: u64) -> u64 {
