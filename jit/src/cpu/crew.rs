@@ -7,7 +7,7 @@ use hotfuse_ir::fault::Fault;
 
 use super::codegen::Stop;
 use super::openmp::Team;
-use super::threads::{Task, Threads};
+use super::threads::{Order, Task, Threads};
 use crate::plan::Step;
 use crate::sync::{interrupt, lock, supervised};
 use crate::{Error, Result};
@@ -28,13 +28,6 @@ const INSTRUCTIONS_A_NANO: u64 = 24;
 /// About the time that one core takes for a launch.
 pub(super) fn nanos(step: &Step) -> u64 {
     (step.bytes / BYTES_A_NANO).max(step.work / INSTRUCTIONS_A_NANO)
-}
-
-/// The order in which threads claim blocks. It changes no result.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Order {
-    Forwards,
-    Backwards,
 }
 
 /// The threads of one run, and the order in which they claim blocks.
@@ -65,15 +58,10 @@ impl Crew<'_> {
         let most = team.map_or(usize::MAX, |team| team.size).min(self.threads.count());
         let threads = (threads.min(count) as usize).clamp(1, most);
         let blocks_in = |time: u64| count * time / nanos;
-        let spread = |team: Option<Team>, task: &Task<'_>| {
-            let (grain, in_order) = (blocks_in(NANOS_A_CLAIM), |claim: Range<u64>| match self.order {
-                Order::Forwards => task(claim),
-                Order::Backwards => task(count - claim.end..count - claim.start),
-            });
-            match team {
-                Some(team) => Threads::run_on(team, threads, count, grain, &in_order),
-                None => self.threads.run(threads, count, grain, &in_order),
-            }
+        let grain = blocks_in(NANOS_A_CLAIM);
+        let spread = |team: Option<Team>, task: &Task<'_>| match team {
+            Some(team) => Threads::run_on(team, threads, count, grain, self.order, task),
+            None => self.threads.run(threads, count, grain, self.order, task),
         };
         if nanos / (threads as u64) < NANOS_UNINTERRUPTED {
             spread(team, &|blocks| task(blocks, None));

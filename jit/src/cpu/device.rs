@@ -9,10 +9,10 @@ use hotfuse_ir::loops::Program;
 use hotfuse_ir::target::{Cpu, Target};
 
 use super::codegen;
-use super::crew::{BYTES_A_NANO, Crew, NANOS_A_THREAD, Order};
+use super::crew::{BYTES_A_NANO, Crew, NANOS_A_THREAD};
 use super::run::{self, Kernel};
 use super::spare::{SCRATCH, with_spare};
-use super::threads::Threads;
+use super::threads::{Order, Threads};
 use crate::backend::{Bindings, Codegen, Executor, Memory, Timer};
 use crate::host::HostBuffer;
 use crate::plan::{Code, CompiledPlan};
@@ -98,7 +98,7 @@ impl Timer for CpuBackend {
         let threads = self.threads.count().min(1 + bytes / (BYTES_A_NANO * NANOS_A_THREAD) as usize);
         let time = |grain: usize, task: &(dyn Fn(Range<u64>) + Sync)| {
             self.time(1, &mut |_, _| {
-                self.threads.run(threads, lines as u64, grain as u64, task);
+                self.threads.run(threads, lines as u64, grain as u64, Order::Forwards, task);
                 Ok(())
             })
         };

@@ -15,6 +15,7 @@ type Member = unsafe extern "C" fn(*mut c_void);
 struct Runtime {
     parallel: unsafe extern "C" fn(Member, *mut c_void, c_uint, c_uint),
     max_threads: unsafe extern "C" fn() -> c_int,
+    thread_number: unsafe extern "C" fn() -> c_int,
 }
 
 impl Runtime {
@@ -23,9 +24,10 @@ impl Runtime {
     fn find() -> Option<Self> {
         // SAFETY: each name is of a function with this signature. A runtime that has threads is never unloaded.
         unsafe {
-            let [parallel, max_threads] = [c"GOMP_parallel", c"omp_get_max_threads"]
-                .map(|name| ptr::NonNull::new(libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr())));
-            Some(std::mem::transmute::<[*mut c_void; 2], Self>([parallel?.as_ptr(), max_threads?.as_ptr()]))
+            let [parallel, max_threads, number] =
+                [c"GOMP_parallel", c"omp_get_max_threads", c"omp_get_thread_num"]
+                    .map(|name| ptr::NonNull::new(libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr())));
+            Some(std::mem::transmute::<[ptr::NonNull<c_void>; 3], Self>([parallel?, max_threads?, number?]))
         }
     }
 
@@ -51,6 +53,12 @@ impl Team {
         // SAFETY: it may be called at any time.
         let size = unsafe { (runtime.max_threads)() } as usize;
         (size > 1).then_some(Self { runtime, size })
+    }
+
+    /// The number of the member that calls this. The team's owner has 0.
+    pub fn own_number(self) -> usize {
+        // SAFETY: it may be called at any time.
+        unsafe { (self.runtime.thread_number)() as usize }
     }
 
     /// Has each member do some work, which must not panic. A region of fewer would make the runtime end the others.

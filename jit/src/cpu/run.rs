@@ -10,8 +10,9 @@ use smallvec::SmallVec;
 
 use super::chain::{Chain, Link};
 use super::codegen::Stop;
-use super::crew::{Crew, Findings, Order, nanos};
+use super::crew::{Crew, Findings, nanos};
 use super::spare::{WORKSPACE, with_spare};
+use super::threads::Order;
 use super::{codegen, float_mode, members};
 use crate::backend::Bindings;
 use crate::plan::{CompiledPlan, Step};

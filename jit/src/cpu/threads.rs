@@ -1,5 +1,8 @@
 //! Spreads a range of blocks over the caller's thread and a pool of helpers, or over the host's team.
 //!
+//! Each thread starts on a part of its own, so that it meets the data that its caches kept from the last launch, and then helps
+//! with the others.
+//!
 //! The caller starts at once and waits only for blocks that a helper has claimed. It never takes other
 //! work while it waits, so a call may hold locks and still come from a host's own rayon pool.
 
@@ -16,6 +19,13 @@ use crate::sync::{self, Lock, fork};
 
 /// Work on a range of blocks. It must not panic.
 pub type Task<'a> = dyn Fn(Range<u64>) + Sync + 'a;
+
+/// The order in which the blocks of a part are claimed. It changes no result.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Order {
+    Forwards,
+    Backwards,
+}
 
 /// A device's threads.
 pub struct Threads {
@@ -50,16 +60,16 @@ impl Threads {
     }
 
     /// Runs `task` on each of `blocks` once, on up to `threads` threads, in ranges of at least `grain`.
-    pub fn run(&self, threads: usize, blocks: u64, grain: u64, task: &Task<'_>) {
+    pub fn run(&self, threads: usize, blocks: u64, grain: u64, order: Order, task: &Task<'_>) {
         // Waking a parked thread takes longer than the last claims usually do.
         const SPINS: usize = 4000;
 
         let threads = threads.min(self.count);
         let Some(pool) = (threads > 1).then(|| self.pool()).flatten() else { return task(0..blocks) };
         // SAFETY: this function does not return until every range is done.
-        let job = Arc::new(unsafe { Job::new(task, blocks, grain, threads) });
+        let job = Arc::new(unsafe { Job::new(task, blocks, grain, order, threads) });
         job.recruit(|helper| pool.spawn(|| helper.help()));
-        job.work();
+        job.work(0);
         let mut spins = 0;
         while job.done.load(Ordering::Acquire) < blocks {
             spins += 1;
@@ -68,15 +78,15 @@ impl Threads {
     }
 
     /// The same, on the members of a team in place of the helpers.
-    pub fn run_on(team: Team, threads: usize, blocks: u64, grain: u64, task: &Task<'_>) {
+    pub fn run_on(team: Team, threads: usize, blocks: u64, grain: u64, order: Order, task: &Task<'_>) {
         if threads < 2 {
             return task(0..blocks);
         }
         // SAFETY: no member is still at work when this function returns.
-        let job = unsafe { Job::new(task, blocks, grain, threads) };
+        let job = unsafe { Job::new(task, blocks, grain, order, threads) };
         // The caller is a member like any other.
         job.vacancies.fetch_add(1, Ordering::Relaxed);
-        team.each(&|| _ = job.fill_vacancy() && job.work());
+        team.each(&|| _ = job.fill_vacancy() && job.work(team.own_number()));
     }
 
     fn pool(&self) -> Option<Arc<ThreadPool>> {
@@ -101,11 +111,37 @@ struct Job {
     task: *const Task<'static>,
     blocks: u64,
     grain: u64,
-    threads: u64,
-    next: AtomicU64,
+    order: Order,
+    parts: Box<[Part]>,
     done: AtomicU64,
     vacancies: AtomicUsize,
     caller: Thread,
+}
+
+/// The blocks that one thread starts on, in a cache line of their own.
+#[repr(align(64))]
+struct Part {
+    blocks: Range<u64>,
+    claimed: AtomicU64,
+}
+
+impl Part {
+    fn is_open(&self) -> bool {
+        self.claimed.load(Ordering::Relaxed) < self.blocks.end - self.blocks.start
+    }
+
+    /// Claims start long, for the prefetchers, and shrink so that the threads end together.
+    fn claim(&self, grain: u64, order: Order) -> Option<Range<u64>> {
+        let Range { start, end } = self.blocks;
+        let len = end - start;
+        let after = |before: u64| len.min(before + ((len - before) / 4).max(grain));
+        let more = |before| (before < len).then(|| after(before));
+        let before = self.claimed.fetch_update(Ordering::Relaxed, Ordering::Relaxed, more).ok()?;
+        Some(match order {
+            Order::Forwards => start + before..start + after(before),
+            Order::Backwards => end - after(before)..end - before,
+        })
+    }
 }
 
 // SAFETY: the task is `Sync`, and the other fields are `Send` and `Sync`.
@@ -116,14 +152,17 @@ unsafe impl Sync for Job {}
 impl Job {
     /// # Safety
     /// The task must live until every range that is claimed has been done.
-    unsafe fn new(task: &Task<'_>, blocks: u64, grain: u64, threads: usize) -> Self {
+    unsafe fn new(task: &Task<'_>, blocks: u64, grain: u64, order: Order, threads: usize) -> Self {
+        let bound = |part: usize| blocks * part as u64 / threads as u64;
         Self {
             // SAFETY: only the lifetime changes, and the task is called only on a claimed range.
             task: unsafe { mem::transmute::<*const Task<'_>, *const Task<'static>>(task) },
             blocks,
             grain: grain.max(1),
-            threads: threads as u64,
-            next: 0.into(),
+            order,
+            parts: (0..threads)
+                .map(|it| Part { blocks: bound(it)..bound(it + 1), claimed: 0.into() })
+                .collect(),
             done: 0.into(),
             vacancies: (threads - 1).into(),
             caller: thread::current(),
@@ -132,7 +171,7 @@ impl Job {
 
     /// Whether one more thread may work, which it then counts.
     fn fill_vacancy(&self) -> bool {
-        self.next.load(Ordering::Relaxed) < self.blocks
+        self.parts.iter().any(Part::is_open)
             && self
                 .vacancies
                 .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1))
@@ -150,25 +189,21 @@ impl Job {
 
     fn help(self: Arc<Self>) {
         self.recruit(|helper| rayon::spawn(|| helper.help()));
-        if self.work() {
+        if self.work(rayon::current_thread_index().map_or(0, |index| index + 1)) {
             self.caller.unpark();
         }
     }
 
-    /// Claims and runs ranges while there are any. Returns whether it finished the job's last one.
-    fn work(&self) -> bool {
-        // Claims start long, for the prefetchers, and shrink so that the threads end together.
-        let end_of = |start: u64| {
-            let length = ((self.blocks - start) / (4 * self.threads)).max(self.grain);
-            self.blocks.min(start + length)
-        };
-        let claim = |start| (start < self.blocks).then(|| end_of(start));
-        while let Ok(start) = self.next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim) {
-            let end = end_of(start);
-            // SAFETY: this range is not done, so the caller is still waiting and the task is alive.
-            unsafe { (*self.task)(start..end) };
-            if self.done.fetch_add(end - start, Ordering::Release) + (end - start) == self.blocks {
-                return true;
+    /// Claims and runs ranges while there are any, first in the part of a thread's number. Returns whether it finished the job's last one.
+    fn work(&self, thread: usize) -> bool {
+        for part in self.parts.iter().cycle().skip(thread).take(self.parts.len()) {
+            while let Some(range) = part.claim(self.grain, self.order) {
+                let count = range.end - range.start;
+                // SAFETY: this range is not done, so the caller is still waiting and the task is alive.
+                unsafe { (*self.task)(range) };
+                if self.done.fetch_add(count, Ordering::Release) + count == self.blocks {
+                    return true;
+                }
             }
         }
         false
@@ -182,9 +217,12 @@ mod tests {
     #[test]
     fn every_block_runs_exactly_once() {
         let threads = Threads::new(5);
-        for (blocks, grain) in [(1, 1), (2, 1), (7, 3), (1000, 1), (1001, 64)] {
+        let cases = [(1, 1), (2, 1), (7, 3), (1000, 1), (1001, 64)];
+        for ((blocks, grain), order) in
+            cases.into_iter().flat_map(|it| [(it, Order::Forwards), (it, Order::Backwards)])
+        {
             let runs: Vec<AtomicU64> = (0..blocks).map(|_| 0.into()).collect();
-            threads.run(5, blocks, grain, &|range| {
+            threads.run(5, blocks, grain, order, &|range| {
                 for block in range {
                     runs[block as usize].fetch_add(1, Ordering::Relaxed);
                 }
