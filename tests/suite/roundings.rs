@@ -38,8 +38,9 @@ fn only_what_may_not_fit_is_rounded() {
         let specs = [Spec::tensor(DType::BF16, [64, 64]).unwrap()];
         let explanation =
             DynFunction::parse(program).unwrap().explain(&Target::cuda(90).unwrap(), &specs).unwrap();
-        explanation.source().contains("= round_bf16(")
+        // An operation on a pair rounds by itself.
+        ["= round_bf16(", "const u32 pair_"].iter().any(|rounding| explanation.source().contains(rounding))
     };
     assert!(!rounds("y = x.float() / amax(abs(clamp(-x, -3, 3)), -1, True).float()"));
-    assert!(rounds("y = abs(x + 1).float()"));
+    assert!(rounds("y = abs(x + 1).float()") && rounds("y = abs(x * 1.1).float()"));
 }

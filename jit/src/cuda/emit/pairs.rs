@@ -1,9 +1,13 @@
-//! Finds the sums and products of half types that go two at a time, in the words that loads and stores hold them in. One
+//! Finds and emits the sums and products of half types that go two at a time, in the words that loads and stores hold them in. One
 //! instruction then replaces two operations, their roundings, and most unpacking and packing. That changes no bit.
 
 use hotfuse_ir::loops::{Inst, Program, Reg, Stmt};
 use hotfuse_ir::{DType, ScalarOp};
+use hotfuse_templates::Template;
 use rustc_hash::FxHashMap;
+
+use super::Emitter;
+use super::memory::pack;
 
 /// Where a word with two values of a half type comes from.
 #[derive(Clone)]
@@ -228,6 +232,36 @@ impl<'a> Finder<'a> {
                 Word::Loaded(run, k / 2)
             }
             _ => Word::Packed(regs),
+        }
+    }
+}
+
+impl Emitter<'_> {
+    /// Defines both registers of a pair. They get no lines, since most are only used as one word.
+    pub(super) fn pair(&mut self, low: Reg, pair: &Pair) {
+        self.include(Template::Half);
+        self.include(Template::Pairs);
+        let (half, name) = (self.dtype(low), self.pair_name(low));
+        self.out.line(format!("const u32 {name} = {};", self.paired_word(&pair.word, half)));
+        self.alias(low, format!("low_{half}({name})"));
+        self.alias(pair.high, format!("high_{half}({name})"));
+    }
+
+    pub(super) fn pair_name(&self, low: Reg) -> String {
+        format!("pair_{}", low.0)
+    }
+
+    fn paired_word(&self, word: &Word, half: DType) -> String {
+        match word {
+            Word::Constant(bits) => format!("{bits:#010x}"),
+            Word::Loaded(run, number) => self.runs[run].word((*number).into()),
+            Word::Pair(low) => self.pair_name(*low),
+            Word::Packed(regs) => pack(half, &regs.map(|reg| self.name(reg))),
+            Word::Negated(word) => format!("negate_pair({})", self.paired_word(word, half)),
+            Word::Applied(op, words) => {
+                let [a, b] = words.each_ref().map(|word| self.paired_word(word, half));
+                format!("{}_{half}({a}, {b})", format!("{op:?}").to_lowercase())
+            }
         }
     }
 }

@@ -5,8 +5,6 @@ use hotfuse_ir::{DType, Scalar, ScalarOp};
 use hotfuse_templates::Template;
 
 use super::Emitter;
-use super::memory::pack;
-use super::pairs::{Pair, Word};
 
 /// The type of a register. A half type is held as the f32 of the same value.
 pub(super) fn value_type(dtype: DType) -> &'static str {
@@ -63,34 +61,6 @@ impl Emitter<'_> {
             self.define(reg, "cast", saturated);
         } else {
             self.define(reg, "cast", format!("({}){x}", value_type(to)));
-        }
-    }
-
-    /// Defines both registers of a pair. They get no lines, since most are only used as one word.
-    pub(super) fn pair(&mut self, low: Reg, pair: &Pair) {
-        self.include(Template::Half);
-        self.include(Template::Pairs);
-        let (half, name) = (self.dtype(low), self.pair_name(low));
-        self.out.line(format!("const u32 {name} = {};", self.paired_word(&pair.word, half)));
-        self.alias(low, format!("low_{half}({name})"));
-        self.alias(pair.high, format!("high_{half}({name})"));
-    }
-
-    pub(super) fn pair_name(&self, low: Reg) -> String {
-        format!("pair_{}", low.0)
-    }
-
-    fn paired_word(&self, word: &Word, half: DType) -> String {
-        match word {
-            Word::Constant(bits) => format!("{bits:#010x}"),
-            Word::Loaded(run, number) => self.runs[run].word((*number).into()),
-            Word::Pair(low) => self.pair_name(*low),
-            Word::Packed(regs) => pack(half, &regs.map(|reg| self.name(reg))),
-            Word::Negated(word) => format!("negate_pair({})", self.paired_word(word, half)),
-            Word::Applied(op, words) => {
-                let [a, b] = words.each_ref().map(|word| self.paired_word(word, half));
-                format!("{}_{half}({a}, {b})", format!("{op:?}").to_lowercase())
-            }
         }
     }
 
