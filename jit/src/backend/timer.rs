@@ -18,7 +18,7 @@ pub trait Timer {
     /// The time of one call: on the host, the best of several after a warm-up.
     fn time(&self, sets: usize, call: &mut Timed<'_>) -> Result<Duration> {
         const LEAST_CALLS: usize = 5;
-        const MOST_CALLS: usize = 200;
+        const MOST_CALLS: usize = 2000;
         // As long as the benchmarks give each peer.
         const ENOUGH: Duration = Duration::from_millis(200);
 

@@ -13,9 +13,9 @@ use crate::sync::{interrupt, lock, supervised};
 use crate::{Error, Result};
 
 /// A helper takes about 11 µs to wake, so each must get several times that.
-pub(super) const NANOS_A_THREAD: u64 = 40_000;
-/// A member of a host's team is mostly awake.
-const NANOS_A_MEMBER: u64 = 8_000;
+const NANOS_A_SLEEPER: u64 = 40_000;
+/// The same for a thread that is awake, as a member of a host's team mostly is.
+pub(super) const NANOS_A_THREAD: u64 = 8_000;
 /// The shortest claim on the shared counter of blocks.
 const NANOS_A_CLAIM: u64 = 4_000;
 /// A launch that lasts longer leaves its caller free to stop it, at the cost of starting a thread. Estimates are
@@ -30,6 +30,11 @@ pub(super) fn nanos(step: &Step) -> u64 {
     (step.bytes / BYTES_A_NANO).max(step.work / INSTRUCTIONS_A_NANO)
 }
 
+/// Whether work of this length is surely too brief for a second thread.
+pub(super) fn is_brief(nanos: u64) -> bool {
+    nanos < 2 * NANOS_A_THREAD
+}
+
 /// The threads of one run, and the order in which they claim blocks.
 #[derive(Clone, Copy)]
 pub(super) struct Crew<'a> {
@@ -40,11 +45,6 @@ pub(super) struct Crew<'a> {
 }
 
 impl Crew<'_> {
-    /// Whether work of this length is surely too brief for a second thread.
-    pub fn is_brief(self, nanos: u64) -> bool {
-        nanos < 2 * if self.openmp { NANOS_A_MEMBER } else { NANOS_A_THREAD }
-    }
-
     /// Calls `task` on stretches that cover `count` blocks, which take one core about so long.
     pub fn share(
         self,
@@ -54,7 +54,8 @@ impl Crew<'_> {
     ) -> Result<()> {
         interrupt::check()?;
         let team = self.openmp.then(Team::of_caller).flatten();
-        let threads = nanos / if team.is_some() { NANOS_A_MEMBER } else { NANOS_A_THREAD };
+        let are_awake = team.is_some() || self.threads.are_busy();
+        let threads = nanos / if are_awake { NANOS_A_THREAD } else { NANOS_A_SLEEPER };
         let most = team.map_or(usize::MAX, |team| team.size).min(self.threads.count());
         let threads = (threads.min(count) as usize).clamp(1, most);
         let blocks_in = |time: u64| count * time / nanos;

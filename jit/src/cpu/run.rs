@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::chain::{Chain, Link};
 use super::codegen::Stop;
-use super::crew::{Crew, Findings, nanos};
+use super::crew::{Crew, Findings, is_brief, nanos};
 use super::spare::{WORKSPACE, with_spare};
 use super::threads::Order;
 use super::{codegen, float_mode, members};
@@ -102,7 +102,7 @@ unsafe fn run_alone(crew: Crew<'_>, step: &Step, words: &[u64]) -> Result<Option
             Ok(first.or(run_on(&words, blocks, stop)?))
         })
     };
-    if crew.is_brief(nanos(step)) {
+    if is_brief(nanos(step)) {
         return run(0..count, None);
     }
     let findings = Findings::default();

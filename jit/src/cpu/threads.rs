@@ -1,21 +1,26 @@
 //! Spreads a range of blocks over the caller's thread and a pool of helpers, or over the host's team.
 //!
 //! Each thread starts on a part of its own, so that it meets the data that its caches kept from the last launch, and then helps
-//! with the others.
+//! with the others. A helper then stays awake for a while, since launches mostly come in runs.
 //!
 //! The caller starts at once and waits only for blocks that a helper has claimed. It never takes other
 //! work while it waits, so a call may hold locks and still come from a host's own rayon pool.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
 use std::{hint, mem};
 
-use rayon::{ThreadBuilder, ThreadPool, ThreadPoolBuilder};
+use rayon::{ThreadBuilder, ThreadPool, ThreadPoolBuilder, Yield};
 
 use super::openmp::Team;
 use crate::sync::{self, Lock, fork};
+
+/// How long a helper waits for more work before it sleeps. It gives way to any other thread meanwhile.
+const LINGERS: Duration = Duration::from_micros(100);
 
 /// Work on a range of blocks. It must not panic.
 pub type Task<'a> = dyn Fn(Range<u64>) + Sync + 'a;
@@ -32,6 +37,9 @@ pub struct Threads {
     count: usize,
     /// Started on first use, and again in a forked child, which has none of its parent's threads.
     helpers: Lock<Option<Helpers>>,
+    created: Instant,
+    /// The nanoseconds after that at which the helpers of the last job go to sleep, or would if it had had any.
+    busy_until: AtomicU64,
 }
 
 struct Helpers {
@@ -51,7 +59,7 @@ impl Drop for Helpers {
 impl Threads {
     /// `count` threads, of which one is the caller's.
     pub fn new(count: usize) -> Self {
-        Self { count, helpers: Lock::default() }
+        Self { count, helpers: Lock::default(), created: Instant::now(), busy_until: 0.into() }
     }
 
     /// The number of threads, the caller's included.
@@ -59,8 +67,18 @@ impl Threads {
         self.count
     }
 
+    /// Whether a job has just ended. Helpers are then awake, or worth waking for those that follow.
+    pub fn are_busy(&self) -> bool {
+        self.created.elapsed() < Duration::from_nanos(self.busy_until.load(Ordering::Relaxed))
+    }
+
     /// Runs `task` on each of `blocks` once, on up to `threads` threads, in ranges of at least `grain`.
     pub fn run(&self, threads: usize, blocks: u64, grain: u64, order: Order, task: &Task<'_>) {
+        self.spread(threads, blocks, grain, order, task);
+        self.busy_until.store((self.created.elapsed() + LINGERS).as_nanos() as u64, Ordering::Relaxed);
+    }
+
+    fn spread(&self, threads: usize, blocks: u64, grain: u64, order: Order, task: &Task<'_>) {
         // Waking a parked thread takes longer than the last claims usually do.
         const SPINS: usize = 4000;
 
@@ -192,6 +210,8 @@ impl Job {
         if self.work(rayon::current_thread_index().map_or(0, |index| index + 1)) {
             self.caller.unpark();
         }
+        drop(self);
+        linger();
     }
 
     /// Claims and runs ranges while there are any, first in the part of a thread's number. Returns whether it finished the job's last one.
@@ -208,6 +228,24 @@ impl Job {
         }
         false
     }
+}
+
+/// Has a helper take the pool's jobs as they come, until there has been none for a while.
+fn linger() {
+    thread_local!(static IS_LINGERING: Cell<bool> = const { Cell::new(false) });
+
+    // Those jobs end here too, and must not nest.
+    if IS_LINGERING.replace(true) {
+        return;
+    }
+    let mut since = Instant::now();
+    while since.elapsed() < LINGERS {
+        match rayon::yield_now() {
+            Some(Yield::Executed) => since = Instant::now(),
+            _ => thread::yield_now(),
+        }
+    }
+    IS_LINGERING.set(false);
 }
 
 #[cfg(test)]
