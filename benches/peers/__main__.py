@@ -9,6 +9,7 @@ import os
 import shlex
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ from .workloads import Workload
 ROOT = Path(__file__).resolve().parents[2]
 PEERS = ("eager", "compile", "autotune", "xla")
 CPU_EFFORT = Effort(limit=1.0)
+# The processes that check hotfuse at once. More could fill a GPU's memory.
+CHECKERS = 8
 
 
 def arguments() -> argparse.Namespace:
@@ -84,8 +87,23 @@ def time_hotfuse(args: argparse.Namespace, *options: str) -> dict[str, Any]:
     return entries
 
 
+def check_hotfuse(args: argparse.Namespace) -> dict[str, Any]:
+    """Each chosen workload's entry. A GPU's checks are mostly the host's work, so they go side by side, and
+    the times come from a run of their own."""
+    only = ["--only", args.only] if args.only else []
+    if args.device == "cpu":
+        return time_hotfuse(args, *only)
+    prefixes = tuple((args.only or "").split(","))
+    names = [name for name in workloads.read(args.workloads) if name.startswith(prefixes)]
+    shards = [",".join(names[first::CHECKERS]) for first in range(min(CHECKERS, len(names)))]
+    with ThreadPoolExecutor(CHECKERS) as threads:
+        checked = list(threads.map(lambda shard: time_hotfuse(args, "--only", shard), shards))
+    failed = {name: entry for shard in checked for name, entry in shard.items() if "error" in entry}
+    return time_hotfuse(args, *only, "--no-check") | failed
+
+
 def time_all(args: argparse.Namespace, workers: Workers, workload: Workload, ours: dict[str, Any]) -> Row:
-    """`ours` is from the run that checked hotfuse's result. On a GPU, its times stand."""
+    """`ours` is from `check_hotfuse`. On a GPU, its times stand."""
     on_cpu, size = args.device == "cpu", ours["bytes"]
     if on_cpu and cores.are_busy():
         workers.errors.append(
@@ -111,7 +129,7 @@ def time_all(args: argparse.Namespace, workers: Workers, workload: Workload, our
 def run(args: argparse.Namespace) -> Results:
     command = shlex.join(["python", "-m", "benches.peers", *sys.argv[1:]])
     say("timing hotfuse")
-    ours = time_hotfuse(args, *(["--only", args.only] if args.only else []))
+    ours = check_hotfuse(args)
     errors = [f"{name}, hotfuse: {entry['error']}" for name, entry in ours.items() if "error" in entry]
     chosen = [
         workload.with_shapes(ours[name]["shapes"])

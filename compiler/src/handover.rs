@@ -3,24 +3,30 @@
 
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::launch::Slot;
-use hotfuse_ir::schedule::Schedule;
+use hotfuse_ir::schedule::{Prefetch, Schedule};
 
 /// With fewer lines, each is too large a part of the whole to be interleaved.
 const FEWEST_LINES: u64 = 8;
 
-/// The schedule of one of a plan's kernels, without the hints that its neighbours make harmful.
-pub(crate) fn fitted(kernels: &[Kernel], number: usize, mut schedule: Schedule) -> Schedule {
-    let kernel = &kernels[number];
-    if let Some(base) = kernels.get(number + 1).and_then(swept_base) {
+/// The schedule of one of a plan's kernels, with hints that suit its neighbours.
+pub(crate) fn fitted(
+    kernel: &Kernel,
+    [before, after]: [Option<&Kernel>; 2],
+    mut schedule: Schedule,
+) -> Schedule {
+    if let Some(base) = after.and_then(swept_base) {
         schedule.streamed.retain(|&buffer| kernel.buffers[buffer].slot != base);
         schedule.align &= !schedule.streamed.is_empty();
     }
-    let is_handed_over = |base: Slot| {
-        let before = kernels[..number].last().into_iter();
-        before.flat_map(|before| &before.buffers).any(|buffer| buffer.written && buffer.slot == base)
+    let makes_base = |maker: &&Kernel| {
+        swept_base(kernel).is_some_and(|base| maker.buffers.iter().any(|it| it.written && it.slot == base))
     };
-    if swept_base(kernel).is_some_and(is_handed_over) {
-        schedule.prefetch = None;
+    if let Some(maker) = before.filter(makes_base) {
+        // Memory is idle during the scatter. If the maker has reading to do too, the next task's lines are fetched meanwhile.
+        let reads = maker.loads().any(|(_, load)| load.at.mentions(0));
+        let tasks = schedule.dims.first().map_or(1, |dim| dim.grid);
+        let along_lines = schedule.prefetch.take().filter(|it| reads && it.axis == 0);
+        schedule.prefetch = along_lines.map(|it| Prefetch { distance: kernel.axes[0].div_ceil(tasks), ..it });
     }
     schedule
 }

@@ -123,14 +123,17 @@ pub fn plan<E>(
     }
     let (Partition { kernels, cuts, sizes, .. }, by_rules) = fuse_and_choose(problem, target);
     let extents = extents(&kernels);
-    let planned = kernels.iter().zip(by_rules).enumerate().map(|(number, (kernel, by_rules))| {
-        let mut schedule = winner(kernel)?.unwrap_or(by_rules);
+    let (mut planned, mut kernels) =
+        (Vec::<PlannedKernel>::new(), kernels.into_iter().zip(by_rules).peekable());
+    while let Some((kernel, by_rules)) = kernels.next() {
+        let mut schedule = winner(&kernel)?.unwrap_or(by_rules);
         if let Target::Cpu(_) = target {
-            schedule = handover::fitted(&kernels, number, schedule);
+            let neighbours = [planned.last().map(|it| &it.kernel), kernels.peek().map(|(next, _)| next)];
+            schedule = handover::fitted(&kernel, neighbours, schedule);
         }
-        Ok(PlannedKernel::new(problem, kernel.clone(), schedule, None).lowered(target, extents))
-    });
-    let mut plan = Plan { kernels: planned.collect::<Result<_, E>>()?, cuts, extents, fused_for: sizes };
+        planned.push(PlannedKernel::new(problem, kernel, schedule, None).lowered(target, extents));
+    }
+    let mut plan = Plan { kernels: planned, cuts, extents, fused_for: sizes };
     plan.bind();
     Ok(plan)
 }

@@ -109,7 +109,8 @@ impl Targets {
     fn merge_in_turn(&self, tensor: Var, values: Var, reduction: Reduction) -> bool {
         let keys = self.keys();
         match Machine::current() {
-            Machine::Cpu => keys.suit_turns(reduction, values) || self.are_sparse(tensor, values),
+            Machine::Cpu if self.are_sparse(tensor, values) => true,
+            Machine::Cpu => keys.suit_turns(reduction, values) && !keys.suit_halves(values),
             Machine::Gpu if self.are_sparse(tensor, values) => {
                 !keys.suit_pairing() && keys.suit_warps(values, 1)
             }

@@ -15,8 +15,7 @@ pub(crate) fn give(Launch { program, buffers, .. }: &mut Launch) {
     let (mut known, mut ready) = (FxHashSet::default(), Vec::new());
     for stmt in &program.body {
         let Stmt::Let(reg, inst) = stmt else { break };
-        let mut operands = Vec::new();
-        inst.clone().visit(&mut |operand| operands.push(*operand));
+        let operands = inst.operands();
         if operands.iter().all(|operand| known.contains(operand)) {
             use Inst::{Apply, Arg, Block, Const, Lane, Scale};
             known.extend(

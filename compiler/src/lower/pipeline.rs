@@ -97,9 +97,7 @@ struct Foreseeable {
 
 impl Foreseeable {
     fn has_all_of(&self, inst: &Inst) -> bool {
-        let mut known = true;
-        inst.clone().visit(&mut |reg| known &= !self.unknown.contains(reg));
-        known
+        !inst.operands().iter().any(|reg| self.unknown.contains(reg))
     }
 }
 

@@ -27,8 +27,7 @@ fn foreseen<'a>(kernel: &Kernel, id: ValueId, load: &'a Load, axis: usize) -> Op
     if kernel[id].value.operands().is_empty() {
         return Some(Cow::Borrowed(&load.at));
     }
-    let has_lines = load.at.coefficient(axis) != 0 && load.valid.and(&load.needed).is_always();
-    kernel.swept(&load.at).filter(|_| has_lines).map(Cow::Owned)
+    kernel.swept_along(load, axis).map(Cow::Owned)
 }
 
 /// What this pass prefetches. Loads go in the first pass that would otherwise leave memory idle, which
@@ -130,16 +129,14 @@ pub(super) fn row_end(site: &mut Site, store: usize, axis: usize) {
 
 /// Offsets a line apart that cover the others, except for a window's overhang, which the next tile covers.
 fn one_in_each_line(offsets: &BTreeSet<i64>, line: i64) -> Vec<i64> {
-    let mut picked: Vec<i64> = Vec::new();
+    let (mut picked, mut previous) = (Vec::new(), None);
     for &offset in offsets {
-        let overhang = offsets.range(offset + line / 8..offset + line).next().is_none();
-        match picked.last().map(|last| offset - last) {
-            Some(gap) if gap < line || overhang && gap < line + line / 8 => {}
-            // Close offsets that do not divide a line would otherwise skip some lines.
-            Some(gap) if gap < 2 * line && offsets.range(offset - line + 1..offset).next().is_some() => {
-                picked.push(offset - gap + line)
-            }
-            _ => picked.push(offset),
+        let is_overhang = offsets.range(offset + line / 8..offset + line).next().is_none();
+        let covered = line + if is_overhang { line / 8 } else { 0 };
+        let follows = previous.replace(offset).is_some_and(|previous| offset - previous < line);
+        match picked.last().copied() {
+            Some(last) if offset - last < covered => {}
+            last => picked.push(last.filter(|_| follows).map_or(offset, |last| last + line)),
         }
     }
     picked

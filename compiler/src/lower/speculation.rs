@@ -1,10 +1,10 @@
 //! On a CPU, tests at once that all the positions of a tile are in range, so that the usual version of a body neither clamps
 //! them nor treats bad ones.
 
+use hotfuse_ir::Scalar;
 use hotfuse_ir::ScalarOp::{And, Le, Lt, Min, Or, Select, Sub};
 use hotfuse_ir::kernel::{Clamp, Kernel, Value, ValueId};
 use hotfuse_ir::loops::Reg;
-use hotfuse_ir::{Scalar, ScalarOp};
 
 use super::collective::{Across, all_reduce};
 use super::site::Site;
@@ -27,9 +27,10 @@ impl Speculation {
         data: &[(ValueId, u64)],
         dim: usize,
     ) -> Option<Self> {
-        let kernel = site.map.kernel;
+        let (kernel, may_end) = (site.map.kernel, Self::suits_ends(site));
         let suits = |id: ValueId| {
-            site.map.space.loops_of(site.map.axes_of(id)).contains(dim) && is_at_hand(site, values, id)
+            site.map.space.loops_of(site.map.axes_of(id)).contains(dim)
+                && is_at_hand(site, values, id, may_end)
         };
         let clamps = data.iter().filter_map(|&(datum, _)| kernel.clamp_of(datum));
         let clamps: Vec<_> = clamps.filter(|clamp| suits(clamp.position)).collect();
@@ -53,15 +54,18 @@ impl Speculation {
     pub fn test(&self, site: &mut Site, values: &mut Values) -> Reg {
         let mut tests = Vec::new();
         for &Clamp { position, last, .. } in &self.clamps {
-            let (last, mut signs) = (values.at(site, last, &[0])[0], Vec::new());
+            let last = values.at(site, last, &[0])[0];
             // A position is in range if neither it nor its distance from the last is negative.
-            let (zero, tile) = (site.code.number(0, last), site.map.tile(position));
-            for (&at, reg) in tile.iter().zip(values.at(site, position, &tile)) {
+            let (zero, mut signs) = (site.code.number(0, last), None);
+            // One vector after another, so that a long tile is not all in registers at once.
+            for at in site.map.tile(position) {
+                let reg = values.at(site, position, &[at])[0];
                 let distance = site.code.apply(Sub, &[last, reg]);
                 let (both, inside) = (site.code.apply(Or, &[reg, distance]), is_inside(site, position, at));
-                signs.push(site.code.apply(Select, &[inside, both, zero]));
+                let own = site.code.apply(Select, &[inside, both, zero]);
+                signs = Some(signs.map_or(own, |signs| site.code.apply(Or, &[signs, own])));
             }
-            let operands = [zero, fold(site, Or, signs)];
+            let operands = [zero, signs.unwrap_or(zero)];
             tests.push(site.code.apply(Le, &operands));
         }
         for &(holds, _) in self.checks.iter().filter(|(_, is_implied)| !is_implied) {
@@ -71,7 +75,8 @@ impl Speculation {
                 tests.push(site.code.apply(Select, &[inside, reg, truth]));
             }
         }
-        let all = fold(site, And, tests);
+        let all = tests.into_iter().reduce(|all, next| site.code.apply(And, &[all, next]));
+        let all = all.expect("there is a clamp");
         if !site.code.type_of(all).vector {
             return all;
         }
@@ -108,14 +113,10 @@ fn is_inside(site: &mut Site, id: ValueId, at: Position) -> Reg {
     site.code.test(&inside)
 }
 
-fn fold(site: &mut Site, op: ScalarOp, regs: Vec<Reg>) -> Reg {
-    regs.into_iter().reduce(|all, next| site.code.apply(op, &[all, next])).expect("a tile has a position")
-}
-
 /// Whether a value can be computed before the body, from elements that exist.
-fn is_at_hand(site: &Site, values: &Values, id: ValueId) -> bool {
+fn is_at_hand(site: &Site, values: &Values, id: ValueId, may_end: bool) -> bool {
     let (kernel, map) = (site.map.kernel, &site.map);
-    let (reached, may_end) = (kernel.reachable([id], |_| false), Speculation::suits_ends(site));
+    let reached = kernel.reachable([id], |_| false);
     kernel.ids().filter(|id| reached[id.index()]).all(|id| match &kernel[id].value {
         _ if values.keeping.has(id) || kernel[id].axes.meets(kernel.taps) => false,
         Value::Load(load) => {

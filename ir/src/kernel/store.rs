@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{AxisSet, Kernel, ValueId};
+use super::{AxisSet, Kernel, Load, ValueId};
 use crate::collisions::Collisions;
 use crate::index::{Atom, Datum, Index, Mask, Var};
 
@@ -108,6 +108,12 @@ impl Kernel {
         let (Some(along), None) = (others.next(), others.next()) else { return None };
         let step = places.extent.div_ceil(self.axes[along]);
         (step <= MOST_PLACES_A_VALUE).then(|| start + Index::var(along, self.axes[along]) * step as i64)
+    }
+
+    /// The same for a load that has no mask, and whose stretch moves along an axis.
+    pub fn swept_along(&self, load: &Load, axis: usize) -> Option<Index> {
+        let has_lines = load.at.coefficient(axis) != 0 && load.valid.and(&load.needed).is_always();
+        self.swept(&load.at).filter(|_| has_lines)
     }
 
     /// What [`Self::colliding`] gives, if on a GPU too they have to be written in turn.

@@ -396,6 +396,20 @@ impl Stmt {
         }
     }
 
+    /// The registers that [`Self::visit`] meets.
+    pub fn registers(&self) -> SmallVec<[Reg; 4]> {
+        let mut bare = match *self {
+            Self::For { counter, start, end, step, .. } => {
+                Self::For { counter, start, end, step, body: vec![] }
+            }
+            Self::If(condition, ..) => Self::If(condition, vec![], vec![]),
+            _ => self.clone(),
+        };
+        let mut registers = SmallVec::new();
+        bare.visit(&mut |reg| registers.push(*reg));
+        registers
+    }
+
     /// Calls `visit` on each register that it uses or defines, but not on those of statements within it.
     pub fn visit(&mut self, visit: &mut impl FnMut(&mut Reg)) {
         match self {
@@ -442,6 +456,13 @@ impl Stmt {
 }
 
 impl Inst {
+    /// The registers that it uses.
+    pub fn operands(&self) -> SmallVec<[Reg; 4]> {
+        let mut operands = SmallVec::new();
+        self.clone().visit(&mut |reg| operands.push(*reg));
+        operands
+    }
+
     /// Calls `visit` on each register that it uses.
     pub fn visit(&mut self, visit: &mut impl FnMut(&mut Reg)) {
         match self {

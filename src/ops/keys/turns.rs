@@ -22,7 +22,10 @@ const WARPS: u64 = 1 << 13;
 const STRETCH_KEYS: u64 = 1 << 12;
 const KEYS_A_PLACE: u64 = 16;
 const LONE_KEYS_A_PLACE: u64 = 4;
-/// A GPU's has at least this many steps, and a key for every second place unless all tables have no more totals than this.
+/// A lone line is worth a second thread from this many keys, if a core's cache holds a table of this many bytes.
+const HALVED_KEYS: u64 = 1 << 15;
+const CACHED_TABLE: u64 = 1 << 20;
+/// A GPU's stretch has at least this many steps, and a key for every second place unless all tables have no more totals than this.
 const STRETCH_STEPS: u64 = 16;
 const FREE_TOTALS: u64 = 1 << 19;
 /// The bits of an f64 that its leading part lacks. Sums of those parts have as many to spare.
@@ -41,6 +44,15 @@ impl Keys {
     /// The keys for each place that pay for a table. A lone line has no other way to a second thread.
     fn keys_a_place(self) -> u64 {
         if self.lines().exact() == 1 { LONE_KEYS_A_PLACE } else { KEYS_A_PLACE }
+    }
+
+    /// Whether a CPU cuts a lone line in two though it has few keys for each place. A table in the cache is filled and read
+    /// many times as fast as keys are merged.
+    pub fn suit_halves(self, values: Var) -> bool {
+        self.lines().exact() == 1
+            && self.width(values) == 1
+            && self.count() >= HALVED_KEYS.max(self.len)
+            && self.len.saturating_mul(values.dtype().bytes()) <= CACHED_TABLE
     }
 
     /// Whether these values are totalled in turn, if they are too many to compare.
@@ -107,7 +119,8 @@ impl Keys {
         let (count, lines) = (self.count(), self.lines().exact());
         let most = match Machine::current() {
             Machine::Cpu => {
-                (count / STRETCH_KEYS.max(self.len.saturating_mul(self.keys_a_place()))).min(TASKS / lines)
+                let affordable = count / STRETCH_KEYS.max(self.len.saturating_mul(self.keys_a_place()));
+                affordable.min(TASKS / lines).max(if self.suit_halves(values) { 2 } else { 1 })
             }
             Machine::Gpu => {
                 let table = self.of_places(values).into_iter().product::<Extent>().exact();

@@ -13,6 +13,8 @@ const STRIP_VECTORS: u64 = 4;
 const LINE_VECTORS: u64 = 16;
 /// The most tasks that share the columns of the slices. Each reads all positions, and only a piece of each slice.
 const MOST_STRIPS: u64 = 8;
+/// With fewer lines, the next one is often another thread's, from which a prefetch would take it.
+const MANY_LINES: u64 = 64;
 
 /// A task takes whole lines, one after another.
 pub(super) fn sort(outline: &Outline, lanes: u32) -> Schedule {
@@ -59,10 +61,9 @@ pub(super) fn in_turn(outline: &Outline, colliding: &[usize], lanes: u32) -> Sch
     let dims = lines.clone().chain(colliding.iter().copied()).chain(columns).map(&mut dim).collect();
     // No machine foresees where data leads, so the next line is fetched while this one is written.
     let is_far = outline.largest_bytes() >= PREFETCH_FROM && kernel.swept(&store.at).is_some();
-    let next_line = lines.next_back().filter(|_| is_far).map(|axis| Prefetch {
-        buffers: vec![store.buffer],
-        axis,
-        distance: 1,
-    });
+    let next_line = lines
+        .next_back()
+        .filter(|&axis| is_far && kernel.axes[axis] >= MANY_LINES)
+        .map(|axis| Prefetch { buffers: vec![store.buffer], axis, distance: 1 });
     Schedule { prefetch: next_line, ..outline.schedule(dims) }
 }

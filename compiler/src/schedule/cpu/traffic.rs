@@ -64,12 +64,14 @@ impl Hints {
             schedule.streamed = all.into_iter().filter(|&buffer| !is_read(buffer)).collect();
             schedule.align = has_long_odd_rows(outline, schedule);
         }
-        if self.prefetch && schedule.streams == 0 {
+        if self.prefetch
+            && schedule.streams == 0
+            && let Some((axis, distance)) = lookahead(outline, schedule)
+        {
             let tables =
-                outline.kernel.accesses().filter(|it| !it.writes && outline.kernel.swept(it.at).is_some());
-            buffers.extend(tables.map(|table| table.buffer));
-            schedule.prefetch =
-                lookahead(outline, schedule).map(|(axis, distance)| Prefetch { buffers, axis, distance });
+                outline.kernel.loads().filter(|(_, it)| outline.kernel.swept_along(it, axis).is_some());
+            buffers.extend(tables.map(|(_, table)| table.buffer));
+            schedule.prefetch = Some(Prefetch { buffers, axis, distance });
         }
     }
 }

@@ -90,6 +90,9 @@ impl Emitter<'_> {
 
     /// `Stmt::If`.
     pub fn choose(&mut self, condition: Reg, branches: [&[Stmt]; 2]) {
+        if let Some(holds) = self.known(condition) {
+            return self.body(branches[usize::from(holds == 0)]);
+        }
         let (b, variables) = (self.builder, changed(&branches));
         let [yes, no, join] = [(); 3].map(|()| b.new_block());
         let before = self.save(&variables);

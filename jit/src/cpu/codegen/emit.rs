@@ -15,7 +15,7 @@ use super::record::Record;
 use super::sources::Definitions;
 use super::support::{SCRATCH_BYTES, Support};
 use super::vector::Vector;
-use super::{magnitudes, nans, rounded, word};
+use super::{magnitudes, nans, rounded, unread, word};
 
 /// The most registers whose instructions are interleaved: enough to hide the latency of a long
 /// chain, with room in 16 registers for three values each.
@@ -49,6 +49,7 @@ pub struct Emitter<'a> {
     short_nans: Vec<bool>,
     magnitudes: Vec<bool>,
     rounded: Vec<bool>,
+    unread: Vec<bool>,
     block: Value,
 }
 
@@ -58,6 +59,7 @@ pub fn emit(builder: &Builder, program: &Program) {
     let buffers = (0..program.buffers.len() as i64).map(|number| b.load(I64, b.arguments.plus(8 * number)));
     let buffers = buffers.map(Pointer::new).collect();
     b.repeat(b.blocks[0], b.blocks[1], |block| {
+        let definitions = Definitions::of(program);
         let mut emitter = Emitter {
             builder,
             program,
@@ -65,7 +67,8 @@ pub fn emit(builder: &Builder, program: &Program) {
             array_offsets: workspace_layout(program).arrays,
             places: vec![Place::Undefined; program.registers.len()],
             sums: FxHashMap::default(),
-            definitions: Definitions::of(program),
+            unread: unread::find(program, &definitions),
+            definitions,
             short_nans: nans::find_short(program),
             magnitudes: magnitudes::find(program),
             rounded: rounded::find(program),
@@ -171,6 +174,7 @@ impl<'a> Emitter<'a> {
         while let [stmt, ..] = body {
             let mut done = 1;
             match stmt {
+                Stmt::Let(reg, _) | Stmt::Var(reg, _) if self.unread[reg.0 as usize] => {}
                 Stmt::Let(reg, Inst::Apply(op, _)) if self.program.type_of(*reg).vector => {
                     done = self.apply_together(*op, body);
                 }
@@ -339,6 +343,7 @@ impl<'a> Emitter<'a> {
                     self.program.type_of(a) == self.program.type_of(b) && self.constant(a) == self.constant(b)
                 };
                 if *next != op
+                    || self.unread[reg.0 as usize]
                     || (group.len() + 1) * widest > INTERLEAVED_PARTS
                     || !operands.iter().zip(first_operands).all(alike)
                     || group.iter().any(|(earlier, _)| operands.contains(earlier))

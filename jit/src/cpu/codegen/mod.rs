@@ -27,6 +27,7 @@ mod support;
 #[cfg(test)]
 mod tests;
 mod transfer;
+mod unread;
 mod vector;
 mod widen;
 mod word;

@@ -57,9 +57,9 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// Where a vector's values are in memory. Failing a place of their own, they go to `spare`.
-    fn values(&self, value: Reg, may_widen: bool, spare: Pointer) -> Tile {
-        match self.definitions.values(value, may_widen) {
+    /// Where a scatter's values are in memory. Failing a place of their own, they go to `spare`.
+    fn values(&self, scatter: &Scatter, spare: Pointer) -> Tile {
+        match self.definitions.values(scatter) {
             Source::Memory(address, element) => self.element_of_run(address, element),
             Source::Lanes(reg) => {
                 let tile = self.packed(self.program.type_of(reg).dtype, spare);
@@ -86,12 +86,13 @@ impl<'a> Emitter<'a> {
     }
 
     /// Mostly all lanes write, and then none is tested.
-    pub fn scatter(&self, &Scatter { buffer, base, at, value, when, lanes: limit, collisions }: &Scatter) {
+    pub fn scatter(&self, scatter: &Scatter) {
+        let Scatter { buffer, base, at, when, lanes: limit, collisions, .. } = *scatter;
         let (b, dtype, lanes) =
             (self.builder, self.program.buffers[buffer].dtype, self.program.lanes as usize);
         let [spare, flags] = [1, 2].map(|part| b.scratch.plus(part * 8 * lanes as i64));
         let (positions, ty) = self.positions(at, Wanted::Specified);
-        let values = self.values(value, collisions == Collisions::Merge(ScalarOp::Add), spare);
+        let values = self.values(scatter, spare);
         let bytes = dtype.bytes() as usize;
         let start = base.map_or(self.buffers[buffer], |base| self.element(self.buffers[buffer], base, bytes));
         let write = |[position, value]: [Pointer; 2]| {

@@ -3,7 +3,8 @@
 
 use hotfuse_ir::DType;
 use hotfuse_ir::ScalarOp::{self, And, Cast};
-use hotfuse_ir::loops::{Address, Inst, Load, Program, Reg, Stmt};
+use hotfuse_ir::graph::Collisions;
+use hotfuse_ir::loops::{Address, Inst, Load, Program, Reg, Scatter, Stmt};
 
 /// Where the lanes of a vector are. They may be of a narrower type there, with the same values.
 pub enum Source<'a> {
@@ -58,8 +59,9 @@ impl<'a> Definitions<'a> {
         loaded.unwrap_or(Source::Lanes(narrow.unwrap_or(at)))
     }
 
-    /// With `may_widen`, the values of an f64 vector may be found as f32.
-    pub fn values(&self, value: Reg, may_widen: bool) -> Source<'a> {
+    /// The f64 values that a scatter adds may be found as f32.
+    pub fn values(&self, &Scatter { value, collisions, .. }: &Scatter) -> Source<'a> {
+        let may_widen = collisions == Collisions::Merge(ScalarOp::Add);
         let narrow = self.widened(value, DType::F32, DType::F64).filter(|_| may_widen);
         self.loaded(narrow.unwrap_or(value), Wanted::Specified).unwrap_or(Source::Lanes(value))
     }

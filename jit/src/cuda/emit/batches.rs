@@ -18,8 +18,7 @@ impl Batch {
     /// Takes the next statement, and says whether it ends a batch that is worth keeping together.
     pub fn ends_at(&mut self, next: &Stmt, program: &Program, is_in_loop: bool) -> bool {
         let Stmt::Let(reg, inst) = next else { return self.end(is_in_loop) };
-        let mut waits = false;
-        inst.clone().visit(&mut |operand| waits |= self.loads.contains(operand));
+        let waits = inst.operands().iter().any(|operand| self.loads.contains(operand));
         let ends = waits && self.end(is_in_loop);
         if let Inst::Load(load) = inst
             && load.from.space == Space::Global

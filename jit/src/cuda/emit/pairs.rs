@@ -91,7 +91,7 @@ impl Pairs {
                     let mut store = store.clone();
                     store.values =
                         store.values.chunks(2).filter(|it| !self.has(it)).flatten().copied().collect();
-                    Stmt::Store(store).visit(&mut |reg| regs.push(*reg));
+                    regs.extend(Stmt::Store(store).registers());
                 }
                 Stmt::For { start, end, step, body, .. } => {
                     self.mark_used(body);
@@ -101,7 +101,7 @@ impl Pairs {
                     [then, otherwise].into_iter().for_each(|branch| self.mark_used(branch));
                     regs.push(*condition);
                 }
-                _ => stmt.clone().visit(&mut |reg| regs.push(*reg)),
+                _ => regs.extend(stmt.registers()),
             }
             regs.into_iter().for_each(|reg| self.used[reg.0 as usize] = true);
         }
