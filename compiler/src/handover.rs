@@ -4,6 +4,9 @@
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::launch::Slot;
 use hotfuse_ir::schedule::{Prefetch, Schedule};
+use hotfuse_ir::target::Cpu;
+
+use crate::schedule::mostly_runs_next;
 
 /// With fewer lines, each is too large a part of the whole to be interleaved.
 const FEWEST_LINES: u64 = 8;
@@ -13,6 +16,7 @@ pub(crate) fn fitted(
     kernel: &Kernel,
     [before, after]: [Option<&Kernel>; 2],
     mut schedule: Schedule,
+    host: &Cpu,
 ) -> Schedule {
     if let Some(base) = after.and_then(swept_base) {
         schedule.streamed.retain(|&buffer| kernel.buffers[buffer].slot != base);
@@ -25,7 +29,8 @@ pub(crate) fn fitted(
         // Memory is idle during the scatter. If the maker has reading to do too, the next task's lines are fetched meanwhile.
         let reads = maker.loads().any(|(_, load)| load.at.mentions(0));
         let tasks = schedule.dims.first().map_or(1, |dim| dim.grid);
-        let along_lines = schedule.prefetch.take().filter(|it| reads && it.axis == 0);
+        let pays = reads && mostly_runs_next(tasks.min(kernel.axes[0]), host);
+        let along_lines = schedule.prefetch.take().filter(|it| pays && it.axis == 0);
         schedule.prefetch = along_lines.map(|it| Prefetch { distance: kernel.axes[0].div_ceil(tasks), ..it });
     }
     schedule

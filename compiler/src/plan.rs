@@ -127,9 +127,9 @@ pub fn plan<E>(
         (Vec::<PlannedKernel>::new(), kernels.into_iter().zip(by_rules).peekable());
     while let Some((kernel, by_rules)) = kernels.next() {
         let mut schedule = winner(&kernel)?.unwrap_or(by_rules);
-        if let Target::Cpu(_) = target {
+        if let Target::Cpu(host) = target {
             let neighbours = [planned.last().map(|it| &it.kernel), kernels.peek().map(|(next, _)| next)];
-            schedule = handover::fitted(&kernel, neighbours, schedule);
+            schedule = handover::fitted(&kernel, neighbours, schedule, host);
         }
         planned.push(PlannedKernel::new(problem, kernel, schedule, None).lowered(target, extents));
     }

@@ -30,7 +30,7 @@ const PROGRAMS: [&str; 6] = [
 /// Each kernel of those programs, under each schedule that the tuner might store for it.
 static WINNERS: LazyLock<Vec<(Kernel, Target, Schedule)>> = LazyLock::new(|| {
     let mut winners = Vec::new();
-    for target in [Target::Gpu(Gpu::typical(90)), Target::Cpu(Cpu { vector_bytes: 32 })] {
+    for target in [Target::Gpu(Gpu::typical(90)), Target::Cpu(Cpu::typical(32))] {
         for program in PROGRAMS {
             let input = Spec::tensor(DType::F32, [70, 48, 1001]).unwrap();
             let problem = internal::problem(&DynFunction::parse(program).unwrap(), &[input]).unwrap();

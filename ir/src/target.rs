@@ -216,4 +216,13 @@ impl Gpu {
 pub struct Cpu {
     /// The width of a vector register: 16 or 32.
     pub vector_bytes: u32,
+    /// The threads that may share a launch. Only hints depend on it, since it must change no result.
+    pub threads: u32,
+}
+
+impl Cpu {
+    /// A small machine with vectors of this width, for planning with none at hand.
+    pub const fn typical(vector_bytes: u32) -> Self {
+        Self { vector_bytes, threads: 4 }
+    }
 }

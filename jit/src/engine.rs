@@ -278,8 +278,8 @@ impl Engine {
     pub fn tune(&self, problem: &Problem, effort: Effort) -> Result<Vec<Vec<Trial>>> {
         let planner = self.planner()?;
         let tune = |kernel: &Kernel| {
-            let present = kernel.at(problem.graph.outer.value());
-            let (winner, trials) = tune::measure(&planner.codes, &self.counters, &present, effort)?;
+            let size = problem.graph.outer.value();
+            let (winner, trials) = tune::measure(&planner.codes, &self.counters, kernel, size, effort)?;
             if let Effort::Usual = effort {
                 planner.winners.store(kernel, &planner.codes.target, winner);
             }

@@ -80,8 +80,7 @@ impl Planner {
     /// Makes sure that a winner is stored. An untuned kernel is still right, so only an interrupt fails the call.
     fn tune(&self, kernel: &Kernel, size: u64) -> Result<()> {
         let measure = || {
-            tune::measure(&self.codes, &self.counters, &kernel.at(size), Effort::Usual)
-                .map(|(winner, _)| winner)
+            tune::measure(&self.codes, &self.counters, kernel, size, Effort::Usual).map(|(winner, _)| winner)
         };
         match self.winners.find_or_tune(kernel, &self.codes.target, measure) {
             Ok(()) => {}

@@ -11,7 +11,7 @@ const TARGETS: [Target; 4] = [
     Target::Gpu(Gpu::typical(75)),
     Target::Gpu(Gpu::typical(80)),
     Target::Gpu(Gpu::typical(90)),
-    Target::Cpu(Cpu { vector_bytes: 32 }),
+    Target::Cpu(Cpu::typical(32)),
 ];
 
 /// `A` and `B` stand for lists of axes.

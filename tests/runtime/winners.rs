@@ -15,7 +15,7 @@ use crate::support::*;
 use crate::tuner::{SHAPE, SUMS, open_in, schedule_on};
 
 const GPU: Target = Target::Gpu(Gpu::typical(90));
-const CPU: Target = Target::Cpu(Cpu { vector_bytes: 32 });
+const CPU: Target = Target::Cpu(Cpu::typical(32));
 
 /// The one winner in a folder.
 fn only_winner(folder: &Path) -> PathBuf {
@@ -148,7 +148,7 @@ fn a_winner_serves_kernels_of_its_profile_and_no_others() {
     assert!(!serves(CPU, text, DType::F32, [1025, 300]));
     assert!(!serves(CPU, text, DType::F32, [700, 301]));
     assert!(!serves(CPU, text, DType::F64, [700, 300]));
-    assert!(!serves(Target::Cpu(Cpu { vector_bytes: 16 }), text, DType::F32, [700, 300]));
+    assert!(!serves(Target::Cpu(Cpu::typical(16)), text, DType::F32, [700, 300]));
     assert!(!serves(GPU, text, DType::F32, [700, 300]));
     for other in [
         "y = sum(sin(x * 2 + 1), dim=0)",

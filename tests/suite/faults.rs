@@ -431,7 +431,7 @@ fn a_cpu_reports_the_same_fault_on_any_number_of_threads() {
 
 #[test]
 fn a_kernel_has_no_check_that_it_does_not_need() {
-    let (cpu, gpu) = (Target::Cpu(Cpu { vector_bytes: 32 }), Target::Gpu(Gpu::typical(90)));
+    let (cpu, gpu) = (Target::Cpu(Cpu::typical(32)), Target::Gpu(Gpu::typical(90)));
     let has_check = |target: Target, program: &str| {
         let (function, spec) = (DynFunction::parse(program).unwrap(), Spec::tensor(I32, [1000]).unwrap());
         let problem = internal::problem(&function, &vec![spec; function.input_names().len()]).unwrap();

@@ -165,12 +165,13 @@ fn an_embedding_is_one_kernel_with_its_neighbours_and_reads_its_rows_in_vectors(
             let (explanation, _) = explain(&target, program, inputs);
             let [launch] = explanation.launches() else { panic!("{name}: {explanation}") };
             assert!(launch.bytes_read() <= 10 * 512 * 768 * 2, "{name}: {explanation}");
-            // A GPU moves 16 bytes, and a CPU's vectors are read whole, with a stride between their lanes.
+            // A GPU moves 16 bytes, or 8 where that leaves no thread idle, and a CPU's vectors are read whole, with a stride between their lanes.
             let loops = explanation.listing(Stage::Loops);
             let loads: Vec<_> =
                 loops.lines().filter(|line| line.contains("bf16") && line.contains("load")).collect();
-            let wide = if name == "cpu" { "+ lane *" } else { " x 8" };
-            assert!(!loads.is_empty() && loads.iter().all(|load| load.contains(wide)), "{name}: {loops}");
+            let wide = if name == "cpu" { &["+ lane *"][..] } else { &[" x 8", " x 4"] };
+            let are_wide = wide.iter().any(|wide| loads.iter().all(|load| load.contains(wide)));
+            assert!(!loads.is_empty() && are_wide, "{name}: {loops}");
             assert!(!loops.contains("gather"), "{name}: {loops}");
         }
     }

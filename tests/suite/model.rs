@@ -55,6 +55,42 @@ fn a_transpose_with_no_tile_takes_a_sector_for_each_element() {
 }
 
 #[test]
+fn a_copy_of_the_body_that_only_some_threads_run_counts_in_part() {
+    let kernel = plan("y = x.transpose(1, 2).contiguous()", &["f32[512,48,64]"]).kernels.remove(0).kernel;
+    let dim = |axis, unroll, lanes| Dim {
+        axes: vec![axis],
+        grid: Dim::WHOLE_GRID,
+        cluster: 1,
+        unroll,
+        lanes,
+        run: 1,
+    };
+    let dims = vec![dim(0, 1, 1), dim(1, 8, 8), dim(2, 2, 32)];
+    let demand = Model::new(&kernel).demand(&Schedule { dims, tiles: vec![1; 3], ..Schedule::default() });
+    assert_eq!((demand.accesses, demand.l2_written), (2.0 * 8.0 * 1.5, demand.bytes_written));
+}
+
+#[test]
+fn the_threads_of_a_lookup_share_each_narrow_row() {
+    let schedule = plan("y = embedding(i, e)", &["i64[1000000]", "f32[50000,33]"]).kernels.remove(0).schedule;
+    assert!(schedule.dims.last().unwrap().lanes > 1, "{schedule}");
+}
+
+#[test]
+fn only_a_tensor_that_is_read_whole_and_in_order_is_swept() {
+    let is_swept = |program, inputs| {
+        let launch = plan(program, inputs).kernels.remove(0).launches.remove(0);
+        let number = launch.buffers.iter().position(|&slot| slot == Slot::Input(0)).unwrap();
+        launch.program.buffers[number].swept
+    };
+    assert!(is_swept("y = sum(x, 0)", &["f16[4000,4099]"]));
+    assert!(is_swept("y = max_pool2d(x, 3, 2, 1)", &["f16[8,64,55,55]"]));
+    assert!(!is_swept("y = sum(x[:, :33], 0)", &["f16[4000,4099]"]));
+    assert!(!is_swept("y = x.transpose(0, 1).contiguous()", &["f16[4001,4099]"]));
+    assert!(!is_swept("y = x[i]", &["f32[5000,33]", "i64[100000]"]));
+}
+
+#[test]
 fn a_large_copy_is_expected_to_take_about_the_time_of_its_bytes() {
     let copy = demand("y = -x", &["f32[65536,1024]"], &[(256, 4)]);
     for gpu in [75, 80, 90, 100].map(Gpu::typical) {
@@ -135,6 +171,14 @@ fn the_candidates_start_with_the_choice_and_differ() {
     let all = schedule::candidates(&planned.kernel, &Target::Gpu(H100), 12);
     assert!(all.len() == 12 && all[0] == planned.schedule);
     assert!(all.iter().enumerate().all(|(number, it)| !all[..number].contains(it)));
+}
+
+#[test]
+fn they_start_with_it_at_any_size_of_its_range() {
+    let (planned, target) =
+        (plan("y = sum(x * x, 0)", &["f16[1100,4099]"]).kernels.remove(0), Target::Gpu(H100));
+    assert_ne!(schedule::choose(&planned.at(1100), &target), planned.schedule);
+    assert_eq!(schedule::candidates_at(&planned.kernel, 1100, &target, 3)[0], planned.schedule);
 }
 
 #[test]

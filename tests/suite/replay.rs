@@ -16,7 +16,7 @@ use hotfuse_jit::cuda;
 use rayon::prelude::*;
 
 /// Both are descriptions, so the hashes are the same on every machine.
-const TARGETS: [Target; 2] = [Target::Gpu(Gpu::typical(90)), Target::Cpu(Cpu { vector_bytes: 32 })];
+const TARGETS: [Target; 2] = [Target::Gpu(Gpu::typical(90)), Target::Cpu(Cpu::typical(32))];
 
 /// An input such as `f32[8,4]:transposed`, and whether it starts one element past an aligned address.
 fn input(description: &str) -> (Spec, bool) {

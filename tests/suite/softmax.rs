@@ -40,7 +40,7 @@ fn a_maximum_and_its_sum_are_merged_where_that_saves_a_trip_over_memory() {
     ] {
         assert_eq!(reductions(program, dtype, shape, GPU), wanted, "{program}");
     }
-    assert_eq!(reductions("y = softmax(x, 1)", F32, LONG, Target::Cpu(Cpu { vector_bytes: 32 })), "max add");
+    assert_eq!(reductions("y = softmax(x, 1)", F32, LONG, Target::Cpu(Cpu::typical(32))), "max add");
 }
 
 #[cfg(feature = "cuda")]

@@ -59,6 +59,7 @@ fn rows_are_combined_however_many_collide(device: &Device) {
         (I32, 70, 40_000, 2),
         (BF16, 3000, 90, 16),
         (F32, 80_000, 2100, 1),
+        (F32, 20_001, 33_001, 1),
         (F32, 100, 1500, 130),
     ] {
         let inputs = [&small(dtype, &[len, width]), &skewed(&[count], len), &small(dtype, &[count, width])];

@@ -1,7 +1,7 @@
 //! Counts what a launch moves and computes, and the scratch memory that it needs, at each outer size.
 
 use hotfuse_ir::formula::Formula;
-use hotfuse_ir::kernel::{AxisSet, Buffer, Kernel};
+use hotfuse_ir::kernel::{Access, AxisSet, Buffer, Kernel};
 use hotfuse_ir::launch::Slot;
 
 use super::mapping::Part;
@@ -55,4 +55,21 @@ fn bytes(kernel: &Kernel, buffer: &Buffer) -> Formula {
 
 fn sum(terms: impl IntoIterator<Item = Formula>) -> Formula {
     terms.into_iter().reduce(|sum, term| sum + term).unwrap_or_default()
+}
+
+/// Whether a launch only reads a buffer, all of it, and along the axis that its blocks go along first.
+pub(super) fn is_swept(parts: &[Part], slot: Slot) -> bool {
+    const LONGEST_STEP_BYTES: u64 = 32;
+    let [Part { kernel, .. }] = parts else { return false };
+    let accesses: Vec<_> = kernel.accesses().filter(|it| kernel.buffers[it.buffer].slot == slot).collect();
+    let (Some(first), Some(inner)) = (accesses.first(), kernel.shared().iter().next_back()) else {
+        return false;
+    };
+    let is_in_order = |Access { at, width, writes, .. }: &Access| {
+        let step = at.coefficient(inner).unsigned_abs().saturating_mul(*width);
+        !writes && !at.has_data() && (1..=LONGEST_STEP_BYTES).contains(&step)
+    };
+    let span = &kernel.buffers[first.buffer].span;
+    accesses.iter().all(is_in_order)
+        && accesses.iter().any(|it| it.bytes / it.width >= span.end.abs_diff(span.start))
 }

@@ -139,6 +139,9 @@ fn launch(parts: &[Part], target: Capabilities, extents: Extents, scratch_bytes:
     program.start =
         Start { backwards: start.backwards && program.cluster == 1, finisher_yields: false, ..start };
     program.resident = schedule.resident;
+    for (buffer, &slot) in program.buffers.iter_mut().zip(&buffers) {
+        buffer.swept = target.lanes == Lanes::Threads && footprint::is_swept(parts, slot);
+    }
     program.odd_digit = schedule.odd_digit(&parts[0].kernel);
     prune::prune(&mut program, &mut args);
     if schedule.stages > 0 {

@@ -56,7 +56,7 @@ costs! {
     /// Registers for each that a step's loads of large tensors fill.
     loaded_registers: 0.292,
     /// More for the same, in a loop.
-    looped_registers: 0.164,
+    looped_registers: 0.137,
     /// Registers for each word of a step that comes through the pipeline.
     fetched_registers: 0.883,
     /// Registers for each that the other loads fill.
@@ -97,7 +97,7 @@ costs! {
     /// The share of L1's passes, and of the schedulers' cycles, that delays memory even when neither is the limit.
     interference_share: 0.0457,
     /// The share of L2 that data can stay in between two passes.
-    l2_share: 0.406,
+    l2_share: 0.447,
     /// The share of memory's time that a second read takes even then, since L2 is little faster.
     reread_share: 0.2,
     /// Bytes that L2 gives a multiprocessor in a cycle.
@@ -143,7 +143,7 @@ costs! {
     /// The words of a step's loads that double that wait.
     words_in_flight: 162.8,
     /// Cycles that a fetch takes. A pipeline's stages share them.
-    fetch_latency: 482.8,
+    fetch_latency: 439.0,
     /// Cycles from one of a warp's instructions to its next, if it runs alone.
     issue_latency: 1.53,
     /// The share of the instructions of a block's other warps on its scheduler that a warp waits for.
@@ -151,7 +151,7 @@ costs! {
     /// Cycles that a shuffle takes.
     shuffle_latency: 11.3,
     /// Cycles that a barrier takes, for each doubling of the block's warps.
-    barrier_latency: 126.3,
+    barrier_latency: 115.0,
     /// Cycles that an exchange within a cluster takes.
     cluster_latency: 973.2,
     /// Cycles from the end of one block to the start of the next in its place.
@@ -168,7 +168,7 @@ costs! {
     /// The share of the latency that adds to that for each doubling of a cluster, whose blocks load and store in step.
     lockstep_share: 0.0352,
     /// The same for a loop with a barrier in each step and no pipeline, whose warps all wait for memory together.
-    barred_share: 0.0334,
+    barred_share: 0.0401,
     /// The steps of a block that pass before the device is busy.
     ramp_steps: 1.26,
     /// The share of a block's life that the last wave adds, while the device drains.
@@ -184,7 +184,7 @@ costs! {
     /// Microseconds for the square of the megabytes of partial states, which leave L2 as they grow.
     spilt_states_time: 0.00766,
     /// Microseconds for each of those megabytes.
-    state_bytes_time: 0.393,
+    state_bytes_time: 0.472,
 
     /// The share of the registers that a thread may have, from which wanting more is a risk.
     crowded_from: 0.547,

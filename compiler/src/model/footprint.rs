@@ -36,6 +36,13 @@ pub(super) struct Shape {
 impl Shape {
     /// Joins the sides that touch or overlap.
     fn new(all: &mut [Side], width: f64) -> Self {
+        let mut shape = Self::on_average(all, width);
+        shape.sides.iter_mut().for_each(|side| side.count = side.count.floor());
+        shape
+    }
+
+    /// The same for what differs from thread to thread. A copy of the body that is inside for only some counts in part.
+    fn on_average(all: &mut [Side], width: f64) -> Self {
         all.sort_unstable_by(|a, b| a.stride.total_cmp(&b.stride));
         let mut sides = SmallVec::<[Side; 4]>::from_elem(Side { stride: 1.0, count: 1.0 }, 1);
         for &mut side in all {
@@ -46,7 +53,7 @@ impl Shape {
                 _ => sides.push(side),
             }
         }
-        sides.iter_mut().for_each(|side| side.count = side.count.floor());
+        sides[0].count = sides[0].count.floor();
         Self { sides, width }
     }
 
@@ -187,7 +194,8 @@ impl Footprint {
         }
         lanes.extend_from_slice(&thread);
         thread.extend(Some(Side { stride: FAR, count: apart }).filter(Side::is_real));
-        let (thread, block) = (Shape::new(&mut thread, stream.width), Shape::new(&mut lanes, stream.width));
+        let (thread, block) =
+            (Shape::on_average(&mut thread, stream.width), Shape::new(&mut lanes, stream.width));
         // Rows are shifted to the alignment of the tensors that have all of them.
         let is_shifted = schedule.align && kernel.shared().is_within(stream.axes);
         let inner = inner.map(|dim| &schedule.dims[dim]);

@@ -10,6 +10,7 @@ use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::Target;
 
 use crate::partition::Limits;
+pub(crate) use cpu::mostly_runs_next;
 pub(crate) use gpu::is_small;
 
 /// What the device's schedules can fuse with profit.
@@ -60,6 +61,15 @@ pub fn candidates(kernel: &Kernel, target: &Target, count: usize) -> Vec<Schedul
         }
     }
     distinct
+}
+
+/// The same for one of a kernel's outer sizes. The first is still that of an untuned call, which is chosen for the largest.
+pub fn candidates_at(kernel: &Kernel, size: u64, target: &Target, count: usize) -> Vec<Schedule> {
+    let (untuned, mut all) = (choose(kernel, target), candidates(&kernel.at(size), target, count));
+    all.retain(|schedule| *schedule != untuned);
+    all.insert(0, untuned);
+    all.truncate(count.max(1));
+    all
 }
 
 /// A schedule that needs fewer registers than one which spilled so many bytes a thread, if there is one.

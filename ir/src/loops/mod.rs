@@ -105,6 +105,8 @@ pub struct Buffer {
     pub dtype: DType,
     /// Whether the program stores to it.
     pub written: bool,
+    /// Whether a GPU's launch only reads it, whole and about in the order of memory. To ignore this is always right.
+    pub swept: bool,
 }
 
 /// A register, which is defined once and is visible to the end of the block of statements it is in.

@@ -48,16 +48,18 @@ pub enum Effort {
     Survey(usize),
 }
 
-/// The fastest schedule, and every trial. The first is the untuned choice, and the others' oracle.
+/// The fastest schedule at one of a kernel's sizes, and every trial. The first is the untuned choice, and the others' oracle.
 pub(crate) fn measure(
     codes: &Arc<Codes>,
     counters: &Counters,
     kernel: &Kernel,
+    size: u64,
     effort: Effort,
 ) -> Result<(Schedule, Vec<Trial>)> {
     let _span = tracing::debug_span!("tune").entered();
     let count = if let Effort::Survey(count) = effort { count } else { schedule::CANDIDATES };
-    let mut candidates = schedule::candidates(kernel, &codes.target, count);
+    let (mut candidates, kernel) =
+        (schedule::candidates_at(kernel, size, &codes.target, count), &kernel.at(size));
     let model = if let Target::Gpu(gpu) = codes.target { Some((Model::new(kernel), gpu)) } else { None };
     let builds = codes.build(kernel, &candidates, Extents::Inner)?;
     let launches = builds.iter().flatten().flat_map(|built| &built.launches);

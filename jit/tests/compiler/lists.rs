@@ -17,7 +17,7 @@ const TARGETS: [Target; 4] = [
     Target::Gpu(Gpu::typical(90)),
     Target::Gpu(Gpu { multiprocessors: 1, resident_threads: 1024, ..Gpu::typical(90) }),
     Target::Gpu(Gpu { parameter_bytes: 256, ..Gpu::typical(75) }),
-    Target::Cpu(Cpu { vector_bytes: 32 }),
+    Target::Cpu(Cpu::typical(32)),
 ];
 
 struct Case {

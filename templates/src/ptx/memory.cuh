@@ -20,6 +20,15 @@
 template <int Bytes> DEVICE Run<Bytes> load(const void* at, bool when = true) { LOAD("ld.global.nc") }
 template <int Bytes> DEVICE Run<Bytes> load(void* at, bool when = true) { LOAD("ld.global") }
 
+// A warp's narrow loads ask memory for little at a time. If the whole tensor is wanted, L2 may as well take what lies around.
+template <int Bytes> DEVICE Run<Bytes> load_ahead(const void* at, bool when = true) {
+#if __CUDA_ARCH__ >= 800
+    LOAD("ld.global.nc.L2::256B")
+#else
+    return load<Bytes>(at, when);
+#endif
+}
+
 // To save registers the assembler may delay a load until just before its use, and a thread then waits for memory once
 // for each. It moves none past this instruction, which only signals a profiler's counter.
 DEVICE void keep_loads_ahead() { asm volatile("pmevent 0;"); }

@@ -408,7 +408,9 @@ impl<'a> Count<'a> {
             // Of neighbouring taps that a thread loads one by one, about half find their sector asked for already.
             let are_single = vector == 1.0 && stream.axes.meets(self.kernel.taps) && !is_staged;
             let sharing = if are_single { thread.stretch().min(2.0) } else { 1.0 };
-            demand.requests += sectors.min(instructions * lines / sharing);
+            // L1 holds a block's own stretch from one instruction to the next, but not a row of a table for each of its threads.
+            let most = if stream.has_data { f64::INFINITY } else { sectors };
+            demand.requests += most.min(instructions * lines / sharing);
         }
         if is_fetched {
             let reads = if is_packed { stream.passes.count_ones().into() } else { 1.0 };

@@ -14,6 +14,7 @@ use hotfuse_ir::target::Cpu;
 use super::outline::{Outline, power_of_two};
 use crate::cost;
 use crate::partition::{Departures, Limits};
+pub(crate) use tasks::mostly_runs_next;
 use traffic::Hints;
 use transposes::Walk;
 
@@ -108,7 +109,7 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
     if kernel.sorts() {
         return ordered::sort(outline, lanes);
     } else if let Some(colliding) = kernel.colliding() {
-        return ordered::in_turn(outline, &colliding, lanes);
+        return ordered::in_turn(outline, &colliding, host);
     }
     let vector = vector_axis(outline, inner, lanes);
     let axes = Axes {

@@ -2,6 +2,7 @@
 
 use hotfuse_ir::kernel::AxisSet;
 use hotfuse_ir::schedule::{Dim, Prefetch, Schedule};
+use hotfuse_ir::target::Cpu;
 
 use super::tasks;
 use super::traffic::PREFETCH_FROM;
@@ -13,8 +14,6 @@ const STRIP_VECTORS: u64 = 4;
 const LINE_VECTORS: u64 = 16;
 /// The most tasks that share the columns of the slices. Each reads all positions, and only a piece of each slice.
 const MOST_STRIPS: u64 = 8;
-/// With fewer lines, the next one is often another thread's, from which a prefetch would take it.
-const MANY_LINES: u64 = 64;
 
 /// A task takes whole lines, one after another.
 pub(super) fn sort(outline: &Outline, lanes: u32) -> Schedule {
@@ -26,8 +25,8 @@ pub(super) fn sort(outline: &Outline, lanes: u32) -> Schedule {
 
 /// One task walks the `colliding` axes, so tasks can share out only the others. The lanes go along the slices that are
 /// written, and where those are narrow, along the positions.
-pub(super) fn in_turn(outline: &Outline, colliding: &[usize], lanes: u32) -> Schedule {
-    let (kernel, store) = (outline.kernel, &outline.kernel.stores[0]);
+pub(super) fn in_turn(outline: &Outline, colliding: &[usize], host: &Cpu) -> Schedule {
+    let (kernel, store, lanes) = (outline.kernel, &outline.kernel.stores[0], host.vector_bytes / 4);
     let own = kernel.shared() - colliding.iter().copied().collect();
     let nearest = own.iter().min_by_key(|&axis| store.at.coefficient(axis).abs());
     let columns = nearest.filter(|&axis| store.at.coefficient(axis).abs() == 1 || colliding.is_empty());
@@ -63,7 +62,7 @@ pub(super) fn in_turn(outline: &Outline, colliding: &[usize], lanes: u32) -> Sch
     let is_far = outline.largest_bytes() >= PREFETCH_FROM && kernel.swept(&store.at).is_some();
     let next_line = lines
         .next_back()
-        .filter(|&axis| is_far && kernel.axes[axis] >= MANY_LINES)
+        .filter(|&axis| is_far && tasks::mostly_runs_next(kernel.axes[axis], host))
         .map(|axis| Prefetch { buffers: vec![store.buffer], axis, distance: 1 });
     Schedule { prefetch: next_line, ..outline.schedule(dims) }
 }

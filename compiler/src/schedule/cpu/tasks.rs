@@ -3,6 +3,7 @@
 
 use hotfuse_ir::kernel::AxisSet;
 use hotfuse_ir::schedule::Schedule;
+use hotfuse_ir::target::Cpu;
 
 use super::{Axes, transposes};
 use crate::schedule::outline::Outline;
@@ -32,6 +33,12 @@ pub(super) fn wanted(outline: &Outline) -> u64 {
 
 pub(super) fn for_points(points: u64) -> u64 {
     (points / TASK_POINTS).clamp(1, TASKS)
+}
+
+/// Whether a thread that has run one of so many tasks or lines mostly runs the next too. If not, to prefetch that one's
+/// memory takes it from the thread that is writing it.
+pub(crate) fn mostly_runs_next(count: u64, host: &Cpu) -> bool {
+    count >= 8 * u64::from(host.threads)
 }
 
 /// Deals out the dimensions that are not reduced, from the outermost, and then if need be the others.

@@ -54,7 +54,7 @@ use support::{Entry, SUPPORT, Support};
 
 /// This machine, with the widest vectors that it runs.
 pub fn host() -> Cpu {
-    Cpu { vector_bytes: if isa::host_widens() { 32 } else { 16 } }
+    Cpu::typical(if isa::host_widens() { 32 } else { 16 })
 }
 
 /// A request that the runs which were given it end early, with their results unfinished.

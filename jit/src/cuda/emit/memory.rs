@@ -79,6 +79,12 @@ impl Emitter<'_> {
     pub(super) fn load(&mut self, reg: Reg, load: &Load) {
         let (dtype, bytes) = self.access(&load.from);
         let call = match load.from.space {
+            // Wider loads lose up to 5% by it.
+            Space::Global
+                if bytes <= 4 && load.clip.is_none() && self.program.buffers[load.from.buffer].swept =>
+            {
+                self.read("load_ahead", "", load)
+            }
             Space::Global => self.read("load", "", load),
             _ => format!("load_shared<{bytes}>({})", self.pointer(&load.from)),
         };

@@ -88,6 +88,7 @@ template <int Bytes> DEVICE Run<Bytes> load(const void* at, bool when = true, bo
     if (when) host::load(run.word, at, Bytes, coherent);
     return run;
 }
+template <int Bytes> DEVICE Run<Bytes> load_ahead(const void* at, bool when = true) { return load<Bytes>(at, when); }
 template <int Bytes> DEVICE Run<Bytes> load(void* at, bool when = true) {
     return load<Bytes>((const void*)at, when, true);
 }

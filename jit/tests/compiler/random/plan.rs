@@ -18,7 +18,7 @@ pub const GPUS: [Target; 3] = [
     Target::Gpu(Gpu::typical(75)),
     Target::Gpu(Gpu { multiprocessors: 1, ..Gpu::typical(90) }),
 ];
-pub const CPUS: [Target; 2] = [Target::Cpu(Cpu { vector_bytes: 32 }), Target::Cpu(Cpu { vector_bytes: 16 })];
+pub const CPUS: [Target; 2] = [Target::Cpu(Cpu::typical(32)), Target::Cpu(Cpu::typical(16))];
 
 /// A target, and which of its schedules to take.
 #[derive(Clone, Copy, Debug)]
