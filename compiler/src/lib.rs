@@ -17,6 +17,7 @@ mod cost;
 mod decay;
 mod handover;
 pub mod lists;
+mod look_back;
 pub mod lower;
 pub mod model;
 pub mod online_softmax;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::convert::Infallible;
 
 use hotfuse_ir::kernel::{Buffer, Kernel};
-use hotfuse_ir::launch::{self, Launch, Slot};
+use hotfuse_ir::launch::{self, Launch, Role, Slot};
 use hotfuse_ir::loops::Stmt;
 use hotfuse_ir::problem::Problem;
 use hotfuse_ir::schedule::Schedule;
@@ -46,7 +46,7 @@ pub struct PlannedKernel {
     pub kernel: Kernel,
     /// How that is mapped on to the target.
     pub schedule: Schedule,
-    /// Its own launch, and then those that finish its split reductions.
+    /// Its own launch, after any that prepare it and before any that finish its split reductions.
     pub launches: Vec<Launch>,
     /// The members of a list that it is run for, if the problem is one. Its outer size is then theirs.
     pub batch: Option<Batch>,
@@ -64,10 +64,13 @@ impl PlannedKernel {
     /// What runs the kernel under any schedule.
     pub fn launches_under(&self, schedule: &Schedule, target: &Target, extents: Extents) -> Vec<Launch> {
         let mut alone = launches(&self.kernel, schedule, target, extents);
-        // Only a GPU's code has a name. A launch that finishes reductions shares its code with many kernels.
-        if let (Target::Gpu(_), [own, finishers @ ..]) = (target, &mut alone[..]) {
-            own.program.name.clone_from(&self.name);
-            finishers.iter_mut().for_each(|launch| launch.program.name = "finish_reductions".into());
+        // Only a GPU's code has a name. The launches around a kernel's own share their code with many kernels.
+        for Launch { program, role, .. } in alone.iter_mut().filter(|_| matches!(target, Target::Gpu(_))) {
+            program.name = match role {
+                Role::Prepares => "clear_mailbox".into(),
+                Role::Computes => self.name.clone(),
+                Role::Finishes => "finish_reductions".into(),
+            };
         }
         self.for_members(alone, target)
     }
@@ -215,7 +218,9 @@ pub fn loops(kernel: &Kernel, chosen: &Schedule, target: &Target, extents: Exten
     let merged = online_softmax::merge_passes(&looked_up, chosen, &target.capabilities());
     let marked = if is_cpu { decay::marked(&merged) } else { Cow::Borrowed(&*merged) };
     let fill = |filling| lower(filling, &schedule::choose(filling, target), target, extents);
-    let mut launches = Vec::from_iter(fillings.iter().flat_map(fill));
+    let mut launches = Vec::from_iter(
+        fillings.iter().flat_map(fill).map(|launch| Launch { role: Role::Prepares, ..launch }),
+    );
     launches.extend(lower(&marked, chosen, target, extents));
     for Launch { program, buffers, work, blocks, .. } in &mut launches {
         program.stoppable = target.capabilities().can_stop && *work / (*blocks).max(1) > LONG_BLOCK;

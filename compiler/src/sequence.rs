@@ -50,6 +50,7 @@ pub(crate) fn arrange(problem: &Problem, kernels: &mut [Kernel], schedules: &mut
         kernel.start.backwards = is_dealt_out
             && is_in_order
             && schedule.cluster() == 1
+            && !schedule.looks_back(kernel)
             && large.is_some_and(|it| follows(&before[it]));
         large = if is_large(kernel) { Some(number) } else { large };
     }
@@ -139,7 +140,7 @@ fn writes_what_is_touched(writer: &Kernel, other: &Kernel) -> bool {
 }
 
 /// The scratch memory that a kernel may touch under any schedule, and whether it writes there. Scratch memory is laid out
-/// for the largest size, and partial states come after all else.
+/// for the largest size, and partial states or a mailbox come after all else.
 fn scratch(kernel: &Kernel) -> impl Iterator<Item = (Range<u64>, bool)> {
     let named = kernel.buffers.iter().filter_map(|buffer| match buffer.slot {
         Slot::Scratch(offset) => Some((
@@ -150,5 +151,5 @@ fn scratch(kernel: &Kernel) -> impl Iterator<Item = (Range<u64>, bool)> {
         _ => None,
     });
     let may_split = kernel.reductions().any(|(_, reduce)| !reduce.over.is_within(kernel.taps | kernel.row));
-    named.chain(may_split.then_some((kernel.free_scratch..u64::MAX, true)))
+    named.chain((may_split || kernel.can_look_back()).then_some((kernel.free_scratch..u64::MAX, true)))
 }

@@ -15,11 +15,14 @@ use crate::size::Outer;
 /// Scratch memory, and every piece of it, is aligned to this many bytes.
 pub const SCRATCH_ALIGNMENT: u64 = 256;
 
-/// One launch of a plan, at one outer size. Its blocks may run in any order, or all at once.
+/// One launch of a plan, at one outer size. Its blocks may run in any order, or all at once, unless its program
+/// [polls](Program::polls).
 #[derive(Clone, Debug)]
 pub struct Launch {
     /// The code.
     pub program: Program,
+    /// What it does for its kernel.
+    pub role: Role,
     /// The number of blocks: at least 1, below 2^31, and a multiple of the cluster's size.
     pub blocks: u64,
     /// The memory behind each of the program's buffers, for one [member](Member) after another.
@@ -40,6 +43,17 @@ pub struct Launch {
     pub schedule: String,
     /// What gives its numbers at other outer sizes.
     pub formulas: Arc<Formulas>,
+}
+
+/// What a launch does for its kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It fills scratch memory beforehand.
+    Prepares,
+    /// It does the kernel's own work.
+    Computes,
+    /// It merges the partial states of split reductions.
+    Finishes,
 }
 
 /// One of the tensors of a list that a launch runs its program for, with buffers, arguments and blocks of its own.

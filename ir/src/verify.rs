@@ -2,7 +2,7 @@
 
 use crate::collisions::Collisions;
 use crate::launch::Launch;
-use crate::loops::{Address, Exchange, Fetch, Inst, Program, Reg, Scope, Space, Stmt, Type, WARP};
+use crate::loops::{Address, Exchange, Fetch, Inst, Program, Reg, Scope, Space, Stmt, Type, WARP, Word};
 use crate::target::Target;
 use crate::{DType, ScalarOp};
 
@@ -48,6 +48,7 @@ pub fn launch(launch: &Launch, target: &Target) -> Result<(), String> {
                 && program.shared_bytes() <= gpu.all_shared_bytes()
                 && (gpu.can_fetch() || !program.body.iter().any(|stmt| stmt.any(&is_fetch)))
                 && (!program.is_cooperative() || program.cluster == 1 && launch.blocks <= resident)
+                && !(program.polls() && (program.start.backwards || program.cluster > 1))
                 && program.cluster <= if program.start.backwards { 1 } else { gpu.max_cluster }
                 && 8 * (program.buffers.len() + program.args.len()) <= 4096
                 && program.registers.iter().all(|register| !register.vector)
@@ -71,6 +72,7 @@ pub fn launch(launch: &Launch, target: &Target) -> Result<(), String> {
 }
 
 const CONDITION: Type = Type { dtype: DType::Bool, vector: false };
+const WORD: Type = Type { dtype: DType::I64, vector: false };
 
 fn is_word(dtype: DType) -> bool {
     matches!(dtype, DType::I32 | DType::I64)
@@ -148,8 +150,8 @@ impl Verifier<'_> {
             Stmt::Keep { array, index, value } => {
                 self.is_index(*index) && self.is(*value, program.arrays[*array].entry)
             }
-            Stmt::Prefetch(address) => {
-                !self.gpu
+            Stmt::Prefetch(address, when) => {
+                when.map_or(!self.gpu, |when| self.gpu && self.is(when, CONDITION))
                     && self.is_index(address.index)
                     && address.stride.is_none()
                     && address.space == Space::Global
@@ -157,6 +159,13 @@ impl Verifier<'_> {
             Stmt::Barrier(scope) => self.gpu && (*scope != Scope::Cluster || program.cluster > 1),
             Stmt::Fetch(step) => self.gpu && self.fetch(step),
             Stmt::Exchange(step) => program.cluster > 1 && self.exchange(step),
+            Stmt::Post(words) => {
+                words.iter().all(|word| self.is_in_mailbox(word) && self.is(word.value, WORD))
+            }
+            Stmt::Poll(words) => {
+                words.iter().all(|word| self.is_in_mailbox(word) && program.type_of(word.value) == WORD)
+                    && words.iter().all(|word| self.define(word.value, Kind::Value))
+            }
             Stmt::Store(store) => {
                 self.moved(&store.to, store.when)
                     .is_some_and(|ty| store.values.iter().all(|&value| self.is(value, ty)))
@@ -235,6 +244,13 @@ impl Verifier<'_> {
             }
             Exchange::Receive { turn, .. } => self.is_index(*turn),
         }
+    }
+
+    fn is_in_mailbox(&self, Word { at, when, .. }: &Word) -> bool {
+        self.gpu
+            && (at.space, at.run) == (Space::Global, 1)
+            && self.moved(at, Some(*when)) == Some(WORD)
+            && self.program.buffers[at.buffer].written
     }
 
     fn fetch(&self, step: &Fetch) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hotfuse_compiler::lower::Extents;
 use hotfuse_compiler::plan;
 use hotfuse_ir::kernel::Kernel;
-use hotfuse_ir::launch::Launch;
+use hotfuse_ir::launch::{Launch, Role};
 use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::Target;
 
@@ -26,9 +26,15 @@ pub(crate) struct Built {
 }
 
 impl Built {
-    /// The spills of the launch that the kernel's schedule shapes. A finisher has a schedule of its own.
+    /// The code of the launch that the kernel's schedule shapes. The others have schedules of their own.
+    pub fn own(&self) -> &Code {
+        let own = self.launches.iter().position(|launch| launch.role == Role::Computes);
+        &self.codes[own.expect("a kernel has a launch of its own")]
+    }
+
+    /// Its spills.
     pub fn spilled_bytes(&self) -> u32 {
-        self.codes.first().map_or(0, |code| code.spilled_bytes)
+        self.own().spilled_bytes
     }
 }
 

@@ -73,7 +73,7 @@ impl Planner {
             if measures {
                 self.tune(kernel, problem.graph.outer.value())?;
             }
-            interrupt::check().map(|()| self.winner(kernel))
+            interrupt::check().map(|()| self.winner(kernel, problem.graph.outer.value()))
         })
     }
 
@@ -91,12 +91,12 @@ impl Planner {
     }
 
     /// The schedule that the settings put before that of the rules.
-    fn winner(&self, kernel: &Kernel) -> Option<Schedule> {
+    fn winner(&self, kernel: &Kernel, size: u64) -> Option<Schedule> {
         let target = &self.codes.target;
         match self.settings.tuning {
             Tuning::Off => None,
             Tuning::Cached | Tuning::On => self.winners.find(kernel, target),
-            Tuning::Candidate(number) => schedule::candidates(kernel, target, schedule::CANDIDATES)
+            Tuning::Candidate(number) => schedule::candidates(kernel, size, target, schedule::CANDIDATES)
                 .into_iter()
                 .take(number.saturating_add(1))
                 .next_back(),
@@ -131,7 +131,7 @@ impl Planner {
             };
             tracing::info!(
                 bytes = best.spilled_bytes(),
-                schedule = best.launches[0].schedule,
+                schedule = %current,
                 "registers spill: stepping down"
             );
             let built = build(&next, Extents::Inner)?;

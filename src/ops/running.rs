@@ -2,12 +2,13 @@
 
 use hotfuse_ir::graph::Reduction;
 
-use crate::trace::{Extent, Shape, Term, Var};
+use crate::trace::{Extent, Machine, Shape, Term, Var};
 
-/// One block scans a line. A longer line than this is cut into chunks, if there are too few lines to fill a device.
+/// One of a CPU's tasks scans a line. A longer line than this is cut into chunks, if there are too few lines for all threads.
+/// A GPU's blocks can share a line by themselves.
 const LONG_LINE: u64 = 1 << 16;
 const ENOUGH_LINES: u64 = 256;
-/// The elements of such a chunk, which fit in a block's registers.
+/// The elements of such a chunk, which stay in the cache.
 const CHUNK: u64 = 1 << 12;
 
 /// At each position the element before it, and `fill` at the first.
@@ -30,7 +31,10 @@ pub(super) struct Chunks {
 impl Chunks {
     pub fn of(x: Var, axis: usize) -> Option<Self> {
         let (mut padded, len) = (x.shape(), x.shape()[axis].exact());
-        if len <= LONG_LINE || x.count() >= len.saturating_mul(ENOUGH_LINES) {
+        if Machine::current() == Machine::Gpu
+            || len <= LONG_LINE
+            || x.count() >= len.saturating_mul(ENOUGH_LINES)
+        {
             return None;
         }
         let chunk =

@@ -93,7 +93,7 @@ fn cpu() -> Vec<(&'static str, String)> {
     let features = [(env::consts::ARCH, true)];
     let features: Vec<&str> =
         features.into_iter().filter_map(|(name, found)| found.then_some(name)).collect();
-    let bits = 8 * cpu::codegen::host().vector_bytes;
+    let bits = 8 * cpu::codegen::widest_vector();
     vec![("cpu", format!("{} ({}), vectors of up to {bits} bits", cpu::model(), features.join(" ")))]
 }
 

@@ -26,6 +26,8 @@ pub enum Template {
     Cluster,
     /// The barrier of a cooperative launch.
     Grid,
+    /// The words that blocks leave for later ones.
+    Mailbox,
     /// What a kernel needs to tell the host of a fault.
     Signal,
     /// Which threads of a warp write to one place.
@@ -66,12 +68,12 @@ pub enum Template {
 
 impl Template {
     /// Every file, in order.
-    pub const ALL: [Self; 28] = {
+    pub const ALL: [Self; 29] = {
         use Template::*;
         [
-            Base, Start, Memory, Atomic, Convert, Paired, Math, Block, Cluster, Grid, Signal, Turns, Clip,
-            Shift, Half, Pairs, Byte, Integer, Power, Bits, Saturate, Extremum, Divide, Root, Tanh, Decay,
-            Fault, Table,
+            Base, Start, Memory, Atomic, Convert, Paired, Math, Block, Cluster, Grid, Mailbox, Signal, Turns,
+            Clip, Shift, Half, Pairs, Byte, Integer, Power, Bits, Saturate, Extremum, Divide, Root, Tanh,
+            Decay, Fault, Table,
         ]
     };
 
@@ -88,6 +90,7 @@ impl Template {
             Self::Block => include_str!("ptx/block.cuh"),
             Self::Cluster => include_str!("ptx/cluster.cuh"),
             Self::Grid => include_str!("ptx/grid.cuh"),
+            Self::Mailbox => include_str!("ptx/mailbox.cuh"),
             Self::Signal => include_str!("ptx/signal.cuh"),
             Self::Fault => include_str!("fault.cuh"),
             Self::Table => include_str!("table.cuh"),
@@ -127,6 +130,9 @@ impl Template {
     /// Whether the file is plain C++, which a host's compiler can build.
     pub const fn is_portable(self) -> bool {
         use Template::*;
-        !matches!(self, Start | Memory | Atomic | Convert | Paired | Math | Block | Cluster | Grid | Signal)
+        !matches!(
+            self,
+            Start | Memory | Atomic | Convert | Paired | Math | Block | Cluster | Grid | Mailbox | Signal
+        )
     }
 }

@@ -8,7 +8,7 @@ use hotfuse::{Spec, internal};
 use hotfuse_compiler::lower::{Extents, lower};
 use hotfuse_compiler::partition::partition;
 use hotfuse_compiler::schedule;
-use hotfuse_ir::target::Target;
+use hotfuse_ir::target::{Cpu, Target};
 use hotfuse_jit::cpu::codegen;
 
 use crate::support::program;
@@ -24,7 +24,7 @@ fn spec(text: &toml::Value) -> Spec {
 
 #[test]
 fn every_workload_gets_the_widest_vectors_of_this_cpu() {
-    let (cpu, mut seen) = (codegen::host(), HashSet::new());
+    let (cpu, mut seen) = (Cpu::typical(codegen::widest_vector()), HashSet::new());
     let target = Target::Cpu(cpu);
     let workloads: toml::Table = include_str!("../../benches/workloads.toml").parse().unwrap();
     for (name, workload) in &workloads {

@@ -188,7 +188,9 @@ fn a_scan_is_one_kernel_with_the_work_on_its_row() {
     for (name, target) in targets() {
         for program in programs {
             let (explanation, _) = explain(&target, program, "x=f32[2048,4096]");
-            assert_eq!(explanation.launches().len(), 1, "{name}: {explanation}");
+            // A GPU may first clear the memory through which its blocks share a line.
+            let readers = explanation.launches().iter().filter(|launch| launch.bytes_read() > 0);
+            assert_eq!(readers.count(), 1, "{name}: {explanation}");
         }
     }
 }

@@ -1,11 +1,12 @@
 //! What a GPU's cost model chooses, as far as that can be told with no GPU. Speed itself is for the benchmarks.
 
 use hotfuse::{DType, DynFunction, Spec};
+use hotfuse_compiler::lower::Extents;
 use hotfuse_compiler::model::{Costs, Demand, Model};
-use hotfuse_compiler::plan::{Plan, by_rules};
+use hotfuse_compiler::plan::{Plan, by_rules, launches};
 use hotfuse_compiler::schedule;
 use hotfuse_ir::launch::Slot;
-use hotfuse_ir::loops::{Inst, Start, Stmt};
+use hotfuse_ir::loops::{Fetch, Inst, Start, Stmt};
 use hotfuse_ir::schedule::{Dim, Schedule};
 use hotfuse_ir::target::{Gpu, Target};
 
@@ -77,17 +78,17 @@ fn the_threads_of_a_lookup_share_each_narrow_row() {
 }
 
 #[test]
-fn only_a_tensor_that_is_read_whole_and_in_order_is_swept() {
-    let is_swept = |program, inputs| {
+fn a_launch_knows_which_tensors_it_reads_whole_and_in_order() {
+    let is_read_whole = |program, inputs| {
         let launch = plan(program, inputs).kernels.remove(0).launches.remove(0);
         let number = launch.buffers.iter().position(|&slot| slot == Slot::Input(0)).unwrap();
-        launch.program.buffers[number].swept
+        launch.program.buffers[number].read_whole
     };
-    assert!(is_swept("y = sum(x, 0)", &["f16[4000,4099]"]));
-    assert!(is_swept("y = max_pool2d(x, 3, 2, 1)", &["f16[8,64,55,55]"]));
-    assert!(!is_swept("y = sum(x[:, :33], 0)", &["f16[4000,4099]"]));
-    assert!(!is_swept("y = x.transpose(0, 1).contiguous()", &["f16[4001,4099]"]));
-    assert!(!is_swept("y = x[i]", &["f32[5000,33]", "i64[100000]"]));
+    assert!(is_read_whole("y = sum(x, 0)", &["f16[4000,4099]"]));
+    assert!(is_read_whole("y = max_pool2d(x, 3, 2, 1)", &["f16[8,64,55,55]"]));
+    assert!(!is_read_whole("y = sum(x[:, :33], 0)", &["f16[4000,4099]"]));
+    assert!(!is_read_whole("y = x.transpose(0, 1).contiguous()", &["f16[4001,4099]"]));
+    assert!(!is_read_whole("y = x[i]", &["f32[5000,33]", "i64[100000]"]));
 }
 
 #[test]
@@ -168,7 +169,7 @@ fn what_has_been_transposed_once_is_not_transposed_again() {
 #[test]
 fn the_candidates_start_with_the_choice_and_differ() {
     let planned = plan("y = sum(x * x, 0)", &["f16[65536,384]"]).kernels.remove(0);
-    let all = schedule::candidates(&planned.kernel, &Target::Gpu(H100), 12);
+    let all = schedule::candidates(&planned.kernel, planned.kernel.outer.value(), &Target::Gpu(H100), 12);
     assert!(all.len() == 12 && all[0] == planned.schedule);
     assert!(all.iter().enumerate().all(|(number, it)| !all[..number].contains(it)));
 }
@@ -178,7 +179,7 @@ fn they_start_with_it_at_any_size_of_its_range() {
     let (planned, target) =
         (plan("y = sum(x * x, 0)", &["f16[1100,4099]"]).kernels.remove(0), Target::Gpu(H100));
     assert_ne!(schedule::choose(&planned.at(1100), &target), planned.schedule);
-    assert_eq!(schedule::candidates_at(&planned.kernel, 1100, &target, 3)[0], planned.schedule);
+    assert_eq!(schedule::candidates(&planned.kernel, 1100, &target, 3)[0], planned.schedule);
 }
 
 #[test]
@@ -276,4 +277,35 @@ fn only_what_may_be_a_negation_is_hidden_from_an_integer_extremum() {
     for program in ["y = argmax(a + b, 1)", "y = maximum(a * 3, b) - a", "y = where(a > b, -a, b)"] {
         assert!(!hides(program), "{program}");
     }
+}
+
+#[test]
+fn blocks_that_hold_rows_prefetch_for_later_ones_unless_that_is_costly() {
+    let prefetches = |program, inputs| {
+        plan(program, inputs).launches().any(|launch| launch.program.to_string().contains("prefetch"))
+    };
+    assert!(prefetches("y = softmax(x, -1)", &["f32[512,131072]"]));
+    assert!(prefetches("y = cumsum(x, 0)", &["f32[20000000]"]));
+    assert!(!prefetches("y = softmax(x, -1)", &["f32[8,131072]"]));
+    assert!(!prefetches("y = x * 2", &["f32[512,131072]"]));
+    assert!(!prefetches("y = x - mean(x, [0, 2], True)", &["f32[32,256,3136]"]));
+}
+
+#[test]
+fn a_pipeline_along_a_row_does_not_fetch_what_all_lanes_read_alike() {
+    let kernel = plan("y = (x - mean(x, [1, 2], True)) * w[:, None]", &["f32[512,64,1024]", "f32[64]"])
+        .kernels
+        .remove(0)
+        .kernel;
+    let dims = vec![
+        Dim { grid: Dim::WHOLE_GRID, ..Dim::serial(kernel.shared() - kernel.row) },
+        Dim { lanes: 128, run: 4, ..Dim::serial(kernel.row) },
+    ];
+    let schedule = Schedule { dims, tiles: vec![1; 3], stages: 2, ..Schedule::default() };
+    let launch = launches(&kernel, &schedule, &Target::Gpu(H100), Extents::Inner).remove(0);
+    let is_fetched = |input| {
+        let fetches = |stmt: &Stmt| matches!(stmt, Stmt::Fetch(Fetch::Start { from, .. }) if launch.buffers[from.from.buffer] == Slot::Input(input));
+        launch.program.body.iter().any(|stmt| stmt.any(&fetches))
+    };
+    assert_eq!([0, 1].map(is_fetched), [true, false]);
 }

@@ -1,11 +1,11 @@
-//! Scans other than sums, on lines that take loops, many threads or chunks, against a plain loop in f64.
+//! Scans on lines that take loops, many threads, many blocks or chunks, against a plain loop in f64.
 
-use hotfuse::DType::{F32, F64};
+use hotfuse::DType::{F32, F64, I16};
 use hotfuse::{Device, DynFunction, Spec, Target};
 
 use crate::host::{Host, run};
 
-/// Shapes, each with the axis to scan. The last line is cut into chunks, of which one is not full.
+/// Shapes, each with the axis to scan. A CPU cuts the last line into chunks, of which one is not full.
 const LINES: [([usize; 2], usize); 4] = [([3, 1031], 1), ([700, 12], 0), ([1, 20_000], 1), ([1, 70_001], 1)];
 
 /// The running results of `step`, which gets the result before, if any, and the element's row-major position.
@@ -89,7 +89,36 @@ fn masked_logits_count_for_nothing_in_a_running_logarithm(device: &Device) {
     assert_near(&results[1], &[0.0, 0.0, 2.0, 0.0, 0.0], 0.0);
 }
 
+fn a_sum_of_narrow_integers_is_exact_on_both_sides_of_32_bits(device: &Device) {
+    for len in [65_535, 65_536, 65_537] {
+        let x = Host::from_floats(I16, &[len], std::iter::repeat_n(-32_768.0, len));
+        let results = run(device, "y = cumsum(x, 0); n = cumsum(x < 0, 0)", &[&x]);
+        for (result, term) in results.iter().zip([-32_768.0, 1.0]) {
+            assert_near(result, &by_loop(([1, len], 1), |sum, _| sum.unwrap_or(0.0) + term), 0.0);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn needs_gpu_blocks_that_share_a_line_give_exact_sums_and_the_same_bits_in_every_run() {
+    let device = Device::cuda(0).unwrap();
+    let mut rng = fastrand::Rng::with_seed(3);
+    // Each has more blocks than the device holds at once.
+    for line @ (shape, axis) in [([1, 30_000_001], 1), ([3, 4_000_000], 1), ([1_000_000, 12], 0)] {
+        let terms: Vec<f64> = (0..shape[0] * shape[1]).map(|_| rng.i8(-3..4).into()).collect();
+        let x = Host::from_floats(F32, &shape, terms.iter().copied());
+        let program =
+            format!("y = cumsum(x, {axis}); n = cumsum(cast(x, i64), {axis}); r = cumsum(x * 0.1, {axis})");
+        let (first, sums) =
+            (run(&device, &program, &[&x]), by_loop(line, |sum, at| sum.unwrap_or(0.0) + terms[at]));
+        first[..2].iter().for_each(|result| assert_near(result, &sums, 0.0));
+        assert!((0..3).all(|_| run(&device, &program, &[&x])[2].bytes == first[2].bytes), "{shape:?}");
+    }
+}
+
 on_each_device!(
+    a_sum_of_narrow_integers_is_exact_on_both_sides_of_32_bits,
     a_recurrence_runs_both_ways_and_a_zero_starts_it_afresh,
     running_products_extremes_and_logarithms_agree_with_a_loop,
     masked_logits_count_for_nothing_in_a_running_logarithm,
@@ -108,5 +137,21 @@ fn a_scan_in_either_direction_is_one_kernel_with_its_neighbours() {
         let explanation =
             DynFunction::parse(program).unwrap().explain(&Target::cuda(90).unwrap(), &specs).unwrap();
         assert_eq!(explanation.launches().len(), 1, "{program}");
+    }
+}
+
+#[test]
+fn a_gpu_reads_a_few_long_lines_once_and_with_many_blocks() {
+    for (program, shape) in [
+        ("y = cumsum(x * x, 1) + x", [1, 20_000_000]),
+        ("y = linear_recurrence(x, sigmoid(x), 1, reverse=True)", [4, 3_000_001]),
+        ("v, i = cummax(x, 0)", [2_000_000, 8]),
+    ] {
+        let specs = [Spec::tensor(F32, shape).unwrap()];
+        let explanation =
+            DynFunction::parse(program).unwrap().explain(&Target::cuda(90).unwrap(), &specs).unwrap();
+        let [clearing, scan] = explanation.launches() else { panic!("{explanation}") };
+        assert_eq!([clearing.bytes_read(), scan.bytes_read()], [0, 4 * (shape[0] * shape[1]) as u64]);
+        assert!(clearing.operations().is_empty() && !scan.operations().is_empty(), "{explanation}");
     }
 }

@@ -82,7 +82,7 @@ fn a_narrow_result_leaves_a_variance_as_exact_as_its_dtype(device: &Device) {
 }
 
 fn a_running_sum_is_as_exact_at_its_end_as_at_its_start(device: &Device) {
-    // The last three are cut into chunks: of a size that divides them, and of one that does not.
+    // A CPU cuts the last three into chunks: of a size that divides them, and of one that does not.
     for (shape, dim) in
         [(&[2, 50_000][..], 1), (&[9000, 3], 0), (&[81_920], 0), (&[66_001], 0), (&[70_000, 2], 0)]
     {

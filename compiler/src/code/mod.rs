@@ -134,7 +134,7 @@ impl Code {
     fn pointer(&mut self, slot: Slot, dtype: DType, written: bool) -> usize {
         let number = self.slots.iter().position(|&other| other == slot).unwrap_or_else(|| {
             self.slots.push(slot);
-            self.program.buffers.push(Buffer { dtype, written: false, swept: false });
+            self.program.buffers.push(Buffer { dtype, written: false, read_whole: false });
             self.slots.len() - 1
         });
         self.program.buffers[number].written |= written;

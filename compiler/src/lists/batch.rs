@@ -64,13 +64,12 @@ impl Batch {
             let largest = rows.iter().map(|row| row.blocks).max().unwrap_or(1);
             let room = room.min((MOST_BLOCKS / largest).max(1) as usize);
             let program = Program { table, ..launch.program.clone() };
-            launches
-                .extend(rows.chunks(room).map(|rows| self.launch(&program, &launch.schedule, rows, scratch)));
+            launches.extend(rows.chunks(room).map(|rows| self.launch(&program, launch, rows, scratch)));
         }
         launches
     }
 
-    fn launch(&self, program: &Program, schedule: &str, rows: &[Row], scratch_bytes: u64) -> Launch {
+    fn launch(&self, program: &Program, template: &Launch, rows: &[Row], scratch_bytes: u64) -> Launch {
         let (mut blocks, mut effort, mut members) = (0, 0, Vec::new());
         for row in rows {
             let [read, written, work] = row.counts;
@@ -78,7 +77,7 @@ impl Batch {
             members.push(Member { blocks: blocks..blocks + row.blocks, effort: effort..effort + own });
             (blocks, effort) = (blocks + row.blocks, effort + own);
         }
-        let is_plain = rows.len() == 1 && program.table.is_none();
+        let (schedule, is_plain) = (&template.schedule, rows.len() == 1 && program.table.is_none());
         let [bytes_read, bytes_written, work] =
             [0, 1, 2].map(|count| rows.iter().map(|row| row.counts[count]).fold(0, u64::saturating_add));
         let buffers: Vec<_> = rows.iter().flat_map(|row| &row.buffers).copied().collect();
@@ -102,6 +101,7 @@ impl Batch {
         };
         Launch {
             program: program.clone(),
+            role: template.role,
             blocks,
             buffers,
             args,
@@ -110,7 +110,7 @@ impl Batch {
             bytes_written,
             work,
             course: None,
-            schedule: if is_plain { schedule.into() } else { format!("{schedule}; {} members", rows.len()) },
+            schedule: if is_plain { schedule.clone() } else { format!("{schedule}; {} members", rows.len()) },
             formulas: Arc::new(formulas),
         }
     }

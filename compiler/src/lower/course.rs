@@ -12,7 +12,7 @@ use super::space::{block_digits, deal};
 
 /// `slots` are the launch's buffers.
 pub(super) fn of(part: &Part, slots: &[Slot], target: &Capabilities) -> Option<Course<Formula>> {
-    let Part { kernel, schedule, partials } = part;
+    let Part { kernel, schedule, partials, .. } = part;
     if target.distribution != Distribution::Blocked || schedule.streams > 0 {
         return None;
     }

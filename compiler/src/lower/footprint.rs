@@ -58,7 +58,7 @@ fn sum(terms: impl IntoIterator<Item = Formula>) -> Formula {
 }
 
 /// Whether a launch only reads a buffer, all of it, and along the axis that its blocks go along first.
-pub(super) fn is_swept(parts: &[Part], slot: Slot) -> bool {
+pub(super) fn is_read_whole(parts: &[Part], slot: Slot) -> bool {
     const LONGEST_STEP_BYTES: u64 = 32;
     let [Part { kernel, .. }] = parts else { return false };
     let accesses: Vec<_> = kernel.accesses().filter(|it| kernel.buffers[it.buffer].slot == slot).collect();

@@ -4,20 +4,40 @@
 use hotfuse_ir::Scalar;
 use hotfuse_ir::index::Condition;
 use hotfuse_ir::kernel::{AxisSet, Kernel, Reduce, ValueId};
+use hotfuse_ir::loops::Start;
 use hotfuse_ir::reduction::{Combiner, TwoPass};
 use hotfuse_ir::schedule::{Dim, Keep, Schedule};
 use hotfuse_ir::target::{Capabilities, Distribution};
 
 use super::collective::Across;
+use super::mailbox::Mailbox;
 use super::space::{Position, Space, positions};
 use crate::partition::decompose::Partial;
 
-/// A kernel whose blocks need nothing of each other, with its schedule.
+/// A kernel that one launch can run, with its schedule.
 pub(super) struct Part {
     pub kernel: Kernel,
     pub schedule: Schedule,
     /// For each store, whether it is of a partial state.
     pub partials: Vec<Option<Partial>>,
+    /// Where its blocks post their totals, if they share a scanned line.
+    pub mailbox: Option<Mailbox>,
+}
+
+impl Part {
+    /// How its launch starts. Only the first of a kernel's has the kernel's start, and a tuned schedule may have clusters.
+    pub fn start(&self) -> Start {
+        let start = self.kernel.start;
+        match self.mailbox {
+            // The launch that clears the mailbox admits this one only once all earlier ones have ended.
+            Some(_) => Start { reads_ahead: true, ..Start::default() },
+            None => Start {
+                backwards: start.backwards && self.schedule.cluster() == 1,
+                finisher_yields: false,
+                ..start
+            },
+        }
+    }
 }
 
 /// Something to do at every point of some axes.
@@ -35,6 +55,7 @@ pub(super) struct Mapping<'a> {
     pub schedule: &'a Schedule,
     /// For each store, whether it is of a partial state.
     pub partials: &'a [Option<Partial>],
+    pub mailbox: Option<Mailbox>,
     pub space: Space<'a>,
     /// For each value, the passes over the row that come before it.
     pub passes: Vec<u32>,
@@ -45,7 +66,7 @@ pub(super) struct Mapping<'a> {
 
 impl<'a> Mapping<'a> {
     pub fn new(part: &'a Part, space: Space<'a>, target: Capabilities) -> Self {
-        let Part { kernel, schedule, partials } = part;
+        let &Part { ref kernel, ref schedule, ref partials, mailbox } = part;
         let mut varies: Vec<(AxisSet, Position)> = Vec::new();
         for id in kernel.ids() {
             let over = kernel.reduction(id).map(|reduce| reduce.over).unwrap_or_default();
@@ -53,7 +74,7 @@ impl<'a> Mapping<'a> {
             let axes = space.closure(operands.fold(kernel[id].axes | over, |a, b| a | b)) - over;
             varies.push((axes, space.bits(axes)));
         }
-        let mut map = Self { kernel, schedule, partials, space, passes: Vec::new(), varies, target };
+        let mut map = Self { kernel, schedule, partials, mailbox, space, passes: Vec::new(), varies, target };
         for id in kernel.ids() {
             let after = |operand: &ValueId| map.passes[operand.index()] + map.passes_of(*operand);
             map.passes.push(kernel[id].value.operands().iter().map(after).max().unwrap_or(0));

@@ -1,9 +1,9 @@
 //! Opens a kernel's loops, and orders its reductions into passes. What goes inside the loops is the other modules' job.
 
-use hotfuse_ir::Scalar;
 use hotfuse_ir::formula::Formula;
 use hotfuse_ir::index::Condition;
 use hotfuse_ir::kernel::{AxisSet, ValueId};
+use hotfuse_ir::{Scalar, ScalarOp};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::accumulators::Accumulators;
@@ -22,7 +22,14 @@ use crate::code::Code;
 
 /// Writes the code of one part, whose blocks start at `first_block`.
 pub(super) fn emit(code: &mut Code, part: &Part, first_block: Formula) {
-    let space = Space::new(code, &part.kernel, &part.schedule, first_block);
+    let space = Space::new(code, &part.kernel, &part.schedule, |code| {
+        let block = code.block();
+        if first_block.value() == 0 {
+            return block;
+        }
+        let first = code.index_arg(first_block);
+        code.apply(ScalarOp::Sub, &[block, first])
+    });
     let map = Mapping::new(part, space, code.target);
     let mut site = Site {
         slabs: Slabs::fetch(code, &map),

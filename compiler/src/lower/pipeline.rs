@@ -6,7 +6,7 @@
 use hotfuse_ir::DType;
 use hotfuse_ir::ScalarOp::{Add, Lt, Min, Select};
 use hotfuse_ir::index::Index;
-use hotfuse_ir::kernel::AxisSet;
+use hotfuse_ir::kernel::{Access, AxisSet};
 use hotfuse_ir::launch::Slot;
 use hotfuse_ir::loops::{Address, Fetch, Inst, Load, Program, Reg, Shared, Space, Stmt, Type};
 use hotfuse_ir::schedule::Schedule;
@@ -24,12 +24,12 @@ const CELL_BYTES: [u32; 3] = [16, 8, 4];
 /// A number of cells of each size.
 type Cells = [u32; CELL_BYTES.len()];
 
-/// The program with up to so many stages in each innermost loop: as many as there is room for. `is_read_once` tells of
-/// each buffer whether no two accesses want the same bytes.
+/// The program with up to so many stages in each innermost loop: as many as there is room for. `readings` has an entry for
+/// each buffer.
 pub(super) fn pipelined(
     mut program: Program,
     stages: u32,
-    is_read_once: &[bool],
+    readings: &[Reading],
     target: Capabilities,
 ) -> Program {
     let (mut loops, mut cells) = (FxHashMap::default(), Cells::default());
@@ -38,7 +38,7 @@ pub(super) fn pipelined(
         if let Stmt::For { counter, body, .. } = stmt
             && !body.iter().any(|stmt| stmt.any(&|stmt| matches!(stmt, Stmt::For { .. })))
         {
-            let mut survey = Survey { types: &types, is_read_once, found: Foreseeable::default() };
+            let mut survey = Survey { types: &types, readings, found: Foreseeable::default() };
             cells = most(cells, survey.block(body, Cells::default()));
             loops.extend((!survey.found.loads.is_empty()).then_some((*counter, survey.found)));
         }
@@ -58,17 +58,40 @@ pub(super) fn pipelined(
     pass.code.finish(lanes, cluster).0
 }
 
-/// Whether a kernel's loads of some memory each have elements of their own, in whole sectors.
-pub(super) fn is_read_once(Part { kernel, schedule, .. }: &Part, slot: Slot) -> bool {
-    let (points, inner) = (kernel.shared().volume(&kernel.axes), schedule.innermost(kernel));
-    let run = inner.map_or(1, |dim| u64::from(schedule.dims[dim].run));
-    kernel.accesses().filter(|access| !access.writes && kernel.buffers[access.buffer].slot == slot).all(
-        |access| {
+/// How a kernel's threads share the elements of a buffer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reading {
+    /// Each load has elements of its own, in whole sectors.
+    Once,
+    /// A loop along the row walks through it, and neighbouring lanes want the same element. Most steps find that in L1, where one
+    /// load serves all lanes. Their fetches of it would go one after another, so it is not fetched.
+    Broadcast,
+    Again,
+}
+
+impl Reading {
+    pub fn of(Part { kernel, schedule, .. }: &Part, slot: Slot) -> Self {
+        let (points, inner) = (kernel.shared().volume(&kernel.axes), schedule.innermost(kernel));
+        let (lanes, run) = inner.map_or((1, 1), |dim| (schedule.dims[dim].lanes, schedule.dims[dim].run));
+        let loads = || kernel.accesses().filter(|it| !it.writes && kernel.buffers[it.buffer].slot == slot);
+        let is_own = |access: Access| {
             AxisSet::of(access.at) == kernel.shared()
                 && access.bytes / access.width >= points
-                && run * access.width <= CELL_BYTES[0].into()
-        },
-    )
+                && u64::from(run) * access.width <= CELL_BYTES[0].into()
+        };
+        let is_broadcast = |access: Access| {
+            let axes = AxisSet::of(access.at);
+            axes.meets(kernel.row)
+                && kernel.shared().iter().next_back().is_some_and(|inner| !axes.contains(inner))
+        };
+        if loads().all(is_own) {
+            Self::Once
+        } else if lanes > 1 && schedule.loops_over_row(kernel) && loads().all(is_broadcast) {
+            Self::Broadcast
+        } else {
+            Self::Again
+        }
+    }
 }
 
 fn most(a: Cells, b: Cells) -> Cells {
@@ -103,7 +126,7 @@ impl Foreseeable {
 
 struct Survey<'a> {
     types: &'a [Type],
-    is_read_once: &'a [bool],
+    readings: &'a [Reading],
     found: Foreseeable,
 }
 
@@ -118,11 +141,12 @@ impl Survey<'_> {
                     if let Inst::Load(Load { from, .. }) = inst
                         && from.space == Space::Global
                         && self.found.has_all_of(inst)
+                        && self.readings[from.buffer] != Reading::Broadcast
                         && let dtype = self.types[reg.0 as usize].dtype
                         && let Some(size) =
                             CELL_BYTES.iter().position(|&it| it == from.run * dtype.bytes() as u32)
                     {
-                        let cached = !self.is_read_once[from.buffer];
+                        let cached = self.readings[from.buffer] != Reading::Once;
                         self.found.loads.insert(*reg, Cell { size, number: taken[size], dtype, cached });
                         taken[size] += 1;
                     }

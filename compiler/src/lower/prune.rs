@@ -54,9 +54,11 @@ fn sweep(block: &mut Vec<Stmt>, used: &mut [bool]) {
             | Stmt::Store(_)
             | Stmt::Scatter(_)
             | Stmt::Fetch(_)
-            | Stmt::Prefetch(_)
+            | Stmt::Prefetch(..)
             | Stmt::Barrier(_)
             | Stmt::Exchange(_)
+            | Stmt::Post(_)
+            | Stmt::Poll(_)
             | Stmt::Check(_) => true,
         };
         if needed {

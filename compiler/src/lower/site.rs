@@ -117,7 +117,7 @@ impl Site<'_> {
     pub fn prefetch(&mut self, buffer: usize, at: &Index) {
         let number = self.code.buffer(&self.map.kernel.buffers[buffer]);
         let address = self.code.address(number, at, 0, 1);
-        self.code.push(Stmt::Prefetch(address));
+        self.code.push(Stmt::Prefetch(address, None));
     }
 
     /// The number of elements that a reduction is over, in its dtype.

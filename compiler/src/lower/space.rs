@@ -201,8 +201,13 @@ pub(super) struct Space<'a> {
 }
 
 impl<'a> Space<'a> {
-    /// Also computes where the block and the lane are. The kernel's blocks start at `first_block`.
-    pub fn new(code: &mut Code, kernel: &'a Kernel, schedule: &'a Schedule, first_block: Formula) -> Self {
+    /// Also computes where the lane is, and the block whose number among the kernel's is given.
+    pub fn new(
+        code: &mut Code,
+        kernel: &'a Kernel,
+        schedule: &'a Schedule,
+        block: impl FnOnce(&mut Code) -> Reg,
+    ) -> Self {
         let mut shift = 0;
         let mut digit = |extent: u32| {
             let digit = Digit { shift, extent };
@@ -272,7 +277,7 @@ impl<'a> Space<'a> {
             code.vars[id] = Some(code.index_arg(first.dealt.steps.clone()));
             space.apart = Some(Index::var(id, first.deal.steps + 1));
         }
-        space.locate(code, first_block);
+        space.locate(code, block);
         space
     }
 
@@ -308,7 +313,7 @@ impl<'a> Space<'a> {
     }
 
     /// Takes the block's and the lane's numbers apart. What is innermost in memory varies fastest.
-    fn locate(&mut self, code: &mut Code, first_block: Formula) {
+    fn locate(&mut self, code: &mut Code, block: impl FnOnce(&mut Code) -> Reg) {
         let bind = |code: &mut Code, reg: Reg, extent: u64| {
             let id = code.variable();
             code.vars[id] = Some(reg);
@@ -340,11 +345,7 @@ impl<'a> Space<'a> {
         }
 
         let most = i64::from(i32::MAX);
-        let mut rest = code.block();
-        if first_block.value() > 0 {
-            let first = code.index_arg(first_block);
-            rest = code.apply(ScalarOp::Sub, &[rest, first]);
-        }
+        let mut rest = block(code);
         for (dim, factors) in
             self.dims.iter_mut().zip(&self.schedule.dims).filter(|(_, factors)| factors.cluster > 1)
         {

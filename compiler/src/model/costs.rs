@@ -137,6 +137,8 @@ costs! {
     start_cycles: 2.58,
     /// Cycles of a multiprocessor for starting a block.
     block_cycles: 150.7,
+    /// More for each word that a block looks back for at each level, since all blocks read the same few lines of L2.
+    polling_cycles: 828.2,
 
     /// Cycles that a thread waits for memory.
     memory_latency: 1370.0,
@@ -154,6 +156,8 @@ costs! {
     barrier_latency: 115.0,
     /// Cycles that an exchange within a cluster takes.
     cluster_latency: 973.2,
+    /// Cycles that one level of a look-back takes. It waits for the slowest of the earlier blocks.
+    look_back_latency: 1020.0,
     /// Cycles from the end of one block to the start of the next in its place.
     turnover_latency: 51.2,
     /// More for each of its warps, since the slowest holds up the rest.
@@ -179,6 +183,8 @@ costs! {
     shared_time: 0.491,
     /// Microseconds for a finisher's launch.
     finisher_time: 1.33,
+    /// More microseconds where blocks look back, since a whole wave of them starts and ends together.
+    look_back_time: 2.0,
     /// Microseconds for each 1,000 words of partial states at one point of the results.
     states_time: 1.56,
     /// Microseconds for the square of the megabytes of partial states, which leave L2 as they grow.
@@ -286,6 +292,7 @@ impl Costs {
             + self.warp_turnover_latency * warps
             + self.cluster_turnover_latency * demand.cluster.log2()
             + self.memory_latency * demand.waits * (1.0 + demand.loaded / self.words_in_flight)
+            + self.look_back_latency * demand.look_backs
             + own.hypot(fetching);
         let written = demand.bytes_written / (read + demand.bytes_written).max(1.0);
         let lost = (1.0 - late) * (self.drift_share + self.written_drift_share * written)
@@ -297,7 +304,7 @@ impl Costs {
             blocks * warps * l1,
             blocks * warps * issued / SCHEDULERS,
             blocks * warps * demand.special * SPECIAL_CYCLES / SCHEDULERS,
-            blocks * self.block_cycles,
+            blocks * (self.block_cycles + self.polling_cycles * demand.look_backs * demand.states),
         ];
         let latency = (waves + late / 2.0) * life;
         let is_barred = demand.fetched_steps == 0.0 && demand.steps > 0.0 && demand.barriers > demand.steps;
@@ -308,6 +315,7 @@ impl Costs {
             * (self.ramp_steps / (demand.waits + demand.fetched_steps).max(1.0) + self.tail_share * late);
         let megabytes = demand.state_bytes / 1e6;
         let finisher = self.finisher_time
+            + self.look_back_time * f64::from(demand.look_backs > 0.0)
             + self.states_time * demand.states / 1e3
             + megabytes
                 * (self.state_bytes_time

@@ -175,6 +175,16 @@ impl Group {
         self.members.iter().any(|member| !(member.over | member.scanned).is_empty())
     }
 
+    /// Whether it has a scan that is no sort.
+    pub fn scans(&self) -> bool {
+        self.members.iter().any(|member| !member.scanned.is_empty() && !member.sorts)
+    }
+
+    /// Whether its lanes work together on nothing else.
+    pub fn only_scans(&self) -> bool {
+        self.scans() && self.members.iter().all(|member| member.over.is_empty() && !member.sorts)
+    }
+
     fn position(&self, node: NodeId) -> Option<usize> {
         self.members.binary_search_by_key(&node, |member| member.node).ok()
     }

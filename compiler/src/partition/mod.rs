@@ -129,6 +129,8 @@ pub struct Limits {
     pub strided_rows: u64,
     /// The most elements of those rows. Larger tensors of different layouts do not meet in a kernel that reduces.
     pub strided_elements: u64,
+    /// If blocks can share a scanned line: the longest of a few lines for which a reduction may join in and prevent that.
+    pub unshared_line: Option<u64>,
     /// The widest row for which reductions across rows join in.
     pub row_with_columns: u64,
     /// The most elements that a schedule reduces to one value without spreading them.

@@ -34,7 +34,7 @@ pub(super) fn check(
     };
     if group.members.iter().any(is_repeated) {
         Err(CutReason::Repeated)
-    } else if !group.row.is_empty() && !weigher.row_fits(crossroads) {
+    } else if !group.row.is_empty() && !weigher.shares_lines() && !weigher.row_fits(crossroads) {
         Err(CutReason::Spread)
     } else if weigher.reduces_beside_a_transpose(crossroads) {
         Err(CutReason::Layouts)
@@ -51,6 +51,11 @@ struct Weigher<'a> {
 }
 
 impl Weigher<'_> {
+    /// Whether the row is only scanned, on a device whose blocks can then share it.
+    fn shares_lines(&self) -> bool {
+        self.limits.unshared_line.is_some() && self.group.only_scans()
+    }
+
     /// Whether it pays to keep each row within one block or cluster.
     fn row_fits(&self, crossroads: &Crossroads) -> bool {
         let Self { group, problem, limits, bounds } = self;
@@ -65,7 +70,10 @@ impl Weigher<'_> {
         let (fits, is_in_doubt) = bounds.decide(sizes, |[width, rows, columns]| {
             let together = if is_strided { rows.min(limits.strided_rows) } else { 1 };
             let (held, holders) = (width.saturating_mul(together), rows / together);
+            // A cluster cannot scan, so such a row has one block.
+            let starves = |longest: u64| group.scans() && held > longest && holders < limits.few_rows;
             let fits = (held <= limits.row_elements || holders >= limits.enough_rows)
+                && !limits.unshared_line.is_some_and(starves)
                 && (!is_strided || held <= limits.strided_elements);
             let is_awkward =
                 is_strided || has_short_lines || holders < limits.few_rows && held > limits.row_elements / 2;

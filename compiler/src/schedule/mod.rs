@@ -45,31 +45,24 @@ pub(crate) fn is_searched(kernel: &Kernel, target: &Target) -> bool {
 /// The candidates that the tuner measures, unless it is asked for another number.
 pub const CANDIDATES: usize = 16;
 
-/// Up to so many schedules that are worth timing, starting with the one that is chosen.
-pub fn candidates(kernel: &Kernel, target: &Target, count: usize) -> Vec<Schedule> {
-    let all = match target {
+/// Up to so many schedules that are worth timing at one of a kernel's outer sizes. The first is that of an untuned call, which is
+/// chosen for the largest.
+pub fn candidates(kernel: &Kernel, size: u64, target: &Target, count: usize) -> Vec<Schedule> {
+    let sized = kernel.at(size);
+    let others = match target {
         // The tuner makes up its data, which says nothing of where real writes fall or how long real segments are.
-        _ if kernel.scatters() || !kernel.ragged().is_empty() => vec![choose(kernel, target)],
-        _ if kernel.sorts() => vec![choose(kernel, target)],
-        Target::Gpu(device) => gpu::candidates(kernel, device, count),
-        Target::Cpu(host) => cpu::candidates(kernel, host),
+        _ if kernel.scatters() || !kernel.ragged().is_empty() || kernel.sorts() => Vec::new(),
+        Target::Gpu(device) => gpu::candidates(&sized, device, count),
+        Target::Cpu(host) => cpu::candidates(&sized, host),
     };
-    let mut distinct = Vec::new();
-    for schedule in all {
+    let has_choice = size == kernel.outer.value() && !others.is_empty();
+    let mut distinct = Vec::from_iter((!has_choice).then(|| choose(kernel, target)));
+    for schedule in others {
         if !distinct.contains(&schedule) && distinct.len() < count.max(1) {
             distinct.push(schedule);
         }
     }
     distinct
-}
-
-/// The same for one of a kernel's outer sizes. The first is still that of an untuned call, which is chosen for the largest.
-pub fn candidates_at(kernel: &Kernel, size: u64, target: &Target, count: usize) -> Vec<Schedule> {
-    let (untuned, mut all) = (choose(kernel, target), candidates(&kernel.at(size), target, count));
-    all.retain(|schedule| *schedule != untuned);
-    all.insert(0, untuned);
-    all.truncate(count.max(1));
-    all
 }
 
 /// A schedule that needs fewer registers than one which spilled so many bytes a thread, if there is one.

@@ -34,7 +34,8 @@ pub struct Kernel {
     pub axes: Vec<u64>,
     /// The axes that run over a window's taps. Each is private to the reductions over it.
     pub taps: AxisSet,
-    /// The axes of the scans, and of the reductions that feed later work, which therefore stay within a block or cluster.
+    /// The axes of the scans, and of the reductions that feed later work, which stay within a block or cluster unless
+    /// blocks [can look back](Self::can_look_back).
     pub row: AxisSet,
     /// The values, operands before their users.
     pub values: Vec<Definition>,
@@ -363,9 +364,15 @@ impl Kernel {
         })
     }
 
-    /// The axis that is scanned, if one is. Its order matters, so it is never split.
+    /// The axis that is scanned, if one is. Its order matters, so it is never split into several.
     pub fn scanned(&self) -> AxisSet {
         self.scans().next().map(|(_, scan)| scan.over).unwrap_or_default()
+    }
+
+    /// Whether the blocks of a GPU can share its scanned lines, since none needs anything of a later one.
+    pub fn can_look_back(&self) -> bool {
+        !(self.scanned().is_empty() || self.sorts())
+            && self.reductions().all(|(_, reduce)| reduce.over.is_within(self.taps))
     }
 
     /// Whether one of its scans is a sort.

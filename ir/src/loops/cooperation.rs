@@ -1,4 +1,4 @@
-//! How threads work together: shared memory, barriers, and messages between the blocks of a cluster.
+//! How threads work together: shared memory, barriers, and messages between blocks.
 //!
 //! Two accesses to one place by different threads, of which at least one writes, must be ordered by a barrier whose
 //! scope holds both threads, or by an [`Exchange`]. Only a target whose lanes are threads has any of this.
@@ -122,6 +122,20 @@ pub enum Exchange {
         /// How many bytes that is.
         bytes: u32,
     },
+}
+
+/// An i64 in global memory by which a block tells those with greater numbers something. It is 0 when the launch starts,
+/// and whatever is posted there is one other number, so the word is its own flag. It orders no other access.
+///
+/// A GPU starts blocks in the order of their numbers, so those that are waited for are running or done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Word {
+    /// Where it is.
+    pub at: Address,
+    /// Whether this thread posts it, or wants it.
+    pub when: Reg,
+    /// Its value.
+    pub value: Reg,
 }
 
 /// A step of the copies from global to shared memory that go on while their thread does. They need no register.

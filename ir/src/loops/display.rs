@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{
     Address, Check, Combine, Exchange, Fetch, Gather, Inst, Load, Program, Reg, Scatter, Space, Stmt, Store,
-    Type,
+    Type, Word,
 };
 use crate::{ScalarOp, list, lower_case};
 
@@ -97,7 +97,10 @@ impl Printer<'_> {
                 )
             }
             Stmt::Sort { array, entries } => format!("sort array{array}[..{}]", name(entries)),
-            Stmt::Prefetch(address) => format!("prefetch {}", self.address(address)),
+            Stmt::Prefetch(address, None) => format!("prefetch {}", self.address(address)),
+            Stmt::Prefetch(address, Some(when)) => {
+                format!("prefetch {} if {}", self.address(address), name(when))
+            }
             Stmt::For { counter, start, end, step, .. } => {
                 format!("for {} in {}..{} by {}:", name(counter), name(start), name(end), name(step))
             }
@@ -117,6 +120,12 @@ impl Printer<'_> {
             Stmt::Exchange(Exchange::Receive { turn, bytes }) => {
                 format!("receive {bytes} bytes in turn {}", name(turn))
             }
+            Stmt::Post(words) => list(words.iter().map(|Word { at, when, value }| {
+                format!("post {} = {} if {}", self.address(at), name(value), name(when))
+            })),
+            Stmt::Poll(words) => list(words.iter().map(|Word { at, when, value }| {
+                format!("{} = poll {} if {}", typed(value), self.address(at), name(when))
+            })),
             Stmt::Fetch(Fetch::Start { from, to, cached }) => {
                 let through = if *cached { " through L1" } else { "" };
                 format!("fetch{through} {} = {}", self.address(to), self.instruction(&Inst::Load(*from)))

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use crate::collisions::Collisions;
 use crate::{DType, Scalar, ScalarOp, fault};
-pub use cooperation::{Exchange, Fetch, LaneDigits, Scope, Shared, Space, WARP};
+pub use cooperation::{Exchange, Fetch, LaneDigits, Scope, Shared, Space, WARP, Word};
 pub use table::{Column, Table};
 
 /// The code of one launch. Two launches with equal programs share their machine code.
@@ -81,6 +81,11 @@ impl Program {
     pub fn is_cooperative(&self) -> bool {
         self.body.iter().any(|stmt| stmt.any(&|stmt| *stmt == Stmt::Barrier(Scope::Grid)))
     }
+
+    /// Whether its blocks wait for earlier ones, so that they have to start in order.
+    pub fn polls(&self) -> bool {
+        self.body.iter().any(|stmt| stmt.any(&|stmt| matches!(stmt, Stmt::Poll(_))))
+    }
 }
 
 /// How a launch follows those before it in its plan. To ignore this is always right.
@@ -106,7 +111,7 @@ pub struct Buffer {
     /// Whether the program stores to it.
     pub written: bool,
     /// Whether a GPU's launch only reads it, whole and about in the order of memory. To ignore this is always right.
-    pub swept: bool,
+    pub read_whole: bool,
 }
 
 /// A register, which is defined once and is visible to the end of the block of statements it is in.
@@ -160,8 +165,9 @@ pub enum Stmt {
     Store(Store),
     /// Writes one element for each lane, wherever they lie.
     Scatter(Scatter),
-    /// Hints that the element at this address is needed soon. It need not exist. Only on a CPU.
-    Prefetch(Address),
+    /// Hints that the element at this address is needed soon. On a CPU it need not exist. On a GPU it must, where a
+    /// condition holds.
+    Prefetch(Address, Option<Reg>),
     /// `for (counter = start; counter < end; counter += step)`.
     For {
         /// The register that the loop defines.
@@ -184,6 +190,11 @@ pub enum Stmt {
     Barrier(Scope),
     /// Takes a step in a cluster's exchange.
     Exchange(Exchange),
+    /// Publishes words for later blocks.
+    Post(Vec<Word>),
+    /// Waits until earlier blocks have posted all these words, and defines their registers. One that is not wanted is
+    /// unspecified.
+    Poll(Vec<Word>),
     /// Takes a step in a copy to shared memory.
     Fetch(Fetch),
     /// Records a fault, unless the run has recorded one already, and goes on.
@@ -435,10 +446,19 @@ impl Stmt {
             Self::If(reg, ..)
             | Self::Sort { entries: reg, .. }
             | Self::Exchange(Exchange::Receive { turn: reg, .. }) => visit(reg),
-            Self::Prefetch(address) => address.visit(visit),
+            Self::Prefetch(address, when) => {
+                address.visit(visit);
+                when.iter_mut().for_each(visit);
+            }
             Self::Exchange(Exchange::Send { to, value, turn }) => {
                 to.visit(visit);
                 [value, turn].into_iter().for_each(visit);
+            }
+            Self::Post(words) | Self::Poll(words) => {
+                for Word { at, when, value } in words {
+                    at.visit(visit);
+                    [when, value].into_iter().for_each(&mut *visit);
+                }
             }
             Self::Fetch(Fetch::Start { from, to, .. }) => {
                 from.visit(visit);

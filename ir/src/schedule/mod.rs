@@ -73,6 +73,10 @@ pub struct Schedule {
     /// the later ones while it works on the first. With 0 it loads when it needs to.
     #[serde(skip_serializing_if = "is_zero")]
     pub stages: u32,
+    /// By how many bytes of the kernel's loads a GPU's block looks ahead, or 0. It asks L2 for those of the block that is so
+    /// much later.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub lead: u32,
 }
 
 fn is_zero(count: &u32) -> bool {
@@ -98,7 +102,7 @@ pub struct Prefetch {
 pub struct Dim {
     /// The axes. Each reduction is over all of them or none.
     pub axes: Vec<usize>,
-    /// The most blocks, or clusters. It is 1 for a row's axes and for taps.
+    /// The most blocks, or clusters. It is 1 for taps, and for a row's axes unless [blocks look back](Schedule::looks_back).
     pub grid: u64,
     /// The blocks of a cluster. It is 1 for the axis of a scan.
     pub cluster: u32,
@@ -150,7 +154,7 @@ impl Dim {
         !axes.is_empty()
             && self.axes.is_sorted()
             && sets.all(|set| axes.is_within(set) || !axes.meets(set))
-            && (1..=if axes.meets(kernel.row) { 1 } else { Self::WHOLE_GRID }).contains(&self.grid)
+            && (1..=Self::WHOLE_GRID).contains(&self.grid)
             && self.lanes > 0
             && (self.cluster == 1 || self.cluster > 1 && !axes.meets(kernel.scanned()))
             && (!axes.meets(kernel.taps) || plain_tap())
@@ -176,6 +180,11 @@ impl Schedule {
     /// Whether the kernel's row takes more than one step.
     pub fn loops_over_row(&self, kernel: &Kernel) -> bool {
         self.dims.iter().any(|dim| dim.axis_set().meets(kernel.row) && self.len(kernel, dim) > dim.reach())
+    }
+
+    /// Whether blocks share the row. Each then scans one step, and looks back at the totals of those before it.
+    pub fn looks_back(&self, kernel: &Kernel) -> bool {
+        self.dims_along(kernel.row).any(|dim| dim.grid > 1)
     }
 
     /// The fewest [`Self::stages`] that make a pipeline.
@@ -287,6 +296,7 @@ impl Schedule {
         };
         self.dims.iter().filter(|dim| dim.cluster > 1).count() <= 1
             && (!kernel.sorts() || self.dims_along(kernel.scanned()).all(holds_line))
+            && (!self.looks_back(kernel) || self.can_look_back(kernel))
             && kernel.colliding_in_warp().is_none_or(|axes| self.has_warp_for(kernel, &axes))
             && (self.lanes().is_power_of_two() || self.suits_odd_lanes(kernel))
             && (self.stages == 0
@@ -298,6 +308,16 @@ impl Schedule {
             && self.streams == 0
             && self.resident <= (gpu.resident_threads / self.lanes()).min(gpu.resident_blocks)
             && (!self.align || self.innermost(kernel).is_some_and(|inner| shifts(&self.dims[inner])))
+    }
+
+    fn can_look_back(&self, kernel: &Kernel) -> bool {
+        let is_dealt_out =
+            |dim: &Dim| dim.grid == Dim::WHOLE_GRID && self.len(kernel, dim).div_ceil(dim.reach()) < dim.grid;
+        kernel.can_look_back()
+            && self.dims_along(kernel.row).all(is_dealt_out)
+            && self.cluster() == 1
+            && self.staged.is_empty()
+            && self.slabbed.is_empty()
     }
 
     fn suits_odd_lanes(&self, kernel: &Kernel) -> bool {
@@ -326,8 +346,9 @@ impl Schedule {
         };
         self.dims.iter().all(|dim| dim.cluster == 1 && (dim.lanes == 1 || whole_vector(dim)))
             && (self.streams == 0 || self.dims.first().is_some_and(has_free_order))
+            && !self.looks_back(kernel)
             && self.keep != Keep::Packed
-            && (self.resident, self.stages) == (0, 0)
+            && (self.resident, self.stages, self.lead) == (0, 0, 0)
             && self.slabbed.is_empty()
             && (!kernel.sorts() || self.walks_lines_in_order(kernel))
             && kernel.colliding().is_none_or(|axes| self.writes_in_turn(&axes))
@@ -413,6 +434,7 @@ impl fmt::Display for Schedule {
         parts.extend((self.streams > 0).then(|| format!("{} streams", self.streams)));
         parts.extend(self.shared_totals.then(|| "totals in shared memory".into()));
         parts.extend((self.stages > 0).then(|| format!("{} stages", self.stages)));
+        parts.extend((self.lead > 0).then(|| format!("{} KiB of lead", self.lead >> 10)));
         parts.extend((self.resident > 0).then(|| format!("{} resident", self.resident)));
         f.write_str(&if parts.is_empty() { "one point".into() } else { parts.join("; ") })
     }

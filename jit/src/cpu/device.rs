@@ -30,7 +30,7 @@ pub struct CpuBackend {
 impl CpuBackend {
     /// The host, within the settings.
     pub fn new(settings: &Settings, counters: Arc<Counters>) -> Self {
-        let vector_bytes = codegen::host().vector_bytes.min(settings.cpu_vector_bytes);
+        let vector_bytes = codegen::widest_vector().min(settings.cpu_vector_bytes);
         let cpu = Cpu { vector_bytes, threads: settings.threads as u32 };
         Self { cpu, model: Once::new(), threads: Threads::new(settings.threads), counters }
     }

@@ -14,7 +14,7 @@ impl Builder {
     }
 
     pub fn buffer(&mut self, dtype: DType, written: bool) -> usize {
-        self.program.buffers.push(Buffer { dtype, written, swept: false });
+        self.program.buffers.push(Buffer { dtype, written, read_whole: false });
         self.program.buffers.len() - 1
     }
 

@@ -1,7 +1,7 @@
 //! A GPU program that is written by hand, with its data and the check of its results.
 
 use hotfuse_compiler::collectives;
-use hotfuse_ir::launch::{Arg, Launch, Slot};
+use hotfuse_ir::launch::{Arg, Launch, Role, Slot};
 use hotfuse_ir::loops::{Program, Reg};
 use hotfuse_ir::problem::Layout;
 use hotfuse_ir::target::{Gpu, Target};
@@ -73,6 +73,7 @@ impl Sample {
 
     pub fn launch(&self, program: Program) -> [Launch; 1] {
         [Launch {
+            role: Role::Computes,
             program,
             blocks: self.blocks,
             buffers: self.slots.clone(),

@@ -13,8 +13,12 @@ operations! {
     /// The running sum along `dim`. Integers and bools sum to i64.
     pub fn cumsum(input: Expr, dim: Int) Cumsum[; dtype: DType] -> Expr {
         let (axis, dtype) = (axes::axis(dim, input.rank())?, accumulated(input, dtype)?);
-        let x = input.cast(dtype).wide();
-        if input.rank() == 0 { x.sum(&[]) } else { running(Reduction::SUM, x, axis) }.cast(dtype)
+        if input.rank() == 0 {
+            input.cast(dtype).wide().sum(&[]).cast(dtype)
+        } else {
+            let narrow = if dtype == DType::I64 && sums_fit_i32(input, axis) { DType::I32 } else { dtype };
+            running(Reduction::SUM, input.cast(narrow).wide(), axis).cast(dtype)
+        }
     }
 
     /// The running product along `dim`. Integers and bools multiply to i64.
@@ -60,6 +64,13 @@ fn accumulated(input: Var, dtype: Option<DType>) -> Result<DType> {
     let dtype = dtype.unwrap_or(if input.dtype().is_float() { input.dtype() } else { DType::I64 });
     refuse_bool(dtype)?;
     Ok(dtype)
+}
+
+/// Whether no sum along an axis can leave the range of an i32, whose scan takes half the registers of an i64's.
+fn sums_fit_i32(input: Var, axis: usize) -> bool {
+    let range = input.dtype().int_range();
+    let greatest = range.map_or(u64::MAX, |(least, most)| least.unsigned_abs().max(most.unsigned_abs()));
+    greatest.checked_mul(input.shape()[axis].exact()).is_some_and(|sum| sum <= i32::MAX as u64)
 }
 
 /// Its gradient divides by nothing, so zeros need no care.

@@ -6,7 +6,7 @@ mod stages;
 use std::ops::RangeInclusive;
 
 use hotfuse_compiler::plan::{self, PlannedKernel};
-use hotfuse_ir::launch::{Launch, Slot};
+use hotfuse_ir::launch::{Launch, Role, Slot};
 use hotfuse_ir::problem::Problem;
 use hotfuse_ir::size::Outer;
 use hotfuse_ir::target::{self, Gpu};
@@ -73,8 +73,6 @@ pub struct Explanation {
 pub struct LaunchInfo {
     launch: Launch,
     operations: Vec<String>,
-    /// Whether it only finishes the reductions of the launch before it.
-    finishes: bool,
 }
 
 /// A place where fusion stopped, so that a value goes through memory.
@@ -114,13 +112,9 @@ impl DynFunction {
 
         let (sizes, mut kernels, mut launches) = (plan.sizes(), Vec::new(), Vec::new());
         for mut planned in plan.kernels {
-            let lowered = std::mem::take(&mut planned.launches);
-            // The members of a long list take several launches of one program.
-            let own = lowered.iter().take_while(|launch| launch.program == lowered[0].program).count();
-            launches.extend(lowered.into_iter().enumerate().map(|(index, launch)| LaunchInfo {
-                operations: if index < own { traced.operations(&planned.kernel.nodes) } else { Vec::new() },
-                finishes: index >= own,
-                launch,
+            launches.extend(std::mem::take(&mut planned.launches).into_iter().map(|launch| {
+                let nodes = if launch.role == Role::Computes { &planned.kernel.nodes[..] } else { &[] };
+                LaunchInfo { operations: traced.operations(nodes), launch }
             }));
             kernels.push(planned);
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 use bytesize::ByteSize;
-use hotfuse_ir::launch::Slot;
+use hotfuse_ir::launch::{Role, Slot};
 use hotfuse_ir::target::Target;
 
 use super::{Explanation, LaunchInfo};
@@ -21,10 +21,11 @@ fn list<T: AsRef<str>>(items: &[T]) -> String {
 }
 
 fn work_of(launch: &LaunchInfo) -> String {
-    match (launch.finishes, launch.operations.is_empty()) {
-        (true, _) => "finishes the reductions".into(),
-        (false, true) => "a copy".into(),
-        (false, false) => list(&launch.operations),
+    match (launch.launch.role, launch.operations.is_empty()) {
+        (Role::Prepares, _) => "prepares scratch memory for the next".into(),
+        (Role::Finishes, _) => "finishes the reductions".into(),
+        (Role::Computes, true) => "a copy".into(),
+        (Role::Computes, false) => list(&launch.operations),
     }
 }
 

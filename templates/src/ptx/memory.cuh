@@ -29,6 +29,11 @@ template <int Bytes> DEVICE Run<Bytes> load_ahead(const void* at, bool when = tr
 #endif
 }
 
+// Brings what a later block will load to L2.
+DEVICE void prefetch(const void* at, bool when) {
+    asm volatile(WHEN("%1", "prefetch.global.L2 [%0]") :: "l"(at), "r"((u32)when));
+}
+
 // To save registers the assembler may delay a load until just before its use, and a thread then waits for memory once
 // for each. It moves none past this instruction, which only signals a profiler's counter.
 DEVICE void keep_loads_ahead() { asm volatile("pmevent 0;"); }

@@ -2,9 +2,10 @@
 //!
 //! A step of the row is written in the digits `[unroll, lanes, run]`. Each lane scans its runs by itself. It then puts
 //! before each of them all that precedes it: the earlier steps, the earlier copies of the body, and the earlier lanes.
+//! The earlier steps are those of a loop, or of other blocks.
 
 use hotfuse_ir::ScalarOp;
-use hotfuse_ir::index::{Condition, Index};
+use hotfuse_ir::index::{Condition, Index, Mask};
 use hotfuse_ir::kernel::{Reduce, ValueId};
 use hotfuse_ir::loops::{Inst, Reg, WARP};
 use hotfuse_ir::reduction::{self, Combiner, State, Terms};
@@ -12,6 +13,8 @@ use hotfuse_ir::reduction::{self, Combiner, State, Terms};
 use super::Values;
 use crate::code::Code;
 use crate::lower::collective::{Across, Job, all_reduce, merge_lanes};
+use crate::lower::letters::{self, Letter};
+use crate::lower::mailbox::Mailbox;
 use crate::lower::site::Site;
 use crate::lower::space::{Dimension, Position, positions};
 
@@ -72,32 +75,98 @@ impl Values {
         let totals = runs.iter().map(|run| run[run.len() - 1].clone()).collect();
         let lanes = scanner.across_lanes(totals, &site.map.space.dims[number]);
 
-        let mut results = Vec::with_capacity(points.len());
-        for ((&line, runs), lanes) in lines.iter().zip(runs.chunks(copies)).zip(lanes.chunks(copies)) {
-            let carry = self.scopes.visible().find_map(|scope| scope.carries.get(&(id, line)));
-            let steps = carry.map(|carry| combiner.settle(scanner.code, &carry.before));
+        // For each run, what precedes it in this step, and for each line, the step's total.
+        let (mut in_step, mut totals) = (Vec::new(), Vec::new());
+        for lanes in lanes.chunks(copies) {
             let mut so_far = None;
-            for (run, Lanes { earlier, all }) in runs.iter().zip(lanes) {
-                // The small parts are merged first, which rounds least.
-                let in_step = scanner.join(so_far.as_ref(), earlier.as_ref());
-                let before = scanner.join(steps.as_ref(), in_step.as_ref());
-                results.extend(run.iter().filter_map(|own| scanner.join(before.as_ref(), Some(own))));
+            for Lanes { earlier, all } in lanes {
+                in_step.push(scanner.join(so_far.as_ref(), earlier.as_ref()));
                 so_far = scanner.join(so_far.as_ref(), Some(all));
             }
-            if let (Some(carry), Some(step)) = (carry, so_far) {
-                let after = combiner.update(scanner.code, &carry.before, &step);
-                carry
-                    .variables
-                    .iter()
-                    .zip(after)
-                    .for_each(|(&variable, value)| scanner.code.set(variable, value));
-            }
+            totals.extend(so_far);
+        }
+        let identity = scanner.identity;
+        let steps = match site.map.mailbox {
+            Some(mailbox) => look_back(site, mailbox, (id, scan), &identity, totals),
+            None => lines
+                .iter()
+                .zip(&totals)
+                .map(|(&line, total)| self.carry(site.code, (id, line), combiner, total))
+                .collect(),
+        };
+
+        let mut scanner = Scanner { code: site.code, combiner, identity };
+        let mut results = Vec::with_capacity(points.len());
+        for (number, (run, in_step)) in runs.iter().zip(&in_step).enumerate() {
+            // The small parts are merged first, which rounds least.
+            let before = scanner.join(steps[number / copies].as_ref(), in_step.as_ref());
+            results.extend(run.iter().filter_map(|own| scanner.join(before.as_ref(), Some(own))));
         }
         for (point, state) in points.into_iter().zip(results) {
             let state = combiner.result(site.code, state);
             self.scopes.current_mut().results.insert((id, point), state);
         }
     }
+
+    /// The state of a line's earlier steps, if a loop scans it. The next step's then takes in this one's total.
+    fn carry(
+        &self,
+        code: &mut Code,
+        line: (ValueId, Position),
+        combiner: &dyn Combiner,
+        total: &State,
+    ) -> Option<State> {
+        let Carry { variables, before } = self.scopes.visible().find_map(|scope| scope.carries.get(&line))?;
+        let (steps, after) = (combiner.settle(code, before), combiner.update(code, before, total));
+        variables.iter().zip(after).for_each(|(&variable, value)| code.set(variable, value));
+        Some(steps)
+    }
+}
+
+/// For each line, the state of the earlier blocks, given the total of this one. It goes up the mailbox's tree.
+fn look_back(
+    site: &mut Site,
+    mailbox: Mailbox,
+    (id, scan): (ValueId, &Reduce),
+    identity: &State,
+    own: Vec<State>,
+) -> Vec<Option<State>> {
+    let number = site.map.space.dims_of(scan.over).iter().next().expect("a scan has an axis");
+    let Dimension { block, lane, .. } = &site.map.space.dims[number];
+    let (block, lane, lines, tree) = (block.clone(), lane.clone(), lines(site, id, scan), mailbox.tree);
+    let (combiner, mut totals, mut earlier) = (scan.monoid.combiner(), own, vec![None; lines.len()]);
+    for level in 0..tree.levels {
+        let span = tree.span(level) as i64;
+        let (total, within) = block.div_mod(span);
+        let (group, elders) = total.div_mod(tree.radix as i64);
+        let (reader, turn) = elders.div_mod(tree.polls as i64);
+        let is_last = Mask::from_iter([
+            Condition::less(lane.clone(), 1.into()),
+            Condition::non_negative(within + (1 - span)),
+        ]);
+        let own = tree.place(level, group.clone(), turn, reader);
+        let letter = |&line| Letter { line, place: own.clone(), when: is_last.clone() };
+        letters::post(site, mailbox, id, &Vec::from_iter(lines.iter().map(letter)), &totals);
+
+        let letter = |line, turn: i64| Letter {
+            line,
+            place: tree.place(level, group.clone(), turn.into(), lane.clone()),
+            when: Condition::less(lane.clone() * tree.polls as i64 + turn, elders.clone()).into(),
+        };
+        let wanted =
+            lines.iter().flat_map(|&line| (0..tree.polls as i64).map(move |turn| letter(line, turn)));
+        let polled = letters::poll(site, mailbox, id, &Vec::from_iter(wanted), identity);
+        let polled = Vec::from_iter(polled.chunks(tree.polls as usize).map(Vec::from));
+        let polled = reduction::merge(combiner, site.code, &polled);
+        let mut scanner = Scanner { code: site.code, combiner, identity: identity.clone() };
+        let groups = scanner.total_of_lanes(polled, &site.map.space.dims[number]);
+        for (group, (total, earlier)) in groups.iter().zip(totals.iter_mut().zip(&mut earlier)) {
+            *earlier = scanner.join(Some(group), earlier.as_ref());
+            *total =
+                reduction::merge(combiner, scanner.code, &[vec![group.clone(), total.clone()]]).remove(0);
+        }
+    }
+    earlier
 }
 
 /// The first position of each of the tile's lines.
@@ -144,6 +213,14 @@ impl Scanner<'_> {
     fn merge_lanes(&mut self, states: Vec<State>, across: Across) -> Vec<State> {
         let job = |state| Job { combiner: self.combiner, states: vec![state], count: None };
         merge_lanes(self.code, &states.into_iter().map(job).collect::<Vec<_>>(), across)
+    }
+
+    /// Merges one state from each lane along a line, for each of several lines.
+    fn total_of_lanes(&mut self, states: Vec<State>, dim: &Dimension) -> Vec<State> {
+        match self.combiner.is_for_scans() {
+            true => self.across_lanes_in_order(states, dim).into_iter().map(|lanes| lanes.all).collect(),
+            false => self.merge_lanes(states, Across { lane_bits: dim.lane_bits, ..Across::ONE_LANE }),
+        }
     }
 
     fn across_lanes(&mut self, totals: Vec<State>, dim: &Dimension) -> Vec<Lanes> {

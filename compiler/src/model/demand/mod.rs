@@ -107,6 +107,8 @@ pub struct Demand {
     pub barriers: f64,
     /// Exchanges within the cluster.
     pub cluster_waits: f64,
+    /// The times that it waits for earlier blocks of the launch.
+    pub look_backs: f64,
 
     /// The registers that one step's loads of large tensors fill.
     pub loaded: f64,

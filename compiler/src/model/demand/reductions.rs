@@ -4,11 +4,14 @@ use hotfuse_ir::kernel::AxisSet;
 
 use super::{Count, Dealt};
 use crate::collectives;
+use crate::look_back::Tree;
 use crate::model::instructions::Instructions;
 use crate::model::summary::{Reducing, Summary};
 
 /// The wait for an instruction's result, as a share of a shuffle's.
 const CHAINED: f64 = 0.4;
+/// The instructions that find a word, read it until it has come, and take its value out.
+const POLLING: f64 = 10.0;
 
 impl Count<'_> {
     /// The lanes of a warp, the warps, the blocks of a cluster and the clusters that share some axes.
@@ -71,7 +74,9 @@ impl Count<'_> {
                 4.0 * combining.totals * results * self.demand.threads / lanes * f64::from(parts > 1.0);
             self.demand.shared_bytes += staged.min(collectives::MOST_BYTES.into());
         }
-        if clusters > 1.0 {
+        if clusters > 1.0 && reducing.is_scan {
+            self.look_back(reducing, results, [lanes, warps, clusters]);
+        } else if clusters > 1.0 {
             self.demand.states += clusters * reducing.state_bytes / 4.0;
             let bytes = clusters * reducing.state_bytes * axes.volume(&self.kernel.axes) as f64;
             self.demand.state_bytes += bytes;
@@ -101,6 +106,27 @@ impl Count<'_> {
         self.demand.shuffles += merges * combining.element.all * CHAINED * self.trips(axes | over);
         let results = combining.result * self.positions(axes | over);
         self.compute(level * (runs * ((lanes * warps).log2() + 1.0)) + results, axes | over);
+    }
+
+    /// At each level of the tree, the lanes wait for totals and merge them. The launch that clears those counts as a finisher.
+    fn look_back(&mut self, reducing: &Reducing, lines: f64, [lanes, warps, blocks]: [f64; 3]) {
+        let &Reducing { axes, combining, state_bytes, .. } = reducing;
+        let tree = Tree::new(blocks as u64, (lanes * warps) as u32);
+        let (levels, words) = (f64::from(tree.levels), state_bytes / 4.0);
+        let polls = levels * tree.polls as f64 * lines;
+        let exchanges = levels * combining.totals * lines * (lanes * warps).log2();
+        let merges = combining.element * (polls + exchanges / combining.totals);
+        self.compute(Instructions::plain(POLLING * polls * words) + merges, axes);
+        let (trips, demand) = (self.trips(axes), &mut self.demand);
+        demand.exchanges += exchanges * trips;
+        demand.code += exchanges;
+        demand.shuffles += levels * (lanes * warps).log2() * trips;
+        demand.barriers += levels * f64::from(warps > 1.0) * trips;
+        demand.look_backs += levels * trips;
+        demand.broadcast += 2.0 * words * polls / levels;
+        let bytes = 8.0 * words * blocks * axes.volume(&self.kernel.axes) as f64;
+        demand.l2_read += bytes * levels * tree.radix as f64 / 2.0;
+        (demand.states, demand.state_bytes) = (demand.states + words, demand.state_bytes + bytes);
     }
 
     /// The reductions of one pass over the same axes wait together.

@@ -28,6 +28,7 @@ pub(super) const LIMITS: Limits = Limits {
     few_rows: 0,
     strided_rows: 1024,
     strided_elements: u64::MAX,
+    unshared_line: None,
     row_with_columns: 1 << 17,
     short_total: 1 << 15,
     restructured_from: 1 << 17,

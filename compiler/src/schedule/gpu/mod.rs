@@ -2,7 +2,9 @@
 //! from there.
 
 mod layouts;
+mod lead;
 mod leaps;
+mod lines;
 mod moves;
 mod pointwise;
 mod reduce;
@@ -67,6 +69,7 @@ pub(super) fn limits(device: &Gpu) -> Limits {
         strided_rows: 16,
         // What one block holds. Clusters that read a few sectors of each line reach a third of the limit on an H200.
         strided_elements: 1 << 16,
+        unshared_line: Some(1 << 15),
         row_with_columns: (8192 * cluster).max(16_384),
         short_total: 1 << 14,
         restructured_from: u64::MAX,
@@ -94,7 +97,8 @@ pub(super) fn is_searched(kernel: &Kernel, device: &Gpu) -> bool {
 
 pub(super) fn choose(kernel: &Kernel, device: &Gpu) -> Schedule {
     if is_searched(kernel, device) {
-        Subject::new(kernel, device).search(Costs::FITTED).0
+        let subject = Subject::new(kernel, device);
+        subject.with_lead(subject.search(Costs::FITTED).0)
     } else {
         start(kernel, device)
     }
@@ -109,11 +113,17 @@ pub(super) fn finisher(kernel: &Kernel, _: &Gpu) -> Schedule {
 pub(super) fn candidates(kernel: &Kernel, device: &Gpu, count: usize) -> Vec<Schedule> {
     let subject = Subject::new(kernel, device);
     let (found, search) = subject.search(Costs::FITTED);
-    let mut all = vec![if is_searched(kernel, device) { found } else { subject.starts[0].clone() }];
+    // The choice comes without its lead too, since the model cannot say how much that gains.
+    let mut all = match is_searched(kernel, device) {
+        true => vec![subject.with_lead(found.clone()), found],
+        false => vec![subject.starts[0].clone()],
+    };
+    all.dedup();
     let shaken = (1..).map(|seed| subject.search(Costs::FITTED.shaken(seed)).0);
     let ends = search.ends.clone();
     let others = search.ranked().into_iter().zip(shaken).take(count).flat_map(<[_; 2]>::from);
     for schedule in subject.starts[..1].iter().cloned().chain(ends).chain(others) {
+        let schedule = subject.with_lead(schedule);
         if !all.contains(&schedule) {
             all.push(schedule);
         }
@@ -132,7 +142,7 @@ fn roomier(kernel: &Kernel, spilled: &Schedule, bytes: u32, device: &Gpu) -> Sch
     let demand = subject.model.demand(spilled);
     let factor =
         ((demand.register_limit() + f64::from(bytes / 4)) / costs.registers(&demand)).max(1.0) * OVERSHOOT;
-    let found = subject.search(costs.with_registers_times(factor)).0;
+    let found = subject.with_lead(subject.search(costs.with_registers_times(factor)).0);
     if found == *spilled { Schedule { resident: 0, ..found } } else { found }
 }
 

@@ -7,7 +7,7 @@ use hotfuse_ir::schedule::{Dim, Schedule};
 use hotfuse_ir::target::{Gpu, Target};
 use rustc_hash::FxHashMap;
 
-use super::{FREE_PARTIALS, leaps, moves, slabs, starts};
+use super::{FREE_PARTIALS, lead, leaps, lines, moves, slabs, starts};
 use crate::model::{Costs, Model, Tiled};
 use crate::schedule::outline::Outline;
 
@@ -49,8 +49,13 @@ impl<'a> Subject<'a> {
         let looping = starts.iter().chain(&fitted).filter(|_| outline.reduces());
         let pipelined = looping.flat_map(|it| leaps::pipelined(&outline, it)).collect();
         let mut leaps = [fitted, pipelined, slabs::leaps(&outline, device)];
-        leaps.iter_mut().for_each(|group| group.retain(|it| is_legal(it, kernel, device)));
+        leaps.iter_mut().for_each(|group| group.retain(|it| is_legal(it, &outline, device)));
         Self { outline, model, device, starts, leaps, room }
+    }
+
+    /// A schedule that was found, with a lead if that pays.
+    pub fn with_lead(&self, schedule: Schedule) -> Schedule {
+        lead::given(&self.outline, self.device, schedule)
     }
 
     /// Searches under these constants. The result is the best schedule from any start, unless the first start is nearly
@@ -68,8 +73,9 @@ impl<'a> Subject<'a> {
     }
 }
 
-fn is_legal(schedule: &Schedule, kernel: &Kernel, device: &Gpu) -> bool {
-    schedule.suits(kernel, &Target::Gpu(*device))
+fn is_legal(schedule: &Schedule, outline: &Outline, device: &Gpu) -> bool {
+    schedule.suits(outline.kernel, &Target::Gpu(*device))
+        && lines::is_plain(outline, schedule)
         && schedule.lanes() >= WARP
         && (schedule.slabbed.is_empty() || schedule.lanes() <= slabs::MOST_THREADS)
 }
@@ -103,7 +109,7 @@ impl Search<'_> {
         for _ in 0..MOST_STEPS {
             let mut next = (None, best.1 * GAIN);
             for moved in moves::neighbours(self.outline, &Schedule { resident: 0, ..best.0.clone() }) {
-                if !is_legal(&moved, self.outline.kernel, self.device) {
+                if !is_legal(&moved, self.outline, self.device) {
                     continue;
                 }
                 let (moved, score) = self.filled(moved);

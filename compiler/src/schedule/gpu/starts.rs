@@ -4,7 +4,7 @@ use hotfuse_ir::kernel::AxisSet;
 use hotfuse_ir::schedule::{Dim, Keep, Schedule};
 use hotfuse_ir::target::{Gpu, Target};
 
-use super::{Form, layouts, pointwise, reduce, runs, segments, sort, strips, turns};
+use super::{Form, layouts, lines, pointwise, reduce, runs, segments, sort, strips, turns};
 use crate::schedule::outline::Outline;
 
 pub(super) fn in_form(outline: &Outline, device: &Gpu, form: Form) -> Schedule {
@@ -13,7 +13,8 @@ pub(super) fn in_form(outline: &Outline, device: &Gpu, form: Form) -> Schedule {
     } else if let Some(colliding) = outline.kernel.colliding_in_warp() {
         turns::schedule(outline, device, &colliding)
     } else if outline.reduces() {
-        reduce::schedule(outline, device, form)
+        let alone = reduce::schedule(outline, device, form);
+        if form == Form::Usual { lines::shared_if_few(outline, device, alone) } else { alone }
     } else if !outline.kernel.ragged().is_empty() {
         segments::schedule(outline, device)
     } else if let Some(table) = strips::table(outline.kernel, device).filter(|_| form == Form::Usual) {
@@ -29,7 +30,8 @@ pub(super) fn all(outline: &Outline, device: &Gpu) -> Vec<Schedule> {
     all.dedup();
     let unlike =
         if outline.reduces() { layouts::schedule(outline) } else { by_aligned_rows(outline, &all[0]) };
-    let others = [looped(outline, &all[0]), scanned_in_steps(outline, &all[0]), unlike];
+    let shared = lines::shared(outline, device, &all[0]).filter(|it| *it != all[0]);
+    let others = [looped(outline, &all[0]), scanned_in_steps(outline, &all[0]), shared, unlike];
     all.extend(others.into_iter().flatten().filter(|it| it.suits(outline.kernel, &Target::Gpu(*device))));
     all
 }
@@ -51,7 +53,7 @@ fn scanned_in_steps(outline: &Outline, held: &Schedule) -> Option<Schedule> {
     let dim = looped
         .dims
         .iter_mut()
-        .find(|dim| dim.lanes > LANES && dim.axis_set().meets(outline.kernel.scanned()))?;
+        .find(|dim| dim.lanes > LANES && dim.grid == 1 && dim.axis_set().meets(outline.kernel.scanned()))?;
     (dim.lanes, dim.unroll) = (LANES, 2);
     Some(looped)
 }

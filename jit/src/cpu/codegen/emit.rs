@@ -196,13 +196,13 @@ impl<'a> Emitter<'a> {
                 Stmt::Sort { array, entries } => self.sort(*array, *entries),
                 Stmt::Store(store) => self.store(store),
                 Stmt::Scatter(scatter) => self.scatter(scatter),
-                Stmt::Prefetch(address) => self.prefetch(address),
+                Stmt::Prefetch(address, _) => self.prefetch(address),
                 Stmt::For { counter, start, end, step, body } => {
                     self.repeat(*counter, [*start, *end, *step], body)
                 }
                 Stmt::If(condition, yes, no) => self.choose(*condition, [yes, no]),
                 Stmt::Check(check) => self.check(check),
-                Stmt::Barrier(_) | Stmt::Exchange(_) | Stmt::Fetch(_) => {
+                Stmt::Barrier(_) | Stmt::Exchange(_) | Stmt::Post(_) | Stmt::Poll(_) | Stmt::Fetch(_) => {
                     unreachable!("a CPU's lanes are not threads")
                 }
                 Stmt::Combine(combine) => {

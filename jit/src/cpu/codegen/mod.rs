@@ -52,9 +52,9 @@ use record::Record;
 use special::Special;
 use support::{Entry, SUPPORT, Support};
 
-/// This machine, with the widest vectors that it runs.
-pub fn host() -> Cpu {
-    Cpu::typical(if isa::host_widens() { 32 } else { 16 })
+/// The bytes of the widest vectors that this machine runs.
+pub fn widest_vector() -> u32 {
+    if isa::host_widens() { 32 } else { 16 }
 }
 
 /// A request that the runs which were given it end early, with their results unfinished.

@@ -58,9 +58,11 @@ impl Search<'_> {
                 | Stmt::Store(_)
                 | Stmt::Scatter(_)
                 | Stmt::Fetch(_)
-                | Stmt::Prefetch(_)
+                | Stmt::Prefetch(..)
                 | Stmt::Barrier(_)
                 | Stmt::Exchange(_)
+                | Stmt::Post(_)
+                | Stmt::Poll(_)
                 | Stmt::Check(_) => {}
             }
         }

@@ -1,6 +1,6 @@
-//! Shared memory, shuffles, barriers and a cluster's exchange.
+//! Shared memory, shuffles, barriers, and messages between blocks.
 
-use hotfuse_ir::loops::{Exchange, Program, Reg, Scope, Space, Stmt, WARP};
+use hotfuse_ir::loops::{Exchange, Program, Reg, Scope, Space, Stmt, WARP, Word};
 use hotfuse_templates::Template;
 
 use super::Emitter;
@@ -66,6 +66,30 @@ impl Emitter<'_> {
                 format!("await_inbox(signals, {}, {bytes});", self.name(turn))
             }
         });
+    }
+
+    pub(super) fn post(&mut self, words: &[Word]) {
+        self.include(Template::Mailbox);
+        for &Word { at, when, value } in words {
+            self.out.line(format!("post({}, {}, {});", self.pointer(&at), self.name(value), self.name(when)));
+        }
+    }
+
+    /// A word that is not wanted starts as if it had come.
+    pub(super) fn poll(&mut self, words: &[Word]) {
+        self.include(Template::Mailbox);
+        for word in words {
+            let name = self.christen(word.value, "word");
+            self.out.line(format!("i64 {name} = !{};", self.name(word.when)));
+        }
+        let names: Vec<_> = words.iter().map(|word| self.name(word.value).to_string()).collect();
+        self.out.open("while (true)".to_string());
+        for (word, name) in words.iter().zip(&names) {
+            self.out.line(format!("poll({name}, {});", self.pointer(&word.at)));
+        }
+        self.out.line(format!("if ({}) break;", names.join(" && ")));
+        self.out.line("back_off();");
+        self.out.close();
     }
 
     /// The mask of a warp's threads as a call's last argument, unless it is the default.

@@ -79,9 +79,9 @@ impl Emitter<'_> {
     pub(super) fn load(&mut self, reg: Reg, load: &Load) {
         let (dtype, bytes) = self.access(&load.from);
         let call = match load.from.space {
-            // Wider loads lose up to 5% by it.
+            // Wider loads gain nothing by it on average, and lose up to 5%.
             Space::Global
-                if bytes <= 4 && load.clip.is_none() && self.program.buffers[load.from.buffer].swept =>
+                if bytes <= 2 && load.clip.is_none() && self.program.buffers[load.from.buffer].read_whole =>
             {
                 self.read("load_ahead", "", load)
             }

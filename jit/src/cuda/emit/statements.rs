@@ -69,7 +69,13 @@ impl Emitter<'_> {
             }
             Stmt::Store(store) => self.store(store),
             Stmt::Scatter(scatter) => self.scatter(scatter),
-            Stmt::Prefetch(_) | Stmt::Sort { .. } => unreachable!("only a CPU prefetches, or sorts an array"),
+            Stmt::Prefetch(at, Some(when)) => {
+                self.include(Template::Memory);
+                self.out.line(format!("prefetch({}, {});", self.pointer(at), self.name(*when)));
+            }
+            Stmt::Prefetch(_, None) | Stmt::Sort { .. } => {
+                unreachable!("only a CPU prefetches blindly, or sorts an array")
+            }
             Stmt::For { counter, start, end, step, body } => {
                 let (ty, i) = (self.type_name(*counter), self.christen(*counter, "i"));
                 let [start, end, step] = [start, end, step].map(|reg| self.name(*reg));
@@ -94,6 +100,8 @@ impl Emitter<'_> {
             Stmt::Barrier(scope) => self.barrier(*scope),
             Stmt::Fetch(step) => self.fetch(step),
             Stmt::Exchange(step) => self.exchange(step),
+            Stmt::Post(words) => self.post(words),
+            Stmt::Poll(words) => self.poll(words),
             Stmt::Combine(_) => unreachable!("an all-reduce across threads is expanded before it is emitted"),
             Stmt::Check(_) => unreachable!("checks are emitted in groups"),
         }

@@ -24,6 +24,8 @@ extern void (*const kernels[])(const Word*);
 
 void load(void* to, const void* from, int bytes, bool coherent);
 void store(void* to, const void* from, int bytes);
+void prefetch(const void* at);
+long long poll(const long long* at);
 void shuffle(void* value, int bytes, int bit, unsigned members);
 unsigned matching(unsigned long long value, unsigned members);
 unsigned char* shared_memory(int bytes);
@@ -104,6 +106,9 @@ template <int Bytes> DEVICE void fetch(void* to, bool, const void* from, bool wh
     host::fetch(to, when ? from : nullptr, Bytes);
 }
 template <int Bytes> DEVICE void deliver(void* to, Run<Bytes> run) { __builtin_memcpy(to, run.word, Bytes); }
+DEVICE void prefetch(const void* at, bool when) {
+    if (when) host::prefetch(at);
+}
 DEVICE void keep_loads_ahead() {}
 DEVICE void commit_fetches() { host::commit_fetches(); }
 template <int Later> DEVICE void await_fetches() { host::await_fetches(Later); }
@@ -144,6 +149,14 @@ template <int Bytes> DEVICE void store_shared(void* at, Run<Bytes> run, bool whe
 }
 DEVICE void sync_warp(u32 members = 0xffffffff) { shuffle(0, 0, members); }
 DEVICE void sync_block() { host::sync_block(); }
+
+DEVICE void post(i64* at, i64 word, bool when) {
+    if (when) host::store(at, &word, sizeof word);
+}
+DEVICE void poll(i64& word, const i64* at) {
+    if (!word) word = host::poll(at);
+}
+DEVICE void back_off() {}
 
 DEVICE bool claim(u32* word) { return *word == 0 && (*word = 1); }
 DEVICE void publish() {}

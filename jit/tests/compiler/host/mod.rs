@@ -78,6 +78,7 @@ impl Executable {
             words.extend([self.numbers[program] as u64, program.lanes.into(), together]);
             words.extend([
                 launch.schedule.contains("slabs").into(),
+                program.polls().into(),
                 launch.blocks,
                 launch.buffers.len() as u64,
             ]);

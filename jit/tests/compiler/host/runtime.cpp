@@ -182,6 +182,18 @@ void store(void* to, const void* from, int bytes) {
     memcpy(to, from, bytes);
 }
 
+void prefetch(const void* at) {
+    for (const Buffer* buffer = buffers; buffer < buffers + buffer_count; ++buffer)
+        if (buffer->start <= at && at < buffer->end) return;
+    fail("a prefetch out of bounds");
+}
+
+long long poll(const long long* at) {
+    buffer_at(at, sizeof *at, true);
+    if (!*at) fail("deadlock: no earlier block posts a word");
+    return *at;
+}
+
 void shuffle(void* value, int bytes, int bit, u32 members) {
     const u32 width = lanes < 32 ? lanes : 32, turn = current->shuffles++;
     if (members != ~0u >> (32 - width) || (u32)bit >= width) fail("a shuffle names lanes that are not there");
@@ -317,7 +329,7 @@ int main() {
     if (fread(arena, 1, bytes, stdin) != bytes) fail("the input ends early");
     for (const u64 launches = next(); launch < launches; ++launch) {
         kernel = next(), lanes = next(), cluster = next(), has_slabs = next(), shared_bytes = 0;
-        const u64 clusters = next() / cluster;
+        const u64 is_in_order = next(), clusters = next() / cluster;
         buffer_count = next();
         for (u32 i = 0; i < buffer_count; ++i) {
             words[i] = {(u64)(arena + next())};
@@ -329,9 +341,12 @@ int main() {
         const u64 packed = next();
         for (u64 i = 0; i < packed; ++i) table[i] = next() ? words[next()] : host::Word{next()};
         memcpy(words, table, packed * sizeof(host::Word));
-        // Blocks go backwards here, and forwards in the interpreter.
+        // Blocks that may go backwards do so here. They go forwards in the interpreter.
         gridDim.x = clusters * cluster;
-        for (u64 number = clusters; number--;) first_block = number * cluster, run_cluster();
+        for (u64 turn = 0; turn < clusters; ++turn) {
+            first_block = (is_in_order ? turn : clusters - 1 - turn) * cluster;
+            run_cluster();
+        }
     }
     return fwrite(arena, 1, bytes, stdout) != bytes;
 }

@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use hotfuse_ir::Scalar;
 use hotfuse_ir::graph::Collisions;
 use hotfuse_ir::launch::Launch;
-use hotfuse_ir::loops::{Address, Fetch, Gather, Inst, Load, Reg, Scatter, Scope, Space, Stmt, Store};
+use hotfuse_ir::loops::{Address, Fetch, Gather, Inst, Load, Reg, Scatter, Scope, Space, Stmt, Store, Word};
+use hotfuse_ir::{DType, Scalar};
 
 use super::order::{Epochs, Moment};
 use super::shared::Place;
@@ -301,6 +301,42 @@ impl Machine<'_, '_> {
                 _ => self.bus.write(buffer, address, lane, bits.map(Scalar::bits))?,
             }
         }
+        Ok(())
+    }
+
+    /// Each thread that posts or wants a word, with its address and what is there.
+    fn words(&self, word: &Word, active: &Value) -> Result<Vec<(usize, usize, u64)>, Fault> {
+        let find = |(lane, position)| {
+            let address = self.bus.address(&word.at, position, 0)?;
+            match self.bus.defined[address] {
+                true => Ok((lane, address, self.bus.memory.read(address, DType::I64).bits())),
+                false => Err("a mailbox has not been cleared".into()),
+            }
+        };
+        let positions = self.positions(&word.at, Some(word.when), active)?.into_iter().enumerate();
+        positions.filter_map(|(lane, position)| Some((lane, position?))).map(find).collect()
+    }
+
+    pub(super) fn post(&mut self, word: &Word, active: &Value) -> Result<(), Fault> {
+        for (lane, address, _) in self.words(word, active)? {
+            let (before, bits) = (self.bus.memory.read(address, DType::I64), self.index(word.value, lane)?);
+            let value = Scalar::int(DType::I64, bits);
+            if bits == 0 || before.bits() != 0 && before != value {
+                return Err(format!("{value} is posted over {before}"));
+            }
+            self.bus.memory.write(address, value);
+        }
+        Ok(())
+    }
+
+    /// All earlier blocks have ended, so a word that has not come never will.
+    pub(super) fn poll(&mut self, word: &Word, active: &Value) -> Result<(), Fault> {
+        let mut lanes = vec![None; self.width];
+        for (lane, _, bits) in self.words(word, active)? {
+            lanes[lane] =
+                Some(Some(bits).filter(|&bits| bits != 0).ok_or("deadlock: no earlier block posts a word")?);
+        }
+        self.set(word.value, Value::each(self.width, |lane| lanes[lane]));
         Ok(())
     }
 

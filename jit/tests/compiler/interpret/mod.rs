@@ -11,7 +11,7 @@ mod value;
 use std::rc::Rc;
 
 use hotfuse_ir::launch::Launch;
-use hotfuse_ir::loops::{Check, Combine, Exchange, Fetch, Inst, Program, Reg, Scope, Stmt};
+use hotfuse_ir::loops::{Check, Combine, Exchange, Fetch, Inst, Load, Program, Reg, Scope, Stmt};
 use hotfuse_ir::target::Target;
 use hotfuse_ir::{Scalar, verify};
 
@@ -176,7 +176,10 @@ impl Machine<'_, '_> {
             Stmt::Sort { array, entries } => self.sort(*array, self.index(*entries, 0)? as usize)?,
             Stmt::Store(store) => self.store(store, active)?,
             Stmt::Scatter(scatter) => self.scatter(scatter, active)?,
-            Stmt::Prefetch(_) => {}
+            Stmt::Post(words) => words.iter().try_for_each(|word| self.post(word, active))?,
+            Stmt::Poll(words) => words.iter().try_for_each(|word| self.poll(word, active))?,
+            Stmt::Prefetch(_, None) => {}
+            &Stmt::Prefetch(from, when) => drop(self.load(&Load { from, when, clip: None }, active)?),
             Stmt::For { counter, start, end, step, body } => {
                 let dtype = self.program.type_of(*counter).dtype;
                 self.set(*counter, self.get(*start).clone());

@@ -10,7 +10,7 @@ use crate::memory::Memory;
 
 /// The kinds of CPU that this machine can stand for.
 pub fn targets() -> Vec<Target> {
-    let runs = |target: &Target| target.alignment() <= codegen::host().vector_bytes;
+    let runs = |target: &Target| target.alignment() <= codegen::widest_vector();
     super::plan::CPUS.into_iter().filter(runs).collect()
 }
 

@@ -1,7 +1,7 @@
 //! Schedules that no rule gives. A stored winner may be any that suits its kernel, so all must be right.
 
 use hotfuse_ir::kernel::{AxisSet, Kernel};
-use hotfuse_ir::launch::Launch;
+use hotfuse_ir::launch::{Launch, Role};
 use hotfuse_ir::loops::{Fetch, Stmt, WARP};
 use hotfuse_ir::schedule::{Dim, Keep, Prefetch, Schedule};
 use hotfuse_ir::target::Target;
@@ -34,6 +34,10 @@ pub fn from(mut schedule: Schedule, kernel: &Kernel, target: &Target, seed: u64)
             dim.grid = random.u64(1..4);
         }
     }
+    if matches!(target, Target::Gpu(_)) {
+        schedule.lead = [0, 1, 300, 5000][seed as usize / 7 % 4];
+        schedule = if seed.is_multiple_of(2) { looking_back(schedule, kernel, target) } else { schedule };
+    }
     for _ in 0..changes {
         let mut changed = schedule.clone();
         change(&mut changed, kernel, &mut random);
@@ -49,6 +53,15 @@ pub fn from(mut schedule: Schedule, kernel: &Kernel, target: &Target, seed: u64)
         .for_each(|dim| dim.unroll = dim.unroll.next_multiple_of(streamed.streams));
     let is_small = tile(&streamed) <= tile(&schedule).max(LARGEST_TILE);
     if random.bool() && is_small && streamed.suits(kernel, target) { streamed } else { schedule }
+}
+
+/// The schedule with its lines shared among many small blocks, if it can be brought to that.
+fn looking_back(schedule: Schedule, kernel: &Kernel, target: &Target) -> Schedule {
+    let mut shared = Schedule { slabbed: Vec::new(), ..schedule.clone() };
+    for dim in shared.dims.iter_mut().filter(|dim| dim.axis_set().meets(kernel.scanned())) {
+        (dim.grid, dim.unroll, dim.lanes, dim.run) = (Dim::WHOLE_GRID, 1, dim.lanes.min(2), dim.run.min(2));
+    }
+    if shared.suits(kernel, target) { shared } else { schedule }
 }
 
 /// The schedule with all of a kernel's buffers staged, if it can be brought to that.
@@ -148,27 +161,36 @@ fn has_odd_lanes(launch: &Launch) -> bool {
     launch.program.odd_digit != 0 && !launch.program.shared.is_empty()
 }
 
-/// So many cases whose stray plans have a pipeline, as many whose lanes have an odd factor and work together, and as many with slabs.
+/// Whether blocks look back in several rounds, through a tree or for several scans.
+fn looks_far_back(launch: &Launch) -> bool {
+    launch.program.body.iter().filter(|stmt| matches!(stmt, Stmt::Poll(_))).count() > 1
+}
+
+/// So many cases of each kind whose stray plans have a pipeline, lanes with an odd factor that work together, slabs, or a look-back.
 fn rare_plans(target: Target, count: usize) -> Vec<(u64, Case, Vec<Launch>)> {
-    let with = |first: u64, is_wanted: fn(&Launch) -> bool| {
+    const ANY: &[fn(&Recipe) -> Case] = &[Case::new, Case::with_ending, Case::with_softmax];
+    let with = |first: u64, makers: &'static [fn(&Recipe) -> Case], is_wanted: fn(&Launch) -> bool| {
         let plans = (first..first + 100 * count as u64).map(move |seed| {
-            let case =
-                [Case::new, Case::with_ending, Case::with_softmax][seed as usize % 3](&Recipe::new(seed));
+            let case = makers[seed as usize % makers.len()](&Recipe::new(seed));
             let launches = Variant::strays(seed, &[target])[0].launches(&case);
             (seed, case, launches)
         });
         plans.filter(move |(_, _, launches)| launches.iter().any(is_wanted)).take(count)
     };
-    let plans = Vec::from_iter(
-        with(20_000, fetches).chain(with(30_000, has_odd_lanes)).chain(with(40_000, has_slabs)),
-    );
-    assert_eq!(plans.len(), 3 * count, "too few plans have a pipeline, odd lanes or slabs");
+    let kinds = [
+        with(20_000, ANY, fetches),
+        with(30_000, ANY, has_odd_lanes),
+        with(40_000, ANY, has_slabs),
+        with(50_000, &[Case::with_scan], looks_far_back),
+    ];
+    let plans = Vec::from_iter(kinds.into_iter().flatten());
+    assert_eq!(plans.len(), 4 * count, "too few plans are of some kind");
     plans
 }
 
 #[test]
 #[ignore = "needs g++"]
-fn needs_cxx_pipelines_odd_lanes_and_slabs_are_right_in_the_interpreter_and_as_cuda() {
+fn needs_cxx_rare_plans_are_right_in_the_interpreter_and_as_cuda() {
     let plans = rare_plans(GPUS[0], 8);
     let executable = Executable::build(plans.iter().flat_map(|it| &it.2).map(|launch| &launch.program));
     parallel::for_each(plans, |(seed, case, launches)| {
@@ -195,10 +217,23 @@ fn a_read_of_a_fetch_that_has_not_been_awaited_is_noticed() {
     assert!(fault.contains("unspecified") || fault.contains("before a fetch has arrived"), "{fault}");
 }
 
+#[test]
+fn a_look_back_whose_mailbox_is_not_cleared_or_whose_totals_are_not_posted_is_noticed() {
+    let (_, case, launches) = rare_plans(GPUS[0], 1).remove(3);
+    let fault = |launches: &[Launch]| {
+        interpret::run(launches, &GPUS[0], &mut case.memory.with_scratch(launches)).unwrap_err()
+    };
+    let uncleared = Vec::from_iter(launches.iter().filter(|launch| launch.role != Role::Prepares).cloned());
+    assert!(fault(&uncleared).contains("has not been cleared"), "{}", fault(&uncleared));
+    let mut silent = launches;
+    silent.iter_mut().for_each(|launch| launch.program.body.retain(|stmt| !matches!(stmt, Stmt::Post(_))));
+    assert!(fault(&silent).contains("deadlock"), "{}", fault(&silent));
+}
+
 #[cfg(feature = "cuda")]
 #[test]
 #[ignore = "needs NVRTC"]
-fn needs_nvrtc_pipelines_and_slabs_compile_from_sm_80_on() {
+fn needs_nvrtc_rare_plans_compile_from_sm_80_on() {
     for (_, _, launches) in rare_plans(Target::Gpu(hotfuse_ir::target::Gpu::typical(80)), 2) {
         launches.iter().for_each(|launch| crate::gpu::assert_compiles(&launch.program, 80));
     }
@@ -207,7 +242,7 @@ fn needs_nvrtc_pipelines_and_slabs_compile_from_sm_80_on() {
 #[cfg(feature = "cuda")]
 #[test]
 #[ignore = "needs a GPU"]
-fn needs_gpu_pipelines_odd_lanes_and_slabs_agree_with_the_reference() {
+fn needs_gpu_rare_plans_agree_with_the_reference() {
     parallel::for_each(rare_plans(crate::gpu::target(), 60), |(seed, case, launches)| {
         let mut memory = case.memory.with_scratch(&launches);
         let outcome = crate::gpu::run(&launches, &mut memory).and_then(|()| case.check(&memory));

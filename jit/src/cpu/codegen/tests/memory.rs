@@ -218,7 +218,7 @@ fn streaming_stores_and_prefetches_change_no_result() {
         let mut sketch = Sketch::new(mode);
         let (from, to, zero) = (sketch.buffer(dtype, false), sketch.buffer(dtype, true), sketch.index(0));
         let beyond = sketch.address(from, zero, input.len() as usize, false);
-        sketch.0.body.push(Stmt::Prefetch(beyond));
+        sketch.0.body.push(Stmt::Prefetch(beyond, None));
         let values = (0..run as usize).map(|element| sketch.load(from, zero, element * 8, true)).collect();
         let to = Address { stride: Some(sketch.index(run)), run: run as u32, ..Address::of(to, zero) };
         sketch.0.body.push(Stmt::Store(Store { to, values, when: None, lanes: None, streams: true }));

@@ -63,7 +63,7 @@ impl Sketch {
     }
 
     fn buffer(&mut self, dtype: DType, written: bool) -> usize {
-        self.0.buffers.push(Buffer { dtype, written, swept: false });
+        self.0.buffers.push(Buffer { dtype, written, read_whole: false });
         self.0.buffers.len() - 1
     }
 

@@ -1,0 +1,67 @@
+//! Shares the lines of a scan among blocks, each of which scans one step and looks back at the others' totals.
+
+use hotfuse_ir::schedule::{Dim, Keep, Schedule};
+use hotfuse_ir::target::{Gpu, Target};
+
+use super::{largest_tile, runs};
+use crate::schedule::outline::Outline;
+
+const THREADS: u32 = 256;
+/// The elements of a thread. They wait in registers during the look-back, so other blocks have to keep memory busy.
+const ELEMENTS: u32 = 16;
+/// The steps of a loop that take as long as a look-back and the launch before it.
+const STEPS_SAVED: u64 = 4;
+
+/// The schedule that shares the lines which another gives to one block each, if they are long enough for two.
+pub(super) fn shared(outline: &Outline, device: &Gpu, from: &Schedule) -> Option<Schedule> {
+    let kernel = outline.kernel;
+    let along =
+        from.dims.iter().position(|dim| kernel.can_look_back() && dim.axis_set().meets(kernel.row))?;
+    let mut next = Schedule { keep: Keep::Registers, stages: 0, ..from.clone() };
+    let own = &from.dims[along];
+    next.dims[along] = if from.innermost(kernel) == Some(along) {
+        next.dims
+            .iter_mut()
+            .filter(|dim| !dim.axis_set().meets(kernel.taps))
+            .for_each(|dim| *dim = Dim { grid: Dim::WHOLE_GRID, ..Dim::serial(dim.axis_set()) });
+        let run = own.run.min(runs::ideal(outline));
+        let unroll = (largest_tile(kernel, ELEMENTS) / run).max(1);
+        Dim { grid: Dim::WHOLE_GRID, unroll, lanes: THREADS, run, ..own.clone() }
+    } else {
+        // Across columns, a long run saves exchanges and costs no coalescing.
+        let columns = from.dims.iter().filter(|dim| dim.axis_set().meets(kernel.shared() - kernel.row));
+        let tile: u32 = columns.map(|dim| dim.unroll * dim.run).product();
+        let lanes = (THREADS * own.lanes / from.lanes()).clamp(1, own.lanes);
+        Dim {
+            grid: Dim::WHOLE_GRID,
+            unroll: 1,
+            lanes,
+            run: (largest_tile(kernel, ELEMENTS) / tile).max(1),
+            ..own.clone()
+        }
+    };
+    (next.loops_over_row(kernel) && next.suits(kernel, &Target::Gpu(*device))).then_some(next)
+}
+
+/// Whether the search may weigh a schedule. The model underrates what it costs a block that looks back to wait for several
+/// lines that lie apart, or to store in pieces. A long run makes up for the second only where merges are costly.
+pub(super) fn is_plain(outline: &Outline, schedule: &Schedule) -> bool {
+    let kernel = outline.kernel;
+    let has_costly_merges = || kernel.scans().any(|(_, scan)| scan.monoid.combiner().is_for_scans());
+    let along = schedule.innermost(kernel).map(|dim| &schedule.dims[dim]);
+    along.filter(|dim| dim.grid > 1 && dim.axis_set().meets(kernel.row)).is_none_or(|dim| {
+        dim.lanes == schedule.lanes() && (dim.run <= runs::ideal(outline) || has_costly_merges())
+    })
+}
+
+/// The schedule with its lines shared, if a few blocks would otherwise take many steps.
+pub(super) fn shared_if_few(outline: &Outline, device: &Gpu, from: Schedule) -> Schedule {
+    let kernel = outline.kernel;
+    let steps = |of_row: bool| {
+        let dims = from.dims.iter().filter(|dim| !dim.axis_set().meets(kernel.taps));
+        let dims = dims.filter(|dim| dim.axis_set().meets(kernel.row) == of_row);
+        dims.map(|dim| from.len(kernel, dim).div_ceil(dim.reach())).fold(1, u64::saturating_mul)
+    };
+    let is_slow = steps(true) > STEPS_SAVED && steps(false) < device.multiprocessors.into();
+    is_slow.then(|| shared(outline, device, &from)).flatten().unwrap_or(from)
+}
