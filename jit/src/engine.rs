@@ -273,9 +273,7 @@ impl Engine {
         let kernels = with_room(|| tunable(problem, &target));
         Ok(kernels
             .iter()
-            .map(|kernel| {
-                schedule::candidates(kernel, problem.graph.outer.value(), &target, schedule::CANDIDATES)
-            })
+            .map(|kernel| schedule::candidates(kernel, kernel.outer.value(), &target, schedule::CANDIDATES))
             .collect())
     }
 

@@ -73,7 +73,7 @@ impl Planner {
             if measures {
                 self.tune(kernel, problem.graph.outer.value())?;
             }
-            interrupt::check().map(|()| self.winner(kernel, problem.graph.outer.value()))
+            interrupt::check().map(|()| self.winner(kernel))
         })
     }
 
@@ -91,15 +91,18 @@ impl Planner {
     }
 
     /// The schedule that the settings put before that of the rules.
-    fn winner(&self, kernel: &Kernel, size: u64) -> Option<Schedule> {
+    fn winner(&self, kernel: &Kernel) -> Option<Schedule> {
         let target = &self.codes.target;
         match self.settings.tuning {
             Tuning::Off => None,
             Tuning::Cached | Tuning::On => self.winners.find(kernel, target),
-            Tuning::Candidate(number) => schedule::candidates(kernel, size, target, schedule::CANDIDATES)
-                .into_iter()
-                .take(number.saturating_add(1))
-                .next_back(),
+            // Those of the largest size, so that it does not matter which size came first.
+            Tuning::Candidate(number) => {
+                schedule::candidates(kernel, kernel.outer.value(), target, schedule::CANDIDATES)
+                    .into_iter()
+                    .take(number.saturating_add(1))
+                    .next_back()
+            }
         }
     }
 

@@ -206,8 +206,23 @@ fn members_may_be_read_and_written_by_index(device: &Device) {
     }
 }
 
+fn a_sum_that_two_turns_need_has_the_same_bits_in_both(device: &Device) {
+    for (sum, shape) in
+        [("cumsum(x#, 0)", vec![50_000]), ("sum(x#, 1)", vec![40, 3000]), ("sum(x#, 0)", vec![3000, 40])]
+    {
+        let line = format!("_y = {sum}; n# = cumsum(_y == amax(_y), 0); d# = grad(amax(_y), x#, 1)");
+        let (outputs, launches) = run(device, &each(12, &line), DType::F32, &vec![shape; 12]);
+        for member in outputs.chunks(2) {
+            assert_eq!(member[0].last(), Some(&1.0), "{sum}");
+            assert!(member[1].contains(&1.0) && member[1].iter().all(|&it| it == 0.0 || it == 1.0), "{sum}");
+        }
+        assert!(launches < 24, "{sum} takes {launches} launches");
+    }
+}
+
 on_each_device!(
     compiled: clipped_adamw_on_two_hundred_tensors_is_four_launches,
+    a_sum_that_two_turns_need_has_the_same_bits_in_both,
     other_steps_over_a_list_take_no_more_launches_for_more_tensors,
     members_may_be_empty_or_one_number_or_of_a_half_type,
     members_may_have_rows_and_columns,
@@ -234,4 +249,13 @@ fn a_gpu_plans_clipped_adamw_as_four_launches_that_move_each_byte_once() {
         assert_eq!(traffic.collect::<Vec<_>>(), [1, 0, 0, 7]);
         assert!(plan.scratch_bytes() < 1 << 20);
     }
+}
+
+#[test]
+fn a_gpu_scans_a_members_floats_only_once() {
+    let function = DynFunction::parse(&each(12, "_y = cumsum(x#, 0); m# = _y == amax(_y)")).unwrap();
+    let specs = vec![Spec::tensor(DType::F32, [50_000]).unwrap(); 12];
+    let explanation = function.explain(&Target::cuda(90).unwrap(), &specs).unwrap();
+    let scans = explanation.launches().iter().filter(|it| it.operations().contains(&"cumsum".into()));
+    assert_eq!(scans.count(), 1, "{explanation}");
 }

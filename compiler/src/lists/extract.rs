@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::jobs::Job;
 
 /// Where those numbers lie, at the start of scratch memory. Those of one dtype and one turn are an array, so that the hub
-/// reaches any number of totals through one pointer.
+/// reaches any number of totals through one pointer. A value of many elements is an array by itself.
 pub(super) struct Numbers {
     /// The array of each number, by its turn and its node, and its position there.
     places: FxHashMap<(u32, NodeId), (usize, u64)>,
@@ -20,7 +20,6 @@ pub(super) struct Numbers {
 }
 
 struct Array {
-    turn: u32,
     dtype: DType,
     len: u64,
     offset: u64,
@@ -30,30 +29,34 @@ impl Numbers {
     /// The hub's come first, in the order in which it takes them. A stack of totals is then a slice.
     pub fn lay_out(graph: &Graph, jobs: &[Job]) -> Self {
         let (mut places, mut arrays) = (FxHashMap::default(), Vec::<Array>::new());
+        let mut of_numbers = FxHashMap::default();
         let (hub, members): (Vec<_>, Vec<_>) = jobs.iter().partition(|job| job.site.member.is_none());
         for &(turn, id) in hub.into_iter().chain(members).flat_map(|job| &job.imports) {
             places.entry((turn, id)).or_insert_with(|| {
-                let dtype = graph[id].dtype;
-                let array = arrays.iter().position(|it| (it.turn, it.dtype) == (turn, dtype));
-                let array = array.unwrap_or_else(|| {
-                    arrays.push(Array { turn, dtype, len: 0, offset: 0 });
+                let (dtype, len) = (graph[id].dtype, graph[id].len());
+                let mut add = || {
+                    arrays.push(Array { dtype, len: 0, offset: 0 });
                     arrays.len() - 1
-                });
-                arrays[array].len += 1;
-                (array, arrays[array].len - 1)
+                };
+                let array =
+                    if len == 1 { *of_numbers.entry((turn, dtype)).or_insert_with(add) } else { add() };
+                arrays[array].len += len;
+                (array, arrays[array].len - len)
             });
         }
-        let mut bytes = 0;
+        let mut bytes = 0_u64;
         for array in &mut arrays {
             array.offset = bytes;
-            bytes += (array.len * array.dtype.bytes()).next_multiple_of(SCRATCH_ALIGNMENT);
+            bytes =
+                (array.len * array.dtype.bytes()).next_multiple_of(SCRATCH_ALIGNMENT).saturating_add(bytes);
         }
         Self { places, arrays, bytes }
     }
 
     fn slot(&self, turn: u32, id: NodeId) -> Slot {
         let (array, position) = self.places[&(turn, id)];
-        Slot::Scratch(self.arrays[array].offset + position * self.arrays[array].dtype.bytes())
+        let Array { offset, dtype, .. } = self.arrays[array];
+        Slot::Scratch(offset.saturating_add(position * dtype.bytes()))
     }
 }
 
@@ -91,7 +94,7 @@ impl Extract {
                 Copied::Node(own.input(numbers.slot(turn, id), dtype, shape, Layout::dense(shape)))
             } else {
                 let (array, position) = numbers.places[&(turn, id)];
-                Copied::Stretch(array, position..position + 1)
+                Copied::Stretch(array, position..position + graph[id].len())
             };
             copies.insert(id, copy);
         }

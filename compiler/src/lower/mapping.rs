@@ -25,18 +25,11 @@ pub(super) struct Part {
 }
 
 impl Part {
-    /// How its launch starts. Only the first of a kernel's has the kernel's start, and a tuned schedule may have clusters.
+    /// How its launch starts. Only the first of a kernel's has the kernel's start, which a launch with a mailbox is not. A tuned
+    /// schedule may have clusters.
     pub fn start(&self) -> Start {
-        let start = self.kernel.start;
-        match self.mailbox {
-            // The launch that clears the mailbox admits this one only once all earlier ones have ended.
-            Some(_) => Start { reads_ahead: true, ..Start::default() },
-            None => Start {
-                backwards: start.backwards && self.schedule.cluster() == 1,
-                finisher_yields: false,
-                ..start
-            },
-        }
+        let start = if self.mailbox.is_some() { Start::default() } else { self.kernel.start };
+        Start { backwards: start.backwards && self.schedule.cluster() == 1, finisher_yields: false, ..start }
     }
 }
 
