@@ -313,13 +313,15 @@ fn small_schedules() {
         ("y = layer_norm(embedding(argmax(x, 1), w) + p, [264])", &[&[150, 21], &[21, 264], &[150, 264]]),
         ("y = cumsum(softmax(x, -1), -1)", &[&[19, 3000]]),
         ("y = cumsum(abs(x), 0)", &[&[700, 36]]),
+        ("y = cumsum(abs(x), 1)", &[&[2, 50_001]]),
+        ("y = x - amax(x, 1, True)", &[&[3701, 1000]]),
         ("y = max_pool2d(x, 3, stride=2, padding=1)", &[&[2, 3, 23, 28]]),
         ("y = avg_pool2d(x, 3, stride=1, padding=1)", &[&[7, 3, 13, 11]]),
         ("y = softmax(x, dim=-1)", &[&[301, 33]]),
         ("dx = grad(avg_pool2d(x, 3, stride=2, padding=1), [x], g)", &[&[2, 3, 24, 28], &[2, 3, 12, 14]]),
     ];
     let reference = Device::reference().unwrap();
-    let [pipelined, odd, slabbed] = [(); 3].map(|()| AtomicBool::new(false));
+    let [pipelined, odd, slabbed, led] = [(); 4].map(|()| AtomicBool::new(false));
     let run = |(text, shapes): (&str, &[&[usize]])| {
         let function = program(text);
         let inputs: Vec<Tensor> =
@@ -330,6 +332,7 @@ fn small_schedules() {
         for schedule in candidates.iter().flatten() {
             pipelined.fetch_or(schedule.stages > 0, Ordering::Relaxed);
             slabbed.fetch_or(!schedule.slabbed.is_empty(), Ordering::Relaxed);
+            led.fetch_or(schedule.lead > 0, Ordering::Relaxed);
             odd.fetch_or(!schedule.lanes().is_power_of_two(), Ordering::Relaxed);
         }
         for number in 0..candidates.iter().map(Vec::len).max().unwrap() {
@@ -344,5 +347,5 @@ fn small_schedules() {
             thread::Builder::new().name(case.0.into()).spawn_scoped(scope, move || run(case)).unwrap();
         }
     });
-    assert_eq!([pipelined, odd, slabbed].map(AtomicBool::into_inner), [true; 3]);
+    assert_eq!([pipelined, odd, slabbed, led].map(AtomicBool::into_inner), [true; 4]);
 }
