@@ -199,6 +199,7 @@ pub fn launches(kernel: &Kernel, chosen: &Schedule, target: &Target, extents: Ex
 
 /// The same launches, before their collectives are expanded.
 pub fn loops(kernel: &Kernel, chosen: &Schedule, target: &Target, extents: Extents) -> Vec<Launch> {
+    debug_assert!(chosen.suits(kernel, target), "{chosen} does not suit {kernel}");
     let may_stream = |slot: Slot| {
         let least_end = |buffer: &Buffer| kernel.end_of(buffer).at(*kernel.outer.range().start());
         let bytes = |buffer: &Buffer| least_end(buffer).abs_diff(buffer.span.start) * buffer.dtype.bytes();

@@ -15,7 +15,7 @@ const TARGETS: [Target; 4] = [
 ];
 
 /// `A` and `B` stand for lists of axes.
-const PROGRAMS: [&str; 9] = [
+const PROGRAMS: [&str; 12] = [
     "y = amax(x, dim=A)",
     "v, m = var_mean(x, dim=A)",
     "y = x - mean(x, A, True)",
@@ -25,6 +25,9 @@ const PROGRAMS: [&str; 9] = [
     "y = flip(x, A) + x",
     "y = (x - mean(x, A, True)) * rsqrt(var(x, A, keepdim=True))",
     "y = x + sum(x, A, True) * amax(x, B, True)",
+    "y = amin(cumsum(x, 0), dim=A)",
+    "y = cumsum(x, -1); s = sum(y, dim=B)",
+    "y = cumsum(x - mean(x, A, True), 0)",
 ];
 
 fn assert_schedules_suit(text: &str, spec: Spec) {

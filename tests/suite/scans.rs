@@ -89,6 +89,15 @@ fn masked_logits_count_for_nothing_in_a_running_logarithm(device: &Device) {
     assert_near(&results[1], &[0.0, 0.0, 2.0, 0.0, 0.0], 0.0);
 }
 
+fn a_scan_down_columns_keeps_them_apart_in_rows_of_odd_width(device: &Device) {
+    let ([rows, lines, width], mut rng) = ([100, 16, 131], fastrand::Rng::with_seed(4));
+    let terms: Vec<f64> = (0..rows * lines * width).map(|_| rng.i8(-3..4).into()).collect();
+    let sums = by_loop(([rows, lines * width], 0), |sum, at| sum.unwrap_or(0.0) + terms[at]);
+    let least = sums.chunks(width).map(|line| line.iter().copied().fold(f64::INFINITY, f64::min));
+    let x = Host::from_floats(F32, &[rows, lines, width], terms.iter().copied());
+    assert_near(&run(device, "y = amin(cumsum(x, 0), -1)", &[&x])[0], &Vec::from_iter(least), 0.0);
+}
+
 fn a_sum_of_narrow_integers_is_exact_on_both_sides_of_32_bits(device: &Device) {
     for len in [65_535, 65_536, 65_537] {
         let x = Host::from_floats(I16, &[len], std::iter::repeat_n(-32_768.0, len));
@@ -118,6 +127,7 @@ fn needs_gpu_blocks_that_share_a_line_give_exact_sums_and_the_same_bits_in_every
 }
 
 on_each_device!(
+    a_scan_down_columns_keeps_them_apart_in_rows_of_odd_width,
     a_sum_of_narrow_integers_is_exact_on_both_sides_of_32_bits,
     a_recurrence_runs_both_ways_and_a_zero_starts_it_afresh,
     running_products_extremes_and_logarithms_agree_with_a_loop,

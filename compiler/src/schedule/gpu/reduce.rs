@@ -192,6 +192,7 @@ impl Rules<'_> {
         self.align = ragged
             && contiguous
             && !has_columns
+            && outline.kernel.scanned().is_within(class.axes)
             && class.len > 16
             && (long && !weighted) != self.is_other_form;
         // Sharing a very short row among lanes keeps stores whole, but repeats the work for each row.
