@@ -35,9 +35,7 @@ static WINNERS: LazyLock<Vec<(Kernel, Target, Schedule)>> = LazyLock::new(|| {
             let input = Spec::tensor(DType::F32, [70, 48, 1001]).unwrap();
             let problem = internal::problem(&DynFunction::parse(program).unwrap(), &[input]).unwrap();
             for kernel in partition(&problem, &schedule::limits(&target)).kernels {
-                let candidates =
-                    schedule::candidates(&kernel, kernel.outer.value(), &target, schedule::CANDIDATES)
-                        .into_iter();
+                let candidates = schedule::candidates(&kernel, &target, schedule::CANDIDATES).into_iter();
                 winners.extend(candidates.map(|schedule| (kernel.clone(), target, schedule)));
             }
         }

@@ -163,6 +163,8 @@ impl Gpu {
 
     /// The widest access of a thread, in bytes.
     pub const WIDEST_ACCESS: u32 = 16;
+    /// The bytes that L2 moves together.
+    pub const SECTOR_BYTES: u32 = 32;
 
     /// The shared memory that the driver keeps for itself beside each block's.
     pub const RESERVED_SHARED_BYTES: u32 = 1024;

@@ -271,10 +271,7 @@ impl Engine {
     pub fn candidates(&self, problem: &Problem) -> Result<Vec<Vec<Schedule>>> {
         let target = self.target()?;
         let kernels = with_room(|| tunable(problem, &target));
-        Ok(kernels
-            .iter()
-            .map(|kernel| schedule::candidates(kernel, kernel.outer.value(), &target, schedule::CANDIDATES))
-            .collect())
+        Ok(kernels.iter().map(|kernel| schedule::candidates(kernel, &target, schedule::CANDIDATES)).collect())
     }
 
     /// Measures the candidates for each of a problem's kernels afresh, and stores the winners.

@@ -97,12 +97,10 @@ impl Planner {
             Tuning::Off => None,
             Tuning::Cached | Tuning::On => self.winners.find(kernel, target),
             // Those of the largest size, so that it does not matter which size came first.
-            Tuning::Candidate(number) => {
-                schedule::candidates(kernel, kernel.outer.value(), target, schedule::CANDIDATES)
-                    .into_iter()
-                    .take(number.saturating_add(1))
-                    .next_back()
-            }
+            Tuning::Candidate(number) => schedule::candidates(kernel, target, schedule::CANDIDATES)
+                .into_iter()
+                .take(number.saturating_add(1))
+                .next_back(),
         }
     }
 

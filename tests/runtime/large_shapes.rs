@@ -34,8 +34,7 @@ fn assert_schedules_suit(text: &str, spec: Spec) {
     let problem = internal::problem(&program(text), std::slice::from_ref(&spec)).unwrap();
     for target in TARGETS {
         for kernel in partition(&problem, &schedule::limits(&target)).kernels {
-            let mut schedules =
-                schedule::candidates(&kernel, kernel.outer.value(), &target, schedule::CANDIDATES);
+            let mut schedules = schedule::candidates(&kernel, &target, schedule::CANDIDATES);
             schedules.extend(schedule::step_down(&kernel, &schedules[0], 0, &target));
             for schedule in schedules {
                 assert!(

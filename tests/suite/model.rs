@@ -169,7 +169,7 @@ fn what_has_been_transposed_once_is_not_transposed_again() {
 #[test]
 fn the_candidates_start_with_the_choice_and_differ() {
     let planned = plan("y = sum(x * x, 0)", &["f16[65536,384]"]).kernels.remove(0);
-    let all = schedule::candidates(&planned.kernel, planned.kernel.outer.value(), &Target::Gpu(H100), 12);
+    let all = schedule::candidates(&planned.kernel, &Target::Gpu(H100), 12);
     assert!(all.len() == 12 && all[0] == planned.schedule);
     assert!(all.iter().enumerate().all(|(number, it)| !all[..number].contains(it)));
 }
@@ -179,7 +179,7 @@ fn they_start_with_it_at_any_size_of_its_range() {
     let (planned, target) =
         (plan("y = sum(x * x, 0)", &["f16[1100,4099]"]).kernels.remove(0), Target::Gpu(H100));
     assert_ne!(schedule::choose(&planned.at(1100), &target), planned.schedule);
-    assert_eq!(schedule::candidates(&planned.kernel, 1100, &target, 3)[0], planned.schedule);
+    assert_eq!(schedule::candidates_at(&planned.kernel, 1100, &target, 3)[0], planned.schedule);
 }
 
 #[test]

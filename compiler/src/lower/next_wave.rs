@@ -7,14 +7,13 @@ use hotfuse_ir::ScalarOp::{Add, And, Lt, Select, Sub};
 use hotfuse_ir::index::{Condition, Index, Mask};
 use hotfuse_ir::kernel::AxisSet;
 use hotfuse_ir::loops::Stmt;
+use hotfuse_ir::target::Gpu;
 
 use super::footprint;
 use super::mapping::Part;
 use super::space::{self, Space, positions};
 use crate::code::Code;
 
-/// L2 fetches this many bytes together.
-const SECTOR_BYTES: u64 = 32;
 /// A tensor with less than this share of the largest one's bytes is soon in L2 anyway.
 const MINOR_SHARE: u64 = 4;
 
@@ -66,7 +65,7 @@ pub(super) fn prefetch(code: &mut Code, part: &Part) {
             let mut covered = i64::MIN;
             for (offset, mask) in offsets {
                 if offset >= covered {
-                    covered = offset + (SECTOR_BYTES / width) as i64;
+                    covered = offset + (u64::from(Gpu::SECTOR_BYTES) / width) as i64;
                     let (at, inside) =
                         (code.address(buffer, &(varying.clone() + offset), 0, 1), code.test(&mask));
                     let when = code.apply(And, &[exists, inside]);

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::summary::{Stream, Summary};
 
 /// The unit in which L1 and L2 exchange data.
-pub(super) const SECTOR_BYTES: f64 = 32.0;
+pub(super) const SECTOR_BYTES: f64 = Gpu::SECTOR_BYTES as f64;
 /// The unit of which L1 looks up one in a cycle.
 pub(super) const LINE_BYTES: f64 = 128.0;
 /// The width of a bank of shared memory.

@@ -45,9 +45,13 @@ pub(crate) fn is_searched(kernel: &Kernel, target: &Target) -> bool {
 /// The candidates that the tuner measures, unless it is asked for another number.
 pub const CANDIDATES: usize = 16;
 
-/// Up to so many schedules that are worth timing at one of a kernel's outer sizes. The first is that of an untuned call, which is
-/// chosen for the largest.
-pub fn candidates(kernel: &Kernel, size: u64, target: &Target, count: usize) -> Vec<Schedule> {
+/// Up to so many schedules that are worth timing, starting with the one that is chosen.
+pub fn candidates(kernel: &Kernel, target: &Target, count: usize) -> Vec<Schedule> {
+    candidates_at(kernel, kernel.outer.value(), target, count)
+}
+
+/// The same for one of a kernel's outer sizes. The first is still that of an untuned call, which is chosen for the largest.
+pub fn candidates_at(kernel: &Kernel, size: u64, target: &Target, count: usize) -> Vec<Schedule> {
     let sized = kernel.at(size);
     let others = match target {
         // The tuner makes up its data, which says nothing of where real writes fall or how long real segments are.
@@ -55,8 +59,8 @@ pub fn candidates(kernel: &Kernel, size: u64, target: &Target, count: usize) -> 
         Target::Gpu(device) => gpu::candidates(&sized, device, count),
         Target::Cpu(host) => cpu::candidates(&sized, host),
     };
-    let has_choice = size == kernel.outer.value() && !others.is_empty();
-    let mut distinct = Vec::from_iter((!has_choice).then(|| choose(kernel, target)));
+    let starts_with_choice = size == kernel.outer.value() && !others.is_empty();
+    let mut distinct = Vec::from_iter((!starts_with_choice).then(|| choose(kernel, target)));
     for schedule in others {
         if !distinct.contains(&schedule) && distinct.len() < count.max(1) {
             distinct.push(schedule);

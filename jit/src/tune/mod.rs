@@ -59,7 +59,7 @@ pub(crate) fn measure(
     let _span = tracing::debug_span!("tune").entered();
     let count = if let Effort::Survey(count) = effort { count } else { schedule::CANDIDATES };
     let (mut candidates, kernel) =
-        (schedule::candidates(kernel, size, &codes.target, count), &kernel.at(size));
+        (schedule::candidates_at(kernel, size, &codes.target, count), &kernel.at(size));
     let model = if let Target::Gpu(gpu) = codes.target { Some((Model::new(kernel), gpu)) } else { None };
     let builds = codes.build(kernel, &candidates, Extents::Inner)?;
     let launches = builds.iter().flatten().flat_map(|built| &built.launches);

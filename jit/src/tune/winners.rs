@@ -114,9 +114,7 @@ impl Winners {
         tune: impl FnOnce() -> Result<Schedule>,
     ) -> Result<()> {
         let _measuring = self.measuring.take()?;
-        if self.find(kernel, target).is_none()
-            && schedule::candidates(kernel, kernel.outer.value(), target, 2).len() > 1
-        {
+        if self.find(kernel, target).is_none() && schedule::candidates(kernel, target, 2).len() > 1 {
             self.store(kernel, target, tune()?);
         }
         Ok(())

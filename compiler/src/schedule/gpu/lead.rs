@@ -1,6 +1,6 @@
 //! Gives a schedule a [lead](Schedule::lead), where its blocks would leave memory idle while they work on a row.
 //!
-//! The model does not weigh this. On an H200 such kernels take up to 12% less time with it, and those at the limit no more.
+//! The model does not weigh this. On an H200 such kernels take up to 12% less time with it, and a few at the limit up to 3% more.
 //! Kernels that load through shared memory, in short stretches, or with a division for each address lose by it.
 
 use hotfuse_ir::kernel::Access;

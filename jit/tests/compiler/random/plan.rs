@@ -72,8 +72,7 @@ impl Variant {
             kernel.start.reads_ahead = self.candidate % 2 == 1 && matches!(target, Target::Gpu(_));
         }
         let launches = |kernel: &Kernel| {
-            let mut schedules =
-                schedule::candidates(kernel, kernel.outer.value(), target, schedule::CANDIDATES);
+            let mut schedules = schedule::candidates(kernel, target, schedule::CANDIDATES);
             schedules.extend(schedule::step_down(kernel, &schedules[0], 0, target));
             for schedule in &schedules {
                 assert!(schedule.suits(kernel, target), "{schedule} does not suit {kernel}");
