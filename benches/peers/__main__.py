@@ -44,6 +44,9 @@ def arguments() -> argparse.Namespace:
         default=20,
         help="the turns that a CPU's engines take on a workload whose result is close (default: %(default)s)",
     )
+    parser.add_argument(
+        "--repeatable", action="store_true", help="hold PyTorch to its deterministic algorithms"
+    )
     parser.add_argument("--jobs", type=int, help="processes that compile at once (default: one a core)")
     parser.add_argument(
         "--compile-seconds",
@@ -62,6 +65,8 @@ def arguments() -> argparse.Namespace:
     chosen = {"eager", *(args.peers.split(",") if args.peers else default)}
     if unknown := chosen - set(PEERS):
         parser.error(f"unknown peer {unknown.pop()}: there are {', '.join(PEERS)}")
+    if args.repeatable and "xla" in chosen:
+        parser.error("--repeatable is for PyTorch's peers, so give --peers without xla")
     args.peers = [peer for peer in PEERS if peer in chosen]
     return args
 
@@ -140,7 +145,7 @@ def run(args: argparse.Namespace) -> Results:
         sys.exit("error: hotfuse ran no workload")
 
     say(f"compiling {len(chosen)} workloads for {', '.join(args.peers)}")
-    setting = Setting(args.device, tuple(cores.available()), CPU_EFFORT, args.compile_seconds)
+    setting = Setting(args.device, tuple(cores.available()), CPU_EFFORT, args.compile_seconds, args.repeatable)
     with environment():
         workers = Workers(args.peers, chosen, setting, args.jobs or len(setting.cpus))
         workers.errors += errors

@@ -77,6 +77,8 @@ class Setting:
     cpus: tuple[int, ...]
     effort: Effort = Effort()
     compile_seconds: int = 600
+    # Whether PyTorch must give the same bits in every run, as hotfuse does.
+    repeatable: bool = False
 
 
 def gpu_sets(size: int) -> int:

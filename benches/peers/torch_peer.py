@@ -28,6 +28,12 @@ def skip_instruction_set_trials() -> None:
     cpu_vec_isa.VecISA._avx_py_load = ""
 
 
+def hold_to_repeatable_bits() -> None:
+    torch.use_deterministic_algorithms(True)
+    # That mode would otherwise fill each new tensor, which no result here needs.
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+
+
 def start(device: str) -> str:
     threads = len(os.sched_getaffinity(0))
     torch.set_num_threads(threads)

@@ -61,6 +61,8 @@ def _start(module: str, setting: Setting, heap_bytes: int) -> str:
     framework, everywhere = _load(module), cores.available()
     cores.confine(setting.cpus)
     version: str = framework.start(setting.device)
+    if setting.repeatable:
+        framework.hold_to_repeatable_bits()
     cores.confine(everywhere)
     # A virtual machine may take seconds to fault a gigabyte in, and now all workers can do that at once.
     np.ones(heap_bytes, np.uint8)
