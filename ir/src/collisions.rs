@@ -24,9 +24,10 @@ impl Collisions {
         matches!(self, Self::Agree | Self::Merge(ScalarOp::Max | ScalarOp::Min))
     }
 
-    /// Whether any of a GPU's threads may write elements of this dtype at any time. The greatest integer is kept atomically.
+    /// Whether any of a GPU's threads may write elements of this dtype at any time. Integers are merged atomically.
     pub fn suit_any_thread(self, dtype: DType) -> bool {
-        matches!((self, dtype), (Self::Agree, _) | (Self::Merge(ScalarOp::Max), DType::I32 | DType::I64))
+        use ScalarOp::{Add, Max, Min};
+        matches!((self, dtype), (Self::Agree, _) | (Self::Merge(Add | Max | Min), DType::I32 | DType::I64))
     }
 
     /// What an element holds after one more write.

@@ -192,7 +192,7 @@ fn last_rank(word: Var) -> Var {
 }
 
 /// Turns the bits of a float into an integer that ascends as it does, and back.
-fn reflected(bits: Var) -> Var {
+pub(super) fn reflected(bits: Var) -> Var {
     bits ^ bits >> (width(bits) - 1) & last_rank(bits)
 }
 

@@ -87,8 +87,8 @@ impl Targets {
         Ok(self.parted(sums_at(values, self.axis(), self.places, self.len())?))
     }
 
-    fn counts(&self, values: Var) -> Result<Var> {
-        Ok(self.parted(self.keys().counts(values)?))
+    fn counts(&self, values: Var) -> Var {
+        self.parted(self.keys().counts(values))
     }
 
     /// Whether to write only what changes. A tensor that is not in memory yet has to be written whole anyway.
@@ -106,15 +106,19 @@ impl Targets {
     }
 
     /// Whether values that can be merged straight into the tensor had better be.
-    fn merge_in_turn(&self, tensor: Var, values: Var, reduction: Reduction) -> bool {
-        let keys = self.keys();
+    fn merge_straight(&self, tensor: Var, values: Var, how: Combining) -> bool {
+        let (keys, (reduction, op)) = (self.keys(), merging(how));
         match Machine::current() {
             Machine::Cpu if self.are_sparse(tensor, values) => true,
             Machine::Cpu => keys.suit_turns(reduction, values) && !keys.suit_halves(values),
             Machine::Gpu if self.are_sparse(tensor, values) => {
-                !keys.suit_pairing() && keys.suit_warps(values, 1)
+                Collisions::Merge(op).suit_any_thread(values.dtype())
+                    || !keys.suit_pairing() && keys.suit_turns(reduction, values)
             }
-            Machine::Gpu => !keys.suit_comparing(values) && keys.suit_warps(values, 1),
+            Machine::Gpu => {
+                !keys.suit_comparing(values)
+                    && (keys.suit_one_table(op, values) || keys.suit_turns(reduction, values))
+            }
         }
     }
 
@@ -139,9 +143,9 @@ impl Targets {
     /// Each element that values go to, combined with them or replaced by their combination.
     pub fn combine(&self, tensor: Var, values: Var, how: Combining, includes_self: bool) -> Result<Var> {
         let (keys, axis) = (self.keys(), self.axis());
-        let ((reduction, op), count) = (merging(how), values.shape()[axis].exact());
+        let ((_, op), count) = (merging(how), values.shape()[axis].exact());
         let is_plain = includes_self && how != Combining::Mean && keys.merge_plainly(op, tensor.dtype());
-        let result = if is_plain && self.merge_in_turn(tensor, values, reduction) {
+        let result = if is_plain && self.merge_straight(tensor, values, how) {
             merged(tensor, op, values, self.places.exists, &self.coords)
         } else if self.are_sparse(tensor, values) {
             // Each value's element is combined at the last value that goes there, which is the one that is put.
@@ -162,13 +166,13 @@ impl Targets {
         how: Combining,
         includes_self: bool,
     ) -> Result<[Var; 2]> {
-        let is_replaced = if includes_self { None } else { Some(self.counts(values)?.gt(0)) };
+        let is_replaced = if includes_self { None } else { Some(self.counts(values).gt(0)) };
         let unless_replaced =
             |x: Var, other: f64| is_replaced.map_or(x, |is_replaced| x.unless(is_replaced, other));
         let [own, theirs] = match how {
             Combining::Sum => [g, self.taken(g)],
             Combining::Mean => {
-                let share = g / (self.counts(values)? + i64::from(includes_self)).max(1).cast(g.dtype());
+                let share = g / (self.counts(values) + i64::from(includes_self)).max(1).cast(g.dtype());
                 [share, self.taken(share)]
             }
             Combining::Amax | Combining::Amin => {
@@ -216,15 +220,11 @@ fn combined(own: Var, keys: Keys, values: Var, how: Combining, includes_self: bo
         total = Var::apply(op, &[own.cast(wide), total]);
     }
     if how == Combining::Mean {
-        let count = (keys.counts(values)? + i64::from(includes_self)).max(1);
+        let count = (keys.counts(values) + i64::from(includes_self)).max(1);
         total =
             if dtype.is_float() { total / count.cast(wide) } else { rounded_down(total.cast(dtype), count) };
     }
-    Ok(if includes_self {
-        total.cast(dtype)
-    } else {
-        total.cast(dtype).when(keys.counts(values)?.gt(0), own)
-    })
+    Ok(if includes_self { total.cast(dtype) } else { total.cast(dtype).when(keys.counts(values).gt(0), own) })
 }
 
 /// The quotient of an integer by a positive one.

@@ -12,7 +12,7 @@ pub enum Template {
     Start,
     /// Predicated loads, stores and copies to shared memory, of up to 16 bytes.
     Memory,
-    /// The atomic maximum of integers.
+    /// Atomic sums and extremes of integers.
     Atomic,
     /// The instructions that convert to and from types of one and two bytes.
     Convert,

@@ -51,7 +51,8 @@ fn check(device: &Device, call: &str, inputs: [&Host; 3], fold: Fold) {
 }
 
 fn rows_are_combined_however_many_collide(device: &Device) {
-    // These have one, two, three and four levels of pieces. In two, few rows are written, and a CPU sorts only for the last.
+    // A GPU sorts for the products, into one, two, three and four levels of pieces. In two, few rows are written. Only the
+    // last has rows so wide that either device sorts for a sum.
     for (dtype, len, count, width) in [
         (F32, 9000, 20, 24),
         (BF16, 700, 300, 40),
@@ -60,11 +61,15 @@ fn rows_are_combined_however_many_collide(device: &Device) {
         (BF16, 3000, 90, 16),
         (F32, 80_000, 2100, 1),
         (F32, 20_001, 33_001, 1),
-        (F32, 100, 1500, 130),
+        (F32, 100, 1500, 1000),
     ] {
         let inputs = [&small(dtype, &[len, width]), &skewed(&[count], len), &small(dtype, &[count, width])];
         check(device, "index_add(abs(x) * sign(x), 0, i, v)", inputs, SUM);
         check(device, "index_copy(x, 0, i, v)", inputs, LAST);
+        let signs: Fold = |own, all| all.iter().fold(own, |all, &it| if it < 0.0 { -all } else { all });
+        if width < 1000 {
+            check(device, "index_reduce(x, 0, i, cast(where(v < 0, -1, 1), v.dtype), 'prod')", inputs, signs);
+        }
         if len >= 3000 {
             check(device, "index_add(x, 0, i, v)", inputs, SUM);
         }
@@ -194,10 +199,49 @@ fn what_is_not_finite_spoils_only_its_own_total(device: &Device) {
     }
 }
 
+/// A GPU adds these in fixed point, so each place needs a point of its own.
+fn totals_of_all_sizes_lie_side_by_side(device: &Device) {
+    // From the least subnormal number to where the terms are finite, and only some of their sums.
+    for (dtype, powers) in [(F32, -149..=124), (F64, -1074..=1020)] {
+        let len = powers.clone().count();
+        let units = Vec::from_iter(powers.map(|power| 2_f64.powi(power / 2) * 2_f64.powi(power - power / 2)));
+        let at = Host::from_floats(I64, &[5 * len], (0..5 * len).map(|number| (number % len) as f64));
+        for factors in [[-3.0, 7.0, -1.0, 0.0, 2.0], [-7.0, -7.0, -1.0, -1.0, -1.0]] {
+            let terms = factors.iter().flat_map(|factor| units.iter().map(move |unit| factor * unit));
+            let values = Host::from_floats(dtype, &[5 * len], terms);
+            let exact =
+                Host::from_floats(dtype, &[len], units.iter().map(|it| factors.iter().sum::<f64>() * it));
+            let program = format!("y = index_add(zeros([{len}], dtype=v.dtype), 0, i, v)");
+            assert!(run(device, &program, &[&values, &at])[0] == exact, "{factors:?} in {dtype}");
+        }
+    }
+}
+
+fn an_extreme_keeps_a_nan_of_either_sign(device: &Device) {
+    for dtype in [F32, F64, BF16] {
+        let (mut own, at) = (small(dtype, &[5000]).floats(), skewed(&[4000], 5000));
+        let mut terms = small(dtype, &[4000]).floats();
+        let special = [f64::NAN, -f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
+        let rare =
+            at.floats().into_iter().enumerate().filter(|it| it.1 > 20.0).map(|it| it.0).step_by(30).take(8);
+        rare.zip(special.iter().cycle()).for_each(|(number, &value)| terms[number] = value);
+        own[4..8].copy_from_slice(&special);
+        let [x, values] = [own, terms].map(|all| Host::from_floats(dtype, &[all.len(), 1], all));
+        let greatest: Fold = |own, all| all.iter().fold(own, |a, &b| if a > b || a.is_nan() { a } else { b });
+        let least: Fold = |own, all| all.iter().fold(own, |a, &b| if a < b || a.is_nan() { a } else { b });
+        for (how, fold) in [("amax", greatest), ("amin", least)] {
+            let found = run(device, &format!("y = index_reduce(x, 0, i, v, '{how}')"), &[&x, &at, &values]);
+            let [found, expected] =
+                [&found[0], &folded(&x, &at, &values, fold)].map(|it| format!("{:?}", it.floats()));
+            assert!(found == expected, "{how} of {dtype}");
+        }
+    }
+}
+
 /// A sum is -0 only if it starts there and all its terms are.
 fn zeros_have_the_signs_of_plain_additions(device: &Device) {
     let bits = |x: &Host| x.floats().into_iter().map(f64::to_bits).collect::<Vec<_>>();
-    // These are compared, merged in turn, in stretches, in two parts, put, and sorted into one level of pieces and into three.
+    // These are compared, merged in turn, in stretches, in two words, put, and for a GPU merged atomically and sorted.
     for (dtype, len, count, width) in [
         (F32, 8, 3, 1),
         (BF16, 8, 30_000, 1),
@@ -206,7 +250,7 @@ fn zeros_have_the_signs_of_plain_additions(device: &Device) {
         (F64, 40, 9000, 1),
         (BF16, 9000, 60, 8),
         (BF16, 200, 300, 40),
-        (F32, 100, 3000, 130),
+        (F32, 40, 1100, 1300),
     ] {
         let x = Host::from_floats(dtype, &[len, width], vec![-0.0; len * width]);
         let at = skewed(&[count], len - 1);
@@ -267,6 +311,8 @@ on_each_device!(
     a_lookups_gradient_sums_the_rows_that_read_it,
     a_long_sum_is_accurate_and_has_the_same_bits_each_time,
     what_is_not_finite_spoils_only_its_own_total,
+    totals_of_all_sizes_lie_side_by_side,
+    an_extreme_keeps_a_nan_of_either_sign,
     zeros_have_the_signs_of_plain_additions,
     an_index_that_all_values_share_counts_for_each,
     a_table_that_is_larger_than_a_cache_gives_each_bag_its_rows

@@ -1,8 +1,9 @@
 //! Finds out which elements go to the same place, and combines them in an order that follows from the indices alone.
 //!
-//! A few elements or places are simply compared with each other. More are taken in `turns` or, where that would be slow,
-//! `sorted` by their places, so that each place has a run of elements to total. Nothing here has a gradient.
+//! A few elements or places are simply compared with each other. More are taken in `turns`, or by a GPU's `atomics`. Where both
+//! would be slow they are `sorted` by their places, so that each place has a run of elements to total. Nothing here has a gradient.
 
+mod atomics;
 mod runs;
 mod sorted;
 mod turns;
@@ -107,22 +108,48 @@ impl Keys {
             self.compared(reduction, values, Var::constant((reduction.empty)(values.dtype()), &[]))
         } else if self.suit_turns(reduction, values) {
             self.in_turn(reduction, values)
+        } else if self.suit_atomics(scalar_op(reduction), values) {
+            self.atomically(reduction, values)
         } else {
             Runs::of(self.keys, self.axis, self.len)?.totals(reduction, values)
         })
     }
 
+    /// Cuts each line into stretches, and reduces the tables of totals that `total` gives for those.
+    fn in_stretches(
+        self,
+        stretches: u64,
+        reduction: Reduction,
+        values: Var,
+        total: impl FnOnce(Self, Var) -> Var,
+    ) -> Var {
+        let (axis, count) = (self.axis, self.count());
+        if stretches == 1 {
+            return total(self, values);
+        }
+        let each = count.div_ceil(stretches);
+        let cut = |x: Var| {
+            let mut shape = x.shape();
+            shape[axis] = count.into();
+            let padded = x.broadcast(&shape).pad(axis, 0, stretches * each - count, 0);
+            shape[axis] = each.into();
+            shape.insert(axis, stretches.into());
+            padded.reshape(&shape)
+        };
+        let keys = Self::new(cut(self.at), cut(self.exists), axis + 1, self.len);
+        total(keys, cut(values)).reduce(reduction, &[axis]).without_axis(axis)
+    }
+
     /// For each place, how many of `values` go there.
-    pub fn counts(self, values: Var) -> Result<Var> {
-        let one = || self.keys.full_like(1.0).cast(index_dtype(self.count()));
-        Ok(if self.suit_comparing(values) {
-            let one = one();
+    pub fn counts(self, values: Var) -> Var {
+        let one = self.keys.full_like(1.0).cast(index_dtype(self.count()));
+        if self.suit_comparing(values) {
             self.compared(Reduction::SUM, one, one.full_like(0.0).unbroadcast())
-        } else if Machine::current() == Machine::Cpu || self.suit_turns(Reduction::SUM, values) {
-            self.in_turn(Reduction::SUM, one())
+        } else if Machine::current() == Machine::Cpu {
+            self.in_turn(Reduction::SUM, one)
         } else {
-            Runs::of(self.keys, self.axis, self.len)?.lengths()
-        })
+            self.atomically(Reduction::SUM, one)
+        }
     }
 
     /// For each place, the position of the last element that goes there, or -1.
@@ -169,4 +196,8 @@ impl Keys {
 pub(super) fn looked_up(source: Var, axis: usize, positions: Var) -> Var {
     let positions = positions.cast(DType::I64).with_axis(axis + 1);
     source.detach().with_axis(axis).nearest(axis + 1, positions).without_axis(axis + 1)
+}
+
+fn scalar_op(reduction: Reduction) -> ScalarOp {
+    reduction.monoid.combiner().scalar_op().expect("the state is one value")
 }

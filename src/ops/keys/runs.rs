@@ -74,11 +74,6 @@ impl Runs {
         Ok(Self { shape, axis, sorted, bounds })
     }
 
-    /// For each place, the length of its run.
-    pub fn lengths(&self) -> Var {
-        self.laid_out(spans_in(self.bounds).len)
-    }
-
     /// For each place, the reduction of the values of its run.
     pub fn totals(&self, reduction: Reduction, values: Var) -> Var {
         let op = reduction.monoid.combiner().scalar_op().expect("the state is one value");

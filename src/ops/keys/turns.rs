@@ -3,7 +3,7 @@
 use hotfuse_ir::graph::{Collisions, Reduction};
 use hotfuse_ir::{DType, Scalar, ScalarOp};
 
-use super::{Keys, WIDE};
+use super::{Keys, WIDE, scalar_op};
 use crate::trace::{Extent, Machine, Var};
 
 /// Floats are added in their own dtype, as PyTorch adds them, in lines of up to this many.
@@ -15,9 +15,8 @@ const BYTES_A_KEY: u64 = 1024;
 /// The steps that a warp takes in the time of a sort's launches, and the keys that are sorted in the time of one more.
 const FREE_STEPS: u64 = 32;
 const SORTED_A_STEP: u64 = 1 << 14;
-/// The lines that keep a large CPU busy, and a large GPU.
+/// The lines that keep a large CPU busy.
 const TASKS: u64 = 32;
-const WARPS: u64 = 1 << 13;
 /// A CPU's stretch of a line has at least this many keys, and this many for each place.
 const STRETCH_KEYS: u64 = 1 << 12;
 const KEYS_A_PLACE: u64 = 16;
@@ -25,11 +24,6 @@ const LONE_KEYS_A_PLACE: u64 = 4;
 /// A lone line is worth a second thread from this many keys, if a core's cache holds a table of this many bytes.
 const HALVED_KEYS: u64 = 1 << 15;
 const CACHED_TABLE: u64 = 1 << 20;
-/// A GPU's stretch has at least this many steps, and a key for every second place unless all tables have no more totals than this.
-const STRETCH_STEPS: u64 = 16;
-const FREE_TOTALS: u64 = 1 << 19;
-/// The bits of an f64 that its leading part lacks. Sums of those parts have as many to spare.
-const TRAILING_BITS: i64 = 27;
 
 impl Keys {
     /// Whether values can be merged straight into a tensor of their dtype.
@@ -57,20 +51,21 @@ impl Keys {
 
     /// Whether these values are totalled in turn, if they are too many to compare.
     pub fn suit_turns(self, reduction: Reduction, values: Var) -> bool {
+        let (op, dtype) = (scalar_op(reduction), values.dtype());
+        let is_plain = self.merge_plainly(op, dtype);
         if Machine::current() == Machine::Gpu {
-            return self.suit_warps(values, self.stretches(values));
+            return is_plain && !Collisions::Merge(op).suit_any_thread(dtype) && self.suit_warps(values);
         }
-        let (width, dtype, count) = (self.width(values), values.dtype(), self.count());
-        let bytes = dtype.bytes() * if self.merge_plainly(scalar_op(reduction), dtype) { 1 } else { 2 };
+        let (width, count) = (self.width(values), self.count());
+        let bytes = dtype.bytes() * if is_plain { 1 } else { 2 };
         // Each key touches a slice of the table, and so does each place.
         width < NARROW || (width * bytes).saturating_mul(count + self.len) < BYTES_A_KEY * count
     }
 
-    /// Whether a GPU's warps soon come to the end of the lines, if each is cut into so many stretches.
-    pub fn suit_warps(self, values: Var, stretches: u64) -> bool {
+    /// Whether a GPU's warps soon come to the end of the lines.
+    fn suit_warps(self, values: Var) -> bool {
         // Sorting costs little beside the values of a key that has many.
-        let (steps, keys) =
-            (self.count().div_ceil(stretches * self.in_a_step(values)), self.keys.count().exact());
+        let (steps, keys) = (self.count().div_ceil(self.in_a_step(values)), self.keys.count().exact());
         values.count().exact() / keys < WIDE && steps <= FREE_STEPS + keys / SORTED_A_STEP
     }
 
@@ -91,66 +86,29 @@ impl Keys {
 
     /// For each place, the reduction of the values that go there.
     pub(super) fn in_turn(self, reduction: Reduction, values: Var) -> Var {
-        let (op, values) = (scalar_op(reduction), values.detach());
-        if self.merge_plainly(op, values.dtype()) {
-            return self.in_stretches(reduction, values);
-        }
-        if values.dtype() == DType::F32 {
-            return self.in_stretches(reduction, values.cast(DType::F64)).cast(DType::F32);
-        }
-        if Machine::current() == Machine::Cpu {
-            // No type is wider, and two parts would take twice as long. So it is cut into lines that are short enough to add plainly.
+        let (values, stretches) = (values.detach(), self.stretches(values));
+        let totals = |stretches, values| {
+            self.in_stretches(stretches, reduction, values, |keys, values| keys.merged(reduction, values))
+        };
+        if self.merge_plainly(scalar_op(reduction), values.dtype()) {
+            totals(stretches, values)
+        } else if values.dtype() == DType::F32 {
+            totals(stretches, values.cast(DType::F64)).cast(DType::F32)
+        } else {
+            // No type is wider. So the line is cut into ones that are short enough to add plainly.
             let longest = PLAIN_TERMS.max(self.len.saturating_mul(2 * KEYS_A_PLACE));
-            return self.cut_into(
-                self.stretches(values).max(self.count().div_ceil(longest)),
-                reduction,
-                values,
-            );
+            totals(stretches.max(self.count().div_ceil(longest)), values)
         }
-        let is_finite = values.abs().lt(f64::INFINITY);
-        let leading = (values.bitcast() & (-1_i64 << TRAILING_BITS)).bitcast();
-        let parts = [leading.when(is_finite, values), (values - leading).when(is_finite, 0).copysign(values)];
-        let [leading, trailing] = parts.map(|part| self.in_stretches(reduction, part));
-        leading + trailing
     }
 
-    /// Few lines with many keys for each place are cut into this many, which each fill a table of their own.
+    /// A CPU cuts few lines with many keys for each place into this many.
     fn stretches(self, values: Var) -> u64 {
-        let (count, lines) = (self.count(), self.lines().exact());
-        let most = match Machine::current() {
-            Machine::Cpu => {
-                let affordable = count / STRETCH_KEYS.max(self.len.saturating_mul(self.keys_a_place()));
-                affordable.min(TASKS / lines).max(if self.suit_halves(values) { 2 } else { 1 })
-            }
-            Machine::Gpu => {
-                let table = self.of_places(values).into_iter().product::<Extent>().exact();
-                let affordable = (2 * count / self.len).max(FREE_TOTALS / table);
-                affordable.min(count / (STRETCH_STEPS * self.in_a_step(values))).min(WARPS / lines)
-            }
-        };
-        1 << most.max(1).ilog2()
-    }
-
-    fn in_stretches(self, reduction: Reduction, values: Var) -> Var {
-        self.cut_into(self.stretches(values), reduction, values)
-    }
-
-    fn cut_into(self, stretches: u64, reduction: Reduction, values: Var) -> Var {
-        let (axis, count) = (self.axis, self.count());
-        if stretches == 1 {
-            return self.merged(reduction, values);
+        if Machine::current() == Machine::Gpu {
+            return 1;
         }
-        let each = count.div_ceil(stretches);
-        let cut = |x: Var| {
-            let mut shape = x.shape();
-            shape[axis] = count.into();
-            let padded = x.broadcast(&shape).pad(axis, 0, stretches * each - count, 0);
-            shape[axis] = each.into();
-            shape.insert(axis, stretches.into());
-            padded.reshape(&shape)
-        };
-        let keys = Self::new(cut(self.at), cut(self.exists), axis + 1, self.len);
-        keys.merged(reduction, cut(values)).reduce(reduction, &[axis]).without_axis(axis)
+        let affordable = self.count() / STRETCH_KEYS.max(self.len.saturating_mul(self.keys_a_place()));
+        let least = if self.suit_halves(values) { 2 } else { 1 };
+        1 << affordable.min(TASKS / self.lines().exact()).max(least).ilog2()
     }
 
     fn merged(self, reduction: Reduction, values: Var) -> Var {
@@ -168,7 +126,7 @@ impl Keys {
 }
 
 /// A tensor with values merged into it in turn, at some coordinates. Where those do not exist, the value is one that
-/// changes nothing, which is quicker than to leave it out.
+/// changes nothing, which is quicker than to leave it out. But atomic writes of those would all queue for one place.
 pub(in crate::ops) fn merged(
     tensor: Var,
     op: ScalarOp,
@@ -176,7 +134,10 @@ pub(in crate::ops) fn merged(
     exists: Var,
     coords: &[(usize, Var)],
 ) -> Var {
-    let dtype = values.dtype();
+    let (dtype, collisions) = (values.dtype(), Collisions::Merge(op));
+    if Machine::current() == Machine::Gpu && collisions.suit_any_thread(dtype) {
+        return tensor.put(values, exists, coords, collisions);
+    }
     let neutral = match op {
         ScalarOp::Max => Scalar::lowest(dtype),
         ScalarOp::Min => Scalar::highest(dtype),
@@ -184,9 +145,5 @@ pub(in crate::ops) fn merged(
         _ => Scalar::float(dtype, if op == ScalarOp::Add { -0.0 } else { 1.0 }),
     };
     let values = values.when(exists, Var::constant(neutral, &[]));
-    tensor.put(values, exists.full_like(1.0), coords, Collisions::Merge(op))
-}
-
-fn scalar_op(reduction: Reduction) -> ScalarOp {
-    reduction.monoid.combiner().scalar_op().expect("the state is one value")
+    tensor.put(values, exists.full_like(1.0), coords, collisions)
 }

@@ -180,7 +180,7 @@ impl Table {
                     return Ok([g]);
                 }
                 let at = flat(indices);
-                let uses = Keys::new(at, at.is_below(count), 0, count.exact()).counts(at)?.with_axis(1);
+                let uses = Keys::new(at, at.is_below(count), 0, count.exact()).counts(at).with_axis(1);
                 Ok([g.wide() / uses.max(1).cast(g.wide().dtype())])
             });
         }

@@ -1,6 +1,7 @@
 //! Schedules for a GPU. A few rules give a start for each kind of kernel, and a search under the cost model goes on
 //! from there.
 
+mod atomics;
 mod layouts;
 mod lead;
 mod leaps;
@@ -91,7 +92,7 @@ pub(crate) fn is_small(kernel: &Kernel, device: &Gpu) -> bool {
 pub(super) fn is_searched(kernel: &Kernel, device: &Gpu) -> bool {
     // The model cannot know how many of a segment's taps count, or which rows data names.
     let is_modelled = kernel.ragged().is_empty() && strips::table(kernel, device).is_none();
-    let has_choice = !kernel.sorts() && kernel.colliding_in_warp().is_none();
+    let has_choice = !kernel.sorts() && kernel.colliding().is_none();
     !is_small(kernel, device) && is_modelled && has_choice
 }
 

@@ -4,7 +4,7 @@ use hotfuse_ir::kernel::AxisSet;
 use hotfuse_ir::schedule::{Dim, Keep, Schedule};
 use hotfuse_ir::target::{Gpu, Target};
 
-use super::{Form, layouts, lines, pointwise, reduce, runs, segments, sort, strips, turns};
+use super::{Form, atomics, layouts, lines, pointwise, reduce, runs, segments, sort, strips, turns};
 use crate::schedule::outline::Outline;
 
 pub(super) fn in_form(outline: &Outline, device: &Gpu, form: Form) -> Schedule {
@@ -12,6 +12,8 @@ pub(super) fn in_form(outline: &Outline, device: &Gpu, form: Form) -> Schedule {
         sort::schedule(outline, device)
     } else if let Some(colliding) = outline.kernel.colliding_in_warp() {
         turns::schedule(outline, device, &colliding)
+    } else if outline.kernel.colliding().is_some() {
+        atomics::schedule(outline, device)
     } else if outline.reduces() {
         let alone = reduce::schedule(outline, device, form);
         if form == Form::Usual { lines::shared_if_few(outline, device, alone) } else { alone }

@@ -20,10 +20,13 @@ impl Emitter<'_> {
                 lanes: None,
                 streams: false,
             });
-        } else if collisions.suit_any_thread(self.dtype(value)) {
+        } else if let Collisions::Merge(op) = collisions
+            && collisions.suit_any_thread(self.dtype(value))
+        {
             self.include(Template::Atomic);
-            let (pointer, [value, when]) = (self.pointer(&to), [value, when].map(|reg| self.name(reg)));
-            self.out.line(format!("if ({when}) keep_greatest({pointer}, {value});"));
+            let (pointer, [at, value, when]) =
+                (self.pointer(&to), [at, value, when].map(|reg| self.name(reg)));
+            self.out.line(format!("if ({when}) merge_atomically<By::{op:?}>({pointer}, {at}, {value});"));
         } else {
             self.write_in_turn(scatter, &to);
         }

@@ -97,10 +97,12 @@ template <int Bytes> DEVICE Run<Bytes> load(void* at, bool when = true) {
 template <int Bytes> DEVICE void store(void* at, Run<Bytes> run, bool when = true) {
     if (when) host::store(at, run.word, Bytes);
 }
-template <class T, class Value> DEVICE void keep_greatest(T* at, Value value) {
-    T kept;
+enum class By { Add, Max, Min };
+template <By Op, class T, class Index, class Value> DEVICE void merge_atomically(T* at, Index, Value own) {
+    T kept, next = own;
     host::load(&kept, at, sizeof kept, true);
-    if (const T greater = value; greater > kept) host::store(at, &greater, sizeof greater);
+    kept = Op == By::Add ? (T)((u64)kept + (u64)next) : (next > kept) == (Op == By::Max) ? next : kept;
+    host::store(at, &kept, sizeof kept);
 }
 template <int Bytes> DEVICE void fetch(void* to, bool, const void* from, bool when = true) {
     host::fetch(to, when ? from : nullptr, Bytes);

@@ -17,7 +17,7 @@ impl Maker {
         self.end_in(|maker, base| {
             let is_wide = maker.dtype(base).bytes() >= 4;
             // Only integers give exact sums and products, whatever their size.
-            let ops = if maker.dtype(base).is_float() { &[Max, Min][..] } else { &[Add, Add, Mul, Min] };
+            let ops = if maker.dtype(base).is_float() { &[Max, Min][..] } else { &[Add, Mul, Mul, Min] };
             let merges = is_wide && !maker.draw.one_in(3);
             let op = maker.draw.pick(ops);
             maker.put(base, |_| if merges { Collisions::Merge(op) } else { Collisions::Last })
@@ -59,7 +59,11 @@ impl Maker {
     fn put_in_any_order(&mut self, base: Value) -> Value {
         let is_word = matches!(self.dtype(base), DType::I32 | DType::I64);
         self.put(base, |maker| {
-            if is_word && maker.draw.one_in(2) { Collisions::Merge(Max) } else { Collisions::Agree }
+            if is_word && maker.draw.one_in(2) {
+                Collisions::Merge(maker.draw.pick(&[Add, Max, Min]))
+            } else {
+                Collisions::Agree
+            }
         })
     }
 

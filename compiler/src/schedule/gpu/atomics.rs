@@ -1,0 +1,19 @@
+//! Schedules for writes that any thread may merge at any time.
+
+use hotfuse_ir::schedule::{Dim, Schedule};
+use hotfuse_ir::target::Gpu;
+
+use super::largest_tile;
+use crate::schedule::outline::{Outline, power_of_two};
+
+const THREADS: u32 = 128;
+/// The elements whose loads a thread has in flight, if there are enough to fill the device.
+const ELEMENTS: u32 = 4;
+
+/// Neighbouring lanes take neighbouring elements and no runs, since L2 merges one sector of a warp's writes at a time.
+pub(super) fn schedule(outline: &Outline, device: &Gpu) -> Schedule {
+    let waves = outline.volume() / u64::from(device.multiprocessors * device.resident_threads);
+    let unroll = power_of_two(waves.max(1), ELEMENTS).min(largest_tile(outline.kernel, ELEMENTS));
+    let all = Dim { grid: Dim::WHOLE_GRID, unroll, lanes: THREADS, ..Dim::serial(outline.kernel.shared()) };
+    outline.schedule(Vec::from_iter((!all.axes.is_empty()).then_some(all)))
+}
