@@ -84,7 +84,7 @@ impl Targets {
 
     /// For each element, the sum of the floats that go there.
     fn sums(&self, values: Var) -> Result<Var> {
-        Ok(self.parted(sums_at(values, self.axis(), self.places, self.len())?))
+        Ok(self.parted(sums_at(values, self.axis(), self.places, self.len(), values.dtype())?))
     }
 
     fn counts(&self, values: Var) -> Var {
@@ -93,7 +93,7 @@ impl Targets {
 
     /// Whether to write only what changes. A tensor that is not in memory yet has to be written whole anyway.
     fn are_sparse(&self, tensor: Var, values: Var) -> bool {
-        let cost = values.count().exact().max(self.places.at.count().exact().saturating_mul(SCATTERED_COST));
+        let cost = values.count().exact().saturating_mul(SCATTERED_COST.div_ceil(self.keys().width(values)));
         tensor.is_stored() && tensor.count().exact() >= SMALL.max(cost.saturating_mul(2))
     }
 
@@ -109,7 +109,7 @@ impl Targets {
     fn merge_straight(&self, tensor: Var, values: Var, how: Combining) -> bool {
         let (keys, (reduction, op)) = (self.keys(), merging(how));
         match Machine::current() {
-            Machine::Cpu if self.are_sparse(tensor, values) => true,
+            Machine::Cpu if self.are_sparse(tensor, values) || keys.are_rare(values) => true,
             Machine::Cpu => keys.suit_turns(reduction, values) && !keys.suit_halves(values),
             Machine::Gpu if self.are_sparse(tensor, values) => {
                 Collisions::Merge(op).suit_any_thread(values.dtype())
@@ -117,7 +117,7 @@ impl Targets {
             }
             Machine::Gpu => {
                 !keys.suit_comparing(values)
-                    && (keys.suit_one_table(op, values) || keys.suit_turns(reduction, values))
+                    && (keys.suit_direct_atomics(op, values) || keys.suit_turns(reduction, values))
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Reads at positions that are data, which every lookup and Python's indexing by tensors come down to.
 
 use hotfuse_ir::graph::Reduction;
-use hotfuse_ir::{DType, Scalar};
+use hotfuse_ir::{DType, Scalar, ScalarOp};
 
 use super::keys::{Keys, are_few};
 use crate::Result;
@@ -123,12 +123,16 @@ fn returned(g: Var, source: Var, axis: usize, places: Places) -> Result<Var> {
         merged.insert(line, count);
         x.broadcast(&full).permute(&order).reshape(&merged)
     };
-    Ok(sums_at(lined_up(g), line, places.map(lined_up), shape[axis].exact())?.reshape(&shape))
+    Ok(sums_at(lined_up(g), line, places.map(lined_up), shape[axis].exact(), source.dtype())?.reshape(&shape))
 }
 
-/// The adjoint of [`along`]: lines of `len` places, each with the sum of the floats that go there.
-pub(super) fn sums_at(values: Var, axis: usize, places: Places, len: u64) -> Result<Var> {
-    let sums = Keys::new(places.at, places.exists, axis, len).totals(Reduction::SUM, values.wide())?;
+/// The adjoint of [`along`]: lines of `len` places, each with the sum of the floats that go there. They are for a tensor of `dtype`.
+pub(super) fn sums_at(values: Var, axis: usize, places: Places, len: u64, dtype: DType) -> Result<Var> {
+    let keys = Keys::new(places.at, places.exists, axis, len);
+    let sums = match keys.are_rare(values) && keys.merge_plainly(ScalarOp::Add, dtype) {
+        true => keys.in_turn(Reduction::SUM, values.wide()),
+        false => keys.totals(Reduction::SUM, values.wide())?,
+    };
     Ok(sums.with_gradient([values], move |g| [along(g, axis, places).when(places.exists, 0)]))
 }
 

@@ -300,6 +300,23 @@ fn a_table_that_is_larger_than_a_cache_gives_each_bag_its_rows(device: &Device) 
     assert!(results[0].floats() == rows);
 }
 
+#[test]
+#[ignore = "needs a GPU"]
+fn needs_gpu_blocks_merge_into_shared_places_whatever_the_order_of_the_indices() {
+    let (device, count) = (Device::cuda(0).unwrap(), 1_300_000);
+    let sorted = Host::from_floats(I64, &[count], (0..count).map(|at| (at / 777) as f64));
+    let greatest: Fold = |own, all| all.iter().copied().fold(own, f64::max);
+    for at in [skewed(&[count], 50_000), sorted] {
+        // Negative terms carry from the lower half of a word into the upper one.
+        for dtype in [I32, I64, F32, F64] {
+            let inputs = [&small(dtype, &[50_000, 1]), &at, &small(dtype, &[count, 1])];
+            check(&device, "index_add(x, 0, i, v)", inputs, SUM);
+            check(&device, "index_reduce(x, 0, i, v, 'amax')", inputs, greatest);
+            check(&device, "-index_reduce(-x, 0, i, -v, 'amin')", inputs, greatest);
+        }
+    }
+}
+
 // The reference runs what is traced for a GPU.
 on_each_device!(
     rows_are_combined_however_many_collide,

@@ -9,11 +9,6 @@ use super::{Keys, looked_up, scalar_op};
 use crate::ops::order::reflected;
 use crate::trace::{Extent, Machine, Var};
 
-/// Writes to one cache line queue. So a line of keys is cut into stretches of at least this many, with a table each.
-const STRETCH_KEYS: u64 = 1 << 11;
-/// The keys for each place that pay for another table, unless all tables have no more totals than this.
-const KEYS_A_PLACE: u64 = 16;
-const FREE_TOTALS: u64 = 1 << 17;
 /// The terms of one sum in fixed point. They leave 43 bits of an i64 to each.
 const MOST_TERMS: u64 = 1 << 20;
 /// The words that are merged, or filled and read in a table, in the time of a sort's launches, and of each key that it sorts.
@@ -25,7 +20,8 @@ impl Keys {
     pub(super) fn suit_atomics(self, op: ScalarOp, values: Var) -> bool {
         let words = values.dtype().bytes() / 4;
         let words = if is_float_sum(op, values) { 1 + 2 * words } else { words };
-        let (elements, table) = (values.count().exact(), self.table(values));
+        let (elements, table) =
+            (values.count().exact(), self.of_places(values).into_iter().product::<Extent>().exact());
         let merged = self.tables(op, values).saturating_mul(table).saturating_add(elements);
         // A sort has a table too, with the bounds of each place's run.
         let bounds = 2 * self.lines().exact().saturating_mul(self.len);
@@ -35,21 +31,13 @@ impl Keys {
     }
 
     /// Whether they can be merged so straight into a tensor.
-    pub fn suit_one_table(self, op: ScalarOp, values: Var) -> bool {
-        Collisions::Merge(op).suit_any_thread(values.dtype())
-            && self.suit_atomics(op, values)
-            && self.tables(op, values) == 1
+    pub fn suit_direct_atomics(self, op: ScalarOp, values: Var) -> bool {
+        Collisions::Merge(op).suit_any_thread(values.dtype()) && self.suit_atomics(op, values)
     }
 
-    fn table(self, values: Var) -> u64 {
-        self.of_places(values).into_iter().product::<Extent>().exact()
-    }
-
+    /// The stretches that a line is cut into, each of which has a table of its own.
     fn tables(self, op: ScalarOp, values: Var) -> u64 {
-        let count = self.count();
-        let affordable = (count / self.len / KEYS_A_PLACE).max(FREE_TOTALS / self.table(values));
-        let needed = if is_float_sum(op, values) { count.div_ceil(MOST_TERMS) } else { 1 };
-        needed.max(1 << affordable.min(count / STRETCH_KEYS).max(1).ilog2())
+        if is_float_sum(op, values) { self.count().div_ceil(MOST_TERMS) } else { 1 }
     }
 
     /// For each place, the reduction of the values that go there.

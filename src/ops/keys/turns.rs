@@ -12,6 +12,7 @@ const PLAIN_TERMS: u64 = 1024;
 const NARROW: u64 = 32;
 /// The bytes of a table of totals that a CPU can touch in the time that it takes to sort one key.
 const BYTES_A_KEY: u64 = 1024;
+const PLACES_A_RARE_KEY: u64 = 4;
 /// The steps that a warp takes in the time of a sort's launches, and the keys that are sorted in the time of one more.
 const FREE_STEPS: u64 = 32;
 const SORTED_A_STEP: u64 = 1 << 14;
@@ -47,6 +48,13 @@ impl Keys {
             && self.width(values) == 1
             && self.count() >= HALVED_KEYS.max(self.len)
             && self.len.saturating_mul(values.dtype().bytes()) <= CACHED_TABLE
+    }
+
+    /// Whether a CPU would mostly total places that nothing goes to. If the result can be the table, to fill that is quicker.
+    pub fn are_rare(self, values: Var) -> bool {
+        Machine::current() == Machine::Cpu
+            && self.count() <= self.len / PLACES_A_RARE_KEY
+            && !self.suit_comparing(values)
     }
 
     /// Whether these values are totalled in turn, if they are too many to compare.
@@ -85,7 +93,7 @@ impl Keys {
     }
 
     /// For each place, the reduction of the values that go there.
-    pub(super) fn in_turn(self, reduction: Reduction, values: Var) -> Var {
+    pub fn in_turn(self, reduction: Reduction, values: Var) -> Var {
         let (values, stretches) = (values.detach(), self.stretches(values));
         let totals = |stretches, values| {
             self.in_stretches(stretches, reduction, values, |keys, values| keys.merged(reduction, values))

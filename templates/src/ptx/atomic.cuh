@@ -10,17 +10,64 @@ enum class By { Add, Max, Min };
 REDUCE(i32, "u32", "s32", "r")
 REDUCE(i64, "u64", "s64", "l")
 
-// Writes to one place queue. So threads of a warp that get here together with one position first merge their values in a
-// tree: in each round, every other one of those that are left hands its own to the one before.
-template <By Op, class T, class Index, class Value> DEVICE void merge_atomically(T* at, Index position, Value own) {
-    const u32 present = __activemask(), lower = (1u << threadIdx.x % 32) - 1;
-    const u32 peers = __match_any_sync(present, position);
-    u32 rank = __popc(peers & lower), later = peers & ~lower << 1;
-    T total = own;
-    for (; __any_sync(present, later); rank >>= 1) {
-        const T next = __shfl_sync(present, total, __ffs(later) - 1);
-        if (later) total = Op == By::Add ? (T)((u64)total + (u64)next) : (next > total) == (Op == By::Max) ? next : total;
-        later &= ~__ballot_sync(present, rank & 1);
-    }
-    if (!(peers & lower)) reduce_into<Op>(at, total);
+template <By Op> DEVICE void reduce_in_block(i32* at, i32 value) {
+    Op == By::Add ? atomicAdd(at, value) : Op == By::Max ? atomicMax(at, value) : atomicMin(at, value);
 }
+// Shared memory would add 64 bits in a loop of retries, so each half is added apart.
+template <By Op> DEVICE void reduce_in_block(i64* at, i64 value) {
+    if (Op != By::Add) return (void)(Op == By::Max ? atomicMax(at, value) : atomicMin(at, value));
+    const u32 low = value, carry = atomicAdd((u32*)at, low) + low < low;
+    if (const u32 high = (u32)(value >> 32) + carry) atomicAdd((u32*)at + 1, high);
+}
+
+// L2 takes a nanosecond for each write to one line, so a block first merges what it can in shared memory. A position may have
+// one slot there, and keeps it if it comes first. Those that many values go to mostly do, and the others go straight to L2.
+template <int Buffer, By Op, class T, class Index> struct Merger {
+    static constexpr u32 SLOTS = 2048, ALL = 0xffffffff;
+    static constexpr Index FREE = (Index)(1ULL << (8 * sizeof(Index) - 1));
+    static constexpr T LOWEST = (T)(1ULL << (8 * sizeof(T) - 1));
+    struct Slots { T total[SLOTS]; Index position[SLOTS]; };
+    T* buffer;
+
+    static DEVICE Slots& slots() {
+        __shared__ Slots all;
+        return all;
+    }
+    static DEVICE i32 claim(i32* at, i32 position) { return atomicCAS(at, (i32)FREE, position); }
+    static DEVICE i64 claim(i64* at, i64 position) { return atomicCAS((u64*)at, (u64)FREE, (u64)position); }
+
+    DEVICE void open() const {
+        for (u32 slot = threadIdx.x; slot < SLOTS; slot += blockDim.x) {
+            slots().total[slot] = Op == By::Add ? 0 : Op == By::Max ? LOWEST : ~LOWEST;
+            slots().position[slot] = FREE;
+        }
+        __syncthreads();
+    }
+
+    DEVICE void merge(Index position, T value) const {
+        // A whole warp that goes to one place, as in sorted indices, would take that slot one thread at a time.
+        int is_shared = 0;
+        if (__activemask() == ALL) __match_all_sync(ALL, position, &is_shared);
+        if (is_shared) {
+            for (int bit = 16; bit > 0; bit /= 2) {
+                const T other = __shfl_xor_sync(ALL, value, bit);
+                value = Op == By::Add ? (T)((u64)value + (u64)other) : (other > value) == (Op == By::Max) ? other : value;
+            }
+            if (threadIdx.x % 32 > 0) return;
+        }
+        // Neighbours stay together, in whole sectors. Which positions want the same slot differs from block to block.
+        const u32 shift = (u32)((u64)position / SLOTS) * (0x9e3779b1u * (2 * blockIdx.x + 1)) >> 24 << 3;
+        const u32 slot = ((u32)position + shift) % SLOTS;
+        const Index owner = claim(slots().position + slot, position);
+        if (owner == FREE || owner == position) reduce_in_block<Op>(slots().total + slot, value);
+        else reduce_into<Op>(buffer + position, value);
+    }
+
+    DEVICE void close() const {
+        __syncthreads();
+        for (u32 slot = threadIdx.x; slot < SLOTS; slot += blockDim.x) {
+            const Index position = slots().position[slot];
+            if (position != FREE) reduce_into<Op>(buffer + position, slots().total[slot]);
+        }
+    }
+};

@@ -6,9 +6,10 @@ use hotfuse_ir::target::Gpu;
 use super::largest_tile;
 use crate::schedule::outline::{Outline, power_of_two};
 
-const THREADS: u32 = 128;
-/// The elements whose loads a thread has in flight, if there are enough to fill the device.
-const ELEMENTS: u32 = 4;
+const THREADS: u32 = 512;
+/// The elements of a thread, if there are enough to fill the device. A block merges its own before it writes them, so a place
+/// that most go to gets few writes.
+const ELEMENTS: u32 = 8;
 
 /// Neighbouring lanes take neighbouring elements and no runs, since L2 merges one sector of a warp's writes at a time.
 pub(super) fn schedule(outline: &Outline, device: &Gpu) -> Schedule {

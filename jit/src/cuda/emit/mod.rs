@@ -16,7 +16,7 @@ mod statements;
 mod table;
 mod writer;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
 
 use hotfuse_ir::DType;
@@ -82,6 +82,8 @@ struct Emitter<'a> {
     copies: FxHashMap<Reg, u32>,
     /// The counters of the loops around the present statement.
     counters: Vec<Reg>,
+    /// For each buffer that is merged into atomically, the type of the helper that does so.
+    mergers: BTreeMap<usize, String>,
 }
 
 impl<'a> Emitter<'a> {
@@ -101,6 +103,7 @@ impl<'a> Emitter<'a> {
             runs: FxHashMap::default(),
             copies: FxHashMap::default(),
             counters: Vec::new(),
+            mergers: BTreeMap::new(),
         }
     }
 
@@ -146,7 +149,12 @@ impl<'a> Emitter<'a> {
         for (number, array) in program.arrays.iter().enumerate() {
             out.line(format_args!("{} kept{number}[{}];", scalar::value_type(array.entry.dtype), array.len));
         }
+        for (&buffer, merger) in &self.mergers {
+            out.line(format_args!("const {merger} merger{buffer} = {{{}}};", self.buffer_name(buffer)));
+            out.line(format_args!("merger{buffer}.open();"));
+        }
         out.append(&self.out);
+        self.mergers.keys().for_each(|buffer| out.line(format_args!("merger{buffer}.close();")));
         if program.start.beside {
             out.line("if (blockIdx.x == 0) await_previous();");
         }

@@ -24,9 +24,10 @@ impl Emitter<'_> {
             && collisions.suit_any_thread(self.dtype(value))
         {
             self.include(Template::Atomic);
-            let (pointer, [at, value, when]) =
-                (self.pointer(&to), [at, value, when].map(|reg| self.name(reg)));
-            self.out.line(format!("if ({when}) merge_atomically<By::{op:?}>({pointer}, {at}, {value});"));
+            let (element, index) = (value_type(self.dtype(value)), value_type(self.dtype(at)));
+            self.mergers.insert(buffer, format!("Merger<{buffer}, By::{op:?}, {element}, {index}>"));
+            let [at, value, when] = [at, value, when].map(|reg| self.name(reg));
+            self.out.line(format!("if ({when}) merger{buffer}.merge({at}, {value});"));
         } else {
             self.write_in_turn(scatter, &to);
         }

@@ -98,12 +98,17 @@ template <int Bytes> DEVICE void store(void* at, Run<Bytes> run, bool when = tru
     if (when) host::store(at, run.word, Bytes);
 }
 enum class By { Add, Max, Min };
-template <By Op, class T, class Index, class Value> DEVICE void merge_atomically(T* at, Index, Value own) {
-    T kept, next = own;
-    host::load(&kept, at, sizeof kept, true);
-    kept = Op == By::Add ? (T)((u64)kept + (u64)next) : (next > kept) == (Op == By::Max) ? next : kept;
-    host::store(at, &kept, sizeof kept);
-}
+template <int Buffer, By Op, class T, class Index> struct Merger {
+    T* buffer;
+    void open() const { host::sync_block(); }
+    void close() const { host::sync_block(); }
+    void merge(Index position, T next) const {
+        T kept;
+        host::load(&kept, buffer + position, sizeof kept, true);
+        kept = Op == By::Add ? (T)((u64)kept + (u64)next) : (next > kept) == (Op == By::Max) ? next : kept;
+        host::store(buffer + position, &kept, sizeof kept);
+    }
+};
 template <int Bytes> DEVICE void fetch(void* to, bool, const void* from, bool when = true) {
     host::fetch(to, when ? from : nullptr, Bytes);
 }
