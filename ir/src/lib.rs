@@ -28,7 +28,7 @@ pub mod target;
 pub mod verify;
 
 pub use dtype::DType;
-pub use scalar::{Scalar, ScalarOp};
+pub use scalar::{Function, Scalar, ScalarOp};
 
 /// A variant's name, as the listings spell it.
 fn lower_case(name: &impl std::fmt::Debug) -> String {

@@ -127,6 +127,7 @@ fn derivative(op: ScalarOp, operands: &[Var], y: Var, g: Var) -> Vars {
         Erf => smallvec![(-(a * a)).exp() * FRAC_2_SQRT_PI * g],
         RecipApprox => smallvec![-g * y * y],
         RsqrtApprox => smallvec![g * -0.5 * (y * y * y)],
+        Library(function) => unreachable!("{function} has a gradient of its own"),
         Not | And | Or | Xor | Eq | Ne | Lt | Le | Shl | Shr | MulHigh | Philox(_) | Encode(_) => {
             unreachable!("{op:?} gives no float")
         }

@@ -1,5 +1,6 @@
 //! Single values, and the operations on them that every back end implements.
 
+mod function;
 mod op;
 pub mod philox;
 
@@ -7,6 +8,7 @@ use std::fmt;
 
 use crate::DType;
 use crate::dtype::Kind;
+pub use function::Function;
 pub use op::ScalarOp;
 
 /// One value of any dtype. It compares and hashes by its bits, so `0.0` and `-0.0` differ.

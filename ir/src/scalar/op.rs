@@ -1,6 +1,6 @@
 //! The scalar operations, each with its typing and its meaning.
 
-use super::{Scalar, philox};
+use super::{Function, Scalar, philox};
 use crate::DType;
 
 /// An operation on single values.
@@ -118,6 +118,8 @@ pub enum ScalarOp {
     /// The bits, as a u8, of the value of this signed float of one byte that is nearest to an f32. The lowering writes it in
     /// other operations for a CPU.
     Encode(DType),
+    /// One that only a GPU has.
+    Library(Function),
 }
 
 impl ScalarOp {
@@ -202,6 +204,7 @@ impl ScalarOp {
                 | DivApprox
                 | RsqrtApprox
                 | TanhApprox
+                | Library(_)
         )
     }
 
@@ -215,6 +218,7 @@ impl ScalarOp {
             Exp | Exp2 | Decay | Philox(_) => 12,
             Expm1 | Log | Log2 | Log10 | Log1p | Tanh | TanhApprox | Erf => 24,
             Sin | Cos | Pow | Rem => 50,
+            Library(function) => function.cost(),
             _ => 1,
         }
     }
@@ -321,6 +325,7 @@ impl ScalarOp {
             Cos => libm::cos(a),
             Tanh | TanhApprox => libm::tanh(a),
             Erf => libm::erf(a),
+            Library(function) => function.eval(a),
             RecipApprox => 1.0 / a,
             RsqrtApprox => 1.0 / a.sqrt(),
             Cast(_) | Select | Fma | InverseBinade | Not | And | Or | Xor | Eq | Ne | Lt | Le | Shl | Shr

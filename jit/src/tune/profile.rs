@@ -147,6 +147,7 @@ fn name(op: &ScalarOp) -> String {
     let op = match op {
         ScalarOp::TanhApprox => &ScalarOp::Tanh,
         ScalarOp::DivApprox => &ScalarOp::Div,
+        ScalarOp::Library(function) => return function.to_string(),
         _ => op,
     };
     format!("{op:?}").to_lowercase().chars().take_while(char::is_ascii_alphanumeric).collect()

@@ -303,6 +303,7 @@ fn backward_operands<const N: usize>(operands: [Var; N], dims: &[i64]) -> Result
 }
 
 fn vector_norm(x: Var, p: f64, axes: &[usize]) -> Var {
+    const MOST_FACTORS: f64 = 32.0;
     match p {
         2.0 => root_of_squares((x * x).sum(axes)),
         1.0 => x.abs().sum(axes),
@@ -313,7 +314,12 @@ fn vector_norm(x: Var, p: f64, axes: &[usize]) -> Var {
         _ => {
             let power =
                 |base: Var, p: f64| base.unless(base.eq(0), 1.0).pow(p).unless(base.eq(0), 0_f64.powf(p));
-            power(power(x.abs(), p).sum(axes), 1.0 / p)
+            // The root divides the products' roundings by their number.
+            let terms = match p.fract() == 0.0 && (3.0..=MOST_FACTORS).contains(&p) {
+                true => (1..p as u32).fold(x.abs(), |product, _| product * x.abs()),
+                false => power(x.abs(), p),
+            };
+            power(terms.sum(axes), 1.0 / p)
         }
     }
 }

@@ -2,10 +2,10 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, PI, TAU};
 
-use hotfuse_ir::{DType, ScalarOp};
+use hotfuse_ir::{DType, Function, ScalarOp};
 
 use super::arithmetic::floating;
-use super::trigonometry::{one_less_square, tan, with_slope};
+use super::trigonometry::{one_less_square, tan, value_of, with_slope};
 use crate::Expr;
 use crate::ops::polynomials::{DIGAMMA, ERFC, ERFINV, ERFINV_TAIL, LGAMMA, STIRLING};
 use crate::trace::{Term, Var};
@@ -16,7 +16,7 @@ const ASYMPTOTIC: i64 = 8;
 operations! {
     /// `1 - erf(input)`, accurate where that is small.
     pub fn erfc(input: Operand) -> Expr {
-        with_slope(input, |x| (1.0 - x.erf()).when(x.lt(0.47), erfc_tail(x)), |x| (-(x * x)).exp() * -FRAC_2_SQRT_PI)?
+        floating(input, |x, _| erfc(x).with_gradient([x], move |g| [g * ((-(x * x)).exp() * -FRAC_2_SQRT_PI)]))?
     }
 
     /// The inverse of `erf`.
@@ -26,28 +26,36 @@ operations! {
 
     /// The logarithm of the gamma function's absolute value.
     pub fn lgamma(input: Operand) -> Expr {
-        with_slope(input, lgamma, digamma)?
+        with_slope(input, Function::Lgamma, lgamma, digamma)?
     }
 }
 
-fn erfc_tail(x: Var) -> Var {
+/// CUDA's `erfcf` is up to 4.5 ulp off, so a GPU takes this too.
+fn erfc(signed: Var) -> Var {
     // Beyond this the result is 0 in any dtype.
-    let x = x.min(28.0);
+    let x = signed.abs().min(28.0);
     // An error in the square would be multiplied by the square itself. That of half the digits has none.
     let upper = (x.bitcast() & (-1_i64 << if x.dtype() == DType::F64 { 27 } else { 12 })).bitcast();
     let square = x * x;
     let lost = (x - upper).fma(x + upper, upper * upper - square);
-    let (excess, divisor) = (ERFC.at((x - 3.0) / (x + 3.0)), x.fma(2.0, 1.0));
-    let rough = (excess + 1.0) / divisor;
+    // Each quotient is a rough one, which its residual corrects.
+    let inverse = |x: Var| if x.dtype() == DType::F32 { x.recip_approx() } else { 1.0 / x };
+    let (spread, divisor) = (inverse(x + 3.0), inverse(x.fma(2.0, 1.0)));
+    let ratio = (x - 3.0) * spread;
+    let excess = ERFC.at((-ratio).fma(x, (ratio + 1.0).fma(-3.0, x)).fma(spread, ratio));
+    let rough = excess.fma(divisor, divisor);
     let residual = (excess - rough) + (rough * -2.0).fma(x, 1.0);
-    let scaled = rough + rough.fma(-lost, residual / divisor);
-    scaled * (-square).exp()
+    let tail = (rough + rough.fma(-lost, residual * divisor)) * (-square).exp();
+    (2.0 - tail).when(signed.lt(0), tail)
 }
 
 fn erfinv(x: Var) -> Var {
-    let w = -one_less_square(x).log();
-    let ratio = ERFINV.at(w).when(w.lt(4.0), ERFINV_TAIL.at(w.sqrt()));
-    (x * ratio.unless(x.abs().eq(1), f64::INFINITY)).with_gradient([x], move |g| {
+    let composed = |x: Var| {
+        let w = -one_less_square(x).log();
+        let ratio = ERFINV.at(w).when(w.lt(4.0), ERFINV_TAIL.at(w.sqrt()));
+        x * ratio.unless(x.abs().eq(1), f64::INFINITY)
+    };
+    value_of(Function::Erfinv, composed, x).with_gradient([x], move |g| {
         let y = erfinv(x);
         [g * (y * y).exp() / FRAC_2_SQRT_PI]
     })

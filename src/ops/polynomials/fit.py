@@ -56,9 +56,9 @@ FITS = [
     Fit("ASIN", "`asin(x) = x + x^3 P(x^2)` for `|x| <= 1 / 2`", past_the_slope(mp.asin), (0, 0.25)),
     Fit(
         "ERFC",
-        "`erfc(x) = e^(-x^2) (1 + P((x - 3) / (x + 3))) / (1 + 2x)` for `x` from 0.45 to 28",
+        "`erfc(x) = e^(-x^2) (1 + P((x - 3) / (x + 3))) / (1 + 2x)` for `x` from 0 to 28",
         scaled_erfc,
-        (-0.74, 0.81),
+        (-1, 0.81),
     ),
     Fit("ERFINV", "`erfinv(x) = x P(w)` for `w = -log(1 - x^2)` up to 4", erfinv_ratio, (0, 4), 1.0),
     Fit(

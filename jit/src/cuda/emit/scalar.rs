@@ -1,5 +1,7 @@
 //! Types, literals, casts and scalar operations as C++ expressions.
 
+use std::fmt::Display;
+
 use hotfuse_ir::loops::Reg;
 use hotfuse_ir::{DType, Scalar, ScalarOp};
 use hotfuse_templates::Template;
@@ -107,6 +109,7 @@ impl Emitter<'_> {
             ScalarOp::Select => return format!("{} ? {} : {}", operands[0], operands[1], operands[2]),
             ScalarOp::Bitcast if dtype.is_int() => return from_bits(op.result(dtype), &operands[0]),
             ScalarOp::Bitcast => return format!("({})bits_of({})", op.result(dtype), operands[0]),
+            ScalarOp::Library(function) => return library_call(function, dtype, operands),
             ScalarOp::Eq => Form::Infix("=="),
             ScalarOp::Ne => Form::Infix("!="),
             ScalarOp::Lt => Form::Infix("<"),
@@ -119,15 +122,17 @@ impl Emitter<'_> {
             Form::Prefix(sign) => format!("{sign}{first}"),
             Form::Infix(sign) => format!("{first} {sign} {last}"),
             Form::FirstIf(sign) => format!("{first} {sign} {last} ? {first} : {last}"),
-            Form::Library(name) => {
-                format!("{name}{}({})", if dtype == DType::F32 { "f" } else { "" }, operands.join(", "))
-            }
+            Form::Library(name) => library_call(name, dtype, operands),
             Form::Helper(template, name) => {
                 self.include(template);
                 format!("{name}({})", operands.join(", "))
             }
         }
     }
+}
+
+fn library_call(name: impl Display, dtype: DType, operands: &[String]) -> String {
+    format!("{name}{}({})", if dtype == DType::F32 { "f" } else { "" }, operands.join(", "))
 }
 
 /// How an operation is written.
@@ -181,7 +186,7 @@ fn float_form(op: ScalarOp) -> Form {
         Tanh => Form::Library("tanh"),
         Erf => Form::Library("erf"),
         Cast(_) | Select | Not | And | Or | Xor | Eq | Ne | Lt | Le | Shl | Shr | MulHigh | Bitcast
-        | Philox(_) | Encode(_) => {
+        | Philox(_) | Encode(_) | Library(_) => {
             unreachable!("{op:?} is not arithmetic on floats")
         }
     }

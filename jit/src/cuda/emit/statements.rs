@@ -161,7 +161,11 @@ impl Emitter<'_> {
                 let names: Vec<String> =
                     operands.iter().map(|&x| self.operand(reg, *op, operands, x)).collect();
                 let value = self.operation(*op, self.dtype(operands[operands.len() - 1]), &names);
-                self.define(reg, &format!("{op:?}").to_lowercase(), value);
+                let stem = match op {
+                    ScalarOp::Library(function) => function.to_string(),
+                    _ => format!("{op:?}").to_lowercase(),
+                };
+                self.define(reg, &stem, value);
             }
             Inst::Scale { value, multiplier, shift } => {
                 self.include(Template::Integer);
