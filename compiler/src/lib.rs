@@ -27,4 +27,5 @@ mod refine;
 mod restructure;
 pub mod schedule;
 mod sequence;
+mod warp_scan;
 mod weigh;

@@ -81,6 +81,23 @@ fn running_products_extremes_and_logarithms_agree_with_a_loop(device: &Device) {
     }
 }
 
+/// Large and small factors take turns, so any two that are an even number of turns apart would overflow.
+fn a_running_product_multiplies_only_neighbours(device: &Device) {
+    for line @ (shape, axis) in LINES.into_iter().chain([([1, 300_000], 1)]) {
+        for spacing in [1, 4, 32, 2048] {
+            let factor =
+                |at: usize| match (if axis == 1 { at % shape[1] } else { at / shape[1] }) % (2 * spacing) {
+                    0 => 2_f64.powi(80),
+                    place if place == spacing => 2_f64.powi(-80),
+                    _ => 1.0,
+                };
+            let x = Host::from_floats(F32, &shape, (0..shape[0] * shape[1]).map(factor));
+            let expected = by_loop(line, |product, at| product.unwrap_or(1.0) * factor(at));
+            assert_near(&run(device, &format!("y = cumprod(x, {axis})"), &[&x])[0], &expected, 0.0);
+        }
+    }
+}
+
 fn masked_logits_count_for_nothing_in_a_running_logarithm(device: &Device) {
     const NONE: f64 = f64::NEG_INFINITY;
     let x = Host::from_floats(F32, &[5], [NONE, NONE, 2.0, NONE, f64::INFINITY]);
@@ -131,6 +148,7 @@ on_each_device!(
     a_sum_of_narrow_integers_is_exact_on_both_sides_of_32_bits,
     a_recurrence_runs_both_ways_and_a_zero_starts_it_afresh,
     running_products_extremes_and_logarithms_agree_with_a_loop,
+    a_running_product_multiplies_only_neighbours,
     masked_logits_count_for_nothing_in_a_running_logarithm,
 );
 

@@ -52,6 +52,8 @@ pub(crate) struct Code {
     pub vars: Vec<Option<Reg>>,
     /// The variable that counts a vector's lanes, and how many there are.
     pub lane: Option<(usize, u32)>,
+    /// Where the area of [`Self::lasting_shared`] starts.
+    lasting: Option<u32>,
     /// Numbers that are passed at launch, by their use and value.
     passed: FxHashMap<(Option<Reg>, Purpose, Formula), Reg>,
 }
@@ -103,6 +105,7 @@ impl Code {
             opened: 0,
             vars: Vec::new(),
             lane: None,
+            lasting: None,
             passed: FxHashMap::default(),
         }
     }

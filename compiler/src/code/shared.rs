@@ -1,5 +1,6 @@
 //! Writes what threads do together: accesses to shared memory, shuffles and barriers. None of it is shared or hoisted.
 
+use hotfuse_ir::DType;
 use hotfuse_ir::index::Index;
 use hotfuse_ir::loops::{Address, Inst, Load, Reg, Scope, Shared, Space, Stmt, Store, Type};
 
@@ -16,6 +17,14 @@ impl Code {
     /// Where the shared memory that no buffer has yet begins.
     pub fn free_shared(&self) -> u32 {
         self.program.shared_bytes()
+    }
+
+    /// The start of the one area that is used again and again, by whoever knows that to be safe. All ask for the same size.
+    pub fn lasting_shared(&mut self, bytes: u32) -> u32 {
+        let free = self.free_shared().next_multiple_of(16);
+        let start = *self.lasting.get_or_insert(free);
+        self.shared(Shared { dtype: DType::I32, start, len: bytes / 4 });
+        start
     }
 
     /// The number of a buffer in shared memory.

@@ -137,6 +137,8 @@ costs! {
     start_cycles: 2.58,
     /// Cycles of a multiprocessor for starting a block.
     block_cycles: 150.7,
+    /// Cycles of the whole device from one block's start to the next. Of 17,000 timings, none is quicker than that.
+    dispatch_cycles: 2.39,
     /// More for each word that a block looks back for at each level, since all blocks read the same few lines of L2.
     polling_cycles: 828.2,
 
@@ -184,7 +186,7 @@ costs! {
     /// Microseconds for a finisher's launch.
     finisher_time: 1.33,
     /// More microseconds where blocks look back, since a whole wave of them starts and ends together.
-    look_back_time: 2.0,
+    look_back_time: 0.7,
     /// Microseconds for each 1,000 words of partial states at one point of the results.
     states_time: 1.56,
     /// Microseconds for the square of the megabytes of partial states, which leave L2 as they grow.
@@ -321,7 +323,9 @@ impl Costs {
                 * (self.state_bytes_time
                     + self.spilt_states_time * megabytes.min(f64::from(gpu.l2_bytes) / 1e6));
         let launch = self.launch_time + self.shared_time * demand.shared_bytes * resident / 1e5;
-        launch + (busy + ends) / clock + if demand.states > 0.0 { finisher } else { 0.0 }
+        launch
+            + (busy + ends).max(self.dispatch_cycles * demand.blocks) / clock
+            + if demand.states > 0.0 { finisher } else { 0.0 }
     }
 
     /// A copy that expects so many times the registers.

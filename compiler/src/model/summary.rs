@@ -77,6 +77,8 @@ pub(super) struct Reducing {
     pub axes: AxisSet,
     pub pass: u32,
     pub is_scan: bool,
+    /// Whether a merge is one operation.
+    pub is_plain: bool,
     /// Whether it is a compensated sum, whose error can go to shared memory.
     pub carries_error: bool,
     pub state_bytes: f64,
@@ -115,6 +117,7 @@ impl Summary {
                         axes: definition.axes - reduce.over,
                         pass: needed.trailing_zeros(),
                         is_scan: matches!(definition.value, Value::Scan(_)),
+                        is_plain: reduce.monoid.combiner().scalar_op().is_some(),
                         carries_error: combiner.scalar_op().is_some()
                             && combining.accumulator > combining.totals,
                         state_bytes: kernel.state_dtypes(reduce).iter().map(|it| it.bytes() as f64).sum(),
@@ -207,19 +210,23 @@ fn streams(kernel: &Kernel, uses: impl Iterator<Item = (Passes, f64)>) -> Vec<St
         let (buffer, axes) = (&kernel.buffers[access.buffer], AxisSet::of(access.at));
         // Data may lead anywhere in the buffer.
         let anywhere = buffer.span.end.abs_diff(buffer.span.start).next_power_of_two() as f64;
+        let is_resampled = axes.iter().any(|axis| resampling_step(kernel, access.at, axis).is_some());
+        let most_bits = if is_resampled { aligned_bits(kernel, access.at) } else { 8 };
+        let in_units = |step: f64| {
+            if most_bits == 0 { step } else { (step.ceil() as u64).next_multiple_of(1 << most_bits) as f64 }
+        };
         let stride = |axis| match slope(access.at, axis).abs() {
-            0.0 if axes.contains(axis) => resampling_step(kernel, access.at, axis).unwrap_or(anywhere),
+            0.0 if axes.contains(axis) => resampling_step(kernel, access.at, axis).map_or(anywhere, in_units),
             slope => slope,
         };
-        let is_resampled = axes.iter().any(|axis| resampling_step(kernel, access.at, axis).is_some());
+        // A run that goes backwards ends at the offset.
+        let start = access.at.offset() + i64::from(access.at.linear().any(|(_, scale)| scale == -1));
         let mut stream = Stream {
             axes,
             strides: (0..kernel.axes.len()).map(stride).collect(),
             width: access.width as f64,
             alignment: f64::from(
-                1 << (access.at.offset() + kernel.telling_misalignment(access.buffer))
-                    .trailing_zeros()
-                    .min(if is_resampled { 0 } else { 8 }),
+                1 << (start + kernel.telling_misalignment(access.buffer)).trailing_zeros().min(most_bits),
             ),
             bytes: access.bytes as f64,
             writes: access.writes,
@@ -271,9 +278,23 @@ fn resampling_step(kernel: &Kernel, index: &Index, axis: usize) -> Option<f64> {
         let reached = kernel.reachable([id], |_| false);
         let is_random =
             |id: ValueId| matches!(kernel[id].value, Value::Load(_) | Value::Apply(ScalarOp::Philox(_), _));
-        let step = scale.unsigned_abs() as f64 * (datum.extent as f64 / kernel.axes[axis] as f64).min(1.0);
+        let spread = datum.extent as f64 / kernel.axes[axis] as f64;
+        let step =
+            scale.unsigned_abs() as f64 * if kernel.taps.contains(axis) { spread.min(1.0) } else { spread };
         (!kernel.ids().any(|id| reached[id.index()] && is_random(id))).then_some(step)
     })
+}
+
+/// The low bits of an index that its resampled positions leave alone, as they do between the pixels of a channels-last image.
+/// None are counted on where a position is not rounded from a float.
+fn aligned_bits(kernel: &Kernel, index: &Index) -> u32 {
+    let bits = index.terms().iter().filter_map(|(atom, scale)| {
+        let Atom::Data(datum) = atom else { return None };
+        let reached = kernel.reachable([ValueId::of(datum)], |_| false);
+        let is_rounded = kernel.ids().any(|id| reached[id.index()] && kernel[id].dtype.is_float());
+        Some(if is_rounded { scale.trailing_zeros() } else { 0 })
+    });
+    bits.fold(8, u32::min)
 }
 
 fn divisions(index: &Index) -> f64 {

@@ -1,8 +1,11 @@
 //! Computes a kernel's values at positions of a lane's tile.
 
+mod look_back;
 mod scan;
+mod scanner;
 mod sort;
 mod tile;
+mod warps;
 
 use hotfuse_ir::kernel::{Value, ValueId};
 use hotfuse_ir::launch::Arg;

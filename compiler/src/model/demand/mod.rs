@@ -376,7 +376,7 @@ impl<'a> Count<'a> {
             && (1..).contains(&self.loops(stream.axes).len())
             && self.loops(stream.axes).len() == self.loops(self.kernel.shared() | self.kernel.taps).len();
         self.is_fetched.push(is_fetched);
-        let visits = self.visits(stream);
+        let (visits, overhang) = (self.visits(stream), self.overhang(stream));
         let (demand, is_kept) = (&mut self.demand, stream.passes.count_ones() > 1 && !self.rereads);
         let is_packed = is_kept && self.schedule.keep == Keep::Packed;
         let block_steps = demand.blocks * steps * filled;
@@ -393,8 +393,8 @@ impl<'a> Count<'a> {
         if stream.writes {
             // Of the lanes that hold one element, only the first stores it.
             let share = (stream.bytes * count / (instructions * warp.bytes())).min(1.0);
-            let sectors = (warp.units(SECTOR_BYTES, alignment) + pieces) * SECTOR_BYTES;
-            demand.requests += instructions * share * (lines + pieces);
+            let sectors = (warp.units(SECTOR_BYTES, alignment) + pieces) * SECTOR_BYTES * overhang;
+            demand.requests += instructions * share * (lines + pieces) * overhang;
             demand.l2_written += instructions * share * sectors;
             demand.unwritten += instructions * share * (sectors - warp.bytes());
             demand.stretches_written += block_steps * share * block.stretches();
@@ -441,6 +441,18 @@ impl<'a> Count<'a> {
             let row = self.dims.iter().filter(|dim| dim.axes.meets(self.kernel.row)).map(|dim| dim.trips);
             demand.row_bytes += block.bytes() * count * row.product::<f64>();
         }
+    }
+
+    /// Where a sector holds a whole row, a copy of the body that few of a row's lanes take touches as many as a full one.
+    /// This is the factor by which that adds to them.
+    fn overhang(&self, stream: &Stream) -> f64 {
+        let inner = self.tiling.inner.map(|dim| &self.schedule.dims[dim]);
+        let Some(dim) = inner.filter(|dim| dim.unroll > 1 && dim.axis_set().meets(stream.axes)) else {
+            return 1.0;
+        };
+        let len = self.schedule.len(self.kernel, dim) as f64;
+        let copies = len / f64::from(dim.lanes * dim.run);
+        if len * stream.width <= SECTOR_BYTES { copies.ceil() / copies } else { 1.0 }
     }
 
     /// How many times the blocks go through a stream from end to end.

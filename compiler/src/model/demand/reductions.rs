@@ -3,15 +3,17 @@
 use hotfuse_ir::kernel::AxisSet;
 
 use super::{Count, Dealt};
-use crate::collectives;
 use crate::look_back::Tree;
 use crate::model::instructions::Instructions;
 use crate::model::summary::{Reducing, Summary};
+use crate::{collectives, warp_scan};
 
 /// The wait for an instruction's result, as a share of a shuffle's.
 const CHAINED: f64 = 0.4;
 /// The instructions that find a word, read it until it has come, and take its value out.
 const POLLING: f64 = 10.0;
+/// Those that find a block's place at a level of the tree, post there, and pass the result between warps.
+const LEVEL: f64 = 70.0;
 
 impl Count<'_> {
     /// The lanes of a warp, the warps, the blocks of a cluster and the clusters that share some axes.
@@ -84,28 +86,35 @@ impl Count<'_> {
         }
     }
 
-    /// Each copy of the body has a butterfly, whose every level merges twice. Between warps it also exchanges twice.
-    fn scan_across_lanes(
-        &mut self,
-        &Reducing { over, axes, combining, .. }: &Reducing,
-        lines: f64,
-        [lanes, warps]: [f64; 2],
-    ) {
-        let scanned = self.schedule.dims.iter().filter(|dim| dim.axis_set().meets(over));
-        let runs = lines * scanned.map(|dim| f64::from(dim.unroll)).product::<f64>();
-        let exchanges = combining.totals * runs * (lanes.log2() + 4.0 * warps.log2());
+    /// The copies of the body along a scan's line, and whether one warp scans the totals of the others.
+    fn scanning(&self, reducing: &Reducing) -> (u32, bool) {
+        let scanned = self.schedule.dims.iter().filter(|dim| dim.axis_set().meets(reducing.over));
+        let (copies, [lanes, warps, ..]) =
+            (scanned.map(|dim| dim.unroll).product(), self.sharing(reducing.over));
+        let lines = self.positions(reducing.axes) * self.demand.threads / (lanes * warps);
+        let bytes = (lines * reducing.state_bytes) as u64;
+        (copies, warp_scan::slots_a_lane(copies, lanes as u32, warps as u32, bytes).is_some())
+    }
+
+    /// Each copy of the body has a butterfly, whose every level merges twice. Between warps it also exchanges twice, unless
+    /// one of them scans for all.
+    fn scan_across_lanes(&mut self, reducing: &Reducing, lines: f64, [lanes, warps]: [f64; 2]) {
+        let (&Reducing { over, axes, combining, .. }, (copies, is_led)) = (reducing, self.scanning(reducing));
+        let (runs, between) = (lines * f64::from(copies), if is_led { 1.0 } else { warps.log2() });
+        let exchanges = combining.totals * runs * (lanes.log2() + if is_led { 2.0 } else { 4.0 * between });
         let level = (combining.element + Instructions::plain(combining.totals)) * 2.0;
         self.demand.exchanges += exchanges * self.trips(axes | over);
         self.demand.code += exchanges;
-        self.demand.exchanged += combining.totals * runs;
+        self.demand.exchanged += combining.totals * if is_led { runs.min(2.0) } else { runs };
         // The running results of each run are kept, and wait for what precedes it.
         let waiting = combining.totals * self.positions(axes | over);
         (self.demand.kept, self.demand.merged) = (self.demand.kept + waiting, self.demand.merged + waiting);
         // Each merge waits for the one before, along a run and through the levels.
-        let merges = self.positions(over) * lines / runs + (lanes * warps).log2();
+        let led = if is_led { 2.0 * (f64::from(copies) * warps).log2() } else { 0.0 };
+        let merges = self.positions(over) * lines / runs + (lanes * warps).log2() + led;
         self.demand.shuffles += merges * combining.element.all * CHAINED * self.trips(axes | over);
         let results = combining.result * self.positions(axes | over);
-        self.compute(level * (runs * ((lanes * warps).log2() + 1.0)) + results, axes | over);
+        self.compute(level * (runs * (lanes.log2() + between + 1.0)) + results, axes | over);
     }
 
     /// At each level of the tree, the lanes wait for totals and merge them. The launch that clears those counts as a finisher.
@@ -114,14 +123,16 @@ impl Count<'_> {
         let tree = Tree::new(blocks as u64, (lanes * warps) as u32);
         let (levels, words) = (f64::from(tree.levels), state_bytes / 4.0);
         let polls = levels * tree.polls as f64 * lines;
-        let exchanges = levels * combining.totals * lines * (lanes * warps).log2();
+        // A block may reduce its own totals apart, to post them early.
+        let rounds = levels + f64::from(reducing.is_plain);
+        let exchanges = rounds * combining.totals * lines * (lanes * warps).log2();
         let merges = combining.element * (polls + exchanges / combining.totals);
-        self.compute(Instructions::plain(POLLING * polls * words) + merges, axes);
+        self.compute(Instructions::plain(POLLING * polls * words + rounds * LEVEL) + merges, axes);
         let (trips, demand) = (self.trips(axes), &mut self.demand);
         demand.exchanges += exchanges * trips;
         demand.code += exchanges;
-        demand.shuffles += levels * (lanes * warps).log2() * trips;
-        demand.barriers += levels * f64::from(warps > 1.0) * trips;
+        demand.shuffles += rounds * (lanes * warps).log2() * trips;
+        demand.barriers += rounds * f64::from(warps > 1.0) * trips;
         demand.look_backs += levels * trips;
         demand.broadcast += 2.0 * words * polls / levels;
         let bytes = 8.0 * words * blocks * axes.volume(&self.kernel.axes) as f64;
@@ -140,8 +151,12 @@ impl Count<'_> {
             let within = if reducing.is_scan { reducing.axes | reducing.over } else { reducing.axes };
             let rounds = reducing.combining.rounds * self.trips(within);
             self.demand.shuffles += rounds * (lanes * (warps * blocks).min(lanes)).log2();
-            self.demand.barriers +=
-                rounds * if reducing.is_scan { warps.log2() } else { f64::from(warps > 1.0) };
+            let barriers = match reducing.is_scan {
+                true if self.scanning(reducing).1 => 2.0,
+                true => warps.log2(),
+                false => f64::from(warps > 1.0),
+            };
+            self.demand.barriers += rounds * barriers;
             self.demand.cluster_waits += rounds * f64::from(blocks > 1.0);
         }
     }

@@ -1,16 +1,20 @@
 //! Shares the lines of a scan among blocks, each of which scans one step and looks back at the others' totals.
 
+use std::ops::RangeInclusive;
+
 use hotfuse_ir::schedule::{Dim, Keep, Schedule};
 use hotfuse_ir::target::{Gpu, Target};
 
 use super::{largest_tile, runs};
-use crate::schedule::outline::Outline;
+use crate::schedule::outline::{Outline, power_of_two};
 
 const THREADS: u32 = 256;
-/// The elements of a thread. They wait in registers during the look-back, so other blocks have to keep memory busy.
+/// The elements of a thread across columns. They wait in registers during the look-back, so other blocks have to keep memory busy.
 const ELEMENTS: u32 = 16;
-/// The steps of a loop that take as long as a look-back and the launch before it.
-const STEPS_SAVED: u64 = 4;
+/// Along a line, the fewest and the most runs of a thread. Fewer give a short line more blocks.
+const RUNS: RangeInclusive<u32> = 2..=8;
+/// The bytes of a line that one block scans in the time of a look-back and the launch before it.
+const BYTES_SAVED: u64 = 32 << 10;
 
 /// The schedule that shares the lines which another gives to one block each, if they are long enough for two.
 pub(super) fn shared(outline: &Outline, device: &Gpu, from: &Schedule) -> Option<Schedule> {
@@ -25,7 +29,10 @@ pub(super) fn shared(outline: &Outline, device: &Gpu, from: &Schedule) -> Option
             .filter(|dim| !dim.axis_set().meets(kernel.taps))
             .for_each(|dim| *dim = Dim { grid: Dim::WHOLE_GRID, ..Dim::serial(dim.axis_set()) });
         let run = own.run.min(runs::ideal(outline));
-        let unroll = (largest_tile(kernel, ELEMENTS) / run).max(1);
+        let each = outline.volume().div_ceil(u64::from(device.multiprocessors * THREADS * run));
+        let unroll = power_of_two(each, *RUNS.end())
+            .max(*RUNS.start())
+            .min((largest_tile(kernel, 2 * ELEMENTS) / run).max(1));
         Dim { grid: Dim::WHOLE_GRID, unroll, lanes: THREADS, run, ..own.clone() }
     } else {
         // Across columns, a long run saves exchanges and costs no coalescing.
@@ -54,14 +61,11 @@ pub(super) fn is_plain(outline: &Outline, schedule: &Schedule) -> bool {
     })
 }
 
-/// The schedule with its lines shared, if a few blocks would otherwise take many steps.
+/// The schedule with its lines shared, if a few blocks would otherwise have much to do.
 pub(super) fn shared_if_few(outline: &Outline, device: &Gpu, from: Schedule) -> Schedule {
     let kernel = outline.kernel;
-    let steps = |of_row: bool| {
-        let dims = from.dims.iter().filter(|dim| !dim.axis_set().meets(kernel.taps));
-        let dims = dims.filter(|dim| dim.axis_set().meets(kernel.row) == of_row);
-        dims.map(|dim| from.len(kernel, dim).div_ceil(dim.reach())).fold(1, u64::saturating_mul)
-    };
-    let is_slow = steps(true) > STEPS_SAVED && steps(false) < device.multiprocessors.into();
+    let dims = from.dims.iter().filter(|dim| !dim.axis_set().meets(kernel.taps | kernel.row));
+    let blocks = dims.map(|dim| from.len(kernel, dim).div_ceil(dim.reach())).fold(1, u64::saturating_mul);
+    let is_slow = outline.largest_bytes() / blocks > BYTES_SAVED && blocks < device.multiprocessors.into();
     is_slow.then(|| shared(outline, device, &from)).flatten().unwrap_or(from)
 }

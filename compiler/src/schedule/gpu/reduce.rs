@@ -222,7 +222,11 @@ impl Rules<'_> {
         let usual = if run == 1 && !self.align && vectors <= 512 { usual.min(singles) } else { usual };
         let lanes = power_of_two(vectors.div_ceil(usual.into()), MAX_THREADS).max(power_of_two(vectors, 8));
         let few = outline.volume() / class.len <= (self.device.multiprocessors / 4).into();
-        if (few || self.is_other_form) && self.is_scanned(inner) {
+        let merges_quickly =
+            outline.kernel.scans().all(|(_, scan)| scan.monoid.combiner().scalar_op().is_some());
+        if few && merges_quickly && !self.is_other_form && self.is_scanned(inner) {
+            self.scan_in_copies(inner);
+        } else if (few || self.is_other_form) && self.is_scanned(inner) {
             self.scan_in_long_runs(inner, if few { LONGEST_RUN / 2 } else { LONGEST_RUN });
         } else if class.in_row && few && !outline.revisits_row() {
             self.stream(inner);
@@ -288,7 +292,14 @@ impl Rules<'_> {
             power_of_two(self.steps(class), (ELEMENTS.min(self.most) / self.tile()).max(1));
     }
 
-    /// A line that one step scans, if a block can. Lanes exchange a total for each run, so long ones save the most.
+    /// A line that one step scans, if a block can, with loads that coalesce.
+    fn scan_in_copies(&mut self, class: usize) {
+        const COPIES: u32 = 4;
+        self.dims[class].lanes = power_of_two(self.steps(class), MAX_THREADS / 2 / self.lanes());
+        self.dims[class].unroll = power_of_two(self.steps(class), COPIES.min(self.most / self.tile()).max(1));
+    }
+
+    /// The same where merges are costly. Lanes exchange a total for each run, so long ones save the most.
     fn scan_in_long_runs(&mut self, class: usize, longest: u32) {
         let len = self.outline.classes[class].len;
         while !self.align && self.steps(class) > u64::from(self.threads) {

@@ -145,9 +145,12 @@ impl Machine<'_, '_> {
                     }
                 }
             }
-            Stmt::Combine(_) | Stmt::Barrier(_) | Stmt::Exchange(_) | Stmt::Let(_, Inst::Shuffle(..))
-                if active.width() > 1 =>
+            Stmt::Let(_, Inst::Shuffle(..))
+                if (0..self.width).any(|lane| active.holds(lane) != active.holds(lane & !31)) =>
             {
+                return Err(format!("deadlock: only some lanes of a warp reach {stmt:?}"));
+            }
+            Stmt::Combine(_) | Stmt::Barrier(_) | Stmt::Exchange(_) if active.width() > 1 => {
                 return Err(format!("deadlock: only some lanes reach {stmt:?}"));
             }
             Stmt::Barrier(scope) => {
