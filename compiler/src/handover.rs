@@ -36,10 +36,9 @@ pub(crate) fn fitted(
     schedule
 }
 
-/// What a kernel scatters into, if it touches most of that line by line.
+/// What a kernel scatters into, if it does so line by line.
 fn swept_base(kernel: &Kernel) -> Option<Slot> {
-    let store =
-        kernel.stores.first().filter(|store| store.scatter.is_some() && kernel.swept(&store.at).is_some())?;
+    let store = kernel.stores.first().filter(|store| kernel.wants_lines_cached(store))?;
     let has_lines = store.at.coefficient(0) > 0 && kernel.axes[0] >= FEWEST_LINES;
     has_lines.then_some(kernel.buffers[store.buffer].slot)
 }

@@ -211,8 +211,10 @@ pub fn loops(kernel: &Kernel, chosen: &Schedule, target: &Target, extents: Exten
         if is_cpu { tables::of_halves(kernel, chosen) } else { (Vec::new(), Cow::Borrowed(kernel)) };
     let mut refined = refine::refined(&rest);
     // A staged tile or a slab is copied by its own load's address.
-    if target.capabilities().has_predication && chosen.staged.is_empty() && chosen.slabbed.is_empty() {
-        refined = refine::addresses::merged(&refined).map_or(refined, Cow::Owned);
+    if chosen.staged.is_empty() && chosen.slabbed.is_empty() {
+        let wide = chosen.dims.iter().filter(|dim| is_cpu && dim.lanes * dim.run > 1);
+        let in_vector = wide.flat_map(|dim| dim.axes[0]..kernel.axes.len()).collect();
+        refined = refine::addresses::merged(&refined, in_vector).map_or(refined, Cow::Owned);
     }
     let looked_up =
         if chosen.loops_over_row(kernel) { one_hot::looked_up(&refined) } else { Cow::Borrowed(&*refined) };

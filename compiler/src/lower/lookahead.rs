@@ -108,12 +108,15 @@ fn advance(site: &mut Site, own: Loop, around: Option<Loop>, steps: u64) {
     }
 }
 
-/// Whether the data in an index is the same along an axis, waits for no reduction and reports no fault.
+/// Whether the data in an index is the same along an axis, waits for no reduction and reports no fault. It has to come from
+/// memory: what follows from the coordinates alone, as in a resampling, moves steadily.
 fn is_named_at_once(kernel: &Kernel, at: &Index, axis: usize) -> bool {
     let reached =
         kernel.reachable(ValueId::data_in([at].into_iter()).into_iter().map(|(id, _)| id), |_| false);
-    let mut sources = kernel.ids().filter(|id| reached[id.index()]).map(|id| &kernel[id]);
-    sources.all(|it| {
-        !it.axes.contains(axis) && !matches!(it.value, Value::Reduce(_) | Value::Scan(_) | Value::Check(_))
-    })
+    let sources = || kernel.ids().filter(|id| reached[id.index()]).map(|id| &kernel[id]);
+    sources().any(|it| matches!(it.value, Value::Load(_)))
+        && sources().all(|it| {
+            !it.axes.contains(axis)
+                && !matches!(it.value, Value::Reduce(_) | Value::Scan(_) | Value::Check(_))
+        })
 }

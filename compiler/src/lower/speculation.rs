@@ -40,7 +40,14 @@ impl Speculation {
         });
         let implied = |holds| (holds, clamps.iter().any(|clamp| says_as_much(kernel, holds, clamp)));
         let checks: Vec<_> = checks.map(implied).collect();
-        (!clamps.is_empty() && !checks.is_empty()).then_some(Self { clamps, checks })
+        // A gather reads positions that need no clamping straight from memory, and otherwise has to take a vector apart.
+        let is_gathered = |clamp: &Clamp| {
+            let loaded = kernel.widened_from(clamp.position).unwrap_or(clamp.position);
+            site.map.has_vector_lanes(site.map.axes_of(loaded))
+                && matches!(kernel[loaded].value, Value::Load(_))
+        };
+        (!clamps.is_empty() && !checks.is_empty() || clamps.iter().any(is_gathered))
+            .then_some(Self { clamps, checks })
     }
 
     /// Whether a tile may reach past the end of its line, which it may if each lane has positions of its own.

@@ -1,7 +1,7 @@
 //! Chooses the address and loads once, where a select takes a thin border from elsewhere in the same tensor.
 //!
-//! A thread would otherwise make every part's load for each element. The choice enters the address as data, so a
-//! CPU would have to gather, and keeps its masked loads.
+//! A lane would otherwise make every part's load for each element. The choice enters the address as data, so where it differs
+//! within a CPU's vector, that would have to gather, and keeps its masked loads.
 
 use hotfuse_ir::DType;
 use hotfuse_ir::ScalarOp::Select;
@@ -11,8 +11,8 @@ use hotfuse_ir::kernel::{AxisSet, Builder, Kernel, Load, Value, ValueId};
 /// With more than this share on its rarer side, a select has two parts that each move in vectors.
 const THIN: f64 = 0.1;
 
-/// The kernel with such loads merged, if it has any.
-pub(crate) fn merged(kernel: &Kernel) -> Option<Kernel> {
+/// The kernel with such loads merged, if it has any. `in_vector` are the axes along a vector's lanes.
+pub(crate) fn merged(kernel: &Kernel, in_vector: AxisSet) -> Option<Kernel> {
     let is_load = |id: &ValueId| matches!(kernel[*id].value, Value::Load(_));
     let choice = |id: ValueId| match &kernel[id].value {
         Value::Apply(Select, operands) => Some([operands[0], operands[1], operands[2]]),
@@ -23,12 +23,16 @@ pub(crate) fn merged(kernel: &Kernel) -> Option<Kernel> {
     }
     let mut has_changed = false;
     let merged = Builder::rewrite(kernel, |builder, id, ids| {
-        one_load(builder, choice(id)?.map(|old| ids[old.index()])).inspect(|_| has_changed = true)
+        one_load(builder, choice(id)?.map(|old| ids[old.index()]), in_vector).inspect(|_| has_changed = true)
     });
     has_changed.then_some(merged)
 }
 
-fn one_load(builder: &mut Builder, [test, then, otherwise]: [ValueId; 3]) -> Option<ValueId> {
+fn one_load(
+    builder: &mut Builder,
+    [test, then, otherwise]: [ValueId; 3],
+    in_vector: AxisSet,
+) -> Option<ValueId> {
     let kernel = &builder.kernel;
     let (Value::Test(mask), Value::Load(a), Value::Load(b)) =
         (&kernel[test].value, &kernel[then].value, &kernel[otherwise].value)
@@ -37,7 +41,8 @@ fn one_load(builder: &mut Builder, [test, then, otherwise]: [ValueId; 3]) -> Opt
     };
     let [condition] = mask.conditions() else { return None };
     let gap = a.at.clone() - b.at.clone();
-    let is_fixed = |index: &Index| kernel.outer_axis.is_none_or(|axis| !AxisSet::of(index).contains(axis));
+    let varying = in_vector | kernel.outer_axis.into_iter().collect();
+    let is_fixed = |index: &Index| !AxisSet::of(index).meets(varying);
     let suits = a.buffer == b.buffer
         && !kernel.buffers[a.buffer].written
         && !condition.index().has_data()

@@ -17,6 +17,7 @@ impl Condition {
         if low >= 0 || high < 0 {
             return Self(if low >= 0 { 0 } else { -1 }.into());
         }
+        index = index.without_quotient().unwrap_or(index);
         while let Some((_, coarse, _)) = index.factor(0) {
             index = coarse;
         }

@@ -383,6 +383,22 @@ impl Index {
         })
     }
 
+    /// An index of the same sign that divides nothing, if this one's only division is added or taken away once.
+    fn without_quotient(&self) -> Option<Self> {
+        let mut others = self.terms.iter().filter(|(atom, _)| !matches!(atom, Atom::Var(_)));
+        let (Some((quotient @ Atom::Div(dividend, divisor), sign @ (1 | -1))), None) =
+            (others.next(), others.next())
+        else {
+            return None;
+        };
+        let rest = self.clone() - Self::from(quotient.clone()) * *sign;
+        let (low, high) = rest.range();
+        let is_small = low.abs().max(high.abs()).checked_mul(*divisor).is_some_and(|it| it < 1 << 30);
+        let is_plain = dividend.terms.iter().all(|(atom, _)| matches!(atom, Atom::Var(_)));
+        let rounding = if *sign < 0 { divisor - 1 } else { 0 };
+        (is_small && is_plain).then(|| rest * *divisor + Self::clone(dividend) * *sign + rounding)
+    }
+
     /// Joins `x / m * m + x % m` back into `x`, and `x / m % n * m + x % m` into `x % (m * n)`.
     fn recombined(mut self) -> Self {
         while let Some(joined) = self.terms.iter().find_map(|term| self.join(term)) {

@@ -100,6 +100,16 @@ impl Kernel {
     /// If single elements are read or written in most cache lines of a stretch: positions that go evenly over that stretch.
     pub fn swept(&self, at: &Index) -> Option<Index> {
         const MOST_PLACES_A_VALUE: u64 = 16;
+        self.strewn(at, MOST_PLACES_A_VALUE)
+    }
+
+    /// Whether a store writes single elements along lines, and so many that their misses cost more than to have the lines cached.
+    pub fn wants_lines_cached(&self, store: &Store) -> bool {
+        const MOST_PLACES_A_VALUE: u64 = 256;
+        store.scatter.is_some() && self.strewn(&store.at, MOST_PLACES_A_VALUE).is_some()
+    }
+
+    fn strewn(&self, at: &Index, most_places_a_value: u64) -> Option<Index> {
         let mut data = at.terms().iter().filter(|(atom, _)| !matches!(atom, Atom::Var(_)));
         let (Some((Atom::Data(places), 1)), None) = (data.next(), data.next()) else { return None };
         let own = at.linear().map(|(var, scale)| Index::var(var.id, var.extent) * scale);
@@ -107,7 +117,7 @@ impl Kernel {
         let mut others = (AxisSet::of(at) - AxisSet::of(&start)).iter();
         let (Some(along), None) = (others.next(), others.next()) else { return None };
         let step = places.extent.div_ceil(self.axes[along]);
-        (step <= MOST_PLACES_A_VALUE).then(|| start + Index::var(along, self.axes[along]) * step as i64)
+        (step <= most_places_a_value).then(|| start + Index::var(along, self.axes[along]) * step as i64)
     }
 
     /// The same for a load that has no mask, and whose stretch moves along an axis.

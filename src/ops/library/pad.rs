@@ -66,10 +66,11 @@ fn with_own_elements(input: Var, pairs: &[i64], mode: PadMode) -> Result<Var> {
         let is_filled = shape[shape.len() - count - 1..].iter().all(|&extent| extent > 0);
         ensure!(is_filled, Shape, "only the batch of {input} may be empty");
     }
-    // The gradient adds several elements up, and rounds once.
-    let mut sides = (0..shape.len()).rev().zip(pairs.chunks(2));
-    let y = sides.try_fold(input.wide(), |x, (axis, pair)| extend(x, axis, [pair[0], pair[1]], mode))?;
-    Ok(y.cast(input.dtype()))
+    let extended = |x: Var| {
+        let mut sides = (0..shape.len()).rev().zip(pairs.chunks(2));
+        sides.try_fold(x, |x, (axis, pair)| extend(x, axis, [pair[0], pair[1]], mode))
+    };
+    Ok(repeating(input, extended)?.ordered_like(input))
 }
 
 fn extend(x: Var, axis: usize, amounts: [i64; 2], mode: PadMode) -> Result<Var> {
@@ -104,4 +105,14 @@ fn extend(x: Var, axis: usize, amounts: [i64; 2], mode: PadMode) -> Result<Var> 
     let y = cut(whole)?;
     ensure!(y.shape()[axis] > 0, Shape, "padding by {amounts:?} leaves nothing of axis {axis} of {x}");
     Ok(y)
+}
+
+/// The result of a function that only moves elements, some to several places. Its gradient adds those up, and rounds once.
+pub(super) fn repeating(input: Var, moved: impl Fn(Var) -> Result<Var>) -> Result<Var> {
+    let widened = moved(input.wide())?.cast(input.dtype());
+    Ok(if input.dtype().is_half() {
+        moved(input.detach())?.with_gradient([widened], |g| [g])
+    } else {
+        widened
+    })
 }

@@ -2,6 +2,7 @@
 
 use hotfuse_ir::DType;
 
+use super::pad::repeating;
 use crate::error::{bail, ensure};
 use crate::ops::argument::InterpolationMode;
 use crate::ops::promote::require_float;
@@ -30,13 +31,19 @@ operations! {
         };
         let is_filled = shape[1..].iter().all(|&extent| extent > 0) && targets.iter().all(|&(to, _)| to > 0);
         ensure!(is_filled, Shape, "only the batch may be empty, in {input} and in the result");
-        let mut y = input.wide();
-        for (number, (&from, (to, factor))) in lens.iter().zip(targets).enumerate().rev() {
-            let line = Line { method, axis: number + 2, from, to: to as u64, factor };
-            check_shape(&line.shape_of(y, line.to))?;
-            y = line.resample(y);
-        }
-        y.cast(input.dtype()).ordered_like(input)
+        let resampled = |mut y: Var| {
+            for (number, (&from, &(to, factor))) in lens.iter().zip(&targets).enumerate().rev() {
+                let line = Line { method, axis: number + 2, from, to: to as u64, factor };
+                check_shape(&line.shape_of(y, line.to))?;
+                y = line.resample(y);
+            }
+            Ok(y)
+        };
+        let y = match method {
+            Method::Nearest { .. } => repeating(input, resampled)?,
+            _ => resampled(input.wide())?.cast(input.dtype()),
+        };
+        y.ordered_like(input)
     }
 }
 
@@ -180,11 +187,13 @@ impl Line {
         }
         let lined_up = surrounded(axis, &[self.to.into()], x.rank() - axis);
         let positions = Var::iota(index_dtype(self.from.max(self.to)), &lined_up, axis);
-        let terms = self.taps(positions, x.dtype()).into_iter().map(|(at, weight)| {
+        let sum = self.taps(positions, x.dtype()).into_iter().fold(None, |sum, (at, weight)| {
             let element = x.with_axis(axis).nearest(axis + 1, at.cast(DType::I64));
-            weight.map_or(element, |weight| element * weight)
+            Some(
+                weight.map_or(element, |weight| sum.map_or(element * weight, |sum| element.fma(weight, sum))),
+            )
         });
-        let y = terms.reduce(|sum, term| sum + term).expect("there is a tap").reshape(&shape);
+        let y = sum.expect("there is a tap").reshape(&shape);
         y.with_gradient([x], move |g| [self.transposed(g)])
     }
 

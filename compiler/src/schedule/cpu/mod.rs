@@ -7,7 +7,7 @@ mod traffic;
 mod transposes;
 
 use hotfuse_ir::DType;
-use hotfuse_ir::kernel::{Access, AxisSet, Kernel, Value, ValueId};
+use hotfuse_ir::kernel::{Access, AxisSet, Definition, Kernel, Value, ValueId};
 use hotfuse_ir::schedule::{Dim, Keep, Schedule};
 use hotfuse_ir::target::Cpu;
 
@@ -55,6 +55,9 @@ const INTERLEAVED_ROWS: u64 = 4;
 const ROWS_OF_A_STEP: u64 = 4;
 /// Up to this many rows are all taken in one step.
 const FEW_ROWS: u64 = 8;
+/// The most rows that data names in one step, and the most of their vectors.
+const NAMED_ROWS: u64 = 10;
+const NAMED_VECTORS: u64 = 40;
 /// The rows from which interleaving leaves enough tasks.
 const MANY_ROWS: u64 = 64;
 const LINE_BYTES: u64 = 64;
@@ -136,9 +139,7 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
             let (run, unroll) = strip.unwrap_or_else(|| vectors_of_a_step(outline, &axes, lanes));
             (dim.lanes, dim.run, dim.unroll) = (lanes, run, choices.unroll.unwrap_or(unroll));
         } else if only_reduces_columns(outline, dim.axis_set(), vector) {
-            let rows = dim.axis_set().volume(&kernel.axes);
-            dim.unroll =
-                if (ROWS_OF_A_STEP..=FEW_ROWS).contains(&rows) { rows } else { ROWS_OF_A_STEP } as u32;
+            dim.unroll = rows_of_a_step(dim.axis_set().volume(&kernel.axes), strip) as u32;
         }
     }
     lengthen_moments(outline, &mut dims, vector);
@@ -176,6 +177,17 @@ fn schedule(outline: &Outline, host: &Cpu, choices: Choices, may_split: bool) ->
     tasks::deal(outline, &mut schedule, &axes, may_split);
     choices.hints.unwrap_or_else(|| Hints::by_size(outline)).add_to(&mut schedule, outline);
     schedule
+}
+
+/// The rows that a step adds to its columns' states. A last step that is not full takes named rows much more slowly, so
+/// a narrow `strip` has a number that divides theirs.
+fn rows_of_a_step(rows: u64, strip: Option<(u32, u32)>) -> u64 {
+    let most = strip.map_or(0, |(run, unroll)| (NAMED_VECTORS / u64::from(run * unroll)).min(NAMED_ROWS));
+    match rows {
+        ROWS_OF_A_STEP..=FEW_ROWS => rows,
+        _ if rows.is_multiple_of(ROWS_OF_A_STEP) => ROWS_OF_A_STEP,
+        _ => (ROWS_OF_A_STEP..=most).rfind(|&step| rows.is_multiple_of(step)).unwrap_or(ROWS_OF_A_STEP),
+    }
 }
 
 /// Where the quotient of a long division may change within a vector, the lowering computes two cases and selects. A step
@@ -300,8 +312,11 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
             1
         }
         ..=UNROLLED_VECTORS => vectors.next_power_of_two() as u32,
-        // The tests on positions in a short row, as of its two halves, are then constants.
-        ..=TESTED_VECTORS if tests_position(kernel, axis) && vectors <= affordable_step(outline) => {
+        // The tests on positions in a short row, as of its two halves, are then constants. The work of finding it is done once.
+        ..=TESTED_VECTORS
+            if (tests_position(kernel, axis) || is_sought(kernel, axis))
+                && vectors <= affordable_step(outline) =>
+        {
             vectors.next_multiple_of(2) as u32
         }
         _ if has_costly_merge_over(kernel, axis) => {
@@ -417,6 +432,13 @@ fn has_costly_merge_over(kernel: &Kernel, axis: usize) -> bool {
 
 fn tests_position(kernel: &Kernel, axis: usize) -> bool {
     kernel.values.iter().any(|it| matches!(it.value, Value::Test(_)) && it.axes == AxisSet::only(axis))
+}
+
+/// Whether elementwise work finds each of its rows by data, or by tests of where that is.
+fn is_sought(kernel: &Kernel, vector: usize) -> bool {
+    let tests_rows = |it: &Definition| matches!(it.value, Value::Test(_)) && !it.axes.contains(vector);
+    kernel.row.is_empty()
+        && (kernel.values.iter().any(tests_rows) || kernel.accesses().any(|it| is_looked_up(&it, vector)))
 }
 
 /// Whether a row has passes that each make one reduction, and so hold few values.

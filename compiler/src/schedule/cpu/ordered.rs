@@ -34,7 +34,7 @@ pub(super) fn in_turn(outline: &Outline, colliding: &[usize], host: &Cpu) -> Sch
     let vector = columns.filter(fills_vector).or(colliding.last().copied()).or(columns);
 
     let mut wanted = tasks::wanted(outline);
-    if kernel.swept(&store.at).is_some() {
+    if kernel.wants_lines_cached(store) {
         // The lines of one task fit its cache.
         wanted = wanted.max(tasks::for_points(kernel.buffers[store.buffer].span.end.unsigned_abs()));
     }
