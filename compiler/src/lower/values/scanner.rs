@@ -131,13 +131,17 @@ impl Scanner<'_> {
             }
         }
         if is_vector {
-            // All lanes are equal now, so the greatest is that value as a scalar.
-            let terms = lanes.iter().map(|lanes| lanes.all.iter().map(|&reg| (ScalarOp::Max, reg)).collect());
-            let across = Across { lane_bits: dim.lane_bits, ..Across::ONE_LANE };
-            let scalars = all_reduce(self.code, terms.collect(), across);
+            let scalars = self.as_scalars(lanes.iter().map(|lanes| &lanes.all), dim);
             lanes.iter_mut().zip(scalars).for_each(|(lanes, all)| lanes.all = all);
         }
         lanes
+    }
+
+    /// States that are the same in all lanes of a vector.
+    fn as_scalars<'s>(&mut self, states: impl Iterator<Item = &'s State>, dim: &Along) -> Vec<State> {
+        let terms = states.map(|state| state.iter().map(|&reg| (ScalarOp::Max, reg)).collect());
+        let across = Across { lane_bits: dim.lane_bits, agreeing: dim.lane_bits, ..Across::ONE_LANE };
+        all_reduce(self.code, terms.collect(), across)
     }
 
     /// Whether a lane's number has the bit at `place`, and the totals of the lane that differs in it.
@@ -182,13 +186,10 @@ impl Scanner<'_> {
             group = reduction::merge(self.combiner, self.code, &[vec![group, other]]).remove(0);
         }
         let across = Across { lane_bits: dim.lane_bits, ..Across::ONE_LANE };
-        // All lanes of the group are equal, so the greatest is that value as a scalar.
-        let all = match self.keeps_order() {
-            true => {
-                all_reduce(self.code, vec![group.iter().map(|&reg| (ScalarOp::Max, reg)).collect()], across)
-            }
+        let mut all = match self.keeps_order() {
+            true => self.as_scalars([&group].into_iter(), dim),
             false => self.merge_lanes(vec![total.clone()], across),
         };
-        Lanes { earlier, all: all.into_iter().next().expect("there is one total") }
+        Lanes { earlier, all: all.remove(0) }
     }
 }

@@ -212,8 +212,10 @@ impl<'a> Emitter<'a> {
                             self.define(result, Place::Word(self.holds_in_all_lanes(value)));
                             continue;
                         }
-                        let pair =
-                            |a: Vector<'a>, b: Vector<'a>| apply(op, dtype, &[a.into(), b.into()]).lanes;
+                        let pair = |a: Vector<'a>, b: Vector<'a>| match combine.agreeing {
+                            0 => apply(op, dtype, &[a.into(), b.into()]).lanes,
+                            _ => a,
+                        };
                         self.define(result, Place::Lanes(self.held(value).lanes.reduce(pair).into()));
                     }
                 }
