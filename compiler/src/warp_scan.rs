@@ -1,7 +1,9 @@
 //! When one warp of a block scans the totals of the others. The lowering and the model both ask.
 
+use crate::code::Code;
+
 /// The shared memory of each of its two tables.
-pub(crate) const TABLE_BYTES: u32 = 2 << 10;
+pub(crate) const TABLE_BYTES: u32 = Code::LASTING_BYTES / 2;
 /// Between two warps a butterfly takes one barrier fewer. It is quicker too where a warp has only one lane along the line.
 const FEWEST_WARPS: u32 = 4;
 /// The totals that a lane may scan one after another, while the block waits.

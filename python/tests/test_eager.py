@@ -173,6 +173,8 @@ def test_results_have_eager_s_strides(wrap, device):
         results += [
             F.max_pool2d(x, 2),
             F.pad(x, [1, 1]),
+            F.pad(x, [1, 1, 1, 1], "reflect"),
+            F.pad(x, [1, 1, 1, 1], "circular"),
             torch.cat([x, x]),
             x.tril(),
             F.batch_norm(x, None, None, training=True),

@@ -97,6 +97,15 @@ impl Targets {
         tensor.is_stored() && tensor.count().exact() >= SMALL.max(cost.saturating_mul(2))
     }
 
+    /// Whether the values of a line are all one, so that nothing has to find the last of each, and a put is the quicker way.
+    fn agree(&self, tensor: Var, values: Var) -> bool {
+        let (keys, core) = (self.keys(), values.unbroadcast());
+        let has_own_keys = keys.width(values) == 1 && self.places.at.count() == values.count();
+        (core.rank() == 0 || core.shape()[self.axis()] == 1)
+            && Machine::current() == Machine::Gpu
+            && (self.are_sparse(tensor, values) || has_own_keys && !keys.suit_comparing(values))
+    }
+
     /// Whether a CPU had better write the values one after another. A GPU finds the last of each sooner than it could do that.
     fn replace_in_turn(&self, tensor: Var, values: Var) -> bool {
         let keys = self.keys();
@@ -125,7 +134,9 @@ impl Targets {
     /// The tensor with the values in their places. Of those that collide, the last stays.
     pub fn replace(&self, tensor: Var, values: Var) -> Var {
         let (keys, targets) = (self.keys(), self.clone());
-        let result = if self.replace_in_turn(tensor, values) {
+        let result = if self.agree(tensor, values) {
+            tensor.put(values, self.places.exists, &self.coords, Collisions::Agree)
+        } else if self.replace_in_turn(tensor, values) {
             tensor.put(values, self.places.exists, &self.coords, Collisions::Last)
         } else if self.are_sparse(tensor, values) {
             let is_last = keys.lasts().eq(keys.positions());

@@ -129,9 +129,10 @@ fn returned(g: Var, source: Var, axis: usize, places: Places) -> Result<Var> {
 /// The adjoint of [`along`]: lines of `len` places, each with the sum of the floats that go there. They are for a tensor of `dtype`.
 pub(super) fn sums_at(values: Var, axis: usize, places: Places, len: u64, dtype: DType) -> Result<Var> {
     let keys = Keys::new(places.at, places.exists, axis, len);
-    let sums = match keys.are_rare(values) && keys.merge_plainly(ScalarOp::Add, dtype) {
-        true => keys.in_turn(Reduction::SUM, values.wide()),
-        false => keys.totals(Reduction::SUM, values.wide())?,
+    let sums = match keys.are_rare(values) {
+        true if keys.merge_plainly(ScalarOp::Add, dtype) => keys.in_turn(Reduction::SUM, values.wide()),
+        true if dtype.is_half() => keys.rounded_sums(values.wide(), dtype),
+        _ => keys.totals(Reduction::SUM, values.wide())?,
     };
     Ok(sums.with_gradient([values], move |g| [along(g, axis, places).when(places.exists, 0)]))
 }

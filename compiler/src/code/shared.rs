@@ -7,6 +7,9 @@ use hotfuse_ir::loops::{Address, Inst, Load, Reg, Scope, Shared, Space, Stmt, St
 use super::Code;
 
 impl Code {
+    /// The size of [`Self::lasting_shared`].
+    pub const LASTING_BYTES: u32 = 4 << 10;
+
     /// A register in `0..extent`, as an index.
     pub fn bind(&mut self, reg: Reg, extent: u64) -> Index {
         let id = self.variable();
@@ -19,11 +22,11 @@ impl Code {
         self.program.shared_bytes()
     }
 
-    /// The start of the one area that is used again and again, by whoever knows that to be safe. All ask for the same size.
-    pub fn lasting_shared(&mut self, bytes: u32) -> u32 {
+    /// The start of the one area that is used again and again, by whoever knows that to be safe.
+    pub fn lasting_shared(&mut self) -> u32 {
         let free = self.free_shared().next_multiple_of(16);
         let start = *self.lasting.get_or_insert(free);
-        self.shared(Shared { dtype: DType::I32, start, len: bytes / 4 });
+        self.shared(Shared { dtype: DType::I32, start, len: Self::LASTING_BYTES / 4 });
         start
     }
 

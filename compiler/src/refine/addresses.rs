@@ -8,11 +8,25 @@ use hotfuse_ir::ScalarOp::Select;
 use hotfuse_ir::index::{Index, Mask, gcd};
 use hotfuse_ir::kernel::{AxisSet, Builder, Kernel, Load, Value, ValueId};
 
-/// With more than this share on its rarer side, a select has two parts that each move in vectors.
+use super::selects;
+
+/// With more than this share on its rarer side, a select has two parts that each move in runs on a GPU.
 const THIN: f64 = 0.1;
 
 /// The kernel with such loads merged, if it has any. `in_vector` are the axes along a vector's lanes.
 pub(crate) fn merged(kernel: &Kernel, in_vector: AxisSet) -> Option<Kernel> {
+    // A select that has to stay may lie between the loads and one that need not.
+    let moved = (!in_vector.is_empty()).then(|| selects::towards_loads(kernel)).flatten();
+    let ways = [Some(kernel), moved.as_ref()].into_iter().flatten();
+    ways.filter_map(|kernel| with_fewer_loads(kernel, in_vector)).min_by_key(live_loads)
+}
+
+fn live_loads(kernel: &Kernel) -> usize {
+    let is_live = kernel.reachable(kernel.roots(), |_| false);
+    kernel.loads().filter(|(id, _)| is_live[id.index()]).count()
+}
+
+fn with_fewer_loads(kernel: &Kernel, in_vector: AxisSet) -> Option<Kernel> {
     let is_load = |id: &ValueId| matches!(kernel[*id].value, Value::Load(_));
     let choice = |id: ValueId| match &kernel[id].value {
         Value::Apply(Select, operands) => Some([operands[0], operands[1], operands[2]]),
@@ -48,7 +62,7 @@ fn one_load(
         && !condition.index().has_data()
         && is_fixed(condition.index())
         && is_fixed(&gap)
-        && !(THIN..1.0 - THIN).contains(&mask.share());
+        && (!in_vector.is_empty() || !(THIN..1.0 - THIN).contains(&mask.share()));
     // What a side's own test does not show of its element must hold for the other side's too.
     let sides = [(mask.clone(), a), (condition.negated().into(), b)];
     let rest = sides.each_ref().map(|(side, load)| load.valid.filter(|it| !side.implies(&it.clone().into())));

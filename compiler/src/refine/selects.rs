@@ -9,6 +9,11 @@ use rustc_hash::FxHashMap;
 
 /// The kernel with such selects moved towards the loads, if that saves instructions.
 pub(super) fn chosen_first(kernel: &Kernel) -> Option<Kernel> {
+    towards_loads(kernel).filter(|merged| instructions(merged) < instructions(kernel))
+}
+
+/// The same whatever it saves.
+pub(super) fn towards_loads(kernel: &Kernel) -> Option<Kernel> {
     let choice = |id: ValueId| match &kernel[id].value {
         Value::Apply(Select, operands) if matches!(kernel[operands[0]].value, Value::Test(_)) => {
             Some([operands[0], operands[1], operands[2]])
@@ -19,11 +24,10 @@ pub(super) fn chosen_first(kernel: &Kernel) -> Option<Kernel> {
     if !kernel.ids().filter_map(choice).any(|operands| operands[1..].iter().all(computes)) {
         return None;
     }
-    let merged = Builder::rewrite(kernel, |builder, id, ids| {
+    Some(Builder::rewrite(kernel, |builder, id, ids| {
         let [test, then, otherwise] = choice(id)?.map(|old| ids[old.index()]);
         Some(Merger { builder, test, done: FxHashMap::default() }.merge([then, otherwise]))
-    });
-    (instructions(&merged) < instructions(kernel)).then_some(merged)
+    }))
 }
 
 /// Those of the live values, each counted once.

@@ -362,8 +362,8 @@ pub struct Combine {
     pub values: Vec<(ScalarOp, Reg)>,
     /// Lanes whose numbers differ only in these [digits](LaneDigits) are combined. On a CPU, that is all of them.
     pub lane_bits: u32,
-    /// Lanes whose numbers differ only in these other digits are known to have the same values. On a CPU that is none, or all
-    /// of them under `Max`.
+    /// Lanes whose numbers differ only in these other digits are known to have the same values. If that is all of a CPU's,
+    /// their one value is the result.
     pub agreeing: u32,
     /// Whether the same lanes of the cluster's other blocks are combined too.
     pub cluster: bool,

@@ -9,7 +9,7 @@ mod sorted;
 mod turns;
 
 use hotfuse_ir::graph::{Collisions, Reduction};
-use hotfuse_ir::{DType, ScalarOp};
+use hotfuse_ir::{DType, Scalar, ScalarOp};
 
 use crate::Result;
 use crate::trace::{Extent, Machine, Shape, Var, index_dtype};
@@ -138,6 +138,15 @@ impl Keys {
         };
         let keys = Self::new(cut(self.at), cut(self.exists), axis + 1, self.len);
         total(keys, cut(values)).reduce(reduction, &[axis]).without_axis(axis)
+    }
+
+    /// For each place, the sum of the values that go there, as a narrower dtype. Only those that there are take any work.
+    pub fn rounded_sums(self, values: Var, dtype: DType) -> Var {
+        let lasts = self.lasts();
+        let sums = Self::new(lasts, self.exists, self.axis, self.count()).in_turn(Reduction::SUM, values);
+        let zeros = Var::constant(Scalar::int(dtype, 0), &self.of_places(sums));
+        let is_last = self.exists & lasts.eq(self.positions());
+        zeros.put(sums.cast(dtype), is_last, &[(self.axis, self.at)], Collisions::Agree)
     }
 
     /// For each place, how many of `values` go there.

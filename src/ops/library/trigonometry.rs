@@ -67,7 +67,7 @@ operations! {
 
     /// The inverse of `cosh`.
     pub fn acosh(input: Operand) -> Expr {
-        with_slope(input, Function::Acosh, acosh, |x| 1.0 / ((x - 1.0) * (x + 1.0)).sqrt())?
+        with_slope(input, Function::Acosh, acosh, |x| 1.0 / (x - 1.0).fma(x + 1.0, 0.0).sqrt())?
     }
 
     /// The inverse of `tanh`.

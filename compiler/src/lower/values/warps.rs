@@ -99,7 +99,7 @@ impl Leaders {
     /// Each table is written only after a barrier that follows its last reads, so all of a program's scans share the two.
     fn scan(&self, scanner: &mut Scanner, totals: Vec<State>) -> Step {
         let copies = (self.slots / self.warps) as usize;
-        let (start, lines) = (scanner.code.lasting_shared(2 * TABLE_BYTES), totals.len() / copies);
+        let (start, lines) = (scanner.code.lasting_shared(), totals.len() / copies);
         let [sent, scanned] = [0, TABLE_BYTES].map(|offset| self.table(scanner, lines, start + offset));
         let own = |number: usize| self.warp.clone() + (number % copies) as i64 * i64::from(self.warps);
         let mut in_warp = Vec::new();

@@ -212,10 +212,11 @@ impl<'a> Emitter<'a> {
                             self.define(result, Place::Word(self.holds_in_all_lanes(value)));
                             continue;
                         }
-                        let pair = |a: Vector<'a>, b: Vector<'a>| match combine.agreeing {
-                            0 => apply(op, dtype, &[a.into(), b.into()]).lanes,
-                            _ => a,
-                        };
+                        let pair =
+                            |a: Vector<'a>, b: Vector<'a>| match combine.agreeing == self.program.lanes - 1 {
+                                true => a,
+                                false => apply(op, dtype, &[a.into(), b.into()]).lanes,
+                            };
                         self.define(result, Place::Lanes(self.held(value).lanes.reduce(pair).into()));
                     }
                 }
