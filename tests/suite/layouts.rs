@@ -155,7 +155,25 @@ fn uneven_parts_of_a_concatenation_are_each_computed_alone(device: &Device) {
     assert_right(device, "y = softmax(cat([exp(x), z], 1), 2)", BF16, &[wide, narrow], 2);
 }
 
+/// A CPU moves these four at a time, if all their rows start at a multiple of that.
+fn bytes_are_moved_as_they_are_and_bools_become_0_or_1(device: &Device) {
+    let (mut rng, reference) = (fastrand::Rng::with_seed(1), Device::reference().unwrap());
+    let bytes = Vec::from_iter((0..300 * 500).map(|_| if rng.bool() { 0 } else { 1 << rng.u8(..8) }));
+    for dtype in [DType::U8, DType::Bool] {
+        let x = Host { dtype, shape: vec![300, 500], bytes: bytes.clone() };
+        for program in [
+            "y = x[arange(300) * 7 % 300]",
+            "y = pad(x, [0, 0, 2, 1], value=1)",
+            "y = cat([x[:, 4:], flip(x, [0])[:, :-4]], 0)",
+            "y = cat([x[:, 2:-2], x[:, :-4]], 0)",
+        ] {
+            assert!(run(device, program, &[&x]) == run(&reference, program, &[&x]), "`{program}` of {dtype}");
+        }
+    }
+}
+
 on_each_device!(compiled:
+    bytes_are_moved_as_they_are_and_bools_become_0_or_1,
     uneven_parts_of_a_concatenation_are_each_computed_alone,
     a_tensor_is_read_from_its_copy_in_the_better_layout,
     the_parts_of_a_concatenation_are_computed_side_by_side,

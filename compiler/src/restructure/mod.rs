@@ -8,6 +8,7 @@
 //! | `groups` | reductions over narrow groups of columns | one for each column, their merge, and the rest |
 //! | `spread` | a small operand with one value for each such group | a copy with one for each column |
 //! | `bits` | a transpose of f16 values | one that converts none |
+//! | `words` | a kernel that only moves rows of bytes | one that moves i32s |
 //!
 //! A GPU needs none of this, since each of its threads has an address of its own.
 //!
@@ -21,6 +22,7 @@ pub(crate) mod pieces;
 mod spread;
 pub(crate) mod tables;
 mod transposes;
+mod words;
 
 use hotfuse_ir::kernel::Kernel;
 
@@ -40,6 +42,7 @@ pub(crate) fn restructure(kernel: Kernel, least: u64) -> Vec<Kernel> {
         groups::by_columns,
         spread::over_columns,
         bits::as_bf16,
+        words::of_bytes,
     ];
     passes.into_iter().fold(vec![kernel], |kernels, pass| {
         kernels.into_iter().flat_map(|kernel| pass(&kernel).unwrap_or_else(|| vec![kernel])).collect()
