@@ -145,7 +145,9 @@ def run(args: argparse.Namespace) -> Results:
         sys.exit("error: hotfuse ran no workload")
 
     say(f"compiling {len(chosen)} workloads for {', '.join(args.peers)}")
-    setting = Setting(args.device, tuple(cores.available()), CPU_EFFORT, args.compile_seconds, args.repeatable)
+    setting = Setting(
+        args.device, tuple(cores.available()), CPU_EFFORT, args.compile_seconds, args.repeatable
+    )
     with environment():
         workers = Workers(args.peers, chosen, setting, args.jobs or len(setting.cpus))
         workers.errors += errors

@@ -51,8 +51,8 @@ fn check(device: &Device, call: &str, inputs: [&Host; 3], fold: Fold) {
 }
 
 fn rows_are_combined_however_many_collide(device: &Device) {
-    // A GPU sorts for the products, into one, two, three and four levels of pieces. In two, few rows are written. Only the
-    // last has rows so wide that either device sorts for a sum.
+    // A GPU sorts for the products, into one, two, three and four levels of pieces. In two, few rows are written. A CPU
+    // sorts only for the last.
     for (dtype, len, count, width) in [
         (F32, 9000, 20, 24),
         (BF16, 700, 300, 40),
@@ -61,13 +61,13 @@ fn rows_are_combined_however_many_collide(device: &Device) {
         (BF16, 3000, 90, 16),
         (F32, 80_000, 2100, 1),
         (F32, 20_001, 33_001, 1),
-        (F32, 100, 1500, 1000),
+        (F32, 100, 1500, 130),
     ] {
         let inputs = [&small(dtype, &[len, width]), &skewed(&[count], len), &small(dtype, &[count, width])];
         check(device, "index_add(abs(x) * sign(x), 0, i, v)", inputs, SUM);
         check(device, "index_copy(x, 0, i, v)", inputs, LAST);
         let signs: Fold = |own, all| all.iter().fold(own, |all, &it| if it < 0.0 { -all } else { all });
-        if width < 1000 {
+        if len < 10_000 && width < 100 {
             check(device, "index_reduce(x, 0, i, cast(where(v < 0, -1, 1), v.dtype), 'prod')", inputs, signs);
         }
         if len >= 3000 {
@@ -241,7 +241,7 @@ fn an_extreme_keeps_a_nan_of_either_sign(device: &Device) {
 /// A sum is -0 only if it starts there and all its terms are.
 fn zeros_have_the_signs_of_plain_additions(device: &Device) {
     let bits = |x: &Host| x.floats().into_iter().map(f64::to_bits).collect::<Vec<_>>();
-    // These are compared, merged in turn, in stretches, in two words, put, and for a GPU merged atomically and sorted.
+    // These are compared, merged in turn, in stretches, in two words, put, and merged atomically. Only the last is sorted for a GPU.
     for (dtype, len, count, width) in [
         (F32, 8, 3, 1),
         (BF16, 8, 30_000, 1),

@@ -10,7 +10,7 @@ from .._torch.lowerings import LOWERINGS, NEED_STRIDES, VIEWS
 from .fills import MASKED_FILLS, may_overflow
 from .graph import Kind, Node, Tensor
 from .region import Region
-from .scatters import sorts_single_elements
+from .scatters import merges_single_elements
 
 
 def classify(nodes: list[Node]) -> None:
@@ -55,7 +55,7 @@ def _refusal(node: Node, allocates: bool) -> str:
         return "`fallback_random` is set"
     if node.target in MASKED_FILLS and may_overflow(_dtype(node.args[2]), _dtype(node.args[0])):
         return "its value may overflow"
-    if sorts_single_elements(node):
+    if merges_single_elements(node):
         return "PyTorch combines single elements faster"
     if node.target in NEED_STRIDES and not _starts_at_its_source(node):
         return "only a whole tensor is read in another layout"

@@ -1,8 +1,8 @@
 """Finds the scatters that PyTorch does faster.
 
 A GPU's warp merges the values of a short line in turn, which is as quick as PyTorch's atomic additions. For a
-long line we sort the indices. That costs little beside whole slices, but for single elements it is several
-times those additions.
+long line our repeatable sums take two atomic passes or a sort. That costs little beside whole slices, but for
+single elements it is several times those additions.
 """
 
 import math
@@ -11,15 +11,15 @@ import torch
 
 from .graph import Node
 
-# Lines with up to this many indices need no sort.
+# Lines with up to this many indices are compared with each place.
 _FEW = 8
-# The elements for each index from which the sort is the lesser part.
+# The elements for each index from which a sort of the indices is the lesser part.
 _WIDE = 16
 # A warp soon ends a short line. A long one needs as many lines as it has indices, to keep the others busy.
 _SHORT, _LONG = 128, 1024
 
 
-def sorts_single_elements(node: Node) -> bool:
+def merges_single_elements(node: Node) -> bool:
     """Whether a node combines many values that each have an index of their own, or nearly."""
     name, args = node.operation, node.args
     if name in ("scatter_add", "scatter_reduce") or (name == "scatter" and "reduce" in node.kwargs):

@@ -117,8 +117,8 @@ impl DynFunction {
 
     /// Runs the function, and returns its outputs in new tensors.
     ///
-    /// Each is dense, in the order of axes of the first input of its shape (for a pool, of its input), else
-    /// row-major. On a GPU the call returns once its kernels are queued.
+    /// Each is dense, in the order of axes of the first input of its shape (for a pool, `interpolate` or a `pad` with its
+    /// input's own elements, of that input), else row-major. On a GPU the call returns once its kernels are queued.
     pub fn call(&self, inputs: &[Arg<'_>]) -> Result<Vec<Tensor>> {
         let mut outputs = SmallVec::<[Tensor; 0]>::new();
         self.call_allocating(inputs, &mut outputs)?;
