@@ -56,6 +56,8 @@ pub enum Template {
     Divide,
     /// Square roots.
     Root,
+    /// The logarithm of the gamma function.
+    Gamma,
     /// The hyperbolic tangent of half types.
     Tanh,
     /// The exponential of a distance below a maximum.
@@ -68,12 +70,12 @@ pub enum Template {
 
 impl Template {
     /// Every file, in order.
-    pub const ALL: [Self; 29] = {
+    pub const ALL: [Self; 30] = {
         use Template::*;
         [
             Base, Start, Memory, Atomic, Convert, Paired, Math, Block, Cluster, Grid, Mailbox, Signal, Turns,
-            Clip, Shift, Half, Pairs, Byte, Integer, Power, Bits, Saturate, Extremum, Divide, Root, Tanh,
-            Decay, Fault, Table,
+            Clip, Shift, Half, Pairs, Byte, Integer, Power, Bits, Saturate, Extremum, Divide, Root, Gamma,
+            Tanh, Decay, Fault, Table,
         ]
     };
 
@@ -108,6 +110,7 @@ impl Template {
             Self::Saturate => include_str!("saturate.cuh"),
             Self::Divide => include_str!("divide.cuh"),
             Self::Root => include_str!("root.cuh"),
+            Self::Gamma => include_str!("gamma.cuh"),
             Self::Extremum => include_str!("extremum.cuh"),
         }
     }

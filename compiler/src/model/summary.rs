@@ -278,9 +278,7 @@ fn resampling_step(kernel: &Kernel, index: &Index, axis: usize) -> Option<f64> {
         let reached = kernel.reachable([id], |_| false);
         let is_random =
             |id: ValueId| matches!(kernel[id].value, Value::Load(_) | Value::Apply(ScalarOp::Philox(_), _));
-        let spread = datum.extent as f64 / kernel.axes[axis] as f64;
-        let step =
-            scale.unsigned_abs() as f64 * if kernel.taps.contains(axis) { spread.min(1.0) } else { spread };
+        let step = scale.unsigned_abs() as f64 * (datum.extent as f64 / kernel.axes[axis] as f64).min(1.0);
         (!kernel.ids().any(|id| reached[id.index()] && is_random(id))).then_some(step)
     })
 }

@@ -22,8 +22,8 @@ template <By Op> DEVICE void reduce_in_block(i64* at, i64 value) {
 
 // L2 takes a nanosecond for each write to one line, so a block first merges what it can in shared memory. A position may have
 // one slot there, and keeps it if it comes first. Those that many values go to mostly do, and the others go straight to L2.
-template <int Buffer, By Op, class T, class Index> struct Merger {
-    static constexpr u32 SLOTS = 2048, ALL = 0xffffffff;
+template <int Buffer, By Op, class T, class Index, u32 SLOTS> struct Merger {
+    static constexpr u32 ALL = 0xffffffff;
     static constexpr Index FREE = (Index)(1ULL << (8 * sizeof(Index) - 1));
     static constexpr T LOWEST = (T)(1ULL << (8 * sizeof(T) - 1));
     struct Slots { T total[SLOTS]; Index position[SLOTS]; };

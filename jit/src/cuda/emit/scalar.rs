@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use hotfuse_ir::loops::Reg;
-use hotfuse_ir::{DType, Scalar, ScalarOp};
+use hotfuse_ir::{DType, Function, Scalar, ScalarOp};
 use hotfuse_templates::Template;
 
 use super::Emitter;
@@ -109,6 +109,7 @@ impl Emitter<'_> {
             ScalarOp::Select => return format!("{} ? {} : {}", operands[0], operands[1], operands[2]),
             ScalarOp::Bitcast if dtype.is_int() => return from_bits(op.result(dtype), &operands[0]),
             ScalarOp::Bitcast => return format!("({})bits_of({})", op.result(dtype), operands[0]),
+            ScalarOp::Library(Function::Lgamma) => Form::Helper(Template::Gamma, "log_gamma"),
             ScalarOp::Library(function) => return library_call(function, dtype, operands),
             ScalarOp::Eq => Form::Infix("=="),
             ScalarOp::Ne => Form::Infix("!="),

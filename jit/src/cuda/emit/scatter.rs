@@ -8,6 +8,11 @@ use super::Emitter;
 use super::memory::pack;
 use super::scalar::{from_bits, value_type};
 
+/// The size of the table in which a block merges integers first. At most it takes 32 KiB, which is within the shared memory
+/// that every schedule leaves for all-reduces.
+const SLOTS_A_THREAD: u32 = 4;
+const MOST_SLOTS: u32 = 2048;
+
 impl Emitter<'_> {
     pub(super) fn scatter(&mut self, scatter: &Scatter) {
         let &Scatter { buffer, at, value, when, collisions, .. } = scatter;
@@ -25,7 +30,8 @@ impl Emitter<'_> {
         {
             self.include(Template::Atomic);
             let (element, index) = (value_type(self.dtype(value)), value_type(self.dtype(at)));
-            self.mergers.insert(buffer, format!("Merger<{buffer}, By::{op:?}, {element}, {index}>"));
+            let slots = (SLOTS_A_THREAD * self.program.lanes).next_power_of_two().min(MOST_SLOTS);
+            self.mergers.insert(buffer, format!("Merger<{buffer}, By::{op:?}, {element}, {index}, {slots}>"));
             let [at, value, when] = [at, value, when].map(|reg| self.name(reg));
             self.out.line(format!("if ({when}) merger{buffer}.merge({at}, {value});"));
         } else {

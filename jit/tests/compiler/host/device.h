@@ -50,7 +50,7 @@ extern "C" {
 #define UNARY(name) float name##f(float); double name(double);
 #define BINARY(name) float name##f(float, float); double name(double, double);
 UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(trunc) UNARY(sqrt) UNARY(exp) UNARY(exp2) UNARY(expm1)
-UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(sin) UNARY(cos) UNARY(tanh) UNARY(erf)
+UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(sin) UNARY(cos) UNARY(tanh) UNARY(erf) UNARY(lgamma)
 BINARY(fmod) BINARY(copysign) BINARY(pow)
 float fmaf(float, float, float);
 double fma(double, double, double);
@@ -98,7 +98,7 @@ template <int Bytes> DEVICE void store(void* at, Run<Bytes> run, bool when = tru
     if (when) host::store(at, run.word, Bytes);
 }
 enum class By { Add, Max, Min };
-template <int Buffer, By Op, class T, class Index> struct Merger {
+template <int Buffer, By Op, class T, class Index, u32 SLOTS> struct Merger {
     T* buffer;
     void open() const { host::sync_block(); }
     void close() const { host::sync_block(); }
