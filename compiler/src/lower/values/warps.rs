@@ -1,5 +1,5 @@
-//! Scans across the warps of a block. Where there are several, each leaves its totals in shared memory, and the first warp along each line scans
-//! them for all. A butterfly would take a barrier for each doubling, and the work of every thread.
+//! Scans across the warps of a block. Where there are several, each leaves its totals in shared memory, and the first warp along
+//! each line scans them for all. A butterfly would take a barrier for each doubling, and the work of every thread.
 
 use hotfuse_ir::DType;
 use hotfuse_ir::index::{Condition, Index};
