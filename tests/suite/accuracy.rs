@@ -2,7 +2,7 @@
 //!
 //! `--nocapture` prints the figures. From `HOTFUSE_TEST_SCALE=8` on, every half value is tried.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, PI};
+use std::f64::consts::{FRAC_1_SQRT_2, PI};
 
 use hotfuse::half::{bf16, f16};
 use hotfuse::{DType, Device};
@@ -18,14 +18,10 @@ fn softplus(x: f64) -> f64 {
     x.max(0.0) + (-x.abs()).exp().ln_1p()
 }
 
-/// By Newton's method, on the logarithm of `erfc` where that is the small one.
+/// libm has none. PyTorch's samples check this one, through the reference.
 fn erfinv(x: f64) -> f64 {
-    let (size, slope) = (x.abs(), |y: f64| FRAC_2_SQRT_PI * (-y * y).exp());
-    let step = |y: f64, _| match size < 0.5 {
-        true => y - (libm::erf(y) - size) / slope(y),
-        false => y + (libm::erfc(y) / (1.0 - size)).ln() * libm::erfc(y) / slope(y),
-    };
-    if size == 1.0 { x * f64::INFINITY } else { (0..9).fold(size, step).copysign(x) }
+    use hotfuse_ir::{DType, Function, Scalar, ScalarOp};
+    ScalarOp::Library(Function::Erfinv).eval(&[Scalar::float(DType::F64, x)]).to_f64()
 }
 
 type Truth = fn(f64) -> f64;

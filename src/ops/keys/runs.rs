@@ -7,8 +7,8 @@
 use hotfuse_ir::graph::{Collisions, Reduction};
 use hotfuse_ir::{DType, ScalarOp};
 
-use super::looked_up;
 use super::sorted::{Sorted, lowest, shifted, sorted};
+use super::{looked_up, scalar_op};
 use crate::Result;
 use crate::trace::{Shape, Var, index_dtype};
 
@@ -76,7 +76,7 @@ impl Runs {
 
     /// For each place, the reduction of the values of its run.
     pub fn totals(&self, reduction: Reduction, values: Var) -> Var {
-        let op = reduction.monoid.combiner().scalar_op().expect("the state is one value");
+        let op = scalar_op(reduction);
         let (axis, places) = (self.axis, spans_in(self.bounds));
         let count = |level: Var| level.shape()[axis].exact();
         let total = |level: Var, spans: Spans, most: u64| {
