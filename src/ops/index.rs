@@ -4,7 +4,8 @@ use hotfuse_ir::DType;
 
 use super::Value;
 use super::axes::broadcast_shape;
-use super::take::{Places, require_indices, slices_at};
+use super::ramps::Ramp;
+use super::take::{Places, require_indices, slices_at, slices_beside, surrounded};
 use crate::Result;
 use crate::error::{bail, ensure};
 use crate::trace::{Extent, Shape, Var, check_shape, tape};
@@ -111,14 +112,34 @@ fn by_tensors(x: Var, tensors: &[(usize, Var)]) -> Result<Var> {
         .iter()
         .try_for_each(|&(axis, index)| require_indices(index.broadcast(&common), x, shape[axis]))?;
     let first = if axes[axes.len() - 1] - axes[0] < axes.len() { axes[0] } else { 0 };
+    let mut ramps = Ramp::among(tensors.iter().map(|&(axis, index)| (index.broadcast(&common), shape[axis])));
+    if ramps.iter().all(Option::is_some) {
+        ramps[0] = None;
+    }
+    // The axes of ramps go first, in the order of those that they count along. The others are merged into one.
+    let mut sorted: Vec<_> = tensors.iter().copied().zip(ramps).collect();
+    sorted.sort_by_key(|(_, ramp)| ramp.map_or(usize::MAX, |ramp| ramp.along));
+    let (mut x, mut own, mut data) = (x, surrounded(common.len() + 1, &[], 0), None::<Places>);
+    for &((axis, index), ramp) in &sorted {
+        if let Some(ramp) = ramp {
+            (x, own[ramp.along]) = (ramp.slices(x, axis), common[ramp.along]);
+        } else {
+            let inner = Places::from_either_end(index, shape[axis]);
+            data = Some(data.map_or(inner, |outer| outer.then(inner, shape[axis])));
+            own[common.len()] = own[common.len()] * shape[axis];
+        }
+    }
     let mut order: Vec<usize> = (0..shape.len()).filter(|axis| !axes.contains(axis)).collect();
-    let mut merged: Shape = order.iter().map(|&axis| shape[axis]).collect();
-    merged.insert(first, axes.iter().map(|&axis| shape[axis]).product());
-    order.splice(first..first, axes);
-    let own = |&(axis, index): &(usize, Var)| Places::from_either_end(index, shape[axis]);
-    let places =
-        tensors[1..].iter().fold(own(&tensors[0]), |outer, inner| outer.then(own(inner), shape[inner.0]));
-    let taken = slices_at(x.permute(&order).reshape(&merged), first, places);
+    let mut lined_up: Shape = order.iter().map(|&axis| shape[axis]).collect();
+    order.splice(first..first, sorted.iter().map(|((axis, _), _)| *axis));
+    let (x, places) = (x.permute(&order), data.expect("one index is no ramp"));
+    let taken = if tensors.len() == 1 {
+        slices_at(x, first, places)
+    } else {
+        lined_up.insert_many(first, own);
+        let padded = |at: Var| at.reshape(&surrounded(common.len() - at.rank(), &at.shape(), 0));
+        slices_beside(x.reshape(&lined_up), first + common.len(), places.map(padded))
+    };
     check_shape(&taken.shape())?;
     taken.declare_result();
     Ok(taken)

@@ -17,6 +17,7 @@ mod order;
 mod polynomials;
 mod promote;
 mod put;
+mod ramps;
 mod running;
 mod table;
 mod take;

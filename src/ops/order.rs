@@ -33,8 +33,10 @@ impl Ordered {
         let dtype = x.dtype();
         let (key, spare) = match dtype.float_format() {
             None => {
-                let spare = if dtype.bytes() < 4 { 31 - 8 * dtype.bytes() as i64 } else { 0 };
-                (x.cast(if dtype.bytes() == 8 { DType::I64 } else { DType::I32 }) << spare, spare)
+                let (low, high) = x.range();
+                let bits = i64::from(65 - (high.max(0) | !low.min(-1)).leading_zeros());
+                let spare = (32 - bits).max(0);
+                (x.cast(if bits > 32 { DType::I64 } else { DType::I32 }) << spare, spare)
             }
             Some(format) => {
                 let bits = (x.wide() + 0.0).bitcast();

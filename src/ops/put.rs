@@ -29,16 +29,18 @@ pub(super) struct Targets {
     coords: Vec<(usize, Var)>,
     /// The same as positions in the product of those axes.
     places: Places,
+    /// Whether no two values can go to one place.
+    are_distinct: bool,
 }
 
 impl Targets {
     /// The places have the values' extent along the first axis. There is at least one value, and one element.
-    pub fn new(tensor: Var, places: &[(usize, Places)]) -> Self {
+    pub fn new(tensor: Var, places: &[(usize, Places)], are_distinct: bool) -> Self {
         let (shape, coords) =
             (tensor.shape(), places.iter().map(|&(axis, places)| (axis, places.at)).collect());
         let all =
             places[1..].iter().fold(places[0].1, |outer, &(axis, inner)| outer.then(inner, shape[axis]));
-        Self { shape, coords, places: all }
+        Self { shape, coords, places: all, are_distinct }
     }
 
     fn axis(&self) -> usize {
@@ -134,7 +136,7 @@ impl Targets {
     /// The tensor with the values in their places. Of those that collide, the last stays.
     pub fn replace(&self, tensor: Var, values: Var) -> Var {
         let (keys, targets) = (self.keys(), self.clone());
-        let result = if self.agree(tensor, values) {
+        let result = if self.are_distinct && self.are_sparse(tensor, values) || self.agree(tensor, values) {
             tensor.put(values, self.places.exists, &self.coords, Collisions::Agree)
         } else if self.replace_in_turn(tensor, values) {
             tensor.put(values, self.places.exists, &self.coords, Collisions::Last)

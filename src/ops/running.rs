@@ -1,6 +1,5 @@
 //! Scans of lines of any length.
 
-use hotfuse_ir::ScalarOp;
 use hotfuse_ir::graph::Reduction;
 
 use crate::trace::{Extent, Machine, Shape, Term, Var};
@@ -67,8 +66,7 @@ pub(super) fn running(reduction: Reduction, x: Var, axis: usize) -> Var {
     let op = reduction.monoid.combiner().scalar_op().expect("the state is one value");
     let (parts, nothing) = (chunks.cut(x), Var::constant((reduction.empty)(x.dtype()), &[]));
     let scanned = parts.scan(reduction, axis + 1);
-    // A reduction multiplies factors that are no neighbours, which could overflow where no stretch of the line does.
-    let keeps_order = op == ScalarOp::Mul && x.dtype().is_float();
+    let keeps_order = reduction.monoid.combiner().keeps_order(x.dtype());
     let totals = if keeps_order { chunks.ends(scanned) } else { parts.reduce(reduction, &[axis + 1]) };
     chunks.join(Var::apply(op, &[previous(running(reduction, totals, axis), axis, nothing), scanned]))
 }

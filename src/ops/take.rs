@@ -1,9 +1,10 @@
 //! Reads at positions that are data, which every lookup and Python's indexing by tensors come down to.
 
-use hotfuse_ir::graph::Reduction;
+use hotfuse_ir::graph::{Collisions, Reduction};
 use hotfuse_ir::{DType, Scalar, ScalarOp};
 
 use super::keys::{Keys, are_few};
+use super::ramps::{Ramp, are_distinct};
 use crate::Result;
 use crate::error::ensure;
 use crate::trace::{Extent, Shape, Var};
@@ -79,11 +80,23 @@ pub(super) fn surrounded(before: usize, shape: &[Extent], after: usize) -> Shape
 
 /// The whole slices of `source` that some places name along `axis`. The places' axes stand in for that one.
 pub(super) fn slices_at(source: Var, axis: usize, places: Places) -> Var {
-    let shape = places.at.shape();
-    let places = places.map(|x| x.reshape(&surrounded(axis, &shape, source.rank() - axis)));
-    let mut lined_up = source.shape();
+    let (shape, mut lined_up) = (places.at.shape(), source.shape());
     lined_up.insert_many(axis, surrounded(shape.len(), &[], 0));
-    elements_at(source.reshape(&lined_up), axis + shape.len(), places)
+    let own = axis + shape.len();
+    if let Some(ramp) = Ramp::of(places.at, lined_up[own]) {
+        lined_up.remove(own);
+        lined_up[axis + ramp.along] = shape[ramp.along];
+        let slices = ramp.slices(source, axis).reshape(&lined_up);
+        lined_up[axis..own].copy_from_slice(&shape);
+        return slices.broadcast(&lined_up);
+    }
+    slices_beside(source.reshape(&lined_up), own, places)
+}
+
+/// The same where `source` has the places' axes just before `axis`, each with their extent or with 1.
+pub(super) fn slices_beside(source: Var, axis: usize, places: Places) -> Var {
+    let shape = surrounded(axis - places.at.rank(), &places.at.shape(), source.rank() - axis);
+    elements_at(source, axis, places.map(|x| x.reshape(&shape)))
 }
 
 /// From each line along `axis`, the element at its place, without that axis. The places have extent 1 there, and along
@@ -129,10 +142,15 @@ fn returned(g: Var, source: Var, axis: usize, places: Places) -> Result<Var> {
 /// The adjoint of [`along`]: lines of `len` places, each with the sum of the floats that go there. They are for a tensor of `dtype`.
 pub(super) fn sums_at(values: Var, axis: usize, places: Places, len: u64, dtype: DType) -> Result<Var> {
     let keys = Keys::new(places.at, places.exists, axis, len);
-    let sums = match keys.are_rare(values) {
-        true if keys.merge_plainly(ScalarOp::Add, dtype) => keys.in_turn(Reduction::SUM, values.wide()),
-        true if dtype.is_half() => keys.rounded_sums(values.wide(), dtype),
-        _ => keys.totals(Reduction::SUM, values.wide())?,
+    let sums = if are_distinct(places.at, axis, len.into()) && !keys.suit_comparing(values) {
+        let zeros = Var::constant(Scalar::int(dtype, 0), &keys.of_places(values));
+        zeros.put((values.wide() + 0.0).cast(dtype), places.exists, &[(axis, places.at)], Collisions::Agree)
+    } else if keys.are_rare(values) && keys.merge_plainly(ScalarOp::Add, dtype) {
+        keys.in_turn(Reduction::SUM, values.wide())
+    } else if dtype.is_half() && (keys.are_rare(values) || keys.are_scarce(values)) {
+        keys.scarce_totals(Reduction::SUM, values.wide(), dtype)?
+    } else {
+        keys.totals(Reduction::SUM, values.wide())?
     };
     Ok(sums.with_gradient([values], move |g| [along(g, axis, places).when(places.exists, 0)]))
 }

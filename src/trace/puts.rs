@@ -1,15 +1,66 @@
 //! The primitives that writes by index are made of. They have no gradient, so each operation gives its own.
 
+use std::ops::Range;
+
 use hotfuse_ir::DType;
 use hotfuse_ir::graph::{Collisions, Op, Put, Reduction, Segment};
 
-use super::extent::Extent;
+use super::extent::{Extent, Shape};
+use super::index_dtype;
 use super::tape::{self, Var};
 
 impl Var {
     /// This tensor with `values` where they are `written`, at these coordinates along some axes.
     pub fn put(self, values: Var, written: Var, places: &[(usize, Var)], collisions: Collisions) -> Self {
-        self.put_as(values, written, places, |axes| Put { axes, collisions, is_blank: false })
+        let is_apt = |groups: &[Range<usize>]| {
+            values.count() * 2.into() <= self.count() && places.iter().all(|it| !groups[it.0].is_empty())
+        };
+        let Some((whole, groups)) = self.merged_from().filter(|(_, groups)| is_apt(groups)) else {
+            return self.put_as(values, written, places, |axes| Put { axes, collisions, is_blank: false });
+        };
+        // It goes into the tensor that is in memory, which a call in place then need not write whole.
+        let shape = whole.shape();
+        let spread = |x: Var| {
+            let mut parts = Shape::from_elem(Extent::ONE, shape.len());
+            let own = x.shape().into_iter().rev().zip(groups.iter().enumerate().rev());
+            for (extent, (axis, group)) in own.filter(|&(extent, _)| extent != 1) {
+                match places.iter().any(|it| it.0 == axis) {
+                    true => parts[group.start] = extent,
+                    false => parts[group.clone()].copy_from_slice(&shape[group.clone()]),
+                }
+            }
+            x.reshape(&parts)
+        };
+        let mut coords = Vec::new();
+        for &(axis, at) in places {
+            let mut inner = self.shape()[axis].exact();
+            let mut rest = spread(at).cast(DType::I64).max(0).min(inner as i64 - 1).cast(index_dtype(inner));
+            for part in groups[axis].clone() {
+                inner /= shape[part].exact();
+                let coord = rest / inner as i64;
+                rest = rest - coord * inner as i64;
+                coords.push((part, coord));
+            }
+        }
+        whole.put(spread(values), spread(written), &coords, collisions).reshape(&self.shape())
+    }
+
+    /// If this only merges some axes of a tensor in memory: that tensor, and which of its axes each of these is.
+    fn merged_from(self) -> Option<(Self, Vec<Range<usize>>)> {
+        let node = self.node();
+        let source =
+            tape::with(|tape| (tape.graph[node].op == Op::Reshape).then(|| tape.graph[node].operands[0]))?;
+        let whole = Some(Self::leaf(|_| source).carrying(self.dtype())).filter(|it| it.is_stored())?;
+        let (parts, mut end) = (whole.shape(), 0);
+        let groups = self.shape().into_iter().map(|extent| {
+            let (start, mut merged) = (end, Extent::ONE);
+            while merged < extent {
+                merged = merged * *parts.get(end)?;
+                end += 1;
+            }
+            (merged == extent).then_some(start..end)
+        });
+        Some((whole, groups.collect::<Option<_>>()?))
     }
 
     /// A tensor of `shape` that has `values` at these positions along an axis, and is unspecified elsewhere.
@@ -63,5 +114,6 @@ impl Var {
     pub fn is_stored(self) -> bool {
         let node = self.node();
         tape::with(|tape| matches!(tape.graph[node].op, Op::Input(_) | Op::Put(_)))
+            || self.merged_from().is_some()
     }
 }

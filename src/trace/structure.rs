@@ -147,9 +147,14 @@ impl Var {
 
     /// For each position along `axis`, whether this i64, which has extent 1 there, names it.
     pub fn one_hot(self, axis: usize, extent: Extent) -> Self {
+        self.when(self.is_below(extent), -1).marks(axis, extent)
+    }
+
+    /// The same for an i64 that is a position or -1.
+    pub fn marks(self, axis: usize, extent: Extent) -> Self {
         let (dtype, mut shape) = (index_dtype(extent), self.shape());
         shape[axis] = extent;
-        Self::iota(dtype, &shape, axis).eq(self.when(self.is_below(extent), -1).cast(dtype))
+        Self::iota(dtype, &shape, axis).eq(self.cast(dtype))
     }
 
     /// Reduces `axes` and keeps them with extent 1. Only sums, products and extremes come with a gradient. The operation

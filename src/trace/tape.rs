@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{fmt, panic, thread};
 
-use hotfuse_ir::graph::{AsSizes, Graph, Label, NodeId};
+use hotfuse_ir::graph::{AsSizes, Graph, Label, NodeId, Progression};
 use hotfuse_ir::{DType, Scalar};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -378,6 +378,11 @@ impl Var {
     /// The least and the greatest value that the operations which made these integers allow.
     pub fn range(self) -> (i64, i64) {
         with(|tape| tape.graph.range(tape.node(self)))
+    }
+
+    /// The even steps that these integers take along an axis, if the operations which made them show that.
+    pub fn progression(self, axis: usize) -> Option<Progression> {
+        with(|tape| tape.graph.progression(tape.node(self), axis))
     }
 
     pub fn dtype(self) -> DType {

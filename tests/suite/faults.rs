@@ -215,6 +215,14 @@ fn every_write_reports_a_bad_index_and_leaves_its_value_out(device: &Device) {
     }
 }
 
+fn an_index_that_counts_past_its_axis_is_found(device: &Device) {
+    let (device, inputs) = (&private(device), [&filled(F32, &[6, 5], 2.0), &filled(I64, &[7], 1.0)]);
+    for program in ["y = x[arange(7), t]", "y = index_put(x, [arange(7), t], 1.0)"] {
+        let fault = outcome(device, program, &inputs).1.unwrap();
+        assert!(fault.ends_with(": index 6 is out of range for a length of 6"), "{fault}");
+    }
+}
+
 fn a_bad_index_at_the_end_of_a_line_is_found(device: &Device) {
     let device = &private(device);
     for (count, row) in [(3, 0), (6, 199), (20, 7), (133, 199)] {
@@ -403,6 +411,7 @@ on_each_device!(
     an_index_that_names_no_row_is_an_error_and_spoils_only_its_own,
     every_lookup_reports_a_bad_index_and_spoils_only_its_own_element,
     every_write_reports_a_bad_index_and_leaves_its_value_out,
+    an_index_that_counts_past_its_axis_is_found,
     a_bad_index_at_the_end_of_a_line_is_found,
     integer_division_by_zero_gives_zero_and_is_an_error_on_the_host,
     each_division_names_itself_wherever_the_zero_lies,

@@ -1,6 +1,6 @@
 //! What fuses into one kernel, as `explain` tells it for the CPU and for a GPU that need not be there.
 
-use hotfuse::{DynFunction, Explanation, Spec, Stage, Target};
+use hotfuse::{DType, DynFunction, Explanation, PrepareOptions, Spec, Stage, Target};
 
 fn targets() -> Vec<(&'static str, Target)> {
     vec![
@@ -297,7 +297,7 @@ fn each_cut_has_a_reason() {
 fn a_short_reduction_is_part_of_what_uses_it() {
     let programs = [
         ("y = log(sum(x * x, -1))", "x=f32[32,3000,2]"),
-        ("y = sum(exp(-sum((x[:, None] - z) ** 2, -1)), 1)", "x=f32[30000,3] z=f32[30000,3]"),
+        ("y = sum(exp(-sum((x[:, None] - z) ** 2, -1)), 1)", "x=f32[3000000,3] z=f32[300,3]"),
     ];
     assert_fused(&programs.map(|(program, inputs)| (program.into(), inputs.into())));
 }
@@ -335,4 +335,60 @@ fn an_index_that_is_masked_into_range_has_no_check() {
 fn what_is_added_to_by_index_is_computed_straight_into_the_result() {
     let inputs = "x=f32[512,5000] i=i64[512,100] a=f32[512,100]";
     assert_fused(&[("y = scatter_add(softmax(x, -1), 1, i, a)".into(), inputs.into())]);
+}
+
+#[test]
+fn an_index_that_counts_the_rows_fuses_as_a_gather_does() {
+    assert_fused(&on_rows(&[
+        "dx = grad(log_softmax(x, -1)[arange(x.shape[0]), t], x, g[:, 0])",
+        "y = index_put(softmax(x, -1), [arange(x.shape[0]), t], g[:, 0], True)",
+        "dx = grad(embedding(arange(x.shape[0]), x), x, g)",
+    ]));
+}
+
+#[test]
+fn passes_that_look_up_the_same_rows_count_them_once() {
+    let program = "y = dropout(layer_norm(embedding(t, e) + embedding(p, q) + embedding(k, r), [768]), 0.1)";
+    let inputs = "t=i64[65536] p=i64[65536] k=i64[65536] e=f32[3000,768] q=f32[512,768] r=f32[2,768]";
+    for (name, target) in targets() {
+        assert_eq!(explain(&target, program, inputs).0.launches().len(), 1, "{name}");
+    }
+}
+
+#[test]
+fn a_scan_is_not_done_again_for_each_position_that_it_is_broadcast_to() {
+    for (name, target) in targets() {
+        let (explanation, _) = explain(&target, "y = x * cumsum(w, -1)", "x=f32[256,4000] w=f32[4000]");
+        assert!(
+            explanation.cuts().iter().any(|cut| cut.reason().contains("it is broadcast")),
+            "{name}: {explanation}"
+        );
+    }
+}
+
+#[test]
+fn a_write_in_place_through_a_view_moves_only_its_rows() {
+    let program = "y = reshape(index_copy(reshape(c, [-1, 8, 128]), 0, i, k), c.shape)";
+    let specs =
+        [(DType::BF16, vec![2048, 16, 8, 128]), (DType::I64, vec![256]), (DType::BF16, vec![256, 8, 128])];
+    let (specs, options) = (
+        specs.map(|(dtype, shape)| Spec::tensor(dtype, shape).unwrap()),
+        PrepareOptions::new().in_place(0, 0),
+    );
+    for (name, target) in targets() {
+        let explanation =
+            DynFunction::parse(program).unwrap().explain_with(&target, &specs, &options).unwrap();
+        let moved: u64 = explanation.launches().iter().map(|it| it.bytes_read() + it.bytes_written()).sum();
+        assert!(moved <= 3 * specs[2].bytes() as u64, "{name}: {explanation}");
+    }
+}
+
+#[test]
+fn the_gradient_of_a_few_elements_of_a_large_tensor_writes_that_once() {
+    for (name, target) in targets() {
+        let (explanation, whole) =
+            explain(&target, "dx = grad(take(x, i), x, g)", "x=f32[4096,4096] i=i64[20000] g=f32[20000]");
+        let written: u64 = explanation.launches().iter().map(|it| it.bytes_written()).sum();
+        assert!(written < whole + whole / 8, "{name}: {explanation}");
+    }
 }

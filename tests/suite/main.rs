@@ -61,6 +61,7 @@ mod programs;
 mod pytorch;
 #[cfg(all(feature = "cli", feature = "cpu"))]
 mod quotients;
+mod ramps;
 mod random;
 mod replay;
 mod roundings;

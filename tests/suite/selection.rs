@@ -1,6 +1,6 @@
 //! `topk` and `sort` on long lines, against a stable sort.
 
-use hotfuse::DType::{BF16, F32, F64, I8};
+use hotfuse::DType::{BF16, F32, F64, I8, I64};
 use hotfuse::{DType, Device};
 
 use crate::host::{Host, run};
@@ -79,7 +79,20 @@ fn a_sort_is_stable_and_its_gradient_goes_back(device: &Device) {
     check(device, "sort(x, 1, True)", &lines(I8, 4096), 4096, true);
 }
 
+/// Their keys take only as many bits as the operations before them leave.
+fn integers_within_known_bounds_are_sorted_as_any_others(device: &Device) {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let x = Host::from_floats(I64, &[2, 300], (0..600).map(|_| (rng.i64(..) >> rng.u8(11..64)) as f64));
+    let uses = "a, b = sort(_x); c, d = topk(_x, 5); e, f = topk(_x, 2, largest=False)";
+    for bounded in ["x & 0", "clamp(x, -256, 255)", "clamp(x, -257, -3)", "x & 4294967295"] {
+        let given = run(device, &format!("y = {bounded}"), &[&x]).remove(0);
+        let expected = run(device, &format!("_x = x; {uses}"), &[&given]);
+        assert!(run(device, &format!("_x = {bounded}; {uses}"), &[&x]) == expected, "{bounded}");
+    }
+}
+
 on_each_device!(
+    integers_within_known_bounds_are_sorted_as_any_others,
     the_greatest_come_in_order_and_the_first_wins_a_tie,
     a_line_with_fewer_different_values_than_are_taken_gives_its_first,
     a_sort_is_stable_and_its_gradient_goes_back

@@ -159,6 +159,36 @@ fn several_indices_name_one_row(device: &Device) {
     );
 }
 
+fn a_write_into_merged_axes_goes_to_the_same_rows(device: &Device) {
+    for (dtype, paged) in
+        [(BF16, vec![40, 15, 8, 8]), (I32, vec![1, 600, 1, 64]), (F32, vec![4, 10, 15, 64, 1])]
+    {
+        let (x, at, values) = (small(dtype, &[600, 64]), skewed(&[50], 600), small(dtype, &[50, 64]));
+        for (operation, fold) in [("index_copy", LAST), ("index_add", SUM)] {
+            let program = format!("y = reshape({operation}(reshape(x, [600, 64]), 0, i, v), x.shape)");
+            let tensors = [&Host { shape: paged.clone(), ..x.clone() }, &at, &values].map(|it| it.to(device));
+            let function = DynFunction::parse(&program).unwrap().on(device);
+            function.call_into(&tensors.each_ref().map(Into::into), &[(&tensors[0]).into()]).unwrap();
+            assert!(
+                Host::of(&tensors[0]).floats() == folded(&x, &at, &values, fold).floats(),
+                "{operation} into {paged:?}"
+            );
+        }
+    }
+}
+
+fn a_few_values_for_a_large_table_are_totalled_among_themselves(device: &Device) {
+    for (dtype, len, count, width) in [(F32, 1 << 21, 2100, 1), (BF16, 1 << 19, 300, 2)] {
+        let zeros = Host::from_floats(dtype, &[len, width], vec![0.0; len * width]);
+        let (at, g) = (skewed(&[count], len), small(dtype, &[count, width]));
+        let program = "_x = reshape(x, [1024, -1]); dx = grad(reshape(_x, x.shape)[i], _x, g)";
+        assert!(
+            run(device, program, &[&zeros, &at, &g])[0].bytes == folded(&zeros, &at, &g, SUM).bytes,
+            "{dtype}"
+        );
+    }
+}
+
 fn a_lookups_gradient_sums_the_rows_that_read_it(device: &Device) {
     let (zeros, at, g) =
         (Host::from_floats(F32, &[500, 24], [0.0; 12_000]), skewed(&[3000], 500), small(F32, &[3000, 24]));
@@ -325,6 +355,8 @@ on_each_device!(
     lines_of_any_length_end_where_they_should,
     writes_follow_what_they_write_into_and_precede_what_reads_it,
     several_indices_name_one_row,
+    a_write_into_merged_axes_goes_to_the_same_rows,
+    a_few_values_for_a_large_table_are_totalled_among_themselves,
     a_lookups_gradient_sums_the_rows_that_read_it,
     a_long_sum_is_accurate_and_has_the_same_bits_each_time,
     what_is_not_finite_spoils_only_its_own_total,

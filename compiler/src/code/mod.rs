@@ -7,6 +7,7 @@ mod philox;
 mod shared;
 
 use hotfuse_ir::formula::Formula;
+use hotfuse_ir::index::{Condition, Index};
 use hotfuse_ir::launch::{Arg, Slot};
 use hotfuse_ir::loops::{Array, Buffer, Check, Inst, Program, Reg, Stmt, Type};
 use hotfuse_ir::target::Capabilities;
@@ -387,6 +388,17 @@ impl Code {
 
     pub fn branch(&mut self, condition: Reg, then: Vec<Stmt>, otherwise: Vec<Stmt>) {
         self.fence(Stmt::If(condition, then, otherwise));
+    }
+
+    /// Writes code that runs only where `index < bound`.
+    pub fn if_below(&mut self, index: &Index, bound: u32, write: impl FnOnce(&mut Self)) {
+        let Some(holds) = self.guard(&Condition::less(index.clone(), i64::from(bound).into()).into()) else {
+            return write(self);
+        };
+        self.open_branch();
+        write(self);
+        let then = self.close();
+        self.branch(holds, then, Vec::new());
     }
 
     fn innermost(&mut self) -> &mut Scope {

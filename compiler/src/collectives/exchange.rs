@@ -1,7 +1,7 @@
 //! One trip of partial results through shared memory: write, wait, read and combine.
 
 use hotfuse_ir::ScalarOp;
-use hotfuse_ir::index::{Condition, Index};
+use hotfuse_ir::index::Index;
 use hotfuse_ir::loops::{Address, Exchange, Inst, LaneDigits, Reg, Scope, Space, Stmt, Type, WARP};
 
 use super::area::{Area, Turn};
@@ -93,7 +93,7 @@ impl Exchanger {
         let each = || slots.iter().map(|slot| slot.0).zip(partials.iter().map(|partial| partial.reg));
         let place = self.gathered(agreeing);
         if route != Route::Push {
-            if_below(code, &place, 1, |code| each().for_each(|(to, value)| code.store_shared(to, value)));
+            code.if_below(&place, 1, |code| each().for_each(|(to, value)| code.store_shared(to, value)));
             return code.barrier(if route == Route::Pull { Scope::Cluster } else { Scope::Block });
         }
 
@@ -107,7 +107,7 @@ impl Exchanger {
         code.barrier(Scope::Warp);
         let first = code.index(&place);
         if trip.digits.count(agreeing) >= blocks {
-            if_below(code, &place, blocks, |code| send(code, first));
+            code.if_below(&place, blocks, |code| send(code, first));
         } else {
             repeat(code, first, blocks, trip.digits.count(agreeing), send);
         }
@@ -211,16 +211,6 @@ fn read(
             partial.reg = if read == 0 { other } else { code.apply(partial.op, &[partial.reg, other]) };
         }
     }
-}
-
-fn if_below(code: &mut Code, index: &Index, bound: u32, write: impl FnOnce(&mut Code)) {
-    let Some(holds) = code.guard(&Condition::less(index.clone(), i64::from(bound).into()).into()) else {
-        return write(code);
-    };
-    code.open_branch();
-    write(code);
-    let then = code.close();
-    code.branch(holds, then, Vec::new());
 }
 
 fn repeat(code: &mut Code, start: Reg, end: u32, step: u32, write: impl FnOnce(&mut Code, Reg)) {

@@ -40,16 +40,14 @@ fn due<'a>(site: &Site<'a>, prefetch: &Prefetch, now: u32, peel: Option<&Peel>) 
     let dim = site.map.schedule.dims.iter().find(|dim| dim.axes.contains(&prefetch.axis));
     let nearer = prefetch.distance.saturating_sub(dim.map_or(0, Dim::reach));
 
-    let is_live = kernel.reachable(kernel.roots(), |_| false);
-    let loads =
-        kernel.loads().filter(|(id, _)| now == idle && is_live[id.index()]).filter_map(|(id, load)| {
-            Some(Fetch {
-                buffer: load.buffer,
-                at: foreseen(kernel, id, load, prefetch.axis)?,
-                wanted: load.valid.and(&load.needed),
-                distance: prefetch.distance,
-            })
-        });
+    let loads = kernel.live_loads().filter(|_| now == idle).filter_map(|(id, load)| {
+        Some(Fetch {
+            buffer: load.buffer,
+            at: foreseen(kernel, id, load, prefetch.axis)?,
+            wanted: load.valid.and(&load.needed),
+            distance: prefetch.distance,
+        })
+    });
     let stores = kernel.stores.iter().enumerate().filter_map(|(number, store)| {
         let pass = site.map.passes[store.value.index()].checked_sub(1);
         let (pass, distance) = pass.map_or((idle, prefetch.distance), |before| (before, nearer));

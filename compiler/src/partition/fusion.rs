@@ -173,10 +173,10 @@ impl Fusion<'_> {
             return Err(CutReason::Order);
         }
         let parts = if between.is_empty() { vec![early, late] } else { between };
-        let mut merged = self.groups[parts[0]].clone();
+        let (graph, mut merged) = (&self.problem.graph, self.groups[parts[0]].clone());
         for &part in &parts[1..] {
             self.has_room(&merged, &self.groups[part])?;
-            merged = overlay(&self.problem.graph, &merged, &self.groups[part])?;
+            merged = overlay(graph, &merged, &self.groups[part])?.weighed(graph, self.stages)?;
         }
         let merged = merged.checked(self.stages)?;
         profit::check(&merged, self.problem, self.stages, self.limits, self.bounds, self.crossroads)?;

@@ -18,7 +18,7 @@ const MAX_VALUES: usize = 512;
 const MAX_ARGUMENTS: usize = 160;
 const MAX_MEMBERS: usize = 64;
 const MAX_WINDOWS: usize = 6;
-const MAX_REDUCTIONS: usize = 16;
+const MAX_REDUCTIONS: usize = 24;
 /// The different sets of axes that are reduced.
 const MAX_DIRECTIONS: usize = 3;
 
@@ -33,6 +33,32 @@ pub(super) struct Group {
     pub reads: Vec<Read>,
     /// See [`Kernel::row`].
     pub row: AxisSet,
+    /// At most what its kernel takes.
+    pub bulk: Bulk,
+}
+
+/// What stages take of a kernel's budget. Those that compute the same things take less together than apart.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Bulk {
+    pub values: usize,
+    /// Gathers count too, since each may take an axis.
+    windows: usize,
+}
+
+impl Bulk {
+    fn of(graph: &Graph, kernel: &Kernel) -> Self {
+        let windows = kernel.reductions().filter(|(_, reduce)| reduce.over.meets(kernel.taps));
+        let gathers = kernel.nodes.iter().filter(|&&node| matches!(graph[node].op, Op::Gather(_)));
+        Self { values: kernel.values.len(), windows: windows.count() + gathers.count() }
+    }
+
+    pub fn and(self, other: Self) -> Self {
+        Self { values: self.values + other.values, windows: self.windows + other.windows }
+    }
+
+    fn fits(self) -> bool {
+        self.values <= MAX_VALUES && self.windows <= MAX_WINDOWS
+    }
 }
 
 /// A stage, placed on a group's axes.
@@ -46,14 +72,10 @@ pub(super) struct Member {
     /// The axes that it reduces.
     pub over: AxisSet,
     /// The axis that it scans.
-    scanned: AxisSet,
+    pub scanned: AxisSet,
     /// Whether that scan is a sort, whose schedule suits no other reduction.
     sorts: bool,
-    /// The values that it takes in a kernel of its own.
-    pub values: usize,
     scalars: usize,
-    /// Gathers count too, since each may take an axis.
-    windows: usize,
 }
 
 /// A member's use of an input or of another stage.
@@ -126,16 +148,14 @@ impl Group {
             over,
             scanned,
             sorts: kernel.sorts(),
-            values: kernel.values.len(),
             scalars: kernel
                 .values
                 .iter()
                 .filter(|it| matches!(it.value, Value::Param(_) | Value::Size(_)))
                 .count(),
-            windows: kernel.reductions().filter(|(_, reduce)| reduce.over.meets(kernel.taps)).count()
-                + kernel.nodes.iter().filter(|&&node| matches!(graph[node].op, Op::Gather(_))).count(),
         };
-        let mut group = Self { axes, members: vec![member], reads: reads.collect(), row: scanned };
+        let bulk = Bulk::of(graph, &kernel);
+        let mut group = Self { axes, members: vec![member], reads: reads.collect(), row: scanned, bulk };
         // Finer axes serve only to match those of other stages.
         while stages.stretches[node.index()].is_none()
             && let Some((axis, minor)) =
@@ -216,12 +236,29 @@ impl Group {
     /// Whether two groups together are within the budgets that need no look at their axes.
     pub fn has_room_for(&self, other: &Self) -> bool {
         let members = || self.members.iter().chain(&other.members);
-        let sources: BTreeSet<_> = self.reads.iter().chain(&other.reads).map(|read| read.source).collect();
+        let [ours, theirs] =
+            [self, other].map(|it| BTreeSet::from_iter(it.reads.iter().map(|read| read.source)));
         members().count() <= MAX_MEMBERS
-            && members().map(|member| member.values).sum::<usize>() <= MAX_VALUES
-            && members().map(|member| member.scalars + 1).sum::<usize>() + sources.len() <= MAX_ARGUMENTS
-            && members().map(|member| member.windows).sum::<usize>() <= MAX_WINDOWS
+            && (self.bulk.and(other.bulk).fits() || !ours.is_disjoint(&theirs))
+            && members().map(|member| member.scalars + 1).sum::<usize>() + ours.union(&theirs).count()
+                <= MAX_ARGUMENTS
             && members().filter(|member| !(member.over | member.scanned).is_empty()).count() <= MAX_REDUCTIONS
+    }
+
+    /// Checks the other budgets. Only where its members would be too much apart does it find what they have in common.
+    pub fn weighed(mut self, graph: &Graph, stages: &Stages) -> Result<Self, CutReason> {
+        if !self.bulk.fits() {
+            let mut locate = |_: &mut Kernel, source: NodeId, _: &[Index]| {
+                (source.index(), Layout::dense(&graph[source].shape).strides)
+            };
+            let mut indexer = Indexer::new(graph, stages, &self.axes, &mut locate);
+            indexer.reserve(self.bulk.values);
+            self.members
+                .iter()
+                .for_each(|member| _ = indexer.stage(member.node, &member.coords, member.over));
+            self.bulk = Bulk::of(graph, &indexer.builder.kernel);
+        }
+        if self.bulk.fits() { Ok(self) } else { Err(CutReason::Budget) }
     }
 
     /// Checks that the members can be one kernel, and finds its row.

@@ -50,6 +50,7 @@ pub(super) fn overlay(graph: &Graph, a: &Group, b: &Group) -> Result<Group, CutR
     if !pairs.is_empty() && !pairs.iter().any(shares) {
         return Err(CutReason::Elsewhere);
     }
+    large.bulk = large.bulk.and(small.bulk);
     large.members.append(&mut small.members);
     large.members.sort_by_key(|member| member.node);
     large.reads.append(&mut small.reads);

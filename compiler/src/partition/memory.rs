@@ -186,7 +186,7 @@ impl<'a> Memory<'a> {
             (self.buffer(kernel, node, slot, layout), layout.strides.clone())
         };
         let mut indexer = Indexer::new(graph, self.stages, &group.axes, &mut locate);
-        indexer.reserve(group.members.iter().map(|member| member.values).sum());
+        indexer.reserve(group.bulk.values);
         for member in &group.members {
             let Written { value, coords, scatter } = indexer.stage(member.node, &member.coords, member.over);
             let kernel = &mut indexer.builder.kernel;

@@ -119,6 +119,8 @@ pub struct Limits {
     pub broadcast: u32,
     /// The uses of its elements from which that pays for a launch.
     pub broadcast_uses: u64,
+    /// The instructions that count for a load whose neighbouring elements each have a position of their own.
+    pub gather: u32,
     /// The most elements for one block or cluster, where there are too few rows to fill the device.
     pub row_elements: u64,
     /// The number of blocks or clusters that fill the device.
@@ -131,6 +133,8 @@ pub struct Limits {
     pub strided_elements: u64,
     /// If blocks can share a scanned line: the longest of a few lines for which a reduction may join in and prevent that.
     pub unshared_line: Option<u64>,
+    /// Whether a row is walked as quickly when it is cut into short pieces, as it is not by vectors.
+    pub splits_rows: bool,
     /// The widest row for which reductions across rows join in.
     pub row_with_columns: u64,
     /// The most elements that a schedule reduces to one value without spreading them.
@@ -152,7 +156,7 @@ pub fn partition(problem: &Problem, limits: &Limits) -> Partition {
 
 /// Indices are simplified by their ranges, so the kernels are made for the largest size and then cut down.
 fn split(problem: &Problem, outer: Outer, limits: &Limits) -> Result<Partition, Pinned> {
-    let (problem, bounds) = (&problem.resized(outer.top()), Bounds::new(outer));
+    let (problem, bounds) = (&puts::in_their_outputs(problem.resized(outer.top())), Bounds::new(outer));
     let crossroads = Crossroads::new(limits.departures);
     let stages = stages::choose(problem, limits, &bounds, &crossroads);
     let fused = fusion::fuse(problem, &stages, limits, &bounds, &crossroads);

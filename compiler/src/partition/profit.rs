@@ -4,16 +4,21 @@ use std::collections::BTreeSet;
 
 use hotfuse_ir::graph::{Node, NodeId, Op};
 use hotfuse_ir::index::Index;
+use hotfuse_ir::kernel::AxisSet;
 use hotfuse_ir::problem::Problem;
 
 use super::bounds::Bounds;
 use super::departures::{Crossroads, Departure};
-use super::group::{Group, Member};
+use super::group::{Group, Member, Read};
 use super::stages::Stages;
 use super::{CutReason, Limits};
 
 /// A tensor with less than this share of the largest one's bytes has no say in the layout.
 const MINOR_SHARE: u64 = 4;
+/// From this many copies of a scan, to store its result costs little beside the rest.
+const MANY_SCANS: u64 = 8;
+/// The most lines of a scan that one block sums across.
+const SUMMED_LINES: u64 = 32;
 /// A row that lies in lines of up to this many elements shares sectors with its neighbours.
 const SHORT_LINE: u64 = 48;
 
@@ -32,10 +37,12 @@ pub(super) fn check(
             && member.free() != group.all()
             && weigher.innermost().is_some_and(|axis| member.free().contains(axis))
     };
-    if group.members.iter().any(is_repeated) {
+    if group.members.iter().any(is_repeated) || weigher.repeats_a_scan() {
         Err(CutReason::Repeated)
     } else if !group.row.is_empty() && !weigher.shares_lines() && !weigher.row_fits(crossroads) {
         Err(CutReason::Spread)
+    } else if !limits.splits_rows && weigher.splits_row_for_little() {
+        Err(CutReason::Shapes)
     } else if weigher.reduces_beside_a_transpose(crossroads) {
         Err(CutReason::Layouts)
     } else {
@@ -51,6 +58,36 @@ struct Weigher<'a> {
 }
 
 impl Weigher<'_> {
+    /// Whether a scan would be done again for each of many positions that its result is broadcast to.
+    fn repeats_a_scan(&self) -> bool {
+        let Self { group, problem, limits, bounds } = self;
+        group.members.iter().filter(|member| !member.scanned.is_empty()).any(|member| {
+            let sizes =
+                [group.all() - member.free(), group.all()].map(|axes| group.size(&problem.graph, axes));
+            bounds.decide(sizes, |[copies, all]| copies >= MANY_SCANS && all > limits.row_elements)
+        })
+    }
+
+    /// Whether the row has been cut into short pieces only so that a few results of it can lie along one.
+    fn splits_row_for_little(&self) -> bool {
+        let Self { group, problem, bounds, .. } = self;
+        let reads_along = |member: &Member| {
+            group
+                .reads
+                .iter()
+                .any(|read| read.reader == member.node && AxisSet::of(&read.at).meets(group.row))
+        };
+        let mut along = group
+            .members
+            .iter()
+            .filter(|it| it.over.is_empty() && it.free().meets(group.row) && !reads_along(it));
+        along.any(|member| {
+            let sizes = [group.row & member.free(), group.row - member.free()]
+                .map(|axes| group.size(&problem.graph, axes));
+            bounds.decide(sizes, |[piece, pieces]| piece <= SHORT_LINE && pieces >= MINOR_SHARE)
+        })
+    }
+
     /// Whether the row is only scanned, on a device whose blocks can then share it.
     fn shares_lines(&self) -> bool {
         self.limits.unshared_line.is_some() && self.group.only_scans()
@@ -65,13 +102,18 @@ impl Weigher<'_> {
         let across = |member: &&Member| !member.over.is_within(group.row) && member.free().meets(group.row);
         let columns = group.members.iter().filter(across).map(|member| member.free() & group.row);
         let columns = columns.max_by_key(|axes| axes.volume(&group.axes)).unwrap_or_default();
-        let sizes =
-            [group.row, group.all() - group.row, columns].map(|axes| group.size(&problem.graph, axes));
-        let (fits, is_in_doubt) = bounds.decide(sizes, |[width, rows, columns]| {
+        // Scanned lines that are summed across go to one block together.
+        let summed = group.members.iter().filter(across).fold(AxisSet::default(), |axes, it| axes | it.over);
+        let sizes = [group.row, group.all() - group.row, columns, summed]
+            .map(|axes| group.size(&problem.graph, axes));
+        let (fits, is_in_doubt) = bounds.decide(sizes, |[width, rows, columns, summed]| {
             let together = if is_strided { rows.min(limits.strided_rows) } else { 1 };
             let (held, holders) = (width.saturating_mul(together), rows / together);
             // A cluster cannot scan, so such a row has one block.
-            let starves = |longest: u64| group.scans() && held > longest && holders < limits.few_rows;
+            let lines = together.max(summed.min(SUMMED_LINES));
+            let starves = |longest: u64| {
+                group.scans() && width.saturating_mul(lines) > longest && rows / lines < limits.few_rows
+            };
             let fits = (held <= limits.row_elements || holders >= limits.enough_rows)
                 && !limits.unshared_line.is_some_and(starves)
                 && (!is_strided || held <= limits.strided_elements);
@@ -119,7 +161,7 @@ impl Weigher<'_> {
     /// which is likely to take its layout.
     fn innermost(&self) -> Option<usize> {
         let (graph, group) = (&self.problem.graph, self.group);
-        let outside = group.reads.iter().filter(|read| group.member(read.source).is_none());
+        let outside = self.dense_reads().filter(|read| group.member(read.source).is_none());
         let weight = |node: &Node| {
             node.bytes().saturating_mul(if matches!(node.op, Op::Input(_)) { MINOR_SHARE } else { 1 })
         };
@@ -130,8 +172,17 @@ impl Weigher<'_> {
     /// The inputs that are read, each after its reader and with its address. The layout of scratch memory is not known yet.
     fn loads(&self) -> impl Iterator<Item = (NodeId, NodeId, Index)> {
         let inputs =
-            self.group.reads.iter().filter(|read| matches!(self.problem.graph[read.source].op, Op::Input(_)));
+            self.dense_reads().filter(|read| matches!(self.problem.graph[read.source].op, Op::Input(_)));
         inputs.map(|read| (read.reader, read.source, self.address(read.source, &read.at)))
+    }
+
+    /// The reads that say something of a layout. Those that take single elements of long lines do not.
+    fn dense_reads(&self) -> impl Iterator<Item = &Read> {
+        self.group.reads.iter().filter(|read| {
+            let (source, at) = (&self.problem.graph[read.source], self.address(read.source, &read.at));
+            at.linear().any(|(_, stride)| stride.unsigned_abs() <= SHORT_LINE)
+                || AxisSet::of(&at).volume(&self.group.axes).saturating_mul(SHORT_LINE) >= source.len()
+        })
     }
 
     fn address(&self, node: NodeId, at: &Index) -> Index {

@@ -1,13 +1,31 @@
 //! Writes by index. A put's kernel stores only what changes, so its memory must first hold the rest, which is its base.
 
 use hotfuse_ir::graph::{Graph, NodeId, Op};
-use hotfuse_ir::problem::{Overlap, Problem};
+use hotfuse_ir::problem::{Layout, Overlap, Problem};
 use rustc_hash::FxHashSet;
 
 /// If a node is a put into a value that lies in memory, that value.
 pub(super) fn base(graph: &Graph, id: NodeId) -> Option<NodeId> {
     let base = *graph[id].operands.first().filter(|_| matches!(graph[id].op, Op::Put(_)))?;
     graph.as_constant(base).is_none().then_some(base)
+}
+
+/// The problem, where a dense output that is only a reshaped put is that put itself, and so needs no copy.
+pub(super) fn in_their_outputs(mut problem: Problem) -> Problem {
+    let graph = &problem.graph;
+    for output in problem.outputs.iter_mut().filter(|it| it.overlap == Overlap::None) {
+        let node = &graph[output.node];
+        let steps =
+            Layout::dense(&node.shape).strides.into_iter().zip(&output.layout.strides).zip(&node.shape);
+        if node.op == Op::Reshape
+            && matches!(graph[node.operands[0]].op, Op::Put(_))
+            && steps.into_iter().all(|((dense, &own), &extent)| dense == own || extent == 1)
+        {
+            output.node = node.operands[0];
+            output.layout.strides = Layout::dense(&graph[output.node].shape).strides;
+        }
+    }
+    problem
 }
 
 /// For each node, whether a put needs it to be a stage. That is the put, its base, and whatever it would compute from a

@@ -31,7 +31,7 @@ const TINY: u32 = 6;
 
 /// From this many uses of each element, a costly value under a broadcast is worth a kernel.
 const MANY_COPIES: f32 = 4.0;
-/// An operation on floats from this cost on is a function. Lesser ones, and those on positions, often fold away.
+/// An operation on floats from this cost on is a function, and so is a draw. Lesser ones, and those on positions, often fold away.
 const FUNCTION_COST: u32 = 8;
 
 /// Where a value is stored is not worth a thought if it has less than this part of the largest input's elements.
@@ -85,7 +85,9 @@ struct Use {
     taps: u64,
     reshapes: u32,
     broadcast: bool,
-    /// How many copies of each element the broadcasts make.
+    /// Whether positions from data pick the elements.
+    gathered: bool,
+    /// How many copies of each element the broadcasts and gathers make.
     copies: f32,
     /// Whether the node has an element for each tap of a fold.
     unfolded: bool,
@@ -114,8 +116,13 @@ pub(super) fn choose(problem: &Problem, limits: &Limits, bounds: &Bounds, crossr
     outputs().for_each(|node| is_output[node.index()] = true);
     let stretches = totals::choose(graph, &is_output, limits, bounds);
     let is_stored = puts::stored(problem);
-    let (trees, window) =
-        survey(graph, &is_output, &stretches, &short::reductions(graph, &is_output, limits, bounds));
+    let (trees, window) = survey(
+        problem,
+        limits,
+        &is_output,
+        &stretches,
+        &short::reductions(graph, &is_output, limits, bounds),
+    );
 
     let inputs = graph.ids().filter(|&id| matches!(graph[id].op, Op::Input(_))).map(|id| graph[id].count());
     let largest = inputs.max_by_key(|count| count.value).unwrap_or(0.into());
@@ -164,6 +171,7 @@ pub(super) fn choose(problem: &Problem, limits: &Limits, bounds: &Bounds, crossr
                 taps: 1,
                 reshapes: 0,
                 broadcast: false,
+                gathered: false,
                 copies: 1.0,
                 unfolded: false,
             });
@@ -219,12 +227,15 @@ fn is_reduction(node: &Node, window: bool) -> bool {
 }
 
 fn is_repeated(node: &Node, tree: Tree, uses: &[Use], limits: &Limits) -> bool {
-    let is_many = |user: &Use| {
-        user.copies >= MANY_COPIES && user.copies * node.len() as f32 >= limits.broadcast_uses as f32
-    };
+    let is_many =
+        |copies: f32| copies >= MANY_COPIES && copies * node.len() as f32 >= limits.broadcast_uses as f32;
+    // Gathers at different positions share nothing, so theirs add up.
+    let gathered = uses.iter().filter(|user| user.gathered).map(|user| user.copies).sum();
     // What follows from a reduction goes with that, and one value is computed outside all loops.
     let is_plain = node.op.is_elementwise() && !tree.after_reduction && tree.taps == 0 && node.len() > 1;
-    is_plain && tree.functions >= limits.broadcast && uses.iter().any(is_many)
+    is_plain
+        && tree.functions >= limits.broadcast
+        && (is_many(gathered) || uses.iter().any(|user| is_many(user.copies)))
 }
 
 /// Whether a value that is broadcast many times takes more than a plain load each time.
@@ -265,11 +276,13 @@ fn may_cut(graph: &Graph, stages: &Stages, id: NodeId, tree: Tree, uses: &[Use])
 
 /// Each node's tree, and whether the node is a window.
 fn survey(
-    graph: &Graph,
+    problem: &Problem,
+    limits: &Limits,
     is_output: &[bool],
     stretches: &[Option<u64>],
     is_short: &[bool],
 ) -> (Vec<Tree>, Vec<bool>) {
+    let graph = &problem.graph;
     let (mut trees, mut windows, mut places) = (Vec::<Tree>::new(), Vec::new(), FxHashMap::default());
     for id in graph.ids() {
         let node = &graph[id];
@@ -306,7 +319,7 @@ fn survey(
         };
         match &node.op {
             Op::Apply(op) => {
-                let is_function = node.dtype.is_float() && op.cost() >= FUNCTION_COST;
+                let is_function = node.dtype.is_float() && op.cost() >= FUNCTION_COST || matches!(op, ScalarOp::Philox(_));
                 tree.cost = tree.cost.saturating_add(op.cost());
                 tree.functions = tree.functions.saturating_add(if is_function { op.cost() } else { 0 });
             }
@@ -325,12 +338,25 @@ fn survey(
                     Op::Concat(_) | Op::Fold(_) | Op::Gather(_) | Op::Segment(_) | Op::Reduce(..)
                 );
                 (tree.taps, tree.cost) = (0, tree.cost.saturating_add(computes.into()));
+                let picks = matches!(*op, Op::Gather(axis) if is_innermost(problem, node.operands[0], axis));
+                tree.functions = tree.functions.saturating_add(if picks { limits.gather } else { 0 });
             }
         }
         trees.push(tree);
         windows.push(window);
     }
     (trees, windows)
+}
+
+/// Whether a node's neighbours along an axis are likely to be neighbours in memory, to judge by the first input that it is made of.
+fn is_innermost(problem: &Problem, id: NodeId, axis: usize) -> bool {
+    let graph = &problem.graph;
+    let sources = std::iter::successors(Some(id), |&it| graph[it].operands.first().copied());
+    let is_row_major = sources.take(MAX_NODES as usize).any(|source| match graph[source].op {
+        Op::Input(number) => problem.inputs[number].strides.last() == Some(&1),
+        _ => false,
+    });
+    is_row_major && element_count(&graph[id].shape[axis + 1..]) == 1
 }
 
 /// How many values a window reduces for each element of its result.
@@ -366,8 +392,12 @@ fn must_cut(graph: &Graph, id: NodeId, tree: Tree, window: bool, uses: &[Use], s
     if tree.nodes > TINY && (uses.len() > MAX_USES || uses.iter().any(over_budget)) {
         return true;
     }
-    // What follows from a reduction and is then broadcast had better go with the reduction.
-    can_be_stored(node, tree, uses) && tree.after_reduction && uses.iter().any(|user| user.broadcast)
+    // What follows from a reduction and is then broadcast had better go with the reduction. If it is made of no more than it
+    // would take to store, a gather computes its elements again, unless it takes each many times.
+    let is_simple = !tree.is_shuffled && u64::from(tree.sources.count_ones()) <= 2 * node.dtype.bytes();
+    let enough = if is_simple { MANY_COPIES } else { 1.0 };
+    let is_reused = |user: &Use| user.broadcast && (!user.gathered || user.copies >= enough);
+    can_be_stored(node, tree, uses) && tree.after_reduction && uses.iter().any(is_reused)
 }
 
 /// Whether computing a node again for each of its uses takes longer than storing it.
@@ -404,7 +434,8 @@ fn through(graph: &Graph, id: NodeId, window: bool, mut user: Use) -> Use {
         Op::Gather(axis) | Op::Segment(Segment { axis, .. }) => {
             user.taps = user.taps.saturating_mul(if window { taps_of(graph, id) } else { 1 });
             user.repeats /= source.shape[*axis] as f32;
-            user.copies /= source.shape[*axis] as f32;
+            user.copies *= node.len() as f32 / source.len() as f32;
+            user.gathered = true;
             user.broadcast |= source.len() / source.shape[*axis] < node.len();
         }
         Op::Reshape => {

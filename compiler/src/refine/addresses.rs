@@ -18,12 +18,7 @@ pub(crate) fn merged(kernel: &Kernel, in_vector: AxisSet) -> Option<Kernel> {
     // A select that has to stay may lie between the loads and one that need not.
     let moved = (!in_vector.is_empty()).then(|| selects::towards_loads(kernel)).flatten();
     let ways = [Some(kernel), moved.as_ref()].into_iter().flatten();
-    ways.filter_map(|kernel| with_fewer_loads(kernel, in_vector)).min_by_key(live_loads)
-}
-
-fn live_loads(kernel: &Kernel) -> usize {
-    let is_live = kernel.reachable(kernel.roots(), |_| false);
-    kernel.loads().filter(|(id, _)| is_live[id.index()]).count()
+    ways.filter_map(|kernel| with_fewer_loads(kernel, in_vector)).min_by_key(|it| it.live_loads().count())
 }
 
 fn with_fewer_loads(kernel: &Kernel, in_vector: AxisSet) -> Option<Kernel> {

@@ -10,6 +10,7 @@ mod labels;
 mod outer;
 mod precision;
 mod preconditions;
+mod progressions;
 mod ranges;
 
 use std::ops::Index;
@@ -27,6 +28,7 @@ pub use labels::Label;
 pub use outer::{AsSizes, Sizes};
 use preconditions::Precondition;
 pub use preconditions::Preconditions;
+pub use progressions::Progression;
 
 /// The extents of a tensor's axes.
 pub type Shape = SmallVec<[u64; 6]>;

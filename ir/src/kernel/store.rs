@@ -79,6 +79,12 @@ impl Kernel {
         self.stores.iter().flat_map(Store::operands)
     }
 
+    /// The loads that its stores need.
+    pub fn live_loads(&self) -> impl Iterator<Item = (ValueId, &Load)> {
+        let is_live = self.reachable(self.roots(), |_| false);
+        self.loads().filter(move |(id, _)| is_live[id.index()])
+    }
+
     /// The axes at each point of which a store is made.
     pub fn axes_of(&self, store: &Store) -> AxisSet {
         store.indices().fold(self[store.value].axes, |axes, index| axes | AxisSet::of(index))

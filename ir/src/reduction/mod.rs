@@ -217,6 +217,12 @@ pub trait Combiner: Sync {
         false
     }
 
+    /// Whether a scan of this dtype may merge only neighbours. A product of other factors could overflow where that of no
+    /// stretch does.
+    fn keeps_order(&self, dtype: DType) -> bool {
+        self.is_for_scans() || dtype.is_float() && self.scalar_op() == Some(ScalarOp::Mul)
+    }
+
     /// Says so if an element is a bare value, which takes both rounds to become a state.
     fn two_pass(&self) -> Option<TwoPass> {
         None

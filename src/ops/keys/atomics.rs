@@ -16,23 +16,26 @@ const WORDS_A_SORT: u64 = 1 << 22;
 const WORDS_A_KEY: u64 = 64;
 
 impl Keys {
-    /// Whether values can be merged atomically, and that is quicker than sorting the keys.
+    /// Whether values can be merged atomically into a table, and that is quicker than sorting the keys.
     pub(super) fn suit_atomics(self, op: ScalarOp, values: Var) -> bool {
+        let table = self.of_places(values).into_iter().product::<Extent>().exact();
+        self.beat_sorting(op, values, self.tables(op, values).saturating_mul(table))
+    }
+
+    /// Whether they can be merged so straight into a tensor, which has to be written either way.
+    pub fn suit_direct_atomics(self, op: ScalarOp, values: Var) -> bool {
+        Collisions::Merge(op).suit_any_thread(values.dtype()) && self.beat_sorting(op, values, 0)
+    }
+
+    fn beat_sorting(self, op: ScalarOp, values: Var, in_tables: u64) -> bool {
         let words = values.dtype().bytes() / 4;
         let words = if is_float_sum(op, values) { 1 + 2 * words } else { words };
-        let (elements, table) =
-            (values.count().exact(), self.of_places(values).into_iter().product::<Extent>().exact());
-        let merged = self.tables(op, values).saturating_mul(table).saturating_add(elements);
+        let merged = in_tables.saturating_add(values.count().exact());
         // A sort has a table too, with the bounds of each place's run.
         let bounds = 2 * self.lines().exact().saturating_mul(self.len);
         let sorted =
             self.keys.count().exact().saturating_mul(WORDS_A_KEY).saturating_add(WORDS_A_SORT + bounds);
         Machine::current() == Machine::Gpu && op != ScalarOp::Mul && merged.saturating_mul(words) < sorted
-    }
-
-    /// Whether they can be merged so straight into a tensor.
-    pub fn suit_direct_atomics(self, op: ScalarOp, values: Var) -> bool {
-        Collisions::Merge(op).suit_any_thread(values.dtype()) && self.suit_atomics(op, values)
     }
 
     /// The stretches that a line is cut into, each of which has a table of its own.

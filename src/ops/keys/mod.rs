@@ -9,7 +9,7 @@ mod sorted;
 mod turns;
 
 use hotfuse_ir::graph::{Collisions, Reduction};
-use hotfuse_ir::{DType, Scalar, ScalarOp};
+use hotfuse_ir::{DType, ScalarOp};
 
 use crate::Result;
 use crate::trace::{Extent, Machine, Shape, Var, index_dtype};
@@ -22,6 +22,9 @@ const FEW_KEYS: u64 = 12;
 /// The same where each key stands for a slice of at least [`WIDE`] elements, so that sorting the keys is next to free.
 const FEW_SLICES: u64 = 4;
 const WIDE: u64 = 8;
+/// Keys are scarce with this many places for each, in a result of this many elements.
+const PLACES_A_SCARCE_KEY: u64 = 8;
+const LARGE_TABLE: u64 = 1 << 20;
 
 /// The comparisons that cost less than the launches of any other way.
 fn negligible() -> u64 {
@@ -75,7 +78,7 @@ impl Keys {
     }
 
     /// A shape like that of `x`, with a position for each place.
-    fn of_places(self, x: Var) -> Shape {
+    pub fn of_places(self, x: Var) -> Shape {
         let mut shape = x.shape();
         shape[self.axis] = self.len.into();
         shape
@@ -110,6 +113,8 @@ impl Keys {
             self.in_turn(reduction, values)
         } else if self.suit_atomics(scalar_op(reduction), values) {
             self.atomically(reduction, values)
+        } else if self.are_scarce(values) {
+            self.scarce_totals(reduction, values, values.dtype())?
         } else {
             Runs::of(self.keys, self.axis, self.len)?.totals(reduction, values)
         })
@@ -140,13 +145,27 @@ impl Keys {
         total(keys, cut(values)).reduce(reduction, &[axis]).without_axis(axis)
     }
 
-    /// For each place, the sum of the values that go there, as a narrower dtype. Only those that there are take any work.
-    pub fn rounded_sums(self, values: Var, dtype: DType) -> Var {
+    /// Whether a GPU would spend most of its time on places that nothing goes to, were it to keep anything for each.
+    pub fn are_scarce(self, values: Var) -> bool {
+        Machine::current() == Machine::Gpu
+            && self.count() <= self.len / PLACES_A_SCARCE_KEY
+            && self.width(values) < WIDE
+            && self.of_places(values).into_iter().product::<Extent>() >= LARGE_TABLE
+            && !self.suit_comparing(values)
+    }
+
+    /// The same as [`Self::totals`], in any dtype. Each is found at the last value that goes to its place, so that the
+    /// other places are only filled.
+    pub fn scarce_totals(self, reduction: Reduction, values: Var, dtype: DType) -> Result<Var> {
         let lasts = self.lasts();
-        let sums = Self::new(lasts, self.exists, self.axis, self.count()).in_turn(Reduction::SUM, values);
-        let zeros = Var::constant(Scalar::int(dtype, 0), &self.of_places(sums));
+        let among = Self::new(lasts, self.exists, self.axis, self.count());
+        let totals = match Machine::current() {
+            Machine::Cpu => among.in_turn(reduction, values),
+            Machine::Gpu => among.totals(reduction, values)?,
+        };
+        let empty = Var::constant((reduction.empty)(values.dtype()).cast(dtype), &self.of_places(totals));
         let is_last = self.exists & lasts.eq(self.positions());
-        zeros.put(sums.cast(dtype), is_last, &[(self.axis, self.at)], Collisions::Agree)
+        Ok(empty.put(totals.cast(dtype), is_last, &[(self.axis, self.at)], Collisions::Agree))
     }
 
     /// For each place, how many of `values` go there.

@@ -1,4 +1,4 @@
-//! A stable sort of small integers: on a GPU a radix sort, from the least digit.
+//! A stable sort of small integers: for a GPU's long lines a radix sort, from the least digit.
 //!
 //! Each key is packed above its position, so no two are equal and one put moves both.
 
@@ -13,6 +13,8 @@ use crate::trace::{Extent, Machine, Var, index_dtype};
 
 /// A line of up to this many keys is ranked in one pass, by comparing all pairs.
 const SHORT_LINE: u64 = 128;
+/// One block sorts a line of up to this many in less time than the passes would take to launch.
+const HELD_LINE: u64 = 2048;
 /// The least of a digit.
 const FEWEST_BITS: u32 = 4;
 const HALF_BITS: u32 = 16;
@@ -33,7 +35,8 @@ pub(super) fn sorted(keys: Var, greatest: u64) -> Result<Sorted> {
     // A pass compares each key with twice as many others as a digit has values, and takes three launches.
     let passes = key_bits.div_ceil(if total <= 1 << 16 { 8 } else { 6 });
     let digit_bits = key_bits.div_ceil(passes).max(FEWEST_BITS);
-    let padded = if is_short || is_cpu { count } else { count.next_multiple_of(1 << digit_bits) };
+    let is_sorted_whole = is_cpu || !is_short && count <= HELD_LINE;
+    let padded = if is_short || is_sorted_whole { count } else { count.next_multiple_of(1 << digit_bits) };
     let position_bits = bits(padded - 1);
     ensure!(
         key_bits + position_bits < 64,
@@ -44,7 +47,7 @@ pub(super) fn sorted(keys: Var, greatest: u64) -> Result<Sorted> {
     let dtype = if key_bits + position_bits < 32 { DType::I32 } else { DType::I64 };
     let keys = keys.pad(1, 0, padded - count, greatest as i64).cast(dtype);
     let mut packed = shifted(ScalarOp::Shl, keys, position_bits) + Var::iota(dtype, &keys.shape(), 1);
-    if is_cpu {
+    if is_sorted_whole {
         packed = packed.scan(Reduction::SORT, 1);
     } else if is_short {
         let is_less = packed.with_axis(1).lt(packed.with_axis(2));

@@ -9,7 +9,7 @@ use crate::ops::axes::{self, axis, existing_axis};
 use crate::ops::keys::Keys;
 use crate::ops::promote::require_float;
 use crate::ops::take::{Places, elements_at, require_indices, slices_at, unexpanded};
-use crate::trace::{Extent, Var, check_shape, index_dtype};
+use crate::trace::{Extent, Var, check_shape};
 use crate::{Expr, Result};
 
 operations! {
@@ -118,9 +118,7 @@ operations! {
         let (axis, count) = (tensor.rank(), Extent::from(num_classes as u64));
         check_shape(&[tensor.count(), count])?;
         let places = Places::checked(tensor.with_axis(axis), count, "class {} is out of range for {} classes");
-        let (class, mut shape) = (places.at.when(places.exists, -1).cast(index_dtype(count)), tensor.shape());
-        shape.push(count);
-        Var::iota(class.dtype(), &shape, axis).eq(class).cast(DType::I64)
+        places.at.when(places.exists, -1).marks(axis, count).cast(DType::I64)
     }
 }
 

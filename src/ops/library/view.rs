@@ -158,9 +158,11 @@ operations! {
         let pairs = || counts.iter().zip(&shape);
         let whole: Shape = pairs().map(|(&count, &extent)| count * extent).collect();
         check_shape(&whole)?;
+        // An axis of extent 1 is stretched last, so that what follows can tell that its positions are all alike.
+        let tiles = || pairs().map(|(&count, &extent)| [if extent == 1 { Extent::ONE } else { count }, extent]);
         let once: Shape = shape.iter().flat_map(|&extent| [Extent::ONE, extent]).collect();
-        let copies: Shape = pairs().flat_map(|(&count, &extent)| [count, extent]).collect();
-        input.reshape(&once).broadcast(&copies).reshape(&whole)
+        let tiled: Shape = tiles().map(|[count, extent]| count * extent).collect();
+        input.reshape(&once).broadcast(&tiles().flatten().collect::<Shape>()).reshape(&tiled).broadcast(&whole)
     }
 }
 

@@ -8,8 +8,9 @@ use crate::ops::argument::{Combining, ScatterMode};
 use crate::ops::axes::{axis, broadcast_shape};
 use crate::ops::promote::{fitted, promote, refuse_bool};
 use crate::ops::put::Targets;
+use crate::ops::ramps::{Ramp, are_distinct};
 use crate::ops::take::{Places, require_indices, surrounded, unexpanded};
-use crate::trace::{Extent, Shape, Var};
+use crate::trace::{Shape, Var};
 use crate::{Expr, Result};
 
 operations! {
@@ -91,11 +92,12 @@ impl From<Option<Combining>> for Write {
 }
 
 impl Write {
-    fn apply(self, input: Var, places: &[(usize, Places)], values: Var) -> Result<Var> {
+    /// If the places are `distinct`, no two values of a line go to one.
+    fn apply(self, input: Var, places: &[(usize, Places)], distinct: bool, values: Var) -> Result<Var> {
         if input.is_empty() || values.is_empty() {
             return Ok(input);
         }
-        let targets = Targets::new(input, places);
+        let targets = Targets::new(input, places, distinct);
         let result = match self {
             Self::Replace => targets.replace(input, values),
             Self::Combine(how, includes_self) => {
@@ -157,7 +159,8 @@ fn by_elements(input: Var, dim: i64, index: Var, src: Var, write: Write) -> Resu
             (places, values) = (places.map(padded), padded(values));
         }
     }
-    Ok(write.apply(tensor, &[(axis, places)], values)?.reshape(&input.shape()))
+    let distinct = are_distinct(indices, axis, shape[axis]);
+    Ok(write.apply(tensor, &[(axis, places)], distinct, values)?.reshape(&input.shape()))
 }
 
 fn by_slices(input: Var, dim: i64, index: Var, source: Var, write: Write) -> Result<Var> {
@@ -174,7 +177,8 @@ fn by_slices(input: Var, dim: i64, index: Var, source: Var, write: Write) -> Res
     );
     require_indices(index, input, extent)?;
     let index = index.reshape(&surrounded(axis, &[index.count()], tensor.rank() - axis - 1));
-    Ok(write.apply(tensor, &[(axis, Places::from_start(index, extent))], values)?.reshape(&input.shape()))
+    let (places, distinct) = (Places::from_start(index, extent), are_distinct(index, axis, extent));
+    Ok(write.apply(tensor, &[(axis, places)], distinct, values)?.reshape(&input.shape()))
 }
 
 fn by_tensors(input: Var, indices: &[Option<Var>], values: Var, write: Write) -> Result<Var> {
@@ -201,17 +205,49 @@ fn by_tensors(input: Var, indices: &[Option<Var>], values: Var, write: Write) ->
     let fits = extra.iter().all(|&it| it == 1)
         && own.iter().rev().zip(read.iter().rev()).all(|(&own, &read)| own == 1 || own == read);
     ensure!(fits, Shape, "{values} cannot be broadcast to the {read:?} that the indices name");
-    let mut order: Vec<usize> = (0..read.len()).collect();
-    order[start..first + common.len()].rotate_left(common.len());
+    let values = values.reshape(own).broadcast(&read);
 
-    let (count, mut lined_up): (Extent, _) = (common.iter().copied().product(), shape.clone());
-    axes.iter().for_each(|&axis| lined_up[axis] = if axis == first { count } else { Extent::ONE });
-    let values = values.reshape(own).broadcast(&read).permute(&order).reshape(&lined_up);
-    let places = axes.iter().zip(&tensors).map(|(&axis, index)| {
-        let line = index.broadcast(&common).reshape(&surrounded(first, &[count], shape.len() - first - 1));
-        (axis, Places::from_either_end(line, shape[axis]))
+    // An axis that a ramp covers has a line for each position. Each line takes all that the other axes of the indices hold.
+    let ramps =
+        Ramp::among(axes.iter().zip(&tensors).map(|(&axis, index)| (index.broadcast(&common), shape[axis])));
+    let covering = axes
+        .iter()
+        .zip(ramps)
+        .filter_map(|(&axis, ramp)| Some((axis, ramp.filter(|it| it.covers(shape[axis]))?.along)));
+    let lines: Vec<(usize, usize)> = covering.take(axes.len() - 1).collect();
+    let named: Vec<_> =
+        axes.iter().copied().zip(tensors).filter(|(axis, _)| lines.iter().all(|it| it.0 != *axis)).collect();
+    let within: Vec<usize> =
+        (0..common.len()).filter(|along| lines.iter().all(|it| it.1 != *along)).collect();
+    // For each axis of the input, the axes of the indices that lie along it.
+    let held = |axis: usize| match lines.iter().find(|it| it.0 == axis) {
+        Some(&(_, along)) => vec![along],
+        None if axis == named[0].0 => within.clone(),
+        None => Vec::new(),
+    };
+    let mut others = (0..read.len()).filter(|axis| !(start..start + common.len()).contains(axis));
+    let of_values = (0..shape.len()).map(|axis| match axes.contains(&axis) {
+        true => held(axis).iter().map(|along| start + along).collect(),
+        false => Vec::from_iter(others.next()),
     });
-    write.apply(input, &places.collect::<Vec<_>>(), values)
+    let (values, of_indices) =
+        (regrouped(values, &Vec::from_iter(of_values)), Vec::from_iter((0..shape.len()).map(held)));
+    let indices = named.iter().map(|&(axis, index)| {
+        let mut full = surrounded(common.len() - index.rank(), &index.shape(), 0);
+        within.iter().for_each(|&along| full[along] = common[along]);
+        (axis, regrouped(index.broadcast(&full), &of_indices))
+    });
+    let indices: Vec<_> = indices.collect();
+    let distinct = indices.iter().any(|&(axis, index)| are_distinct(index, named[0].0, shape[axis]));
+    let places = indices.iter().map(|&(axis, index)| (axis, Places::from_either_end(index, shape[axis])));
+    write.apply(input, &places.collect::<Vec<_>>(), distinct, values)
+}
+
+/// A tensor with one axis for each group of its own.
+fn regrouped(x: Var, groups: &[Vec<usize>]) -> Var {
+    let shape = x.shape();
+    let extents = groups.iter().map(|group| group.iter().map(|&axis| shape[axis]).product());
+    x.permute(&groups.concat()).reshape(&extents.collect::<Shape>())
 }
 
 fn by_mask(input: Var, axis: usize, masks: &[Var], values: Var, write: Write) -> Result<Var> {

@@ -28,10 +28,9 @@ pub(super) struct Scanner<'a> {
 }
 
 impl Scanner<'_> {
-    /// Whether only neighbours may be merged. A product of other factors could overflow where that of no stretch does.
+    /// Whether only neighbours may be merged.
     pub fn keeps_order(&self) -> bool {
-        let is_float = self.code.type_of(self.identity[0]).dtype.is_float();
-        self.combiner.is_for_scans() || is_float && self.combiner.scalar_op() == Some(ScalarOp::Mul)
+        self.combiner.keeps_order(self.code.type_of(self.identity[0]).dtype)
     }
 
     /// Merges the states that there are.

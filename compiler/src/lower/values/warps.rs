@@ -2,7 +2,7 @@
 //! each line scans them for all. A butterfly would take a barrier for each doubling, and the work of every thread.
 
 use hotfuse_ir::DType;
-use hotfuse_ir::index::{Condition, Index};
+use hotfuse_ir::index::Index;
 use hotfuse_ir::loops::{Inst, Scope, Shared, Type, WARP};
 use hotfuse_ir::reduction::State;
 
@@ -189,12 +189,6 @@ impl Leaders {
 }
 
 fn where_below(scanner: &mut Scanner, index: &Index, bound: u32, write: impl FnOnce(&mut Scanner)) {
-    let Some(holds) = scanner.code.guard(&Condition::less(index.clone(), i64::from(bound).into()).into())
-    else {
-        return write(scanner);
-    };
-    scanner.code.open_branch();
-    write(scanner);
-    let then = scanner.code.close();
-    scanner.code.branch(holds, then, Vec::new());
+    let (combiner, identity) = (scanner.combiner, scanner.identity.clone());
+    scanner.code.if_below(index, bound, |code| write(&mut Scanner { code, combiner, identity }));
 }

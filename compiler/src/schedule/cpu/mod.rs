@@ -23,12 +23,14 @@ pub(super) const LIMITS: Limits = Limits {
     // A sigmoid. A lone exponential, or a root and a division, hides behind the time that memory takes.
     broadcast: 20,
     broadcast_uses: 1 << 16,
+    gather: crate::cost::GATHER_COST,
     row_elements: 1 << 18,
     enough_rows: 8,
     few_rows: 0,
     strided_rows: 1024,
     strided_elements: u64::MAX,
     unshared_line: None,
+    splits_rows: false,
     row_with_columns: 1 << 17,
     short_total: 1 << 15,
     restructured_from: 1 << 17,
@@ -438,7 +440,8 @@ fn tests_position(kernel: &Kernel, axis: usize) -> bool {
 fn is_sought(kernel: &Kernel, vector: usize) -> bool {
     let tests_rows = |it: &Definition| matches!(it.value, Value::Test(_)) && !it.axes.contains(vector);
     kernel.row.is_empty()
-        && (kernel.values.iter().any(tests_rows) || kernel.accesses().any(|it| is_looked_up(&it, vector)))
+        && (kernel.values.iter().any(tests_rows) && kernel.reductions().next().is_none()
+            || kernel.accesses().any(|it| is_looked_up(&it, vector)))
 }
 
 /// Whether a row has passes that each make one reduction, and so hold few values.

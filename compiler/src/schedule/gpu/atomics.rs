@@ -3,7 +3,7 @@
 use hotfuse_ir::schedule::{Dim, Schedule};
 use hotfuse_ir::target::Gpu;
 
-use super::largest_tile;
+use super::{lanes_for_few, largest_tile};
 use crate::schedule::outline::{Outline, power_of_two};
 
 const THREADS: u32 = 512;
@@ -15,9 +15,7 @@ const ELEMENTS: u32 = 8;
 pub(super) fn schedule(outline: &Outline, device: &Gpu) -> Schedule {
     let waves = outline.volume() / u64::from(device.multiprocessors * device.resident_threads);
     let unroll = power_of_two(waves.max(1), ELEMENTS).min(largest_tile(outline.kernel, ELEMENTS));
-    // A multiprocessor takes scattered elements one by one, so a few are spread over many.
-    let is_few = outline.volume() <= u64::from(device.multiprocessors * THREADS / 4);
-    let lanes = if is_few { THREADS / 4 } else { THREADS };
+    let lanes = lanes_for_few(outline, device).unwrap_or(THREADS);
     let all = Dim { grid: Dim::WHOLE_GRID, unroll, lanes, ..Dim::serial(outline.kernel.shared()) };
     outline.schedule(Vec::from_iter((!all.axes.is_empty()).then_some(all)))
 }

@@ -25,6 +25,7 @@ use hotfuse_ir::schedule::{Keep, Schedule};
 use hotfuse_ir::target::Gpu;
 
 use super::outline::Outline;
+use crate::cost;
 use crate::model::Costs;
 use crate::partition::{Departures, Limits};
 use search::Subject;
@@ -32,6 +33,8 @@ use search::Subject;
 /// A kernel with fewer bytes than this for each multiprocessor takes little longer than its launch. It keeps its first
 /// start, which many sizes share.
 const WORTH_A_SEARCH: u64 = 32 << 10;
+/// The same in instructions, for one that computes much from little.
+const WORK_WORTH_A_SEARCH: u64 = 1 << 21;
 /// The bytes of partial states that any kernel may have, so that a few rows still get a block each.
 const FREE_PARTIALS: u64 = 512 << 10;
 /// The longest run of the widest access of bytes.
@@ -57,6 +60,14 @@ fn largest_tile(kernel: &Kernel, most: u32) -> u32 {
     (by_code.min(LOADED / loads.max(1)) as u32).clamp(1, most)
 }
 
+/// The threads of a block, if a kernel has only a few scattered elements. A multiprocessor takes those one by one, so they are
+/// spread over many.
+fn lanes_for_few(outline: &Outline, device: &Gpu) -> Option<u32> {
+    const LANES: u32 = 128;
+    let is_few = outline.volume() <= u64::from(2 * LANES * device.multiprocessors);
+    (is_few && outline.kernel.accesses().any(|access| access.at.is_scattered())).then_some(LANES)
+}
+
 pub(super) fn limits(device: &Gpu) -> Limits {
     let cluster = u64::from(device.max_cluster);
     Limits {
@@ -64,6 +75,7 @@ pub(super) fn limits(device: &Gpu) -> Limits {
         // A tile along the outer axes hides less than this, such as a sigmoid.
         broadcast: 40,
         broadcast_uses: 1 << 22,
+        gather: 0,
         row_elements: 32_768 * cluster,
         enough_rows: u64::from(device.multiprocessors) * 3 / 2 / cluster,
         few_rows: device.multiprocessors.into(),
@@ -71,6 +83,7 @@ pub(super) fn limits(device: &Gpu) -> Limits {
         // What one block holds. Clusters that read a few sectors of each line reach a third of the limit on an H200.
         strided_elements: 1 << 16,
         unshared_line: Some(1 << 15),
+        splits_rows: true,
         row_with_columns: (8192 * cluster).max(16_384),
         short_total: 1 << 14,
         restructured_from: u64::MAX,
@@ -83,17 +96,19 @@ pub(super) fn start(kernel: &Kernel, device: &Gpu) -> Schedule {
     starts::in_form(&Outline::of(kernel), device, Form::Usual)
 }
 
-/// Whether a kernel takes little longer than its launch.
+/// Whether a kernel moves too little to take much longer than its launch.
 pub(crate) fn is_small(kernel: &Kernel, device: &Gpu) -> bool {
     let bytes = kernel.accesses().map(|access| access.bytes).fold(0, u64::saturating_add);
     bytes < WORTH_A_SEARCH * u64::from(device.multiprocessors)
 }
 
 pub(super) fn is_searched(kernel: &Kernel, device: &Gpu) -> bool {
+    let is_long = !is_small(kernel, device)
+        || cost::work(kernel) >= WORK_WORTH_A_SEARCH * u64::from(device.multiprocessors);
     // The model cannot know how many of a segment's taps count, or which rows data names.
     let is_modelled = kernel.ragged().is_empty() && strips::table(kernel, device).is_none();
     let has_choice = !kernel.sorts() && kernel.colliding().is_none();
-    !is_small(kernel, device) && is_modelled && has_choice
+    is_long && is_modelled && has_choice
 }
 
 pub(super) fn choose(kernel: &Kernel, device: &Gpu) -> Schedule {

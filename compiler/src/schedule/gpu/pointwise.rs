@@ -5,7 +5,7 @@ use hotfuse_ir::kernel::AxisSet;
 use hotfuse_ir::schedule::{Dim, Schedule};
 use hotfuse_ir::target::Gpu;
 
-use super::{Form, largest_tile, runs, transpose};
+use super::{Form, lanes_for_few, largest_tile, runs, transpose};
 use crate::schedule::outline::{Outline, power_of_two};
 
 /// The bytes that a thread has in flight before it waits. On an H200 a copy is 2% slower with twice this.
@@ -19,14 +19,8 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu, form: Form) -> Schedule 
     let Some(inner) = outline.inner() else { return outline.schedule(Vec::new()) };
     let (kernel, axes) = (outline.kernel, outline.kernel.shared());
     let threads = 256_u32;
-    // A multiprocessor takes scattered elements one by one, so a few are spread over many.
-    let is_few = outline.volume() <= u64::from(device.multiprocessors * threads);
-    if is_few && kernel.accesses().any(|access| access.at.is_scattered()) {
-        return outline.schedule(vec![Dim {
-            grid: Dim::WHOLE_GRID,
-            lanes: threads / 2,
-            ..Dim::serial(axes)
-        }]);
+    if let Some(lanes) = lanes_for_few(outline, device) {
+        return outline.schedule(vec![Dim { grid: Dim::WHOLE_GRID, lanes, ..Dim::serial(axes) }]);
     }
     if let Some((across, width)) = outline.transposed() {
         return transpose::schedule(outline, device, [across, inner], width, threads, form);

@@ -10,7 +10,7 @@ use hotfuse_ir::reduction::{Precision, Reduction};
 use hotfuse_ir::schedule::{Dim, Keep, Schedule};
 use hotfuse_ir::target::{Gpu, Target};
 
-use super::{FREE_PARTIALS, Form, LONGEST_RUN, largest_tile, runs};
+use super::{FREE_PARTIALS, Form, LONGEST_RUN, is_small, largest_tile, runs};
 use crate::collectives;
 use crate::schedule::outline::{Class, Outline, power_of_two};
 
@@ -31,6 +31,8 @@ const ERRORS_CARRIED: u32 = 24;
 const TOTAL_BYTES: u32 = 8;
 /// The most elements that a thread computes in one step of any kernel.
 const MAX_TILE: u32 = 64;
+/// The elements that one block scans in little more than the time of a launch.
+const SCANNED_BY_A_BLOCK: u64 = 4096;
 
 struct Rules<'a> {
     outline: &'a Outline<'a>,
@@ -370,6 +372,7 @@ impl Rules<'_> {
             lanes /= 2;
         }
         self.dims[inner].lanes = lanes;
+        self.narrow_scanned_strips(inner);
         // A thread takes the whole of a short line that would otherwise end in a block of a few columns.
         let steps = self.steps(inner);
         if wanted > 1
@@ -381,6 +384,22 @@ impl Rules<'_> {
         {
             self.dims[inner].lanes = power_of_two(line.div_ceil(5), WARP);
             self.dims[inner].unroll = self.steps(inner) as u32;
+        }
+    }
+
+    /// A block that scans long columns alone takes fewer, if they lie in L2 and it would otherwise be one of few.
+    fn narrow_scanned_strips(&mut self, inner: usize) {
+        let (kernel, device) = (self.outline.kernel, self.device);
+        if kernel.scanned().is_empty() || kernel.can_look_back() || !is_small(kernel, device) {
+            return;
+        }
+        let height = kernel.row.volume(&kernel.axes);
+        while self.dims[inner].reach() > 1
+            && height * self.dims[inner].reach() > SCANNED_BY_A_BLOCK
+            && self.outline.volume() / (height * self.dims[inner].reach()) < device.multiprocessors.into()
+        {
+            let dim = &mut self.dims[inner];
+            *(if dim.lanes > 1 { &mut dim.lanes } else { &mut dim.run }) /= 2;
         }
     }
 
