@@ -347,6 +347,14 @@ fn an_index_that_counts_the_rows_fuses_as_a_gather_does() {
 }
 
 #[test]
+fn a_norm_and_the_scales_of_its_blocks_are_one_kernel_on_a_gpu() {
+    let program = "_y = reshape(rms_norm(x.float(), [7168]), [-1, 56, 128]); s = amax(abs(_y), -1, True); q = cast(_y / s, f8e4m3)";
+    for (name, target) in targets().into_iter().filter(|(name, _)| *name != "cpu") {
+        assert_eq!(explain(&target, program, "x=bf16[2048,7168]").0.launches().len(), 1, "{name}");
+    }
+}
+
+#[test]
 fn passes_that_look_up_the_same_rows_count_them_once() {
     let program = "y = dropout(layer_norm(embedding(t, e) + embedding(p, q) + embedding(k, r), [768]), 0.1)";
     let inputs = "t=i64[65536] p=i64[65536] k=i64[65536] e=f32[3000,768] q=f32[512,768] r=f32[2,768]";

@@ -57,6 +57,8 @@ mod imports;
 mod layouts;
 mod lists;
 mod model;
+#[cfg(feature = "cuda")]
+mod pieces;
 mod programs;
 mod pytorch;
 #[cfg(all(feature = "cli", feature = "cpu"))]

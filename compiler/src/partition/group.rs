@@ -9,7 +9,7 @@ use hotfuse_ir::problem::Layout;
 use hotfuse_ir::size::Size;
 
 use super::indexer::Indexer;
-use super::stages::{Stages, domain};
+use super::stages::{GATHERS_A_WINDOW, MAX_GATHERS, Stages, domain};
 use super::{CutReason, puts};
 use crate::canonical::split_that_removes_division;
 
@@ -17,7 +17,6 @@ use crate::canonical::split_that_removes_division;
 const MAX_VALUES: usize = 512;
 const MAX_ARGUMENTS: usize = 160;
 const MAX_MEMBERS: usize = 64;
-const MAX_WINDOWS: usize = 6;
 const MAX_REDUCTIONS: usize = 24;
 /// The different sets of axes that are reduced.
 const MAX_DIRECTIONS: usize = 3;
@@ -33,6 +32,8 @@ pub(super) struct Group {
     pub reads: Vec<Read>,
     /// See [`Kernel::row`].
     pub row: AxisSet,
+    /// The axes of a part of the row, if reductions over that feed later work too.
+    pub piece: AxisSet,
     /// At most what its kernel takes.
     pub bulk: Bulk,
 }
@@ -41,23 +42,26 @@ pub(super) struct Group {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Bulk {
     pub values: usize,
-    /// Gathers count too, since each may take an axis.
-    windows: usize,
+    /// Windows count too.
+    gathers: usize,
 }
 
 impl Bulk {
     fn of(graph: &Graph, kernel: &Kernel) -> Self {
         let windows = kernel.reductions().filter(|(_, reduce)| reduce.over.meets(kernel.taps));
         let gathers = kernel.nodes.iter().filter(|&&node| matches!(graph[node].op, Op::Gather(_)));
-        Self { values: kernel.values.len(), windows: windows.count() + gathers.count() }
+        Self {
+            values: kernel.values.len(),
+            gathers: windows.count() * GATHERS_A_WINDOW as usize + gathers.count(),
+        }
     }
 
     pub fn and(self, other: Self) -> Self {
-        Self { values: self.values + other.values, windows: self.windows + other.windows }
+        Self { values: self.values + other.values, gathers: self.gathers + other.gathers }
     }
 
     fn fits(self) -> bool {
-        self.values <= MAX_VALUES && self.windows <= MAX_WINDOWS
+        self.values <= MAX_VALUES && self.gathers <= MAX_GATHERS as usize
     }
 }
 
@@ -155,7 +159,14 @@ impl Group {
                 .count(),
         };
         let bulk = Bulk::of(graph, &kernel);
-        let mut group = Self { axes, members: vec![member], reads: reads.collect(), row: scanned, bulk };
+        let mut group = Self {
+            axes,
+            members: vec![member],
+            reads: reads.collect(),
+            row: scanned,
+            piece: AxisSet::default(),
+            bulk,
+        };
         // Finer axes serve only to match those of other stages.
         while stages.stretches[node.index()].is_none()
             && let Some((axis, minor)) =
@@ -286,19 +297,29 @@ impl Group {
             upstream[reader] =
                 upstream[reader] | upstream[source] | reduces.then_some(source).into_iter().collect();
         }
-        self.row = self.scanned()?;
+        let scanned = self.scanned()?;
+        // The axes of the reductions that feed later work.
+        let mut feeding = BTreeSet::new();
         for (member, upstream) in self.members.iter().zip(&upstream) {
             for reduction in upstream.iter().map(|position| &self.members[position]) {
                 if (member.over | member.scanned).is_empty() && member.free() == reduction.free() {
                     continue;
                 }
-                if reduction.free() | reduction.over != self.all()
-                    || !self.row.is_empty() && self.row != reduction.over
-                {
+                if reduction.free() | reduction.over != self.all() {
                     return Err(CutReason::Nesting);
                 }
-                self.row = reduction.over;
+                feeding.insert(reduction.over);
             }
+        }
+        self.row = feeding.iter().fold(scanned, |row, &over| row | over);
+        feeding.extend((!scanned.is_empty()).then_some(scanned));
+        self.piece = feeding.iter().copied().find(|&over| over != self.row).unwrap_or_default();
+        if !self.piece.is_empty() {
+            let is_nested =
+                |member: &Member| [AxisSet::default(), self.piece, self.row].contains(&member.over);
+            let nests =
+                scanned.is_empty() && feeding.contains(&self.row) && self.members.iter().all(is_nested);
+            return if nests { Ok(self) } else { Err(CutReason::Nesting) };
         }
         // What follows a reduction may move to a finishing kernel, which has no other reduction at hand.
         let direction = |position: usize| self.members[position].over;

@@ -11,7 +11,7 @@ use hotfuse_ir::launch::{SCRATCH_ALIGNMENT, Slot};
 use hotfuse_ir::problem::{Layout, Overlap, Problem};
 use rustc_hash::FxHashMap;
 
-use super::group::Group;
+use super::group::{Group, Member, Read};
 use super::heirs::Heirs;
 use super::indexer::{Indexer, Written};
 use super::outer::{self, Pinned};
@@ -147,7 +147,16 @@ impl<'a> Memory<'a> {
             return None;
         }
         let outside = group.reads.iter().filter(|read| group.member(read.source).is_none());
-        let read = outside.max_by_key(|read| graph[read.source].bytes())?;
+        let source = outside.max_by_key(|read| graph[read.source].bytes())?.source;
+        // One that is read in several orders, as when all pairs of it are compared, suggests none.
+        let mut orders =
+            group.reads.iter().filter(|it| it.source == source).map(|it| self.order_in(it, member));
+        let first = orders.next()?;
+        first.clone().filter(|_| orders.all(|other| other == first))
+    }
+
+    fn order_in(&self, read: &Read, member: &Member) -> Option<Vec<usize>> {
+        let (graph, node) = (&self.problem.graph, member.node);
         let layout = match graph[read.source].op {
             Op::Input(number) => &self.problem.inputs[number],
             _ => &self.places.get(&read.source)?[0].1,

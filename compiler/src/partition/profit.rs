@@ -19,6 +19,8 @@ const MINOR_SHARE: u64 = 4;
 const MANY_SCANS: u64 = 8;
 /// The most lines of a scan that one block sums across.
 const SUMMED_LINES: u64 = 32;
+/// The most elements in a piece of a row that is reduced by itself too.
+const LONGEST_PIECE: u64 = 512;
 /// A row that lies in lines of up to this many elements shares sectors with its neighbours.
 const SHORT_LINE: u64 = 48;
 
@@ -41,6 +43,8 @@ pub(super) fn check(
         Err(CutReason::Repeated)
     } else if !group.row.is_empty() && !weigher.shares_lines() && !weigher.row_fits(crossroads) {
         Err(CutReason::Spread)
+    } else if !group.piece.is_empty() && !(limits.splits_rows && weigher.piece_is_short_and_dense()) {
+        Err(CutReason::Nesting)
     } else if !limits.splits_rows && weigher.splits_row_for_little() {
         Err(CutReason::Shapes)
     } else if weigher.reduces_beside_a_transpose(crossroads) {
@@ -66,6 +70,14 @@ impl Weigher<'_> {
                 [group.all() - member.free(), group.all()].map(|axes| group.size(&problem.graph, axes));
             bounds.decide(sizes, |[copies, all]| copies >= MANY_SCANS && all > limits.row_elements)
         })
+    }
+
+    /// Whether each piece of the row lies in one stretch of memory, which a few lanes hold.
+    fn piece_is_short_and_dense(&self) -> bool {
+        let Self { group, problem, bounds, .. } = self;
+        group.piece.iter().count() == 1
+            && self.innermost().is_some_and(|axis| group.piece.contains(axis))
+            && bounds.decide([group.size(&problem.graph, group.piece)], |[len]| len <= LONGEST_PIECE)
     }
 
     /// Whether the row has been cut into short pieces only so that a few results of it can lie along one.

@@ -14,8 +14,9 @@ use super::{Limits, parts, puts, short, totals};
 const MAX_NODES: u32 = 192;
 /// The arguments that a stage takes before it is cut.
 const MAX_ARGUMENTS: u32 = 32;
-/// The windows and gathers in a stage.
-const MAX_WINDOWS: u32 = 6;
+/// The gathers in a stage, each of which may take an axis. A window counts as several.
+pub(super) const MAX_GATHERS: u32 = 12;
+pub(super) const GATHERS_A_WINDOW: u32 = 2;
 /// The taps of windows within windows.
 const MAX_NESTED_TAPS: u64 = 64;
 /// The ways in which one node is indexed.
@@ -106,7 +107,7 @@ enum Step<'a> {
 struct Spent {
     nodes: u32,
     arguments: u32,
-    windows: u32,
+    gathers: u32,
 }
 
 pub(super) fn choose(problem: &Problem, limits: &Limits, bounds: &Bounds, crossroads: &Crossroads) -> Stages {
@@ -182,7 +183,7 @@ pub(super) fn choose(problem: &Problem, limits: &Limits, bounds: &Bounds, crossr
         let places = [false, true].map(|is_result| parts::placed(graph, id, is_result));
         for user in uses {
             spent[user.stage].nodes += 1;
-            spent[user.stage].windows += u32::from(window || positions.is_some());
+            spent[user.stage].gathers += if window { GATHERS_A_WINDOW } else { positions.is_some().into() };
             for (number, operand) in node.operands.iter().enumerate() {
                 let mut next = user;
                 if !node.op.is_elementwise() && (positions.is_none() || number == 0) {
@@ -319,7 +320,8 @@ fn survey(
         };
         match &node.op {
             Op::Apply(op) => {
-                let is_function = node.dtype.is_float() && op.cost() >= FUNCTION_COST || matches!(op, ScalarOp::Philox(_));
+                let is_function =
+                    node.dtype.is_float() && op.cost() >= FUNCTION_COST || matches!(op, ScalarOp::Philox(_));
                 tree.cost = tree.cost.saturating_add(op.cost());
                 tree.functions = tree.functions.saturating_add(if is_function { op.cost() } else { 0 });
             }
@@ -372,7 +374,7 @@ fn must_cut(graph: &Graph, id: NodeId, tree: Tree, window: bool, uses: &[Use], s
     let node = &graph[id];
     let repeats: f32 = uses.iter().map(|user| user.repeats).sum();
     let takes_axes = window || matches!(node.op, Op::Gather(_));
-    if takes_axes && uses.iter().any(|user| spent[user.stage].windows >= MAX_WINDOWS) {
+    if takes_axes && uses.iter().any(|user| spent[user.stage].gathers >= MAX_GATHERS) {
         return true;
     }
     // A segment is a loop however few its taps are.
@@ -394,7 +396,7 @@ fn must_cut(graph: &Graph, id: NodeId, tree: Tree, window: bool, uses: &[Use], s
     }
     // What follows from a reduction and is then broadcast had better go with the reduction. If it is made of no more than it
     // would take to store, a gather computes its elements again, unless it takes each many times.
-    let is_simple = !tree.is_shuffled && u64::from(tree.sources.count_ones()) <= 2 * node.dtype.bytes();
+    let is_simple = !tree.is_shuffled && u64::from(tree.sources.count_ones()) <= node.dtype.bytes();
     let enough = if is_simple { MANY_COPIES } else { 1.0 };
     let is_reused = |user: &Use| user.broadcast && (!user.gathered || user.copies >= enough);
     can_be_stored(node, tree, uses) && tree.after_reduction && uses.iter().any(is_reused)

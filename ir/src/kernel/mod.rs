@@ -35,7 +35,7 @@ pub struct Kernel {
     /// The axes that run over a window's taps. Each is private to the reductions over it.
     pub taps: AxisSet,
     /// The axes of the scans, and of the reductions that feed later work, which stay within a block or cluster unless
-    /// blocks [can look back](Self::can_look_back).
+    /// blocks [can look back](Self::can_look_back). Such a reduction may be over only the innermost of them.
     pub row: AxisSet,
     /// The values, operands before their users.
     pub values: Vec<Definition>,

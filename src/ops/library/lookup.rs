@@ -106,7 +106,7 @@ operations! {
             ensure!(factors.dtype() == weight.dtype(), DType, "{factors} and {weight} must have one dtype");
             rows = rows * factors.with_axis(2).wide();
         }
-        let bags = combine_bags(rows, table.counted(), mode);
+        let bags = table.bags(rows, mode);
         bags.reshape(&[input.shape()[0], weight.shape()[1]]).cast(weight.dtype())
     }
 
@@ -184,27 +184,33 @@ impl Table {
                 Ok([g.wide() / uses.max(1).cast(g.wide().dtype())])
             });
         }
-        let rows =
-            slices_at(weight, 0, Places::checked(indices, count, "index {} is out of range for {} rows"));
+        let rows = slices_at(weight, 0, Self::places(indices, count));
         match padding.map(|_| self.counted()) {
             Some(counted) => rows.with_gradient([rows], move |g| [g.when(counted, 0)]),
             None => rows,
         }
     }
-}
 
-/// Reduces axis 1, of which only the rows that are `counted` take part. A bag with none gives zeros.
-fn combine_bags(rows: Var, counted: Var, mode: BagMode) -> Var {
-    let count = counted.cast(DType::I64).sum(&[1]);
-    match mode {
-        BagMode::Sum => rows.when(counted, 0).sum(&[1]),
-        BagMode::Mean => rows.when(counted, 0).sum(&[1]) / count.max(1).cast(rows.dtype()),
-        BagMode::Max => {
-            let (rows, positions) =
-                (rows.when(counted, f64::NEG_INFINITY), Var::iota(DType::I64, &rows.shape(), 1));
-            let first = rows.locate(Reduction::ARG_MAX, positions.when(counted, i64::MAX), &[1]);
-            let greatest = rows.reduce(Reduction::MAX, &[1]);
-            greatest.with_gradient([rows], move |g| [g.when(positions.eq(first), 0)]).when(count.gt(0), 0)
+    /// Reduces axis 1 of its rows, of which only those that are counted take part. A bag with none gives zeros.
+    fn bags(&self, rows: Var, mode: BagMode) -> Var {
+        let counted = self.counted();
+        let count = counted.cast(DType::I64).sum(&[1]);
+        match mode {
+            BagMode::Sum => rows.when(counted, 0).sum(&[1]),
+            BagMode::Mean => rows.when(counted, 0).sum(&[1]) / count.max(1).cast(rows.dtype()),
+            BagMode::Max => {
+                let (rows, positions) =
+                    (rows.when(counted, f64::NEG_INFINITY), Var::iota(DType::I64, &rows.shape(), 1));
+                let first = rows.locate(Reduction::ARG_MAX, positions.when(counted, i64::MAX), &[1]);
+                // The gradient has one element for each column of a bag, and not one for each of its rows too.
+                let winners = self.indices.with_axis(2).nearest(1, first).without_axis(1);
+                let taken = along(self.weight, 0, winners, Self::places).with_axis(1);
+                rows.reduce(Reduction::MAX, &[1]).with_gradient([taken], |g| [g]).when(count.gt(0), 0)
+            }
         }
+    }
+
+    fn places(indices: Var, rows: Extent) -> Places {
+        Places::checked(indices, rows, "index {} is out of range for {} rows")
     }
 }

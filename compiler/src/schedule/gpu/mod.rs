@@ -108,7 +108,16 @@ pub(super) fn is_searched(kernel: &Kernel, device: &Gpu) -> bool {
     // The model cannot know how many of a segment's taps count, or which rows data names.
     let is_modelled = kernel.ragged().is_empty() && strips::table(kernel, device).is_none();
     let has_choice = !kernel.sorts() && kernel.colliding().is_none();
-    is_long && is_modelled && has_choice
+    (is_long || has_pieces(kernel)) && is_modelled && has_choice
+}
+
+/// Whether work along the whole row waits for reductions over its pieces, for which the rules have no good start.
+fn has_pieces(kernel: &Kernel) -> bool {
+    let is_piece =
+        |id| kernel.reduction(id).is_some_and(|it| it.over != kernel.row && it.over.is_within(kernel.row));
+    let along_row = kernel.ids().filter(|&id| kernel.row.is_within(kernel[id].axes));
+    let reached = kernel.reachable(along_row, |_| false);
+    kernel.ids().any(|id| reached[id.index()] && is_piece(id))
 }
 
 pub(super) fn choose(kernel: &Kernel, device: &Gpu) -> Schedule {

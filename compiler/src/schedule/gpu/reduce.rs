@@ -20,6 +20,7 @@ const WARP: u32 = 32;
 const BYTES_IN_FLIGHT: u32 = 64;
 /// The values of a row that a thread keeps: many, since each thread repeats the work for the row as a whole.
 const VALUES_USUAL: u32 = 40;
+const VALUES_FEW: u32 = 16;
 /// The most that it keeps, in a row that is too wide for that.
 const VALUES_KEPT: u32 = 64;
 /// The columns for which a thread keeps running sums beside its part of a row.
@@ -31,8 +32,6 @@ const ERRORS_CARRIED: u32 = 24;
 const TOTAL_BYTES: u32 = 8;
 /// The most elements that a thread computes in one step of any kernel.
 const MAX_TILE: u32 = 64;
-/// The elements that one block scans in little more than the time of a launch.
-const SCANNED_BY_A_BLOCK: u64 = 4096;
 
 struct Rules<'a> {
     outline: &'a Outline<'a>,
@@ -372,7 +371,6 @@ impl Rules<'_> {
             lanes /= 2;
         }
         self.dims[inner].lanes = lanes;
-        self.narrow_scanned_strips(inner);
         // A thread takes the whole of a short line that would otherwise end in a block of a few columns.
         let steps = self.steps(inner);
         if wanted > 1
@@ -387,25 +385,15 @@ impl Rules<'_> {
         }
     }
 
-    /// A block that scans long columns alone takes fewer, if they lie in L2 and it would otherwise be one of few.
-    fn narrow_scanned_strips(&mut self, inner: usize) {
-        let (kernel, device) = (self.outline.kernel, self.device);
-        if kernel.scanned().is_empty() || kernel.can_look_back() || !is_small(kernel, device) {
-            return;
-        }
-        let height = kernel.row.volume(&kernel.axes);
-        while self.dims[inner].reach() > 1
-            && height * self.dims[inner].reach() > SCANNED_BY_A_BLOCK
-            && self.outline.volume() / (height * self.dims[inner].reach()) < device.multiprocessors.into()
-        {
-            let dim = &mut self.dims[inner];
-            *(if dim.lanes > 1 { &mut dim.lanes } else { &mut dim.run }) /= 2;
-        }
-    }
-
     /// A class of the row other than the innermost.
     fn keep_together(&mut self, class: usize) {
-        let (len, each) = (self.outline.classes[class].len, self.keepable(VALUES_KEPT));
+        // A small kernel's time is that of one thread, so it takes more threads with less to do.
+        let values = if is_small(self.outline.kernel, self.device) && !self.is_scanned(class) {
+            VALUES_FEW
+        } else {
+            VALUES_KEPT
+        };
+        let (len, each) = (self.outline.classes[class].len, self.keepable(values));
         if self.lanes() >= self.threads && len * u64::from(self.tile()) <= self.most.into() {
             self.dims[class].unroll = len as u32;
         } else {

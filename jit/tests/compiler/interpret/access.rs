@@ -93,7 +93,8 @@ impl<'a> Bus<'a> {
             let slot = self.launch.buffers[place.buffer];
             return Err(format!("out of bounds: element {position} + {k} of {slot:?}"));
         }
-        if start % (size * if self.gpu { place.run.into() } else { 1 }) != 0 {
+        // A CPU's accesses take any address, and rows of bytes move as words wherever they lie.
+        if self.gpu && start % (size * i64::from(place.run)) != 0 {
             let slot = self.launch.buffers[place.buffer];
             return Err(format!("misaligned: a run of {} at element {position} of {slot:?}", place.run));
         }

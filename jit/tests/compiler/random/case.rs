@@ -77,6 +77,11 @@ impl Case {
         Self::of(recipe, Form { ending: Some(Maker::end_in_groups), ..Form::default() })
     }
 
+    /// With reductions over rows and over their pieces.
+    pub fn with_pieces(recipe: &Recipe) -> Self {
+        Self::of(recipe, Form { ending: Some(Maker::end_in_pieces), ..Form::default() })
+    }
+
     /// With [checks](super::checks) among its steps.
     pub fn with_checks(recipe: &Recipe) -> Self {
         Self::of(recipe, Form { has_checks: true, ..Form::default() })

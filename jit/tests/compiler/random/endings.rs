@@ -97,6 +97,31 @@ impl Maker {
         self.kept.insert(0, x);
     }
 
+    /// Keeps work that reduces rows and their pieces in turn, and that may go over its input.
+    pub fn end_in_pieces(&mut self) {
+        let choices: [&[u64]; 3] = [&[1, 3, 9], &[2, 5, 16, 37], &[5, 8, 32, 50, 128]];
+        let (shape, number) = (choices.map(|extents| self.draw.pick(extents)), self.inputs.len());
+        let dtype = self.draw.pick(&[DType::F32, DType::BF16, DType::I32]);
+        let (mut x, first) = (self.dense_integers(dtype, &shape), self.draw.below(2));
+        for round in first..first + 2 + self.draw.below(3) {
+            let reduction = self.draw.pick(&[Reduction::SUM, Reduction::MAX]);
+            let (axes, terms) = (&[1, 2][round as usize % 2..], self.tame(x, 6.0));
+            let total = Value { bound: 3e4, loose_zero: true, ..self.of(reduction, terms, axes) };
+            x = self.apply(Sub, &[terms, total]);
+            if self.draw.one_in(3) {
+                let kept = self.draw.pick(&[total, terms]);
+                self.kept.insert(0, kept);
+            }
+        }
+        self.kept.insert(0, x);
+        if dtype == DType::F32 && self.draw.one_in(2) {
+            self.updates.push((self.kept[self.draw.index(2).min(self.kept.len() - 1)].node, number));
+            self.updates.retain(|&(node, own)| {
+                own != number || self.graph[node].shape[..] == shape && self.graph[node].dtype == dtype
+            });
+        }
+    }
+
     /// A new row-major input, as small integers in f32.
     fn dense_integers(&mut self, dtype: DType, shape: &[u64]) -> Value {
         let (number, x) = (self.inputs.len(), self.input(dtype, shape));

@@ -281,6 +281,20 @@ fn cpu_code_with_groups_of_columns_agrees_with_the_reference() {
 }
 
 #[test]
+fn gpu_programs_that_reduce_rows_and_their_pieces_agree_with_the_reference() {
+    let seeds = seeds(18_000..18_012);
+    let nests = |&seed: &u64| {
+        let problem = Case::with_pieces(&Recipe::new(seed)).problem(&GPUS[0]);
+        partition(&problem, &schedule::limits(&GPUS[0])).kernels.iter().any(|kernel| {
+            let mut overs = kernel.reductions().map(|(_, reduce)| reduce.over);
+            overs.any(|over| over != kernel.row && over.is_within(kernel.row))
+        })
+    };
+    assert!(seeds.clone().filter(nests).count() >= seeds.clone().count() / 2);
+    explore(seeds, Case::with_pieces, |seed| tuned_and_stray(seed, &GPUS), interpret::run);
+}
+
+#[test]
 fn gpu_programs_report_the_faults_that_matter_and_no_others() {
     explore(seeds(111..132), Case::with_checks, |seed| tuned_and_stray(seed, &GPUS), interpret::run);
 }
@@ -354,6 +368,7 @@ fn gpu_plan(seed: u64, targets: &[Target]) -> (Case, Vec<Launch>) {
         0 | 5 => Case::with_checks,
         3 => Case::with_scan,
         4 => Case::with_put_in_turn,
+        6 => Case::with_pieces,
         7 => Case::with_transpose,
         9 => Case::with_put,
         _ => Case::new,
