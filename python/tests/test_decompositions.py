@@ -106,3 +106,14 @@ def test_a_compiled_optimizer_is_fused_whole(kind, device, reports):
         step(theirs)
         assert_close(list(model.parameters()), list(twin.parameters()))
     assert reports.regions and not [name for name in reports.left if "foreach" in name], reports.lines
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_loss_that_picks_by_arange_is_fused_whole(dynamic, device, reports):
+    def loss(x, t):
+        return -x.log_softmax(-1)[torch.arange(len(t), device=t.device), t].mean()
+
+    x, t = torch.randn(300, 50, device=device, requires_grad=True), torch.randint(50, [300], device=device)
+    results = [run(x, t) for run in (torch.compile(loss, backend="hotfuse", dynamic=dynamic), loss)]
+    assert_close(*[(y, *torch.autograd.grad(y, x)) for y in results])
+    assert not reports.left, reports.lines

@@ -1,14 +1,15 @@
 """Finds the scatters that PyTorch does faster.
 
 A GPU's warp merges the values of a short line in turn, which is as quick as PyTorch's atomic additions. For a
-long line our repeatable sums take two atomic passes or a sort. That costs little beside whole slices, but for
-single elements it is several times those additions.
+long line our repeatable sums of floats take two atomic passes or a sort. That costs little beside whole slices,
+but for single elements it is several times those additions.
 """
 
 import math
 
 import torch
 
+from .._torch.lowerings import VIEWS
 from .graph import Node
 
 # Lines with up to this many indices are compared with each place.
@@ -20,8 +21,12 @@ _SHORT, _LONG = 128, 1024
 
 
 def merges_single_elements(node: Node) -> bool:
-    """Whether a node combines many values that each have an index of their own, or nearly."""
-    name, args = node.operation, node.args
+    """Whether a GPU would add or multiply many floats that each have an index of their own, or nearly."""
+    name, args, result = node.operation, node.args, node.tensor
+    if not result or not result.device.startswith("cuda") or not result.dtype.startswith(("f", "bf")):
+        return False
+    if name in ("scatter_reduce", "index_reduce") and args[4] in ("amax", "amin"):
+        return False
     if name in ("scatter_add", "scatter_reduce") or (name == "scatter" and "reduce" in node.kwargs):
         index, shape = args[2], args[2].tensor.shape
         while index.target is torch.ops.aten.expand.default:
@@ -37,8 +42,15 @@ def merges_single_elements(node: Node) -> bool:
         return False
     if name == "put":
         return bool(args[1].tensor.count > _FEW)
-    given = [*args[1], *[None] * len(args[0].tensor.shape)]
-    width = math.prod(
-        extent for extent, index in zip(args[0].tensor.shape, given, strict=False) if index is None
-    )
-    return width < _WIDE and any(index.tensor.count > _FEW for index in args[1] if index is not None)
+    axes = list(zip(result.shape, [*args[1], *[None] * len(result.shape)], strict=False))
+    width = math.prod(extent for extent, index in axes if index is None)
+    lines = math.prod(extent for extent, index in axes if index is not None and _counts_to(index, extent))
+    count = math.prod(torch.broadcast_shapes(*(index.tensor.shape for _, index in axes if index is not None)))
+    return width < _WIDE and count > _FEW * lines
+
+
+def _counts_to(index: Node, extent: int) -> bool:
+    """Whether an index names each position of its axis in turn, which makes a line of each."""
+    while index.target in VIEWS:
+        index = index.args[0]
+    return index.target is torch.ops.aten.arange.default and index.args[0] == extent
