@@ -392,6 +392,19 @@ fn a_write_in_place_through_a_view_moves_only_its_rows() {
 }
 
 #[test]
+fn writes_that_cannot_collide_need_no_search_for_the_last() {
+    let program = "y = index_put(c, [arange(32)[:, None], p + arange(64)], k)";
+    for (name, target) in targets() {
+        let (explanation, _) = explain(&target, program, "c=f16[32,1024,128] p=i64[32,1] k=f16[32,64,128]");
+        assert_eq!(
+            (explanation.launches().len(), explanation.scratch_bytes()),
+            (2, 0),
+            "{name}: {explanation}"
+        );
+    }
+}
+
+#[test]
 fn the_gradient_of_a_few_elements_of_a_large_tensor_writes_that_once() {
     for (name, target) in targets() {
         let (explanation, whole) =

@@ -34,6 +34,7 @@ fn a_ramp_beside_other_indices_names_the_same_elements(device: &Device) {
         ("arange(1, 7)", ":, t, _r", "None, t, _r"),
         ("arange(6)[:, None]", "_r, t", "_r, t"),
         ("arange(6)[:, None]", "_r, t[:, None], t[:3]", "_r, t[:, None], t[:3]"),
+        ("arange(6)[:, None]", "_r, :, t[:, None] // 4 + arange(3)", "_r, None, t[:, None] // 4 + arange(3)"),
         ("arange(7)[:, None]", "t, :, _r", "t, None, _r"),
         ("arange(3) * 2 + 1", "_r, t[:3]", "_r, t[:3]"),
         ("arange(5)", "_r, _r", "_r, _r"),

@@ -192,6 +192,7 @@ impl Footprint {
             broken = broken.max(walk.share_broken(run * count * unroll));
             straddles |= walk.is_cut_by(run);
         }
+        thread.extend(Some(Side { stride: 1.0, count: stream.piece }).filter(Side::is_real));
         lanes.extend_from_slice(&thread);
         thread.extend(Some(Side { stride: FAR, count: apart }).filter(Side::is_real));
         let (thread, block) =

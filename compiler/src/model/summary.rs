@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hotfuse_ir::index::{Atom, Index};
-use hotfuse_ir::kernel::{AxisSet, Kernel, Value, ValueId};
+use hotfuse_ir::kernel::{Access, AxisSet, Kernel, Value, ValueId};
 use hotfuse_ir::reduction::Precision;
 use hotfuse_ir::{DType, ScalarOp};
 use smallvec::SmallVec;
@@ -43,6 +43,8 @@ pub(super) struct Stream {
     pub strides: SmallVec<[f64; 8]>,
     /// The size of an element.
     pub width: f64,
+    /// The consecutive elements that each position takes.
+    pub piece: f64,
     /// The largest power of two that divides the first element's address, in elements.
     pub alignment: f64,
     /// The size of all that one access reaches.
@@ -207,6 +209,10 @@ fn streams(kernel: &Kernel, uses: impl Iterator<Item = (Passes, f64)>) -> Vec<St
     let most = kernel.accesses().map(|access| access.bytes).max().unwrap_or(0);
     let (mut streams, mut seen) = (Vec::<Stream>::new(), BTreeSet::new());
     for (access, (passes, conditions)) in kernel.accesses().zip(uses) {
+        let (place, piece) = interleaving(kernel, &access);
+        if place > 0 {
+            continue;
+        }
         let (buffer, axes) = (&kernel.buffers[access.buffer], AxisSet::of(access.at));
         // Data may lead anywhere in the buffer.
         let anywhere = buffer.span.end.abs_diff(buffer.span.start).next_power_of_two() as f64;
@@ -228,10 +234,11 @@ fn streams(kernel: &Kernel, uses: impl Iterator<Item = (Passes, f64)>) -> Vec<St
             alignment: f64::from(
                 1 << (start + kernel.telling_misalignment(access.buffer)).trailing_zeros().min(most_bits),
             ),
-            bytes: access.bytes as f64,
+            piece: piece as f64,
+            bytes: access.bytes as f64 * piece as f64,
             writes: access.writes,
             has_data: access.at.has_data(),
-            is_heavy: access.bytes >= most / MINOR_SHARE,
+            is_heavy: access.bytes.saturating_mul(piece as u64) >= most / MINOR_SHARE,
             // The taps of a resampling are neighbours, though each has data of its own.
             is_shadowed: !access.writes
                 && !seen.insert((access.buffer, (!is_resampled).then(|| access.at.varying()))),
@@ -252,6 +259,20 @@ fn streams(kernel: &Kernel, uses: impl Iterator<Item = (Passes, f64)>) -> Vec<St
         stream.buffers.push(access.buffer);
     }
     streams
+}
+
+/// If several accesses take the elements of a line in turn, as those of `x[0::2]` and `x[1::2]` do: the place of one among
+/// them, and their number. The lowering covers them all with the same wide accesses.
+fn interleaving(kernel: &Kernel, access: &Access) -> (i64, i64) {
+    const MOST_PLACES: i64 = 16;
+    let step = kernel.shared().iter().next_back().and_then(|inner| access.at.stride(inner));
+    let Some(step) = step.filter(|step| (2..=MOST_PLACES).contains(step)) else { return (0, 1) };
+    let alike = kernel.accesses().filter(|it| (it.buffer, it.writes) == (access.buffer, access.writes));
+    let varying = access.at.varying();
+    let offsets = BTreeSet::from_iter(alike.filter(|it| it.at.varying() == varying).map(|it| it.at.offset()));
+    let place = access.at.offset().rem_euclid(step);
+    let is_whole = (0..step).all(|other| offsets.contains(&(access.at.offset() - place + other)));
+    if is_whole && !AxisSet::of(access.at).meets(kernel.taps) { (place, step) } else { (0, 1) }
 }
 
 /// How far an index moves with a step along an axis, between the places where a remainder wraps.

@@ -17,14 +17,14 @@ pub struct Progression {
 }
 
 impl Graph {
-    /// The progression that a node of i32 or i64 is along an axis, if its operations show one.
+    /// The progression that a node of i32 or i64 is along an axis, if its operations show one. It holds at the present outer size.
     pub fn progression(&self, id: NodeId, axis: usize) -> Option<Progression> {
         self.progression_within(id, axis, DEPTH)
     }
 
     fn progression_within(&self, id: NodeId, axis: usize, depth: u32) -> Option<Progression> {
         let node = &self[id];
-        if depth == 0 || !matches!(node.dtype, DType::I32 | DType::I64) || node.outer_axis == Some(axis) {
+        if depth == 0 || !matches!(node.dtype, DType::I32 | DType::I64) {
             return None;
         }
         let of = |number: usize, axis: usize| {

@@ -22,6 +22,8 @@ const FEW_KEYS: u64 = 12;
 /// The same where each key stands for a slice of at least [`WIDE`] elements, so that sorting the keys is next to free.
 const FEW_SLICES: u64 = 4;
 const WIDE: u64 = 8;
+/// The pairs of keys that are compared in less time than it takes to claim their places.
+const QUICK_PAIRS: u64 = 1 << 18;
 /// Keys are scarce with this many places for each, in a result of this many elements.
 const PLACES_A_SCARCE_KEY: u64 = 8;
 const LARGE_TABLE: u64 = 1 << 20;
@@ -210,7 +212,7 @@ impl Keys {
         if count == 1 {
             return self.keys.full_like(0.0).cast(positions.dtype());
         }
-        if self.suit_pairing() {
+        if self.suit_pairing() && (count <= FEW || self.keys.count() * count.into() <= QUICK_PAIRS) {
             let is_same = self.keys.with_axis(axis + 1).eq(self.keys.with_axis(axis));
             let last = positions.with_axis(axis).when(is_same, -1).reduce(Reduction::MAX, &[axis + 1]);
             return last.reshape(&self.keys.shape());

@@ -7,7 +7,7 @@ use crate::error::{bail, ensure};
 use crate::ops::argument::InterpolationMode;
 use crate::ops::promote::require_float;
 use crate::ops::take::surrounded;
-use crate::trace::{Shape, Var, check_shape, index_dtype};
+use crate::trace::{Extent, Shape, Var, check_shape, index_dtype};
 use crate::{Expr, Result};
 
 operations! {
@@ -31,11 +31,14 @@ operations! {
         };
         let is_filled = shape[1..].iter().all(|&extent| extent > 0) && targets.iter().all(|&(to, _)| to > 0);
         ensure!(is_filled, Shape, "only the batch may be empty, in {input} and in the result");
+        let line = |(number, (&from, &(to, factor))): (usize, (&u64, &(i64, Option<f64>)))| Line { method, axis: number + 2, from, to: to as u64, factor };
+        let lines: Vec<Line> = lens.iter().zip(&targets).enumerate().map(line).collect();
         let resampled = |mut y: Var| {
-            for (number, (&from, &(to, factor))) in lens.iter().zip(&targets).enumerate().rev() {
-                let line = Line { method, axis: number + 2, from, to: to as u64, factor };
-                check_shape(&line.shape_of(y, line.to))?;
-                y = line.resample(y);
+            for group in lines.chunk_by(|a, b| a.copies().is_some() && b.copies().is_some()).rev() {
+                let mut shape = y.shape();
+                group.iter().for_each(|line| shape[line.axis] = line.to.into());
+                check_shape(&shape)?;
+                y = if group[0].copies().is_some() { copied(y, &shape) } else { group[0].resample(y) };
             }
             Ok(y)
         };
@@ -45,6 +48,20 @@ operations! {
         };
         y.ordered_like(input)
     }
+}
+
+/// Each element repeated so as to fill a shape. All axes go at once, so that the gradient is one sum.
+fn copied(x: Var, shape: &[Extent]) -> Var {
+    let (mut once, mut repeated) = (Shape::new(), Shape::new());
+    for (from, &to) in x.shape().into_iter().zip(shape) {
+        once.push(from);
+        repeated.push(from);
+        if from != to {
+            once.push(Extent::ONE);
+            repeated.push(to / from);
+        }
+    }
+    x.reshape(&once).broadcast(&repeated).reshape(shape)
 }
 
 /// One value for each axis that is resized, or one for all of them.
@@ -180,11 +197,6 @@ impl Line {
 
     fn resample(self, x: Var) -> Var {
         let (axis, shape) = (self.axis, self.shape_of(x, self.to));
-        if let Some(copies) = self.copies() {
-            let mut repeated = x.shape();
-            repeated.insert(axis + 1, copies.into());
-            return x.with_axis(axis + 1).broadcast(&repeated).reshape(&shape);
-        }
         let lined_up = surrounded(axis, &[self.to.into()], x.rank() - axis);
         let positions = Var::iota(index_dtype(self.from.max(self.to)), &lined_up, axis);
         let sum = self.taps(positions, x.dtype()).into_iter().fold(None, |sum, (at, weight)| {

@@ -74,9 +74,16 @@ impl<'a> Subject<'a> {
 }
 
 fn is_legal(schedule: &Schedule, outline: &Outline, device: &Gpu) -> bool {
+    // The model does not know that a tile which overhangs a short axis sends most warps through the code with masks.
+    let fills_short_axis = |(axis, (&tile, &extent)): (usize, (&u32, &u64))| {
+        extent > 2 * u64::from(tile)
+            || extent.is_multiple_of(tile.into())
+            || outline.kernel.outer_axis == Some(axis)
+    };
     schedule.suits(outline.kernel, &Target::Gpu(*device))
         && lines::is_plain(outline, schedule)
         && schedule.lanes() >= WARP
+        && schedule.tiles.iter().zip(&outline.kernel.axes).enumerate().all(fills_short_axis)
         && (schedule.slabbed.is_empty() || schedule.lanes() <= slabs::MOST_THREADS)
 }
 
