@@ -101,7 +101,7 @@ def reductions(x, y):
         *x.cummin(1),
         x.gather(1, y.argmax(1, True)),
     ]
-    z += list(x.detach().topk(2, 1))
+    z += [*x.detach().topk(2, 1), *x.detach().flatten(1).topk(20)]
     return z + [*x.detach().max(1), *x.detach().min(2, keepdim=True), x.detach().prod(1)]
 
 

@@ -138,7 +138,11 @@ fn by_tensors(x: Var, tensors: &[(usize, Var)]) -> Result<Var> {
     } else {
         lined_up.insert_many(first, own);
         let padded = |at: Var| at.reshape(&surrounded(common.len() - at.rank(), &at.shape(), 0));
-        slices_beside(x.reshape(&lined_up), first + common.len(), places.map(padded))
+        let taken = slices_beside(x.reshape(&lined_up), first + common.len(), places.map(padded));
+        // A ramp may have been stretched along axes that no other index has.
+        let mut full = taken.shape();
+        full[first..first + common.len()].copy_from_slice(&common);
+        taken.broadcast(&full)
     };
     check_shape(&taken.shape())?;
     taken.declare_result();

@@ -78,7 +78,11 @@ fn a_long_reduction_in_short_lines_fits_a_block() {
 
 #[test]
 fn every_candidate_for_a_random_shape_suits_its_device() {
-    for seed in 0..400 {
+    std::thread::scope(|scope| [0..200, 200..400].map(|seeds| _ = scope.spawn(|| try_shapes(seeds))));
+}
+
+fn try_shapes(seeds: std::ops::Range<u64>) {
+    for seed in seeds {
         let mut rng = fastrand::Rng::with_seed(seed);
         let spec = random_spec(&mut rng);
         let mut text = rng.choice(PROGRAMS).unwrap().to_owned();

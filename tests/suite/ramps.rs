@@ -35,6 +35,8 @@ fn a_ramp_beside_other_indices_names_the_same_elements(device: &Device) {
         ("arange(6)[:, None]", "_r, t", "_r, t"),
         ("arange(6)[:, None]", "_r, t[:, None], t[:3]", "_r, t[:, None], t[:3]"),
         ("arange(6)[:, None]", "_r, :, t[:, None] // 4 + arange(3)", "_r, None, t[:, None] // 4 + arange(3)"),
+        ("expand(arange(6)[:, None], [6, 3])", "_r, t[:, None]", "_r, t[:, None]"),
+        ("repeat(arange(5)[None], [2, 1])", ":, _r, t[:5]", "None, _r, t[:5]"),
         ("arange(7)[:, None]", "t, :, _r", "t, None, _r"),
         ("arange(3) * 2 + 1", "_r, t[:3]", "_r, t[:3]"),
         ("arange(5)", "_r, _r", "_r, _r"),
@@ -52,7 +54,7 @@ fn a_ramp_beside_other_indices_names_the_same_elements(device: &Device) {
 }
 
 fn indices_in_even_steps_from_data_are_written_like_any_others(device: &Device) {
-    let (x, t) = (random(BF16, &[3000, 16], -9, 9), random(I64, &[1], 10, 20));
+    let (x, t) = (random(BF16, &[3000, 6], -9, 9), random(I64, &[1], 10, 20));
     for ramp in ["t + arange(40) * 3", "t * 9 - arange(40)", "cast(t, i32) - arange(40, dtype=i32)"] {
         check(device, ramp, &every_use("_r", "_r"), &x, &t);
     }

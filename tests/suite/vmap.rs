@@ -82,6 +82,12 @@ fn any_inputs_of_writes_and_fills_can_be_mapped(device: &Device) {
     }
 }
 
+fn what_picks_along_a_mapped_row_can_be_mapped(device: &Device) {
+    let inputs = [&whole_numbers(F32, &[2, 8], 50), &whole_numbers(I64, &[3], 8)];
+    let function = DynFunction::parse("y = x[i]; v, j = sort(x)").unwrap();
+    assert_as_looped(device, &inputs, move |map, inputs| mapped(map, &function, inputs, &[0], &inputs[..1]));
+}
+
 fn nested_maps_have_gradients_of_any_order_by_all_that_they_use(device: &Device) {
     let inputs = [&whole_numbers(F64, &[2, 3, 5], 4), &whole_numbers(F64, &[5], 4)];
     assert_as_looped(device, &inputs, |map, inputs| {
@@ -100,6 +106,7 @@ fn nested_maps_have_gradients_of_any_order_by_all_that_they_use(device: &Device)
 
 on_each_device!(
     any_inputs_of_writes_and_fills_can_be_mapped,
+    what_picks_along_a_mapped_row_can_be_mapped,
     nested_maps_have_gradients_of_any_order_by_all_that_they_use
 );
 

@@ -355,7 +355,8 @@ fn is_innermost(problem: &Problem, id: NodeId, axis: usize) -> bool {
     let graph = &problem.graph;
     let sources = std::iter::successors(Some(id), |&it| graph[it].operands.first().copied());
     let is_row_major = sources.take(MAX_NODES as usize).any(|source| match graph[source].op {
-        Op::Input(number) => problem.inputs[number].strides.last() == Some(&1),
+        // A node that nothing needs may come from a stand-in, which has no layout.
+        Op::Input(number) => problem.inputs.get(number).is_some_and(|it| it.strides.last() == Some(&1)),
         _ => false,
     });
     is_row_major && element_count(&graph[id].shape[axis + 1..]) == 1

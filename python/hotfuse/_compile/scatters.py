@@ -1,10 +1,11 @@
 """Finds the scatters that PyTorch does faster.
 
 A GPU's warp merges the values of a short line in turn, which is as quick as PyTorch's atomic additions. For a
-long line our repeatable sums of floats take two atomic passes or a sort. That costs little beside whole slices,
-but for single elements it is several times those additions.
+long line our repeatable sums of floats take two atomic passes or a sort. That costs little beside whole
+slices, but for single elements it is several times those additions.
 """
 
+import itertools
 import math
 
 import torch
@@ -45,7 +46,8 @@ def merges_single_elements(node: Node) -> bool:
     axes = list(zip(result.shape, [*args[1], *[None] * len(result.shape)], strict=False))
     width = math.prod(extent for extent, index in axes if index is None)
     lines = math.prod(extent for extent, index in axes if index is not None and _counts_to(index, extent))
-    count = math.prod(torch.broadcast_shapes(*(index.tensor.shape for _, index in axes if index is not None)))
+    shapes = [reversed(index.tensor.shape) for _, index in axes if index is not None]
+    count = math.prod(map(max, itertools.zip_longest(*shapes, fillvalue=1)))
     return width < _WIDE and count > _FEW * lines
 
 

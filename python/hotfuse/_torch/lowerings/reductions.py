@@ -6,28 +6,18 @@ from typing import Any
 from ... import _operations as hf
 from ..._dtype import DType
 from ..._expr import Expr
-from ..._native import Error
 from .table import as_they_are, gradient_of, lowers, wide
 
 # In the order of ATen's numbers for them.
 _REDUCTIONS = ["none", "mean", "sum"]
-# Ours passes over a line once for each element that it takes.
-_MOST_PASSES = 8
 
 as_they_are(
     """sum.default sum.dim_IntList mean.default mean.dim prod.default prod.dim_int amax amin max.default
     max.dim min.default min.dim argmax argmin any.default any.dim any.dims all.default all.dim all.dims
     var.correction std.correction var_mean.correction logsumexp.default cumsum.default
-    cumprod.default cummax.default cummin.default logcumsumexp.default"""
+    cumprod.default cummax.default cummin.default logcumsumexp.default topk.default"""
 )
 lowers("linalg_vector_norm")(hf.vector_norm)
-
-
-@lowers("topk.default")
-def _topk(x: Expr, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
-    if k > _MOST_PASSES:
-        raise Error(f"PyTorch is quicker at taking more than {_MOST_PASSES}")
-    return hf.topk(x, k, dim, largest)
 
 
 lowers("_softmax")(
