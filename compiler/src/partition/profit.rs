@@ -21,6 +21,8 @@ const MANY_SCANS: u64 = 8;
 const SUMMED_LINES: u64 = 32;
 /// The most elements in a piece of a row that is reduced by itself too.
 const LONGEST_PIECE: u64 = 512;
+/// From this many pieces, a row is too long for vectors to go across the rows instead.
+const MANY_PIECES: u64 = 8;
 /// A row that lies in lines of up to this many elements shares sectors with its neighbours.
 const SHORT_LINE: u64 = 48;
 
@@ -96,7 +98,7 @@ impl Weigher<'_> {
         along.any(|member| {
             let sizes = [group.row & member.free(), group.row - member.free()]
                 .map(|axes| group.size(&problem.graph, axes));
-            bounds.decide(sizes, |[piece, pieces]| piece <= SHORT_LINE && pieces >= MINOR_SHARE)
+            bounds.decide(sizes, |[piece, pieces]| piece <= SHORT_LINE && pieces >= MANY_PIECES)
         })
     }
 

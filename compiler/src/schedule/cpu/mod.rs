@@ -264,7 +264,7 @@ fn vectors_of_a_step(outline: &Outline, axes: &Axes, lanes: u32) -> (u32, u32) {
     }
     // The lanes of a scan exchange a total for each run, which costs several instructions a lane.
     if kernel.scanned().contains(axis) {
-        return (SCANNED_RUN, 1);
+        return (power_of_two(kernel.axes[axis].div_ceil(lanes.into()), SCANNED_RUN), 1);
     }
     let len = kernel.axes[axis];
     if !kernel.taps.is_empty()
