@@ -45,7 +45,7 @@ pub(super) fn check(
         Err(CutReason::Repeated)
     } else if !group.row.is_empty() && !weigher.shares_lines() && !weigher.row_fits(crossroads) {
         Err(CutReason::Spread)
-    } else if !group.piece.is_empty() && !(limits.splits_rows && weigher.piece_is_short_and_dense()) {
+    } else if !(group.piece.is_empty() || limits.splits_rows && weigher.piece_is_short_and_dense()) {
         Err(CutReason::Nesting)
     } else if !limits.splits_rows && weigher.splits_row_for_little() {
         Err(CutReason::Shapes)
