@@ -155,7 +155,7 @@ def looked_up(x, rows, tokens):
 
 
 @pytest.mark.parametrize("way", ["fuse", "compile"])
-def test_lookups_are_fused_and_only_sums_of_single_elements_are_pytorch_s(way, device, reports):
+def test_lookups_are_fused_and_only_a_gpu_s_sums_of_single_elements_are_pytorch_s(way, device, reports):
     ours = (
         hf.fuse(looked_up) if way == "fuse" else torch.compile(looked_up, backend="hotfuse", fullgraph=True)
     )
@@ -166,7 +166,7 @@ def test_lookups_are_fused_and_only_sums_of_single_elements_are_pytorch_s(way, d
     results = [function(x, *indices) for function in (ours, looked_up)]
     assert_close(*results)
     assert_close(*[torch.autograd.grad(y, x, results[1]) for y in results])
-    assert way == "fuse" or reports.left == {"put": 1}
+    assert way == "fuse" or reports.left == ({"put": 1} if device == "cuda" else {})
 
 
 def routed(x, cache, gates, tokens):
