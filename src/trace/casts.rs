@@ -3,6 +3,7 @@
 use hotfuse_ir::signed_byte::SignedByte;
 use hotfuse_ir::{DType, ScalarOp};
 
+use super::Machine;
 use super::tape::Var;
 
 const TWO_63: f64 = (1_u64 << 63) as f64;
@@ -43,7 +44,10 @@ fn decoded(x: Var, to: DType) -> Var {
             let code = bits.cast(DType::I32);
             (code << 23).max(1 << 22).bitcast().unless(code.eq(0xff), f64::NAN)
         }
-        dtype @ (DType::F8E4M3 | DType::F8E5M2) => signed_byte(bits.cast(DType::I32), SignedByte::of(dtype)),
+        dtype @ (DType::F8E4M3 | DType::F8E5M2) => match Machine::current() {
+            Machine::Cpu => rebiased(bits.cast(DType::I32), SignedByte::of(dtype)),
+            Machine::Gpu => scaled_up(bits.cast(DType::I8).cast(DType::I32), SignedByte::of(dtype)),
+        },
         _ => bits,
     }
 }
@@ -69,8 +73,16 @@ fn encoded(x: Var, to: DType) -> Var {
     bits.cast(to.carrier())
 }
 
-/// The f32 that an i32 from 0 to 255 stands for.
-fn signed_byte(code: Var, format: SignedByte) -> Var {
+/// The f32 that a byte stands for, whose sign fills an i32. It multiplies subnormal numbers, which only a GPU does quickly.
+fn scaled_up(code: Var, format: SignedByte) -> Var {
+    let moved = code << format.shift & (!SignedByte::MAGNITUDE | SignedByte::NAN << format.shift);
+    let finite = moved.bitcast() * (format.least_normal / f64::from(f32::MIN_POSITIVE));
+    let overflow = f32::from_bits(((format.overflow << format.shift) + format.rebias()) as u32);
+    finite.bitcast().when(finite.abs().lt(f64::from(overflow)), moved | SignedByte::EXPONENT).bitcast()
+}
+
+/// The same for an i32 from 0 to 255, in twice the operations and with no subnormal number.
+fn rebiased(code: Var, format: SignedByte) -> Var {
     let size = code & 0x7f;
     let moved = size << format.shift;
     let normal = (moved + format.rebias()).bitcast();

@@ -1,8 +1,9 @@
-//! The shortcuts of division: a product for a half type wherever no bit shows that, and f64 for small integers.
+//! The shortcuts of division: a product for a half type wherever no bit shows that, a shift for a power of two, and f64
+//! for small integers.
 
 use hotfuse::{DType, Device, DynFunction, Spec, Target, Tensor};
 
-on_each_device!(compiled: every_half_value_gets_the_bits_of_a_division);
+on_each_device!(compiled: every_half_value_gets_the_bits_of_a_division, a_power_of_two_divides_as_in_python);
 
 fn every_half_value_gets_the_bits_of_a_division(device: &Device) {
     let reference = Device::reference().unwrap();
@@ -19,6 +20,27 @@ fn every_half_value_gets_the_bits_of_a_division(device: &Device) {
                 values.into_iter().map(|value| (!value.is_nan()).then(|| value.to_bits())).collect::<Vec<_>>()
             };
             assert!(run(device) == run(&reference), "{dtype} over {divisor}");
+        }
+    }
+}
+
+fn a_power_of_two_divides_as_in_python(device: &Device) {
+    for (dtype, least, most) in [
+        ("i8", -128, 127),
+        ("u8", 0, 255),
+        ("i32", i32::MIN.into(), i32::MAX.into()),
+        ("i64", i64::MIN, i64::MAX),
+    ] {
+        let values = Vec::from_iter([least, least + 1, most].into_iter().chain(least.max(-70)..70));
+        let x = Tensor::from_slice(device, &values, [values.len()]).unwrap();
+        for divisor in [1, 2, 16, 64] {
+            let program =
+                format!("_x = cast(x, {dtype}); q = (_x // {divisor}).long(); r = (_x % {divisor}).long()");
+            let outputs = DynFunction::parse(&program).unwrap().on(device).call(&[(&x).into()]).unwrap();
+            for (found, op) in outputs.iter().zip([i64::div_euclid, i64::rem_euclid]) {
+                let expected = Vec::from_iter(values.iter().map(|&x| op(x, divisor)));
+                assert_eq!(found.to_vec::<i64>().unwrap(), expected, "{program}");
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Quotients and remainders.
 
-use hotfuse_ir::{DType, Scalar};
+use hotfuse_ir::{DType, Scalar, ScalarOp};
 
 use crate::ops::argument::Rounding;
 use crate::ops::promote::{promote, require_tensor};
@@ -25,6 +25,9 @@ operations! {
     /// The remainder with the sign of `other`, as Python's `%`.
     pub fn remainder(input: Operand, other: Operand) -> Expr {
         binary(input, other, |a, b| {
+            if halvings(b).is_some() {
+                return a & (b - 1);
+            }
             let rest = a % b;
             let y = rest.unless(overshoots(rest, b), rest + b);
             y.with_gradient([a, b], move |g| [g, -g * floored_quotient(a, b)])
@@ -84,7 +87,16 @@ fn truncated_quotient(a: Var, b: Var) -> Var {
     if a.dtype().is_float() { flat((a / b).trunc(), a, b) } else { a / b }
 }
 
+/// The logarithm of an integer that is known to be a power of two. To divide by that and round down is a shift.
+fn halvings(divisor: Var) -> Option<Var> {
+    let (low, high) = divisor.range();
+    (low == high && low > 0 && low.count_ones() == 1).then(|| divisor.full_like(low.ilog2().into()))
+}
+
 fn floored_quotient(a: Var, b: Var) -> Var {
+    if let Some(bits) = halvings(b) {
+        return Var::apply(ScalarOp::Shr, &[a, bits]);
+    }
     let rest = a % b;
     let lowered = |quotient: Var| quotient.unless(overshoots(rest, b), quotient - 1);
     if !a.dtype().is_float() {

@@ -32,13 +32,14 @@ operations! {
         let is_filled = shape[1..].iter().all(|&extent| extent > 0) && targets.iter().all(|&(to, _)| to > 0);
         ensure!(is_filled, Shape, "only the batch may be empty, in {input} and in the result");
         let line = |(number, (&from, &(to, factor))): (usize, (&u64, &(i64, Option<f64>)))| Line { method, axis: number + 2, from, to: to as u64, factor };
-        let lines: Vec<Line> = lens.iter().zip(&targets).enumerate().map(line).collect();
+        let lines: Vec<_> = lens.iter().zip(&targets).enumerate().map(line).map(|line| (line, line.only_copies())).collect();
         let resampled = |mut y: Var| {
-            for group in lines.chunk_by(|a, b| a.copies().is_some() && b.copies().is_some()).rev() {
+            for group in lines.chunk_by(|a, b| a.1 && b.1).rev() {
                 let mut shape = y.shape();
-                group.iter().for_each(|line| shape[line.axis] = line.to.into());
+                group.iter().for_each(|(line, _)| shape[line.axis] = line.to.into());
                 check_shape(&shape)?;
-                y = if group[0].copies().is_some() { copied(y, &shape) } else { group[0].resample(y) };
+                let (line, only_copies) = group[0];
+                y = if only_copies { copied(y, &shape) } else { line.resample(y) };
             }
             Ok(y)
         };
@@ -181,18 +182,18 @@ impl Line {
             .collect()
     }
 
-    /// How often each element is repeated, if that is all that happens.
-    fn copies(self) -> Option<u64> {
+    /// Whether all that happens is that each element is repeated equally often.
+    fn only_copies(self) -> bool {
         const MOST_CHECKED: u64 = 1 << 16;
         let (copies, step) = (self.to / self.from, self.step() as f32);
         let Method::Nearest { by_centre } = self.method else {
-            return (self.from == self.to && matches!(self.method, Method::Linear { .. })).then_some(1);
+            return self.from == self.to && matches!(self.method, Method::Linear { .. });
         };
         // Rounding may move the first copy of an element to the one before.
         let source = |at: u64| ((at as f32 + if by_centre { 0.5 } else { 0.0 }) * step) as u64;
         let is_even = self.to.is_multiple_of(self.from) && self.step() * copies as f64 == 1.0;
         let is_exact = || self.to <= MOST_CHECKED && (0..self.to).all(|at| source(at) == at / copies);
-        (is_even && (copies.is_power_of_two() || is_exact())).then_some(copies)
+        is_even && (copies.is_power_of_two() || is_exact())
     }
 
     fn resample(self, x: Var) -> Var {
