@@ -139,7 +139,7 @@ impl Tiling {
             left /= tiling.in_warp[dim];
         }
         let order: SmallVec<[usize; 8]> = masks.iter().map(|&(dim, _)| dim).collect();
-        let footprint = |stream| Footprint::new(kernel, schedule, &tiling, &order, stream);
+        let footprint = |stream| Footprint::within_reach(kernel, schedule, &tiling, &order, stream);
         Self { footprints: summary.streams.iter().map(footprint).collect(), ..tiling }
     }
 }
@@ -160,9 +160,34 @@ pub(super) struct Footprint {
     pub broken: f64,
     /// Whether each element of a run needs coordinates of its own.
     pub straddles: bool,
+    /// The lines that one instruction of a warp touches.
+    pub lines: f64,
+    /// Whether data leads a block's accesses to the same sectors again and again, so that L1 has them.
+    pub is_confined: bool,
 }
 
 impl Footprint {
+    /// Data may lead each access to a sector of its own, but not beyond the elements that it chooses among.
+    fn within_reach(
+        kernel: &Kernel,
+        schedule: &Schedule,
+        tiling: &Tiling,
+        order: &[usize],
+        stream: &Stream,
+    ) -> Self {
+        let mut own = Self::new(kernel, schedule, tiling, order, stream);
+        let Some((axes, piece)) = stream.choice.filter(|_| !stream.writes) else { return own };
+        let mut all = Stream { piece, ..stream.clone() };
+        axes.iter().for_each(|axis| all.strides[axis] = 0.0);
+        let all = Self::new(kernel, schedule, tiling, order, &all);
+        if all.block.units(SECTOR_BYTES, stream.width) < own.block.units(SECTOR_BYTES, own.alignment) {
+            let lines = all.warp.stretches() * (1.0 + (piece - 1.0) * stream.width / LINE_BYTES);
+            own.wavefronts *= (lines / own.lines).min(1.0);
+            (own.block, own.lines, own.is_confined) = (all.block, own.lines.min(lines), true);
+        }
+        own
+    }
+
     /// `order` has the dimensions as the lanes take them.
     fn new(kernel: &Kernel, schedule: &Schedule, tiling: &Tiling, order: &[usize], stream: &Stream) -> Self {
         let Tiling { in_warp, inner, .. } = tiling;
@@ -227,9 +252,12 @@ impl Footprint {
             left /= taken;
         }
         let wavefronts = groups * Shape::new(&mut group, stream.width).units(LINE_BYTES, alignment);
+        let warp = Shape::new(&mut warp, stream.width);
         Self {
             thread,
-            warp: Shape::new(&mut warp, stream.width),
+            lines: warp.units(LINE_BYTES, alignment),
+            is_confined: false,
+            warp,
             block,
             wavefronts,
             vector,

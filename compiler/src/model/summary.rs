@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hotfuse_ir::index::{Atom, Index};
-use hotfuse_ir::kernel::{Access, AxisSet, Kernel, Value, ValueId};
+use hotfuse_ir::kernel::{Access, AxisSet, Kernel, Load, Store, Value, ValueId};
 use hotfuse_ir::reduction::Precision;
 use hotfuse_ir::{DType, ScalarOp};
 use smallvec::SmallVec;
@@ -13,6 +13,9 @@ use super::instructions::{Combining, Instructions};
 
 /// The instructions of a division of an index by a known number, with its remainder.
 pub(super) const INDEX_DIVISION: f64 = 4.0;
+
+/// Masks that leave less than this share of a load hide most of it from whole warps.
+const THIN_BORDER: f64 = 0.2;
 
 /// No tile is longer than this.
 const LONGEST_PERIOD: u32 = 32;
@@ -36,7 +39,7 @@ pub(super) struct Summary {
 }
 
 /// Loads, or stores, that walk their buffers alike.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Stream {
     pub axes: AxisSet,
     /// For each axis, the elements from one position to the next. A division makes that a fraction.
@@ -52,6 +55,10 @@ pub(super) struct Stream {
     pub writes: bool,
     /// Whether its address waits for another load.
     pub has_data: bool,
+    /// The axes along which only that moves it, and the elements among which the data chooses.
+    pub choice: Option<(AxisSet, f64)>,
+    /// The share of its accesses that are made, if masks leave only a thin border.
+    pub share: f64,
     /// Whether its tensor is as large as the kernel's space, or nearly. Others are used many times.
     pub is_heavy: bool,
     /// Whether another stream reads the same elements at a small offset, so that L1 has them.
@@ -102,6 +109,11 @@ impl Summary {
                     *work.entry((kernel[divisor].axes, needed, grains[divisor.index()])).or_default() +=
                         reciprocal;
                     quotient
+                }
+                Value::Apply(ScalarOp::Div | ScalarOp::Rem, operands)
+                    if definition.dtype.is_int() && matches!(kernel[operands[1]].value, Value::Const(_)) =>
+                {
+                    Instructions::plain(INDEX_DIVISION * definition.dtype.bytes().div_ceil(4) as f64)
                 }
                 Value::Apply(op, operands) => {
                     Instructions::of(*op, kernel[operands[operands.len() - 1]].dtype)
@@ -155,13 +167,11 @@ impl Summary {
             grain,
             instructions,
         });
-        let loads = kernel.loads().map(|(id, load)| {
-            (passes[id.index()], (load.valid.conditions().len() + load.needed.conditions().len()) as f64)
-        });
+        let loads = kernel.loads().map(|(id, load)| (passes[id.index()], Some(load)));
         let windows = kernel.loads().filter(|&(id, _)| kernel[id].axes.meets(kernel.taps));
         let periods = kernel.shared().iter().map(|axis| (axis, kernel.period(axis, LONGEST_PERIOD)));
         Self {
-            streams: streams(kernel, loads.chain(store_passes.into_iter().map(|passes| (passes, 0.0)))),
+            streams: streams(kernel, loads.chain(store_passes.into_iter().map(|passes| (passes, None)))),
             work: work.collect(),
             kept: kept.into_values().map(Vec::from_iter).collect(),
             reductions,
@@ -186,8 +196,8 @@ fn passes(kernel: &Kernel) -> (Vec<Passes>, Vec<Passes>) {
     }
     // What waits for nothing joins the last pass that reduces the row.
     let last = kernel.ids().filter(|&id| is_over_row(id)).map(|id| after[id.index()]).max().unwrap_or(0);
-    let stores: Vec<Passes> =
-        kernel.stores.iter().map(|store| 1 << after[store.value.index()].max(last)).collect();
+    let pass_of = |store: &Store| store.operands().iter().map(|it| after[it.index()]).fold(last, u32::max);
+    let stores: Vec<Passes> = kernel.stores.iter().map(|store| 1 << pass_of(store)).collect();
     let mut needed = vec![0; kernel.values.len()];
     for (store, pass) in kernel.stores.iter().zip(&stores) {
         store.operands().iter().for_each(|operand| needed[operand.index()] |= pass);
@@ -203,12 +213,12 @@ fn passes(kernel: &Kernel) -> (Vec<Passes>, Vec<Passes>) {
     (needed, stores)
 }
 
-/// Groups the kernel's accesses, each of which comes with its passes and the conditions of its masks.
-fn streams(kernel: &Kernel, uses: impl Iterator<Item = (Passes, f64)>) -> Vec<Stream> {
+/// Groups the kernel's accesses, each of which comes with its passes, and with its load if it is one.
+fn streams<'a>(kernel: &Kernel, uses: impl Iterator<Item = (Passes, Option<&'a Load>)>) -> Vec<Stream> {
     const MINOR_SHARE: u64 = 8;
     let most = kernel.accesses().map(|access| access.bytes).max().unwrap_or(0);
     let (mut streams, mut seen) = (Vec::<Stream>::new(), BTreeSet::new());
-    for (access, (passes, conditions)) in kernel.accesses().zip(uses) {
+    for (access, (passes, load)) in kernel.accesses().zip(uses) {
         let (place, piece) = interleaving(kernel, &access);
         if place > 0 {
             continue;
@@ -227,6 +237,8 @@ fn streams(kernel: &Kernel, uses: impl Iterator<Item = (Passes, f64)>) -> Vec<St
         };
         // A run that goes backwards ends at the offset.
         let start = access.at.offset() + i64::from(access.at.linear().any(|(_, scale)| scale == -1));
+        let conditions = load.map_or(0, |it| it.valid.conditions().len() + it.needed.conditions().len());
+        let mask = load.map(|it| it.valid.and(&it.needed)).unwrap_or_default();
         let mut stream = Stream {
             axes,
             strides: (0..kernel.axes.len()).map(stride).collect(),
@@ -238,12 +250,16 @@ fn streams(kernel: &Kernel, uses: impl Iterator<Item = (Passes, f64)>) -> Vec<St
             bytes: access.bytes as f64 * piece as f64,
             writes: access.writes,
             has_data: access.at.has_data(),
+            choice: choice(access.at).filter(|_| !is_resampled),
+            share: Some(mask.share())
+                .filter(|&it| it < THIN_BORDER && !axes.meets(kernel.taps))
+                .unwrap_or(1.0),
             is_heavy: access.bytes.saturating_mul(piece as u64) >= most / MINOR_SHARE,
             // The taps of a resampling are neighbours, though each has data of its own.
             is_shadowed: !access.writes
                 && !seen.insert((access.buffer, (!is_resampled).then(|| access.at.varying()))),
             passes,
-            masks: conditions / 2.0,
+            masks: conditions as f64 / 2.0,
             divisions: divisions(access.at),
             buffers: SmallVec::new(),
         };
@@ -259,6 +275,16 @@ fn streams(kernel: &Kernel, uses: impl Iterator<Item = (Passes, f64)>) -> Vec<St
         stream.buffers.push(access.buffer);
     }
     streams
+}
+
+/// The axes along which only data moves an index, and the elements over which it does.
+fn choice(index: &Index) -> Option<(AxisSet, f64)> {
+    let axes: AxisSet = AxisSet::of(index).iter().filter(|&axis| slope(index, axis) == 0.0).collect();
+    let spans = index.terms().iter().map(|(atom, scale)| match atom {
+        Atom::Data(datum) => scale.unsigned_abs() as f64 * (datum.extent - 1) as f64,
+        _ => 0.0,
+    });
+    index.has_data().then(|| (axes, 1.0 + spans.sum::<f64>()))
 }
 
 /// If several accesses take the elements of a line in turn, as those of `x[0::2]` and `x[1::2]` do: the place of one among

@@ -23,6 +23,8 @@ const CLIPPING: f64 = 5.0;
 const CLIPPED_CODE: f64 = 20.0;
 /// More in the code for each half of a shifted run, which may leave its tensor at either end.
 const SHIFTED_CODE: f64 = 30.0;
+/// Those for each further position of a tile where data gives addresses, since it shares none with its neighbours.
+const LOOKING_UP: f64 = 12.0;
 /// Those that store one element of a run by itself.
 const PIECE: f64 = 4.0;
 
@@ -287,6 +289,10 @@ impl<'a> Count<'a> {
             self.index((1.0 + divisions) * f64::from(dim.unroll) * repeats, dim.axis_set());
         }
         let all = kernel.shared() | kernel.taps;
+        if summary.streams.iter().any(|stream| stream.has_data) {
+            let neighbours = schedule.tiles.iter().map(|&tile| f64::from(tile)).product::<f64>() - 1.0;
+            self.index(neighbours * LOOKING_UP, all);
+        }
         // Each tap then tests, as it runs, whether it falls on an element.
         self.index(self.divided.iter().count() as f64 * self.positions(all) / 2.0, all);
         self.demand.steps = (self.trips(all) - 1.0) * self.repeats(all, passes, self.rereads);
@@ -313,13 +319,22 @@ impl<'a> Count<'a> {
     }
 
     fn stream(&mut self, stream: &Stream, footprint: &Footprint) {
-        let &Footprint { ref thread, ref warp, ref block, wavefronts, vector, alignment, broken, straddles } =
-            footprint;
+        let &Footprint {
+            ref thread,
+            ref warp,
+            ref block,
+            wavefronts,
+            vector,
+            alignment,
+            broken,
+            straddles,
+            ..
+        } = footprint;
         let (count, repeats) =
             (stream.buffers.len() as f64, self.repeats(stream.axes, stream.passes, self.rereads));
         let elements = thread.stretch() * thread.stretches();
         let mut accesses = (thread.stretch() / vector).ceil() * thread.stretches();
-        let mut lines = warp.units(LINE_BYTES, alignment).min((stream.bytes / LINE_BYTES).ceil());
+        let mut lines = footprint.lines.min((stream.bytes / LINE_BYTES).ceil());
         let mut words = accesses * (vector * stream.width / 4.0).ceil();
         let (widest, threads) = (f64::from(Gpu::WIDEST_ACCESS), self.demand.threads);
         let is_staged = stream.buffers.iter().any(|buffer| self.schedule.staged.contains(buffer));
@@ -369,7 +384,7 @@ impl<'a> Count<'a> {
         self.index(stream.masks * accesses * repeats, stream.axes);
 
         let steps = self.trips(stream.axes) * repeats * count;
-        let filled: f64 = self.dims.iter().map(|dim| dim.filled).product();
+        let filled = stream.share * self.dims.iter().map(|dim| dim.filled).product::<f64>();
         let is_fetched = self.schedule.stages > 0
             && !(stream.writes || stream.has_data)
             && (vector * stream.width >= 4.0 || words >= 4.0 * accesses)
@@ -411,7 +426,9 @@ impl<'a> Count<'a> {
             let are_single = vector == 1.0 && stream.axes.meets(self.kernel.taps) && !is_staged;
             let sharing = if are_single { thread.stretch().min(2.0) } else { 1.0 };
             // L1 holds a block's own stretch from one instruction to the next, but not a row of a table for each of its threads.
-            let most = if stream.has_data { f64::INFINITY } else { sectors };
+            let has_rows =
+                stream.has_data && !footprint.is_confined && thread.stretch() * stream.width > widest;
+            let most = if has_rows { f64::INFINITY } else { sectors };
             demand.requests += most.min(instructions * lines / sharing);
         }
         if is_fetched {
