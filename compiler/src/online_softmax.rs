@@ -9,7 +9,7 @@ use std::f64::consts::LOG2_E;
 use hotfuse_ir::Scalar;
 use hotfuse_ir::ScalarOp::{Add, Exp, Exp2Approx, Mul, Sub};
 use hotfuse_ir::index::Atom;
-use hotfuse_ir::kernel::{Builder, Kernel, Reduce, Store, Value, ValueId};
+use hotfuse_ir::kernel::{Builder, Kernel, Reduce, Value, ValueId};
 use hotfuse_ir::reduction::Reduction;
 use hotfuse_ir::schedule::{Keep, Schedule};
 use hotfuse_ir::target::Capabilities;
@@ -48,7 +48,7 @@ pub(crate) fn rereads_row(kernel: &Kernel, schedule: &Schedule) -> bool {
 
 /// How many passes over the row the stores need.
 fn trips(kernel: &Kernel) -> u32 {
-    let live = kernel.reachable(kernel.stores.iter().map(|store| store.value), |_| false);
+    let live = kernel.reachable(kernel.roots(), |_| false);
     // For each value, the passes that have ended when it is known.
     let mut after: Vec<u32> = Vec::new();
     for id in kernel.ids() {
@@ -83,10 +83,10 @@ fn with_pairs(kernel: &Kernel, pairs: &[Pair]) -> Kernel {
         Value::Part(whole, _) => pairs.iter().find(|pair| whole == pair.maximum || whole == pair.sum),
         _ => None,
     };
-    let roots = kernel.stores.iter().map(|store| store.value).chain(pairs.iter().map(|pair| pair.x));
+    let roots = kernel.roots().chain(pairs.iter().map(|pair| pair.x));
     let live = kernel.reachable(roots, |id| pair_behind(id).is_some());
     let mut builder = Builder::new(kernel.clone());
-    let mut ids: Vec<_> = kernel.ids().collect();
+    let (mut ids, same) = (Vec::from_iter(kernel.ids()), |var| Atom::Var(var).into());
     for id in kernel.ids().filter(|id| live[id.index()]) {
         let value = &kernel[id].value;
         ids[id.index()] = match pair_behind(id) {
@@ -95,13 +95,12 @@ fn with_pairs(kernel: &Kernel, pairs: &[Pair]) -> Kernel {
                 if value.operands()[..] == [pair.maximum] { peak } else { total }
             }
             None => {
-                let value =
-                    value.rewritten(&|var| Atom::Var(var).into(), &|old| ids[old.index()], &kernel.axes);
+                let value = value.rewritten(&same, &|old| ids[old.index()], &kernel.axes);
                 builder.add(value, kernel[id].dtype)
             }
         };
     }
-    let stores = kernel.stores.iter().map(|store| Store { value: ids[store.value.index()], ..store.clone() });
+    let stores = kernel.stores.iter().map(|store| store.rewritten(&same, &|old| ids[old.index()]));
     Kernel { stores: stores.collect(), ..builder.kernel }
 }
 

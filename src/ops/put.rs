@@ -141,8 +141,7 @@ impl Targets {
         } else if self.replace_in_turn(tensor, values) {
             tensor.put(values, self.places.exists, &self.coords, Collisions::Last)
         } else if self.are_sparse(tensor, values) {
-            let is_last = keys.lasts().eq(keys.positions());
-            tensor.put(values, self.places.exists & is_last, &self.coords, Collisions::Agree)
+            tensor.put(values, self.places.exists & keys.are_last(values), &self.coords, Collisions::Agree)
         } else {
             let winners = keys.winners();
             self.parted(looked_up(values, self.axis(), winners)).when(self.parted(winners).ge(0), tensor)

@@ -215,6 +215,14 @@ fn every_write_reports_a_bad_index_and_leaves_its_value_out(device: &Device) {
     }
 }
 
+fn a_bad_index_does_not_displace_the_row_that_its_low_bits_name(device: &Device) {
+    let (device, rows) = (&private(device), Host::from_floats(F32, &[3, 8], (0..24).map(f64::from)));
+    let inputs = [&filled(F32, &[4096, 8], -1.0), &vector(I64, &[1.0, 4095.0, 4_294_967_297.0]), &rows];
+    let (results, fault) = outcome(device, "y = index_copy(x, 0, t, v - amin(v))", &inputs);
+    assert_eq!(fault.unwrap(), "index_copy: index 4294967297 is out of range for a length of 4096");
+    assert_eq!([0, 8, 16, 4095 * 8].map(|at| results[0][at]), [-1.0, 0.0, -1.0, 8.0]);
+}
+
 fn an_index_that_counts_past_its_axis_is_found(device: &Device) {
     let (device, inputs) = (&private(device), [&filled(F32, &[6, 5], 2.0), &filled(I64, &[7], 1.0)]);
     for program in ["y = x[arange(7), t]", "y = index_put(x, [arange(7), t], 1.0)"] {
@@ -411,6 +419,7 @@ on_each_device!(
     an_index_that_names_no_row_is_an_error_and_spoils_only_its_own,
     every_lookup_reports_a_bad_index_and_spoils_only_its_own_element,
     every_write_reports_a_bad_index_and_leaves_its_value_out,
+    a_bad_index_does_not_displace_the_row_that_its_low_bits_name,
     an_index_that_counts_past_its_axis_is_found,
     a_bad_index_at_the_end_of_a_line_is_found,
     integer_division_by_zero_gives_zero_and_is_an_error_on_the_host,

@@ -89,7 +89,7 @@ fn stretched(template: &Kernel, size: u64) -> Kernel {
     for definition in &mut kernel.values {
         definition.value = definition.value.rewritten(&place, &|id| id, &template.axes);
     }
-    kernel.stores.iter_mut().for_each(|store| store.at = store.at.substitute(&place));
+    kernel.stores.iter_mut().for_each(|store| *store = store.rewritten(&place, &|id| id));
     kernel
 }
 

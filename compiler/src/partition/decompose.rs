@@ -123,21 +123,19 @@ fn merging(
     states: &FxHashMap<ValueId, &States>,
     merger: Merger,
 ) -> Kernel {
-    let reached = kernel.reachable(stores.iter().map(|store| store.value), |id| states.contains_key(&id));
+    let reached = kernel.reachable(stores.iter().flat_map(Store::operands), |id| states.contains_key(&id));
     let (mut builder, mut ids) = (Builder::new(kernel.clone()), Vec::from_iter(kernel.ids()));
+    let same = |var| Atom::Var(var).into();
     for id in kernel.ids().filter(|id| reached[id.index()]) {
         ids[id.index()] = match states.get(&id) {
             Some(states) => states.merge(&mut builder, merger),
-            None => {
-                let same = |var| Atom::Var(var).into();
-                builder.add(
-                    kernel[id].value.rewritten(&same, &|old| ids[old.index()], &kernel.axes),
-                    kernel[id].dtype,
-                )
-            }
+            None => builder.add(
+                kernel[id].value.rewritten(&same, &|old| ids[old.index()], &kernel.axes),
+                kernel[id].dtype,
+            ),
         };
     }
-    let stores = stores.iter().map(|store| Store { value: ids[store.value.index()], ..store.clone() });
+    let stores = stores.iter().map(|store| store.rewritten(&same, &|old| ids[old.index()]));
     Kernel { stores: stores.collect(), ..builder.kernel }
 }
 
@@ -171,9 +169,9 @@ pub(crate) fn over_blocks(
     }
     let mut later: BTreeMap<(AxisSet, AxisSet), Vec<Store>> = BTreeMap::new();
     for store in &kernel.stores {
-        let reached = kernel.reachable([store.value], |_| false);
+        let reached = kernel.reachable(store.operands(), |_| false);
         match split.iter().find(|(id, _)| reached[id.index()]) {
-            Some((_, states)) => later.entry((states.partial.over, AxisSet::of(&store.at))).or_default(),
+            Some((_, states)) => later.entry((states.partial.over, kernel.axes_of(store))).or_default(),
             None => &mut main.kernel.stores,
         }
         .push(store.clone());

@@ -4,17 +4,17 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use hotfuse_ir::graph::{NodeId, Op};
+use hotfuse_ir::graph::{Collisions, Graph, NodeId, Op};
 use hotfuse_ir::problem::Problem;
 use hotfuse_ir::size::Size;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bounds::Bounds;
 use super::departures::{Crossroads, Departure};
-use super::group::Group;
+use super::group::{Group, Member};
 use super::matching::overlay;
 use super::stages::Stages;
-use super::{CutReason, Limits, profit};
+use super::{CutReason, Limits, profit, puts};
 
 /// How many earlier readers of a tensor each reader is tried with.
 const SIBLINGS: usize = 3;
@@ -155,7 +155,8 @@ impl Fusion<'_> {
 
     /// Refuses two groups for the reasons that need no look at their axes.
     fn has_room(&self, a: &Group, b: &Group) -> Result<(), CutReason> {
-        if [a, b].iter().any(|group| matches!(self.problem.graph[group.members[0].node].op, Op::Put(_))) {
+        let graph = &self.problem.graph;
+        if !(puts_admit(graph, a, b, self.limits) && puts_admit(graph, b, a, self.limits)) {
             return Err(CutReason::Scatter);
         }
         if a.has_room_for(b) { Ok(()) } else { Err(CutReason::Budget) }
@@ -223,4 +224,23 @@ impl Fusion<'_> {
         found.sort_by_key(|&group| self.turn[group]);
         Some(found)
     }
+}
+
+/// Whether the puts of one group let another join it. Threads write at any time, so that must have nothing to do with the
+/// memory that they write into.
+fn puts_admit(graph: &Graph, own: &Group, other: &Group, limits: &Limits) -> bool {
+    let touches = |node| other.member(node).is_some() || other.reads.iter().any(|read| read.source == node);
+    // That two groups have the same size is no reason to force the schedule of a reduction on either.
+    let feeds = |a: &Group, b: &Group| b.reads.iter().any(|read| a.member(read.source).is_some());
+    let is_wanted = || !own.reduces() && !other.reduces() || feeds(own, other) || feeds(other, own);
+    own.members.iter().all(|&Member { node, .. }| match &graph[node].op {
+        Op::Put(put) => {
+            limits.joins_puts
+                && put.collisions == Collisions::Agree
+                && !touches(node)
+                && !puts::base(graph, node).is_some_and(touches)
+                && is_wanted()
+        }
+        _ => true,
+    })
 }

@@ -71,7 +71,7 @@ pub(super) struct Member {
     pub node: NodeId,
     /// The coordinates of its [domain](Self::domain).
     pub coords: Vec<Index>,
-    /// The row-major position in its result.
+    /// The row-major position in its result, or among the values of a put.
     pub at: Index,
     /// The axes that it reduces.
     pub over: AxisSet,
@@ -122,7 +122,7 @@ impl Group {
         let over = reduced
             .iter()
             .fold(AxisSet::default(), |over, &axis| over | AxisSet::of(&std::mem::take(&mut kept[axis])));
-        let at = Index::flatten(&kept, &graph[node].shape);
+        let at = Index::flatten(&kept, if over.is_empty() { domain } else { &graph[node].shape });
 
         let mut sources = Vec::new();
         let mut locate = |_: &mut Kernel, source: NodeId, coords: &[Index]| {

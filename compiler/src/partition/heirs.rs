@@ -12,8 +12,10 @@ pub(super) struct Heirs(FxHashMap<NodeId, NodeId>);
 
 impl Heirs {
     pub fn find(problem: &Problem, groups: &[Group], last_read: &FxHashMap<NodeId, usize>) -> Self {
-        let heirs = groups.iter().enumerate().filter_map(|(turn, group)| {
-            let put = group.members[0].node;
+        let turns = groups.iter().enumerate();
+        let members =
+            turns.flat_map(|(turn, group)| group.members.iter().map(move |it| (turn, group, it.node)));
+        let heirs = members.filter_map(|(turn, group, put)| {
             let base = base(&problem.graph, put)?;
             let is_free = last_read[&base] == turn
                 && group.reads.iter().filter(|read| read.source == base).count() == 1

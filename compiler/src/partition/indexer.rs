@@ -259,8 +259,22 @@ impl<'a> Indexer<'a> {
         let (node, mut over) = (&self.graph[id], AxisSet::default());
         let [first, count] = [1, 2].map(|number| self.read(node.operands[number], coords));
         let (count, tap) = (self.builder.position(count, most + 1), self.tap(most, coords, &mut over));
-        let step = self.builder.add(Value::Index(tap.clone()), DType::I64);
-        let position = self.builder.apply(ScalarOp::Add, &[first, step]);
+        let room = i64::from(i32::MAX).saturating_sub_unsigned(most);
+        let is_short = i64::try_from(self.graph[node.operands[0]].shape[axis]).is_ok_and(|len| len <= room);
+        let position = match is_short.then(|| self.builder.before_widening(first)).flatten() {
+            Some(first) => {
+                // From there on, every tap is beyond the end.
+                let room = self.builder.constant(Scalar::int(DType::I32, room));
+                let first = self.builder.apply(ScalarOp::Min, &[first, room]);
+                let step = self.builder.add(Value::Index(tap.clone()), DType::I32);
+                let position = self.builder.apply(ScalarOp::Add, &[first, step]);
+                self.builder.apply(ScalarOp::Cast(DType::I64), &[position])
+            }
+            None => {
+                let step = self.builder.add(Value::Index(tap.clone()), DType::I64);
+                self.builder.apply(ScalarOp::Add, &[first, step])
+            }
+        };
         let value = self.element_at(node.operands[0], axis, coords, over, |_| position);
         let nothing = self.builder.constant(reduction.monoid.combiner().identity(&[node.dtype])[0]);
         let term = self.builder.select(Condition::less(tap, count).into(), value, nothing);

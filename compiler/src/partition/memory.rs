@@ -99,8 +99,8 @@ impl<'a> Memory<'a> {
 
         // The first of the values that share some scratch memory takes it for all.
         let mut sharing = FxHashMap::default();
-        for last in groups.iter().map(|group| group.members[0].node).filter(|&it| heirs.base_of(it).is_some())
-        {
+        let stages_in_turn = groups.iter().flat_map(|group| &group.members).map(|member| member.node);
+        for last in stages_in_turn.filter(|&it| heirs.base_of(it).is_some()) {
             let line = heirs.line(graph, last);
             sharing.insert(line[line.len() - 1], line);
         }

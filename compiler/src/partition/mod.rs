@@ -81,7 +81,7 @@ pub enum CutReason {
     Repeated,
     /// One of the two reduces, and their tensors are contiguous along different axes.
     Layouts,
-    /// One of the two writes at positions from data.
+    /// One of the two writes at positions from data, which it has to do alone or into what the other touches.
     Scatter,
     /// Another kernel has to run in between.
     Order,
@@ -103,7 +103,7 @@ impl fmt::Display for CutReason {
             Self::Nesting => "its reductions and its user's are over axes that do not nest",
             Self::Repeated => "it is broadcast, and computing it again for each element would cost too much",
             Self::Layouts => "its user transposes, which a kernel that reduces could not do in whole sectors",
-            Self::Scatter => "a write by index is a kernel of its own",
+            Self::Scatter => "a write by index cannot share a kernel with this work",
             Self::Order => "another kernel has to run between it and its user",
             Self::Overlap => "it overlaps an input that is still to be read",
         })
@@ -135,6 +135,10 @@ pub struct Limits {
     pub unshared_line: Option<u64>,
     /// Whether a row is walked as quickly when it is cut into short pieces, as it is not by vectors.
     pub splits_rows: bool,
+    /// Whether reductions over those pieces may feed later work, beside those over the whole row.
+    pub reduces_pieces: bool,
+    /// Whether a put whose writes cannot differ may share its kernel with other stores, and with reductions.
+    pub joins_puts: bool,
     /// The widest row for which reductions across rows join in.
     pub row_with_columns: u64,
     /// The most elements that a schedule reduces to one value without spreading them.
@@ -163,16 +167,16 @@ fn split(problem: &Problem, outer: Outer, limits: &Limits) -> Result<Partition, 
     let memory = memory::Memory::assign(problem, &stages, &fused.groups);
     let mut kernels = Vec::new();
     for (turn, group) in fused.groups.iter().enumerate() {
-        let first = group.members[0].node;
-        kernels.extend(memory.copy_before(first, turn).map(|copy| (copy, None)));
-        kernels.push((memory.kernel(group, turn)?, stages.stretches[first.index()]));
+        let copies = group.members.iter().filter_map(|member| memory.copy_before(member.node, turn));
+        kernels.extend(copies.map(|copy| (copy, None)));
+        kernels.push((memory.kernel(group, turn)?, stages.stretches[group.members[0].node.index()]));
     }
     let kernels = decompose::into_stretches(kernels.into_iter()).map(canonicalize);
     let mut kernels = Vec::from_iter(kernels.map(one_hot::without_sums));
     twins::read_in_order(&mut kernels);
     let mut kernels: Vec<_> = kernels
         .into_iter()
-        .map(parts::side_by_side)
+        .map(|it| parts::side_by_side(it, limits))
         .flat_map(|it| restructure(it, limits.restructured_from))
         .collect();
     let reason = |node| fused.refusals.get(&node).copied().unwrap_or(CutReason::Order);

@@ -46,7 +46,7 @@ pub(crate) fn looked_up(kernel: &Kernel) -> Cow<'_, Kernel> {
 }
 
 fn has_row(kernel: &Kernel) -> bool {
-    let live = kernel.reachable(kernel.stores.iter().map(|store| store.value), |_| false);
+    let live = kernel.reachable(kernel.roots(), |_| false);
     kernel
         .reductions()
         .chain(kernel.scans())
@@ -59,7 +59,7 @@ fn replaced(kernel: &Kernel, goes: impl Fn(OneHot) -> bool) -> Option<Kernel> {
         Value::Part(whole, 0) => one_hot(kernel, kernel.reduction(whole)?).filter(|&sum| goes(sum)),
         _ => None,
     };
-    if kernel.scatters() || kernel.ids().all(|id| sum_of(id).is_none()) {
+    if kernel.colliding().is_some() || kernel.ids().all(|id| sum_of(id).is_none()) {
         return None;
     }
     let replace = |builder: &mut Builder, id: ValueId, ids: &[ValueId]| {

@@ -7,6 +7,7 @@ use hotfuse_ir::graph::{Graph, NodeId, Op};
 use hotfuse_ir::index::{Index, gcd};
 use hotfuse_ir::kernel::Kernel;
 
+use super::Limits;
 use crate::restructure::pieces::{boundaries, separable, stretches};
 
 const MOST_PARTS: u64 = 4;
@@ -42,8 +43,8 @@ pub(super) fn meet(whole: &Index, other: &Index) -> bool {
     counts.any(|(var, _)| (0..var.extent as i64).any(|part| whole.with(var.id, &part.into()) == *other))
 }
 
-pub(super) fn side_by_side(kernel: Kernel) -> Kernel {
-    if kernel.scatters() {
+pub(super) fn side_by_side(kernel: Kernel, limits: &Limits) -> Kernel {
+    if kernel.colliding().is_some() || kernel.scatters() && !limits.joins_puts {
         return kernel;
     }
     let mut results = separable(&kernel).iter().rev().filter_map(|axis| {

@@ -45,7 +45,7 @@ pub(super) fn check(
         Err(CutReason::Repeated)
     } else if !group.row.is_empty() && !weigher.shares_lines() && !weigher.row_fits(crossroads) {
         Err(CutReason::Spread)
-    } else if !(group.piece.is_empty() || limits.splits_rows && weigher.piece_is_short_and_dense()) {
+    } else if !(group.piece.is_empty() || limits.reduces_pieces && weigher.piece_is_short_and_dense()) {
         Err(CutReason::Nesting)
     } else if !limits.splits_rows && weigher.splits_row_for_little() {
         Err(CutReason::Shapes)
@@ -146,7 +146,8 @@ impl Weigher<'_> {
         if group.members.iter().all(|member| member.over.is_empty()) {
             return false;
         }
-        let outputs = problem.outputs.iter().filter_map(|output| {
+        let whole = problem.outputs.iter().filter(|it| !matches!(problem.graph[it.node].op, Op::Put(_)));
+        let outputs = whole.filter_map(|output| {
             let at = self.in_memory(output.node, &group.member(output.node)?.at, &output.layout.strides);
             Some((output.node, output.node, at))
         });

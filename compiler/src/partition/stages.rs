@@ -340,7 +340,8 @@ fn survey(
                     Op::Concat(_) | Op::Fold(_) | Op::Gather(_) | Op::Segment(_) | Op::Reduce(..)
                 );
                 (tree.taps, tree.cost) = (0, tree.cost.saturating_add(computes.into()));
-                let picks = matches!(*op, Op::Gather(axis) if is_innermost(problem, node.operands[0], axis));
+                let picks = limits.gather > 0
+                    && matches!(*op, Op::Gather(axis) if is_innermost(problem, node.operands[0], axis));
                 tree.functions = tree.functions.saturating_add(if picks { limits.gather } else { 0 });
             }
         }

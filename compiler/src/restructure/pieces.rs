@@ -81,7 +81,7 @@ pub(crate) fn stretches(
             let value = kernel[id].value.rewritten(&place, &|old| ids[old.index()], &extents);
             ids[id.index()] = builder.add(value, kernel[id].dtype);
         }
-        let stores = kernel.stores.iter().filter(|store| start == 0 || store.at.mentions(axis));
+        let stores = kernel.stores.iter().filter(|store| start == 0 || kernel.axes_of(store).contains(axis));
         builder.kernel.stores.extend(stores.map(|store| store.rewritten(&place, &|old| ids[old.index()])));
     }
     canonicalize(builder.kernel)

@@ -1,6 +1,6 @@
 //! What the rules of both back ends want to know about a kernel.
 
-use hotfuse_ir::kernel::{Access, AxisSet, Kernel, Value};
+use hotfuse_ir::kernel::{Access, AxisSet, Kernel, Store, Value};
 use hotfuse_ir::schedule::{Dim, Schedule};
 
 /// The most taps of one window that are unrolled, and the most along one axis. A longer axis is walked in steps of up to that.
@@ -111,8 +111,8 @@ impl<'a> Outline<'a> {
     pub fn revisits_row(&self) -> bool {
         let kernel = self.kernel;
         let along = kernel.ids().filter(|&id| kernel[id].axes.meets(kernel.row));
-        let stores = kernel.stores.iter().filter(|store| AxisSet::of(&store.at).meets(kernel.row));
-        let reached = kernel.reachable(along.chain(stores.map(|store| store.value)), |_| false);
+        let stores = kernel.stores.iter().filter(|store| kernel.axes_of(store).meets(kernel.row));
+        let reached = kernel.reachable(along.chain(stores.flat_map(Store::operands)), |_| false);
         let mut all = kernel.reductions().chain(kernel.scans());
         all.any(|(id, reduce)| reached[id.index()] && reduce.over.meets(kernel.row))
     }

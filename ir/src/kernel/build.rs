@@ -116,24 +116,28 @@ impl Builder {
     /// whatever the value is, even where a mask has left it unspecified.
     pub fn position(&mut self, value: ValueId, extent: u64) -> Index {
         let last = self.add(Value::Size((extent - 1).into()), DType::I64);
-        let clamped = match self.kernel[value].value.clone() {
-            // A value that was widened is clamped before that, which takes a GPU a quarter of the instructions.
-            Value::Apply(ScalarOp::Cast(_), narrow)
-                if matches!(
-                    self.kernel[narrow[0]].dtype,
-                    DType::I32 | DType::I16 | DType::I8 | DType::U8
-                ) && extent <= i32::MAX as u64 =>
-            {
-                let [value, last] = [narrow[0], last].map(|it| match self.kernel[it].dtype {
-                    DType::I32 => it,
-                    _ => self.apply(ScalarOp::Cast(DType::I32), &[it]),
-                });
+        // A value that was widened is clamped before that, which takes a GPU a quarter of the instructions.
+        let clamped = match (extent <= i32::MAX as u64).then(|| self.before_widening(value)).flatten() {
+            Some(value) => {
+                let last = self.apply(ScalarOp::Cast(DType::I32), &[last]);
                 let clamped = self.clamped(value, last);
                 self.apply(ScalarOp::Cast(DType::I64), &[clamped])
             }
-            _ => self.clamped(value, last),
+            None => self.clamped(value, last),
         };
         self.datum(clamped, extent)
+    }
+
+    /// An i64 as an i32, if it was widened from that or from less.
+    pub fn before_widening(&mut self, value: ValueId) -> Option<ValueId> {
+        let [narrow] = self.kernel.applied(ScalarOp::Cast(DType::I64), value)?;
+        match self.kernel[narrow].dtype {
+            DType::I32 => Some(narrow),
+            DType::I16 | DType::I8 | DType::U8 | DType::Bool => {
+                Some(self.apply(ScalarOp::Cast(DType::I32), &[narrow]))
+            }
+            _ => None,
+        }
     }
 
     fn clamped(&mut self, value: ValueId, last: ValueId) -> ValueId {

@@ -53,7 +53,7 @@ impl Kernel {
         let ([(Atom::Data(datum), 1)], -1) = (condition.index().terms(), condition.index().offset()) else {
             return None;
         };
-        let [flag] = self.applied(Cast(DType::I64), self.clamp_of(ValueId::of(datum))?.position)?;
+        let [flag] = self.applied(Cast(DType::I32), self.clamp_of(ValueId::of(datum))?.position)?;
         (self[flag].dtype == DType::Bool).then_some(flag)
     }
 }

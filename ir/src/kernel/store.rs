@@ -17,7 +17,8 @@ pub struct Store {
     pub at: Index,
     /// The value. Unless this is a scatter, it varies over no other axes than `at`.
     pub value: ValueId,
-    /// How a write at positions from data is made. It is its kernel's only store, and that reduces only over taps.
+    /// How a write at positions from data is made. Unless its writes agree, it is its kernel's only store, and that
+    /// reduces only over taps. On a CPU it always is.
     pub scatter: Option<Scatter>,
 }
 
@@ -97,10 +98,11 @@ impl Kernel {
 
     /// If different elements may be written to one place: the axes that they differ along, in the order of their turns.
     pub fn colliding(&self) -> Option<Vec<usize>> {
-        let (store, scatter) = self.stores.iter().find_map(|store| Some((store, store.scatter.as_ref()?)))?;
+        let mut scatters = self.stores.iter().filter_map(|store| Some((store, store.scatter.as_ref()?)));
+        let (store, scatter) = scatters.find(|(_, scatter)| scatter.collisions != Collisions::Agree)?;
         let mut axes = Vec::from_iter(self.shared().iter().filter(|&axis| store.at.coefficient(axis) == 0));
         axes.sort_by_key(|&axis| Reverse(scatter.turn.coefficient(axis)));
-        (scatter.collisions != Collisions::Agree).then_some(axes)
+        Some(axes)
     }
 
     /// If single elements are read or written in most cache lines of a stretch: positions that go evenly over that stretch.

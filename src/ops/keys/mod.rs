@@ -24,6 +24,8 @@ const FEW_SLICES: u64 = 4;
 const WIDE: u64 = 8;
 /// The pairs of keys that are compared in less time than it takes to claim their places.
 const QUICK_PAIRS: u64 = 1 << 18;
+/// The same where that takes no launch of its own.
+const FUSED_PAIRS: u64 = 1 << 20;
 /// Keys are scarce with this many places for each, in a result of this many elements.
 const PLACES_A_SCARCE_KEY: u64 = 8;
 const LARGE_TABLE: u64 = 1 << 20;
@@ -203,6 +205,25 @@ impl Keys {
     /// Whether each key can be compared with all others of its line.
     pub fn suit_pairing(self) -> bool {
         self.count() <= FEW || self.keys.count() * self.count().into() <= negligible()
+    }
+
+    /// For each element that goes somewhere, whether it is the last that goes to its place.
+    pub fn are_last(self, values: Var) -> Var {
+        let (axis, count, slice) = (self.axis, self.count(), (values.count() / self.keys.count()).exact());
+        // With a later key for each element of its slice, a GPU compares them in the kernel that writes the slice.
+        let others = count.next_multiple_of(slice);
+        let pairs = self.keys.count().exact().saturating_mul(others);
+        if Machine::current() == Machine::Cpu || count == 1 || pairs > FUSED_PAIRS {
+            return self.lasts().eq(self.positions());
+        }
+        let theirs = self.keys.pad(axis, 0, others - count, -1).with_axis(axis);
+        let [own, other] = [axis, axis + 1].map(|it| {
+            let mut shape = theirs.shape();
+            shape[axis] = count.into();
+            Var::iota(index_dtype(others), &shape, it)
+        });
+        let is_overwritten = theirs.eq(self.keys.with_axis(axis + 1)) & other.gt(own);
+        is_overwritten.cast(DType::I32).reduce(Reduction::MAX, &[axis + 1]).without_axis(axis + 1).eq(0)
     }
 
     /// For each element that goes somewhere, the position of the last that goes to the same place. This takes no time

@@ -31,6 +31,8 @@ pub(super) const LIMITS: Limits = Limits {
     strided_elements: u64::MAX,
     unshared_line: None,
     splits_rows: false,
+    reduces_pieces: false,
+    joins_puts: false,
     row_with_columns: 1 << 17,
     short_total: 1 << 15,
     restructured_from: 1 << 17,

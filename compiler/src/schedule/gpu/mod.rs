@@ -84,6 +84,8 @@ pub(super) fn limits(device: &Gpu) -> Limits {
         strided_elements: 1 << 16,
         unshared_line: Some(1 << 15),
         splits_rows: true,
+        reduces_pieces: true,
+        joins_puts: true,
         row_with_columns: (8192 * cluster).max(16_384),
         short_total: 1 << 14,
         restructured_from: u64::MAX,

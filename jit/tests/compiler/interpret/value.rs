@@ -8,7 +8,7 @@ use hotfuse_ir::{DType, DType::*, Scalar, ScalarOp, ScalarOp::*};
 pub struct Value {
     /// One entry stands for all lanes.
     lanes: Rc<[Option<u64>]>,
-    /// Whether it is an i64 that is nowhere negative, even where it is unspecified.
+    /// Whether it is an integer that is nowhere negative, even where it is unspecified.
     is_natural: bool,
 }
 
@@ -90,10 +90,10 @@ impl Value {
             (Mul, I64) => first.zip(last, u64::wrapping_mul),
             (Le, I64) => first.zip(last, |a, b| (a as i64 <= b as i64) as u64),
             // Whatever is clamped lies within its bounds, so it may steer a load. The upper one stands for it here.
-            (Max, I64) if *last.lanes == [Some(0)] => {
-                Self { is_natural: true, ..first.zip(last, |a, _| (a as i64).max(0) as u64) }
+            (Max, I32 | I64) if *last.lanes == [Some(0)] => {
+                Self { is_natural: true, ..first.zip(last, |a, _| signed(dtype, a).max(0) as u64) }
             }
-            (Min, I64) if first.is_natural => Self::each(width, |lane| {
+            (Min, I32 | I64) if first.is_natural => Self::each(width, |lane| {
                 let most = last.lane(lane)?;
                 Some(first.lane(lane).map_or(most, |bits| evaluate(op, dtype, bits, most)))
             }),

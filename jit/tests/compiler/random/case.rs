@@ -66,6 +66,11 @@ impl Case {
         Self::of(recipe, Form { ending: Some(Maker::end_in_put_in_turn), ..Form::default() })
     }
 
+    /// With puts that follow from reductions.
+    pub fn with_joined_puts(recipe: &Recipe) -> Self {
+        Self::of(recipe, Form { ending: Some(Maker::end_in_joined_puts), ..Form::default() })
+    }
+
     /// With a transpose beside its like at the end.
     pub fn with_transpose(recipe: &Recipe) -> Self {
         Self::of(recipe, Form { ending: Some(Maker::end_in_transpose), ..Form::default() })

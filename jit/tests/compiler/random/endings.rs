@@ -123,7 +123,7 @@ impl Maker {
     }
 
     /// A new row-major input, as small integers in f32.
-    fn dense_integers(&mut self, dtype: DType, shape: &[u64]) -> Value {
+    pub fn dense_integers(&mut self, dtype: DType, shape: &[u64]) -> Value {
         let (number, x) = (self.inputs.len(), self.input(dtype, shape));
         self.inputs[number].1.strides = Layout::dense(shape).strides;
         self.affine(x, 1.0, 0.0)

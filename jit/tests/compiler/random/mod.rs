@@ -234,6 +234,18 @@ fn cpu_code_with_puts_and_segments_agrees_with_the_reference() {
 }
 
 #[test]
+fn gpu_programs_whose_puts_share_a_kernel_agree_with_the_reference() {
+    let seeds = seeds(19_000..19_016);
+    let joins = |&seed: &u64| {
+        let problem = Case::with_joined_puts(&Recipe::new(seed)).problem(&GPUS[0]);
+        let kernels = partition(&problem, &schedule::limits(&GPUS[0])).kernels;
+        kernels.iter().any(|it| it.scatters() && (it.stores.len() > 1 || !it.row.is_empty()))
+    };
+    assert!(seeds.clone().filter(joins).count() >= seeds.clone().count() / 2);
+    explore(seeds, Case::with_joined_puts, |seed| tuned_and_stray(seed, &GPUS), interpret::run);
+}
+
+#[test]
 fn gpu_programs_with_puts_in_turn_agree_with_the_reference() {
     // The last has moments whose one step is dealt out over a grid of two.
     explore(
@@ -366,6 +378,7 @@ fn a_launch_that_is_left_out_or_cut_short_is_noticed() {
 fn gpu_plan(seed: u64, targets: &[Target]) -> (Case, Vec<Launch>) {
     let make = match seed % 10 {
         0 | 5 => Case::with_checks,
+        2 => Case::with_joined_puts,
         3 => Case::with_scan,
         4 => Case::with_put_in_turn,
         6 => Case::with_pieces,

@@ -24,6 +24,64 @@ impl Maker {
         });
     }
 
+    /// Keeps puts whose values, positions and conditions follow from reductions and scans, so that they share a GPU's kernel.
+    pub fn end_in_joined_puts(&mut self) {
+        let choices: [&[u64]; 3] = [&[1, 3, 9], &[2, 5, 16, 37], &[5, 8, 50, 128, 300]];
+        let (shape, number) = (choices.map(|extents| self.draw.pick(extents)), self.inputs.len());
+        let x = self.dense_integers(DType::F32, &shape);
+        let axes = self.draw.pick(&[&[2][..], &[2], &[1, 2], &[1], &[0, 1]]);
+        let total = self.reduced(x, axes);
+        let y = match self.draw.below(6) {
+            0 => self.scanned(x, axes[0]),
+            1 => self.sorted(x, axes[0]),
+            2 => self.masked(x),
+            _ => self.combined(x, total),
+        };
+        if self.draw.one_in(2) {
+            self.kept.insert(0, y);
+            if self.dtype(y) == DType::F32 && self.draw.one_in(2) {
+                self.updates.push((y.node, number));
+            }
+        }
+        for _ in 0..=self.draw.below(2) {
+            let values = self.draw.pick(&[y, y, total, x]);
+            let guide = self.draw.pick(&[total, y]);
+            self.put_apart(values, guide);
+        }
+    }
+
+    /// Keeps a new input, into which some values are put at a rotation of their line. The `guide` may decide where and whether.
+    fn put_apart(&mut self, values: Value, guide: Value) {
+        let (shape, axis) = (self.shape(values), self.draw.index(3));
+        let (mut whole, mut line) = (shape.clone(), shape.clone());
+        (whole[axis], line[axis]) = (shape[axis] + self.draw.below(7), 1);
+        let (number, base) = (self.inputs.len(), self.input(self.dtype(values), &whole));
+        let guide = self.cast(guide, DType::I64);
+        let follows = |maker: &mut Self, shape: &Shape| {
+            let fits = maker.shape(guide).iter().zip(shape).all(|(&own, &extent)| own == 1 || own == extent);
+            if fits && !maker.draw.one_in(3) { maker.tame(guide, 6.0) } else { maker.data(shape) }
+        };
+        let (shift, condition) = (follows(self, &line), follows(self, &shape));
+        let positions = self.rotation(&shape, axis, shift, whole[axis]);
+        let limit = self.draw.pick(&[3, 100]);
+        let operands = [condition, self.constant(DType::I64, limit)];
+        let written = self.apply(Lt, &operands);
+        let put = Put { axes: [axis][..].into(), collisions: Collisions::Agree, is_blank: false };
+        let node = self.graph.put(put, &[base.node, values.node, written.node, positions.node]);
+        if !self.draw.one_in(3) {
+            self.updates.push((node, number));
+        }
+        self.kept.insert(0, Value { node, bound: f64::INFINITY, ..values });
+    }
+
+    /// Positions in `0..len` of which no two in a line meet.
+    fn rotation(&mut self, shape: &[u64], axis: usize, shift: Value, len: u64) -> Value {
+        let (own, len) = (self.iota(DType::I64, shape, axis), self.constant(DType::I64, len as i64));
+        let shift = self.apply(Abs, &[shift]);
+        let sum = self.apply(Add, &[own, shift]);
+        self.apply(Rem, &[sum, len])
+    }
+
     fn end_in(&mut self, put: fn(&mut Self, Value) -> Value) {
         let start = if self.draw.one_in(3) { self.earlier() } else { self.values[0].0 };
         if self.shape(start).is_empty() || self.graph[start.node].is_empty() {
@@ -79,12 +137,7 @@ impl Maker {
         let collisions = collisions(self);
         let mut positions: Vec<_> = axes.iter().map(|_| self.data(&shape).node).collect();
         if collisions == Collisions::Agree {
-            // A rotation of the line, so that no two meet.
-            let (own, len) =
-                (self.iota(DType::I64, &shape, axis), self.constant(DType::I64, whole[axis] as i64));
-            let shift = self.apply(Abs, &[shift]);
-            let sum = self.apply(Add, &[own, shift]);
-            positions[0] = self.apply(Rem, &[sum, len]).node;
+            positions[0] = self.rotation(&shape, axis, shift, whole[axis]).node;
         }
         let values = match self.draw.below(4) {
             0 => self.constant(dtype, 1),
@@ -128,7 +181,12 @@ impl Maker {
         let scales = [3, self.draw.pick(&[1, 4])];
         let [first, count] = scales.map(|scale| {
             let operands = [self.data(&shape), self.constant(DType::I64, scale)];
-            let scaled = self.apply(Mul, &operands);
+            let mut scaled = self.apply(Mul, &operands);
+            if most % 2 == 1 {
+                // A position that was narrow takes another way.
+                let narrow = self.cast(scaled, DType::I32);
+                scaled = self.cast(narrow, DType::I64);
+            }
             self.graph.broadcast(scaled.node, &shape)
         });
         let reduction = self.draw.pick(&[Reduction::SUM, Reduction::PARTIAL_SUM, Reduction::MAX]);

@@ -54,7 +54,7 @@ impl Maker {
     }
 
     /// Any scan whose values are exact.
-    fn scanned(&mut self, x: Value, axis: usize) -> Value {
+    pub fn scanned(&mut self, x: Value, axis: usize) -> Value {
         let (count, wide) = (self.shape(x)[axis], self.numeric(x));
         let (kind, elements) = match self.draw.below(6) {
             0 => (Reduction::MAX, if self.dtype(x).is_half() { wide } else { x }),
@@ -70,7 +70,7 @@ impl Maker {
     }
 
     /// Each line in order.
-    fn sorted(&mut self, x: Value, axis: usize) -> Value {
+    pub fn sorted(&mut self, x: Value, axis: usize) -> Value {
         const LONGEST: u64 = 4096;
         let dtype = self.draw.pick(&[DType::I32, DType::I64]);
         if self.shape(x)[axis] > LONGEST {
