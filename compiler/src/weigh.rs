@@ -126,7 +126,12 @@ fn time(problem: &Problem, (fused, schedules): &Scheduled, gpu: &Gpu) -> f64 {
         before = Some(kernel).filter(|_| schedule::is_searched(kernel, &Target::Gpu(*gpu))).or(before);
         // Kernels are cut down to different sizes.
         let growth = if kernel.outer_axis.is_some() { top as f64 / kernel.outer.value() as f64 } else { 1.0 };
-        costs.score(&demand, gpu) * growth + HOST_TIME * if demand.states > 0.0 { 2.0 } else { 1.0 }
+        // The model counts every tap of a segment, though few are taken.
+        let own = match kernel.ragged().is_empty() {
+            true => costs.score(&demand, gpu),
+            false => (demand.bytes_read + demand.bytes_written) / (f64::from(gpu.gigabytes_a_second) * 1e3),
+        };
+        own * growth + HOST_TIME * if demand.states > 0.0 { 2.0 } else { 1.0 }
     });
     times.sum()
 }

@@ -413,3 +413,31 @@ fn the_gradient_of_a_few_elements_of_a_large_tensor_writes_that_once() {
         assert!(written < whole + whole / 8, "{name}: {explanation}");
     }
 }
+
+#[cfg(feature = "cuda")]
+#[test]
+fn a_gpu_writes_into_caches_in_the_kernel_that_computes_the_rows() {
+    let spec = |shape: &[usize]| Spec::tensor(DType::BF16, shape).unwrap();
+    let (cache, rows, slots) =
+        (spec(&[8192, 512]), spec(&[96, 512]), Spec::tensor(DType::I64, [96]).unwrap());
+    let specs = [cache.clone(), slots, rows.clone(), cache, rows];
+    for keys in ["k", "rms_norm(k, [512])", "k / amax(abs(k), -1, True)"] {
+        let program = format!("y = index_copy(c, 0, i, {keys}); z = index_copy(d, 0, i, v)");
+        let (function, options) =
+            (DynFunction::parse(&program).unwrap(), PrepareOptions::new().in_place(0, 0).in_place(1, 3));
+        let explanation = function.explain_with(&Target::cuda(90).unwrap(), &specs, &options).unwrap();
+        assert_eq!((explanation.launches().len(), explanation.scratch_bytes()), (1, 0), "{explanation}");
+    }
+}
+
+#[cfg(feature = "cuda")]
+#[test]
+fn a_sort_of_indices_shares_no_kernel_with_a_sum_that_has_its_size_by_chance() {
+    let program = "dx, dw = grad(sum(x[i] * w[..., None], 1), [x, w], g)";
+    let inputs = "x=f32[8192,1024] i=i64[4096,2] w=f32[4096,2] g=f32[4096,1024]";
+    let (explanation, whole) = explain(&Target::cuda(90).unwrap(), program, inputs);
+    let schedules = Vec::from_iter(explanation.launches().iter().map(|it| it.schedule()));
+    let alone = explain(&Target::cuda(90).unwrap(), "dw = grad(sum(x[i] * w[..., None], 1), w, g)", inputs).0;
+    assert!(schedules.contains(&alone.launches()[0].schedule()), "{explanation}");
+    assert!(explanation.scratch_bytes() < whole / 4, "{explanation}");
+}

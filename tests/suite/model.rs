@@ -78,6 +78,23 @@ fn the_threads_of_a_lookup_share_each_narrow_row() {
 }
 
 #[test]
+fn lookups_within_a_short_line_take_no_more_sectors_than_it_has() {
+    let within = demand("y = gather(x, 1, i)", &["f32[4096,256]", "i64[4096,512]"], &[(1, 1), (512, 1)]);
+    assert!(within.l2_read <= 1.05 * within.bytes_read, "{within:?}");
+    let far = demand("y = gather(x, 1, i)", &["f32[64,100000]", "i64[64,512]"], &[(1, 1), (512, 1)]);
+    assert_eq!(far.l2_read, 64.0 * 512.0 * (32.0 + 8.0));
+}
+
+#[test]
+fn a_small_reduction_goes_to_many_threads() {
+    for (program, input) in [("y = softmax(x, -1)", "f32[16,1024]"), ("y = sum(x, 0)", "f32[256,1024]")] {
+        let planned = plan(program, &[input]).kernels.remove(0);
+        let demand = Model::new(&planned.kernel).demand(&planned.schedule);
+        assert!(demand.positions <= 16.0 && demand.steps == 0.0, "{}", planned.schedule);
+    }
+}
+
+#[test]
 fn a_launch_knows_which_tensors_it_reads_whole_and_in_order() {
     let is_read_whole = |program, inputs| {
         let launch = plan(program, inputs).kernels.remove(0).launches.remove(0);

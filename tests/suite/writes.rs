@@ -51,8 +51,8 @@ fn check(device: &Device, call: &str, inputs: [&Host; 3], fold: Fold) {
 }
 
 fn rows_are_combined_however_many_collide(device: &Device) {
-    // A GPU sorts for the products, into one, two, three and four levels of pieces. In two, few rows are written. A CPU
-    // sorts only for the last.
+    // A GPU sorts for the products, by pairs, in chunks and by digits, into one to four levels of pieces. In two, few rows
+    // are written. A CPU sorts only for the last.
     for (dtype, len, count, width) in [
         (F32, 9000, 20, 24),
         (BF16, 700, 300, 40),
@@ -61,6 +61,7 @@ fn rows_are_combined_however_many_collide(device: &Device) {
         (BF16, 3000, 90, 16),
         (F32, 80_000, 2100, 1),
         (F32, 20_001, 33_001, 1),
+        (I32, 900, 60_000, 1),
         (F32, 100, 1500, 130),
     ] {
         let inputs = [&small(dtype, &[len, width]), &skewed(&[count], len), &small(dtype, &[count, width])];
@@ -147,6 +148,39 @@ fn a_cpu_adds_a_line_with_few_indices_for_each_position_as_a_plain_loop_does() {
         [total(2, 100, 3201), total(1, 1000, 8001), total(2, 10, 1025)],
         [3201, 8001, 1025].map(exact)
     );
+}
+
+fn each_line_of_a_batch_is_sorted_by_itself(device: &Device) {
+    const LEN: usize = 300;
+    for (lines, count) in [(3, 1301), (20, 500)] {
+        let (at, g) = (skewed(&[lines, count], LEN), small(F32, &[lines * count, 64]));
+        let rows = at.floats().into_iter().enumerate().map(|(number, at)| (number / count * LEN) as f64 + at);
+        let zeros = Host::from_floats(F32, &[lines * LEN, 64], vec![0.0; lines * LEN * 64]);
+        let program = format!(
+            "_y = reshape(x, [{lines}, -1, 64])[arange({lines})[:, None], i]; dx = grad(_y, x, reshape(g, _y.shape))"
+        );
+        let expected = folded(&zeros, &Host::from_floats(I64, &[lines * count], rows), &g, SUM);
+        assert!(run(device, &program, &[&zeros, &at, &g])[0] == expected, "{lines} lines");
+    }
+}
+
+/// On a GPU, the reductions, the search for the last of each index and both writes share a kernel.
+fn rows_are_reduced_on_their_way_into_two_tensors(device: &Device) {
+    let reduced = "_s = amax(abs(v), -1, True); _r = v * _s - sum(v, -1, True)";
+    for (count, width) in [(1, 256), (50, 256), (256, 256), (700, 72), (1500, 33)] {
+        let (at, values) = (skewed(&[count], 4000), small(F32, &[count, width]));
+        let caches = [width, 1].map(|width| small(F32, &[4000, width]));
+        let apart = run(device, &format!("{reduced}; r = _r; s = _s"), &[&values]);
+        let program = format!("{reduced}; y = index_copy(x, 0, i, _r); z = index_copy(w, 0, i, _s)");
+        let tensors = [&values, &caches[0], &at, &caches[1]].map(|input| input.to(device));
+        let function = DynFunction::parse(&program).unwrap().on(device);
+        function
+            .call_into(&tensors.each_ref().map(Into::into), &[(&tensors[1]).into(), (&tensors[3]).into()])
+            .unwrap();
+        for ((cache, rows), found) in caches.iter().zip(&apart).zip([&tensors[1], &tensors[3]]) {
+            assert!(Host::of(found) == folded(cache, &at, rows, LAST), "{count} rows of {}", rows.shape[1]);
+        }
+    }
 }
 
 fn several_indices_name_one_row(device: &Device) {
@@ -354,6 +388,8 @@ on_each_device!(
     many_lines_are_each_combined_in_turn,
     lines_of_any_length_end_where_they_should,
     writes_follow_what_they_write_into_and_precede_what_reads_it,
+    each_line_of_a_batch_is_sorted_by_itself,
+    rows_are_reduced_on_their_way_into_two_tensors,
     several_indices_name_one_row,
     a_write_into_merged_axes_goes_to_the_same_rows,
     a_few_values_for_a_large_table_are_totalled_among_themselves,

@@ -23,6 +23,10 @@ const VALUES_USUAL: u32 = 40;
 const VALUES_FEW: u32 = 16;
 /// The most that it keeps, in a row that is too wide for that.
 const VALUES_KEPT: u32 = 64;
+/// The fewest elements of a column that are worth a thread.
+const FEWEST_ROWS: u32 = 4;
+/// The longest column that one block sums in a step or two.
+const BRIEF_COLUMN: u64 = 512;
 /// The columns for which a thread keeps running sums beside its part of a row.
 const COLUMNS_SUMMED: u32 = 12;
 /// The Kahan compensations of those sums that leave a thread 128 registers, an occupancy of four warps a scheduler.
@@ -174,6 +178,13 @@ impl Rules<'_> {
         self.outline.kernel.scanned().meets(self.outline.classes[class].axes)
     }
 
+    /// Whether the kernel's time is that of one thread, so that a class should go to more threads with less to do.
+    fn is_brief(&self, class: usize) -> bool {
+        is_small(self.outline.kernel, self.device)
+            && self.outline.volume() <= u64::from(VALUES_FEW / 2) * self.enough_threads()
+            && !self.is_scanned(class)
+    }
+
     /// The innermost class, when it is reduced.
     fn along_rows(&mut self, inner: usize) {
         let (outline, class, ideal) = (self.outline, self.outline.classes[inner], runs::ideal(self.outline));
@@ -216,7 +227,10 @@ impl Rules<'_> {
         let (usual, most) = if has_columns {
             (columns, columns)
         } else {
-            (self.keepable(VALUES_USUAL), self.keepable(VALUES_KEPT))
+            (
+                self.keepable(if self.is_brief(inner) { VALUES_FEW / 2 } else { VALUES_USUAL }),
+                self.keepable(VALUES_KEPT),
+            )
         };
         // Single elements coalesce into whole lines only across many lanes, which a short row has few of.
         let singles = if class.in_row { 10 } else { 5 };
@@ -351,13 +365,19 @@ impl Rules<'_> {
         while alone && run > 1 && u64::from(run) * row > 48 {
             run /= 2;
         }
+        if row == 1 && self.is_brief(inner) && height <= BRIEF_COLUMN {
+            let shortest = outline.volume().div_ceil(u64::from(FEWEST_ROWS) * self.enough_threads());
+            run = run.min(power_of_two(shortest, LONGEST_RUN));
+            self.threads = power_of_two(u64::from(WARP) * height / u64::from(VALUES_FEW), MAX_THREADS / 2)
+                .max(self.threads);
+        }
         self.dims[inner] = Dim { run, grid: Dim::WHOLE_GRID, ..Dim::serial(class.axes) };
         if run == 1 && class.len <= 8 && inner == 1 && row == 1 && !self.is_other_form {
             return self.whole_rows(inner);
         }
         let columns = outline.volume() / height / u64::from(run);
         let wanted = match row {
-            1 => self.enough_threads().div_ceil(columns.max(1)).min(height.div_ceil(4)),
+            1 => self.enough_threads().div_ceil(columns.max(1)).min(height.div_ceil(FEWEST_ROWS.into())),
             _ if alone => 1,
             _ => row.div_ceil(self.keepable(VALUES_KEPT).into()),
         };
@@ -387,12 +407,7 @@ impl Rules<'_> {
 
     /// A class of the row other than the innermost.
     fn keep_together(&mut self, class: usize) {
-        // A small kernel's time is that of one thread, so it takes more threads with less to do.
-        let values = if is_small(self.outline.kernel, self.device) && !self.is_scanned(class) {
-            VALUES_FEW
-        } else {
-            VALUES_KEPT
-        };
+        let values = if self.is_brief(class) { VALUES_FEW } else { VALUES_KEPT };
         let (len, each) = (self.outline.classes[class].len, self.keepable(values));
         if self.lanes() >= self.threads && len * u64::from(self.tile()) <= self.most.into() {
             self.dims[class].unroll = len as u32;
