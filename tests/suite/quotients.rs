@@ -52,7 +52,7 @@ fn only_a_divisor_whose_reciprocal_would_show_is_left_a_division() {
         let specs = [Spec::tensor(dtype, [4096]).unwrap()];
         let explanation =
             DynFunction::parse(program).unwrap().explain(&Target::cuda(90).unwrap(), &specs).unwrap();
-        explanation.source().contains("divide(")
+        explanation.source().contains("divisor(")
     };
     assert!(!divides("y = x / 30.0", DType::BF16));
     assert!(divides("y = x / 1e-40", DType::BF16) && divides("y = x / 30.0", DType::F32));
@@ -73,4 +73,18 @@ fn small_and_large_64_bit_integers_divide_alike() {
     let expected = |op: fn(i64, i64) -> i64| Vec::from_iter(x.iter().zip(&y).map(|(&x, &y)| op(x, y)));
     assert!(outputs[0].to_vec::<i64>().unwrap() == expected(|x, y| x / y));
     assert!(outputs[1].to_vec::<i64>().unwrap() == expected(|x, y| x % y));
+}
+
+#[cfg(feature = "cuda")]
+#[test]
+fn a_quotient_tests_its_dividend_unless_it_is_only_rounded() {
+    let tests = |results: &str| {
+        let function = DynFunction::parse(&format!("_q = x / s; {results}")).unwrap();
+        let specs = [(); 2].map(|()| Spec::tensor(DType::F32, [4096]).unwrap());
+        function.explain(&Target::cuda(90).unwrap(), &specs).unwrap().source().contains("= divide(")
+    };
+    assert!(!tests("y = cast(clamp(_q, -448, 448), f8e4m3)") && !tests("y = round(_q) + 8"));
+    assert!(
+        tests("y = floor(_q)") && tests("y = cast(_q, bf16)") && tests("y = round(_q); z = clamp(_q, max=1)")
+    );
 }

@@ -224,6 +224,19 @@ fn hard_divisions(blocks: u64) -> Sample {
     let quotient = sample.code.apply(Div, &[a, b]);
     let [back, inverse] = [[a, quotient], [b, a]].map(|pair| sample.code.apply(Div, &pair));
     sample.result(&[quotient, back, inverse, a], None, 0.0);
+    // These are only rounded, and their dividends reach down to the subnormal numbers.
+    let limit = sample.code.constant(Scalar::float(DType::F32, 448.0));
+    for (power, op) in
+        [(-60, Round), (-45, Encode(DType::F8E5M2)), (-90, Cast(DType::F16)), (-1, Cast(DType::I32))]
+    {
+        let scales =
+            [power, power / 3].map(|it| sample.code.constant(Scalar::float(DType::F32, 2_f64.powi(it))));
+        let small = [[a, scales[0]], [b, scales[1]]].map(|factors| sample.code.apply(Mul, &factors));
+        let quotient = sample.code.apply(Div, &small);
+        let clamped = sample.code.apply(Min, &[quotient, limit]);
+        let rounded = sample.code.apply(op, &[clamped]);
+        sample.result(&[rounded], None, 0.0);
+    }
     sample
 }
 

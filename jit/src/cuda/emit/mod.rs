@@ -9,6 +9,7 @@ mod cooperation;
 mod extrema;
 mod memory;
 mod pairs;
+mod quotients;
 mod rounding;
 mod scalar;
 mod scatter;
@@ -67,6 +68,8 @@ struct Emitter<'a> {
     names: Vec<String>,
     /// For each register of a half type, whether anything sees its value before a store rounds it.
     observed: Vec<bool>,
+    /// For each f32 register, whether a tiny value of it has to be exact.
+    seen_if_tiny: Vec<bool>,
     /// The floats of one byte, each with its dtype and the f32 that it is made from.
     encoded: FxHashMap<Reg, (DType, Reg)>,
     /// The elements of runs, each with its run and its place there.
@@ -94,6 +97,7 @@ impl<'a> Emitter<'a> {
             templates: BTreeSet::from([Template::Base, Template::Start]),
             names: vec![String::new(); program.registers.len()],
             observed: rounding::observed(program),
+            seen_if_tiny: quotients::seen_if_tiny(program),
             encoded: FxHashMap::default(),
             elements: FxHashMap::default(),
             wide_products: FxHashSet::default(),

@@ -85,7 +85,8 @@ impl Emitter<'_> {
                 self.out.line(format!("const Divisor by_{} = divisor({});", b.0, self.name(b)));
             }
             let name = self.christen(reg, "div");
-            self.out.line(format!("f32 {name} = divide({}, by_{}, {moderate});", self.name(a), b.0));
+            let divide = if self.seen_if_tiny[reg.0 as usize] { "divide" } else { "divide_unless_tiny" };
+            self.out.line(format!("f32 {name} = {divide}({}, by_{}, {moderate});", self.name(a), b.0));
         }
         self.out.open(format_args!("if (__builtin_expect(!{moderate}, 0))"));
         for &(reg, [a, b]) in divisions {
