@@ -7,7 +7,8 @@ use hotfuse_ir::schedule::{Dim, Schedule, Slab};
 use hotfuse_ir::target::Gpu;
 use smallvec::SmallVec;
 
-use super::summary::{Stream, Summary};
+use super::streams::Stream;
+use super::summary::Summary;
 
 /// The unit in which L1 and L2 exchange data.
 pub(super) const SECTOR_BYTES: f64 = Gpu::SECTOR_BYTES as f64;

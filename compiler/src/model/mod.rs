@@ -2,7 +2,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `summary`, `instructions` | reduce a kernel to its accesses, its arithmetic and the values that it keeps |
+//! | `summary`, `streams`, `instructions` | reduce a kernel to its accesses, its arithmetic and the values that it keeps |
 //! | `footprint` | finds the memory that a thread, a warp and a block touch |
 //! | `demand` | counts what a schedule asks of the device |
 //! | `costs` | turns those counts into registers, occupancy and time, by a few fitted constants |
@@ -13,6 +13,7 @@ mod footprint;
 mod grain;
 mod instructions;
 mod sample;
+mod streams;
 mod summary;
 
 use std::borrow::Cow;

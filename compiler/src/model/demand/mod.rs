@@ -12,7 +12,8 @@ use smallvec::SmallVec;
 
 use super::footprint::{Footprint, LINE_BYTES, SECTOR_BYTES, Tiling};
 use super::instructions::Instructions;
-use super::summary::{INDEX_DIVISION, Stream, Summary};
+use super::streams::{INDEX_DIVISION, Stream};
+use super::summary::Summary;
 
 /// A tensor of up to this size stays in L1, where all of a multiprocessor's blocks find it.
 const STAYS_IN_L1: f64 = 64.0 * 1024.0;

@@ -6,7 +6,7 @@ use hotfuse_ir::target::Gpu;
 
 use super::Count;
 use crate::model::footprint::{Footprint, LINE_BYTES};
-use crate::model::summary::Stream;
+use crate::model::streams::Stream;
 
 /// The instructions that find where a slab starts and ends.
 const SLAB_BOUNDS: f64 = 16.0;
