@@ -87,7 +87,7 @@ fn running_extreme(reduction: Reduction, input: Var, dim: i64) -> Result<[Var; 2
     }
     let (x, shape) = (input.wide(), input.shape());
     let values = running(reduction, x, axis);
-    let leads = x.eq(values) | x.is_nan();
+    let leads = if x.dtype().is_float() { x.eq(values) | x.is_nan() } else { x.eq(values) };
     let positions = Var::iota(index_dtype(shape[axis]), &shape, axis).when(leads, 0);
     let values =
         values.with_gradient([x], move |g| [carried_back(g, (!leads).cast(g.dtype()), axis).when(leads, 0)]);
