@@ -52,11 +52,12 @@ impl Exchanger {
         Self { lane: code.bind(lane, digits.lanes.into()), digits, rank, stage, inbox }
     }
 
-    /// Combines partials that fit in one half of the route's area.
-    pub fn exchange(&mut self, code: &mut Code, trip: &Trip, partials: &mut [Partial]) {
+    /// Combines partials that fit in one half of the route's area, for an all-reduce of this
+    /// [breadth](hotfuse_ir::loops::Combine::breadth).
+    pub fn exchange(&mut self, code: &mut Code, trip: &Trip, breadth: u32, partials: &mut [Partial]) {
         let bits = trip.splitting();
         let reads = trip.parts() / trip.digits.count(bits);
-        let share_out = reads > 2 && reads * partials.len() as u32 > SHARED_OUT_READS;
+        let share_out = reads > 2 && reads * breadth > SHARED_OUT_READS;
         let area = if trip.route == Route::Push { &mut self.inbox } else { &mut self.stage };
         let turn = area.next_turn(code);
         let tables = tables(code, area, &turn, trip, partials, share_out);

@@ -172,7 +172,7 @@ impl Pass {
         butterfly(code, &mut partials, combine.lane_bits & self.digits.all() & self.digits.shuffled());
         let dtypes: Vec<_> = partials.iter().map(|partial| partial.dtype).collect();
         for (trip, values) in trip::plan(combine, &dtypes, self.digits, self.cluster, self.stage_bytes) {
-            self.exchanger.exchange(code, &trip, &mut partials[values]);
+            self.exchanger.exchange(code, &trip, combine.breadth, &mut partials[values]);
         }
         for (partial, result) in partials.iter().zip(results) {
             let cast = ScalarOp::Cast(code.type_of(result).dtype);

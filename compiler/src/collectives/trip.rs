@@ -117,11 +117,11 @@ fn routes(combine: &Combine, dtypes: &[DType], digits: LaneDigits, cluster: u32)
     let mut trips = if warps.combined == 0 { Vec::new() } else { vec![warps] };
     if let (true, 2.., Some(&widest)) = (combine.cluster, cluster, dtypes.first()) {
         let direct = Trip { route: Route::Push, blocks: cluster, ..warps };
-        if dtypes.len() as u32 * direct.slots() <= DIRECT_PUSHES {
+        if combine.breadth * direct.slots() <= DIRECT_PUSHES {
             return vec![direct];
         }
         let totals = Trip { agreeing: warps.agreeing | warps.combined, combined: 0, ..direct };
-        let fits = dtypes.len() as u32 * totals.bytes([widest]) <= INBOX_BYTES;
+        let fits = combine.breadth * totals.bytes([widest]) <= INBOX_BYTES;
         trips.push(if fits { totals } else { Trip { route: Route::Pull, ..totals } });
     }
     trips

@@ -50,8 +50,9 @@ pub(super) fn merge_lanes(code: &mut Code, jobs: &[Job], across: Across) -> Vec<
 /// Reduces every term across lanes, in one statement.
 pub(super) fn all_reduce(code: &mut Code, terms: Vec<Terms>, across: Across) -> Vec<State> {
     let Across { lane_bits, odd_factor, blocks, agreeing } = across;
+    let (cluster, breadth) = (blocks > 1, terms.iter().map(|terms| terms.len() as u32).sum());
     let mut combine =
-        Combine { results: Vec::new(), values: Vec::new(), lane_bits, agreeing, cluster: blocks > 1 };
+        Combine { results: Vec::new(), values: Vec::new(), lane_bits, agreeing, cluster, breadth };
     let mut total = |(op, reg): (ScalarOp, Reg)| {
         if across == Across::ONE_LANE {
             return reg;

@@ -367,6 +367,9 @@ pub struct Combine {
     pub agreeing: u32,
     /// Whether the same lanes of the cluster's other blocks are combined too.
     pub cluster: bool,
+    /// The values that the schedule asks for, which are at least those that are left. Extents that are compiled in make
+    /// some needless, so only this number may decide the order.
+    pub breadth: u32,
 }
 
 /// A test of data. On a CPU, each of its registers may be a scalar or a vector.

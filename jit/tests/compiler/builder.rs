@@ -89,6 +89,7 @@ impl Builder {
             lane_bits,
             agreeing: 0,
             cluster,
+            breadth: results.len() as u32,
         }));
         results
     }

@@ -247,9 +247,9 @@ fn gpu_programs_whose_puts_share_a_kernel_agree_with_the_reference() {
 
 #[test]
 fn gpu_programs_with_puts_in_turn_agree_with_the_reference() {
-    // The last has moments whose one step is dealt out over a grid of two.
+    // The last two have moments whose one step is dealt out over a grid of two, and whose tile overhangs a compiled-in extent.
     explore(
-        seeds(17_000..17_016).chain([104]),
+        seeds(17_000..17_016).chain([104, 740_072]),
         Case::with_put_in_turn,
         |seed| tuned_and_stray(seed, &GPUS),
         interpret::run,

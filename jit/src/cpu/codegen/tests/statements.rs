@@ -111,6 +111,7 @@ fn lanes_combine_in_one_order_at_every_width() {
             lane_bits: lanes as u32 - 1,
             agreeing: 0,
             cluster: false,
+            breadth: 1,
         };
         sketch.0.body.push(Stmt::Combine(combine));
         let spread = sketch.splat(result);
