@@ -430,6 +430,20 @@ fn a_gpu_writes_into_caches_in_the_kernel_that_computes_the_rows() {
     }
 }
 
+#[test]
+fn a_write_in_place_stays_behind_what_reads_its_tensor() {
+    let rows = |count| Spec::tensor(DType::F32, [count, 512]).unwrap();
+    let indices = |count| Spec::tensor(DType::I64, [count]).unwrap();
+    let specs = [rows(96), rows(8192), indices(700), indices(96), rows(8192)];
+    let program = "_k = rms_norm(k, [512]); r = c[j]; y = index_copy(c, 0, i, _k); s = d[j[:50]]; z = index_copy(d, 0, i, k)";
+    let (function, options) =
+        (DynFunction::parse(program).unwrap(), PrepareOptions::new().in_place(1, 1).in_place(3, 4));
+    for (name, target) in targets() {
+        let explanation = function.explain_with(&target, &specs, &options).unwrap();
+        assert!(explanation.scratch_bytes() < specs[1].bytes() as u64 / 8, "{name}: {explanation}");
+    }
+}
+
 #[cfg(feature = "cuda")]
 #[test]
 fn a_sort_of_indices_shares_no_kernel_with_a_sum_that_has_its_size_by_chance() {

@@ -44,7 +44,7 @@ struct Fusion<'a> {
     owner: Vec<usize>,
     /// For each group, its place in the running order.
     turn: Vec<usize>,
-    /// For each stage, the stages that it reads, and those that read it.
+    /// For each stage, the stages that have to run before it, and those that have to follow it.
     links: Vec<[Vec<usize>; 2]>,
 }
 
@@ -128,6 +128,13 @@ impl Fusion<'_> {
                     save(producer, bytes.saturating_mul(2));
                 }
                 let earlier = readers.entry(source).or_default();
+                // A put can take over its base only after the others have read it.
+                if self.limits.joins_puts
+                    && puts::may_overwrite(self.problem, self.stages.roots[stage], source)
+                {
+                    self.links[stage][BACKWARD].extend(earlier.iter());
+                    earlier.iter().for_each(|&reader| self.links[reader][FORWARD].push(stage));
+                }
                 for &other in earlier.iter().rev().take(SIBLINGS) {
                     // A small tensor in common is not worth forcing a reduction's schedule on other work.
                     let pair = [&self.groups[other], &self.groups[stage]];

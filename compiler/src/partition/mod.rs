@@ -81,7 +81,7 @@ pub enum CutReason {
     Repeated,
     /// One of the two reduces, and their tensors are contiguous along different axes.
     Layouts,
-    /// One of the two writes at positions from data, which it has to do alone or into what the other touches.
+    /// One of the two writes at positions from data. It has to do that alone, or the other touches the same memory.
     Scatter,
     /// Another kernel has to run in between.
     Order,

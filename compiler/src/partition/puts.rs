@@ -10,6 +10,15 @@ pub(super) fn base(graph: &Graph, id: NodeId) -> Option<NodeId> {
     graph.as_constant(base).is_none().then_some(base)
 }
 
+/// Whether a node is a put that may write into the memory of this value.
+pub(super) fn may_overwrite(problem: &Problem, id: NodeId, value: NodeId) -> bool {
+    base(&problem.graph, id) == Some(value)
+        && match problem.graph[value].op {
+            Op::Input(input) => problem.outputs.iter().any(|it| it.overlap == Overlap::Input(input)),
+            _ => true,
+        }
+}
+
 /// The problem, where a dense output that is only a reshaped put is that put itself, and so needs no copy.
 pub(super) fn in_their_outputs(mut problem: Problem) -> Problem {
     let graph = &problem.graph;
@@ -35,14 +44,8 @@ pub(super) fn stored(problem: &Problem) -> Vec<bool> {
     let mut stored = vec![false; graph.ids().len()];
     for id in graph.ids().filter(|&id| matches!(graph[id].op, Op::Put(_))) {
         stored[id.index()] = true;
-        let Some(base) = base(graph, id) else { continue };
-        match graph[base].op {
-            Op::Input(input) if problem.outputs.iter().all(|it| it.overlap != Overlap::Input(input)) => {
-                continue;
-            }
-            Op::Input(_) => {}
-            _ => stored[base.index()] = true,
-        }
+        let Some(base) = base(graph, id).filter(|&base| may_overwrite(problem, id, base)) else { continue };
+        stored[base.index()] |= !matches!(graph[base].op, Op::Input(_));
         for &operand in &graph[id].operands[1..] {
             let core = if graph[operand].op == Op::Broadcast { graph[operand].operands[0] } else { operand };
             stored[core.index()] |= core != base && reads(graph, core, base);
