@@ -20,7 +20,7 @@ const SPECIAL_CYCLES: f64 = 8.0;
 const MOST_REGISTERS: f64 = 255.0;
 const REGISTER_FILE: f64 = Gpu::REGISTER_FILE as f64;
 /// The registers for lookups that the assembler finds among those which a thread has anyway.
-const FREE_LOOKUPS: f64 = 16.0;
+const FREE_LOOKUPS: f64 = 24.0;
 /// Clusters of more than two blocks have to fit within groups of multiprocessors, and so use only this share of them.
 const CLUSTERED_SHARE: f64 = 0.91;
 /// The time that a thousand instructions of code are worth, as a share of the kernel's. They take NVRTC about 150 ms.

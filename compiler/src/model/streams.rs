@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 /// The instructions of a division of an index by a known number, with its remainder.
 pub(super) const INDEX_DIVISION: f64 = 4.0;
 
-/// Masks that leave less than this share of a load hide most of it from whole warps.
+/// Masks that leave less than this share of a load keep most of a warp from looking anything up.
 const THIN_BORDER: f64 = 0.2;
 
 /// A set of passes over the row, as bits.
@@ -35,7 +35,7 @@ pub(super) struct Stream {
     pub has_data: bool,
     /// The axes along which only that moves it, and the elements among which the data chooses.
     pub choice: Option<(AxisSet, f64)>,
-    /// The share of its accesses that are made, if masks leave only a thin border.
+    /// The share of its accesses that are made, if masks leave only a thin border of each line.
     pub share: f64,
     /// Whether its tensor is as large as the kernel's space, or nearly. Others are used many times.
     pub is_heavy: bool,
@@ -78,6 +78,8 @@ pub(super) fn streams<'a>(
         let start = access.at.offset() + i64::from(access.at.linear().any(|(_, scale)| scale == -1));
         let conditions = load.map_or(0, |it| it.valid.conditions().len() + it.needed.conditions().len());
         let mask = load.map(|it| it.valid.and(&it.needed)).unwrap_or_default();
+        let is_along_line =
+            kernel.shared().iter().next_back().is_some_and(|it| AxisSet::of_mask(&mask).contains(it));
         let mut stream = Stream {
             axes,
             strides: (0..kernel.axes.len()).map(stride).collect(),
@@ -91,7 +93,7 @@ pub(super) fn streams<'a>(
             has_data: access.at.has_data(),
             choice: choice(access.at).filter(|_| !is_resampled),
             share: Some(mask.share())
-                .filter(|&it| it < THIN_BORDER && !axes.meets(kernel.taps))
+                .filter(|&it| it < THIN_BORDER && is_along_line && !axes.meets(kernel.taps))
                 .unwrap_or(1.0),
             is_heavy: access.bytes.saturating_mul(piece as u64) >= most / MINOR_SHARE,
             // The taps of a resampling are neighbours, though each has data of its own.

@@ -8,7 +8,7 @@ use hotfuse_ir::{DType, ScalarOp};
 
 use super::grain::Grain;
 use super::instructions::{Combining, Instructions};
-use super::streams::{INDEX_DIVISION, Passes, Stream, streams};
+use super::streams::{Passes, Stream, streams};
 
 /// No tile is longer than this.
 const LONGEST_PERIOD: u32 = 32;
@@ -66,11 +66,6 @@ impl Summary {
                     *work.entry((kernel[divisor].axes, needed, grains[divisor.index()])).or_default() +=
                         reciprocal;
                     quotient
-                }
-                Value::Apply(ScalarOp::Div | ScalarOp::Rem, operands)
-                    if definition.dtype.is_int() && matches!(kernel[operands[1]].value, Value::Const(_)) =>
-                {
-                    Instructions::plain(INDEX_DIVISION * definition.dtype.bytes().div_ceil(4) as f64)
                 }
                 Value::Apply(op, operands) => {
                     Instructions::of(*op, kernel[operands[operands.len() - 1]].dtype)

@@ -15,8 +15,9 @@ use crate::trace::{Extent, Machine, Var, index_dtype};
 
 /// A line of up to this many keys is ranked in one pass, by comparing all pairs.
 const SHORT_LINE: u64 = 128;
-/// One block sorts a line of up to this many in less time than a merge takes to launch, and than the passes of a radix sort do.
+/// One block sorts a line of up to this many in less time than a merge takes to launch.
 const UNMERGED_LINE: u64 = 512;
+/// Up to this many, it is still quicker than the passes of a radix sort.
 const HELD_LINE: u64 = 2048;
 /// A longer line is cut into about this many chunks, if their lengths are within these bounds.
 const CHUNKS: u64 = 32;

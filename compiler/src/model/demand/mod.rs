@@ -24,9 +24,11 @@ const CLIPPING: f64 = 5.0;
 const CLIPPED_CODE: f64 = 20.0;
 /// More in the code for each half of a shifted run, which may leave its tensor at either end.
 const SHIFTED_CODE: f64 = 30.0;
-/// Those for each further position of a tile where data gives addresses, since it shares none with its neighbours.
+/// Those for each further position of a tile that looks up indices, since it shares no address with its neighbours.
 const LOOKING_UP: f64 = 12.0;
-/// Those that store one element of a run by itself.
+/// The registers in which such indices are checked and clamped, as 64-bit numbers.
+const CHECKING: f64 = 8.0;
+/// The instructions that store one element of a run by itself.
 const PIECE: f64 = 4.0;
 
 /// The counts of one launch. Unless one says otherwise, it is over the life of one thread.
@@ -290,9 +292,10 @@ impl<'a> Count<'a> {
             self.index((1.0 + divisions) * f64::from(dim.unroll) * repeats, dim.axis_set());
         }
         let all = kernel.shared() | kernel.taps;
-        if summary.streams.iter().any(|stream| stream.has_data) {
+        if summary.streams.iter().any(|stream| stream.choice.is_some()) {
             let neighbours = schedule.tiles.iter().map(|&tile| f64::from(tile)).product::<f64>() - 1.0;
             self.index(neighbours * LOOKING_UP, all);
+            self.demand.looked_up += CHECKING;
         }
         // Each tap then tests, as it runs, whether it falls on an element.
         self.index(self.divided.iter().count() as f64 * self.positions(all) / 2.0, all);
@@ -385,7 +388,7 @@ impl<'a> Count<'a> {
         self.index(stream.masks * accesses * repeats, stream.axes);
 
         let steps = self.trips(stream.axes) * repeats * count;
-        let filled = stream.share * self.dims.iter().map(|dim| dim.filled).product::<f64>();
+        let filled: f64 = self.dims.iter().map(|dim| dim.filled).product();
         let is_fetched = self.schedule.stages > 0
             && !(stream.writes || stream.has_data)
             && (vector * stream.width >= 4.0 || words >= 4.0 * accesses)
@@ -405,7 +408,7 @@ impl<'a> Count<'a> {
         demand.stretches_broken +=
             if stream.is_heavy { block_steps * block.stretches() * broken } else { 0.0 };
         demand.code += 2.0 * accesses * repeats * count;
-        demand.lines += accesses * steps * lines * filled;
+        demand.lines += accesses * steps * lines * filled * stream.share;
         if stream.writes {
             // Of the lanes that hold one element, only the first stores it.
             let share = (stream.bytes * count / (instructions * warp.bytes())).min(1.0);
@@ -427,8 +430,9 @@ impl<'a> Count<'a> {
             let are_single = vector == 1.0 && stream.axes.meets(self.kernel.taps) && !is_staged;
             let sharing = if are_single { thread.stretch().min(2.0) } else { 1.0 };
             // L1 holds a block's own stretch from one instruction to the next, but not a row of a table for each of its threads.
-            let has_rows =
-                stream.has_data && !footprint.is_confined && thread.stretch() * stream.width > widest;
+            let has_rows = stream.has_data
+                && !footprint.is_confined
+                && (stream.choice.is_none() || thread.stretch() * stream.width > widest);
             let most = if has_rows { f64::INFINITY } else { sectors };
             demand.requests += most.min(instructions * lines / sharing);
         }
