@@ -345,15 +345,15 @@ impl Index {
     /// whose wrapping `divisor` does not see.
     fn unwrapped(&self, divisor: i64) -> Option<Self> {
         self.terms.iter().find(|(atom, scale)| *scale == -1 && matches!(atom, Atom::Mod(..)))?;
-        let parts = self.terms.iter().map(|(atom, scale)| match atom {
-            Atom::Mod(dividend, period)
-                if period.checked_mul(*scale).is_some_and(|step| step % divisor == 0) =>
-            {
-                (Self::clone(dividend) - dividend.div_mod(*period).0 * *period) * *scale
+        let is_unseen = |(atom, scale): &(Atom, i64)| matches!(atom, Atom::Mod(_, period) if period.checked_mul(*scale).is_some_and(|step| step % divisor == 0));
+        let mut index = self.clone();
+        // A dividend may have remainders of its own, which then cancel those beside it.
+        while let Some(at) = index.terms.iter().position(is_unseen) {
+            if let (Atom::Mod(dividend, period), scale) = index.terms.remove(at) {
+                index = index + (Self::clone(&dividend) - dividend.div_mod(period).0 * period) * scale;
             }
-            _ => Self::from(atom.clone()) * *scale,
-        });
-        Some(parts.fold(Self::from(self.constant), Add::add))
+        }
+        Some(index)
     }
 
     /// Writes the index as `whole * divisor + rest`, where `whole` takes the terms that divide evenly.

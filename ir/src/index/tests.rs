@@ -100,3 +100,10 @@ fn a_row_that_is_shifted_to_its_alignment_divides_evenly() {
     assert_eq!((&block, place.as_constant()), (&run.div_mod(8).0, Some(5)));
     assert_eq!(block.evaluate(&|var| [3, 2][var.id]), (3 * 577 / 8) + 2);
 }
+
+#[test]
+fn so_does_one_whose_number_is_a_remainder() {
+    let start = (Index::var(0, 9000).div_mod(788).1 * 4 + Index::var(1, 4)) * 197;
+    let run = start.clone() - start.div_mod(8).1;
+    assert_eq!((run.clone() + 5).div_mod(8), (run.div_mod(8).0, 5.into()));
+}
