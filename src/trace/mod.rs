@@ -16,7 +16,7 @@ pub(crate) mod tape;
 
 use std::panic::{self, AssertUnwindSafe};
 
-use hotfuse_ir::graph::{Graph, NodeId};
+use hotfuse_ir::graph::{Graph, NodeId, Rewritten};
 
 use crate::{DType, Expr, Result};
 pub(crate) use batch::Batch;
@@ -86,8 +86,13 @@ pub(crate) fn trace(
     let outputs = outcome.unwrap_or_else(|payload| panic::resume_unwind(payload))?;
     let nodes: Vec<NodeId> = outputs.iter().map(|&output| tape.node(output)).collect();
     batch::require_whole(&tape.graph, &nodes)?;
-    tape.graph.declare_results(tape.results.iter().chain(&nodes).copied());
     let follows = nodes.iter().map(|&node| tape.orders.followed_input(&mut tape.graph, node)).collect();
+    let Rewritten { successors, sources } = tape.graph.align_scans(&nodes);
+    tape.origins.resize(successors.len(), None);
+    sources.iter().for_each(|source| tape.origins.push(tape.origins[source.index()]));
+    let nodes: Vec<NodeId> = nodes.iter().map(|node| successors[node.index()]).collect();
+    let results = tape.results.iter().map(|result| successors[result.index()]);
+    tape.graph.declare_results(results.chain(nodes.iter().copied()));
     tape.graph.set_labels(tape.origins.iter().map(|origin| origin.map(Origin::label)));
     tape.graph.finish();
     Ok(Traced {

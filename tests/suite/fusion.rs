@@ -184,6 +184,12 @@ fn a_scan_is_one_kernel_with_the_work_on_its_row() {
         "_p = softmax(x, -1); y = where(cumsum(_p, -1) - _p < 0.9, x, -inf)",
         "_c = cumsum(exp(x), -1); y = _c / amax(_c, -1, True)",
         "y = cumsum(cumsum(x > 0, -1), -1) - 1",
+        "y = pad(cumsum(x, -1), [1, 0])",
+        "y = cat([ones_like(x[:, :1]), cumprod(x, -1)[:, :-1]], -1) * x",
+        "y = pad(flip(cumsum(flip(x, [1]), 1), [1])[:, 1:], [0, 1]).half()",
+        "y = logcumsumexp(x, -1)[:, :-1]",
+        "_c = cumsum(x.half(), -1); y = _c / _c[:, -1][:, None]",
+        "_c = cumsum(reshape(x, [-1, 64, 128]), 1); y = exp(_c[:, -1:] - _c); z = exp(_c)",
     ];
     for (name, target) in targets() {
         for program in programs {

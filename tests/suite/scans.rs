@@ -125,6 +125,34 @@ fn a_sum_of_narrow_integers_is_exact_on_both_sides_of_32_bits(device: &Device) {
     }
 }
 
+/// The answers come from the whole scan, by a second call.
+fn a_scan_that_is_shifted_cut_or_picked_from_has_the_same_values(device: &Device) {
+    let scans =
+        ["cumsum(x, 1)", "cumprod(sign(x + 0.5), 1)", "cummax(x, 1)[1]", "linear_recurrence(x, sign(x), 1)"];
+    let views = [
+        "pad(_c.transpose(1, 2), [2, 1], value=7)",
+        "cat([x[:, :1], -_c[:, :-1].float()], 1)",
+        "flip(_c, [1])[:, 3:][..., None] * 2",
+        "_c[:, -1:] - _c; z = _c[:, 2] > 0",
+        "(_c.half() > 1)[:, 1]",
+    ];
+    let mut rng = fastrand::Rng::with_seed(5);
+    for shape in [[3, 37, 5], [130, 300, 1]] {
+        let x = Host::from_floats(F32, &shape, (0..shape.iter().product()).map(|_| rng.i8(-3..4).into()));
+        let programs = Vec::from_iter(scans.iter().flat_map(|scan| views.map(|view| (scan, view))));
+        crate::host::in_parallel(&programs, |(scan, view)| {
+            let found = run(device, &format!("_c = {scan}; y = {view}"), &[&x]);
+            let whole = &run(device, &format!("y = {scan}"), &[&x])[0];
+            let inputs: &[&Host] = if view.contains("x[") { &[whole, &x] } else { &[whole] };
+            let expected = run(device, &format!("_c = c; y = {view}"), inputs);
+            let values =
+                |results: &[Host]| Vec::from_iter(results.iter().map(|y| (y.shape.clone(), y.floats())));
+            assert!(values(&found) == values(&expected), "{view} of {scan} on {shape:?}");
+            None::<()>
+        });
+    }
+}
+
 #[test]
 #[ignore = "needs a GPU"]
 fn needs_gpu_blocks_that_share_a_line_give_exact_sums_and_the_same_bits_in_every_run() {
@@ -150,6 +178,7 @@ on_each_device!(
     running_products_extremes_and_logarithms_agree_with_a_loop,
     a_running_product_multiplies_only_neighbours,
     masked_logits_count_for_nothing_in_a_running_logarithm,
+    a_scan_that_is_shifted_cut_or_picked_from_has_the_same_values,
 );
 
 #[test]

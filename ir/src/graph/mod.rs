@@ -12,6 +12,7 @@ mod precision;
 mod preconditions;
 mod progressions;
 mod ranges;
+mod scans;
 
 use std::ops::Index;
 use std::sync::Arc;
@@ -29,6 +30,7 @@ pub use outer::{AsSizes, Sizes};
 use preconditions::Precondition;
 pub use preconditions::Preconditions;
 pub use progressions::Progression;
+pub use scans::Rewritten;
 
 /// The extents of a tensor's axes.
 pub type Shape = SmallVec<[u64; 6]>;
