@@ -30,9 +30,12 @@ def test_casts_to_a_byte_are_pytorchs_bit_for_bit(device):
 @pytest.mark.parametrize("dtype", FP8, ids=str)
 def test_every_byte_has_pytorchs_value(dtype, device):
     x = torch.arange(256, device=device).to(torch.uint8).view(dtype)
-    ours, theirs = hf.evaluate("y = x.float()", x=x)["y"], x.float()
-    assert torch.equal(ours.isnan(), theirs.isnan())
-    assert_same_bits([ours.nan_to_num()], [theirs.nan_to_num()])
+
+    def casts(x):
+        return [x.float(), x.double()]
+
+    # PyTorch's devices differ on the payloads of e5m2's NaNs. Ours are those of its CPU.
+    assert_same_bits([y.cpu() for y in hf.fuse(casts)(x)], casts(x.cpu()))
 
 
 def test_unsigned_integers_convert_as_pytorchs_do(device):

@@ -42,7 +42,8 @@ fn decoded(x: Var, to: DType) -> Var {
         }
         DType::F8E8M0 => {
             let code = bits.cast(DType::I32);
-            (code << 23).max(1 << 22).bitcast().unless(code.eq(0xff), f64::NAN)
+            // The last code is NaN, and gets the least payload.
+            ((code << 23).max(1 << 22) + ((code + 1) >> 8)).bitcast()
         }
         dtype @ (DType::F8E4M3 | DType::F8E5M2) => match Machine::current() {
             Machine::Cpu => rebiased(bits.cast(DType::I32), SignedByte::of(dtype)),
@@ -78,7 +79,7 @@ fn scaled_up(code: Var, format: SignedByte) -> Var {
     let moved = code << format.shift & (!SignedByte::MAGNITUDE | SignedByte::NAN << format.shift);
     let finite = moved.bitcast() * (format.least_normal / f64::from(f32::MIN_POSITIVE));
     let overflow = f32::from_bits(((format.overflow << format.shift) + format.rebias()) as u32);
-    finite.bitcast().when(finite.abs().lt(f64::from(overflow)), moved | SignedByte::EXPONENT).bitcast()
+    finite.bitcast().when(finite.abs().lt(f64::from(overflow)), beyond_numbers(moved, format)).bitcast()
 }
 
 /// The same for an i32 from 0 to 255, in twice the operations and with no subnormal number.
@@ -88,6 +89,13 @@ fn rebiased(code: Var, format: SignedByte) -> Var {
     let normal = (moved + format.rebias()).bitcast();
     // The second is the lesser for subnormal codes alone.
     let finite = normal.min(normal.fma(2.0, -format.least_normal)).bitcast();
-    let size = finite.when(size.lt(format.overflow), moved | SignedByte::EXPONENT);
+    let size = finite.when(size.lt(format.overflow), beyond_numbers(moved, format));
     (size | code << 24 & !SignedByte::MAGNITUDE).bitcast()
+}
+
+/// The bits of the infinity or the quiet NaN whose code has been shifted into place.
+fn beyond_numbers(moved: Var, format: SignedByte) -> Var {
+    const QUIET: i64 = 1 << 22;
+    let bits = moved | SignedByte::EXPONENT;
+    if format.overflow == SignedByte::NAN { bits } else { bits | moved << 1 & QUIET }
 }
