@@ -28,6 +28,11 @@ impl SignedByte {
         Self { shift: 23 + format.epsilon.log2() as i64, least_normal: format.least_normal, overflow }
     }
 
+    /// The code of the greatest number.
+    pub fn greatest(self) -> u64 {
+        self.overflow as u64 - 1
+    }
+
     /// What makes a normal number's f32 bits of its code, once that is shifted into place.
     pub fn rebias(self) -> i64 {
         i64::from((self.least_normal as f32 / 2.0).to_bits())

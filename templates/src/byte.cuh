@@ -18,7 +18,18 @@ DEVICE u8 to_f8e5m2(f32 x) {
     return fits_f8e5m2(x) ? nearest_f8e5m2(x, 0.0f) : (bits_of(x) >> 24 & 0x80) | (x != x ? 0x7f : 0x7c);
 }
 
-#define PACK(type) \
+// The codes of two numbers, once they are clamped to the range of their dtype.
+#if __CUDA_ARCH__ < 890
+#define CLAMPED(type, greatest, low, high) (to_##type(clamped(low, greatest)) | to_##type(clamped(high, greatest)) << 8)
+DEVICE f32 clamped(f32 x, f32 greatest) { return x != x ? as_f32(0x7fffffff) : fminf(fmaxf(x, -greatest), greatest); }
+#else
+#define CLAMPED(type, greatest, low, high) nearest_##type(low, high)
+#endif
+
+#define PACK(type, greatest) \
+    DEVICE u32 pack_clamped_##type(f32 a, f32 b, f32 c, f32 d) { \
+        return CLAMPED(type, greatest, a, b) | (u32)CLAMPED(type, greatest, c, d) << 16; \
+    } \
     __device__ __noinline__ u32 pack_slowly_##type(f32 a, f32 b, f32 c, f32 d) { \
         return to_##type(a) | to_##type(b) << 8 | to_##type(c) << 16 | (u32)to_##type(d) << 24; \
     } \
@@ -28,5 +39,5 @@ DEVICE u8 to_f8e5m2(f32 x) {
             word = pack_slowly_##type(a, b, c, d); \
         return word; \
     }
-PACK(f8e4m3)
-PACK(f8e5m2)
+PACK(f8e4m3, 448.0f)
+PACK(f8e5m2, 57344.0f)

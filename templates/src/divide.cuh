@@ -26,17 +26,19 @@ DEVICE Divisor divisor(f32 b) {
     return {size, copysignf(1.0f, b), refined_inverse(size), bool((size >= LEAST_MODERATE) & (size <= MOST_MODERATE))};
 }
 
-// `a / b`, correctly rounded, unless an exponent is so extreme that `moderate` is cleared. A quotient below 2^-40 may
-// come out as another such number of its sign.
+// `a / b`, correctly rounded, unless an exponent is so extreme that `moderate` is cleared or this gives NaN. A quotient
+// below 2^-40 may come out as another such number of its sign.
 //
 // With a positive divisor these steps keep the sign of a zero, and a dividend that is too great gives NaN. Comparisons
 // run at half the rate of products, so there are few of them.
 DEVICE f32 divide_unless_tiny(f32 a, Divisor b, bool& moderate) {
     const f32 turned = a * b.sign, rough = turned * b.inverse;
-    const f32 quotient = fmaf(-fmaf(b.size, rough, -turned), b.inverse, rough);
-    moderate &= b.moderate & (quotient == quotient);
-    return quotient;
+    moderate &= b.moderate;
+    return fmaf(-fmaf(b.size, rough, -turned), b.inverse, rough);
 }
+
+// One comparison tests two quotients.
+DEVICE bool are_numbers(f32 a, f32 b) { return (a == a) & (b == b); }
 
 // The same for every quotient. The compiler would take its slow path for a dividend of zero too, which is common after a mask.
 DEVICE f32 divide(f32 a, Divisor b, bool& moderate) {

@@ -50,6 +50,23 @@ fn every_cast_from_and_to_them_is_exact(device: &Device) {
     }
 }
 
+fn a_clamp_before_the_cast_saturates(device: &Device) {
+    let values = samples(ir::DType::F32);
+    for (to, greatest) in [(F8E4M3, 448.0), (F8E5M2, 57_344.0)] {
+        let bounds = [[-greatest, greatest], [-greatest, greatest / 2.0], [0.0, greatest], [-1e9, 1e9]];
+        for [low, high] in bounds {
+            let program = format!("y = cast(clamp(x, {low:?}, {high:?}), {to})");
+            // Only whole words are converted at once.
+            let x = vector(F32, &values[..values.len() / 16 * 16]);
+            for (value, found) in values.iter().zip(elements(&run(device, &program, &[&x])[0])) {
+                let expected = ir::Scalar::float(own(to), value.to_f64().clamp(low, high));
+                let both_nan = found.to_f64().is_nan() && expected.to_f64().is_nan();
+                assert!(found == expected || both_nan, "{program}: {value:?} gave {found:?}");
+            }
+        }
+    }
+}
+
 fn they_move_as_their_bits_do(device: &Device) {
     let program = "_t = reshape(x, [16, 16]); _m = arange(16) % 3 == 0
         a = cat([_t.T, flip(_t, [0])[::3]]); b = where(_m, _t, roll(_t, 5)); c = _t[arange(16) * 7 % 16]
@@ -83,6 +100,7 @@ fn stochastic_rounding_to_a_byte_is_unbiased(device: &Device) {
 
 on_each_device!(
     every_cast_from_and_to_them_is_exact,
+    a_clamp_before_the_cast_saturates,
     they_move_as_their_bits_do,
     a_gradient_is_rounded_to_their_dtype,
     stochastic_rounding_to_a_byte_is_unbiased

@@ -205,14 +205,8 @@ impl Emitter<'_> {
         if self.pairs.has(values) {
             return self.pair_name(values[0]);
         }
-        let encoded: Vec<_> = values.iter().filter_map(|value| self.encoded.get(value)).collect();
-        match encoded[..] {
-            [&(to, _), _, _, _] if encoded.iter().all(|other| other.0 == to) => {
-                let singles: Vec<_> = encoded.iter().map(|other| self.name(other.1)).collect();
-                format!("pack_{to}({})", singles.join(", "))
-            }
-            _ => pack(dtype, &values.iter().map(|&value| self.name(value)).collect::<Vec<_>>()),
-        }
+        let plain = || pack(dtype, &values.iter().map(|&value| self.name(value)).collect::<Vec<_>>());
+        self.encoded_word(values).unwrap_or_else(plain)
     }
 }
 

@@ -5,12 +5,12 @@
 //! with `--fmad=false`.
 
 mod batches;
+mod bytes;
 mod cooperation;
 mod extrema;
 mod memory;
+mod observers;
 mod pairs;
-mod quotients;
-mod rounding;
 mod scalar;
 mod scatter;
 mod statements;
@@ -20,11 +20,11 @@ mod writer;
 use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
 
-use hotfuse_ir::DType;
 use hotfuse_ir::loops::{Program, Reg};
 use hotfuse_templates::Template;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::bytes::Bytes;
 pub use self::cooperation::shared_bytes;
 use self::extrema::Extrema;
 use self::memory::Run;
@@ -70,8 +70,7 @@ struct Emitter<'a> {
     observed: Vec<bool>,
     /// For each f32 register, whether a tiny value of it has to be exact.
     seen_if_tiny: Vec<bool>,
-    /// The floats of one byte, each with its dtype and the f32 that it is made from.
-    encoded: FxHashMap<Reg, (DType, Reg)>,
+    bytes: Bytes,
     /// The elements of runs, each with its run and its place there.
     elements: FxHashMap<Reg, (Reg, u32)>,
     /// The factors whose product's upper half has been taken, which gives the lower one too.
@@ -96,9 +95,9 @@ impl<'a> Emitter<'a> {
             out: Writer::indented(1),
             templates: BTreeSet::from([Template::Base, Template::Start]),
             names: vec![String::new(); program.registers.len()],
-            observed: rounding::observed(program),
-            seen_if_tiny: quotients::seen_if_tiny(program),
-            encoded: FxHashMap::default(),
+            observed: observers::observed(program),
+            seen_if_tiny: observers::seen_if_tiny(program),
+            bytes: Bytes::default(),
             elements: FxHashMap::default(),
             wide_products: FxHashSet::default(),
             divisors: Vec::new(),

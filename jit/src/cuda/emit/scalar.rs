@@ -66,13 +66,6 @@ impl Emitter<'_> {
         }
     }
 
-    /// Lets `reg` stand for a float of one byte. It gets no line, since a store converts a whole word of them at once.
-    pub(super) fn encode(&mut self, reg: Reg, operand: Reg, to: DType) {
-        self.include(Template::Byte);
-        self.encoded.insert(reg, (to, operand));
-        self.alias(reg, format!("to_{to}({})", self.name(operand)));
-    }
-
     /// Defines f32 quotients that do not depend on each other. They share one branch to the slow path,
     /// so that their latencies overlap.
     pub(super) fn divisions(&mut self, divisions: &[(Reg, [Reg; 2])]) {
@@ -87,6 +80,10 @@ impl Emitter<'_> {
             let name = self.christen(reg, "div");
             let divide = if self.seen_if_tiny[reg.0 as usize] { "divide" } else { "divide_unless_tiny" };
             self.out.line(format!("f32 {name} = {divide}({}, by_{}, {moderate});", self.name(a), b.0));
+        }
+        for pair in divisions.chunks(2) {
+            let [a, b] = [0, pair.len() - 1].map(|side| self.name(pair[side].0));
+            self.out.line(format!("{moderate} &= are_numbers({a}, {b});"));
         }
         self.out.open(format_args!("if (__builtin_expect(!{moderate}, 0))"));
         for &(reg, [a, b]) in divisions {

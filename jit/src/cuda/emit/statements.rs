@@ -130,6 +130,9 @@ impl Emitter<'_> {
 
     fn instruction(&mut self, reg: Reg, inst: &Inst) {
         let dtype = self.dtype(reg);
+        if dtype == DType::F32 {
+            self.bytes.note(reg, inst);
+        }
         match inst {
             Inst::Const(value) if dtype.is_float() => {
                 let (ty, name) = (value_type(dtype), self.christen(reg, "constant"));
