@@ -9,6 +9,7 @@ use super::transcendental::exp;
 use crate::error::ensure;
 use crate::ops::argument::Approximate;
 use crate::ops::axes::existing_axis;
+use crate::ops::polynomials::LOG1P;
 use crate::ops::promote::{fitted_wide, promote, require_float};
 use crate::trace::{Term, Var};
 use crate::{Expr, Result};
@@ -118,7 +119,9 @@ fn rough_logistic(z: Var) -> (Var, Var) {
 
 /// `log(1 + exp(x))` and `log(1 + exp(-x))`, without overflow.
 pub(super) fn soft_ramps(x: Var, dtype: DType) -> (Var, Var) {
-    let bend = exp(-x.abs(), dtype).log1p();
+    // That is at most 1, where a polynomial takes half the instructions of `log1p`.
+    let small = exp(-x.abs(), dtype);
+    let bend = (LOG1P.at(small) * small).fma(small, small);
     (
         (bend + x.unless(x.lt(0), 0)).with_gradient([x], move |g| [g * logistic(x, dtype).0]),
         (bend - x.when(x.lt(0), 0)).with_gradient([x], move |g| [-g * logistic(x, dtype).1]),
