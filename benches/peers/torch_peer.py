@@ -73,6 +73,14 @@ def linear_recurrence(x: torch.Tensor, factor: torch.Tensor, dim: int) -> torch.
     return torch.stack(states[1:], dim)
 
 
+def stochastic_round(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """As optimizers spell it for f32 values, by adding random bits below those that bf16 keeps."""
+    if (x.dtype, dtype) != (torch.float32, torch.bfloat16):
+        raise NotImplementedError(f"PyTorch has no stochastic rounding from {x.dtype} to {dtype}")
+    bits = x.view(torch.int32)
+    return ((bits + torch.randint_like(bits, 0, 1 << 16)) & -(1 << 16)).view(torch.float32).to(dtype)
+
+
 class CpuAten:
     """`torch.ops.aten`, where the CPU's kernels take the same calls as the GPU's."""
 
@@ -103,6 +111,7 @@ def vocabulary(text: str, device: str) -> dict[str, Any]:
         "bitcast": lambda x, dtype: x.view(dtype),
         "repeat": lambda x, repeats: x.repeat(repeats),
         "linear_recurrence": linear_recurrence,
+        "stochastic_round": stochastic_round,
         "vector_norm": torch.linalg.vector_norm,
     }
     return names | ours | {"torch": torch, "F": F, "aten": CpuAten() if device == "cpu" else torch.ops.aten}

@@ -166,7 +166,10 @@ class Workers:
             except Exception as error:
                 self.errors.append(f"{workload.name}, {peer}: {str(error)[:400]}")
         if "eager" in timings and workload.name not in self._able:
-            self._check(workload, timings)
+            try:
+                self._check(workload, timings)
+            except Exception as error:
+                self.errors.append(f"{workload.name}: eager cannot run its `program`: {str(error)[:400]}")
         self._able[workload.name] = list(timings)
         return {peer: timing.microseconds for peer, timing in timings.items()}
 

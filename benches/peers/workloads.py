@@ -25,6 +25,7 @@ DTYPES = {
     "u8": "uint8",
     "f8e4m3": "float8_e4m3fn",
     "f8e5m2": "float8_e5m2",
+    "f8e8m0": "float8_e8m0fnu",
     "i16": "int16",
     "i32": "int32",
     "i64": "int64",
@@ -95,7 +96,8 @@ class Workload:
     @property
     def draws(self) -> bool:
         """Whether it has random numbers, which differ from peer to peer."""
-        return any(name.startswith(("rand", "dropout", "bernoulli")) for name in called_names(self.program))
+        kinds = ("rand", "dropout", "bernoulli", "stochastic")
+        return any(name.startswith(kinds) for name in called_names(self.program))
 
     @property
     def compiled(self) -> str:
