@@ -8,7 +8,6 @@ use std::f64::consts::LOG2_E;
 
 use hotfuse_ir::Scalar;
 use hotfuse_ir::ScalarOp::{Add, Exp, Exp2Approx, Mul, Sub};
-use hotfuse_ir::index::Atom;
 use hotfuse_ir::kernel::{Builder, Kernel, Reduce, Value, ValueId};
 use hotfuse_ir::reduction::Reduction;
 use hotfuse_ir::schedule::{Keep, Schedule};
@@ -85,23 +84,11 @@ fn with_pairs(kernel: &Kernel, pairs: &[Pair]) -> Kernel {
     };
     let roots = kernel.roots().chain(pairs.iter().map(|pair| pair.x));
     let live = kernel.reachable(roots, |id| pair_behind(id).is_some());
-    let mut builder = Builder::new(kernel.clone());
-    let (mut ids, same) = (Vec::from_iter(kernel.ids()), |var| Atom::Var(var).into());
-    for id in kernel.ids().filter(|id| live[id.index()]) {
-        let value = &kernel[id].value;
-        ids[id.index()] = match pair_behind(id) {
-            Some(pair) => {
-                let [peak, total] = running(&mut builder, kernel, pair, ids[pair.x.index()]);
-                if value.operands()[..] == [pair.maximum] { peak } else { total }
-            }
-            None => {
-                let value = value.rewritten(&same, &|old| ids[old.index()], &kernel.axes);
-                builder.add(value, kernel[id].dtype)
-            }
-        };
-    }
-    let stores = kernel.stores.iter().map(|store| store.rewritten(&same, &|old| ids[old.index()]));
-    Kernel { stores: stores.collect(), ..builder.kernel }
+    Builder::rewrite_part(kernel, &kernel.stores, &live, |builder, id, ids| {
+        let pair = pair_behind(id)?;
+        let [peak, total] = running(builder, kernel, pair, ids[pair.x.index()]);
+        Some(if kernel[id].value.operands()[..] == [pair.maximum] { peak } else { total })
+    })
 }
 
 /// Adds a pair's reduction of `x`, and returns what stands for its maximum and its sum.

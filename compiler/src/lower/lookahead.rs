@@ -1,7 +1,7 @@
 //! On a CPU, finds the rows of a large table that a later step's data names, for this step's accesses to prefetch. The machine's
 //! prefetcher would find each only after several misses.
 
-use hotfuse_ir::ScalarOp::{Add, Lt, Min, Philox, Select, Sub};
+use hotfuse_ir::ScalarOp::{Add, Lt, Min, Select, Sub};
 use hotfuse_ir::index::Index;
 use hotfuse_ir::kernel::{AxisSet, Kernel, Value, ValueId};
 use hotfuse_ir::loops::Reg;
@@ -114,7 +114,7 @@ fn is_named_at_once(kernel: &Kernel, at: &Index, axis: usize) -> bool {
     let reached =
         kernel.reachable(ValueId::data_in([at].into_iter()).into_iter().map(|(id, _)| id), |_| false);
     let sources = || kernel.ids().filter(|id| reached[id.index()]).map(|id| &kernel[id]);
-    sources().any(|it| matches!(it.value, Value::Load(_) | Value::Apply(Philox(_), _)))
+    sources().any(|it| it.value.is_arbitrary())
         && sources().all(|it| {
             !it.axes.contains(axis)
                 && !matches!(it.value, Value::Reduce(_) | Value::Scan(_) | Value::Check(_))

@@ -124,19 +124,9 @@ fn merging(
     merger: Merger,
 ) -> Kernel {
     let reached = kernel.reachable(stores.iter().flat_map(Store::operands), |id| states.contains_key(&id));
-    let (mut builder, mut ids) = (Builder::new(kernel.clone()), Vec::from_iter(kernel.ids()));
-    let same = |var| Atom::Var(var).into();
-    for id in kernel.ids().filter(|id| reached[id.index()]) {
-        ids[id.index()] = match states.get(&id) {
-            Some(states) => states.merge(&mut builder, merger),
-            None => builder.add(
-                kernel[id].value.rewritten(&same, &|old| ids[old.index()], &kernel.axes),
-                kernel[id].dtype,
-            ),
-        };
-    }
-    let stores = stores.iter().map(|store| store.rewritten(&same, &|old| ids[old.index()]));
-    Kernel { stores: stores.collect(), ..builder.kernel }
+    Builder::rewrite_part(kernel, stores, &reached, |builder, id, _| {
+        Some(states.get(&id)?.merge(builder, merger))
+    })
 }
 
 /// A kernel whose reductions are split over blocks.

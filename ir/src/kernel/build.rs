@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{AxisSet, Definition, Kernel, Value, ValueId};
+use super::{AxisSet, Definition, Kernel, Store, Value, ValueId};
 use crate::index::{Atom, Condition, Datum, Index, Mask, Var};
 use crate::{DType, Scalar, ScalarOp};
 
@@ -33,17 +33,27 @@ impl Builder {
     /// A copy of a kernel, in which `replace` may give another value for each. It is handed the new ids of the earlier ones.
     pub fn rewrite(
         kernel: &Kernel,
+        replace: impl FnMut(&mut Self, ValueId, &[ValueId]) -> Option<ValueId>,
+    ) -> Kernel {
+        Self::rewrite_part(kernel, &kernel.stores, &vec![true; kernel.values.len()], replace)
+    }
+
+    /// The same with only some stores, and the values that are `needed` for them.
+    pub fn rewrite_part(
+        kernel: &Kernel,
+        stores: &[Store],
+        needed: &[bool],
         mut replace: impl FnMut(&mut Self, ValueId, &[ValueId]) -> Option<ValueId>,
     ) -> Kernel {
         let (mut builder, mut ids) = (Self::new(kernel.clone()), Vec::from_iter(kernel.ids()));
         let same = |var| Atom::Var(var).into();
-        for id in kernel.ids() {
+        for id in kernel.ids().filter(|id| needed[id.index()]) {
             ids[id.index()] = replace(&mut builder, id, &ids).unwrap_or_else(|| {
                 let value = kernel[id].value.rewritten(&same, &|old| ids[old.index()], &kernel.axes);
                 builder.add(value, kernel[id].dtype)
             });
         }
-        let stores = kernel.stores.iter().map(|store| store.rewritten(&same, &|old| ids[old.index()]));
+        let stores = stores.iter().map(|store| store.rewritten(&same, &|old| ids[old.index()]));
         Kernel { stores: stores.collect(), ..builder.kernel }
     }
 

@@ -217,6 +217,11 @@ impl Value {
         matches!(self, Self::Scan(scan) if scan.monoid == Reduction::SORT.monoid)
     }
 
+    /// Whether it comes from memory or from a draw, so that its position says nothing about it.
+    pub fn is_arbitrary(&self) -> bool {
+        matches!(self, Self::Load(_) | Self::Apply(ScalarOp::Philox(_), _))
+    }
+
     /// The values that stand in its indices, each with its extent.
     pub fn data(&self) -> Vec<(ValueId, u64)> {
         ValueId::data_in(self.indices())

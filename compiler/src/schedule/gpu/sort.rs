@@ -16,11 +16,11 @@ const RESIDENT: u32 = 4;
 pub(super) fn schedule(outline: &Outline, device: &Gpu) -> Schedule {
     let line = outline.kernel.row.volume(&outline.kernel.axes).next_power_of_two();
     // While there are threads to spare, a line takes as long as one of them does.
-    let spare = u64::from(device.multiprocessors * THREADS * RESIDENT);
+    let threads = u64::from(device.multiprocessors * THREADS * RESIDENT);
     let run =
-        u64::from(power_of_two(outline.volume().div_ceil(spare).max(line / u64::from(MOST_THREADS)), RUN));
+        u64::from(power_of_two(outline.volume().div_ceil(threads).max(line / u64::from(MOST_THREADS)), RUN));
     let lanes = line.div_ceil(run) as u32;
-    let mut spare = (THREADS / lanes).max(1);
+    let mut lines = (THREADS / lanes).max(1);
     let mut classes: Vec<&Class> = outline.classes.iter().collect();
     classes.sort_by_key(|class| (class.in_row, class.reduced));
     let mut dims = Vec::from_iter(classes.into_iter().rev().map(|class| {
@@ -29,7 +29,7 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu) -> Schedule {
             return Dim { lanes, run: line.min(run) as u32, ..serial };
         }
         let grid = if class.reduced { (device.multiprocessors * RESIDENT).into() } else { Dim::WHOLE_GRID };
-        Dim { grid, lanes: std::mem::replace(&mut spare, 1), ..serial }
+        Dim { grid, lanes: std::mem::replace(&mut lines, 1), ..serial }
     }));
     dims.reverse();
     outline.schedule(dims)
