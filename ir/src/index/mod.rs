@@ -304,9 +304,10 @@ impl Index {
         if high.div_euclid(divisor) == carry {
             return (whole, rest);
         }
-        if let Some(even) = rest.unwrapped(divisor).filter(|it| it.split(divisor).1.terms.is_empty()) {
-            let (quotient, remainder) = even.div_mod(divisor);
-            return (whole + quotient, remainder);
+        if let Some((unit, even)) = rest.unwrapped(divisor) {
+            let (units, within) = even.div_mod(unit);
+            let (quotient, remainder) = units.div_mod(divisor / unit);
+            return (whole + quotient, remainder * unit + within);
         }
         if let Some((factor, coarse, fine)) = rest.factor(divisor) {
             let (quotient, remainder) = coarse.div_mod(divisor / factor);
@@ -341,19 +342,22 @@ impl Index {
         rest.as_constant().map(|constant| constant.rem_euclid(modulus))
     }
 
-    /// If it takes a remainder away, as a row that is shifted to its alignment does: the same with `y - y / m * m` for each `y % m`
-    /// whose wrapping `divisor` does not see.
-    fn unwrapped(&self, divisor: i64) -> Option<Self> {
-        self.terms.iter().find(|(atom, scale)| *scale == -1 && matches!(atom, Atom::Mod(..)))?;
-        let is_unseen = |(atom, scale): &(Atom, i64)| matches!(atom, Atom::Mod(_, period) if period.checked_mul(*scale).is_some_and(|step| step % divisor == 0));
+    /// If it takes a remainder away, as a row that is shifted to its alignment does: the factor of `divisor` by which it is
+    /// aligned, and an equal index in which that factor divides every term.
+    fn unwrapped(&self, divisor: i64) -> Option<(i64, Self)> {
+        let unit = self.terms.iter().find_map(|term| match term {
+            (Atom::Mod(_, period), -1) => Some(gcd(*period, divisor)).filter(|&unit| unit > 1),
+            _ => None,
+        })?;
+        let is_unseen = |(atom, scale): &(Atom, i64)| matches!(atom, Atom::Mod(_, period) if period.checked_mul(*scale).is_some_and(|step| step % unit == 0));
         let mut index = self.clone();
-        // A dividend may have remainders of its own, which then cancel those beside it.
+        // Each `y % m` becomes `y - y / m * m`. A `y` may have remainders of its own, which then cancel those beside it.
         while let Some(at) = index.terms.iter().position(is_unseen) {
             if let (Atom::Mod(dividend, period), scale) = index.terms.remove(at) {
                 index = index + (Self::clone(&dividend) - dividend.div_mod(period).0 * period) * scale;
             }
         }
-        Some(index)
+        index.split(unit).1.terms.is_empty().then_some((unit, index))
     }
 
     /// Writes the index as `whole * divisor + rest`, where `whole` takes the terms that divide evenly.

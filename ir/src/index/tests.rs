@@ -107,3 +107,10 @@ fn so_does_one_whose_number_is_a_remainder() {
     let run = start.clone() - start.div_mod(8).1;
     assert_eq!((run.clone() + 5).div_mod(8), (run.div_mod(8).0, 5.into()));
 }
+
+#[test]
+fn the_elements_of_a_shorter_aligned_run_have_one_quotient() {
+    let start = Index::var(0, 100) * 49;
+    let run = start.clone() - start.div_mod(4).1 + Index::var(1, 13) * 4;
+    assert_eq!((run.clone() + 3).div_mod(8).0, run.div_mod(8).0);
+}
