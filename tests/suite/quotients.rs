@@ -8,9 +8,10 @@ on_each_device!(compiled: every_half_value_gets_the_bits_of_a_division, a_power_
 fn every_half_value_gets_the_bits_of_a_division(device: &Device) {
     let reference = Device::reference().unwrap();
     let bits = Vec::from_iter((0..=u16::MAX).flat_map(u16::to_le_bytes));
-    for divisor in ["3.0", "-30.0", "11.313708498984761", "0.1", "1e-40", "3e38"] {
-        let function = DynFunction::parse(&format!("y = x / {divisor}")).unwrap();
-        for dtype in [DType::F16, DType::BF16] {
+    let widened = [DType::F16, DType::BF16, DType::I16].map(|dtype| ("x.float()", dtype));
+    for divisor in ["3.0", "0.8", "-30.0", "11.313708498984761", "0.1", "1e-40", "3e38"] {
+        for (dividend, dtype) in [("x", DType::F16), ("x", DType::BF16)].into_iter().chain(widened) {
+            let function = DynFunction::parse(&format!("y = {dividend} / {divisor}")).unwrap();
             let run = |device: &Device| {
                 let x = Tensor::from_bytes(device, dtype, &bits, [1 << 16]).unwrap();
                 let y = function.on(device).call(&[(&x).into()]).unwrap().remove(0);
@@ -19,7 +20,7 @@ fn every_half_value_gets_the_bits_of_a_division(device: &Device) {
                 let values = wide[0].to_vec::<f32>().unwrap();
                 values.into_iter().map(|value| (!value.is_nan()).then(|| value.to_bits())).collect::<Vec<_>>()
             };
-            assert!(run(device) == run(&reference), "{dtype} over {divisor}");
+            assert!(run(device) == run(&reference), "{dividend} of {dtype} over {divisor}");
         }
     }
 }
@@ -54,7 +55,7 @@ fn only_a_divisor_whose_reciprocal_would_show_is_left_a_division() {
             DynFunction::parse(program).unwrap().explain(&Target::cuda(90).unwrap(), &specs).unwrap();
         explanation.source().contains("divisor(")
     };
-    assert!(!divides("y = x / 30.0", DType::BF16));
+    assert!(!divides("y = x / 30.0", DType::BF16) && !divides("y = x.float() / 0.7", DType::BF16));
     assert!(divides("y = x / 1e-40", DType::BF16) && divides("y = x / 30.0", DType::F32));
 }
 

@@ -40,7 +40,7 @@ pub struct Model<'a> {
 impl<'a> Model<'a> {
     /// Sums up a kernel.
     pub fn new(kernel: &'a Kernel) -> Self {
-        let refined = refine::refined(kernel);
+        let refined = refine::refined(kernel, true);
         let looked_up = one_hot::looked_up(&refined);
         let looped = match (&looked_up, online_softmax::merged(&looked_up)) {
             (Cow::Borrowed(_), Cow::Borrowed(_)) => None,

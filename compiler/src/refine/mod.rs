@@ -4,6 +4,7 @@
 //! it was fused.
 
 pub(crate) mod addresses;
+mod factors;
 mod reciprocal;
 mod roundings;
 mod selects;
@@ -12,8 +13,10 @@ use std::borrow::Cow;
 
 use hotfuse_ir::kernel::Kernel;
 
-/// The kernel with those that apply. What they replace is left dead.
-pub(crate) fn refined(kernel: &Kernel) -> Cow<'_, Kernel> {
+/// The kernel with those that apply. What they replace is left dead. `fuses_products` says that a multiply-add is sure to
+/// round once.
+pub(crate) fn refined(kernel: &Kernel, fuses_products: bool) -> Cow<'_, Kernel> {
     let passes = [reciprocal::multiplied, selects::chosen_first, roundings::needless_dropped];
-    passes.into_iter().fold(Cow::Borrowed(kernel), |kernel, pass| pass(&kernel).map_or(kernel, Cow::Owned))
+    let passes = passes.into_iter().chain(fuses_products.then_some(factors::multiplied as _));
+    passes.fold(Cow::Borrowed(kernel), |kernel, pass| pass(&kernel).map_or(kernel, Cow::Owned))
 }
