@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use hotfuse_ir::ScalarOp;
 use hotfuse_ir::index::{Atom, Index};
-use hotfuse_ir::kernel::{Access, AxisSet, Kernel, Load, Value, ValueId};
+use hotfuse_ir::kernel::{Access, AxisSet, Kernel, Load, ValueId};
 use smallvec::SmallVec;
 
 /// The instructions of a division of an index by a known number, with its remainder.
@@ -66,7 +65,7 @@ pub(super) fn streams<'a>(
         // Data may lead anywhere in the buffer.
         let anywhere = buffer.span.end.abs_diff(buffer.span.start).next_power_of_two() as f64;
         let is_resampled = axes.iter().any(|axis| resampling_step(kernel, access.at, axis).is_some());
-        let most_bits = if is_resampled { aligned_bits(kernel, access.at) } else { 8 };
+        let most_bits = if is_resampled { aligned_bits(access.at) } else { 8 };
         let in_units = |step: f64| {
             if most_bits == 0 { step } else { (step.ceil() as u64).next_multiple_of(1 << most_bits) as f64 }
         };
@@ -164,23 +163,15 @@ fn resampling_step(kernel: &Kernel, index: &Index, axis: usize) -> Option<f64> {
         let Atom::Data(datum) = atom else { return None };
         let id = Some(ValueId::of(datum)).filter(|&id| kernel[id].axes.contains(axis))?;
         let reached = kernel.reachable([id], |_| false);
-        let is_random =
-            |id: ValueId| matches!(kernel[id].value, Value::Load(_) | Value::Apply(ScalarOp::Philox(_), _));
         let step = scale.unsigned_abs() as f64 * (datum.extent as f64 / kernel.axes[axis] as f64).min(1.0);
-        (!kernel.ids().any(|id| reached[id.index()] && is_random(id))).then_some(step)
+        (!kernel.ids().any(|id| reached[id.index()] && kernel[id].value.is_arbitrary())).then_some(step)
     })
 }
 
 /// The low bits of an index that its resampled positions leave alone, as they do between the pixels of a channels-last image.
-/// None are counted on where a position is not rounded from a float.
-fn aligned_bits(kernel: &Kernel, index: &Index) -> u32 {
-    let bits = index.terms().iter().filter_map(|(atom, scale)| {
-        let Atom::Data(datum) = atom else { return None };
-        let reached = kernel.reachable([ValueId::of(datum)], |_| false);
-        let is_rounded = kernel.ids().any(|id| reached[id.index()] && kernel[id].dtype.is_float());
-        Some(if is_rounded { scale.trailing_zeros() } else { 0 })
-    });
-    bits.fold(8, u32::min)
+fn aligned_bits(index: &Index) -> u32 {
+    let of_data = index.terms().iter().filter(|(atom, _)| matches!(atom, Atom::Data(_)));
+    of_data.map(|(_, scale)| scale.trailing_zeros()).fold(8, u32::min)
 }
 
 fn divisions(index: &Index) -> f64 {

@@ -7,7 +7,7 @@ use crate::error::{bail, ensure};
 use crate::ops::argument::InterpolationMode;
 use crate::ops::promote::require_float;
 use crate::ops::take::surrounded;
-use crate::trace::{Extent, Shape, Var, check_shape, index_dtype};
+use crate::trace::{Extent, Machine, Shape, Var, check_shape, index_dtype};
 use crate::{Expr, Result};
 
 operations! {
@@ -31,15 +31,14 @@ operations! {
         };
         let is_filled = shape[1..].iter().all(|&extent| extent > 0) && targets.iter().all(|&(to, _)| to > 0);
         ensure!(is_filled, Shape, "only the batch may be empty, in {input} and in the result");
-        let line = |(number, (&from, &(to, factor))): (usize, (&u64, &(i64, Option<f64>)))| Line { method, axis: number + 2, from, to: to as u64, factor };
-        let lines: Vec<_> = lens.iter().zip(&targets).enumerate().map(line).map(|line| (line, line.only_copies())).collect();
+        let line = |(axis, (&from, &(to, factor))): (usize, (&u64, &(i64, Option<f64>)))| Line::new(method, axis, [from, to as u64], factor);
+        let lines: Vec<_> = (2..).zip(lens.iter().zip(&targets)).map(line).collect();
         let resampled = |mut y: Var| {
-            for group in lines.chunk_by(|a, b| a.1 && b.1).rev() {
+            for group in lines.chunk_by(|a, b| a.only_copies && b.only_copies).rev() {
                 let mut shape = y.shape();
-                group.iter().for_each(|(line, _)| shape[line.axis] = line.to.into());
+                group.iter().for_each(|line| shape[line.axis] = line.to.into());
                 check_shape(&shape)?;
-                let (line, only_copies) = group[0];
-                y = if only_copies { copied(y, &shape) } else { line.resample(y) };
+                y = if group[0].only_copies { copied(y, &shape) } else { group[0].resample(y) };
             }
             Ok(y)
         };
@@ -128,12 +127,25 @@ struct Line {
     from: u64,
     to: u64,
     factor: Option<f64>,
+    /// Whether all that happens is that each element is repeated equally often.
+    only_copies: bool,
 }
 
 /// A position in the source, with its weight unless it is the only one.
 type Tap = (Var, Option<Var>);
 
 impl Line {
+    fn new(method: Method, axis: usize, [from, to]: [u64; 2], factor: Option<f64>) -> Self {
+        let line = Self { method, axis, from, to, factor, only_copies: false };
+        Self { only_copies: line.repeats_evenly(), ..line }
+    }
+
+    /// How many results each element has, if that is the same for all.
+    fn period(self) -> Option<u64> {
+        let period = self.to / self.from;
+        (self.to.is_multiple_of(self.from) && self.step() * period as f64 == 1.0).then_some(period)
+    }
+
     fn shape_of(self, x: Var, len: u64) -> Shape {
         let mut shape = x.shape();
         shape[self.axis] = len.into();
@@ -182,25 +194,41 @@ impl Line {
             .collect()
     }
 
-    /// Whether all that happens is that each element is repeated equally often.
-    fn only_copies(self) -> bool {
+    /// The same taps by arithmetic on indices, where a linear resampling enlarges by a power of two. Neighbours are then known
+    /// to share their elements, and their weights are constants. A CPU is quicker with its tables of positions.
+    fn periodic_taps(self, positions: Var, dtype: DType) -> Option<Vec<Tap>> {
+        const MOST_EXACT: u64 = 1 << 22;
+        let is_plain = self.method == Method::Linear { aligned: false }
+            && self.to <= MOST_EXACT
+            && Machine::current() == Machine::Gpu;
+        let period = self.period().filter(|period| is_plain && period.is_power_of_two() && *period > 1)?;
+        let (half, last) = (period as i64 / 2, self.from as i64 - 1);
+        let (next, phase) = ((positions + half) / period as i64, (positions + half) % period as i64);
+        let [is_first, is_last] = [positions.lt(half), positions.ge(self.to as i64 - half)];
+        let t = ((phase.cast(dtype) + 0.5) * self.step()).unless(is_first, 0);
+        let second = next.unless(is_first, last.min(1)).unless(is_last, last);
+        Some(vec![((next - 1).unless(is_first, 0), Some(1.0 - t)), (second, Some(t))])
+    }
+
+    fn repeats_evenly(self) -> bool {
         const MOST_CHECKED: u64 = 1 << 16;
-        let (copies, step) = (self.to / self.from, self.step() as f32);
         let Method::Nearest { by_centre } = self.method else {
             return self.from == self.to && matches!(self.method, Method::Linear { .. });
         };
         // Rounding may move the first copy of an element to the one before.
-        let source = |at: u64| ((at as f32 + if by_centre { 0.5 } else { 0.0 }) * step) as u64;
-        let is_even = self.to.is_multiple_of(self.from) && self.step() * copies as f64 == 1.0;
-        let is_exact = || self.to <= MOST_CHECKED && (0..self.to).all(|at| source(at) == at / copies);
-        is_even && (copies.is_power_of_two() || is_exact())
+        let source = |at: u64| ((at as f32 + if by_centre { 0.5 } else { 0.0 }) * self.step() as f32) as u64;
+        let is_exact =
+            |copies: u64| self.to <= MOST_CHECKED && (0..self.to).all(|at| source(at) == at / copies);
+        self.period().is_some_and(|copies| copies.is_power_of_two() || is_exact(copies))
     }
 
     fn resample(self, x: Var) -> Var {
         let (axis, shape) = (self.axis, self.shape_of(x, self.to));
         let lined_up = surrounded(axis, &[self.to.into()], x.rank() - axis);
         let positions = Var::iota(index_dtype(self.from.max(self.to)), &lined_up, axis);
-        let sum = self.taps(positions, x.dtype()).into_iter().fold(None, |sum, (at, weight)| {
+        let taps =
+            self.periodic_taps(positions, x.dtype()).unwrap_or_else(|| self.taps(positions, x.dtype()));
+        let sum = taps.into_iter().fold(None, |sum, (at, weight)| {
             let element = x.with_axis(axis).nearest(axis + 1, at.cast(DType::I64));
             Some(
                 weight.map_or(element, |weight| sum.map_or(element * weight, |sum| element.fma(weight, sum))),
