@@ -8,15 +8,15 @@ use crate::error::ensure;
 use crate::ops::axes;
 use crate::ops::order::{FEW_PASSES, Ordered, first_few, position_bits};
 use crate::ops::promote::refuse_bool;
-use crate::trace::{Var, index_dtype};
+use crate::trace::{Machine, Var, index_dtype};
 use crate::{Expr, Result};
 
 /// The longest line that is sorted.
 const LONGEST_SORT: u64 = 4096;
-/// Up to this length, all pairs of a line are compared.
-const SHORT_LINE: u64 = 16;
 /// The most elements that are taken by a pass each, if they are no more than half of a line.
 const MOST_PASSES: u64 = 64;
+/// Up to this length, a pass for each element sorts a whole line as quickly as a GPU's network does.
+const FEW_OF_ALL: u64 = 8;
 
 operations! {
     /// The `k` greatest or least values along `dim`, always in order, and their positions. Of equal ones the first
@@ -53,7 +53,8 @@ fn select(x: Var, axis: usize, count: Option<u64>, descending: bool) -> Result<[
         let none = x.slice(axis, 0, 1, count);
         return Ok([none, none.full_like(0.0).cast(DType::I64)]);
     }
-    let is_sorted = count > MOST_PASSES.min(len / 2).max(FEW_PASSES) && len <= LONGEST_SORT;
+    let few = if count == len && Machine::current() == Machine::Gpu { FEW_OF_ALL } else { FEW_PASSES };
+    let is_sorted = count > MOST_PASSES.min(len / 2).max(few) && len <= LONGEST_SORT;
     ensure!(
         is_sorted || count <= MOST_PASSES && len <= 1 << 31,
         Limit,
@@ -88,7 +89,10 @@ fn permuted(x: Var, axis: usize, order: Var, inverse: Var) -> Var {
 fn order_of(Ordered { key, spare, .. }: Ordered, axis: usize) -> Var {
     let (shape, len) = (key.shape(), key.shape()[axis].exact());
     let (position, mask) = (Var::iota(index_dtype(len), &shape, axis), (1_i64 << position_bits(len)) - 1);
-    let by = |upper: Var| in_order(upper | position.cast(upper.dtype()), axis, mask);
+    // Each rank ends in its position.
+    let by = |upper: Var| {
+        ((upper | position.cast(upper.dtype())).scan(Reduction::SORT, axis) & mask).cast(DType::I64)
+    };
     match key.dtype() {
         _ if position_bits(len) <= spare => by(key & !mask),
         DType::I32 => by(key.cast(DType::I64) << 32),
@@ -98,17 +102,4 @@ fn order_of(Ordered { key, spare, .. }: Ordered, axis: usize) -> Var {
             along(first, axis, by(along(key, axis, first) & (-1_i64 << 32)))
         }
     }
-}
-
-/// Sorts ranks that end in their positions, and gives those. `mask` has their bits.
-fn in_order(ranks: Var, axis: usize, mask: i64) -> Var {
-    if ranks.shape()[axis] > SHORT_LINE {
-        return (ranks.scan(Reduction::SORT, axis) & mask).cast(DType::I64);
-    }
-    // An element's place is the number of those that precede it.
-    let precedes = ranks.with_axis(axis).lt(ranks.with_axis(axis + 1));
-    let place = precedes.cast(DType::I32).reduce(Reduction::SUM, &[axis + 1]);
-    let [own, wanted] = [axis, axis + 1].map(|axis| Var::iota(DType::I32, &precedes.shape(), axis));
-    let positions = own.when(place.eq(wanted), 0).reduce(Reduction::MAX, &[axis]);
-    positions.reshape(&ranks.shape()).cast(DType::I64)
 }
