@@ -204,8 +204,9 @@ impl Footprint {
             let tiles = dim.axes.iter().map(|&axis| (stream.strides[axis], f64::from(schedule.tiles[axis])));
             thread.extend(tiles.map(|(stride, count)| Side { stride, count }).filter(Side::is_real));
             walk.digit(1.0, run, &mut thread);
-            if stream.axes.meets(kernel.taps) && walk.is_cut_by(run * count) {
-                // Each copy of the body has coordinates of its own, and so shares no tap with the others.
+            let could_share = stream.axes.meets(kernel.taps) || !dim.axis_set().is_within(stream.axes);
+            if could_share && walk.is_cut_by(run * count) {
+                // Each copy of the body has coordinates of its own, and so shares no load with the others.
                 apart *= unroll;
                 walk.digit(run * count, unroll, &mut lanes);
             } else {

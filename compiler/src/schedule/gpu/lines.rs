@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use hotfuse_ir::kernel::Kernel;
+use hotfuse_ir::loops::WARP;
 use hotfuse_ir::schedule::{Dim, Keep, Schedule};
 use hotfuse_ir::target::{Gpu, Target};
 
@@ -11,6 +13,8 @@ use crate::schedule::outline::{Outline, power_of_two};
 const THREADS: u32 = 256;
 /// The elements of a thread across columns. They wait in registers during the look-back, so other blocks have to keep memory busy.
 const ELEMENTS: u32 = 16;
+/// The most columns that those are in, where merges are costly. With 8, a recurrence took 1.8 times as long on an H200.
+const COSTLY_LINES: u32 = 2;
 /// Along a line, the fewest and the most runs of a thread. Fewer give a short line more blocks.
 const RUNS: RangeInclusive<u32> = 2..=8;
 /// The bytes of a line that one block scans in the time of a look-back and the launch before it.
@@ -36,9 +40,13 @@ pub(super) fn shared(outline: &Outline, device: &Gpu, from: &Schedule) -> Option
         Dim { grid: Dim::WHOLE_GRID, unroll, lanes: THREADS, run, ..own.clone() }
     } else {
         // Across columns, a long run saves exchanges and costs no coalescing.
-        let columns = from.dims.iter().filter(|dim| dim.axis_set().meets(kernel.shared() - kernel.row));
-        let tile: u32 = columns.map(|dim| dim.unroll * dim.run).product();
-        let lanes = (THREADS * own.lanes / from.lanes()).clamp(1, own.lanes);
+        if let Some(inner) = from.innermost(kernel).filter(|_| has_costly_merges(kernel)) {
+            let dim = &mut next.dims[inner];
+            let (reach, run) = (dim.unroll * dim.lanes * dim.run, dim.run.min(COSTLY_LINES));
+            (dim.unroll, dim.lanes, dim.run) = (1, (reach / run).min(WARP), run);
+        }
+        let (tile, lanes) =
+            (lines_a_thread(kernel, &next), (THREADS * own.lanes / next.lanes()).clamp(1, own.lanes));
         Dim {
             grid: Dim::WHOLE_GRID,
             unroll: 1,
@@ -50,15 +58,32 @@ pub(super) fn shared(outline: &Outline, device: &Gpu, from: &Schedule) -> Option
     (next.loops_over_row(kernel) && next.suits(kernel, &Target::Gpu(*device))).then_some(next)
 }
 
+fn lines_a_thread(kernel: &Kernel, schedule: &Schedule) -> u32 {
+    let columns = schedule.dims.iter().filter(|dim| dim.axis_set().meets(kernel.shared() - kernel.row));
+    columns.map(|dim| dim.unroll * dim.run).product()
+}
+
+fn has_costly_merges(kernel: &Kernel) -> bool {
+    kernel.scans().any(|(_, scan)| scan.monoid.combiner().is_for_scans())
+}
+
 /// Whether the search may weigh a schedule. The model underrates what it costs a block that looks back to wait for several
-/// lines that lie apart, or to store in pieces. A long run makes up for the second only where merges are costly.
+/// lines that lie apart, to store in pieces, or to make costly merges for many lines. A long run makes up for the second only
+/// where merges are costly.
 pub(super) fn is_plain(outline: &Outline, schedule: &Schedule) -> bool {
     let kernel = outline.kernel;
-    let has_costly_merges = || kernel.scans().any(|(_, scan)| scan.monoid.combiner().is_for_scans());
-    let along = schedule.innermost(kernel).map(|dim| &schedule.dims[dim]);
-    along.filter(|dim| dim.grid > 1 && dim.axis_set().meets(kernel.row)).is_none_or(|dim| {
-        dim.lanes == schedule.lanes() && (dim.run <= runs::ideal(outline) || has_costly_merges())
-    })
+    if !schedule.looks_back(kernel) {
+        return true;
+    }
+    let is_costly = has_costly_merges(kernel);
+    match schedule
+        .innermost(kernel)
+        .map(|dim| &schedule.dims[dim])
+        .filter(|dim| dim.axis_set().meets(kernel.row))
+    {
+        Some(dim) => dim.lanes == schedule.lanes() && (dim.run <= runs::ideal(outline) || is_costly),
+        None => !is_costly || lines_a_thread(kernel, schedule) <= COSTLY_LINES,
+    }
 }
 
 /// The schedule with its lines shared, if a few blocks would otherwise have much to do.

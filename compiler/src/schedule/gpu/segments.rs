@@ -30,11 +30,10 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu) -> Schedule {
     let varied = counts.fold(AxisSet::default(), |axes, count| axes | kernel[count].axes);
     let inner = outline.inner().map(AxisSet::only).unwrap_or_default() - varied;
     let most = largest_tile(kernel, TILE);
-    let run = if inner.is_empty() {
-        1
-    } else {
-        runs::longest(outline, inner, runs::ideal(outline).min(1 << most.ilog2()))
-    };
+    let ideal = if inner.is_empty() { 1 } else { runs::ideal(outline).min(1 << most.ilog2()) };
+    let run = if inner.is_empty() { 1 } else { runs::longest(outline, inner, ideal) };
+    // Where rows are not aligned, several shorter runs take the place of each.
+    let shorter = (ideal / run).max(1);
     let (row, mean) = (inner.volume(&kernel.axes).div_ceil(run.into()), mean_length(kernel, varied));
     // Few of a put's segments may have any taps, but those are no shorter for that.
     let mean = if kernel.scatters() { mean.max(1.0) } else { mean };
@@ -43,7 +42,7 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu) -> Schedule {
         ..LONG => 2,
         _ => 1 + u32::from(row >= u64::from(2 * THREADS)),
     };
-    let unroll = power_of_two(row / FEWEST_LANES, wanted).min(most / run).max(1);
+    let unroll = power_of_two(row / FEWEST_LANES, wanted * shorter).min(most / run).max(1);
     let lanes = power_of_two(row.div_ceil(unroll.into()), THREADS);
     let dims = [(kernel.shared() - inner, THREADS / lanes, 1, 1), (inner, lanes, run, unroll)];
     let dims = dims.into_iter().filter(|(axes, ..)| !axes.is_empty());
@@ -59,7 +58,7 @@ pub(super) fn schedule(outline: &Outline, device: &Gpu) -> Schedule {
         ..LONG => 2,
         _ => RUNS_IN_FLIGHT,
     };
-    let taps = (taps << u32::from(!fills_device)).min(RUNS_IN_FLIGHT / unroll);
+    let taps = (taps << u32::from(!fills_device)).min(RUNS_IN_FLIGHT / unroll.div_ceil(shorter));
     for dim in schedule.dims.iter_mut().filter(|dim| dim.axis_set().meets(kernel.ragged())) {
         // It stays a loop, which an empty segment skips.
         dim.unroll = power_of_two(kernel.axes[dim.axes[0]] / 2, 1 << taps.ilog2());

@@ -1,7 +1,7 @@
 //! Leaps to schedules whose blocks take whole lines, and move them as [slabs](hotfuse_ir::schedule::Slab). They serve
 //! lines that no aligned run divides, whose elements would otherwise move one by one.
 
-use hotfuse_ir::kernel::{Access, AxisSet};
+use hotfuse_ir::kernel::{Access, AxisSet, Kernel};
 use hotfuse_ir::loops::WARP;
 use hotfuse_ir::schedule::{Dim, Schedule, Slab};
 use hotfuse_ir::target::Gpu;
@@ -24,7 +24,11 @@ const SHARING_TAPS: u32 = 8;
 pub(super) fn leaps(outline: &Outline, device: &Gpu) -> Vec<Schedule> {
     let (kernel, mut found) = (outline.kernel, Vec::new());
     let (Some(inner), Some(largest)) = (outline.inner(), outline.heavy.first()) else { return found };
-    let is_odd = !(kernel.axes[inner] * largest.width).is_multiple_of(Gpu::WIDEST_ACCESS.into());
+    // A draw cuts a row into short axes, which still lie one after another.
+    let is_whole =
+        kernel.row.contains(inner) && outline.heavy.iter().all(|it| is_dense(kernel, it, kernel.row));
+    let len = if is_whole { kernel.row.volume(&kernel.axes) } else { kernel.axes[inner] };
+    let is_odd = !(len * largest.width).is_multiple_of(Gpu::WIDEST_ACCESS.into());
     if !(is_odd && device.can_fetch()) {
         return found;
     }
@@ -39,6 +43,14 @@ pub(super) fn leaps(outline: &Outline, device: &Gpu) -> Vec<Schedule> {
         }
     }
     found
+}
+
+/// Whether an access takes the positions of some axes in row-major order, with no gaps.
+fn is_dense(kernel: &Kernel, access: &Access, axes: AxisSet) -> bool {
+    let next = |stride: u64, axis| {
+        (access.at.stride(axis) == Some(stride as i64)).then(|| stride * kernel.axes[axis])
+    };
+    axes.iter().rev().try_fold(1, next).is_some()
 }
 
 /// Adds those whose lines are of these axes.
