@@ -134,7 +134,8 @@ fn a_scan_that_is_shifted_cut_or_picked_from_has_the_same_values(device: &Device
         "cat([x[:, :1], -_c[:, :-1].float()], 1)",
         "flip(_c, [1])[:, 3:][..., None] * 2",
         "_c[:, -1:] - _c; z = _c[:, 2] > 0",
-        "(_c.half() > 1)[:, 1]",
+        "_c.half()[:, 1]",
+        "(_c.int() | -64).view(f32)[:, -1].view(i32)",
     ];
     let mut rng = fastrand::Rng::with_seed(5);
     for shape in [[3, 37, 5], [130, 300, 1]] {
@@ -151,6 +152,23 @@ fn a_scan_that_is_shifted_cut_or_picked_from_has_the_same_values(device: &Device
             None::<()>
         });
     }
+}
+
+fn a_check_sees_the_real_values_of_a_scan_that_is_cut_after_it(device: &Device) {
+    let x = Host::from_floats(I16, &[4], [1.0; 4]);
+    let results = run(device, "_c = cumsum(x, 0); y = one_hot(_c - 1, 4)[:1]; z = (12 // _c)[:1]", &[&x]);
+    assert_eq!([results[0].floats(), results[1].floats()], [vec![1.0, 0.0, 0.0, 0.0], vec![12.0]]);
+    assert_eq!(run(device, "y = (12 // cumsum(x, 0))[:3]", &[&x])[0].floats(), [12.0, 6.0, 4.0]);
+}
+
+#[test]
+fn the_sizes_that_one_plan_serves_all_pick_from_a_scan_or_none_does() {
+    let function = DynFunction::parse("_c = cumsum(x, -1); y = _c / _c[..., -1:]").unwrap();
+    let [few, many] = [42, 43].map(|batch| {
+        function.explain(&Target::cuda(90).unwrap(), &[Spec::tensor(F32, [batch, 3, 8000]).unwrap()]).unwrap()
+    });
+    assert!(few.launches().len() > 1 && few.outer_sizes().is_none_or(|it| !it.contains(&43)), "{few}");
+    assert!(many.launches().len() == 1 && many.outer_sizes().is_none_or(|it| !it.contains(&42)), "{many}");
 }
 
 #[test]
@@ -178,6 +196,7 @@ on_each_device!(
     running_products_extremes_and_logarithms_agree_with_a_loop,
     a_running_product_multiplies_only_neighbours,
     masked_logits_count_for_nothing_in_a_running_logarithm,
+    a_check_sees_the_real_values_of_a_scan_that_is_cut_after_it,
     a_scan_that_is_shifted_cut_or_picked_from_has_the_same_values,
 );
 

@@ -8,15 +8,18 @@
 use smallvec::SmallVec;
 
 use super::{AsSizes, Graph, Node, NodeId, Op, Reduction, element_count};
+use crate::size::{Outer, Size};
 use crate::{DType, Scalar, ScalarOp};
 
 /// A scan may grow by this part of its length.
 const MOST_PADDING: u64 = 4;
 /// One block holds a line of this length for a pick, whatever the layout and however few lines there are.
 const SHORT_LINE: u64 = 256;
-/// It holds a contiguous one of this length, which pays where there are enough lines to fill a device.
+/// It holds a contiguous one of this length, which pays where there are more than a few lines.
 const HELD_LINE: u64 = 1 << 15;
-const ENOUGH_LINES: u64 = 128;
+const FEW_LINES: u64 = 128;
+/// More picks of one scan take longer than storing it.
+const MOST_PICKS: usize = 2;
 
 /// What has become of a graph's nodes.
 pub struct Rewritten {
@@ -100,22 +103,34 @@ impl Graph {
         rewritten
     }
 
-    fn uses(&self, outputs: &[NodeId]) -> Vec<Uses> {
+    fn uses(&mut self, outputs: &[NodeId]) -> Vec<Uses> {
         let (scanned, live) = (self.scanned_axes(), self.live(outputs.iter().copied()));
-        let mut readers = vec![0; self.nodes.len()];
-        let operands = self.ids().filter(|id| live[id.index()]).flat_map(|id| &self[id].operands);
-        operands.chain(outputs).for_each(|operand| readers[operand.index()] += 1);
+        // For each node, its readers, and those of them that take single positions of its scan.
+        let (mut readers, mut singles) = (vec![0; self.nodes.len()], vec![0; self.nodes.len()]);
+        outputs.iter().for_each(|output| readers[output.index()] += 1);
+        let single = |node: &Node| match node.op {
+            Op::Slice { axis, .. }
+                if node.shape[axis] == 1 && scanned[node.operands[0].index()] == Some(axis) =>
+            {
+                Some(axis)
+            }
+            _ => None,
+        };
+        for node in self.ids().filter(|id| live[id.index()]).map(|id| &self[id]) {
+            node.operands.iter().for_each(|operand| readers[operand.index()] += 1);
+            single(node).inspect(|_| singles[node.operands[0].index()] += 1);
+        }
 
+        let mut outer = self.outer;
         let mut all = vec![Uses::default(); self.nodes.len()];
         outputs.iter().for_each(|&output| all[output.index()].add(whole(&self[output]), false));
         for id in self.ids().rev().filter(|&id| live[id.index()] && !self[id].is_empty()) {
             let (node, uses) = (&self[id], &mut all[id.index()]);
-            if let Op::Slice { axis, .. } = node.op {
+            if let Some(axis) = single(node) {
                 let line = node.operands[0];
-                uses.is_pick = node.shape[axis] == 1
-                    && scanned[line.index()] == Some(axis)
-                    && (uses.is_stretched || readers[line.index()] == 1)
-                    && is_held(&self[line], axis);
+                uses.is_pick = (uses.is_stretched || readers[line.index()] == 1)
+                    && singles[line.index()] <= MOST_PICKS
+                    && is_held(&self[line], axis, &mut outer);
             }
             let uses = uses.clone();
             let is_stretched = node.op == Op::Broadcast
@@ -129,17 +144,18 @@ impl Graph {
                 all[operand.index()].add(frames, is_stretched);
             }
         }
+        self.outer = outer;
         all
     }
 
-    /// For each node, the axis of a scan that it follows from element by element.
+    /// For each node, the axis of a scan that it is, but for casts and flips. Other work is cheaper after a slice than before it.
     fn scanned_axes(&self) -> Vec<Option<usize>> {
         let mut scanned: Vec<Option<usize>> = Vec::with_capacity(self.nodes.len());
         for node in &self.nodes {
             let before = node.operands.iter().find_map(|operand| scanned[operand.index()]);
             scanned.push(match node.op {
                 Op::Scan(_, axis) => Some(axis),
-                Op::Apply(_) | Op::Check(_) => before,
+                Op::Apply(ScalarOp::Cast(_)) => before,
                 Op::Slice { step: -1, .. } if node.shape == self[node.operands[0]].shape => before,
                 _ => None,
             });
@@ -156,7 +172,8 @@ impl Graph {
             frames
         };
         match node.op {
-            Op::Apply(_) | Op::Check(_) => own.clone(),
+            // A check may look at more than its users do, so it counts as using all.
+            Op::Apply(_) => own.clone(),
             Op::Slice { axis, start, step } => along(axis, &|frame| match step {
                 1 => Some(frame.shifted(start as i64)),
                 -1 => {
@@ -231,8 +248,9 @@ fn suits(reduction: Reduction, len: u64, frame: Frame) -> bool {
     kept == frame.len || is_plain && frame.len - kept <= kept.div_ceil(MOST_PADDING)
 }
 
-/// Whether a reduction can join the scan of these lines.
-fn is_held(lines: &Node, axis: usize) -> bool {
+/// Whether a reduction can join the scan of these lines. The `outer` sizes are narrowed to those with the same answer.
+fn is_held(lines: &Node, axis: usize, outer: &mut Outer) -> bool {
     let (len, is_last) = (lines.shape[axis], element_count(&lines.shape[axis + 1..]) == 1);
-    len <= SHORT_LINE || is_last && len <= HELD_LINE && lines.len() / len >= ENOUGH_LINES
+    let count = Size { value: lines.len() / len, ..lines.count() };
+    len <= SHORT_LINE || is_last && len <= HELD_LINE && outer.compare(count, FEW_LINES.into()).is_gt()
 }
