@@ -121,7 +121,7 @@ fn rough_logistic(z: Var) -> (Var, Var) {
 pub(super) fn soft_ramps(x: Var, dtype: DType) -> (Var, Var) {
     // That is at most 1, where a polynomial takes half the instructions of `log1p`.
     let small = exp(-x.abs(), dtype);
-    let bend = (LOG1P.at(small) * small).fma(small, small);
+    let bend = LOG1P.at(small).fma(small, 0.0).fma(small, small);
     (
         (bend + x.unless(x.lt(0), 0)).with_gradient([x], move |g| [g * logistic(x, dtype).0]),
         (bend - x.when(x.lt(0), 0)).with_gradient([x], move |g| [-g * logistic(x, dtype).1]),
