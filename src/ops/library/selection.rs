@@ -15,8 +15,8 @@ use crate::{Expr, Result};
 const LONGEST_SORT: u64 = 4096;
 /// The most elements that are taken by a pass each, if they are no more than half of a line.
 const MOST_PASSES: u64 = 64;
-/// Up to this length, a pass for each element sorts a whole line as quickly as a GPU's network does.
-const FEW_OF_ALL: u64 = 8;
+/// Up to this length, a pass for each element sorts a whole line of 32-bit values as quickly as a GPU's network does.
+const FEW_OF_ALL: u64 = 12;
 
 operations! {
     /// The `k` greatest or least values along `dim`, always in order, and their positions. Of equal ones the first
@@ -53,7 +53,10 @@ fn select(x: Var, axis: usize, count: Option<u64>, descending: bool) -> Result<[
         let none = x.slice(axis, 0, 1, count);
         return Ok([none, none.full_like(0.0).cast(DType::I64)]);
     }
-    let few = if count == len && Machine::current() == Machine::Gpu { FEW_OF_ALL } else { FEW_PASSES };
+    let ordered = Ordered::of(x.detach(), descending);
+    let has_long_ranks = ordered.key.dtype() == DType::I32 && position_bits(len) > ordered.spare;
+    let suits_network = count == len && has_long_ranks && Machine::current() == Machine::Gpu;
+    let few = if suits_network { FEW_OF_ALL } else { FEW_PASSES };
     let is_sorted = count > MOST_PASSES.min(len / 2).max(few) && len <= LONGEST_SORT;
     ensure!(
         is_sorted || count <= MOST_PASSES && len <= 1 << 31,
@@ -61,7 +64,6 @@ fn select(x: Var, axis: usize, count: Option<u64>, descending: bool) -> Result<[
         "taking {count} of {len} in order is past the limit: lines of up to {LONGEST_SORT} are sorted, and longer ones \
          give up to {MOST_PASSES}"
     );
-    let ordered = Ordered::of(x.detach(), descending);
     if !is_sorted || ordered.sorts_part(len, count) {
         let [values, positions] = first_few(ordered, axis, count);
         return Ok([values.with_gradient([along(x, axis, positions)], |g| [g]), positions]);
