@@ -120,7 +120,7 @@ fn derivative(op: ScalarOp, operands: &[Var], y: Var, g: Var) -> Vars {
         Log => smallvec![g / a],
         Log2 => smallvec![g / (a * LN_2)],
         Log10 => smallvec![g / (a * LN_10)],
-        Log1p => smallvec![g / (a + 1.0)],
+        Log1p | Log1pOfFraction => smallvec![g / (a + 1.0)],
         Sin => smallvec![g * Var::apply(Cos, &[a])],
         Cos => smallvec![g * -Var::apply(Sin, &[a])],
         Tanh | TanhApprox => smallvec![g * (-y).fma(y, 1.0)],

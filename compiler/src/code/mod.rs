@@ -3,6 +3,7 @@
 
 mod fp8;
 mod indices;
+mod log1p;
 mod philox;
 mod shared;
 
@@ -209,6 +210,9 @@ impl Code {
         let last = operands[operands.len() - 1];
         if let ScalarOp::Philox(word) = op {
             return self.philox(operands[0], last)[usize::from(word)];
+        }
+        if op == ScalarOp::Log1pOfFraction {
+            return self.log1p_of_fraction(last);
         }
         if let (ScalarOp::Encode(to), false) = (op, self.target.encodes_bytes) {
             return self.encode(last, to);

@@ -38,6 +38,7 @@ impl Instructions {
             Ratio | DivApprox | Decay => (5, 1),
             Exp | Exp2 | Sqrt => (9, 1),
             Div => (12, 1),
+            Log1pOfFraction => (11, 0),
             TanhApprox => (8, 2),
             Tanh => (17, 2),
             _ => (op.cost(), 0),

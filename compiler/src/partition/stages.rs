@@ -288,9 +288,7 @@ fn survey(
     for id in graph.ids() {
         let node = &graph[id];
         let mut tree = Tree { nodes: 1, ..Tree::default() };
-        for (_, &operand) in
-            node.operands.iter().enumerate().filter(|it| it.0 != 1 || !repeats_factor(graph, node))
-        {
+        for &operand in &node.operands {
             let inner = trees[operand.index()];
             let reduction = is_reduction(&graph[operand], windows[operand.index()]);
             let read = reduction
@@ -351,12 +349,6 @@ fn survey(
         windows.push(window);
     }
     (trees, windows)
-}
-
-/// Whether a node is a later step of a polynomial. The tree of the step before has counted their argument already.
-fn repeats_factor(graph: &Graph, node: &Node) -> bool {
-    let factor = |node: &Node| (node.op == Op::Apply(ScalarOp::Fma)).then(|| node.operands[1]);
-    factor(node).is_some_and(|own| factor(&graph[node.operands[0]]) == Some(own))
 }
 
 /// Whether a node's neighbours along an axis are likely to be neighbours in memory, to judge by the first input that it is made of.

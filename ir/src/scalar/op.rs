@@ -84,6 +84,8 @@ pub enum ScalarOp {
     Log10,
     /// `log(1 + a)`.
     Log1p,
+    /// The same in half the instructions, for an `a` from 0 to 1 or NaN.
+    Log1pOfFraction,
     /// The sine.
     Sin,
     /// The cosine.
@@ -194,6 +196,7 @@ impl ScalarOp {
                 | Log2
                 | Log10
                 | Log1p
+                | Log1pOfFraction
                 | Sin
                 | Cos
                 | Tanh
@@ -216,7 +219,7 @@ impl ScalarOp {
             Div | DivApprox | Ratio | Sqrt | Exp2Approx => 8,
             // The four words of a block share its rounds.
             Exp | Exp2 | Decay | Philox(_) => 12,
-            Expm1 | Log | Log2 | Log10 | Log1p | Tanh | TanhApprox | Erf => 24,
+            Expm1 | Log | Log2 | Log10 | Log1p | Log1pOfFraction | Tanh | TanhApprox | Erf => 24,
             Sin | Cos | Pow | Rem => 50,
             Library(function) => function.cost(),
             _ => 1,
@@ -320,7 +323,7 @@ impl ScalarOp {
             Log => libm::log(a),
             Log2 => libm::log2(a),
             Log10 => libm::log10(a),
-            Log1p => libm::log1p(a),
+            Log1p | Log1pOfFraction => libm::log1p(a),
             Sin => libm::sin(a),
             Cos => libm::cos(a),
             Tanh | TanhApprox => libm::tanh(a),

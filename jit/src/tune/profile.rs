@@ -141,11 +141,12 @@ fn list(axes: AxisSet) -> String {
     format!("[{}]", axes.iter().map(|axis| axis.to_string()).collect::<Vec<_>>().join(", "))
 }
 
-/// The variant's name. A cast's type is on its line already, and winners do not tell a quick tangent or quotient from the
+/// The variant's name. A cast's type is on its line already, and winners do not tell a quick tangent, logarithm or quotient from the
 /// plain one.
 fn name(op: &ScalarOp) -> String {
     let op = match op {
         ScalarOp::TanhApprox => &ScalarOp::Tanh,
+        ScalarOp::Log1pOfFraction => &ScalarOp::Log1p,
         ScalarOp::DivApprox => &ScalarOp::Div,
         ScalarOp::Library(function) => return function.to_string(),
         _ => op,
@@ -180,6 +181,7 @@ mod tests {
             InverseBinade,
             TanhApprox,
             DivApprox,
+            Log1pOfFraction,
         ];
         let names: Vec<String> =
             [&plain[..], &whole, &smooth, &rough].concat().iter().map(super::name).collect();
@@ -187,7 +189,7 @@ mod tests {
             names.join(" "),
             "select neg abs add sub mul div rem fma max min copysign not and or xor \
              eq ne lt le floor ceil round trunc sqrt pow exp exp2 expm1 log log2 log10 log1p sin cos tanh erf \
-             cast exp2approx recipapprox rsqrtapprox ratio inversebinade tanh div"
+             cast exp2approx recipapprox rsqrtapprox ratio inversebinade tanh div log1p"
         );
     }
 }

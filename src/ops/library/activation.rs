@@ -2,14 +2,13 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E};
 
-use hotfuse_ir::DType;
+use hotfuse_ir::{DType, ScalarOp};
 
 use super::arithmetic::floating;
 use super::transcendental::exp;
 use crate::error::ensure;
 use crate::ops::argument::Approximate;
 use crate::ops::axes::existing_axis;
-use crate::ops::polynomials::LOG1P;
 use crate::ops::promote::{fitted_wide, promote, require_float};
 use crate::trace::{Term, Var};
 use crate::{Expr, Result};
@@ -119,9 +118,7 @@ fn rough_logistic(z: Var) -> (Var, Var) {
 
 /// `log(1 + exp(x))` and `log(1 + exp(-x))`, without overflow.
 pub(super) fn soft_ramps(x: Var, dtype: DType) -> (Var, Var) {
-    // That is at most 1, where a polynomial takes half the instructions of `log1p`.
-    let small = exp(-x.abs(), dtype);
-    let bend = LOG1P.at(small).fma(small, 0.0).fma(small, small);
+    let bend = Var::apply(ScalarOp::Log1pOfFraction, &[exp(-x.abs(), dtype)]);
     (
         (bend + x.unless(x.lt(0), 0)).with_gradient([x], move |g| [g * logistic(x, dtype).0]),
         (bend - x.when(x.lt(0), 0)).with_gradient([x], move |g| [-g * logistic(x, dtype).1]),

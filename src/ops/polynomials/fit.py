@@ -54,7 +54,6 @@ def digamma_rest(square: Real) -> Real:
 FITS = [
     Fit("ATAN", "`atan(x) = x + x^3 P(x^2)` for `|x| <= 1`", past_the_slope(mp.atan), (0, 1)),
     Fit("ASIN", "`asin(x) = x + x^3 P(x^2)` for `|x| <= 1 / 2`", past_the_slope(mp.asin), (0, 0.25)),
-    Fit("LOG1P", "`log1p(x) = x + x^2 P(x)` for `x` from 0 to 1", lambda x: (mp.log1p(x) / x - 1) / x, (0, 1)),
     Fit(
         "ERFC",
         "`erfc(x) = e^(-x^2) (1 + P((x - 3) / (x + 3))) / (1 + 2x)` for `x` from 0 to 28",

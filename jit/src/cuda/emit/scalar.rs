@@ -185,7 +185,7 @@ fn float_form(op: ScalarOp) -> Form {
         Tanh => Form::Library("tanh"),
         Erf => Form::Library("erf"),
         Cast(_) | Select | Not | And | Or | Xor | Eq | Ne | Lt | Le | Shl | Shr | MulHigh | Bitcast
-        | Philox(_) | Encode(_) | Library(_) => {
+        | Philox(_) | Encode(_) | Log1pOfFraction | Library(_) => {
             unreachable!("{op:?} is not arithmetic on floats")
         }
     }
