@@ -27,13 +27,19 @@ pub fn scale() -> usize {
 pub fn ask_oracle(generator: &str) -> String {
     let folder = tempfile::tempdir().unwrap();
     let package = folder.path().join("oracle");
-    fs::create_dir(&package).unwrap();
+    fs::create_dir_all(package.join("random_cases")).unwrap();
     let scripts = scripts![
         "__init__.py",
         "__main__.py",
         "answers.py",
         "terms.py",
-        "random_cases.py",
+        "random_cases/__init__.py",
+        "random_cases/draw.py",
+        "random_cases/elementwise.py",
+        "random_cases/indices.py",
+        "random_cases/lines.py",
+        "random_cases/losses.py",
+        "random_cases/views.py",
         "opinfo_cases.py",
         "range_cases.py",
         "ulps_cases.py"
