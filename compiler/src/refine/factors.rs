@@ -6,6 +6,7 @@
 use hotfuse_ir::ScalarOp::{Cast, Div, Fma, Mul};
 use hotfuse_ir::kernel::{Builder, Kernel, Value, ValueId};
 use hotfuse_ir::{DType, Scalar};
+use rustc_hash::FxHashMap;
 
 /// The bits that the leading part may have.
 const LEADING_BITS: std::ops::RangeInclusive<u32> = 8..=16;
@@ -13,14 +14,10 @@ const LEADING_BITS: std::ops::RangeInclusive<u32> = 8..=16;
 /// The kernel with such products, if it has any. They need a multiply-add that is fused.
 pub(super) fn multiplied(kernel: &Kernel) -> Option<Kernel> {
     let live = kernel.reachable(kernel.roots(), |_| false);
-    let mut known: Vec<((DType, Scalar), Option<[f32; 2]>)> = Vec::new();
-    let mut found = vec![None; kernel.values.len()];
+    let (mut known, mut found) = (FxHashMap::default(), vec![None; kernel.values.len()]);
     for id in kernel.ids().filter(|id| live[id.index()]) {
-        let Some((dividend, case)) = narrow_quotient(kernel, id) else { continue };
-        let factors = match known.iter().find(|it| it.0 == case) {
-            Some(it) => it.1,
-            None => known.push_mut((case, factors(case.0, case.1.to_f64() as f32))).1,
-        };
+        let Some((dividend, case @ (dtype, divisor))) = narrow_quotient(kernel, id) else { continue };
+        let factors = known.entry(case).or_insert_with(|| factors(dtype, divisor.to_f64() as f32));
         found[id.index()] = factors.map(|factors| (dividend, factors));
     }
     found.iter().any(Option::is_some).then(|| {
