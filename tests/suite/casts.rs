@@ -53,7 +53,7 @@ fn every_cast_from_and_to_them_is_exact(device: &Device) {
 fn a_clamp_before_the_cast_saturates(device: &Device) {
     let values = samples(ir::DType::F32);
     for (to, greatest) in [(F8E4M3, 448.0), (F8E5M2, 57_344.0)] {
-        let bounds = [[-greatest, greatest], [-greatest, greatest / 2.0], [0.0, greatest], [-1e9, 1e9]];
+        let bounds = [[-greatest, greatest], [-greatest, greatest / 2.0], [-1.0, greatest], [-1e9, 1e9]];
         for [low, high] in bounds {
             let program = format!("y = cast(clamp(x, {low:?}, {high:?}), {to})");
             // Only whole words are converted at once.

@@ -106,9 +106,21 @@ fn operations(dtype: DType) -> Sample {
             sample.result(&[value], None, 4.0);
         }
     }
-    for op in [DType::F8E4M3, DType::F8E5M2].map(Encode).into_iter().filter(|op| op.accepts(dtype)) {
+    let bytes = [(Encode(DType::F8E4M3), 448.0), (Encode(DType::F8E5M2), 57_344.0)];
+    for (op, greatest) in bytes.into_iter().filter(|(op, _)| op.accepts(dtype)) {
         let [x, y] = [a, b].map(|operand| sample.code.apply(op, &[operand]));
         sample.result(&[x], None, 0.0);
+        sample.result(&[x, y, y, x], None, 0.0);
+        // A word's conversion does the clamp too. The sign of a NaN that went through one is unspecified.
+        let [low, high] = [-greatest, greatest].map(|it| sample.code.constant(Scalar::float(dtype, it)));
+        let [x, y] = [a, b].map(|operand| {
+            let (is_nan, size) =
+                (sample.code.apply(Ne, &[operand, operand]), sample.code.apply(Abs, &[operand]));
+            let plain = sample.code.apply(Select, &[is_nan, size, operand]);
+            let raised = sample.code.apply(Max, &[plain, low]);
+            let clamped = sample.code.apply(Min, &[raised, high]);
+            sample.code.apply(op, &[clamped])
+        });
         sample.result(&[x, y, y, x], None, 0.0);
     }
     for to in DType::ALL {
