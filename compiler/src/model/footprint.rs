@@ -204,9 +204,10 @@ impl Footprint {
             let tiles = dim.axes.iter().map(|&axis| (stream.strides[axis], f64::from(schedule.tiles[axis])));
             thread.extend(tiles.map(|(stride, count)| Side { stride, count }).filter(Side::is_real));
             walk.digit(1.0, run, &mut thread);
-            let could_share = stream.axes.meets(kernel.taps) || !dim.axis_set().is_within(stream.axes);
+            let is_table = stream.has_data && !dim.axis_set().is_within(stream.axes);
+            let could_share = is_table || stream.axes.meets(kernel.taps);
             if could_share && walk.is_cut_by(run * count) {
-                // Each copy of the body has coordinates of its own, and so shares no load with the others.
+                // Each copy of the body has coordinates of its own, and so shares no tap, and no row of a table, with the others.
                 apart *= unroll;
                 walk.digit(run * count, unroll, &mut lanes);
             } else {
