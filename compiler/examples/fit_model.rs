@@ -5,7 +5,8 @@
 //! cargo run --release -p hotfuse-compiler --example fit_model -- survey.json
 //! ```
 //!
-//! The constants that it prints go into `src/model/costs.rs`. With `--judge` first, it fits nothing.
+//! The constants that it prints go into `src/model/costs.rs`. It leaves out the reported half, unless `--judge` comes first.
+//! It then fits nothing.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -140,7 +141,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         let text = fs::read_to_string(&path).map_err(|error| format!("{path}: {error}"))?;
         let workloads: BTreeMap<String, Workload> =
             serde_json::from_str(&text).map_err(|error| format!("{path}: {error}"))?;
-        kernels.extend(workloads.into_values().flat_map(|workload| workload.kernels).filter_map(Kernel::new));
+        let taken = workloads.into_iter().filter(|(name, _)| only_judges || !name.starts_with("report_"));
+        kernels.extend(taken.flat_map(|(_, workload)| workload.kernels).filter_map(Kernel::new));
     }
     if kernels.is_empty() {
         return Err(

@@ -209,7 +209,7 @@ pub fn loops(kernel: &Kernel, chosen: &Schedule, target: &Target, extents: Exten
     let is_cpu = matches!(target, Target::Cpu(_));
     let (fillings, rest) =
         if is_cpu { tables::of_halves(kernel, chosen) } else { (Vec::new(), Cow::Borrowed(kernel)) };
-    let mut refined = refine::refined(&rest, !is_cpu);
+    let mut refined = refine::refined(&rest, target.capabilities().fuses_products);
     // A staged tile or a slab is copied by its own load's address.
     if chosen.staged.is_empty() && chosen.slabbed.is_empty() {
         let wide = chosen.dims.iter().filter(|dim| is_cpu && dim.lanes * dim.run > 1);

@@ -34,13 +34,16 @@ pub(crate) fn arrange(problem: &Problem, kernels: &mut [Kernel], schedules: &mut
             // Only a kernel that waits is promised to see what an earlier one wrote, even one that has ended.
             && !before.iter().any(|other| writes_what_is_touched(other, kernel));
         running = if kernel.start.beside { running } else { number };
+        let follows_idle =
+            before.last().map(|last| is_small(last, gpu) || is_split(last, &schedules[number - 1]));
+        let must_wait = !kernel.start.beside && !is_small(kernel, gpu);
         // Blocks find room to wait in only beside a launch that leaves the device idle.
-        kernel.start.reads_ahead = !kernel.start.beside
-            && before
-                .last()
-                .is_some_and(|last| is_small(last, gpu) || is_split(last, &schedules[number - 1]))
-            && !is_small(kernel, gpu)
-            && !reads_what_is_overwritten(problem, kernel);
+        kernel.start.reads_ahead =
+            must_wait && follows_idle == Some(true) && !reads_what_is_overwritten(problem, kernel);
+        // Where all blocks stay to the end, the multiprocessors that make room first would keep more than their share.
+        kernel.start.late = must_wait
+            && follows_idle == Some(false)
+            && blocks(kernel, schedule) <= u64::from(schedule.resident * gpu.multiprocessors);
 
         // A block that loops over the outermost axis goes forwards whatever its number.
         let is_dealt_out = schedule.dims.iter().any(|dim| dim.axes[0] == 0 && dim.grid == Dim::WHOLE_GRID);
@@ -57,6 +60,11 @@ pub(crate) fn arrange(problem: &Problem, kernels: &mut [Kernel], schedules: &mut
     yield_where_harmless(kernels, schedules, gpu);
 }
 
+fn blocks(kernel: &Kernel, schedule: &Schedule) -> u64 {
+    let along = schedule.dims.iter().map(|dim| schedule.len(kernel, dim).div_ceil(dim.reach()).min(dim.grid));
+    along.fold(schedule.cluster().into(), u64::saturating_mul)
+}
+
 /// Lets finishers and small kernels admit the next launch at once. Blocks that are placed while another kernel runs crowd on
 /// to the multiprocessors that have room, so that launch must be small, or have many waves to even that out.
 fn yield_where_harmless(kernels: &mut [Kernel], schedules: &[Schedule], gpu: &Gpu) {
@@ -67,9 +75,7 @@ fn yield_where_harmless(kernels: &mut [Kernel], schedules: &[Schedule], gpu: &Gp
         kernel.start.finisher_yields = next_may_be_early;
         // The first launch waits for the host's earlier work on behalf of all, and one that runs beside it relies on its wait.
         kernel.start.yields = is_small && next_may_be_early && number > 0 && !is_beside && !next_is_beside;
-        let blocks =
-            schedule.dims.iter().map(|dim| schedule.len(kernel, dim).div_ceil(dim.reach()).min(dim.grid));
-        let threads = blocks.fold(u64::from(schedule.lanes() * schedule.cluster()), u64::saturating_mul);
+        let threads = blocks(kernel, schedule).saturating_mul(schedule.lanes().into());
         next_may_be_early = match is_small {
             true => !is_beside || next_may_be_early,
             false => threads >= WAVES * u64::from(gpu.multiprocessors * gpu.resident_threads),

@@ -11,7 +11,8 @@ use rustc_hash::FxHashMap;
 
 use crate::model::{Costs, Model};
 use crate::partition::{Departure, Departures, Limits, Partition, partition};
-use crate::{schedule, sequence};
+use crate::schedule::{self, Chooser};
+use crate::sequence;
 
 /// A departure stands if it leaves at most this share of the time. The model is less sure across kernels than within one.
 const CLEAR_GAIN: f64 = 0.97;
@@ -24,30 +25,28 @@ const MOST_KERNELS: usize = 32;
 type Scheduled = (Partition, Vec<Schedule>);
 
 pub(crate) fn best(problem: &Problem, target: &Target) -> Scheduled {
-    let (usual, searches) = (split(problem, target, Departures::NONE), &mut Searches::default());
+    let (usual, mut searches) = (split(problem, target, Departures::NONE), Searches::by(schedule::choose));
     let is_open = usual.met != Departures::NONE && usual.kernels.len() <= MOST_KERNELS;
     let (Target::Gpu(gpu), true) = (target, is_open) else { return searches.scheduled(usual, target) };
     // Where a cut falls decides the order of a sum, which an address must not.
-    let Some(aligned) = aligned(problem) else { return explore(problem, usual, gpu, searches).0 };
-    let (weighed, taken) = explore(&aligned, split(&aligned, target, Departures::NONE), gpu, searches);
-    let (fused, schedules) = searches.scheduled(split(problem, target, taken), target);
-    (Partition { sizes: fused.sizes.meet(weighed.0.sizes), ..fused }, schedules)
+    let aligned = aligned(problem);
+    let start = aligned.as_ref().map_or(usual, |aligned| split(aligned, target, Departures::NONE));
+    let (best, sizes, taken) = explore(aligned.as_ref().unwrap_or(problem), start, gpu);
+    let (fused, schedules) =
+        searches.scheduled(if aligned.is_some() { split(problem, target, taken) } else { best }, target);
+    (Partition { sizes: fused.sizes.meet(sizes), ..fused }, schedules)
 }
 
-/// The best partition, starting from the usual one, and the departures that give it.
-fn explore(
-    problem: &Problem,
-    mut present: Partition,
-    gpu: &Gpu,
-    searches: &mut Searches,
-) -> (Scheduled, Departures) {
+/// The best partition, starting from the usual one, the sizes for which it is the best, and the departures that give it.
+fn explore(problem: &Problem, mut present: Partition, gpu: &Gpu) -> (Partition, Outer, Departures) {
     let (target, mut taken) = (&Target::Gpu(*gpu), Departures::NONE);
-    let mut best = searches.scheduled(present.clone(), target);
-    if !best.0.kernels.iter().any(|kernel| schedule::is_searched(kernel, target)) {
-        return (best, taken);
+    let mut searches = Searches::by(schedule::uncorrected);
+    let usual = searches.scheduled(present.clone(), target);
+    if !usual.0.kernels.iter().any(|kernel| schedule::is_searched(kernel, target)) {
+        return (present, usual.0.sizes, taken);
     }
     // Every size within these bounds tries the same partitions, and finds the same times for them.
-    let (mut sizes, mut least) = (held_for(&best.0), time(problem, &best, gpu));
+    let (mut sizes, mut least) = (held_for(&usual.0), time(problem, &usual, gpu));
     for departure in Departure::ALL {
         if !present.met.contains(departure) {
             continue;
@@ -61,11 +60,10 @@ fn explore(
         sizes = sizes.meet(held_for(&tried.0));
         let time = time(problem, &tried, gpu);
         if time < least * CLEAR_GAIN {
-            (best, least, taken, present) = (tried, time, taken.with(departure), other);
+            (least, taken, present) = (time, taken.with(departure), other);
         }
     }
-    best.0.sizes = best.0.sizes.meet(sizes);
-    (best, taken)
+    (present, sizes, taken)
 }
 
 fn split(problem: &Problem, target: &Target, departures: Departures) -> Partition {
@@ -83,25 +81,31 @@ fn aligned(problem: &Problem) -> Option<Problem> {
 }
 
 /// The kernels that have been scheduled, each with the sizes that it was cut down to. Partitions have most in common.
-#[derive(Default)]
-struct Searches(FxHashMap<Kernel, (Outer, Schedule)>);
+struct Searches {
+    choose: Chooser,
+    known: FxHashMap<Kernel, (Outer, Schedule)>,
+}
 
 impl Searches {
+    fn by(choose: Chooser) -> Self {
+        Self { choose, known: FxHashMap::default() }
+    }
+
     fn scheduled(&mut self, mut fused: Partition, target: &Target) -> Scheduled {
         let size = fused.sizes.value();
         let narrow = |kernel: &mut Kernel| {
             if !schedule::is_searched(kernel, target) {
-                return schedule::sizes::narrow(kernel, size, target);
+                return schedule::sizes::narrow(kernel, size, target, self.choose);
             }
             // Where its memory lies means nothing to a schedule.
             let mut key = Kernel { nodes: Vec::new(), free_scratch: 0, ..kernel.clone() };
             key.buffers.iter_mut().for_each(|buffer| buffer.slot = Slot::Scratch(0));
-            if let Some((sizes, schedule)) = self.0.get(&key) {
+            if let Some((sizes, schedule)) = self.known.get(&key) {
                 kernel.resize(*sizes);
                 return schedule.clone();
             }
-            let schedule = schedule::sizes::narrow(kernel, size, target);
-            self.0.insert(key, (kernel.outer, schedule.clone()));
+            let schedule = schedule::sizes::narrow(kernel, size, target, self.choose);
+            self.known.insert(key, (kernel.outer, schedule.clone()));
             schedule
         };
         let schedules = fused.kernels.iter_mut().map(narrow).collect();

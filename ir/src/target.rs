@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::DType;
+use crate::loops::WARP;
 
 /// A device to plan for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,6 +38,7 @@ impl Target {
                 encodes_bytes: true,
                 hides_latency: true,
                 hoists_loads: true,
+                fuses_products: true,
                 makes_optional_checks: false,
                 has_fault_buffer: true,
                 can_stop: false,
@@ -53,6 +55,7 @@ impl Target {
                 encodes_bytes: false,
                 hides_latency: false,
                 hoists_loads: false,
+                fuses_products: false,
                 makes_optional_checks: true,
                 has_fault_buffer: false,
                 can_stop: true,
@@ -87,6 +90,8 @@ pub struct Capabilities {
     pub hides_latency: bool,
     /// Whether there are registers enough to have all of a scope's loads in flight before the first use.
     pub hoists_loads: bool,
+    /// Whether a multiply-add is sure to round once.
+    pub fuses_products: bool,
     /// Whether checks are made that are not [required](crate::fault::Check::is_required).
     pub makes_optional_checks: bool,
     /// Whether a program takes a pointer to where it records a fault.
@@ -160,6 +165,12 @@ pub struct Gpu {
 impl Gpu {
     /// The registers of a multiprocessor, on every architecture from sm_75 on.
     pub const REGISTER_FILE: u32 = 1 << 16;
+    /// Its schedulers. Each issues an instruction of one of its warps in a cycle.
+    pub const SCHEDULERS: u32 = 4;
+    /// Each has its own part of the registers, from which a warp takes all of its.
+    const SCHEDULER_REGISTERS: u32 = Self::REGISTER_FILE / Self::SCHEDULERS;
+    /// A thread's registers come in multiples of this.
+    const REGISTER_UNIT: u32 = 8;
 
     /// The widest access of a thread, in bytes.
     pub const WIDEST_ACCESS: u32 = 16;
@@ -183,6 +194,19 @@ impl Gpu {
     pub const fn all_shared_bytes(&self) -> u32 {
         let left = self.resident_shared_bytes.saturating_sub(Self::RESERVED_SHARED_BYTES);
         if left > self.shared_bytes { left } else { self.shared_bytes }
+    }
+
+    /// The blocks of so many threads whose registers a multiprocessor has room for.
+    pub const fn resident_by_registers(threads: u32, registers: u32) -> u32 {
+        let warps = Self::SCHEDULER_REGISTERS / (registers.next_multiple_of(Self::REGISTER_UNIT) * WARP);
+        Self::SCHEDULERS * warps / threads.div_ceil(WARP)
+    }
+
+    /// The most registers that a thread may have, if so many such blocks are to be resident.
+    pub fn register_limit(threads: u32, resident: u32) -> u32 {
+        const MOST: u32 = 255;
+        let warps = (threads.div_ceil(WARP) * resident).div_ceil(Self::SCHEDULERS);
+        (Self::SCHEDULER_REGISTERS / (warps * WARP * Self::REGISTER_UNIT) * Self::REGISTER_UNIT).min(MOST)
     }
 
     /// A data-centre card of this compute capability, for planning with no GPU at hand.

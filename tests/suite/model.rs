@@ -234,6 +234,48 @@ fn a_kernel_runs_beside_those_that_it_does_not_need_and_starts_where_l2_is_warm(
 }
 
 #[test]
+fn blocks_that_stay_are_not_placed_while_a_large_kernel_ends() {
+    let is_late = |program| -> Vec<bool> {
+        let plan = plan(program, &["f32[65536,256]"]);
+        let schedule = &plan.kernels.last().unwrap().schedule;
+        assert!(schedule.resident > 0, "{schedule}");
+        plan.launches().map(|it| it.program.start.late).collect()
+    };
+    assert_eq!(is_late("s = softmax(x, -1); y = var(roll(s, 1, 1) * x, 0)"), [false, true, false]);
+    assert_eq!(is_late("y = var(x, 0)"), [false, false]);
+}
+
+/// The networks' weights fit their features only if both are in the same order, and then they correct a time by little.
+#[test]
+fn the_corrected_time_of_a_choice_is_near_the_models_own() {
+    for (program, input) in [
+        ("y = x * 2", "bf16[8192,4096]"),
+        ("y = softmax(x, -1)", "f32[8192,1000]"),
+        ("y = var(x, 0)", "f16[65536,384]"),
+        ("y = cumsum(x, 0)", "f32[20000000]"),
+        ("y = max_pool2d(x, 3, 2, 1)", "f16[64,64,112,112]"),
+    ] {
+        let planned = plan(program, &[input]).kernels.remove(0);
+        let model = Model::new(&planned.kernel);
+        let own = Costs::FITTED.score(&model.demand(&planned.schedule), &H100);
+        for score in model.corrected(&planned.schedule, &H100).scores() {
+            assert!((0.7..1.3).contains(&(score / own)), "{program}: {score} for {own}");
+        }
+    }
+}
+
+#[test]
+fn each_scheduler_has_its_own_registers() {
+    // These are the most that the assembler of CUDA 13 takes under such bounds.
+    let limits = [(256, 2), (64, 9), (64, 5), (640, 1), (320, 1), (128, 1)];
+    assert_eq!(
+        limits.map(|(threads, blocks)| Gpu::register_limit(threads, blocks)),
+        [128, 96, 168, 96, 168, 255]
+    );
+    assert_eq!([96, 97, 128].map(|registers| Gpu::resident_by_registers(64, registers)), [10, 8, 8]);
+}
+
+#[test]
 fn only_inputs_are_loaded_ahead_of_the_wait_for_a_finisher() {
     let plan = plan("y = x - mean(x, 0, True)", &["f32[65536,256]"]);
     let launch = plan.launches().last().unwrap();

@@ -5,10 +5,13 @@
 //! | `summary`, `streams`, `instructions` | reduce a kernel to its accesses, its arithmetic and the values that it keeps |
 //! | `footprint` | finds the memory that a thread, a warp and a block touch |
 //! | `demand` | counts what a schedule asks of the device |
-//! | `costs` | turns those counts into registers, occupancy and time, by a few fitted constants |
+//! | `costs`, `estimate` | turn those counts into registers, occupancy and time, by a few fitted constants |
+//! | `correction` | corrects that time by a few small learned networks |
 
+mod correction;
 mod costs;
 mod demand;
+mod estimate;
 mod footprint;
 mod grain;
 mod instructions;
@@ -20,9 +23,11 @@ use std::borrow::Cow;
 
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::schedule::Schedule;
+use hotfuse_ir::target::Gpu;
 
 use crate::partition::one_hot;
 use crate::{online_softmax, refine};
+pub use correction::Corrected;
 pub use costs::Costs;
 pub use demand::Demand;
 use footprint::Tiling;
@@ -54,7 +59,17 @@ impl<'a> Model<'a> {
         self.tiled(schedule).demand(schedule)
     }
 
-    /// The costly half of that.
+    /// Its score on a device, as the learned correction has it.
+    pub fn corrected(&self, schedule: &Schedule, gpu: &Gpu) -> Corrected {
+        self.tiled(schedule).corrected(schedule, gpu)
+    }
+
+    /// All that the model makes of a schedule whose threads came to have so many registers.
+    pub fn sample(&self, schedule: &Schedule, gpu: &Gpu, registers: u32) -> Sample {
+        self.tiled(schedule).sample(schedule, gpu, registers)
+    }
+
+    /// The costly half of a demand.
     pub(crate) fn tiled(&self, schedule: &Schedule) -> Tiled<'_> {
         let looped = self.looped.as_ref().filter(|_| online_softmax::rereads_row(self.kernel, schedule));
         let summary = looped.unwrap_or(&self.plain);

@@ -3,6 +3,8 @@
 //! The reciprocal is cut in two. Its leading digits are so few that their product is exact, so a fused multiply-add of the
 //! rest rounds only once.
 
+use std::cell::LazyCell;
+
 use hotfuse_ir::ScalarOp::{Cast, Div, Fma, Mul};
 use hotfuse_ir::kernel::{Builder, Kernel, Value, ValueId};
 use hotfuse_ir::{DType, Scalar};
@@ -13,10 +15,11 @@ const LEADING_BITS: std::ops::RangeInclusive<u32> = 8..=16;
 
 /// The kernel with such products, if it has any. They need a multiply-add that is fused.
 pub(super) fn multiplied(kernel: &Kernel) -> Option<Kernel> {
-    let live = kernel.reachable(kernel.roots(), |_| false);
+    let live = LazyCell::new(|| kernel.reachable(kernel.roots(), |_| false));
     let (mut known, mut found) = (FxHashMap::default(), vec![None; kernel.values.len()]);
-    for id in kernel.ids().filter(|id| live[id.index()]) {
-        let Some((dividend, case @ (dtype, divisor))) = narrow_quotient(kernel, id) else { continue };
+    for id in kernel.ids() {
+        let quotient = narrow_quotient(kernel, id).filter(|_| live[id.index()]);
+        let Some((dividend, case @ (dtype, divisor))) = quotient else { continue };
         let factors = known.entry(case).or_insert_with(|| factors(dtype, divisor.to_f64() as f32));
         found[id.index()] = factors.map(|factors| (dividend, factors));
     }
@@ -40,9 +43,7 @@ fn narrow_quotient(kernel: &Kernel, id: ValueId) -> Option<(ValueId, (DType, Sca
 
 /// Two parts of the reciprocal that serve for every dividend. They have one sign, so that an infinity gives no NaN.
 fn factors(dtype: DType, divisor: f32) -> Option<[f32; 2]> {
-    // The signs of floats are symmetric, and every NaN gives one.
-    let last = if dtype.is_float() { Scalar::highest(dtype).bits() } else { (1 << (8 * dtype.bytes())) - 1 };
-    let dividends = Vec::from_iter((0..=last).map(|bits| Scalar::from_bits(dtype, bits).to_f64() as f32));
+    let dividends = Vec::from_iter(super::dividends(dtype));
     let reciprocal = f64::from(divisor).recip();
     let cut = |bits: u32| {
         let leading = f64::from_bits(reciprocal.to_bits() & !0 << (f64::MANTISSA_DIGITS - bits));

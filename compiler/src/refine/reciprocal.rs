@@ -19,23 +19,20 @@ pub(super) fn multiplied(kernel: &Kernel) -> Option<Kernel> {
 
 /// If a value is a half type's quotient by a constant, rounded to that type: the dividend, and a factor that does as well.
 fn product_for(kernel: &Kernel, id: ValueId) -> Option<(ValueId, Scalar)> {
-    let (half, operands_of) = (kernel[id].dtype, |op, id: ValueId| match &kernel[id].value {
-        Value::Apply(own, operands) if *own == op => Some(operands),
-        _ => None,
-    });
-    let quotient = operands_of(Cast(half), id).filter(|_| half.is_half())?[0];
-    let &[dividend, divisor] = &operands_of(Div, quotient)?[..] else { return None };
+    let half = Some(kernel[id].dtype).filter(|dtype| dtype.is_half())?;
+    let [quotient] = kernel.applied(Cast(half), id)?;
+    let [dividend, divisor] = kernel.applied(Div, quotient)?;
     let Value::Const(divisor) = kernel[divisor].value else { return None };
-    let is_half = kernel[operands_of(Cast(DType::F32), dividend)?[0]].dtype == half;
+    let [narrow] = kernel.applied(Cast(DType::F32), dividend)?;
+    let is_half = kernel[narrow].dtype == half;
     let reciprocal = 1.0 / divisor.to_f64() as f32;
     (is_half && always_agrees(half, divisor.to_f64() as f32, reciprocal))
         .then(|| (dividend, Scalar::float(DType::F32, reciprocal.into())))
 }
 
-/// Tries each dividend that is not negative or NaN.
 fn always_agrees(half: DType, divisor: f32, reciprocal: f32) -> bool {
     let rounded = |value: f32| Scalar::float(half, value.into());
-    (0..=Scalar::highest(half).bits()).map(|bits| Scalar::from_bits(half, bits).to_f64() as f32).all(|x| {
+    super::dividends(half).all(|x| {
         let (quotient, product) = (x / divisor, x * reciprocal);
         quotient.to_bits() == product.to_bits() || rounded(quotient) == rounded(product)
     })

@@ -29,6 +29,17 @@ pub fn choose(kernel: &Kernel, target: &Target) -> Schedule {
     }
 }
 
+/// A way to find a kernel's schedule.
+pub(crate) type Chooser = fn(&Kernel, &Target) -> Schedule;
+
+/// The schedule that the cost model's own score favours. By those, it can compare different kernels.
+pub(crate) fn uncorrected(kernel: &Kernel, target: &Target) -> Schedule {
+    match target {
+        Target::Gpu(device) if gpu::is_searched(kernel, device) => gpu::uncorrected(kernel, device),
+        _ => by_rules(kernel, target),
+    }
+}
+
 /// The schedule that the rules give, which is quick to find.
 pub(crate) fn by_rules(kernel: &Kernel, target: &Target) -> Schedule {
     match target {

@@ -77,7 +77,7 @@ impl Compiler {
 fn one_more_block(lanes: u32, registers: u32) -> Option<u32> {
     const MANY_REGISTERS: u32 = 64;
     let rounded = Some(registers.next_multiple_of(8)).filter(|&it| it > MANY_REGISTERS)?;
-    let [now, then] = [rounded, rounded - 8].map(|registers| Gpu::REGISTER_FILE / (registers * lanes));
+    let [now, then] = [rounded, rounded - 8].map(|registers| Gpu::resident_by_registers(lanes, registers));
     (4 * then >= 5 * now).then_some(then)
 }
 

@@ -117,8 +117,8 @@ impl CudaBackend {
         let faults = || self.faults.address(bindings.on_fault);
         let launched = bindings.for_each_step(plan, scratch, faults, |index, step, words| {
             let module: &Module = step.code.loaded()?;
-            let grid =
-                Grid { blocks: step.blocks as u32, threads: step.lanes, stream, early: early && index > 0 };
+            let early = early && index > 0 && !step.is_late;
+            let grid = Grid { blocks: step.blocks as u32, threads: step.lanes, stream, early };
             // SAFETY: the caller's promise, and the words are the step's own.
             unsafe {
                 match &module.table {

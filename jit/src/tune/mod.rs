@@ -92,12 +92,8 @@ pub(crate) fn measure(
             }
         };
         tracing::debug!(schedule, ?time, "tried a candidate");
-        let sample = model.as_ref().zip(built.as_ref().ok()).map(|((model, gpu), built)| Sample {
-            gpu: *gpu,
-            schedule: candidate.clone(),
-            demand: model.demand(candidate),
-            registers: built.own().registers,
-        });
+        let sample = model.as_ref().zip(built.as_ref().ok());
+        let sample = sample.map(|((model, gpu), built)| model.sample(candidate, gpu, built.own().registers));
         trials.push(Trial { schedule, time, chosen: false, sample });
     }
 

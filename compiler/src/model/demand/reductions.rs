@@ -1,6 +1,7 @@
 //! Counts the work of reductions and scans: within a thread, and between lanes, warps and blocks.
 
 use hotfuse_ir::kernel::AxisSet;
+use hotfuse_ir::schedule::Dim;
 
 use super::{Count, Dealt};
 use crate::look_back::Tree;
@@ -28,16 +29,30 @@ impl Count<'_> {
         )
     }
 
+    /// Whether the last step of a loop over these axes may overhang, so that every step selects its elements.
+    fn masks_elements(&self, over: AxisSet) -> bool {
+        let Self { kernel, schedule, .. } = self;
+        let overhangs = |(dim, dealt): (&Dim, &Dealt)| match kernel.outer_axis {
+            _ if !kernel.row.is_empty() => dealt.axes.meets(kernel.row) && dealt.filled < 1.0,
+            // Runs that a bound from the launch may cut get a version of the body with no masks.
+            Some(axis) if dealt.axes.contains(axis) => dim.run == 1 || schedule.align,
+            _ => !schedule.len(kernel, dim).is_multiple_of(dim.reach()),
+        };
+        schedule
+            .dims
+            .iter()
+            .zip(&self.dims)
+            .filter(|(_, it)| it.trips > 1.0 && it.axes.meets(over))
+            .any(overhangs)
+    }
+
     pub(super) fn reduction(&mut self, reducing: &Reducing) {
         let &Reducing { over, axes, combining, .. } = reducing;
         let (results, all) = (self.positions(axes), axes | over);
         let elements = self.positions(all) * if reducing.is_scan { 2.0 } else { 1.0 };
         self.compute(combining.element * elements + combining.merge * results, all);
-        // The last step of a loop may overhang, so each selects its elements.
-        let overhangs =
-            |dim: &Dealt| dim.trips > 1.0 && dim.filled < 1.0 && dim.axes.meets(over & self.kernel.row);
-        if self.dims.iter().any(overhangs) {
-            self.compute(Instructions::plain(elements), all);
+        if self.masks_elements(over) {
+            self.compute(Instructions::plain(elements * combining.rounds), all);
         }
         if combining.rounds > 1.0 {
             self.demand.merged += elements;

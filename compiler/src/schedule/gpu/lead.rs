@@ -1,7 +1,7 @@
 //! Gives a schedule a [lead](Schedule::lead), where its blocks would leave memory idle while they work on a row.
 //!
-//! The model does not weigh this. On an H200 such kernels take up to 12% less time with it, and a few at the limit up to 3% more.
-//! Kernels that load through shared memory, in short stretches, or with a division for each address lose by it.
+//! Only the model's correction weighs this. On an H200 such kernels take up to 12% less time with it, and a few at the limit
+//! up to 3% more. Kernels that load through shared memory, in short stretches, or with a division for each address lose by it.
 
 use hotfuse_ir::kernel::Access;
 use hotfuse_ir::schedule::{Dim, Schedule};
@@ -18,7 +18,7 @@ const FEWEST_LEADS: u64 = 4;
 /// The bytes that a block must read in one stretch.
 const SHORTEST_STRETCH: u64 = 128;
 
-/// The schedule, with a lead if that pays.
+/// The schedule, with a lead if that may pay.
 pub(super) fn given(outline: &Outline, device: &Gpu, schedule: Schedule) -> Schedule {
     let kernel = outline.kernel;
     let takes_one_step = |dim: &Dim| schedule.len(kernel, dim).div_ceil(dim.reach()) <= dim.grid;

@@ -124,33 +124,33 @@ fn has_pieces(kernel: &Kernel) -> bool {
 
 pub(super) fn choose(kernel: &Kernel, device: &Gpu) -> Schedule {
     if is_searched(kernel, device) {
-        let subject = Subject::new(kernel, device);
-        subject.with_lead(subject.search(Costs::FITTED).0)
+        Subject::new(kernel, device).shortlist().0.swap_remove(0)
     } else {
         start(kernel, device)
     }
+}
+
+pub(super) fn uncorrected(kernel: &Kernel, device: &Gpu) -> Schedule {
+    Subject::new(kernel, device).search(Costs::FITTED).0
 }
 
 pub(super) fn finisher(kernel: &Kernel, _: &Gpu) -> Schedule {
     reduce::finisher(&Outline::of(kernel))
 }
 
-/// The choice, the first start and the end of each descent, and then in turn the next best by the model, and the best by a model whose constants are
-/// shaken. Those stand for the ways in which the model may be wrong.
+/// The choice, the first start and the end of each descent, and then in turn the next of the shortlist, and the best by a
+/// model whose constants are shaken. Those stand for the ways in which the model may be wrong.
 pub(super) fn candidates(kernel: &Kernel, device: &Gpu, count: usize) -> Vec<Schedule> {
     let subject = Subject::new(kernel, device);
-    let (found, search) = subject.search(Costs::FITTED);
-    // The choice comes without its lead too, since the model cannot say how much that gains.
-    let mut all = match is_searched(kernel, device) {
-        true => vec![subject.with_lead(found.clone()), found],
-        false => vec![subject.starts[0].clone()],
-    };
-    all.dedup();
-    let shaken = (1..).map(|seed| subject.search(Costs::FITTED.shaken(seed)).0);
-    let ends = search.ends.clone();
-    let others = search.ranked().into_iter().zip(shaken).take(count).flat_map(<[_; 2]>::from);
-    for schedule in subject.starts[..1].iter().cloned().chain(ends).chain(others) {
-        let schedule = subject.with_lead(schedule);
+    let (shortlist, search) = subject.shortlist();
+    let choice = if is_searched(kernel, device) { &shortlist[0] } else { &subject.starts[0] };
+    let mut all = vec![choice.clone()];
+    let ends = subject.starts[..1].iter().chain(&search.ends).map(|it| subject.with_lead(it.clone()));
+    let others = (0..count).flat_map(|number| {
+        let shaken = subject.search(Costs::FITTED.shaken(number as u64 + 1)).0;
+        shortlist.get(number + 1).cloned().into_iter().chain([subject.with_lead(shaken)])
+    });
+    for schedule in ends.chain(others) {
         if !all.contains(&schedule) {
             all.push(schedule);
         }

@@ -1,5 +1,5 @@
 //! Looks for the schedule that the cost model likes best. From each of a few starts it takes the best step until none
-//! gains.
+//! gains. The model's correction then chooses among the best that it met.
 
 use hotfuse_ir::kernel::Kernel;
 use hotfuse_ir::loops::WARP;
@@ -23,8 +23,11 @@ const FEW_REGISTERS: f64 = 48.0;
 const WAVES: f64 = 4.0;
 /// Partial states take no more than this part of the largest tensor's memory.
 const STATES_SHARE: u64 = 4;
-/// A schedule displaces the first start if it is expected to take at most this share of its time.
+/// A schedule displaces the first start, or a search's result, if it is expected to take at most this share of its time.
 const CLEAR_GAIN: f64 = 0.99;
+/// The correction chooses among so many schedules, whose scores are at most so many times the least.
+const SHORTLIST: usize = 96;
+const CONTENDING: f64 = 1.3;
 
 /// What is searched for: a kernel's schedule on a device.
 pub(super) struct Subject<'a> {
@@ -53,9 +56,28 @@ impl<'a> Subject<'a> {
         Self { outline, model, device, starts, leaps, room }
     }
 
-    /// A schedule that was found, with a lead if that pays.
+    /// A schedule that was found, with a lead if it may have one.
     pub fn with_lead(&self, schedule: Schedule) -> Schedule {
         lead::given(&self.outline, self.device, schedule)
+    }
+
+    /// The result of a search and its shortlist, with a lead and without, in the order of their corrected scores. The search
+    /// itself comes too.
+    pub fn shortlist(&self) -> (Vec<Schedule>, Search<'_>) {
+        let (found, search) = self.search(Costs::FITTED);
+        let (ranked, usual) = (search.ranked(), self.with_lead(found.clone()));
+        let contenders = ranked.iter().take_while(|(_, score)| *score <= CONTENDING * ranked[0].1);
+        let others = contenders.map(|&(schedule, _)| schedule).filter(|&it| *it != found).take(SHORTLIST);
+        let standard = self.model.corrected(&usual, self.device);
+        let mut all = vec![(CLEAR_GAIN, usual.clone())];
+        for schedule in [&found].into_iter().chain(others) {
+            let (tiled, led) = (self.model.tiled(schedule), self.with_lead(schedule.clone()));
+            let plain = (led.lead > 0).then(|| schedule.clone());
+            let rated = |it: Schedule| (tiled.corrected(&it, self.device).over(&standard), it);
+            all.extend([led].into_iter().chain(plain).filter(|it| *it != usual).map(rated));
+        }
+        all.sort_by(|a, b| a.0.total_cmp(&b.0));
+        (all.into_iter().map(|(_, schedule)| schedule).collect(), search)
     }
 
     /// Searches under these constants. The result is the best schedule from any start, unless the first start is nearly
@@ -131,11 +153,14 @@ impl Search<'_> {
     }
 
     /// The schedules that were weighed, the best first. Those with equal scores are taken to make the same code.
-    pub fn ranked(self) -> Vec<Schedule> {
-        let mut all = Vec::from_iter(self.scores);
+    pub fn ranked(&self) -> Vec<(&Schedule, f64)> {
+        let mut all = Vec::from_iter(&self.scores);
         all.sort_by(|(_, a), (_, b)| a.1.total_cmp(&b.1).then(a.0.cmp(&b.0)));
         all.dedup_by_key(|(_, (_, score))| *score);
-        all.into_iter().filter(|(_, (_, score))| score.is_finite()).map(|(schedule, _)| schedule).collect()
+        all.into_iter()
+            .map(|(schedule, &(_, score))| (schedule, score))
+            .filter(|it| it.1.is_finite())
+            .collect()
     }
 
     fn score(&mut self, schedule: &Schedule, tiled: &Tiled) -> f64 {
