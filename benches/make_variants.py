@@ -95,7 +95,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", type=Path, nargs="+", metavar="WORKLOADS.toml")
     parser.add_argument("--each", type=int, default=3, help="the variants of each workload")
-    parser.add_argument("--hotfuse", default="target/release/hotfuse", help="the CLI, which sizes them")
+    parser.add_argument("--hotfuse", default="hotfuse", help="the CLI, which sizes them")
     args = parser.parse_args()
     originals = {
         f"{name}_v{number}": Variant(entry["program"], {key: str(it) for key, it in entry["inputs"].items()})

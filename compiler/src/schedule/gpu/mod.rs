@@ -138,19 +138,21 @@ pub(super) fn finisher(kernel: &Kernel, _: &Gpu) -> Schedule {
     reduce::finisher(&Outline::of(kernel))
 }
 
-/// The choice, the first start and the end of each descent, and then in turn the next of the shortlist, and the best by a
+/// The choice with a lead and without, the first start and the end of each descent, and then in turn the next of the shortlist, and the best by a
 /// model whose constants are shaken. Those stand for the ways in which the model may be wrong.
 pub(super) fn candidates(kernel: &Kernel, device: &Gpu, count: usize) -> Vec<Schedule> {
     let subject = Subject::new(kernel, device);
     let (shortlist, search) = subject.shortlist();
     let choice = if is_searched(kernel, device) { &shortlist[0] } else { &subject.starts[0] };
     let mut all = vec![choice.clone()];
+    let twins = [subject.with_lead(choice.clone()), Schedule { lead: 0, ..choice.clone() }];
     let ends = subject.starts[..1].iter().chain(&search.ends).map(|it| subject.with_lead(it.clone()));
-    let others = (0..count).flat_map(|number| {
-        let shaken = subject.search(Costs::FITTED.shaken(number as u64 + 1)).0;
-        shortlist.get(number + 1).cloned().into_iter().chain([subject.with_lead(shaken)])
+    let mut next = shortlist.iter().filter(|&it| it != choice).cloned();
+    let others = (1..=count as u64).flat_map(|seed| {
+        let shaken = subject.search(Costs::FITTED.shaken(seed)).0;
+        next.next().into_iter().chain([subject.with_lead(shaken)])
     });
-    for schedule in ends.chain(others) {
+    for schedule in twins.into_iter().chain(ends).chain(others) {
         if !all.contains(&schedule) {
             all.push(schedule);
         }

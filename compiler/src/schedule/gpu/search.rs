@@ -28,6 +28,8 @@ const CLEAR_GAIN: f64 = 0.99;
 /// The correction chooses among so many schedules, whose scores are at most so many times the least.
 const SHORTLIST: usize = 96;
 const CONTENDING: f64 = 1.3;
+/// It does not narrow the widths that share a schedule to fewer than this, since a program that meets many compiles each anew.
+const WIDTHS_SERVED: u64 = 16;
 
 /// What is searched for: a kernel's schedule on a device.
 pub(super) struct Subject<'a> {
@@ -67,7 +69,9 @@ impl<'a> Subject<'a> {
         let (found, search) = self.search(Costs::FITTED);
         let (ranked, usual) = (search.ranked(), self.with_lead(found.clone()));
         let contenders = ranked.iter().take_while(|(_, score)| *score <= CONTENDING * ranked[0].1);
+        let served = |it: &Schedule| widths_served(self.outline.kernel, it);
         let others = contenders.map(|&(schedule, _)| schedule).filter(|&it| *it != found).take(SHORTLIST);
+        let others = others.filter(|it| served(it) >= served(&found).min(WIDTHS_SERVED));
         let standard = self.model.corrected(&usual, self.device);
         let mut all = vec![(CLEAR_GAIN, usual.clone())];
         for schedule in [&found].into_iter().chain(others) {
@@ -107,6 +111,14 @@ fn is_legal(schedule: &Schedule, outline: &Outline, device: &Gpu) -> bool {
         && schedule.lanes() >= WARP
         && schedule.tiles.iter().zip(&outline.kernel.axes).enumerate().all(fills_short_axis)
         && (schedule.slabbed.is_empty() || schedule.lanes() <= slabs::MOST_THREADS)
+}
+
+/// How many neighbouring widths of a row a schedule is for. It has a copy of the body for each part of a row that it holds.
+fn widths_served(kernel: &Kernel, schedule: &Schedule) -> u64 {
+    let inner = schedule.innermost(kernel).map(|dim| &schedule.dims[dim]);
+    let row = inner.filter(|dim| dim.axis_set().meets(kernel.row));
+    let held = row.filter(|dim| dim.unroll > 1 && schedule.len(kernel, dim) <= dim.reach());
+    held.map_or(u64::MAX, |dim| dim.reach() / u64::from(dim.unroll))
 }
 
 /// The first of the schedules that have the least score.
