@@ -61,7 +61,7 @@ pub(crate) fn arrange(problem: &Problem, kernels: &mut [Kernel], schedules: &mut
 }
 
 fn blocks(kernel: &Kernel, schedule: &Schedule) -> u64 {
-    let along = schedule.dims.iter().map(|dim| schedule.len(kernel, dim).div_ceil(dim.reach()).min(dim.grid));
+    let along = schedule.dims.iter().map(|dim| schedule.steps(kernel, dim).min(dim.grid));
     along.fold(schedule.cluster().into(), u64::saturating_mul)
 }
 

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use crate::model::{Costs, Model};
 use crate::partition::{Departure, Departures, Limits, Partition, partition};
-use crate::schedule::{self, Chooser};
+use crate::schedule::{self, Choice};
 use crate::sequence;
 
 /// A departure stands if it leaves at most this share of the time. The model is less sure across kernels than within one.
@@ -22,32 +22,45 @@ const HOST_TIME: f64 = 1.0;
 const MOST_KERNELS: usize = 32;
 
 /// A partition whose kernels are each for the outer sizes that share its schedule, and those schedules.
-type Scheduled = (Partition, Vec<Schedule>);
+type Scheduled = (Partition, Vec<Choice>);
 
-pub(crate) fn best(problem: &Problem, target: &Target) -> Scheduled {
-    let (usual, mut searches) = (split(problem, target, Departures::NONE), Searches::by(schedule::choose));
+pub(crate) fn best(problem: &Problem, target: &Target) -> (Partition, Vec<Schedule>) {
+    let (usual, mut searches) = (split(problem, target, Departures::NONE), Searches::default());
     let is_open = usual.met != Departures::NONE && usual.kernels.len() <= MOST_KERNELS;
-    let (Target::Gpu(gpu), true) = (target, is_open) else { return searches.scheduled(usual, target) };
+    let (fused, choices) = match target {
+        Target::Gpu(gpu) if is_open => weighed(problem, usual, gpu, &mut searches),
+        _ => searches.scheduled(usual, target),
+    };
+    (fused, choices.into_iter().map(|choice| choice.schedule).collect())
+}
+
+fn weighed(problem: &Problem, usual: Partition, gpu: &Gpu, searches: &mut Searches) -> Scheduled {
     // Where a cut falls decides the order of a sum, which an address must not.
-    let aligned = aligned(problem);
+    let (target, aligned) = (&Target::Gpu(*gpu), aligned(problem));
     let start = aligned.as_ref().map_or(usual, |aligned| split(aligned, target, Departures::NONE));
-    let (best, sizes, taken) = explore(aligned.as_ref().unwrap_or(problem), start, gpu);
-    let (fused, schedules) =
-        searches.scheduled(if aligned.is_some() { split(problem, target, taken) } else { best }, target);
-    (Partition { sizes: fused.sizes.meet(sizes), ..fused }, schedules)
+    let (best, sizes, taken) = explore(aligned.as_ref().unwrap_or(problem), start, gpu, searches);
+    let (fused, choices) =
+        if aligned.is_some() { searches.scheduled(split(problem, target, taken), target) } else { best };
+    (Partition { sizes: fused.sizes.meet(sizes), ..fused }, choices)
 }
 
 /// The best partition, starting from the usual one, the sizes for which it is the best, and the departures that give it.
-fn explore(problem: &Problem, mut present: Partition, gpu: &Gpu) -> (Partition, Outer, Departures) {
+fn explore(
+    problem: &Problem,
+    usual: Partition,
+    gpu: &Gpu,
+    searches: &mut Searches,
+) -> (Scheduled, Outer, Departures) {
     let (target, mut taken) = (&Target::Gpu(*gpu), Departures::NONE);
-    let mut searches = Searches::by(schedule::uncorrected);
-    let usual = searches.scheduled(present.clone(), target);
-    if !usual.0.kernels.iter().any(|kernel| schedule::is_searched(kernel, target)) {
-        return (present, usual.0.sizes, taken);
+    let mut best = searches.scheduled(usual, target);
+    if !best.0.kernels.iter().any(|kernel| schedule::is_searched(kernel, target)) {
+        let sizes = best.0.sizes;
+        return (best, sizes, taken);
     }
     // Every size within these bounds tries the same partitions, and finds the same times for them.
-    let (mut sizes, mut least) = (held_for(&usual.0), time(problem, &usual, gpu));
+    let (mut sizes, mut least) = (held_for(&best.0), time(problem, &best, gpu));
     for departure in Departure::ALL {
+        let present = &best.0;
         if !present.met.contains(departure) {
             continue;
         }
@@ -56,14 +69,14 @@ fn explore(problem: &Problem, mut present: Partition, gpu: &Gpu) -> (Partition, 
         if other.kernels.len() == present.kernels.len() && other.cuts == present.cuts {
             continue;
         }
-        let tried = searches.scheduled(other.clone(), target);
+        let tried = searches.scheduled(other, target);
         sizes = sizes.meet(held_for(&tried.0));
         let time = time(problem, &tried, gpu);
         if time < least * CLEAR_GAIN {
-            (least, taken, present) = (time, taken.with(departure), other);
+            (least, taken, best) = (time, taken.with(departure), tried);
         }
     }
-    (present, sizes, taken)
+    (best, sizes, taken)
 }
 
 fn split(problem: &Problem, target: &Target, departures: Departures) -> Partition {
@@ -81,35 +94,29 @@ fn aligned(problem: &Problem) -> Option<Problem> {
 }
 
 /// The kernels that have been scheduled, each with the sizes that it was cut down to. Partitions have most in common.
-struct Searches {
-    choose: Chooser,
-    known: FxHashMap<Kernel, (Outer, Schedule)>,
-}
+#[derive(Default)]
+struct Searches(FxHashMap<Kernel, (Outer, Choice)>);
 
 impl Searches {
-    fn by(choose: Chooser) -> Self {
-        Self { choose, known: FxHashMap::default() }
-    }
-
     fn scheduled(&mut self, mut fused: Partition, target: &Target) -> Scheduled {
         let size = fused.sizes.value();
         let narrow = |kernel: &mut Kernel| {
             if !schedule::is_searched(kernel, target) {
-                return schedule::sizes::narrow(kernel, size, target, self.choose);
+                return schedule::sizes::narrow(kernel, size, target);
             }
             // Where its memory lies means nothing to a schedule.
             let mut key = Kernel { nodes: Vec::new(), free_scratch: 0, ..kernel.clone() };
             key.buffers.iter_mut().for_each(|buffer| buffer.slot = Slot::Scratch(0));
-            if let Some((sizes, schedule)) = self.known.get(&key) {
+            if let Some((sizes, choice)) = self.0.get(&key) {
                 kernel.resize(*sizes);
-                return schedule.clone();
+                return choice.clone();
             }
-            let schedule = schedule::sizes::narrow(kernel, size, target, self.choose);
-            self.known.insert(key, (kernel.outer, schedule.clone()));
-            schedule
+            let choice = schedule::sizes::narrow(kernel, size, target);
+            self.0.insert(key, (kernel.outer, choice.clone()));
+            choice
         };
-        let schedules = fused.kernels.iter_mut().map(narrow).collect();
-        (fused, schedules)
+        let choices = fused.kernels.iter_mut().map(narrow).collect();
+        (fused, choices)
     }
 }
 
@@ -120,11 +127,11 @@ fn held_for(fused: &Partition) -> Outer {
 
 /// The score of a plan at the largest size of the problem's bounds. Each kernel finds in L2 the end of what the one
 /// before it touched.
-fn time(problem: &Problem, (fused, schedules): &Scheduled, gpu: &Gpu) -> f64 {
+fn time(problem: &Problem, (fused, choices): &Scheduled, gpu: &Gpu) -> f64 {
     let (costs, top) = (Costs::FITTED, problem.graph.outer.top().value());
     let mut before: Option<&Kernel> = None;
-    let times = fused.kernels.iter().zip(schedules).map(|(kernel, schedule)| {
-        let mut demand = Model::new(kernel).demand(schedule);
+    let times = fused.kernels.iter().zip(choices).map(|(kernel, choice)| {
+        let mut demand = Model::new(kernel).demand(&choice.uncorrected);
         let warm = before.map_or(0, |before| sequence::bytes_in_common(before, kernel)) as f64;
         demand.bytes_read -= warm.min(costs.l2_share * f64::from(gpu.l2_bytes)).min(demand.bytes_read);
         before = Some(kernel).filter(|_| schedule::is_searched(kernel, &Target::Gpu(*gpu))).or(before);

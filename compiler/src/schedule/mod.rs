@@ -23,20 +23,27 @@ pub fn limits(target: &Target) -> Limits {
 
 /// The schedule that a kernel gets unless it is tuned.
 pub fn choose(kernel: &Kernel, target: &Target) -> Schedule {
-    match target {
-        Target::Gpu(device) => gpu::choose(kernel, device),
-        Target::Cpu(host) => cpu::choose(kernel, host),
+    choice(kernel, target).schedule
+}
+
+/// A kernel's schedule, and the one that it is weighed by.
+#[derive(Clone)]
+pub(crate) struct Choice {
+    pub schedule: Schedule,
+    /// The one that the cost model's own score favours. By those, it can compare different kernels.
+    pub uncorrected: Schedule,
+}
+
+impl From<Schedule> for Choice {
+    fn from(schedule: Schedule) -> Self {
+        Self { uncorrected: schedule.clone(), schedule }
     }
 }
 
-/// A way to find a kernel's schedule.
-pub(crate) type Chooser = fn(&Kernel, &Target) -> Schedule;
-
-/// The schedule that the cost model's own score favours. By those, it can compare different kernels.
-pub(crate) fn uncorrected(kernel: &Kernel, target: &Target) -> Schedule {
+fn choice(kernel: &Kernel, target: &Target) -> Choice {
     match target {
-        Target::Gpu(device) if gpu::is_searched(kernel, device) => gpu::uncorrected(kernel, device),
-        _ => by_rules(kernel, target),
+        Target::Gpu(device) if gpu::is_searched(kernel, device) => gpu::searched(kernel, device),
+        _ => by_rules(kernel, target).into(),
     }
 }
 

@@ -172,7 +172,12 @@ impl Schedule {
         dim.axes.iter().map(|&axis| kernel.axes[axis].div_ceil(self.tiles[axis].into())).product()
     }
 
-    /// The same, along all but its first axis.
+    /// The steps that cover those, in all blocks together.
+    pub fn steps(&self, kernel: &Kernel, dim: &Dim) -> u64 {
+        self.len(kernel, dim).div_ceil(dim.reach())
+    }
+
+    /// The number of tiles along all but a dimension's first axis.
     pub fn inner_len(&self, kernel: &Kernel, dim: &Dim) -> u64 {
         self.len(kernel, &Dim { axes: dim.axes[1..].into(), ..*dim })
     }
@@ -311,8 +316,7 @@ impl Schedule {
     }
 
     fn can_look_back(&self, kernel: &Kernel) -> bool {
-        let is_dealt_out =
-            |dim: &Dim| dim.grid == Dim::WHOLE_GRID && self.len(kernel, dim).div_ceil(dim.reach()) < dim.grid;
+        let is_dealt_out = |dim: &Dim| dim.grid == Dim::WHOLE_GRID && self.steps(kernel, dim) < dim.grid;
         kernel.can_look_back()
             && self.dims_along(kernel.row).all(is_dealt_out)
             && self.cluster() == 1

@@ -77,8 +77,7 @@ impl Schedule {
         let mut shared = self.dims.iter().enumerate().filter(|(_, dim)| dim.grid > 1);
         let (number, dim) = shared.next().filter(|_| shared.next().is_none())?;
         let is_even = dim.axes.len() == 1 || dim.axes.iter().all(|&axis| self.tiles[axis] == 1);
-        let takes_one_step =
-            dim.grid == Dim::WHOLE_GRID && self.len(kernel, dim).div_ceil(dim.reach()) <= dim.grid;
+        let takes_one_step = dim.grid == Dim::WHOLE_GRID && self.steps(kernel, dim) <= dim.grid;
         let is_plain = !(self.align || self.shared_totals) && self.staged.is_empty() && self.stages == 0;
         let has_one_end = kernel.outer_axis.is_none_or(|axis| axis == dim.axes[0]);
         (is_even && takes_one_step && is_plain && has_one_end && self.cluster() == 1 && self.lanes() >= WARP)

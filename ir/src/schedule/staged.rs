@@ -48,8 +48,7 @@ impl Schedule {
     /// Whether each block takes one step with no reduction across its lanes, and has room for its tiles.
     pub(super) fn can_stage(&self, kernel: &Kernel, shared_bytes: u32) -> bool {
         let takes_one_step = |dim: &Dim| {
-            let is_spread =
-                dim.grid == Dim::WHOLE_GRID && self.len(kernel, dim).div_ceil(dim.reach()) <= dim.grid;
+            let is_spread = dim.grid == Dim::WHOLE_GRID && self.steps(kernel, dim) <= dim.grid;
             dim.axis_set().meets(kernel.taps) || is_spread && dim.cluster == 1
         };
         let bytes = |tile: StagedTile| {

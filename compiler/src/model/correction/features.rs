@@ -133,7 +133,7 @@ fn factors(&Tiled { kernel, summary, .. }: &Tiled, schedule: &Schedule) -> Vec<f
 fn fit(&Tiled { kernel, .. }: &Tiled, schedule: &Schedule) -> [f64; 6] {
     // The share of the steps along a line that need no mask.
     let whole = |len: u64, step: u64| (len / step) as f64 / len.div_ceil(step) as f64;
-    let steps = |dim: &Dim| schedule.len(kernel, dim).div_ceil(dim.reach());
+    let steps = |dim: &Dim| schedule.steps(kernel, dim);
     let over_dims = |share: &dyn Fn(&Dim) -> f64| schedule.dims.iter().map(share).product::<f64>();
     let loops_over =
         |axes: AxisSet| schedule.dims.iter().any(|it| it.axis_set().meets(axes) && steps(it) > it.grid);

@@ -45,8 +45,7 @@ pub(crate) fn mostly_runs_next(count: u64, host: &Cpu) -> bool {
 pub(super) fn deal(outline: &Outline, schedule: &mut Schedule, axes: &Axes, may_split: bool) {
     let kernel = outline.kernel;
     let mut wanted = wanted(outline);
-    let steps: Vec<_> =
-        schedule.dims.iter().map(|dim| schedule.len(kernel, dim).div_ceil(dim.reach())).collect();
+    let steps: Vec<_> = schedule.dims.iter().map(|dim| schedule.steps(kernel, dim)).collect();
     let is_reduced =
         |axes: AxisSet| outline.classes.iter().any(|class| class.reduced && class.axes.meets(axes));
     let summed_columns = outline.reduces_across(kernel.shared() - kernel.row, AxisSet::only(axes.vector));

@@ -21,7 +21,7 @@ const SHORTEST_STRETCH: u64 = 128;
 /// The schedule, with a lead if that may pay.
 pub(super) fn given(outline: &Outline, device: &Gpu, schedule: Schedule) -> Schedule {
     let kernel = outline.kernel;
-    let takes_one_step = |dim: &Dim| schedule.len(kernel, dim).div_ceil(dim.reach()) <= dim.grid;
+    let takes_one_step = |dim: &Dim| schedule.steps(kernel, dim) <= dim.grid;
     let holds_rows = !kernel.row.is_empty()
         && kernel.taps.is_empty()
         && schedule.slabbed.is_empty()

@@ -73,7 +73,7 @@ pub(super) fn fitted(outline: &Outline, from: &Schedule) -> Vec<Schedule> {
 pub(super) fn pipelined(outline: &Outline, from: &Schedule) -> Vec<Schedule> {
     let (kernel, mut found) = (outline.kernel, Vec::new());
     let mut next = Schedule { stages: STAGES, ..from.clone() };
-    let loops = |dim: &Dim| from.len(kernel, dim).div_ceil(dim.reach()) > dim.grid;
+    let loops = |dim: &Dim| from.steps(kernel, dim) > dim.grid;
     let Some(looped) = from.dims.iter().rposition(loops).or_else(|| longest(outline, from, None)) else {
         return found;
     };

@@ -90,7 +90,7 @@ pub(super) fn is_plain(outline: &Outline, schedule: &Schedule) -> bool {
 pub(super) fn shared_if_few(outline: &Outline, device: &Gpu, from: Schedule) -> Schedule {
     let kernel = outline.kernel;
     let dims = from.dims.iter().filter(|dim| !dim.axis_set().meets(kernel.taps | kernel.row));
-    let blocks = dims.map(|dim| from.len(kernel, dim).div_ceil(dim.reach())).fold(1, u64::saturating_mul);
+    let blocks = dims.map(|dim| from.steps(kernel, dim)).fold(1, u64::saturating_mul);
     let is_slow = outline.largest_bytes() / blocks > BYTES_SAVED && blocks < device.multiprocessors.into();
     is_slow.then(|| shared(outline, device, &from)).flatten().unwrap_or(from)
 }

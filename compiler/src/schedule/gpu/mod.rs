@@ -24,6 +24,7 @@ use hotfuse_ir::loops::WARP;
 use hotfuse_ir::schedule::{Keep, Schedule};
 use hotfuse_ir::target::Gpu;
 
+use super::Choice;
 use super::outline::Outline;
 use crate::cost;
 use crate::model::Costs;
@@ -122,16 +123,10 @@ fn has_pieces(kernel: &Kernel) -> bool {
     kernel.ids().any(|id| reached[id.index()] && is_piece(id))
 }
 
-pub(super) fn choose(kernel: &Kernel, device: &Gpu) -> Schedule {
-    if is_searched(kernel, device) {
-        Subject::new(kernel, device).shortlist().0.swap_remove(0)
-    } else {
-        start(kernel, device)
-    }
-}
-
-pub(super) fn uncorrected(kernel: &Kernel, device: &Gpu) -> Schedule {
-    Subject::new(kernel, device).search(Costs::FITTED).0
+pub(super) fn searched(kernel: &Kernel, device: &Gpu) -> Choice {
+    let subject = Subject::new(kernel, device);
+    let (found, search) = subject.search(Costs::FITTED);
+    Choice { schedule: subject.shortlist(&found, &search).swap_remove(0), uncorrected: found }
 }
 
 pub(super) fn finisher(kernel: &Kernel, _: &Gpu) -> Schedule {
@@ -142,7 +137,8 @@ pub(super) fn finisher(kernel: &Kernel, _: &Gpu) -> Schedule {
 /// model whose constants are shaken. Those stand for the ways in which the model may be wrong.
 pub(super) fn candidates(kernel: &Kernel, device: &Gpu, count: usize) -> Vec<Schedule> {
     let subject = Subject::new(kernel, device);
-    let (shortlist, search) = subject.shortlist();
+    let (found, search) = subject.search(Costs::FITTED);
+    let shortlist = subject.shortlist(&found, &search);
     let choice = if is_searched(kernel, device) { &shortlist[0] } else { &subject.starts[0] };
     let mut all = vec![choice.clone()];
     let twins = [subject.with_lead(choice.clone()), Schedule { lead: 0, ..choice.clone() }];

@@ -63,25 +63,23 @@ impl<'a> Subject<'a> {
         lead::given(&self.outline, self.device, schedule)
     }
 
-    /// The result of a search and its shortlist, with a lead and without, in the order of their corrected scores. The search
-    /// itself comes too.
-    pub fn shortlist(&self) -> (Vec<Schedule>, Search<'_>) {
-        let (found, search) = self.search(Costs::FITTED);
+    /// What a search found and its contenders, with a lead and without, in the order of their corrected scores.
+    pub fn shortlist(&self, found: &Schedule, search: &Search) -> Vec<Schedule> {
         let (ranked, usual) = (search.ranked(), self.with_lead(found.clone()));
         let contenders = ranked.iter().take_while(|(_, score)| *score <= CONTENDING * ranked[0].1);
         let served = |it: &Schedule| widths_served(self.outline.kernel, it);
-        let others = contenders.map(|&(schedule, _)| schedule).filter(|&it| *it != found).take(SHORTLIST);
-        let others = others.filter(|it| served(it) >= served(&found).min(WIDTHS_SERVED));
+        let others = contenders.map(|&(schedule, _)| schedule).filter(|&it| it != found).take(SHORTLIST);
+        let others = others.filter(|it| served(it) >= served(found).min(WIDTHS_SERVED));
         let standard = self.model.corrected(&usual, self.device);
         let mut all = vec![(CLEAR_GAIN, usual.clone())];
-        for schedule in [&found].into_iter().chain(others) {
+        for schedule in [found].into_iter().chain(others) {
             let (tiled, led) = (self.model.tiled(schedule), self.with_lead(schedule.clone()));
             let plain = (led.lead > 0).then(|| schedule.clone());
             let rated = |it: Schedule| (tiled.corrected(&it, self.device).over(&standard), it);
             all.extend([led].into_iter().chain(plain).filter(|it| *it != usual).map(rated));
         }
         all.sort_by(|a, b| a.0.total_cmp(&b.0));
-        (all.into_iter().map(|(_, schedule)| schedule).collect(), search)
+        all.into_iter().map(|(_, schedule)| schedule).collect()
     }
 
     /// Searches under these constants. The result is the best schedule from any start, unless the first start is nearly
@@ -191,8 +189,7 @@ impl Search<'_> {
         let kernel = self.outline.kernel;
         let shared =
             schedule.dims.iter().enumerate().filter(|(_, dim)| (2..Dim::WHOLE_GRID).contains(&dim.grid));
-        let looped =
-            shared.max_by_key(|(_, dim)| schedule.len(kernel, dim).div_ceil(dim.reach())).map(|it| it.0);
+        let looped = shared.max_by_key(|(_, dim)| schedule.steps(kernel, dim)).map(|it| it.0);
         schedule.resident = 0;
         looped.inspect(|&dim| schedule.dims[dim].grid = 2);
         if let Some(known) = self.fillings.get(&schedule) {
@@ -214,7 +211,7 @@ impl Search<'_> {
         let (kernel, mut loops) = (self.outline.kernel, false);
         for number in 0..schedule.dims.len() {
             let dim = &schedule.dims[number];
-            let steps = schedule.len(kernel, dim).div_ceil(dim.reach());
+            let steps = schedule.steps(kernel, dim);
             loops |= steps > dim.grid;
             if (steps.max(2)..Dim::WHOLE_GRID).contains(&dim.grid) && !moves::is_spreadable(kernel, dim) {
                 schedule.dims[number].grid = Dim::WHOLE_GRID;
