@@ -23,6 +23,7 @@ pub(crate) fn arrange(problem: &Problem, kernels: &mut [Kernel], schedules: &mut
     let is_large = |kernel: &Kernel| kernel.accesses().any(|access| access.bytes >= enough);
     if !is_aliased && kernels.len() <= MOST_MOVED {
         move_behind_finisher(kernels, schedules, is_large);
+        lead_with_large(kernels, schedules, gpu);
     }
     let (mut running, mut large) = (0, None);
     for (number, schedule) in schedules.iter().enumerate() {
@@ -34,16 +35,13 @@ pub(crate) fn arrange(problem: &Problem, kernels: &mut [Kernel], schedules: &mut
             // Only a kernel that waits is promised to see what an earlier one wrote, even one that has ended.
             && !before.iter().any(|other| writes_what_is_touched(other, kernel));
         running = if kernel.start.beside { running } else { number };
-        let follows_idle =
-            before.last().map(|last| is_small(last, gpu) || is_split(last, &schedules[number - 1]));
-        let must_wait = !kernel.start.beside && !is_small(kernel, gpu);
         // Blocks find room to wait in only beside a launch that leaves the device idle.
-        kernel.start.reads_ahead =
-            must_wait && follows_idle == Some(true) && !reads_what_is_overwritten(problem, kernel);
-        // Where all blocks stay to the end, the multiprocessors that make room first would keep more than their share.
-        kernel.start.late = must_wait
-            && follows_idle == Some(false)
-            && blocks(kernel, schedule) <= u64::from(schedule.resident * gpu.multiprocessors);
+        let follows_idle =
+            before.last().is_some_and(|last| is_small(last, gpu) || is_split(last, &schedules[number - 1]));
+        kernel.start.reads_ahead = follows_idle
+            && !kernel.start.beside
+            && !is_small(kernel, gpu)
+            && !reads_what_is_overwritten(problem, kernel);
 
         // A block that loops over the outermost axis goes forwards whatever its number.
         let is_dealt_out = schedule.dims.iter().any(|dim| dim.axes[0] == 0 && dim.grid == Dim::WHOLE_GRID);
@@ -66,9 +64,9 @@ fn blocks(kernel: &Kernel, schedule: &Schedule) -> u64 {
 }
 
 /// Lets finishers and small kernels admit the next launch at once. Blocks that are placed while another kernel runs crowd on
-/// to the multiprocessors that have room, so that launch must be small, or have many waves to even that out.
+/// to the multiprocessors that have room, so that launch must be small, or fill them all.
 fn yield_where_harmless(kernels: &mut [Kernel], schedules: &[Schedule], gpu: &Gpu) {
-    const WAVES: u64 = 2;
+    const FULL: f64 = 0.9;
     let (mut next_may_be_early, mut next_is_beside) = (false, false);
     for (number, (kernel, schedule)) in kernels.iter_mut().zip(schedules).enumerate().rev() {
         let (is_small, is_beside) = (is_small(kernel, gpu), kernel.start.beside);
@@ -78,7 +76,7 @@ fn yield_where_harmless(kernels: &mut [Kernel], schedules: &[Schedule], gpu: &Gp
         let threads = blocks(kernel, schedule).saturating_mul(schedule.lanes().into());
         next_may_be_early = match is_small {
             true => !is_beside || next_may_be_early,
-            false => threads >= WAVES * u64::from(gpu.multiprocessors * gpu.resident_threads),
+            false => threads as f64 >= FULL * f64::from(gpu.multiprocessors * gpu.resident_threads),
         };
         next_is_beside = is_beside;
     }
@@ -98,8 +96,7 @@ fn move_behind_finisher(
     };
     let is_alone = |kernels: &[Kernel], number: usize| {
         let (kernel, mut others) = (&kernels[number], kernels[..number].iter().chain(&kernels[number + 1..]));
-        scratch(kernel).next().is_none()
-            && !others.any(|it| writes_what_is_touched(kernel, it) || writes_what_is_touched(it, kernel))
+        scratch(kernel).next().is_none() && others.all(|it| are_independent(kernel, it))
     };
     let is_followed = (split + 1..kernels.len()).any(|it| is_large(&kernels[it]) && !is_alone(kernels, it));
     let moves = |it: usize| it != split && is_alone(kernels, it) && !(is_followed && is_large(&kernels[it]));
@@ -109,6 +106,21 @@ fn move_behind_finisher(
     for (number, pair) in sorted.into_iter().enumerate() {
         (kernels[number], schedules[number]) = pair;
     }
+}
+
+/// Moves the first large kernel ahead of the small ones, unless some large one needs them. Before it they delay its start,
+/// and after it they run beside its last blocks.
+fn lead_with_large(kernels: &mut [Kernel], schedules: &mut [Schedule], gpu: &Gpu) {
+    let Some(first) = kernels.iter().position(|kernel| !is_small(kernel, gpu)) else { return };
+    let (small, mut large) = (&kernels[..first], kernels.iter().filter(|kernel| !is_small(kernel, gpu)));
+    if large.all(|large| small.iter().all(|small| are_independent(small, large))) {
+        kernels[..=first].rotate_right(1);
+        schedules[..=first].rotate_right(1);
+    }
+}
+
+fn are_independent(one: &Kernel, other: &Kernel) -> bool {
+    !writes_what_is_touched(one, other) && !writes_what_is_touched(other, one)
 }
 
 /// Whether blocks share one of a kernel's reductions, so that it has a finisher.

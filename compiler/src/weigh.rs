@@ -60,15 +60,11 @@ fn explore(
     // Every size within these bounds tries the same partitions, and finds the same times for them.
     let (mut sizes, mut least) = (held_for(&best.0), time(problem, &best, gpu));
     for departure in Departure::ALL {
-        let present = &best.0;
-        if !present.met.contains(departure) {
+        if !best.0.met.contains(departure) {
             continue;
         }
         let other = split(problem, target, taken.with(departure));
         sizes = sizes.meet(other.sizes);
-        if other.kernels.len() == present.kernels.len() && other.cuts == present.cuts {
-            continue;
-        }
         let tried = searches.scheduled(other, target);
         sizes = sizes.meet(held_for(&tried.0));
         let time = time(problem, &tried, gpu);

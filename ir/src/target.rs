@@ -202,6 +202,13 @@ impl Gpu {
         Self::SCHEDULERS * warps / threads.div_ceil(WARP)
     }
 
+    /// The blocks of so many threads, with so many bytes of shared memory, that a multiprocessor holds if their registers fit.
+    pub fn most_resident(&self, threads: u32, shared_bytes: u32) -> u32 {
+        let by_threads = self.resident_threads / threads.next_multiple_of(WARP);
+        let by_memory = self.resident_shared_bytes / shared_bytes.saturating_add(Self::RESERVED_SHARED_BYTES);
+        by_threads.min(by_memory).min(self.resident_blocks)
+    }
+
     /// The most registers that a thread may have, if so many such blocks are to be resident.
     pub fn register_limit(threads: u32, resident: u32) -> u32 {
         const MOST: u32 = 255;

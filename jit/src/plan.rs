@@ -43,8 +43,6 @@ pub struct Step {
     pub blocks: u64,
     /// The lanes of a block.
     pub lanes: u32,
-    /// Whether it [starts late](hotfuse_ir::loops::Start::late).
-    pub is_late: bool,
     /// The memory behind each pointer.
     pub buffers: Vec<Slot>,
     /// The value of each argument.
@@ -74,7 +72,6 @@ impl CompiledPlan {
                 code: code.clone(),
                 blocks: launch.blocks,
                 lanes: launch.program.lanes,
-                is_late: launch.program.start.late,
                 buffers: launch.buffers.clone(),
                 args: launch.args.clone(),
                 bytes: launch.bytes_read.saturating_add(launch.bytes_written),
@@ -88,11 +85,10 @@ impl CompiledPlan {
     /// The same plan at another of the outer sizes that it holds for.
     pub fn at(&self, size: u64) -> Self {
         let packing = Packing::new(self.steps.iter().map(|step| &*step.formulas), size);
-        let step = |Step { code, lanes, is_late, formulas, .. }: &Step| Step {
+        let step = |Step { code, lanes, formulas, .. }: &Step| Step {
             code: code.clone(),
             blocks: formulas.blocks.at(size) as u64,
             lanes: *lanes,
-            is_late: *is_late,
             buffers: packing.buffers(formulas),
             args: formulas.args_at(size),
             bytes: formulas.bytes_read.at(size) as u64 + formulas.bytes_written.at(size) as u64,

@@ -234,15 +234,11 @@ fn a_kernel_runs_beside_those_that_it_does_not_need_and_starts_where_l2_is_warm(
 }
 
 #[test]
-fn blocks_that_stay_are_not_placed_while_a_large_kernel_ends() {
-    let is_late = |program| -> Vec<bool> {
-        let plan = plan(program, &["f32[65536,256]"]);
-        let schedule = &plan.kernels.last().unwrap().schedule;
-        assert!(schedule.resident > 0, "{schedule}");
-        plan.launches().map(|it| it.program.start.late).collect()
+fn a_small_kernel_runs_behind_a_large_one_that_does_not_need_it() {
+    let is_large = |program| -> Vec<bool> {
+        plan(program, &["f32[1001]", "f32[8192,1000]"]).launches().map(|it| it.blocks > 100).collect()
     };
-    assert_eq!(is_late("s = softmax(x, -1); y = var(roll(s, 1, 1) * x, 0)"), [false, true, false]);
-    assert_eq!(is_late("y = var(x, 0)"), [false, false]);
+    assert_eq!(is_large("z = w * 2; y = x * 2"), [true, false]);
 }
 
 /// The networks' weights fit their features only if both are in the same order, and then they correct a time by little.

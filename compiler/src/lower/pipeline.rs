@@ -260,9 +260,40 @@ impl Pass {
         self.nested(|pass| {
             // The stage that is filled next is the oldest, which is this step's.
             let stage = pass.fetch_next(&pipeline);
-            pass.code.push(Stmt::Fetch(Fetch::Await(lead)));
-            pass.read_fetched(body, &mut found.loads.clone(), &stage);
+            pass.await_and_read(body, &mut found.loads.clone(), &stage);
         })
+    }
+
+    /// Writes a block again, with the wait for this step's stage. The loads that are not fetched come before that wait,
+    /// so that memory serves both at once.
+    fn await_and_read(&mut self, body: &[Stmt], cells: &mut FxHashMap<Reg, Cell>, stage: &Index) {
+        let is_unfetched = |stmt: &Stmt| matches!(stmt, Stmt::Let(reg, Inst::Load(load)) if load.from.space == Space::Global && !cells.contains_key(reg));
+        // Among the definitions that the block starts with: those that need the stage, and the end of the last load that does not.
+        let (mut waiting, mut after_loads, mut leading) = (FxHashSet::default(), 0, 0);
+        while let Some(stmt @ Stmt::Let(reg, inst)) = body.get(leading) {
+            leading += 1;
+            if cells.contains_key(reg) || inst.operands().iter().any(|it| waiting.contains(it)) {
+                waiting.insert(*reg);
+            } else if is_unfetched(stmt) {
+                after_loads = leading;
+            }
+        }
+        if let Some(versions @ Stmt::If(condition, then, otherwise)) = body.get(leading)
+            && waiting.is_empty()
+            && versions.any(&is_unfetched)
+        {
+            self.read_fetched(&body[..leading], cells, stage);
+            let [then, otherwise] =
+                [then, otherwise].map(|body| self.nested(|pass| pass.await_and_read(body, cells, stage)));
+            self.code.push(Stmt::If(*condition, then, otherwise));
+            return self.read_fetched(&body[leading + 1..], cells, stage);
+        }
+        let waits = |stmt: &Stmt| matches!(stmt, Stmt::Let(reg, _) if waiting.contains(reg));
+        let (behind, ahead): (Vec<_>, Vec<_>) = body[..after_loads].iter().cloned().partition(waits);
+        self.read_fetched(&ahead, cells, stage);
+        self.code.push(Stmt::Fetch(Fetch::Await(self.ring.stages - 1)));
+        self.read_fetched(&behind, cells, stage);
+        self.read_fetched(&body[after_loads..], cells, stage);
     }
 
     /// Fetches one more step, if there is one, and returns the stage after its own.

@@ -156,10 +156,7 @@ impl Demand {
 
     /// The same, however few registers that takes.
     fn most_resident(&self, gpu: &Gpu) -> f64 {
-        let by_threads = f64::from(gpu.resident_threads) / self.threads.max(WARP.into());
-        let by_memory = f64::from(gpu.resident_shared_bytes)
-            / (self.shared_bytes + f64::from(Gpu::RESERVED_SHARED_BYTES));
-        by_threads.min(by_memory).min(gpu.resident_blocks.into()).floor()
+        gpu.most_resident(self.threads as u32, self.shared_bytes.ceil() as u32).into()
     }
 
     /// The multiprocessors that its blocks can use.

@@ -18,13 +18,15 @@ pub enum Departure {
     MixLayouts,
     /// Spread a long row over the device, with a second kernel for what follows it.
     SpreadRows,
+    /// Store a value in row-major order, though it is computed from a tensor that lies in another.
+    StoreRowMajor,
 }
 
 impl Departure {
     /// All of them, in the order in which they are tried.
-    pub const ALL: [Self; 6] = {
+    pub const ALL: [Self; 7] = {
         use Departure::*;
-        [StoreBroadcast, StoreNarrowed, StoreShared, KeepApart, MixLayouts, SpreadRows]
+        [StoreBroadcast, StoreNarrowed, StoreShared, KeepApart, MixLayouts, SpreadRows, StoreRowMajor]
     };
 }
 

@@ -11,6 +11,7 @@ use hotfuse_ir::launch::{SCRATCH_ALIGNMENT, Slot};
 use hotfuse_ir::problem::{Layout, Overlap, Problem};
 use rustc_hash::FxHashMap;
 
+use super::departures::{Crossroads, Departure};
 use super::group::{Group, Member, Read};
 use super::heirs::Heirs;
 use super::indexer::{Indexer, Written};
@@ -37,7 +38,12 @@ enum Source<'a> {
 }
 
 impl<'a> Memory<'a> {
-    pub fn assign(problem: &'a Problem, stages: &'a Stages, groups: &[Group]) -> Self {
+    pub fn assign(
+        problem: &'a Problem,
+        stages: &'a Stages,
+        groups: &[Group],
+        crossroads: &Crossroads,
+    ) -> Self {
         let graph = &problem.graph;
         let (mut born, mut last_read, mut inputs) =
             (FxHashMap::default(), FxHashMap::default(), FxHashMap::default());
@@ -122,8 +128,14 @@ impl<'a> Memory<'a> {
                     until.get(&line[0]).copied().or(needed.filter(|_| !memory.places.contains_key(&node)));
                 if let Some(until) = until.filter(|_| !is_heir) {
                     let shape = &graph[node].shape;
-                    let order =
-                        orders.get(&shape.len()).cloned().or_else(|| memory.order_of_source(group, node));
+                    let is_kept = |order: &Vec<usize>| {
+                        order.iter().filter(|&&axis| shape[axis] > 1).is_sorted()
+                            || !crossroads.takes(Departure::StoreRowMajor)
+                    };
+                    let order = orders
+                        .get(&shape.len())
+                        .cloned()
+                        .or_else(|| memory.order_of_source(group, node).filter(is_kept));
                     let layout = order.map_or_else(
                         || Layout::dense(shape),
                         |order| Layout::in_order(shape, order.into_iter()),

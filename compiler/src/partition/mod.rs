@@ -164,7 +164,7 @@ fn split(problem: &Problem, outer: Outer, limits: &Limits) -> Result<Partition, 
     let crossroads = Crossroads::new(limits.departures);
     let stages = stages::choose(problem, limits, &bounds, &crossroads);
     let fused = fusion::fuse(problem, &stages, limits, &bounds, &crossroads);
-    let memory = memory::Memory::assign(problem, &stages, &fused.groups);
+    let memory = memory::Memory::assign(problem, &stages, &fused.groups, &crossroads);
     let mut kernels = Vec::new();
     for (turn, group) in fused.groups.iter().enumerate() {
         let copies = group.members.iter().filter_map(|member| memory.copy_before(member.node, turn));

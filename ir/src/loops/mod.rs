@@ -99,8 +99,6 @@ pub struct Start {
     pub finisher_yields: bool,
     /// Whether they write no input that it reads, so that it may load those while it waits.
     pub reads_ahead: bool,
-    /// Whether its blocks are placed only once they have ended, and not as they make room.
-    pub late: bool,
     /// Whether its blocks start from the last. It has no clusters then.
     pub backwards: bool,
 }

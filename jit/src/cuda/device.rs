@@ -13,11 +13,12 @@ use super::faults::Faults;
 use super::memory::Pool;
 use super::module::{Grid, Loader, Module, is_pinned};
 use super::nvrtc::Nvrtc;
+use super::placement::Placement;
 use super::sys::{self, CUdeviceptr, CUstreamCaptureStatus};
 use super::{clusters, emit, timer};
 use crate::backend::{Bindings, Buffer, Codegen, Executor, Memory, Stream, Timed, Timer};
 use crate::cache::disk::DiskCache;
-use crate::plan::{Code, CompiledPlan};
+use crate::plan::{Code, CompiledPlan, Step};
 use crate::{Counters, Error, Result};
 
 /// The first driver whose graphs keep the early start of a dependent launch.
@@ -117,7 +118,9 @@ impl CudaBackend {
         let faults = || self.faults.address(bindings.on_fault);
         let launched = bindings.for_each_step(plan, scratch, faults, |index, step, words| {
             let module: &Module = step.code.loaded()?;
-            let early = early && index > 0 && !step.is_late;
+            let is_harmless =
+                |before: &Step| !module.placement.would_crowd(step.blocks, step.bytes, before.bytes);
+            let early = early && plan.steps[..index].last().is_some_and(is_harmless);
             let grid = Grid { blocks: step.blocks as u32, threads: step.lanes, stream, early };
             // SAFETY: the caller's promise, and the words are the step's own.
             unsafe {
@@ -155,7 +158,9 @@ impl Codegen for CudaBackend {
         let mut module = self.loader.load(&image, &emit::entry(program))?;
         module.is_cooperative = program.is_cooperative();
         module.table = program.table.clone();
-        module.ask_for_shared(emit::shared_bytes(program))?;
+        let shared_bytes = emit::shared_bytes(program);
+        module.ask_for_shared(shared_bytes)?;
+        module.placement = Placement::of(program, image.registers, shared_bytes, &self.description.gpu);
         Ok(Code { spilled_bytes: image.spilled_bytes, registers: image.registers, loaded: Box::new(module) })
     }
 

@@ -25,6 +25,8 @@ mod module;
 #[cfg(feature = "cuda")]
 pub mod nvrtc;
 #[cfg(feature = "cuda")]
+mod placement;
+#[cfg(feature = "cuda")]
 mod recycler;
 #[cfg(feature = "cuda")]
 mod search;

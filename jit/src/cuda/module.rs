@@ -12,6 +12,7 @@ use super::driver::{check, check_process};
 use super::in_flight::InFlight;
 use super::memory::Pool;
 use super::nvrtc::Image;
+use super::placement::Placement;
 use super::sys::{self, CUresult};
 use crate::plan::CompiledPlan;
 use crate::sync::lock;
@@ -67,6 +68,7 @@ impl Loader {
             function: 0,
             is_cooperative: false,
             table: None,
+            placement: Placement::default(),
             shared_bytes: 0,
             callers_runs: 0.into(),
             pinned: false.into(),
@@ -151,6 +153,7 @@ pub(super) struct Module {
     pub is_cooperative: bool,
     /// Its only parameter, if its launches have members.
     pub table: Option<Table>,
+    pub placement: Placement,
     /// The shared memory of each block.
     shared_bytes: u32,
     /// The runs on callers' streams that have been followed.

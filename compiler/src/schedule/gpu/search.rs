@@ -105,10 +105,22 @@ fn is_legal(schedule: &Schedule, outline: &Outline, device: &Gpu) -> bool {
             || outline.kernel.outer_axis == Some(axis)
     };
     schedule.suits(outline.kernel, &Target::Gpu(*device))
+        && !stays_in_vain(outline.kernel, schedule)
         && lines::is_plain(outline, schedule)
         && schedule.lanes() >= WARP
         && schedule.tiles.iter().zip(&outline.kernel.axes).enumerate().all(fills_short_axis)
         && (schedule.slabbed.is_empty() || schedule.lanes() <= slabs::MOST_THREADS)
+}
+
+/// Whether blocks stay for several steps, with no reduction or pipeline that needs it. They then load what all rows share
+/// only once, which pays where a step is one row. Where it is several, those share such loads anyway, and on an H100 blocks that
+/// stay take 5 to 25% longer, which the model does not foresee.
+fn stays_in_vain(kernel: &Kernel, schedule: &Schedule) -> bool {
+    let across_rows = || schedule.dims.iter().filter(|dim| !dim.axis_set().meets(kernel.row | kernel.taps));
+    schedule.stages == 0
+        && !across_rows().any(|dim| moves::is_spreadable(kernel, dim))
+        && across_rows().any(|dim| (2..Dim::WHOLE_GRID).contains(&dim.grid))
+        && across_rows().any(|dim| dim.reach() > 1)
 }
 
 /// How many neighbouring widths of a row a schedule is for. It has a copy of the body for each part of a row that it holds.

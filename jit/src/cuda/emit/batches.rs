@@ -6,6 +6,9 @@ use hotfuse_ir::loops::{Inst, Program, Reg, Space, Stmt};
 const MOST_WORDS: u64 = 24;
 /// The same in a loop, which keeps nothing else of a step.
 const MOST_WORDS_IN_LOOP: u64 = 36;
+/// So is a batch of more loads than this. Those are a long row's single elements, which take up to 6% longer on an H200 if none
+/// may be used before the last has been issued.
+const MOST_LOADS: usize = 32;
 
 /// The loads of global memory for which no statement has waited yet.
 #[derive(Default)]
@@ -31,6 +34,7 @@ impl Batch {
 
     fn end(&mut self, is_in_loop: bool) -> bool {
         let Self { loads, words } = std::mem::take(self);
-        loads.len() > 1 && words <= if is_in_loop { MOST_WORDS_IN_LOOP } else { MOST_WORDS }
+        (2..=MOST_LOADS).contains(&loads.len())
+            && words <= if is_in_loop { MOST_WORDS_IN_LOOP } else { MOST_WORDS }
     }
 }
