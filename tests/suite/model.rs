@@ -3,23 +3,28 @@
 use hotfuse::{DType, DynFunction, Spec};
 use hotfuse_compiler::lower::Extents;
 use hotfuse_compiler::model::{Costs, Demand, Model};
+use hotfuse_compiler::partition::{Departure, Departures, Limits, partition};
 use hotfuse_compiler::plan::{Plan, by_rules, launches};
 use hotfuse_compiler::schedule;
 use hotfuse_ir::launch::Slot;
-use hotfuse_ir::loops::{Fetch, Inst, Start, Stmt};
+use hotfuse_ir::loops::{Fetch, Inst, Load, Space, Start, Stmt};
+use hotfuse_ir::problem::Problem;
 use hotfuse_ir::schedule::{Dim, Schedule};
 use hotfuse_ir::target::{Gpu, Target};
 
 const H100: Gpu = Gpu::typical(90);
 
-fn plan(program: &str, inputs: &[&str]) -> Plan {
+fn problem(program: &str, inputs: &[&str]) -> Problem {
     let spec = |text: &&str| {
         let (dtype, shape): (DType, _) = crate::description::parse(text);
         Spec::tensor(dtype, shape).unwrap()
     };
     let specs: Vec<_> = inputs.iter().map(spec).collect();
-    let problem = hotfuse::internal::problem(&DynFunction::parse(program).unwrap(), &specs).unwrap();
-    by_rules(&problem, &Target::Gpu(H100))
+    hotfuse::internal::problem(&DynFunction::parse(program).unwrap(), &specs).unwrap()
+}
+
+fn plan(program: &str, inputs: &[&str]) -> Plan {
+    by_rules(&problem(program, inputs), &Target::Gpu(H100))
 }
 
 /// The demand of a program's only kernel, with these lanes and this run for each axis.
@@ -207,9 +212,7 @@ fn a_sum_that_is_read_twice_goes_through_memory_in_its_own_dtype() {
 
 #[test]
 fn an_address_changes_no_cut_and_no_sum() {
-    let function = DynFunction::parse("y = silu(group_norm(x.permute(0, 3, 1, 2), 32))").unwrap();
-    let spec = Spec::tensor(DType::F16, [16, 64, 64, 640]).unwrap();
-    let mut problem = hotfuse::internal::problem(&function, &[spec]).unwrap();
+    let mut problem = problem("y = silu(group_norm(x.permute(0, 3, 1, 2), 32))", &["f16[16,64,64,640]"]);
     let aligned = by_rules(&problem, &Target::Gpu(H100));
     problem.inputs[0].misalignment = 2;
     let shifted = by_rules(&problem, &Target::Gpu(H100));
@@ -239,6 +242,32 @@ fn a_small_kernel_runs_behind_a_large_one_that_does_not_need_it() {
         plan(program, &["f32[1001]", "f32[8192,1000]"]).launches().map(|it| it.blocks > 100).collect()
     };
     assert_eq!(is_large("z = w * 2; y = x * 2"), [true, false]);
+    assert_eq!(is_large("z = sum(w * 2); y = x * z"), [false, true]);
+}
+
+#[test]
+fn blocks_of_several_rows_loop_only_with_a_pipeline() {
+    let program = "h = transpose(x, 1, 2) + r; y = cast(layer_norm(h, [1280], w, b), bf16)";
+    let inputs = ["f32[8,1280,1500]", "bf16[8,1500,1280]", "f32[1280]", "f32[1280]"];
+    let kernel = plan(program, &inputs).kernels.remove(0).kernel;
+    for schedule in schedule::candidates(&kernel, &Target::Gpu(H100), 200) {
+        let across_rows = || schedule.dims.iter().filter(|dim| !dim.axis_set().meets(kernel.row));
+        let loops = across_rows().any(|dim| (2..Dim::WHOLE_GRID).contains(&dim.grid));
+        assert!(!loops || schedule.stages > 0 || across_rows().all(|dim| dim.reach() == 1), "{schedule}");
+    }
+}
+
+#[test]
+fn a_value_lies_in_its_sources_order_unless_the_partition_departs_from_that() {
+    let program = "_s = sum(transpose(x, 2, 3)[None], 2, True); y = (_s + flip(_s, [4])).contiguous()";
+    let problem = problem(program, &["bf16[4,8,256,768]"]);
+    let is_read_row_major = |departures| {
+        let limits = Limits { departures, ..schedule::limits(&Target::Gpu(H100)) };
+        let last = partition(&problem, &limits).kernels.pop().unwrap();
+        last.accesses().all(|access| access.at.stride(last.axes.len() - 1).map(i64::abs) == Some(1))
+    };
+    assert!(!is_read_row_major(Departures::NONE));
+    assert!(is_read_row_major(Departures::NONE.with(Departure::StoreRowMajor)));
 }
 
 /// The networks' weights fit their features only if both are in the same order, and then they correct a time by little.
@@ -347,7 +376,7 @@ fn blocks_that_hold_rows_prefetch_for_later_ones_unless_that_is_costly() {
 }
 
 #[test]
-fn a_pipeline_along_a_row_does_not_fetch_what_all_lanes_read_alike() {
+fn a_pipeline_along_a_row_loads_what_all_lanes_read_alike_and_does_so_before_it_waits() {
     let kernel = plan("y = (x - mean(x, [1, 2], True)) * w[:, None]", &["f32[512,64,1024]", "f32[64]"])
         .kernels
         .remove(0)
@@ -363,4 +392,16 @@ fn a_pipeline_along_a_row_does_not_fetch_what_all_lanes_read_alike() {
         launch.program.body.iter().any(|stmt| stmt.any(&fetches))
     };
     assert_eq!([0, 1].map(is_fetched), [true, false]);
+
+    let mut is_load = Vec::new();
+    Stmt::walk(&mut launch.program.body.clone(), &mut |stmt| match stmt {
+        Stmt::Let(_, Inst::Load(Load { from, .. }))
+            if from.space == Space::Global && launch.buffers[from.buffer] == Slot::Input(1) =>
+        {
+            is_load.push(true)
+        }
+        Stmt::Fetch(Fetch::Await(_)) => is_load.push(false),
+        _ => {}
+    });
+    assert!(is_load.contains(&true) && is_load.last() == Some(&false), "{}", launch.program);
 }

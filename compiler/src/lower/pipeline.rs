@@ -267,7 +267,10 @@ impl Pass {
     /// Writes a block again, with the wait for this step's stage. The loads that are not fetched come before that wait,
     /// so that memory serves both at once.
     fn await_and_read(&mut self, body: &[Stmt], cells: &mut FxHashMap<Reg, Cell>, stage: &Index) {
-        let is_unfetched = |stmt: &Stmt| matches!(stmt, Stmt::Let(reg, Inst::Load(load)) if load.from.space == Space::Global && !cells.contains_key(reg));
+        let is_unfetched = |stmt: &Stmt| match stmt {
+            Stmt::Let(reg, Inst::Load(load)) => load.from.space == Space::Global && !cells.contains_key(reg),
+            _ => false,
+        };
         // Among the definitions that the block starts with: those that need the stage, and the end of the last load that does not.
         let (mut waiting, mut after_loads, mut leading) = (FxHashSet::default(), 0, 0);
         while let Some(stmt @ Stmt::Let(reg, inst)) = body.get(leading) {

@@ -23,6 +23,13 @@ struct Event {
     long position = 0;
 };
 
+// `CUlaunchConfig`, whose attributes each start with their id.
+struct Config {
+    unsigned grid[3], block[3], shared_bytes;
+    Stream* stream;
+    int* attribute;
+};
+
 // `Faults` in `fault.cuh`.
 struct Record {
     unsigned state, asserts;
@@ -42,6 +49,8 @@ Record *records_of_faults, *record;
 long modules, events, records;
 // How often a stream was asked for its id or about a capture.
 long questions;
+// The launches that were let start before the end of the one before.
+long early_launches;
 // The start of the last launch's first parameter, as far as the test has asked for it.
 std::vector<size_t> table;
 thread_local void* context;
@@ -68,6 +77,7 @@ long test_modules() { return modules; }
 long test_events() { return events; }
 long test_records() { return records; }
 long test_questions() { return questions; }
+long test_early_launches() { return early_launches; }
 void test_without_pools() { has_pools = 0; }
 void test_fit_clusters(long blocks) { cluster = blocks; }
 void test_watch(long parameters) { watched = parameters; }
@@ -160,6 +170,11 @@ int cuLaunchKernel(Module* module, int, int, int, int, int, int, int, Stream* st
         blocks[word].last_launch[stream] = stream->queued;
     }
     return 0;
+}
+int cuLaunchKernelEx(const Config* config, Module* module, size_t** parameters, void** extra) {
+    const int programmatic_stream_serialization = 6;
+    if (LOCKED; *config->attribute == programmatic_stream_serialization) early_launches++;
+    return cuLaunchKernel(module, 0, 0, 0, 0, 0, 0, 0, config->stream, parameters, extra);
 }
 
 }

@@ -1,4 +1,4 @@
-//! GPUs that lack pools or large clusters, and the record of faults.
+//! GPUs that lack pools or large clusters, early starts, and the record of faults.
 
 use hotfuse::{ErrorKind, OnFault, Target, Tensor, internal};
 
@@ -137,5 +137,25 @@ fn needs_nvrtc_needs_cxx_a_gpus_fault_is_returned_once_by_the_next_read_or_synch
             assert_eq!(device.take_fault().is_err(), expected == RECORDS);
         }
         assert_eq!(device.counters().compiled, 1);
+    });
+}
+
+#[test]
+#[ignore = "needs NVRTC and g++"]
+fn needs_nvrtc_needs_cxx_a_launch_starts_early_unless_it_is_first_or_would_crowd() {
+    with_the_stand_in(|_| {
+        ask(c"test_fit_clusters", 8);
+        let device = open(DeviceId::Cuda(0));
+        let x = Tensor::zeros(&device, DType::F32, [65536, 256]).unwrap();
+        let early_of_three = |text| {
+            let (function, before) = (program(text), ask(c"test_early_launches", 0));
+            let source = function.explain(&Target::of(&device), &[x.spec()]).unwrap().source();
+            assert_eq!(source.matches("__global__").count(), 3);
+            function.call(&args([&x])).unwrap();
+            ask(c"test_early_launches", 0) - before
+        };
+        assert_eq!(early_of_three("y = x - mean(x)"), 2);
+        // The variance is one long wave, which follows a large launch.
+        assert_eq!(early_of_three("s = softmax(x, -1); y = var(roll(s, 1, 1) * x, 0)"), 1);
     });
 }
