@@ -39,6 +39,17 @@ def test_each_input_between_the_products_has_pytorch_s_size(name):
             assert torch_peer.allocate(tensor, "cpu").nbytes == tensor.bytes
 
 
+def test_factories_make_their_tensors_on_the_device_however_they_are_spelt():
+    program = "a = torch.full([2], float('-inf')); b = ones(int(2.0)); c = torch.randint(3, [2]); d = a.sum()"
+    outputs = torch_peer.prepare("eager", workloads.Workload("made", program, program, (), {}), "meta")()
+    assert [y.device.type for y in outputs] == ["meta"] * 4
+
+
+def test_a_draw_is_known_however_it_is_spelt():
+    texts = ["dropout(x)", "F.dropout(x)", "torch.randn_like(x)", "x.bernoulli()", "F.relu(x)"]
+    assert [workloads.Workload("", text, text, (), {}).draws for text in texts] == [True] * 4 + [False]
+
+
 def test_indices_shrink_with_their_table():
     smaller = BETWEEN["embedding_norm"].with_shapes({"t": [100], "e": [500, 2048]})
     assert smaller.inputs[0].tile().max() < 500

@@ -1,5 +1,6 @@
 """What runs on PyTorch's tensors: eager, torch.compile, hotfuse's Python package, and a plain copy."""
 
+import ast
 import functools
 import importlib
 import os
@@ -12,6 +13,7 @@ import torch.nn.functional as F
 from torch._inductor import cpu_vec_isa
 from torch._inductor.runtime.benchmarking import benchmarker
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._device import _device_constructors
 
 from . import method
 from .workloads import DTYPES, Input, Workload, called_names, sample_step
@@ -96,12 +98,25 @@ class CpuAten:
         return dx, dw.to(weight.dtype), db.to(bias.dtype)
 
 
+def placed(text: str, device: str) -> str:
+    """`text`, where each call that makes a tensor from nothing names the device.
+
+    A default device would do the same through a function mode, which slows every call that is timed.
+    """
+    tree = ast.parse(text)
+    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+        function = getattr(torch, ast.unparse(call.func).removeprefix("torch."), None)
+        if function in _device_constructors() and all(each.arg != "device" for each in call.keywords):
+            call.keywords.append(ast.keyword("device", ast.Constant(device)))
+    return ast.unparse(tree)
+
+
 def vocabulary(text: str, device: str) -> dict[str, Any]:
     names: dict[str, Any] = {ours: getattr(torch, theirs) for ours, theirs in DTYPES.items()}
     for name in called_names(text):
-        if function := getattr(F, name, None) or getattr(torch, name, None):
-            is_source = name in ("arange", "zeros", "ones", "full", "rand", "randn", "randint")
-            names[name] = functools.partial(function, device=device) if is_source else function
+        # `torch.float` and `torch.int` are dtypes, and must not hide Python's functions.
+        if callable(function := getattr(F, name, None) or getattr(torch, name, None)):
+            names[name] = function
     ours = {
         "grad": grad,
         "cast": lambda x, dtype: x.to(dtype),
@@ -172,7 +187,7 @@ def prepare(peer: str, workload: Workload, device: str) -> Function:
     if peer == "hotfuse":
         return through_hotfuse(workload)
     text = workload.eager if peer == "eager" else workload.compiled
-    function: Function = workload.function(text, vocabulary(text, device))
+    function: Function = workload.function(placed(text, device), vocabulary(text, device))
     if "grad" in called_names(text):
         function = without_dead_forward(function, [allocate(tensor, device) for tensor in workload.inputs])
     if peer != "eager":

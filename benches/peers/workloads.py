@@ -97,7 +97,7 @@ class Workload:
     def draws(self) -> bool:
         """Whether it has random numbers, which differ from peer to peer."""
         kinds = ("rand", "dropout", "bernoulli", "stochastic")
-        return any(name.startswith(kinds) for name in called_names(self.program))
+        return any(name.startswith(kinds) for name in called_names(self.program, with_attributes=True))
 
     @property
     def compiled(self) -> str:
@@ -146,9 +146,11 @@ class Workload:
         return function
 
 
-def called_names(text: str) -> set[str]:
-    calls = (node.func for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call))
-    return {function.id for function in calls if isinstance(function, ast.Name)}
+def called_names(text: str, with_attributes: bool = False) -> set[str]:
+    """The bare names that it calls, and if asked, also those after a dot, as in `F.dropout(x)`."""
+    calls = [node.func for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call)]
+    attributes = {each.attr for each in calls if with_attributes and isinstance(each, ast.Attribute)}
+    return attributes | {each.id for each in calls if isinstance(each, ast.Name)}
 
 
 def written_out(entry: dict[str, Any]) -> dict[str, Any]:
