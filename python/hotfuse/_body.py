@@ -36,8 +36,8 @@ class Step(NamedTuple):
     # The result's dtype, where the function may leave the last rounding of a half type to us.
     dtype: str | None = None
     default_float: str = "f32"
-    # For one that draws random numbers: the call's key, and a number that no other step with that key has.
-    key: tuple[Ref, int] | None = None
+    # For one that draws random numbers: its key.
+    key: Ref | None = None
 
     def renumbered(self, new: Callable[[Ref], object]) -> Step:
         """The same step, on other values."""
@@ -55,8 +55,7 @@ class Step(NamedTuple):
         """Puts it on the tape."""
         _native.set_default_float(self.default_float)
         if self.key:
-            # No step has more draws than a program has steps.
-            _native.lend_key((values[self.key[0].number] + self.key[1] * _native.MOST_STEPS)._handle)
+            _native.lend_key(values[self.key.number]._handle)
         args, kwargs = replace((self.args, self.kwargs), Ref, lambda ref: values[ref.number])
         result = self.target(*args, **kwargs)
         if self.dtype in ("f16", "bf16") and result.dtype is DType.f32:

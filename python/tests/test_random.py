@@ -105,8 +105,9 @@ def test_a_generator_of_the_users_is_not_passed_over(reports):
         return torch.bernoulli(x, generator=generator)
 
     generator = torch.Generator()
-    with pytest.raises(hf.Error, match="generator"):
-        hf.fuse(body)(torch.full([9], 0.5))
+    for each in [body, lambda x: x + torch.randn(9, generator=generator)]:
+        with pytest.raises(hf.Error, match="a `generator` is not supported"):
+            hf.fuse(each)(torch.full([9], 0.5))
 
 
 def test_a_compiled_graph_can_keep_the_numbers_of_eager(device, reports):

@@ -108,7 +108,7 @@ def _step(node: Node, numbers: dict[Node, int]) -> Step:
     if node.target in NEED_STRIDES:
         kwargs["strides"] = node.args[0].tensor.strides
     args, kwargs = replace((node.args, kwargs), Node, lambda source: Ref(numbers[source]))
-    key = (Ref(numbers[node.key]), 0) if node.key else None
+    key = Ref(numbers[node.key]) if node.key else None
     return Step(
         LOWERINGS[node.target], args, kwargs, tensor.dtype if tensor else None, node.default_float, key
     )

@@ -19,7 +19,7 @@ class Context(NamedTuple):
 
     node: Any
     attributes: Tree
-    # Each is an expression, or a position among the objects that a call finds.
+    # Each is an expression, a generator's state, or a position among the objects that a call finds.
     leaves: list[Any]
 
     @classmethod
@@ -32,6 +32,8 @@ class Context(NamedTuple):
             return results.is_leaf(value)
 
         def kept(leaf: Any) -> Any:
+            if recorder.keys.may_be_state(leaf):
+                return leaf
             slot = recorder.reads.slot_of(leaf)
             return recorder.lift(leaf) if slot is None or results.is_array(leaf) else results.object(slot)
 

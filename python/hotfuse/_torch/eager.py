@@ -206,10 +206,25 @@ def _sparing_generators(function: Callable[..., Any], arguments: Any) -> Iterato
         yield
         return
     devices = [like.device for like in instances(arguments, Like)] + instances(arguments, torch.device)
-    # A capture lets nobody read a generator.
-    gpus = {each for each in devices if each.type == "cuda" and not torch.cuda.is_current_stream_capturing()}
-    with torch.random.fork_rng(gpus):
+    rewind = rewinder(devices)
+    try:
         yield
+    finally:
+        rewind()
+
+
+def rewinder(devices: Sequence[torch.device]) -> Callable[[], object]:
+    """What puts the default generators of the CPU and of these devices back where they are now.
+
+    A trace would take `fork_rng` for the body's own.
+    """
+    generators = [torch.default_generator]
+    for device in {each for each in devices if each.type == "cuda"}:
+        torch.cuda.init()
+        index = torch.cuda.current_device() if device.index is None else device.index
+        generators.append(torch.cuda.default_generators[index])
+    states = [(generator, generator.get_state()) for generator in generators]
+    return lambda: [generator.set_state(state) for generator, state in states]
 
 
 @contextlib.contextmanager

@@ -66,6 +66,8 @@ class Functions(TorchFunctionMode):
             results = foreach.loop(self._lifted, name, args, kwargs)
             if results is not NotImplemented:
                 return results
+        if function is torch.autograd.backward:
+            raise Error("`torch.autograd.backward` is not supported inside a fused function")
         if function is torch.autograd.grad:
             self._check_gradient(args[1])
         if function in (torch.tensor, torch.as_tensor) and isinstance(args[0], list | tuple):

@@ -23,6 +23,7 @@ from .aten import VIEWERS, in_other_operations, without_update
 from .composed import COMPOSED
 from .eager import Like
 from .lowerings import LOWERINGS, NEED_STRIDES, without_placement
+from .lowerings.draws import NO_GENERATOR
 from .tensor import Traced, likes_of
 
 if TYPE_CHECKING:
@@ -86,6 +87,8 @@ class Operations(TorchDispatchMode):
     def _lifted(self, operation: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if operation in VIEWERS:
             return self._views(operation, args, kwargs)
+        if kwargs.get("generator") is not None:
+            raise Error(NO_GENERATOR)
         if operation in LOWERINGS and not operation._schema.is_mutable:
             return self._lowered(operation, operation, args, kwargs)
         plain = without_update(operation)

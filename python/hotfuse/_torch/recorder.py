@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -32,12 +33,13 @@ from .._tracing.recorder import Input, Recorder
 from .._tracing.recording import Proposal
 from .._tracing.results import Results
 from .._tracing.scalars import Number
-from .._tracing.trace import Key, Runner
+from .._tracing.trace import Runner
 from .autograd import runner
 from .contexts import Context
 from .eager import Like, overlaps
 from .functions import Functions
-from .host import DTYPES, draw_keys
+from .generators import TorchKeys
+from .host import DTYPES
 from .nodes import Node, attach
 from .operations import Operations
 from .overflow import Limit, limits
@@ -50,6 +52,7 @@ if TYPE_CHECKING:
     from .._program import Program
 
 NO_GRADIENT = {"detach", "zeros_like", "ones_like", "full_like"}
+_REENTRANT = "a `Function` that calls `torch.autograd.backward`, such as a reentrant `checkpoint`"
 
 
 class Start(NamedTuple):
@@ -66,6 +69,7 @@ class Start(NamedTuple):
 class TorchRecorder(Recorder):
     """Records one run of a body, or of autograd over what a body has recorded."""
 
+    keys: TorchKeys
     # What tells whether the transforms that are on are those which it records for, if it does for any.
     transforms: Callable[[], bool] | None = None
 
@@ -80,6 +84,7 @@ class TorchRecorder(Recorder):
         super().__init__(host, reads)
         require_state(reads.guard, self.transforms, is_inert)
         self._device = device
+        self.keys = TorchKeys(self)
         self.functions, self._operations = Functions(self), Operations(self)
         self.starts: dict[Input, Start] = {}
         # The nodes of the user's own `autograd.Function`s, one for each call.
@@ -90,6 +95,7 @@ class TorchRecorder(Recorder):
         # The 0-d tensors that each call must check.
         self.checks: list[tuple[Ref, Limit]] = []
         self._users_edges: list[Any] = []
+        self._is_reentrant = False
         # Where those nodes send the gradient of a real tensor that they were given.
         self.real_edges: dict[Input, list[GradientEdge]] = {}
         self.has_target = self.has_tracked_target = self.has_new_leaves = False
@@ -138,6 +144,13 @@ class TorchRecorder(Recorder):
         return torch.autograd.graph.saved_tensors_hooks(_pack, _unpack)
 
     def needs_plain_run(self) -> str:
+        if self._is_reentrant:
+            if self.has_own_operations:
+                raise Error(
+                    f"{_REENTRANT}, cannot be combined with hotfuse's own operations inside a fused "
+                    "function: pass `use_reentrant=False`"
+                )
+            return _REENTRANT
         if not (self._has_hooks and (self.has_saved or self.users_nodes)):
             return ""
         if self.has_own_operations and self._has_inner_hooks:
@@ -146,6 +159,14 @@ class TorchRecorder(Recorder):
                 "operations: use PyTorch's, or turn the hooks on around the call"
             )
         return "" if self.has_own_operations else "`saved_tensors_hooks`"
+
+    def plain(self, body: Callable[..., Any], reason: str) -> Callable[..., Any]:
+        if reason == _REENTRANT:
+            from .._interop.report import report
+
+            name = getattr(body, "__qualname__", "a fused function")
+            report(f"`{name}` runs as PyTorch's own operations, unfused, under {reason}")
+        return body
 
     def default_float(self) -> str:
         return DTYPES[torch.get_default_dtype()].name
@@ -185,11 +206,14 @@ class TorchRecorder(Recorder):
         results = self._accept(proposal, likes)
         if _tracks(operands):
             self.has_saved = True
-            keys = [self.key().traced] if proposal.step.key else []
+            keys = [self._key_at(proposal.step.key)] if proposal.step.key else []
             by_value = {self.read(each): each for each in [*operands, *keys]}
             copies = [self.copy(by_value[ref]) for ref in proposal.operands]
             attach(proposal.body, instances(results, (Traced, Number)), *copies)
         return results
+
+    def _key_at(self, ref: Ref) -> Traced:
+        return Traced.at(Place(self.recording, ref), torch.int64, (), (), self.device)
 
     def limit(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Has each call check the 0-d tensors whose values can make eager refuse this operation."""
@@ -219,7 +243,10 @@ class TorchRecorder(Recorder):
             needed = set(self.recording.needed_by(refs := list(map(self.read, outputs))))
             inputs = [each for each in self.inputs if each.ref in needed]
             firsts = [self.starts[each].value if each in self.starts else each.traced for each in inputs]
-            attach(self.recording.body([each.ref for each in inputs], refs), outputs, *firsts)
+            # A key may yet be redirected, so the body must not say what it is made from.
+            keys = [key for key in self.keys.taken if key in needed]
+            body = self.recording.body([*(each.ref for each in inputs), *keys], refs)
+            attach(body, outputs, *firsts, *map(self._key_at, keys))
         return results
 
     def tensor(self, ref: Ref, like: Like) -> Traced:
@@ -243,12 +270,7 @@ class TorchRecorder(Recorder):
             if real.ndim == 0 and real.dtype in DTYPES:
                 return self.recording.apply(_scalar, real.item(), DTYPES[real.dtype])
             kept = real.to(self.device, copy=True)
-        return self._input(kept, None).ref
-
-    def _keys(self) -> Key:
-        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            example = torch.empty((), dtype=torch.int64, device=self.device)
-        return Key(example, functools.partial(draw_keys, (), example.device))
+        return self.own_input(kept).ref
 
     def _count_no_grad(self, count: int, frame: types.FrameType) -> None:
         self._no_grads += count
@@ -260,9 +282,11 @@ class TorchRecorder(Recorder):
             node = frame.f_locals.get(code.co_varnames[0])
             if isinstance(node, BackwardCFunction) and node._forward_cls is not Node:  # type: ignore[attr-defined]
                 self.users_nodes.append(node)
-                self._users_edges += [edge for edge, _ in node.next_functions if edge is not None]
+                edges = [edge for edge, _ in node.next_functions if edge is not None]
+                self._users_edges += edges
                 self.reads.root(cls := node._forward_cls)  # type: ignore[attr-defined]
                 self.reads.expect(cls.backward)
+                self._is_reentrant |= bool(edges) and _runs_backward(cls.backward)
 
     def _unreached(self, real: Any) -> Any:
         self.reads.fickle = "it uses a tensor that it does not reach through attributes, items or variables"
@@ -370,6 +394,12 @@ def _tracks(operands: Sequence[Any]) -> bool:
     return torch.is_grad_enabled() and any(type(each) is Traced and each.requires_grad for each in operands)
 
 
+def _runs_backward(function: Callable[..., Any]) -> bool:
+    """Whether it names `torch.autograd.backward`, which adds to the `grad` of any leaf that it meets."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return code is not None and {"autograd", "backward"} <= set(code.co_names)
+
+
 def _has_tangent(tensor: Tensor) -> bool:
     with torch._C._DisableTorchDispatch():
         return forward_ad.unpack_dual(tensor).tangent is not None
@@ -392,16 +422,16 @@ def _scalar(value: Any, dtype: DType) -> Any:
     return hf.full([], value, dtype=dtype)
 
 
-def _pack(tensor: Tensor) -> tuple[Traced, int]:
+def _pack(tensor: Tensor) -> tuple[Tensor, int]:
     """Autograd saves no real tensor, so its graph keeps none of the user's alive."""
     assert isinstance(ACTIVE.recorder, TorchRecorder)
     ACTIVE.recorder.has_saved = True
     with torch._C.DisableTorchFunction():
-        alias = ACTIVE.recorder.lift(tensor).detach()
+        alias = tensor if ACTIVE.recorder.keys.may_be_state(tensor) else ACTIVE.recorder.lift(tensor).detach()
         return alias, alias._version
 
 
-def _unpack(packed: tuple[Traced, int]) -> Traced:
+def _unpack(packed: tuple[Tensor, int]) -> Tensor:
     alias, version = packed
     with torch._C.DisableTorchFunction():
         if alias._version != version:

@@ -112,7 +112,7 @@ class _Recorder(TorchRecorder):
     ) -> Runner:
         obstacles = {
             "it updates an argument": updated,
-            "it draws random numbers": self._key,
+            "it draws random numbers": self.keys.taken,
             "it has an `autograd.Function`": self.users_nodes,
             "it checks a tensor for overflow": self.checks,
             "it turns gradients on": not self.began_with_grad and any(y.requires_grad for y in outputs),

@@ -23,6 +23,7 @@ _FOLLOWED = ("__getattr__", "__setattr__", "__delattr__")
 
 _CLOCKS = [each for name, each in vars(time).items() if callable(each) and name != "sleep"]
 _FICKLE = [*_CLOCKS, os.urandom, datetime.datetime, datetime.date]
+_SEEDERS = ("seed", "seed_all", "manual_seed", "manual_seed_all", "initial_seed")
 _OPAQUE = (
     Iterator,
     MappingView,
@@ -73,10 +74,20 @@ def is_fickle(value: object) -> bool:
     """Whether an object, or the owner of a method, has state that changes and that no guard can see."""
     if isinstance(value, types.BuiltinMethodType | types.MethodType) and is_fickle(value.__self__):
         return True
-    if isinstance(value, types.FunctionType) and value.__name__ in ("seed", "manual_seed"):
-        return is_library(value.__module__)
-    is_generator = str(type(value).__module__).startswith("numpy.random.")
-    return is_generator or isinstance(value, _OPAQUE) or any(value is each for each in _FICKLE)
+    return is_generator(value) or isinstance(value, _OPAQUE) or any(value is each for each in _FICKLE)
+
+
+def is_generator(value: object) -> bool:
+    """Whether it is an array library's random generator, a method of one, or a function on its seed."""
+    if isinstance(value, types.BuiltinMethodType | types.MethodType):
+        value = value.__self__
+    if type(value) is tuple and value:
+        # PyTorch keeps those of its GPUs so.
+        value = value[0]
+    if isinstance(value, types.FunctionType) or type(value).__name__ == "cython_function_or_method":
+        return getattr(value, "__name__", "") in _SEEDERS and is_library(value.__module__)
+    is_pytorch_s = type(value) is getattr(sys.modules.get("torch"), "Generator", None)
+    return is_pytorch_s or str(type(value).__module__).startswith("numpy.random.")
 
 
 def namespaces(instance: object) -> tuple[str, ...]:

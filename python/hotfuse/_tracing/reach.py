@@ -14,7 +14,7 @@ from .._hosts import host_of, is_array_class
 from .._native import Error
 from .bytecode import Names, Use
 from .guard import Guard
-from .libraries import is_fickle, is_library, namespaces
+from .libraries import is_fickle, is_generator, is_library, namespaces
 from .slots import (
     ABSENT,
     MAPPINGS,
@@ -49,6 +49,11 @@ class Reach:
         self.fickle = ""
         # Why the run may have an effect that cannot be undone, if that is so.
         self.lasting = ""
+        # What takes back the effects that are on none of the user's objects.
+        self.undos: list[Callable[[], object]] = []
+        # Whether the body can get at a random generator, and who is told of that before it does.
+        self.has_generator = False
+        self.on_generator: Callable[[], None] = lambda: None
         self._is_watching = False
         self._by_identity: dict[int, Slot] = {}
         self._uses: dict[str, set[Hashable]] = {}
@@ -118,9 +123,7 @@ class Reach:
             return Slot(expression, value)
         name = guard.bind(expression)
         if is_fickle(value):
-            self.fickle = self.lasting = (
-                f"it reads a `{getattr(value, '__name__', type(value).__name__)}`, which changes unseen"
-            )
+            self._note_fickle(value, f"a `{getattr(value, '__name__', type(value).__name__)}`")
         if is_plain(value):
             self._check_keys(value if isinstance(value, frozenset) else ())
             require_plain(guard, name, value)
@@ -174,6 +177,12 @@ class Reach:
         else:
             guard.require_answer(f"tuple(map(id, {slot.name}))", tuple(map(id, items)))
         return [(key, self._lookup(slot, key), item) for key, item in items.items()]
+
+    def _note_fickle(self, value: object, name: str) -> None:
+        if is_generator(value):
+            self.has_generator = True
+            self.on_generator()
+        self.fickle = self.lasting = f"it reads {name}, which changes unseen"
 
     def _check_keys(self, keys: Any) -> None:
         self._hold(keys)
@@ -292,7 +301,7 @@ class Reach:
         for name in sorted(vars(module).keys() & self._uses.keys()):
             value = vars(module)[name]
             if is_fickle(value):
-                self.fickle = self.lasting = f"it reads `{module.__name__}.{name}`, which changes unseen"
+                self._note_fickle(value, f"`{module.__name__}.{name}`")
             elif isinstance(value, types.ModuleType) or (module.__name__, name) == ("os", "environ"):
                 self.root(value)
 

@@ -127,6 +127,9 @@ class Reads(Reach):
 
     def _in_import(self, frame: types.FrameType, event: str, argument: object) -> Any:
         self._is_importing = event != "return"
+        if not self._is_importing:
+            # A library may load a part of itself only when that is used, as NumPy does `random`.
+            self._expand_all()
         return self._in_import
 
     def _on_start(self, frame: types.FrameType, code: types.CodeType) -> None:

@@ -13,6 +13,7 @@ from .._body import Ref, Step, instances, replace
 from .._expr import ACTIVE, OUTSIDE, Expr, operate, plain_number
 from .._hosts import Host, host_of, is_array_class
 from .._native import Error
+from .keys import Keys
 from .memory import Place
 from .reads import Reads
 from .recording import Recording
@@ -73,7 +74,7 @@ class Recorder:
         # Whether the body itself uses what only expressions have, and so cannot run on real arrays.
         self.has_own_operations = False
         self._depth = 0
-        self._key: Input | None = None
+        self.keys = Keys(self)
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -196,17 +197,9 @@ class Recorder:
         made.traced = self._stand_in(made, place)
         return made
 
-    def key(self) -> Input:
-        """The input that the body's random draws take their keys from."""
-        if self._key is None:
-            example, draw = self._keys()
-            self._key = self._input(example, None)
-            self._key.draw = draw
-        return self._key
-
-    def _keys(self) -> Key:
-        """Where the keys of calls come from."""
-        return Key(*self.host.keys())
+    def own_input(self, real: Any) -> Input:
+        """An input that is none of the user's arrays."""
+        return self._input(real, None)
 
     def operands(self, *values: Any) -> list[Any]:
         """The expressions for all arrays and run-time numbers in some arguments."""

@@ -63,7 +63,7 @@ class Recording:
         except Error as error:
             if step.key or not ACTIVE.recorder or _native.NEEDS_KEY not in str(error):
                 raise
-        return self.propose(step._replace(key=(ACTIVE.recorder.key().ref, len(self._steps))), strides)
+        return self.propose(step._replace(key=ACTIVE.recorder.keys.take()), strides)
 
     def accept(self, proposal: Proposal) -> Any:
         """Records a step, and gives its value with a `Ref` for each expression."""
@@ -83,6 +83,10 @@ class Recording:
         result: Ref = self.accept(self.propose(Step(target, args, {})))
         return result
 
+    def redirect(self, ref: Ref, source: Ref) -> None:
+        """Makes a step's result that of an input, also for the steps that have used it."""
+        self._steps[ref.number] = Step(_same, (source,), {})
+
     def needed_by(self, outputs: Iterable[Ref]) -> list[Ref]:
         """These values and all that they are computed from, in order."""
         seen, pending = set(), list(outputs)
@@ -97,7 +101,7 @@ class Recording:
         """The steps that lead from `inputs` to `outputs`."""
         numbers, steps = {ref: Ref(number) for number, ref in enumerate(inputs)}, list[Step]()
         for ref in self.needed_by(outputs):
-            if step := self._steps[ref.number]:
+            if ref not in numbers and (step := self._steps[ref.number]):
                 numbers[ref] = Ref(len(inputs) + len(steps))
                 steps.append(step.renumbered(numbers.__getitem__))
         return Body.of(len(inputs), steps, [numbers[ref].number for ref in outputs])
@@ -108,6 +112,10 @@ class Recording:
         self._steps.append(step)
         self._layouts.append(layout)
         return Ref(len(self._steps) - 1)
+
+
+def _same(value: Any) -> Any:
+    return value
 
 
 def _layout_of(outcome: Outcome) -> Layout:

@@ -161,8 +161,8 @@ def _take_back(made: list[Change], reads: Reads, where: str) -> None:
             f"{where}, a fused function is traced and then run unfused, which cannot be done "
             f"because {reads.lasting}: do that outside the function"
         )
-    for change in made:
-        change.undo()
+    for undo in [*(change.undo for change in made), *reads.undos]:
+        undo()
 
 
 def _check_sharing(reads: Reads, undone: list[Change]) -> None:

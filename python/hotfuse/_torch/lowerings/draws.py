@@ -13,6 +13,8 @@ from ..._expr import Expr
 from ..._native import Error
 from .table import lowers, wide
 
+NO_GENERATOR = "a `generator` is not supported: seed the default one, or draw outside"
+
 
 def _draws(names: str) -> Callable[[Callable[..., Any]], None]:
     """Enters a lowering for the calls that leave the generator to PyTorch."""
@@ -22,7 +24,7 @@ def _draws(names: str) -> Callable[[Callable[..., Any]], None]:
         @functools.wraps(lowering)
         def checked(*args: Any, generator: object = None, **kwargs: Any) -> Any:
             if generator is not None:
-                raise Error("a `generator` is not supported: seed the default one, or draw outside")
+                raise Error(NO_GENERATOR)
             return lowering(*args, **kwargs)
 
     return enter
