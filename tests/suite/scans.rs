@@ -189,6 +189,20 @@ fn needs_gpu_blocks_that_share_a_line_give_exact_sums_and_the_same_bits_in_every
     }
 }
 
+fn a_scan_is_added_to_a_sum_over_another_axis(device: &Device) {
+    for [terms, len, width] in [[32, 16, 170], [5, 1024, 16]] {
+        let x = Host::from_floats(F32, &[len, width], (0..len * width).map(|at| (at % 7) as f64));
+        let z = Host::from_floats(
+            F32,
+            &[terms, len, width],
+            (0..terms * len * width).map(|at| (at / (len * width)) as f64),
+        );
+        let running = by_loop(([len, width], 0), |before, at| before.unwrap_or(0.0) + (at % 7) as f64);
+        let expected = Vec::from_iter(running.iter().map(|it| it + (terms * (terms - 1) / 2) as f64));
+        assert_near(&run(device, "y = cumsum(x, 0) + sum(z, 0)", &[&x, &z])[0], &expected, 0.0);
+    }
+}
+
 on_each_device!(
     a_scan_down_columns_keeps_them_apart_in_rows_of_odd_width,
     a_sum_of_narrow_integers_is_exact_on_both_sides_of_32_bits,
@@ -198,6 +212,7 @@ on_each_device!(
     masked_logits_count_for_nothing_in_a_running_logarithm,
     a_check_sees_the_real_values_of_a_scan_that_is_cut_after_it,
     a_scan_that_is_shifted_cut_or_picked_from_has_the_same_values,
+    a_scan_is_added_to_a_sum_over_another_axis,
 );
 
 #[test]

@@ -98,6 +98,11 @@ impl Member {
         AxisSet::of(&self.at)
     }
 
+    /// The axes that it reduces or scans.
+    fn direction(&self) -> AxisSet {
+        self.over | self.scanned
+    }
+
     /// The node that it has the coordinates of.
     pub fn domain<'a>(&self, graph: &'a Graph) -> &'a Node {
         domain(graph, self.node, !self.over.is_empty())
@@ -203,7 +208,7 @@ impl Group {
     }
 
     pub fn reduces(&self) -> bool {
-        self.members.iter().any(|member| !(member.over | member.scanned).is_empty())
+        self.members.iter().any(|member| !member.direction().is_empty())
     }
 
     /// Whether it has a scan that is no sort.
@@ -253,7 +258,7 @@ impl Group {
             && (self.bulk.and(other.bulk).fits() || !ours.is_disjoint(&theirs))
             && members().map(|member| member.scalars + 1).sum::<usize>() + ours.union(&theirs).count()
                 <= MAX_ARGUMENTS
-            && members().filter(|member| !(member.over | member.scanned).is_empty()).count() <= MAX_REDUCTIONS
+            && members().filter(|member| !member.direction().is_empty()).count() <= MAX_REDUCTIONS
     }
 
     /// Checks the other budgets. Only where its members would be too much apart does it find what they have in common.
@@ -290,10 +295,10 @@ impl Group {
             links.push((reader, source, is_shared));
         }
         links.sort_unstable();
-        // For each member, the reductions that it depends on, as a set of members.
+        // For each member, the reductions and scans that it depends on, as a set of members.
         let mut upstream = vec![AxisSet::default(); self.members.len()];
         for &(reader, source, _) in links.iter().filter(|link| link.2) {
-            let reduces = !self.members[source].over.is_empty();
+            let reduces = !self.members[source].direction().is_empty();
             upstream[reader] =
                 upstream[reader] | upstream[source] | reduces.then_some(source).into_iter().collect();
         }
@@ -302,7 +307,9 @@ impl Group {
         let mut feeding = BTreeSet::new();
         for (member, upstream) in self.members.iter().zip(&upstream) {
             for reduction in upstream.iter().map(|position| &self.members[position]) {
-                if (member.over | member.scanned).is_empty() && member.free() == reduction.free() {
+                if reduction.over.is_empty()
+                    || member.direction().is_empty() && member.free() == reduction.free()
+                {
                     continue;
                 }
                 if reduction.free() | reduction.over != self.all() {
@@ -322,7 +329,7 @@ impl Group {
             return if nests { Ok(self) } else { Err(CutReason::Nesting) };
         }
         // What follows a reduction may move to a finishing kernel, which has no other reduction at hand.
-        let direction = |position: usize| self.members[position].over;
+        let direction = |position: usize| self.members[position].direction();
         let mixed = |upstream: &AxisSet| {
             let direct = upstream.iter().filter(|&position| direction(position) != self.row);
             direct.map(direction).collect::<BTreeSet<_>>().len() > 1
@@ -352,14 +359,14 @@ impl Group {
         }
     }
 
-    /// Whether some member reads the result of a row's reduction beside that of another reduction.
+    /// Whether some member reads the result of a row's reduction or scan beside that of another reduction.
     fn mixes_row_and_finisher(&self, upstream: &[AxisSet], links: &[(usize, usize, bool)]) -> bool {
         let has = |position: usize, in_row: bool| {
-            let own = self.members[position].over;
+            let own = self.members[position].direction();
             let of_row = |over: AxisSet| over == self.row;
             match own.is_empty() {
                 true => {
-                    upstream[position].iter().all(|other| of_row(self.members[other].over)) == in_row
+                    upstream[position].iter().all(|other| of_row(self.members[other].direction())) == in_row
                         && !upstream[position].is_empty()
                 }
                 false => of_row(own) == in_row,

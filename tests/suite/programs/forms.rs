@@ -2,8 +2,8 @@
 //!
 //! `$x` is an earlier value, and `$y` and `$z` broadcast against it. `$d` and `$e` are axes, `$D` is a
 //! list of axes, `$P` a permutation, and `$S` another shape of as many elements. `$c` and `$w` are new
-//! inputs with a value for each channel and each column, and `$n` is one in the shape of `$x`. `$k` is in 1..=4,
-//! `$s` in 1..=3, `$o` in 0..=1, `$i` in -2..=2, `$b` is a bool, `$t` a dtype, and `$N` a number of pooled axes.
+//! inputs with a value for each channel and each column, `$n` is one in the shape of `$x`, and `$m` one
+//! with an axis more in front. `$k` is in 1..=4, `$s` in 1..=3, `$o` in 0..=1, `$i` in -2..=2, `$b` is a bool, `$t` a dtype, and `$N` a number of pooled axes.
 //! A form that the reference refuses for its operands is dropped.
 
 /// How far a back end's result may be from the reference's.
@@ -88,6 +88,14 @@ pub const REDUCTIONS: &[(Kind, &str)] = &[
     (Kind::Sum, "sum($x, $D, $b)"),
     (Kind::Sum, "sum($x, $d, True)"),
     (Kind::Sum, "sum($x)"),
+    (Kind::Sum, "$x + amax($m, 0)"),
+    (Kind::Sum, "cumsum($x, $d) * amin($m, 0)"),
+    (Kind::Sum, "$x + cumsum($n, $d)"),
+    (Kind::Sum, "roll($x - sum($x, -1, True), $i, $d)"),
+    (Kind::Sum, "pad(cumsum($x, -1), [0, 0, $o, $s])"),
+    (Kind::Kinked, "($x - amax($x, -1, True))[arange($s) * $k % $x.shape[0]]"),
+    (Kind::Kinked, "scatter($n, -1, argsort($x, -1), $x)"),
+    (Kind::Kinked, "gather($x, -1, argsort($n, -1))"),
     (Kind::Sum, "cumsum($x, $d)"),
     (Kind::Sum, "cumsum($x, -1) - sum($x, -1, True)"),
     (Kind::Sum, "cast(sum(cast($x, f32), $D, $b) - $i, f16)"),

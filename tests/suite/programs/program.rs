@@ -165,6 +165,10 @@ impl Program {
             'c' => self.input(dtype, &[*shape.get(1)?]),
             'w' => self.input(dtype, &[*shape.last()?]),
             'n' => self.input(dtype, &shape),
+            'm' => {
+                shape.insert(0, self.pick(&[2, 5, 17]));
+                self.input(dtype, &shape)
+            }
             'x' => return Some(name),
             'd' if self.random.bool() => return Some("-1".into()),
             'd' | 'e' => return axes.first().map(usize::to_string),
