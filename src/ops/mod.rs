@@ -8,6 +8,7 @@ pub mod argument;
 mod axes;
 mod call;
 mod carried;
+mod chunks;
 mod index;
 mod keys;
 mod library;

@@ -3,8 +3,9 @@
 use hotfuse_ir::graph::Reduction;
 use hotfuse_ir::{DType, Scalar};
 
+use super::chunks::{self, LONGEST_SORT};
 use super::keys::looked_up;
-use crate::trace::{Machine, Term, Var, index_dtype};
+use crate::trace::{Term, Var, index_dtype};
 
 /// Up to this length a line stays in registers.
 const HELD_LINE: u64 = 4096;
@@ -50,7 +51,8 @@ impl Ordered {
 
     /// Whether the first `count` of a line are best found by sorting its best chunks.
     pub fn sorts_part(self, len: u64, count: u64) -> bool {
-        self.key.dtype() == DType::I32 && (FEW_PASSES + 1..=len / SMALL_PART).contains(&count)
+        let most = if len > LONGEST_SORT { LONGEST_SORT / 2 } else { len / SMALL_PART };
+        self.key.dtype() == DType::I32 && (FEW_PASSES + 1..=most).contains(&count)
     }
 
     /// Twice each element's position, plus the sign that its key has lost if it is a zero. The lines are filled up to `len`.
@@ -82,10 +84,15 @@ impl Ordered {
 pub(super) fn first_few(ordered: Ordered, axis: usize, count: u64) -> [Var; 2] {
     let len = ordered.key.shape()[axis].exact();
     let sorts = ordered.sorts_part(len, count);
-    let has_chunks = sorts || len > HELD_LINE && count > FEW_READS;
-    let chunk = if has_chunks { (len / count).isqrt().next_power_of_two() } else { 1 };
-    let padded = len.next_multiple_of(chunk);
-    let mut lines = Lines {
+    let chunks = if sorts {
+        chunks::lengths(len, count, ordered.key.count() / len.into())
+    } else {
+        Vec::from_iter(
+            (len > HELD_LINE && count > FEW_READS).then(|| (len / count).isqrt().next_power_of_two()),
+        )
+    };
+    let padded = len.next_multiple_of(chunks.first().copied().unwrap_or(1));
+    let lines = Lines {
         keys: ordered.key.pad(axis, 0, padded - len, last_rank(ordered.key)),
         spare: ordered.spare,
         tags: ordered.tags(axis, padded),
@@ -93,10 +100,7 @@ pub(super) fn first_few(ordered: Ordered, axis: usize, count: u64) -> [Var; 2] {
         axis,
         sorts,
     };
-    if chunk > 1 {
-        lines = lines.best_chunks(chunk, count);
-    }
-    let [keys, tags] = lines.least(count);
+    let [keys, tags] = lines.best_chunks(&chunks, count).least(count);
     [ordered.value(keys, tags), (tags >> 1).cast(DType::I64)]
 }
 
@@ -114,21 +118,32 @@ struct Lines {
 }
 
 impl Lines {
-    /// Only the `count` chunks whose least keys are least, since the least `count` of all lie in those.
-    fn best_chunks(self, chunk: u64, count: u64) -> Self {
+    /// Only the `count` chunks whose least keys are least, since the least `count` of all lie in those. They have each of
+    /// these lengths in turn. The tags must ascend along the lines.
+    fn best_chunks(self, lengths: &[u64], count: u64) -> Self {
         let (axis, mut shape) = (self.axis, self.keys.shape());
-        let chunks = shape[axis].exact() / chunk;
-        shape[axis] = chunks.into();
-        let mut chunked = shape.clone();
-        chunked.insert(axis + 1, chunk.into());
-        let keys = self.keys.reshape(&chunked).reduce(Reduction::MIN, &[axis + 1]).reshape(&shape);
-        let numbers = Var::iota(self.tags.dtype(), &shape, axis);
-        let [_, best] = Self { keys, tags: numbers, tag_bits: position_bits(chunks), ..self }.least(count);
-
-        shape[axis] = (count * chunk).into();
-        let kept =
-            |all: Var| looked_up(all.reshape(&chunked), axis, best.with_axis(axis + 1)).reshape(&shape);
-        Self { keys: kept(self.keys), tags: kept(self.tags), ..self }
+        let len = shape[axis].exact();
+        let chunked = |x: Var, chunk: u64| {
+            let mut shape = x.shape();
+            shape[axis] = shape[axis] / chunk.into();
+            shape.insert(axis + 1, chunk.into());
+            x.reshape(&shape)
+        };
+        // Of lines with an element for each `unit` of the keys, what lies in the best chunks so far.
+        let kept = |all: Var, unit: u64, best: Option<(Var, u64)>| {
+            let Some((numbers, length)) = best else { return all };
+            let mut shape = numbers.shape();
+            shape[axis] = (count * length / unit).into();
+            looked_up(chunked(all, length / unit), axis, numbers.with_axis(axis + 1)).reshape(&shape)
+        };
+        let best = lengths.iter().fold(None, |best, &length| {
+            shape[axis] = (len / length).into();
+            let minima = chunked(kept(self.keys, 1, best), length).reduce(Reduction::MIN, &[axis + 1]);
+            let numbers = kept(Var::iota(self.tags.dtype(), &shape, axis), length, best);
+            let (keys, tag_bits) = (minima.without_axis(axis + 1), position_bits(len / length));
+            Some((Self { keys, tags: numbers, tag_bits, ..self }.least(count)[1], length))
+        });
+        Self { keys: kept(self.keys, 1, best), tags: kept(self.tags, 1, best), ..self }
     }
 
     /// The least keys of each line, with any spare bits, and their tags. A key and its tag make a rank, and each pass finds
@@ -136,8 +151,7 @@ impl Lines {
     fn least(self, count: u64) -> [Var; 2] {
         let Self { keys, tags, axis, .. } = self;
         let (mask, is_held) = ((1_i64 << self.tag_bits) - 1, keys.shape()[axis].exact() <= HELD_LINE);
-        // Only a CPU sorts any length.
-        let found = |ranks: Var| match self.sorts && (is_held || Machine::current() == Machine::Cpu) {
+        let found = |ranks: Var| match self.sorts {
             true => ranks.scan(Reduction::SORT, axis).slice(axis, 0, 1, count),
             false => Var::concat(&least_in_turn(ranks, axis, count), axis),
         };

@@ -99,13 +99,19 @@ impl Targets {
         tensor.is_stored() && tensor.count().exact() >= SMALL.max(cost.saturating_mul(2))
     }
 
-    /// Whether the values of a line are all one, so that nothing has to find the last of each, and a put is the quicker way.
+    /// Whether the values that go to one place are equal, so that nothing has to find the last of them, and a put is the quicker way.
     fn agree(&self, tensor: Var, values: Var) -> bool {
-        let (keys, core) = (self.keys(), values.unbroadcast());
+        let (keys, is_gpu) = (self.keys(), Machine::current() == Machine::Gpu);
         let has_own_keys = keys.width(values) == 1 && self.places.at.count() == values.count();
-        (core.rank() == 0 || core.shape()[self.axis()] == 1)
-            && Machine::current() == Machine::Gpu
-            && (self.are_sparse(tensor, values) || has_own_keys && !keys.suit_comparing(values))
+        let names = self.coords.iter().map(|it| it.1).chain([self.places.exists]);
+        // A CPU's threads may not write to one place at once, even the same value.
+        (self.are_distinct || is_gpu && values.follows_from(names, self.axis()))
+            && (self.are_sparse(tensor, values) || is_gpu && has_own_keys && !keys.suit_comparing(values))
+    }
+
+    /// Whether the values overwrite every element.
+    fn cover(&self, values: Var) -> bool {
+        self.are_distinct && self.coords.len() == 1 && self.places.are_all(values, self.axis(), self.len())
     }
 
     /// Whether a CPU had better write the values one after another. A GPU finds the last of each sooner than it could do that.
@@ -114,6 +120,14 @@ impl Targets {
         Machine::current() == Machine::Cpu
             && keys.width(values) < SHARED_SLICE
             && (tensor.is_stored() || !keys.suit_comparing(values))
+    }
+
+    /// Whether a GPU had better merge each float with its element and write that back, since no other goes there.
+    fn merge_singly(&self, values: Var) -> bool {
+        self.are_distinct
+            && Machine::current() == Machine::Gpu
+            && values.dtype().is_float()
+            && !self.keys().suit_comparing(values)
     }
 
     /// Whether values that can be merged straight into the tensor had better be.
@@ -136,7 +150,9 @@ impl Targets {
     /// The tensor with the values in their places. Of those that collide, the last stays.
     pub fn replace(&self, tensor: Var, values: Var) -> Var {
         let (keys, targets) = (self.keys(), self.clone());
-        let result = if self.are_distinct && self.are_sparse(tensor, values) || self.agree(tensor, values) {
+        let result = if self.cover(values) && !keys.suit_comparing(values) {
+            Var::placed(&self.shape, values, self.axis(), self.places.at)
+        } else if self.agree(tensor, values) {
             tensor.put(values, self.places.exists, &self.coords, Collisions::Agree)
         } else if self.replace_in_turn(tensor, values) {
             tensor.put(values, self.places.exists, &self.coords, Collisions::Last)
@@ -157,7 +173,10 @@ impl Targets {
         let (keys, axis) = (self.keys(), self.axis());
         let ((_, op), count) = (merging(how), values.shape()[axis].exact());
         let is_plain = includes_self && how != Combining::Mean && keys.merge_plainly(op, tensor.dtype());
-        let result = if is_plain && self.merge_straight(tensor, values, how) {
+        let result = if includes_self && how != Combining::Mean && self.merge_singly(values) {
+            let merged = Var::apply(op, &[self.taken(tensor).wide(), values.wide()]);
+            self.replace(tensor, merged.cast(tensor.dtype()))
+        } else if is_plain && self.merge_straight(tensor, values, how) {
             merged(tensor, op, values, self.places.exists, &self.coords)
         } else if self.are_sparse(tensor, values) {
             // Each value's element is combined at the last value that goes there, which is the one that is put.

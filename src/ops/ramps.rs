@@ -2,6 +2,8 @@
 //!
 //! They are no data, so the axis that they index is only sliced, and lies side by side with that axis of the others.
 
+use hotfuse_ir::graph::Progression;
+
 use crate::trace::{Extent, Var};
 
 /// The positions that such indices name.
@@ -48,8 +50,11 @@ impl Ramp {
 
 /// Whether no two indices of a line along `axis` can name one position of an extent, even if one counts from the end.
 pub(super) fn are_distinct(indices: Var, axis: usize, extent: Extent) -> bool {
-    indices.progression(axis).filter(|found| found.step != 0 && !indices.is_empty()).is_some_and(|found| {
+    let stays_apart = |found: Progression| {
         let span = u64::from(found.step.unsigned_abs()).saturating_mul(indices.shape()[axis].exact() - 1);
         extent > span && extent < 1 << 31
-    })
+    };
+    !indices.is_empty()
+        && (indices.progression(axis).filter(|found| found.step != 0).is_some_and(stays_apart)
+            || indices.is_selection(axis))
 }

@@ -43,6 +43,11 @@ impl Places {
         Self { at: (at + count).when(at.lt(0), at), exists: exists.checked(exists, OUT_OF_RANGE, at, count) }
     }
 
+    /// Whether each line of `values` has one that goes somewhere for each of `len` positions.
+    pub fn are_all(self, values: Var, axis: usize, len: u64) -> bool {
+        self.exists.range().0 == 1 && values.shape()[axis] == len
+    }
+
     /// The same places in another shape.
     pub fn map(self, view: impl Fn(Var) -> Var) -> Self {
         Self { at: view(self.at), exists: view(self.exists) }
@@ -143,8 +148,13 @@ fn returned(g: Var, source: Var, axis: usize, places: Places) -> Result<Var> {
 pub(super) fn sums_at(values: Var, axis: usize, places: Places, len: u64, dtype: DType) -> Result<Var> {
     let keys = Keys::new(places.at, places.exists, axis, len);
     let sums = if are_distinct(places.at, axis, len.into()) && !keys.suit_comparing(values) {
-        let zeros = Var::constant(Scalar::int(dtype, 0), &keys.of_places(values));
-        zeros.put((values.wide() + 0.0).cast(dtype), places.exists, &[(axis, places.at)], Collisions::Agree)
+        let (shape, terms) = (keys.of_places(values), (values.wide() + 0.0).cast(dtype));
+        if places.are_all(values, axis, len) {
+            Var::placed(&shape, terms, axis, places.at)
+        } else {
+            let zeros = Var::constant(Scalar::int(dtype, 0), &shape);
+            zeros.put(terms, places.exists, &[(axis, places.at)], Collisions::Agree)
+        }
     } else if keys.are_rare(values) && keys.merge_plainly(ScalarOp::Add, dtype) {
         keys.in_turn(Reduction::SUM, values.wide())
     } else if dtype.is_half() && (keys.are_rare(values) || keys.are_scarce(values)) {

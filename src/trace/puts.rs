@@ -104,6 +104,23 @@ impl Var {
         Self::leaf(|graph| graph.segment(Segment { reduction, axis, most: most.max(2) }, operands))
     }
 
+    /// These positions, of which those of a line along `axis` are all different, and below `bound`.
+    pub fn selecting(self, axis: usize, bound: u64) -> Self {
+        tape::with(|tape| tape.graph.declare_selection(tape.node(self), axis, bound));
+        self
+    }
+
+    /// Whether the lines of these indices along `axis` come from [`Self::selecting`].
+    pub fn is_selection(self, axis: usize) -> bool {
+        tape::with(|tape| tape.graph.is_selection(tape.node(self), axis))
+    }
+
+    /// Whether the elements of a line along `axis` are equal wherever those of all `keys` are.
+    pub fn follows_from(self, keys: impl Iterator<Item = Var>, axis: usize) -> bool {
+        let keys = Vec::from_iter(keys.map(Var::node));
+        tape::with(|tape| tape.graph.follows_from(tape.node(self), &keys, axis))
+    }
+
     /// What this is a broadcast of, or else itself, with no gradient. For a constant that is 0-d.
     pub fn unbroadcast(self) -> Self {
         let node = self.node();

@@ -90,6 +90,38 @@ fn softmax_and_layer_norm_fuse_when_spelt_by_hand() {
 }
 
 #[test]
+fn a_norm_fuses_with_a_movement_of_its_rows() {
+    let movements = [
+        "_n[:, 1:]",
+        "roll(_n, [1, 3], [0, 1])",
+        "pad(_n, [0, 0, 3, 3])",
+        "cat([z, _n], 1)",
+        "_n.view(-1, 1024)[t]",
+        "_n.transpose(0, 1)[t % 512]",
+    ];
+    for (name, target) in targets() {
+        for movement in movements {
+            let program = format!("_n = layer_norm(x, [1024], w); y = {movement}");
+            let inputs = "x=bf16[8,512,1024] w=bf16[1024] z=bf16[8,77,1024] t=i64[600]";
+            let (plan, _) = explain(&target, &program, inputs);
+            assert_eq!(plan.scratch_bytes(), 0, "{name}: {program}");
+        }
+    }
+}
+
+#[test]
+fn rows_stay_in_place_where_other_work_shares_their_pass() {
+    let program = "y = gather(log_softmax(x, -1)[1:], -1, t); z = sum(x * x, -1)";
+    for (name, target) in targets() {
+        let (plan, largest) = explain(&target, program, "x=f32[4096,4096] t=i64[4095,1]");
+        assert!(
+            plan.launches().iter().map(|it| it.bytes_read()).sum::<u64>() < largest * 3 / 2,
+            "{name}: {plan}"
+        );
+    }
+}
+
+#[test]
 fn the_gradients_of_softmax_the_norms_and_cross_entropy_fuse() {
     assert_fused(&on_rows(&[
         "dx = grad(softmax(x, -1), x, g)",

@@ -57,6 +57,7 @@ mod imports;
 mod layouts;
 mod lists;
 mod model;
+mod movements;
 #[cfg(feature = "cuda")]
 mod pieces;
 mod programs;
@@ -65,6 +66,7 @@ mod pytorch;
 mod quotients;
 mod ramps;
 mod random;
+mod repeats;
 mod replay;
 mod roundings;
 mod scans;

@@ -47,7 +47,9 @@ fn the_greatest_come_in_order_and_the_first_wins_a_tie(device: &Device) {
         (BF16, 900, 17),
     ];
     let long = [(F32, 5000, 20), (F32, 4100, 1), (BF16, 40_001, 4), (F64, 4097, 3), (I8, 9000, 5)];
-    for (dtype, len, count) in short.into_iter().chain(long) {
+    // These go through chunks of several lengths.
+    let narrowed = [(F32, 70_001, 50), (BF16, 30_000, 300), (F32, 4099, 2048)];
+    for (dtype, len, count) in short.into_iter().chain(long).chain(narrowed) {
         let descending = dtype != F64;
         let call = format!("topk(x, {count}, largest={})", if descending { "True" } else { "False" });
         check(device, &call, &lines(dtype, len), count, descending);

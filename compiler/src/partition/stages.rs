@@ -1,7 +1,7 @@
 //! Picks the nodes that are computed once. Every other node is computed again by each of its users.
 
 use hotfuse_ir::ScalarOp;
-use hotfuse_ir::graph::{Graph, Node, NodeId, Op, Segment, element_count};
+use hotfuse_ir::graph::{Graph, Node, NodeId, Op, Reduction, Segment, element_count};
 use hotfuse_ir::problem::Problem;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -310,6 +310,9 @@ fn survey(
             }
             tree.after_reduction |=
                 reduction && stretches[operand.index()].is_none() || inner.after_reduction && !read;
+            // The first few of a sorted line are at other positions than the sort's, and so cannot go with it.
+            let is_sort = matches!(graph[operand].op, Op::Scan(reduction, _) if reduction == Reduction::SORT);
+            tree.after_reduction &= !(is_sort && matches!(node.op, Op::Slice { .. }));
             (tree.taps, tree.lane_taps) = (tree.taps | inner.taps, tree.lane_taps.max(inner.lane_taps));
         }
         let window = match &node.op {

@@ -7,11 +7,15 @@ mod build;
 mod copy;
 mod display;
 mod labels;
+mod movements;
 mod outer;
 mod precision;
 mod preconditions;
 mod progressions;
 mod ranges;
+mod repeats;
+mod rewrite;
+mod rows;
 mod scans;
 
 use std::ops::Index;
@@ -30,7 +34,8 @@ pub use outer::{AsSizes, Sizes};
 use preconditions::Precondition;
 pub use preconditions::Preconditions;
 pub use progressions::Progression;
-pub use scans::Rewritten;
+use repeats::Selection;
+pub use rewrite::Rewritten;
 
 /// The extents of a tensor's axes.
 pub type Shape = SmallVec<[u64; 6]>;
@@ -219,6 +224,8 @@ pub struct Graph {
     pub outer: Outer,
     nodes: Vec<Node>,
     interned: FxHashMap<Node, NodeId>,
+    /// The nodes that are known to name different positions.
+    selections: FxHashMap<NodeId, Selection>,
     /// By node.
     known_at_launch: Vec<bool>,
     preconditions: Vec<Precondition<NodeId>>,
@@ -250,7 +257,7 @@ impl Graph {
 
     /// Frees what only the building of further nodes needs. Those are then not shared with the present ones.
     pub fn finish(&mut self) {
-        self.interned = FxHashMap::default();
+        (self.interned, self.selections) = Default::default();
     }
 
     fn intern(&mut self, op: Op, operands: &[NodeId], dtype: DType, shape: &[Size]) -> NodeId {

@@ -83,6 +83,7 @@ impl Graph {
             nodes,
             outer,
             interned: Default::default(),
+            selections: Default::default(),
             known_at_launch: self.known_at_launch.clone(),
             preconditions: self.preconditions.clone(),
             halves: self.halves.clone(),

@@ -19,6 +19,7 @@ impl Graph {
         let either = |a: (i64, i64), b: (i64, i64)| (a.0.min(b.0), a.1.max(b.1));
         let (low, high) = match &node.op {
             _ if depth == 0 || node.dtype.is_float() => (least, most),
+            _ if let Some(selection) = self.selections.get(&id) => (0, selection.bound as i64 - 1),
             Op::Const(value) => (value.to_i64(), value.to_i64()),
             Op::Iota if node.outer_axis.is_none() => (0, node.shape[0] as i64 - 1),
             Op::Broadcast | Op::Permute(_) | Op::Reshape | Op::Slice { .. } => of(0),

@@ -7,7 +7,7 @@
 
 use smallvec::SmallVec;
 
-use super::{AsSizes, Graph, Node, NodeId, Op, Reduction, element_count};
+use super::{Graph, Node, NodeId, Op, Reduction, Rewritten, element_count};
 use crate::size::{Outer, Size};
 use crate::{DType, Scalar, ScalarOp};
 
@@ -20,14 +20,6 @@ const HELD_LINE: u64 = 1 << 15;
 const FEW_LINES: u64 = 128;
 /// More picks of one scan take longer than storing it.
 const MOST_PICKS: usize = 2;
-
-/// What has become of a graph's nodes.
-pub struct Rewritten {
-    /// For each of the old nodes, the one that takes its place.
-    pub successors: Vec<NodeId>,
-    /// For each node that was added, the old one that it is a part of.
-    pub sources: Vec<NodeId>,
-}
 
 /// The positions along one of a node's axes that its users' loops go over. They may lie outside it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,28 +69,25 @@ fn whole(node: &Node) -> Frames {
 
 impl Graph {
     /// Adds the rewritten scans of a whole program, and copies of all that follows from them.
-    pub fn align_scans(&mut self, outputs: &[NodeId]) -> Rewritten {
-        let mut rewritten = Rewritten { successors: self.ids().collect(), sources: Vec::new() };
+    pub(super) fn align_scans(&mut self, outputs: &[NodeId]) -> Rewritten {
+        let mut rewritten = Rewritten::none(self);
         if !self.nodes.iter().any(|node| matches!(node.op, Op::Scan(..))) {
             return rewritten;
         }
         let uses = self.uses(outputs);
         for (id, uses) in self.ids().zip(&uses).filter(|(_, uses)| uses.count > 0) {
-            let node = self[id].clone();
-            let operands: SmallVec<[NodeId; 3]> =
-                node.operands.iter().map(|operand| rewritten.successors[operand.index()]).collect();
-            rewritten.successors[id.index()] = match node.op {
+            let operands = rewritten.operands(self, id);
+            let successor = match self[id].op {
                 Op::Slice { axis, start, .. } if uses.is_pick => self.pick(operands[0], axis, start),
                 Op::Scan(reduction, axis)
                     if let Some(frame) = uses.frames[axis]
-                        && suits(reduction, node.shape[axis], frame) =>
+                        && suits(reduction, self[id].shape[axis], frame) =>
                 {
                     self.scan_in(frame, reduction, &operands, axis)
                 }
-                _ if operands == node.operands => id,
-                _ => self.intern(node.op.clone(), &operands, node.dtype, &node.sizes()),
+                _ => rewritten.copy(self, id),
             };
-            rewritten.sources.resize(self.nodes.len() - rewritten.successors.len(), id);
+            rewritten.replace(self, id, successor);
         }
         rewritten
     }
@@ -106,8 +95,7 @@ impl Graph {
     fn uses(&mut self, outputs: &[NodeId]) -> Vec<Uses> {
         let (scanned, live) = (self.scanned_axes(), self.live(outputs.iter().copied()));
         // For each node, its readers, and those of them that take single positions of its scan.
-        let (mut readers, mut singles) = (vec![0; self.nodes.len()], vec![0; self.nodes.len()]);
-        outputs.iter().for_each(|output| readers[output.index()] += 1);
+        let (readers, mut singles) = (self.readers(outputs), vec![0; self.nodes.len()]);
         let single = |node: &Node| match node.op {
             Op::Slice { axis, .. }
                 if node.shape[axis] == 1 && scanned[node.operands[0].index()] == Some(axis) =>
@@ -117,7 +105,6 @@ impl Graph {
             _ => None,
         };
         for node in self.ids().filter(|id| live[id.index()]).map(|id| &self[id]) {
-            node.operands.iter().for_each(|operand| readers[operand.index()] += 1);
             single(node).inspect(|_| singles[node.operands[0].index()] += 1);
         }
 

@@ -6,13 +6,13 @@ use hotfuse_ir::graph::Reduction;
 
 use crate::error::ensure;
 use crate::ops::axes;
+use crate::ops::chunks::LONGEST_SORT;
 use crate::ops::order::{FEW_PASSES, Ordered, first_few, position_bits};
 use crate::ops::promote::refuse_bool;
+use crate::ops::take::{self, Places};
 use crate::trace::{Machine, Var, index_dtype};
 use crate::{Expr, Result};
 
-/// The longest line that is sorted.
-const LONGEST_SORT: u64 = 4096;
 /// The most elements that are taken by a pass each, if they are no more than half of a line.
 const MOST_PASSES: u64 = 64;
 /// Up to this length, a pass for each element sorts a whole line of 32-bit values as quickly as a GPU's network does.
@@ -58,17 +58,21 @@ fn select(x: Var, axis: usize, count: Option<u64>, descending: bool) -> Result<[
     let suits_network = count == len && has_long_ranks && Machine::current() == Machine::Gpu;
     let few = if suits_network { FEW_OF_ALL } else { FEW_PASSES };
     let is_sorted = count > MOST_PASSES.min(len / 2).max(few) && len <= LONGEST_SORT;
+    let sorts_part = ordered.sorts_part(len, count);
     ensure!(
-        is_sorted || count <= MOST_PASSES && len <= 1 << 31,
+        is_sorted || (sorts_part || count <= MOST_PASSES) && len <= 1 << 31,
         Limit,
         "taking {count} of {len} in order is past the limit: lines of up to {LONGEST_SORT} are sorted, and longer ones \
-         give up to {MOST_PASSES}"
+         give up to {}, or {MOST_PASSES} of 64 bits",
+        LONGEST_SORT / 2
     );
-    if !is_sorted || ordered.sorts_part(len, count) {
+    if !is_sorted || sorts_part {
         let [values, positions] = first_few(ordered, axis, count);
-        return Ok([values.with_gradient([along(x, axis, positions)], |g| [g]), positions]);
+        let positions = positions.selecting(axis, len);
+        let taken = take::along(x, axis, Places::from_start(positions, len.into()));
+        return Ok([values.with_gradient([taken], |g| [g]), positions]);
     }
-    let order = order_of(ordered, axis);
+    let order = order_of(ordered, axis).selecting(axis, len);
     let positions = order.slice(axis, 0, 1, count);
     let values = along(x, axis, positions).with_gradient([x], move |g| {
         let inverse = order_of(Ordered::of(order.cast(DType::I16), false), axis);
