@@ -100,6 +100,23 @@ class Slice:
 
 
 @dataclass(frozen=True)
+class Pick:
+    """One position along an axis, which is dropped. An integer with no axes says which, at run time."""
+
+    axis: int
+
+    def take(self, whole: Expr, index: Expr) -> Expr:
+        return hf.squeeze(whole[(slice(None),) * self.axis + (self._vector(index),)], self.axis)
+
+    def put(self, whole: Expr, part: Expr, index: Expr) -> Expr:
+        return hf.index_put(whole, [*[None] * self.axis, self._vector(index)], hf.unsqueeze(part, self.axis))
+
+    @staticmethod
+    def _vector(index: Expr) -> Expr:
+        return hf.reshape(hf.cast(index, DType.i64), [1])
+
+
+@dataclass(frozen=True)
 class Expand:
     """Each element at many positions."""
 

@@ -15,7 +15,7 @@ from .._dtype import DType
 from .._expr import WITH_INDICES, refuse_value
 from .._native import Error
 from .._tracing.scalars import Number
-from . import eager, foreach
+from . import eager, foreach, indexing, overlap
 from .eager import Like
 from .host import DTYPES
 from .lowerings import without_placement
@@ -80,6 +80,10 @@ class Functions(TorchFunctionMode):
                 return self._recorder.reads.attribute(args[0]._slot, "grad")
             self._check_question(name, attribute, args[0])
             self._recorder.has_new_leaves |= name != "__get__" and attribute.startswith("requires_grad")
+        if name in ("__getitem__", "__setitem__"):
+            args = (*indexing.without_positions(self._recorder, *args[:2]), *args[2:])
+        if name == "select" and len(args) == 3 and indexing.is_position(args[2]):
+            args = (*args[:2], indexing.token_for(self._recorder, args[2]))
         if isinstance(out := kwargs.get("out"), Traced):
             others = {k: v for k, v in kwargs.items() if k != "out"}
             if name in BY_INDEX and out._place.buffer in [
@@ -97,6 +101,7 @@ class Functions(TorchFunctionMode):
             if result is not None and is_update:
                 # An update in place has rules of its own for dtypes and shapes.
                 eager.results(function, *likes_of((args, kwargs)))
+                overlap.require_apart(function, args, kwargs)
                 return args[0].copy_(result)
             if result is not None:
                 return result
@@ -109,6 +114,10 @@ class Functions(TorchFunctionMode):
             args, kwargs = replace((args, kwargs), Number, Number.ask)
         if function in REWRITTEN and (result := _rewritten(function, args, kwargs)) is not NotImplemented:
             return result
+        is_fill = name in ("index_fill", "index_fill_")
+        if is_fill and (result := indexing.index_fill(*args, **kwargs)) is not NotImplemented:
+            whole = args[0] if args else kwargs["input"]
+            return (whole if name.endswith("_") else whole.clone()).copy_(result)
         # PyTorch's own goes by the layout in memory.
         is_diagonal = name == "fill_diagonal_" and len(args) == 2 and not kwargs.get("wrap")
         if is_diagonal and args[0].ndim == 2 and type(args[1]) in (bool, int, float):

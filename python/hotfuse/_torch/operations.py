@@ -17,8 +17,10 @@ from .._body import Ref, instances, replace
 from .._dtype import DType
 from .._expr import Expr, own_dtype, refuse_value
 from .._native import Error
-from .._tracing.memory import Place
-from . import composed, eager
+from .._tracing.memory import Picked, Place
+from .._tracing.trace import IndexedMaker
+from .._views import Pick
+from . import composed, eager, indexing, overlap
 from .aten import VIEWERS, in_other_operations, without_update
 from .composed import COMPOSED
 from .eager import Like
@@ -85,6 +87,8 @@ class Operations(TorchDispatchMode):
             return self._lifted(operation, *replace((args, kwargs or {}), Tensor, recorder.lift))
 
     def _lifted(self, operation: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if (made := self._by_values(operation, args)) is not None:
+            return made
         if operation in VIEWERS:
             return self._views(operation, args, kwargs)
         if kwargs.get("generator") is not None:
@@ -98,6 +102,8 @@ class Operations(TorchDispatchMode):
                 operation(*args, **kwargs)
             args[0]._place = place
             return args[0]
+        if plain:
+            overlap.require_apart(operation, args, kwargs)
         if plain in LOWERINGS:
             new = self._lowered(operation, plain, args, kwargs)._place.read()
             args[0]._place.write(new, is_disjoint=not self._recorder.overlaps_itself(args[0]))
@@ -108,6 +114,31 @@ class Operations(TorchDispatchMode):
             with self.on_top():
                 return rewrite(*args, **kwargs)
         _refuse(operation, args)
+
+    def _by_values(self, operation: Any, args: Sequence[Any]) -> Any:
+        """The result of one of the operations that `indexing` gives another meaning, or else None."""
+        recording = self._recorder.recording
+        if operation is aten.select.int and (at := indexing.position_for(recording, args[2])) is not None:
+            return self._picked(args[0], args[1], at)
+        if (
+            operation is aten.select_backward.default
+            and indexing.position_for(recording, args[3]) is not None
+        ):
+            with self.on_top():
+                (whole := args[0].new_zeros(args[1])).select(*args[2:]).copy_(args[0])
+                return whole
+        if operation is aten.index.Tensor:
+            with self.on_top(), torch._C._DisableAutocast():
+                return indexing.gradient_of_masked_values(*args)
+        return None
+
+    def _picked(self, source: Traced, dim: int, at: Traced) -> Traced:
+        """The view at a run-time index. To PyTorch, it lies where the first would."""
+        first, axis = self._views(aten.select.int, (source, dim, 0), {}), dim % source.ndim
+        maker = IndexedMaker(functools.partial(_view_at, axis, torch.is_grad_enabled()), at)
+        first._place = source._place.view([Picked(Pick(axis), self._recorder.read(at))], maker)
+        view: Traced = first
+        return view
 
     def _composed(self, operation: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """The results of an operation that is made of others, or none for a case that those do not cover."""
@@ -211,3 +242,8 @@ def _view(operation: Any, args: Any, kwargs: Any, with_grad: bool, position: int
     with torch.set_grad_enabled(with_grad):
         found = operation(source, *args, **kwargs)
     return found if isinstance(found, Tensor) else found[position]
+
+
+def _view_at(axis: int, with_grad: bool, source: Tensor, index: Tensor) -> Tensor:
+    with torch.set_grad_enabled(with_grad):
+        return source[(slice(None),) * axis + (index,)]

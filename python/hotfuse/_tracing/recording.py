@@ -37,6 +37,8 @@ class Recording:
         # An input has no step.
         self._steps: list[Step | None] = []
         self._layouts: list[Layout | None] = []
+        # The expressions that views have been taken at, which their gradients look up again.
+        self.indices: list[Any] = []
 
     def input(self, layout: Layout) -> Ref:
         """A new value that comes from outside."""

@@ -13,7 +13,7 @@ from .memory import Place
 from .recorder import Recorder
 from .scalars import Number
 from .slots import Slot
-from .trace import INPUT, NUMBER, OBJECT, OUTPUT, Source
+from .trace import INPUT, NUMBER, OBJECT, OUTPUT, IndexedMaker, Maker, Source
 
 if TYPE_CHECKING:
     from .._native import Layout
@@ -92,9 +92,16 @@ class Results:
         recorder, place = self._recorder, leaf._place
         position = recorder.input_at(place.buffer)
         if position is not None and recorder.inputs[position].slot:
-            return Source(INPUT, position, place.makers)
+            return Source(INPUT, position, self._makers(place))
         owner = recorder.owner(place.buffer)
         is_shared = self._sharers[place.buffer] > 1 or recorder.overlaps_itself(leaf)
         if is_shared and owner is not None and owner is not leaf:
-            return self._source(owner)._replace(makers=place.makers)
+            return self._source(owner)._replace(makers=self._makers(place))
         return None
+
+    def _makers(self, place: Place) -> tuple[Maker, ...]:
+        """What makes a view in each call. A run-time index that it needs becomes an output."""
+        return tuple(
+            each._replace(at=self._source(each.at).position) if isinstance(each, IndexedMaker) else each
+            for each in place.makers
+        )

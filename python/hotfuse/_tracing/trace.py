@@ -60,6 +60,17 @@ def with_keys(constants: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(each.draw() if type(each) is Key else each for each in constants)
 
 
+class IndexedMaker(NamedTuple):
+    """Makes a view from an array and a run-time index."""
+
+    make: Callable[[Any, Any], Any]
+    # While tracing, the index's expression. In a source, the number of the output that has its value.
+    at: Any
+
+
+Maker = Callable[[Any], Any] | IndexedMaker
+
+
 class Source(NamedTuple):
     """Where a call finds one leaf of what the body gave."""
 
@@ -67,7 +78,7 @@ class Source(NamedTuple):
     kind: int
     position: int
     # What makes it from that, if it is a view.
-    makers: tuple[Callable[[Any], Any], ...] = ()
+    makers: tuple[Maker, ...] = ()
     # The output that takes the view's gradient, if that does not go to what it is a view of.
     history: int | None = None
 
@@ -76,7 +87,9 @@ class Source(NamedTuple):
         kind, position, makers, history = self
         leaf = found[kind][position]
         for maker in makers:
-            leaf = maker(leaf)
+            leaf = (
+                maker.make(leaf, found[OUTPUT][maker.at]) if isinstance(maker, IndexedMaker) else maker(leaf)
+            )
         return leaf if history is None else runner.with_history(leaf, found[OUTPUT][history])
 
 
