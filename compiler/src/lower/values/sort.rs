@@ -1,9 +1,10 @@
 //! Sorts lines of integers. A CPU does that in an array, and a block's threads in their registers, by a bitonic network.
 //!
 //! Each of its levels merges pairs of ordered stretches, by comparing elements that lie ever nearer to each other. Every other
-//! merge has to descend, so its elements are inverted first, and then all comparisons go the same way.
+//! merge has to descend. A GPU turns a comparison round in the instruction that makes it, so that costs nothing.
 
-use hotfuse_ir::ScalarOp::{Add, Cast, Lt, Max, Min, Neg, Select, Sub, Xor};
+use hotfuse_ir::Scalar;
+use hotfuse_ir::ScalarOp::{Add, Lt, Max, Min, Select, Sub, Xor};
 use hotfuse_ir::index::{Condition, Index};
 use hotfuse_ir::kernel::{Reduce, Value, ValueId};
 use hotfuse_ir::loops::{Reg, WARP};
@@ -55,11 +56,10 @@ impl Network<'_> {
     fn sort(&mut self) {
         let own_bits = self.run.len().ilog2();
         for level in 1..=own_bits + self.dim.lane_bits.count_ones() {
-            self.invert(level);
             for bit in (0..level).rev() {
                 match bit.checked_sub(own_bits) {
-                    Some(place) => self.order_between_threads(place),
-                    None => self.order_within_run(1 << bit),
+                    Some(place) => self.order_between_threads(level, place),
+                    None => self.order_within_run(level, 1 << bit),
                 }
             }
         }
@@ -71,34 +71,31 @@ impl Network<'_> {
         self.code.test(&Condition::less(0.into(), place.div_mod(1 << bit).0.div_mod(2).1).into())
     }
 
-    /// Undoes the inversion of the level before, and inverts the elements that descend in this one.
-    fn invert(&mut self, level: u32) {
-        for element in 0..self.run.len() {
-            let bits: Vec<_> = ((level - 1).max(1)..=level).map(|bit| self.has_bit(element, bit)).collect();
-            let changes = if let [only] = bits[..] { only } else { self.code.apply(Xor, &bits) };
-            let own = self.run[element];
-            let changes = self.code.apply(Cast(self.code.type_of(own).dtype), &[changes]);
-            let mask = self.code.apply(Neg, &[changes]);
-            self.run[element] = self.code.apply(Xor, &[own, mask]);
-        }
-    }
-
-    fn order_within_run(&mut self, distance: usize) {
+    fn order_within_run(&mut self, level: u32, distance: usize) {
         for low in (0..self.run.len()).filter(|low| low & distance == 0) {
-            let pair = [self.run[low], self.run[low + distance]];
-            [self.run[low], self.run[low + distance]] = [Min, Max].map(|op| self.code.apply(op, &pair));
+            let (pair, descends) = ([self.run[low], self.run[low + distance]], self.has_bit(low, level));
+            [self.run[low], self.run[low + distance]] = match self.code.known(descends) {
+                Some(known) if known == Scalar::bool(true) => [Max, Min].map(|op| self.code.apply(op, &pair)),
+                Some(_) => [Min, Max].map(|op| self.code.apply(op, &pair)),
+                None => self.ordered(pair, descends),
+            };
         }
     }
 
-    /// The thread whose number along the line has the bit at `place` keeps the greater of each pair.
-    fn order_between_threads(&mut self, place: u32) {
-        let is_upper = self.has_bit(0, self.run.len().ilog2() + place);
+    /// The two threads' numbers along the line differ in the bit at `place`.
+    fn order_between_threads(&mut self, level: u32, place: u32) {
+        let bits = [level, self.run.len().ilog2() + place].map(|bit| self.has_bit(0, bit));
+        let keeps_greater = self.code.apply(Xor, &bits);
         let others = self.partners(1 << (self.dim.lane_bits.trailing_zeros() + place));
-        for (own, other) in self.run.iter_mut().zip(others) {
-            let is_less = self.code.apply(Lt, &[*own, other]);
-            let stays = self.code.apply(Xor, &[is_less, is_upper]);
-            *own = self.code.apply(Select, &[stays, *own, other]);
+        for (element, other) in others.into_iter().enumerate() {
+            self.run[element] = self.ordered([self.run[element], other], keeps_greater)[0];
         }
+    }
+
+    fn ordered(&mut self, pair @ [first, second]: [Reg; 2], descends: Reg) -> [Reg; 2] {
+        let is_less = self.code.apply(Lt, &pair);
+        let stays = self.code.apply(Xor, &[is_less, descends]);
+        [pair, [second, first]].map(|[own, other]| self.code.apply(Select, &[stays, own, other]))
     }
 
     /// The elements of the thread whose number differs in one bit. In different warps the two add theirs up, and each
