@@ -8,7 +8,8 @@ use crate::spelling::suggestion;
 use crate::trace::{Var, check_shape, tape};
 
 /// Other keywords that PyTorch takes for ours.
-const KEYWORD_SYNONYMS: &[(&str, &str)] = &[("axis", "dim"), ("keepdims", "keepdim"), ("x", "input")];
+const KEYWORD_SYNONYMS: &[(&str, &str)] =
+    &[("axis", "dim"), ("keepdims", "keepdim"), ("x", "input"), ("value", "src")];
 
 impl Operation {
     /// Adds the operation to the current trace. Several results come as a list.

@@ -10,7 +10,8 @@ use crate::trace::Var;
 const TAKERS: &str = "cast bitcast stochastic_round detach grad where masked_fill tril triu pad \
     zeros ones full zeros_like ones_like full_like gather take take_along_dim index_select embedding \
     scatter index_copy index_fill index_put \
-    reshape permute transpose squeeze unsqueeze flatten flip narrow expand cat stack chunk split roll repeat";
+    reshape permute transpose squeeze unsqueeze flatten unflatten flip narrow expand cat stack chunk split roll repeat \
+    repeat_interleave";
 
 /// Refuses such a tensor or dtype as an argument of any other operation.
 pub(super) fn vet(operation: &str, argument: &Value) -> Result<()> {

@@ -81,8 +81,13 @@ impl Value {
                 *other = other.clone().attribute("dtype")?;
                 "cast"
             }
+            ("expand_as" | "view_as" | "reshape_as", [other @ Self::Expr(_)]) => {
+                *other = other.clone().attribute("shape")?;
+                if name == "expand_as" { "expand" } else { "reshape" }
+            }
             ("to" | "type" | "astype", _) => "cast",
             ("view", [Self::DType(_)]) => "bitcast",
+            ("view", []) if matches!(keywords[..], [("dtype", _)]) => "bitcast",
             ("view", _) => "reshape",
             _ if cast_to.is_some() => "cast",
             _ => name,

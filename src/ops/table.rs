@@ -31,7 +31,19 @@ pub struct Parameter {
 }
 
 /// Other names that PyTorch or NumPy have for our operations.
-const SYNONYMS: &[(&str, &str)] = &[("clip", "clamp"), ("concat", "cat"), ("concatenate", "cat")];
+const SYNONYMS: &[(&str, &str)] = &[
+    ("clip", "clamp"),
+    ("concat", "cat"),
+    ("concatenate", "cat"),
+    ("arcsin", "asin"),
+    ("arccos", "acos"),
+    ("arctan", "atan"),
+    ("arctan2", "atan2"),
+    ("arcsinh", "asinh"),
+    ("arccosh", "acosh"),
+    ("arctanh", "atanh"),
+    ("gammaln", "lgamma"),
+];
 
 /// Functions that users will ask for and that we lack, by the reason.
 const ABSENT: &[(&str, &str)] = &[

@@ -68,6 +68,8 @@ const CALLS: &[(&str, &str, &str)] = &[
     ("stochastic_round", "dtype=f64; key=1", "$"),
     ("roll", "shifts=1", "$"),
     ("repeat", "repeats=[1, 2, 1]", "$"),
+    ("repeat_interleave", "repeats=2", "$"),
+    ("unflatten", "dim=2; sizes=[2, -1]", "$"),
     ("embedding_bag", "input=argmax(z, 1); weight=x[0]; mode='sum'", "$"),
     ("arange", "start=0; end=3", "$"),
     ("reshape", "shape=[-1]", "$"),
@@ -92,7 +94,7 @@ const FLAT: &str = "sign floor ceil round trunc floor_divide eq ne lt le gt ge l
 const REFUSING: &str = "acosh bitwise_and bitwise_or bitwise_xor bitwise_not where.condition masked_fill.mask nll_loss.target arange.start \
     arange.end arange.step split.split_size_or_sections embedding.input embedding_bag.input gather.index take.index \
     take_along_dim.indices index_select.index scatter.index scatter_add.index scatter_reduce.index \
-    index_add.index index_reduce.index index_copy.index index_fill.index index_put.indices one_hot bitwise_left_shift bitwise_right_shift";
+    index_add.index index_reduce.index index_copy.index index_fill.index index_put.indices one_hot repeat_interleave.repeats bitwise_left_shift bitwise_right_shift";
 
 /// How the tensor `t` is passed, and its shape.
 const OFFERS: [(&str, &[usize]); 8] = [

@@ -190,6 +190,18 @@ fn every_lookup_reports_a_bad_index_and_spoils_only_its_own_element(device: &Dev
     let (results, fault) = outcome(device, "y = one_hot(t, 2)", &[&vector(I64, &[1.0, 2.0])]);
     assert_eq!(fault.as_deref(), Some("one_hot: class 2 is out of range for 2 classes"));
     assert_eq!(results[0], [0.0, 1.0, 0.0, 0.0]);
+
+    let repeated = |counts: &[f64]| {
+        outcome(device, "y = repeat_interleave(arange(5), n, output_size=6)", &[&vector(I64, counts)])
+    };
+    assert_eq!(repeated(&[0.0, 3.0, 0.0, 1.0, 2.0]), (vec![vec![1.0, 1.0, 1.0, 3.0, 4.0, 4.0]], None));
+    for (counts, message) in [
+        ([2.0, -1.0, 0.0, 4.0, 0.0], "a count of -1 is below 0"),
+        ([1.0; 5], "the counts add up to 5, and `output_size` is 6"),
+        ([9.0, 0.0, 0.0, 0.0, 0.0], "the counts add up to 9, and `output_size` is 6"),
+    ] {
+        assert_eq!(repeated(&counts).1, Some(format!("repeat_interleave: {message}")));
+    }
 }
 
 fn every_write_reports_a_bad_index_and_leaves_its_value_out(device: &Device) {

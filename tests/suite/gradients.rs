@@ -66,6 +66,8 @@ const EXPRESSIONS: &[&str] = &[
     "index_select(x, 1, arange(3) // 2) * z[:, arange(3)[:, None] // 2, -arange(4)]",
     "pad(x, [2, 1], 'reflect') * pad(z, [0, 3], 'replicate') * pad(x, [1, 2], 'circular')",
     "roll(x, [1, -1], [1, 2]) * repeat(z[:1, :, :2], [2, 1, 2])",
+    "unflatten(x, 2, [2, -1]) * repeat_interleave(z[:, :, :1, None], 2, 2)",
+    "repeat_interleave(x, arange(4) % 3 + arange(4) // 3, 2, output_size=4) * z",
     "avg_pool1d(x, 3, 2, 1, True, False) + adaptive_avg_pool1d(z, 3)",
     "avg_pool2d(x, 2, 1, 1)[:, :2, :3] + adaptive_avg_pool2d(z, [2, 3])",
     "avg_pool3d(x[None], 2, ceil_mode=True) + adaptive_avg_pool3d(z[None], [1, 2, 2])",

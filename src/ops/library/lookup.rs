@@ -78,6 +78,20 @@ operations! {
         if input.rank() == 0 { slices.reshape(&[]) } else { slices }
     }
 
+    /// Each slice along `dim`, or each element of the flattened tensor, so many times in a row. A tensor of `repeats`
+    /// needs their sum as `output_size`.
+    pub fn repeat_interleave(input: Expr, repeats: Operand) RepeatInterleave[dim: Int; output_size: Int] -> Expr {
+        let x = if dim.is_some() { input } else { flat(input) };
+        let axis = existing_axis(dim.unwrap_or(0), x.rank())?;
+        ensure!(matches!(repeats.dtype(), DType::I32 | DType::I64), DType, "`repeats` must be integers, not {repeats}");
+        let size = output_size.map(|size| axes::shape(&[size])).transpose()?.map(|shape| shape[0]);
+        match (repeats.known(), size) {
+            (Some(times), _) => repeated_evenly(x, axis, axes::shape(&[times.to_i64()])?[0], size)?,
+            (None, Some(size)) => repeated_by_counts(x, axis, repeats, size.exact())?,
+            (None, None) => bail!(Unsupported, "the result's shape would depend on data: pass `output_size`"),
+        }
+    }
+
     /// The row of the matrix `weight` that each index names. The options shape only the gradient, which is dense.
     pub fn embedding(input: Expr, weight: Expr) Embedding[
         padding_idx: Int, max_norm: Refused, norm_type: Float = 2.0, scale_grad_by_freq: Flag = false,
@@ -213,4 +227,33 @@ impl Table {
     fn places(indices: Var, rows: Extent) -> Places {
         Places::checked(indices, rows, "index {} is out of range for {} rows")
     }
+}
+
+fn repeated_evenly(x: Var, axis: usize, times: Extent, size: Option<Extent>) -> Result<Var> {
+    let (mut copies, mut whole) = (x.shape(), x.shape());
+    copies.insert(axis + 1, times);
+    whole[axis] = whole[axis] * times;
+    check_shape(&whole)?;
+    ensure!(size.is_none_or(|size| size == whole[axis]), Shape, "`output_size` must be {}", whole[axis]);
+    Ok(x.with_axis(axis + 1).broadcast(&copies).reshape(&whole))
+}
+
+/// Each position takes the slice whose number is that of the runs which have ended by there.
+fn repeated_by_counts(x: Var, axis: usize, counts: Var, size: u64) -> Result<Var> {
+    let (len, mut shape) = (x.shape()[axis].exact(), x.shape());
+    let fits = counts.rank() <= 1 && (counts.count() == 1 || counts.count() == len);
+    ensure!(fits, Shape, "{counts} must have one count, or one for each position along axis {axis} of {x}");
+    ensure!(len > 0 || size == 0, Shape, "`output_size` must be 0");
+    shape[axis] = size.into();
+    check_shape(&shape)?;
+    if size == 0 {
+        return Ok(x.slice(axis, 0, 1, 0));
+    }
+    let counts = flat(counts).cast(DType::I64).broadcast(&[len.into()]);
+    let counts = counts.checked(counts.ge(0), "a count of {} is below {}", counts, 0).max(0);
+    let (ends, total) = (counts.scan(Reduction::SUM, 0), counts.sum(&[0]));
+    let ended = Keys::new(ends, ends.is_below(size.into()), 0, size).counts(ends).scan(Reduction::SUM, 0);
+    let message = "the counts add up to {}, and `output_size` is {}";
+    let at = ended.cast(DType::I64).checked(total.eq(size as i64), message, total, size as i64);
+    Ok(slices_at(x, axis, Places::from_start(at.max(0).min(len as i64 - 1), len.into())))
 }

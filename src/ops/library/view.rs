@@ -14,7 +14,7 @@ use crate::{Expr, Result};
 operations! {
     /// The same elements in row-major order, with another shape. One extent may be -1.
     pub fn reshape(input: Expr, shape: Ints) -> Expr {
-        input.reshape(&inferred_shape(input, shape)?)
+        input.reshape(&inferred_shape(input.count(), shape, || input.to_string())?)
     }
 
     /// The axes in the order of `dims`.
@@ -50,6 +50,16 @@ operations! {
         let mut shape = input.shape();
         let merged = shape.drain(first..input.rank().min(last + 1)).product();
         shape.insert(first, merged);
+        input.reshape(&shape)
+    }
+
+    /// Splits the axis `dim` into axes of these `sizes`, of which one may be -1.
+    pub fn unflatten(input: Expr, dim: Int, sizes: Ints) -> Expr {
+        let (axis, mut shape) = (existing_axis(dim, input.rank())?, input.shape());
+        ensure!(!sizes.is_empty(), Argument, "`sizes` must not be empty");
+        let parts = inferred_shape(shape.remove(axis), sizes, || format!("axis {axis} of {input}"))?;
+        shape.insert_many(axis, parts);
+        check_shape(&shape)?;
         input.reshape(&shape)
     }
 
@@ -174,7 +184,8 @@ impl Expr {
     }
 }
 
-fn inferred_shape(x: Var, wanted: Vec<i64>) -> Result<Shape> {
+/// The shape that is `wanted` for the `count` elements of some `subject`.
+fn inferred_shape(count: Extent, wanted: Vec<i64>, subject: impl Fn() -> String) -> Result<Shape> {
     let mut extents = wanted.clone();
     let open = wanted.iter().position(|&extent| extent == -1);
     if let Some(open) = open {
@@ -184,13 +195,13 @@ fn inferred_shape(x: Var, wanted: Vec<i64>) -> Result<Shape> {
     let mut shape = axes::shape(&extents)?;
     if let Some(open) = open {
         ensure!(!extents.contains(&0), Shape, "the -1 of {wanted:?} could be any extent");
-        shape[open] = x.count() / shape.iter().copied().product();
+        shape[open] = count / shape.iter().copied().product();
     }
     ensure!(
-        x.count() == shape.iter().copied().product::<Extent>(),
+        count == shape.iter().copied().product::<Extent>(),
         Shape,
-        "{x} has {} elements, which do not fill {wanted:?}",
-        x.count()
+        "{} has {count} elements, which do not fill {wanted:?}",
+        subject()
     );
     Ok(shape)
 }

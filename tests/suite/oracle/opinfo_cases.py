@@ -53,6 +53,9 @@ def call_of(operation, sample):
     # So does a number of classes, which sets a shape.
     if operation == "one_hot" and keywords.get("num_classes", -1) == -1:
         raise NotOurs
+    # So do counts whose sum is not given.
+    if isinstance(keywords.get("repeats"), torch.Tensor) and "output_size" not in keywords:
+        raise NotOurs
     # We lack these.
     if operation == "interpolate" and (keywords.get("mode") == "area" or keywords.get("antialias")):
         raise NotOurs

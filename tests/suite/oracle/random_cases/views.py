@@ -23,7 +23,8 @@ def source(d, name):
 
 
 @generates(
-    "reshape permute transpose squeeze unsqueeze flatten flip narrow expand chunk split pad roll repeat index"
+    "reshape permute transpose squeeze unsqueeze flatten unflatten flip narrow expand chunk split pad roll "
+    "repeat repeat_interleave index"
 )
 def view(d, name):
     shape = d.shape(0 if d.chance(0.1) else 1)
@@ -40,6 +41,8 @@ def view(d, name):
         "squeeze": [d.dims(rank)] * d.randint(0, 1),
         "unsqueeze": [d.dim(rank + 1)],
         "flatten": [dim, d.dim(rank)][: d.randint(0, 2)],
+        "unflatten": [dim, d.choice([[-1, 2], [1, extent], [extent, -1, 1], [3, 2], []])],
+        "repeat_interleave": [d.choice([1, 2, 3, 0, -1]), dim][: d.choice([1, 2, 2])],
         "flip": [d.axes(rank)],
         "narrow": [dim, d.randint(-extent, extent), d.randint(0, extent // 2 + 1)],
         "expand": [[2] * d.randint(0, 1) + [d.choice([-1, n, 3 if n == 1 else n]) for n in shape]],
