@@ -157,6 +157,7 @@ __all__ = [
     "relu6",
     "remainder",
     "repeat",
+    "repeat_interleave",
     "reshape",
     "rms_norm",
     "roll",
@@ -195,6 +196,7 @@ __all__ = [
     "tril",
     "triu",
     "trunc",
+    "unflatten",
     "unsqueeze",
     "var",
     "var_mean",
@@ -691,6 +693,9 @@ def take(input: Any, index: Any) -> Expr:
 def index_select(input: Any, dim: Any, index: Any) -> Expr:
     """The slices along `dim` that the vector `index` names."""
 
+def repeat_interleave(input: Any, repeats: Any, dim: Any = None, *, output_size: Any = None) -> Expr:
+    """Each slice along `dim`, or each element of the flattened tensor, so many times in a row. A tensor of `repeats` needs their sum as `output_size`."""
+
 def embedding(input: Any, weight: Any, padding_idx: Any = None, max_norm: Any = None, norm_type: Any = 2.0, scale_grad_by_freq: Any = False, sparse: Any = False) -> Expr:
     """The row of the matrix `weight` that each index names. The options shape only the gradient, which is dense."""
 
@@ -741,6 +746,9 @@ def unsqueeze(input: Any, dim: Any) -> Expr:
 
 def flatten(input: Any, start_dim: Any = 0, end_dim: Any = -1) -> Expr:
     """Merges the axes from `start_dim` to `end_dim`."""
+
+def unflatten(input: Any, dim: Any, sizes: Any) -> Expr:
+    """Splits the axis `dim` into axes of these `sizes`, of which one may be -1."""
 
 def flip(input: Any, dims: Any) -> Expr:
     """Reverses the order along each of `dims`."""
@@ -1110,6 +1118,8 @@ class Methods:
         """The elements of the flattened `input` that `index` names. A negative index counts from the end."""
     def index_select(self, dim: Any, index: Any) -> Expr:
         """The slices along `dim` that the vector `index` names."""
+    def repeat_interleave(self, repeats: Any, dim: Any = None, *, output_size: Any = None) -> Expr:
+        """Each slice along `dim`, or each element of the flattened tensor, so many times in a row. A tensor of `repeats` needs their sum as `output_size`."""
     def embedding(self, weight: Any, padding_idx: Any = None, max_norm: Any = None, norm_type: Any = 2.0, scale_grad_by_freq: builtins.bool = False, sparse: builtins.bool = False) -> Expr:
         """The row of the matrix `weight` that each index names. The options shape only the gradient, which is dense."""
     def embedding_bag(self, weight: Any, offsets: Any = None, max_norm: Any = None, norm_type: Any = 2.0, scale_grad_by_freq: builtins.bool = False, mode: builtins.str = 'mean', sparse: builtins.bool = False, per_sample_weights: Any = None, include_last_offset: builtins.bool = False, padding_idx: Any = None) -> Expr:
@@ -1144,6 +1154,8 @@ class Methods:
         """Adds an axis of extent 1 at `dim`."""
     def flatten(self, start_dim: Any = 0, end_dim: Any = -1) -> Expr:
         """Merges the axes from `start_dim` to `end_dim`."""
+    def unflatten(self, dim: Any, sizes: Any) -> Expr:
+        """Splits the axis `dim` into axes of these `sizes`, of which one may be -1."""
     def flip(self, *dims: Any, **kwargs: Any) -> Expr:
         """Reverses the order along each of `dims`."""
     def narrow(self, dim: Any, start: Any, length: Any) -> Expr:
