@@ -12,6 +12,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 from . import _native
 from ._binding import Unbound
 from ._cache import Cache, Shortcut
+from ._errors import classified
 from ._expr import ACTIVE, Expr, is_dynamo_tracing, plain_number, unwrap
 from ._hosts import Unseen, host_of
 from ._native import Error
@@ -101,6 +102,8 @@ class Function(Generic[P, R], metaclass=Unbound):
                 return self._cache.call(args, kwargs, out)
         except Unseen as unseen:
             where = unseen.where
+        except Error as error:
+            raise classified(error) from error.__cause__
         if ACTIVE.recorder is None:
             from ._interop import plain
 

@@ -68,6 +68,40 @@ def test_an_index_that_names_no_row_raises(way):
         ours(torch.tensor([0, -1]), torch.randn(4, 3))
 
 
+BY_INDEX = {
+    "index": lambda x, i: x[i],
+    "position": lambda x, i: x[i[0]],
+    "embedding": lambda x, i: F.embedding(i, x),
+    "index_put": lambda x, i: x.index_put([i], x[0]),
+    "index_copy": lambda x, i: x.index_copy(0, i, x[:1]),
+    "nll_loss": lambda x, i: F.nll_loss(x[:1], i),
+}
+
+
+def as_operator(function):
+    fused = hf.fuse(function)
+    return torch.compile(lambda *args: fused(*args), backend="aot_eager")
+
+
+@pytest.mark.parametrize(
+    ("way", "name"), [*((hf.fuse, name) for name in BY_INDEX), (compiled, "index"), (as_operator, "index")]
+)
+def test_a_bad_index_is_an_index_error_at_the_first_call_and_at_later_ones(way, name):
+    ours = way(lambda x, i: BY_INDEX[name](x, i) * 2)
+    for _ in range(2):
+        with pytest.raises(IndexError, match="9 is out of range") as raised:
+            ours(torch.ones(4, 3), torch.tensor([9]))
+        assert isinstance(raised.value, hf.Error)
+
+
+def test_a_compiled_one_hot_refuses_a_bad_class_and_is_fused(reports):
+    ours, good = compiled(lambda classes: F.one_hot(classes, 3)), torch.tensor([[2, 0]])
+    assert torch.equal(ours(good), F.one_hot(good, 3)) and not reports.left
+    for bad in (3, -1):
+        with pytest.raises(hf.Error, match=f"{bad} is out of range"):
+            ours(torch.tensor([[0, bad]]))
+
+
 @WAYS
 @pytest.mark.parametrize(
     "divide",

@@ -244,6 +244,15 @@ def test_a_resized_image_of_few_channels_stays_channels_last(wrap, mode, device)
     check(wrap, lambda x: F.interpolate(x, 5, mode=mode), image)
 
 
+@pytest.mark.parametrize(
+    ("mode", "shape", "factor"),
+    [("linear", [7], 1.05), ("bilinear", [7, 30], 1.13), ("nearest", [7, 7], 2.13)],
+)
+def test_a_compiled_resize_is_eager_s_where_a_length_stays_or_doubles(mode, shape, factor, device):
+    image = leaf(1, 2, *shape, device=device)
+    check(compiled, lambda x: F.interpolate(x, scale_factor=factor, mode=mode) * 2, image)
+
+
 def test_a_compiled_resize_works_under_vmap_and_on_an_image_that_later_changes_shape():
     def reshaped_later(x):
         image = x * 1

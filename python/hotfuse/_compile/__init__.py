@@ -19,8 +19,22 @@ from torch._functorch._aot_autograd.schemas import SerializableAOTDispatchCompil
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from .._errors import classified
+from .._native import Error
 from .._torch.saving import may_be_lossy
-from . import caching, decompositions, dynamo, fills, passes, pitfalls, resizes, seeds, settings, updates
+from . import (
+    caching,
+    classes,
+    decompositions,
+    dynamo,
+    fills,
+    passes,
+    pitfalls,
+    resizes,
+    seeds,
+    settings,
+    updates,
+)
 from .faithful import Faithful
 from .joint import gives_gradients, partition
 from .settings import Settings
@@ -38,7 +52,8 @@ def backend(
     """What `torch.compile(model, backend="hotfuse")` calls."""
     chosen = settings.read(mode, options)
     updates.mend(module, fills.restore_check)
-    updates.mend(module, resizes.keep_layout)
+    updates.mend(module, classes.restore_check)
+    updates.mend(module, resizes.keep_eager_s)
     with_twins = pitfalls.without_detached_twins(module)
     with_inputs = pitfalls.without_returned_inputs(module)
     has_new_overlap, uncounted = updates.overlap_test(module, inputs), updates.uncounted(module)
@@ -52,7 +67,10 @@ def backend(
             function = left_whole(module, "an input that it updates now shares memory with another")
         elif may_be_lossy() and any(map(_requires_grad, args)):
             function = left_whole(module, "`saved_tensors_hooks` may change what it saves")
-        results = function(*args)
+        try:
+            results = function(*args)
+        except Error as error:
+            raise classified(error) from error.__cause__
         results = with_inputs(results, args) if with_inputs else results
         return with_twins(results) if with_twins else results
 

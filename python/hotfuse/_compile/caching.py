@@ -32,15 +32,17 @@ from torch.utils._python_dispatch import _disable_current_modes
 from .. import _native
 from .._interop.stretch import memory_of
 from .._torch import eager
+from .classes import checked_one_hot
 from .decompositions import precision_of_products
-from .resizes import in_layout_of
+from .resizes import resized
 from .settings import Settings
 from .updates import graphs_of, places_of, updated_memory
 
 # Another library's operators may have a new fake kernel or gradient tomorrow.
 _NAMESPACES = ("aten", "prims")
 # What we put into Dynamo's graph. The key covers it with all our sources.
-_OUR_FUNCTIONS = {f"{in_layout_of.__module__}.{in_layout_of.__name__}": ""}
+_MENDS = (resized, checked_one_hot)
+_OUR_FUNCTIONS = {f"{each.__module__}.{each.__name__}": "" for each in _MENDS}
 _PLAIN = (torch.Tensor, torch.nn.Parameter, FakeTensor, torch.SymInt, int)
 
 
@@ -120,7 +122,7 @@ def _is_known(node: fx.Node) -> bool:
     # The key has the settings of two kinds of device, and an entry has no guards on floats.
     if isinstance(value, torch.SymFloat) or (torch.is_tensor(value) and not (value.is_cpu or value.is_cuda)):
         return False
-    is_covered = node.target is in_layout_of or not _is_foreign(node.target)
+    is_covered = node.target in _MENDS or not _is_foreign(node.target)
     return node.op != "call_module" and not node.meta.get("custom") and is_covered
 
 

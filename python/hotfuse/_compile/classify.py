@@ -10,6 +10,7 @@ from .._torch.lowerings import LOWERINGS, NEED_STRIDES, VIEWS
 from .fills import MASKED_FILLS, may_overflow
 from .graph import Kind, Node, Tensor
 from .region import Region
+from .resizes import needs_eager_s_kernel
 from .scatters import merges_single_elements
 
 
@@ -57,6 +58,8 @@ def _refusal(node: Node, allocates: bool) -> str:
         return "its value may overflow"
     if merges_single_elements(node):
         return "PyTorch combines single elements faster"
+    if needs_eager_s_kernel(node):
+        return "PyTorch's kernels differ on a factor that its lengths do not have"
     if node.target in NEED_STRIDES and not _starts_at_its_source(node):
         return "only a whole tensor is read in another layout"
     return Region(node.inputs, [node, *node.parts], results).fault()

@@ -14,6 +14,7 @@ from torch.autograd import forward_ad
 from .. import _operations as hf
 from .._body import instances, replace
 from .._cache import Cache
+from .._errors import classified
 from .._expr import Expr, call
 from .._native import Error
 from .._torch.saving import allowing_hooks, may_be_lossy
@@ -40,6 +41,8 @@ def real(text: str, tensors: list[Any], sizes: list[int]) -> list[Tensor]:
     try:
         with _with_own_hooks() if _hooks_are_refused() or may_be_lossy() else _AS_THEY_ARE:
             results: list[Tensor] = cache.call(args, {}, None)
+    except Error as error:
+        raise classified(error) from error.__cause__
     finally:
         torch._C._set_grad_enabled(had_grad)
     return results

@@ -8,7 +8,6 @@ them.
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .._body import instances, replace
-from .._native import Error
+from .._errors import also_ours
 
 # Extents up to this stay as they are.
 _SMALL = 8
@@ -93,12 +92,7 @@ def overflow(
 def refusal(error: Exception) -> Exception:
     """PyTorch's error as ours, which can still be caught by its own class."""
     cls: Any = type(error)
-    return _also_ours(cls)(str(error))
-
-
-@functools.cache
-def _also_ours(cls: type[Exception]) -> type[Exception]:
-    return Error if issubclass(Error, cls) else type("Error", (Error, cls), {"__module__": "hotfuse"})
+    return also_ours(cls)(str(error))
 
 
 def overlaps(shape: Sequence[int], strides: Sequence[int]) -> bool:
