@@ -48,6 +48,7 @@ BODIES = {
     "at_an_index_that_changes": at_an_index_that_changes,
     "index_fill": lambda x, i, v: x.index_fill(-2, i[[0, 1, 0]] % 4, v),
     "index_fill_": lambda x, i, v: (x * 2).index_fill_(0, index=i[:1] % 3, value=v.double()),
+    "repeat_interleave": lambda x, i, v: x[1:].repeat_interleave((i > 0) * 3, 0, output_size=3) * v,
     "mask": lambda x, i, v: assigned(x, x > 0, v),
     "mask_of_rows": lambda x, i, v: assigned(x, x[..., 0] > 0, x[0, 0] * v),
     "mask_of_columns": lambda x, i, v: assigned(x, (slice(None), x[0, :, 0] > 0), x[:, :1] * v),
@@ -90,6 +91,14 @@ def test_a_position_in_a_result_shares_that_result_s_memory():
     whole, row = hf.fuse(lambda x, i: (y := x * 2, y[i]))(torch.ones(3, 2), torch.tensor(1))
     row.zero_()
     assert whole[:, 0].tolist() == [2, 0, 2]
+
+
+def test_repeats_must_add_up_to_the_output_s_size():
+    function = hf.fuse(lambda repeats: torch.repeat_interleave(repeats, output_size=4))
+    assert function(torch.tensor([0, 3, 0, 1, 0])).tolist() == [1, 1, 1, 3]
+    for bad in ([0, 3, 0, 0, 0], [0, 3, 0, 1, 1], [2, -1, 3, 0, 0]):
+        with pytest.raises(hf.Error, match="out of range"):
+            function(torch.tensor(bad))
 
 
 OVERLAPS = {

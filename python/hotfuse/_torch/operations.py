@@ -87,7 +87,7 @@ class Operations(TorchDispatchMode):
             return self._lifted(operation, *replace((args, kwargs or {}), Tensor, recorder.lift))
 
     def _lifted(self, operation: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if (made := self._by_values(operation, args)) is not None:
+        if (made := self._by_values(operation, args, kwargs)) is not None:
             return made
         if operation in VIEWERS:
             return self._views(operation, args, kwargs)
@@ -115,7 +115,7 @@ class Operations(TorchDispatchMode):
                 return rewrite(*args, **kwargs)
         _refuse(operation, args)
 
-    def _by_values(self, operation: Any, args: Sequence[Any]) -> Any:
+    def _by_values(self, operation: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """The result of one of the operations that `indexing` gives another meaning, or else None."""
         recording = self._recorder.recording
         if operation is aten.select.int and (at := indexing.position_for(recording, args[2])) is not None:
@@ -130,6 +130,9 @@ class Operations(TorchDispatchMode):
         if operation is aten.index.Tensor:
             with self.on_top(), torch._C._DisableAutocast():
                 return indexing.gradient_of_masked_values(*args)
+        if operation is aten.repeat_interleave.Tensor and kwargs.get("output_size") is not None:
+            with self.on_top(), torch._C._DisableAutocast():
+                return indexing.repeated_positions(*args, **kwargs)
         return None
 
     def _picked(self, source: Traced, dim: int, at: Traced) -> Traced:
