@@ -110,6 +110,17 @@ fn a_norm_fuses_with_a_movement_of_its_rows() {
 }
 
 #[test]
+fn a_norm_fuses_with_what_widens_its_rows() {
+    let programs = ["y = cat([rms_norm(x, [512]), z], -1)", "y = pad(softmax(x, -1), [3, 5])"];
+    for (name, target) in targets() {
+        for program in programs {
+            let (plan, _) = explain(&target, program, "x=bf16[16384,512] z=bf16[16384,64]");
+            assert_eq!(plan.scratch_bytes(), 0, "{name}: {program}");
+        }
+    }
+}
+
+#[test]
 fn rows_stay_in_place_where_other_work_shares_their_pass() {
     let program = "y = gather(log_softmax(x, -1)[1:], -1, t); z = sum(x * x, -1)";
     for (name, target) in targets() {

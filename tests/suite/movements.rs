@@ -17,7 +17,7 @@ const ROWS: [&str; 7] = [
 ];
 
 /// Each moves `_n`, by `t` of [6] if it takes indices.
-const MOVEMENTS: [&str; 14] = [
+const MOVEMENTS: [&str; 17] = [
     "_n[:, -1]",
     "_n[1:, 2::3]",
     "flip(_n, [0, 1])",
@@ -32,6 +32,9 @@ const MOVEMENTS: [&str; 14] = [
     "_n.reshape(-1, 24)[t[:, None] * 5 + arange(4)]",
     "gather(_n, 1, (t[:, None, None] % 20).expand(6, 2, 24))",
     "_n.permute(2, 0, 1)[:, :, t]",
+    "pad(_n, [1, 4], value=7)",
+    "cat([_n, ones([6, 20, 8])], -1)",
+    "cat([ones([6, 20, 3]), _n], -1)",
 ];
 
 fn rows_have_the_same_values_wherever_they_go(device: &Device) {

@@ -17,6 +17,7 @@ mod repeats;
 mod rewrite;
 mod rows;
 mod scans;
+mod widths;
 
 use std::ops::Index;
 use std::sync::Arc;

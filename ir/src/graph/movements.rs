@@ -5,6 +5,9 @@ use std::ops::Range;
 use super::{AsSizes, Graph, NodeId, Op, Rewritten, Sizes};
 use crate::{DType, Scalar, ScalarOp};
 
+/// The halves of its source that a movement may make, if what it adds or repeats is to be reduced too.
+const MOST_HALVES: u64 = 3;
+
 /// How a node takes its slices from another.
 pub(super) struct Movement {
     pub node: NodeId,
@@ -77,6 +80,17 @@ impl Movement {
         })
     }
 
+    pub fn adds_few(&self, graph: &mut Graph) -> bool {
+        !graph.exceeds((graph[self.node].count(), 2), (graph[self.source].count(), MOST_HALVES))
+    }
+
+    /// The slices before and after the source, if the node has that whole.
+    pub fn margins(&self, graph: &Graph) -> Option<[u64; 2]> {
+        let Kind::Within { before, .. } = self.kind else { return None };
+        let [whole, own] = [self.node, self.source].map(|it| graph[it].shape[self.axes.start]);
+        Some([before, whole - before - own])
+    }
+
     /// The shape that a node takes on, whose slices lie along these axes.
     pub fn sizes(&self, graph: &mut Graph, id: NodeId, axes: &Range<usize>) -> Sizes {
         let (mut sizes, moved) = (graph[id].sizes(), graph[self.node].sizes());
@@ -109,7 +123,7 @@ impl Movement {
                 let parts = Vec::from_iter(parts);
                 graph.concat(&parts, first)
             }
-            Kind::Within { before, .. } => self.padded(graph, x, first, before),
+            Kind::Within { .. } => self.padded(graph, x, first),
             Kind::Gather { axis, positions } => {
                 let shape = like(graph, positions, &vec![1.into(); own.len()]);
                 let positions = graph.reshape(rewritten.successors[positions.index()], &shape);
@@ -124,7 +138,7 @@ impl Movement {
     pub fn completed(&self, graph: &mut Graph, moved: NodeId, rewritten: &Rewritten) -> NodeId {
         let (node, axis) = (graph[self.node].clone(), self.axes.start);
         let moved = graph.reshape(moved, &node);
-        let Kind::Within { operand, before } = self.kind else { return moved };
+        let Kind::Within { operand, .. } = self.kind else { return moved };
         let mut operands = rewritten.operands(graph, self.node);
         let others = if node.op == Op::Concat(axis) {
             operands[operand] = graph.constant(Scalar::int(node.dtype, 0), &graph[self.source].sizes());
@@ -135,12 +149,12 @@ impl Movement {
         let mut line = vec![1; node.shape.len()];
         line[axis] = graph[self.source].shape[axis];
         let everywhere = graph.constant(Scalar::int(DType::Bool, 1), &line);
-        let is_within = self.padded(graph, everywhere, axis, before);
+        let is_within = self.padded(graph, everywhere, axis);
         graph.apply(ScalarOp::Select, &[is_within, moved, others])
     }
 
-    fn padded(&self, graph: &mut Graph, x: NodeId, axis: usize, before: u64) -> NodeId {
-        let after = graph[self.node].shape[self.axes.start] - before - graph[x].shape[axis];
+    fn padded(&self, graph: &mut Graph, x: NodeId, axis: usize) -> NodeId {
+        let [before, after] = self.margins(graph).expect("only a source that stays whole is padded");
         let zero = graph.constant(Scalar::int(graph[x].dtype, 0), &[]);
         graph.pad(x, axis, before, after, zero)
     }

@@ -64,6 +64,9 @@ impl Graph {
             let Some(round) = self.move_rows_first(&all.of(outputs)) else { break };
             all = all.then(round);
         }
+        if let Some(widened) = self.widen_rows(&all.of(outputs)) {
+            all = all.then(widened);
+        }
         let aligned = self.align_scans(&all.of(outputs));
         all.then(aligned)
     }

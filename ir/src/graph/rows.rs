@@ -13,8 +13,6 @@ use super::movements::Movement;
 use super::{Graph, NodeId, Op, Rewritten, element_count};
 use crate::size::Size;
 
-/// A movement may make this many halves of the rows, since each that it adds or repeats is reduced too.
-const MOST_HALVES: u64 = 3;
 /// A shorter row is reduced by one lane, wherever it is used.
 const SHORTEST_ROW: u64 = 5;
 
@@ -33,7 +31,7 @@ impl Graph {
                 && !self[id].is_empty()
                 && let Some(movement) = Movement::of(self, id, &readers)
                 && let Some(cone) = self.cone(&movement, &readers)
-                && !self.exceeds((self[id].count(), 2), (self[movement.source].count(), MOST_HALVES))
+                && movement.adds_few(self)
             {
                 has_changed = true;
                 self.make_moved(&cone, &movement, &mut rewritten);
@@ -148,7 +146,7 @@ impl Graph {
     }
 
     /// Compares multiples of two counts. The outer size is narrowed to where the answer is the same.
-    fn exceeds(&mut self, one: (Size, u64), other: (Size, u64)) -> bool {
+    pub(super) fn exceeds(&mut self, one: (Size, u64), other: (Size, u64)) -> bool {
         let [one, other] =
             [one, other].map(|(size, times)| Size { value: size.value.saturating_mul(times), ..size });
         self.outer.compare(one, other).is_gt()
