@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from .. import _operations as hf
 from .._native import Error
 from .._tracing.recording import Recording
 from .tensor import Traced
@@ -100,12 +101,9 @@ def gradient_of_masked_values(seed: Tensor, indices: Sequence[Tensor | None]) ->
     return chosen.flatten(first, last).sum(first, keepdim=True)
 
 
-def repeated_positions(repeats: Tensor, output_size: int) -> Tensor:
+def repeated_positions(repeats: Tensor, output_size: int) -> Any:
     """Each position of `repeats` as often as it says. Eager would read them to check their sum."""
     if repeats.ndim != 1 or repeats.dtype not in (torch.int32, torch.int64):
         raise Error("`repeat_interleave` needs its repeats as a vector of i32 or i64")
-    ends = repeats.cumsum(0)
-    # A negative count, and a sum that is not `output_size`, are indices out of range.
-    ends = torch.where((repeats < 0) | (repeats.sum() != output_size), -1, ends)
-    passed = repeats.new_zeros(output_size + 1).index_add(0, ends, torch.ones_like(repeats))
-    return passed.cumsum(0, dtype=repeats.dtype)[:-1].clone()
+    positions = torch.arange(len(repeats), dtype=repeats.dtype, device=repeats.device)
+    return hf.repeat_interleave(positions, repeats, output_size=output_size)

@@ -25,9 +25,10 @@ aten = torch.ops.aten
 
 Target = Callable[..., Any]
 
-# Their results may be in an argument's memory, or need no gradient of ours.
-_LEFT_TO_ATEN = """reshape permute transpose squeeze unsqueeze flatten narrow expand chunk split
-detach zeros ones zeros_like ones_like arange cast grad"""
+# Their results may be in an argument's memory, or need no gradient of ours. Eager cannot be asked about
+# `repeat_interleave`, since the zeros that stand in for its counts would fail an assertion on a GPU.
+_LEFT_TO_ATEN = """reshape permute transpose squeeze unsqueeze flatten unflatten narrow expand chunk split
+detach zeros ones zeros_like ones_like arange cast grad repeat_interleave"""
 # Eager is asked about each of these only as ATen's operation, which says that it uses a generator.
 DRAWS = "rand randn randint rand_like randn_like randint_like bernoulli dropout"
 # Autograd has refusals of its own for these, as for a sparse gradient, and none may write over what it reads.
