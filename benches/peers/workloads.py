@@ -117,7 +117,7 @@ class Workload:
 
         def limit(x: Input) -> int:
             """Indices stay within the axis that they are for, as hotfuse's do."""
-            return min((max(new, 2) for old, new in axes if old == x.limit), default=x.limit)
+            return min((min(max(new, 2), old) for old, new in axes if old == x.limit), default=x.limit)
 
         inputs = (
             replace(x, shape=shape, limit=limit(x)) for x, shape in zip(self.inputs, resized, strict=True)

@@ -97,7 +97,7 @@ def test_repeats_must_add_up_to_the_output_s_size():
     function = hf.fuse(lambda repeats: torch.repeat_interleave(repeats, output_size=4))
     assert function(torch.tensor([0, 3, 0, 1, 0])).tolist() == [1, 1, 1, 3]
     for bad in ([0, 3, 0, 0, 0], [0, 3, 0, 1, 1], [2, -1, 3, 0, 0]):
-        with pytest.raises(hf.Error, match=r"add up to|below 0"):
+        with pytest.raises(hf.Error, match=r"add up to|not from 0"):
             function(torch.tensor(bad))
 
 

@@ -5,19 +5,23 @@ use crate::trace::{Extent, Machine};
 
 /// The longest line that is sorted.
 pub(super) const LONGEST_SORT: u64 = 4096;
-/// Costs count the steps of single elements in a sorting network. To read an element again takes about this many.
+/// Costs count the steps of single elements in a sort. To read an element again takes about this many.
 const READ_COST: u64 = 3;
-/// A round's launches take about this many for each line, while a GPU has no more than a few lines for each multiprocessor.
+/// What a round takes for each line on a GPU, beside that. Its launches take more while a multiprocessor has only a few lines.
+const ROUND_COST: u64 = 4_000;
 const LAUNCHES_COST: u64 = 48_000;
 const FEW_LINES: u64 = 512;
-/// What a round takes beside its sort, where its launches do not matter.
-const ROUND_COST: u64 = 4_000;
+/// What a CPU takes to look up an element and make its rank.
+const RANK_COST: u64 = 10;
 
 /// The lengths of the chunks in each round, which find `count` of `len` soonest in so many `lines`. They are powers of two, the
 /// longest first. The count is at most half of both the line and the longest sort.
 pub(super) fn lengths(len: u64, count: u64, lines: Extent) -> Vec<u64> {
-    let round =
-        if Machine::current() == Machine::Gpu && lines <= FEW_LINES { LAUNCHES_COST } else { ROUND_COST };
+    let round = match Machine::current() {
+        Machine::Gpu if lines <= FEW_LINES => LAUNCHES_COST,
+        Machine::Gpu => ROUND_COST,
+        Machine::Cpu => 0,
+    };
     let cost = |chunks: &[u64]| {
         let shorter = chunks[1..].iter().chain(&[1]);
         let later = chunks.iter().zip(shorter).map(|(chunk, shorter)| {
@@ -33,8 +37,11 @@ pub(super) fn lengths(len: u64, count: u64, lines: Extent) -> Vec<u64> {
     rated.min().expect("to halve the chunks in each round always fits").1
 }
 
-/// The steps of a bitonic network for so many elements, unless they are too many.
+/// What it takes to sort so many elements, unless they are too many. A GPU's network is for a power of two.
 fn sort_cost(len: u64) -> Option<u64> {
     let levels = u64::from(len.next_power_of_two().ilog2());
-    (len <= LONGEST_SORT).then(|| (levels * (levels + 1) / 2) << levels)
+    (len <= LONGEST_SORT).then(|| match Machine::current() {
+        Machine::Gpu => (levels * (levels + 1) / 2) << levels,
+        Machine::Cpu => len * (levels + RANK_COST),
+    })
 }

@@ -109,9 +109,12 @@ impl Targets {
             && (self.are_sparse(tensor, values) || is_gpu && has_own_keys && !keys.suit_comparing(values))
     }
 
-    /// Whether the values overwrite every element.
+    /// Whether single values overwrite every element. Whole slices had better be looked up, which fuses with what follows.
     fn cover(&self, values: Var) -> bool {
-        self.are_distinct && self.coords.len() == 1 && self.places.are_all(values, self.axis(), self.len())
+        self.are_distinct
+            && self.coords.len() == 1
+            && self.places.at.count() == values.count()
+            && self.places.are_all(values, self.axis(), self.len())
     }
 
     /// Whether a CPU had better write the values one after another. A GPU finds the last of each sooner than it could do that.

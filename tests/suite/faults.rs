@@ -196,12 +196,15 @@ fn every_lookup_reports_a_bad_index_and_spoils_only_its_own_element(device: &Dev
     };
     assert_eq!(repeated(&[0.0, 3.0, 0.0, 1.0, 2.0]), (vec![vec![1.0, 1.0, 1.0, 3.0, 4.0, 4.0]], None));
     for (counts, message) in [
-        ([2.0, -1.0, 0.0, 4.0, 0.0], "a count of -1 is below 0"),
+        ([2.0, -1.0, 0.0, 4.0, 0.0], "a count of -1 is not from 0 to 6"),
         ([1.0; 5], "the counts add up to 5, and `output_size` is 6"),
-        ([9.0, 0.0, 0.0, 0.0, 0.0], "the counts add up to 9, and `output_size` is 6"),
+        ([9.0, 0.0, 0.0, 0.0, 6.0], "a count of 9 is not from 0 to 6"),
     ] {
         assert_eq!(repeated(&counts).1, Some(format!("repeat_interleave: {message}")));
     }
+    let alone =
+        outcome(device, "y = repeat_interleave(ones([1]), n, output_size=6)", &[&vector(I64, &[2.0])]);
+    assert!(alone.1.is_some_and(|fault| fault.contains("add up to 2")));
 }
 
 fn every_write_reports_a_bad_index_and_leaves_its_value_out(device: &Device) {

@@ -121,6 +121,21 @@ fn a_norm_fuses_with_what_widens_its_rows() {
 }
 
 #[test]
+fn moving_rows_first_stores_nothing_that_they_are_computed_from() {
+    for (name, target) in targets() {
+        for program in [
+            "y = layer_norm(dropout(x, 0.1), [1024])[:, t]",
+            "y = roll(rms_norm(dropout(x, 0.1), [1024]), 1, 1)",
+            "y = pad(softmax(gelu(x), -1), [0, 0, 3, 3], 'reflect')",
+        ] {
+            let (plan, largest) = explain(&target, program, "x=bf16[16,512,1024] t=i64[512]");
+            let moved: u64 = plan.launches().iter().map(|it| it.bytes_read() + it.bytes_written()).sum();
+            assert!(moved < largest * 9 / 2, "{name}: {plan}");
+        }
+    }
+}
+
+#[test]
 fn rows_stay_in_place_where_other_work_shares_their_pass() {
     let program = "y = gather(log_softmax(x, -1)[1:], -1, t); z = sum(x * x, -1)";
     for (name, target) in targets() {

@@ -15,8 +15,11 @@ use crate::size::Size;
 
 /// A shorter row is reduced by one lane, wherever it is used.
 const SHORTEST_ROW: u64 = 5;
+/// The most views between a movement and an input, and the most parts of each.
+const MOST_VIEWS: u32 = 6;
+const MOST_PARTS: usize = 3;
 
-/// The nodes that only a movement needs and that follow from a row, each with the axes that it moves.
+/// The nodes that only a movement needs and that it can pass, each with the axes that it moves.
 type Cone = BTreeMap<NodeId, Range<usize>>;
 
 impl Graph {
@@ -51,15 +54,19 @@ impl Graph {
         let mut pending = BTreeMap::from([(movement.source, (movement.reads, Some(movement.axes.clone())))]);
         let mut cone = Cone::new();
         while let Some((id, (reads, axes))) = pending.pop_last() {
-            let Some(axes) = axes.filter(|_| reads == readers[id.index()]) else {
-                // Other work on the same data may share a pass with these reductions where they are.
+            let own = axes.filter(|_| reads == readers[id.index()]);
+            let Some((inner, axes)) =
+                own.clone().and_then(|axes| Some((self.axes_in_operands(id, &axes)?, axes)))
+            else {
+                // Other work on the same data may share a pass with these reductions where they are. And what is computed would
+                // be stored, since each reduction would read it through the movement.
+                let is_free = own.is_some() && self.is_at_hand(id, movement.reads == 1, MOST_VIEWS);
                 let is_slight = matches!(self[id].op, Op::Broadcast | Op::Const(_));
-                if is_slight || self.exceeds((whole, 1), (self[id].count(), 2)) {
+                if is_free || is_slight || self.exceeds((whole, 1), (self[id].count(), 2)) {
                     continue;
                 }
                 return None;
             };
-            let Some(inner) = self.axes_in_operands(id, &axes) else { continue };
             for &operand in &self[id].operands {
                 let (reads, axes) = pending.entry(operand).or_insert_with(|| (0, Some(inner.clone())));
                 *reads += 1;
@@ -67,14 +74,25 @@ impl Graph {
             }
             cone.insert(id, axes);
         }
-        let mut needed = Cone::new();
-        for (id, axes) in cone {
-            if self[id].operands.iter().any(|operand| needed.contains_key(operand)) || self.is_row(id, whole)
-            {
-                needed.insert(id, axes);
-            }
-        }
-        needed.contains_key(&movement.source).then_some(needed)
+        cone.keys().any(|&id| self.is_row(id, whole)).then_some(cone)
+    }
+
+    /// Whether a node only shows the elements of inputs, through so many views and perhaps lookups.
+    fn is_at_hand(&self, id: NodeId, may_look_up: bool, views: u32) -> bool {
+        let shown = match self[id].op {
+            Op::Input(_) | Op::Const(_) | Op::Iota => return true,
+            Op::Broadcast
+            | Op::Permute(_)
+            | Op::Reshape
+            | Op::Slice { .. }
+            | Op::Pad { .. }
+            | Op::Concat(_) => &self[id].operands[..],
+            Op::Gather(_) if may_look_up => &self[id].operands[..1],
+            _ => return false,
+        };
+        views > 0
+            && shown.len() <= MOST_PARTS
+            && shown.iter().all(|&it| self.is_at_hand(it, may_look_up, views - 1))
     }
 
     /// Whether a node reduces or scans rows that are not much more than a movement's `whole` source.

@@ -250,10 +250,13 @@ fn repeated_by_counts(x: Var, axis: usize, counts: Var, size: u64) -> Result<Var
         return Ok(x.slice(axis, 0, 1, 0));
     }
     let counts = flat(counts).cast(DType::I64).broadcast(&[len.into()]);
-    let counts = counts.checked(counts.ge(0), "a count of {} is below {}", counts, 0).max(0);
+    let is_possible = counts.is_below((size + 1).into());
+    let counts = counts
+        .checked(is_possible, "a count of {} is not from 0 to {}", counts, size as i64)
+        .when(is_possible, 0);
     let (ends, total) = (counts.scan(Reduction::SUM, 0), counts.sum(&[0]));
     let ended = Keys::new(ends, ends.is_below(size.into()), 0, size).counts(ends).scan(Reduction::SUM, 0);
-    let message = "the counts add up to {}, and `output_size` is {}";
-    let at = ended.cast(DType::I64).checked(total.eq(size as i64), message, total, size as i64);
-    Ok(slices_at(x, axis, Places::from_start(at.max(0).min(len as i64 - 1), len.into())))
+    let (adds_up, message) = (total.eq(size as i64), "the counts add up to {}, and `output_size` is {}");
+    let exists = adds_up.checked(adds_up, message, total, size as i64).broadcast(&ended.shape());
+    Ok(slices_at(x, axis, Places { at: ended.cast(DType::I64), exists }))
 }
