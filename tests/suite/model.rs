@@ -139,6 +139,21 @@ fn a_large_tensor_that_is_broadcast_over_a_small_batch_is_read_once() {
 }
 
 #[test]
+fn a_mask_that_all_heads_share_is_read_again_for_each_unless_l2_surely_keeps_it() {
+    let revisited = |len: u32| {
+        let [x, mask] = [12, 1].map(|heads| format!("f32[4,{heads},{len},512]"));
+        let kernel = plan("y = softmax(x + m, -1)", &[&x, &mask]).kernels.remove(0).kernel;
+        let dims = vec![
+            Dim { grid: Dim::WHOLE_GRID, ..Dim::serial(kernel.shared() - kernel.row) },
+            Dim { lanes: 128, run: 4, ..Dim::serial(kernel.row) },
+        ];
+        let demand = Model::new(&kernel).demand(&Schedule { dims, tiles: vec![1; 4], ..Schedule::default() });
+        demand.bytes_revisited / f64::from(4 * len * 512 * 4)
+    };
+    assert_eq!([4096, 512].map(revisited), [11.0, 0.0]);
+}
+
+#[test]
 fn work_that_shares_a_table_walks_all_its_tensors_in_order() {
     for (batch, heads) in [(4, 8), (8, 8), (2, 2)] {
         let [q, k] = [32, heads].map(|heads| format!("bf16[{batch},4096,{heads},128]"));

@@ -17,6 +17,8 @@ use super::summary::Summary;
 
 /// A tensor of up to this size stays in L1, where all of a multiprocessor's blocks find it.
 const STAYS_IN_L1: f64 = 64.0 * 1024.0;
+/// L2 is sure to keep a part of a tensor while a launch moves fewer bytes than this.
+const LONG_LAP: f64 = 6e6;
 /// The instructions that pick one element of a run out of the two aligned ones that it lies in.
 const SHIFTING: f64 = 2.0;
 /// Those that test whether a run is within its tensor, and those in the code for one that is not.
@@ -85,7 +87,7 @@ pub struct Demand {
     pub row_bytes: f64,
     /// Those that blocks read again at later positions of an outer axis, along which their tensor is broadcast.
     pub bytes_revisited: f64,
-    /// The positions of that axis that are taken one after another.
+    /// The positions of that axis and of those around it that are taken one after another.
     pub visits: f64,
     /// The launch's bytes that L2 gives to the multiprocessors.
     pub l2_read: f64,
@@ -395,7 +397,7 @@ impl<'a> Count<'a> {
             && (1..).contains(&self.loops(stream.axes).len())
             && self.loops(stream.axes).len() == self.loops(self.kernel.shared() | self.kernel.taps).len();
         self.is_fetched.push(is_fetched);
-        let (visits, overhang) = (self.visits(stream), self.overhang(stream));
+        let ((visits, laps), overhang) = (self.visits(stream), self.overhang(stream));
         let (demand, is_kept) = (&mut self.demand, stream.passes.count_ones() > 1 && !self.rereads);
         let is_packed = is_kept && self.schedule.keep == Keep::Packed;
         let block_steps = demand.blocks * steps * filled;
@@ -424,7 +426,7 @@ impl<'a> Count<'a> {
             demand.l2_read += sectors * SECTOR_BYTES;
             if visits > 1.0 {
                 demand.bytes_revisited += stream.bytes * count * (visits - 1.0);
-                demand.visits = demand.visits.max(visits);
+                demand.visits = demand.visits.max(laps);
             }
             // Of neighbouring taps that a thread loads one by one, about half find their sector asked for already.
             let are_single = vector == 1.0 && stream.axes.meets(self.kernel.taps) && !is_staged;
@@ -477,12 +479,21 @@ impl<'a> Count<'a> {
         if len * stream.width <= SECTOR_BYTES { copies.ceil() / copies } else { 1.0 }
     }
 
-    /// How many times the blocks go through a stream from end to end.
-    fn visits(&self, stream: &Stream) -> f64 {
-        let Self { kernel, schedule, .. } = self;
+    /// How many times the blocks go through each part of a stream, and the laps of the launch between which they do so.
+    fn visits(&self, stream: &Stream) -> (f64, f64) {
+        let Self { kernel, schedule, demand, .. } = self;
         let dealt = schedule.dims.iter().find(|dim| dim.axes[0] == 0 && dim.axis_set().meets(stream.axes));
-        let lacked = dealt.into_iter().flat_map(|dim| &dim.axes).take_while(|&&it| !stream.axes.contains(it));
-        lacked.map(|&axis| kernel.axes[axis].div_ceil(schedule.tiles[axis].into()) as f64).product()
+        let (mut found, mut laps, mut is_whole) = ((1.0, 1.0), 1.0, true);
+        for &axis in dealt.into_iter().flat_map(|dim| &dim.axes) {
+            let steps = kernel.axes[axis].div_ceil(schedule.tiles[axis].into()) as f64;
+            laps *= steps;
+            if stream.axes.contains(axis) {
+                is_whole = false;
+            } else if is_whole || demand.bytes_read + demand.bytes_written >= LONG_LAP * laps {
+                found = (found.0 * steps, laps);
+            }
+        }
+        found
     }
 
     /// A step's loads are in flight together, unless one needs another's result.
