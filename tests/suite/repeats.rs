@@ -94,6 +94,7 @@ fn only_writes_that_cannot_differ_are_left_to_race() {
         "scatter(x, 1, t, dropout(gather(x, 1, t), 0.5))",
         "scatter(x, 1, t // 2, gather(x, 1, t))",
         "scatter(x, 1, t, x[t % 64, arange(2000)])",
+        "scatter(x, 1, t, gather(softmax(x, 0), 1, t))",
         // Two indices may name one place from different ends.
         "index_put(x, [None, t[0]], t[0].float())",
         "index_put(x, [None, t[0]], x[:, 1:][:, t[0]])",

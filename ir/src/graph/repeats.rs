@@ -1,6 +1,8 @@
 //! Finds what makes it needless to settle the collisions of a write by index: that the indices of a line are all
 //! different, or that its values are equal wherever its indices are.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -95,6 +97,20 @@ impl Graph {
         })
     }
 
+    /// Whether a reduction or a scan may take part in a node, since the last write by index.
+    fn may_be_reduced(&self, id: NodeId) -> bool {
+        let mut pending = BTreeSet::from([id]);
+        for _ in 0..MOST_VISITS {
+            let Some(id) = pending.pop_last() else { return false };
+            match self[id].op {
+                Op::Reduce(..) | Op::Scan(..) => break,
+                Op::Put(_) => {}
+                _ => pending.extend(&self[id].operands),
+            }
+        }
+        true
+    }
+
     /// Whether two elements of a line of `values` along an axis are equal if the elements of all `keys` at those two positions
     /// are. All have one rank, and are broadcast. None is empty.
     pub fn follows_from(&self, values: NodeId, keys: &[NodeId], axis: usize) -> bool {
@@ -155,7 +171,8 @@ impl<'a> Search<'a> {
             }
             Op::Gather(_) if varies => {
                 let line = place.within(graph, node.operands[0]);
-                let is_shared = !line.varies_along(self.axis);
+                // Rows that are looked up may be [reduced afterwards](super::rows), each copy in an order of its own.
+                let is_shared = !line.varies_along(self.axis) && !graph.may_be_reduced(line.node);
                 let line = self.number(Term::Line(line.node, line.coords), is_shared);
                 let position = self.term(place.of(node.operands[1]))?;
                 self.result(&node.op, [line, position].into_iter().collect())
