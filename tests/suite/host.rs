@@ -53,6 +53,16 @@ impl Host {
         Self::from_floats(dtype, shape, values)
     }
 
+    /// Whole numbers that are uniform in `range`, and the same in each call.
+    pub fn whole_numbers(dtype: DType, shape: &[usize], range: std::ops::Range<i32>) -> Self {
+        let mut rng = fastrand::Rng::with_seed(shape[0] as u64);
+        Self::from_floats(
+            dtype,
+            shape,
+            (0..shape.iter().product()).map(|_: usize| rng.i32(range.clone()).into()),
+        )
+    }
+
     pub fn of(tensor: &Tensor) -> Self {
         Self { dtype: tensor.dtype(), shape: tensor.shape().into(), bytes: tensor.to_bytes().unwrap() }
     }
@@ -141,6 +151,14 @@ pub fn ulp(value: f64, dtype: DType) -> f64 {
 /// Runs `program` on tensors in the order that it first reads them.
 pub fn run(device: &Device, program: &str, inputs: &[&Host]) -> Vec<Host> {
     try_run(device, program, inputs).unwrap_or_else(|error| panic!("{error}"))
+}
+
+/// Runs a program of one output, which is written over its first input.
+pub fn run_in_place(device: &Device, program: &str, inputs: &[&Host]) -> Host {
+    let tensors: Vec<Tensor> = inputs.iter().map(|input| input.to(device)).collect();
+    let args: Vec<Arg> = tensors.iter().map(Arg::from).collect();
+    DynFunction::parse(program).unwrap().on(device).call_into(&args, &[(&tensors[0]).into()]).unwrap();
+    Host::of(&tensors[0])
 }
 
 pub fn try_run(device: &Device, program: &str, inputs: &[&Host]) -> hotfuse::Result<Vec<Host>> {

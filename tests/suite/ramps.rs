@@ -1,14 +1,9 @@
 //! Indices that a program makes by `arange`, against the same indices as an input, of which nothing is known.
 
 use hotfuse::DType::{BF16, F32, I32, I64};
-use hotfuse::{DType, Device};
+use hotfuse::Device;
 
 use crate::host::{Host, run};
-
-fn random(dtype: DType, shape: &[usize], low: i32, high: i32) -> Host {
-    let mut rng = fastrand::Rng::with_seed(shape[0] as u64);
-    Host::from_floats(dtype, shape, (0..shape.iter().product()).map(|_: usize| rng.i32(low..high).into()))
-}
 
 /// Runs a program of `x`, `t` and `r`, with `r` computed and with `r` given. The last two inputs are used or not.
 fn check(device: &Device, ramp: &str, program: &str, x: &Host, t: &Host) {
@@ -27,7 +22,7 @@ fn every_use(brackets: &str, list: &str) -> String {
 }
 
 fn a_ramp_beside_other_indices_names_the_same_elements(device: &Device) {
-    let (x, t) = (random(F32, &[6, 5, 7], -9, 9), random(I64, &[6], -5, 5));
+    let (x, t) = (Host::whole_numbers(F32, &[6, 5, 7], -9..9), Host::whole_numbers(I64, &[6], -5..5));
     for (ramp, brackets, list) in [
         ("arange(6)", "_r, t", "_r, t"),
         ("arange(6, dtype=i32)", "_r, :, t", "_r, None, t"),
@@ -54,7 +49,7 @@ fn a_ramp_beside_other_indices_names_the_same_elements(device: &Device) {
 }
 
 fn indices_in_even_steps_from_data_are_written_like_any_others(device: &Device) {
-    let (x, t) = (random(BF16, &[3000, 6], -9, 9), random(I64, &[1], 10, 20));
+    let (x, t) = (Host::whole_numbers(BF16, &[3000, 6], -9..9), Host::whole_numbers(I64, &[1], 10..20));
     for ramp in ["t + arange(40) * 3", "t * 9 - arange(40)", "cast(t, i32) - arange(40, dtype=i32)"] {
         check(device, ramp, &every_use("_r", "_r"), &x, &t);
     }
@@ -66,7 +61,7 @@ fn indices_in_even_steps_from_data_are_written_like_any_others(device: &Device) 
 }
 
 fn the_gradient_of_a_shifted_gather_puts_each_value_in_its_place(device: &Device) {
-    let (x, t) = (random(F32, &[8, 100, 199], -9, 9), random(I32, &[1], 0, 1));
+    let (x, t) = (Host::whole_numbers(F32, &[8, 100, 199], -9..9), Host::whole_numbers(I32, &[1], 0..1));
     let program = "y = gather(x, -1, expand(_r, [8, 100, 100])); dx = grad(y, x, y)";
     check(device, "arange(100) - arange(100)[:, None] + 99", program, &x, &t);
 }

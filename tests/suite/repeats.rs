@@ -2,14 +2,9 @@
 //! of which nothing is known.
 
 use hotfuse::DType::{BF16, F32, I64};
-use hotfuse::{DType, Device, DynFunction};
+use hotfuse::Device;
 
-use crate::host::{Host, run};
-
-fn random(dtype: DType, shape: &[usize], low: i32, high: i32) -> Host {
-    let mut rng = fastrand::Rng::with_seed(shape[0] as u64);
-    Host::from_floats(dtype, shape, (0..shape.iter().product()).map(|_: usize| rng.i32(low..high).into()))
-}
+use crate::host::{Host, run, run_in_place};
 
 /// Runs a write to `x` with `_k` computed from `x` and `t`, into new memory and over `x`, and with `_k` given.
 fn check(device: &Device, known: &str, write: &str, x: &Host, t: &Host) {
@@ -17,14 +12,11 @@ fn check(device: &Device, known: &str, write: &str, x: &Host, t: &Host) {
     let expected = run(device, &format!("_x = x; _t = t; _k = k; y = {write}"), &[x, t, &given]);
     let program = format!("_x = x; _t = t; _k = {known}; y = {write}");
     assert!(run(device, &program, &[x, t]) == expected, "`{program}`");
-    let tensors = [x, t].map(|input| input.to(device));
-    let function = DynFunction::parse(&program).unwrap().on(device);
-    function.call_into(&tensors.each_ref().map(Into::into), &[(&tensors[0]).into()]).unwrap();
-    assert!(Host::of(&tensors[0]) == expected[0], "`{program}`, in place");
+    assert!(run_in_place(device, &program, &[x, t]) == expected[0], "`{program}`, in place");
 }
 
 fn the_positions_of_a_selection_are_written_like_any_others(device: &Device) {
-    let (x, t) = (random(F32, &[40, 600], -9, 9), random(F32, &[40, 600], -99, 99));
+    let (x, t) = (Host::whole_numbers(F32, &[40, 600], -9..9), Host::whole_numbers(F32, &[40, 600], -99..99));
     for (number, known) in [
         "argsort(t)",
         "topk(t, 200)[1]",
@@ -42,7 +34,8 @@ fn the_positions_of_a_selection_are_written_like_any_others(device: &Device) {
         let other = ["scatter_add(x, 1, _k, t)", "grad(gather(x, 1, _k) ** 2, x, ones_like(_k, dtype=f32))"];
         check(device, known, other[number % 2], &x, &t);
     }
-    let (x, t) = (random(BF16, &[4, 300, 16], -9, 9), random(F32, &[4, 300], -99, 99));
+    let (x, t) =
+        (Host::whole_numbers(BF16, &[4, 300, 16], -9..9), Host::whole_numbers(F32, &[4, 300], -99..99));
     for write in [
         "scatter_add(x, 1, _k.expand(4, 250, 16), x)",
         "scatter_reduce(x, 1, _k.expand(4, 250, 16), x * 2, 'amax')",
@@ -53,9 +46,10 @@ fn the_positions_of_a_selection_are_written_like_any_others(device: &Device) {
 }
 
 fn values_that_follow_from_their_indices_are_written_once(device: &Device) {
-    let (x, t) = (random(F32, &[8, 9000], -9, 9), random(I64, &[8, 200], 0, 50));
+    let (x, t) = (Host::whole_numbers(F32, &[8, 9000], -9..9), Host::whole_numbers(I64, &[8, 200], 0..50));
     check(device, "where(gather(x, 1, t) < 0, gather(x, 1, t) * 2, t)", "scatter(x, 1, t, _k)", &x, &t);
-    let (x, t) = (random(F32, &[3000, 8], -9, 9), random(I64, &[20, 30], -3000, 3000));
+    let (x, t) =
+        (Host::whole_numbers(F32, &[3000, 8], -9..9), Host::whole_numbers(I64, &[20, 30], -3000..3000));
     check(device, "x[t] * 2 + arange(8)", "index_put(x, [t], _k)", &x, &t);
 }
 
@@ -68,7 +62,7 @@ on_each_device!(
 #[test]
 #[cfg(feature = "cuda")]
 fn only_writes_that_cannot_differ_are_left_to_race() {
-    use hotfuse::{Spec, Target};
+    use hotfuse::{DynFunction, Spec, Target};
 
     let races = |write: &str| {
         let function = DynFunction::parse(&format!("_x = x; _t = t; _u = u; y = {write}")).unwrap();

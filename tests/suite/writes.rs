@@ -3,7 +3,7 @@
 use hotfuse::DType::{BF16, F32, F64, I32, I64};
 use hotfuse::{DType, Device, DynFunction};
 
-use crate::host::{Host, run};
+use crate::host::{Host, run, run_in_place};
 
 /// Indices below `len`. Place 1 has half of them, and the others fewer and fewer, so runs have every length.
 fn skewed(shape: &[usize], len: usize) -> Host {
@@ -44,10 +44,7 @@ fn check(device: &Device, call: &str, inputs: [&Host; 3], fold: Fold) {
     let (program, expected) = (format!("y = {call}"), folded(inputs[0], inputs[1], inputs[2], fold).floats());
     let label = format!("{call} of {:?} by {:?}", inputs[0].shape, inputs[1].shape);
     assert!(run(device, &program, &inputs)[0].floats() == expected, "{label}");
-    let tensors = inputs.map(|input| input.to(device));
-    let function = DynFunction::parse(&program).unwrap().on(device);
-    function.call_into(&tensors.each_ref().map(Into::into), &[(&tensors[0]).into()]).unwrap();
-    assert!(Host::of(&tensors[0]).floats() == expected, "{label}, in place");
+    assert!(run_in_place(device, &program, &inputs).floats() == expected, "{label}, in place");
 }
 
 fn rows_are_combined_however_many_collide(device: &Device) {
