@@ -22,6 +22,7 @@ pub mod reduction;
 pub mod reference;
 pub mod scalar;
 pub mod schedule;
+pub mod sets;
 pub mod signed_byte;
 pub mod size;
 pub mod target;

@@ -87,7 +87,7 @@ pub(crate) fn trace(
     let nodes: Vec<NodeId> = outputs.iter().map(|&output| tape.node(output)).collect();
     batch::require_whole(&tape.graph, &nodes)?;
     let follows = nodes.iter().map(|&node| tape.orders.followed_input(&mut tape.graph, node)).collect();
-    let Rewritten { successors, sources } = tape.graph.line_up(&nodes);
+    let Rewritten { successors, sources } = tape.graph.prepare(&nodes);
     tape.origins.resize(successors.len(), None);
     sources.iter().for_each(|source| tape.origins.push(tape.origins[source.index()]));
     let nodes: Vec<NodeId> = nodes.iter().map(|node| successors[node.index()]).collect();

@@ -108,7 +108,9 @@ fn derivative(op: ScalarOp, operands: &[Var], y: Var, g: Var) -> Vars {
         Max => smallvec![shared(a.lt(b)), shared(b.lt(a))],
         Min => smallvec![shared(b.lt(a)), shared(a.lt(b))],
         CopySign => smallvec![g * (a.sign() * y.sign()), g.full_like(0.0)],
-        Floor | Ceil | Round | Trunc | InverseBinade | Bitcast => smallvec![g.full_like(0.0)],
+        Floor | Ceil | Round | Trunc | InverseBinade | Bitcast | Reinterpret(_) => {
+            smallvec![g.full_like(0.0)]
+        }
         Sqrt => smallvec![g / (y * 2.0)],
         Pow => smallvec![
             (g * (b * a.pow(b - 1.0))).unless(b.eq(0), 0.0),

@@ -80,6 +80,57 @@ fn they_move_as_their_bits_do(device: &Device) {
     }
 }
 
+/// Packed data may be viewed as a half type, and then has NaNs of every payload.
+fn half_types_keep_every_bit_unless_they_are_computed_with(device: &Device) {
+    let moves = [
+        "_v",
+        "flip(_v, [1])",
+        "_v.T.contiguous()",
+        "cat([_v[:, 1::2], _v[:, ::2], _v[:, :0]], 1)",
+        "pad(tril(_v, 100), [1, 3])",
+        "where(arange(256) % 3 == 0, _v, roll(_v, 5))",
+        "_v[arange(256) * 7 % 256]",
+        "index_copy(_v, 0, arange(9) % 4, _v[120:129])",
+    ];
+    let bytes: Vec<u8> = (0..=u16::MAX).flat_map(u16::to_le_bytes).collect();
+    let with = |dtype, program: String| {
+        run(device, &program, &[&Host { dtype, shape: vec![256, 256], bytes: bytes.clone() }]).remove(0).bytes
+    };
+    for (moved, half) in moves.into_iter().flat_map(|it| [(it, DType::F16), (it, DType::BF16)]) {
+        let expected = with(DType::I16, format!("_v = x; y = {moved}"));
+        for (dtype, program) in [
+            (half, format!("_v = x; y = {moved}")),
+            (half, format!("_v = x; y = bitcast({moved}, u8); z = x * 2")),
+            (DType::I16, format!("_v = bitcast(x, {half}); y = {moved}")),
+            (DType::I16, format!("_v = bitcast(x, {half}); y = bitcast({moved}, i32); z = sum(_v)")),
+        ] {
+            assert!(with(dtype, program.clone()) == expected, "{program}, from {dtype}");
+        }
+    }
+}
+
+fn half_types_are_numbers_on_both_sides_of_a_bitcast(device: &Device) {
+    for half in [DType::F16, DType::BF16] {
+        let values = Vec::from_iter((0..1 << 16).map(|bits| ir::Scalar::from_bits(own(half), bits)));
+        let program = format!(
+            "a = bitcast(bitcast(x, i16) ^ 0, {half}).float(); b = bitcast(cat([x[:9], -x[9:].float().to({half})]), i16)"
+        );
+        let results = run(device, &program, &[&vector(half, &values)]);
+        for (at, (value, (wide, bits))) in
+            values.iter().zip(elements(&results[0]).into_iter().zip(elements(&results[1]))).enumerate()
+        {
+            let back = ir::Scalar::from_bits(own(half), bits.bits());
+            match value.to_f64().is_nan() {
+                true => assert!(wide.to_f64().is_nan() && back.to_f64().is_nan(), "{value:?}"),
+                false => {
+                    let sign = if at < 9 { 0 } else { 0x8000 };
+                    assert_eq!((wide, back.bits()), (value.cast(ir::DType::F32), value.bits() ^ sign));
+                }
+            }
+        }
+    }
+}
+
 fn a_gradient_is_rounded_to_their_dtype(device: &Device) {
     let x = Host::from_floats(F32, &[3], [1.1, -300.0, 0.02]);
     let results = run(device, "y = x.to(f8e5m2).float(); dx = grad(y, x, x * 3)", &[&x]);
@@ -102,6 +153,8 @@ on_each_device!(
     every_cast_from_and_to_them_is_exact,
     a_clamp_before_the_cast_saturates,
     they_move_as_their_bits_do,
+    half_types_keep_every_bit_unless_they_are_computed_with,
+    half_types_are_numbers_on_both_sides_of_a_bitcast,
     a_gradient_is_rounded_to_their_dtype,
     stochastic_rounding_to_a_byte_is_unbiased
 );

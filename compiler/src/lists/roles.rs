@@ -8,6 +8,7 @@ use std::mem;
 
 use hotfuse_ir::graph::{Graph, Node, NodeId, Op};
 use hotfuse_ir::problem::{Overlap, Problem};
+use hotfuse_ir::sets::DisjointSets;
 use rustc_hash::{FxHashMap, FxHasher};
 
 /// So many alike members make a list. Fewer, such as queries, keys and values, are better planned each for itself.
@@ -218,7 +219,7 @@ fn survey(problem: &Problem, live: &[NodeId]) -> (Vec<Facts>, Members) {
         }
     }
     let mut all = vec![Facts::default(); graph.ids().len()];
-    let mut members = Members((0..all.len()).collect());
+    let mut members = Members::new(all.len());
     for &id in live {
         let (node, mut facts, mut form) = (&graph[id], Facts::default(), FxHasher::default());
         (mem::discriminant(&node.op), node.dtype).hash(&mut form);
@@ -309,20 +310,5 @@ fn are_alike(problem: &Problem, live: &[NodeId], facts: &[Facts], members: &mut 
     bytes(FEWEST_MEMBERS) > 0 && 2 * bytes(FEWEST_MEMBERS) >= bytes(0)
 }
 
-/// A union-find over nodes. A member is named by its first node.
-struct Members(Vec<usize>);
-
-impl Members {
-    fn find(&mut self, mut node: usize) -> usize {
-        while self.0[node] != node {
-            self.0[node] = self.0[self.0[node]];
-            node = self.0[node];
-        }
-        node
-    }
-
-    fn join(&mut self, a: usize, b: usize) {
-        let (a, b) = (self.find(a), self.find(b));
-        self.0[a.max(b)] = a.min(b);
-    }
-}
+/// The members, as sets of nodes. Each is named by its first node.
+type Members = DisjointSets;

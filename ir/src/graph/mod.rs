@@ -9,6 +9,7 @@ mod display;
 mod labels;
 mod movements;
 mod outer;
+mod payloads;
 mod precision;
 mod preconditions;
 mod progressions;

@@ -1,4 +1,4 @@
-//! Rewrites a whole program, so that more of it can share a kernel. The old nodes stay, and what follows from a changed one is copied.
+//! Rewrites a whole program, mostly so that more of it can share a kernel. The old nodes stay, and what follows from a changed one is copied.
 
 use smallvec::SmallVec;
 
@@ -57,8 +57,17 @@ impl Rewritten {
 }
 
 impl Graph {
-    /// Lines the reductions and scans that these outputs need up with their users.
-    pub fn line_up(&mut self, outputs: &[NodeId]) -> Rewritten {
+    /// Makes what these outputs need ready for planning. An output of a half type may become another dtype of its width.
+    pub fn prepare(&mut self, outputs: &[NodeId]) -> Rewritten {
+        let lined_up = self.line_up(outputs);
+        match self.keep_payloads(&lined_up.of(outputs)) {
+            Some(kept) => lined_up.then(kept),
+            None => lined_up,
+        }
+    }
+
+    /// Lines the reductions and scans up with their users.
+    fn line_up(&mut self, outputs: &[NodeId]) -> Rewritten {
         let mut all = Rewritten::none(self);
         for _ in 0..MOST_ROUNDS {
             let Some(round) = self.move_rows_first(&all.of(outputs)) else { break };

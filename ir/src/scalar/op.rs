@@ -114,6 +114,8 @@ pub enum ScalarOp {
     MulHigh,
     /// The same bits: an f32 as an i32, an f64 as an i64, or the reverse.
     Bitcast,
+    /// The same bits: an i16 as this half type, or a half type as an i16. A graph is rid of it before it is planned.
+    Reinterpret(DType),
     /// The word of this number, as an i32, in the [Philox](philox) block of the i64 counter `a` under the i64 key `b`.
     /// The lowering writes it in other operations, so no emitter sees it.
     Philox(u8),
@@ -148,6 +150,7 @@ impl ScalarOp {
             Shl | Shr => dtype.is_int(),
             MulHigh => matches!(dtype, DType::I32),
             Philox(_) => matches!(dtype, DType::I64),
+            Reinterpret(_) => dtype.is_half() || matches!(dtype, DType::I16),
             Bitcast => float || matches!(dtype, DType::I32 | DType::I64),
             Exp2Approx | RecipApprox | RsqrtApprox | TanhApprox | Encode(_) => matches!(dtype, DType::F32),
             _ => float,
@@ -157,7 +160,7 @@ impl ScalarOp {
     /// The result's dtype, given that of the last operand.
     pub const fn result(self, operand: DType) -> DType {
         match self {
-            Self::Cast(to) => to,
+            Self::Cast(to) | Self::Reinterpret(to) => to,
             Self::Eq | Self::Ne | Self::Lt | Self::Le => DType::Bool,
             Self::Philox(_) => DType::I32,
             Self::Encode(_) => DType::U8,
@@ -240,7 +243,7 @@ impl ScalarOp {
             Self::Eq | Self::Ne | Self::Lt | Self::Le => self.compare(first.to_i64(), last.to_i64()),
             Self::Not if dtype == DType::Bool => Scalar::bool(first.bits() == 0),
             Self::InverseBinade => Scalar::from_bits(dtype, Scalar::highest(dtype).bits() & !first.bits()),
-            Self::Bitcast => Scalar::from_bits(self.result(dtype), first.bits()),
+            Self::Bitcast | Self::Reinterpret(_) => Scalar::from_bits(self.result(dtype), first.bits()),
             Self::Encode(to) => Scalar::from_bits(DType::U8, first.cast(to).bits()),
             Self::MulHigh => Scalar::from_bits(dtype, (first.bits() * last.bits()) >> 32),
             Self::Philox(word) => {
@@ -332,7 +335,7 @@ impl ScalarOp {
             RecipApprox => 1.0 / a,
             RsqrtApprox => 1.0 / a.sqrt(),
             Cast(_) | Select | Fma | InverseBinade | Not | And | Or | Xor | Eq | Ne | Lt | Le | Shl | Shr
-            | MulHigh | Bitcast | Philox(_) | Encode(_) => {
+            | MulHigh | Bitcast | Reinterpret(_) | Philox(_) | Encode(_) => {
                 unreachable!("{self:?} is not arithmetic on floats")
             }
         }

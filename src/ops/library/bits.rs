@@ -47,19 +47,11 @@ fn holder(bytes: u64) -> DType {
     if bytes == 8 { DType::I64 } else { DType::I32 }
 }
 
-/// The factor between an f16 and the f32 that has the same exponent bits and fraction.
-const F16_TO_F32: f64 = (1_u128 << (127 - 15)) as f64;
-const F16_SHIFT: i64 = 23 - 10;
-
 /// A value's bits, at the low end of their [`holder`]. Those above are unspecified.
 fn to_bits(x: Var) -> Var {
     match x.dtype() {
-        DType::F16 => {
-            let magnitude = (x.wide().abs() / F16_TO_F32).bitcast() >> F16_SHIFT;
-            (magnitude & 0x7fff) | ((x.wide().bitcast() >> 16) & 0x8000)
-        }
-        DType::BF16 => x.wide().bitcast() >> 16,
         dtype if dtype.is_carried() => to_bits(x.carrying(dtype.carrier())),
+        dtype if dtype.is_half() => to_bits(Var::apply(ScalarOp::Reinterpret(DType::I16), &[x])),
         dtype if dtype.is_float() => x.bitcast(),
         dtype => x.cast(holder(dtype.bytes())),
     }
@@ -69,15 +61,9 @@ fn to_bits(x: Var) -> Var {
 fn from_bits(bits: Var, dtype: DType) -> Var {
     let bits = bits.cast(holder(dtype.bytes()));
     match dtype {
-        DType::F16 => {
-            let moved = (bits & 0x7fff) << F16_SHIFT;
-            let finite = (moved.bitcast() * F16_TO_F32).bitcast();
-            let magnitude = finite.when(moved.lt(0x7c00 << F16_SHIFT), moved | 0x7f80_0000);
-            (magnitude | (bits & 0x8000) << 16).bitcast().cast(dtype)
-        }
-        DType::BF16 => (bits << 16).bitcast().cast(dtype),
         DType::Bool => (bits & 0xff).ne(0),
         _ if dtype.is_carried() => bits.cast(dtype.carrier()).carrying(dtype),
+        _ if dtype.is_half() => Var::apply(ScalarOp::Reinterpret(dtype), &[bits.cast(DType::I16)]),
         _ if dtype.is_float() => bits.bitcast(),
         _ => bits.cast(dtype),
     }

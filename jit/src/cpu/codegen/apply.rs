@@ -69,7 +69,7 @@ pub fn apply<'a>(op: ScalarOp, dtype: DType, inputs: &[Input<'a>]) -> Held<'a> {
         Shr => bits::shift(op, x, y, last.constant),
         MulHigh => bits::mul_high(x, y),
         Bitcast => x.view(convert::held_as(op.result(dtype))),
-        Philox(_) | Encode(_) | Log1pOfFraction => {
+        Reinterpret(_) | Philox(_) | Encode(_) | Log1pOfFraction => {
             unreachable!("the lowering writes {op:?} in other operations")
         }
         Library(function) => unreachable!("for a CPU, {function} is traced in other operations"),

@@ -205,8 +205,12 @@ impl Emitter<'_> {
         if self.pairs.has(values) {
             return self.pair_name(values[0]);
         }
-        let plain = || pack(dtype, &values.iter().map(|&value| self.name(value)).collect::<Vec<_>>());
-        self.encoded_word(values).unwrap_or_else(plain)
+        let names = Vec::from_iter(values.iter().map(|&value| self.name(value)));
+        // A rounding would change a NaN that is only moved.
+        if dtype == DType::BF16 && !values.iter().any(|value| self.unrounded.contains(value)) {
+            return format!("join_bf16({})", names.join(", "));
+        }
+        self.encoded_word(values).unwrap_or_else(|| pack(dtype, &names))
     }
 }
 

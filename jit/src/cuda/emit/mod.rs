@@ -68,6 +68,8 @@ struct Emitter<'a> {
     names: Vec<String>,
     /// For each register of a half type, whether anything sees its value before a store rounds it.
     observed: Vec<bool>,
+    /// Those that have left their rounding to a store.
+    unrounded: FxHashSet<Reg>,
     /// For each f32 register, whether a tiny value of it has to be exact.
     seen_if_tiny: Vec<bool>,
     bytes: Bytes,
@@ -96,6 +98,7 @@ impl<'a> Emitter<'a> {
             templates: BTreeSet::from([Template::Base, Template::Start]),
             names: vec![String::new(); program.registers.len()],
             observed: observers::observed(program),
+            unrounded: FxHashSet::default(),
             seen_if_tiny: observers::seen_if_tiny(program),
             bytes: Bytes::default(),
             elements: FxHashMap::default(),

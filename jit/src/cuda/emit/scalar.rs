@@ -46,7 +46,11 @@ impl Emitter<'_> {
     /// Defines `reg` as `operand` converted to `to`.
     pub(super) fn cast(&mut self, reg: Reg, operand: Reg, to: DType) {
         let (from, x) = (self.dtype(operand), self.name(operand).to_owned());
-        if to.is_half() && from != to && self.observed[reg.0 as usize] {
+        let rounds = to.is_half() && from != to;
+        if rounds && !self.observed[reg.0 as usize] {
+            self.unrounded.insert(reg);
+        }
+        if rounds && self.observed[reg.0 as usize] {
             self.include(Template::Half);
             let single = if value_type(from) == "f32" { x } else { format!("(f32){x}") };
             self.define(reg, "rounded", format!("round_{to}({single})"));
@@ -185,7 +189,7 @@ fn float_form(op: ScalarOp) -> Form {
         Tanh => Form::Library("tanh"),
         Erf => Form::Library("erf"),
         Cast(_) | Select | Not | And | Or | Xor | Eq | Ne | Lt | Le | Shl | Shr | MulHigh | Bitcast
-        | Philox(_) | Encode(_) | Log1pOfFraction | Library(_) => {
+        | Reinterpret(_) | Philox(_) | Encode(_) | Log1pOfFraction | Library(_) => {
             unreachable!("{op:?} is not arithmetic on floats")
         }
     }

@@ -161,6 +161,9 @@ impl Emitter<'_> {
                 if *op == ScalarOp::MulHigh {
                     self.wide_products.insert([operands[0], operands[1]]);
                 }
+                if operands.iter().any(|operand| self.unrounded.contains(operand)) {
+                    self.unrounded.insert(reg);
+                }
                 let names: Vec<String> =
                     operands.iter().map(|&x| self.operand(reg, *op, operands, x)).collect();
                 let value = self.operation(*op, self.dtype(operands[operands.len() - 1]), &names);

@@ -66,6 +66,11 @@ template <class T> T host_min(T a, T b) { return -host_max(-a, -b); }
 
 #define __uint_as_float(x) __builtin_bit_cast(float, x)
 #define __float_as_uint(x) __builtin_bit_cast(unsigned, x)
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned places) {
+    unsigned word = 0;
+    for (int byte = 0; byte < 4; byte++) word |= (((unsigned long long)high << 32 | low) >> 8 * (places >> 4 * byte & 7) & 0xff) << 8 * byte;
+    return word;
+}
 #define __longlong_as_double(x) __builtin_bit_cast(double, x)
 #define __double_as_longlong(x) __builtin_bit_cast(long long, x)
 
