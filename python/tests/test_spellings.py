@@ -91,6 +91,8 @@ def test_functions_with_gradient_kernels_of_their_own_give_eager_s_results_and_g
             x.masked_scatter(y > 0, y.abs().lgamma()).addr(x[:, 0], y[0], beta=2),
             F.grid_sample(x[None, None], y.view(1, 4, 3, 2), align_corners=False),
             x.median(1).values,
+            x.kthvalue(2, 1).values * x.kthvalue(3, 1).indices,
+            (x * 2).masked_scatter_(y > 0, y.exp()),
         ]
 
     leaves = [torch.randn(4, 6, device=device, requires_grad=True) for _ in range(2)]

@@ -6,6 +6,7 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
+from compare import both_ways, check, leaf
 from test_arrays import LIBRARIES, MUTABLE, host
 from torch.testing import assert_close
 
@@ -206,3 +207,39 @@ def test_a_value_for_each_element_of_a_mask_is_refused_for_that_reason():
 
     with pytest.raises(hf.Error, match="a value for each element of a mask is not supported"):
         hf.fuse(scattered)(torch.tensor([1.0, -1.0, 2.0]), torch.tensor([5.0, 6.0]))
+
+
+def into_given_strides(x):
+    y = x.new_empty_strided(x.shape, x.stride()).copy_(x)
+    y.transpose(0, 1)[1].mul_(2)
+    return y, torch.empty_strided(x.shape, x.stride(), device=x.device).copy_(x * 2) + 1
+
+
+def through_a_merging_view(x):
+    y = x.contiguous() * 2
+    y.view(-1, y.shape[-1])[0] = 0
+    y.flatten(1).relu_()
+    return y
+
+
+@both_ways
+@pytest.mark.parametrize("body", [into_given_strides, through_a_merging_view])
+@pytest.mark.parametrize("shape", [(2, 3, 4), (12, 12, 12), (7, 13, 16), (2, 128, 96)])
+def test_strides_that_are_spelt_out_hold_at_any_size(wrap, body, shape):
+    check(wrap, body, leaf(*shape))
+    check(wrap, body, leaf(*shape).transpose(0, 2))
+
+
+@both_ways
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_packed_data_in_a_half_type_keeps_its_bits(wrap, dtype, device):
+    def body(packed, rows):
+        packed.view(torch.uint8)[3, ::2] = 255
+        return packed[rows], packed.view(torch.uint8).flip(1).view(dtype)
+
+    bits = torch.arange(-(1 << 15), 1 << 15, device=device).short().view(256, 256)
+    rows, seen = torch.tensor([127, 255, 3, 124], device=device), []
+    for each in [wrap(body), body]:
+        packed = bits.clone().view(dtype)
+        seen.append([x.view(torch.int16) for x in (*each(packed, rows), packed)])
+    assert_close(*seen)

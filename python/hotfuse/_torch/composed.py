@@ -311,6 +311,14 @@ def _sort(x: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | 
     return hf.sort(x, dim, descending)
 
 
+@_composes("kthvalue.default")
+def _kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
+    if not x.ndim:
+        return NotImplemented
+    values, indices = (each.narrow(dim, k - 1, 1) for each in hf.topk(x, k, dim, largest=False))
+    return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))
+
+
 @_composes("median.dim")
 def _median(x: Tensor, dim: int, keepdim: bool = False) -> Any:
     """That of a line with any NaN is the first of those."""

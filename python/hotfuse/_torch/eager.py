@@ -62,7 +62,7 @@ def results(
     The extents may be smaller than the real ones. If `shapes` has those of the results, the same are above 1.
     """
     real = replace((tuple(args), dict(kwargs)), torch.Size, tuple)
-    for arguments in _smaller(real):
+    for arguments in _smaller(function, real):
         with contextlib.suppress(Exception):
             answer = _answer(function, arguments)
             pairs = zip([answer] if isinstance(answer, Like) else answer, shapes, strict=False)
@@ -79,7 +79,7 @@ def overflow(
 ) -> Exception | None:
     """The function's error, if it is that a number does not fit a dtype."""
     real = replace((tuple(args), dict(kwargs)), torch.Size, tuple)
-    for arguments in [*_smaller(real), real]:
+    for arguments in [*_smaller(function, real), real]:
         try:
             _answer(function, arguments)
             break
@@ -110,7 +110,7 @@ def _is_alike(small: Sequence[int], real: Sequence[int] | None) -> bool:
     return real is None or tuple(small) == (0,) or [min(n, 2) for n in small] == [min(n, 2) for n in real]
 
 
-def _smaller(arguments: Any) -> Iterator[Any]:
+def _smaller(function: Callable[..., Any], arguments: Any) -> Iterator[Any]:
     """The same call with smaller extents: first only in tensors and lists, and then wherever they stand."""
     likes = instances(arguments, Like)
     values = [*arguments[0], *arguments[1].values()]
@@ -132,9 +132,14 @@ def _smaller(arguments: Any) -> Iterator[Any]:
         for first in range(len(like.shape))
     }
 
+    # Strides that a call spells out hold only for the extents beside them.
+    names_strides = "strided" in getattr(function, "__name__", "")
+
     def shrunk(value: Any, integers: Mapping[int, int]) -> Any:
         if isinstance(value, Like):
             return _shrunk(value, smaller)
+        if names_strides:
+            return value
         if isinstance(value, list | tuple):
             return [shrunk(each, smaller) for each in value]
         return integers.get(value, value) if type(value) is int else value

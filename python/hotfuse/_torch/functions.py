@@ -114,6 +114,10 @@ class Functions(TorchFunctionMode):
             args, kwargs = replace((args, kwargs), Number, Number.ask)
         if function in REWRITTEN and (result := _rewritten(function, args, kwargs)) is not NotImplemented:
             return result
+        if function is Tensor.masked_scatter_:
+            eager.results(function, *likes_of((args, kwargs)))
+            overlap.require_apart(function, args, kwargs)
+            return args[0].copy_(self._lifted(Tensor.masked_scatter, args, kwargs))
         is_fill = name in ("index_fill", "index_fill_")
         if is_fill and (result := indexing.index_fill(*args, **kwargs)) is not NotImplemented:
             whole = args[0] if args else kwargs["input"]
