@@ -95,7 +95,9 @@ fn normal_values_have_the_distribution_and_are_independent(device: &Device) {
 }
 
 fn integers_cover_their_range_evenly(device: &Device) {
-    for (low, high) in [(-3_i64, 34_i64), (0, 3 << 30), (-1 << 62, (1 << 62) - 1)] {
+    for (low, high) in
+        [(-3_i64, 34_i64), (0, 3 << 30), (-1 << 62, (1 << 62) - 1), (-1 << 62, 1 << 62), (i64::MIN, i64::MAX)]
+    {
         let program = format!("_n = randint({low}, {high}, [$], key=9); n = _n; parity = _n & 31");
         let [values, parities] = &floats(device, &program)[..] else { unreachable!() };
         let span = high as f64 - low as f64;

@@ -179,8 +179,11 @@ impl Draw {
         let fits = least <= low && high - 1 <= most;
         ensure!(fits, Argument, "{dtype} does not hold every integer from {low} up to {high}");
         let count = high.wrapping_sub(low);
-        ensure!(count > 0, Limit, "there are 2^63 or more integers from {low} up to {high}");
-        let offset = if count <= FEW_INTEGERS {
+        let offset = if count < 0 {
+            // It is 2^63 or more as an unsigned number, so a remainder takes one subtraction at most.
+            let bits = self.long_word(self.position);
+            bits.when((bits ^ i64::MIN).lt(count ^ i64::MIN), bits - count)
+        } else if count <= FEW_INTEGERS {
             let word = self.word(self.position);
             Var::apply(ScalarOp::MulHigh, &[word, count.beside(word)]).cast(DType::I64)
         } else {

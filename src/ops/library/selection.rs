@@ -60,7 +60,12 @@ fn select(x: Var, axis: usize, count: Option<u64>, descending: bool) -> Result<[
     let is_sorted = count > MOST_PASSES.min(len / 2).max(few) && len <= LONGEST_SORT;
     let sorts_part = ordered.sorts_part(len, count);
     ensure!(
-        is_sorted || (sorts_part || count <= MOST_PASSES) && len <= 1 << 31,
+        len <= 1 << 31,
+        Limit,
+        "a line of {len} is past the limit: values are taken in order from up to 2^31"
+    );
+    ensure!(
+        is_sorted || sorts_part || count <= MOST_PASSES,
         Limit,
         "taking {count} of {len} in order is past the limit: lines of up to {LONGEST_SORT} are sorted, and longer ones \
          give up to {}, or {MOST_PASSES} of 64 bits",
