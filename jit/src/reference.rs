@@ -4,7 +4,6 @@ use std::ptr;
 use std::time::Duration;
 
 use hotfuse_ir::Scalar;
-use hotfuse_ir::graph::Op;
 use hotfuse_ir::loops::Program;
 use hotfuse_ir::reference::{Array, evaluate_with_checks};
 use hotfuse_ir::target::Target;
@@ -55,28 +54,19 @@ impl Timer for Reference {
 /// # Safety
 /// As for [`Engine::run`](crate::Engine::run).
 pub(crate) unsafe fn run(shaped: &Shaped, bindings: &Bindings<'_>) -> Result<()> {
-    let Traced { graph, outputs: nodes, .. } = &shaped.program.traced;
-    // The graph may read a half type as another dtype.
-    let mut dtypes = Vec::from_iter(shaped.inputs.iter().map(Geometry::dtype));
-    let live = graph.live(nodes.iter().copied());
-    for id in graph.ids().filter(|id| live[id.index()]) {
-        if let Op::Input(number) = graph[id].op {
-            dtypes[number] = graph[id].dtype;
-        }
-    }
-    let read = |((geometry, &address), dtype): ((&Geometry, &usize), _)| {
+    let read = |(geometry, &address): (&Geometry, &usize)| {
         let mut bytes = vec_with_room(geometry.bytes())?;
         // SAFETY: the caller vouches for the tensor, and `gather` fills the room that was reserved.
         unsafe {
             geometry.gather(address, bytes.as_mut_ptr());
             bytes.set_len(geometry.bytes());
         }
-        Ok(Array::from_bytes(dtype, &geometry.graph_shape(), bytes))
+        Ok(Array::from_bytes(geometry.dtype(), &geometry.graph_shape(), bytes))
     };
-    let inputs: Vec<Array> =
-        shaped.inputs.iter().zip(bindings.inputs).zip(dtypes).map(read).collect::<Result<_>>()?;
+    let inputs: Vec<Array> = shaped.inputs.iter().zip(bindings.inputs).map(read).collect::<Result<_>>()?;
     let scalars =
         shaped.scalars.iter().zip(bindings.scalars).map(|(&dtype, &bits)| Scalar::from_bits(dtype, bits));
+    let Traced { graph, outputs: nodes, .. } = &shaped.program.traced;
     let (results, fault) = evaluate_with_checks(graph, &inputs, &scalars.collect::<Vec<_>>(), nodes)
         .map_err(|error| Error::OutOfMemory { memory: "host", bytes: error.bytes })?;
 

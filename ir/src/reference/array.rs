@@ -67,6 +67,12 @@ impl Array {
         Ok(Self::from_bytes(dtype, shape, bytes))
     }
 
+    /// A copy of its bits as another dtype of the same width.
+    pub(super) fn reinterpreted(&self, dtype: DType) -> Result<Self, OutOfMemory> {
+        assert_eq!(self.dtype.bytes(), dtype.bytes());
+        Self::from_scalars(dtype, &self.shape, self.scalars().map(|it| Scalar::from_bits(dtype, it.bits())))
+    }
+
     /// Copies a strided tensor whose first element is number `first` of `bytes`.
     pub fn from_strided(
         dtype: DType,

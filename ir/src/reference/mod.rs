@@ -42,7 +42,9 @@ pub fn evaluate_with_checks(
     let mut fault = None;
     for id in needed() {
         let value = match graph[id].op {
-            Op::Input(number) => Cow::Borrowed(&inputs[number]),
+            Op::Input(number) if inputs[number].dtype() == graph[id].dtype => Cow::Borrowed(&inputs[number]),
+            // A half type may travel as another dtype of its width.
+            Op::Input(number) => Cow::Owned(inputs[number].reinterpreted(graph[id].dtype)?),
             _ => {
                 let operands = operands(id).iter().filter_map(|operand| values[operand.index()].as_deref());
                 let operands: Vec<_> = operands.collect();
