@@ -74,6 +74,11 @@ def changed(variant: Variant, chance: random.Random) -> Variant:
     return Variant(program, inputs)
 
 
+def as_toml(spec: str) -> str:
+    """A tensor is a string, and a run-time scalar is bare."""
+    return f'"{spec}"' if SHAPE.search(spec) else spec
+
+
 def draw(name: str, original: Variant, hotfuse: str) -> str:
     """A variant's table, or nothing if none was found. The name is its seed."""
     chance = random.Random(name)
@@ -86,7 +91,7 @@ def draw(name: str, original: Variant, hotfuse: str) -> str:
         unit = chance.choice((1, 4, 32)) if largest[0] * wanted / moved > 64 else 1
         variant = variant.resized({largest[0]: max(round(largest[0] * wanted / moved / unit), 1) * unit})
         if FEWEST_BYTES / 2 <= variant.largest_launch(hotfuse) <= 2 * MOST_BYTES:
-            inputs = ", ".join(f'{key} = "{spec}"' for key, spec in variant.inputs.items())
+            inputs = ", ".join(f"{key} = {as_toml(spec)}" for key, spec in variant.inputs.items())
             return f"[{name}]\nprogram = {json.dumps(variant.program)}\ninputs = {{ {inputs} }}\n\n"
     return ""
 
@@ -98,7 +103,9 @@ def main() -> None:
     parser.add_argument("--hotfuse", default="hotfuse", help="the CLI, which sizes them")
     args = parser.parse_args()
     originals = {
-        f"{name}_v{number}": Variant(entry["program"], {key: str(it) for key, it in entry["inputs"].items()})
+        f"{name}_v{number}": Variant(
+            entry["program"], {key: json.dumps(it).strip('"') for key, it in entry["inputs"].items()}
+        )
         for number in range(args.each)
         for file in args.files
         for name, entry in tomllib.loads(file.read_text()).items()
