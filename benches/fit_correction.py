@@ -3,16 +3,16 @@
 import argparse
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-WEIGHTS = Path(__file__).parents[1] / "compiler/src/model/correction/weights.bin"
-NETWORKS, UNITS = 5, 96
-EPOCHS, BATCH, LEARNING_RATE, WEIGHT_DECAY = 120, 64, 6e-3, 0.4
+NETWORKS, UNITS, BATCH = 5, 96, 64
 # A network's output is in tenths, so that it starts near no correction.
 SCALE = 0.1
 # A kernel's features are moved together by so many deviations, so that no network knows it by heart.
@@ -23,6 +23,18 @@ SPILLED, SLOWEST = 1.4, 2.0
 SOFTNESS = 0.02
 # The weight of an error that all of a kernel's candidates share. It changes no choice of a schedule.
 COMMON_WEIGHT = 0.2
+
+
+@dataclass(frozen=True)
+class Training:
+    epochs: int
+    learning_rate: float
+    weight_decay: float
+
+
+AFRESH = Training(120, 6e-3, 0.4)
+# From another device's weights. Longer steps lose more of what that device taught than they gain.
+CONTINUED = Training(20, 5e-4, 0.1)
 
 
 @dataclass(frozen=True)
@@ -81,15 +93,22 @@ def read(paths: list[Path]) -> Kernels:
     return Kernels.of(surveyed)
 
 
-def fit(kernels: Kernels) -> Tensor:
+def fit(kernels: Kernels, start: Tensor | None) -> Tensor:
     """A network's weights, in the order of `Network` in `compiler/src/model/correction/mod.rs`."""
     seen = kernels.features[kernels.is_real]
     mean, deviation = seen.mean(0), seen.std(0).clamp(min=1e-3)
     hidden, output = nn.Linear(len(mean), UNITS), nn.Linear(UNITS, 1, bias=False)
+    if start is not None:
+        biases, inputs, outputs = start.split([UNITS, len(mean) * UNITS, UNITS])
+        inputs = inputs.view(len(mean), UNITS).T
+        hidden.load_state_dict({"weight": inputs * deviation, "bias": biases + inputs @ mean})
+        output.load_state_dict({"weight": outputs[None] / SCALE})
     network, count = nn.Sequential(hidden, nn.ReLU(), output), len(kernels.features)
-    optimizer = torch.optim.AdamW(network.parameters(), weight_decay=WEIGHT_DECAY)
-    rates = torch.optim.lr_scheduler.OneCycleLR(optimizer, LEARNING_RATE, EPOCHS * math.ceil(count / BATCH))
-    for _ in range(EPOCHS):
+    training = AFRESH if start is None else CONTINUED
+    optimizer = torch.optim.AdamW(network.parameters(), weight_decay=training.weight_decay)
+    steps = training.epochs * math.ceil(count / BATCH)
+    rates = torch.optim.lr_scheduler.OneCycleLR(optimizer, training.learning_rate, steps)
+    for _ in range(training.epochs):
         for rows in torch.randperm(count).split(BATCH):
             batch = kernels[rows]
             features = (batch.features - mean) / deviation + JITTER * torch.randn(len(rows), 1, len(mean))
@@ -105,12 +124,18 @@ def fit(kernels: Kernels) -> Tensor:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("surveys", type=Path, nargs="+", metavar="SURVEY.json")
-    parser.add_argument("--out", type=Path, default=WEIGHTS, help="where the weights go")
+    parser.add_argument("--out", type=Path, required=True, help="where the weights go")
+    parser.add_argument("--start", type=Path, help="another device's weights, from which to go on")
     args = parser.parse_args()
     kernels = read(args.surveys)
     torch.manual_seed(0)
-    ranges = torch.stack(kernels.features[kernels.is_real].aminmax(dim=0), 1).flatten()
-    weights = torch.cat([ranges, *(fit(kernels) for _ in range(NETWORKS))])
+    seen = kernels.features[kernels.is_real]
+    starts: Sequence[Tensor | None] = [None] * NETWORKS
+    if args.start:
+        earlier, size = torch.from_numpy(np.fromfile(args.start, "<f4")), 2 * seen.shape[1]
+        seen, starts = torch.cat([seen, earlier[:size].view(-1, 2).T]), earlier[size:].chunk(NETWORKS)
+    ranges = torch.stack(seen.aminmax(dim=0), 1).flatten()
+    weights = torch.cat([ranges, *(fit(kernels, start) for start in starts)])
     args.out.write_bytes(weights.numpy().astype("<f4").tobytes())
     print(f"Fitted to {int(kernels.is_real.sum())} timings of {len(kernels.features)} kernels")
 

@@ -11,27 +11,25 @@ use rustc_hash::FxHashMap;
 
 use crate::model::{Costs, Model};
 use crate::partition::{Departure, Departures, Limits, Partition, partition};
-use crate::schedule::{self, Choice};
-use crate::sequence;
+use crate::{schedule, sequence};
 
-/// A departure stands if it leaves at most this share of the time. The model is less sure across kernels than within one.
-const CLEAR_GAIN: f64 = 0.97;
+/// A departure stands if it leaves at most this share of the time.
+const CLEAR_GAIN: f64 = 0.985;
 /// The microseconds that a launch is charged for the host's time, much of which the device does not wait for.
 const HOST_TIME: f64 = 1.0;
 /// Each departure is for a whole program, and one of more kernels is unlikely to want it everywhere.
 const MOST_KERNELS: usize = 32;
 
 /// A partition whose kernels are each for the outer sizes that share its schedule, and those schedules.
-type Scheduled = (Partition, Vec<Choice>);
+type Scheduled = (Partition, Vec<Schedule>);
 
-pub(crate) fn best(problem: &Problem, target: &Target) -> (Partition, Vec<Schedule>) {
+pub(crate) fn best(problem: &Problem, target: &Target) -> Scheduled {
     let (usual, mut searches) = (split(problem, target, Departures::NONE), Searches::default());
     let is_open = usual.met != Departures::NONE && usual.kernels.len() <= MOST_KERNELS;
-    let (fused, choices) = match target {
+    match target {
         Target::Gpu(gpu) if is_open => weighed(problem, usual, gpu, &mut searches),
         _ => searches.scheduled(usual, target),
-    };
-    (fused, choices.into_iter().map(|choice| choice.schedule).collect())
+    }
 }
 
 fn weighed(problem: &Problem, usual: Partition, gpu: &Gpu, searches: &mut Searches) -> Scheduled {
@@ -39,9 +37,9 @@ fn weighed(problem: &Problem, usual: Partition, gpu: &Gpu, searches: &mut Search
     let (target, aligned) = (&Target::Gpu(*gpu), aligned(problem));
     let start = aligned.as_ref().map_or(usual, |aligned| split(aligned, target, Departures::NONE));
     let (best, sizes, taken) = explore(aligned.as_ref().unwrap_or(problem), start, gpu, searches);
-    let (fused, choices) =
+    let (fused, schedules) =
         if aligned.is_some() { searches.scheduled(split(problem, target, taken), target) } else { best };
-    (Partition { sizes: fused.sizes.meet(sizes), ..fused }, choices)
+    (Partition { sizes: fused.sizes.meet(sizes), ..fused }, schedules)
 }
 
 /// The best partition, starting from the usual one, the sizes for which it is the best, and the departures that give it.
@@ -91,7 +89,7 @@ fn aligned(problem: &Problem) -> Option<Problem> {
 
 /// The kernels that have been scheduled, each with the sizes that it was cut down to. Partitions have most in common.
 #[derive(Default)]
-struct Searches(FxHashMap<Kernel, (Outer, Choice)>);
+struct Searches(FxHashMap<Kernel, (Outer, Schedule)>);
 
 impl Searches {
     fn scheduled(&mut self, mut fused: Partition, target: &Target) -> Scheduled {
@@ -103,16 +101,16 @@ impl Searches {
             // Where its memory lies means nothing to a schedule.
             let mut key = Kernel { nodes: Vec::new(), free_scratch: 0, ..kernel.clone() };
             key.buffers.iter_mut().for_each(|buffer| buffer.slot = Slot::Scratch(0));
-            if let Some((sizes, choice)) = self.0.get(&key) {
+            if let Some((sizes, chosen)) = self.0.get(&key) {
                 kernel.resize(*sizes);
-                return choice.clone();
+                return chosen.clone();
             }
-            let choice = schedule::sizes::narrow(kernel, size, target);
-            self.0.insert(key, (kernel.outer, choice.clone()));
-            choice
+            let chosen = schedule::sizes::narrow(kernel, size, target);
+            self.0.insert(key, (kernel.outer, chosen.clone()));
+            chosen
         };
-        let choices = fused.kernels.iter_mut().map(narrow).collect();
-        (fused, choices)
+        let schedules = fused.kernels.iter_mut().map(narrow).collect();
+        (fused, schedules)
     }
 }
 
@@ -121,13 +119,15 @@ fn held_for(fused: &Partition) -> Outer {
     bounds.fold(fused.sizes, |sizes, own| sizes.meet(own))
 }
 
-/// The score of a plan at the largest size of the problem's bounds. Each kernel finds in L2 the end of what the one
+/// The corrected score of a plan at the largest size of the problem's bounds. Each kernel finds in L2 the end of what the one
 /// before it touched.
-fn time(problem: &Problem, (fused, choices): &Scheduled, gpu: &Gpu) -> f64 {
+fn time(problem: &Problem, (fused, schedules): &Scheduled, gpu: &Gpu) -> f64 {
     let (costs, top) = (Costs::FITTED, problem.graph.outer.top().value());
     let mut before: Option<&Kernel> = None;
-    let times = fused.kernels.iter().zip(choices).map(|(kernel, choice)| {
-        let mut demand = Model::new(kernel).demand(&choice.uncorrected);
+    let times = fused.kernels.iter().zip(schedules).map(|(kernel, chosen)| {
+        let model = Model::new(kernel);
+        let mut demand = model.demand(chosen);
+        let cold = costs.time(&demand, gpu);
         let warm = before.map_or(0, |before| sequence::bytes_in_common(before, kernel)) as f64;
         demand.bytes_read -= warm.min(costs.l2_share * f64::from(gpu.l2_bytes)).min(demand.bytes_read);
         before = Some(kernel).filter(|_| schedule::is_searched(kernel, &Target::Gpu(*gpu))).or(before);
@@ -135,7 +135,7 @@ fn time(problem: &Problem, (fused, choices): &Scheduled, gpu: &Gpu) -> f64 {
         let growth = if kernel.outer_axis.is_some() { top as f64 / kernel.outer.value() as f64 } else { 1.0 };
         // The model counts every tap of a segment, though few are taken.
         let own = match kernel.ragged().is_empty() {
-            true => costs.score(&demand, gpu),
+            true => model.corrected(chosen, gpu).score() * costs.time(&demand, gpu) / cold,
             false => (demand.bytes_read + demand.bytes_written) / (f64::from(gpu.gigabytes_a_second) * 1e3),
         };
         own * growth + HOST_TIME * if demand.states > 0.0 { 2.0 } else { 1.0 }

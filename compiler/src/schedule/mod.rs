@@ -23,27 +23,9 @@ pub fn limits(target: &Target) -> Limits {
 
 /// The schedule that a kernel gets unless it is tuned.
 pub fn choose(kernel: &Kernel, target: &Target) -> Schedule {
-    choice(kernel, target).schedule
-}
-
-/// A kernel's schedule, and the one that it is weighed by.
-#[derive(Clone)]
-pub(crate) struct Choice {
-    pub schedule: Schedule,
-    /// The one that the cost model's own score favours. By those, it can compare different kernels.
-    pub uncorrected: Schedule,
-}
-
-impl From<Schedule> for Choice {
-    fn from(schedule: Schedule) -> Self {
-        Self { uncorrected: schedule.clone(), schedule }
-    }
-}
-
-fn choice(kernel: &Kernel, target: &Target) -> Choice {
     match target {
         Target::Gpu(device) if gpu::is_searched(kernel, device) => gpu::searched(kernel, device),
-        _ => by_rules(kernel, target).into(),
+        _ => by_rules(kernel, target),
     }
 }
 

@@ -9,7 +9,7 @@ use hotfuse_ir::schedule::Schedule;
 use hotfuse_ir::target::{Distribution, Target};
 use rustc_hash::FxHashMap;
 
-use super::{Choice, by_rules, choice, is_searched};
+use super::{by_rules, choose, is_searched};
 
 /// A change of schedule is placed to within this fraction of the size. No rule is finer, and each halving asks again.
 const PRECISION: u64 = 64;
@@ -17,8 +17,8 @@ const PRECISION: u64 = 64;
 const NARROW_ELEMENTS: u64 = (1 << 31) - (1 << 24);
 
 /// Cuts a kernel down to the sizes that are scheduled as `size` is, and returns the schedule for them.
-pub(crate) fn narrow(kernel: &mut Kernel, size: u64, target: &Target) -> Choice {
-    let (whole, Some(axis)) = (kernel.outer, kernel.outer_axis) else { return choice(kernel, target) };
+pub(crate) fn narrow(kernel: &mut Kernel, size: u64, target: &Target) -> Schedule {
+    let (whole, Some(axis)) = (kernel.outer, kernel.outer_axis) else { return choose(kernel, target) };
     let (mut left, extent) = (whole.at(size), kernel.extent(axis));
     // The tuner stores a winner for each power of two of this extent.
     left.narrow(0, |size| (extent.at(size) as u64).next_power_of_two());
@@ -30,7 +30,7 @@ pub(crate) fn narrow(kernel: &mut Kernel, size: u64, target: &Target) -> Choice 
     });
     kernel.resize(left.top());
     let known = chosen.remove(&kernel.outer.value()).filter(|_| !is_searched(kernel, target));
-    known.map_or_else(|| choice(kernel, target), Choice::from)
+    known.unwrap_or_else(|| choose(kernel, target))
 }
 
 /// A schedule, which of its dimensions take several steps, and whether indices are narrow.

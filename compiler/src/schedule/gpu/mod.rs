@@ -24,7 +24,6 @@ use hotfuse_ir::loops::WARP;
 use hotfuse_ir::schedule::{Keep, Schedule};
 use hotfuse_ir::target::Gpu;
 
-use super::Choice;
 use super::outline::Outline;
 use crate::cost;
 use crate::model::Costs;
@@ -123,10 +122,10 @@ fn has_pieces(kernel: &Kernel) -> bool {
     kernel.ids().any(|id| reached[id.index()] && is_piece(id))
 }
 
-pub(super) fn searched(kernel: &Kernel, device: &Gpu) -> Choice {
+pub(super) fn searched(kernel: &Kernel, device: &Gpu) -> Schedule {
     let subject = Subject::new(kernel, device);
     let (found, search) = subject.search(Costs::FITTED);
-    Choice { schedule: subject.shortlist(&found, &search).swap_remove(0), uncorrected: found }
+    subject.shortlist(&found, &search).swap_remove(0)
 }
 
 pub(super) fn finisher(kernel: &Kernel, _: &Gpu) -> Schedule {
