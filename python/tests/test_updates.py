@@ -243,3 +243,41 @@ def test_packed_data_in_a_half_type_keeps_its_bits(wrap, dtype, device):
         packed = bits.clone().view(dtype)
         seen.append([x.view(torch.int16) for x in (*each(packed, rows), packed)])
     assert_close(*seen)
+
+
+def replaced_by_a_copy(x, z):
+    y = x * 2
+    x.copy_(z)
+    return y
+
+
+def updated_beside_its_bits(x, z):
+    x[1] = z[0]
+    z += 1
+    return x.view(torch.int16) + 1
+
+
+def rounded_by_its_bits(x, z):
+    x.copy_(((x + z).view(torch.int16) & -16).view(x.dtype))
+    return z * 1
+
+
+def replaced_by_what_its_bits_give(x, z):
+    x.copy_(z * (x.view(torch.int16) & 3))
+    return z * 1
+
+
+@both_ways
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("count", [1, 12])
+@pytest.mark.parametrize(
+    "body", [replaced_by_a_copy, updated_beside_its_bits, rounded_by_its_bits, replaced_by_what_its_bits_give]
+)
+def test_a_half_type_is_updated_in_place_whether_it_is_read_as_bits_or_numbers(
+    wrap, dtype, count, body, device
+):
+    def of_all(*tensors):
+        return [body(x, z) for x, z in zip(tensors[::2], tensors[1::2], strict=True)]
+
+    shapes = [(2 + at // 2, 64) for at in range(2 * count)]
+    check(wrap, of_all, *(torch.randn(shape, device=device).to(dtype) for shape in shapes))

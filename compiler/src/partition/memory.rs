@@ -74,7 +74,10 @@ impl<'a> Memory<'a> {
             let is_put = |node: NodeId| matches!(graph[node].op, Op::Put(_));
             let overwrites = |input: NodeId| match is_put(first) {
                 true => heirs.base_of(first) == Some(input),
-                false => can_overwrite(&groups[turn], first, input),
+                // A kernel has one buffer for both, and either may be a half type that travels as another dtype.
+                false => {
+                    graph[input].dtype == graph[first].dtype && can_overwrite(&groups[turn], first, input)
+                }
             };
             let direct = match output.overlap {
                 // A put has one place.
