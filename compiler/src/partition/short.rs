@@ -1,15 +1,12 @@
 //! Finds the reductions over a few elements, such as a point's coordinates, that one lane walks as it does a window. They are
 //! then computed inside whatever uses them, another reduction too.
 
-use hotfuse_ir::graph::{Graph, NodeId, Op};
+use hotfuse_ir::graph::{Graph, NodeId, Op, SHORT_REDUCTION};
 use hotfuse_ir::size::Size;
 use rustc_hash::FxHashSet;
 
 use super::Limits;
 use super::bounds::Bounds;
-
-/// The most elements of such a reduction.
-const MOST_TERMS: u64 = 4;
 
 /// For each node, whether it is one. Where other work goes over as many elements as it reads, the two had better be one
 /// kernel with the reduction's axes.
@@ -18,7 +15,7 @@ pub(super) fn reductions(graph: &Graph, is_output: &[bool], limits: &Limits, bou
         let Op::Reduce(_, axes) = &graph[id].op else { return false };
         let operand = &graph[graph[id].operands[0]];
         let terms = axes.iter().fold(1, |terms: u64, &axis| terms.saturating_mul(operand.shape[axis]));
-        (2..=MOST_TERMS).contains(&terms)
+        (2..=SHORT_REDUCTION).contains(&terms)
             && operand.outer_axis.is_none_or(|outer| !axes.contains(&outer))
             && bounds.decide([operand.count()], |[count]| count > limits.short_total)
     };

@@ -39,6 +39,9 @@ pub use progressions::Progression;
 use repeats::Selection;
 pub use rewrite::Rewritten;
 
+/// A reduction of up to so many elements is done by one lane, wherever it is used.
+pub const SHORT_REDUCTION: u64 = 4;
+
 /// The extents of a tensor's axes.
 pub type Shape = SmallVec<[u64; 6]>;
 

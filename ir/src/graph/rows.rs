@@ -10,11 +10,9 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::movements::Movement;
-use super::{Graph, NodeId, Op, Rewritten, element_count};
+use super::{Graph, NodeId, Op, Rewritten, SHORT_REDUCTION, element_count};
 use crate::size::Size;
 
-/// A shorter row is reduced by one lane, wherever it is used.
-const SHORTEST_ROW: u64 = 5;
 /// The most views between a movement and an input, and the most parts of each.
 const MOST_VIEWS: u32 = 6;
 const MOST_PARTS: usize = 3;
@@ -102,7 +100,7 @@ impl Graph {
             Op::Scan(_, axis) => (std::slice::from_ref(axis), &self[id]),
             _ => return false,
         };
-        let is_long = axes.iter().map(|&axis| operand.shape[axis]).product::<u64>() >= SHORTEST_ROW;
+        let is_long = axes.iter().map(|&axis| operand.shape[axis]).product::<u64>() > SHORT_REDUCTION;
         let is_fixed = operand.outer_axis.is_none_or(|outer| !axes.contains(&outer));
         is_long && is_fixed && !self.exceeds((operand.count(), 1), (whole, 2))
     }
