@@ -299,8 +299,9 @@ fn the_corrected_time_of_a_choice_is_near_the_models_own() {
         let model = Model::new(&planned.kernel);
         for gpu in [H100, Gpu { gigabytes_a_second: 4814, ..H100 }] {
             let own = Costs::FITTED.score(&model.demand(&planned.schedule), &gpu);
-            let score = model.corrected(&planned.schedule, &gpu).score();
-            assert!((0.7..1.3).contains(&(score / own)), "{program}: {score} for {own}");
+            for score in model.corrected(&planned.schedule, &gpu).scores() {
+                assert!((0.7..1.3).contains(&(score / own)), "{program}: {score} for {own}");
+            }
         }
     }
 }

@@ -82,7 +82,12 @@ pub struct Corrected {
 }
 
 impl Corrected {
-    /// The networks' geometric mean, in microseconds.
+    /// Each network's score, in microseconds.
+    pub fn scores(&self) -> [f64; NETWORKS] {
+        self.logarithms.map(f64::exp)
+    }
+
+    /// Their geometric mean.
     pub fn score(&self) -> f64 {
         mean(self.logarithms).exp()
     }
