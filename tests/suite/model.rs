@@ -393,6 +393,18 @@ fn blocks_that_hold_rows_prefetch_for_later_ones_unless_that_is_costly() {
 }
 
 #[test]
+fn a_load_across_the_innermost_axis_rules_out_a_lead_though_it_is_not_the_first() {
+    let may_lead = |residual, dtype_and_shape| {
+        let program = format!("h = (x + {residual}).float(); y = layer_norm(h, [768], w, b)");
+        let planned = plan(&program, &["f16[8,499,768]", dtype_and_shape, "f32[768]", "f32[768]"]);
+        let [only] = &planned.kernels[..] else { panic!("it is one kernel") };
+        schedule::candidates(&only.kernel, &Target::Gpu(H100), 8).iter().any(|it| it.lead > 0)
+    };
+    assert!(may_lead("gelu(r)", "f16[8,499,768]"));
+    assert!(!may_lead("gelu(r[..., :-1]).transpose(1, 2)", "f16[8,768,500]"));
+}
+
+#[test]
 fn a_pipeline_along_a_row_loads_what_all_lanes_read_alike_and_does_so_before_it_waits() {
     let kernel = plan("y = (x - mean(x, [1, 2], True)) * w[:, None]", &["f32[512,64,1024]", "f32[64]"])
         .kernels

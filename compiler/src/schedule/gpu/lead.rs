@@ -2,6 +2,7 @@
 //!
 //! Only the model's correction weighs this. On an H200 such kernels take up to 12% less time with it, and a few at the limit
 //! up to 3% more. Kernels that load through shared memory, in short stretches, or with a division for each address lose by it.
+//! One large load of a transposed tensor is enough: on an H100 such kernels take up to two thirds longer.
 
 use hotfuse_ir::kernel::Access;
 use hotfuse_ir::schedule::{Dim, Schedule};
