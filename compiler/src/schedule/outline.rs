@@ -125,12 +125,16 @@ impl<'a> Outline<'a> {
             && self.kernel.accesses().all(|access| access.at.linear().count() == access.at.terms().len())
     }
 
+    /// The large accesses whose neighbours along the innermost axis are at least 32 bytes apart, which is a GPU's sector.
+    pub fn across(&self) -> impl Iterator<Item = &Access<'a>> {
+        let step =
+            |access: &Access| self.inner().map_or(0, |axis| access.at.coefficient(axis).unsigned_abs());
+        self.heavy.iter().filter(move |access| step(access).saturating_mul(access.width) >= 32)
+    }
+
     /// An axis other than the innermost along which a large tensor is contiguous, with its element's size.
     pub fn transposed(&self) -> Option<(usize, u64)> {
-        let inner = self.inner()?;
-        let mut across =
-            self.heavy.iter().filter(|access| access.at.coefficient(inner).abs() * access.width as i64 >= 32);
-        across.find_map(|access| {
+        self.across().find_map(|access| {
             let contiguous = |&axis: &usize| access.at.stride(axis) == Some(1) && self.kernel.axes[axis] >= 4;
             Some((self.kernel.shared().iter().find(contiguous)?, access.width))
         })

@@ -28,11 +28,10 @@ pub(super) fn given(outline: &Outline, device: &Gpu, schedule: Schedule) -> Sche
         && schedule.slabbed.is_empty()
         && schedule.dims.iter().all(takes_one_step);
     let read = kernel.accesses().filter(|it| !it.writes).map(|it| it.bytes).fold(0, u64::saturating_add);
-    let loads = || outline.heavy.iter().filter(|it| !it.writes);
     let pays = holds_rows
         && read >= FEWEST_LEADS * u64::from(device.gigabytes_a_second * NANOSECONDS)
-        && loads().next().is_some_and(|largest| is_cheap(outline, &schedule, largest))
-        && !loads().any(|load| lies_across(outline, load));
+        && outline.heavy.iter().find(|it| !it.writes).is_some_and(|load| is_cheap(outline, &schedule, load))
+        && outline.across().all(|it| it.writes);
     let time = if schedule.looks_back(kernel) { NANOSECONDS_LOOKING_BACK } else { NANOSECONDS };
     Schedule { lead: if pays { device.gigabytes_a_second * time } else { 0 }, ..schedule }
 }
@@ -46,10 +45,4 @@ fn is_cheap(Outline { kernel, .. }: &Outline, schedule: &Schedule, load: &Access
     let is_wide = |dim: &Dim| dim.run > 1 && dim.reach() * load.width >= SHORTEST_STRETCH;
     schedule.innermost(kernel).is_some_and(|dim| is_wide(&schedule.dims[dim]))
         && schedule.dims.iter().all(|dim| dim.unroll == 1 || dim.axes.windows(2).all(follows))
-}
-
-/// Whether each of a load's elements along the innermost axis is in another sector, and so takes a request of its own.
-fn lies_across(outline: &Outline, load: &Access) -> bool {
-    let step = outline.inner().map_or(0, |axis| load.at.coefficient(axis).unsigned_abs());
-    step.saturating_mul(load.width) >= u64::from(Gpu::SECTOR_BYTES)
 }
